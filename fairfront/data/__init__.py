@@ -1,0 +1,1 @@
+"""A validated sample, and the passes over its rows."""

@@ -1,0 +1,17 @@
+"""The errors that fairfront raises."""
+
+
+class FairfrontError(Exception):
+    """Base class of every error that fairfront raises on purpose."""
+
+
+class InputError(FairfrontError, ValueError):
+    """An argument cannot be used. The message names it, the place and the remedy."""
+
+
+class InfeasibleError(FairfrontError):
+    """No model meets the constraints: the hypothesis class is empty."""
+
+
+class SolverError(FairfrontError):
+    """No solver reached an answer that passed the accuracy checks."""

@@ -1,0 +1,1 @@
+"""Each hypothesis class: its programs and its fitted model."""

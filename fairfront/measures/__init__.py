@@ -1,0 +1,1 @@
+"""Losses, fairness notions and scalings."""
