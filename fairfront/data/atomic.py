@@ -1,0 +1,92 @@
+"""Write a file completely or not at all, and never over an input."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fairfront.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, and move it onto `path` if the block succeeds.
+
+    The temporary name ends in the target's suffixes, for writers that choose a format by them.
+    A symbolic link is written through, and a file that is replaced keeps its permissions.
+
+    Raises
+    ------
+    InputError
+        For any `OSError`, such as a missing folder or a full disk. The target is then unchanged.
+    """
+    target = Path(os.path.realpath(path))
+    suffixes = "".join(Path(path).suffixes[-2:])[-32:]
+    temporary = target.parent / f".fairfront-{secrets.token_hex(8)}{suffixes}"
+    try:
+        _check_target(path)
+        # Unlike tempfile's private files, this one gets the permissions that the umask allows.
+        temporary.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        yield temporary
+        with temporary.open("rb+") as written:
+            # Some file systems report a full disk only when the data is flushed.
+            os.fsync(written.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None] = ()) -> None:
+    """Refuse outputs that cannot be written, or that would replace an input or each other.
+
+    Call it before the work starts. Links, symbolic or hard, count as the file they lead to.
+    `None` stands for an option that was not given.
+    """
+    taken = [(path, "the input") for path in inputs if path is not None]
+    for output in outputs:
+        if output is None:
+            continue
+        for other, role in taken:
+            if _same_file(output, other):
+                raise InputError(
+                    f"The output {output} would replace {role} {other}. Choose another name."
+                )
+        _check_target(output)
+        taken.append((output, "the other output"))
+
+
+def _same_file(first: StrPath, second: StrPath) -> bool:
+    try:
+        return Path(first).samefile(second)
+    except OSError:
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _check_target(path: StrPath) -> None:
+    target = Path(os.path.realpath(path))
+    try:
+        if not target.parent.is_dir():
+            reason = f"the folder {target.parent} does not exist"
+        elif target.is_dir():
+            reason = "it is a folder; give a file name"
+        elif target.exists() and not target.is_file():
+            # Renaming onto a device or a pipe would destroy it.
+            reason = "it is not a regular file"
+        elif target.exists() and not os.access(target, os.W_OK):
+            reason = "the file is read-only"
+        elif not os.access(target.parent, os.W_OK):
+            reason = f"the folder {target.parent} is read-only"
+        else:
+            return
+    except OSError as error:
+        reason = error.strerror or str(error)
+    raise InputError(f"Cannot write {path}: {reason}.")
