@@ -1,0 +1,161 @@
+"""Find the table among a file's rows: its title, its header and its body."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairfront.cli.files._table import ReadOptions, Table
+from fairfront.cli.files._text import tidy
+from fairfront.cli.files._wording import counted, listed, quoted
+from fairfront.errors import InputError
+
+Row = tuple[int, list[str]]
+"""A line number and the cells that start there."""
+
+HEAD_ROWS = 200
+# Python strings take ten times the memory of Arrow's, so only a block of them lives at a time.
+_BLOCK_CELLS = 100_000
+_NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
+
+
+def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOptions) -> Table:
+    """Collect rows of strings under their header. Only titles and empty rows are left out."""
+    filled = (row for row in rows if any(map(str.strip, row[1])))
+    head = list(islice(filled, HEAD_ROWS + (options.header_row or 0)))
+    if not head:
+        raise InputError(f"{source} is empty.")
+    has_header = bool(options.header_row) or (options.header_row is None and not options.names)
+    if has_header:
+        start = _header_position(head, source, unit, options.header_row)
+        header, body = head[start][1], head[start + 1 :]
+    else:
+        start, width = _first_data_row(head, unit)
+        header, body = [f"column{i + 1}" for i in range(width)], head[start:]
+    if not body:
+        raise InputError(f"{source} has no rows of data below {unit} {head[start][0]}.")
+    names = renamed([tidy(cell) for cell in header], options, source)
+    # A worksheet does not store the blank cells at the end of a row.
+    width = max(len(names), *(len(cells) for _, cells in body)) if unit == "row" else len(names)
+    names += [""] * (width - len(names))
+    columns, lines, short = _collect(chain(body, filled), names, source, unit)
+    kept = [i for i, name in enumerate(names) if name or _has_content(columns[i])]
+    notes = []
+    if start:
+        title = quoted(" ".join(head[0][1]).strip())
+        notes.append(f"Skipped {counted(start, unit)} above the table, starting with {title}.")
+    return Table(
+        source=source,
+        options=options,
+        cells=pa.table([columns[i] for i in kept], [names[i] or f"column{i + 1}" for i in kept]),
+        lines=np.array(lines, dtype=np.int64),
+        short=np.isin(lines, short if unit == "line" else []),
+        unit=unit,
+        header_line=head[start][0] if has_header else None,
+        unnamed=tuple(f"column{i + 1}" for i in kept if not names[i]),
+        notes=tuple(notes),
+    )
+
+
+def renamed(names: list[str], options: ReadOptions, source: str) -> list[str]:
+    """Return the user's ``--names`` if there are any, else the file's own."""
+    if options.names and not _length(names) <= len(options.names) <= len(names):
+        raise InputError(
+            f"--names gives {counted(len(options.names), 'name')}, "
+            f"but {source} has {counted(len(names), 'column')}."
+        )
+    return [tidy(name) for name in options.names] or names
+
+
+def _length(cells: list[str]) -> int:
+    """Count the cells up to the last that holds something."""
+    return max((i + 1 for i, cell in enumerate(cells) if cell.strip()), default=0)
+
+
+def _header_position(head: list[Row], source: str, unit: str, given: int | None) -> int:
+    if given is not None:
+        for position, (line, _) in enumerate(head):
+            if line == given:
+                return position
+        raise InputError(f"--header-row {given}: no column names start on that {unit} of {source}.")
+    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
+    # The upper quartile, so that neither one overlong row nor many sparse ones set the standard.
+    full = sorted(filled)[len(filled) * 3 // 4]
+    position = next(
+        i
+        for i, (_, cells) in enumerate(head)
+        # A saved row index leaves the first heading blank.
+        if filled[i] >= 0.75 * full or (filled[i] == full - 1 and not cells[0].strip())
+    )
+    line, cells = head[position]
+    if _looks_like_data(cells, [cells for _, cells in head[position + 1 :]]):
+        if position and len(head[position - 1][1]) > 1 and unit == "line":
+            above = f"{unit} {head[position - 1][0]} has too few names for its {len(cells)} cells"
+        else:
+            above = "there is no header above it"
+        raise InputError(
+            f"{unit.capitalize()} {line} of {source} looks like data ({listed(cells, 4)}), and "
+            f"{above}. Give --names A,B,... or --header-row 0 if the file has no header, "
+            f"or --header-row N for the {unit} that holds the names."
+        )
+    return position
+
+
+def _looks_like_data(cells: list[str], below: list[list[str]]) -> bool:
+    """Headings may be numbers, such as years, but then some word still heads a number column."""
+    numbers = words = 0
+    for i, cell in enumerate(cells):
+        column = [row[i] for row in below if i < len(row) and row[i].strip()]
+        if cell.strip() and 2 * sum(bool(_NUMBER.fullmatch(c)) for c in column) > len(column):
+            if _NUMBER.fullmatch(cell):
+                numbers += 1
+            elif cell not in column:
+                words += 1
+    return numbers > 0 and words == 0
+
+
+def _first_data_row(head: list[Row], unit: str) -> tuple[int, int]:
+    """Return where the data starts and how wide it is, in a file without a header."""
+    lengths = [len(cells) for _, cells in head]
+    width = Counter(lengths).most_common(1)[0][0] if unit == "line" else max(lengths)
+    # Anything longer than a lone cell may be an incomplete row, and must not vanish as a title.
+    start = next(i for i, length in enumerate(lengths) if length > 1 or width == 1)
+    return start, max(_length(cells) for _, cells in head if len(cells) <= width)
+
+
+def _collect(
+    rows: Iterator[Row], names: list[str], source: str, unit: str
+) -> tuple[list[pa.ChunkedArray], list[int], list[int]]:
+    """Return the columns, each row's line, and the lines with too few cells."""
+    width, named = len(names), _length(names)
+    chunks: list[list[pa.Array]] = [[] for _ in names]
+    lines: list[int] = []
+    short: list[int] = []
+    while True:
+        block: list[str] = []
+        for line, cells in islice(rows, _BLOCK_CELLS // width + 1):
+            if len(cells) != width:
+                if len(cells) > width and _length(cells) > width:
+                    raise InputError(
+                        f"{unit.capitalize()} {line} of {source} has {_length(cells)} cells, but "
+                        f"the table has {counted(width, 'column')}. Put quotes around cells that "
+                        "hold the separator, or give --separator or --header-row."
+                    )
+                if len(cells) < named:
+                    short.append(line)
+                cells = (cells + [""] * width)[:width]
+            block += cells
+            lines.append(line)
+        if not block:
+            return [pa.chunked_array(chunk) for chunk in chunks], lines, short
+        flat = pa.array(block, pa.string())
+        for i, chunk in enumerate(chunks):
+            chunk.append(flat.take(np.arange(i, len(flat), width)))
+
+
+def _has_content(column: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py())

@@ -1,0 +1,81 @@
+"""Numbers and dates as people write them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+_CURRENCY = r"\p{Sc}"
+# Each rewrites one way of dressing a number; together they leave sign, digits and marks.
+_UNDRESS = (
+    (r"[−–]", "-"),
+    (rf"^([-+(]?) ?{_CURRENCY} ?| ?{_CURRENCY}(\)?)$| ?%$", r"\1\2"),
+    (r"^\((.*)\)$", r"-\1"),
+    (r"^(.*\d)-$", r"-\1"),
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d{1,2}:\d\d"
+_DAYS = (
+    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
+    r"\d{1,2}[-/.]\d{1,2}[-/.]\d\d(\d\d)?",
+    r"(19|20)\d\d[-/](0[1-9]|1[0-2])",
+    r"\d{1,2}[-/](19|20)\d\d",
+    r"\d{1,2}\.?[- ]\pL{3,9}\.?,?[- ]\d{4}",
+    rf"(\d{{1,2}}[- ]?)?{_MONTH}[- ]?(\d{{1,2}},? )?\d\d(\d\d)?",
+    r"\d{4}年\d{1,2}月(\d{1,2}日)?",
+)
+DATE = rf"(?i)^(\pL{{3,9}},? )?({'|'.join(_DAYS)})(,?[T ]{_TIME}.*)?$|^{_TIME}(:\d\d.*| ?[ap]m)?$"
+LEADING_ZERO = r"^0\d+$"
+# Three digits after one mark: a fraction in one country and thousands in the next.
+TWO_READINGS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+def number_pattern(decimal: str) -> str:
+    """Return the expression for a whole cell that is a number with this decimal mark."""
+    group = "[, '’]" if decimal == "." else "[. '’]"
+    # Indian grouping puts pairs before the last three digits: 12,34,567.
+    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"
+    return rf"^[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
+
+
+def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    found = pc.match_substring_regex(texts, pattern).fill_null(False)
+    return np.asarray(found, dtype=np.bool_)
+
+
+def bare(texts: pa.Array) -> pa.Array:
+    """Remove currency and percent signs, and put any minus sign in front."""
+    dressed = matches(texts, r"[^-+.,0-9eE]|-$")
+    if not dressed.any():
+        return texts
+    plain = pc.utf8_normalize(texts.filter(dressed), "NFKC")
+    for pattern, replacement in _UNDRESS:
+        plain = pc.replace_substring_regex(plain, pattern, replacement)
+    return pc.replace_with_mask(texts, pa.array(dressed), plain)
+
+
+def units(texts: pa.Array) -> pa.Array:
+    """Return the currency or percent sign of each text, or an empty string."""
+    signs = pc.extract_regex(texts, f"(?P<sign>[{_CURRENCY}%％])")
+    return pc.utf8_normalize(pc.struct_field(signs, "sign").fill_null(""), "NFKC")
+
+
+def to_floats(texts: pa.Array, decimal: str) -> NDArray[np.float64]:
+    """Convert bare texts, all of which match `number_pattern(decimal)`."""
+    digits = pc.replace_substring_regex(texts, f"[^-+0-9eE{decimal}]", "")
+    if decimal == ",":
+        digits = pc.replace_substring(digits, ",", ".")
+    return np.array(digits.cast(pa.float64()), dtype=np.float64)
+
+
+def decimal_evidence(sample: pa.Table) -> str | None:
+    """Return the decimal mark that the number columns of a sample agree on, if any."""
+    marks = set()
+    for column in sample.columns:
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            texts = bare(pc.utf8_trim_whitespace(column.combine_chunks()))
+            point, comma = (matches(texts, number_pattern(mark)) for mark in ".,")
+            if 2 * (point | comma).sum() > matches(texts, ".").sum():
+                marks |= {"."} if (point & ~comma).any() else set()
+                marks |= {","} if (comma & ~point).any() else set()
+    return marks.pop() if len(marks) == 1 else None

@@ -1,0 +1,96 @@
+"""Open a file of any supported kind. Its first bytes, not its name, say which."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fairfront.cli.files._delimited import read_delimited
+from fairfront.cli.files._layout import renamed
+from fairfront.cli.files._table import ReadOptions, Table
+from fairfront.cli.files._text import tidy
+from fairfront.cli.files._wording import listed
+from fairfront.cli.files._workbook import read_workbook
+from fairfront.data.atomic import StrPath
+from fairfront.errors import InputError
+
+_ZIP = b"PK\x03\x04"
+_DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
+    b"\x1f\x8b": gzip.decompress,
+    b"BZh": bz2.decompress,
+    b"\xfd7zXZ": lzma.decompress,
+    b"\x28\xb5\x2f\xfd": lambda data: pa.input_stream(pa.py_buffer(data), "zstd").read(),
+}
+_DAMAGED = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+def read_table(path: StrPath, options: ReadOptions | None = None) -> Table:
+    """Read a CSV, TSV, Parquet or xlsx file, compressed or not, leaving its cells as typed."""
+    options = options or ReadOptions()
+    source = str(path)
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}.") from error
+    try:
+        data = _unpacked(data, source)
+    except InputError:
+        raise
+    except (*_DAMAGED, RuntimeError) as error:  # zipfile's error for a password is a RuntimeError
+        raise InputError(f"Cannot unpack {source}; is it complete? ({error})") from error
+    if data.startswith(_ZIP):
+        return read_workbook(data, source, options)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{source} is an old or password-protected workbook. Save it as xlsx.")
+    if data[257:262] == b"ustar":
+        raise InputError(f"{source} is a tar archive. Unpack it and give the table itself.")
+    if options.sheet is not None:
+        raise InputError(f"--sheet is for xlsx workbooks, and {source} is not one.")
+    if data.startswith(b"PAR1"):
+        return _read_parquet(data, source, options)
+    return read_delimited(data, source, options)
+
+
+def _unpacked(data: bytes, source: str) -> bytes:
+    for signature, decompress in _DECOMPRESSORS.items():
+        if data.startswith(signature):
+            return decompress(data)
+    if not data.startswith(_ZIP):
+        return data
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = archive.namelist()
+        if "[Content_Types].xml" in names:
+            return data
+        files = [name for name in names if not name.endswith("/") and "__MACOSX" not in name]
+        if len(files) != 1:
+            raise InputError(
+                f"{source} holds {listed(files, 5)}, not one table. Unpack it, or save the "
+                "table as CSV or xlsx."
+            )
+        return archive.read(files[0])
+
+
+def _read_parquet(data: bytes, source: str, options: ReadOptions) -> Table:
+    try:
+        cells = pq.ParquetFile(pa.BufferReader(data)).read()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{source} is a damaged Parquet file ({error}).") from error
+    if not cells.num_rows:
+        raise InputError(f"{source} has no rows of data.")
+    names = renamed([tidy(name) for name in cells.column_names], options, source)
+    return Table(
+        source=source,
+        options=options,
+        cells=cells.rename_columns(names).replace_schema_metadata(),
+        lines=np.arange(1, cells.num_rows + 1, dtype=np.int64),
+        short=np.zeros(cells.num_rows, dtype=np.bool_),
+        unnamed=tuple(name for name in names if name.startswith("__index_level_")),
+    )

@@ -1,0 +1,104 @@
+"""A file's cells before any typing, and the options that say how to read them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fairfront.cli.files._numbers import decimal_evidence
+from fairfront.cli.files._text import fold
+from fairfront.cli.files._wording import listed, quoted, suggestion
+from fairfront.errors import InputError
+
+_SAMPLE_ROWS = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """One field for each flag of the same name. `None` means "work it out from the file"."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None
+    names: tuple[str, ...] = ()
+    sheet: str | None = None
+    text: tuple[str, ...] = ()
+    number: tuple[str, ...] = ()
+    na: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+        if self.header_row is not None and self.header_row < 0:
+            raise InputError("--header-row counts from 1; 0 means that there is no header.")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    """Every row of a file, in order, with its cells as typed.
+
+    Attributes
+    ----------
+    source
+        The file's name, for messages.
+    cells
+        Strings from a text file; the file's own types from Parquet or a workbook.
+    lines
+        Where each row starts in the file, counted from 1, in units of `unit` (line or row).
+    short
+        True for rows that had too few cells, and were filled up with blanks.
+    unnamed
+        Columns without a heading, such as a saved row index.
+    separator, encoding
+        Those of a text file, else `None`.
+    notes
+        What was skipped or assumed, as sentences for the user.
+    """
+
+    source: str
+    options: ReadOptions
+    cells: pa.Table
+    lines: NDArray[np.int64]
+    short: NDArray[np.bool_]
+    unit: str = "row"
+    header_line: int | None = None
+    unnamed: tuple[str, ...] = ()
+    separator: str | None = None
+    encoding: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells.column_names)
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark that was given or that the file's cells show, if there is one."""
+        return self.options.decimal or decimal_evidence(self.cells.slice(0, _SAMPLE_ROWS))
+
+    def find(self, name: str) -> str:
+        """Return the file's spelling of a column name, whatever its case and spacing."""
+        columns = self.columns
+        matches = [column for column in columns if column == name] or [
+            column for column in columns if fold(column) == fold(name)
+        ]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(
+                f"{self.source} has {len(matches)} columns named {quoted(name)}. "
+                "Rename them in the file or with --names."
+            )
+        hint = suggestion(name, columns)
+        message = f"{self.source} has no column {quoted(name)}.{hint}"
+        message += f" Its columns are {listed(columns)}."
+        if not hint and self.header_line is not None:
+            flags = "--header-row or --separator" if self.separator else "--header-row"
+            message += f" They come from {self.unit} {self.header_line}; if wrongly, give {flags}."
+        raise InputError(message)

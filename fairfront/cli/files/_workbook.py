@@ -1,0 +1,95 @@
+"""Excel workbooks.
+
+openpyxl is slower than calamine, but shows error cells such as #DIV/0! and the number formats
+that give identifiers their leading zeros.
+"""
+
+import datetime
+import io
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+from zipfile import BadZipFile
+
+import openpyxl
+
+from fairfront.cli.files._layout import Row, build_table
+from fairfront.cli.files._numbers import TWO_READINGS
+from fairfront.cli.files._table import ReadOptions, Table
+from fairfront.cli.files._text import fold
+from fairfront.cli.files._wording import listed, quoted, suggestion
+from fairfront.errors import InputError
+
+_DAMAGED = (BadZipFile, zlib.error, KeyError, OSError, SyntaxError, TypeError, ValueError)
+
+
+def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
+    try:
+        # openpyxl warns of styles and extensions that it would not save again.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            with closing(book):
+                sheet = _sheet(book.worksheets, source, options.sheet)
+                return build_table(_rows(sheet, options.decimal or "."), source, "row", options)
+    except InputError:
+        raise
+    except _DAMAGED as error:
+        raise InputError(f"{source} is a damaged workbook ({error}). Save it again.") from error
+
+
+def _sheet(sheets: list[Any], source: str, wanted: str | None) -> Any:
+    for sheet in sheets:
+        # Some programs record a wrong size, which would cut rows off.
+        sheet.reset_dimensions()
+    if wanted is None:
+        filled = [s for s in sheets if s.sheet_state == "visible" and _has_content(s)]
+        if not filled:
+            raise InputError(f"{source} is empty.")
+        if len(filled) > 1:
+            titles = listed([sheet.title for sheet in filled])
+            raise InputError(f"{source} has the sheets {titles}. Choose one with --sheet.")
+        return filled[0]
+    for sheet in sheets:
+        if fold(sheet.title) == fold(wanted):
+            return sheet
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(sheets):
+        return sheets[int(wanted) - 1]
+    names = [sheet.title for sheet in sheets]
+    raise InputError(
+        f"{source} has no sheet {quoted(wanted)}.{suggestion(wanted, names)} "
+        f"--sheet may be {listed(names)}."
+    )
+
+
+def _has_content(sheet: Any) -> bool:
+    return any(value is not None for row in sheet.values for value in row)
+
+
+def _rows(sheet: Any, decimal: str) -> Iterator[Row]:
+    for number, cells in enumerate(sheet.iter_rows(), start=1):
+        texts = [_text(cell, decimal) for cell in cells]
+        while texts and not texts[-1]:
+            texts.pop()
+        yield number, texts
+
+
+def _text(cell: Any, decimal: str) -> str:
+    """Spell a cell as a CSV file would, so that both formats are typed by the same rules."""
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int):
+        padded = not cell.number_format.strip("0")
+        return str(value).zfill(len(cell.number_format) if padded else 0)
+    if isinstance(value, float):
+        text = repr(value)
+        # A stored 1.234 is never a thousand; a fourth decimal says so.
+        return (text + "0" if re.match(TWO_READINGS, text) else text).replace(".", decimal)
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
