@@ -154,6 +154,9 @@ def test_workbook_sheets_titles_and_formats(tmp_path):
     book.active["A4"].number_format = "000"
     book.create_sheet("Notes").append(["hello"])
     book.save(tmp_path / "t.xlsx")
+    assert files.read_table(tmp_path / "t.xlsx").columns == ["id", "x", "y"]
+    book["Notes"].append(["another", "table"])
+    book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match="--sheet"):
         files.read_table(tmp_path / "t.xlsx")
     table = files.read_table(tmp_path / "t.xlsx", files.ReadOptions(sheet="sheet"))

@@ -11,6 +11,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 from zipfile import BadZipFile
 
@@ -33,11 +34,15 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             with closing(book):
                 sheet = _sheet(book.worksheets, source, options.sheet)
-                return build_table(_rows(sheet, options.decimal or "."), source, "row", options)
+                table = build_table(_rows(sheet, options.decimal or "."), source, "row", options)
     except InputError:
         raise
     except _DAMAGED as error:
         raise InputError(f"{source} is a damaged workbook ({error}). Save it again.") from error
+    if options.sheet is None and len(book.worksheets) > 1:
+        note = f"Read the sheet {quoted(sheet.title)}. Choose another with --sheet."
+        return replace(table, notes=(note, *table.notes))
+    return table
 
 
 def _sheet(sheets: list[Any], source: str, wanted: str | None) -> Any:
@@ -45,7 +50,9 @@ def _sheet(sheets: list[Any], source: str, wanted: str | None) -> Any:
         # Some programs record a wrong size, which would cut rows off.
         sheet.reset_dimensions()
     if wanted is None:
-        filled = [s for s in sheets if s.sheet_state == "visible" and _has_content(s)]
+        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+        # A sheet with one cell to a row holds notes, unless there is nothing else.
+        filled = [s for s in visible if _has_row(s, 2)] or [s for s in visible if _has_row(s, 1)]
         if not filled:
             raise InputError(f"{source} is empty.")
         if len(filled) > 1:
@@ -64,8 +71,8 @@ def _sheet(sheets: list[Any], source: str, wanted: str | None) -> Any:
     )
 
 
-def _has_content(sheet: Any) -> bool:
-    return any(value is not None for row in sheet.values for value in row)
+def _has_row(sheet: Any, cells: int) -> bool:
+    return any(sum(value is not None for value in row) >= cells for row in sheet.values)
 
 
 def _rows(sheet: Any, decimal: str) -> Iterator[Row]:
