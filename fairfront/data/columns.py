@@ -1,0 +1,193 @@
+"""What each column of a table holds, and the features it becomes."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Floats, Ints, Matrix
+from fairfront.data.containers import refuse
+from fairfront.errors import InputError
+
+MAX_FEATURES = 2000
+MISSING = "<missing>"
+_NUMBER_KINDS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
+# Below this many levels a text column is never taken for an identifier.
+_FEW_LEVELS = 20
+
+
+def column_names(frame: pd.DataFrame) -> list[str]:
+    """Names as text. A repeated name gets a suffix, as pandas gives it when reading a file."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in map(str, frame.columns):
+        names.append(f"{name}.{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return names
+
+
+def is_text(values: pd.Series, name: str) -> bool | None:
+    """Whether a column holds categories or numbers; None if it is empty and could be either."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return True
+    if values.dtype.kind in "biuf":
+        return False
+    kind = pd.api.types.infer_dtype(values, skipna=True)
+    if values.isna().all():
+        return None
+    if kind in _NUMBER_KINDS or kind in ("string", "unicode-string"):
+        return kind not in _NUMBER_KINDS
+    if kind.startswith("mixed"):
+        raise _mixed(name)
+    raise InputError(
+        f"Column {name!r} of X holds {kind} values. "
+        "Turn it into numbers (an age, a count of days) or text, or drop it."
+    )
+
+
+def _mixed(name: str) -> InputError:
+    return InputError(
+        f"Column {name!r} of X mixes text with other values. Convert it with pandas.to_numeric "
+        "if it is a number, or with .astype(str) if it is a category."
+    )
+
+
+def _numbers(values: pd.Series, name: str, start: int) -> Floats:
+    numbers: Floats = values.to_numpy(dtype=np.float64, na_value=np.nan)
+    refuse(np.isinf(numbers), f"Column {name!r} of X is infinite", "Cap it or drop the row.", start)
+    return numbers
+
+
+def _level(value: Any) -> str:
+    # pandas turns integer codes into floats as soon as one is missing.
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value)) if whole else str(value)
+
+
+def _levels(values: pd.Series) -> tuple[Ints, list[str]]:
+    codes, found = pd.factorize(values)
+    levels = [_level(value) for value in found]
+    if (codes < 0).any():
+        return np.where(codes < 0, len(levels), codes), [*levels, MISSING]
+    return codes, levels
+
+
+@dataclass
+class Tally:
+    """Weighted sums over one column in some of the rows."""
+
+    name: str
+    text: bool | None
+    missing_rows: int = 0
+    missing: float = 0.0
+    present: float = 0.0
+    total: float = 0.0
+    levels: dict[str, float] = field(default_factory=dict)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        if {self.text, other.text} == {True, False}:
+            raise _mixed(self.name)
+        levels = Counter(self.levels)
+        levels.update(other.levels)
+        _check_levels(self.name, len(levels), np.inf)
+        return Tally(
+            self.name,
+            other.text if self.text is None else self.text,
+            self.missing_rows + other.missing_rows,
+            self.missing + other.missing,
+            self.present + other.present,
+            self.total + other.total,
+            dict(levels),
+        )
+
+
+def check_finite(frame: pd.DataFrame, start: int) -> None:
+    for name, (_, values) in zip(column_names(frame), frame.items(), strict=True):
+        if values.dtype.kind == "f" or (values.dtype == object and is_text(values, name) is False):
+            _numbers(values, name, start)
+
+
+def tally(values: pd.Series, name: str, weight: Floats) -> Tally:
+    text = is_text(values, name)
+    absent = values.isna().to_numpy()
+    count = int(absent.sum())
+    missing = float(weight[absent].sum()) if count else 0.0
+    result = Tally(name, text, count, missing, float(weight.sum()) - missing)
+    if text:
+        codes, levels = _levels(values)
+        _check_levels(name, len(levels), np.inf)
+        for level, mass in zip(levels, np.bincount(codes, weight, len(levels)), strict=True):
+            result.levels[level] = result.levels.get(level, 0.0) + float(mass)
+    elif text is None:
+        result.levels = {MISSING: missing} if count else {}
+    else:
+        numbers = values.to_numpy(dtype=np.float64, na_value=np.nan)
+        result.total = float(np.einsum("i,i", weight, np.nan_to_num(numbers) if count else numbers))
+    return result
+
+
+def _check_levels(name: str, count: int, n_rows: float) -> None:
+    if count > MAX_FEATURES or count > max(_FEW_LEVELS, n_rows / 2):
+        raise InputError(
+            f"Column {name!r} of X is text with at least {count:,} distinct values, like an "
+            "identifier. Drop it, merge its rare values, or convert it if it is a number or a date."
+        )
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column becomes features.
+
+    A number is itself, with a 0/1 feature for "missing" if it was ever missing in training. Text
+    is one 0/1 feature per level (only the second, of two levels), and "missing" is a level.
+    Whatever training did not see gets ``average``, the training mean of the features.
+    """
+
+    name: str
+    average: tuple[float, ...] = (0.0,)
+    levels: tuple[str, ...] | None = None
+    flags_missing: bool = False
+
+    @classmethod
+    def from_tally(cls, sums: Tally, n_rows: int) -> "Column":
+        if not sums.text:
+            mean = sums.total / sums.present if sums.text is False and sums.present > 0 else 0.0
+            return cls(sums.name, (mean,), flags_missing=sums.missing_rows > 0)
+        _check_levels(sums.name, len(sums.levels), n_rows)
+        levels = tuple(sorted(sums.levels))
+        whole = sum(sums.levels.values())
+        shares = tuple(sums.levels[level] / whole for level in levels)
+        return cls(sums.name, shares[len(levels) == 2 :], levels)
+
+    @property
+    def features(self) -> list[str]:
+        if self.levels is None:
+            return [self.name, f"{self.name}={MISSING}"][: 1 + self.flags_missing]
+        return [f"{self.name}={level}" for level in self.levels[len(self.levels) == 2 :]]
+
+    def encode(self, values: pd.Series, start: int) -> tuple[Matrix, int]:
+        """The features, and how many rows held something that training did not see."""
+        if self.levels is not None:
+            return self._encode_text(values, self.levels)
+        if is_text(values, self.name):
+            raise InputError(
+                f"Column {self.name!r} of X holds categories, but held numbers in training. "
+                "Convert it with pandas.to_numeric."
+            )
+        numbers = _numbers(values, self.name, start)
+        absent = np.isnan(numbers)
+        filled = np.where(absent, self.average[0], numbers)
+        if self.flags_missing:
+            return Matrix.of(np.column_stack([filled, absent])), 0
+        return Matrix.of(filled[:, None]), int(absent.sum())
+
+    def _encode_text(self, values: pd.Series, levels: tuple[str, ...]) -> tuple[Matrix, int]:
+        codes, found = _levels(values)
+        known = pd.Index(levels).get_indexer(found)
+        # One row for each level, and a last one, reached by -1, for the unseen.
+        own = sp.eye_array(len(levels), format="csr")[:, int(len(levels) == 2) :]
+        table = sp.vstack([own, sp.csr_array([self.average])], format="csr")
+        return Matrix.of(table[known[codes]]), int((known[codes] < 0).sum())

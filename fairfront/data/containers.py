@@ -1,0 +1,140 @@
+"""Turn the containers that users pass into NumPy, SciPy or pandas, and check that they line up."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Bools, Floats
+from fairfront.errors import InputError
+
+
+def is_dask(values: object) -> bool:
+    return hasattr(values, "__dask_graph__")
+
+
+def _from_other_libraries(values: Any, name: str) -> Any:
+    if is_dask(values):
+        raise InputError(
+            f"{name} is a Dask collection, which this job cannot take in parts. "
+            "If it fits in memory, call .compute() on it first."
+        )
+    if hasattr(values, "collect") and not isinstance(values, pd.DataFrame | pd.Series):
+        raise InputError(f"{name} is a lazy table. Call .collect() on it first.")
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), None, values.data)  # type: ignore[call-overload]
+    if isinstance(values, Mapping):
+        raise InputError(f"{name} is a mapping. Pass pandas.DataFrame({name}) instead.")
+    return values.to_pandas() if hasattr(type(values), "to_pandas") else values
+
+
+def _array(values: Any, name: str) -> Any:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} has rows of unequal length. Make it rectangular.") from error
+    if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
+        # NumPy turns a list's NaN into the text "nan" when other entries are text.
+        array = np.asarray(values, dtype=object)
+    if array.ndim not in (1, 2):
+        raise InputError(
+            f"{name} has shape {array.shape}. Pass one row per person, as (n,) or (n, columns)."
+        )
+    return array[:, None] if array.ndim == 1 else array
+
+
+def as_features(values: Any, name: str = "X") -> Any:
+    """A data frame, a CSR array or a two-dimensional array."""
+    values = _from_other_libraries(values, name)
+    if isinstance(values, pd.Series):
+        return values.to_frame("x0" if values.name is None else values.name)
+    if isinstance(values, pd.DataFrame):
+        return values
+    if sp.issparse(values):
+        return sp.csr_array(values.reshape(-1, 1) if values.ndim == 1 else values)
+    return _array(values, name)
+
+
+def as_frame(values: Any, name: str) -> pd.DataFrame:
+    """A data frame of one or more columns."""
+    values = _from_other_libraries(values, name)
+    if isinstance(values, pd.Series | pd.Index | pd.Categorical):
+        return pd.Series(values).to_frame()
+    if isinstance(values, pd.DataFrame):
+        return values
+    if sp.issparse(values):
+        raise InputError(f"{name} is sparse. Pass its values as an ordinary column.")
+    return pd.DataFrame(_array(values, name), copy=False)
+
+
+def as_column(values: Any, name: str) -> pd.Series:
+    """A series, from anything shaped (n,) or (n, 1)."""
+    frame = as_frame(values, name)
+    if frame.shape[1] != 1:
+        raise InputError(f"{name} has {frame.shape[1]} columns. Pass one, shaped (n,) or (n, 1).")
+    return frame.iloc[:, 0]
+
+
+def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
+    """Finite floats from a series, frame or array whose first row is row ``start``."""
+    try:
+        if isinstance(values, pd.Series | pd.DataFrame):
+            values = values.to_numpy(na_value=np.nan) if values.isna().any(axis=None) else values
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        numbers = np.asarray(array, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        hint = " or pass a data frame, whose text columns are encoded" if name == "X" else ""
+        raise InputError(
+            f"{name} is not numeric ({error}). Convert it to numbers{hint}."
+        ) from error
+    hint = "; in a data frame, missing values are filled and noted" if name == "X" else ""
+    refuse(
+        ~np.isfinite(numbers), f"{name} is missing or infinite", f"Fill or drop it{hint}.", start
+    )
+    return numbers
+
+
+def refuse(bad: Bools, problem: str, remedy: str, start: int = 0) -> None:
+    """Raise at the first true entry, naming its place."""
+    if bad.any():
+        row, *column = np.unravel_index(bad.argmax(), bad.shape)
+        place = f"row {start + row}" + (f", column {column[0]}" if column else "")
+        raise InputError(f"{problem} at {place} (counting from 0). {remedy}")
+
+
+def check_aligned(given: Mapping[str, Any], converted: Mapping[str, Any]) -> int:
+    """The common length. Only indexes that the user gave are compared."""
+    lengths = {name: values.shape[0] for name, values in converted.items()}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} has {n:,}" for name, n in lengths.items())
+        raise InputError(f"The inputs differ in length: {listed} rows. Pass one row per person.")
+    indexed = [(n, v.index) for n, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)]
+    for name, index in indexed[1:]:
+        if not index.equals(indexed[0][1]):
+            first = np.argmax(index.to_flat_index() != indexed[0][1].to_flat_index())
+            raise InputError(
+                f"The pandas indexes of {indexed[0][0]} and {name} disagree, first at row {first}. "
+                "Align them with .loc, or pass .to_numpy() if the rows are already in order."
+            )
+    return int(next(iter(lengths.values())))
+
+
+def take(values: Any, rows: Any) -> Any:
+    """Rows by position, from any of the containers above."""
+    return values.iloc[rows] if hasattr(values, "iloc") else values[rows]
+
+
+def listing(values: Iterable[object], most: int = 6) -> str:
+    """A short list for a message."""
+    shown = [repr(value) for value in values]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python one."""
+    return value.item() if isinstance(value, np.generic) else value

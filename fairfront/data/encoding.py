@@ -1,0 +1,141 @@
+"""From the user's ``X`` and ``A`` to the features of a model, in training and afterwards."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Matrix, Sparse
+from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
+from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, listing
+from fairfront.data.groups import Group, label, read_membership, split
+from fairfront.errors import InputError
+
+
+def check_width(count: int) -> None:
+    if count > MAX_FEATURES:
+        raise InputError(
+            f"X gives {count:,} features once encoded, and the limit is {MAX_FEATURES:,}. "
+            "Drop columns, merge rare categories or reduce the dimension first."
+        )
+
+
+def checked_features(X: Any, start: int) -> Any:
+    """A part of ``X`` as finite floats, or as a data frame with no infinite value."""
+    if isinstance(X, pd.DataFrame):
+        check_finite(X, start)
+        return X
+    if not sp.issparse(X):
+        return as_numbers(X, "X", start)
+    if X.dtype.kind == "c":
+        raise InputError("X is complex. Convert it to real numbers.")
+    X = X.astype(np.float64, copy=not X.has_canonical_format)
+    X.sum_duplicates()
+    if (bad := ~np.isfinite(X.data)).any():
+        row = start + np.searchsorted(X.indptr, bad.argmax(), side="right") - 1
+        raise InputError(
+            f"X is missing or infinite at row {row}, column {X.indices[bad.argmax()]} "
+            "(counting from 0). Fill or drop it."
+        )
+    return X
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The columns that a model reads, and its use of the group.
+
+    ``named`` says that the columns came from a data frame and are found by name.
+    """
+
+    columns: tuple[Column, ...]
+    named: bool
+    groups: tuple[Group, ...]
+    use_group: str | None = None
+
+    @property
+    def plain_features(self) -> list[str]:
+        """The features before any use of the group."""
+        return [name for column in self.columns for name in column.features]
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        names = self.plain_features
+        flags = [f"group={label(group)}" for group in self.groups]
+        if self.use_group == "interactions":
+            names = [f"{name} × {flag}" for flag in flags for name in names]
+        return tuple(names + flags if self.use_group else names)
+
+    def encode(self, X: Any, shares: Sparse | None, start: int = 0) -> tuple[Matrix, list[str]]:
+        """The features of checked rows, and a phrase for each column with unseen values."""
+        unseen: list[str] = []
+        if not isinstance(X, pd.DataFrame):
+            matrix = Matrix.of(X)
+        elif (numbers := self._as_plain_numbers(X)) is not None:
+            matrix = Matrix.of(numbers)
+        else:
+            parts = []
+            for column, (_, values) in zip(self.columns, X.items(), strict=True):
+                part, count = column.encode(values, start)
+                parts.append(part)
+                unseen += [f"{column.name!r} in {count:,} row(s)"] * (count > 0)
+            matrix = Matrix.join(parts)
+        if self.use_group is None or shares is None:
+            return matrix, unseen
+        parts = [matrix]
+        if self.use_group == "interactions":
+            parts = [matrix.times(share) for share in shares.T.toarray()]
+        return Matrix.join([*parts, Matrix.of(shares)]), unseen
+
+    def _as_plain_numbers(self, X: pd.DataFrame) -> Any:
+        """The frame as one array, usually without a copy, if there is nothing to encode."""
+        simple = all(c.levels is None and not c.flags_missing for c in self.columns)
+        if not simple or not all(isinstance(t, np.dtype) and t.kind in "biuf" for t in X.dtypes):
+            return None
+        numbers = X.to_numpy(dtype=np.float64)
+        return None if np.isnan(numbers).any() else numbers
+
+    def transform(self, X: Any, A: Any = None) -> Matrix:
+        """The features of new rows. Warns of values that training did not see."""
+        table = self._own_columns(as_features(X))
+        shares = None
+        if self.use_group:
+            if A is None:
+                raise InputError("This model uses the group. Pass A as well as X.")
+            values, names = split(A)
+            frame = as_frame(values, "A")
+            check_aligned({"X": X, "A": values}, {"X": table, "A": frame})
+            shares = read_membership(frame, names).among(self.groups)
+        matrix, unseen = self.encode(checked_features(table, 0), shares)
+        if unseen:
+            warnings.warn(
+                f"X has missing values or categories that training did not see: "
+                f"{', '.join(unseen)}. They are scored as the column's training average.",
+                stacklevel=3,
+            )
+        return matrix
+
+    def _own_columns(self, X: Any) -> Any:
+        names = [column.name for column in self.columns]
+        if self.named and isinstance(X, pd.DataFrame):
+            where = pd.Index(column_names(X)).get_indexer(names)
+            if absent := [name for name, k in zip(names, where, strict=True) if k < 0]:
+                raise InputError(
+                    f"X lacks the column(s) {listing(absent)}. Pass every column used in training."
+                )
+            return X.iloc[:, where]
+        if X.shape[1] != len(names):
+            raise InputError(
+                f"X has {X.shape[1]} column(s), but the model was fitted on {len(names)}. "
+                "Pass the same columns in the same order, one row per person."
+            )
+        if isinstance(X, pd.DataFrame) and not self.named:
+            return as_numbers(X, "X")
+        if len(self.plain_features) != len(names) or any(c.levels for c in self.columns):
+            raise InputError(
+                "This model was fitted on a table with text or missing values. "
+                f"Pass X as a data frame with the columns {listing(names)}."
+            )
+        return X

@@ -1,0 +1,137 @@
+"""Who belongs to which group."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Sparse
+from fairfront.data.containers import (
+    as_frame,
+    as_numbers,
+    is_dask,
+    listing,
+    plain,
+    refuse,
+)
+from fairfront.errors import InputError
+
+Group: TypeAlias = Hashable
+
+MAX_GROUPS = 100
+# Published probabilities are often rounded to three or four places.
+_SUM_TOLERANCE = 5e-3
+
+
+class GroupProbabilities:
+    """Group membership that is estimated, to pass as ``A``.
+
+    Each row counts in each group in proportion to its probability. That gives the true gap when,
+    given the label and the probabilities, a person's score says no more about their group, and
+    the probabilities are calibrated given the label.
+
+    Parameters
+    ----------
+    probabilities : array or data frame, shape (n, n_groups)
+        Each row is non-negative and sums to 1, within 0.005; it is then rescaled to exactly 1.
+    groups : sequence, optional
+        The groups' names. By default a data frame's column names, or 0, 1, ...
+    """
+
+    def __init__(self, probabilities: Any, groups: Sequence[Group] | None = None) -> None:
+        table = probabilities if is_dask(probabilities) else as_frame(probabilities, "A")
+        width = table.shape[1]
+        names = getattr(table, "columns", range(width)) if groups is None else groups
+        self.probabilities = probabilities
+        self.groups: tuple[Group, ...] = tuple(plain(name) for name in names)
+        if width < 2 or len(self.groups) != width or len(set(self.groups)) != width:
+            raise InputError(
+                f"GroupProbabilities has {width} column(s), named {listing(self.groups)}. "
+                "Give one column and one distinct name for each of at least two groups."
+            )
+        check_count(width)
+
+
+@dataclass(frozen=True)
+class Membership:
+    """Each row's share in each group: CSR, rows by ``groups``."""
+
+    groups: tuple[Group, ...]
+    shares: Sparse
+
+    def present(self) -> set[Group]:
+        return {self.groups[k] for k in np.flatnonzero(self.shares.sum(axis=0))}
+
+    def among(self, known: tuple[Group, ...]) -> Sparse:
+        """The shares, with one column for each known group."""
+        if unseen := self.present() - set(known):
+            raise InputError(
+                f"A holds {listing(in_order(unseen))}, which the model was not fitted on. "
+                f"Recode it as one of {listing(known)}, or fit again."
+            )
+        position = {group: k for k, group in enumerate(known)}
+        columns = np.array([position.get(group, 0) for group in self.groups], dtype=np.int32)
+        shares = self.shares
+        shape = (shares.shape[0], len(known))
+        return sp.csr_array((shares.data, columns[shares.indices], shares.indptr), shape=shape)
+
+
+def split(A: Any) -> tuple[Any, tuple[Group, ...] | None]:
+    """The values of ``A``, and the groups' names if the values are probabilities."""
+    return (A.probabilities, A.groups) if isinstance(A, GroupProbabilities) else (A, None)
+
+
+def read_membership(
+    frame: pd.DataFrame, names: tuple[Group, ...] | None, start: int = 0
+) -> Membership:
+    """Validate ``A``. Several columns give their intersections, named by tuples."""
+    if names is not None:
+        values = as_numbers(frame, "A", start)
+        refuse(values < 0, "A has a negative probability", "Use values in [0, 1].", start)
+        totals = values.sum(axis=1)
+        off = np.abs(totals - 1) > _SUM_TOLERANCE
+        remedy = "Include every group, and divide each row by its sum."
+        refuse(off, "The probabilities in A do not sum to 1", remedy, start)
+        return Membership(names, sp.csr_array(values / totals[:, None]))
+    if not frame.shape[1]:
+        raise InputError("A has no columns. Pass the column that holds each person's group.")
+    n = len(frame)
+    codes = np.zeros(n, dtype=np.intp)
+    groups: list[tuple[Any, ...]] = [()]
+    for _, column in frame.items():
+        own, values = pd.factorize(column)
+        refuse(own < 0, "A is missing", "Give those rows a group, or drop them.", start)
+        check_count(len(values))
+        found = [plain(value) for value in values]
+        endless = np.array([value in (np.inf, -np.inf) for value in found], dtype=bool)
+        refuse(endless[own], "A is infinite", "Give those rows a group, or drop them.", start)
+        codes, pairs = pd.factorize(codes * len(found) + own)
+        check_count(len(pairs))
+        groups = [(*groups[pair // len(found)], found[pair % len(found)]) for pair in pairs]
+    shares = sp.csr_array((np.ones(n), codes, np.arange(n + 1)), shape=(n, len(groups)))
+    return Membership(tuple(g if len(g) > 1 else g[0] for g in groups), shares)
+
+
+def check_count(count: int) -> None:
+    if count > MAX_GROUPS:
+        raise InputError(
+            f"A has at least {count:,} distinct values, and the limit is {MAX_GROUPS} groups. "
+            "If it is continuous or an identifier, bin it, for example with pandas.qcut."
+        )
+
+
+def in_order(groups: Iterable[Group]) -> tuple[Group, ...]:
+    """An order that does not depend on the order of the rows."""
+    listed: list[Any] = list(groups)
+    try:
+        return tuple(sorted(listed))
+    except TypeError:
+        return tuple(sorted(listed, key=repr))
+
+
+def label(group: Group) -> str:
+    """A group's name for people."""
+    return " & ".join(map(str, group)) if isinstance(group, tuple) else str(group)

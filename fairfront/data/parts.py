@@ -1,0 +1,92 @@
+"""Cut the user's input into parts of equal rows, and validate each part."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.arrays import Floats, Ints
+from fairfront.data.containers import (
+    as_column,
+    as_features,
+    as_frame,
+    as_numbers,
+    check_aligned,
+    listing,
+    plain,
+    refuse,
+    take,
+)
+from fairfront.data.encoding import check_width, checked_features
+from fairfront.data.groups import Group, Membership, read_membership, split
+from fairfront.data.rows import LocalRows, Rows
+from fairfront.errors import InputError
+
+# Long enough to hide Python's overhead, short enough for a pass's vectors to stay in the cache.
+PART_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class Part:
+    """Validated rows, without those of weight zero. ``y`` holds positions in ``labels``."""
+
+    X: Any
+    A: Membership
+    y: Ints
+    labels: list[Any]
+    weight: Floats
+    index: Ints
+    n_rows: int
+
+
+def convert(given: dict[str, Any]) -> dict[str, Any]:
+    """``X``, ``A``, ``y`` and perhaps ``sample_weight`` in standard containers, aligned."""
+    readers = {"X": as_features, "A": as_frame}
+    converted = {name: readers.get(name, as_column)(values, name) for name, values in given.items()}
+    check_width(converted["X"].shape[1])
+    check_aligned(given, converted)
+    return converted
+
+
+def checked_parts(X: Any, A: Any, y: Any, sample_weight: Any) -> Rows[Part]:
+    values, names = split(A)
+    given = {"X": X, "A": values, "y": y}
+    if sample_weight is not None:
+        given["sample_weight"] = sample_weight
+    whole = convert(given)
+    pieces = [
+        (start, {name: _slice(values, start) for name, values in whole.items()})
+        for start in range(0, max(len(whole["y"]), 1), PART_ROWS)
+    ]
+    return LocalRows(pieces).derive(partial(check_part, names))
+
+
+def _slice(values: Any, start: int) -> Any:
+    whole = values.shape[0] <= PART_ROWS
+    return values if whole else take(values, slice(start, start + PART_ROWS))
+
+
+def check_part(names: tuple[Group, ...] | None, piece: tuple[int, dict[str, Any]]) -> Part:
+    """Validate the rows that begin at a given row. ``names`` marks ``A`` as probabilities."""
+    start, given = piece
+    A = read_membership(given["A"], names, start)
+    y, labels = pd.factorize(given["y"])
+    refuse(y < 0, "y is missing", "Drop the rows that have no label.", start)
+    if len(labels) > 10:
+        raise InputError(
+            f"y must hold two labels, but holds {listing(map(plain, labels[:11]), 3)} or more. "
+            "If it is continuous, cut it at a threshold."
+        )
+    X = checked_features(given["X"], start)
+    n = len(y)
+    weight, index = np.ones(n), np.arange(start, start + n)
+    if "sample_weight" in given:
+        weight = as_numbers(given["sample_weight"], "sample_weight", start)
+        refuse(weight < 0, "sample_weight is negative", "Use weights of 0 or more.", start)
+    if not weight.all():
+        keep = np.flatnonzero(weight)
+        X, y, weight, index = take(X, keep), y[keep], weight[keep], index[keep]
+        A = Membership(A.groups, A.shares[keep])
+    return Part(X, A, y, [plain(value) for value in labels], weight, index, n)

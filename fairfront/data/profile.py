@@ -1,0 +1,120 @@
+"""The range of each feature, and the packing of features that follows from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Bools, Floats, Matrix
+
+# A column is held sparse when it leaves its usual value in no more than this share of the rows.
+_SPARSE_SHARE = 0.2
+# A range this small beside the values is rounding, as between 0.3 and 0.1 + 0.2.
+_CONSTANT = 1e-14
+_FIRST_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Profile:
+    """For each feature: its ends, its weighted mean, and whether it takes only its ends."""
+
+    low: Floats
+    high: Floats
+    mean: Floats
+    two_valued: Bools
+    filled: Floats  # weighted share of stored entries: 1 for a dense column
+    came_sparse: Bools
+
+    @classmethod
+    def of(cls, X: Matrix, weight: Floats) -> "Profile":
+        low, high = np.full(X.width, np.inf), np.full(X.width, -np.inf)
+        two_valued, came_sparse = np.ones(X.width, dtype=bool), np.zeros(X.width, dtype=bool)
+        came_sparse[X.sparse_at] = True
+        filled = np.full(X.width, weight.sum())
+        if len(X) and len(X.dense_at):
+            least, most = X.dense.min(axis=0), X.dense.max(axis=0)
+            low[X.dense_at], high[X.dense_at] = least, most
+            # The first rows rule out continuous columns cheaply.
+            pure = _at_ends(X.dense[:_FIRST_ROWS], least, most)
+            two_valued[X.dense_at] = _at_ends(X.dense, least, most) if pure.any() else pure
+        if len(X) and len(X.sparse_at):
+            columns = X.sparse.tocsc()
+            low[X.sparse_at] = columns.min(axis=0).toarray().ravel()
+            high[X.sparse_at] = columns.max(axis=0).toarray().ravel()
+            filled[X.sparse_at] = weight @ (columns != 0)
+        mean = X.sums(weight[None])[0, 1:]
+        return cls(low, high, mean, two_valued & ~came_sparse, filled, came_sparse)
+
+    def merge(self, other: "Profile") -> "Profile":
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        ends = np.array([self.low, self.high, other.low, other.high])
+        pure = ((ends == low) | (ends == high) | np.isinf(ends)).all(axis=0)
+        return Profile(
+            low,
+            high,
+            self.mean + other.mean,
+            self.two_valued & other.two_valued & pure,
+            self.filled + other.filled,
+            self.came_sparse,
+        )
+
+
+def _at_ends(values: Floats, low: Floats, high: Floats) -> Bools:
+    return np.asarray(((values == low) | (values == high)).all(axis=0))
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Features as the passes hold them: ``(x - shift) / unit``, sparse where that is mostly 0.
+
+    Ordinary dense columns have shift 0 and unit 1, so they are not copied.
+    """
+
+    shift: Floats
+    unit: Floats
+    sparse: Bools
+    constant: Bools
+
+    @classmethod
+    def of(cls, profile: Profile) -> "Packing":
+        low, high = profile.low, profile.high
+        span = high - low
+        constant = span <= _CONSTANT * np.maximum(np.abs(low), np.abs(high))
+        span = np.where(constant, 1.0, span)
+        high_share = (profile.mean - low) / span
+        flag = profile.two_valued & (np.minimum(high_share, 1 - high_share) <= _SPARSE_SHARE)
+        sparse = flag | (profile.came_sparse & (profile.filled <= _SPARSE_SHARE))
+        # Far from zero, as years and timestamps are, squares would lose the variation.
+        far = np.minimum(np.abs(low), np.abs(high)) > 2 * span
+        shift = np.where(far | flag | constant, low, 0.0)
+        unit = np.where(flag | (np.abs(np.log10(span)) > 50), span, 1.0)
+        flip = flag & (high_share > 0.5) & ~constant
+        return cls(np.where(flip, high, shift), np.where(flip, -unit, unit), sparse, constant)
+
+    def pack(self, X: Matrix) -> Matrix:
+        stays, goes = ~self.sparse[X.dense_at], self.sparse[X.sparse_at]
+        dense, sparse = X.dense, X.sparse
+        if not stays.all():
+            flags = (X.dense != self.shift[X.dense_at]) & ~stays
+            rows, columns = np.divmod(np.flatnonzero(flags), flags.shape[1])
+            starts = np.searchsorted(rows, np.arange(len(X) + 1))
+            columns = (np.cumsum(~stays) - 1)[columns]
+            shape = (len(X), int((~stays).sum()))
+            flagged = sp.csr_array(
+                (np.ones(len(rows)), columns.astype(np.int32), starts.astype(np.int32)), shape=shape
+            )
+            dense = np.ascontiguousarray(dense[:, stays])
+        if not goes.all():
+            dense = np.hstack([dense, sparse[:, ~goes].toarray()])
+            sparse = sparse[:, goes]
+        dense_at = np.concatenate([X.dense_at[stays], X.sparse_at[~goes]])
+        sparse_at = X.sparse_at[goes]
+        if (self.unit[sparse_at] != 1).any():
+            sparse = sparse @ sp.diags_array(1 / self.unit[sparse_at])
+        if not stays.all():
+            sparse = sp.hstack([sparse, flagged], format="csr")
+            sparse_at = np.concatenate([sparse_at, X.dense_at[~stays]])
+        if self.shift[dense_at].any() or (self.unit[dense_at] != 1).any():
+            dense = dense - self.shift[dense_at]
+            dense /= self.unit[dense_at]
+        return Matrix(dense, sparse, dense_at, sparse_at)

@@ -1,0 +1,192 @@
+"""A validated sample: blocks of encoded rows, and what is known of them all."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Floats, Ints, Matrix, Sparse, scale_rows
+from fairfront.data.columns import Column, Tally, column_names, tally
+from fairfront.data.containers import listing
+from fairfront.data.encoding import Encoder, check_width
+from fairfront.data.groups import Group, check_count, in_order, split
+from fairfront.data.parts import Part, checked_parts
+from fairfront.data.profile import Profile
+from fairfront.data.rows import Rows
+from fairfront.errors import InputError
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some encoded rows. Weights are shares of the whole sample, and none is zero.
+
+    Attributes
+    ----------
+    cells : CSR, shape (m, 2 * n_groups)
+        Each row's weight, spread over the cells; cell ``2g + y`` is group ``g`` with label ``y``.
+    weight, positive : shape (m,)
+        The weight in all, and the part of it with label 1.
+    index : shape (m,)
+        Each row's position in the user's input.
+    """
+
+    X: Matrix
+    cells: Sparse
+    weight: Floats
+    positive: Floats
+    index: Ints
+
+    def take(self, rows: Ints | slice) -> "Block":
+        return Block(
+            self.X.take(rows),
+            self.cells[rows],
+            self.weight[rows],
+            self.positive[rows],
+            self.index[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Census:
+    """The size of each cell, as a share of the weight and in rows; cell ``2g + y``."""
+
+    groups: tuple[Group, ...]
+    labels: tuple[Any, Any]  # negative, positive
+    share: Floats
+    rows: Floats
+    n_rows: int  # of the input, with those of weight zero
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: Rows[Block]
+    census: Census
+    encoder: Encoder
+    profile: Profile
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What must be known of all parts before any can be encoded."""
+
+    n_rows: int
+    weight: float
+    labels: set[Any]
+    groups: set[Group]
+    width: int
+    tallies: list[Tally] | None
+
+    @classmethod
+    def of(cls, part: Part) -> "_Survey":
+        tallies = None
+        if isinstance(part.X, pd.DataFrame):
+            columns = zip(column_names(part.X), part.X.items(), strict=True)
+            tallies = [tally(values, name, part.weight) for name, (_, values) in columns]
+        labels = {part.labels[k] for k in np.flatnonzero(np.bincount(part.y))}
+        weight = float(part.weight.sum())
+        return cls(part.n_rows, weight, labels, part.A.present(), part.X.shape[1], tallies)
+
+    def merge(self, other: "_Survey") -> "_Survey":
+        check_count(len(self.groups | other.groups))
+        return _Survey(
+            self.n_rows + other.n_rows,
+            self.weight + other.weight,
+            self.labels | other.labels,
+            self.groups | other.groups,
+            self.width,
+            self.tallies
+            and [a + b for a, b in zip(self.tallies, other.tallies or [], strict=True)],
+        )
+
+
+def read_sample(
+    X: Any,
+    A: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+    use_group: str | None = None,
+) -> Sample:
+    """Validate and encode the user's input, in two passes. The input is never changed."""
+    parts = checked_parts(X, A, y, sample_weight)
+    survey = parts.fold(_Survey.of, _Survey.merge)
+    if not survey.n_rows:
+        raise InputError("X, A and y have no rows. Pass one row per person.")
+    if not 0 < survey.weight < np.inf:
+        problem = "is zero in every row" if survey.weight == 0 else "overflows when summed"
+        raise InputError(f"sample_weight {problem}. Pass positive weights of ordinary size.")
+    labels = _order_labels(survey.labels, pos_label)
+    groups = in_order(split(A)[1] or survey.groups)
+    if len(groups) < 2:
+        raise InputError(
+            f"A holds one group only, {groups[0]!r}. A gap needs at least two: "
+            "check the column, and any filter or weights applied to the rows."
+        )
+    if survey.tallies is None:
+        columns = tuple(Column(f"x{k}") for k in range(survey.width))
+    else:
+        columns = tuple(Column.from_tally(sums, survey.n_rows) for sums in survey.tallies)
+    encoder = Encoder(columns, survey.tallies is not None, groups, use_group)
+    check_width(len(encoder.feature_names))
+    rows = parts.derive(partial(_encode, encoder, labels[1], survey.weight))
+    share, count, profile = rows.fold(_count, _merge_counts)
+    census = Census(groups, labels, share, count, survey.n_rows)
+    return Sample(rows, census, encoder, profile, _notes(survey.tallies or []))
+
+
+def _order_labels(found: set[Any], pos_label: Any) -> tuple[Any, Any]:
+    labels = in_order(found)
+    if len(labels) != 2:
+        remedy = "Recode it to two" if len(labels) > 2 else "Include rows of both classes"
+        raise InputError(
+            f"y must hold two labels, but holds {len(labels)}: {listing(labels)}. {remedy}."
+        )
+    if pos_label is None:
+        if found not in ({0, 1}, {-1, 1}):
+            raise InputError(
+                f"y holds {listing(labels)}, and which is positive is not obvious. "
+                "Name it with pos_label."
+            )
+        pos_label = 1
+    if pos_label not in labels:
+        raise InputError(f"pos_label={pos_label!r} is not in y. Use one of {listing(labels)}.")
+    return (labels[0], labels[1]) if labels[1] == pos_label else (labels[1], labels[0])
+
+
+def _encode(encoder: Encoder, pos_label: Any, total: float, part: Part) -> Block:
+    shares = part.A.among(encoder.groups)
+    weight = part.weight / total
+    y = np.array([value == pos_label for value in part.labels], dtype=bool)[part.y]
+    weighted = scale_rows(shares, weight)
+    cell = 2 * shares.indices + np.repeat(y, np.diff(shares.indptr))
+    shape = (len(y), 2 * len(encoder.groups))
+    cells = sp.csr_array((weighted.data, cell, shares.indptr), shape=shape)
+    return Block(encoder.encode(part.X, shares)[0], cells, weight, weight * y, part.index)
+
+
+_Counts = tuple[Floats, Floats, Profile]
+
+
+def _count(block: Block) -> _Counts:
+    cells = block.cells.T
+    rows = cells @ (1 / block.weight)
+    return cells.sum(axis=1), rows, Profile.of(block.X, block.weight)
+
+
+def _merge_counts(a: _Counts, b: _Counts) -> _Counts:
+    return a[0] + b[0], a[1] + b[1], a[2].merge(b[2])
+
+
+def _notes(tallies: list[Tally]) -> tuple[str, ...]:
+    gaps = [f"{sums.name!r} ({sums.missing_rows:,})" for sums in tallies if sums.missing_rows]
+    if not gaps:
+        return ()
+    return (
+        f"Values are missing in {', '.join(gaps)}. No row was dropped: being missing is a feature "
+        "of its own, and a missing number is set to the column's mean.",
+    )

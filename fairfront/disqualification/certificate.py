@@ -1,0 +1,171 @@
+"""Bounds on what any member of the class can gain, and on what any fair member can save."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fairfront.data.arrays import Floats
+from fairfront.disqualification.curve import Curve
+from fairfront.disqualification.rule import Point, Rule
+from fairfront.measures.notions import ZERO
+from fairfront.measures.scalings import RootScaling
+
+Floor = Callable[[Floats], Floats]
+
+_PIECES = np.linspace(0, 1, 9)
+_MAX_CELLS = 100_000
+# With unbounded scores and a user's own scaling, gains are examined this far.
+_FAR = 1e6
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What is proved about a model, on the rows that it was fitted to.
+
+    Attributes
+    ----------
+    scope : "global" or "local"
+        Whether the next two bounds hold for the whole class, or rest on local optima.
+    max_violation : float
+        No member gains more than ``f_γ(cost) + max_violation``.
+    loss_gap : float
+        No exactly fair member has a loss below ``loss − loss_gap``.
+    global_violation : float
+        The same as ``max_violation``, proved for the whole class whatever the scope.
+    """
+
+    scope: Literal["global", "local"]
+    max_violation: float
+    global_violation: float
+    loss_gap: float
+
+
+class Violation(NamedTuple):
+    size: float
+    imbalance: float  # of the challenger for which the bound is loosest
+
+
+def _widest_gain(curve: Curve, point: Point, rule: Rule) -> float:
+    if not rule.directed:
+        return abs(point.imbalance) - max(curve.end, 0)
+    if curve.end > -math.inf:
+        return point.imbalance - curve.end
+    if isinstance(rule.scaling, RootScaling):
+        return point.imbalance + max(2, -2 * float(curve.imbalance.min()))
+    return _FAR
+
+
+def _grid(top: float, count: int) -> Floats:
+    """Gains from 0 to the top, even in ratio and in difference."""
+    even = np.linspace(0, min(top, 2), count)
+    return np.unique(np.concatenate([even, np.geomspace(min(ZERO, top), top, count)]))
+
+
+def _excess(point: Point, rule: Rule, floor: Floor, gain: Floats) -> Floats:
+    least = floor(abs(point.imbalance) - gain)
+    possible = least < np.inf
+    return np.where(
+        possible, gain - rule.allowance(np.where(possible, least - point.loss, 0)), -np.inf
+    )
+
+
+def _beyond(curve: Curve, point: Point, rule: Rule, top: float) -> float:
+    """A bound for gains past ``top`` in an unbounded class, from each support's asymptote."""
+    if not rule.directed or curve.end > -math.inf or not isinstance(rule.scaling, RootScaling):
+        return 0.0
+    best = math.inf
+    for at, loss, slope, kappa in curve.supports:
+        ratio = rule.gamma * rule.scaling.rate / kappa
+        # The cost is at least (x² + rest)/κ, where x is the gain measured from the vertex.
+        x = top + at - point.imbalance + slope * kappa / 2
+        rest = kappa * (loss - point.loss - slope**2 * kappa / 4)
+        if ratio >= 1 - 1e-12 and x > 0 and (square := x * x + min(rest, 0)) > 0:
+            best = min(best, top - math.sqrt(ratio * square))
+    return best
+
+
+def loosest(curve: Curve, point: Point, rule: Rule, floor: Floor) -> Violation:
+    """A quick estimate of :func:`violation`, never above it, to steer the search."""
+    top = _widest_gain(curve, point, rule)
+    if abs(point.imbalance) <= ZERO or top <= 0:
+        return Violation(0.0, point.imbalance)
+    gain = _grid(top, 200)
+    k = int(_excess(point, rule, floor, gain).argmax())
+    gain = np.linspace(gain[max(k - 1, 0)], gain[min(k + 1, len(gain) - 1)], 65)
+    excess = _excess(point, rule, floor, gain)
+    if (beyond := _beyond(curve, point, rule, top)) > max(excess.max(), ZERO):
+        return Violation(beyond, point.imbalance - top)
+    return Violation(max(float(excess.max()), 0.0), abs(point.imbalance) - gain[excess.argmax()])
+
+
+def violation(curve: Curve, point: Point, rule: Rule, floor: Floor, tol: float) -> Violation:
+    """An upper bound on ``gain − f_γ(cost)`` over the class, by branch and bound on the gain.
+
+    The floor and the scaling are monotone, so over a cell of gains the excess is at most its value
+    at the cell's start plus the cell's width.
+    """
+    top = _widest_gain(curve, point, rule)
+    if abs(point.imbalance) <= ZERO or top <= 0:
+        return Violation(0.0, point.imbalance)
+    edges = _grid(top, 200)
+    start, width = edges[:-1], np.diff(edges)
+    seen, where, bound = 0.0, 0.0, max(_beyond(curve, point, rule, top), 0.0)
+    if bound > tol:
+        return Violation(bound, point.imbalance - top)
+    while len(start):
+        excess = _excess(point, rule, floor, start)
+        if excess.max() > seen:
+            seen, where = float(excess.max()), float(start[excess.argmax()])
+        upper = excess + width
+        split = (upper > 1.01 * seen + tol / 16) & (width > tol / 64)
+        if split.sum() > _MAX_CELLS:
+            split[:] = False
+        bound = max(bound, float(upper[~split].max(initial=0)))
+        start = (start[split, None] + width[split, None] * _PIECES[:-1]).ravel()
+        width = np.repeat(width[split] * _PIECES[1], len(_PIECES) - 1)
+    return Violation(bound, abs(point.imbalance) - where)
+
+
+def fair_limit(curve: Curve, rule: Rule, floor: Floor, tol: float) -> float:
+    """An imbalance above which the stored models disqualify every member of the class.
+
+    A member with imbalance in ``[a, b]`` has loss at least ``floor(b)``, so it is disqualified if
+    the point ``(a, floor(b))`` is.
+    """
+    top = float(curve.imbalance[0])
+
+    def survives(imbalance: Floats, loss: Floats) -> np.ndarray:
+        loss = np.minimum(loss, 1e300)[:, None]
+        margins = rule.margins(loss, imbalance[:, None], curve.loss, curve.imbalance)
+        return np.asarray((margins <= 0).all(axis=1))
+
+    if top <= ZERO or survives(np.array([top]), floor(np.array([2 + 2 * top])))[0]:
+        return top
+    start, width = np.linspace(0, top, 64, endpoint=False), top / 64
+    while True:
+        ends = floor(start + width)
+        start, ends = start[alive := survives(start, ends)], ends[alive]
+        if width < tol / 50 or len(start) > _MAX_CELLS:
+            return float(start.max(initial=0) + width)
+        # Only cells at or above one that surely holds a survivor can set the limit.
+        start = start[start >= start[survives(start + width, ends)].max(initial=0)]
+        start, width = (start[:, None] + width * _PIECES[:-1]).ravel(), width * _PIECES[1]
+
+
+def certify(curve: Curve, k: int, rule: Rule, tol: float, scale: float) -> Certificate:
+    """The certificate of point ``k``. ``scale`` converts losses to the user's units."""
+    point = Point(float(curve.loss[k]), float(curve.imbalance[k]))
+    floor = curve.proved_floor
+    proved = size = violation(curve, point, rule, floor, tol).size
+    everywhere = curve.convex or (proved <= tol and bool(curve.supports))
+    if not everywhere:
+        floor = curve.floor
+        size = min(violation(curve, point, rule, floor, tol).size, proved)
+    limit = max(fair_limit(curve, rule, floor, tol), abs(point.imbalance))
+    # At the baseline's imbalance nothing is excluded, not even what lies past it.
+    least = floor(np.array([limit if limit < curve.imbalance[0] else 2 + 2 * limit]))[0]
+    loss_gap = scale * max(point.loss - float(least), 0.0)
+    return Certificate("global" if everywhere else "local", size, proved, loss_gap)

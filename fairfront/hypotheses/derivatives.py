@@ -1,0 +1,174 @@
+"""One pass over the rows for logistic models: the loss, the means, and their derivatives."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Floats, Sparse
+from fairfront.data.basis import Basis, wide_gram
+from fairfront.data.merging import merge_equal
+from fairfront.data.sample import Block
+from fairfront.hypotheses.program import Figures
+from fairfront.measures.notions import Gaps
+
+
+@dataclass(frozen=True)
+class Query:
+    """A model to evaluate, as packed coefficients.
+
+    With ``envelope``, the objective is the convex envelope of ``L + multipliers·means``.
+    """
+
+    packed: Floats
+    origin: Floats | None  # where the step began
+    multipliers: Floats
+    hessian: bool
+    squared: bool
+    envelope: bool = False
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """At one model, in orthonormal coordinates. ``hessian`` is of ``L + multipliers·means``."""
+
+    figures: Figures
+    means: Floats
+    gradient: Floats
+    jacobian: Floats
+    hessian: Floats | None
+    stride: float  # the largest move of a logit z from the origin, as a share of 4 + 2|z|
+
+
+@dataclass(frozen=True)
+class _Sums:
+    loss: float
+    cell_sums: Floats
+    mean_square: float
+    gradients: Floats
+    gram: Floats | None
+    stride: float
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums(
+            self.loss + other.loss,
+            self.cell_sums + other.cell_sums,
+            self.mean_square + other.mean_square,
+            self.gradients + other.gradients,
+            None if self.gram is None or other.gram is None else self.gram + other.gram,
+            max(self.stride, other.stride),
+        )
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    block: Block
+    contrasts: Sparse  # means by rows; a single gap needs one dense row only
+
+
+def _prepare(gaps: Gaps, merge: bool, block: Block) -> _Prepared:
+    block = merge_equal(block) if merge else block
+    if gaps.single:
+        return _Prepared(block, (block.cells @ (gaps.averaging[0] - gaps.averaging[1]))[None])
+    return _Prepared(block, sp.csr_array(sp.csr_array(gaps.averaging) @ block.cells.T))
+
+
+def _dot(a: Floats, b: Floats) -> float:
+    # Threaded BLAS is slower than one core on a vector this short.
+    return float(np.einsum("i,i", a, b))
+
+
+def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
+    block, contrasts = prepared.block, prepared.contrasts
+    weight, positive = block.weight, block.positive
+    z = block.X.affine(query.packed)
+    stride = 0.0
+    if query.origin is not None:
+        before = block.X.affine(query.origin)
+        stride = float((np.abs(z - before) / (4 + 2 * np.abs(before))).max(initial=0))
+    pressure = np.zeros(0)
+    if query.hessian or query.envelope:
+        pressure = query.multipliers[: contrasts.shape[0]] @ contrasts
+    beyond = 0.0
+    if query.envelope:
+        z, beyond, bent = _to_tangent(z, pressure / weight, weight, positive)
+    small = np.exp(-np.abs(z))
+    inverse = 1 / (1 + small)
+    score = np.where(z >= 0, inverse, small * inverse)
+    variance = small * inverse * inverse
+    residual = weight * score - positive
+    mean_square = _dot(weight * score, score)
+    if query.squared:
+        loss = mean_square - 2 * _dot(positive, score) + float(positive.sum())
+        first = 2 * residual * variance
+    else:
+        loss = _dot(weight, np.maximum(z, 0) + np.log1p(small)) - _dot(positive, z)
+        first = residual
+    gram = None
+    if query.hessian:
+        turn = 1 - 2 * score
+        own = 2 * (weight * variance + residual * turn) if query.squared else weight
+        second = variance * (own + pressure * turn)
+        gram = wide_gram(block.X, extra, second * ~bent if query.envelope else second)
+    if query.envelope:
+        loss += _dot(pressure, score) + beyond
+        gradients = block.X.sums((first + pressure * variance)[None])
+    elif sp.issparse(contrasts):
+        data = contrasts.data * variance[contrasts.indices]
+        pulls = sp.csr_array((data, contrasts.indices, contrasts.indptr), shape=contrasts.shape)
+        gradients = np.vstack([block.X.sums(first[None]), block.X.sums(pulls)])
+    else:
+        gradients = block.X.sums(np.vstack([first, contrasts * variance]))
+    return _Sums(loss, block.cells.T @ score, mean_square, gradients, gram, stride)
+
+
+def _to_tangent(
+    z: Floats, mu: Floats, weight: Floats, positive: Floats
+) -> tuple[Floats, float, np.ndarray]:
+    """Logits moved back to where their term leaves its envelope, and the tangents' rise from there.
+
+    ``softplus(z) − yz + μσ(z)`` is replaced by its tangent where ``σ > 1/μ`` (slope ``1 − y``),
+    or for negative ``μ`` where ``σ < 1 − 1/|μ|`` (slope ``−y``).
+    """
+    side = np.sign(mu)
+    steep = np.abs(mu) > 1
+    edge = -side * np.log(np.where(steep, np.abs(mu) - 1, 1))
+    bent = steep & (side * (z - edge) > 0)
+    moved = np.where(bent, edge, z)
+    return moved, _dot(weight * (mu > 0) - positive, z - moved), bent
+
+
+def _sums_of_all(queries: list[Query], extra: Floats, prepared: _Prepared) -> list[_Sums]:
+    return [_sums(query, extra, prepared) for query in queries]
+
+
+def _add_all(a: list[_Sums], b: list[_Sums]) -> list[_Sums]:
+    return [x + y for x, y in zip(a, b, strict=True)]
+
+
+class Evaluator:
+    """Answers any number of queries in one pass."""
+
+    def __init__(self, basis: Basis, gaps: Gaps) -> None:
+        self._gaps, self._extra = gaps, basis.frame.extra
+        self.in_memory = basis.rows.in_memory
+        self._rows = basis.rows.derive(partial(_prepare, gaps, self.in_memory))
+        self.to_theta: Floats = linalg.solve_triangular(basis.factor, np.eye(basis.rank))
+        self.to_packed = basis.to_packed @ self.to_theta
+        self._mix = basis.frame.mix @ self.to_theta
+
+    def __call__(self, queries: list[Query]) -> list[Derivatives]:
+        totals = self._rows.fold(partial(_sums_of_all, queries, self._extra), _add_all)
+        return [self._derivatives(sums) for sums in totals]
+
+    def _derivatives(self, sums: _Sums) -> Derivatives:
+        gradients = sums.gradients @ self.to_packed
+        means = self._gaps.averaging @ sums.cell_sums
+        # Only differences of means matter, so a single gap's gradient can all go to the first.
+        jacobian = np.zeros((len(means), gradients.shape[1]))
+        jacobian[: len(gradients) - 1] = gradients[1:]
+        hessian = None if sums.gram is None else self._mix.T @ sums.gram @ self._mix
+        figures = Figures(sums.loss, sums.cell_sums, sums.mean_square)
+        return Derivatives(figures, means, gradients[0], jacobian, hessian, sums.stride)

@@ -1,0 +1,204 @@
+"""Sequential convex steps to one local optimum of the logistic class.
+
+A descent is a generator: it yields the model it wants evaluated and is sent the derivatives.
+That lets many descents share each pass over the rows.
+"""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+from scipy import linalg
+
+from fairfront.data.arrays import Floats
+from fairfront.errors import SolverError
+from fairfront.hypotheses.derivatives import Derivatives, Evaluator, Query
+from fairfront.measures.notions import ZERO, Gaps
+from fairfront.programs.fairness import Form, Target
+from fairfront.programs.step import Step, StepProgram
+
+_MAX_STEPS = 300
+_MAX_BACKTRACKS = 30
+# Below this decrement the quadratic model is trusted over the merit function.
+_NEAR = 1e-4
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """A model, and all that is needed to step from it."""
+
+    at: Floats
+    packed: Floats
+    derivatives: Derivatives
+    hessian: Floats
+    multipliers: Floats
+    age: int = 0  # steps since the Hessian was computed
+    decrement: float = np.inf
+    prices: dict[str, float | Floats] = field(default_factory=dict)
+
+
+Run: TypeAlias = Generator[Query, Derivatives, Iterate]
+
+
+def drive(evaluate: Evaluator, runs: Sequence[Run]) -> list[Iterate | SolverError]:
+    """Run descents side by side, with one pass for each round of their queries."""
+    done: dict[int, Iterate | SolverError] = {}
+    answers: dict[int, Derivatives | None] = dict.fromkeys(range(len(runs)))
+    while answers:
+        queries = {}
+        for k, answer in answers.items():
+            try:
+                queries[k] = next(runs[k]) if answer is None else runs[k].send(answer)
+            except StopIteration as stop:
+                done[k] = stop.value
+            except SolverError as error:
+                done[k] = error
+        answers = (
+            dict(zip(queries, evaluate(list(queries.values())), strict=True)) if queries else {}
+        )
+    return [done[k] for k in range(len(runs))]
+
+
+@dataclass(frozen=True)
+class Descent:
+    """One target. With ``envelope`` set to multipliers, it minimises their convex envelope."""
+
+    evaluator: Evaluator
+    program: StepProgram
+    gaps: Gaps
+    target: Target
+    squared: bool
+    tol: float
+    envelope: Floats | None = None
+
+    def start(self, at: Floats, packed: Floats, multipliers: Floats) -> Run:
+        """Descend from a model that has not been evaluated."""
+        derivatives = yield self._query(packed, None, multipliers, hessian=True)
+        assert derivatives.hessian is not None
+        return (
+            yield from self.resume(
+                Iterate(at, packed, derivatives, derivatives.hessian, multipliers)
+            )
+        )
+
+    def resume(self, now: Iterate) -> Run:
+        """Descend from an evaluated model. The first step extrapolates along the frontier."""
+        damping, penalty, last, stretch = 0.0, 0.0, np.inf, 1.0
+        for _ in range(_MAX_STEPS):
+            step, decrement = self._step(now, damping)
+            price = float(np.maximum(step.multipliers, 0).sum())
+            if self._converged(now, decrement, price):
+                if not damping:
+                    multipliers = step.multipliers if self.envelope is None else self.envelope
+                    return replace(
+                        now, multipliers=multipliers, decrement=decrement, prices=step.prices
+                    )
+                damping = 0.0
+                continue
+            weighted = self.target.bound is None
+            penalty = self.target.price if weighted else max(1.5 * price, penalty / 2)
+            penalty = min(penalty, self.target.price)
+            # Separated rows shrink the decrement by e at each step, for ever. Leap ahead.
+            creeping = 0.25 < decrement / last < 0.5 and decrement < _NEAR and stretch == 1
+            stretch = 4.0 if creeping and step.packed is None and not price else 1.0
+            fresh = not self.evaluator.in_memory or decrement > min(_NEAR, last / 20) or now.age > 3
+            now, size = yield from self._search(now, step, decrement, penalty, stretch, fresh)
+            if size < 0.3:
+                damping = max(4 * damping, decrement / float(step.move @ step.move))
+            elif size >= 1:
+                damping = damping / 10 if damping > 1e-10 else 0.0
+            last = decrement
+        raise SolverError(f"The logistic fit did not converge in {_MAX_STEPS} steps. Set max_norm.")
+
+    def _converged(self, now: Iterate, decrement: float, price: float) -> bool:
+        # A loss that is off by δ hides a gain of δ/λ, or at most sqrt(δ/η) where λ is small.
+        if self.envelope is not None:
+            price = float(np.maximum(self.envelope, 0).sum())
+        enough = max(min(price * self.tol / 50, 1e-8), (self.tol / 8) ** 2 * self.gaps.eta, 1e-15)
+        if decrement > (max(enough, 1e-11) if self.program.restrictions else enough):
+            return False
+        if self.target.bound is None or price >= self.target.price * (1 - 1e-6):
+            return True
+        excess = self.target.excess(self.gaps.imbalance(now.derivatives.means))
+        return excess <= (ZERO / 100 if self.target.form is Form.BALANCED else self.tol / 100)
+
+    def _step(self, now: Iterate, damping: float) -> tuple[Step, float]:
+        """The step, and its squared Newton decrement."""
+        d = now.derivatives
+        # Solvers cannot resolve flatter directions once restrictions tie them to the others.
+        least = 1e-9 if self.program.restrictions else 1e-13
+        hessian, gradient = now.hessian, d.gradient
+        root = _cholesky(hessian, max(damping, least))
+        price = float(np.maximum(now.multipliers, 0).sum())
+        if root is None and self.target.bound is not None and 0 < price < self.target.price * 0.99:
+            # Only curvature along the constraint matters. A square that vanishes on it is free.
+            normal = now.multipliers @ d.jacobian / price
+            needed = self.target.bound - now.multipliers @ d.means / price
+            weight = np.abs(hessian).max() / max(normal @ normal, 1e-12)
+            root = _cholesky(hessian + weight * np.outer(normal, normal), max(damping, least))
+            gradient = gradient if root is None else gradient - weight * needed * normal
+        if root is None:
+            values, vectors = linalg.eigh(hessian)
+            mirrored = np.sqrt(np.abs(values) + max(damping, least))[:, None] * vectors.T
+            root = np.asarray(np.linalg.qr(mirrored, mode="r"))
+        step = self.program.solve(
+            self.gaps, self.target, now.at, root, gradient, d.means, d.jacobian
+        )
+        return step, float(np.sum((root @ step.move) ** 2))
+
+    def _search(
+        self, now: Iterate, step: Step, decrement: float, penalty: float, size: float, fresh: bool
+    ) -> Generator[Query, Derivatives, tuple[Iterate, float]]:
+        """Backtrack on ``L + penalty · excess``. Gives the new iterate and the step's size."""
+        old, nu = now.derivatives, step.multipliers
+        slope = float(old.gradient @ step.move)
+        start = self._merit(old.figures.loss, old.means, penalty)
+        promised = start - self._merit(
+            old.figures.loss + slope, old.means + old.jacobian @ step.move, penalty
+        )
+        way = (
+            self.evaluator.to_packed @ step.move
+            if step.packed is None
+            else step.packed - now.packed
+        )
+        for _ in range(_MAX_BACKTRACKS):
+            packed = now.packed + size * way
+            new = yield self._query(packed, now.packed, nu, hessian=fresh)
+            fall = start - self._merit(new.figures.loss, new.means, penalty)
+            # Near the optimum a good step can raise the merit through the constraint's curvature.
+            change = new.figures.loss - old.figures.loss + nu @ (new.means - old.means)
+            modelled = slope + nu @ old.jacobian @ step.move + decrement / 2
+            trusted = size == 1 and decrement < _NEAR and change - modelled < 0.4 * decrement
+            if new.stride <= 1 and (fall >= 1e-4 * size * promised - 1e-15 or trusted):
+                move = size * step.move
+                if new.hessian is not None:
+                    return Iterate(now.at + move, packed, new, new.hessian, nu), size
+                turn = new.gradient - old.gradient + nu @ (new.jacobian - old.jacobian)
+                hessian = _secant(now.hessian, move, turn)
+                return Iterate(now.at + move, packed, new, hessian, nu, now.age + 1), size
+            size = 1.0 if size > 1 else size * (0.9 / new.stride if new.stride > 1 else 0.4)
+            fresh = True
+        raise SolverError("The logistic fit found no step that lowers its objective. Set max_norm.")
+
+    def _merit(self, loss: float, means: Floats, penalty: float) -> float:
+        return loss + penalty * self.target.excess(self.gaps.imbalance(means))
+
+    def _query(self, packed: Floats, origin: Floats | None, nu: Floats, *, hessian: bool) -> Query:
+        if self.envelope is None:
+            return Query(packed, origin, nu, hessian, self.squared)
+        # The bound is only as good as the last decrement, so its Hessian is never reused.
+        return Query(packed, origin, self.envelope, hessian=True, squared=False, envelope=True)
+
+
+def _cholesky(hessian: Floats, shift: float) -> Floats | None:
+    root, failed = linalg.lapack.dpotrf(hessian + shift * np.eye(len(hessian)))
+    return None if failed else np.asarray(root)
+
+
+def _secant(hessian: Floats, move: Floats, turn: Floats) -> Floats:
+    """The BFGS update, where it keeps the curvature positive."""
+    old = hessian @ move
+    if min(turn @ move, old @ move) <= 1e-18:
+        return hessian
+    return hessian + np.outer(turn, turn) / (turn @ move) - np.outer(old, old) / (old @ move)

@@ -1,0 +1,172 @@
+"""Scores ``σ(w·x + b)``. The imbalance is not convex in ``w``, so points are local optima."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fairfront.data.arrays import Floats
+from fairfront.data.basis import Basis
+from fairfront.data.encoding import Encoder
+from fairfront.errors import SolverError
+from fairfront.hypotheses.derivatives import Evaluator
+from fairfront.hypotheses.descent import Descent, Iterate, Run, drive
+from fairfront.hypotheses.linear import wide_note
+from fairfront.hypotheses.models import LinearModel
+from fairfront.hypotheses.program import Program, Solved
+from fairfront.measures.notions import Gaps
+from fairfront.measures.support import Support
+from fairfront.programs.fairness import Target, slope
+from fairfront.programs.restrictions import Restrictions
+from fairfront.programs.solvers import Solvers
+from fairfront.programs.step import StepProgram
+
+# Two runs to one optimum differ by about the stopping decrement. More is another optimum.
+_BETTER = 1e-7
+_SEPARATED = 1e-6
+
+
+class LogisticProgram(Program):
+    convex = False
+
+    def __init__(
+        self,
+        basis: Basis,
+        encoder: Encoder,
+        gaps: Gaps,
+        restrictions: Restrictions | None,
+        solvers: Solvers,
+        *,
+        squared: bool,
+        tol: float,
+    ) -> None:
+        self.gaps, self._basis, self._encoder, self._solvers = gaps, basis, encoder, solvers
+        self._squared, self._tol = squared, tol
+        self._evaluator = Evaluator(basis, gaps)
+        self._steps = StepProgram(self._evaluator.to_theta, len(gaps.share), restrictions, solvers)
+        self._zero = self._nearest_to_constant()
+        self._known: list[Solved] = []
+
+    def _nearest_to_constant(self) -> tuple[Floats, Floats, Floats]:
+        """The member of the class that is closest to scoring everyone at the base rate."""
+        rank, n_means = self._basis.rank, len(self.gaps.share)
+        rate, none = self.gaps.census.share[1::2].sum(), np.zeros(n_means)
+        at = np.log(rate / (1 - rate)) * self._basis.factor[:, 0]
+        step = self._steps.solve(
+            self.gaps, Target(), at, np.eye(rank), np.zeros(rank), none, np.zeros((n_means, rank))
+        )
+        at = at + step.move
+        return at, self._evaluator.to_packed @ at if step.packed is None else step.packed, none
+
+    def _descent(self, target: Target) -> Descent:
+        return Descent(self._evaluator, self._steps, self.gaps, target, self._squared, self._tol)
+
+    def baseline(self, start: Solved | None = None) -> Solved:
+        descent = self._descent(Target())
+        runs = [descent.start(*self._zero) if start is None else descent.resume(start.state)]
+        if self._squared and start is None:
+            runs.append(self._through_log_loss(descent))
+        ends = drive(self._evaluator, runs)
+        found = [end for end in ends if isinstance(end, Iterate)]
+        if not found:
+            raise next(end for end in ends if isinstance(end, SolverError))
+        best = min(found, key=lambda end: end.derivatives.figures.loss)
+        self.gaps, self._known = self.gaps.oriented(best.derivatives.means), []
+        return self._keep(self._point(Target(), best))
+
+    def _through_log_loss(self, descent: Descent) -> Run:
+        """Squared loss is not convex, and the convex log-loss fit is a good second start."""
+        fit = yield from replace(descent, squared=False).start(*self._zero)
+        return (yield from descent.start(fit.at, fit.packed, fit.multipliers))
+
+    def solve(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
+        ends = drive(self._evaluator, [self._warm_or_cold(target) for target in targets])
+        return [
+            end if isinstance(end, SolverError) else self._keep(self._point(target, end))
+            for target, end in zip(targets, ends, strict=True)
+        ]
+
+    def _warm_or_cold(self, target: Target) -> Run:
+        def distance(point: Solved) -> float:
+            if target.bound is None:
+                return abs(point.multiplier - target.price)
+            return abs(point.imbalance - target.bound)
+
+        descent = self._descent(target)
+        try:
+            return (yield from descent.resume(min(self._known, key=distance).state))
+        except SolverError:
+            return (yield from descent.start(*self._zero))
+
+    def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
+        points = [point for point in points if point.support is None]
+        descents = [self._descent(point.target) for point in points]
+        runs = [d.start(*self._zero) if start is None else d.resume(start.state) for d in descents]
+        better = []
+        for old, end in zip(points, drive(self._evaluator, runs), strict=True):
+            if isinstance(end, Iterate) and _improves(new := self._point(old.target, end), old):
+                self._known = [point for point in self._known if point is not old]
+                better.append(self._keep(new))
+        return better
+
+    def prove(self, points: Sequence[Solved]) -> list[Support]:
+        points = [p for p in points if p.support is None and p.multiplier and not self._squared]
+        runs = []
+        for point in points:
+            state: Iterate = point.state
+            descent = replace(self._descent(Target()), envelope=state.multipliers)
+            runs.append(descent.start(state.at, state.packed, state.multipliers))
+        return [
+            _line(point.imbalance, point.multiplier, end.derivatives.figures.loss - end.decrement)
+            for point, end in zip(points, drive(self._evaluator, runs), strict=True)
+            if isinstance(end, Iterate)
+        ]
+
+    def _keep(self, point: Solved) -> Solved:
+        self._known.append(point)
+        return point
+
+    def _point(self, target: Target, end: Iterate) -> Solved:
+        model = LinearModel.unpack(self._encoder, self._basis.packing, end.packed, "logistic")
+        if self._steps.restrictions:
+            model = replace(model, coef=self._steps.restrictions.clip(model.coef))
+        figures, imbalance = end.derivatives.figures, self.gaps.imbalance(end.derivatives.means)
+        price = max(0.0, slope(self.gaps, end.multipliers))
+        support = None if self._squared else self._support(end, imbalance, price)
+        return Solved(target, model, figures, imbalance, price, support, end.prices, end)
+
+    def _support(self, end: Iterate, imbalance: float, price: float) -> Support | None:
+        """Under log loss, each row's term is convex while its multiplier is within its weight."""
+        loss, means = end.derivatives.figures.loss - end.decrement, end.derivatives.means
+        if not end.multipliers.any():
+            # By Pinsker's inequality, moving the gap by Δ costs at least Δ²/κ.
+            kappa = float(self.gaps.direction(means) ** 2 @ (1 / self.gaps.share)) / 2
+            return Support(imbalance - (kappa * end.decrement) ** 0.5, loss, 0.0, kappa)
+        if price and (np.abs(end.multipliers) <= self.gaps.share).all():
+            return _line(imbalance, price, loss + float(end.multipliers @ means))
+        return None
+
+    @property
+    def notes(self) -> list[str]:
+        notes = self._solvers.notes + wide_note(self._basis, self.gaps)
+        if self._known and self._known[0].loss < _SEPARATED:
+            notes.append(
+                "The features separate the labels perfectly, so no finite model is the most "
+                "accurate and the coefficients' size is arbitrary. Look for a column that leaks "
+                "the label, or set max_norm."
+            )
+        return notes
+
+
+def _line(imbalance: float, price: float, least: float) -> Support:
+    """The line that ``L + price·I ≥ least`` gives."""
+    return Support(imbalance, least - price * imbalance, price)
+
+
+def _improves(new: Solved, old: Solved) -> bool:
+    price = old.target.price if old.target.bound is None else old.multiplier
+    missed = new.target.excess(new.imbalance) - old.target.excess(old.imbalance)
+    # The two meet the bound only to within a tolerance, which is worth the multiplier.
+    if old.target.bound is not None and abs(missed) > 1e-5:
+        price = old.target.price
+    return new.loss + price * missed < old.loss - _BETTER

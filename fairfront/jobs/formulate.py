@@ -1,0 +1,134 @@
+"""The linear class as plain cvxpy parts, for a user's own larger problem."""
+
+import itertools
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from fairfront.data.groups import Group
+from fairfront.errors import InputError, SolverError
+from fairfront.hypotheses.classes import Hypothesis, Linear
+from fairfront.hypotheses.linear import LinearProgram
+from fairfront.hypotheses.models import LinearModel
+from fairfront.jobs.options import Options
+from fairfront.measures.losses import Loss
+from fairfront.programs.embedding import solve_own
+from fairfront.programs.solvers import LOCK, Solvers
+
+_MAX_ROUNDS = 200
+
+
+class Formulation:
+    """A linear model's parts as cvxpy expressions. Made by :func:`formulate`.
+
+    Attributes
+    ----------
+    coef, intercept : affine expressions, in the units of ``X``
+    feature_names : tuple of str
+    loss : convex expression
+    gaps : affine expression, shape (n_gaps,)
+        One difference of mean scores for each pair of groups in each stratum, signed so that the
+        most accurate model's is not negative. The imbalance is ``cp.max(cp.abs(gaps))``.
+    gap_names : tuple of (higher group, lower group, among whom)
+    constraints : list
+        Those of the class. :meth:`solve` imposes them whether or not a problem lists them.
+    """
+
+    def __init__(self, program: LinearProgram, scale: float) -> None:
+        assert program.restrictions is not None
+        self._program, self._restrictions = program, program.restrictions
+        quadratic, basis, model = program.quadratic, program.basis, program.restrictions.model
+        means = program.gaps.averaging @ program.baseline().figures.cell_sums
+        strata = np.arange(len(means)).reshape(-1, program.gaps.n_groups)
+        pairs = [
+            (a, b) if means[a] >= means[b] else (b, a)
+            for stratum in strata.tolist()
+            for a, b in itertools.combinations(stratum, 2)
+        ]
+        cell = program.gaps.cell
+        self.gap_names: tuple[tuple[Group, Group, str], ...] = tuple(
+            (cell(a)[0], cell(b)[0], program.gaps.people(a)) for a, b in pairs
+        )
+        self.feature_names = model.feature_names
+        self.coef, self.intercept = model.coef, model.intercept
+        with LOCK:
+            theta = self._theta = cp.Variable(basis.rank)
+            distance = cp.sum_squares(basis.factor @ (theta - quadratic.centre))
+            self.loss = scale * (quadratic.least + distance)
+            self.gaps = (
+                np.array([quadratic.means[a] - quadratic.means[b] for a, b in pairs]) @ theta
+            )
+            self.constraints = [theta == self._restrictions.theta, *self._restrictions.constraints]
+            if program.bounded:
+                # Scores in [0, 1] imply this box, which keeps a linear objective bounded at first.
+                box = np.sqrt(np.diag(quadratic.inverse(np.eye(basis.rank)))) + 1
+                self.constraints += [theta <= box, theta >= -box]
+
+    def coef_of(self, feature: str | int) -> Any:
+        """One coefficient, by name or position."""
+        return self._restrictions.model.coef_of(feature)
+
+    def mean_score(self, weights: Any = None) -> Any:
+        """The mean score of the training rows, weighted by ``weights`` times ``sample_weight``."""
+        with LOCK:
+            return self._restrictions.model.mean_score(weights)
+
+    def solve(self, problem: Any, *, solver: str | None = None) -> LinearModel:
+        """Solve a problem built on these parts, adding rows whose scores leave [0, 1].
+
+        Afterwards the problem's variables, duals, ``value`` and ``status`` are set as by
+        ``problem.solve()``. There is no certificate of γ-fairness.
+
+        Parameters
+        ----------
+        problem : cvxpy.Problem
+        solver : str, optional
+            Any installed cvxpy solver. By default Clarabel, or cvxpy's choice for integers.
+        """
+        if not isinstance(problem, cp.Problem):
+            raise InputError(
+                "Pass a cvxpy Problem, such as cp.Problem(cp.Minimize(p.loss), [...])."
+            )
+        bounds = self._program.bounds
+        for _ in range(_MAX_ROUNDS):
+            with LOCK:
+                rows = [bounds.cuts @ self._theta <= bounds.limits] if len(bounds.limits) else []
+                theta, packed = solve_own(
+                    problem, self.constraints + rows, self._restrictions, solver
+                )
+            if not bounds.add(bounds.scan([packed])[0], theta):
+                return self._program.model(packed)
+        raise SolverError("Scores still left [0, 1] after many rounds. Try another solver.")
+
+
+def formulate(
+    X: Any,
+    A: Any,
+    y: Any,
+    *,
+    hypothesis: str | Hypothesis = "linear",
+    loss: str | Loss | None = None,
+    notion: str = "equal_opportunity",
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> Formulation:
+    """State the linear class in cvxpy, at a size set by the columns and not the rows.
+
+    The parameters are those of :func:`solve_gamma_fair`; ``hypothesis`` must be linear.
+
+    Returns
+    -------
+    Formulation
+    """
+    options = Options.read(hypothesis, loss, notion)
+    if not isinstance(options.hypothesis, Linear):
+        raise InputError(
+            "formulate takes the linear class only: a logistic model's gaps are not convex in its "
+            "coefficients. Use Linear(...), or Logistic(constraints=...) with solve_gamma_fair."
+        )
+    sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
+    program = options.hypothesis._program(
+        sample, setting.gaps, options.loss, Solvers(None), options.tol, expose=True
+    )
+    return Formulation(program, options.loss.scale)

@@ -1,0 +1,183 @@
+"""Solve for one γ, or trace the whole frontier."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from fairfront.data.sample import Sample
+from fairfront.disqualification.rule import Rule, read_gamma
+from fairfront.errors import InputError
+from fairfront.hypotheses.classes import Hypothesis
+from fairfront.jobs.options import Options, UserFunction
+from fairfront.measures.losses import Loss
+from fairfront.programs.solvers import Solvers
+from fairfront.results import summaries
+from fairfront.results.frontier import Frontier, Solution
+from fairfront.results.points import FrontierPoint, Setting
+from fairfront.search.deciding import decide
+from fairfront.search.explorer import Explorer
+from fairfront.search.progress import counting
+from fairfront.search.tracing import find_peak, trace
+
+_MAX_POINTS = 1000
+
+
+def solve_gamma_fair(
+    X: Any,
+    A: Any,
+    y: Any,
+    gamma: float,
+    *,
+    hypothesis: str | Hypothesis = "linear",
+    loss: str | Loss | None = None,
+    notion: str = "equal_opportunity",
+    gain: str | None = None,
+    scaling: UserFunction | None = None,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+    tol: float = 1e-4,
+    solver: str | None = None,
+    progress: bool | None = None,
+) -> Solution:
+    """Find the most accurate model in a class that no member of the class disqualifies.
+
+    ``h'`` disqualifies ``h`` when ``I(h) − I(h') > f_γ(max(L(h') − L(h), 0))``, for the mean loss
+    ``L`` and the imbalance ``I``: the gap between the groups' mean scores.
+
+    Parameters
+    ----------
+    X : array, sparse array or table, shape (n, n_columns)
+        Features. A table may hold text, categories, booleans and missing values.
+    A : shape (n,) or (n, k), or GroupProbabilities
+        Each row's group. Several columns give their intersections.
+    y : shape (n,)
+        Labels with two values.
+    gamma : float
+        The exchange rate, from 0 to infinity. Smaller demands more fairness.
+    hypothesis : "linear", "logistic", Linear, Logistic, Tabular or Mixture
+    loss : "squared", "log", SquaredLoss or LogLoss, optional
+        By default log loss for the logistic class, and squared loss for the others.
+    notion : str
+        "equal_opportunity", "predictive_equality", "equalized_odds" or "demographic_parity".
+    gain : "directed" or "absolute", optional
+        By default directed for a single gap, and absolute for several.
+    scaling : callable, optional
+        Your own ``f(gamma, cost)``, which must not fall as either argument grows.
+    sample_weight : shape (n,), optional
+        A weight of 2 is the row twice, and 0 drops it.
+    pos_label : optional
+        The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
+    tol : float
+        The most by which any challenger may exceed the rule, in units of imbalance.
+    solver : "CLARABEL", "OSQP" or "ECOS", optional
+        Clarabel takes over any program that the chosen solver gets wrong, with a note.
+    progress : bool, optional
+        By default a bar appears only at a terminal, during long work.
+
+    Returns
+    -------
+    Solution
+
+    Raises
+    ------
+    InputError, InfeasibleError, SolverError
+    """
+    gamma = read_gamma(gamma)
+    options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
+
+    def search(explorer: Explorer, setting: Setting) -> None:
+        directed = setting.gain == "directed"
+        explorer.balance()
+        find_peak(explorer, setting.scaling, directed)
+        decide(explorer, Rule(gamma, setting.scaling, directed))
+
+    with counting(progress, None, "points") as tick:
+        sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
+        return explore(options, sample, setting, search, tick).select(gamma)
+
+
+def trace_frontier(
+    X: Any,
+    A: Any,
+    y: Any,
+    n_points: int | None = None,
+    *,
+    hypothesis: str | Hypothesis = "linear",
+    loss: str | Loss | None = None,
+    notion: str = "equal_opportunity",
+    gain: str | None = None,
+    scaling: UserFunction | None = None,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+    tol: float = 1e-4,
+    solver: str | None = None,
+    progress: bool | None = None,
+) -> Frontier:
+    """Trace ``F(t) = min {L(h) : I(h) ≤ t}``, to look at or to select from for many γ.
+
+    Parameters
+    ----------
+    n_points : int, optional
+        How many points, from 2 to 1,000; fewer come back only if the frontier is too short for
+        them. By default 25 lie between the most accurate model and balance, and up to 35 more go
+        where the bounds are loosest.
+
+    The other parameters are those of :func:`solve_gamma_fair`.
+
+    Returns
+    -------
+    Frontier
+    """
+    if n_points is not None and not (
+        isinstance(n_points, Integral) and 2 <= n_points <= _MAX_POINTS
+    ):
+        raise InputError(
+            f"n_points={n_points!r} is not usable. Pass a whole number from 2 to {_MAX_POINTS:,}."
+        )
+    options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
+
+    def search(explorer: Explorer, setting: Setting) -> None:
+        trace(explorer, setting.scaling, setting.gain == "directed", n_points)
+
+    with counting(progress, n_points, "points") as tick:
+        sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
+        return explore(options, sample, setting, search, tick)
+
+
+def explore(
+    options: Options,
+    sample: Sample,
+    setting: Setting,
+    search: Callable[[Explorer, Setting], None],
+    tick: Callable[[], object],
+) -> Frontier:
+    """Run a search over the class's programs, and gather its points."""
+    solvers = Solvers(options.solver)
+    program = options.hypothesis._program(sample, setting.gaps, options.loss, solvers, options.tol)
+    explorer = Explorer(program, options.tol, tick)
+    search(explorer, setting)
+    scale = options.loss.scale
+    points = tuple(
+        FrontierPoint(
+            scale * point.loss,
+            point.imbalance,
+            scale * point.multiplier,
+            point.model,
+            {name: scale * price for name, price in point.prices.items()},
+            point.figures,
+        )
+        for point in explorer.points
+    )
+    unfairness, _ = explorer.curve.unfairness(0, setting.scaling, setting.gain == "directed")
+    notes = (
+        *summaries.small_cell_notes(setting.gaps),
+        *summaries.bounds_notes(program.bounds_cost),
+        *sample.notes,
+        *program.notes,
+        *(
+            f"The point for {target} failed and is left out. {why}"
+            for target, why in explorer.failures
+        ),
+    )
+    return Frontier(points, unfairness, notes, replace(setting, gaps=program.gaps), explorer.curve)

@@ -1,0 +1,124 @@
+"""Scalings: how much fairness a loss of accuracy must buy at the exchange rate γ."""
+
+import math
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from fairfront.data.arrays import Floats
+from fairfront.errors import InputError
+
+# A user's scaling is inverted by bisection on log γ between these ends.
+_LEAST, _MOST = 1e-15, 1e15
+
+
+class Scaling(Protocol):
+    """``f_γ(cost)``: non-decreasing in both arguments, and 0 at no cost."""
+
+    def __call__(self, gamma: float, cost: Any) -> Any:
+        """``f_γ`` of a cost or an array of costs."""
+
+    def least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
+        """The least γ at which no gain exceeds ``f_γ`` of its cost, and the pair that sets it.
+
+        Gains are positive, and there is at least one.
+        """
+
+
+@dataclass(frozen=True)
+class RootScaling:
+    """``f_γ(a) = sqrt(γ · rate · a)``, with ``f_γ(0) = 0`` even at γ = ∞."""
+
+    rate: float
+
+    def __call__(self, gamma: float, cost: Any) -> Any:
+        cost = np.maximum(cost, 0.0)
+        if gamma == 0:
+            return np.zeros_like(cost)[()]
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.where(cost > 0, np.sqrt(gamma * self.rate * cost), 0.0)[()]
+
+    def least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
+        if (free := cost <= 0).any():
+            return math.inf, int(np.argmax(np.where(free, gain, 0)))
+        with np.errstate(over="ignore"):
+            ratio = gain**2 / (self.rate * cost)
+        return float(ratio.max()), int(ratio.argmax())
+
+
+@dataclass(frozen=True)
+class UserScaling:
+    """A user's ``f(gamma, cost)``, which is given costs multiplied by ``scale``.
+
+    ``function`` is None in a result that was stored without it.
+    """
+
+    function: Callable[[float, float], float] | None
+    scale: float = 1.0
+
+    @classmethod
+    def checked(cls, function: Any, scale: float = 1.0) -> "UserScaling":
+        """Refuse a function that is plainly not a scaling: the certificate needs it monotone."""
+        if not callable(function):
+            raise InputError(f"scaling={function!r} is not callable. Pass f(gamma, cost).")
+        scaling = cls(function, scale)
+        costs = np.logspace(-9, 0, 19)
+        values = np.array([scaling(gamma, costs) for gamma in (0.001, 0.03, 1.0)])
+        if (np.diff(values, axis=0) < 0).any() or (np.diff(values, axis=1) < 0).any():
+            raise InputError(
+                "scaling falls as γ or the cost grows. Pass an f(gamma, cost) that never does."
+            )
+        return scaling
+
+    def __call__(self, gamma: float, cost: Any) -> Any:
+        costs = np.asarray(cost, dtype=float)
+        values = [self._value(gamma, a) for a in costs.ravel().tolist()]
+        return np.reshape(values, costs.shape)[()]
+
+    def _value(self, gamma: float, cost: float) -> float:
+        if self.function is None:
+            raise InputError(
+                "This result was made with a scaling function, which was not stored with it. "
+                "Pass the function again, as select(..., scaling=f)."
+            )
+        if cost <= 0:
+            return 0.0
+        try:
+            value = float(self.function(gamma, cost * self.scale))
+        except (TypeError, ValueError, ArithmeticError) as error:
+            raise InputError(
+                f"scaling({gamma}, {cost * self.scale}) failed: {error}. "
+                "It must take gamma and a cost, and return a number."
+            ) from error
+        if not value >= 0:
+            raise InputError(
+                f"scaling({gamma}, {cost * self.scale}) is {value}. It must be 0 or more."
+            )
+        return value
+
+    def least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
+        best, setter = 0.0, int(gain.argmax())
+        # Likely winners go first, so that few pairs need more than one call.
+        for k in np.argsort(-gain / np.sqrt(np.maximum(cost, 1e-300))).tolist():
+            g, a = float(gain[k]), float(cost[k])
+            if g <= self._value(max(best, _LEAST), a):
+                continue
+            if g > self._value(_MOST, a):
+                return math.inf, k
+            low, high = max(best, _LEAST), _MOST
+            for _ in range(60):
+                middle = math.sqrt(low * high)
+                low, high = (middle, high) if g > self._value(middle, a) else (low, middle)
+            best, setter = high, k
+        return best, setter
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A lambda cannot be pickled, and the rest of a result is worth having without it.
+        try:
+            pickle.dumps(self.function)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return UserScaling, (None, self.scale)
+        return UserScaling, (self.function, self.scale)

@@ -1,0 +1,85 @@
+"""The fairness term of the weighted and the ε-constrained program."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from fairfront.data.arrays import Floats
+from fairfront.measures.notions import Gaps
+
+
+class Form(enum.Enum):
+    ACCURATE = "min L"
+    WEIGHTED = "min L + price·I"
+    CONSTRAINED = "min L subject to I ≤ bound"
+    BALANCED = "min L subject to |I| ≤ 0"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A point to solve for.
+
+    A bound may be broken at ``price`` per unit. That is exact whenever the price exceeds the
+    bound's multiplier, and a bound beyond the frontier's end then gives the weighted program's
+    point rather than an infeasible problem.
+    """
+
+    bound: float | None = None
+    price: float = 0.0
+
+    @property
+    def form(self) -> Form:
+        if self.bound is None:
+            return Form.WEIGHTED if self.price else Form.ACCURATE
+        return Form.BALANCED if self.bound == 0 else Form.CONSTRAINED
+
+    def __str__(self) -> str:
+        return f"λ = {self.price:.3g}" if self.bound is None else f"imbalance {self.bound:.4g}"
+
+    def excess(self, imbalance: float) -> float:
+        """The amount that is charged at the price."""
+        if self.bound is None:
+            return imbalance
+        return abs(imbalance) if self.bound == 0 else max(imbalance - self.bound, 0.0)
+
+
+class FairnessTerm:
+    """``excess`` and its constraints, for means given as a cvxpy expression."""
+
+    def __init__(self, gaps: Gaps, form: Form, means: Any) -> None:
+        self._gaps = gaps
+        self._bound, self._price = cp.Parameter(), cp.Parameter(nonneg=True)
+        self.excess = cp.Variable()
+        self.cost = self._price * self.excess
+        width = self._bound + self.excess
+        self._signed = gaps.single and form is not Form.BALANCED
+        if self._signed:
+            self._sides = [gaps.direction(gaps.share) @ means <= width]
+        else:
+            # One band per stratum needs two rows for each mean, where all pairs would need many.
+            stratum = np.repeat(np.eye(len(gaps.strata)), gaps.n_groups, axis=0)
+            low = stratum @ cp.Variable(len(gaps.strata))
+            self._sides = [means <= low + width, low <= means]
+        self.constraints = self._sides + [self.excess >= 0] * (form is not Form.WEIGHTED)
+
+    def aim(self, target: Target) -> None:
+        self._bound.value, self._price.value = target.bound or 0.0, target.price
+
+    def multipliers(self, scale: float) -> Floats:
+        """Duals ``ν`` on the means that sum to 0 in each stratum, so that ``ν·means ≤ λ·|I|``."""
+        if self._signed:
+            dual = max(float(self._sides[0].dual_value), 0.0) / scale
+            return dual * self._gaps.direction(self._gaps.share)
+        net = (self._sides[0].dual_value - self._sides[1].dual_value) / scale
+        table = net.reshape(len(self._gaps.strata), -1)
+        return np.asarray(table - table.mean(axis=1, keepdims=True)).ravel()
+
+
+def slope(gaps: Gaps, multipliers: Floats) -> float:
+    """The ``λ`` with ``multipliers·means ≤ λ·I``. It is negative only for a signed gap."""
+    if gaps.single:
+        return float(gaps.sign * multipliers[0])
+    return float(np.maximum(multipliers, 0).sum())

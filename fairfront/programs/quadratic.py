@@ -1,0 +1,184 @@
+"""The convex programs of a class whose scores are linear in its parameters, under squared loss."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Floats, Sparse
+from fairfront.errors import InfeasibleError
+from fairfront.measures.notions import Gaps
+from fairfront.measures.support import Support
+from fairfront.programs.fairness import FairnessTerm, Form, Target, slope
+from fairfront.programs.restrictions import Restrictions
+from fairfront.programs.solvers import FEASIBLE, LOCK, Solvers
+
+# Fairness often costs 1e-4 or less. Solvers' absolute tolerances suit numbers nearer 1.
+_SCALE = 100.0
+_GAP = 1e-9
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """``L(θ) = least + (θ − centre)' gram (θ − centre)``, and the means ``means @ θ``."""
+
+    gram: Sparse
+    inverse: Callable[[Floats], Floats]
+    centre: Floats
+    least: float
+    means: Floats
+
+    def loss(self, move: Floats) -> float:
+        return self.least + float(move @ (self.gram @ move))
+
+    def reach(self, gradient: Floats) -> float:
+        """``κ = v'G⁻¹v``: moving ``v·θ`` by Δ costs at least ``Δ²/κ``."""
+        return max(float(gradient @ self.inverse(gradient)), 1e-300)
+
+
+@dataclass(frozen=True)
+class Optimum:
+    theta: Floats
+    packed: Floats | None  # the restricted coefficients, where there are restrictions
+    multiplier: float
+    support: Support
+    prices: dict[str, float | Floats]
+
+
+@dataclass(frozen=True)
+class _Stated:
+    problem: Any
+    term: FairnessTerm | None
+    cut: Any
+    link: Any
+
+
+class QuadraticProgram:
+    """Minimise the loss over ``cuts @ θ ≤ limits`` and the restrictions, for any target.
+
+    Each form of the program is stated once for a set of cuts, and swept by its parameters.
+    """
+
+    def __init__(
+        self,
+        quadratic: Quadratic,
+        gaps: Gaps,
+        restrictions: Restrictions | None,
+        solvers: Solvers,
+        *,
+        osqp_first: bool = False,
+    ) -> None:
+        self.quadratic, self.gaps, self.restrictions = quadratic, gaps, restrictions
+        self._solvers, self._osqp_first = solvers, osqp_first
+        with LOCK:
+            self._move = cp.Variable(len(quadratic.centre))
+        self.set_cuts(sp.csr_array((0, len(quadratic.centre))), np.empty(0))
+
+    def set_cuts(self, cuts: Sparse, limits: Floats) -> None:
+        self._cuts, self._room = cuts, limits - cuts @ self.quadratic.centre
+        self._stated: dict[Form, _Stated] = {}
+
+    def state(self, form: Form) -> _Stated:
+        if form not in self._stated:
+            q, move = self.quadratic, self._move
+            cut = self._cuts @ move <= self._room if len(self._room) else None
+            link = self.restrictions and (q.centre + move == self.restrictions.theta)
+            constraints = [c for c in (cut, link) if c is not None]
+            constraints += self.restrictions.constraints if self.restrictions else []
+            objective, term = cp.quad_form(move, _SCALE * q.gram, assume_PSD=True), None
+            if form is not Form.ACCURATE:
+                term = FairnessTerm(self.gaps, form, q.means @ q.centre + q.means @ move)
+                objective, constraints = objective + term.cost, constraints + term.constraints
+            problem = cp.Problem(cp.Minimize(objective), constraints)
+            self._stated[form] = _Stated(problem, term, cut, link)
+        return self._stated[form]
+
+    def solve(self, target: Target) -> Optimum:
+        with LOCK:
+            stated = self.state(target.form)
+            if stated.term:
+                stated.term.aim(Target(target.bound, target.price * _SCALE))
+            accept = partial(self._check, stated, target)
+            try:
+                return self._solvers.solve(stated.problem, accept, osqp_first=self._osqp_first)
+            except InfeasibleError:
+                if self.restrictions is None:
+                    raise
+                bounds = [stated.cut, stated.link] if stated.cut is not None else []
+                raise self.restrictions.conflict(bounds) from None
+
+    def least_imbalance(self) -> tuple[float, Floats]:
+        """The least absolute imbalance within the cuts, and a model that has it."""
+        with LOCK:
+            stated = self.state(Form.BALANCED)
+            assert stated.term is not None
+            stated.term.aim(Target(0.0, 1.0))
+            problem = cp.Problem(cp.Minimize(stated.term.excess), stated.problem.constraints)
+
+            def accept(converged: bool) -> tuple[float, Floats] | None:
+                theta = self.quadratic.centre + self._move.value
+                least = abs(self.gaps.imbalance(self.quadratic.means @ theta))
+                return (least, theta) if converged and self._meets_cuts(self._move.value) else None
+
+            return self._solvers.solve(problem, accept)
+
+    def _meets_cuts(self, move: Floats) -> bool:
+        return bool((self._cuts @ move - self._room <= FEASIBLE).all())
+
+    def _check(self, stated: _Stated, target: Target, converged: bool) -> Optimum | None:
+        """The solver's answer, if it is feasible and its duals prove it optimal."""
+        q, packed = self.quadratic, None
+        move = np.array(self._move.value)
+        # The duals fold all constraints into one that H obeys: normal·move ≤ offset.
+        normal, offset = np.zeros(len(move)), 0.0
+        if self.restrictions:
+            if not converged or (values := self.restrictions.values()) is None:
+                return None
+            move, packed = values[0] - q.centre, values[1]
+            normal = stated.link.dual_value / _SCALE
+            offset = normal @ move + self.restrictions.slackness() / _SCALE
+        if stated.cut is not None:
+            duals = np.maximum(stated.cut.dual_value, 0) / _SCALE
+            normal, offset = normal + self._cuts.T @ duals, offset + duals @ self._room
+        means = q.means @ (q.centre + move)
+        nu = stated.term.multipliers(_SCALE) if stated.term else np.zeros(len(means))
+        # A slope below this is a solver's rendering of zero.
+        nu = nu * (slope(self.gaps, nu) > 1e-13)
+        price, imbalance = slope(self.gaps, nu), self.gaps.imbalance(means)
+        support = self._support(nu, normal, float(offset), means)
+        excess = target.excess(imbalance)
+        gap = q.loss(move) - _height(support, imbalance)
+        # Complementary slackness of the fairness term completes the duality gap.
+        if target.bound is None:
+            gap += (target.price - price) ** 2 * min(support.kappa, 1e6) / 4
+        else:
+            gap += price * max(target.bound - imbalance, 0)
+            gap += (target.price - price) * excess * (excess > FEASIBLE)
+        if not (gap <= _GAP * (1 + price + q.loss(move)) and self._meets_cuts(move)):
+            return None
+        prices = self.restrictions.prices(_SCALE) if self.restrictions else {}
+        return Optimum(q.centre + move, packed, price, support, prices)
+
+    def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:
+        """The curve under the frontier that these duals prove, however inexact they are."""
+        q, price = self.quadratic, slope(self.gaps, nu)
+        pull = q.means.T @ nu + normal
+        move = -q.inverse(pull) / 2  # minimises the Lagrangian
+        loss = q.loss(move) + float(normal @ move) - offset
+        direction = nu / price if price else self.gaps.direction(means)
+        imbalance = float(direction @ (q.means @ (q.centre + move)))
+        kappa = q.reach(q.means.T @ direction)
+        # Where constraints resist, the folded one bends the curve more than the loss alone does.
+        folded = q.reach(pull) / price**2 if price else math.inf
+        if folded < kappa:
+            return Support(imbalance + (loss - q.loss(move)) / price, q.loss(move), price, folded)
+        return Support(imbalance, loss, price, kappa)
+
+
+def _height(support: Support, imbalance: float) -> float:
+    return support.loss + support.slope * (support.imbalance - imbalance)

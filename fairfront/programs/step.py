@@ -1,0 +1,122 @@
+"""One convex step of the logistic class: a quadratic model of the loss, with linearised means."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import linalg
+
+from fairfront.data.arrays import Floats
+from fairfront.errors import InfeasibleError
+from fairfront.measures.notions import Gaps
+from fairfront.programs.fairness import FairnessTerm, Form, Target
+from fairfront.programs.restrictions import Restrictions
+from fairfront.programs.solvers import LOCK, Solvers
+
+_SCALE = 100.0
+
+
+@dataclass(frozen=True)
+class Step:
+    move: Floats
+    multipliers: Floats
+    packed: Floats | None  # the restricted coefficients after a full step
+    prices: dict[str, float | Floats]
+
+
+@dataclass(frozen=True)
+class _Stated:
+    problem: Any
+    term: FairnessTerm | None
+
+
+class StepProgram:
+    """Minimise ``g·d + |R d|²/2`` plus the fairness term of ``means + J d``.
+
+    With ``u = R d + R⁻ᵀ g`` the objective is ``|u|²/2``. Without restrictions only the part of
+    ``u`` that moves the means matters, so the program has one variable for each mean.
+    """
+
+    def __init__(
+        self, to_theta: Floats, n_means: int, restrictions: Restrictions | None, solvers: Solvers
+    ) -> None:
+        self.restrictions, self._solvers, self._to_theta = restrictions, solvers, to_theta
+        rank = len(to_theta)
+        size = rank if restrictions else min(rank, n_means)
+        self._stated: dict[tuple[Form, float], _Stated] = {}
+        with LOCK:
+            self._u = cp.Variable(size)
+            self._means, self._pull = cp.Parameter(n_means), cp.Parameter((n_means, size))
+            if restrictions:
+                self._theta, self._stretch = cp.Parameter(rank), cp.Parameter((rank, rank))
+
+    def state(self, gaps: Gaps, form: Form) -> _Stated:
+        if (form, gaps.sign) not in self._stated:
+            objective = cp.quad_form(self._u, _SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
+            constraints, term = [], None
+            if self.restrictions:
+                link = self._theta + self._stretch @ self._u == self.restrictions.theta
+                constraints = [link, *self.restrictions.constraints]
+            if form is not Form.ACCURATE:
+                term = FairnessTerm(gaps, form, self._means + self._pull @ self._u)
+                objective, constraints = objective + term.cost, constraints + term.constraints
+            problem = cp.Problem(cp.Minimize(objective), constraints)
+            self._stated[form, gaps.sign] = _Stated(problem, term)
+        return self._stated[form, gaps.sign]
+
+    def solve(
+        self,
+        gaps: Gaps,
+        target: Target,
+        at: Floats,
+        root: Floats,
+        gradient: Floats,
+        means: Floats,
+        jacobian: Floats,
+    ) -> Step:
+        """The step from ``at``. ``root`` is the upper Cholesky factor ``R`` of the curvature."""
+        back = partial(linalg.solve_triangular, root, check_finite=False)
+        whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
+        free, pull = -whitened[:, 0], whitened[:, 1:].T
+        if target.form is Form.ACCURATE and not self.restrictions:
+            return Step(back(free), np.zeros(len(means)), None, {})
+        with LOCK:
+            self._means.value = means + pull @ free
+            if self.restrictions:
+                span = np.eye(len(at))
+                self._stretch.value = back(self._to_theta.T, trans="T").T
+                self._theta.value = self._to_theta @ (at + back(free))
+            else:
+                span = np.linalg.qr(pull.T)[0]
+            self._pull.value = pull @ span
+            stated = self.state(gaps, target.form)
+            if stated.term:
+                stated.term.aim(Target(target.bound, target.price * _SCALE))
+
+            def accept(converged: bool) -> Step | None:
+                nu = stated.term.multipliers(_SCALE) if stated.term else np.zeros(len(means))
+                move = back(free + span @ self._u.value)
+                if not self.restrictions:
+                    fits = self._is_optimal(gaps, target, nu)
+                    return Step(move, nu, None, {}) if fits else None
+                if not converged or (values := self.restrictions.values()) is None:
+                    return None
+                return Step(move, nu, values[1], self.restrictions.prices(_SCALE))
+
+            try:
+                return self._solvers.solve(stated.problem, accept)
+            except InfeasibleError:
+                if self.restrictions is None:
+                    raise
+                raise self.restrictions.conflict([]) from None
+
+    def _is_optimal(self, gaps: Gaps, target: Target, nu: Floats) -> bool:
+        """Whether the duality gap is closed."""
+        u, means, pull = self._u.value, self._means.value, self._pull.value
+        excess = target.excess(gaps.imbalance(means + pull @ u))
+        price = float(np.maximum(nu, 0).sum())
+        primal = u @ u / 2 + (target.price if abs(excess) > 1e-8 else price) * excess
+        dual = nu @ means - price * (target.bound or 0) - np.sum((nu @ pull) ** 2) / 2
+        return bool(abs(primal - dual) <= 1e-9 * (1 + price + abs(primal)))

@@ -1,0 +1,249 @@
+"""A traced frontier, and the solutions that can be chosen from it."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.groups import Group
+from fairfront.disqualification.certificate import Certificate, certify
+from fairfront.disqualification.curve import Curve
+from fairfront.disqualification.rule import Rule, read_gain, read_gamma
+from fairfront.errors import InputError
+from fairfront.hypotheses.models import Model
+from fairfront.measures.notions import ZERO
+from fairfront.measures.scalings import UserScaling
+from fairfront.results import plots, summaries
+from fairfront.results.points import FrontierPoint, Setting
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_GAMMAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frontier:
+    """The trade-off between loss and imbalance in one class, on one sample.
+
+    Attributes
+    ----------
+    points : tuple of FrontierPoint
+        From the most accurate model down in imbalance. Under directed gain they go past zero.
+    effective_unfairness : float
+        The baseline's γ̂, as the points witness it: any larger γ changes nothing.
+    notes : tuple of str
+        What to know about the data and the solving, including any point that failed.
+    """
+
+    points: tuple[FrontierPoint, ...]
+    effective_unfairness: float
+    notes: tuple[str, ...]
+    _setting: Setting
+    _curve: Curve
+
+    @property
+    def baseline(self) -> FrontierPoint:
+        """The most accurate point."""
+        return self.points[0]
+
+    @property
+    def eta(self) -> float:
+        """The smallest cell's share of the sample."""
+        return self._setting.gaps.eta
+
+    def select(
+        self,
+        gamma: float | None = None,
+        *,
+        max_gap: float | None = None,
+        max_loss_increase: float | None = None,
+        gain: str | None = None,
+        scaling: Callable[[float, float], float] | None = None,
+    ) -> "Solution":
+        """Choose among the stored points, by exactly one of the first three arguments.
+
+        No data is needed and nothing is solved, so the certificate is only as tight as the points
+        are close; ``solve_gamma_fair`` makes it tight for one γ.
+
+        Parameters
+        ----------
+        gamma : float
+            The most accurate point that no other disqualifies.
+        max_gap : float
+            The most accurate point whose absolute imbalance is at most this.
+        max_loss_increase : float
+            The least imbalanced point whose loss exceeds the baseline's by at most this.
+            With either limit, the solution's ``gamma`` is the least at which that point is fair.
+        gain, scaling : optional
+            Judge by another gain or scaling than the frontier was traced with.
+        """
+        if sum(value is not None for value in (gamma, max_gap, max_loss_increase)) != 1:
+            raise InputError("Pass exactly one of gamma, max_gap and max_loss_increase.")
+        setting = self._with(gain, scaling)
+        curve, directed = self._curve, setting.gain == "directed"
+        if gamma is not None:
+            gamma = read_gamma(gamma)
+            k = Rule(gamma, setting.scaling, directed).scan(curve.loss, curve.imbalance)
+            if k is None:
+                raise InputError("Every stored point is disqualified. Try gain='absolute'.")
+        else:
+            k = (
+                self._within_gap(max_gap)
+                if max_gap is not None
+                else self._within_loss(max_loss_increase)
+            )
+            gamma, _ = curve.unfairness(k, setting.scaling, directed)
+        rule = Rule(gamma, setting.scaling, directed)
+        certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
+        notes = summaries.choice_notes(setting, curve, self.points, k, gamma, certificate)
+        return Solution(self, gamma, certificate, (*notes, *self.notes), k, setting)
+
+    def _with(self, gain: str | None, scaling: object) -> Setting:
+        setting = self._setting
+        if gain is not None:
+            setting = replace(setting, gain=read_gain(gain, setting.gaps.single))
+        if setting.gain == "directed" != self._setting.gain:
+            raise InputError(
+                "This frontier stops at zero, and directed gain needs the points past it. "
+                "Trace it again with gain='directed'."
+            )
+        if scaling is not None:
+            setting = replace(setting, scaling=UserScaling.checked(scaling, setting.loss.scale))
+        return setting
+
+    def _within_gap(self, max_gap: object) -> int:
+        size = np.abs(self._curve.imbalance)
+        allowed = np.flatnonzero(size <= _read_limit("max_gap", max_gap) + ZERO)
+        if not len(allowed):
+            raise InputError(
+                f"max_gap={max_gap} is out of reach: the least imbalanced model has "
+                f"{size.min():.6g}. Allow that much, or widen the class."
+            )
+        return int(allowed[self._curve.loss[allowed].argmin()])
+
+    def _within_loss(self, increase: object) -> int:
+        most = self.baseline.loss + _read_limit("max_loss_increase", increase)
+        allowed = np.flatnonzero([point.loss <= most for point in self.points])
+        return int(allowed[np.abs(self._curve.imbalance[allowed]).argmin()])
+
+    def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
+        """For each γ and each gain that applies, the gap and loss of the point it selects."""
+        values = [read_gamma(gamma) for gamma in (_GAMMAS if gammas is None else gammas)]
+        rows = []
+        for gain in dict.fromkeys([self._setting.gain, "absolute"]):
+            for gamma in values:
+                rule = Rule(gamma, self._setting.scaling, gain == "directed")
+                k = rule.scan(self._curve.loss, self._curve.imbalance)
+                point = self.points[k or 0]
+                gap, loss = (math.nan,) * 2 if k is None else (point.imbalance, point.loss)
+                gap = 0.0 if abs(gap) <= ZERO else gap
+                rows.append((gain, gamma, gap, loss, loss - self.baseline.loss))
+        return pd.DataFrame(rows, columns=["gain", "gamma", "imbalance", "loss", "loss_increase"])
+
+    def to_frame(self) -> pd.DataFrame:
+        """Each point's loss, imbalance and multiplier, and each group's mean score."""
+        table = pd.DataFrame(
+            [(p.loss, p.imbalance, p.multiplier) for p in self.points],
+            columns=["loss", "imbalance", "multiplier"],
+        )
+        gaps = self._setting.gaps
+        names = [f"mean score, {gaps.describe(k)}" for k in range(len(gaps.share))]
+        means = pd.DataFrame([self._setting.means(p) for p in self.points], columns=names)
+        return pd.concat([table, means], axis=1)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw loss against imbalance, on new axes unless some are given."""
+        return plots.draw_frontier(self._setting, self.points, ax)
+
+    def __repr__(self) -> str:
+        return summaries.frontier(self._setting, self.points, self.effective_unfairness, self.notes)
+
+
+def _read_limit(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
+        raise InputError(f"{name}={value!r} is not usable. Pass a number of 0 or more.")
+    return float(value)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """A chosen model, with what it cost and what is proved about it. Print it for a summary.
+
+    Attributes
+    ----------
+    frontier : Frontier
+        The points that were solved.
+    gamma : float
+    certificate : Certificate
+    notes : tuple of str
+    """
+
+    frontier: Frontier
+    gamma: float
+    certificate: Certificate
+    notes: tuple[str, ...]
+    _index: int
+    _setting: Setting
+
+    @property
+    def _point(self) -> FrontierPoint:
+        return self.frontier.points[self._index]
+
+    @property
+    def model(self) -> Model:
+        return self._point.model
+
+    @property
+    def loss(self) -> float:
+        return self._point.loss
+
+    @property
+    def imbalance(self) -> float:
+        """Signed so that the baseline's is not negative. With several gaps, the widest."""
+        return self._point.imbalance
+
+    @property
+    def baseline(self) -> FrontierPoint:
+        """The most accurate point, to show what fairness cost."""
+        return self.frontier.baseline
+
+    @property
+    def eta(self) -> float:
+        """The smallest cell's share of the sample. The summary names that cell."""
+        return self.frontier.eta
+
+    @property
+    def lower_scored(self) -> Group:
+        """The value of ``A`` on the lower side of the baseline's widest gap."""
+        gaps = self._setting.gaps
+        return gaps.cell(gaps.widest(self._setting.means(self.baseline))[1])[0]
+
+    @property
+    def shadow_prices(self) -> dict[str, object]:
+        """The loss saved per unit of slack: in ``"imbalance"``, and in each constraint by label."""
+        return {"imbalance": self._point.multiplier} | dict(self._point.shadow_prices)
+
+    @property
+    def by_group(self) -> pd.DataFrame:
+        """Each compared cell's size, and its mean score before and after."""
+        return summaries.by_group(self._setting, self.baseline, self._point)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The frontier's table, with the chosen point marked."""
+        table = self.frontier.to_frame()
+        table.insert(3, "chosen", table.index == self._index)
+        return table
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the frontier, the chosen point, and the curve that no model may cross."""
+        return plots.draw_choice(self._setting, self.frontier.points, self._point, self.gamma, ax)
+
+    def __repr__(self) -> str:
+        return summaries.solution(
+            self._setting, self.baseline, self._point, self.gamma, self.certificate, self.notes
+        )

@@ -1,0 +1,53 @@
+"""The points of a frontier, and the settings under which they were found."""
+
+from dataclasses import dataclass, field
+
+from fairfront.data.arrays import Floats
+from fairfront.disqualification.rule import Point
+from fairfront.hypotheses.models import Model
+from fairfront.hypotheses.program import Figures
+from fairfront.measures.losses import Loss
+from fairfront.measures.notions import Gaps
+from fairfront.measures.scalings import Scaling
+
+
+@dataclass(frozen=True)
+class FrontierPoint(Point):
+    """A model on the frontier, with figures computed from its real scores.
+
+    Attributes
+    ----------
+    loss, imbalance : float
+        The imbalance is signed so that the baseline's is not negative.
+    multiplier : float
+        The shadow price of fairness: the loss saved for each unit of imbalance allowed.
+    model : Model
+    shadow_prices : dict
+        For each constraint by its label, the loss saved for each unit that it is relaxed.
+    """
+
+    multiplier: float
+    model: Model
+    shadow_prices: dict[str, float | Floats] = field(repr=False, compare=False)
+    _figures: Figures = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The question that was asked. ``scaling`` takes costs before the loss's scale."""
+
+    hypothesis: str
+    loss: Loss
+    gaps: Gaps
+    gain: str
+    scaling: Scaling
+    tol: float
+
+    @property
+    def title(self) -> str:
+        scale = f" × {self.loss.scale:g}" * (self.loss.scale != 1)
+        notion = self.gaps.notion.replace("_", " ")
+        return f"{self.hypothesis}, {self.loss.name} loss{scale}, {notion}"
+
+    def means(self, point: FrontierPoint) -> Floats:
+        return self.gaps.averaging @ point._figures.cell_sums

@@ -1,0 +1,110 @@
+"""Solve just the points that decide one γ."""
+
+import numpy as np
+
+from fairfront.disqualification.certificate import fair_limit, loosest, violation
+from fairfront.disqualification.rule import Point, Rule
+from fairfront.errors import SolverError
+from fairfront.hypotheses.program import Solved
+from fairfront.measures.notions import ZERO
+from fairfront.search.explorer import Explorer
+from fairfront.search.restarts import restart
+
+_MAX_POINTS = 400
+_MAX_ENVELOPES = 12
+
+
+def decide(explorer: Explorer, rule: Rule) -> int:
+    """Refine until the scan's choice is certified, and give its position."""
+    k = _refine(explorer, rule)
+    if explorer.program.convex:
+        return k
+    checked: list[Solved] = []
+    while fresh := [p for p in _deciders(explorer, rule, k) if p not in checked]:
+        checked += fresh
+        if restart(explorer, fresh):
+            k = _refine(explorer, rule)
+    _prove(explorer, rule)
+    return _refine(explorer, rule)
+
+
+def _choice(explorer: Explorer, rule: Rule) -> tuple[int | None, Point]:
+    curve = explorer.curve
+    k = rule.scan(curve.loss, curve.imbalance)
+    return k, Point(float(curve.loss[k or 0]), float(curve.imbalance[k or 0]))
+
+
+def _refine(explorer: Explorer, rule: Rule) -> int:
+    """Close in from both sides: witnesses lower the limit, and the floor clears the rest."""
+    tol = explorer.tol
+    explorer.balance()
+    for _ in range(_MAX_POINTS):
+        curve = explorer.curve
+        k, point = _choice(explorer, rule)
+        limit = fair_limit(curve, rule, curve.floor, tol)
+        if k is None or point.imbalance < limit - tol / 2:
+            # Challenge the best that could still be fair before spending a solve on it.
+            hope = Point(float(curve.floor(np.array([limit]))[0]), limit)
+            loose = loosest(curve, hope, rule, curve.floor)
+            if loose.size > tol / 2 and explorer.visit(loose.imbalance):
+                continue
+            if any(explorer.visit(limit - step * tol) for step in (0.2, 0.4, 1.5)):
+                continue
+            if k is None:
+                break
+        loose = loosest(curve, point, rule, curve.floor)
+        if loose.size <= 0.9 * tol:
+            loose = violation(curve, point, rule, curve.floor, tol)
+        if loose.size <= tol:
+            if point.imbalance >= limit - 2 * tol or not curve.convex:
+                return k
+            break
+        if not _visit_near(explorer, loose.imbalance, point.imbalance):
+            break
+    reason = f" The last failure: {explorer.failures[-1][1]}" if explorer.failures else ""
+    raise SolverError(
+        f"No model could be certified to within tol={tol:g}. Raise tol, or change γ a little."
+        + reason
+    )
+
+
+def _visit_near(explorer: Explorer, imbalance: float, top: float) -> bool:
+    """Where the loosest place is already solved, halve the intervals beside it."""
+    if explorer.visit(imbalance):
+        return True
+    known = explorer.curve.imbalance
+    near = int(np.abs(known - imbalance).argmin())
+    sides = [(known[near] + known[k]) / 2 for k in (near + 1, near - 1) if 0 <= k < len(known)]
+    return any(explorer.visit(float(side)) for side in sides if side < top)
+
+
+def _deciders(explorer: Explorer, rule: Rule, k: int) -> list[Solved]:
+    """The choice, and the challenger that comes nearest to disqualifying it."""
+    curve = explorer.curve
+    _, witness = curve.unfairness(k, rule.scaling, rule.directed)
+    return [explorer.points[j] for j in (k, witness) if j]
+
+
+def _prove(explorer: Explorer, rule: Rule) -> None:
+    """Add global bounds where the proof is loosest, for as long as they help."""
+    k, point = _choice(explorer, rule)
+    done, wanted, before = [], explorer.points[k or 0], np.inf
+    for _ in range(_MAX_ENVELOPES):
+        done.append(wanted)
+        explorer.add_supports(explorer.program.prove([wanted]))
+        curve = explorer.curve
+        loose = loosest(curve, point, rule, curve.proved_floor)
+        if loose.size <= 0.9 * explorer.tol or abs(point.imbalance) <= ZERO:
+            return
+        # No new line can do much better than the bound at a point that already has its own.
+        proved = np.array([p.imbalance for p in done if p.imbalance < point.imbalance])
+        stuck = rule.margins(point.loss, point.imbalance, curve.proved_floor(proved), proved)
+        if stuck.max(initial=0) > max(explorer.tol, loose.size / 2) and loose.size > 0.8 * before:
+            return
+        before = loose.size
+        nearest = min(explorer.points, key=lambda p: abs(p.imbalance - loose.imbalance))
+        if nearest in done or nearest.support is not None:
+            if stuck.max(initial=0) > explorer.tol or not explorer.visit(loose.imbalance):
+                return
+            nearest = min(explorer.points, key=lambda p: abs(p.imbalance - loose.imbalance))
+        wanted = nearest

@@ -1,0 +1,158 @@
+"""The points solved so far, and how to get another at a wanted imbalance."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fairfront.disqualification.curve import Curve
+from fairfront.errors import SolverError
+from fairfront.hypotheses.program import Program, Solved
+from fairfront.measures.notions import ZERO
+from fairfront.measures.support import Support
+from fairfront.programs.fairness import Target
+
+# Beyond these prices per unit of imbalance, the loss is lost in the programs' rounding.
+_TOP_PRICE = {True: 1e5, False: 1e3}
+_MAX_NEW_BASELINES = 5
+
+
+class Explorer:
+    """Holds the efficient points, from the baseline down in imbalance."""
+
+    def __init__(self, program: Program, tol: float, tick: Callable[[], object]) -> None:
+        self.program, self.tol, self._tick = program, tol, tick
+        self.failures: list[tuple[Target, str]] = []
+        self._new_baselines = 0
+        self._begin(program.baseline())
+
+    def _begin(self, baseline: Solved) -> None:
+        self.points = [baseline]
+        self._supports = [baseline.support] if baseline.support else []
+        self._asked = [baseline.imbalance]
+        self._top_price = _TOP_PRICE[self.program.convex]
+        self._end = (
+            0.0 if not self.program.gaps.single else -1 if self.program.bounded else -math.inf
+        )
+        self._local_end = -math.inf
+        self._changed()
+
+    def _changed(self) -> None:
+        loss, gap, slope = np.array([(p.loss, p.imbalance, p.multiplier) for p in self.points]).T
+        supports, convex = tuple(self._supports), self.program.convex
+        self.curve = Curve(loss, gap, slope, supports, convex, self._end, self._local_end)
+        self._tick()
+
+    def balance(self) -> None:
+        """Solve for the balanced point, or failing that for the least imbalanced."""
+        if self.points[0].imbalance <= ZERO or 0.0 in self._asked:
+            return
+        self._asked.append(0.0)
+        bound, price = 0.0, 10.0
+        point = self._solve(Target(bound, price))
+        if point is not None and abs(point.imbalance) <= ZERO / 2:
+            return
+        if (least := self.program.least_imbalance()) is not None and least > ZERO / 2:
+            self._end, bound = least - 1e-9, least + 1e-9
+            self._changed()
+        while price < self._top_price and (point is None or point.imbalance > bound + ZERO / 2):
+            price *= 10
+            point = self._solve(Target(bound, price)) or point
+        if point is None:
+            raise SolverError(f"The balanced model could not be found. {self.failures[-1][1]}")
+
+    def visit(self, imbalance: float) -> bool:
+        """Solve at or near an imbalance. False if that could teach nothing new."""
+        lowest = self.points[-1]
+        if imbalance <= max(self.tol / 4, self._end) and 0.0 not in self._asked:
+            self.balance()
+            return True
+        if abs(imbalance) <= self.tol / 4 or imbalance >= self.points[0].imbalance:
+            return False
+        if imbalance < lowest.imbalance and lowest.multiplier >= self._top_price * 0.99:
+            return False
+        if imbalance < lowest.imbalance <= ZERO and (price := self._price_for(imbalance)):
+            return self._solve(Target(price=price)) is not None
+        if min(abs(imbalance - asked) for asked in self._asked) < self.tol / 16:
+            return False
+        point = self._solve(self._constrained(imbalance))
+        # A point that stopped short raised the price for the next try.
+        if (
+            point is None
+            or point.imbalance < imbalance + self.tol / 16
+            or point is not self.points[-1]
+        ):
+            self._asked.append(imbalance)
+        return point is not None
+
+    def visit_all(self, imbalances: Sequence[float]) -> None:
+        """Solve inside the known range, in an order that gives each point a near start."""
+        for imbalance in imbalances:
+            self.visit(imbalance)
+
+    def _constrained(self, imbalance: float) -> Target:
+        below = [p.multiplier for p in self.points if p.imbalance <= imbalance]
+        price = 10 * max(below[0] if below else self.points[-1].multiplier, 0.1)
+        return Target(float(imbalance), min(price, self._top_price))
+
+    def _price_for(self, imbalance: float) -> float | None:
+        """Past zero the frontier may end anywhere, so ask by the slope that it would have there."""
+        if len(self.points) < 2:
+            return None
+        before, last = self.points[-2:]
+        bend = (last.multiplier - before.multiplier) / max(before.imbalance - last.imbalance, 1e-12)
+        if not bend > 0 or not last.multiplier:
+            return None
+        price = last.multiplier + bend * (last.imbalance - imbalance)
+        return min(max(price, 1.2 * last.multiplier), max(30 * last.multiplier, 1), self._top_price)
+
+    def _solve(self, target: Target) -> Solved | None:
+        (point,) = self.program.solve([target])
+        if isinstance(point, SolverError):
+            self.failures.append((target, str(point)))
+            return None
+        self.add(point)
+        return point
+
+    def add(self, point: Solved) -> None:
+        beaten = point.loss < self.points[0].loss - 1e-7 and not self.program.convex
+        if beaten and self._new_baselines < _MAX_NEW_BASELINES:
+            # The baseline was only a local optimum. Start again from the better model.
+            self._new_baselines += 1
+            self._begin(self.program.baseline(point))
+            return self.balance()
+        self._supports += [point.support] if point.support else []
+        if not self.program.convex and point.multiplier >= self._top_price * 0.99:
+            self._local_end = min(point.imbalance, self.points[-1].imbalance) - 1e-9
+        self._local_end = min(self._local_end, point.imbalance - 1e-9)
+        self.points = _efficient(self.points[0], [*self.points[1:], point])
+        return self._changed()
+
+    def replace(self, better: Sequence[Solved]) -> None:
+        """Put better optima in the place of those with the same targets."""
+        for point in better:
+            self.points = self.points[:1] + [p for p in self.points[1:] if p.target != point.target]
+            self.add(point)
+
+    def add_supports(self, supports: Sequence[Support]) -> None:
+        self._supports += supports
+        self._changed()
+
+
+def _efficient(baseline: Solved, others: list[Solved]) -> list[Solved]:
+    """The baseline, then the points that no other beats in both loss and imbalance."""
+    kept: list[Solved] = []
+    for point in sorted(others, key=lambda p: (p.imbalance, -p.multiplier)):
+        if point.imbalance >= baseline.imbalance - 1e-9:
+            break
+        if kept and point.imbalance - kept[-1].imbalance < 1e-9:
+            better = point.loss < kept[-1].loss - 1e-7
+            kept[-1] = point if better else kept[-1]
+        # The rule treats a balanced model specially, so it stays even if overshooting is cheaper.
+        elif (
+            not kept
+            or point.loss < min(p.loss for p in kept) + 1e-10
+            or abs(point.imbalance) <= ZERO
+        ):
+            kept.append(point)
+    return [baseline, *reversed(kept)]
