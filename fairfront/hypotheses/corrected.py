@@ -1,0 +1,75 @@
+"""A model that corrects another model's scores."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from fairfront.data.arrays import Floats
+from fairfront.data.containers import as_column, as_features, as_numbers, check_aligned, refuse
+from fairfront.hypotheses.models import LinearModel
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CorrectedModel:
+    """``σ(score_coef · logit(s) + X @ coef + intercept)``, for an old score ``s``.
+
+    It never reads the group, and holds no training rows. Score new rows with
+    ``model.predict_score(X, scores=old_scores)``.
+
+    Attributes
+    ----------
+    score_coef : float
+        The weight on the old score's logit. At 1, with all else 0, nothing is corrected.
+    score_limits : tuple of two floats
+        Old scores are first clipped to this range, so that 0 and 1 have finite logits.
+    """
+
+    _shift: LinearModel  # with the identity link
+    score_coef: float
+    score_limits: tuple[float, float]
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The names of the encoded features."""
+        return self._shift.feature_names
+
+    @property
+    def coef(self) -> Floats:
+        """The change in the logit for one unit of each feature, in the units of ``X``."""
+        return self._shift.coef
+
+    @property
+    def intercept(self) -> float:
+        return self._shift.intercept
+
+    def predict_score(self, X: Any, *, scores: Any) -> Floats:
+        """Correct the old model's scores of some rows.
+
+        Parameters
+        ----------
+        X : array, sparse array or table, shape (n, n_columns)
+            A table's columns are matched by name, and others are ignored.
+        scores : shape (n,)
+            The audited model's scores of these rows, in [0, 1].
+
+        Returns
+        -------
+        ndarray, shape (n,)
+        """
+        column = as_column(scores, "scores")
+        check_aligned({"scores": scores, "X": X}, {"scores": column, "X": as_features(X)})
+        old = logit(np.clip(read_scores(column), *self.score_limits))
+        return np.asarray(expit(self.score_coef * old + self._shift.predict_score(X)))
+
+    def __repr__(self) -> str:
+        return f"<correction of given scores by {len(self.coef)} features>"
+
+
+def read_scores(column: Any) -> Floats:
+    """A series as numbers in [0, 1]."""
+    values = as_numbers(column, "scores")
+    remedy = "Pass probabilities of the positive label, or rescale the scores."
+    refuse((values < 0) | (values > 1), "scores is outside [0, 1]", remedy)
+    return values
