@@ -1,0 +1,163 @@
+"""The file around a record: its header, its checksum, and the errors for a bad one."""
+
+import hashlib
+import json
+import os
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fairfront.data.atomic import StrPath, replacing
+from fairfront.errors import InputError
+from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.hypotheses.models import Model
+from fairfront.results.frontier import Frontier, Solution
+from fairfront.storage import _schema as schema
+from fairfront.storage._models import read_correction, read_model, write_correction, write_model
+from fairfront.storage._results import read_frontier, read_solution, write_frontier, write_solution
+
+Storable = Solution | Frontier | Model | CorrectedModel
+
+_FORMAT, _VERSION = "fairfront", 1
+_REMEDY = "Restore it from a copy, or save the result again."
+
+
+def save(result: Storable, path: StrPath) -> None:
+    """Write a solution, a frontier or a model to a JSON file, completely or not at all.
+
+    The file holds the encoding of the columns, the coefficients and, for a solution or a frontier,
+    the settings and the certificate. It holds no code and no training rows. It does hold the levels
+    of text columns and, for :class:`Tabular`, each distinct row of features with its score.
+
+    Parameters
+    ----------
+    result : Solution, Frontier or a fitted model
+    path : str or path-like
+        A file that exists is replaced.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be written, or a group or label is not text, a number, a boolean or a
+        tuple of those.
+    """
+    try:
+        content = _write(result).model_dump()
+    except ValidationError as error:
+        raise InputError(f"Cannot save this result: {_first(error)}. Fit it again.") from error
+    document = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "written_by": f"fairfront {metadata.version('fairfront')}",
+        "sha256": _digest(content),
+        "content": content,
+    }
+    text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
+    with replacing(_checked(path)) as temporary:
+        # A lone surrogate in a name has no UTF-8 form, and this writes JSON's own escape for it.
+        temporary.write_bytes(f"{text}\n".encode(errors="backslashreplace"))
+
+
+def load(path: StrPath) -> Any:
+    """Read what :func:`save` wrote, in this release or an earlier one. No code is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    Solution, Frontier or a fitted model
+        Whichever was saved. Its scores are identical to the original's.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, edited, of another format or from a newer release.
+    """
+    document = _parse(_checked(path))
+    _check_header(document, path)
+    try:
+        saved = schema.File.model_validate(document)
+        if saved.sha256 != _digest(document["content"]):
+            raise InputError("its content does not match its checksum, so it has been changed")
+        return _read(saved.content)
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged: {_first(error)}. {_REMEDY}") from error
+    except InputError as error:
+        raise InputError(f"{path} is damaged: {str(error).rstrip('.')}. {_REMEDY}") from error
+
+
+def _write(result: object) -> schema.Content:
+    if isinstance(result, Solution):
+        return write_solution(result)
+    if isinstance(result, Frontier):
+        return write_frontier(result)
+    if isinstance(result, Model):
+        return write_model(result)
+    if isinstance(result, CorrectedModel):
+        return write_correction(result)
+    raise InputError(
+        f"Cannot save a {type(result).__name__}. Call save(result, path) with a Solution, a "
+        "Frontier or a model, such as an audit's alternative or a classifier's solution_."
+    )
+
+
+def _read(saved: schema.Content) -> Storable:
+    if isinstance(saved, schema.SavedSolution):
+        return read_solution(saved)
+    if isinstance(saved, schema.SavedFrontier):
+        return read_frontier(saved)
+    if isinstance(saved, schema.SavedCorrection):
+        return read_correction(saved)
+    return read_model(saved)
+
+
+def _checked(path: object) -> StrPath:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path is a {type(path).__name__}. Pass a file name, as text or a Path.")
+    return path
+
+
+def _digest(content: object) -> str:
+    """Of the values and not the bytes, so that indentation and line endings may change."""
+    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _parse(path: StrPath) -> Any:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if data.startswith(b"\x80"):
+        raise InputError(
+            f"{path} looks like a pickle, which load never runs. "
+            "If you trust it, read it with pickle or joblib."
+        )
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not complete JSON ({error}): it is cut short, damaged or not a fairfront "
+            f"file. {_REMEDY}"
+        ) from error
+
+
+def _check_header(document: Any, path: StrPath) -> None:
+    if not isinstance(document, dict) or document.get("format") != _FORMAT:
+        raise InputError(f"{path} is JSON, but not a fairfront file. Pass a file that save wrote.")
+    version = document.get("version")
+    if isinstance(version, int) and version > _VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {_VERSION}. "
+            "Upgrade fairfront."
+        )
+
+
+def _first(error: ValidationError) -> str:
+    first = error.errors()[0]
+    problem = first["msg"].removeprefix("Value error, ")
+    return f"at {'.'.join(map(str, first['loc'])) or 'the top'}, {problem[0].lower()}{problem[1:]}"

@@ -1,0 +1,315 @@
+"""Saving and loading: what comes back, what is refused, and what a file may hold."""
+
+import copy
+import datetime
+import functools
+import hashlib
+import json
+import math
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairfront as ff
+from fairfront.hypotheses.corrected import CorrectedModel
+
+FORMAT_1 = Path(__file__).parent / "saved" / "format-1"
+
+
+@functools.cache
+def people():
+    Z, A, y, _ = ff.datasets.make_synthetic(400, 3, seed=1)
+    X = pd.DataFrame(
+        {
+            "debt": Z[:, 0],
+            "opened": 1.7e9 + 1e4 * Z[:, 1],
+            "income": np.where(np.arange(400) % 9 == 0, np.nan, 3e4 + 8e3 * Z[:, 2]),
+            "région": np.array(["nord", "sud", "東", None], dtype=object)[np.arange(400) % 4],
+            "owner": np.where(Z[:, 2] > 0, "yes", "no"),
+        }
+    )
+    return X, np.array(["f", "m"])[A], y
+
+
+def root(gamma, cost):
+    return math.sqrt(20 * gamma * cost)
+
+
+OPTIONS = {
+    "linear": {},
+    "logistic": {"hypothesis": ff.Logistic(use_group="interactions"), "gain": "absolute"},
+    "unbounded": {"hypothesis": ff.Linear(bounded=False), "loss": ff.SquaredLoss(scale=3.7)},
+    "table": {"hypothesis": ff.Tabular(), "notion": "equalized_odds"},
+    "lambdas": {
+        "hypothesis": ff.Linear(constraints=lambda m: [m.coef[:2] <= 0.05, m.mean_score() <= 0.4]),
+        "scaling": lambda gamma, cost: root(gamma, cost),
+    },
+}
+
+
+@functools.cache
+def solved(name):
+    X, A, y = people()
+    X = X[["région", "owner"]] if name == "table" else X
+    return ff.solve_gamma_fair(X, A, y, 0.02, **OPTIONS[name])
+
+
+def through_file(result, folder):
+    ff.save(result, folder / "result.json")
+    return ff.load(folder / "result.json")
+
+
+def through_pickle(result, folder):
+    return pickle.loads(pickle.dumps(result))
+
+
+def through_joblib(result, folder):
+    joblib.dump(result, folder / "result.joblib")
+    return joblib.load(folder / "result.joblib")
+
+
+def assert_same(got, wanted):
+    X, A, _ = people()
+    assert repr(got) == repr(wanted)
+    for name in ("gamma", "loss", "imbalance", "eta", "lower_scored", "certificate", "notes"):
+        assert getattr(got, name) == getattr(wanted, name)
+    np.testing.assert_equal(got.shadow_prices, wanted.shadow_prices)
+    pd.testing.assert_frame_equal(got.to_frame(), wanted.to_frame(), check_exact=True)
+    pd.testing.assert_frame_equal(got.by_group, wanted.by_group, check_exact=True)
+    assert got.model.feature_names == wanted.model.feature_names
+    np.testing.assert_array_equal(got.model.predict_score(X, A), wanted.model.predict_score(X, A))
+
+
+@pytest.mark.parametrize("trip", [through_file, through_pickle, through_joblib])
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_solution_comes_back_whole(name, trip, tmp_path):
+    assert_same(trip(solved(name), tmp_path), solved(name))
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_loaded_frontier_selects_the_same(name, tmp_path):
+    frontier = solved(name).frontier
+    loaded = through_file(frontier, tmp_path)
+    assert repr(loaded) == repr(frontier)
+    again = {"scaling": root} if name == "lambdas" else {}
+    choices = [{"gamma": gamma} for gamma in (0, 0.003, 0.05, math.inf)]
+    choices += [{"max_gap": 0.02}, {"max_loss_increase": 1e-3}, {"gamma": 0.01, "gain": "absolute"}]
+    for choice in choices:
+        assert_same(loaded.select(**choice, **again), frontier.select(**choice))
+
+
+def test_a_solution_keeps_a_rule_that_is_not_its_frontiers(tmp_path):
+    chosen = solved("linear").frontier.select(math.inf, gain="absolute", scaling=root)
+    assert_same(through_file(chosen, tmp_path), chosen)
+    saved = json.loads((tmp_path / "result.json").read_text("utf-8"), parse_constant=pytest.fail)
+    content = saved["content"]
+    assert (content["gamma"], content["scaling"]) == ("Infinity", "custom")
+    assert content["frontier"]["settings"]["scaling"] == "standard"
+
+
+@pytest.mark.parametrize("trip", [through_file, through_pickle])
+def test_a_scaling_that_was_left_out_is_asked_for(trip, tmp_path):
+    with pytest.raises(ff.InputError, match=r"select\(\.\.\., scaling=f\)"):
+        trip(solved("lambdas").frontier, tmp_path).select(0.01)
+
+
+def correction():
+    shift = solved("unbounded").model
+    return CorrectedModel(shift, 0.9, (1e-6, 1 - 1e-6))
+
+
+def test_scores_are_identical_in_a_new_process(tmp_path):
+    X, A, _ = people()
+    old = np.linspace(0, 1, len(X))
+    models = {name: solved(name).model for name in OPTIONS}
+    wanted = {name: model.predict_score(X, A) for name, model in models.items()}
+    wanted["correction"] = correction().predict_score(X, scores=old)
+    for name, model in (models | {"correction": correction()}).items():
+        ff.save(model, tmp_path / f"{name}.json")
+    (tmp_path / "rows").write_bytes(pickle.dumps((X, A, old)))
+    script = f"""
+import pickle, numpy, fairfront as ff
+X, A, old = pickle.load(open("rows", "rb"))
+scores = {{name: ff.load(name + ".json").predict_score(X, A) for name in {list(models)}}}
+numpy.savez("scores", correction=ff.load("correction.json").predict_score(X, scores=old), **scores)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    with np.load(tmp_path / "scores.npz") as got:
+        np.testing.assert_equal(dict(got), wanted)
+
+
+def test_unseen_values_are_scored_alike_after_loading(tmp_path):
+    X = people()[0].head(5).assign(debt=np.nan, région="ouest", owner="unknown")
+    model = solved("linear").model
+    with pytest.warns(UserWarning, match="did not see"):
+        got, wanted = [m.predict_score(X) for m in (through_file(model, tmp_path), model)]
+    np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize(
+    "pair", [("0", "1"), (0, 2**62), (False, True), (1.0, 2.5), (1, "1"), (("a", 1), ("a", 2.5))]
+)
+def test_groups_and_labels_keep_their_types(pair, tmp_path):
+    X, A, y = people()
+    A, labels = pd.Series([pair[int(a == "m")] for a in A]), pd.Series([pair[v] for v in y])
+    hypothesis = ff.Linear(use_group="intercept")
+    result = ff.solve_gamma_fair(X, A, labels, 1, hypothesis=hypothesis, pos_label=pair[1])
+    loaded = through_file(result, tmp_path)
+    assert repr(loaded.lower_scored) == repr(result.lower_scored) == repr(pair[0])
+    assert repr(loaded._setting.gaps.census.labels) == repr(pair)
+    scores = [r.model.predict_score(X, A) for r in (loaded, result)]
+    np.testing.assert_array_equal(*scores)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        (datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)),
+        (pd.Interval(0, 1), pd.Interval(1, 2)),
+    ],
+)
+def test_other_groups_are_refused_and_the_old_file_stays(pair, tmp_path):
+    X, A, y = people()
+    result = ff.solve_gamma_fair(X, pd.Series([pair[int(a == "m")] for a in A]), y, 1)
+    path = tmp_path / "result.json"
+    path.write_text("old")
+    with pytest.raises(ff.InputError, match=rf"group .* {type(pair[0]).__name__}.*astype\(str\)"):
+        ff.save(result, path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_file_does_not_grow_with_the_rows(tmp_path):
+    sizes = []
+    for n in (300, 30_000):
+        X, A, y, _ = ff.datasets.make_synthetic(n)
+        ff.save(ff.trace_frontier(X, A, y, 2), tmp_path / "frontier.json")
+        sizes.append((tmp_path / "frontier.json").stat().st_size)
+    assert sizes[1] < 1.2 * sizes[0] < 10_000
+
+
+def test_wrong_arguments(tmp_path):
+    with pytest.raises(ff.InputError, match=r"Cannot save a str. Call save\(result, path\)"):
+        ff.save("model.json", solved("linear"))
+    with pytest.raises(ff.InputError, match="does not exist"):
+        ff.save(solved("linear"), tmp_path / "absent" / "model.json")
+    with pytest.raises(ff.InputError, match=r"Cannot read .*absent\.json"):
+        ff.load(tmp_path / "absent.json")
+    with pytest.raises(ff.InputError, match="Pass a file name"):
+        ff.load(None)
+
+
+@pytest.fixture
+def document():
+    return json.loads((FORMAT_1 / "solution.json").read_text("utf-8"))
+
+
+def load_document(document, folder, *, sign=False):
+    if sign:  # by the recipe in the docs, so that only the schema can object
+        text = json.dumps(document["content"], sort_keys=True, separators=(",", ":"))
+        document["sha256"] = hashlib.sha256(text.encode()).hexdigest()
+    (folder / "edited.json").write_text(json.dumps(document))
+    return ff.load(folder / "edited.json")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[: len(data) // 2], "cut short"),
+        (lambda data: b"", "cut short"),
+        (lambda data: data[:99] + b"\xff" + data[99:], "damaged"),
+        (lambda data: b"[1, 2]", "not a fairfront file"),
+        (lambda data: pickle.dumps(1), "looks like a pickle"),
+        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "version 2.*Upgrade"),
+        (lambda data: data.replace(b'"version": 1', b'"version": "one"'), "damaged: at version"),
+        (lambda data: data.replace(b'"gamma": 0.02', b'"gamma": 0.03'), "checksum"),
+    ],
+)
+def test_a_bad_file_is_named(damage, message, tmp_path):
+    (tmp_path / "bad.json").write_bytes(damage((FORMAT_1 / "solution.json").read_bytes()))
+    with pytest.raises(ff.InputError, match=rf"bad\.json.*{message}"):
+        ff.load(tmp_path / "bad.json")
+
+
+def test_layout_and_line_endings_are_not_damage(document, tmp_path):
+    text = json.dumps(document, indent=4, sort_keys=True).replace("\n", "\r\n")
+    (tmp_path / "windows.json").write_bytes(text.encode("utf-8-sig"))
+    assert repr(ff.load(tmp_path / "windows.json")) == repr(ff.load(FORMAT_1 / "solution.json"))
+
+
+def at(tree, path):
+    return functools.reduce(lambda node, key: node[key], path, tree)
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (["chosen_point"], 99, "past the last"),
+        (["gamma"], math.nan, "gamma"),
+        (["frontier", "points"], [], "points"),
+        (["frontier", "points", 0, "predictor", "coefficients"], [1.0], "must hold 9 numbers"),
+        (["frontier", "points", 0, "predictor", "centre", 0], "Infinity", r"centre\.0"),
+        (["frontier", "points", 0, "cell_score_sums"], [1.0], "need 4 numbers"),
+        (["frontier", "population", "cell_shares"], [0, 0, 0, 0], "has no positives"),
+        (["frontier", "inputs", "encoding", "columns", 3, "unseen"], [1.0], "must hold 4"),
+        (["frontier", "inputs", "encoding", "columns", 4, "levels"], ["a", "a"], "repeated"),
+        (["frontier", "inputs", "encoding", "groups"], [None, {}], "not text"),
+    ],
+)
+def test_wrong_shapes_are_refused_even_with_a_right_checksum(
+    document, path, value, message, tmp_path
+):
+    at(document["content"], path[:-1])[path[-1]] = value
+    with pytest.raises(ff.InputError, match=f"damaged.*{message}"):
+        load_document(document, tmp_path, sign=True)
+
+
+def paths(tree, path=()):
+    keys = tree if isinstance(tree, dict) else range(len(tree[:1])) if type(tree) is list else []
+    for key in keys:
+        yield (*path, key)
+        yield from paths(tree[key], (*path, key))
+
+
+def test_no_field_can_be_spoilt_unnoticed(document, tmp_path):
+    assert load_document(copy.deepcopy(document), tmp_path, sign=True).gamma == 0.02
+    for path in paths(document["content"]):
+        spoilt = copy.deepcopy(document)
+        at(spoilt["content"], path[:-1])[path[-1]] = {"x": None}
+        with pytest.raises(ff.InputError, match="damaged: at content"):
+            load_document(spoilt, tmp_path, sign=True)
+
+
+@pytest.mark.parametrize("name", ["solution", "frontier", "table", "correction"])
+def test_files_of_format_1_give_their_scores(name):
+    rows = pd.DataFrame(json.loads((FORMAT_1 / "scores.json").read_text("utf-8")))
+    loaded = ff.load(FORMAT_1 / f"{name}.json")
+    if name == "correction":
+        scores = loaded.predict_score(rows, scores=rows["old"])
+    else:
+        loaded = loaded.select(max_gap=0.001) if name == "frontier" else loaded
+        scores = getattr(loaded, "model", loaded).predict_score(rows, rows["group"])
+    # Another machine's BLAS may round a dot product differently.
+    np.testing.assert_allclose(scores, rows[name], rtol=0, atol=1e-14)
+
+
+def test_the_documented_formula_gives_the_scores(document):
+    rows = pd.DataFrame(json.loads((FORMAT_1 / "scores.json").read_text("utf-8")))
+    frontier, features = document["content"]["frontier"], []
+    for column in frontier["inputs"]["encoding"]["columns"]:
+        values = rows[column["name"]]
+        if column["type"] == "number":
+            features += [values.fillna(column["fill"])]
+            features += [values.isna()] * column["missing_indicator"]
+        else:
+            levels = column["levels"][len(column["levels"]) == 2 :]
+            features += [values.fillna("<missing>") == level for level in levels]
+    model = frontier["points"][document["content"]["chosen_point"]]["predictor"]
+    centred = np.column_stack(features).astype(float) - model["centre"]
+    scores = np.clip(model["value_at_centre"] + centred @ model["coefficients"], 0, 1)
+    np.testing.assert_allclose(scores, rows["solution"], rtol=0, atol=1e-14)
