@@ -1,0 +1,161 @@
+"""Weighted means with their standard errors, from sums that parts of a table can add up.
+
+Weights are read as sampling weights: each row is one independent draw, however heavy, so
+multiplying all weights by a constant changes nothing. A mean ``m = Σ aᵢvᵢ / Σ aᵢ`` then has the
+linearised variance ``Σ aᵢ²(vᵢ − m)² / (Σ aᵢ)²``, where ``aᵢ`` is the row's weight times its
+membership of the cell. Group probabilities put a row in several means, which then covary.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse as sp
+from scipy.special import ndtri
+
+from fairfront.data.arrays import Floats, Ints, Sparse, scale_rows
+from fairfront.measures.notions import Gaps
+
+_TAIL = 0.025
+Z = float(ndtri(1 - _TAIL))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure with its standard error and 95% interval."""
+
+    value: float
+    se: float
+    low: float
+    high: float
+
+    @classmethod
+    def normal(cls, value: float, se: float) -> "Estimate":
+        value, se = float(value), float(se)
+        return cls(value, se, value - Z * se, value + Z * se)
+
+    def times(self, factor: float) -> "Estimate":
+        """In other units. The factor is positive."""
+        return Estimate(*(factor * x for x in (self.value, self.se, self.low, self.high)))
+
+
+@dataclass(frozen=True)
+class Means:
+    """Some means, and the effective number of rows ``(Σa)² / Σa²`` behind each.
+
+    The mean of an empty cell is NaN. That of a single row has infinite variance.
+    """
+
+    value: Floats
+    covariance: Floats
+    effective_rows: Floats
+
+    @property
+    def se(self) -> Floats:
+        return np.sqrt(np.diag(self.covariance))
+
+    def __getitem__(self, k: int) -> Estimate:
+        return Estimate.normal(self.value[k], math.sqrt(self.covariance[k, k]))
+
+    def differences(self, high: object, low: object) -> tuple[Floats, Floats]:
+        """``value[high] − value[low]`` and its standard error, for positions or arrays of them."""
+        i, j, cov = np.asarray(high), np.asarray(low), self.covariance
+        variance = cov[i, i] + cov[j, j] - 2 * cov[i, j]
+        return self.value[i] - self.value[j], np.sqrt(np.maximum(variance, 0))
+
+    def difference(self, high: int, low: int) -> Estimate:
+        """The gap between two means that were chosen without looking at them."""
+        value, se = self.differences(high, low)
+        return Estimate.normal(float(value), float(se))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Sums of one value per row, by cell. Those of different rows add.
+
+    With ``C`` the rows' weights by cell, ``products[k]`` is ``C' diag(vᵏ) C`` for k = 0, 1, 2.
+    """
+
+    weight: Floats
+    total: Floats
+    products: Floats
+
+    @classmethod
+    def of(cls, cells: Sparse, values: Floats) -> "Moments":
+        """``cells`` is a block's: CSR, rows by cells."""
+        across = cells.T.tocsr()
+        scaled = (cells, scale_rows(cells, values), scale_rows(cells, values**2))
+        products = np.array([(across @ matrix).toarray() for matrix in scaled])
+        return cls(across.sum(axis=1), across @ values, products)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(
+            self.weight + other.weight, self.total + other.total, self.products + other.products
+        )
+
+    def means(self, members: Floats) -> Means:
+        """One mean for each row of ``members``, which marks its cells, as ``Gaps.members`` does."""
+        weight = members @ self.weight
+        with np.errstate(divide="ignore", invalid="ignore"):
+            zeroth, first, second = members @ self.products @ members.T
+            mean = members @ self.total / weight
+            centred = second - first * np.add.outer(mean, mean) + zeroth * np.outer(mean, mean)
+            rows = weight**2 / np.diag(zeroth)
+            alone = rows < 1 + 1e-9
+            # Bessel's correction, so that equal weights give the textbook var / n.
+            factor = np.where(alone, 0, np.sqrt(rows / (rows - 1)) / weight)
+            covariance = centred * np.outer(factor, factor)
+        np.fill_diagonal(covariance, np.where(alone, np.inf, np.maximum(np.diag(covariance), 0)))
+        return Means(mean, covariance, rows)
+
+    def overall(self) -> Estimate:
+        """The mean over all rows. An infinite mean has no interval."""
+        if not np.isfinite(self.total).all():
+            return Estimate(sum(self.total.tolist()), math.nan, math.nan, math.nan)
+        return self.means(np.ones((1, len(self.weight))))[0]
+
+
+def group_means(gaps: Gaps, cells: Sparse, values: Floats) -> Means:
+    """The means that a notion compares. Pass ``s − h`` for the paired change in each."""
+    return Moments.of(cells, values).means(gaps.members)
+
+
+def weighted_mean(weight: Floats, values: Floats) -> Estimate:
+    """The mean over all rows. Pass each row's difference in loss for a paired comparison."""
+    return Moments.of(sp.csr_array(weight[:, None]), values).overall()
+
+
+def largest(values: Floats, se: Floats) -> Estimate:
+    """The largest of several noisy differences and 0, with an interval for the true largest.
+
+    The largest estimate is biased upward; and in a model fitted to close the gaps, the true largest
+    is whichever the noise hid best. So both ends come from intervals that hold at once (Bonferroni)
+    for all the differences that could be the largest. Near ties make it cover more than 95%.
+    """
+    reach = -ndtri(_TAIL / len(values)) * se
+    contenders = values + reach >= (values - reach).max()
+    reach = -ndtri(_TAIL / contenders.sum()) * se
+    value, low, high = (max(float(x.max()), 0.0) for x in (values, values - reach, values + reach))
+    return Estimate(value, float(se[values.argmax()]), low, high)
+
+
+def pairs(n_strata: int, n_groups: int) -> tuple[Ints, Ints]:
+    """The positions of every pair of means within one stratum, each pair once."""
+    first, second = np.nonzero(np.kron(np.eye(n_strata), 1 - np.tri(n_groups)))
+    return first, second
+
+
+def imbalance(gaps: Gaps, means: Means) -> Estimate:
+    """A single gap with the sign of ``gaps``, or the widest of several."""
+    if gaps.single:
+        return means.difference(0, 1) if gaps.sign > 0 else means.difference(1, 0)
+    values, se = means.differences(*pairs(len(gaps.strata), gaps.n_groups))
+    return largest(np.abs(values), se)
+
+
+def wilson(rate: Floats, rows: Floats) -> tuple[Floats, Floats]:
+    """Wilson's 95% interval for a proportion, which keeps its width at 0 and 1."""
+    centre = rate + Z**2 / (2 * rows)
+    reach = Z * np.sqrt(rate * (1 - rate) / rows + (Z / (2 * rows)) ** 2)
+    low, high = (centre + np.array([-reach, reach])) / (1 + Z**2 / rows)
+    return np.clip(low, 0, rate), np.clip(high, rate, 1)

@@ -1,0 +1,115 @@
+"""Notes on what a small gap in scores can hide. Each function gives one note or none."""
+
+import math
+
+import numpy as np
+
+from fairfront.data.arrays import Floats
+from fairfront.data.groups import Group, label
+from fairfront.measures.decisions import RATES
+from fairfront.measures.notions import ZERO, Gaps
+from fairfront.measures.ranking import Cut, Ladder
+from fairfront.results.evaluation import Evaluation
+from fairfront.results.summaries import _FLAT, SMALL_CELL, number
+
+# The limits below are conventions for when to speak up, not tests of significance.
+_SHRUNK = 0.1  # the share of the gap that must go before we ask how it went
+_SAME_ORDER = 0.95  # rank correlation
+_MINOR = 0.25  # a part this small of a change does not explain it
+_FALL = 0.02  # in a rate
+_PROXY = 0.8  # AUC
+_MANY_TIED = 0.01  # share of the weight
+
+
+def flat_scores(spread: float, gaps: Gaps) -> list[str]:
+    rate = gaps.census.share[1::2].sum()
+    if spread >= _FLAT * math.sqrt(rate * (1 - rate)):
+        return []
+    return [
+        f"The scores are nearly constant (standard deviation {spread:.2g}), so any gap in them "
+        "is small. Decisions can still differ widely between groups."
+    ]
+
+
+def infinite_loss(loss: float) -> list[str]:
+    if math.isfinite(loss):
+        return []
+    return [
+        "The log loss is infinite, because a score of exactly 0 or 1 is wrong. "
+        "Clip the scores, or use squared loss."
+    ]
+
+
+def estimated_groups(estimated: bool) -> list[str]:
+    if not estimated:
+        return []
+    return [
+        "Groups are estimated: each person counts in each by their probability. The intervals "
+        "do not cover error in those probabilities."
+    ]
+
+
+def ties(cut: Cut | None, ladder: Ladder) -> list[str]:
+    if cut is None or cut.tied in (0, 1):
+        return []
+    k = int(np.searchsorted(ladder.levels, cut.score))
+    share = ladder.weights()[k]
+    # A level's squared weight equals its sum of squares only if it holds a single row.
+    alone = share**2 < (1 + 1e-9) * ladder.square[[k], -2:].sum()
+    if alone or share < _MANY_TIED:
+        return []
+    return [
+        f"{share:.1%} of people are tied at the cut, {cut.score:.4g}. Each counts as "
+        f"{cut.tied:.3g} of an approval, as in a lottery among them."
+    ]
+
+
+def squeezed(
+    before: Evaluation, after: Evaluation, rank_gaps: tuple[float, float], correlation: float
+) -> list[str]:
+    """``rank_gaps`` are the two imbalances with each score replaced by its percentile."""
+    gap = abs(before.imbalance)
+    if gap <= ZERO or after._spread >= before._spread or not correlation >= _SAME_ORDER:
+        return []
+    removed = 1 - abs(after.imbalance) / gap
+    old, new = map(abs, rank_gaps)
+    if removed < _SHRUNK or old - new > _MINOR * removed * old:
+        return []
+    return [
+        f"The gap shrank ({number(before.imbalance)} -> {number(after.imbalance)}) mainly because "
+        f"the scores were squeezed together. The ranking is nearly the same (rank correlation "
+        f"{correlation:.3f}; gap in mean percentile {100 * old:.1f} -> {100 * new:.1f}), so at a "
+        "fixed approval rate much the same people are approved."
+    ]
+
+
+def levelling_down(before: Evaluation, after: Evaluation) -> list[str]:
+    """The widest gap in a rate that the notion compares narrowed, but hardly from below."""
+    gaps = before._gaps
+    for name in (name for name, labels in RATES.items() if labels in gaps.strata):
+        old, new = before.by_group[name].to_numpy(), after.by_group[name].to_numpy()
+        high, low = int(old.argmax()), int(old.argmin())
+        fall, rise = old[high] - new[high], new[low] - old[low]
+        narrowed = abs(new[high] - new[low]) <= (1 - _SHRUNK) * (old[high] - old[low])
+        if high != low and narrowed and fall >= _FALL and rise < _MINOR * fall:
+            groups = gaps.census.groups
+            return [
+                f"The gap in {name.replace('_', ' ')} narrowed by levelling down: "
+                f"{label(groups[high])} fell from {old[high]:.1%} to {new[high]:.1%}, while "
+                f"{label(groups[low])} went from {old[low]:.1%} to {new[low]:.1%}."
+            ]
+    return []
+
+
+def proxy(aucs: Floats, rows: Floats, groups: tuple[Group, ...]) -> list[str]:
+    """``aucs`` says how well the change in score tells each group from the rest."""
+    # Half of a small cell keeps the chance of reaching the limit by luck negligible.
+    enough = np.minimum(rows, rows.sum() - rows) >= SMALL_CELL / 2
+    aucs = np.where(enough, aucs, 0.5).round(9)
+    if aucs.max() < _PROXY:
+        return []
+    return [
+        f"The correction is a proxy for the group: the change in score alone tells "
+        f"{label(groups[int(aucs.argmax())])} from the rest with AUC {aucs.max():.2f}. "
+        "Where using the group is barred, this may be too."
+    ]

@@ -1,0 +1,191 @@
+"""The figures of given scores, and of two sets of scores side by side."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fairfront.data.arrays import Floats
+from fairfront.data.groups import Group, label
+from fairfront.measures.decisions import Policy
+from fairfront.measures.losses import Loss
+from fairfront.measures.notions import ZERO, Gaps
+from fairfront.measures.ranking import Cut
+from fairfront.measures.uncertainty import Estimate
+from fairfront.results.summaries import eta_line, number, paragraphs
+
+_GROUPS_SHOWN = 8
+_RATE_WORDS = {
+    "approval_rate": "approved",
+    "true_positive_rate": "true positive rate",
+    "false_positive_rate": "false positive rate",
+    "bad_rate": "bad rate",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """The loss, gap and decisions of one set of scores. Print it for a summary.
+
+    Attributes
+    ----------
+    by_group : DataFrame
+        A row for each group: ``rows``, ``effective_rows``, ``share``, ``base_rate``; then
+        ``mean_score``, ``mean_score_positives``, ``mean_score_negatives`` and ``auc``; and with
+        decisions ``approval_rate``, ``true_positive_rate``, ``false_positive_rate``, ``bad_rate``
+        (the share of the approved who are negative) and ``approval_ratio`` (to the highest rate).
+        From ``mean_score`` on, each has a 95% interval in ``<name>_low`` and ``<name>_high``.
+        A share of nobody is NaN.
+    notes : tuple of str
+    """
+
+    by_group: pd.DataFrame
+    notes: tuple[str, ...]
+    _figures: dict[str, Estimate]
+    _gaps: Gaps
+    _loss: Loss
+    _means: Floats
+    _spread: float
+    _policy: Policy
+    _cut: Cut | None
+
+    @property
+    def loss(self) -> float:
+        return self._figures["loss"].value
+
+    @property
+    def imbalance(self) -> float:
+        """The gap in mean score. With several gaps, the widest."""
+        return self._figures["imbalance"].value
+
+    @property
+    def auc(self) -> float:
+        return self._figures["auc"].value
+
+    @property
+    def eta(self) -> float:
+        """The smallest cell's share of the sample. The summary names that cell."""
+        return self._gaps.eta
+
+    @property
+    def lower_scored(self) -> Group:
+        """The value of ``A`` on the lower side of the widest gap."""
+        return self._gaps.cell(self._gaps.widest(self._means)[1])[0]
+
+    @property
+    def threshold(self) -> float | None:
+        """The score at which approval starts, given or found. None without decisions."""
+        return None if self._cut is None else self._cut.score
+
+    def to_frame(self) -> pd.DataFrame:
+        """``value``, ``low`` and ``high`` of the loss, imbalance, AUC and least approval ratio."""
+        rows = {name: (e.value, e.low, e.high) for name, e in self._figures.items()}
+        return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
+
+    def __repr__(self) -> str:
+        figures = self._figures
+        lines = [
+            f"Scores of {self._gaps.census.rows.sum():,.0f} rows: {title(self._loss, self._gaps)}. "
+            "Brackets hold 95% intervals.",
+            _who(self),
+            f"Loss: {bracket(figures['loss'], '.6g')}. AUC: {bracket(figures['auc'], '.3f')}.",
+        ]
+        if self._cut is not None:
+            lines += [
+                f"{policy_words(self._policy)}, the lowest group's approval rate over the "
+                f"highest's is {bracket(figures['approval_ratio'], '.3f')}.",
+                *_group_lines(self),
+            ]
+        return paragraphs([*lines, eta_line(self._gaps)], self.notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BeforeAfter:
+    """Two sets of scores for the same people, under one decision policy.
+
+    Attributes
+    ----------
+    before, after : Evaluation
+        A single gap has the same orientation in both, so ``after.imbalance`` may be negative.
+    loss_change : Estimate
+        After less before, with a paired interval.
+    notes : tuple of str
+        What the change in the gap hides, if anything.
+    """
+
+    before: Evaluation
+    after: Evaluation
+    loss_change: Estimate
+    notes: tuple[str, ...]
+
+    @property
+    def policy(self) -> str:
+        """How scores became decisions, in words."""
+        return policy_words(self.before._policy)
+
+    @property
+    def by_group(self) -> pd.DataFrame:
+        """Both tables by group, one above the other, told apart by the column ``scores``."""
+        tables = {"before": self.before.by_group, "after": self.after.by_group}
+        table = pd.concat([part.assign(scores=name) for name, part in tables.items()])
+        return table[["scores", *self.before.by_group.columns]]
+
+    def __repr__(self) -> str:
+        before, after = self.before, self.after
+        lines = [
+            f"Gap: {number(before.imbalance)} -> {number(after.imbalance)}. "
+            f"Loss: {before.loss:.6g} -> {after.loss:.6g}. "
+            f"AUC: {before.auc:.3f} -> {after.auc:.3f}.",
+            f"{self.policy}:",
+            *_group_lines(before, after),
+        ]
+        return paragraphs(lines, self.notes)
+
+
+def title(loss: Loss, gaps: Gaps) -> str:
+    scale = f" × {loss.scale:g}" * (loss.scale != 1)
+    return f"{loss.name.replace('zero_one', '0/1')} loss{scale}, {gaps.notion.replace('_', ' ')}"
+
+
+def bracket(estimate: Estimate, spec: str) -> str:
+    if math.isnan(estimate.value):
+        return "undefined"
+    if not math.isfinite(estimate.high - estimate.low):
+        return f"{estimate.value:{spec}} [no interval]"
+    return f"{estimate.value:{spec}} [{estimate.low:{spec}}, {estimate.high:{spec}}]"
+
+
+def policy_words(policy: Policy) -> str:
+    if policy.approval_rate is None:
+        return f"Approving scores of {policy.threshold:g} or more"
+    return f"Approving the top {100 * policy.approval_rate:.3g}%"
+
+
+def _who(result: Evaluation) -> str:
+    gaps, gap = result._gaps, result._figures["imbalance"]
+    if abs(gap.value) <= ZERO:
+        return f"The groups' mean scores do not differ: the gap is {bracket(gap, 'z.4f')}."
+    high, low = gaps.widest(result._means)
+    return (
+        f"Among {gaps.people(low)}, {label(gaps.cell(low)[0])} is scored lower than "
+        f"{label(gaps.cell(high)[0])} on average. The {'gap' if gaps.single else 'widest gap'} is "
+        f"{bracket(gap, '.4f')}."
+    )
+
+
+def _group_lines(*results: Evaluation) -> list[str]:
+    groups = results[0]._gaps.census.groups
+    lines = []
+    for g, group in enumerate(groups[:_GROUPS_SHOWN]):
+        rates = [
+            f"{words} " + " -> ".join(_percent(r.by_group[name].iloc[g]) for r in results)
+            for name, words in _RATE_WORDS.items()
+        ]
+        lines.append(f"  {label(group)}: {', '.join(rates)}.")
+    if len(groups) > _GROUPS_SHOWN:
+        lines.append(f"  by_group has the other {len(groups) - _GROUPS_SHOWN} group(s).")
+    return lines
+
+
+def _percent(rate: float) -> str:
+    return "undefined" if math.isnan(rate) else f"{rate:.1%}"
