@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fairfront.data.arrays import Floats
-from fairfront.data.containers import as_column, as_features, as_numbers, check_aligned, refuse
+from fairfront.data.containers import as_features
+from fairfront.data.scores import read_scores
 from fairfront.hypotheses.models import LinearModel
 
 
@@ -58,18 +59,9 @@ class CorrectedModel:
         -------
         ndarray, shape (n,)
         """
-        column = as_column(scores, "scores")
-        check_aligned({"scores": scores, "X": X}, {"scores": column, "X": as_features(X)})
-        old = logit(np.clip(read_scores(column), *self.score_limits))
+        given = read_scores(scores, "scores", {"X": X if hasattr(X, "shape") else as_features(X)})
+        old = logit(np.clip(given, *self.score_limits))
         return np.asarray(expit(self.score_coef * old + self._shift.predict_score(X)))
 
     def __repr__(self) -> str:
         return f"<correction of given scores by {len(self.coef)} features>"
-
-
-def read_scores(column: Any) -> Floats:
-    """A series as numbers in [0, 1]."""
-    values = as_numbers(column, "scores")
-    remedy = "Pass probabilities of the positive label, or rescale the scores."
-    refuse((values < 0) | (values > 1), "scores is outside [0, 1]", remedy)
-    return values

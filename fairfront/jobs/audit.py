@@ -1,0 +1,247 @@
+"""Audit given scores: look for a fairer correction, and judge it on rows that it has not seen."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.arrays import Floats
+from fairfront.data.containers import as_features, listing
+from fairfront.data.exclusion import columns_named, excluded_positions, names_of
+from fairfront.data.folds import check_folding, make_folds
+from fairfront.data.groups import GroupProbabilities
+from fairfront.data.sample import read_sample
+from fairfront.data.scores import people_inputs, read_scores
+from fairfront.disqualification.held_out import Duel
+from fairfront.disqualification.rule import read_gamma
+from fairfront.errors import InputError
+from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.hypotheses.correcting import RECIPES, Corrector
+from fairfront.jobs.before_after import Reference
+from fairfront.measures import uncertainty
+from fairfront.measures.decisions import Policy
+from fairfront.measures.losses import Loss, read_loss, unscaled_scaling
+from fairfront.measures.notions import ZERO, Gaps, check_notion
+from fairfront.measures.paired import paired_means
+from fairfront.results import cautions
+from fairfront.results.audit import HIDDEN_GAPS, Audit
+from fairfront.results.summaries import small_cell_notes
+
+N_FOLDS = 5
+
+
+def audit(
+    scores: Any,
+    X: Any,
+    A: Any,
+    y: Any,
+    gamma: float | None = None,
+    *,
+    exclude: str | int | Sequence[str | int] = (),
+    seed: int = 0,
+    threshold: float | None = None,
+    approval_rate: float | None = None,
+    loss: str | Loss | None = None,
+    notion: str = "equal_opportunity",
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> Audit:
+    """Test whether a group-blind correction disqualifies a model's scores on new people.
+
+    Three corrections ``σ(logit s + w·[1, logit s, X])`` are fitted on four fifths of the rows
+    and scored on the other fifth, in turn. A lower confidence bound on each one's absolute gain
+    and an upper one on its cost give a lower bound on the scores' effective unfairness.
+
+    Parameters
+    ----------
+    scores : shape (n,)
+        The model's probabilities of the positive label, in [0, 1], on rows that it was not
+        trained on. Include the people whom it turned down.
+    X : array, sparse array or table, shape (n, n_columns)
+        What a correction may read. It need not be what the model read.
+    A : shape (n,) or (n, k), or GroupProbabilities
+        Each row's group. Several columns give their intersections. A column of ``X`` with the
+        name of a column of ``A`` is excluded.
+    y : shape (n,)
+        Labels with two values.
+    gamma : float, optional
+        The exchange rate to give a verdict at. It does not change the search.
+    exclude : str, int or a sequence of them
+        Columns of ``X`` that no correction may read, by name or by position from 0. A name also
+        covers one-hot columns called ``name=level``.
+    seed : int
+        Deals the rows into folds. Fix it beforehand: trying several voids the error rate.
+    threshold, approval_rate : float, optional
+        How scores become decisions in the table by group, as in :func:`evaluate`. By default
+        the share approved is the share of positives. Neither changes the verdict.
+    loss : "squared", "log", SquaredLoss or LogLoss, optional
+        Squared by default.
+    notion : str
+        "equal_opportunity", "predictive_equality", "equalized_odds" or "demographic_parity".
+    sample_weight : shape (n,), optional
+        Sampling weights: a row is one observation however heavy it is, and 0 drops it.
+    pos_label : optional
+        The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
+
+    Returns
+    -------
+    Audit
+
+    Raises
+    ------
+    InputError
+        Also if a cell has fewer rows than there are folds.
+    """
+    gamma = None if gamma is None else read_gamma(gamma)
+    policy = Policy.read(threshold, approval_rate)
+    plan = prepare(scores, X, A, y, exclude, seed, loss, notion, sample_weight, pos_label)
+    return _conclude(plan, gamma, policy, int(seed))
+
+
+class Plan(NamedTuple):
+    """A search that is ready to run."""
+
+    corrector: Corrector
+    searched: tuple[str, ...]
+    excluded: tuple[str, ...]
+    notes: list[str]
+
+
+def prepare(
+    scores: Any,
+    X: Any,
+    A: Any,
+    y: Any,
+    exclude: object = (),
+    seed: int = 0,
+    loss: object = None,
+    notion: str = "equal_opportunity",
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> Plan:
+    """Validate the input, and deal the folds."""
+    chosen = _read_loss(loss)
+    check_notion(notion)
+    check_folding(N_FOLDS, seed)
+    table = as_features(X)
+    others = people_inputs(A, y, sample_weight)
+    given = read_scores(scores, "scores", others | {"X": X if hasattr(X, "shape") else table})
+    names = names_of(table)
+    barred, notes = _barred(exclude, names, others["A"], isinstance(A, GroupProbabilities))
+    kept = [k for k in range(len(names)) if k not in barred]
+    # A table's columns are found by name, so the barred ones need be neither valid nor present
+    # later. An array must keep its width, so they stay with coefficient 0.
+    named = isinstance(table, pd.DataFrame)
+    if named and barred:
+        X = table.set_axis(names, axis=1).iloc[:, kept]
+    sample = read_sample(X, A, y, sample_weight=sample_weight, pos_label=pos_label)
+    gaps = Gaps.checked(notion, sample.census)
+    folds = make_folds(sample, gaps.strata, N_FOLDS, seed)
+    corrector = Corrector(sample, given, folds, gaps, chosen, () if named else barred)
+    if not np.isfinite(_row_losses(corrector, corrector.given)).all():
+        raise InputError(
+            "The log loss of scores is infinite, because a score of exactly 0 or 1 is wrong. "
+            "Clip the scores, or use loss='squared'."
+        )
+    notes += [*cautions.estimated_groups(isinstance(A, GroupProbabilities)), *sample.notes]
+    if np.isin(corrector.given, (0, 1)).all():
+        notes.append(
+            "The scores are all 0 or 1. Softening such decisions usually lowers both the loss and "
+            "the gap without changing anyone's decision. Audit the probabilities behind them."
+        )
+    return Plan(corrector, tuple(names[k] for k in kept), tuple(names[k] for k in barred), notes)
+
+
+def _read_loss(loss: object) -> Loss:
+    chosen = read_loss(loss)
+    if chosen.name == "zero_one":
+        raise InputError(
+            "0/1 loss has no anchored scaling, and is accepted only by compare and evaluate. "
+            "Use loss='squared'."
+        )
+    return chosen
+
+
+def _barred(
+    exclude: object, names: list[str], A: Any, estimated: bool
+) -> tuple[list[int], list[str]]:
+    """The columns that the user barred and those that hold the group, with a note on the latter."""
+    asked = excluded_positions(exclude, names)
+    titles = [] if estimated else getattr(A, "columns", [getattr(A, "name", None)])
+    found = {k for title in titles if isinstance(title, str) for k in columns_named(title, names)}
+    if not (own := sorted(found - set(asked))):
+        return asked, []
+    note = f"X holds the group, as {listing(names[k] for k in own)}. Corrections may not read it."
+    return sorted(asked + own), [note]
+
+
+def _row_losses(corrector: Corrector, scores: Floats) -> Floats:
+    block = corrector.block
+    return corrector.loss._terms(scores, 1.0, block.positive / block.weight)
+
+
+def _judge(corrector: Corrector, gaps: Gaps, scores: Floats) -> tuple[dict[str, float], bool]:
+    """A candidate's row in the table, and whether the given scores were shown to have a gap."""
+    block, given = corrector.block, corrector.given
+    extra = _row_losses(corrector, scores) - _row_losses(corrector, given)
+    means = paired_means(gaps, corrector.members, given, scores)
+    duel = Duel(gaps, means, uncertainty.weighted_mean(block.weight, extra))
+    after = uncertainty.imbalance(gaps, uncertainty.group_means(gaps, block.cells, scores))
+    cost = duel.cost.times(corrector.loss.scale)
+    gain = gaps.imbalance(means.value[: len(gaps.share)]) - after.value
+    figures = {
+        "imbalance": (after.value, after.low, after.high),
+        "gain": (gain, *duel.gain_interval),
+        "cost": (cost.value, cost.low, cost.high),
+    }
+    row = {
+        name + end: value
+        for name, values in figures.items()
+        for end, value in zip(("", "_low", "_high"), values, strict=True)
+    }
+    bound = duel.gamma_lower_bound(unscaled_scaling(corrector.loss, gaps.eta), len(RECIPES))
+    return row | {"gamma_lower_bound": bound}, duel.has_gap
+
+
+def _alternative(corrector: Corrector, k: int) -> CorrectedModel | None:
+    """A candidate fitted on all rows, provided that it too has the smaller absolute imbalance."""
+    (correction,) = corrector.fit(None, RECIPES[k : k + 1])
+    gaps = corrector.gaps
+    before, after = (
+        abs(gaps.imbalance(corrector.members @ scores / gaps.share))
+        for scores in (corrector.given, correction.scores)
+    )
+    return corrector.model(correction) if after < before - ZERO else None
+
+
+def _conclude(plan: Plan, gamma: float | None, policy: Policy, seed: int) -> Audit:
+    corrector = plan.corrector
+    # Rows of weight zero are gone, so the rest are numbered afresh.
+    people = replace(corrector.block, index=np.arange(len(corrector.given)))
+    reference = Reference(people, corrector.given, corrector.gaps, corrector.loss, policy)
+    evaluation, held_out = reference.evaluation, corrector.held_out_scores()
+    rows, gapped = zip(*(_judge(corrector, evaluation._gaps, h) for h in held_out), strict=True)
+    table = pd.DataFrame(rows, index=pd.Index([r.name for r in RECIPES], name="candidate"))
+    bounds = table["gamma_lower_bound"].to_numpy()
+    # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
+    best = int(np.lexsort((table["imbalance"].abs(), -bounds))[0])
+    alternative = _alternative(corrector, best) if bounds[best] > 0 else None
+    change = None if alternative is None else reference.against(held_out[best])
+    notes = change.notes if change else (*evaluation.notes, *small_cell_notes(corrector.gaps))
+    return Audit(
+        gamma=gamma,
+        gamma_lower_bound=float(bounds[best]),
+        alternative=alternative,
+        chosen=None if alternative is None else RECIPES[best].name,
+        candidates=table,
+        evaluation=evaluation,
+        before_after=change,
+        searched=plan.searched,
+        excluded=plan.excluded,
+        n_folds=N_FOLDS,
+        seed=seed,
+        notes=(*notes, *plan.notes, HIDDEN_GAPS),
+        _has_gap=gapped[0],
+    )

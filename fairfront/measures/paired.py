@@ -1,0 +1,45 @@
+"""The groups' means under two sets of scores for the same rows, and how they vary together."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Floats, Sparse, scale_rows
+from fairfront.measures.notions import Gaps
+
+# Five people can all have one score by luck, and would then seem to have no variance at all.
+_BORROWED_ROWS = 2
+
+
+class PairedMeans(NamedTuple):
+    """The first scores' means and then the second's, with their covariance."""
+
+    value: Floats
+    covariance: Floats
+    fewest_rows: float  # effective rows in the smallest cell
+
+
+def paired_means(gaps: Gaps, members: Sparse, first: Floats, second: Floats) -> PairedMeans:
+    """``members`` is CSR, means by rows: each row's weight in each mean.
+
+    The covariance is that of :mod:`fairfront.measures.uncertainty`, except that in place of
+    Bessel's correction each cell borrows two rows with the average variance of its stratum.
+    """
+    shares = scale_rows(members, 1 / gaps.share)
+    owner = np.repeat(np.arange(len(gaps.share)), np.diff(shares.indptr))
+    means, influences = [], []
+    for scores in (first, second):
+        means.append(shares @ scores)
+        data = shares.data * (scores[shares.indices] - means[-1][owner])
+        influences.append(sp.csr_array((data, shares.indices, shares.indptr), shape=shares.shape))
+    stacked = sp.vstack(influences, format="csr")
+    covariance = (stacked @ stacked.T).toarray()
+    rows = 1 / np.bincount(owner, shares.data**2)
+    own = np.arange(len(rows))
+    table = rows.reshape(len(gaps.strata), -1)
+    for i, j in np.ndindex(2, 2):
+        block = (own + i * len(own), own + j * len(own))
+        pooled = (covariance[block].reshape(table.shape) * table**2).sum(axis=1) / table.sum(axis=1)
+        covariance[block] += _BORROWED_ROWS * (pooled[:, None] / table**2).ravel()
+    return PairedMeans(np.concatenate(means), covariance, float(rows.min()))

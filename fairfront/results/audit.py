@@ -1,0 +1,135 @@
+"""What an audit found."""
+
+import math
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from fairfront.data.containers import listing
+from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.results.evaluation import BeforeAfter, Evaluation, _who, bracket, title
+from fairfront.results.summaries import eta_line, paragraphs
+
+HIDDEN_GAPS = (
+    "Warning: audit rows that the model was not trained on, drawn from everyone it scores. Its own "
+    "training rows, or approved applicants alone, hide gaps, and the audit cannot detect either."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """Whether a group-blind correction disqualifies given scores on held-out rows.
+
+    Print it for a summary. It holds no person's row.
+
+    Attributes
+    ----------
+    gamma : float or None
+        The exchange rate that was asked about.
+    gamma_lower_bound : float
+        An approximate 95% lower confidence bound on the scores' effective unfairness: they are
+        disqualified at every smaller γ. It is 0 if nothing was shown, and infinite if a
+        correction was shown to be both fairer and no less accurate.
+    alternative : CorrectedModel or None
+        The candidate that sets the bound, fitted again on all rows. Apply it with
+        ``predict_score(X, scores=old_scores)``. None if no candidate was shown to be fairer.
+    chosen : str or None
+        The alternative's row in ``candidates``.
+    candidates : DataFrame
+        Each candidate's held-out ``imbalance``, ``gain`` (the fall in imbalance) and ``cost``
+        (the rise in loss), with 95% intervals in ``<name>_low`` and ``<name>_high``, and its own
+        ``gamma_lower_bound``. A single gap is signed so that the given scores' is not negative.
+    evaluation : Evaluation
+        The given scores' loss, gap and decisions.
+    before_after : BeforeAfter or None
+        Those beside the alternative's, whose scores are all held out.
+    searched, excluded : tuple of str
+        The columns of ``X`` that corrections could read, and could not.
+    n_folds, seed : int
+    notes : tuple of str
+    """
+
+    gamma: float | None
+    gamma_lower_bound: float
+    alternative: CorrectedModel | None
+    chosen: str | None
+    candidates: pd.DataFrame
+    evaluation: Evaluation
+    before_after: BeforeAfter | None
+    searched: tuple[str, ...]
+    excluded: tuple[str, ...]
+    n_folds: int
+    seed: int
+    notes: tuple[str, ...]
+    _has_gap: bool
+
+    @property
+    def disqualified(self) -> bool | None:
+        """Whether the bound exceeds ``gamma``; None without one. False means only "not shown"."""
+        return None if self.gamma is None else self.gamma_lower_bound > self.gamma
+
+    @property
+    def by_group(self) -> pd.DataFrame:
+        """Each group's scores and decisions. The column ``scores`` is "before" or "after"."""
+        if self.before_after is not None:
+            return self.before_after.by_group
+        table = self.evaluation.by_group
+        return table.assign(scores="before")[["scores", *table.columns]]
+
+    def __repr__(self) -> str:
+        given, change = self.evaluation, self.before_after
+        gaps = given._gaps
+        lines = [
+            verdict(self),
+            f"Audit of {gaps.census.rows.sum():,.0f} rows: {title(given._loss, gaps)}. "
+            "Brackets hold 95% intervals.",
+            _who(given),
+        ]
+        if change is not None:
+            lines.append(
+                f"On held-out rows the correction {self.chosen!r} leaves a gap of "
+                f"{bracket(change.after._figures['imbalance'], '.4f')} and changes the loss by "
+                f"{bracket(change.loss_change, '+.2g')}."
+            )
+        # The decisions' own notes are among the audit's.
+        decisions = [] if change is None else [repr(replace(change, notes=()))]
+        closing = paragraphs([search(self), eta_line(gaps)], self.notes)
+        return "\n".join([paragraphs(lines), *decisions, closing])
+
+
+def verdict(audit: Audit) -> str:
+    """The finding, in two sentences."""
+    bound, gamma = audit.gamma_lower_bound, audit.gamma
+    at = "" if gamma is None else f" at γ = {gamma:.4g}"
+    reach = "every finite γ" if math.isinf(bound) else f"every γ below {_rounded_down(bound):.3g}"
+    if bound > (gamma or 0):
+        how = "at no cost in accuracy" if math.isinf(bound) else "cheaply enough"
+        return (
+            f"Verdict: disqualified{at or f' at {reach}'}. On held-out rows a group-blind "
+            f"correction narrows the gap {how}" + (f", which holds at {reach}." if at else ".")
+        )
+    if bound > 0:
+        why = f"The evidence disqualifies the scores only at {reach}"
+    elif audit._has_gap:
+        why = "There is a gap, but no correction was shown to narrow it"
+    else:
+        why = "These rows cannot tell the gap from zero"
+    return f"Verdict: not shown{at}. {why}; more rows or a wider search might show more."
+
+
+def search(audit: Audit) -> str:
+    """What was searched."""
+    columns = f"{len(audit.searched):,} column(s) of X ({listing(audit.searched, 4)})"
+    barred = f" Excluded: {listing(audit.excluded)}." if audit.excluded else ""
+    return (
+        f"Searched: {len(audit.candidates)} corrections to the score's log-odds, linear in those "
+        f"log-odds and {columns if audit.searched else 'no column of X'}, cross-fitted on "
+        f"{audit.n_folds} folds with seed {audit.seed}.{barred} The verdict is a statistical test "
+        "at about the 5% level, not a legal finding."
+    )
+
+
+def _rounded_down(bound: float) -> float:
+    """To three digits, so that the printed claim is never stronger than the bound."""
+    unit = 10.0 ** (math.floor(math.log10(bound)) - 2) if bound > 0 else 1.0
+    return math.floor(bound / unit) * unit
