@@ -1,0 +1,353 @@
+"""A scikit-learn classifier, and a scorer for imbalance."""
+
+import pickle
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import assert_all_finite
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from fairfront.data.arrays import Floats
+from fairfront.data.containers import listing, plain
+from fairfront.errors import InputError
+from fairfront.hypotheses.classes import Hypothesis, Linear, Logistic
+from fairfront.hypotheses.models import LinearModel
+from fairfront.jobs.evaluate import evaluate
+from fairfront.jobs.solve import solve_gamma_fair
+from fairfront.measures.losses import Loss
+from fairfront.measures.notions import check_notion
+
+_GROUPS = "sensitive_features"
+_ROUTING = (
+    "call sklearn.set_config(enable_metadata_routing=True) and pass sensitive_features=A to the "
+    "fit of a Pipeline or a search, or params={'sensitive_features': A} to cross_validate."
+)
+
+
+class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """The most accurate model of a class that no member of the class γ-disqualifies.
+
+    The certificate is about the scores, ``predict_proba``, on the training rows. ``predict`` cuts
+    them at ½, and the gap between the groups' decisions can be wider than that between scores.
+
+    Parameters
+    ----------
+    gamma : float
+        The exchange rate, from 0 to infinity. Smaller demands more fairness.
+    hypothesis : "logistic", "linear", Logistic, Linear, Tabular or Mixture
+    loss, notion, gain, scaling, tol, solver
+        As in :func:`solve_gamma_fair`.
+    pos_label : optional
+        The label that the notion calls positive. By default ``classes_[1]``, with a warning unless
+        the labels are 0/1, −1/+1 or booleans.
+
+    Attributes
+    ----------
+    solution_ : Solution
+        The model, its certificate and its frontier. Its scores are for ``pos_label``.
+    classes_ : ndarray, shape (2,)
+    coef_ : ndarray, shape (1, n_encoded_features)
+    intercept_ : ndarray, shape (1,)
+        Of the score for ``classes_[1]``, as in scikit-learn's linear classifiers. The encoded
+        features are named in ``solution_.model.feature_names``.
+    n_features_in_ : int
+    feature_names_in_ : ndarray, shape (n_features_in_,)
+        Only if ``X`` has column names.
+    """
+
+    # The groups are never optional in fit, so users need not ask for them to be routed.
+    __metadata_request__fit: ClassVar = {_GROUPS: True}
+    __metadata_request__predict: ClassVar = {_GROUPS: True}
+    __metadata_request__predict_proba: ClassVar = {_GROUPS: True}
+    __metadata_request__score: ClassVar = {_GROUPS: True}
+
+    def __init__(
+        self,
+        gamma: float = 0.05,
+        *,
+        hypothesis: str | Hypothesis = "logistic",
+        loss: str | Loss | None = None,
+        notion: str = "equal_opportunity",
+        gain: str | None = None,
+        scaling: Callable[[float, float], float] | None = None,
+        pos_label: Any = None,
+        tol: float = 1e-4,
+        solver: str | None = None,
+    ) -> None:
+        self.gamma = gamma
+        self.hypothesis = hypothesis
+        self.loss = loss
+        self.notion = notion
+        self.gain = gain
+        self.scaling = scaling
+        self.pos_label = pos_label
+        self.tol = tol
+        self.solver = solver
+
+    def fit(
+        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Solve for ``gamma``.
+
+        Parameters
+        ----------
+        X : array, sparse array or table, shape (n, n_columns)
+            A table may hold text, categories, booleans and missing values.
+        y : shape (n,)
+            Labels with two values.
+        sensitive_features : shape (n,) or (n, k), or GroupProbabilities
+            Each row's group. Required: without it there is an ``InputError``.
+        sample_weight : shape (n,), optional
+        """
+        # A fit that fails must not leave the last one's model behind the new column names.
+        vars(self).pop("solution_", None)
+        if sensitive_features is None:
+            raise InputError(
+                "fit got no sensitive_features, and no model can be fair to groups it was not "
+                f"told of. Call fit(X, y, sensitive_features=A), or {_ROUTING}"
+            )
+        if isinstance(self.hypothesis, Linear) and not self.hypothesis.bounded:
+            raise InputError(
+                "Linear(bounded=False) gives scores outside [0, 1], which predict_proba cannot "
+                "return. Use Linear(), or call solve_gamma_fair."
+            )
+        X = self._checked(X, reset=True)
+        y, classes = _read_labels(y)
+        positive = _positive(classes, self.pos_label)
+        self.solution_ = solve_gamma_fair(
+            X,
+            sensitive_features,
+            y,
+            self.gamma,
+            hypothesis=self.hypothesis,
+            loss=self.loss,
+            notion=self.notion,
+            gain=self.gain,
+            scaling=self.scaling,
+            sample_weight=sample_weight,
+            pos_label=plain(classes[positive]),
+            tol=self.tol,
+            solver=self.solver,
+            progress=False,
+        )
+        self.classes_, self._positive = classes, positive
+        return self
+
+    def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
+        """Each row's score for each of ``classes_``, shape (n, 2).
+
+        ``sensitive_features`` is read only by a hypothesis class that uses the group.
+        """
+        check_is_fitted(self)
+        X = self._checked(X, reset=False)
+        model = self.solution_.model
+        if sensitive_features is None and model._encoder.use_group:
+            raise InputError("This model uses the group. Pass sensitive_features as well as X.")
+        scores = model.predict_score(X, sensitive_features)
+        return np.column_stack([1 - scores, scores] if self._positive else [scores, 1 - scores])
+
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> Any:
+        """The label with the higher score, shape (n,)."""
+        scores = self.predict_proba(X, sensitive_features=sensitive_features)
+        return self.classes_[scores.argmax(axis=1)]
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
+    ) -> float:
+        """The accuracy of :meth:`predict`. It says nothing of fairness."""
+        predicted = self.predict(X, sensitive_features=sensitive_features)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    @property
+    def coef_(self) -> Floats:
+        coef = self._linear_model().coef
+        return np.array([coef if self._positive else -coef])
+
+    @property
+    def intercept_(self) -> Floats:
+        model = self._linear_model()
+        # 1 − σ(z) is σ(−z), where a linear score's complement is 1 − z.
+        other = (model._link != "logistic") - model.intercept
+        return np.array([model.intercept if self._positive else other])
+
+    def _linear_model(self) -> LinearModel:
+        check_is_fitted(self)
+        if not isinstance(model := self.solution_.model, LinearModel):
+            raise AttributeError("A Tabular model has no coefficients.")
+        return model
+
+    def _checked(self, X: Any, *, reset: bool) -> Any:
+        """Tables keep their text and missing values, which scikit-learn's check would refuse."""
+        with _as_input_error():
+            if hasattr(X, "columns"):
+                return validate_data(self, X, reset=reset, skip_check_array=True)
+            return validate_data(self, X, reset=reset, accept_sparse="csr")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "solution_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        # An unfitted classifier is on its way to a worker, which needs the functions and gets them
+        # by cloudpickle. A fitted one predicts without them, and they may enclose training rows.
+        if self.__sklearn_is_fitted__():
+            state["scaling"] = _storable(self.scaling, "scaling")
+            if isinstance(self.hypothesis, Linear | Logistic):
+                constraints = _storable(self.hypothesis.constraints, "constraints")
+                state["hypothesis"] = replace(self.hypothesis, constraints=constraints)
+        return state
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+def _read_labels(y: Any) -> tuple[Any, Any]:
+    """The labels as one column, and the two classes in order."""
+    if y is None:
+        raise InputError("GammaFairClassifier requires y to be passed, but the target y is None.")
+    with _as_input_error():
+        values = column_or_1d(y, warn=True)
+        if (absent := pd.isna(values)).any():
+            raise ValueError(f"y is missing (NaN) at row {absent.argmax()}. Drop such rows.")
+        assert_all_finite(values, input_name="y")
+        check_classification_targets(values)
+    classes = np.unique(values)
+    if len(classes) != 2:
+        raise InputError(
+            f"Only binary classification is supported. y holds {len(classes)} class(es): "
+            f"{listing(map(plain, classes))}. Pass labels with two values."
+        )
+    # A series keeps its index, so that rows out of step with X are noticed.
+    return pd.Series(values, y.index) if isinstance(y, pd.Series) else values, classes
+
+
+def _positive(classes: Any, pos_label: Any) -> int:
+    """The position of the positive label."""
+    labels = [plain(value) for value in classes]
+    if pos_label is None:
+        if labels not in ([0, 1], [-1, 1]):
+            warnings.warn(
+                f"{labels[1]!r} is taken as the positive label, because it sorts after "
+                f"{labels[0]!r}. That decides whose gap is measured, so set pos_label.",
+                stacklevel=3,
+            )
+        return 1
+    if pos_label not in labels:
+        raise InputError(f"pos_label={pos_label!r} is not in y. Use one of {listing(labels)}.")
+    return labels.index(pos_label)
+
+
+@dataclass(frozen=True)
+class _LeftOut:
+    """A function that survives copying, and that a pickle replaces with a refusal to run."""
+
+    name: str
+    function: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.function is None:
+            raise InputError(
+                f"The {self.name} function could not be pickled with this classifier. To fit "
+                "again, pass it through set_params; a function defined in a module is kept."
+            )
+        return self.function(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LeftOut, (self.name,)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def _storable(function: Any, name: str) -> Any:
+    try:
+        pickle.dumps(function)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return _LeftOut(name, function)
+    return function
+
+
+def imbalance_scorer(*, notion: str = "equal_opportunity", pos_label: Any = None) -> Any:
+    """A scikit-learn scorer that gives minus the absolute imbalance, so that greater is better.
+
+    It scores ``predict_proba`` of any binary classifier. It asks for ``sensitive_features`` and
+    ``sample_weight`` by metadata routing, which must be enabled in a search or cross-validation.
+
+    Parameters
+    ----------
+    notion : str
+        As in :func:`solve_gamma_fair`.
+    pos_label : optional
+        Needed unless the labels are 0/1, −1/+1 or booleans.
+
+    Returns
+    -------
+    callable
+        ``scorer(estimator, X, y, *, sensitive_features, sample_weight=None)``.
+    """
+    check_notion(notion)
+    return _ImbalanceScorer(notion, pos_label)
+
+
+@dataclass(frozen=True)
+class _ImbalanceScorer:
+    """``make_scorer`` cannot hand the groups on to a model that needs them to predict."""
+
+    notion: str
+    pos_label: Any
+
+    def __call__(
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+    ) -> float:
+        if sensitive_features is None:
+            raise InputError(f"The imbalance scorer got no sensitive_features. First {_ROUTING}")
+        labels = [plain(value) for value in estimator.classes_]
+        if self.pos_label is None and labels not in ([0, 1], [-1, 1]):
+            raise InputError(
+                f"Which of {listing(labels)} is positive is not obvious. "
+                "Name it with imbalance_scorer(pos_label=...)."
+            )
+        positive = _positive(labels, self.pos_label)
+        wanted = get_routing_for_object(estimator).consumes("predict_proba", [_GROUPS])
+        scores = estimator.predict_proba(X, **dict.fromkeys(wanted, sensitive_features))
+        found = evaluate(
+            scores[:, positive],
+            sensitive_features,
+            y,
+            notion=self.notion,
+            sample_weight=sample_weight,
+            pos_label=labels[positive],
+        )
+        return -abs(found.imbalance)
+
+    def get_metadata_routing(self) -> Any:
+        request = MetadataRequest(owner="imbalance_scorer")
+        for name in (_GROUPS, "sample_weight"):
+            request.score.add_request(param=name, alias=True)
+        return request
