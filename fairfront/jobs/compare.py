@@ -1,0 +1,123 @@
+"""Judge given models against each other by the rule."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.arrays import Floats
+from fairfront.data.containers import as_frame, listing
+from fairfront.data.groups import GroupProbabilities
+from fairfront.data.sample import Block
+from fairfront.data.scores import gather, people_inputs, read_people, read_scores
+from fairfront.disqualification.ranking import Standings
+from fairfront.disqualification.rule import read_gain, read_gamma
+from fairfront.errors import InputError
+from fairfront.jobs.options import UserFunction
+from fairfront.measures.losses import Loss, read_loss, unscaled_scaling
+from fairfront.measures.notions import Gaps, check_notion
+from fairfront.results import cautions
+from fairfront.results.comparison import Comparison
+from fairfront.results.summaries import small_cell_notes
+
+
+def compare(
+    scores: Mapping[Any, Any] | pd.DataFrame,
+    A: Any,
+    y: Any,
+    gamma: float | None = None,
+    *,
+    loss: str | Loss | None = None,
+    notion: str = "equal_opportunity",
+    gain: str | None = None,
+    scaling: UserFunction | None = None,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> Comparison:
+    """Rank models by effective unfairness and, given γ, choose the most accurate fair one.
+
+    A model's effective unfairness is the least γ at which none of the others disqualifies it.
+    The verdicts speak of these models on these rows, so use rows that none was trained on.
+
+    Parameters
+    ----------
+    scores : dict or data frame
+        Each model's name, and its probabilities or 0/1 decisions for the same rows.
+    A : shape (n,) or (n, k), or GroupProbabilities
+        Each row's group. Several columns give their intersections.
+    y : shape (n,)
+        Labels with two values.
+    gamma : float, optional
+        The exchange rate, from 0 to infinity. Smaller demands more fairness.
+    loss : "squared", "log", "zero_one", SquaredLoss or LogLoss, optional
+        Squared by default. "zero_one" has no scaling of its own, so it needs ``scaling``.
+    notion : str
+        "equal_opportunity", "predictive_equality", "equalized_odds" or "demographic_parity".
+    gain : "directed" or "absolute", optional
+        By default directed for a single gap, and absolute for several.
+    scaling : callable, optional
+        Your own ``f(gamma, cost)``, which must not fall as either argument grows.
+    sample_weight : shape (n,), optional
+        A weight of 2 is the row twice, and 0 drops it.
+    pos_label : optional
+        The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
+
+    Returns
+    -------
+    Comparison
+
+    Raises
+    ------
+    InputError
+    """
+    gamma = None if gamma is None else read_gamma(gamma)
+    chosen, models = read_loss(loss), _read_models(scores)
+    check_notion(notion)
+    given = people_inputs(A, y, sample_weight)
+    sample = read_people(A, y, sample_weight, pos_label)
+    gaps = Gaps.checked(notion, sample.census)
+    directed = read_gain(gain, gaps.single) == "directed"
+    rate = unscaled_scaling(chosen, gaps.eta, scaling)
+    losses, means = _measure(models, given, gather(sample), gaps, chosen)
+    gaps = gaps.oriented(means[losses.argmin()])
+    imbalances = np.array([gaps.imbalance(row) for row in means])
+    standings = Standings.of(losses, imbalances, rate, directed, gamma)
+    notes = small_cell_notes(gaps) + cautions.estimated_groups(isinstance(A, GroupProbabilities))
+    return Comparison(gamma, tuple(notes), tuple(models), standings, gaps, chosen)
+
+
+def _read_models(scores: Any) -> dict[Hashable, Any]:
+    if not isinstance(scores, Mapping):
+        if not hasattr(scores, "columns"):
+            raise InputError(
+                f"scores is a {type(scores).__name__}, which names no models. Pass a dict such as "
+                "{'old': s1, 'new': s2}, or a data frame with one column for each model."
+            )
+        scores = as_frame(scores, "scores")
+        if len(repeated := scores.columns[scores.columns.duplicated()].unique()):
+            raise InputError(f"scores repeats the name {listing(repeated)}. Name each model once.")
+    models = dict(scores.items())
+    if not models:
+        raise InputError("scores holds no model. Pass each model's scores under its name.")
+    if None in models:
+        raise InputError("A model is named None, which results use for no model. Rename it.")
+    return models
+
+
+def _measure(
+    models: dict[Hashable, Any], given: dict[str, Any], people: Block, gaps: Gaps, loss: Loss
+) -> tuple[Floats, Floats]:
+    """Each model's unscaled loss and group means. One model is converted at a time."""
+    across = people.cells.T.tocsr()
+    losses, means = [], []
+    for name, values in models.items():
+        scores = read_scores(values, f"scores[{name!r}]", given)[people.index]
+        losses.append(loss._terms(scores, people.weight, people.positive).sum())
+        if np.isinf(losses[-1]):
+            raise InputError(
+                f"scores[{name!r}] has infinite log loss, because a score of exactly 0 or 1 is "
+                "wrong. Clip the scores, or use loss='squared'."
+            )
+        means.append(gaps.averaging @ (across @ scores))
+    return np.array(losses), np.array(means)

@@ -1,0 +1,162 @@
+"""Judge the model chosen at each γ on rows that it was not fitted on."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fairfront.data.arrays import Floats, Ints
+from fairfront.data.containers import as_features
+from fairfront.data.folds import check_folding, make_folds
+from fairfront.data.groups import GroupProbabilities
+from fairfront.data.rows import LocalRows
+from fairfront.data.scores import gather, people_inputs, with_scores
+from fairfront.data.threads import threads_over_parts
+from fairfront.disqualification.rule import read_gamma
+from fairfront.errors import FairfrontError, InputError
+from fairfront.hypotheses.classes import Hypothesis
+from fairfront.jobs.before_after import Reference
+from fairfront.jobs.evaluate import measure
+from fairfront.jobs.fold_fits import Fit, Fitter, for_folds
+from fairfront.jobs.options import Options, UserFunction
+from fairfront.measures.decisions import Policy
+from fairfront.measures.losses import Loss
+from fairfront.results import cautions
+from fairfront.results.evaluation import BeforeAfter
+from fairfront.results.frontier import _GAMMAS
+from fairfront.results.validation import CrossValidation
+from fairfront.search.progress import counting
+
+
+def cross_validate(
+    X: Any,
+    A: Any,
+    y: Any,
+    gammas: Iterable[float] | None = None,
+    *,
+    cv: int = 5,
+    seed: int = 0,
+    threshold: float | None = None,
+    approval_rate: float | None = None,
+    hypothesis: str | Hypothesis = "linear",
+    loss: str | Loss | None = None,
+    notion: str = "equal_opportunity",
+    gain: str | None = None,
+    scaling: UserFunction | None = None,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+    tol: float = 1e-4,
+    solver: str | None = None,
+    progress: bool | None = None,
+) -> CrossValidation:
+    """For each γ, the gap, loss, AUC and decisions on held-out rows, beside the in-sample ones.
+
+    Each fold is scored by the model that ``solve_gamma_fair`` chooses on the other folds, and the
+    scores are pooled. The 95% intervals are for the average of those models on new people.
+
+    Parameters
+    ----------
+    gammas : iterable of float, optional
+        By default ten values from 0.001 to 1. They are sorted, and repeats are dropped.
+    cv : int
+        The number of folds, stratified by group and label. Each compared cell needs as many rows.
+    seed : int
+        It sets the folds.
+    threshold, approval_rate : float, optional
+        How scores become decisions, as in :func:`evaluate`. By default the share approved is the
+        share of positives.
+
+    The other parameters are those of :func:`solve_gamma_fair`. The intervals read
+    ``sample_weight`` as sampling weights: a row is one observation however heavy it is.
+
+    Returns
+    -------
+    CrossValidation
+
+    Raises
+    ------
+    InputError, InfeasibleError, SolverError
+    """
+    values, policy = _read_gammas(gammas), Policy.read(threshold, approval_rate)
+    check_folding(cv, seed)
+    options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
+    # These two refuse what is not in memory, before any pass over it.
+    features, given = as_features(X), people_inputs(A, y, sample_weight)
+    with counting(progress, None, "points") as tick, threads_over_parts():
+        sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
+        people = gather(sample)
+        folds = make_folds(sample, setting.gaps.strata, cv, seed)
+        fitter = Fitter(for_folds(features, given), A, y, options, values, sample, people, tick)
+        whole = fitter.on_all(setting)
+        fits = list(_fit_folds(fitter, folds[people.index], cv))
+    notes = cautions.estimated_groups(isinstance(A, GroupProbabilities))
+    decisions = _held_out(fitter, whole, fits, folds, policy, notes)
+    in_sample = _in_sample(fitter, whole, decisions[values[0]].before._policy)
+    notes = [*whole.notes, *notes, *_fold_notes(fits, whole)]
+    return CrossValidation(decisions, tuple(notes), in_sample, whole.setting, int(cv))
+
+
+def _read_gammas(gammas: object) -> tuple[float, ...]:
+    if gammas is None:
+        return _GAMMAS
+    listed = gammas if isinstance(gammas, Iterable) and not isinstance(gammas, str) else ()
+    values = {read_gamma(gamma) for gamma in listed}
+    if not values:
+        raise InputError(f"gammas={gammas!r} is not usable. Pass a list, such as [0.01, 0.1].")
+    return tuple(sorted(values))
+
+
+def _fit_folds(fitter: Fitter, folds: Ints, n_folds: int) -> Iterator[Fit]:
+    for fold in range(n_folds):
+        try:
+            yield fitter.without(folds == fold)
+        except FairfrontError as error:
+            raise type(error)(f"With fold {fold + 1} of {n_folds} held out: {error}") from error
+
+
+def _held_out(
+    fitter: Fitter, whole: Fit, fits: list[Fit], folds: Ints, policy: Policy, notes: list[str]
+) -> dict[float, BeforeAfter]:
+    def pooled(points: Iterable[int]) -> Floats:
+        scores = np.zeros(len(folds))
+        for fold, (fit, k) in enumerate(zip(fits, points, strict=True)):
+            scores[folds == fold] = fit.scores[k]
+        return scores
+
+    gaps, loss, baseline = whole.setting.gaps, whole.setting.loss, pooled([0] * len(fits))
+    reference = Reference(fitter.people, baseline, gaps, loss, policy, orient=False, notes=notes)
+    chosen = list(zip(*(fit.choices for fit in fits), strict=True))
+    changes = {points: reference.against(pooled(points)) for points in set(chosen)}
+    return {gamma: changes[points] for gamma, points in zip(fitter.gammas, chosen, strict=True)}
+
+
+def _in_sample(fitter: Fitter, whole: Fit, policy: Policy) -> dict[float, dict[str, float]]:
+    figures = {}
+    for k, own in whole.scores.items():
+        scores = np.zeros(fitter.whole.census.n_rows)
+        scores[fitter.people.index] = own
+        rows = LocalRows([with_scores(fitter.people, scores)])
+        found = measure(rows, whole.setting.gaps, whole.setting.loss, policy, orient=False)
+        figures[k] = {name: estimate.value for name, estimate in found._figures.items()}
+    return {
+        gamma: figures[k] | {"loss_increase": figures[k]["loss"] - figures[0]["loss"]}
+        for gamma, k in zip(fitter.gammas, whole.choices, strict=True)
+    }
+
+
+def _fold_notes(fits: list[Fit], whole: Fit) -> list[str]:
+    notes = []
+    if unseen := dict.fromkeys(name for fit in fits for name in fit.unseen):
+        notes.append(
+            f"Some held-out rows have a value in {', '.join(unseen)} that the other folds lack. "
+            "It was scored as the column's training average, as it would be for new people."
+        )
+    if failed := [note for fit in fits for note in fit.notes if "failed and is left out" in note]:
+        notes.append(f"{len(failed)} point(s) failed in the folds. The first: {failed[0]}")
+    gaps = whole.setting.gaps
+    if flipped := sum(fit.setting.gaps.sign != gaps.sign for fit in fits):
+        notes.append(
+            f"In {flipped} of {len(fits)} folds the most accurate model's gap ran the other way, "
+            "so its direction may be noise. All figures keep the direction of the fit to all rows."
+        )
+    return notes

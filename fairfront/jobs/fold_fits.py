@@ -1,0 +1,125 @@
+"""Solve for many γ on some of the rows, and score the others."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Bools, Floats, Matrix
+from fairfront.data.columns import column_names, is_text
+from fairfront.data.containers import take
+from fairfront.data.encoding import checked_features
+from fairfront.data.sample import Block, Sample
+from fairfront.disqualification.rule import Rule
+from fairfront.errors import InputError
+from fairfront.hypotheses.models import Model
+from fairfront.jobs.options import Options
+from fairfront.jobs.solve import explore
+from fairfront.results.frontier import Frontier
+from fairfront.results.points import Setting
+from fairfront.search.deciding import decide
+from fairfront.search.explorer import Explorer
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The scores that the models of one fit give to some rows.
+
+    ``choices`` holds the point that each γ selects, and ``scores`` those points' and point 0's.
+    """
+
+    choices: tuple[int, ...]
+    scores: dict[int, Floats]
+    setting: Setting
+    notes: tuple[str, ...]
+    unseen: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """``X`` has the input's rows; ``people`` and every mask have those of positive weight."""
+
+    X: Any
+    A: Any
+    y: Any
+    options: Options
+    gammas: tuple[float, ...]
+    whole: Sample
+    people: Block
+    tick: Callable[[], object]
+
+    def on_all(self, setting: Setting) -> Fit:
+        frontier, choices = self._solve(self.whole, setting)
+        blocks = self.whole.rows.map(lambda block: block.X)
+        scores = {k: _score(frontier.points[k].model, blocks) for k in {0, *choices}}
+        return Fit(choices, scores, frontier._setting, frontier.notes)
+
+    def without(self, held: Bools) -> Fit:
+        # Held-out rows get weight zero and stay in place, where a user's constraints expect them.
+        weight = np.zeros(self.whole.census.n_rows)
+        weight[self.people.index] = np.where(held, 0, self.people.weight)
+        positive = self.whole.census.labels[1]
+        sample, setting = self.options.prepare(self.X, self.A, self.y, weight, positive)
+        same = sample.encoder.feature_names == self.whole.encoder.feature_names
+        if not same and _names_coefficients(self.options):
+            # A level that the fold lacks would shift or remove the coefficients that are limited.
+            return replace(self, X=self._encoded()).without(held)
+        frontier, choices = self._solve(sample, setting)
+        rows = self.people.take(np.flatnonzero(held))
+        by_group = sp.kron(sp.eye_array(setting.gaps.n_groups), np.ones((2, 1)), format="csr")
+        features = checked_features(take(self.X, rows.index), 0)
+        matrix, unseen = sample.encoder.encode(features, _shares(rows.cells @ by_group))
+        scores = {k: _score(frontier.points[k].model, [matrix]) for k in {0, *choices}}
+        columns = tuple(phrase.rpartition(" in ")[0] for phrase in unseen)
+        return Fit(choices, scores, frontier._setting, frontier.notes, columns)
+
+    def _solve(self, sample: Sample, setting: Setting) -> tuple[Frontier, tuple[int, ...]]:
+        """One search serves all γ: the points solved for one bound the frontier for the next."""
+        rules = [Rule(gamma, setting.scaling, setting.gain == "directed") for gamma in self.gammas]
+
+        def search(explorer: Explorer, _: Setting) -> None:
+            for rule in rules:
+                decide(explorer, rule)
+
+        frontier = explore(self.options, sample, setting, search, self.tick)
+        choices = [rule.scan(frontier._curve.loss, frontier._curve.imbalance) for rule in rules]
+        if None in choices:
+            raise InputError("Every solved model is disqualified at some γ. Try gain='absolute'.")
+        return frontier, tuple(k for k in choices if k is not None)
+
+    def _encoded(self) -> pd.DataFrame:
+        encoder = replace(self.whole.encoder, use_group=None)
+        return pd.DataFrame(
+            encoder.encode(self.X, None)[0].toarray(), self.X.index, encoder.plain_features
+        )
+
+
+def for_folds(X: Any, people: dict[str, Any]) -> Any:
+    """Text columns as categories, so that one stays text in a fold where it is all missing."""
+    if not isinstance(X, pd.DataFrame):
+        return X
+    table = X.copy(deep=False)
+    # The rows are known to line up, but a table from another library has just been given an index.
+    table.index = next((v.index for v in people.values() if hasattr(v, "iloc")), X.index)
+    for k, (name, (_, values)) in enumerate(zip(column_names(X), X.items(), strict=True)):
+        if is_text(values, name):
+            table.isetitem(k, values.astype("category"))
+    return table
+
+
+def _names_coefficients(options: Options) -> bool:
+    return any(getattr(options.hypothesis, name, None) for name in ("coef_bounds", "constraints"))
+
+
+def _shares(weights: Any) -> Any:
+    """Each row's share in each group. Dividing, not multiplying, keeps a whole share exactly 1."""
+    shares = sp.csr_array(weights)
+    shares.data = shares.data / np.repeat(shares.sum(axis=1), np.diff(shares.indptr))
+    return shares
+
+
+def _score(model: Model, parts: list[Matrix]) -> Floats:
+    return np.concatenate([model._score(part) for part in parts])

@@ -1,0 +1,191 @@
+"""Given models, judged against each other."""
+
+import math
+import textwrap
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.groups import label
+from fairfront.disqualification.ranking import Standings
+from fairfront.measures.losses import Loss
+from fairfront.measures.notions import ZERO, Gaps
+from fairfront.results import plots
+from fairfront.results.evaluation import title
+from fairfront.results.summaries import eta_line, number, paragraphs
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LISTED = 8
+_LABELLED = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Models ranked by effective unfairness. Print it for a summary.
+
+    Attributes
+    ----------
+    gamma : float or None
+    notes : tuple of str
+    """
+
+    gamma: float | None
+    notes: tuple[str, ...]
+    _names: tuple[Hashable, ...]
+    _standings: Standings
+    _gaps: Gaps
+    _loss: Loss
+
+    def _name(self, k: int | None) -> Hashable | None:
+        return None if k is None else self._names[k]
+
+    @property
+    def best(self) -> Hashable | None:
+        """The name of the most accurate model that none disqualifies at γ, or None if none is fair.
+
+        Without γ, the first in the ranking, unless every model is disqualified at every γ.
+        Ties go to the smaller loss, then the smaller gap, then the model that was given first.
+        """
+        return self._name(self._standings.best)
+
+    @cached_property
+    def effective_unfairness(self) -> dict[Hashable, float]:
+        """For each model, the least γ at which no other disqualifies it, in rising order.
+
+        It is 0 if none gains on it, and infinite if one does at no cost.
+        """
+        return {self._names[k]: float(self._standings.unfairness[k]) for k in self._standings.order}
+
+    @cached_property
+    def witness(self) -> dict[Hashable, Hashable | None]:
+        """For each model, the one that disqualifies it at every smaller γ, or None.
+
+        Under directed gain a witness may have a larger gap, in the other direction.
+        """
+        standings = self._standings
+        return {self._names[k]: self._name(standings.witness[k]) for k in standings.order}
+
+    @property
+    def eta(self) -> float:
+        """The smallest cell's share of the sample. The summary names that cell."""
+        return self._gaps.eta
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each model, in order of effective unfairness.
+
+        ``imbalance`` is signed so that the most accurate model's is not negative.
+        ``fairer_alternative`` is the strongest challenger among those with a smaller absolute gap.
+        With γ there are also ``disqualified`` and ``best``.
+        """
+        standings = self._standings
+        columns: dict[str, Any] = {
+            "loss": standings.loss * self._loss.scale,
+            "imbalance": standings.imbalance,
+            "effective_unfairness": standings.unfairness,
+            "witness": self._column(standings.witness),
+            "fairer_alternative": self._column(standings.fairer),
+        }
+        if standings.disqualified is not None:
+            columns["disqualified"] = standings.disqualified
+            columns["best"] = [k == standings.best for k in range(len(self._names))]
+        index = pd.Index(self._names, name="model", tupleize_cols=False)
+        return pd.DataFrame(columns).set_axis(index).iloc[standings.order]
+
+    def _column(self, positions: Sequence[int | None]) -> pd.Series:
+        return pd.Series([self._name(k) for k in positions], dtype=object)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each model's loss against its gap, on new axes unless some are given."""
+        return _draw(self, plots.axes(ax))
+
+    def __repr__(self) -> str:
+        standings, count = self._standings, len(self._names)
+        at = "" if self.gamma is None else f" at γ = {self.gamma:.4g}"
+        gain = "directed" if standings.directed else "absolute"
+        shown = standings.order[:_LISTED].tolist()
+        if standings.best is not None and standings.best not in shown:
+            shown[-1] = standings.best
+        lines = [
+            f"{count:,} model(s){at}, {gain} gain: {title(self._loss, self._gaps)}.",
+            _verdict(self),
+            f"In order of effective unfairness. {_direction(self)}",
+            *(_model_line(self, k) for k in shown),
+            *[f"  to_frame() has the other {count - _LISTED:,}."] * (count > _LISTED),
+            "These verdicts hold among these models, on these rows. " + eta_line(self._gaps),
+        ]
+        return paragraphs(lines, self.notes)
+
+
+def _verdict(result: Comparison) -> str:
+    standings = result._standings
+    if standings.best is not None and result.gamma is None:
+        return f"{result.best!r} has the least effective unfairness. Pass gamma to choose a model."
+    if standings.best is not None:
+        return f"Best: {result.best!r}, the most accurate model that no other disqualifies."
+    return (
+        f"No model is fair at {'any' if result.gamma is None else 'this'} γ. Their gaps run in "
+        "opposite directions, and directed gain credits passing zero, so even the least imbalanced "
+        f"is disqualified. gain='absolute' chooses {result._name(standings.best_absolute)!r}."
+    )
+
+
+def _direction(result: Comparison) -> str:
+    gaps = result._gaps
+    if not gaps.single:
+        return "Each gap is the model's widest."
+    lower = gaps.cell(int(gaps.sign > 0))[0]
+    return f"A positive gap scores {label(lower)} lower, among {gaps.people(0)}."
+
+
+def _model_line(result: Comparison, k: int) -> str:
+    standings = result._standings
+    unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
+    line = (
+        f"  {result._names[k]!r}: loss {standings.loss[k] * result._loss.scale:.6g}, "
+        f"gap {number(standings.imbalance[k])}, effective unfairness "
+        + (f"{unfairness:.4g}" if math.isfinite(unfairness) else "infinite")
+    )
+    if witness is None:
+        return line + "."
+    fails = standings.disqualified is not None and standings.disqualified[k]
+    line += f"; {'disqualified' if fails else 'set'} by {result._names[witness]!r}"
+    if abs(standings.imbalance[witness]) < abs(standings.imbalance[k]) - ZERO:
+        return line + "."
+    line += ", whose gap is reversed and no smaller."
+    return line if fairer is None else f"{line} A fairer alternative is {result._names[fairer]!r}."
+
+
+def _draw(result: Comparison, ax: "Axes") -> "Axes":
+    standings = result._standings
+    gap, loss = standings.imbalance, standings.loss * result._loss.scale
+    if standings.disqualified is None:
+        out, names = np.isinf(standings.unfairness), ("fair at some γ", "disqualified at every γ")
+    else:
+        out, names = standings.disqualified, (f"fair at γ = {result.gamma:.3g}", "disqualified")
+    few = len(gap) <= _LABELLED
+    styles = ((out, names[1], "x", plots.GREY), (~out, names[0], "o", plots.BLUE))
+    for which, name, marker, colour in styles:
+        if which.any():
+            ax.plot(gap[which], loss[which], marker, color=colour, ms=6 if few else 3, label=name)
+    if (best := standings.best) is not None:
+        name = "least effective unfairness" if result.gamma is None else "best"
+        ax.plot(gap[best], loss[best], "*", color=plots.ORANGE, markersize=15, label=name)
+    for k in (k for k in range(len(gap)) if few or k == best):
+        place = (gap[k], loss[k])
+        name = str(result._names[k])
+        ax.annotate(name, place, (6, 6), textcoords="offset points", size="small", parse_math=False)
+    ax.axvline(0, color=plots.GREY, linewidth=0.6)
+    ax.margins(0.12)
+    ax.set_xlabel("gap in mean score" if result._gaps.single else "widest gap in mean score")
+    ax.set_ylabel("loss")
+    heading = f"{title(result._loss, result._gaps)}\n{textwrap.fill(_direction(result), 70)}"
+    ax.set_title(heading, fontsize="medium", parse_math=False)
+    ax.ticklabel_format(useOffset=False)
+    ax.legend(frameon=False)
+    return ax
