@@ -84,15 +84,15 @@ class Corrector:
     ) -> None:
         self.block = block = gather(sample)
         self.given, self._folds = scores[block.index], folds[block.index]
-        self.gaps, self.loss = gaps, loss
+        self.members = sp.csr_array(gaps.members) @ block.cells.T.tocsr()  # means by rows
+        self.gaps, self.loss = gaps.oriented(self.members @ self.given / gaps.share), loss
         self._encoder, self._packing = sample.encoder, Packing.of(sample.profile)
         self._limits = score_limits(self.given)
         self.logits: Floats = logit(np.clip(self.given, *self._limits))
         features = _stack(sample.rows.map(lambda part: self._packing.pack(part.X)))
         self.design = Matrix.join([features, Matrix.of(self.logits[:, None])])
-        self.members = sp.csr_array(gaps.members) @ block.cells.T.tocsr()  # means by rows
-        own_rows = (np.flatnonzero(self._folds == fold) for fold in range(folds.max() + 1))
-        self._sums = [self._fold_sums(rows) for rows in own_rows]
+        self._rows = [np.flatnonzero(self._folds == fold) for fold in range(folds.max() + 1)]
+        self._sums = [self._fold_sums(rows) for rows in self._rows]
         fixed = np.append(self._packing.constant, False)
         fixed[list(barred)] = True
         self.standard = _standardiser(self.design, block.weight, fixed)
@@ -104,8 +104,12 @@ class Corrector:
         slope = start * (1 - start)
         factor = 2 * slope if isinstance(self.loss, SquaredLoss) else 1.0
         residual = factor * (weight * start - self.block.positive[rows])
-        cells = X.sums(scale_rows(self.block.cells[rows], slope).T.tocsr())
+        cells = X.sums(scale_rows(self.block.cells[rows], slope).T)
         return X.gram(weight * factor * slope), X.sums(residual[None])[0], self.gaps.members @ cells
+
+    def row_losses(self, scores: Floats) -> Floats:
+        """Each row's loss, before its weight and the loss's scale."""
+        return self.loss._terms(scores, 1.0, self.block.positive / self.block.weight)
 
     @cached_property
     def program(self) -> StepProgram:
@@ -121,8 +125,7 @@ class Corrector:
     def held_out_scores(self) -> Floats:
         """Each recipe's score of each row, from the fit that did not see the row."""
         scores = np.empty((len(RECIPES), len(self.given)))
-        for fold in range(len(self._sums)):
-            rows = np.flatnonzero(self._folds == fold)
+        for fold, rows in enumerate(self._rows):
             scores[:, rows] = [correction.scores[rows] for correction in self.fit(fold)]
         return scores
 
@@ -171,7 +174,8 @@ class _Training:
     ) -> None:
         self._whole, self._mask = whole, rows.astype(float)
         self._share = whole.members @ self._mask
-        weight, standard = whole.block.weight * self._mask, whole.standard
+        self._weight = weight = whole.block.weight * self._mask
+        standard = whole.standard
         total = weight.sum()
         hessian = standard.T @ curvature @ standard / total
         # Entry (0, 0) is an average row's curvature. Unequal weights count as fewer rows.
@@ -201,9 +205,8 @@ class _Training:
         return Correction(end.packed, end.scores)
 
     def _loss(self, place: _Place) -> float:
-        block = self._whole.block
-        terms = self._whole.loss._terms(place.scores, block.weight, block.positive)
-        return float(terms[self._mask > 0].sum())
+        losses = self._whole.row_losses(place.scores)
+        return float(self._weight @ np.where(self._mask, losses, 0))
 
     def _refit(self) -> _Place:
         """The step for accuracy alone, halved for as long as that lowers the loss."""

@@ -7,24 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairfront.data.arrays import Floats
 from fairfront.data.containers import as_features, listing
 from fairfront.data.exclusion import columns_named, excluded_positions, names_of
 from fairfront.data.folds import check_folding, make_folds
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.sample import read_sample
 from fairfront.data.scores import people_inputs, read_scores
-from fairfront.disqualification.held_out import Duel
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
 from fairfront.hypotheses.corrected import CorrectedModel
 from fairfront.hypotheses.correcting import RECIPES, Corrector
 from fairfront.jobs.before_after import Reference
-from fairfront.measures import uncertainty
+from fairfront.jobs.candidates import stage_duels, tabulate
 from fairfront.measures.decisions import Policy
-from fairfront.measures.losses import Loss, read_loss, unscaled_scaling
+from fairfront.measures.losses import Loss, read_loss
 from fairfront.measures.notions import ZERO, Gaps, check_notion
-from fairfront.measures.paired import paired_means
 from fairfront.results import cautions
 from fairfront.results.audit import HIDDEN_GAPS, Audit
 from fairfront.results.summaries import small_cell_notes
@@ -96,11 +93,11 @@ def audit(
     """
     gamma = None if gamma is None else read_gamma(gamma)
     policy = Policy.read(threshold, approval_rate)
-    plan = prepare(scores, X, A, y, exclude, seed, loss, notion, sample_weight, pos_label)
+    plan = _prepare(scores, X, A, y, exclude, seed, loss, notion, sample_weight, pos_label)
     return _conclude(plan, gamma, policy, int(seed))
 
 
-class Plan(NamedTuple):
+class _Plan(NamedTuple):
     """A search that is ready to run."""
 
     corrector: Corrector
@@ -109,18 +106,18 @@ class Plan(NamedTuple):
     notes: list[str]
 
 
-def prepare(
+def _prepare(
     scores: Any,
     X: Any,
     A: Any,
     y: Any,
-    exclude: object = (),
-    seed: int = 0,
-    loss: object = None,
-    notion: str = "equal_opportunity",
-    sample_weight: Any = None,
-    pos_label: Any = None,
-) -> Plan:
+    exclude: object,
+    seed: int,
+    loss: object,
+    notion: str,
+    sample_weight: Any,
+    pos_label: Any,
+) -> _Plan:
     """Validate the input, and deal the folds."""
     chosen = _read_loss(loss)
     check_notion(notion)
@@ -140,7 +137,7 @@ def prepare(
     gaps = Gaps.checked(notion, sample.census)
     folds = make_folds(sample, gaps.strata, N_FOLDS, seed)
     corrector = Corrector(sample, given, folds, gaps, chosen, () if named else barred)
-    if not np.isfinite(_row_losses(corrector, corrector.given)).all():
+    if not np.isfinite(corrector.row_losses(corrector.given)).all():
         raise InputError(
             "The log loss of scores is infinite, because a score of exactly 0 or 1 is wrong. "
             "Clip the scores, or use loss='squared'."
@@ -151,7 +148,7 @@ def prepare(
             "The scores are all 0 or 1. Softening such decisions usually lowers both the loss and "
             "the gap without changing anyone's decision. Audit the probabilities behind them."
         )
-    return Plan(corrector, tuple(names[k] for k in kept), tuple(names[k] for k in barred), notes)
+    return _Plan(corrector, tuple(names[k] for k in kept), tuple(names[k] for k in barred), notes)
 
 
 def _read_loss(loss: object) -> Loss:
@@ -177,34 +174,6 @@ def _barred(
     return sorted(asked + own), [note]
 
 
-def _row_losses(corrector: Corrector, scores: Floats) -> Floats:
-    block = corrector.block
-    return corrector.loss._terms(scores, 1.0, block.positive / block.weight)
-
-
-def _judge(corrector: Corrector, gaps: Gaps, scores: Floats) -> tuple[dict[str, float], bool]:
-    """A candidate's row in the table, and whether the given scores were shown to have a gap."""
-    block, given = corrector.block, corrector.given
-    extra = _row_losses(corrector, scores) - _row_losses(corrector, given)
-    means = paired_means(gaps, corrector.members, given, scores)
-    duel = Duel(gaps, means, uncertainty.weighted_mean(block.weight, extra))
-    after = uncertainty.imbalance(gaps, uncertainty.group_means(gaps, block.cells, scores))
-    cost = duel.cost.times(corrector.loss.scale)
-    gain = gaps.imbalance(means.value[: len(gaps.share)]) - after.value
-    figures = {
-        "imbalance": (after.value, after.low, after.high),
-        "gain": (gain, *duel.gain_interval),
-        "cost": (cost.value, cost.low, cost.high),
-    }
-    row = {
-        name + end: value
-        for name, values in figures.items()
-        for end, value in zip(("", "_low", "_high"), values, strict=True)
-    }
-    bound = duel.gamma_lower_bound(unscaled_scaling(corrector.loss, gaps.eta), len(RECIPES))
-    return row | {"gamma_lower_bound": bound}, duel.has_gap
-
-
 def _alternative(corrector: Corrector, k: int) -> CorrectedModel | None:
     """A candidate fitted on all rows, provided that it too has the smaller absolute imbalance."""
     (correction,) = corrector.fit(None, RECIPES[k : k + 1])
@@ -216,14 +185,14 @@ def _alternative(corrector: Corrector, k: int) -> CorrectedModel | None:
     return corrector.model(correction) if after < before - ZERO else None
 
 
-def _conclude(plan: Plan, gamma: float | None, policy: Policy, seed: int) -> Audit:
+def _conclude(plan: _Plan, gamma: float | None, policy: Policy, seed: int) -> Audit:
     corrector = plan.corrector
     # Rows of weight zero are gone, so the rest are numbered afresh.
     people = replace(corrector.block, index=np.arange(len(corrector.given)))
     reference = Reference(people, corrector.given, corrector.gaps, corrector.loss, policy)
     evaluation, held_out = reference.evaluation, corrector.held_out_scores()
-    rows, gapped = zip(*(_judge(corrector, evaluation._gaps, h) for h in held_out), strict=True)
-    table = pd.DataFrame(rows, index=pd.Index([r.name for r in RECIPES], name="candidate"))
+    duels = stage_duels(corrector, held_out)
+    table = tabulate(corrector, held_out, duels)
     bounds = table["gamma_lower_bound"].to_numpy()
     # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
     best = int(np.lexsort((table["imbalance"].abs(), -bounds))[0])
@@ -243,5 +212,5 @@ def _conclude(plan: Plan, gamma: float | None, policy: Policy, seed: int) -> Aud
         n_folds=N_FOLDS,
         seed=seed,
         notes=(*notes, *plan.notes, HIDDEN_GAPS),
-        _has_gap=gapped[0],
+        _has_gap=duels[0].has_gap,
     )
