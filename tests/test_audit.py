@@ -1,0 +1,284 @@
+"""The audit as users call it."""
+
+import copy
+import functools
+import math
+import pickle
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse as sp
+from scipy.special import expit, logit
+
+import fairfront as ff
+from tests import oracles
+
+N = 3000
+
+
+@functools.cache
+def planted(n=N, n_groups=2):
+    """Scores that punish a proxy, the last column, which says nothing of the label."""
+    X, A, y, bayes = ff.datasets.make_synthetic(n, n_groups=n_groups)
+    proxy = np.random.default_rng(1).normal(size=n) + 1.5 * A / (n_groups - 1)
+    return expit(logit(bayes) + proxy - 0.75), np.column_stack([X, proxy]), A, y
+
+
+def honest(n=N):
+    X, A, y, bayes = ff.datasets.make_synthetic(n)
+    return bayes, X, A, y
+
+
+def as_table(X):
+    return pd.DataFrame(X, columns=["income", "debt", "age", "years", "savings", "postcode"])
+
+
+def words(result):
+    return " ".join(repr(result).split())
+
+
+def test_a_penalty_on_a_proxy_is_found_and_undone():
+    result = ff.audit(*planted(), 1.0)
+    assert result.disqualified is True
+    assert result.gamma_lower_bound == math.inf
+    model = result.alternative
+    assert model.coef[-1] + model.score_coef < 0.5  # what is left of the planted weight of 1
+    assert "Verdict: disqualified at γ = 1." in words(result)
+
+
+def test_the_verdict_turns_at_the_bound():
+    bound = ff.audit(*honest()).gamma_lower_bound
+    assert 0 < bound < 1
+    below, at = (ff.audit(*honest(), gamma) for gamma in (0.999 * bound, bound))
+    assert (below.disqualified, at.disqualified) == (True, False)
+    assert "Verdict: not shown" in words(at)
+    assert 0.99 * bound < float(re.search(r"below ([\d.]+\d)", words(at))[1]) <= bound
+
+
+def test_without_a_gap_there_is_no_alternative():
+    X, A, y, bayes = ff.datasets.make_synthetic(N, shift=0)
+    result = ff.audit(bayes, X, A, y, 0.0, threshold=0.5)
+    assert (result.disqualified, result.gamma_lower_bound) == (False, 0)
+    assert result.alternative is result.chosen is result.before_after is None
+    assert list(result.by_group["scores"]) == ["before", "before"]
+    assert "cannot tell the gap from zero" in words(result)
+
+
+@pytest.mark.parametrize("gamma", [None, 1e-4, 1.0])
+def test_the_summary_never_clears_a_model(gamma):
+    result = ff.audit(*honest(), gamma, exclude=1, seed=7)
+    text = words(result)
+    assert (result.disqualified is None) == (gamma is None)
+    assert not re.search(r"\bfair\b", text, re.IGNORECASE)
+    for phrase in (
+        "training rows",
+        "approved applicants",
+        "4 column(s)",
+        "Excluded: 'x1'",
+        "seed 7",
+    ):
+        assert phrase in text
+
+
+@pytest.mark.parametrize("notion", oracles.STRATA)
+@pytest.mark.parametrize("n_groups", [2, 4])
+def test_the_alternative_is_fairer_on_new_rows(notion, n_groups):
+    s, X, A, y = planted(20_000, n_groups)
+    weight = np.random.default_rng(2).integers(0, 4, len(y))
+    seen, new = slice(N), slice(N, None)
+    result = ff.audit(s[seen], X[seen], A[seen], y[seen], notion=notion, sample_weight=weight[seen])
+    C, _ = oracles.contrasts(A[new], y[new], notion, weight[new])
+    h = result.alternative.predict_score(X[new], scores=s[new])
+    assert np.abs(C @ h).max() < 0.7 * np.abs(C @ s[new]).max()
+    row = result.candidates.loc[result.chosen]
+    assert abs(row["imbalance"]) < result.evaluation.imbalance
+    assert result.before_after.after.imbalance == pytest.approx(row["imbalance"])
+    assert result.before_after.loss_change.value == pytest.approx(row["cost"])
+
+
+def test_the_alternative_follows_its_formula_and_can_be_saved(tmp_path):
+    s, X, A, y = planted()
+    X = X + np.array([1e6, 0, 0, 0, 0, 0])
+    model = ff.audit(s, X, A, y).alternative
+    expected = expit(model.score_coef * logit(s) + X @ model.coef + model.intercept)
+    np.testing.assert_allclose(model.predict_score(X, scores=s), expected, atol=1e-8)
+    ff.save(model, tmp_path / "model.json")
+    loaded = ff.load(tmp_path / "model.json")
+    assert (loaded.predict_score(X, scores=s) == model.predict_score(X, scores=s)).all()
+    with pytest.raises(ff.InputError, match="differ in length"):
+        model.predict_score(X, scores=s[1:])
+    with pytest.raises(ff.InputError, match=r"outside \[0, 1\]"):
+        model.predict_score(X, scores=s + 1)
+
+
+def test_decisions_follow_the_policy():
+    s, X, A, y = planted()
+    table = ff.audit(s, X, A, y, threshold=0.6).by_group
+    before = table[table["scores"] == "before"]
+    expected = [np.mean(s[(group == A) & (y == 1)] >= 0.6) for group in (0, 1)]
+    np.testing.assert_allclose(before["true_positive_rate"], expected)
+    table = ff.audit(s, X, A, y, approval_rate=0.3).by_group
+    approved = (table["approval_rate"] * table["share"]).groupby(table["scores"]).sum()
+    np.testing.assert_allclose(approved[["before", "after"]], 0.3)
+
+
+def _sparse(s, X, A, y):
+    return (s, sp.csr_matrix(X), A, y), {}
+
+
+def _units(s, X, A, y):
+    return (s, X * [1e9, 1e-9, -1, 1, 1, 1] + [0, 0, 0, 1e6, 0, 0], A, y), {}
+
+
+def _labels(s, X, A, y):
+    return (list(s), as_table(X), A, np.where(y, "yes", "no")), {"pos_label": "yes"}
+
+
+def _certain_groups(s, X, A, y):
+    return (s, X, ff.GroupProbabilities(np.eye(2)[A]), y), {}
+
+
+def _equal_weights(s, X, A, y):
+    return (s, X, A, y), {"sample_weight": np.full(len(y), 50)}
+
+
+def _weightless_rows(*inputs):
+    # So many that the real rows straddle two parts of the sample.
+    spare = 65_536 - N // 2
+    padded = tuple(np.concatenate([np.repeat(v[:1], spare, axis=0), v]) for v in inputs)
+    return padded, {"sample_weight": np.arange(spare + N) >= spare}
+
+
+@pytest.mark.parametrize(
+    "restate", [_sparse, _units, _labels, _certain_groups, _equal_weights, _weightless_rows]
+)
+def test_the_same_question_gets_the_same_answer(restate):
+    inputs, options = restate(*planted())
+    expected = ff.audit(*planted()).candidates
+    pd.testing.assert_frame_equal(ff.audit(*inputs, **options).candidates, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("loss", [ff.SquaredLoss, ff.LogLoss])
+def test_the_scale_of_the_loss_changes_only_the_cost(loss):
+    plain, scaled = (ff.audit(*honest(), loss=loss(scale)) for scale in (1, 40))
+    assert scaled.gamma_lower_bound == plain.gamma_lower_bound > 0
+    np.testing.assert_allclose(scaled.candidates["cost"], 40 * plain.candidates["cost"])
+
+
+def test_the_seed_decides_and_inputs_are_untouched():
+    s, X, A, y = planted()
+    inputs = (s, as_table(X), A, y)
+    kept = copy.deepcopy(inputs)
+    first, again, other = (ff.audit(*inputs, exclude="age", seed=seed) for seed in (0, 0, 1))
+    assert first.candidates.equals(again.candidates)
+    assert not first.candidates.equals(other.candidates)
+    assert list(inputs[1]) == list(kept[1])
+    for now, before in zip(inputs, kept, strict=True):
+        np.testing.assert_array_equal(now, before)
+
+
+def test_the_result_holds_no_rows():
+    small, large = (len(pickle.dumps(ff.audit(*planted(n)))) for n in (N, 20_000))
+    assert large < small + 2000
+
+
+@pytest.mark.parametrize("exclude", ["postcode", ["postcode"], 5, np.array([5])])
+def test_an_excluded_column_is_not_read(exclude):
+    s, X, A, y = planted()
+    table = as_table(X).assign(postcode=[f"id{k}" for k in range(N)])
+    result = ff.audit(s, table, A, y, exclude=exclude)
+    assert result.excluded == ("postcode",)
+    assert result.searched == result.alternative.feature_names == tuple(table)[:5]
+    pd.testing.assert_frame_equal(result.candidates, ff.audit(s, X[:, :5], A, y).candidates)
+    result.alternative.predict_score(table.drop(columns="postcode"), scores=s)
+
+
+def test_an_array_keeps_its_width_when_columns_are_excluded():
+    s, X, A, y = planted()
+    model = ff.audit(s, X, A, y, exclude=[0, "x5"]).alternative
+    assert list(np.flatnonzero(model.coef)) == [1, 2, 3, 4]
+    narrow = ff.audit(s, X[:, 1:5], A, y).alternative.predict_score(X[:, 1:5], scores=s)
+    np.testing.assert_allclose(model.predict_score(X, scores=s), narrow)
+
+
+def test_text_columns_and_their_one_hot_form():
+    s, X, A, y = planted()
+    table = as_table(X).assign(postcode=np.array(list("abcd"))[np.digitize(X[:, 5], [0, 1, 2])])
+    dummies = pd.get_dummies(table, prefix_sep="=")
+    text, flags = ff.audit(s, table, A, y), ff.audit(s, dummies, A, y)
+    pd.testing.assert_frame_equal(text.candidates, flags.candidates)
+    assert text.alternative.feature_names == tuple(dummies)
+    assert ff.audit(s, dummies, A, y, exclude="postcode").excluded == tuple(dummies)[5:]
+
+
+def test_the_group_is_never_a_feature():
+    s, X, A, y = planted()
+    table = as_table(X).assign(sex=A)
+    result = ff.audit(s, table, table["sex"], y)
+    assert "sex" not in result.alternative.feature_names
+    assert "X holds the group" in words(result)
+    assert "X holds the group" not in words(ff.audit(s, as_table(X), table["sex"], y))
+
+
+def test_scores_of_exactly_zero_and_one():
+    s, X, A, y = planted()
+    coarse = ff.audit(s.round(1), X, A, y, 1.0)
+    assert coarse.disqualified
+    assert "all 0 or 1" not in words(coarse)
+    ends = coarse.alternative.predict_score(np.zeros((4, 6)), scores=[0, 0.1, 0.9, 1])
+    assert (np.diff([0, *ends, 1]) > 0).all()
+    decisions = ff.audit(s > 0.5, X, A, y, 1.0)
+    assert decisions.disqualified
+    assert "all 0 or 1" in words(decisions)
+
+
+@pytest.mark.parametrize("value", [0, 0.3, 1])
+def test_constant_scores_show_nothing(value):
+    _, X, A, y = planted()
+    result = ff.audit(np.full(N, value), X, A, y, 0.0)
+    assert not result.disqualified
+    assert "nearly constant" in words(result)
+
+
+def test_a_cell_that_is_one_heavy_row_shows_nothing():
+    s, X, A, y = planted()
+    weight = np.ones(N)
+    weight[np.argmax(s * y * A)] = 1e9
+    assert ff.audit(s, X, A, y, sample_weight=weight).gamma_lower_bound == 0
+
+
+def test_too_few_rows_names_the_cell():
+    s, X, A, y = planted()
+    group = np.where(A, "large", "other")
+    group[np.flatnonzero(y)[:4]] = "small"
+    with pytest.raises(ff.InputError, match=r"'small'.* 4 row.*y = 1.*at least 5"):
+        ff.audit(s, X, group, y)
+    group[np.flatnonzero(y)[4]] = "small"
+    assert "Small cells" in words(ff.audit(s, X, group, y))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"exclude": ["Postcod"]}, "Did you mean 'postcode'"),
+        ({"exclude": "zzz"}, "not a column of X. Use 'income'"),
+        ({"exclude": [6]}, "position 6, but X has 6"),
+        ({"exclude": [True]}, "names or positions"),
+        ({"gamma": -1}, "gamma=-1"),
+        ({"seed": None}, "seed=None"),
+        ({"notion": "parity"}, "notion='parity'"),
+        ({"loss": "zero_one"}, "0/1 loss"),
+        ({"loss": "log", "scores": np.zeros(N)}, "log loss of scores is infinite"),
+        ({"threshold": 0.5, "approval_rate": 0.5}, "only one"),
+        ({"scores": np.full(N, 2)}, r"outside \[0, 1\]"),
+        ({"scores": np.full(N, np.nan)}, "scores is missing"),
+        ({"scores": np.zeros(N - 1)}, "differ in length"),
+        ({"scores": pd.Series(np.zeros(N))[::-1]}, "indexes of X and scores"),
+    ],
+)
+def test_bad_input(change, message):
+    s, X, A, y = planted()
+    with pytest.raises(ff.InputError, match=message):
+        ff.audit(**{"scores": s, "X": as_table(X), "A": A, "y": y} | change)

@@ -1,0 +1,159 @@
+"""The audit's search and bounds, each by a second route."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit, logit
+
+import fairfront as ff
+from fairfront.data.folds import make_folds
+from fairfront.data.sample import read_sample
+from fairfront.disqualification.held_out import Duel
+from fairfront.hypotheses.correcting import Corrector
+from fairfront.jobs.candidates import lower_bounds, stage_duels
+from fairfront.measures.notions import Gaps
+from fairfront.measures.paired import PairedMeans, paired_means
+from fairfront.measures.uncertainty import Estimate
+from tests import oracles
+
+
+def search(s, X, A, y, notion="equal_opportunity", weight=None, folds=None):
+    sample = read_sample(X, A, y, sample_weight=weight)
+    gaps = Gaps.checked(notion, sample.census)
+    folds = make_folds(sample, gaps.strata, 5, 0) if folds is None else folds
+    return Corrector(sample, s, folds, gaps, ff.SquaredLoss())
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_the_bound_is_the_textbook_formula(flip):
+    X, A, y, s = ff.datasets.make_synthetic(20_000)
+    A = A ^ flip
+    table = ff.audit(s, X, A, y).candidates
+    high, low = ((y == 1) & (group == A) for group in (1 ^ flip, 0 ^ flip))
+    eta, z = min(high.mean(), low.mean()), 2.128
+
+    def gap(v):
+        se = np.sqrt(v[high].var(ddof=1) / high.sum() + v[low].var(ddof=1) / low.sum())
+        return v[high].mean() - v[low].mean(), se
+
+    for h, (_, row) in zip(search(s, X, A, y).held_out_scores(), table.iterrows(), strict=True):
+        extra = (h - y) ** 2 - (s - y) ** 2
+        figures = {
+            "imbalance": gap(h),
+            "gain": gap(s - h),
+            "cost": (extra.mean(), stats.sem(extra)),
+        }
+        for name, (value, se) in figures.items():
+            assert row[name] == pytest.approx(value)
+            # Student's quantile and the borrowed rows each widen these by under 0.1% here.
+            assert row[f"{name}_high"] - value == pytest.approx(1.96 * se, rel=2e-3)
+            assert value - row[f"{name}_low"] == pytest.approx(1.96 * se, rel=2e-3)
+        g = min(value - z * se for value, se in (gap(s - h), gap(s + h)))
+        k = extra.mean() + z * stats.sem(extra)
+        assert row["gamma_lower_bound"] == pytest.approx(eta * g**2 / (2 * k), rel=2e-3)
+
+
+def test_no_held_out_score_depends_on_its_own_fold():
+    X, A, y, s = ff.datasets.make_synthetic(1000)
+    folds = np.arange(1000) % 5
+    own = folds == 2
+    first = search(s, X, A, y, folds=folds).held_out_scores()
+    second = search(s, X, A ^ own, y ^ own, folds=folds).held_out_scores()
+    np.testing.assert_allclose(first[:, own], second[:, own], rtol=1e-12)
+    assert (np.abs(first - second)[:, ~own].max(axis=1) > 1e-3).all()
+
+
+@pytest.mark.parametrize(
+    ("notion", "n_groups"), [("equal_opportunity", 2), ("equalized_odds", 2), ("equalized_odds", 4)]
+)
+def test_each_step_is_the_cheapest_and_reaches_its_target(notion, n_groups):
+    X, A, y, s = ff.datasets.make_synthetic(2000, n_groups=n_groups)
+    X[:, 1] += 0.5 * (A == 1)
+    weight = np.random.default_rng(0).uniform(0.2, 2, len(y))
+    corrector = search(s, X, A, y, notion, weight)
+    C, _ = oracles.contrasts(A, y, notion, weight)
+    share, slope, gap = weight / weight.sum(), s * (1 - s), np.abs(C @ s).max()
+    D = np.column_stack([X, logit(s)])
+    D -= share @ D
+    D = np.column_stack([np.ones(len(y)), D / np.sqrt(share @ D**2)])
+    ridge = 50 * (share @ share) * (share @ slope**2)
+    corrections = corrector.fit(None)
+    for kept, correction in zip((0.9, 0.5), corrections, strict=False):
+        w = cp.Variable(D.shape[1])
+        change = (slope[:, None] * D) @ w
+        cost = share @ cp.square(change) + ridge * cp.sum_squares(w)
+        within = cp.abs(C @ (s + change)) <= kept * gap
+        cp.Problem(cp.Minimize(1e4 * cost), [within]).solve(solver="CLARABEL")
+        h = corrector.model(correction).predict_score(X, scores=s)
+        np.testing.assert_allclose(h, correction.scores, atol=1e-12)
+        ours, theirs = logit(h) - logit(s), D @ w.value
+        assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > 1 - 1e-6
+        assert gap - np.abs(C @ h).max() == pytest.approx((1 - kept) * gap, rel=0.02)
+    assert np.abs(C @ corrections[2].scores).max() <= 0.52 * gap
+
+
+def test_the_refit_recovers_most_of_the_lost_accuracy():
+    X, A, y, bayes = ff.datasets.make_synthetic(5000)
+    s = expit(logit(bayes) + X[:, 0])
+    refit = search(s, X, A, y).held_out_scores()[2]
+    given, best, ours = (oracles.squared_loss(scores, y) for scores in (s, bayes, refit))
+    assert ours - best < 0.25 * (given - best)
+
+
+def test_the_joint_covariance_matches_the_jackknife():
+    rng = np.random.default_rng(0)
+    X, _, y, s = ff.datasets.make_synthetic(1500)
+    P, weight, h = rng.dirichlet([1, 1, 1], 1500), rng.uniform(0.2, 2, 1500), expit(X[:, 0])
+    corrector = search(s, X, ff.GroupProbabilities(P), y, "equalized_odds", weight)
+    ours = paired_means(corrector.gaps, corrector.members, s, h)
+    mass = np.hstack([P * (weight * (y == label))[:, None] for label in (1, 0)])
+    without = np.hstack([(v @ mass - v[:, None] * mass) / (mass.sum(0) - mass) for v in (s, h)])
+    expected = np.cov(without.T) * (len(y) - 1) ** 2 / len(y)
+    np.testing.assert_allclose(ours.value, without.mean(axis=0), rtol=1e-4)
+    # The two differ at order 1 / rows, and a cell has about 400 effective rows.
+    np.testing.assert_allclose(ours.covariance, expected, rtol=0.01, atol=1e-12)
+
+
+def duel_of(before, after, covariance):
+    A, y = np.tile(np.arange(len(before)), 2), np.repeat([0, 1], len(before))
+    gaps = Gaps.checked("equal_opportunity", read_sample(y[:, None], A, y).census)
+    free = Estimate.normal(-1.0, 0.0)
+    return lambda noise: Duel(
+        gaps, PairedMeans(np.r_[before, after] + noise, covariance, 1e9), free
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([0, 0.2], [0.2, 0]),  # overshoots to the same size
+        ([0] * 8, [0] * 8),  # every gap ties for the widest, at zero
+        ([0] * 4 + [0.2] * 4, [0] * 4 + [0.2] * 4),
+        ([0] * 4 + [0.2] * 4, [0.1] * 6 + [0, 0.2]),  # another gap becomes the widest
+    ],
+)
+def test_no_gain_is_rarely_mistaken_for_one(before, after):
+    size, runs = 2 * len(before), 1500
+    duel, scaling = duel_of(before, after, 1e-4 * np.eye(size)), ff.SquaredLoss().scaling(0.1)
+    draws = np.random.default_rng(0).normal(scale=0.01, size=(runs, size))
+    alarms = sum(duel(noise).gamma_lower_bound(scaling, 1) > 0 for noise in draws)
+    assert stats.binomtest(alarms, runs, 0.05, alternative="greater").pvalue > 0.01
+
+
+def test_a_small_paired_gain_is_shown_though_gaps_tie():
+    before = np.array([0, 0, 0.2, 0.2])
+    covariance = 1e-4 * np.kron(np.outer([1, 0.9], [1, 0.9]), np.eye(4))
+    low, high = duel_of(before, 0.9 * before, covariance)(0).gain_interval
+    assert 0.015 < low < 0.02 < high < 0.025
+
+
+def test_five_people_who_agree_by_luck_raise_few_alarms():
+    rng, alarms, runs = np.random.default_rng(0), 0, 100
+    A, y = np.repeat([0, 1], [400, 10]), np.arange(410) % 2
+    for _ in range(runs):
+        corrector = search(1.0 * (rng.random(410) < 0.75), rng.normal(size=(410, 1)), A, y)
+        alarms += (
+            max(lower_bounds(corrector, stage_duels(corrector, corrector.held_out_scores()))) > 0
+        )
+    assert alarms <= 0.05 * runs
