@@ -1,6 +1,6 @@
 """Array types, and a matrix that keeps its sparse columns sparse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -13,12 +13,8 @@ Bools: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any  # a SciPy sparse array; SciPy ships no types
 
 # Rows at a time in a dense product: the scaled copy then stays in the cache.
-_SLAB = 4096
-
-
-def to_dense(values: Sparse) -> Floats:
-    """The values as an ordinary array."""
-    return np.asarray(values.toarray() if sp.issparse(values) else values)
+_SLAB = 2048
+_MOST_PRODUCTS = 40  # for each row, on average
 
 
 def scale_rows(matrix: Sparse, factors: Floats) -> Sparse:
@@ -38,6 +34,7 @@ class Matrix:
     sparse: Sparse
     dense_at: Ints
     sparse_at: Ints
+    products: Sparse = None  # see ready_for_grams
 
     @classmethod
     def of(cls, values: Floats | Sparse) -> Self:
@@ -90,13 +87,16 @@ class Matrix:
         values += coef[0]
         return values
 
-    def sums(self, weights: Floats | Sparse) -> Floats:
+    def sums(self, weights: Sparse) -> Floats:
         """``weights @ [1, X]``: one row of column sums for each row of weights."""
         out = np.empty((weights.shape[0], 1 + self.width))
         out[:, 0] = weights.sum(axis=1)
         out[:, 1 + self.dense_at] = weights @ self.dense
-        if len(self.sparse_at):
-            out[:, 1 + self.sparse_at] = to_dense(weights @ self.sparse)
+        if sp.issparse(weights):
+            out[:, 1 + self.sparse_at] = (weights @ self.sparse).toarray()
+        elif len(self.sparse_at):
+            columns = self.sparse.T  # one vector at a time is faster than SciPy's many at once
+            out[:, 1 + self.sparse_at] = [columns @ row for row in weights]
         return out
 
     def gram(self, weights: Floats) -> Floats:
@@ -107,10 +107,29 @@ class Matrix:
         out[np.ix_(d, d)] = _dense_gram(self.dense, weights)
         if len(s):
             scaled = scale_rows(self.sparse, weights).T
-            out[np.ix_(s, s)] = (scaled @ self.sparse).toarray()
+            if self.products is None:
+                out[np.ix_(s, s)] = (scaled @ self.sparse).toarray()
+            else:
+                half = (self.products @ weights).reshape(len(s), len(s))
+                out[np.ix_(s, s)] = half + half.T - np.diag(half.diagonal())
             cross = scaled @ self.dense
             out[np.ix_(s, d)], out[np.ix_(d, s)] = cross, cross.T
         return out
+
+    def ready_for_grams(self) -> "Matrix":
+        """With each row's products of sparse entries stored, so that a Gram matrix is one sum."""
+        X, width = self.sparse, len(self.sparse_at)
+        counts = np.diff(X.indptr).astype(np.intp)
+        ends = np.concatenate([[0], np.cumsum(counts * (counts + 1) // 2)])
+        if not 0 < ends[-1] <= _MOST_PRODUCTS * len(self):
+            return self
+        # Each entry is paired with itself and with those after it in its row.
+        later = np.repeat(X.indptr[1:], counts) - np.arange(X.nnz)
+        second = np.arange(ends[-1]) - np.repeat(np.cumsum(later) - later - np.arange(X.nnz), later)
+        data = np.repeat(X.data, later) * X.data[second]
+        place = np.repeat(X.indices * width, later) + X.indices[second]
+        parts = (data, place.astype(np.int32), ends.astype(np.int32))
+        return replace(self, products=sp.csc_array(parts, shape=(width**2, len(self))))
 
 
 def _dense_gram(values: Floats, weights: Floats) -> Floats:

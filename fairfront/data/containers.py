@@ -106,16 +106,20 @@ def refuse(bad: Bools, problem: str, remedy: str, start: int = 0) -> None:
         raise InputError(f"{problem} at {place} (counting from 0). {remedy}")
 
 
-def check_aligned(given: Mapping[str, Any], converted: Mapping[str, Any]) -> int:
-    """The common length. Only indexes that the user gave are compared."""
-    lengths = {name: values.shape[0] for name, values in converted.items()}
+def check_lengths(lengths: Mapping[str, int]) -> None:
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{name} has {n:,}" for name, n in lengths.items())
         raise InputError(f"The inputs differ in length: {listed} rows. Pass one row per person.")
+
+
+def check_aligned(given: Mapping[str, Any], converted: Mapping[str, Any], start: int = 0) -> int:
+    """The common length. Only indexes that the user gave are compared."""
+    lengths = {name: values.shape[0] for name, values in converted.items()}
+    check_lengths(lengths)
     indexed = [(n, v.index) for n, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)]
     for name, index in indexed[1:]:
         if not index.equals(indexed[0][1]):
-            first = np.argmax(index.to_flat_index() != indexed[0][1].to_flat_index())
+            first = start + np.argmax(index.to_flat_index() != indexed[0][1].to_flat_index())
             raise InputError(
                 f"The pandas indexes of {indexed[0][0]} and {name} disagree, first at row {first}. "
                 "Align them with .loc, or pass .to_numpy() if the rows are already in order."

@@ -43,7 +43,7 @@ class GroupProbabilities:
 
     def __init__(self, probabilities: Any, groups: Sequence[Group] | None = None) -> None:
         table = probabilities if is_dask(probabilities) else as_frame(probabilities, "A")
-        width = table.shape[1]
+        width = len(table.columns) if hasattr(table, "columns") else table.shape[-1]
         names = getattr(table, "columns", range(width)) if groups is None else groups
         self.probabilities = probabilities
         self.groups: tuple[Group, ...] = tuple(plain(name) for name in names)

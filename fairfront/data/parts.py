@@ -14,6 +14,7 @@ from fairfront.data.containers import (
     as_frame,
     as_numbers,
     check_aligned,
+    is_dask,
     listing,
     plain,
     refuse,
@@ -21,11 +22,8 @@ from fairfront.data.containers import (
 )
 from fairfront.data.encoding import check_width, checked_features
 from fairfront.data.groups import Group, Membership, read_membership, split
-from fairfront.data.rows import LocalRows, Rows
+from fairfront.data.rows import PART_ROWS, LocalRows, Rows
 from fairfront.errors import InputError
-
-# Long enough to hide Python's overhead, short enough for a pass's vectors to stay in the cache.
-PART_ROWS = 65_536
 
 
 @dataclass(frozen=True)
@@ -41,12 +39,12 @@ class Part:
     n_rows: int
 
 
-def convert(given: dict[str, Any]) -> dict[str, Any]:
+def convert(given: dict[str, Any], start: int = 0) -> dict[str, Any]:
     """``X``, ``A``, ``y`` and perhaps ``sample_weight`` in standard containers, aligned."""
     readers = {"X": as_features, "A": as_frame}
     converted = {name: readers.get(name, as_column)(values, name) for name, values in given.items()}
     check_width(converted["X"].shape[1])
-    check_aligned(given, converted)
+    check_aligned(given, converted, start)
     return converted
 
 
@@ -55,12 +53,21 @@ def checked_parts(X: Any, A: Any, y: Any, sample_weight: Any) -> Rows[Part]:
     given = {"X": X, "A": values, "y": y}
     if sample_weight is not None:
         given["sample_weight"] = sample_weight
+    if any(is_dask(values) for values in given.values()):
+        # Dask is optional, and is there if its collections are.
+        from fairfront.data.cluster import dask_rows
+
+        return dask_rows(given).derive(_converted).derive(partial(check_part, names))
     whole = convert(given)
     pieces = [
         (start, {name: _slice(values, start) for name, values in whole.items()})
         for start in range(0, max(len(whole["y"]), 1), PART_ROWS)
     ]
     return LocalRows(pieces).derive(partial(check_part, names))
+
+
+def _converted(piece: tuple[int, dict[str, Any]]) -> tuple[int, dict[str, Any]]:
+    return piece[0], convert(piece[1], piece[0])
 
 
 def _slice(values: Any, start: int) -> Any:

@@ -2,11 +2,24 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from contextvars import ContextVar
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from fairfront.data.threads import each
 
 T = TypeVar("T")
 Part_co = TypeVar("Part_co", covariant=True)
+
+# Long enough to hide Python's overhead, short enough for a pass's vectors to stay in the cache.
+PART_ROWS = 65_536
+
+# Called after each pass over rows that are not in memory, to show progress.
+ON_PASS: ContextVar[Callable[[], object] | None] = ContextVar("on_pass", default=None)
+
+
+def report_pass() -> None:
+    if (listener := ON_PASS.get()) is not None:
+        listener()
 
 
 class Rows(Protocol[Part_co]):
@@ -24,18 +37,19 @@ class Rows(Protocol[Part_co]):
         """New parts made from these, which stay where these are."""
 
 
-@dataclass(frozen=True)
-class LocalRows(Generic[Part_co]):
+class LocalRows(Rows[Part_co]):
     """Parts held in this process."""
 
-    parts: Sequence[Part_co]
-    in_memory: ClassVar[bool] = True
+    in_memory = True
+
+    def __init__(self, parts: Sequence[Part_co]) -> None:
+        self.parts = parts
 
     def map(self, fn: Callable[[Part_co], T]) -> list[T]:
-        return [fn(part) for part in self.parts]
+        return list(each(fn, self.parts, len(self.parts)))
 
     def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
-        return functools.reduce(combine, (fn(part) for part in self.parts))
+        return functools.reduce(combine, each(fn, self.parts, len(self.parts)))
 
     def derive(self, fn: Callable[[Part_co], T]) -> Rows[T]:
         return LocalRows(self.map(fn))

@@ -27,7 +27,6 @@ class Hypothesis:
 
     _name: ClassVar[str]
     _losses: ClassVar[tuple[str, ...]] = ("squared",)  # the first is the default
-    _takes_dask: ClassVar[bool] = False
 
     @property
     def _group_use(self) -> str | None:
@@ -60,7 +59,6 @@ class _WithCoefficients(Hypothesis):
     max_norm: float | None = None
     coef_bounds: Mapping[Any, tuple[float | None, float | None]] | None = None
     constraints: Callable[[Coefficients], Any] | None = None
-    _takes_dask = True
 
     def __post_init__(self) -> None:
         if self.use_group not in (None, "intercept", "interactions"):

@@ -1,6 +1,6 @@
 """One pass over the rows for logistic models: the loss, the means, and their derivatives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -66,10 +66,26 @@ class _Sums:
 class _Prepared:
     block: Block
     contrasts: Sparse  # means by rows; a single gap needs one dense row only
+    recent: dict[bytes, Floats] = field(default_factory=dict)
+
+    def logits(self, packed: Floats) -> Floats:
+        """A step usually begins where the last one ended, so remember the last two."""
+        key = packed.tobytes()
+        self.recent[key] = (
+            self.recent.pop(key) if key in self.recent else self.block.X.affine(packed)
+        )
+        if len(self.recent) > 2:
+            del self.recent[next(iter(self.recent))]
+        return self.recent[key]
 
 
-def _prepare(gaps: Gaps, merge: bool, block: Block) -> _Prepared:
-    block = merge_equal(block) if merge else block
+def _prepare(gaps: Gaps, kept: bool, block: Block) -> _Prepared:
+    if kept:  # only then is the work repaid over later passes
+        block = merge_equal(block)
+        if block.X.sparse.nnz:
+            # Sparse products run twice as fast over rows of equal length.
+            block = block.take(np.argsort(np.diff(block.X.sparse.indptr), kind="stable"))
+        block = replace(block, X=block.X.ready_for_grams())
     if gaps.single:
         return _Prepared(block, (block.cells @ (gaps.averaging[0] - gaps.averaging[1]))[None])
     return _Prepared(block, sp.csr_array(sp.csr_array(gaps.averaging) @ block.cells.T))
@@ -83,29 +99,23 @@ def _dot(a: Floats, b: Floats) -> float:
 def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
     block, contrasts = prepared.block, prepared.contrasts
     weight, positive = block.weight, block.positive
-    z = block.X.affine(query.packed)
-    stride = 0.0
-    if query.origin is not None:
-        before = block.X.affine(query.origin)
-        stride = float((np.abs(z - before) / (4 + 2 * np.abs(before))).max(initial=0))
-    pressure = np.zeros(0)
-    if query.hessian or query.envelope:
-        pressure = query.multipliers[: contrasts.shape[0]] @ contrasts
-    beyond = 0.0
+    before = None if query.origin is None else prepared.logits(query.origin)
+    z = prepared.logits(query.packed)
+    stride = 0 if before is None else (np.abs(z - before) / (4 + 2 * np.abs(before))).max(initial=0)
+    pressure = query.multipliers[: contrasts.shape[0]] @ contrasts
     if query.envelope:
         z, beyond, bent = _to_tangent(z, pressure / weight, weight, positive)
     small = np.exp(-np.abs(z))
     inverse = 1 / (1 + small)
-    score = np.where(z >= 0, inverse, small * inverse)
+    score = np.maximum(small, z >= 0) * inverse
     variance = small * inverse * inverse
-    residual = weight * score - positive
+    first = residual = weight * score - positive
     mean_square = _dot(weight * score, score)
     if query.squared:
         loss = mean_square - 2 * _dot(positive, score) + float(positive.sum())
         first = 2 * residual * variance
     else:
-        loss = _dot(weight, np.maximum(z, 0) + np.log1p(small)) - _dot(positive, z)
-        first = residual
+        loss = _dot(weight, np.maximum(z, 0) - np.log(inverse)) - _dot(positive, z)
     gram = None
     if query.hessian:
         turn = 1 - 2 * score
@@ -115,13 +125,19 @@ def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
     if query.envelope:
         loss += _dot(pressure, score) + beyond
         gradients = block.X.sums((first + pressure * variance)[None])
-    elif sp.issparse(contrasts):
-        data = contrasts.data * variance[contrasts.indices]
-        pulls = sp.csr_array((data, contrasts.indices, contrasts.indptr), shape=contrasts.shape)
-        gradients = np.vstack([block.X.sums(first[None]), block.X.sums(pulls)])
     else:
-        gradients = block.X.sums(np.vstack([first, contrasts * variance]))
-    return _Sums(loss, block.cells.T @ score, mean_square, gradients, gram, stride)
+        gradients = _gradients(prepared, first, variance)
+    return _Sums(loss, block.cells.T @ score, mean_square, gradients, gram, float(stride))
+
+
+def _gradients(prepared: _Prepared, first: Floats, variance: Floats) -> Floats:
+    """Of the loss, and then of each contrast."""
+    X, contrasts = prepared.block.X, prepared.contrasts
+    if not sp.issparse(contrasts):
+        return X.sums(np.vstack([first, contrasts * variance]))
+    data = contrasts.data * variance[contrasts.indices]
+    pulls = sp.csr_array((data, contrasts.indices, contrasts.indptr), shape=contrasts.shape)
+    return np.vstack([X.sums(first[None]), X.sums(pulls)])
 
 
 def _to_tangent(
@@ -153,8 +169,7 @@ class Evaluator:
 
     def __init__(self, basis: Basis, gaps: Gaps) -> None:
         self._gaps, self._extra = gaps, basis.frame.extra
-        self.in_memory = basis.rows.in_memory
-        self._rows = basis.rows.derive(partial(_prepare, gaps, self.in_memory))
+        self._rows = basis.rows.derive(partial(_prepare, gaps, basis.rows.in_memory))
         self.to_theta: Floats = linalg.solve_triangular(basis.factor, np.eye(basis.rank))
         self.to_packed = basis.to_packed @ self.to_theta
         self._mix = basis.frame.mix @ self.to_theta

@@ -102,7 +102,7 @@ class Descent:
             # Separated rows shrink the decrement by e at each step, for ever. Leap ahead.
             creeping = 0.25 < decrement / last < 0.5 and decrement < _NEAR and stretch == 1
             stretch = 4.0 if creeping and step.packed is None and not price else 1.0
-            fresh = not self.evaluator.in_memory or decrement > min(_NEAR, last / 20) or now.age > 3
+            fresh = decrement > min(_NEAR, last / 20) or now.age > 3
             now, size = yield from self._search(now, step, decrement, penalty, stretch, fresh)
             if size < 0.3:
                 damping = max(4 * damping, decrement / float(step.move @ step.move))
@@ -120,8 +120,10 @@ class Descent:
             return False
         if self.target.bound is None or price >= self.target.price * (1 - 1e-6):
             return True
+        if self.target.rough:
+            return True
         excess = self.target.excess(self.gaps.imbalance(now.derivatives.means))
-        return excess <= (ZERO / 100 if self.target.form is Form.BALANCED else self.tol / 100)
+        return excess <= (ZERO / 100 if self.target.form is Form.BALANCED else self.tol / 20)
 
     def _step(self, now: Iterate, damping: float) -> tuple[Step, float]:
         """The step, and its squared Newton decrement."""

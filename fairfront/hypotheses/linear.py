@@ -1,105 +1,33 @@
 """Scores linear in the features. The [0, 1] bounds are added only for rows that need them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import linalg
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Floats, Sparse
-from fairfront.data.basis import Basis, Frame
+from fairfront.data.arrays import Floats, Ints
+from fairfront.data.basis import Basis
 from fairfront.data.encoding import Encoder
-from fairfront.data.sample import Block
 from fairfront.errors import SolverError
 from fairfront.hypotheses.models import LinearModel, Link
 from fairfront.hypotheses.program import Figures, Program, Solved
-from fairfront.measures.losses import SquaredLoss
+from fairfront.hypotheses.score_bounds import ScoreBounds
 from fairfront.measures.notions import Gaps
 from fairfront.programs.fairness import Target
 from fairfront.programs.quadratic import Optimum, Quadratic, QuadraticProgram
 from fairfront.programs.restrictions import Restrictions
+from fairfront.programs.shortlist import Shortlist
 from fairfront.programs.solvers import FEASIBLE, Solvers
 
 _MAX_ROUNDS = 200
+_STUCK = "Scores still left [0, 1] after many rounds. Try hypothesis='logistic'."
 # Past this many dense columns a first-order solver is usually faster.
 _WIDE = 100
-
-
-@dataclass(frozen=True)
-class Scan:
-    """A model's figures on all rows, and the rows nearest to leaving [0, 1] or farthest out."""
-
-    figures: Figures
-    cuts: Sparse  # each such row obeys cuts @ θ ≤ limits if its score is in range
-    limits: Floats
-    excess: Floats
-
-    def merge(self, other: "Scan", most: int) -> "Scan":
-        a, b = self.figures, other.figures
-        figures = Figures(a.loss + b.loss, a.cell_sums + b.cell_sums, a.mean_square + b.mean_square)
-        excess = np.concatenate([self.excess, other.excess])
-        keep = _worst(excess, most)
-        cuts = sp.vstack([self.cuts, other.cuts], format="csr")[keep]
-        return Scan(figures, cuts, np.concatenate([self.limits, other.limits])[keep], excess[keep])
-
-
-def _worst(excess: Floats, most: int) -> np.ndarray:
-    """Positions of the largest values, without the repeats that equal rows give."""
-    some = min(len(excess), 8 * most)
-    near = np.argpartition(-excess, some - 1)[:some] if some else np.arange(0)
-    return near[np.unique(-excess[near], return_index=True)[1][:most]]
-
-
-def _scan_block(models: list[Floats], frame: Frame, most: int, block: Block) -> list[Scan]:
-    scans = []
-    for packed in models:
-        raw = block.X.affine(packed)
-        scores = np.clip(raw, 0, 1) if most else raw
-        loss = SquaredLoss()._terms(scores, block.weight, block.positive).sum()
-        square = np.einsum("i,i,i", block.weight, scores, scores)
-        figures = Figures(float(loss), block.cells.T @ scores, float(square))
-        excess = np.abs(raw - 0.5) - 0.5
-        rows = _worst(excess, most if excess.max(initial=0) > FEASIBLE else 0)
-        high = raw[rows] > 0.5
-        cuts = frame.rows(block.X.take(rows), np.where(high, 1.0, -1.0))
-        scans.append(Scan(figures, cuts, high.astype(float), excess[rows]))
-    return scans
-
-
-def _merge_scans(most: int, a: list[Scan], b: list[Scan]) -> list[Scan]:
-    return [x.merge(y, most) for x, y in zip(a, b, strict=True)]
-
-
-class ScoreBounds:
-    """The rows found so far whose scores must be held in [0, 1]."""
-
-    def __init__(self, basis: Basis, bounded: bool) -> None:
-        self._basis = basis
-        self._most = max(50, min(basis.rank, 200)) if bounded else 0
-        self.cuts, self.limits = sp.csr_array((0, basis.rank)), np.empty(0)
-
-    def scan(self, models: list[Floats]) -> list[Scan]:
-        """One pass for any number of models, given as packed coefficients."""
-        look = partial(_scan_block, models, self._basis.frame, self._most)
-        return self._basis.rows.fold(look, partial(_merge_scans, self._most))
-
-    def add(self, scan: Scan, theta: Floats) -> bool:
-        """Add the scan's rows if the model left [0, 1]; say whether it did."""
-        # Judged in the basis, so that rounding in a row already added cannot add it again.
-        if not (scan.cuts @ theta - scan.limits > FEASIBLE).any():
-            return False
-        new = ~np.isin(_signature(scan.cuts, scan.limits), _signature(self.cuts, self.limits)) | (
-            scan.cuts @ theta - scan.limits > FEASIBLE
-        )
-        self.cuts = sp.vstack([self.cuts, scan.cuts[new]], format="csr")
-        self.limits = np.concatenate([self.limits, scan.limits[new]])
-        return True
-
-
-def _signature(cuts: Sparse, limits: Floats) -> Floats:
-    return np.asarray(cuts @ np.cos(np.arange(cuts.shape[1])) + limits).round(10)
+# A pass over a cluster's rows is dear, so each brings back many more of them.
+_POOL_ROWS = {True: 400, False: 4000}
 
 
 def least_squares(basis: Basis, gaps: Gaps) -> Quadratic:
@@ -112,6 +40,13 @@ def least_squares(basis: Basis, gaps: Gaps) -> Quadratic:
 
 
 class LinearProgram(Program):
+    """Rows pass through three sets: all of them, a pool found by scans, and a program's own cuts.
+
+    A point solved within the pool already gives a true bound. It is a real model once a scan has
+    found no row outside [0, 1]. In memory that scan is made at once; otherwise points wait, and
+    ``confirm`` scans them together.
+    """
+
     def __init__(
         self,
         basis: Basis,
@@ -126,18 +61,21 @@ class LinearProgram(Program):
         self.gaps, self.bounded = gaps, link == "clip"
         self.basis, self.restrictions, self.solvers = basis, restrictions, solvers
         self._encoder, self._link = encoder, link
-        self.bounds = ScoreBounds(basis, generate_rows)
+        most = _POOL_ROWS[basis.rows.in_memory] * generate_rows
+        self.bounds = ScoreBounds(basis, most, clip=self.bounded)
         self.quadratic = least_squares(basis, gaps)
         self._program = QuadraticProgram(
             self.quadratic, gaps, restrictions, solvers, osqp_first=basis.n_dense > _WIDE
         )
+        guessable = generate_rows and restrictions is None
+        self._shortlist = Shortlist(self.quadratic, basis.factor) if guessable else None
+        self._cuts: Ints = np.arange(0)
+        self._batch = max(50, min(basis.rank, 200))
         self._clipped_loss: float | None = None
         self._bounds_cost: float | None = None
 
     def baseline(self, start: Solved | None = None) -> Solved:
-        (point,) = self.solve([Target()])
-        if isinstance(point, SolverError):
-            raise point
+        point = self._real_point(Target())
         self.gaps = self._program.gaps = self.gaps.oriented(self._means(point.figures))
         if self.gaps.sign < 0 and point.support:
             support = point.support._replace(imbalance=-point.support.imbalance)
@@ -150,42 +88,90 @@ class LinearProgram(Program):
         return point
 
     def solve(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
-        done: dict[int, Solved | SolverError] = {}
-        for _ in range(_MAX_ROUNDS):
-            optima = {}
-            for k in set(range(len(targets))) - set(done):
-                try:
-                    optima[k] = self._program.solve(targets[k])
-                except SolverError as error:
-                    done[k] = error
-            scans = self.bounds.scan([self._packed(o) for o in optima.values()]) if optima else []
-            for (k, optimum), scan in zip(optima.items(), scans, strict=True):
-                if self._clipped_loss is None:
-                    self._clipped_loss = scan.figures.loss
-                if not self._add_rows(scan, optimum.theta):
-                    done[k] = self._point(targets[k], optimum, scan.figures)
-            if len(done) == len(targets):
-                break
-        stuck = SolverError("Scores still left [0, 1] after many rounds. Try 'logistic'.")
-        return [done.get(k, stuck) for k in range(len(targets))]
+        points: list[Solved | SolverError] = []
+        for target in targets:
+            try:
+                in_memory = self.basis.rows.in_memory
+                points.append(self._real_point(target) if in_memory else self._pool_point(target))
+            except SolverError as error:
+                points.append(error)
+        return points
+
+    def confirm(self, points: Sequence[Solved]) -> list[Solved | None]:
+        waiting = [point for point in points if point.provisional]
+        scans = self.bounds.scan([self._packed(p.state) for p in waiting]) if waiting else []
+        checked: dict[Solved, Solved | None] = {}
+        for point, scan in zip(waiting, scans, strict=True):
+            left = self.bounds.add(scan, point.state.theta)
+            checked[point] = None if left else self._point(point.target, point.state, scan.figures)
+        return [checked.get(point, point) for point in points]
 
     def least_imbalance(self) -> float:
         for _ in range(_MAX_ROUNDS):
-            least, theta = self._program.least_imbalance()
-            if not self._add_rows(self.bounds.scan([self.basis.to_packed @ theta])[0], theta):
+            fairest = self._within_pool(self._program.least_imbalance)
+            if self._scan(fairest.theta) is not None:
                 break
-        return least
+        return fairest.support.imbalance
+
+    def _real_point(self, target: Target) -> Solved:
+        for _ in range(_MAX_ROUNDS):
+            # Guesses are far cheaper than solves, so let them find the rows.
+            guess = self._guess(target)
+            if guess is not None and self.basis.rows.in_memory and self._scan(guess) is None:
+                continue
+            optimum = self._within_pool(partial(self._program.solve, target))
+            if (figures := self._scan(optimum.theta, optimum.packed)) is not None:
+                return self._point(target, optimum, figures)
+        raise SolverError(_STUCK)
+
+    def _pool_point(self, target: Target) -> Solved:
+        self._guess(target)
+        optimum = self._within_pool(partial(self._program.solve, target))
+        theta, q = optimum.theta, self.quadratic
+        square = float(theta @ (q.gram @ theta))
+        figures = Figures(q.loss(theta - q.centre), self.basis.cell_sums @ theta, square)
+        return replace(self._point(target, optimum, figures), provisional=True)
+
+    def _guess(self, target: Target) -> Floats | None:
+        """Give the program the rows that are likely to bind, and return the likely optimum."""
+        pool = self.bounds
+        guess = self._shortlist and self._shortlist.guess(self.gaps, target, pool.cuts, pool.limits)
+        if guess is None:
+            return None
+        if not np.isin(guess.binding, self._cuts).all():
+            self._use(guess.binding)
+        return guess.theta
+
+    def _within_pool(self, solve: Callable[[], Optimum]) -> Optimum:
+        """Row generation between the program's cuts and the pool."""
+        for round_ in range(_MAX_ROUNDS):
+            found = solve()
+            excess = self.bounds.excess(found.theta)
+            if not (excess > FEASIBLE).any():
+                return found
+            order = np.argsort(-excess)
+            new = order[~np.isin(order, self._cuts)][: self._batch]
+            # Dropping slack rows keeps the program small, but only adding is sure to end.
+            kept = self._cuts if round_ else self._cuts[excess[self._cuts] > -1e-2]
+            self._use(np.concatenate([kept, new]))
+        raise SolverError(_STUCK)
+
+    def _use(self, rows: Ints) -> None:
+        self._cuts = rows
+        self._program.set_cuts(self.bounds.cuts[rows], self.bounds.limits[rows])
+
+    def _scan(self, theta: Floats, packed: Floats | None = None) -> Figures | None:
+        """A model's real figures; or None, having added the rows on which it leaves [0, 1]."""
+        (scan,) = self.bounds.scan([self.basis.to_packed @ theta if packed is None else packed])
+        if self._clipped_loss is None:
+            self._clipped_loss = scan.figures.loss
+        return None if self.bounds.add(scan, theta) else scan.figures
 
     def model(self, packed: Floats) -> LinearModel:
         model = LinearModel.unpack(self._encoder, self.basis.packing, packed, self._link)
         return (
             replace(model, coef=self.restrictions.clip(model.coef)) if self.restrictions else model
         )
-
-    def _add_rows(self, scan: Scan, theta: Floats) -> bool:
-        if added := self.bounds.add(scan, theta):
-            self._program.set_cuts(self.bounds.cuts, self.bounds.limits)
-        return added
 
     def _packed(self, optimum: Optimum) -> Floats:
         return self.basis.to_packed @ optimum.theta if optimum.packed is None else optimum.packed
@@ -196,9 +182,8 @@ class LinearProgram(Program):
     def _point(self, target: Target, optimum: Optimum, figures: Figures) -> Solved:
         imbalance = self.gaps.imbalance(self._means(figures))
         model = self.model(self._packed(optimum))
-        return Solved(
-            target, model, figures, imbalance, optimum.multiplier, optimum.support, optimum.prices
-        )
+        slope, support = optimum.multiplier, optimum.support
+        return Solved(target, model, figures, imbalance, slope, support, optimum.prices, optimum)
 
     @property
     def notes(self) -> list[str]:

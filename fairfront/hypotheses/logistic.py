@@ -8,6 +8,7 @@ import numpy as np
 from fairfront.data.arrays import Floats
 from fairfront.data.basis import Basis
 from fairfront.data.encoding import Encoder
+from fairfront.data.subsample import subsample
 from fairfront.errors import SolverError
 from fairfront.hypotheses.derivatives import Evaluator
 from fairfront.hypotheses.descent import Descent, Iterate, Run, drive
@@ -24,6 +25,9 @@ from fairfront.programs.step import StepProgram
 # Two runs to one optimum differ by about the stopping decrement. More is another optimum.
 _BETTER = 1e-7
 _SEPARATED = 1e-6
+_FLAT = 1e-5
+# A subsample's point is about this far, in imbalance or multiplier, from the real one.
+_HINT_HANDICAP = 0.01
 
 
 class LogisticProgram(Program):
@@ -46,6 +50,45 @@ class LogisticProgram(Program):
         self._steps = StepProgram(self._evaluator.to_theta, len(gaps.share), restrictions, solvers)
         self._zero = self._nearest_to_constant()
         self._known: list[Solved] = []
+        self._hints: list[Solved] = []
+        self._small: LogisticProgram | None = None
+        self.in_memory = basis.rows.in_memory
+
+    def rehearsal(self) -> Program | None:
+        basis = self._basis
+        rows = None if self.in_memory else subsample(basis.rows, self.gaps.census, basis.rank)
+        if rows is not None:
+            self._small = LogisticProgram(
+                replace(basis, rows=rows),
+                self._encoder,
+                self.gaps,
+                self._steps.restrictions,
+                Solvers(self._solvers.chosen),
+                squared=self._squared,
+                tol=self._tol,
+            )
+        return self._small
+
+    def take_hints(self, points: Sequence[Solved]) -> None:
+        self._hints = list(points)
+
+    def _from_subsample(self, hint: Iterate) -> tuple[Floats, Floats, Floats]:
+        """A start from a subsample's optimum, without the rare levels that it alone separates."""
+        if self._steps.restrictions:
+            return hint.at, hint.packed, hint.multipliers
+        values, vectors = np.linalg.eigh(hint.hessian)
+        flat = vectors[:, np.abs(values) < _FLAT]
+        at = hint.at - flat @ (flat.T @ hint.at)
+        return at, self._evaluator.to_packed @ at, hint.multipliers
+
+    def _cold_start(self, target: Target) -> tuple[Floats, Floats, Floats]:
+        """Zero; or where passes are dear, the subsample's optimum as reached from zero."""
+        if self._small is not None:
+            descent = replace(self._small._descent(target), gaps=self.gaps)
+            (end,) = drive(self._small._evaluator, [descent.start(*self._zero)])
+            if isinstance(end, Iterate):
+                return self._from_subsample(end)
+        return self._zero
 
     def _nearest_to_constant(self) -> tuple[Floats, Floats, Floats]:
         """The member of the class that is closest to scoring everyone at the base rate."""
@@ -63,7 +106,9 @@ class LogisticProgram(Program):
 
     def baseline(self, start: Solved | None = None) -> Solved:
         descent = self._descent(Target())
-        runs = [descent.start(*self._zero) if start is None else descent.resume(start.state)]
+        runs = [
+            descent.resume(start.state) if start else descent.start(*self._cold_start(Target()))
+        ]
         if self._squared and start is None:
             runs.append(self._through_log_loss(descent))
         ends = drive(self._evaluator, runs)
@@ -72,6 +117,8 @@ class LogisticProgram(Program):
             raise next(end for end in ends if isinstance(end, SolverError))
         best = min(found, key=lambda end: end.derivatives.figures.loss)
         self.gaps, self._known = self.gaps.oriented(best.derivatives.means), []
+        if self._small is not None and self._small.gaps.sign != self.gaps.sign:
+            self._hints = []
         return self._keep(self._point(Target(), best))
 
     def _through_log_loss(self, descent: Descent) -> Run:
@@ -93,15 +140,21 @@ class LogisticProgram(Program):
             return abs(point.imbalance - target.bound)
 
         descent = self._descent(target)
+        nearest, hint = min(self._known, key=distance), min(self._hints, key=distance, default=None)
         try:
-            return (yield from descent.resume(min(self._known, key=distance).state))
+            if hint is not None and distance(hint) + _HINT_HANDICAP < distance(nearest):
+                return (yield from descent.start(*self._from_subsample(hint.state)))
+            return (yield from descent.resume(nearest.state))
         except SolverError:
             return (yield from descent.start(*self._zero))
 
     def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
         points = [point for point in points if point.support is None]
         descents = [self._descent(point.target) for point in points]
-        runs = [d.start(*self._zero) if start is None else d.resume(start.state) for d in descents]
+        runs = [
+            d.resume(start.state) if start else d.start(*self._cold_start(d.target))
+            for d in descents
+        ]
         better = []
         for old, end in zip(points, drive(self._evaluator, runs), strict=True):
             if isinstance(end, Iterate) and _improves(new := self._point(old.target, end), old):

@@ -1,14 +1,17 @@
 """Fitted models."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from fairfront.data.arrays import Floats, Matrix
+from fairfront.data.containers import is_dask
 from fairfront.data.encoding import Encoder
+from fairfront.data.groups import GroupProbabilities, split
 from fairfront.data.profile import Packing
 
 Link = Literal["clip", "identity", "logistic"]
@@ -39,10 +42,23 @@ class Model:
         Returns
         -------
         ndarray, shape (n,)
+            A lazy Dask array or series if ``X`` is a Dask collection.
         """
+        if is_dask(X):
+            from fairfront.data.cluster import lazy_scores
+
+            values, names = split(A)
+            given = {"X": X} | ({"A": values} if self._encoder.use_group and A is not None else {})
+            return cast(Floats, lazy_scores(partial(self._score_piece, names), given))
         matrix = self._encoder.transform(X, A)
         starts = range(0, max(len(matrix), 1), _SLAB)
         return np.concatenate([self._score(matrix.take(slice(k, k + _SLAB))) for k in starts])
+
+    def _score_piece(self, names: Any, given: dict[str, Any]) -> Floats:
+        X, A = given["X"], given.get("A")
+        return self.predict_score(
+            X, A if names is None or A is None else GroupProbabilities(A, names)
+        )
 
     def _score(self, X: Matrix) -> Floats:
         raise NotImplementedError

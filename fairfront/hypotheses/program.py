@@ -37,6 +37,7 @@ class Solved:
     support: Support | None
     prices: dict[str, float | Floats] = field(default_factory=dict)
     state: Any = None  # whatever the program needs to start from here
+    provisional: bool = False  # not yet checked against all rows
 
     @property
     def loss(self) -> float:
@@ -50,6 +51,8 @@ class Program:
     convex: ClassVar[bool] = True
     # Whether scores stay in [0, 1], so that no gap exceeds 1.
     bounded: bool = True
+    # Whether a pass over the rows is cheap.
+    in_memory: bool = True
     gaps: Gaps
 
     def baseline(self, start: Solved | None = None) -> Solved:
@@ -59,6 +62,17 @@ class Program:
     def solve(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
         """A point for each target, or the reason for its absence."""
         raise NotImplementedError
+
+    def rehearsal(self) -> "Program | None":
+        """The same programs on a subsample, where passes are dear and good starts save them."""
+        return None
+
+    def take_hints(self, points: Sequence[Solved]) -> None:
+        """Keep a rehearsal's points to start from."""
+
+    def confirm(self, points: Sequence[Solved]) -> list[Solved | None]:
+        """The points with figures from all rows; None for a provisional one that did not hold."""
+        return list(points)
 
     def least_imbalance(self) -> float | None:
         """The least absolute imbalance in the class, where that can be proved."""

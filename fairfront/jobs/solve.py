@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from fairfront.data.sample import Sample
+from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import Rule, read_gamma
 from fairfront.errors import InputError
 from fairfront.hypotheses.classes import Hypothesis
@@ -18,6 +19,7 @@ from fairfront.results.points import FrontierPoint, Setting
 from fairfront.search.deciding import decide
 from fairfront.search.explorer import Explorer
 from fairfront.search.progress import counting
+from fairfront.search.running import run_search
 from fairfront.search.tracing import find_peak, trace
 
 _MAX_POINTS = 1000
@@ -92,7 +94,7 @@ def solve_gamma_fair(
         find_peak(explorer, setting.scaling, directed)
         decide(explorer, Rule(gamma, setting.scaling, directed))
 
-    with counting(progress, None, "points") as tick:
+    with counting(progress, None, "points") as tick, threads_over_parts():
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
         return explore(options, sample, setting, search, tick).select(gamma)
 
@@ -140,7 +142,7 @@ def trace_frontier(
     def search(explorer: Explorer, setting: Setting) -> None:
         trace(explorer, setting.scaling, setting.gain == "directed", n_points)
 
-    with counting(progress, n_points, "points") as tick:
+    with counting(progress, n_points, "points") as tick, threads_over_parts():
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
         return explore(options, sample, setting, search, tick)
 
@@ -155,8 +157,7 @@ def explore(
     """Run a search over the class's programs, and gather its points."""
     solvers = Solvers(options.solver)
     program = options.hypothesis._program(sample, setting.gaps, options.loss, solvers, options.tol)
-    explorer = Explorer(program, options.tol, tick)
-    search(explorer, setting)
+    explorer = run_search(program, options.tol, lambda found: search(found, setting), tick)
     scale = options.loss.scale
     points = tuple(
         FrontierPoint(

@@ -110,7 +110,7 @@ class Gaps:
     def direction(self, means: Floats) -> Floats:
         """The weights ``d`` on the means for which ``d @ means`` is the imbalance."""
         if self.single:
-            return self.sign * np.array([1.0, -1.0])
+            return np.array([self.sign, -self.sign])
         weights = np.zeros(len(means))
         weights[list(self.widest(means))] = 1, -1
         return weights

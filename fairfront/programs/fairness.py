@@ -29,6 +29,7 @@ class Target:
 
     bound: float | None = None
     price: float = 0.0
+    rough: bool = False  # any optimum near the bound will do
 
     @property
     def form(self) -> Form:

@@ -112,18 +112,20 @@ class QuadraticProgram:
                 bounds = [stated.cut, stated.link] if stated.cut is not None else []
                 raise self.restrictions.conflict(bounds) from None
 
-    def least_imbalance(self) -> tuple[float, Floats]:
-        """The least absolute imbalance within the cuts, and a model that has it."""
+    def least_imbalance(self) -> Optimum:
+        """A least imbalanced model within the cuts. Its support is the frontier's end."""
         with LOCK:
             stated = self.state(Form.BALANCED)
             assert stated.term is not None
             stated.term.aim(Target(0.0, 1.0))
             problem = cp.Problem(cp.Minimize(stated.term.excess), stated.problem.constraints)
 
-            def accept(converged: bool) -> tuple[float, Floats] | None:
+            def accept(converged: bool) -> Optimum | None:
+                if not (converged and self._meets_cuts(self._move.value)):
+                    return None
                 theta = self.quadratic.centre + self._move.value
                 least = abs(self.gaps.imbalance(self.quadratic.means @ theta))
-                return (least, theta) if converged and self._meets_cuts(self._move.value) else None
+                return Optimum(theta, None, math.inf, Support(least, 0.0, math.inf), {})
 
             return self._solvers.solve(problem, accept)
 

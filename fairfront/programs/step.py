@@ -80,8 +80,10 @@ class StepProgram:
         back = partial(linalg.solve_triangular, root, check_finite=False)
         whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
         free, pull = -whitened[:, 0], whitened[:, 1:].T
-        if target.form is Form.ACCURATE and not self.restrictions:
-            return Step(back(free), np.zeros(len(means)), None, {})
+        if target.bound is None and (gaps.single or not target.price) and not self.restrictions:
+            # Nothing is constrained, so the program is one linear system.
+            nu = target.price * gaps.direction(means)
+            return Step(back(free - nu @ pull), nu, None, {})
         with LOCK:
             self._means.value = means + pull @ free
             if self.restrictions:

@@ -101,6 +101,8 @@ def _prove(explorer: Explorer, rule: Rule) -> None:
         stuck = rule.margins(point.loss, point.imbalance, curve.proved_floor(proved), proved)
         if stuck.max(initial=0) > max(explorer.tol, loose.size / 2) and loose.size > 0.8 * before:
             return
+        if stuck.max(initial=0) > max(point.imbalance, 0.1):  # too weak a bound to be worth more
+            return
         before = loose.size
         nearest = min(explorer.points, key=lambda p: abs(p.imbalance - loose.imbalance))
         if nearest in done or nearest.support is not None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,6 +49,8 @@ class Explorer:
         if self.points[0].imbalance <= ZERO or 0.0 in self._asked:
             return
         self._asked.append(0.0)
+        if any(abs(point.imbalance) <= ZERO / 2 for point in self.points):
+            return
         bound, price = 0.0, 10.0
         point = self._solve(Target(bound, price))
         if point is not None and abs(point.imbalance) <= ZERO / 2:
@@ -61,7 +64,7 @@ class Explorer:
         if point is None:
             raise SolverError(f"The balanced model could not be found. {self.failures[-1][1]}")
 
-    def visit(self, imbalance: float) -> bool:
+    def visit(self, imbalance: float, *, rough: bool = False) -> bool:
         """Solve at or near an imbalance. False if that could teach nothing new."""
         lowest = self.points[-1]
         if imbalance <= max(self.tol / 4, self._end) and 0.0 not in self._asked:
@@ -75,7 +78,7 @@ class Explorer:
             return self._solve(Target(price=price)) is not None
         if min(abs(imbalance - asked) for asked in self._asked) < self.tol / 16:
             return False
-        point = self._solve(self._constrained(imbalance))
+        point = self._solve(replace(self._constrained(imbalance), rough=rough))
         # A point that stopped short raised the price for the next try.
         if (
             point is None
@@ -85,10 +88,28 @@ class Explorer:
             self._asked.append(imbalance)
         return point is not None
 
-    def visit_all(self, imbalances: Sequence[float]) -> None:
-        """Solve inside the known range, in an order that gives each point a near start."""
-        for imbalance in imbalances:
-            self.visit(imbalance)
+    def follow(self, plan: Sequence[Solved]) -> None:
+        """Solve for a rehearsal's points together, stretched to the real baseline's imbalance."""
+        top = self.points[0].imbalance
+        if len(plan) < 2 or min(top, plan[0].imbalance) <= self.tol:
+            return
+        targets = [
+            replace(target, bound=target.bound * top / plan[0].imbalance)
+            if target.bound
+            else target
+            for target in (point.target for point in plan[1:])
+        ]
+        self._asked += [target.bound for target in targets if target.bound]
+        self._solve_all(targets)
+
+    def confirm(self) -> bool:
+        """Check provisional points on all rows. Those that fail are solved again, provisionally."""
+        before, checked = self.points, self.program.confirm(self.points)
+        self.points = [point for point in checked if point is not None]
+        self._changed()
+        failed = [old.target for old, new in zip(before, checked, strict=True) if new is None]
+        self._solve_all(failed)
+        return not failed
 
     def _constrained(self, imbalance: float) -> Target:
         below = [p.multiplier for p in self.points if p.imbalance <= imbalance]
@@ -107,12 +128,16 @@ class Explorer:
         return min(max(price, 1.2 * last.multiplier), max(30 * last.multiplier, 1), self._top_price)
 
     def _solve(self, target: Target) -> Solved | None:
-        (point,) = self.program.solve([target])
-        if isinstance(point, SolverError):
-            self.failures.append((target, str(point)))
-            return None
-        self.add(point)
-        return point
+        return self._solve_all([target])[0]
+
+    def _solve_all(self, targets: Sequence[Target]) -> list[Solved | None]:
+        outcomes = self.program.solve(targets)
+        for target, outcome in zip(targets, outcomes, strict=True):
+            if isinstance(outcome, SolverError):
+                self.failures.append((target, str(outcome)))
+            else:
+                self.add(outcome)
+        return [outcome if isinstance(outcome, Solved) else None for outcome in outcomes]
 
     def add(self, point: Solved) -> None:
         beaten = point.loss < self.points[0].loss - 1e-7 and not self.program.convex
@@ -128,7 +153,7 @@ class Explorer:
         self.points = _efficient(self.points[0], [*self.points[1:], point])
         return self._changed()
 
-    def replace(self, better: Sequence[Solved]) -> None:
+    def improve(self, better: Sequence[Solved]) -> None:
         """Put better optima in the place of those with the same targets."""
         for point in better:
             self.points = self.points[:1] + [p for p in self.points[1:] if p.target != point.target]

@@ -1,10 +1,12 @@
 """A progress display for long work."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tqdm import tqdm
 
+from fairfront.data.rows import ON_PASS
 from fairfront.errors import InputError
 
 _QUIET_SECONDS = 1.5
@@ -22,5 +24,17 @@ def counting(progress: object, total: int | None, unit: str) -> Iterator[Callabl
         yield lambda: None
         return
     options = {"disable": False} if progress else {"disable": None, "delay": _QUIET_SECONDS}
-    with tqdm(total=total, desc="fairfront", unit=f" {unit}", leave=False, **options) as bar:
-        yield bar.update
+    with tqdm(
+        total=total, desc="fairfront", unit=f" {unit}", leave=False, miniters=0, **options
+    ) as bar:
+        passes = itertools.count(1)
+
+        def show_pass() -> None:
+            bar.set_postfix_str(f"{next(passes)} passes over the rows", refresh=False)
+            bar.update(0)
+
+        token = ON_PASS.set(show_pass)
+        try:
+            yield bar.update
+        finally:
+            ON_PASS.reset(token)

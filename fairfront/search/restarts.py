@@ -13,7 +13,7 @@ def restart(explorer: Explorer, points: Sequence[Solved]) -> bool:
     while pending:
         better = pending.pop()
         before = explorer.points[1:]
-        explorer.replace([better])
+        explorer.improve([better])
         above = [p for p in before if p.imbalance > better.imbalance and p.target != better.target]
         below = [p for p in before if p.imbalance < better.imbalance and p.target != better.target]
         pending += explorer.program.solve_again(above[-1:] + below[:1], start=better)

@@ -27,7 +27,9 @@ def trace(explorer: Explorer, scaling: Scaling, directed: bool, n_points: int | 
     most = n_points or _DEFAULT_MOST
     near = _DEFAULT_NEAR if n_points is None else n_points // 2 if directed else n_points * 7 // 8
     top, bottom = explorer.points[0].imbalance, max(explorer.points[-1].imbalance, 0)
-    explorer.visit_all(np.linspace(top, bottom, max(near, 2))[1:-1].tolist())
+    for imbalance in np.linspace(top, bottom, max(near, 2))[1:-1].tolist():
+        if len(explorer.points) < most:
+            explorer.visit(imbalance, rough=True)
     find_peak(explorer, scaling, directed, most)
     for _ in range(3 * most):
         if len(explorer.points) >= most:
@@ -65,7 +67,7 @@ def find_peak(explorer: Explorer, scaling: Scaling, directed: bool, most: float 
             continue
         edges = curve.imbalance if directed else np.maximum(curve.imbalance, 0)
         at = (edges[:-1, None] + np.diff(edges)[:, None] * np.linspace(0.02, 0.98, 25)).ravel()
-        at = at[(at < baseline.imbalance - explorer.tol) & (np.abs(at) > ZERO)]
+        at = at[(at < baseline.imbalance - max(top / 500, explorer.tol)) & (np.abs(at) > ZERO)]
         guess, k = effective_unfairness(baseline, curve.interpolate(at), at, scaling, directed)
         if k is None or guess <= known * (1 + _PEAK_PRECISION) or not explorer.visit(float(at[k])):
             return

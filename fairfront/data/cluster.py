@@ -1,0 +1,155 @@
+"""Rows held by Dask. It schedules every pass; only the results of a pass reach this process."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from fairfront.data.arrays import Floats
+from fairfront.data.containers import as_features, check_lengths, is_dask, take
+from fairfront.data.encoding import check_width
+from fairfront.data.rows import PART_ROWS, Part_co, Rows, report_pass
+
+T = TypeVar("T")
+Piece = tuple[int, dict[str, Any]]  # the first row's position, and each input's rows from there
+
+_FAN_IN = 8
+
+
+@dataclass(frozen=True)
+class _Work:
+    """Everything done to one partition, as one task, so that no step's output is kept."""
+
+    stages: tuple[Callable[[Any], Any], ...]
+    combine: Callable[[Any, Any], Any]
+
+    def _results(self, start: int, given: dict[str, Any]) -> Iterator[Any]:
+        for first in range(0, max(given["X"].shape[0], 1), PART_ROWS):
+            rows = slice(first, first + PART_ROWS)
+            value: Any = start + first, {name: take(part, rows) for name, part in given.items()}
+            for stage in self.stages:
+                value = stage(value)
+            yield value
+
+
+def _run(work: _Work, start: int, given: dict[str, Any]) -> Any:
+    return functools.reduce(work.combine, work._results(start, given))
+
+
+def _combine(work: _Work, *results: Any) -> Any:
+    return functools.reduce(work.combine, results)
+
+
+def _alone(fn: Callable[[Any], T], part: Any) -> list[T]:
+    return [fn(part)]
+
+
+class DaskRows(Rows[Part_co]):
+    """Partitions that are read, checked and encoded afresh in each pass, so that none must fit."""
+
+    in_memory = False
+
+    def __init__(self, pieces: list[Piece], stages: tuple[Callable[[Any], Any], ...] = ()) -> None:
+        self._pieces, self._stages = pieces, stages
+
+    def map(self, fn: Callable[[Part_co], T]) -> list[T]:
+        return self.fold(functools.partial(_alone, fn), list.__add__)
+
+    def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
+        work = _opaque(_Work((*self._stages, fn), combine))
+        level = [dask.delayed(_run)(work, start, given) for start, given in self._pieces]
+        while len(level) > 1:
+            groups = [level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN)]
+            level = [dask.delayed(_combine)(work, *group) for group in groups]
+        result: T = level[0].compute()
+        report_pass()
+        return result
+
+    def derive(self, fn: Callable[[Part_co], T]) -> Rows[T]:
+        return DaskRows(self._pieces, (*self._stages, fn))
+
+
+def _opaque(value: object) -> Any:
+    """One node of the graph, which Dask neither searches nor hashes."""
+    return dask.delayed(value, traverse=False, pure=False)
+
+
+def _partitions(values: Any, name: str) -> tuple[list[Any], list[Any]]:
+    """An input's partitions by rows, and their lengths, some of which may be yet to compute."""
+    if not is_dask(values):
+        values = values if isinstance(values, pd.Series) else as_features(values, name)
+        return [values], [values.shape[0]]
+    if not isinstance(values, da.Array):
+        parts = list(values.to_delayed())
+        return parts, [dask.delayed(len)(part) for part in parts]
+    parts = list((values.rechunk({1: -1}) if values.ndim > 1 else values).to_delayed().ravel())
+    sizes = zip(parts, values.chunks[0], strict=True)
+    return parts, [dask.delayed(len)(part) if np.isnan(size) else size for part, size in sizes]
+
+
+def _joined(*cuts: tuple[Any, int, int]) -> Any:
+    parts = [take(part, slice(start, stop)) for part, start, stop in cuts]
+    if len(parts) == 1:
+        return parts[0]
+    return pd.concat(parts) if hasattr(parts[0], "iloc") else np.concatenate(parts)
+
+
+def _between(parts: list[Any], edges: list[int], start: int, stop: int) -> Any:
+    """Rows ``start`` to ``stop`` of an input, however it is cut."""
+    if not is_dask(parts[0]):
+        return _opaque(take(parts[0], slice(start, stop)))
+    cuts = [
+        (part, max(start - low, 0), stop - low)
+        for part, low, high in zip(parts, edges, edges[1:], strict=False)
+        if low < stop and high > max(start, low)
+    ]
+    return dask.delayed(_joined)(*(cuts or [(parts[0], 0, 0)]))
+
+
+def _aligned(given: dict[str, Any], *, keep_empty: bool = False) -> tuple[list[Piece], list[int]]:
+    """All inputs cut as the first Dask one is, and the lengths. Frames need a pass to count."""
+    if is_dask(X := given["X"]):
+        check_width(len(X.columns) if hasattr(X, "columns") else int(np.prod(X.shape[1:])))
+    found = {name: _partitions(values, name) for name, values in given.items()}
+    (sizes,) = dask.compute({name: lengths for name, (_, lengths) in found.items()})
+    check_lengths({name: sum(lengths) for name, lengths in sizes.items()})
+    edges = {name: np.cumsum([0, *lengths]).tolist() for name, lengths in sizes.items()}
+    lead = edges[next(name for name, values in given.items() if is_dask(values))]
+    spans = [(a, b) for a, b in itertools.pairwise(lead) if b > a or keep_empty] or [(0, 0)]
+    pieces = [
+        (a, {name: _between(found[name][0], edges[name], a, b) for name in given}) for a, b in spans
+    ]
+    return pieces, [b - a for a, b in spans]
+
+
+def dask_rows(given: dict[str, Any]) -> Rows[Piece]:
+    return DaskRows(_aligned(given)[0])
+
+
+def lazy_scores(score: Callable[[dict[str, Any]], Floats], given: dict[str, Any]) -> Any:
+    """Each row's score, cut as ``X`` is: a series for a frame, or an array. Nothing is computed."""
+    X = given["X"]
+    pieces, lengths = _aligned(given, keep_empty=True)
+    scorer = _opaque(functools.partial(_labelled, score))
+    parts = [dask.delayed(_call)(scorer, inputs) for _, inputs in pieces]
+    if isinstance(X, da.Array):
+        sized = zip(parts, lengths, strict=True)
+        return da.concatenate([da.from_delayed(part, (n,), dtype=float) for part, n in sized])
+    meta = pd.Series(index=X._meta.index, dtype=float, name="score")
+    return dd.from_delayed(parts, meta=meta, divisions=X.divisions, verify_meta=False)
+
+
+def _call(fn: Callable[[Any], T], value: Any) -> T:
+    return fn(value)
+
+
+def _labelled(score: Callable[[dict[str, Any]], Floats], given: dict[str, Any]) -> Any:
+    scores, X = score(given), given["X"]
+    return pd.Series(scores, X.index, name="score") if hasattr(X, "iloc") else scores

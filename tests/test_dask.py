@@ -1,0 +1,188 @@
+"""Dask collections give the in-memory answers, however they are cut and wherever they run."""
+
+import itertools
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairfront as ff
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+
+N = 6000
+
+
+@pytest.fixture(scope="module")
+def table():
+    X, A, y, _ = ff.datasets.make_synthetic(N, 3, n_groups=3)
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    frame["town"] = rng.choice(["Bern", "Graz", "Linz"], N)
+    frame.loc[N - 40 :, "town"] = "Ulm"  # a category that only the last partition holds
+    frame.loc[rng.choice(N, 50), "b"] = np.nan
+    frame["group"], frame["pair"], frame["y"] = A, np.where(A > 0, "p", "q"), y
+    frame["weight"] = rng.integers(0, 3, N)
+    # Sorted, so that early partitions hold a single group.
+    return pd.concat([frame[: N // 2].sort_values("group"), frame[N // 2 :]], ignore_index=True)
+
+
+FEATURES = ["a", "b", "c", "town"]
+
+
+def cut(values, edges):
+    parts = [dask.delayed(values.iloc[a:b]) for a, b in itertools.pairwise(edges)]
+    return dd.from_delayed(parts, meta=values.iloc[:0], verify_meta=False)
+
+
+@pytest.fixture
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=2, processes=True, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected
+
+
+def assert_same(spread, local):
+    assert spread.baseline.loss == pytest.approx(local.baseline.loss, abs=1e-9)
+    assert spread.baseline.imbalance == pytest.approx(local.baseline.imbalance, abs=1e-5)
+    # Each is certified to lie within 2·tol of the exact answer, and they aim within tol/2 of it.
+    assert spread.imbalance == pytest.approx(local.imbalance, abs=2e-4)
+    slope = local.shadow_prices["imbalance"]
+    moved = slope * (local.imbalance - spread.imbalance)
+    assert spread.loss == pytest.approx(local.loss + moved, abs=2e-7)
+    assert spread.certificate.max_violation <= 1e-4
+    assert spread.eta == pytest.approx(local.eta, rel=1e-12)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+@pytest.mark.parametrize(
+    ("notion", "group"),
+    [
+        ("equal_opportunity", "pair"),
+        ("predictive_equality", "pair"),
+        ("equalized_odds", "group"),
+        ("demographic_parity", "group"),
+    ],
+)
+def test_frames_cut_differently_give_the_in_memory_answer(table, hypothesis, notion, group):
+    options = {"hypothesis": hypothesis, "notion": notion, "gain": "absolute"}
+    X, A, y, weight = table[FEATURES], table[group], table["y"], table["weight"]
+    local = ff.solve_gamma_fair(X, A, y, 0.005, sample_weight=weight, **options)
+    assert 0 < local.imbalance < local.baseline.imbalance
+    parts = cut(X, [0, 500, 500, 4000, N]), cut(A, [0, 1, 5000, N]), cut(y, [0, N])
+    with dask.config.set(scheduler="synchronous"):
+        spread = ff.solve_gamma_fair(*parts, 0.005, sample_weight=weight.to_numpy(), **options)
+        scores = spread.model.predict_score(parts[0])
+        assert dask.is_dask_collection(scores)
+        np.testing.assert_allclose(scores.compute(), spread.model.predict_score(X), atol=1e-14)
+    assert_same(spread, local)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+def test_frontier_of_arrays_holds_real_figures(hypothesis):
+    X, A, y, _ = ff.datasets.make_synthetic(N, 4)
+    parts = da.from_array(X, (1700, 3)), da.from_array(A, 2500), da.from_array(y[:, None], 999)
+    frontier = ff.trace_frontier(*parts, 10, hypothesis=hypothesis)
+    local = ff.trace_frontier(X, A, y, hypothesis=hypothesis)
+    assert len(frontier.points) == 10
+    assert frontier.effective_unfairness == pytest.approx(local.effective_unfairness, rel=0.02)
+    for point in frontier.points:
+        scores = point.model.predict_score(X)
+        gap = scores[(A == 1) & (y == 1)].mean() - scores[(A == 0) & (y == 1)].mean()
+        assert point.imbalance == pytest.approx(gap, abs=1e-12)
+        if hypothesis == "linear":
+            raw = X @ point.model.coef + point.model.intercept
+            assert np.abs(raw - 0.5).max() <= 0.5 + 1e-7
+
+
+def test_group_probabilities_and_a_model_that_uses_the_group():
+    X, A, y, _ = ff.datasets.make_synthetic(2000, 2)
+    shares = np.column_stack([0.8 - 0.6 * A, 0.2 + 0.6 * A])
+    options = {"hypothesis": ff.Linear(use_group="intercept"), "gain": "absolute"}
+    local = ff.solve_gamma_fair(X, ff.GroupProbabilities(shares), y, 0.005, **options)
+    parts = da.from_array(X, (700, 2)), ff.GroupProbabilities(da.from_array(shares, (900, 1)))
+    spread = ff.solve_gamma_fair(*parts, y, 0.005, **options)
+    assert_same(spread, local)
+    expected = spread.model.predict_score(X, ff.GroupProbabilities(shares))
+    np.testing.assert_allclose(spread.model.predict_score(*parts).compute(), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("a", np.inf, f"'a' of X is infinite at row {N - 1}"),
+        ("y", 2, "y must hold two labels"),
+        ("pair", None, f"A is missing at row {N - 1}"),
+        ("weight", -1, f"sample_weight is negative at row {N - 1}"),
+    ],
+)
+def test_a_bad_value_in_the_last_partition_is_placed(table, column, value, message):
+    spoiled = table.copy()
+    spoiled.loc[N - 1, "weight"] = 1
+    spoiled.loc[N - 1, column] = value
+    parts = cut(spoiled, [0, 2000, 4000, N])
+    with pytest.raises(ff.InputError, match=message):
+        ff.solve_gamma_fair(
+            parts[FEATURES], parts["pair"], parts["y"], 0.1, sample_weight=parts["weight"]
+        )
+
+
+def test_lengths_and_indexes_must_agree(table):
+    X, A, y = cut(table[FEATURES], [0, 2000, N]), table["pair"], table["y"]
+    with pytest.raises(ff.InputError, match="differ in length"):
+        ff.solve_gamma_fair(X, cut(A, [0, N - 1]), y, 0.1)
+    with pytest.raises(ff.InputError, match="indexes of X and y disagree"):
+        ff.solve_gamma_fair(X, A, cut(y[::-1], [0, N]), 0.1)
+
+
+def test_a_partition_of_weight_zero_is_dropped(table):
+    X, A, y = table[FEATURES], table["pair"], table["y"]
+    weight = (np.arange(N) >= 1000).astype(float)
+    spread = ff.solve_gamma_fair(cut(X, [0, 1000, N]), A, y, 0.01, sample_weight=weight)
+    assert_same(spread, ff.solve_gamma_fair(X[1000:], A[1000:], y[1000:], 0.01))
+
+
+@pytest.mark.parametrize(("hypothesis", "most"), [("linear", 25), ("logistic", 60)])
+def test_passes_are_few(hypothesis, most):
+    X, A, y, _ = ff.datasets.make_synthetic(40_000, 5)
+    reads = []
+
+    def read(block):
+        reads.append(len(block))
+        return block
+
+    lazy = da.from_array(X, (20_000, 5)).map_blocks(read, meta=X[:0])
+    with dask.config.set(scheduler="synchronous"):
+        result = ff.solve_gamma_fair(lazy, A, y, 0.01, hypothesis=hypothesis, gain="absolute")
+    assert 0 < result.imbalance < result.baseline.imbalance
+    assert 4 <= sum(reads) / len(X) <= most
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+def test_a_cluster_that_loses_a_worker_gives_the_same_answer(table, client, hypothesis, tmp_path):
+    X, A, y = table[FEATURES], table["pair"], table["y"]
+    options = {"hypothesis": hypothesis, "gain": "absolute"}
+    workers = set(client.run(os.getpid).values())
+
+    def read(part, folder=tmp_path):
+        # The twentieth read kills the worker that is making it, in mid-pass.
+        with (folder / "reads").open("a") as log:
+            log.write(".")
+        if (folder / "reads").stat().st_size >= 20 and not (folder / "killed").exists():
+            (folder / "killed").write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return part
+
+    lazy = cut(X, [0, 1500, 3000, 4500, N]).map_partitions(read, meta=X.iloc[:0])
+    with dask.config.set(scheduler=client):
+        spread = ff.solve_gamma_fair(lazy, A, y, 0.005, **options)
+    assert int((tmp_path / "killed").read_text()) in workers
+    assert_same(spread, ff.solve_gamma_fair(X, A, y, 0.005, **options))
