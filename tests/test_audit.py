@@ -13,6 +13,7 @@ from scipy import sparse as sp
 from scipy.special import expit, logit
 
 import fairfront as ff
+from fairfront.hypotheses.correcting import Corrector
 from tests import oracles
 
 N = 3000
@@ -43,6 +44,7 @@ def test_a_penalty_on_a_proxy_is_found_and_undone():
     result = ff.audit(*planted(), 1.0)
     assert result.disqualified is True
     assert result.gamma_lower_bound == math.inf
+    assert ff.audit(*planted(), math.inf).disqualified
     model = result.alternative
     assert model.coef[-1] + model.score_coef < 0.5  # what is left of the planted weight of 1
     assert "Verdict: disqualified at γ = 1." in words(result)
@@ -122,6 +124,29 @@ def test_decisions_follow_the_policy():
     table = ff.audit(s, X, A, y, approval_rate=0.3).by_group
     approved = (table["approval_rate"] * table["share"]).groupby(table["scores"]).sum()
     np.testing.assert_allclose(approved[["before", "after"]], 0.3)
+
+
+def test_a_squeeze_is_told_from_a_change_in_decisions():
+    s, X, A, y = planted()
+    squeezed, real = words(ff.audit(s, X, A, y, exclude=range(6))), words(ff.audit(s, X, A, y))
+    assert "no column of X" in squeezed
+    for phrase in ("Decisions gain little", "squeezed"):
+        assert phrase in squeezed
+        assert phrase not in real
+
+
+def test_a_final_fit_that_is_no_fairer_is_withheld(monkeypatch):
+    fit = Corrector.fit
+
+    def overshoot(self, held_out, *recipes):
+        found = fit(self, held_out, *recipes)
+        return [c._replace(scores=1 - self.given) for c in found] if held_out is None else found
+
+    monkeypatch.setattr(Corrector, "fit", overshoot)
+    result = ff.audit(*planted(), 1.0)
+    assert result.disqualified
+    assert result.alternative is None
+    assert "none is given" in words(result)
 
 
 def _sparse(s, X, A, y):

@@ -141,6 +141,14 @@ def test_no_gain_is_rarely_mistaken_for_one(before, after):
     assert stats.binomtest(alarms, runs, 0.05, alternative="greater").pvalue > 0.01
 
 
+@pytest.mark.parametrize(("n_groups", "z"), [(2, 1.96), (4, 2.638), (10, 3.261)])
+def test_the_gap_must_stand_out_among_all_pairs(n_groups, z):
+    last = np.eye(n_groups)[-1] * z * 0.01
+    covariance = 1e-4 / 2 * np.eye(2 * n_groups)
+    assert duel_of(1.001 * last, 0 * last, covariance)(0).has_gap
+    assert not duel_of(0.999 * last, 0 * last, covariance)(0).has_gap
+
+
 def test_a_small_paired_gain_is_shown_though_gaps_tie():
     before = np.array([0, 0, 0.2, 0.2])
     covariance = 1e-4 * np.kron(np.outer([1, 0.9], [1, 0.9]), np.eye(4))

@@ -13,6 +13,7 @@ from fairfront.data.folds import check_folding, make_folds
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.sample import read_sample
 from fairfront.data.scores import people_inputs, read_scores
+from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
 from fairfront.hypotheses.corrected import CorrectedModel
@@ -23,7 +24,7 @@ from fairfront.measures.decisions import Policy
 from fairfront.measures.losses import Loss, read_loss
 from fairfront.measures.notions import ZERO, Gaps, check_notion
 from fairfront.results import cautions
-from fairfront.results.audit import HIDDEN_GAPS, Audit
+from fairfront.results.audit import HIDDEN_GAPS, NO_ALTERNATIVE, Audit, unmoved_decisions
 from fairfront.results.summaries import small_cell_notes
 
 N_FOLDS = 5
@@ -93,8 +94,9 @@ def audit(
     """
     gamma = None if gamma is None else read_gamma(gamma)
     policy = Policy.read(threshold, approval_rate)
-    plan = _prepare(scores, X, A, y, exclude, seed, loss, notion, sample_weight, pos_label)
-    return _conclude(plan, gamma, policy, int(seed))
+    with threads_over_parts():
+        plan = _prepare(scores, X, A, y, exclude, seed, loss, notion, sample_weight, pos_label)
+        return _conclude(plan, gamma, policy, int(seed))
 
 
 class _Plan(NamedTuple):
@@ -198,7 +200,11 @@ def _conclude(plan: _Plan, gamma: float | None, policy: Policy, seed: int) -> Au
     best = int(np.lexsort((table["imbalance"].abs(), -bounds))[0])
     alternative = _alternative(corrector, best) if bounds[best] > 0 else None
     change = None if alternative is None else reference.against(held_out[best])
-    notes = change.notes if change else (*evaluation.notes, *small_cell_notes(corrector.gaps))
+    if change is None:
+        notes = [*evaluation.notes, *small_cell_notes(corrector.gaps)]
+        notes += [NO_ALTERNATIVE] if bounds[best] > 0 else []
+    else:
+        notes = [*unmoved_decisions(change), *change.notes]
     return Audit(
         gamma=gamma,
         gamma_lower_bound=float(bounds[best]),

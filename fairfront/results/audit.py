@@ -3,16 +3,21 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from fairfront.data.containers import listing
 from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.measures.decisions import RATES
 from fairfront.results.evaluation import BeforeAfter, Evaluation, _who, bracket, title
 from fairfront.results.summaries import eta_line, paragraphs
 
 HIDDEN_GAPS = (
     "Warning: audit rows that the model was not trained on, drawn from everyone it scores. Its own "
     "training rows, or approved applicants alone, hide gaps, and the audit cannot detect either."
+)
+NO_ALTERNATIVE = (
+    "Fitted again on all rows, the best correction did not narrow the gap, so none is given."
 )
 
 
@@ -66,7 +71,10 @@ class Audit:
     @property
     def disqualified(self) -> bool | None:
         """Whether the bound exceeds ``gamma``; None without one. False means only "not shown"."""
-        return None if self.gamma is None else self.gamma_lower_bound > self.gamma
+        if self.gamma is None:
+            return None
+        # A gain at no cost disqualifies even at γ = ∞.
+        return self.gamma_lower_bound > self.gamma or math.isinf(self.gamma_lower_bound)
 
     @property
     def by_group(self) -> pd.DataFrame:
@@ -101,8 +109,8 @@ def verdict(audit: Audit) -> str:
     """The finding, in two sentences."""
     bound, gamma = audit.gamma_lower_bound, audit.gamma
     at = "" if gamma is None else f" at γ = {gamma:.4g}"
-    reach = "every finite γ" if math.isinf(bound) else f"every γ below {_rounded_down(bound):.3g}"
-    if bound > (gamma or 0):
+    reach = "every γ" if math.isinf(bound) else f"every γ below {_rounded_down(bound):.3g}"
+    if audit.disqualified or (gamma is None and bound > 0):
         how = "at no cost in accuracy" if math.isinf(bound) else "cheaply enough"
         return (
             f"Verdict: disqualified{at or f' at {reach}'}. On held-out rows a group-blind "
@@ -127,6 +135,21 @@ def search(audit: Audit) -> str:
         f"{audit.n_folds} folds with seed {audit.seed}.{barred} The verdict is a statistical test "
         "at about the 5% level, not a legal finding."
     )
+
+
+def unmoved_decisions(change: BeforeAfter) -> list[str]:
+    """A note if the gap in scores fell by a quarter, and that in decisions by a quarter as much."""
+    before, after = change.before, change.after
+    rates = [name for name, labels in RATES.items() if labels in before._gaps.strata]
+    old, new = (np.ptp(e.by_group[rates].to_numpy(), axis=0).max() for e in (before, after))
+    removed = 1 - abs(after.imbalance) / before.imbalance
+    if removed < 0.25 or old - new >= 0.25 * removed * old:
+        return []
+    words = " or ".join(name.replace("_", " ") for name in rates)
+    return [
+        f"Decisions gain little: the gap in scores fell by {removed:.0%}, but at this cut the gap "
+        f"in {words} went from {old:.1%} to {new:.1%}."
+    ]
 
 
 def _rounded_down(bound: float) -> float:

@@ -1,0 +1,178 @@
+"""How often the audit is wrong, on populations whose truth is known, and how long it takes.
+
+Run ``python -m benchmarks.audit_simulation``. It exits with status 1 if a target is missed.
+``--quick`` makes few runs, so it fails only on a miss that chance cannot explain.
+"""
+
+import argparse
+import sys
+import time
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import qr
+from scipy.stats import binomtest
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
+from threadpoolctl import threadpool_limits
+
+import fairfront as ff
+from benchmarks.audit_populations import BAYES, PENALTY, POPULATIONS, score
+from fairfront.data.folds import make_folds
+from fairfront.data.sample import read_sample
+from fairfront.hypotheses.correcting import Corrector
+from fairfront.jobs.audit import N_FOLDS
+from fairfront.jobs.candidates import lower_bounds, stage_duels, tabulate
+from fairfront.measures.notions import Gaps
+
+RUNS = {1_000: 500, 20_000: 200}
+QUICK_RUNS = {1_000: 20, 20_000: 2}
+MOST_FITS = 15
+TARGETS = {"false alarms": (0, 0.05), "found": (0.95, 1), "coverage": (0.93, 0.97)}
+
+
+def audited_models(population):
+    """Each model's coefficients, and the questions to put to its audit as (table, column, γ)."""
+    halfway = population.nearest(BAYES, population.imbalance(BAYES) / 2)
+    own = population.effective_unfairness
+    # Overconfident, so that a refit costs nothing and any false gain is a false alarm.
+    balanced = population.nearest(2 * BAYES, 0)
+    alarm = "false alarms"
+    return [
+        (BAYES, [(alarm, "Bayes, γ = 1", 1.0), (alarm, "Bayes, own γ̂", own(BAYES))]),
+        (halfway, [(alarm, "half the gap, own γ̂", own(halfway))]),
+        (balanced, [(alarm, "balanced, γ = 0.01", 0.01)]),
+        (BAYES + PENALTY, [("found", "penalty on a proxy, γ = 1", 1.0)]),
+    ]
+
+
+def true_figures(population, corrector):
+    """The true gaps and cost of each candidate: averages over the models of its five folds."""
+    given = score(BAYES, population.points)
+    gaps, losses = [], []
+    for fold in range(N_FOLDS):
+        models = [corrector.model(correction) for correction in corrector.fit(fold)]
+        # The given scores are logistic in X, so their corrections are too.
+        coefs = [m.score_coef * BAYES + np.append(m.intercept, m.coef) for m in models]
+        scores = np.column_stack([score(coef, population.points) for coef in coefs])
+        gaps.append(population.gaps(scores))
+        losses.append([population.loss(column) for column in scores.T])
+    return population.gaps(given), np.mean(gaps, axis=0), np.mean(losses, axis=0)
+
+
+def covered(population, corrector, table):
+    """Whether each 95% interval of an audit of the Bayes predictor holds its true value."""
+    before, after, cost = true_figures(population, corrector)
+    if len(before) == 1:
+        sign = -corrector.gaps.sign  # the population subtracts the first group from the second
+        before, after = sign * before[0], sign * after[0]
+    else:
+        before, after = np.abs(before).max(), np.abs(after).max(axis=0)
+    truth = {"imbalance": after, "gain": before - after, "cost": cost}
+    return {
+        name: list((table[f"{name}_low"] <= value) & (value <= table[f"{name}_high"]))
+        for name, value in truth.items()
+    }
+
+
+def one_sample(population, models, n, run, rng):
+    """Audit every model on one sample, and yield (table, column, outcomes).
+
+    These are the steps of ``audit`` without its decision tables, which take most of its time and
+    do not enter the verdict. The first run of each case checks that the two agree.
+    """
+    X, A, y, weight = population.draw(n, rng)
+    A = ff.GroupProbabilities(A) if population.estimated else A
+    sample = read_sample(X, A, y, sample_weight=weight)
+    gaps = Gaps.checked(population.notion, sample.census)
+    folds = make_folds(sample, gaps.strata, N_FOLDS, seed=0)
+    for coef, questions in models:
+        corrector = Corrector(sample, score(coef, X), folds, gaps, ff.SquaredLoss())
+        held_out = corrector.held_out_scores()
+        duels = stage_duels(corrector, held_out)
+        bound = max(lower_bounds(corrector, duels))
+        if run == 0:
+            whole = ff.audit(score(coef, X), X, A, y, notion=gaps.notion, sample_weight=weight)
+            np.testing.assert_allclose(bound, whole.gamma_lower_bound, rtol=1e-9)
+        for table, column, gamma in questions:
+            yield table, column, [bound > gamma]
+        if coef is BAYES:
+            hits = covered(population, corrector, tabulate(corrector, held_out, duels))
+            yield from (("coverage", column, found) for column, found in hits.items())
+
+
+def simulate(runs):
+    """Outcomes by (table, population, rows, column)."""
+    outcomes = defaultdict(list)
+    for k, (name, population) in enumerate(POPULATIONS.items()):
+        models = audited_models(population)
+        for n, run in ((n, run) for n, count in runs.items() for run in range(count)):
+            rng = np.random.default_rng([k, n, run])
+            for table, column, hits in one_sample(population, models, n, run, rng):
+                outcomes[table, name, n, column] += hits
+        print(f"{name}: done", file=sys.stderr, flush=True)
+    return outcomes
+
+
+def misses(outcomes, quick):
+    """The targets that were missed.
+
+    Error rates are judged as measured. Coverage has a narrow band and many cells, of which chance
+    alone would put some outside it, so it is judged on each figure's total over the populations.
+    """
+    pooled = defaultdict(list)
+    for (table, name, n, column), hits in outcomes.items():
+        pooled[table, "all" if table == "coverage" else name, n, column] += hits
+    for key, hits in pooled.items():
+        least, most = TARGETS[key[0]]
+        low = high = np.mean(hits)
+        if quick:
+            low, high = binomtest(int(sum(hits)), len(hits)).proportion_ci(0.9999)
+        if high < least or low > most:
+            yield f"{key}: {np.mean(hits):.1%}"
+
+
+def adult_time(repeats):
+    """The best time of an audit of Adult, and of one logistic fit on the same data."""
+    X, A, y = ff.datasets.load_adult()
+    values = X.to_numpy()
+    model = HistGradientBoostingClassifier(max_iter=100 if repeats > 1 else 20, random_state=0)
+    scores = cross_val_predict(model, values, y, cv=2, method="predict_proba")[:, 1]
+    standard = (values - values.mean(axis=0)) / values.std(axis=0)
+    triangle, order = qr(standard, mode="r", pivoting=True)
+    rank = int((np.abs(np.diag(triangle)) > 1e-8 * abs(triangle[0, 0])).sum())
+    standard = np.ascontiguousarray(standard[:, np.sort(order[:rank])])
+    jobs = [
+        lambda: ff.audit(scores, X, A, y),
+        lambda: LogisticRegression(C=np.inf, solver="newton-cholesky").fit(standard, y),
+    ]
+    times = np.empty((repeats, len(jobs)))
+    for index in np.ndindex(times.shape):
+        start = time.perf_counter()
+        jobs[index[1]]()
+        times[index] = time.perf_counter() - start
+    return times.min(axis=0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a few runs of each case")
+    quick, start = parser.parse_args().quick, time.process_time()
+    with threadpool_limits(1):
+        audit, fit = adult_time(1 if quick else 5)
+        outcomes = simulate(QUICK_RUNS if quick else RUNS)
+    rates = pd.Series({key: 100 * np.mean(hits) for key, hits in outcomes.items()})
+    for table in TARGETS:
+        shown = rates[table].unstack(sort=False).to_string(float_format="{:.1f}".format)
+        print(f"\n{table}, %\n{shown}")
+    print(f"\nAdult: audit {audit:.2f} s, one fit {fit:.2f} s, ratio {audit / fit:.2f}")
+    print(f"Processor time: {time.process_time() - start:.0f} s")
+    missed = [*misses(outcomes, quick), *["time on Adult"] * int(audit > MOST_FITS * fit)]
+    print("\n".join(f"Missed: {miss}" for miss in missed) or "Every target was met.")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
