@@ -1,0 +1,90 @@
+"""Two sets of scores side by side, and each note with a case that must not raise it."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit, logit
+from sklearn.metrics import roc_auc_score
+
+import fairfront as ff
+from fairfront.jobs.before_after import before_after
+
+X, A, y, SCORES = ff.datasets.make_synthetic(4000)
+
+
+def shifted(by):
+    return expit(logit(SCORES) + by)
+
+
+def notes(after, **options):
+    return " ".join(before_after(SCORES, after, A, y, **options).notes)
+
+
+def test_both_sides_are_evaluations_in_one_orientation():
+    after = shifted(-1.5 * A)
+    result = before_after(SCORES, after, A, y, threshold=0.4)
+    alone = ff.evaluate(after, A, y, threshold=0.4)
+    assert result.before.imbalance > 0 > result.after.imbalance == pytest.approx(-alone.imbalance)
+    table = result.by_group
+    np.testing.assert_allclose(table[table.scores == "after"].iloc[:, 1:], alone.by_group)
+    extra = (after - y) ** 2 - (SCORES - y) ** 2
+    assert result.loss_change.value == pytest.approx(extra.mean())
+    assert result.loss_change.se == pytest.approx(stats.sem(extra))
+    assert "Approving scores of 0.4 or more" in str(result)
+    assert len(pickle.dumps(result)) < SCORES.nbytes / 2
+
+
+def test_by_default_as_many_are_approved_as_are_positive():
+    table = before_after(SCORES, SCORES**2, A, y).after.by_group
+    assert table.approval_rate @ table.share == pytest.approx(y.mean())
+
+
+def test_no_change_has_no_note():
+    assert notes(SCORES) == ""
+
+
+def test_squeezed_scores():
+    assert "squeezed" in notes(0.25 + SCORES / 2)
+    # As narrow, and in nearly the same order, but the groups have really moved together.
+    assert "squeezed" not in notes(0.25 + shifted(-0.4 * A) / 2)
+    assert "squeezed" not in notes(0.99 * SCORES)
+
+
+def test_levelling_down():
+    assert "levelling down: 1 fell" in notes(shifted(-0.5 * A), threshold=0.5)
+    assert "levelling down" not in notes(shifted(0.5 * (1 - A)), threshold=0.5)
+    assert "levelling down" not in notes(shifted(0.3 - 0.6 * A), threshold=0.5)
+    assert "levelling down" not in notes(shifted(-3 * A), threshold=0.5)  # the gap grew
+    parity = notes(shifted(-0.5 * A), threshold=0.5, notion="demographic_parity")
+    assert "approval rate narrowed by levelling down" in parity
+
+
+def test_nearly_constant_scores():
+    assert "After: The scores are nearly constant" in notes(0.5 + SCORES / 100)
+    assert "nearly constant" not in notes(0.5 + SCORES / 4)
+
+
+def test_small_cells():
+    few = before_after(SCORES[:200], SCORES[:200], A[:200], y[:200])
+    assert f"0 positives ({y[:200][A[:200] == 0].sum()})" in " ".join(few.notes)
+    assert "Small cells" not in notes(SCORES)
+
+
+def test_a_correction_that_is_a_proxy():
+    proxy = A + 0.5 * np.random.default_rng(0).standard_normal(len(A))
+    assert f"from the rest with AUC {roc_auc_score(A, proxy):.2f}" in notes(shifted(-0.3 * proxy))
+    assert "proxy" not in notes(shifted(0.3 * X[:, 1]))
+    assert "proxy" not in notes(shifted(0.3))
+
+
+def test_an_infinite_loss_on_both_sides_is_noted_once():
+    wrong = np.append(1.0 - y[0], SCORES[1:])
+    result = before_after(wrong, wrong, A, y, loss="log")
+    assert sum("infinite" in note for note in result.notes) == 1
+
+
+def test_bad_scores_are_named():
+    with pytest.raises(ff.InputError, match=r"after is outside \[0, 1\]"):
+        before_after(SCORES, SCORES + 1, A, y)

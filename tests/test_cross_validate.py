@@ -1,0 +1,183 @@
+"""cross_validate, judged by solving each fold's own rows and by scikit-learn."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+
+import fairfront as ff
+from fairfront.data.folds import make_folds
+from fairfront.data.scores import read_people
+from tests import oracles
+
+X, A, y, BAYES = ff.datasets.make_synthetic(900, 3)
+WEIGHT = np.random.default_rng(0).integers(0, 3, 900)
+
+
+def folds_of(A=A, y=y, weight=None, cv=3, seed=0):
+    return make_folds(read_people(A, y, weight, None), [(1,)], cv, seed)
+
+
+@pytest.fixture(scope="module")
+def result():
+    return ff.cross_validate(X, A, y, [1, 0.02, 0.001, 0.02], cv=3, gain="absolute", threshold=0.5)
+
+
+def test_folds_are_even_in_every_cell_and_follow_the_seed():
+    folds = folds_of(weight=WEIGHT, cv=5)
+    np.testing.assert_array_equal(folds < 0, WEIGHT == 0)
+    counts = pd.crosstab((2 * A + y)[folds >= 0], folds[folds >= 0]).to_numpy()
+    assert np.ptp(counts, axis=1).max() <= 1
+    assert np.ptp(counts.sum(axis=0)) <= 1
+    np.testing.assert_array_equal(folds, folds_of(weight=WEIGHT, cv=5))
+    assert (folds != folds_of(weight=WEIGHT, cv=5, seed=1)).any()
+
+
+def test_too_few_rows_in_a_cell():
+    names = np.where(A == 0, "a", "b").astype(object)
+    names[np.flatnonzero(y)[:3]] = "rare"
+    with pytest.raises(ff.InputError, match=r"'rare' of A has 3 row.* y = 1.* need at least 5"):
+        ff.cross_validate(X, names, y)
+    assert "rare positives (3)" in " ".join(ff.cross_validate(X, names, y, [1], cv=3).notes)
+
+
+def test_the_most_accurate_model_matches_scikit_learn():
+    scores = cross_val_predict(LinearRegression(), X, y, cv=PredefinedSplit(folds_of()))
+    found = ff.cross_validate(X, A, y, [1], cv=3, hypothesis=ff.Linear(bounded=False))
+    row, (C, _) = found.to_frame().iloc[0], oracles.contrasts(A, y)
+    expected = [abs(C[0] @ scores), oracles.squared_loss(scores, y), roc_auc_score(y, scores)]
+    np.testing.assert_allclose(row[["imbalance", "loss", "auc"]], expected, atol=1e-6)
+    fitted = LinearRegression().fit(X, y).predict(X)
+    assert row.auc_in_sample == pytest.approx(roc_auc_score(y, fitted), abs=1e-6)
+    assert row.loss_increase == row.loss_increase_high == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"gain": "directed"},
+        {"gain": "absolute", "hypothesis": "logistic"},
+        {"notion": "equalized_odds", "hypothesis": ff.Linear(use_group="intercept")},
+        {"gain": "absolute", "loss": ff.SquaredLoss(7), "scaling": lambda g, a: 50 * g * a**0.5},
+    ],
+)
+def test_each_fold_is_scored_by_the_choice_of_the_others(options):
+    folds, gammas = folds_of(weight=WEIGHT), [0.004, 0.03]
+    found = ff.cross_validate(X, A, y, gammas, cv=3, sample_weight=WEIGHT, **options).to_frame()
+    C, _ = oracles.contrasts(A, y, options.get("notion", "equal_opportunity"), WEIGHT)
+    loss = oracles.log_loss if options.get("hypothesis") == "logistic" else oracles.squared_loss
+    scale = options["loss"].scale if "loss" in options else 1
+    for gamma, row in zip(gammas, found.itertuples(), strict=True):
+        scores = np.full(len(y), 0.5)
+        for held in (folds == k for k in range(3)):
+            train = X[~held], A[~held], y[~held]
+            fit = ff.solve_gamma_fair(*train, gamma, sample_weight=WEIGHT[~held], **options)
+            scores[held] = fit.model.predict_score(X[held], A[held])
+        whole = ff.solve_gamma_fair(X, A, y, gamma, sample_weight=WEIGHT, **options)
+        # Two certified answers are each within 2·tol of the exact one.
+        assert abs(row.imbalance) == pytest.approx(np.abs(C @ scores).max(), abs=4e-4)
+        assert row.imbalance_in_sample == pytest.approx(whole.imbalance, abs=4e-4)
+        assert row.loss == pytest.approx(scale * loss(scores, y, WEIGHT), rel=1e-3)
+        assert row.loss_in_sample == pytest.approx(whole.loss, rel=1e-3)
+
+
+def test_noise_does_not_look_like_skill():
+    noise = np.random.default_rng(0).standard_normal((300, 60))
+    row = ff.cross_validate(noise, A[:300], y[:300], [1], cv=3).to_frame().iloc[0]
+    assert row.auc_low < 0.5 < row.auc_high < row.auc_in_sample
+    assert row.loss_in_sample < row.loss_low
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_the_orientation_is_that_of_the_fit_to_all_rows(swapped):
+    # Of many arbitrary groupings take the most balanced, so that the folds disagree on the sign.
+    fitted = LinearRegression().fit(X, y).predict(X)
+    groupings = np.random.default_rng(0).integers(2, size=(100, 900)) ^ swapped
+    group = min(groupings, key=lambda names: abs(oracles.contrasts(names, y)[0][0] @ fitted))
+    (c,), _ = oracles.contrasts(group, y)
+    held_out = cross_val_predict(LinearRegression(), X, y, cv=PredefinedSplit(folds_of(group)))
+    found = ff.cross_validate(X, group, y, [1], cv=3, hypothesis=ff.Linear(bounded=False))
+    assert found.to_frame().imbalance_in_sample[0] == pytest.approx(abs(c @ fitted), abs=1e-6)
+    assert found.baseline.imbalance == pytest.approx(np.sign(c @ fitted) * c @ held_out, abs=1e-6)
+    assert "ran the other way" in " ".join(found.notes)
+
+
+def test_decisions_for_each_gamma(result):
+    assert list(result.decisions) == result.to_frame().gamma.tolist() == [0.001, 0.02, 1]
+    strict, lax = result.decisions[0.001], result.decisions[1]
+    assert strict.after.threshold == 0.5
+    assert np.ptp(strict.after.by_group.true_positive_rate) < np.ptp(
+        result.baseline.by_group.true_positive_rate
+    )
+    pd.testing.assert_frame_equal(lax.after.by_group, result.baseline.by_group)
+    assert "ran the other way" not in " ".join(result.notes)
+    assert f"1: gap {lax.after.imbalance:.4f} [" in str(result)
+    assert f"γ = 0.001: gap {strict.after.imbalance:.4f} [" in str(result)
+
+
+def test_the_result_does_not_grow_with_the_rows():
+    sizes = []
+    for n in (600, 6000):
+        found = ff.cross_validate(*ff.datasets.make_synthetic(n)[:3], [0], cv=2)
+        sizes.append(len(pickle.dumps(found)))
+    assert sizes[1] < sizes[0] + 1000
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", ff.Linear(coef_bounds={"kind=a": (0, 0.1)})])
+def test_a_category_seen_only_in_one_fold(hypothesis):
+    table = pd.DataFrame(X, columns=list("uvw"), index=np.arange(900)[::-1])
+    table["kind"] = ["a", *np.where(X[1:, 1] > 0, "b", "c")]
+    table["remark"] = pd.Series(["once"] + [None] * 899, index=table.index, dtype=object)
+    before = table.copy()
+    labels = pd.Series(np.where(y, "yes", "no"), index=table.index)
+    found = ff.cross_validate(table, A, labels, [1], cv=3, hypothesis=hypothesis, pos_label="yes")
+    assert found.baseline.auc > 0.75
+    if hypothesis == "linear":
+        assert sum("'kind', 'remark' that the other folds lack" in n for n in found.notes) == 1
+    pd.testing.assert_frame_equal(table, before)
+
+
+def test_other_classes_and_estimated_groups():
+    estimated = ff.GroupProbabilities(0.1 + 0.8 * np.eye(2)[A])
+    for features, group, hypothesis in [
+        (X > 0, A, ff.Tabular()),
+        (np.column_stack([BAYES, np.full(900, 0.5)]), estimated, ff.Mixture()),
+    ]:
+        table = ff.cross_validate(
+            features, group, y, [0, 1], cv=3, hypothesis=hypothesis
+        ).to_frame()
+        assert table.imbalance_low[0] <= 1e-6 < table.imbalance_low[1]
+
+
+def test_plots(result):
+    ax = result.plot(Figure().subplots(), figure="auc")
+    table, band = result.to_frame(), ax.collections[0].get_paths()[0].vertices[:, 1]
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), table.auc)
+    assert (band.min(), band.max()) == (table.auc_low.min(), table.auc_high.max())
+    ends = ff.cross_validate(X, A, y, [0, np.inf], cv=2).plot(Figure().subplots())
+    assert [tick.get_text() for tick in ends.get_xticklabels()] == ["0", "∞"]
+    with pytest.raises(ff.InputError, match="figure='f1'"):
+        result.plot(figure="f1")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cv": 1}, "cv=1"),
+        ({"cv": 2.5}, "cv=2.5"),
+        ({"seed": None}, "seed=None"),
+        ({"gammas": []}, "Pass a list"),
+        ({"gammas": 0.1}, "Pass a list"),
+        ({"gammas": [-1]}, "gamma=-1"),
+        ({"loss": "zero_one"}, "0/1 loss"),
+        ({"threshold": 2}, "threshold=2"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(ff.InputError, match=message):
+        ff.cross_validate(X, A, y, **options)

@@ -1,0 +1,245 @@
+"""evaluate, judged by scikit-learn, SciPy, closed forms and sums over pairs."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse as sp
+from scipy import stats
+from sklearn import metrics
+
+import fairfront as ff
+from fairfront.data.rows import LocalRows
+from fairfront.data.scores import read_scored
+from fairfront.jobs import evaluate as job
+from fairfront.measures.uncertainty import Moments, largest
+from tests import oracles
+
+Z = stats.norm.ppf(0.975)
+RATES = ["approval_rate", "true_positive_rate", "false_positive_rate", "bad_rate"]
+
+
+def draw(n=900, n_groups=2, seed=0):
+    _, A, y, scores = ff.datasets.make_synthetic(n, n_groups=n_groups, seed=seed)
+    return scores, A, y
+
+
+def weights(n=900):
+    return np.random.default_rng(1).integers(0, 4, n)
+
+
+@pytest.mark.parametrize("notion", oracles.STRATA)
+@pytest.mark.parametrize("n_groups", [2, 4])
+@pytest.mark.parametrize("estimated", [False, True])
+def test_gap_and_eta_match_the_contrasts(notion, n_groups, estimated):
+    scores, A, y = draw(n_groups=n_groups)
+    if estimated:
+        A = 0.7 * np.eye(n_groups)[A] + 0.3 * np.random.default_rng(0).dirichlet(
+            [1] * n_groups, 900
+        )
+    C, eta = oracles.contrasts(A, y, notion, weights())
+    given = ff.GroupProbabilities(A) if estimated else A
+    result = ff.evaluate(scores, given, y, notion=notion, sample_weight=weights())
+    assert result.imbalance == pytest.approx(np.abs(C @ scores).max(), abs=1e-12)
+    assert result.eta == pytest.approx(eta, abs=1e-12)
+    assert any("estimated" in note for note in result.notes) == estimated
+
+
+def test_losses_and_auc_match_scikit_learn():
+    scores, A, y = draw()
+    scores, w = scores.round(1).clip(0.05, 0.95), {"sample_weight": weights()}
+    for loss, judge in [(None, metrics.brier_score_loss), ("log", metrics.log_loss)]:
+        result = ff.evaluate(scores, A, y, loss=loss, **w)
+        assert result.loss == pytest.approx(judge(y, scores, **w))
+    assert result.auc == pytest.approx(metrics.roc_auc_score(y, scores, **w))
+    errors = ff.evaluate(scores > 0.5, A, y, loss="zero_one", **w).loss
+    assert errors == pytest.approx(metrics.zero_one_loss(y, scores > 0.5, **w))
+    tripled = ff.evaluate(scores, A, y, loss=ff.LogLoss(scale=3), **w).to_frame()
+    np.testing.assert_allclose(tripled.loc["loss"], 3 * result.to_frame().loc["loss"])
+
+
+def test_decisions_match_scikit_learn():
+    scores, A, y = draw(n_groups=3)
+    scores, w = scores.round(1), weights()
+    result = ff.evaluate(scores, A, y, threshold=0.5, sample_weight=w)
+    for group, row in result.by_group.iterrows():
+        s, truth, own = (values[group == A] for values in (scores, y, w))
+        tn, fp, fn, tp = metrics.confusion_matrix(truth, s >= 0.5, sample_weight=own).ravel()
+        expected = [(tp + fp) / own.sum(), tp / (tp + fn), fp / (fp + tn), fp / (tp + fp)]
+        np.testing.assert_allclose(row[RATES], expected)
+        assert row.auc == pytest.approx(metrics.roc_auc_score(truth, s, sample_weight=own))
+        assert row.effective_rows == pytest.approx(own.sum() ** 2 / (own**2).sum())
+        assert row.base_rate == pytest.approx(np.average(truth, weights=own))
+    approved = result.by_group.approval_rate
+    np.testing.assert_allclose(result.by_group.approval_ratio, approved / approved.max())
+    assert result.to_frame().value["approval_ratio"] == pytest.approx(min(approved) / max(approved))
+
+
+def test_intervals_match_the_textbook():
+    scores, A, y = draw()
+    result = ff.evaluate(scores, A, y, threshold=0.5)
+    table, (low, high) = result.to_frame(), (scores[(g == A) & (y == 1)] for g in (0, 1))
+    ends = np.array([0, -Z, Z])
+    gap = high.mean() - low.mean() + ends * np.hypot(stats.sem(low), stats.sem(high))
+    np.testing.assert_allclose(table.loc["imbalance"], gap)
+    losses = (scores - y) ** 2
+    np.testing.assert_allclose(table.loc["loss"], losses.mean() + ends * stats.sem(losses))
+    row, approved = result.by_group.loc[0], (A == 0) & (scores >= 0.5)
+    for name, outcomes in [("true_positive_rate", low >= 0.5), ("bad_rate", y[approved] == 0)]:
+        wilson = stats.binomtest(outcomes.sum(), len(outcomes)).proportion_ci(method="wilson")
+        np.testing.assert_allclose(row[[f"{name}_low", f"{name}_high"]], wilson)
+    counts = [f for g in (0, 1) for f in (int((scores[g == A] >= 0.5).sum()), int((g == A).sum()))]
+    katz = stats.contingency.relative_risk(*counts).confidence_interval()
+    # Ours adds half a row each way, which moves the ends by about 1 / approved.
+    np.testing.assert_allclose(table.loc["approval_ratio"][1:], katz, rtol=1 / counts[0])
+
+
+def test_auc_interval_is_delongs():
+    scores, A, y = draw(300)
+    scores = scores.round(1)
+    wins = (np.sign(scores[y == 1, None] - scores[y == 0]) + 1) / 2
+    auc, se = wins.mean(), np.hypot(stats.sem(wins.mean(axis=0)), stats.sem(wins.mean(axis=1)))
+    odds = auc / (1 - auc) * np.exp(np.array([0, -Z, Z]) * se / (auc * (1 - auc)))
+    np.testing.assert_allclose(ff.evaluate(scores, A, y).to_frame().loc["auc"], odds / (1 + odds))
+
+
+def test_gap_error_under_weights_and_probabilities_matches_the_jackknife():
+    rng = np.random.default_rng(0)
+    values, share, w = rng.random(2000), rng.random(2000), rng.lognormal(0, 0.5, 2000)
+    cells = np.column_stack([share, 1 - share]) * w[:, None]
+    without = (values @ cells - cells * values[:, None]) / (cells.sum(axis=0) - cells)
+    jackknife = np.sqrt(1999 * np.var(without[:, 0] - without[:, 1]))
+    gap = Moments.of(sp.csr_array(cells), values).means(np.eye(2)).difference(0, 1)
+    assert gap.se == pytest.approx(jackknife, rel=2e-3)
+
+
+def test_the_largest_of_tied_gaps_is_rarely_called_real():
+    noise = np.random.default_rng(0).standard_normal((1000, 12))
+    assert np.mean(np.abs(noise).max(axis=1) > Z) > 0.4
+    assert np.mean([largest(np.abs(row), np.ones(12)).low > 0 for row in noise]) < 0.065
+    alone = largest(np.array([20.0, 1.0, 0.0]), np.ones(3))
+    assert (alone.low, alone.high) == pytest.approx((20 - Z, 20 + Z))
+
+
+def test_weights_repeat_rows_in_figures_but_not_in_intervals():
+    scores, A, y = draw()
+    w, options = weights(), {"approval_rate": 0.3}
+    weighted = ff.evaluate(scores, A, y, sample_weight=w, **options)
+    repeated = ff.evaluate(*(np.repeat(v, w) for v in (scores, A, y)), **options)
+    columns = [*RATES, "auc", "mean_score"]
+    pd.testing.assert_frame_equal(weighted.by_group[columns], repeated.by_group[columns])
+    assert (weighted.to_frame().high > repeated.to_frame().high).all()
+    scaled = ff.evaluate(scores, A, y, sample_weight=w * 1e9, **options)
+    pd.testing.assert_frame_equal(weighted.by_group, scaled.by_group)
+
+
+def test_ties_at_the_cut_share_the_approvals():
+    scores = np.array([0.9, 0.5, 0.5, 0.1, 0.5, 0.5, 0.1, 0.1])
+    A, y = np.repeat(["a", "b"], 4), np.array([1, 0] * 4)
+    for order in (np.arange(8), np.arange(8)[::-1]):
+        result = ff.evaluate(scores[order], A[order], y[order], approval_rate=0.25)
+        assert result.threshold == 0.5
+        np.testing.assert_allclose(result.by_group.approval_rate, [1.5 / 4, 0.5 / 4])
+        assert "50.0% of people are tied" in " ".join(result.notes)
+    assert "tied" not in " ".join(ff.evaluate(scores, A, y, approval_rate=0.625).notes)
+
+
+@pytest.mark.parametrize("rate", [0, 0.001, 0.3, 1])
+def test_the_share_approved_is_the_one_asked_for(rate):
+    table = ff.evaluate(*draw(), approval_rate=rate, sample_weight=weights()).by_group
+    assert table.approval_rate @ table.share == pytest.approx(rate, abs=1e-12)
+    assert (table.approval_rate_low < table.approval_rate_high).all()
+    assert table.bad_rate.isna().all() == (rate == 0)
+
+
+class Elsewhere(LocalRows):
+    """Parts that may only be folded, by functions that could be sent to another process."""
+
+    in_memory = False
+
+    def map(self, fn):
+        raise AssertionError("rows were collected")
+
+    def fold(self, fn, combine):
+        return super().fold(*pickle.loads(pickle.dumps((fn, combine))))
+
+
+@pytest.mark.parametrize("policy", [{"threshold": 1e-5}, {"approval_rate": 0.3}])
+def test_rows_that_are_not_in_memory_give_nearly_the_same(policy, monkeypatch):
+    scores, A, y = draw(3000, n_groups=3)
+    scores = np.append(1e-4 * scores[2:], [0, 1])  # rare events, which even bins would merge
+    exact = ff.evaluate(scores, A, y, **policy)
+    sample = read_scored(scores, A, y, None, None)
+    (block,) = sample.rows.parts
+    parts = [block.take(slice(a, b)) for a, b in [(0, 1), (1, 1), (1, 1700), (1700, 3000)]]
+    monkeypatch.setattr(job, "read_scored", lambda *_: replace(sample, rows=Elsewhere(parts)))
+    binned = ff.evaluate(scores, A, y, **policy)
+    assert (binned.loss, binned.imbalance) == pytest.approx((exact.loss, exact.imbalance), rel=1e-9)
+    assert binned.auc == pytest.approx(exact.auc, abs=1e-4)
+    close = 1e-12 if "threshold" in policy else 5e-3
+    np.testing.assert_allclose(binned.by_group[RATES], exact.by_group[RATES], atol=close)
+    assert "bins" in " ".join(binned.notes)
+    assert "bins" not in " ".join(exact.notes)
+
+
+def test_many_parts_in_memory_are_exact():
+    scores, A, y = draw(70_000)
+    assert ff.evaluate(scores, A, y).auc == pytest.approx(metrics.roc_auc_score(y, scores), 1e-10)
+
+
+def test_labels_groups_and_orientation():
+    scores, A, y = draw()
+    names = np.where(A == 0, "z\x1b[31m", "a")
+    result = ff.evaluate(scores, names, np.where(y, "paid", "late"), pos_label="paid")
+    assert result.imbalance == pytest.approx(ff.evaluate(scores, A, y).imbalance)
+    assert result.lower_scored == "z\x1b[31m"
+    assert "\x1b" not in str(result)
+    both = ff.evaluate(scores, pd.DataFrame({"a": A, "b": np.arange(900) % 2}), y, threshold=0.5)
+    assert list(both.by_group.index) == [(0, 0), (0, 1), (1, 0), (1, 1)]
+    assert "0 & 1: approved" in str(both)
+
+
+def test_degenerate_cells_and_scores():
+    scores, A, y = np.array([0.0, 0.6, 0.4, 0.7]), [0, 0, 0, 1], [1, 1, 0, 1]
+    result = ff.evaluate(scores, A, y, loss="log", threshold=0.65)
+    assert result.loss == np.inf
+    assert "log loss is infinite" in str(result)
+    assert result.to_frame().high["imbalance"] == np.inf  # one positive in group 1
+    assert result.by_group.loc[1, ["auc", "false_positive_rate"]].isna().all()
+    assert result.by_group.approval_ratio_high[0] > result.by_group.approval_ratio[0] == 0
+    _, A, y = draw()
+    perfect = ff.evaluate(y, A, y).to_frame().loc["auc"]
+    assert perfect.low < perfect.value == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"scores": [0.1, 1.2, 0.3, 0.4]}, r"scores is outside \[0, 1\] at row 1"),
+        ({"scores": [0.1, np.nan, 0.3, 0.4]}, "scores is missing or infinite at row 1"),
+        ({"scores": list("abcd")}, "scores is not numeric"),
+        ({"scores": np.full((4, 2), 0.5)}, "predict_proba"),
+        ({"scores": [0.1, 0.2]}, "scores has 2 rows"),
+        ({"scores": pd.Series([0.1] * 4, index=[3, 2, 1, 0])}, "indexes of y and scores"),
+        ({"A": [0, 1, 0, 1]}, "has no positives"),
+        ({"sample_weight": [1, -1, 1, 1]}, "negative"),
+        ({"threshold": 0.5, "approval_rate": 0.5}, "only one"),
+        ({"approval_rate": 30}, "approval_rate=30"),
+        ({"threshold": np.nan}, "threshold=nan"),
+        ({"loss": "hinge"}, "loss='hinge'"),
+        ({"notion": "parity"}, "notion='parity'"),
+    ],
+)
+def test_bad_input_is_named(change, message):
+    given = {"scores": [0.1, 0.2, 0.3, 0.4], "A": [0, 0, 1, 1], "y": pd.Series([0, 1, 0, 1])}
+    with pytest.raises(ff.InputError, match=message):
+        ff.evaluate(**given | change)
+
+
+def test_inputs_are_not_written_to():
+    given = [*draw(), weights().astype(float)]
+    for values in given:
+        values.flags.writeable = False
+    assert ff.evaluate(*given[:3], sample_weight=given[3], approval_rate=0.2).auc > 0.7
