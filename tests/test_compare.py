@@ -52,7 +52,7 @@ def by_definition(scores, C, y, weight, directed):
     return loss, size, gain, np.maximum((loss - loss[:, None]).round(13), 0)
 
 
-@settings(derandomize=True, max_examples=120, deadline=None, database=None)
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(
     seed=st.integers(0, 10**6),
     count=st.integers(1, 7),

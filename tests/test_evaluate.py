@@ -184,6 +184,21 @@ def test_rows_that_are_not_in_memory_give_nearly_the_same(policy, monkeypatch):
     assert "bins" not in " ".join(exact.notes)
 
 
+def test_dask_arrays():
+    da = pytest.importorskip("dask.array")
+    scores, A, y = draw()
+    lazy = [da.from_array(values, chunks=400) for values in (scores, A, y)]
+    found, exact = (ff.evaluate(*given, threshold=0.5) for given in (lazy, (scores, A, y)))
+    pd.testing.assert_frame_equal(found.by_group[RATES], exact.by_group[RATES])
+    assert found.imbalance == pytest.approx(exact.imbalance, abs=1e-12)
+    for last, message in [
+        (np.nan, r"^scores is missing.* 899.*drop it\.$"),
+        (2, "scores is outside"),
+    ]:
+        with pytest.raises(ff.InputError, match=message):
+            ff.evaluate(da.from_array(np.append(scores[1:], last), chunks=400), *lazy[1:])
+
+
 def test_many_parts_in_memory_are_exact():
     scores, A, y = draw(70_000)
     assert ff.evaluate(scores, A, y).auc == pytest.approx(metrics.roc_auc_score(y, scores), 1e-10)

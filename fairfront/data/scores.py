@@ -1,5 +1,6 @@
 """Given scores as a sample whose one feature is the score."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -58,7 +59,10 @@ def read_scored(scores: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any)
         scores = read_scores(scores, "scores", people_inputs(A, y, sample_weight))
     if getattr(scores, "ndim", None) == 1:
         scores = scores.to_frame() if hasattr(scores, "to_frame") else scores[:, None]
-    sample = read_sample(scores, A, y, sample_weight=sample_weight, pos_label=pos_label)
+    try:
+        sample = read_sample(scores, A, y, sample_weight=sample_weight, pos_label=pos_label)
+    except InputError as error:
+        raise InputError(_about_scores(str(error))) from None
     # Scores that were not in memory could not be checked above.
     column, *others = sample.encoder.columns
     if others or column.levels is not None:
@@ -69,6 +73,12 @@ def read_scored(scores: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any)
     if low < 0 or high > 1:
         raise InputError(f"scores is outside [0, 1], from {low:g} to {high:g}. {_RANGE_REMEDY}")
     return sample
+
+
+def _about_scores(message: str) -> str:
+    """A message about ``X``, for a user who passed scores and whose gaps are never filled."""
+    message = re.sub(r"(; in| or pass) a data frame, [^.]*", "", message)
+    return re.sub(r"(?<!\S)X(?=[ ,])", "scores", message)
 
 
 def read_people(A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:

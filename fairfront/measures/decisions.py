@@ -12,6 +12,7 @@ from fairfront.measures.uncertainty import Estimate, Means, Moments, largest, pa
 
 # The labels among whom each rate is the share approved.
 RATES = {"approval_rate": (0, 1), "true_positive_rate": (1,), "false_positive_rate": (0,)}
+_FEW_OUTCOMES = 10
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,14 @@ def among(moments: Moments, labels: tuple[int, ...]) -> Means:
 
 
 def _proportion(rate: Floats, variance: Floats, rows: Floats) -> Floats:
-    """Value, low and high. Weights that go with the outcome can leave even fewer than ``rows``."""
+    """Value, low and high, at the number of unweighted rows that would give this variance."""
     rate = np.clip(rate, 0, 1)
     spread = rate * (1 - rate)
     with np.errstate(divide="ignore", invalid="ignore"):
-        rows = np.where(spread > 1e-12, np.fmin(rows, spread / np.maximum(variance, 0)), rows)
-    return np.array([rate, *wilson(rate, rows)])
+        matched = np.where((spread > 1e-12) & (variance > 0), spread / variance, rows)
+    # With few of either outcome the variance is itself a guess, so it may only widen the interval.
+    matched = np.where(spread * rows < _FEW_OUTCOMES, np.fmin(rows, matched), matched)
+    return np.array([rate, *wilson(rate, matched)])
 
 
 def rates(approvals: Moments) -> dict[str, Floats]:
