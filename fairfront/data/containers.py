@@ -27,7 +27,12 @@ def _from_other_libraries(values: Any, name: str) -> Any:
         return np.where(np.ma.getmaskarray(values), None, values.data)  # type: ignore[call-overload]
     if isinstance(values, Mapping):
         raise InputError(f"{name} is a mapping. Pass pandas.DataFrame({name}) instead.")
-    return values.to_pandas() if hasattr(type(values), "to_pandas") else values
+    try:
+        return values.to_pandas() if hasattr(type(values), "to_pandas") else values
+    except (ValueError, NotImplementedError) as error:
+        raise InputError(
+            f"{name} has a column that pandas cannot hold ({error}). Cast it to float or text."
+        ) from error
 
 
 def _array(values: Any, name: str) -> Any:

@@ -10,12 +10,14 @@ from scipy import sparse as sp
 
 from fairfront.data.arrays import Sparse
 from fairfront.data.containers import (
+    as_features,
     as_frame,
     as_numbers,
     is_dask,
     listing,
     plain,
     refuse,
+    take,
 )
 from fairfront.errors import InputError
 
@@ -53,6 +55,15 @@ class GroupProbabilities:
                 "Give one column and one distinct name for each of at least two groups."
             )
         check_count(width)
+
+    # With these two, scikit-learn's splitters can take a fold's rows.
+    @property
+    def shape(self) -> tuple[int, int]:
+        return np.shape(self.probabilities)[0], len(self.groups)
+
+    def __getitem__(self, rows: Any) -> "GroupProbabilities":
+        rows = rows[0] if isinstance(rows, tuple) else rows
+        return GroupProbabilities(take(as_features(self.probabilities, "A"), rows), self.groups)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fairfront.data.arrays import Floats
-from fairfront.disqualification.rule import Point, effective_unfairness
+from fairfront.disqualification.rule import Point, Rule, effective_unfairness
 from fairfront.measures.notions import ZERO
 from fairfront.measures.scalings import Scaling
 from fairfront.measures.support import Support
@@ -80,15 +80,23 @@ class Curve:
         cubic = u * (near + u * (3 * rise - 2 * near - far + u * (near + far - 2 * rise)))
         return np.asarray(np.maximum(loss[right] + np.minimum(cubic, rise), self.floor(t)))
 
-    def unfairness(self, k: int, scaling: Scaling, directed: bool) -> tuple[float, int | None]:
-        """The effective unfairness of point ``k`` that the other points witness."""
+    def _costs(self, k: int) -> Floats:
         cost = self.loss - self.loss[k]
         by_duals = (self.imbalance[k] - self.imbalance) * (self.slope + self.slope[k]) / 2
         near = (np.abs(cost) < _TINY_COST) & (by_duals > 0) & (by_duals < 2 * _TINY_COST)
-        cost = np.where(near, by_duals, cost)
-        return effective_unfairness(
-            Point(0.0, self.imbalance[k]), cost, self.imbalance, scaling, directed
-        )
+        return np.where(near, by_duals, cost)
+
+    def unfairness(self, k: int, scaling: Scaling, directed: bool) -> tuple[float, int | None]:
+        """The effective unfairness of point ``k`` that the other points witness."""
+        point = Point(0.0, self.imbalance[k])
+        return effective_unfairness(point, self._costs(k), self.imbalance, scaling, directed)
+
+    def scan(self, rule: Rule) -> int | None:
+        """The most accurate point that no other disqualifies."""
+        for k in np.argsort(self.loss.round(12), kind="stable").tolist():
+            if (rule.margins(0.0, self.imbalance[k], self._costs(k), self.imbalance) <= 0).all():
+                return int(k)
+        return None
 
     def is_end(self, k: int) -> bool:
         """Whether point ``k`` is as near to balance as the class gets, and is not balanced."""

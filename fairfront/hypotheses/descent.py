@@ -84,9 +84,9 @@ class Descent:
 
     def resume(self, now: Iterate) -> Run:
         """Descend from an evaluated model. The first step extrapolates along the frontier."""
-        damping, penalty, last, stretch = 0.0, 0.0, np.inf, 1.0
+        damping, penalty, last, stretch, mirror = 0.0, 0.0, np.inf, 1.0, 1.0
         for _ in range(_MAX_STEPS):
-            step, decrement = self._step(now, damping)
+            step, decrement = self._step(now, damping, mirror)
             price = float(np.maximum(step.multipliers, 0).sum())
             if self._converged(now, decrement, price):
                 if not damping:
@@ -103,7 +103,11 @@ class Descent:
             creeping = 0.25 < decrement / last < 0.5 and decrement < _NEAR and stretch == 1
             stretch = 4.0 if creeping and step.packed is None and not price else 1.0
             fresh = decrement > min(_NEAR, last / 20) or now.age > 3
+            old = now.derivatives
             now, size = yield from self._search(now, step, decrement, penalty, stretch, fresh)
+            # Where the true curvature was far below the stand-in's, trust the stand-in less.
+            flatter = size == 1 and _bend(old, now.derivatives, step) < 0.15 * decrement
+            mirror = max(mirror / 3, 1e-6) if flatter else min(3 * mirror, 1.0)
             if size < 0.3:
                 damping = max(4 * damping, decrement / float(step.move @ step.move))
             elif size >= 1:
@@ -111,28 +115,38 @@ class Descent:
             last = decrement
         raise SolverError(f"The logistic fit did not converge in {_MAX_STEPS} steps. Set max_norm.")
 
-    def _converged(self, now: Iterate, decrement: float, price: float) -> bool:
-        # A loss that is off by δ hides a gain of δ/λ, or at most sqrt(δ/η) where λ is small.
+    def _enough(self, price: float) -> float:
+        """A loss that is off by δ hides a gain of δ/λ, or at most sqrt(δ/η) where λ is small."""
         if self.envelope is not None:
             price = float(np.maximum(self.envelope, 0).sum())
-        enough = max(min(price * self.tol / 50, 1e-8), (self.tol / 8) ** 2 * self.gaps.eta, 1e-15)
-        if decrement > (max(enough, 1e-11) if self.program.restrictions else enough):
+        enough = max(min(price * self.tol / 50, 1e-8), (self.tol / 8) ** 2 * self.gaps.eta)
+        # With restrictions, steps come from a larger program that is solved less exactly.
+        return max(enough, 1e-11 if self.program.restrictions else 1e-15)
+
+    def _converged(self, now: Iterate, decrement: float, price: float) -> bool:
+        if decrement > self._enough(price):
             return False
-        if self.target.bound is None or price >= self.target.price * (1 - 1e-6):
-            return True
-        if self.target.rough:
+        if (
+            self.target.bound is None
+            or self.target.rough
+            or price >= self.target.price * (1 - 1e-6)
+        ):
             return True
         excess = self.target.excess(self.gaps.imbalance(now.derivatives.means))
         return excess <= (ZERO / 100 if self.target.form is Form.BALANCED else self.tol / 20)
 
-    def _step(self, now: Iterate, damping: float) -> tuple[Step, float]:
-        """The step, and its squared Newton decrement."""
+    def _step(self, now: Iterate, damping: float, mirror: float) -> tuple[Step, float]:
+        """The step, and its squared Newton decrement.
+
+        An indefinite Hessian is replaced by ``mirror`` times its absolute value.
+        """
         d = now.derivatives
-        # Solvers cannot resolve flatter directions once restrictions tie them to the others.
-        least = 1e-9 if self.program.restrictions else 1e-13
+        price = float(np.maximum(now.multipliers, 0).sum())
+        # Flatter directions hold too little loss to matter, and chasing it inflates coefficients.
+        least = max(self._enough(price), 1e-9 if self.program.restrictions else 0)
+        least /= 1 + float(now.at @ now.at) / 100
         hessian, gradient = now.hessian, d.gradient
         root = _cholesky(hessian, max(damping, least))
-        price = float(np.maximum(now.multipliers, 0).sum())
         if root is None and self.target.bound is not None and 0 < price < self.target.price * 0.99:
             # Only curvature along the constraint matters. A square that vanishes on it is free.
             normal = now.multipliers @ d.jacobian / price
@@ -142,7 +156,7 @@ class Descent:
             gradient = gradient if root is None else gradient - weight * needed * normal
         if root is None:
             values, vectors = linalg.eigh(hessian)
-            mirrored = np.sqrt(np.abs(values) + max(damping, least))[:, None] * vectors.T
+            mirrored = np.sqrt(mirror * np.abs(values) + max(damping, least))[:, None] * vectors.T
             root = np.asarray(np.linalg.qr(mirrored, mode="r"))
         step = self.program.solve(
             self.gaps, self.target, now.at, root, gradient, d.means, d.jacobian
@@ -169,9 +183,7 @@ class Descent:
             new = yield self._query(packed, now.packed, nu, hessian=fresh)
             fall = start - self._merit(new.figures.loss, new.means, penalty)
             # Near the optimum a good step can raise the merit through the constraint's curvature.
-            change = new.figures.loss - old.figures.loss + nu @ (new.means - old.means)
-            modelled = slope + nu @ old.jacobian @ step.move + decrement / 2
-            trusted = size == 1 and decrement < _NEAR and change - modelled < 0.4 * decrement
+            trusted = size == 1 and decrement < _NEAR and _bend(old, new, step) < 0.9 * decrement
             if new.stride <= 1 and (fall >= 1e-4 * size * promised - 1e-15 or trusted):
                 move = size * step.move
                 if new.hessian is not None:
@@ -191,6 +203,13 @@ class Descent:
             return Query(packed, origin, nu, hessian, self.squared)
         # The bound is only as good as the last decrement, so its Hessian is never reused.
         return Query(packed, origin, self.envelope, hessian=True, squared=False, envelope=True)
+
+
+def _bend(old: Derivatives, new: Derivatives, step: Step) -> float:
+    """The Lagrangian's rise above its tangent. The model expects half the decrement."""
+    nu = step.multipliers
+    change = new.figures.loss - old.figures.loss + nu @ (new.means - old.means)
+    return float(change - (old.gradient + nu @ old.jacobian) @ step.move)
 
 
 def _cholesky(hessian: Floats, shift: float) -> Floats | None:

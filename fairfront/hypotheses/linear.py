@@ -134,8 +134,9 @@ class LinearProgram(Program):
 
     def _guess(self, target: Target) -> Floats | None:
         """Give the program the rows that are likely to bind, and return the likely optimum."""
-        pool = self.bounds
-        guess = self._shortlist and self._shortlist.guess(self.gaps, target, pool.cuts, pool.limits)
+        if self._shortlist is None:
+            return None
+        guess = self._shortlist.guess(self.gaps, target, self.bounds.cuts, self.bounds.limits)
         if guess is None:
             return None
         if not np.isin(guess.binding, self._cuts).all():

@@ -141,12 +141,32 @@ class LogisticProgram(Program):
 
         descent = self._descent(target)
         nearest, hint = min(self._known, key=distance), min(self._hints, key=distance, default=None)
-        try:
-            if hint is not None and distance(hint) + _HINT_HANDICAP < distance(nearest):
-                return (yield from descent.start(*self._from_subsample(hint.state)))
-            return (yield from descent.resume(nearest.state))
-        except SolverError:
-            return (yield from descent.start(*self._zero))
+        if hint is not None and distance(hint) + _HINT_HANDICAP < distance(nearest):
+            runs = [descent.start(*self._from_subsample(hint.state))]
+        else:
+            runs = [descent.resume(nearest.state)]
+        above = [p for p in self._known if target.bound is not None and p.imbalance > target.bound]
+        if above and (before := min(above, key=distance)) is not nearest:
+            runs.append(descent.resume(before.state))
+        return (yield from self._first_sound(target, [*runs, descent.start(*self._zero)]))
+
+    def _first_sound(self, target: Target, runs: list[Run]) -> Run:
+        """Try starts in turn until one ends on the bound, below every fairer model's loss."""
+        best: Solved | None = None
+        for run in runs:
+            try:
+                point = self._point(target, (yield from run))
+            except SolverError:
+                if best is None and run is runs[-1]:
+                    raise
+                continue
+            best = point if best is None or _improves(point, best) else best
+            fairer = [p.loss for p in self._known if p.imbalance < best.imbalance - self._tol]
+            if best.multiplier > 1e-9 and best.loss <= min(fairer, default=np.inf):
+                break
+        assert best is not None
+        end: Iterate = best.state
+        return end
 
     def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
         points = [point for point in points if point.support is None]

@@ -88,7 +88,7 @@ class Frontier:
         curve, directed = self._curve, setting.gain == "directed"
         if gamma is not None:
             gamma = read_gamma(gamma)
-            k = Rule(gamma, setting.scaling, directed).scan(curve.loss, curve.imbalance)
+            k = curve.scan(Rule(gamma, setting.scaling, directed))
             if k is None:
                 raise InputError("Every stored point is disqualified. Try gain='absolute'.")
         else:
@@ -138,7 +138,7 @@ class Frontier:
         for gain in dict.fromkeys([self._setting.gain, "absolute"]):
             for gamma in values:
                 rule = Rule(gamma, self._setting.scaling, gain == "directed")
-                k = rule.scan(self._curve.loss, self._curve.imbalance)
+                k = self._curve.scan(rule)
                 point = self.points[k or 0]
                 gap, loss = (math.nan,) * 2 if k is None else (point.imbalance, point.loss)
                 gap = 0.0 if abs(gap) <= ZERO else gap

@@ -30,7 +30,7 @@ def decide(explorer: Explorer, rule: Rule) -> int:
 
 def _choice(explorer: Explorer, rule: Rule) -> tuple[int | None, Point]:
     curve = explorer.curve
-    k = rule.scan(curve.loss, curve.imbalance)
+    k = curve.scan(rule)
     return k, Point(float(curve.loss[k or 0]), float(curve.imbalance[k or 0]))
 
 
@@ -53,12 +53,10 @@ def _refine(explorer: Explorer, rule: Rule) -> int:
             if k is None:
                 break
         loose = loosest(curve, point, rule, curve.floor)
-        if loose.size <= 0.9 * tol:
+        if loose.size <= 0.85 * tol:
             loose = violation(curve, point, rule, curve.floor, tol)
-        if loose.size <= tol:
-            if point.imbalance >= limit - 2 * tol or not curve.convex:
+            if loose.size <= tol and (point.imbalance >= limit - 2 * tol or not curve.convex):
                 return k
-            break
         if not _visit_near(explorer, loose.imbalance, point.imbalance):
             break
     reason = f" The last failure: {explorer.failures[-1][1]}" if explorer.failures else ""
@@ -69,13 +67,12 @@ def _refine(explorer: Explorer, rule: Rule) -> int:
 
 
 def _visit_near(explorer: Explorer, imbalance: float, top: float) -> bool:
-    """Where the loosest place is already solved, halve the intervals beside it."""
-    if explorer.visit(imbalance):
-        return True
+    """Where the loosest place has been tried already, close in on the points either side of it."""
     known = explorer.curve.imbalance
-    near = int(np.abs(known - imbalance).argmin())
-    sides = [(known[near] + known[k]) / 2 for k in (near + 1, near - 1) if 0 <= k < len(known)]
-    return any(explorer.visit(float(side)) for side in sides if side < top)
+    above, below = known[known > imbalance + 1e-9], known[known < imbalance - 1e-9]
+    sides = [min(above.min(initial=top), top), *below[:1]]
+    places = [side + (imbalance - side) / 2**k for k in range(14) for side in sides]
+    return any(explorer.visit(float(place)) for place in places)
 
 
 def _deciders(explorer: Explorer, rule: Rule, k: int) -> list[Solved]:

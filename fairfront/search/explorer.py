@@ -128,7 +128,8 @@ class Explorer:
         return min(max(price, 1.2 * last.multiplier), max(30 * last.multiplier, 1), self._top_price)
 
     def _solve(self, target: Target) -> Solved | None:
-        return self._solve_all([target])[0]
+        failed_before = any(target == failed for failed, _ in self.failures)
+        return None if failed_before else self._solve_all([target])[0]
 
     def _solve_all(self, targets: Sequence[Target]) -> list[Solved | None]:
         outcomes = self.program.solve(targets)

@@ -1,0 +1,90 @@
+"""Solve a Parquet table far larger than the workers' memory, on a local Dask cluster.
+
+``python -m benchmarks.cluster`` writes 8 GB to a temporary folder and takes about a quarter of an
+hour. ``--quick`` checks the same path on a small table.
+"""
+
+import argparse
+import logging
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import dask.dataframe as dd
+import pandas as pd
+from distributed import Client, LocalCluster
+
+import fairfront as ff
+from benchmarks.speed import peak_bytes
+from fairfront.data.rows import ON_PASS
+
+WIDTH = 50
+GAMMA = 0.02
+MOST_PASSES = {"linear": 25, "logistic": 60}
+
+
+def write(folder, files, rows):
+    for k in range(files):
+        X, A, y, _ = ff.datasets.make_synthetic(rows, WIDTH, seed=k)
+        table = pd.DataFrame(X, columns=[f"x{j}" for j in range(WIDTH)]).assign(A=A, y=y)
+        # Random numbers do not compress.
+        table.to_parquet(folder / f"{k:04}.parquet", compression=None, use_dictionary=False)
+    return sorted(map(str, folder.iterdir()))
+
+
+def solve(files, workers):
+    """For each class: seconds, passes, the workers' peak bytes, and the result."""
+    options = {"threads_per_worker": 1, "memory_limit": "2GB", "silence_logs": logging.ERROR}
+    found = {}
+    with (
+        LocalCluster(
+            n_workers=workers, host="127.0.0.1", dashboard_address=None, **options
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        client.run(peak_bytes)  # loads the libraries
+        table = dd.read_parquet(files)
+        for name in MOST_PASSES:
+            passes = [None]  # counting the partitions' rows is the first
+            ON_PASS.set(lambda passes=passes: passes.append(None))
+            start = time.perf_counter()
+            X, A, y = table.drop(columns=["A", "y"]), table["A"], table["y"]
+            result = ff.solve_gamma_fair(X, A, y, GAMMA, hypothesis=name, progress=False)
+            taken = time.perf_counter() - start
+            found[name] = taken, len(passes), max(client.run(peak_bytes).values()), result
+    return found
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    quick = parser.parse_args().quick
+    count, rows = (4, 5000) if quick else (100, 200_000)
+    cases = [(count, 2)] if quick else [(count // 10, 1), (count // 10, 2), (count, 2)]
+    times, sound = {}, True
+    print("| rows | workers | class | seconds | passes | worker peak | gap | max_violation |")
+    print("|---" * 8 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        files = write(Path(folder), count, rows)
+        for used, workers in cases:
+            for name, (taken, passes, peak, result) in solve(files[:used], workers).items():
+                times[name, used, workers] = taken
+                violation = result.certificate.max_violation
+                sound &= violation <= 1e-4 and passes <= MOST_PASSES[name]
+                print(
+                    f"| {used * rows:,} | {workers} | {name} | {taken:.0f} | {passes} | "
+                    f"{peak / 1e9:.2f} GB | {result.baseline.imbalance:.4f} → "
+                    f"{result.imbalance:.4f} | {violation:.0e} |",
+                    flush=True,
+                )
+    print(f"\nClient's peak: {peak_bytes() / 1e9:.2f} GB.")
+    for name in [] if quick else MOST_PASSES:
+        one, two, large = (times[name, *case] for case in cases)
+        print(f"{name}: ten times the rows took {large / two:.1f} times as long; ", end="")
+        print(f"two workers were {one / two:.2f} times as fast as one.")
+    return 0 if sound else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,223 @@
+"""What the solver accepts, what it refuses, and hard columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairfront as ff
+from fairfront.data import parts
+
+X, A, Y, _ = ff.datasets.make_synthetic(300, 3)
+BOTH = pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+
+
+def scores(X=X, A=A, y=Y, **options):
+    return ff.solve_gamma_fair(X, A, y, 0, **options).model.predict_score(X)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"X": X.tolist(), "A": A.tolist(), "y": Y.tolist()},
+        {"X": pd.DataFrame(X), "A": pd.Series(A), "y": pd.DataFrame(Y)},
+        {"X": np.asfortranarray(X), "A": A[:, None], "y": Y[:, None]},
+        {"A": np.where(A, "m", "f"), "y": Y.astype(bool)},
+        {"A": pd.Categorical(A, categories=[0, 1, 2]), "y": 2.0 * Y - 1},
+        {"A": A == 0, "y": np.where(Y, "good", "bad"), "pos_label": "good"},
+        {"y": 2 - Y, "pos_label": 1},
+    ],
+)
+def test_any_coding_gives_the_same_scores(given):
+    np.testing.assert_allclose(scores(**given), scores(), atol=1e-8)
+
+
+def test_several_columns_of_groups_are_their_intersections():
+    other = np.where(X[:, 2] > 0, "old", "young")
+    crossed = ff.solve_gamma_fair(X, pd.DataFrame({"a": A, "b": other}), Y, 0.003)
+    joined = ff.solve_gamma_fair(X, [f"{a} {b}" for a, b in zip(A, other, strict=True)], Y, 0.003)
+    assert crossed.loss == pytest.approx(joined.loss, abs=1e-10)
+    assert " ".join(map(str, crossed.lower_scored)) == joined.lower_scored
+
+
+FLAG = X[:, 2] > 1.2
+SAME_SPAN = {
+    "units": X * [1e-150, 1e150, -1],
+    "timestamps": X * [1, 1e3, 1] + [2020, 1.7e9, 0],
+    "constant": np.column_stack([X, np.full(300, 7.0), np.zeros(300)]),
+    "rounding": np.column_stack([X, np.where(FLAG, 0.3, 0.1 + 0.2)]),
+    "duplicate": np.column_stack([X, X]),
+    "collinear": np.column_stack([X, X @ [1, 2, 3], X[:, 0] + 1e6]),
+    "near duplicate": np.column_stack([X[:, :2], X[:, 0] + 1e-7 * X[:, 2]]),
+}
+
+
+@BOTH
+@pytest.mark.parametrize("name", SAME_SPAN)
+def test_columns_with_the_same_span_give_the_same_scores(hypothesis, name):
+    expected = scores(hypothesis=hypothesis)
+    np.testing.assert_allclose(scores(SAME_SPAN[name], hypothesis=hypothesis), expected, atol=1e-6)
+
+
+def hard_columns(name):
+    year = 2000 + 5 * X[:, 0]
+    if name == "polynomial":
+        return np.column_stack([year, year**2, year**3]), np.vander(X[:, 0], 4)[:, :3]
+    if name == "zero-filled timestamps":
+        stamp = np.where(FLAG, 0, 1.7e9 + 1e3 * X[:, 0])
+        return np.column_stack([stamp, FLAG]), np.column_stack([~FLAG * X[:, 0], FLAG])
+    if name == "one-hot in odd units":
+        flags = np.eye(6)[np.digitize(X[:, 0], [-1, -0.3, 0.3, 1, 1.6])]
+        return 1e9 - 3 * flags, flags[:, 1:]
+    outlier = X.copy()
+    outlier[0] *= 1e8
+    return outlier, np.linalg.qr(np.column_stack([np.ones(300), outlier]))[0][:, 1:]
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "name", ["polynomial", "zero-filled timestamps", "one-hot in odd units", "one huge row"]
+)
+def test_ill_conditioned_columns_match_a_good_basis(hypothesis, name):
+    hard, easy = (
+        ff.solve_gamma_fair(M, A, Y, 0, hypothesis=hypothesis) for M in hard_columns(name)
+    )
+    assert hard.baseline.loss == pytest.approx(easy.baseline.loss, abs=1e-7)
+    assert hard.loss == pytest.approx(easy.loss, abs=1e-7)
+
+
+@BOTH
+def test_the_number_of_parts_changes_nothing(hypothesis, monkeypatch):
+    wide = np.column_stack([X, FLAG, np.arange(300) // 100, np.arange(300) >= 290])
+    expected = scores(wide, hypothesis=hypothesis)
+    monkeypatch.setattr(parts, "PART_ROWS", 50)
+    np.testing.assert_allclose(scores(wide, hypothesis=hypothesis), expected, atol=1e-6)
+
+
+@BOTH
+def test_inputs_are_not_changed_and_runs_repeat(hypothesis):
+    given = [values.copy() for values in (X + 100, A, Y, np.arange(300) % 3.0)]
+    for values in given:
+        values.flags.writeable = False
+    first, second = (
+        scores(*given[:3], sample_weight=given[3], hypothesis=hypothesis) for _ in "12"
+    )
+    np.testing.assert_array_equal(first, second)
+
+
+def test_separable_data_gives_a_finite_model_and_a_note():
+    y = X[:, 0] > 0.2
+    result = ff.solve_gamma_fair(X, A, y, 0.1, hypothesis="logistic")
+    assert np.isfinite(result.model.coef).all()
+    np.testing.assert_array_equal(result.model.predict_score(X) > 0.5, y)
+    assert any("separate the labels" in note for note in result.notes)
+
+
+@BOTH
+def test_more_columns_than_rows_gives_a_finite_model_and_a_note(hypothesis):
+    wide = np.random.default_rng(0).normal(size=(30, 80))
+    result = ff.solve_gamma_fair(wide, A[:30], Y[:30], 0.1, hypothesis=hypothesis)
+    np.testing.assert_allclose(result.model.predict_score(wide), Y[:30], atol=1e-5)
+    assert any("as many independent columns as rows" in note for note in result.notes)
+
+
+def spoil(values, value, row=7):
+    spoiled = values.astype(object if value is None else float)
+    spoiled[row] = value
+    return spoiled
+
+
+SHARES = np.column_stack([A, 1 - A]).astype(float)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"X": spoil(X, np.nan)}, "X is missing or infinite at row 7, column 0"),
+        ({"X": pd.DataFrame(spoil(X, np.inf))}, "'0' of X is infinite at row 7"),
+        ({"X": np.ma.masked_greater(X, 2)}, "X is missing"),
+        ({"X": np.full((300, 1), "a")}, "X is not numeric"),
+        ({"X": X + 1j}, "X is not numeric"),
+        ({"X": X[:, :, None]}, "X has shape"),
+        ({"X": np.broadcast_to(0.0, (300, 10**7))}, "limit is 2,000"),
+        ({"X": X[:0], "A": A[:0], "y": Y[:0]}, "no rows"),
+        ({"A": spoil(A, None)}, "A is missing at row 7"),
+        ({"A": ["a", np.nan] * 150}, "A is missing at row 1"),
+        ({"A": spoil(A, np.inf)}, "A is infinite at row 7"),
+        ({"A": np.zeros(300)}, "one group only"),
+        ({"A": X[:, 0]}, "limit is 100 groups.*bin it"),
+        ({"A": A[1:]}, "X has 300, A has 299"),
+        ({"A": pd.Series(A), "y": pd.Series(Y)[::-1]}, "indexes of A and y disagree"),
+        ({"A": ff.GroupProbabilities(SHARES * 0.9)}, "do not sum to 1 at row 0"),
+        ({"A": ff.GroupProbabilities(2 * SHARES - 0.5)}, "negative probability"),
+        ({"y": spoil(Y, np.nan)}, "y is missing at row 7"),
+        ({"y": spoil(Y, 2)}, "two labels, but holds 3"),
+        ({"y": X[:, 0]}, "cut it at a threshold"),
+        ({"y": np.ones(300)}, "both classes"),
+        ({"y": Y + 1}, "Name it with pos_label"),
+        ({"y": Y * A}, "Group 0 of A has no positives"),
+        ({"y": Y | A, "notion": "equalized_odds"}, "Group 1 of A has no negatives"),
+        ({"y": np.column_stack([Y, Y])}, "y has 2 columns"),
+        ({"pos_label": "yes"}, "not in y"),
+        ({"sample_weight": spoil(np.ones(300), -1)}, "negative at row 7"),
+        ({"sample_weight": spoil(np.ones(300), np.nan)}, "missing or infinite at row 7"),
+        ({"sample_weight": np.zeros(300)}, "zero in every row"),
+        ({"gamma": -0.1}, "gamma=-0.1"),
+        ({"gamma": np.nan}, "gamma=nan"),
+        ({"gamma": "0.1"}, "gamma='0.1'"),
+        ({"hypothesis": "forest"}, "hypothesis='forest'"),
+        ({"hypothesis": ff.Mixture()}, r"Mixture needs scores in \[0, 1\]"),
+        ({"loss": "log"}, "does not go with log loss"),
+        ({"loss": "zero_one"}, "only by compare"),
+        ({"loss": "hinge"}, "loss='hinge'"),
+        ({"notion": "parity"}, "notion='parity'"),
+        ({"gain": "net"}, "gain='net'"),
+        ({"gain": "directed", "notion": "equalized_odds"}, "needs a single gap"),
+        ({"tol": 0}, "tol=0"),
+        ({"solver": "GUROBI"}, "solver='GUROBI'"),
+        ({"solver": "OSQP", "hypothesis": ff.Linear(max_norm=1)}, "cannot take the cone"),
+        ({"progress": "yes"}, "progress='yes'"),
+    ],
+)
+def test_bad_input_is_named(given, message):
+    with pytest.raises(ff.InputError, match=message):
+        ff.solve_gamma_fair(**{"X": X, "A": A, "y": Y, "gamma": 0.1} | given)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ff.Linear(use_group=True),
+        lambda: ff.Logistic(max_norm=-1),
+        lambda: ff.SquaredLoss(scale=0),
+        lambda: ff.GroupProbabilities(A),
+        lambda: ff.trace_frontier(X, A, Y, 1),
+        lambda: ff.datasets.load_adult(group="age"),
+    ],
+)
+def test_bad_options_are_refused(make):
+    with pytest.raises(ff.InputError):
+        make()
+
+
+def test_tabular_refuses_continuous_columns():
+    X, A, y, _ = ff.datasets.make_synthetic(11_000, 1)
+    with pytest.raises(ff.InputError, match="Bin continuous columns"):
+        ff.solve_gamma_fair(X, A, y, 0.1, hypothesis=ff.Tabular())
+
+
+def test_prediction_matches_columns_by_name_and_checks_groups():
+    table = pd.DataFrame(X, columns=list("abc"))
+    model = ff.solve_gamma_fair(table, A, Y, 0, hypothesis=ff.Linear(use_group="intercept")).model
+    assert model.feature_names == ("a", "b", "c", "group=0", "group=1")
+    expected = np.column_stack([X, A == 0, A == 1]) @ model.coef + model.intercept
+    shuffled = table[["c", "a", "b"]].assign(name="x")
+    np.testing.assert_allclose(model.predict_score(shuffled, A), expected, atol=1e-7)
+    assert model.predict_score(100 * X, A).max() == 1
+    for given, message in [
+        ((table[["a", "c"]], A), r"lacks the column\(s\) 'b'"),
+        ((X[:, :2], A), "fitted on 3"),
+        ((table,), "Pass A"),
+        ((table, A + 1), "holds 2, which the model was not fitted on"),
+    ]:
+        with pytest.raises(ff.InputError, match=message):
+            model.predict_score(*given)

@@ -1,0 +1,180 @@
+"""Selection, summaries, notes, plots, and what happens when a solver goes wrong."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from sklearn.linear_model import LinearRegression
+from threadpoolctl import threadpool_info
+
+import fairfront as ff
+from fairfront.programs import solvers
+from tests.oracles import squared_loss
+
+X, CODES, Y, BAYES = ff.datasets.make_synthetic(2000, 3)
+A = np.array(["$x$ low", "high"])[CODES]
+
+
+@pytest.fixture(scope="module")
+def frontier():
+    return ff.trace_frontier(X, A, Y)
+
+
+@pytest.mark.parametrize("gain", ["directed", "absolute"])
+@pytest.mark.parametrize("share", [0, 0.3, 0.6, 0.9, 1, 2])
+def test_select_is_the_definition_applied_to_the_stored_points(frontier, gain, share):
+    gamma = share * frontier.effective_unfairness
+    scaling = ff.SquaredLoss().scaling(frontier.eta)
+    fair = [
+        point
+        for point in frontier.points
+        if not any(ff.disqualifies(q, point, gamma, scaling, gain=gain) for q in frontier.points)
+    ]
+    chosen, exact = (
+        frontier.select(gamma, gain=gain),
+        ff.solve_gamma_fair(X, A, Y, gamma, gain=gain),
+    )
+    assert chosen.loss == pytest.approx(min(point.loss for point in fair), abs=1e-8)
+    assert exact.loss >= chosen.loss - chosen.certificate.loss_gap - 1e-8
+    assert chosen.imbalance == pytest.approx(exact.imbalance, abs=frontier.baseline.imbalance / 20)
+
+
+def test_a_limit_on_the_gap_or_the_loss_reports_its_gamma(frontier):
+    by_gap, by_loss = frontier.select(max_gap=0.02), frontier.select(max_loss_increase=0.001)
+    step = frontier.baseline.imbalance / 24
+    assert 0.02 - step <= by_gap.imbalance <= 0.02
+    after = frontier.points[[p.loss for p in frontier.points].index(by_loss.loss) + 1]
+    assert by_loss.loss <= frontier.baseline.loss + 0.001 < after.loss
+    for chosen in (by_gap, by_loss):
+        assert frontier.select(chosen.gamma).loss == chosen.loss
+        assert frontier.select(0.999 * chosen.gamma).loss > chosen.loss
+    assert frontier.select(max_gap=0).gamma == 0
+
+
+@pytest.mark.parametrize("given", [{}, {"gamma": 1, "max_gap": 1}, {"max_gap": -1}])
+def test_select_needs_one_good_argument(frontier, given):
+    with pytest.raises(ff.InputError):
+        frontier.select(**given)
+
+
+def test_the_gamma_table_holds_each_selection(frontier):
+    table = frontier.gamma_table([0.003, 0.02])
+    assert list(table["gain"]) == ["directed"] * 2 + ["absolute"] * 2
+    for row in table.itertuples():
+        assert row.loss == frontier.select(row.gamma, gain=row.gain).loss
+
+
+def test_the_summary_and_the_group_table_hold_the_real_figures():
+    result = ff.solve_gamma_fair(X, A, Y, 0.005, gain="absolute")
+    text, scores = " ".join(str(result).split()), result.model.predict_score(X)
+    assert "scores $x$ low lower than high" in text
+    assert f"{result.baseline.imbalance:.4f} -> {result.imbalance:.4f}" in text
+    assert "smallest cell ($x$ low positives)" in text
+    for group, row in result.by_group.iterrows():
+        assert row["rows"] == ((group == A) & (Y == 1)).sum()
+        assert row["mean_score_after"] == pytest.approx(scores[(group == A) & (Y == 1)].mean())
+    assert result.to_frame().query("chosen")["loss"].item() == result.loss
+
+
+@pytest.mark.parametrize(
+    ("phrase", "triggering"),
+    [
+        ("changed nothing", (X, A, Y, 1)),
+        ("nearly constant", (X[:, :1], A, Y, 0)),
+        ("Small cells", (X[:200], A[:200], Y[:200], 0)),
+    ],
+)
+def test_a_note_appears_only_when_it_applies(phrase, triggering):
+    assert any(phrase in note for note in ff.solve_gamma_fair(*triggering).notes)
+    assert not any(phrase in note for note in ff.solve_gamma_fair(X, A, Y, 0.005).notes)
+
+
+@pytest.mark.parametrize(("rows", "warns"), [(500, False), (20_000, True)])
+def test_the_cost_of_the_bounds_is_reported(rows, warns):
+    x, groups, y, _ = ff.datasets.make_synthetic(rows, 3)
+    result = ff.solve_gamma_fair(x, groups, y, 1)
+    clipped = squared_loss(LinearRegression().fit(x, y).predict(x).clip(0, 1), y)
+    (note,) = [note for note in result.notes if "[0, 1]" in note]
+    assert f"{(result.loss - clipped) / (y.var() - clipped):.0%}" in note
+    assert note.startswith("Warning") == warns
+
+
+def test_the_plot_shows_the_points_and_the_boundary():
+    result = ff.solve_gamma_fair(X, A, Y, 0.005, gain="absolute")
+    figure = Figure()
+    lines = {line.get_label(): line.get_xydata() for line in result.plot(figure.subplots()).lines}
+    figure.draw_without_rendering()
+    np.testing.assert_array_equal(lines["solved models"], result.to_frame()[["imbalance", "loss"]])
+    gap, loss = lines["a model past this line would disqualify it"][1:-1].T
+    allowed = np.sqrt(2 * 0.005 * (loss - result.loss) / result.eta)
+    np.testing.assert_allclose(result.imbalance - gap, allowed, atol=1e-7)
+
+
+def test_progress_shows_only_when_asked_or_at_a_terminal(capfd):
+    ff.trace_frontier(X, A, Y, 3)
+    assert capfd.readouterr() == ("", "")
+    ff.trace_frontier(X, A, Y, 3, progress=True)
+    assert "points" in capfd.readouterr().err
+
+
+def stop_early(monkeypatch, when):
+    """Make the solver stop after two iterations and report its answer as optimal."""
+    run = solvers.run
+
+    def hasty(problem, name, options):
+        if not when(problem, name):
+            return run(problem, name, options)
+        run(problem, "CLARABEL", {"max_iter": 2})
+        return "optimal"
+
+    monkeypatch.setattr(solvers, "run", hasty)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+def test_an_inaccurate_answer_is_solved_again_and_noted(monkeypatch, hypothesis):
+    expected = ff.solve_gamma_fair(X, A, Y, 0, hypothesis=hypothesis)
+    stop_early(monkeypatch, lambda problem, name: name == "OSQP")
+    result = ff.solve_gamma_fair(X, A, Y, 0, hypothesis=hypothesis, solver="OSQP")
+    assert result.loss == pytest.approx(expected.loss, abs=1e-10)
+    assert any("OSQP: inaccurate" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+def test_an_inaccurate_answer_is_never_returned(monkeypatch, hypothesis):
+    stop_early(monkeypatch, lambda problem, name: True)
+    with pytest.raises(ff.SolverError, match="inaccurate"):
+        ff.solve_gamma_fair(X, A, Y, 0, hypothesis=hypothesis)
+
+
+def test_a_sweep_reports_a_point_that_failed(monkeypatch, frontier):
+    half = frontier.baseline.imbalance / 2
+    stop_early(
+        monkeypatch,
+        lambda problem, _: any(abs(p.value - half) < 1e-9 for p in problem.parameters()),
+    )
+    (note,) = [note for note in ff.trace_frontier(X, A, Y).notes if "left out" in note]
+    assert f"imbalance {half:.4g}" in note
+
+
+def test_thread_limits_are_put_back():
+    before = threadpool_info()
+    ff.solve_gamma_fair(X, A, Y, 0.1)
+    assert threadpool_info()[: len(before)] == before
+
+
+def test_the_synthetic_bayes_predictor_is_calibrated():
+    _, _, y, bayes = ff.datasets.make_synthetic(200_000)
+    tenth = (10 * bayes).astype(int)
+    np.testing.assert_allclose(np.bincount(tenth, y - bayes) / np.bincount(tenth), 0, atol=0.012)
+
+
+def test_the_solver_needs_no_optional_package():
+    code = (
+        "import sys; sys.modules.update(dict.fromkeys(['dask', 'distributed', 'ecos', 'polars']));"
+        "import fairfront as ff; [getattr(ff, name) for name in ff.__all__];"
+        "print(ff.solve_gamma_fair(*ff.datasets.make_synthetic(200)[:3], 0).certificate.scope)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert (done.stdout, done.stderr) == ("global\n", "")
