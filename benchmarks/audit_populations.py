@@ -37,6 +37,10 @@ class Population:
     def centres(self):
         return _TWO if self.n_groups == 2 else _FOUR
 
+    @property
+    def several_gaps(self):
+        return len(self._contrasts) > 1
+
     def _mean_weight(self, X):
         return np.exp(0.4 * X[:, 2]) if self.weighted else np.ones(len(X))
 

@@ -8,6 +8,7 @@ import argparse
 import sys
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from sklearn.model_selection import cross_val_predict
 from threadpoolctl import threadpool_limits
 
 import fairfront as ff
+from benchmarks import data
 from benchmarks.audit_populations import BAYES, PENALTY, POPULATIONS, score
 from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
@@ -30,7 +32,12 @@ from fairfront.measures.notions import Gaps
 RUNS = {1_000: 500, 20_000: 200}
 QUICK_RUNS = {1_000: 20, 20_000: 2}
 MOST_FITS = 15
-TARGETS = {"false alarms": (0, 0.05), "found": (0.95, 1), "coverage": (0.93, 0.97)}
+TARGETS = {
+    "false alarms": (0, 0.05),
+    "found": (0.95, 1),
+    "coverage": (0.93, 0.97),
+    "coverage, widest gap": (0.95, 1),
+}
 
 
 def audited_models(population):
@@ -116,15 +123,23 @@ def simulate(runs):
     return outcomes
 
 
-def misses(outcomes, quick):
-    """The targets that were missed.
+def pool(outcomes):
+    """Coverage has a narrow band, which chance alone would miss in some of its many cells.
 
-    Error rates are judged as measured. Coverage has a narrow band and many cells, of which chance
-    alone would put some outside it, so it is judged on each figure's total over the populations.
+    So it is pooled over populations. Intervals for the widest of several gaps are kept apart: they
+    must hold when gaps tie, which makes them wider than 95% needs, and their excess would hide a
+    shortfall elsewhere.
     """
     pooled = defaultdict(list)
     for (table, name, n, column), hits in outcomes.items():
-        pooled[table, "all" if table == "coverage" else name, n, column] += hits
+        if table == "coverage":
+            several = POPULATIONS[name].several_gaps and column != "cost"
+            table, name = ("coverage, widest gap" if several else table), "pooled"
+        pooled[table, name, n, column] += hits
+    return pooled
+
+
+def misses(pooled, quick):
     for key, hits in pooled.items():
         least, most = TARGETS[key[0]]
         low = high = np.mean(hits)
@@ -132,6 +147,19 @@ def misses(outcomes, quick):
             low, high = binomtest(int(sum(hits)), len(hits)).proportion_ci(0.9999)
         if high < least or low > most:
             yield f"{key}: {np.mean(hits):.1%}"
+
+
+def boosted_bounds(folder):
+    """Audit a boosted model's out-of-fold scores on each public data set."""
+    for name in data.available(folder):
+        X, A, y = data.load(name, folder)
+        model = HistGradientBoostingClassifier(random_state=0)
+        scores = cross_val_predict(model, X.to_numpy(), y, cv=5, method="predict_proba")[:, 1]
+        result = ff.audit(scores, X, A, y)
+        print(
+            f"{name}: gap {result.evaluation.imbalance:.3f}, "
+            f"bound {result.gamma_lower_bound:.4f}, set by {result.chosen!r}"
+        )
 
 
 def adult_time(repeats):
@@ -159,18 +187,25 @@ def adult_time(repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a few runs of each case")
-    quick, start = parser.parse_args().quick, time.process_time()
+    parser.add_argument("--boosted", action="store_true", help="audit boosted models instead")
+    parser.add_argument("--data", type=Path, help="a folder with compas.csv and german.data")
+    options, start = parser.parse_args(), time.process_time()
+    quick = options.quick
+    if options.boosted:
+        boosted_bounds(options.data)
+        return 0
     with threadpool_limits(1):
         audit, fit = adult_time(1 if quick else 5)
         outcomes = simulate(QUICK_RUNS if quick else RUNS)
-    rates = pd.Series({key: 100 * np.mean(hits) for key, hits in outcomes.items()})
+    pooled = pool(outcomes)
+    rates = pd.Series({key: 100 * np.mean(hits) for key, hits in (outcomes | pooled).items()})
     for table in TARGETS:
         shown = rates[table].unstack(sort=False).to_string(float_format="{:.1f}".format)
         print(f"\n{table}, %\n{shown}")
     print(f"\nAdult: audit {audit:.2f} s, one fit {fit:.2f} s, ratio {audit / fit:.2f}")
     print(f"Processor time: {time.process_time() - start:.0f} s")
-    missed = [*misses(outcomes, quick), *["time on Adult"] * int(audit > MOST_FITS * fit)]
-    print("\n".join(f"Missed: {miss}" for miss in missed) or "Every target was met.")
+    missed = [*misses(pooled, quick), *["time on Adult"] * int(audit > MOST_FITS * fit)]
+    print("\n".join(f"Missed: {miss}" for miss in missed) or "No limit was broken.")
     return int(bool(missed))
 
 
