@@ -147,7 +147,7 @@ def adult(quick):
 
 
 def tall():
-    X, A, y = data = ff.datasets.make_synthetic(1_000_000, 50)[:3]
+    X, _, y = data = ff.datasets.make_synthetic(1_000_000, 50)[:3]
     tenth = ff.datasets.make_synthetic(100_000, 50)[:3]
     ff.solve_gamma_fair(*tenth, 0.02)
     times = {

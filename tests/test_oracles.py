@@ -127,7 +127,7 @@ def test_logistic_points_match_a_general_optimiser(name, loss, notion):
             method="SLSQP",
             constraints={
                 "type": "ineq",
-                "fun": lambda w, t=abs(point.imbalance): t - C @ expit(X @ w[1:] + w[0]),
+                "fun": lambda w, t=point.imbalance: abs(t) - C @ expit(X @ w[1:] + w[0]),
             },
             options={"ftol": 1e-13, "maxiter": 500},
         )

@@ -1,5 +1,6 @@
-"""Invariants of the whole solver, over every class, notion and gain, with weights and many groups."""
+"""Invariants of the whole solver, over every class, notion and gain, weights and many groups."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -108,7 +109,7 @@ def test_gamma_of_one_clears_the_most_accurate_model(problem):
 
 @pytest.mark.parametrize("rate", [0.5, 0.9, 0.99])
 def test_the_bayes_predictor_approaches_the_anchor(rate):
-    # Two equal groups. In each, one cell holds every positive at the given rate, and one holds none.
+    # In each of two equal groups, one cell holds every positive, at the given rate.
     rates = np.array([rate, rate - 0.005])
     X, A, y = [[1], [1], [0]] * 2, np.repeat([0, 1], 3), [1, 0, 0] * 2
     weight = np.concatenate([[1, 1 / r - 1, 5 - 1 / r] for r in rates])
@@ -121,7 +122,7 @@ def test_the_bayes_predictor_approaches_the_anchor(rate):
 @given(problems())
 def test_loss_never_rises_with_gamma(problem):
     results = [replace(problem, gamma=g).solve() for g in (0, 0.001, 0.01, 0.1, np.inf)]
-    for strict, lax in zip(results, results[1:], strict=False):
+    for strict, lax in itertools.pairwise(results):
         assert lax.loss <= strict.loss + lax.certificate.loss_gap + 1e-9
     assert results[-1].loss == results[-1].baseline.loss
     least = min(abs(point.imbalance) for r in results for point in r.frontier.points)

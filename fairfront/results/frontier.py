@@ -158,7 +158,7 @@ class Frontier:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw loss against imbalance, on new axes unless some are given."""
-        return plots.draw_frontier(self._setting, self.points, ax)
+        return plots.draw_frontier(self._setting, self._curve, ax)
 
     def __repr__(self) -> str:
         return summaries.frontier(self._setting, self.points, self.effective_unfairness, self.notes)
@@ -241,7 +241,7 @@ class Solution:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the frontier, the chosen point, and the curve that no model may cross."""
-        return plots.draw_choice(self._setting, self.frontier.points, self._point, self.gamma, ax)
+        return plots.draw_choice(self._setting, self.frontier._curve, self._index, self.gamma, ax)
 
     def __repr__(self) -> str:
         return summaries.solution(

@@ -1,13 +1,14 @@
 """Pictures of a frontier. Colours are from the Okabe-Ito set, for colour-blind readers."""
 
 import textwrap
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairfront.disqualification.curve import Curve
+from fairfront.disqualification.rule import Point
 from fairfront.measures.notions import ZERO
-from fairfront.results.points import FrontierPoint, Setting
+from fairfront.results.points import Setting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,34 +27,39 @@ def axes(ax: "Axes | None") -> "Axes":
     return ax
 
 
-def draw_frontier(setting: Setting, points: Sequence[FrontierPoint], ax: "Axes | None") -> "Axes":
-    ax = axes(ax)
-    gap, loss = np.array([(point.imbalance, point.loss) for point in points]).T
-    ax.plot(gap, loss, "o-", color=BLUE, markersize=3.5, linewidth=1.2, label="solved models")
-    ax.plot(gap[0], loss[0], "s", color=GREY, markersize=7, label="most accurate")
+def _draw_points(ax: "Axes", setting: Setting, curve: Curve) -> None:
+    scale, gap = setting.loss.scale, curve.imbalance
+    if len(gap) > 1:
+        between = (gap[:-1, None] + np.diff(gap)[:, None] * np.linspace(0, 1, 20)).ravel()
+        ax.plot(between, scale * curve.interpolate(between), color=BLUE, linewidth=1)
+    ax.plot(gap, scale * curve.loss, "o", color=BLUE, markersize=3.5, label="solved models")
+    ax.plot(gap[0], scale * curve.loss[0], "s", color=GREY, markersize=7, label="most accurate")
     ax.axvline(0, color=GREY, linewidth=0.6)
+
+
+def _frame(ax: "Axes", setting: Setting, curve: Curve, left: float) -> None:
+    """Show imbalances down to ``left``, and the losses that go with them."""
+    if curve.imbalance[0] > ZERO and curve.imbalance[-1] < left:
+        low, high = curve.loss[0], curve.interpolate(np.array([left]))[0]
+        ax.set_xlim(left, curve.imbalance[0] + 0.05 * (curve.imbalance[0] - left))
+        if high > low:
+            ax.set_ylim(setting.loss.scale * (1.08 * low - 0.08 * high), setting.loss.scale * high)
+
+
+def draw_frontier(setting: Setting, curve: Curve, ax: "Axes | None") -> "Axes":
+    ax = axes(ax)
+    _draw_points(ax, setting, curve)
     ax.set_xlabel("gap in mean score" if setting.gaps.single else "widest gap in mean score")
     ax.set_ylabel(f"{setting.loss.name} loss on the training rows")
     ax.set_title(textwrap.fill(setting.title, 70), fontsize="medium", parse_math=False)
     ax.ticklabel_format(useOffset=False)
     # Far past zero the loss is so much higher that it would flatten the part people choose from.
-    if gap[0] > ZERO and gap[-1] < -gap[0]:
-        low, high = loss[0], np.interp(-gap[0], gap[::-1], loss[::-1])
-        ax.set_xlim(-gap[0], 1.1 * gap[0])
-        if high > low:
-            ax.set_ylim(low - 0.08 * (high - low), high)
-    ax.legend(frameon=False)
+    _frame(ax, setting, curve, -curve.imbalance[0] * (0.5 if setting.gain == "directed" else 0.1))
+    ax.legend(frameon=False, loc="upper right")
     return ax
 
 
-def draw_choice(
-    setting: Setting,
-    points: Sequence[FrontierPoint],
-    chosen: FrontierPoint,
-    gamma: float,
-    ax: "Axes | None",
-) -> "Axes":
-    ax = draw_frontier(setting, points, ax)
+def _draw_boundary(ax: "Axes", setting: Setting, chosen: Point, gamma: float) -> None:
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     if abs(chosen.imbalance) > ZERO:
         cost = np.linspace(0, 1, 200) ** 2 * max(top - chosen.loss, 0)
@@ -66,7 +72,22 @@ def draw_choice(
         name = "a model past this line would disqualify it"
         ax.plot(edge[inside], loss[inside], "--", color=ORANGE, linewidth=1.2, label=name)
     name = f"chosen at γ = {gamma:.3g}"
-    ax.plot(chosen.imbalance, chosen.loss, "*", color=ORANGE, markersize=15, label=name, zorder=3)
+    ax.plot(chosen.imbalance, chosen.loss, "*", color=ORANGE, markersize=14, label=name, zorder=3)
     ax.set(xlim=(left, right), ylim=(bottom, top))
-    ax.legend(frameon=False)
+
+
+def draw_choice(setting: Setting, curve: Curve, k: int, gamma: float, ax: "Axes | None") -> "Axes":
+    ax = draw_frontier(setting, curve, ax)
+    chosen = Point(setting.loss.scale * curve.loss[k], curve.imbalance[k])
+    _draw_boundary(ax, setting, chosen, gamma)
+    ax.legend(frameon=False, loc="upper right")
+    # Under directed gain the challenger that decides the choice may lie far outside the picture.
+    _, witness = curve.unfairness(k, setting.scaling, setting.gain == "directed")
+    if witness is not None and curve.imbalance[witness] < ax.get_xlim()[0]:
+        inset = ax.inset_axes((0.64, 0.36, 0.34, 0.3))
+        _draw_points(inset, setting, curve)
+        _frame(inset, setting, curve, 1.3 * curve.imbalance[witness])
+        _draw_boundary(inset, setting, chosen, gamma)
+        inset.set_title("out to the nearest challenger", fontsize="small")
+        inset.tick_params(labelsize="x-small")
     return ax

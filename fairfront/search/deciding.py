@@ -86,7 +86,8 @@ def _prove(explorer: Explorer, rule: Rule) -> None:
     """Add global bounds where the proof is loosest, for as long as they help."""
     k, point = _choice(explorer, rule)
     done, wanted, before = [], explorer.points[k or 0], np.inf
-    for _ in range(_MAX_ENVELOPES):
+    # Each envelope takes several passes, and far past zero it proves little.
+    for _ in range(_MAX_ENVELOPES if explorer.program.in_memory else 1 if rule.directed else 3):
         done.append(wanted)
         explorer.add_supports(explorer.program.prove([wanted]))
         curve = explorer.curve

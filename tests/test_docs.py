@@ -1,0 +1,70 @@
+"""Run every Python and shell example in the docs, page by page, in an empty folder."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairfront as ff
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def stand_in_for_compas(folder):
+    """The real file is not ours to ship, so its page runs on made-up rows with its columns."""
+    rng, n = np.random.default_rng(0), 2000
+    priors, age = rng.poisson(3, n), rng.integers(18, 70, n)
+    table = {
+        "sex": rng.choice(["Female", "Male"], n),
+        "age": age,
+        "age_cat": np.where(age < 25, "Less than 25", "25 - 45"),
+        "race": rng.choice(["African-American", "Caucasian", "Other"], n),
+        **{f"juv_{kind}_count": rng.poisson(0.2, n) for kind in ("fel", "misd", "other")},
+        "priors_count": priors,
+        "c_charge_degree": rng.choice(["F", "M"], n),
+        "decile_score": (priors + rng.integers(1, 5, n)).clip(1, 10),
+        "two_year_recid": (rng.random(n) < 0.2 + priors / 12).astype(int),
+    }
+    pd.DataFrame(table).to_csv(folder / "compas.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    stand_in_for_compas(tmp_path)
+    namespace = {"__name__": "example"}
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+        else:
+            done = subprocess.run(
+                ["bash", "-ec", code], capture_output=True, text=True, check=False
+            )
+            assert done.returncode == 0, done.stderr
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page_and_the_reference_every_name():
+    readme, reference = (
+        (ROOT / "README.md").read_text("utf-8"),
+        (ROOT / "docs/api.md").read_text("utf-8"),
+    )
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [name for name in ff.__all__ if not re.search(rf"`(ff\.)?{name}\b", reference)] == []
