@@ -1,0 +1,154 @@
+"""Small problems that a grid can search whole. A problem's name is enough to rebuild it."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import fairfront as ff
+from benchmarks import data
+
+CLASSES = {
+    "linear": {"hypothesis": ff.Linear()},
+    "unbounded": {"hypothesis": ff.Linear(bounded=False)},
+    "tabular": {"hypothesis": ff.Tabular()},
+    "mixture": {"hypothesis": ff.Mixture()},
+    "logistic": {"hypothesis": ff.Logistic()},
+    "logistic-squared": {"hypothesis": ff.Logistic(), "loss": "squared"},
+}
+SHAPES = ("plain", "rare", "separable", "opposite", "nonconvex", "several")
+MAX_FEATURES, MAX_CELLS, MAX_MIXED = 3, 6, 4
+
+_SEEDS = 6
+_PROJECTIONS = {
+    "Adult": ("education-num", "marital-status=Married-civ-spouse", "hours-per-week"),
+    "COMPAS": ("priors_count", "age", "c_charge_degree=F"),
+    "German": ("duration", "housing=A152", "amount"),
+}
+_load = cache(data.load)
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    kind: str
+    X: np.ndarray
+    A: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray | None = None
+    notion: str = "equal_opportunity"
+
+    @property
+    def options(self) -> dict:
+        return CLASSES[self.kind] | {"sample_weight": self.weight, "notion": self.notion}
+
+
+def names(quick: bool, folder: Path | None) -> list[str]:
+    """``class/shape/seed`` for seeded problems, and ``class/data set/columns`` for real ones."""
+    if quick:
+        pairs = product(enumerate(CLASSES), enumerate(SHAPES))
+        seeded = [f"{kind}/{shape}/{j % 3}" for (i, kind), (j, shape) in pairs if (i + j) % 3 == 0]
+        return [*seeded, "linear/Adult/2", "logistic/Adult/2"]
+    seeded = product(CLASSES, SHAPES, range(_SEEDS))
+    real = product(CLASSES, data.available(folder), (2,))
+    return ["/".join(map(str, parts)) for parts in (*seeded, *real)]
+
+
+def build(name: str, folder: Path | None = None) -> Problem:
+    kind, source, number = [*name.split("/", 2), "", ""][:3]
+    if kind not in CLASSES or source not in (*SHAPES, *_PROJECTIONS) or not number.isdigit():
+        raise ValueError(f"{name!r} is not a problem. Names look like logistic/rare/3.")
+    if source in _PROJECTIONS:
+        return _projection(name, kind, _load(source, folder), _PROJECTIONS[source][: int(number)])
+    return _seeded(name, kind, source, int(number))
+
+
+def _seeded(name: str, kind: str, shape: str, seed: int) -> Problem:
+    rng = np.random.default_rng([zlib.crc32(shape.encode()), seed])
+    n_groups, notion = 2, "equal_opportunity"
+    if shape == "several":
+        n_groups, notion = (3, notion) if seed % 2 else (2, "equalized_odds")
+    elif shape == "plain":
+        notion = (notion, "demographic_parity", "predictive_equality")[seed // 2 % 3]
+    width = 1 + seed % MAX_FEATURES
+    if kind == "tabular":
+        places = rng.normal(size=(min(2 + seed % 2, MAX_CELLS // n_groups), 1))
+    else:
+        places = rng.normal(size=(6 + 4 * width, width))
+    while True:
+        where, A, y = _draw(shape, places, n_groups, rng)
+        if len(set(zip(A, y, strict=True))) == 2 * n_groups:
+            break
+    X = places[where]
+    if kind == "mixture":
+        X = _scores_to_mix(X, y, 1 + width, rng)
+    return Problem(name, kind, X, A, y, notion=notion)
+
+
+def _draw(shape: str, places: np.ndarray, n_groups: int, rng, n: int = 400):
+    """Rows that repeat a few distinct places, which keeps the grid cheap."""
+    if shape == "nonconvex":
+        # Groups and labels clump with no trend, so the ways to close the gap lie far apart.
+        shares = rng.dirichlet(np.full(len(places) * 4, 0.35))
+        return np.unravel_index(rng.choice(len(shares), n, p=shares), (len(places), 2, 2))
+    A = (rng.random(n) < 0.02).astype(int) if shape == "rare" else rng.integers(n_groups, size=n)
+    lean = places @ rng.normal(size=(places.shape[1], n_groups))
+    where = (lean.T[A] + rng.gumbel(size=(n, len(places)))).argmax(axis=1)
+    signal = places @ rng.normal(size=places.shape[1])
+    signal = ((signal - signal.mean()) / signal.std())[where]
+    logit = {"separable": 12 * signal, "opposite": signal + 5 * (A - 0.5)}.get(
+        shape, 1.5 * signal + rng.normal(size=n_groups)[A]
+    )
+    chance = np.clip(expit(logit), 0.005, 0.995)
+    return where, A, (rng.random(n) < chance).astype(int)
+
+
+def _scores_to_mix(X: np.ndarray, y: np.ndarray, count: int, rng) -> np.ndarray:
+    """Noisy copies of a least-squares fit, as the scores of rival models."""
+    design = np.column_stack([np.ones(len(X)), (X - X.mean(axis=0)) / X.std(axis=0)])
+    fit = np.linalg.lstsq(design, 4 * y - 2.0)[0]
+    logits = design @ (fit[:, None] + rng.normal(size=(len(fit), count)))
+    return expit(logits).round(6)
+
+
+def _projection(name: str, kind: str, source: data.Data, columns: tuple[str, ...]) -> Problem:
+    """Every row, on a few binned columns, with equal rows merged into weights."""
+    bins = MAX_CELLS // 2 if kind == "tabular" else 6
+    table = source.X[list(columns[:1] if kind == "tabular" else columns)].copy()
+    for column, values in table.items():
+        if values.nunique() > bins:
+            binned = pd.qcut(values, bins, duplicates="drop", labels=False)
+            table[column] = values.groupby(binned).transform("mean")
+    counts = table.assign(A=source.A, y=source.y).value_counts().sort_index().reset_index()
+    X, y = counts[table.columns].to_numpy(), counts["y"].to_numpy()
+    if kind == "mixture":
+        X = _scores_to_mix(X, y, 3, np.random.default_rng(0))
+    return Problem(name, kind, X, counts["A"].to_numpy(str), y, counts["count"].to_numpy(float))
+
+
+def from_csv(path: Path, label: str, group: str, features, kind: str, notion: str) -> Problem:
+    """A user's own problem. Without ``features``, every other column is one."""
+    table = pd.read_csv(path)
+    features = features or [column for column in table if column not in (label, group)]
+    if missing := [column for column in (label, group, *features) if column not in table]:
+        raise ValueError(f"{path} has no column {missing[0]!r}. It has: {', '.join(table)}.")
+    if table[[label, group, *features]].isna().any(axis=None):
+        raise ValueError(f"{path} has empty cells in these columns. Fill or drop those rows.")
+    if set(table[label]) != {0, 1}:
+        raise ValueError(f"Column {label!r} must hold both 0 and 1, and nothing else.")
+    X = pd.get_dummies(table[features], drop_first=True).to_numpy(float) if features else None
+    if X is None or not X.size:
+        raise ValueError(f"{path} has no feature to search over. Add a column that varies.")
+    if kind == "tabular":
+        size, most, what = len(table[[group, *features]].drop_duplicates()), MAX_CELLS, "cells"
+    else:
+        size, most, what = X.shape[1], MAX_MIXED if kind == "mixture" else MAX_FEATURES, "features"
+    if size > most:
+        raise ValueError(f"A grid can search {most} {what}, not {size}. Choose with --features.")
+    A, y = table[group].to_numpy(str), table[label].to_numpy(int)
+    return Problem(path.name, kind, X, A, y, notion=notion)

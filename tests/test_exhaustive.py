@@ -1,0 +1,93 @@
+"""The exhaustive judge passes right answers and catches planted wrong ones."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairfront as ff
+from benchmarks import accuracy, page, problems
+from benchmarks.judge import Answers, ask, examine
+
+GAMMA = 0.002
+KEY = ("absolute", GAMMA)
+
+
+@pytest.fixture(scope="module")
+def problem():
+    return problems.build("linear/opposite/1")
+
+
+@pytest.fixture(scope="module")
+def answers(problem):
+    return ask(problem, [GAMMA])
+
+
+def broken(problem, answers):
+    return {finding.check for finding in examine(problem, answers).findings if finding.promised}
+
+
+def test_right_answers_pass_at_a_resolution_finer_than_the_target(problem, answers):
+    verdict = examine(problem, answers)
+    assert not verdict.findings
+    assert np.median(np.abs(verdict.errors)) < 1e-8
+
+
+def test_a_frontier_slightly_too_high_is_caught(problem):
+    # Members of the class, truly reported, but denied the best first coefficient.
+    rows = (problem.X, problem.A, problem.y)
+    best = ff.trace_frontier(*rows, 2).baseline.model.coef[0]
+    narrow = ff.Linear(coef_bounds={0: (best + 0.005, None)})
+    frontier = ff.trace_frontier(*rows, 4, hypothesis=narrow)
+    assert broken(problem, Answers(frontier)) == {"frontier", "frontier past zero"}
+
+
+def test_a_misreported_loss_is_caught(problem, answers):
+    first, *rest = answers.frontier.points
+    frontier = replace(answers.frontier, points=(replace(first, loss=first.loss - 1e-6), *rest))
+    assert broken(problem, Answers(frontier)) == {"misreported"}
+
+
+def test_an_unfair_choice_is_caught(problem, answers):
+    unfair = replace(answers.solved[KEY], _index=0)
+    found = broken(problem, Answers(answers.frontier, {KEY: unfair}))
+    assert found == {"max_violation", "global_violation"}
+
+
+def test_a_needlessly_fair_choice_is_caught(problem, answers):
+    planted = Answers(answers.frontier, {("absolute", 1.0): answers.solved[KEY]})
+    assert broken(problem, planted) == {"loss_gap"}
+
+
+def test_a_solver_error_fails_the_run(monkeypatch):
+    def fail(*args, **options):
+        raise ff.SolverError("planted")
+
+    monkeypatch.setattr(ff, "solve_gamma_fair", fail)
+    assert accuracy.main(["tabular/plain/0", "--gamma", "0.1"]) == 1
+
+
+def test_the_search_loads_no_solver():
+    code = "import sys, benchmarks.exhaustive; assert not {'fairfront', 'cvxpy'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=page.ROOT, check=True)
+
+
+def test_a_file_of_ones_own(problem, tmp_path, capsys):
+    path = tmp_path / "own.csv"
+    pd.DataFrame(problem.X).assign(g=problem.A, y=problem.y).to_csv(path, index=False)
+    assert accuracy.main([str(path), "--label", "y", "--group", "g", "--gamma", "0.01"]) == 0
+    assert "Promises broken: **0**" in capsys.readouterr().out
+    with pytest.raises(SystemExit):
+        accuracy.main([str(path), "--label", "y", "--group", "g", "--hypothesis", "tabular"])
+    assert "A grid can search 6 cells" in capsys.readouterr().err
+
+
+def test_rewriting_one_section_leaves_the_others(tmp_path):
+    path = tmp_path / "page.md"
+    text = "top\n<!-- begin a -->\nold\n<!-- end a -->\n<!-- begin b -->\nkept\n<!-- end b -->\n"
+    path.write_text(text)
+    page.rewrite("a", "new", path)
+    assert path.read_text() == text.replace("old", "new")
