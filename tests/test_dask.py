@@ -143,6 +143,23 @@ def test_lengths_and_indexes_must_agree(table):
         ff.solve_gamma_fair(X, A, cut(y[::-1], [0, N]), 0.1)
 
 
+def test_jobs_that_need_the_rows_refuse_without_reading_them(table):
+    def unreadable(part):
+        raise AssertionError("The table was read.")
+
+    lazy = cut(table, [0, N]).map_partitions(unreadable, meta=table.iloc[:0])
+    X, A, y, scores = table[FEATURES], table["pair"], table["y"], np.full(N, 0.5)
+    for job in (
+        lambda: ff.audit(scores, lazy[FEATURES], A, y),
+        lambda: ff.audit(scores, X, lazy["pair"], y),
+        lambda: ff.cross_validate(lazy[FEATURES], A, y),
+        lambda: ff.cross_validate(X, A, lazy["y"]),
+        lambda: ff.compare({"one": scores}, A, lazy["y"]),
+    ):
+        with pytest.raises(ff.InputError, match="Dask"):
+            job()
+
+
 def test_a_partition_of_weight_zero_is_dropped(table):
     X, A, y = table[FEATURES], table["pair"], table["y"]
     weight = (np.arange(N) >= 1000).astype(float)

@@ -250,6 +250,15 @@ def test_adult_linear_answers(adult, gain, gamma, gap):
     assert result.certificate.scope == "global"
 
 
+def test_adult_by_race_and_sex_is_solved_at_the_first_attempt():
+    X, A, y = ff.datasets.load_adult(group=["race", "sex"])
+    result = ff.solve_gamma_fair(X, A, y, 0, notion="equalized_odds")
+    C, eta = contrasts(A["race"] + A["sex"], y, "equalized_odds")
+    assert np.abs(C @ result.model.predict_score(X)).max() < 1e-7
+    assert result.eta == pytest.approx(eta)
+    assert not any("failed" in note for note in result.notes)
+
+
 def test_adult_logistic_is_proved_globally_under_absolute_gain(adult):
     result = ff.solve_gamma_fair(*adult, 0.02, hypothesis="logistic", gain="absolute")
     assert 0 < result.imbalance < result.baseline.imbalance

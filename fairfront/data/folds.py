@@ -5,7 +5,7 @@ from numbers import Integral
 
 import numpy as np
 
-from fairfront.data.arrays import Ints
+from fairfront.data.arrays import Floats, Ints, Sparse
 from fairfront.data.sample import Census, Sample
 from fairfront.errors import InputError
 
@@ -29,9 +29,7 @@ def make_folds(sample: Sample, strata: Sequence[tuple[int, ...]], n_folds: int, 
     _check_cells(census, strata, n_folds)
     blocks = sample.rows.map(lambda block: block)
     per_share = 1 / np.where(census.share > 0, census.share, 1)
-    cell = np.concatenate(
-        [(b.cells * per_share).tocsr().argmax(axis=1) for b in blocks if len(b.index)]
-    )
+    cell = np.concatenate([_heaviest(block.cells, per_share) for block in blocks])
     index = np.concatenate([block.index for block in blocks])
     shuffled = np.random.default_rng(seed).permutation(len(index))
     # One deal through all the cells keeps both the cells and the folds even to within a row.
@@ -39,6 +37,13 @@ def make_folds(sample: Sample, strata: Sequence[tuple[int, ...]], n_folds: int, 
     folds = np.full(census.n_rows, -1, dtype=np.intp)
     folds[index[order]] = np.arange(len(index)) % n_folds
     return folds
+
+
+def _heaviest(cells: Sparse, per_share: Floats) -> Ints:
+    """Each row's largest cell. SciPy's sparse argmax loops over the rows in Python."""
+    row = np.repeat(np.arange(cells.shape[0]), np.diff(cells.indptr))
+    order = np.lexsort((-cells.data * per_share[cells.indices], row))
+    return np.asarray(cells.indices[order[cells.indptr[:-1]]])
 
 
 def _check_cells(census: Census, strata: Sequence[tuple[int, ...]], n_folds: int) -> None:

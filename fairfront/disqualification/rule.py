@@ -67,13 +67,6 @@ class Rule:
         """Gain less allowance for each challenger: positive where it disqualifies."""
         return gains(imbalance, imbalances, self.directed) - self.allowance(losses - loss)
 
-    def scan(self, losses: Floats, imbalances: Floats) -> int | None:
-        """The most accurate of the given points that none of them disqualifies."""
-        for k in np.lexsort((np.abs(imbalances), losses)):
-            if not (self.margins(losses[k], imbalances[k], losses, imbalances) > 0).any():
-                return int(k)
-        return None
-
 
 def effective_unfairness(
     incumbent: Point, losses: Floats, imbalances: Floats, scaling: Scaling, directed: bool

@@ -107,11 +107,9 @@ class LinearProgram(Program):
         return [checked.get(point, point) for point in points]
 
     def least_imbalance(self) -> float:
-        for _ in range(_MAX_ROUNDS):
-            fairest = self._within_pool(self._program.least_imbalance)
-            if self._scan(fairest.theta) is not None:
-                break
-        return fairest.support.imbalance
+        # Without restrictions a constant score is balanced. With them, the cuts that the last and
+        # dearest point needed are a relaxation, and nearly always an exact one.
+        return self._program.least_imbalance() if self.restrictions else 0.0
 
     def _real_point(self, target: Target) -> Solved:
         for _ in range(_MAX_ROUNDS):

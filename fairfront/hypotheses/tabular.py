@@ -84,9 +84,6 @@ class TabularProgram(Program):
                 points.append(error)
         return points
 
-    def least_imbalance(self) -> float:
-        return 0.0  # a constant score is balanced
-
     def _means(self, scores: Floats) -> Floats:
         return self.gaps.averaging @ (scores @ self._cells)
 

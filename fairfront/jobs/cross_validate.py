@@ -23,7 +23,8 @@ from fairfront.measures.decisions import Policy
 from fairfront.measures.losses import Loss
 from fairfront.results import cautions
 from fairfront.results.evaluation import BeforeAfter
-from fairfront.results.frontier import _GAMMAS
+from fairfront.results.frontier import USUAL_GAMMAS
+from fairfront.results.summaries import LEFT_OUT
 from fairfront.results.validation import CrossValidation
 from fairfront.search.progress import counting
 
@@ -98,7 +99,7 @@ def cross_validate(
 
 def _read_gammas(gammas: object) -> tuple[float, ...]:
     if gammas is None:
-        return _GAMMAS
+        return USUAL_GAMMAS
     listed = gammas if isinstance(gammas, Iterable) and not isinstance(gammas, str) else ()
     values = {read_gamma(gamma) for gamma in listed}
     if not values:
@@ -151,7 +152,7 @@ def _fold_notes(fits: list[Fit], whole: Fit) -> list[str]:
             f"Some held-out rows have a value in {', '.join(unseen)} that the other folds lack. "
             "It was scored as the column's training average, as it would be for new people."
         )
-    if failed := [note for fit in fits for note in fit.notes if "failed and is left out" in note]:
+    if failed := [note for fit in fits for note in fit.notes if LEFT_OUT in note]:
         notes.append(f"{len(failed)} point(s) failed in the folds. The first: {failed[0]}")
     gaps = whole.setting.gaps
     if flipped := sum(fit.setting.gaps.sign != gaps.sign for fit in fits):

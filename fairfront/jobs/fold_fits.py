@@ -85,7 +85,7 @@ class Fitter:
                 decide(explorer, rule)
 
         frontier = explore(self.options, sample, setting, search, self.tick)
-        choices = [rule.scan(frontier._curve.loss, frontier._curve.imbalance) for rule in rules]
+        choices = [frontier._curve.scan(rule) for rule in rules]
         if None in choices:
             raise InputError("Every solved model is disqualified at some γ. Try gain='absolute'.")
         return frontier, tuple(k for k in choices if k is not None)

@@ -177,7 +177,7 @@ def explore(
         *sample.notes,
         *program.notes,
         *(
-            f"The point for {target} failed and is left out. {why}"
+            f"The point for {target} {summaries.LEFT_OUT}. {why}"
             for target, why in explorer.failures
         ),
     )

@@ -50,7 +50,7 @@ class Target:
 class FairnessTerm:
     """``excess`` and its constraints, for means given as a cvxpy expression."""
 
-    def __init__(self, gaps: Gaps, form: Form, means: Any) -> None:
+    def __init__(self, gaps: Gaps, form: Form, means: Any, *, can_balance: bool = False) -> None:
         self._gaps = gaps
         self._bound, self._price = cp.Parameter(), cp.Parameter(nonneg=True)
         self.excess = cp.Variable()
@@ -64,6 +64,9 @@ class FairnessTerm:
             stratum = np.repeat(np.eye(len(gaps.strata)), gaps.n_groups, axis=0)
             low = stratum @ cp.Variable(len(gaps.strata))
             self._sides = [means <= low + width, low <= means]
+            if form is Form.BALANCED and can_balance:
+                # A band of no width has no unique duals, which costs solvers their accuracy.
+                self._sides = [means - low == 0]
         self.constraints = self._sides + [self.excess >= 0] * (form is not Form.WEIGHTED)
 
     def aim(self, target: Target) -> None:
@@ -74,8 +77,10 @@ class FairnessTerm:
         if self._signed:
             dual = max(float(self._sides[0].dual_value), 0.0) / scale
             return dual * self._gaps.direction(self._gaps.share)
-        net = (self._sides[0].dual_value - self._sides[1].dual_value) / scale
-        table = net.reshape(len(self._gaps.strata), -1)
+        net = (
+            sum(s * side.dual_value for s, side in zip((1, -1), self._sides, strict=False)) / scale
+        )
+        table = np.reshape(net, (len(self._gaps.strata), -1))
         return np.asarray(table - table.mean(axis=1, keepdims=True)).ravel()
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Sparse
-from fairfront.errors import InfeasibleError
+from fairfront.errors import InfeasibleError, SolverError
 from fairfront.measures.notions import Gaps
 from fairfront.measures.support import Support
 from fairfront.programs.fairness import FairnessTerm, Form, Target, slope
@@ -92,7 +92,8 @@ class QuadraticProgram:
             constraints += self.restrictions.constraints if self.restrictions else []
             objective, term = cp.quad_form(move, _SCALE * q.gram, assume_PSD=True), None
             if form is not Form.ACCURATE:
-                term = FairnessTerm(self.gaps, form, q.means @ q.centre + q.means @ move)
+                means = q.means @ q.centre + q.means @ move
+                term = FairnessTerm(self.gaps, form, means, can_balance=not self.restrictions)
                 objective, constraints = objective + term.cost, constraints + term.constraints
             problem = cp.Problem(cp.Minimize(objective), constraints)
             self._stated[form] = _Stated(problem, term, cut, link)
@@ -112,22 +113,19 @@ class QuadraticProgram:
                 bounds = [stated.cut, stated.link] if stated.cut is not None else []
                 raise self.restrictions.conflict(bounds) from None
 
-    def least_imbalance(self) -> Optimum:
-        """A least imbalanced model within the cuts. Its support is the frontier's end."""
+    def least_imbalance(self) -> float:
+        """The least absolute imbalance within the cuts, or 0 if no solver can tell."""
         with LOCK:
             stated = self.state(Form.BALANCED)
             assert stated.term is not None
             stated.term.aim(Target(0.0, 1.0))
             problem = cp.Problem(cp.Minimize(stated.term.excess), stated.problem.constraints)
-
-            def accept(converged: bool) -> Optimum | None:
-                if not (converged and self._meets_cuts(self._move.value)):
-                    return None
-                theta = self.quadratic.centre + self._move.value
-                least = abs(self.gaps.imbalance(self.quadratic.means @ theta))
-                return Optimum(theta, None, math.inf, Support(least, 0.0, math.inf), {})
-
-            return self._solvers.solve(problem, accept)
+            try:
+                return self._solvers.solve(
+                    problem, lambda done: float(problem.value) if done else None
+                )
+            except SolverError:
+                return 0.0
 
     def _meets_cuts(self, move: Floats) -> bool:
         return bool((self._cuts @ move - self._room <= FEASIBLE).all())
@@ -161,7 +159,9 @@ class QuadraticProgram:
         else:
             gap += price * max(target.bound - imbalance, 0)
             gap += (target.price - price) * excess * (excess > FEASIBLE)
-        if not (gap <= _GAP * (1 + price + q.loss(move)) and self._meets_cuts(move)):
+        # Where λ is small, an error δ in the loss hides a gain of up to sqrt(κδ).
+        allowed = np.clip(1e-6 * price, _GAP / 100, _GAP) * (1 + price + q.loss(move))
+        if not (gap <= allowed and self._meets_cuts(move)):
             return None
         prices = self.restrictions.prices(_SCALE) if self.restrictions else {}
         return Optimum(q.centre + move, packed, price, support, prices)

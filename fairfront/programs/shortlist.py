@@ -42,7 +42,7 @@ class Shortlist:
             self._room = np.concatenate([self._room, limits[new] - cuts[new] @ q.centre])
         found = None
         if target.bound is not None:
-            found = self._constrained(gaps, target.bound, target.price)
+            found = self._constrained(gaps, target.bound, target.price if target.bound else np.inf)
         if found is None and (gaps.single or not target.price):
             pull = gaps.direction(gaps.share) @ q.means @ self._to_move
             found = self._nearest(self._rows, self._room, -target.price * pull / 2)

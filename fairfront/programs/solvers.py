@@ -19,7 +19,9 @@ FEASIBLE = 1e-7
 
 def _clarabel(gap: float, **more: Any) -> tuple[str, dict[str, Any]]:
     tolerances = {"tol_gap_abs": gap, "tol_gap_rel": gap, "tol_feas": max(gap, 1e-10)}
-    return "CLARABEL", tolerances | more
+    # Cones often stall short of those, so hold "almost solved" to a standard that still serves.
+    almost = {"reduced_tol_gap_abs": 1e-9, "reduced_tol_gap_rel": 1e-9, "reduced_tol_feas": 1e-8}
+    return "CLARABEL", tolerances | almost | more
 
 
 def _ecos(gap: float) -> tuple[str, dict[str, Any]]:
@@ -133,7 +135,8 @@ def run(problem: Any, name: str | None, options: dict[str, Any]) -> str:
         return str(cp.SOLVER_ERROR)
     if solution.status != cp.SOLVER_ERROR:
         problem.unpack(solution)
-    return str(solution.status)
+    almost = solution.status == cp.OPTIMAL_INACCURATE and "reduced_tol_feas" in options
+    return str(cp.OPTIMAL if almost else solution.status)
 
 
 def attempts_for(problem: Any, solver: str | None) -> list[tuple[str | None, dict[str, Any]]]:

@@ -10,7 +10,7 @@ from fairfront.measures.decisions import RATES
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut, Ladder
 from fairfront.results.evaluation import Evaluation
-from fairfront.results.summaries import _FLAT, SMALL_CELL, number
+from fairfront.results.summaries import FLAT_SCORES, SMALL_CELL, number
 
 # The limits below are conventions for when to speak up, not tests of significance.
 _SHRUNK = 0.1  # the share of the gap that must go before we ask how it went
@@ -23,7 +23,7 @@ _MANY_TIED = 0.01  # share of the weight
 
 def flat_scores(spread: float, gaps: Gaps) -> list[str]:
     rate = gaps.census.share[1::2].sum()
-    if spread >= _FLAT * math.sqrt(rate * (1 - rate)):
+    if spread >= FLAT_SCORES * math.sqrt(rate * (1 - rate)):
         return []
     return [
         f"The scores are nearly constant (standard deviation {spread:.2g}), so any gap in them "

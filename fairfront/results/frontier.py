@@ -23,7 +23,7 @@ from fairfront.results.points import FrontierPoint, Setting
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_GAMMAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+USUAL_GAMMAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,7 +133,7 @@ class Frontier:
 
     def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
         """For each γ and each gain that applies, the gap and loss of the point it selects."""
-        values = [read_gamma(gamma) for gamma in (_GAMMAS if gammas is None else gammas)]
+        values = [read_gamma(gamma) for gamma in (USUAL_GAMMAS if gammas is None else gammas)]
         rows = []
         for gain in dict.fromkeys([self._setting.gain, "absolute"]):
             for gamma in values:

@@ -13,8 +13,9 @@ from fairfront.measures.notions import ZERO, Gaps
 from fairfront.results.points import FrontierPoint, Setting
 
 SMALL_CELL = 100
+LEFT_OUT = "failed and is left out"
 # Scores whose standard deviation is below this share of the labels' rank almost nobody.
-_FLAT = 0.05
+FLAT_SCORES = 0.05
 _COSTLY_BOUNDS = 0.25
 
 
@@ -133,7 +134,7 @@ def choice_notes(
     elif k == 0:
         notes.append("γ changed nothing: no fairer model was found than the most accurate one.")
     rate = setting.gaps.census.share[1::2].sum()
-    if (spread := points[k]._figures.spread) < _FLAT * np.sqrt(rate * (1 - rate)):
+    if (spread := points[k]._figures.spread) < FLAT_SCORES * np.sqrt(rate * (1 - rate)):
         notes.append(
             f"The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
             "small because the model says little. Use better features, or a larger γ."

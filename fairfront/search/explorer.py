@@ -51,17 +51,21 @@ class Explorer:
         self._asked.append(0.0)
         if any(abs(point.imbalance) <= ZERO / 2 for point in self.points):
             return
-        bound, price = 0.0, 10.0
-        point = self._solve(Target(bound, price))
-        if point is not None and abs(point.imbalance) <= ZERO / 2:
-            return
-        if (least := self.program.least_imbalance()) is not None and least > ZERO / 2:
-            self._end, bound = least - 1e-9, least + 1e-9
-            self._changed()
-        while price < self._top_price and (point is None or point.imbalance > bound + ZERO / 2):
+        price, least = 1.0, math.inf
+        while price < self._top_price:
             price *= 10
-            point = self._solve(Target(bound, price)) or point
-        if point is None:
+            if (point := self._solve(Target(0.0, price))) is None:
+                continue
+            stalled, least = least - point.imbalance < ZERO / 100, abs(point.imbalance)
+            if least <= ZERO / 2:
+                return
+            if stalled or price >= self._top_price:
+                if (proved := self.program.least_imbalance()) > ZERO / 2:
+                    self._end = proved - 1e-9
+                    self._changed()
+                if least <= self._end + ZERO:
+                    return
+        if least == math.inf:
             raise SolverError(f"The balanced model could not be found. {self.failures[-1][1]}")
 
     def visit(self, imbalance: float, *, rough: bool = False) -> bool:

@@ -43,9 +43,8 @@ def trace(explorer: Explorer, scaling: Scaling, directed: bool, n_points: int | 
         if n_points is None or not _halve_widest(explorer):
             break
     if not explorer.program.convex:
-        balanced = min(explorer.points, key=lambda point: abs(point.imbalance))
-        ends = list(dict.fromkeys([explorer.points[-1]] + [balanced] * (n_points is None)))
-        restart(explorer, ends)
+        # The farthest point is the likeliest to be caught in a poor optimum.
+        restart(explorer, explorer.points[:0:-4] if n_points is None else explorer.points[-1:])
         if n_points is None:
             explorer.add_supports(explorer.program.prove(explorer.points[:0:-4]))
 
