@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -20,7 +19,10 @@ from fairfront.programs.solvers import FEASIBLE, LOCK, Solvers
 
 # Fairness often costs 1e-4 or less. Solvers' absolute tolerances suit numbers nearer 1.
 _SCALE = 100.0
-_GAP = 1e-9
+# The duality gap to aim for, and the most that is kept when no solver reaches that. The support is
+# built from the duals, so whatever gap remains is charged to the certificate.
+_AIM = (1e-11, 1e-9)
+_USABLE_GAP = 1e-8
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Optimum:
     multiplier: float
     support: Support
     prices: dict[str, float | Floats]
+    gap: float  # the relative duality gap
 
 
 @dataclass(frozen=True)
@@ -104,9 +107,24 @@ class QuadraticProgram:
             stated = self.state(target.form)
             if stated.term:
                 stated.term.aim(Target(target.bound, target.price * _SCALE))
-            accept = partial(self._check, stated, target)
+            near_misses: list[Optimum] = []
+
+            def accept(converged: bool) -> Optimum | None:
+                found = self._check(stated, target, converged)
+                near_misses.extend([found] if found and found.gap <= _USABLE_GAP else [])
+                # Where λ is small, an error δ in the loss hides a gain of up to sqrt(κδ).
+                return (
+                    found
+                    if found and found.gap <= np.clip(1e-6 * found.multiplier, *_AIM)
+                    else None
+                )
+
             try:
                 return self._solvers.solve(stated.problem, accept, osqp_first=self._osqp_first)
+            except SolverError:
+                if not near_misses:
+                    raise
+                return min(near_misses, key=lambda found: found.gap)
             except InfeasibleError:
                 if self.restrictions is None:
                     raise
@@ -131,7 +149,7 @@ class QuadraticProgram:
         return bool((self._cuts @ move - self._room <= FEASIBLE).all())
 
     def _check(self, stated: _Stated, target: Target, converged: bool) -> Optimum | None:
-        """The solver's answer, if it is feasible and its duals prove it optimal."""
+        """The solver's answer, if it is feasible, with the gap that its duals leave."""
         q, packed = self.quadratic, None
         move = np.array(self._move.value)
         # The duals fold all constraints into one that H obeys: normal·move ≤ offset.
@@ -159,12 +177,11 @@ class QuadraticProgram:
         else:
             gap += price * max(target.bound - imbalance, 0)
             gap += (target.price - price) * excess * (excess > FEASIBLE)
-        # Where λ is small, an error δ in the loss hides a gain of up to sqrt(κδ).
-        allowed = np.clip(1e-6 * price, _GAP / 100, _GAP) * (1 + price + q.loss(move))
-        if not (gap <= allowed and self._meets_cuts(move)):
+        if not self._meets_cuts(move):
             return None
         prices = self.restrictions.prices(_SCALE) if self.restrictions else {}
-        return Optimum(q.centre + move, packed, price, support, prices)
+        gap /= 1 + price + q.loss(move)
+        return Optimum(q.centre + move, packed, price, support, prices, gap)
 
     def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:
         """The curve under the frontier that these duals prove, however inexact they are."""
