@@ -150,6 +150,8 @@ class LinearProgram(Program):
                 return found
             order = np.argsort(-excess)
             new = order[~np.isin(order, self._cuts)][: self._batch]
+            if not (excess[new] > FEASIBLE).any():
+                return found.checked()  # it broke its own cuts, so this raises
             # Dropping slack rows keeps the program small, but only adding is sure to end.
             kept = self._cuts if round_ else self._cuts[excess[self._cuts] > -1e-2]
             self._use(np.concatenate([kept, new]))
@@ -181,7 +183,7 @@ class LinearProgram(Program):
     def _point(self, target: Target, optimum: Optimum, figures: Figures) -> Solved:
         imbalance = self.gaps.imbalance(self._means(figures))
         model = self.model(self._packed(optimum))
-        slope, support = optimum.multiplier, optimum.support
+        slope, support = optimum.checked().multiplier, optimum.support
         return Solved(target, model, figures, imbalance, slope, support, optimum.prices, optimum)
 
     @property

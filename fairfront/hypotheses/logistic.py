@@ -1,6 +1,6 @@
 """Scores ``σ(w·x + b)``. The imbalance is not convex in ``w``, so points are local optima."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from fairfront.hypotheses.descent import Descent, Iterate, Run, drive
 from fairfront.hypotheses.linear import wide_note
 from fairfront.hypotheses.models import LinearModel
 from fairfront.hypotheses.program import Program, Solved
+from fairfront.hypotheses.scouting import Scout
 from fairfront.measures.notions import Gaps
 from fairfront.measures.support import Support
 from fairfront.programs.fairness import Target, slope
@@ -26,6 +27,7 @@ from fairfront.programs.step import StepProgram
 _BETTER = 1e-7
 _SEPARATED = 1e-6
 _FLAT = 1e-5
+_HIGH_PRICE = 100.0
 # A subsample's point is about this far, in imbalance or multiplier, from the real one.
 _HINT_HANDICAP = 0.01
 
@@ -48,6 +50,7 @@ class LogisticProgram(Program):
         self._squared, self._tol = squared, tol
         self._evaluator = Evaluator(basis, gaps)
         self._steps = StepProgram(self._evaluator.to_theta, len(gaps.share), restrictions, solvers)
+        self._scout = Scout(basis, self._evaluator.to_packed, squared=squared)
         self._zero = self._nearest_to_constant()
         self._known: list[Solved] = []
         self._hints: list[Solved] = []
@@ -162,7 +165,8 @@ class LogisticProgram(Program):
                 continue
             best = point if best is None or _improves(point, best) else best
             fairer = [p.loss for p in self._known if p.imbalance < best.imbalance - self._tol]
-            if best.multiplier > 1e-9 and best.loss <= min(fairer, default=np.inf):
+            ended = best.multiplier >= 0.99 * target.price > _HIGH_PRICE
+            if best.multiplier > 1e-9 and not ended and best.loss <= min(fairer, default=np.inf):
                 break
         assert best is not None
         end: Iterate = best.state
@@ -181,6 +185,24 @@ class LogisticProgram(Program):
                 self._known = [point for point in self._known if point is not old]
                 better.append(self._keep(new))
         return better
+
+    def scout(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
+        if self._steps.restrictions or not self._scout.count:
+            return []
+        models, losses, sums = self._scout.draw(np.array([p.state.at for p in self._known]))
+        means = (sums @ self.gaps.averaging.T).reshape(len(models), len(self.gaps.strata), -1)
+        gaps = np.ptp(means, axis=2).max(axis=1)
+        if self.gaps.single:
+            gaps = self.gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
+        gaps = np.maximum(gaps, least)
+        # The floor is infinite past where local search ended. Rank those models by their gap.
+        lead = np.minimum(floor(gaps), losses + 1 - gaps) - losses
+        if lead[best := int(lead.argmax())] <= _BETTER:
+            return []
+        target = Target(float(gaps[best]), _HIGH_PRICE)
+        start = models[best], self._evaluator.to_packed @ models[best], self._zero[2]
+        (end,) = drive(self._evaluator, [self._descent(target).start(*start)])
+        return [self._keep(self._point(target, end))] if isinstance(end, Iterate) else []
 
     def prove(self, points: Sequence[Solved]) -> list[Support]:
         points = [p for p in points if p.support is None and p.multiplier and not self._squared]

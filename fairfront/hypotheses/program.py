@@ -1,6 +1,6 @@
 """What the search asks of a hypothesis class, and what it gets back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -80,6 +80,10 @@ class Program:
 
     def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
         """The same targets from another start (zero by default), where that gives better."""
+        return []
+
+    def scout(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
+        """Optima reached from models found under the floor, at imbalances from ``least``."""
         return []
 
     def prove(self, points: Sequence[Solved]) -> list[Support]:

@@ -88,7 +88,7 @@ class TabularProgram(Program):
         return self.gaps.averaging @ (scores @ self._cells)
 
     def _point(self, target: Target, program: QuadraticProgram) -> Solved:
-        optimum = program.solve(target)
+        optimum = program.solve(target).checked()
         scores = np.clip(optimum.theta / self._root, 0, 1)
         loss = float(SquaredLoss()._terms(scores, self._weight, self._positive).sum())
         figures = Figures(loss, scores @ self._cells, float(self._weight @ scores**2))

@@ -52,6 +52,15 @@ class Optimum:
     prices: dict[str, float | Floats]
     gap: float  # the relative duality gap
 
+    def checked(self) -> "Optimum":
+        """An inexact optimum can still point to violated rows, but it cannot be an answer."""
+        if not self.gap <= _USABLE_GAP:
+            raise SolverError(
+                f"Every solver's answer was inaccurate (duality gap {self.gap:.1e}). Try another "
+                "solver, or constraints and columns of less extreme size."
+            )
+        return self
+
 
 @dataclass(frozen=True)
 class _Stated:
@@ -111,7 +120,7 @@ class QuadraticProgram:
 
             def accept(converged: bool) -> Optimum | None:
                 found = self._check(stated, target, converged)
-                near_misses.extend([found] if found and found.gap <= _USABLE_GAP else [])
+                near_misses.extend([found] if found else [])
                 # Where λ is small, an error δ in the loss hides a gain of up to sqrt(κδ).
                 return (
                     found
@@ -149,7 +158,7 @@ class QuadraticProgram:
         return bool((self._cuts @ move - self._room <= FEASIBLE).all())
 
     def _check(self, stated: _Stated, target: Target, converged: bool) -> Optimum | None:
-        """The solver's answer, if it is feasible, with the gap that its duals leave."""
+        """The solver's answer, with the gap that its duals leave: infinite if it breaks a cut."""
         q, packed = self.quadratic, None
         move = np.array(self._move.value)
         # The duals fold all constraints into one that H obeys: normal·move ≤ offset.
@@ -177,10 +186,8 @@ class QuadraticProgram:
         else:
             gap += price * max(target.bound - imbalance, 0)
             gap += (target.price - price) * excess * (excess > FEASIBLE)
-        if not self._meets_cuts(move):
-            return None
         prices = self.restrictions.prices(_SCALE) if self.restrictions else {}
-        gap /= 1 + price + q.loss(move)
+        gap = gap / (1 + price + q.loss(move)) if self._meets_cuts(move) else math.inf
         return Optimum(q.centre + move, packed, price, support, prices, gap)
 
     def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:

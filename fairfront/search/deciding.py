@@ -8,7 +8,7 @@ from fairfront.errors import SolverError
 from fairfront.hypotheses.program import Solved
 from fairfront.measures.notions import ZERO
 from fairfront.search.explorer import Explorer
-from fairfront.search.restarts import restart
+from fairfront.search.restarts import MAX_SCOUTS, restart, scout
 
 _MAX_POINTS = 400
 _MAX_ENVELOPES = 12
@@ -19,6 +19,10 @@ def decide(explorer: Explorer, rule: Rule) -> int:
     k = _refine(explorer, rule)
     if explorer.program.convex:
         return k
+    for _ in range(MAX_SCOUTS):
+        if not scout(explorer, rule.directed):
+            break
+        k = _refine(explorer, rule)
     checked: list[Solved] = []
     while fresh := [p for p in _deciders(explorer, rule, k) if p not in checked]:
         checked += fresh

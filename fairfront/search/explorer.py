@@ -15,6 +15,8 @@ from fairfront.programs.fairness import Target
 
 # Beyond these prices per unit of imbalance, the loss is lost in the programs' rounding.
 _TOP_PRICE = {True: 1e5, False: 1e3}
+# Balance is worth more effort: some classes only approach it as their coefficients grow.
+_BALANCE_PRICE = 1e6
 _MAX_NEW_BASELINES = 5
 
 
@@ -36,6 +38,7 @@ class Explorer:
             0.0 if not self.program.gaps.single else -1 if self.program.bounded else -math.inf
         )
         self._local_end = -math.inf
+        self._dearest = 0.0  # the highest price that the weighted program has been given
         self._changed()
 
     def _changed(self) -> None:
@@ -52,18 +55,18 @@ class Explorer:
         if any(abs(point.imbalance) <= ZERO / 2 for point in self.points):
             return
         price, least = 1.0, math.inf
-        while price < self._top_price:
+        while price < _BALANCE_PRICE:
             price *= 10
             if (point := self._solve(Target(0.0, price))) is None:
                 continue
             stalled, least = least - point.imbalance < ZERO / 100, abs(point.imbalance)
             if least <= ZERO / 2:
                 return
-            if stalled or price >= self._top_price:
+            if stalled or price >= _BALANCE_PRICE:
                 if (proved := self.program.least_imbalance()) > ZERO / 2:
                     self._end = proved - 1e-9
                     self._changed()
-                if least <= self._end + ZERO:
+                if least <= max(self._end, self._local_end) + ZERO:
                     return
         if least == math.inf:
             raise SolverError(f"The balanced model could not be found. {self.failures[-1][1]}")
@@ -76,19 +79,21 @@ class Explorer:
             return True
         if abs(imbalance) <= self.tol / 4 or imbalance >= self.points[0].imbalance:
             return False
-        if imbalance < lowest.imbalance and lowest.multiplier >= self._top_price * 0.99:
-            return False
         if imbalance < lowest.imbalance <= ZERO and (price := self._price_for(imbalance)):
-            return self._solve(Target(price=price)) is not None
+            if self._dearest > 1.01 * lowest.multiplier:  # that price found nothing lower
+                price = min(max(price, 3 * self._dearest), self._top_price)
+            if price > self._dearest:
+                self._dearest = price
+                return self._solve(Target(price=price)) is not None
         if min(abs(imbalance - asked) for asked in self._asked) < self.tol / 16:
             return False
-        point = self._solve(replace(self._constrained(imbalance), rough=rough))
-        # A point that stopped short raised the price for the next try.
-        if (
-            point is None
-            or point.imbalance < imbalance + self.tol / 16
-            or point is not self.points[-1]
-        ):
+        target = replace(self._constrained(imbalance), rough=rough)
+        point = self._solve(target)
+        # A point that stopped short of its bound has raised the price for the next try.
+        short = (
+            point in self.points and point is not None and point.multiplier > 0.99 * target.price
+        )
+        if not short or target.price >= self._top_price:
             self._asked.append(imbalance)
         return point is not None
 
@@ -163,6 +168,16 @@ class Explorer:
         for point in better:
             self.points = self.points[:1] + [p for p in self.points[1:] if p.target != point.target]
             self.add(point)
+            # What was tried from the poorer start is worth trying again from this one.
+            self._asked, self._dearest = [0.0, *(p.imbalance for p in self.points)], 0.0
+
+    def thin(self, most: int) -> None:
+        """Drop the most crowded points until few enough remain. The baseline and balance stay."""
+        while len(self.points) > most:
+            gaps = self.curve.imbalance
+            room = np.append(gaps[:-2] - gaps[2:], 3)
+            del self.points[1 + int(np.where(np.abs(gaps[1:]) <= ZERO, np.inf, room).argmin())]
+            self._changed()
 
     def add_supports(self, supports: Sequence[Support]) -> None:
         self._supports += supports

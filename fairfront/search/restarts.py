@@ -1,20 +1,33 @@
 """Guard against poor local optima, which warm starts hand on from point to point."""
 
+import math
 from collections.abc import Sequence
 
 from fairfront.hypotheses.program import Solved
 from fairfront.search.explorer import Explorer
 
+MAX_SCOUTS = 8
+
 
 def restart(explorer: Explorer, points: Sequence[Solved]) -> bool:
-    """Solve the points again from zero, and pass each improvement along the frontier."""
-    pending = explorer.program.solve_again(points)
+    """Solve the points again from zero. Says whether any improved."""
+    return _pass_on(explorer, explorer.program.solve_again(points))
+
+
+def scout(explorer: Explorer, directed: bool) -> bool:
+    """Descend from a random model that beats the frontier, if one can be found."""
+    least = -math.inf if directed else 0.0
+    return _pass_on(explorer, explorer.program.scout(explorer.curve.floor, least))
+
+
+def _pass_on(explorer: Explorer, pending: list[Solved]) -> bool:
+    """Take in better optima, and let each be a start for its neighbours."""
     improved = bool(pending)
     while pending:
         better = pending.pop()
-        before = explorer.points[1:]
+        others = [point for point in explorer.points[1:] if point.target != better.target]
         explorer.improve([better])
-        above = [p for p in before if p.imbalance > better.imbalance and p.target != better.target]
-        below = [p for p in before if p.imbalance < better.imbalance and p.target != better.target]
+        above = [point for point in others if point.imbalance > better.imbalance]
+        below = [point for point in others if point.imbalance < better.imbalance]
         pending += explorer.program.solve_again(above[-1:] + below[:1], start=better)
     return improved

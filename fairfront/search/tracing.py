@@ -9,7 +9,7 @@ from fairfront.disqualification.rule import Point, Rule, effective_unfairness
 from fairfront.measures.notions import ZERO
 from fairfront.measures.scalings import Scaling
 from fairfront.search.explorer import Explorer
-from fairfront.search.restarts import restart
+from fairfront.search.restarts import MAX_SCOUTS, restart, scout
 
 _DEFAULT_NEAR = 25
 _DEFAULT_MOST = 60
@@ -31,9 +31,25 @@ def trace(explorer: Explorer, scaling: Scaling, directed: bool, n_points: int | 
         if len(explorer.points) < most:
             explorer.visit(imbalance, rough=True)
     find_peak(explorer, scaling, directed, most)
+    _fill(explorer, scaling, directed, n_points)
+    if explorer.program.convex:
+        return
+    # The farthest point is the likeliest to be caught in a poor optimum.
+    restart(explorer, explorer.points[:0:-4] if n_points is None else explorer.points[-1:])
+    for _ in range(MAX_SCOUTS):
+        if not scout(explorer, directed):
+            break
+    _fill(explorer, scaling, directed, n_points)
+    explorer.thin(most)
+    if n_points is None:
+        explorer.add_supports(explorer.program.prove(explorer.points[:0:-4]))
+
+
+def _fill(explorer: Explorer, scaling: Scaling, directed: bool, n_points: int | None) -> None:
+    most = n_points or _DEFAULT_MOST
     for _ in range(3 * most):
         if len(explorer.points) >= most:
-            break
+            return
         loose = _loosest_for_any_gamma(explorer, scaling, directed)
         # Unbounded scores have no last point. One far witness serves for all beyond it.
         where = _FAR if loose.imbalance < -1 else loose.imbalance
@@ -41,12 +57,7 @@ def trace(explorer: Explorer, scaling: Scaling, directed: bool, n_points: int | 
         if loose.size > explorer.tol and not known and explorer.visit(where):
             continue
         if n_points is None or not _halve_widest(explorer):
-            break
-    if not explorer.program.convex:
-        # The farthest point is the likeliest to be caught in a poor optimum.
-        restart(explorer, explorer.points[:0:-4] if n_points is None else explorer.points[-1:])
-        if n_points is None:
-            explorer.add_supports(explorer.program.prove(explorer.points[:0:-4]))
+            return
 
 
 def find_peak(explorer: Explorer, scaling: Scaling, directed: bool, most: float = math.inf) -> None:
