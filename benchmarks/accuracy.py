@@ -33,7 +33,7 @@ def report(verdicts: list[Verdict], *, plot: bool = False) -> page.Section:
     for verdict in verdicts:
         by_class[verdict.problem.kind].append(verdict)
     failures = tuple(
-        f"{v.problem.name}: {f.check}, {f.size:.1e}, {f.where}"
+        f"{v.problem.name}: {f.check}, {f.where}"
         for v in verdicts
         for f in v.findings
         if f.promised

@@ -28,7 +28,7 @@ class Finding(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """One answer of ``solve_gamma_fair``, less the grid's own answer."""
+    """One answer of ``solve_gamma_fair``, less the most accurate grid model that is fair."""
 
     gain: str
     gamma: float
@@ -108,8 +108,11 @@ def examine(problem: Problem, answers: Answers) -> Verdict:
             own = traced
             if job == "solve":
                 own = _remeasure(members, solution.frontier.points, verdict, where)
-                _check_choice(solution, rule, grid, verdict, where)
-            _check_certificate(solution, rule, grid, own, verdict, where)
+            # A finite grid may lack the one witness against a model, so fairfront's challenge too.
+            rivals = join(grid._replace(theta=grid.theta[:0]), own)
+            _check_certificate(solution, rule, grid, rivals, verdict, where)
+            if job == "solve":
+                _check_choice(solution, rule, grid, rivals, verdict, where)
     verdict.by_count = _coarse_errors(answers.coarse, grid)
     verdict.nonconvex = members.logistic and _dent(grid) > 1e-3
     return verdict
@@ -160,22 +163,20 @@ def _check_frontier(members: Family, frontier, traced: Models, grid: Models, ver
             verdict.findings.append(Finding(side, error, f"I={point.imbalance:.6g}", convex))
 
 
-def _check_choice(solution, rule: Definition, grid: Models, verdict: Verdict, where: str) -> None:
+def _check_choice(solution, rule, grid: Models, rivals: Models, verdict, where: str) -> None:
     if solution.certificate.max_violation > TOL:
         verdict.findings.append(Finding("over tol", solution.certificate.max_violation, where))
-    k = rule.most_accurate_fair(grid.loss, grid.imbalance, grid.loss, grid.imbalance)
+    k = rule.most_accurate_fair(grid.loss, grid.imbalance, rivals.loss, rivals.imbalance)
     regret = np.nan if k is None else solution.loss - grid.loss[k]
     distance = np.nan if k is None else abs(solution.imbalance) - abs(grid.imbalance[k])
     gain = "directed" if rule.directed else "absolute"
     verdict.choices.append(Choice(gain, rule.gamma, regret, distance))
 
 
-def _check_certificate(solution, rule, grid: Models, own: Models, verdict, where: str) -> None:
+def _check_certificate(solution, rule, grid: Models, rivals: Models, verdict, where: str) -> None:
     certificate = solution.certificate
     proved = certificate.scope == "global"
     verdict.scopes.append(certificate.scope)
-    # A finite grid may lack the one witness against a model, so fairfront's models challenge too.
-    rivals = join(grid._replace(theta=grid.theta[:0]), own)
     excess = rule.excess(solution.loss, solution.imbalance, rivals.loss, rivals.imbalance).max()
     for check, promised in (("max_violation", proved), ("global_violation", True)):
         if not excess <= (bound := getattr(certificate, check)) + _ROUNDING:

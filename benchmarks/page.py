@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "benchmarks.md"
 # Okabe and Ito's palette, which stays distinct under colour blindness. Markers differ too.
-COLOURS = ("#0072B2", "#56B4E9", "#E69F00", "#D55E00", "#009E73", "#CC79A7", "#000000")
-MARKERS = "oDs^vPx"
+COLOURS = ("#0072B2", "#56B4E9", "#E69F00", "#D55E00", "#009E73", "#CC79A7", "#000000", "#777777")
+MARKERS = "oDs^vPx*"
 
 
 class Section(NamedTuple):

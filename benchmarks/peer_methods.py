@@ -46,13 +46,19 @@ def _chance(model, X: np.ndarray) -> np.ndarray:
     return model.predict_proba(X) @ model.classes_
 
 
-def _fairfront(hypothesis: str):
+def _fairfront(hypothesis: str | ff.Logistic):
     def sweep(train: Rows, test: Rows) -> list[Outcome]:
         frontier = ff.trace_frontier(*train, 12, hypothesis=hypothesis, gain="absolute")
         chosen = [frontier.select(max_gap=s * frontier.baseline.imbalance) for s in SHARES]
         return [_thresholded(solution.model.predict_score(test.X)) for solution in chosen]
 
     return sweep
+
+
+def _fairfront_in_a_ball(train: Rows, test: Rows) -> list[Outcome]:
+    """Regularised, like the peers: the ball is as large as their learner's own coefficients."""
+    norm = np.linalg.norm(learner().fit(train.X, train.y).coef_[0] * train.X.std(axis=0))
+    return _fairfront(ff.Logistic(max_norm=float(norm)))(train, test)
 
 
 def _plain_cvxpy(train: Rows, test: Rows) -> list[Outcome]:
@@ -143,4 +149,5 @@ METHODS = {
     "scikit-lego": _scikit_lego,
     "OxonFair": _oxonfair,
     "plain cvxpy": _plain_cvxpy,
+    "fairfront logistic, max_norm": _fairfront_in_a_ball,
 }

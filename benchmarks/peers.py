@@ -1,6 +1,8 @@
 """Compare fairfront with other packages on held-out rows, by scores and by decisions."""
 
+import logging
 import time
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,23 +22,28 @@ _OURS = "fairfront logistic"
 
 def run(quick: bool, folder: Path | None) -> page.Section:
     """Figures are arrays by split, share and measure."""
-    figures, seconds = {}, {}
+    figures, effort = {}, {}
+    # scikit-lego logs at every fit that it ignores an option of its own.
+    logging.getLogger().addFilter(lambda record: "max_iters" not in record.getMessage())
     for name in data.available(folder):
         splits = list(_splits(data.load(name, folder), quick))
         figures[name] = {}
         for method, sweep in METHODS.items():
             start = time.process_time()
-            figures[name][method] = np.array(
-                [[_measure(o, test) for o in sweep(train, test)] for train, test in splits]
-            )
-            seconds[name, method] = (time.process_time() - start) / len(splits)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                figures[name][method] = np.array(
+                    [[_measure(o, test) for o in sweep(train, test)] for train, test in splits]
+                )
+            inaccurate = sum("inaccurate" in str(warning.message) for warning in caught)
+            effort[name, method] = f"{(time.process_time() - start) / len(splits):.2f}", inaccurate
     versions = ", ".join(f"{p} {version(p)}" for p in ("fairlearn", "scikit-lego", "oxonfair"))
     parts = [f"With {versions}."]
     if not quick:
         parts += [_plot(figures, 0, "peers-scores"), _plot(figures, 2, "peers-decisions")]
         parts += ["### Where fairfront loses", _losses(figures)]
     return page.Section(
-        "\n\n".join([*parts, "### At the tightest setting", _table(figures, seconds)])
+        "\n\n".join([*parts, "### At the tightest setting", _table(figures, effort)])
     )
 
 
@@ -66,7 +73,7 @@ def _measure(outcome: Outcome, test: Rows) -> list[float]:
 
 
 def _plot(figures: dict, cost: int, file: str) -> str:
-    figure = Figure(figsize=(11.5, 4.2), layout="constrained")
+    figure = Figure(figsize=(11.5, 4.5), layout="constrained")
     axes = figure.subplots(1, len(figures), squeeze=False)[0]
     for ax, (name, methods) in zip(axes, figures.items(), strict=True):
         ax.axvline(0, color="0.8", linewidth=1)
@@ -76,10 +83,11 @@ def _plot(figures: dict, cost: int, file: str) -> str:
                 line = "-" if method.startswith("fairfront") else ":"
                 style = {"color": page.COLOURS[k], "marker": page.MARKERS[k], "label": method}
                 ax.plot(mean[:, cost + 1], mean[:, cost], line, **style)
+        ax.locator_params(axis="x", nbins=5)
         ax.set(title=name, xlabel=f"held-out {_MEASURES[cost + 1]}")
     axes[0].set_ylabel(f"held-out {_MEASURES[cost]}")
     handles = axes[0].get_legend_handles_labels()
-    figure.legend(*handles, loc="outside lower center", ncols=len(METHODS), frameon=False)
+    figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False)
     return page.picture(figure, file, f"{_MEASURES[cost]} against the {_MEASURES[cost + 1]}")
 
 
@@ -88,14 +96,16 @@ def _tightest(values: np.ndarray) -> np.ndarray:
     return np.abs(values[:, SHARES.index(0)])
 
 
-def _table(figures: dict, seconds: dict) -> str:
+def _table(figures: dict, effort: dict) -> str:
     rows = []
     for name, methods in figures.items():
         for method, values in methods.items():
             splits = _tightest(values).T
             cells = ["" if np.isnan(v[0]) else f"{v.mean():.4f} ± {v.std():.4f}" for v in splits]
-            rows.append([name, method, *cells, f"{seconds[name, method]:.2f}"])
-    return page.table(["data", "method", *_MEASURES, "CPU seconds a sweep"], rows)
+            rows.append([name, method, *cells, *effort[name, method]])
+    return page.table(
+        ["data", "method", *_MEASURES, "CPU seconds a sweep", "inaccuracy warnings"], rows
+    )
 
 
 def _losses(figures: dict) -> str:
