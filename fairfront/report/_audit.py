@@ -1,0 +1,152 @@
+"""What the page about an audit says. It never calls the scores fair: no audit can show that."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from fairfront.data.containers import as_features
+from fairfront.data.exclusion import names_of
+from fairfront.data.scores import read_people
+from fairfront.errors import InputError
+from fairfront.report import _tables, _words
+from fairfront.report._chart import Chart, Mark
+from fairfront.report._inputs import Request, check_census, check_options, fingerprint, mismatch
+from fairfront.results.audit import Audit, _rounded_down, search, verdict
+from fairfront.results.evaluation import title
+from fairfront.results.frontier import USUAL_GAMMAS
+
+
+def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
+    _check(audit, request)
+    given, change, gaps = audit.evaluation, audit.before_after, audit.evaluation._gaps
+    gammas = _gammas(audit)
+    shown = [gamma for gamma in gammas if gamma < audit.gamma_lower_bound] or gammas[:1]
+    return {
+        "finding": [
+            _words.who(gaps, given._means, "the audited model", given.imbalance),
+            _finding(audit),
+        ],
+        "absent": ""
+        if request.data
+        else "This report was written without the data, so it has no "
+        "data hash. Everything else comes from the audit itself.",
+        "gamma": None if audit.gamma is None else _words.gamma(audit.gamma),
+        "gap_meaning": _words.gap_meaning(gaps),
+        "single": gaps.single,
+        "own": gammas.index(shown[-1] if audit.gamma is None else audit.gamma),
+        "stops": [_stop(replace(audit, gamma=gamma)) for gamma in gammas],
+        **_picture(audit),
+        "chosen": audit.chosen,
+        "decisions": _tables.decisions(given, None if change is None else change.after),
+        "notes": list(dict.fromkeys(audit.notes)),
+        **_correction(audit),
+        "search": search(audit),
+        "columns": audit.searched,
+        "excluded": audit.excluded,
+        "cells": _tables.cells(gaps),
+        "settings": {
+            "γ": "none asked about" if audit.gamma is None else _words.gamma(audit.gamma),
+            "Loss and notion": title(given._loss, gaps),
+            "Gain": "absolute",
+            "Seed": f"{audit.seed}, for {audit.n_folds} folds",
+        },
+        "hash": fingerprint(request),
+    }
+
+
+def _check(audit: Audit, request: Request) -> None:
+    given, gaps = audit.evaluation, audit.evaluation._gaps
+    known = {"loss": given._loss, "notion": gaps.notion, "gain": "absolute"}
+    if extra := sorted(request.options.keys() - known):
+        raise InputError(f"An audit has no option {extra[0]!r}. Leave it out of options.")
+    check_options(request.options, known)
+    if request.policy.decides and request.policy != given._policy:
+        raise InputError(
+            "This audit made its decisions by another threshold or approval_rate. "
+            "Pass yours to audit(), or leave it out here."
+        )
+    if request.data is None:
+        return
+    X, A, y = request.data
+    people = read_people(A, y, request.weight, request.positive(gaps.census))
+    check_census(people.census, gaps.census)
+    table = as_features(X)
+    if table.shape[0] != gaps.census.n_rows:
+        raise mismatch(f"X has {table.shape[0]:,} rows, not {gaps.census.n_rows:,}")
+    if missing := sorted(set(audit.searched) - set(names_of(table))):
+        raise mismatch(f"X has no column {missing[0]!r}")
+
+
+def _gammas(audit: Audit) -> list[float]:
+    bound = audit.gamma_lower_bound
+    edge = [_rounded_down(bound)] if 0 < bound < math.inf else []
+    own = [] if audit.gamma is None else [audit.gamma]
+    return sorted({_words.gamma(g): g for g in (0.0, *USUAL_GAMMAS, *edge, *own)}.values())
+
+
+def _reach(bound: float) -> str:
+    if math.isinf(bound):
+        return "every γ"
+    return f"every γ below {_rounded_down(bound):.3g}" if bound > 0 else "no γ"
+
+
+def _finding(audit: Audit) -> str:
+    bound = audit.gamma_lower_bound
+    at = "" if audit.gamma is None else f" at γ = {_words.gamma(audit.gamma)}"
+    if audit.disqualified or (audit.gamma is None and bound > 0):
+        return (
+            f"Its scores are disqualified{at}: on held-out rows, a correction that never reads "
+            f"the group narrows the gap cheaply enough at {_reach(bound)}."
+        )
+    if bound > 0:
+        why = f"the evidence disqualifies the scores only at {_reach(bound)}"
+    elif audit._has_gap:
+        why = "no correction that was tried was shown to narrow the gap"
+    else:
+        why = "these rows cannot tell the gap from zero"
+    return f"Disqualification is not shown{at}, which does not clear the model: {why}."
+
+
+def _stop(audit: Audit) -> dict[str, Any]:
+    return {
+        "gamma": _words.gamma(audit.gamma or 0.0),
+        "verdict": "Disqualified" if audit.disqualified else "Not shown",
+        "why": verdict(audit).partition(". ")[2],
+    }
+
+
+def _picture(audit: Audit) -> dict[str, Any]:
+    gap = audit.evaluation._figures["imbalance"]
+    given = Mark(gap.value, 0, (gap.low, gap.high, 0, 0))
+    rows = list(audit.candidates.itertuples())
+    marks = [
+        Mark(r.imbalance, r.cost, (r.imbalance_low, r.imbalance_high, r.cost_low, r.cost_high))
+        for r in rows
+    ]
+    chart = Chart([given, *marks], audit.evaluation._loss.scale)
+    return {
+        "chart": chart,
+        "start": chart.place(given),
+        "given_gap": _words.ranged(gap.value, gap.low, gap.high, "z.4f"),
+        "candidates": [
+            {
+                "name": r.Index,
+                "place": chart.place(mark),
+                "gap": _words.ranged(r.imbalance, r.imbalance_low, r.imbalance_high, "z.4f"),
+                "cost": _words.ranged(r.cost, r.cost_low, r.cost_high, "+z.6f"),
+                "reach": _reach(r.gamma_lower_bound),
+            }
+            for r, mark in zip(rows, marks, strict=True)
+        ],
+    }
+
+
+def _correction(audit: Audit) -> dict[str, Any]:
+    if audit.alternative is None:
+        return {"coefficients": None}
+    shift = audit.alternative._shift
+    rare = _tables.rare_features(shift, audit.evaluation._gaps)
+    return {
+        "coefficients": _tables.coefficients(None, shift, rare, None),
+        "score_coef": _words.number(audit.alternative.score_coef, ".4g"),
+    }

@@ -1,0 +1,187 @@
+"""What the caller passed, checked against what the result knows."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fairfront.data.containers import as_features, as_frame, is_dask, listing
+from fairfront.data.groups import split
+from fairfront.data.sample import Census
+from fairfront.errors import InputError
+from fairfront.hypotheses.classes import (
+    Hypothesis,
+    Linear,
+    Logistic,
+    Mixture,
+    Tabular,
+    read_hypothesis,
+)
+from fairfront.measures.decisions import Policy
+from fairfront.measures.losses import read_loss
+from fairfront.measures.scalings import UserScaling
+from fairfront.results.points import Setting
+
+_OPTIONS = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", "solver")
+
+
+@dataclass(frozen=True)
+class Request:
+    data: tuple[Any, Any, Any] | None
+    options: dict[str, Any]
+    weight: Any
+    pos_label: Any
+    policy: Policy
+    seed: int
+    progress: bool | None
+
+    @classmethod
+    def read(
+        cls,
+        data: Any,
+        options: Any,
+        weight: Any,
+        pos_label: Any,
+        policy: Policy,
+        seed: int,
+        progress: bool | None,
+    ) -> Self:
+        if data is not None:
+            if not isinstance(data, tuple | list) or len(data) != 3:
+                raise InputError("data is not three things. Pass data=(X, A, y).")
+            data = tuple(data)
+            if any(map(is_dask, (data[0], split(data[1])[0], data[2], weight))):
+                raise InputError(
+                    "A report needs data in memory, and got a Dask collection. "
+                    "Compute it first, or leave data out for a shorter report."
+                )
+        if not isinstance(options, Mapping | None):
+            raise InputError("options is not a dict. Pass one such as {'hypothesis': 'logistic'}.")
+        if unknown := [name for name in options or {} if name not in _OPTIONS]:
+            raise InputError(f"options has {listing(unknown)}. Use only {', '.join(_OPTIONS)}.")
+        given = {name: value for name, value in (options or {}).items() if value is not None}
+        return cls(data, given, weight, pos_label, policy, int(seed), progress)
+
+    def positive(self, census: Census) -> Any:
+        return census.labels[1] if self.pos_label is None else self.pos_label
+
+
+def mismatch(what: str) -> InputError:
+    return InputError(
+        f"data is not what this result came from: {what}. "
+        "Pass the same X, A, y, sample_weight and pos_label, or leave data out."
+    )
+
+
+def check_census(found: Census, known: Census) -> None:
+    if found.n_rows != known.n_rows:
+        raise mismatch(f"it has {found.n_rows:,} rows, not {known.n_rows:,}")
+    if found.groups != known.groups:
+        raise mismatch(f"its groups are {listing(found.groups)}, not {listing(known.groups)}")
+    if found.labels != known.labels:
+        raise mismatch(f"its negative and positive labels are {found.labels}, not {known.labels}")
+    if not np.allclose(found.share, known.share, rtol=1e-8, atol=0):
+        raise mismatch("its groups and labels have other counts or weights")
+
+
+def check_options(given: dict[str, Any], known: dict[str, Any]) -> None:
+    """Refuse any option that contradicts the result. Those not in ``known`` cannot be checked."""
+    for name in (name for name in given if name in known):
+        value = given[name]
+        if name == "hypothesis":
+            value = read_hypothesis(value)._describe()
+        elif name == "loss":
+            value = read_loss(value)
+        if value != known[name]:
+            raise InputError(
+                f"options has {name}={value!r}, but this result has {known[name]!r}. "
+                "Pass the options that gave the result, or leave that one out."
+            )
+
+
+def known_options(setting: Setting) -> dict[str, Any]:
+    return {
+        "hypothesis": setting.hypothesis,
+        "loss": setting.loss,
+        "notion": setting.gaps.notion,
+        "gain": setting.gain,
+        "tol": setting.tol,
+    }
+
+
+def solver_options(setting: Setting, given: dict[str, Any]) -> dict[str, Any]:
+    """Every option that is needed to ask the result's question again."""
+    return known_options(setting) | {
+        "hypothesis": given.get("hypothesis") or _plain_class(setting.hypothesis),
+        "scaling": _scaling(setting, given.get("scaling")),
+        "solver": given.get("solver"),
+    }
+
+
+def _plain_class(description: str) -> Hypothesis:
+    classes: list[Hypothesis] = [Tabular(), Mixture()]
+    for use in (None, "intercept", "interactions"):
+        classes += [Logistic(use_group=use), Linear(use_group=use)]
+        classes += [Linear(use_group=use, bounded=False)]
+    for candidate in classes:
+        if candidate._describe() == description:
+            return candidate
+    raise InputError(
+        f"The result's class is {description}, and a result does not keep those limits. "
+        "Pass the class again, as options={'hypothesis': ...}."
+    )
+
+
+def _scaling(setting: Setting, given: Any) -> Any:
+    own = setting.scaling
+    if not isinstance(own, UserScaling):
+        if given is not None:
+            raise InputError("options has a scaling, but this result used none. Leave it out.")
+        return None
+    if given is None and own.function is None:
+        raise InputError(
+            "This result was made with a scaling function, which was not stored with it. "
+            "Pass it again, as options={'scaling': f}."
+        )
+    if given is not None and own.function is not None:
+        other, costs = UserScaling.checked(given, own.scale), np.logspace(-6, 0, 7)
+        if not all(np.allclose(own(g, costs), other(g, costs)) for g in (0.01, 1.0)):
+            raise InputError("options has another scaling than this result's. Leave it out.")
+    return own.function if given is None else given
+
+
+def fingerprint(request: Request) -> str | None:
+    """SHA-256 of the values and column names, in order. A table's index does not count."""
+    if request.data is None:
+        return None
+    X, A, y = request.data
+    digest, features = hashlib.sha256(), as_features(X)
+    tables = [as_frame(split(A)[0], "A"), as_frame(y, "y")]
+    if request.weight is not None:
+        tables.append(as_frame(request.weight, "sample_weight"))
+    if sp.issparse(features):
+        matrix = sp.csr_array(features, dtype=np.float64, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        for part in (matrix.shape, matrix.indptr, matrix.indices, matrix.data):
+            digest.update(np.asarray(part, dtype="<f8").tobytes())
+    else:
+        tables.insert(0, pd.DataFrame(features))
+    for table in tables:
+        digest.update(ascii((table.shape, [str(name) for name in table.columns])).encode())
+        for _, column in table.items():
+            digest.update(_column_bytes(column))
+    return digest.hexdigest()
+
+
+def _column_bytes(column: pd.Series) -> bytes:
+    if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_complex_dtype(column):
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        # NaN and zero each have more than one bit pattern.
+        return np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes()
+    codes, levels = pd.factorize(column.astype(str).where(column.notna()))
+    return ascii(list(levels)).encode() + bytes(codes.astype("<i8").tobytes())

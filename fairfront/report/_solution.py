@@ -1,0 +1,202 @@
+"""What the page about a solution says."""
+
+from typing import Any, NamedTuple
+
+from fairfront.errors import InputError
+from fairfront.hypotheses.models import LinearModel
+from fairfront.measures.notions import ZERO
+from fairfront.measures.scalings import UserScaling
+from fairfront.report import _tables, _words
+from fairfront.report._chart import Chart, Mark
+from fairfront.report._inputs import Request, check_options, fingerprint, known_options
+from fairfront.report._study import N_FOLDS, Study, slider_gammas, study
+from fairfront.report._words import Figure, number, ranged
+from fairfront.results.evaluation import BeforeAfter
+from fairfront.results.frontier import Frontier, Solution
+
+_NO_DATA = (
+    "This report was written from the result alone, without its data. It therefore has no held-out "
+    "figures, decision table or data hash, and its frontier has only the points that were stored."
+)
+
+
+class _Stop(NamedTuple):
+    """One position of the slider."""
+
+    gamma: float
+    gap: float
+    loss: float
+    held_out: BeforeAfter | None
+
+
+def solution_page(result: Solution, request: Request) -> dict[str, Any]:
+    setting, gaps = result._setting, result._setting.gaps
+    check_options(request.options, known_options(setting))
+    found = None if request.data is None else study(result, request.data, request)
+    frontier = result.frontier if found is None else found.frontier
+    validation = None if found is None else found.held_out
+    held_out = None if validation is None else validation.decisions[result.gamma]
+    change = held_out or (None if found is None else found.in_sample)
+    notes = [*result.notes, *frontier.notes, *(change.notes if change else ())]
+    notes += validation.notes if validation else ()
+    stops = _stops(result, frontier, found)
+    return {
+        "finding": [
+            _words.who(
+                gaps,
+                setting.means(result.baseline),
+                "the most accurate model",
+                result.baseline.imbalance,
+            ),
+            _choice(result, held_out),
+        ],
+        "absent": _NO_DATA if found is None else found.obstacle,
+        "gamma": _words.gamma(result.gamma),
+        "gap_meaning": _words.gap_meaning(gaps),
+        "single": gaps.single,
+        "held": held_out is not None,
+        "own": [stop.gamma for stop in stops].index(result.gamma),
+        **_picture(result, frontier, stops),
+        "decisions": change and _tables.decisions(change.before, change.after),
+        "notes": list(dict.fromkeys(notes)),
+        "coefficients": _coefficients(result, found),
+        "log_odds": getattr(result.model, "_link", None) == "logistic",
+        "proof": _proof(result),
+        "cells": _tables.cells(gaps),
+        "settings": _settings(result, request, held_out is not None),
+        "hash": fingerprint(request),
+    }
+
+
+def _choice(result: Solution, held_out: BeforeAfter | None) -> str:
+    start, old = f"At γ = {_words.gamma(result.gamma)} the chosen model", result.baseline
+    if result._index == 0:
+        text = f"{start} is that same model"
+    else:
+        rise = result.loss - old.loss
+        size = number(rise, ".2g")
+        if old.loss > ZERO * result._setting.loss.scale:
+            size = f"{rise / old.loss:.2%}" if rise >= 1e-4 * old.loss else "under 0.01%"
+        left = _words.gap(result.imbalance)
+        does = "closes the gap" if left == "0" else f"brings the gap to {left}"
+        text = f"{start} {does} on the rows it was fitted to, with {size} more prediction error"
+    if held_out is None:
+        return f"{text}; it was not tested on held-out rows."
+    gap = held_out.after._figures["imbalance"]
+    shown = ranged(gap.value, gap.low, gap.high, "z.4f")
+    return f"{text}; on held-out rows the gap is {shown.value} (95% interval: {shown.interval})."
+
+
+def _stops(result: Solution, frontier: Frontier, found: Study | None) -> list[_Stop]:
+    validation, setting = None if found is None else found.held_out, result._setting
+    lost = isinstance(setting.scaling, UserScaling) and setting.scaling.function is None
+    stops = []
+    for gamma in slider_gammas(result):
+        held_out = None if validation is None else validation.decisions[gamma]
+        if gamma == result.gamma:
+            gap, loss = result.imbalance, result.loss
+        elif validation is not None:
+            # Solved for this very γ, where selecting would round to a traced point.
+            gap, loss = (validation._in_sample[gamma][name] for name in ("imbalance", "loss"))
+        elif lost and found is None:
+            continue
+        else:
+            own = getattr(setting.scaling, "function", None)
+            try:
+                other = frontier.select(gamma, gain=setting.gain, scaling=own)
+            except InputError:  # every stored point is disqualified, so there is nothing to show
+                continue
+            gap, loss = other.imbalance, other.loss
+        stops.append(_Stop(gamma, gap, loss, held_out))
+    return stops
+
+
+def _held_mark(change: BeforeAfter) -> Mark:
+    gap, cost = change.after._figures["imbalance"], change.loss_change
+    return Mark(gap.value, cost.value, (gap.low, gap.high, cost.low, cost.high))
+
+
+def _picture(result: Solution, frontier: Frontier, stops: list[_Stop]) -> dict[str, Any]:
+    least = result.baseline.loss
+    chosen = [Mark(stop.gap, stop.loss - least) for stop in stops]
+    # Points far past balance serve the proof only, and would dwarf the ones on offer.
+    edge = min(0, *(stop.gap for stop in stops)) - ZERO
+    traced = [Mark(p.imbalance, p.loss - least) for p in frontier.points if p.imbalance >= edge]
+    curve = sorted({*traced, *chosen}, key=lambda mark: mark.gap)
+    held = [_held_mark(stop.held_out) for stop in stops if stop.held_out]
+    chart = Chart([*curve, *held], result._setting.loss.scale)
+    return {
+        "chart": chart,
+        "curve": chart.line(curve),
+        "held_curve": chart.line(held),
+        "band": chart.band(held),
+        "dots": [chart.place(mark) for mark in traced],
+        "start": chart.place(Mark(result.baseline.imbalance, 0)),
+        "stops": [
+            {
+                "gamma": _words.gamma(stop.gamma),
+                "figures": _figures(stop, least),
+                "fitted": chart.place(mark),
+                "held": chart.place(_held_mark(stop.held_out) if stop.held_out else None),
+            }
+            for stop, mark in zip(stops, chosen, strict=True)
+        ],
+    }
+
+
+def _figures(stop: _Stop, least: float) -> dict[str, Figure]:
+    # Two searches agree on one model's loss only to rounding.
+    rise = stop.loss - least if abs(stop.loss - least) > 1e-8 * least else 0.0
+    figures = {
+        "gap": Figure(_words.gap(stop.gap)),
+        "cost": Figure(_words.cost(rise)),
+        "loss": Figure(number(stop.loss, ".6g")),
+    }
+    if stop.held_out is not None:
+        found = stop.held_out.after._figures
+        for name, e, spec in (
+            ("held-gap", found["imbalance"], "z.4f"),
+            ("held-cost", stop.held_out.loss_change, "+z.6f"),
+            ("held-auc", found["auc"], ".3f"),
+        ):
+            figures[name] = ranged(e.value, e.low, e.high, spec)
+    return figures
+
+
+def _coefficients(result: Solution, found: Study | None) -> dict[str, Any] | None:
+    before, after = result.baseline.model, result.model
+    if not isinstance(before, LinearModel) or not isinstance(after, LinearModel):
+        return None
+    rare = _tables.rare_features(after, result._setting.gaps)
+    if found is not None:
+        rare |= (found.nonzero_rows > 0) & (found.nonzero_rows < _words.FEW)
+    return _tables.coefficients(before, after, rare, None if found is None else found.spread)
+
+
+def _proof(result: Solution) -> dict[str, Any]:
+    certificate, setting = result.certificate, result._setting
+    return {
+        "whole_class": certificate.scope == "global",
+        "violation": _words.at_most(certificate.max_violation),
+        "global_violation": _words.at_most(certificate.global_violation),
+        "loss_gap": _words.at_most(certificate.loss_gap),
+        "family": setting.hypothesis,
+        "points": len(result.frontier.points),
+        "directed": setting.gain == "directed",
+        "columns": [column.name for column in result.model._encoder.columns],
+        "uses_group": result.model._encoder.use_group is not None,
+    }
+
+
+def _settings(result: Solution, request: Request, held: bool) -> dict[str, str]:
+    setting = result._setting
+    custom = isinstance(setting.scaling, UserScaling)
+    return {
+        "γ": _words.gamma(result.gamma),
+        "Class, loss and notion": setting.title,
+        "Gain": setting.gain,
+        "Scaling": "the analyst’s own function" if custom else "derived from the loss",
+        "Tolerance": f"{setting.tol:g}",
+        "Solver asked for": str(request.options.get("solver", "none stated")),
+        "Seed": f"{request.seed}, for {N_FOLDS} folds" if held else "none used",
+    }

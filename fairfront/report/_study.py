@@ -1,0 +1,137 @@
+"""Run the library's jobs on a solution's own rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fairfront.data.arrays import Floats
+from fairfront.data.folds import make_folds
+from fairfront.data.sample import Sample
+from fairfront.data.scores import gather
+from fairfront.errors import InfeasibleError, InputError, SolverError
+from fairfront.hypotheses.models import Model
+from fairfront.jobs.before_after import Reference
+from fairfront.jobs.cross_validate import cross_validate
+from fairfront.jobs.options import Options
+from fairfront.jobs.solve import trace_frontier
+from fairfront.report._inputs import Request, check_census, mismatch, solver_options
+from fairfront.results.evaluation import BeforeAfter
+from fairfront.results.frontier import USUAL_GAMMAS, Frontier, Solution
+from fairfront.results.validation import CrossValidation
+
+N_FOLDS = 5
+# Under directed gain all the movement is just below γ̂, which round values of γ would step over.
+_BELOW_UNFAIRNESS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_SLAB = 2048
+
+
+@dataclass(frozen=True)
+class Study:
+    """``obstacle`` says why ``held_out`` is None. The arrays have an entry for each feature."""
+
+    frontier: Frontier
+    in_sample: BeforeAfter
+    held_out: CrossValidation | None
+    obstacle: str
+    nonzero_rows: Floats
+    spread: Floats
+
+
+def slider_gammas(result: Solution) -> list[float]:
+    most = result.frontier.effective_unfairness
+    near = [float(f"{most * share:.2g}") for share in _BELOW_UNFAIRNESS if 0 < most < np.inf]
+    # Stops that print alike would look like one stop with two answers.
+    stops = {f"{gamma:.4g}": gamma for gamma in (0.0, *USUAL_GAMMAS, *near, result.gamma)}
+    return sorted(stops.values())
+
+
+def study(result: Solution, data: tuple[Any, Any, Any], request: Request) -> Study:
+    setting = result._setting
+    options = solver_options(setting, request.options)
+    positive = request.positive(setting.gaps.census)
+    sample, _ = Options.read(**options).prepare(*data, request.weight, positive)
+    check_census(sample.census, setting.gaps.census)
+    in_sample = _reproduce(result, sample, request)
+    options |= {"sample_weight": request.weight, "pos_label": positive}
+    frontier = trace_frontier(*data, **options, progress=request.progress)
+    _check_class(result, frontier)
+    held_out, obstacle = None, "The sample is too small to cross-validate"
+    try:
+        make_folds(sample, setting.gaps.strata, N_FOLDS, request.seed)
+        obstacle = "Cross-validation failed"
+        held_out = cross_validate(
+            *data,
+            slider_gammas(result),
+            cv=N_FOLDS,
+            seed=request.seed,
+            threshold=request.policy.threshold,
+            approval_rate=request.policy.approval_rate,
+            progress=request.progress,
+            **options,
+        )
+        obstacle = ""
+    except (InputError, InfeasibleError, SolverError) as error:
+        obstacle = f"{obstacle}, so every figure here is in sample. {error}"
+    return Study(frontier, in_sample, held_out, obstacle, *_feature_sizes(sample))
+
+
+def _scores(model: Model, sample: Sample) -> Floats:
+    scores = np.zeros(sample.census.n_rows)
+    for block in sample.rows.map(lambda block: block):
+        scores[block.index] = model._score(block.X)
+    return scores
+
+
+def _reproduce(result: Solution, sample: Sample, request: Request) -> BeforeAfter:
+    """The result's two models on these rows, which must give the figures that it holds."""
+    setting = result._setting
+    if sample.encoder.feature_names != result.model.feature_names:
+        raise mismatch("its columns, their order or their categories differ")
+    old, new = (_scores(point.model, sample) for point in (result.baseline, result._point))
+    reference = Reference(
+        gather(sample), old, setting.gaps, setting.loss, request.policy, orient=False
+    )
+    change = reference.against(new)
+    for found, point in ((change.before, result.baseline), (change.after, result._point)):
+        now = [found.loss / setting.loss.scale, *found._means]
+        then = [point.loss / setting.loss.scale, *setting.means(point)]
+        # Clipping a score that the solver left a hair outside [0, 1] moves a mean this little.
+        if not np.allclose(now, then, rtol=0, atol=1e-7):
+            raise mismatch(
+                f"on it the model's loss is {found.loss:.7g} and its gap {found.imbalance:.7g}, "
+                f"against {point.loss:.7g} and {point.imbalance:.7g}"
+            )
+    return change
+
+
+def _check_class(result: Solution, traced: Frontier) -> None:
+    """A description omits the values of a class's limits, so compare what the limits allow."""
+    setting = result._setting
+    slack = 1e-5 * setting.loss.scale
+    differs = abs(traced.baseline.loss - result.baseline.loss) > slack
+    if result.certificate.scope == "global":
+        # Within one convex class, no point of either search lies under the other's tangents.
+        for ours, theirs in ((result.frontier, traced), (traced, result.frontier)):
+            differs |= any(
+                q.loss + p.multiplier * (q.imbalance - p.imbalance + setting.tol) < p.loss - slack
+                for p in ours.points
+                for q in theirs.points
+            )
+    if differs:
+        raise InputError(
+            "These options trace another frontier than this result's. Pass the class with the "
+            "same limits as when it was solved, as options={'hypothesis': ...}."
+        )
+
+
+def _feature_sizes(sample: Sample) -> tuple[Floats, Floats]:
+    """In how many rows each feature is not zero, and its standard deviation."""
+    count, variance = np.zeros((2, len(sample.encoder.feature_names)))
+    for block in sample.rows.map(lambda block: block):
+        for start in range(0, len(block.weight), _SLAB):
+            rows = slice(start, start + _SLAB)
+            values = block.X.take(rows).toarray()
+            count += np.count_nonzero(values, axis=0)
+            variance += block.weight[rows] @ (values - sample.profile.mean) ** 2
+    return count, np.sqrt(variance)

@@ -1,0 +1,19 @@
+"use strict";
+// Every figure is already on the page. This only chooses which stop's figures are shown.
+const slider = document.getElementById("gamma");
+if (slider) {
+  const show = () => {
+    for (const part of document.querySelectorAll("[data-stop]")) {
+      const current = part.dataset.stop === slider.value;
+      part.classList.toggle("current", current);
+      if (current && part.dataset.gamma) slider.setAttribute("aria-valuetext", part.dataset.gamma);
+    }
+  };
+  slider.addEventListener("input", show);
+  document.getElementById("reset").addEventListener("click", () => {
+    slider.value = slider.defaultValue;
+    show();
+  });
+  document.getElementById("control").hidden = false;
+  show();
+}
