@@ -22,7 +22,8 @@ from fairfront.results.validation import CrossValidation
 
 N_FOLDS = 5
 # Under directed gain all the movement is just below γ̂, which round values of γ would step over.
-_BELOW_UNFAIRNESS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+# With a tiny cell it is far below them all.
+_BELOW_UNFAIRNESS = (0.003, 0.03, 0.1, 0.3, 0.5, 0.7, 0.85)
 _SLAB = 2048
 
 
