@@ -138,7 +138,7 @@ def test_tiny_cells_and_rare_levels_are_withheld(write):
     ("features", "gamma", "options"),
     [
         (X, 0, {"notion": "equalized_odds"}),
-        (X, math.inf, {"hypothesis": "logistic"}),
+        (X, math.inf, {}),
         (X > 0, 0.05, {"hypothesis": ff.Tabular()}),
         (X * 0, 0.05, {}),
     ],
