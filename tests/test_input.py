@@ -85,6 +85,32 @@ def test_ill_conditioned_columns_match_a_good_basis(hypothesis, name):
     assert hard.loss == pytest.approx(easy.loss, abs=1e-7)
 
 
+@pytest.mark.parametrize(("placeholder", "scope"), [(1e5, "global"), (1e8, "local"), (1e11, None)])
+def test_an_extreme_value_never_gets_a_false_global_certificate(placeholder, scope):
+    row = np.flatnonzero(Y)[0]
+    # The row is saturated either way, so the two best fits are the same.
+    mild, extreme = X.copy(), X.copy()
+    mild[row, 0], extreme[row, 0] = 100, placeholder
+    if scope is None:
+        with pytest.raises(ff.InputError, match=r"'x0' of X has a range .* Mark a placeholder"):
+            ff.solve_gamma_fair(extreme, A, Y, 1, hypothesis="logistic")
+        return
+    expected, result = (
+        ff.solve_gamma_fair(M, A, Y, 1, hypothesis="logistic", tol=1e-3) for M in (mild, extreme)
+    )
+    assert result.loss == pytest.approx(expected.loss, abs=1e-8)
+    assert result.certificate.scope == scope
+    assert any("nothing global" in note for note in result.notes) == (scope == "local")
+
+
+def test_vanishing_weights_count_as_rows_of_no_influence():
+    weight = np.where(np.arange(300) < 200, 1, 1e-320)
+    result = ff.solve_gamma_fair(X, A, Y, 0, hypothesis="logistic", sample_weight=weight)
+    expected = ff.solve_gamma_fair(X[:200], A[:200], Y[:200], 0, hypothesis="logistic")
+    assert result.loss == pytest.approx(expected.loss, abs=1e-9)
+    assert result.by_group["rows"].sum() == Y.sum()
+
+
 @BOTH
 def test_the_number_of_parts_changes_nothing(hypothesis, monkeypatch):
     wide = np.column_stack([X, FLAG, np.arange(300) // 100, np.arange(300) >= 290])
@@ -143,6 +169,8 @@ SHARES = np.column_stack([A, 1 - A]).astype(float)
         ({"A": spoil(A, None)}, "A is missing at row 7"),
         ({"A": ["a", np.nan] * 150}, "A is missing at row 1"),
         ({"A": spoil(A, np.inf)}, "A is infinite at row 7"),
+        ({"A": pd.Series([[0], [1]] * 150)}, "A holds lists"),
+        ({"pos_label": np.array([0, 1])}, "not in y"),
         ({"A": np.zeros(300)}, "one group only"),
         ({"A": X[:, 0]}, "limit is 100 groups.*bin it"),
         ({"A": A[1:]}, "X has 300, A has 299"),
@@ -187,6 +215,8 @@ def test_bad_input_is_named(given, message):
     "make",
     [
         lambda: ff.Linear(use_group=True),
+        lambda: ff.Linear(bounded="no"),
+        lambda: ff.GroupProbabilities(SHARES, groups=2),
         lambda: ff.Logistic(max_norm=-1),
         lambda: ff.SquaredLoss(scale=0),
         lambda: ff.GroupProbabilities(A),

@@ -46,23 +46,36 @@ def test_linear_points_match_the_row_by_row_program(notion, groups):
         assert point.loss == pytest.approx(expected, abs=1e-8)
 
 
-def test_tabular_points_match_the_row_by_row_program():
+def four_groups(notion):
+    X, A, y, _ = ff.datasets.make_synthetic(400, 3, n_groups=4)
+    weight = np.random.default_rng(0).integers(1, 4, 400)
+    C, _ = contrasts(A, y, notion, weight)
+    return X, A, y, weight, np.vstack([C, -C])
+
+
+@pytest.mark.parametrize("notion", STRATA)
+def test_tabular_points_match_the_row_by_row_program(notion):
+    X, A, y, weight, C = four_groups(notion)
     cells = np.sign(X[:, :2])
     _, codes = np.unique(np.column_stack([cells, A]), axis=0, return_inverse=True)
-    for point in ff.trace_frontier(cells, A, Y, 6, hypothesis=ff.Tabular()).points:
-        expected = row_by_row(np.eye(8)[codes], Y, C, point.imbalance)
+    options = {"hypothesis": ff.Tabular(), "notion": notion, "sample_weight": weight}
+    for point in ff.trace_frontier(cells, A, y, 4, **options).points:
+        expected = row_by_row(np.eye(16)[codes], y, C, point.imbalance, weight=weight)
         assert point.loss == pytest.approx(expected, abs=1e-8)
-    assert point.model.predict_score([[7, 7]], [0]) == pytest.approx(Y.mean())
+    assert point.model.predict_score([[7, 7]], [0]) == pytest.approx(np.average(y, weights=weight))
 
 
-def test_mixture_points_match_the_row_by_row_program():
-    scores = expit(X * [1, -1, 1])
+@pytest.mark.parametrize("notion", STRATA)
+def test_mixture_points_match_the_row_by_row_program(notion):
+    X, A, y, weight, C = four_groups(notion)
+    scores = np.column_stack([expit(X * [1, -1, 1]), np.full(400, 0.5)])
 
     def simplex(coef, intercept, _):
         return [coef >= 0, sum(coef) == 1, intercept == 0]
 
-    for point in ff.trace_frontier(scores, A, Y, 6, hypothesis=ff.Mixture()).points:
-        expected = row_by_row(scores, Y, C, point.imbalance + 1e-10, limits=simplex)
+    options = {"hypothesis": ff.Mixture(), "notion": notion, "sample_weight": weight}
+    for point in ff.trace_frontier(scores, A, y, 4, **options).points:
+        expected = row_by_row(scores, y, C, point.imbalance + 1e-10, weight=weight, limits=simplex)
         assert point.loss == pytest.approx(expected, abs=1e-8)
         assert point.model.coef.min() >= 0
         assert point.model.coef.sum() == pytest.approx(1, abs=1e-9)

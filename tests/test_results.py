@@ -1,5 +1,6 @@
 """Selection, summaries, notes, plots, and what happens when a solver goes wrong."""
 
+import math
 import subprocess
 import sys
 
@@ -57,6 +58,26 @@ def test_a_limit_on_the_gap_or_the_loss_reports_its_gamma(frontier):
 def test_select_needs_one_good_argument(frontier, given):
     with pytest.raises(ff.InputError):
         frontier.select(**given)
+
+
+@pytest.mark.parametrize(
+    "choice", [{"gamma": 0.01}, {"max_gap": 0.03}, {"max_loss_increase": 0.004}]
+)
+def test_a_choice_between_distant_points_says_so(frontier, choice):
+    coarse = ff.trace_frontier(X, A, Y, 2).select(**choice, gain="absolute")
+    assert any("far apart" in note for note in coarse.notes)
+    assert not any("far apart" in note for note in frontier.select(**choice, gain="absolute").notes)
+
+
+def test_numbered_groups_are_not_read_as_counts():
+    text = " ".join(str(ff.solve_gamma_fair(X, CODES == 1, Y, 0)).split())
+    assert "scores group False lower than group True" in text
+    assert "(positives of group False)" in text
+
+
+def test_a_scaling_may_overflow():
+    result = ff.solve_gamma_fair(X, A, Y, 100, scaling=lambda gamma, cost: math.expm1(gamma * cost))
+    assert 0 < result.frontier.effective_unfairness < math.inf
 
 
 def test_the_gamma_table_holds_each_selection(frontier):

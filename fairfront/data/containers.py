@@ -103,6 +103,17 @@ def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
     return numbers
 
 
+def factorize(values: pd.Series, name: str) -> tuple[Any, Any]:
+    """Each row's position among the distinct values, or −1 if it is missing; and those values."""
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError) as error:
+        raise InputError(
+            f"{name} holds lists or the like. Give each row one plain value."
+        ) from error
+    return codes, distinct
+
+
 def refuse(bad: Bools, problem: str, remedy: str, start: int = 0) -> None:
     """Raise at the first true entry, naming its place."""
     if bad.any():

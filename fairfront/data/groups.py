@@ -13,6 +13,7 @@ from fairfront.data.containers import (
     as_features,
     as_frame,
     as_numbers,
+    factorize,
     is_dask,
     listing,
     plain,
@@ -47,6 +48,8 @@ class GroupProbabilities:
         table = probabilities if is_dask(probabilities) else as_frame(probabilities, "A")
         width = len(table.columns) if hasattr(table, "columns") else table.shape[-1]
         names = getattr(table, "columns", range(width)) if groups is None else groups
+        if not isinstance(names, Iterable):
+            raise InputError(f"groups={groups!r} is not a list. Pass one name for each column.")
         self.probabilities = probabilities
         self.groups: tuple[Group, ...] = tuple(plain(name) for name in names)
         if width < 2 or len(self.groups) != width or len(set(self.groups)) != width:
@@ -113,7 +116,7 @@ def read_membership(
     codes = np.zeros(n, dtype=np.intp)
     groups: list[tuple[Any, ...]] = [()]
     for _, column in frame.items():
-        own, values = pd.factorize(column)
+        own, values = factorize(column, "A")
         refuse(own < 0, "A is missing", "Give those rows a group, or drop them.", start)
         check_count(len(values))
         found = [plain(value) for value in values]
@@ -141,6 +144,11 @@ def in_order(groups: Iterable[Group]) -> tuple[Group, ...]:
         return tuple(sorted(listed))
     except TypeError:
         return tuple(sorted(listed, key=repr))
+
+
+def spoken(group: Group) -> str:
+    """A group's name in a sentence, where a bare 0 or False would be misread."""
+    return label(group) if isinstance(group, str | tuple) else f"group {group}"
 
 
 def label(group: Group) -> str:

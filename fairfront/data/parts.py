@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fairfront.data.arrays import Floats, Ints
 from fairfront.data.containers import (
@@ -14,6 +13,7 @@ from fairfront.data.containers import (
     as_frame,
     as_numbers,
     check_aligned,
+    factorize,
     is_dask,
     listing,
     plain,
@@ -79,7 +79,7 @@ def check_part(names: tuple[Group, ...] | None, piece: tuple[int, dict[str, Any]
     """Validate the rows that begin at a given row. ``names`` marks ``A`` as probabilities."""
     start, given = piece
     A = read_membership(given["A"], names, start)
-    y, labels = pd.factorize(given["y"])
+    y, labels = factorize(given["y"], "y")
     refuse(y < 0, "y is missing", "Drop the rows that have no label.", start)
     if len(labels) > 10:
         raise InputError(

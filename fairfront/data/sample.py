@@ -153,14 +153,14 @@ def _order_labels(found: set[Any], pos_label: Any) -> tuple[Any, Any]:
                 "Name it with pos_label."
             )
         pos_label = 1
-    if pos_label not in labels:
+    if np.ndim(pos_label) or pos_label not in labels:
         raise InputError(f"pos_label={pos_label!r} is not in y. Use one of {listing(labels)}.")
     return (labels[0], labels[1]) if labels[1] == pos_label else (labels[1], labels[0])
 
 
 def _encode(encoder: Encoder, pos_label: Any, total: float, part: Part) -> Block:
     shares = part.A.among(encoder.groups)
-    weight = part.weight / total
+    weight = np.maximum(part.weight / total, 1e-200)  # so that dividing by it is safe
     y = np.array([value == pos_label for value in part.labels], dtype=bool)[part.y]
     weighted = scale_rows(shares, weight)
     cell = 2 * shares.indices + np.repeat(y, np.diff(shares.indptr))

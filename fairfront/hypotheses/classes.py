@@ -143,6 +143,11 @@ class Linear(_WithCoefficients):
     bounded: bool = True
     _name = "linear"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.bounded, bool | np.bool_):
+            raise InputError(f"bounded={self.bounded!r} is not usable. Pass True or False.")
+
     def _describe(self) -> str:
         return "unbounded " * (not self.bounded) + super()._describe()
 

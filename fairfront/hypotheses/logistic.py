@@ -8,8 +8,9 @@ import numpy as np
 from fairfront.data.arrays import Floats
 from fairfront.data.basis import Basis
 from fairfront.data.encoding import Encoder
+from fairfront.data.extremes import extremeness
 from fairfront.data.subsample import subsample
-from fairfront.errors import SolverError
+from fairfront.errors import InputError, SolverError
 from fairfront.hypotheses.derivatives import Evaluator
 from fairfront.hypotheses.descent import Descent, Iterate, Run, drive
 from fairfront.hypotheses.linear import wide_note
@@ -27,6 +28,7 @@ from fairfront.programs.step import StepProgram
 _BETTER = 1e-7
 _SEPARATED = 1e-6
 _FLAT = 1e-5
+_EXTREME, _TOO_EXTREME = 1e6, 1e9
 _HIGH_PRICE = 100.0
 # A subsample's point is about this far, in imbalance or multiplier, from the real one.
 _HINT_HANDICAP = 0.01
@@ -47,12 +49,14 @@ class LogisticProgram(Program):
         tol: float,
     ) -> None:
         self.gaps, self._basis, self._encoder, self._solvers = gaps, basis, encoder, solvers
-        self._squared, self._tol = squared, tol
+        # A looser tolerance would save a step or two, and stop early on columns with outliers.
+        self._squared, self._tol = squared, min(tol, 1e-4)
         self._evaluator = Evaluator(basis, gaps)
         self._steps = StepProgram(self._evaluator.to_theta, len(gaps.share), restrictions, solvers)
         self._scout = Scout(basis, self._evaluator.to_packed, squared=squared)
         self._zero = self._nearest_to_constant()
         self._known: list[Solved] = []
+        self._doubt: str | None = None
         self._hints: list[Solved] = []
         self._small: LogisticProgram | None = None
         self.in_memory = basis.rows.in_memory
@@ -122,7 +126,22 @@ class LogisticProgram(Program):
         self.gaps, self._known = self.gaps.oriented(best.derivatives.means), []
         if self._small is not None and self._small.gaps.sign != self.gaps.sign:
             self._hints = []
+        if start is None and np.linalg.eigvalsh(best.hessian)[0] < _FLAT:
+            self._check_extremes()
         return self._keep(self._point(Target(), best))
+
+    def _check_extremes(self) -> None:
+        """A saturated row far outside the others hides their curvature from the decrement."""
+        ratios = extremeness(self._basis.rows)
+        if not (worst := ratios.max(initial=1)) > _EXTREME:
+            return
+        self._doubt = (
+            f"Feature {self._encoder.feature_names[ratios.argmax()]!r} of X has a range "
+            f"{worst:.0e} times its ordinary spread, which a logistic fit cannot resolve reliably. "
+            "Mark a placeholder such as 999999999 as missing, cap the values, or take logarithms."
+        )
+        if worst > _TOO_EXTREME:
+            raise InputError(self._doubt)
 
     def _through_log_loss(self, descent: Descent) -> Run:
         """Squared loss is not convex, and the convex log-loss fit is a good second start."""
@@ -205,7 +224,9 @@ class LogisticProgram(Program):
         return [self._keep(self._point(target, end))] if isinstance(end, Iterate) else []
 
     def prove(self, points: Sequence[Solved]) -> list[Support]:
-        points = [p for p in points if p.support is None and p.multiplier and not self._squared]
+        if self._squared or self._doubt:
+            return []
+        points = [point for point in points if point.support is None and point.multiplier]
         runs = []
         for point in points:
             state: Iterate = point.state
@@ -227,7 +248,7 @@ class LogisticProgram(Program):
             model = replace(model, coef=self._steps.restrictions.clip(model.coef))
         figures, imbalance = end.derivatives.figures, self.gaps.imbalance(end.derivatives.means)
         price = max(0.0, slope(self.gaps, end.multipliers))
-        support = None if self._squared else self._support(end, imbalance, price)
+        support = None if self._squared or self._doubt else self._support(end, imbalance, price)
         return Solved(target, model, figures, imbalance, price, support, end.prices, end)
 
     def _support(self, end: Iterate, imbalance: float, price: float) -> Support | None:
@@ -244,6 +265,8 @@ class LogisticProgram(Program):
     @property
     def notes(self) -> list[str]:
         notes = self._solvers.notes + wide_note(self._basis, self.gaps)
+        if self._doubt:
+            notes.append(f"Warning: nothing global is proved. {self._doubt}")
         if self._known and self._known[0].loss < _SEPARATED:
             notes.append(
                 "The features separate the labels perfectly, so no finite model is the most "

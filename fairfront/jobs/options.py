@@ -1,10 +1,11 @@
 """The options that the solving jobs share, checked before any pass over the rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
+from fairfront.data.groups import GroupProbabilities
 from fairfront.data.sample import Sample, read_sample
 from fairfront.disqualification.rule import read_gain
 from fairfront.errors import InputError
@@ -17,6 +18,10 @@ from fairfront.results.points import Setting
 UserFunction = Callable[[float, float], float]
 # Below this, tol² is smaller than the error of a solved loss.
 _LEAST_TOL = 1e-5
+_ESTIMATED = (
+    "Groups are given as probabilities. The gap and the certificate are about the weighted groups, "
+    "and the gap between the true groups may be larger."
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,8 @@ class Options:
         sample = read_sample(
             X, A, y, sample_weight=sample_weight, pos_label=pos_label, use_group=use_group
         )
+        if isinstance(A, GroupProbabilities):
+            sample = replace(sample, notes=(*sample.notes, _ESTIMATED))
         gaps = Gaps.checked(self.notion, sample.census)
         gain = read_gain(self.gain, gaps.single)
         scaling = unscaled_scaling(self.loss, gaps.eta, self.scaling)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fairfront.data.arrays import Floats
 from fairfront.data.containers import listing
-from fairfront.data.groups import Group, label
+from fairfront.data.groups import Group, label, spoken
 from fairfront.data.sample import Census
 from fairfront.errors import InputError
 
@@ -98,7 +98,14 @@ class Gaps:
 
     def describe(self, mean: int) -> str:
         group, stratum = self.cell(mean)
-        return label(group) if len(stratum) > 1 else f"{label(group)} {_PEOPLE[stratum]}"
+        if len(stratum) > 1:
+            return spoken(group)
+        bare = isinstance(group, str | tuple)
+        return (
+            f"{label(group)} {_PEOPLE[stratum]}"
+            if bare
+            else f"{_PEOPLE[stratum]} of {spoken(group)}"
+        )
 
     def widest(self, means: Floats) -> tuple[int, int]:
         """The higher and the lower mean of the widest gap."""

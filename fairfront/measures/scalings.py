@@ -67,7 +67,7 @@ class UserScaling:
         scaling = cls(function, scale)
         costs = np.logspace(-9, 0, 19)
         values = np.array([scaling(gamma, costs) for gamma in (0.001, 0.03, 1.0)])
-        if (np.diff(values, axis=0) < 0).any() or (np.diff(values, axis=1) < 0).any():
+        if (values[1:] < values[:-1]).any() or (values[:, 1:] < values[:, :-1]).any():
             raise InputError(
                 "scaling falls as γ or the cost grows. Pass an f(gamma, cost) that never does."
             )
@@ -88,6 +88,8 @@ class UserScaling:
             return 0.0
         try:
             value = float(self.function(gamma, cost * self.scale))
+        except OverflowError:
+            return math.inf
         except (TypeError, ValueError, ArithmeticError) as error:
             raise InputError(
                 f"scaling({gamma}, {cost * self.scale}) failed: {error}. "

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.groups import Group
-from fairfront.disqualification.certificate import Certificate, certify
+from fairfront.disqualification.certificate import Certificate, certify, fair_limit
 from fairfront.disqualification.curve import Curve
 from fairfront.disqualification.rule import Rule, read_gain, read_gamma
 from fairfront.errors import InputError
@@ -35,7 +35,8 @@ class Frontier:
     points : tuple of FrontierPoint
         From the most accurate model down in imbalance. Under directed gain they go past zero.
     effective_unfairness : float
-        The baseline's γ̂, as the points witness it: any larger γ changes nothing.
+        The baseline's γ̂: a larger γ changes nothing. It is what the stored points witness, so it
+        errs low, and with very few points it may be far too low.
     notes : tuple of str
         What to know about the data and the solving, including any point that failed.
     """
@@ -78,7 +79,8 @@ class Frontier:
             The most accurate point whose absolute imbalance is at most this.
         max_loss_increase : float
             The least imbalanced point whose loss exceeds the baseline's by at most this.
-            With either limit, the solution's ``gamma`` is the least at which that point is fair.
+            With either limit, the solution's ``gamma`` is the least at which no stored point
+            disqualifies the choice.
         gain, scaling : optional
             Judge by another gain or scaling than the frontier was traced with.
         """
@@ -86,7 +88,7 @@ class Frontier:
             raise InputError("Pass exactly one of gamma, max_gap and max_loss_increase.")
         setting = self._with(gain, scaling)
         curve, directed = self._curve, setting.gain == "directed"
-        if gamma is not None:
+        if gamma_given := gamma is not None:
             gamma = read_gamma(gamma)
             k = curve.scan(Rule(gamma, setting.scaling, directed))
             if k is None:
@@ -101,6 +103,14 @@ class Frontier:
         rule = Rule(gamma, setting.scaling, directed)
         certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
         notes = summaries.choice_notes(setting, curve, self.points, k, gamma, certificate)
+        if gamma_given:
+            wanted = fair_limit(curve, rule, curve.floor, setting.tol)
+        elif max_gap is not None:
+            wanted = min(max_gap, curve.imbalance[0])
+        else:
+            most = curve.loss[0] + (max_loss_increase or 0) / setting.loss.scale
+            wanted = max(np.interp(most, curve.loss, curve.imbalance), 0)
+        notes += summaries.coarseness_notes(curve, k, float(wanted))
         return Solution(self, gamma, certificate, (*notes, *self.notes), k, setting)
 
     def _with(self, gain: str | None, scaling: object) -> Setting:
@@ -132,8 +142,11 @@ class Frontier:
         return int(allowed[np.abs(self._curve.imbalance[allowed]).argmin()])
 
     def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
-        """For each γ and each gain that applies, the gap and loss of the point it selects."""
-        values = [read_gamma(gamma) for gamma in (USUAL_GAMMAS if gammas is None else gammas)]
+        """The gap and loss that each γ selects: under both gains, if traced with directed gain."""
+        given = USUAL_GAMMAS if gammas is None else gammas
+        values = [
+            read_gamma(gamma) for gamma in (given if isinstance(given, Iterable) else [given])
+        ]
         rows = []
         for gain in dict.fromkeys([self._setting.gain, "absolute"]):
             for gamma in values:

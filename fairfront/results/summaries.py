@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from fairfront.data.groups import label
+from fairfront.data.groups import spoken
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
 from fairfront.measures.notions import ZERO, Gaps
@@ -37,8 +37,8 @@ def _who(setting: Setting, baseline: FrontierPoint) -> str:
         return "The most accurate model has no gap between the groups."
     high, low = gaps.widest(setting.means(baseline))
     return (
-        f"Among {gaps.people(low)}, the most accurate model scores {label(gaps.cell(low)[0])} "
-        f"lower than {label(gaps.cell(high)[0])} by {number(baseline.imbalance)} on average"
+        f"Among {gaps.people(low)}, the most accurate model scores {spoken(gaps.cell(low)[0])} "
+        f"lower than {spoken(gaps.cell(high)[0])} by {number(baseline.imbalance)} on average"
         + ("." if gaps.single else ", its widest gap.")
     )
 
@@ -49,6 +49,8 @@ def eta_line(gaps: Gaps) -> str:
 
 
 def proof(certificate: Certificate) -> str:
+    if certificate.max_violation == np.inf:
+        return "Nothing is proved: the stored points do not bound what a challenger can gain."
     promise = (
         f"gains more than the exchange rate allows plus {certificate.max_violation:.1e}, and no "
         f"exactly fair one has a loss more than {certificate.loss_gap:.1e} lower."
@@ -91,7 +93,8 @@ def frontier(
         _who(setting, points[0]),
         f"Its loss is {points[0].loss:.6g}. The least imbalanced model has gap "
         f"{number(fairest.imbalance)} and loss {fairest.loss:.6g}, on these rows.",
-        f"Effective unfairness: {unfairness:.4g}. Any larger γ keeps the most accurate model.",
+        f"Effective unfairness: {unfairness:.4g}, the γ below which one of these points "
+        "disqualifies the most accurate model. More points could only raise it.",
         eta_line(setting.gaps),
     ]
     return paragraphs(lines, notes)
@@ -128,9 +131,8 @@ def choice_notes(
         )
     elif k == 0 and len(points) > 1:
         least, _ = curve.unfairness(0, setting.scaling, setting.gain == "directed")
-        notes.append(
-            f"γ changed nothing: this is the most accurate model. A γ below {least:.3g} moves it."
-        )
+        moves = f" A γ below {least:.3g} moves it." * (least > 0)
+        notes.append(f"γ changed nothing: this is the most accurate model.{moves}")
     elif k == 0:
         notes.append("γ changed nothing: no fairer model was found than the most accurate one.")
     rate = setting.gaps.census.share[1::2].sum()
@@ -139,12 +141,22 @@ def choice_notes(
             f"The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
             "small because the model says little. Use better features, or a larger γ."
         )
-    if certificate.max_violation > setting.tol:
+    if setting.tol < certificate.max_violation < np.inf:
         notes.append(
             f"The stored points certify this choice only to {certificate.max_violation:.1e}. "
             f"solve_gamma_fair with gamma={gamma:.4g} adds the points that tighten it."
         )
     return notes
+
+
+def coarseness_notes(curve: Curve, k: int, wanted: float) -> list[str]:
+    """``wanted`` is about the imbalance that a choice free of the stored points would have."""
+    if abs(wanted - curve.imbalance[k]) <= max(curve.imbalance[0] / 15, 1e-3):
+        return []
+    return [
+        f"The stored points are far apart here: the exact choice may have a gap near {wanted:.4f}. "
+        "Select from a trace_frontier with more points."
+    ]
 
 
 def small_cell_notes(gaps: Gaps) -> list[str]:
