@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from fairfront.data.arrays import Floats
-from fairfront.data.containers import listing, plain
+from fairfront.data.containers import is_dask, listing, plain
 from fairfront.errors import InputError
 from fairfront.hypotheses.classes import Hypothesis, Linear, Logistic
 from fairfront.hypotheses.models import LinearModel
@@ -109,7 +109,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         sample_weight : shape (n,), optional
         """
         # A fit that fails must not leave the last one's model behind the new column names.
-        vars(self).pop("solution_", None)
+        self.__dict__.pop("solution_", None)
         if sensitive_features is None:
             raise InputError(
                 "fit got no sensitive_features, and no model can be fair to groups it was not "
@@ -148,6 +148,11 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ``sensitive_features`` is read only by a hypothesis class that uses the group.
         """
         check_is_fitted(self)
+        if is_dask(X):
+            raise InputError(
+                "X is a Dask collection, and the classifier predicts in memory. "
+                "solution_.model.predict_score(X) scores it in parts."
+            )
         X = self._checked(X, reset=False)
         model = self.solution_.model
         if sensitive_features is None and model._encoder.use_group:

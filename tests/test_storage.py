@@ -144,6 +144,14 @@ numpy.savez("scores", correction=ff.load("correction.json").predict_score(X, sco
         np.testing.assert_equal(dict(got), wanted)
 
 
+def test_an_audits_alternative_comes_back(tmp_path):
+    X, A, y, bayes = ff.datasets.make_synthetic(1500, shift=2)
+    model = ff.audit(bayes, X, A, y).alternative
+    got, wanted = [m.predict_score(X, scores=bayes) for m in (through_file(model, tmp_path), model)]
+    np.testing.assert_array_equal(got, wanted)
+    assert np.abs(got - bayes).max() > 0.01
+
+
 def test_unseen_values_are_scored_alike_after_loading(tmp_path):
     X = people()[0].head(5).assign(debt=np.nan, région="ouest", owner="unknown")
     model = solved("linear").model
@@ -194,7 +202,7 @@ def test_a_file_does_not_grow_with_the_rows(tmp_path):
 
 
 def test_wrong_arguments(tmp_path):
-    with pytest.raises(ff.InputError, match=r"Cannot save a str. Call save\(result, path\)"):
+    with pytest.raises(ff.InputError, match=r"Cannot save this str. Call save\(result, path\)"):
         ff.save("model.json", solved("linear"))
     with pytest.raises(ff.InputError, match="does not exist"):
         ff.save(solved("linear"), tmp_path / "absent" / "model.json")

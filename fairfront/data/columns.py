@@ -1,11 +1,15 @@
 """What each column of a table holds, and the features it becomes."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Ints, Matrix
@@ -21,31 +25,54 @@ _FEW_LEVELS = 20
 
 def column_names(frame: pd.DataFrame) -> list[str]:
     """Names as text. A repeated name gets a suffix, as pandas gives it when reading a file."""
-    seen: Counter[str] = Counter()
+    given = [str(name) for name in frame.columns]
+    taken, seen = set(given), set()
     names = []
-    for name in map(str, frame.columns):
-        names.append(f"{name}.{seen[name]}" if seen[name] else name)
-        seen[name] += 1
+    for name in given:
+        if name in seen:
+            name = next(new for k in itertools.count(1) if (new := f"{name}.{k}") not in taken)
+        taken.add(name)
+        seen.add(name)
+        names.append(name)
     return names
 
 
 def is_text(values: pd.Series, name: str) -> bool | None:
     """Whether a column holds categories or numbers; None if it is empty and could be either."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
+    if _is_categorical(values.dtype):
         return True
     if values.dtype.kind in "biuf":
         return False
-    kind = pd.api.types.infer_dtype(values, skipna=True)
-    if values.isna().all():
+    present = values.dropna()
+    if present.empty:
         return None
+    kind = pd.api.types.infer_dtype(present)
+    if kind.startswith(("mixed", "unknown")):
+        kind = _kind_by_type(set(map(type, present)), name)
     if kind in _NUMBER_KINDS or kind in ("string", "unicode-string"):
         return kind not in _NUMBER_KINDS
-    if kind.startswith("mixed"):
-        raise _mixed(name)
     raise InputError(
         f"Column {name!r} of X holds {kind} values. "
         "Turn it into numbers (an age, a count of days) or text, or drop it."
     )
+
+
+def _is_categorical(dtype: object) -> bool:
+    if isinstance(dtype, pd.ArrowDtype):
+        return bool(pa.types.is_dictionary(dtype.pyarrow_dtype))
+    return isinstance(dtype, pd.CategoricalDtype)
+
+
+def _kind_by_type(types: set[type], name: str) -> str:
+    """For a column that pandas has no one word for, such as decimals among integers."""
+    others = {kind for kind in types if not issubclass(kind, Real | Decimal | np.bool_)}
+    if not others:
+        return "floating"
+    if not any(issubclass(kind, str) for kind in others):
+        return min(kind.__name__ for kind in others)
+    if all(issubclass(kind, str) for kind in types):
+        return "string"
+    raise _mixed(name)
 
 
 def _mixed(name: str) -> InputError:
@@ -55,8 +82,15 @@ def _mixed(name: str) -> InputError:
     )
 
 
-def _numbers(values: pd.Series, name: str, start: int) -> Floats:
-    numbers: Floats = values.to_numpy(dtype=np.float64, na_value=np.nan)
+def _floats(values: pd.Series, name: str) -> Floats:
+    """NaN where a value is missing. A nullable column can hold NaN apart from its own nulls."""
+    try:
+        return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
+    except OverflowError as error:
+        raise InputError(f"Column {name!r} of X is too large for a float. Rescale it.") from error
+
+
+def _check_finite(numbers: Floats, name: str, start: int) -> Floats:
     refuse(np.isinf(numbers), f"Column {name!r} of X is infinite", "Cap it or drop the row.", start)
     return numbers
 
@@ -107,12 +141,13 @@ class Tally:
 def check_finite(frame: pd.DataFrame, start: int) -> None:
     for name, (_, values) in zip(column_names(frame), frame.items(), strict=True):
         if values.dtype.kind == "f" or (values.dtype == object and is_text(values, name) is False):
-            _numbers(values, name, start)
+            _check_finite(_floats(values, name), name, start)
 
 
 def tally(values: pd.Series, name: str, weight: Floats) -> Tally:
     text = is_text(values, name)
-    absent = values.isna().to_numpy()
+    numbers = _floats(values, name) if text is False else None
+    absent = values.isna().to_numpy() if numbers is None else np.isnan(numbers)
     count = int(absent.sum())
     missing = float(weight[absent].sum()) if count else 0.0
     result = Tally(name, text, count, missing, float(weight.sum()) - missing)
@@ -121,10 +156,9 @@ def tally(values: pd.Series, name: str, weight: Floats) -> Tally:
         _check_levels(name, len(levels), np.inf)
         for level, mass in zip(levels, np.bincount(codes, weight, len(levels)), strict=True):
             result.levels[level] = result.levels.get(level, 0.0) + float(mass)
-    elif text is None:
+    elif numbers is None:
         result.levels = {MISSING: missing} if count else {}
     else:
-        numbers = values.to_numpy(dtype=np.float64, na_value=np.nan)
         result.total = float(np.einsum("i,i", weight, np.nan_to_num(numbers) if count else numbers))
     return result
 
@@ -172,12 +206,16 @@ class Column:
         """The features, and how many rows held something that training did not see."""
         if self.levels is not None:
             return self._encode_text(values, self.levels)
-        if is_text(values, self.name):
+        text = is_text(values, self.name)
+        if text is not False and values.isna().all():
+            # An empty column's type is an accident of reading it, and NaT would become a number.
+            values = pd.Series(np.nan, values.index)
+        elif text:
             raise InputError(
                 f"Column {self.name!r} of X holds categories, but held numbers in training. "
                 "Convert it with pandas.to_numeric."
             )
-        numbers = _numbers(values, self.name, start)
+        numbers = _check_finite(_floats(values, self.name), self.name, start)
         absent = np.isnan(numbers)
         filled = np.where(absent, self.average[0], numbers)
         if self.flags_missing:

@@ -13,7 +13,7 @@ from fairfront.hypotheses.linear import LinearProgram
 from fairfront.hypotheses.models import LinearModel
 from fairfront.jobs.options import Options
 from fairfront.measures.losses import Loss
-from fairfront.programs.embedding import solve_own
+from fairfront.programs.embedding import Embedding
 from fairfront.programs.solvers import LOCK, Solvers
 
 _MAX_ROUNDS = 200
@@ -59,11 +59,13 @@ class Formulation:
             self.gaps = (
                 np.array([quadratic.means[a] - quadratic.means[b] for a, b in pairs]) @ theta
             )
-            self.constraints = [theta == self._restrictions.theta, *self._restrictions.constraints]
+            self._own = [theta == self._restrictions.theta, *self._restrictions.limits]
             if program.bounded:
                 # Scores in [0, 1] imply this box, which keeps a linear objective bounded at first.
                 box = np.sqrt(np.diag(quadratic.inverse(np.eye(basis.rank)))) + 1
-                self.constraints += [theta <= box, theta >= -box]
+                self._own += [theta <= box, theta >= -box]
+        # A copy, so that what a user appends for one problem is not imposed on the next.
+        self.constraints = list(self._own)
 
     def coef_of(self, feature: str | int) -> Any:
         """One coefficient, by name or position."""
@@ -91,12 +93,12 @@ class Formulation:
                 "Pass a cvxpy Problem, such as cp.Problem(cp.Minimize(p.loss), [...])."
             )
         bounds = self._program.bounds
+        with LOCK:
+            embedding = Embedding(problem, self._own, self._restrictions, solver)
         for _ in range(_MAX_ROUNDS):
             with LOCK:
                 rows = [bounds.cuts @ self._theta <= bounds.limits] if len(bounds.limits) else []
-                theta, packed = solve_own(
-                    problem, self.constraints + rows, self._restrictions, solver
-                )
+                theta, packed = embedding.solve(rows)
             if not bounds.add(bounds.scan([packed])[0], theta):
                 return self._program.model(packed)
         raise SolverError("Scores still left [0, 1] after many rounds. Try another solver.")

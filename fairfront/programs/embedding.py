@@ -3,41 +3,97 @@
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from fairfront.data.arrays import Floats
 from fairfront.errors import InfeasibleError, InputError, SolverError
-from fairfront.programs.restrictions import Restrictions
+from fairfront.programs.balancing import balance
+from fairfront.programs.restrictions import SCORE_BOUNDS, Restrictions, check_numbers, conflict
 from fairfront.programs.solvers import attempts_for, holds, run
+from fairfront.programs.ties import Ties, pin_unseen
 
 
-def solve_own(
-    problem: Any, added: list[Any], restrictions: Restrictions, solver: str | None
-) -> tuple[Floats, Floats]:
-    """The model at the optimum, in the basis and as packed coefficients."""
-    if not problem.is_dcp():
-        raise InputError(
-            "The problem is not convex by cvxpy's rules. Minimise a convex objective, and write "
-            "each constraint as convex <= concave, or as affine == affine."
-        )
-    listed = {constraint.id for constraint in problem.constraints}
-    whole = cp.Problem(
-        problem.objective, problem.constraints + [c for c in added if c.id not in listed]
-    )
-    outcomes = []
-    for name, options in attempts_for(whole, solver):
-        status = run(whole, name, options)
-        if status == cp.INFEASIBLE:
-            raise InfeasibleError(
-                "The problem's constraints and the class's cannot all hold. Relax or drop one."
+class Embedding:
+    """A user's problem, with the constraints of the class whether or not it lists them."""
+
+    def __init__(
+        self, problem: Any, own: list[Any], restrictions: Restrictions, solver: str | None
+    ) -> None:
+        check_numbers("The problem", problem)
+        if not problem.is_dcp():
+            raise InputError(
+                "The problem is not convex by cvxpy's rules. Minimise a convex objective, and "
+                "write each constraint as convex <= concave, or as affine == affine."
             )
-        if status == cp.UNBOUNDED:
-            raise InputError("The problem is unbounded. Add the loss, or limits on its variables.")
-        values = restrictions.values() if status == cp.OPTIMAL else None
-        if values is not None and all(holds(c) for c in whole.constraints):
-            problem.unpack(whole.solution)
-            return values
-        outcomes.append(f"{name or 'default'}: {'inaccurate' if status == cp.OPTIMAL else status}")
-    raise SolverError(
-        f"No solver reached the accuracy needed ({'; '.join(outcomes)}). "
-        "Rescale the problem's numbers, or name a solver that takes its cones."
-    )
+        self._problem, self._restrictions, self._solver = problem, restrictions, solver
+        self._standard = restrictions.model._standard
+        ours = {constraint.id for constraint in own}
+        self._theirs = [
+            (constraint, *balance(constraint, self._standard))
+            for constraint in problem.constraints
+            if constraint.id not in ours
+        ]
+        self._constraints = own + [balanced for _, balanced, _ in self._theirs]
+        # The first of the class's constraints only defines the model's scores.
+        self._definition, *limits = self._constraints
+        self._pins = pin_unseen(self._standard, restrictions.null, [problem.objective, *limits])
+
+    def solve(self, rows: list[Any]) -> tuple[Floats, Floats]:
+        """The model at the optimum, in the basis and as packed coefficients."""
+        whole = cp.Problem(self._problem.objective, self._constraints + self._pins + rows)
+        outcomes = []
+        for name, options in attempts_for(whole, self._solver):
+            # For HiGHS, cvxpy multiplies variables' infinite bounds by zeros, harmlessly.
+            with np.errstate(invalid="ignore"):
+                status = run(whole, name, options)
+            if status == cp.INFEASIBLE:
+                raise self._conflict(rows)
+            if status == cp.UNBOUNDED:
+                raise InputError(
+                    "The problem is unbounded. Add the loss, or limits on its variables."
+                )
+            if status == cp.OPTIMAL and all(holds(c) for c in whole.constraints):
+                self._problem.unpack(whole.solution)
+                for constraint, balanced, unit in self._theirs:
+                    if balanced is not constraint and balanced.dual_value is not None:
+                        constraint.save_dual_value(np.ravel(balanced.dual_value * unit, order="F"))
+                return self._restrictions.forms(self._settle())
+            status = "inaccurate" if status == cp.OPTIMAL else status
+            outcomes.append(f"{name or 'default'}: {status}")
+        hint = (
+            "With integers, keep the problem linear, or install and name a solver such as SCIP."
+            if whole.is_mixed_integer()
+            else "Rescale the problem's numbers, or name a solver that takes its cones."
+        )
+        raise SolverError(f"No solver reached the accuracy needed ({'; '.join(outcomes)}). {hint}")
+
+    def _settle(self) -> Floats:
+        """Of equivalent coefficients, the least that leave the rest of the solution as it is."""
+        objective, restrictions = self._problem.objective, self._restrictions
+        best = objective.value
+
+        def usable(candidate: Floats) -> bool:
+            same = abs(objective.value - best) <= 1e-10 * max(1, abs(best))
+            feasible = all(holds(constraint) for constraint in self._constraints)
+            return same and feasible and restrictions.within_bounds(candidate)
+
+        alone = [
+            constraint
+            for constraint in self._constraints
+            if [variable.id for variable in constraint.variables()] == [self._standard.id]
+        ]
+        settled = Ties(self._standard, restrictions.null, alone).settle(
+            restrictions.solved(), usable
+        )
+        self._standard.save_value(settled)
+        return settled
+
+    def _conflict(self, rows: list[Any]) -> InfeasibleError:
+        groups = self._restrictions.labelled()
+        position = {constraint.id: k for k, constraint in enumerate(self._problem.constraints)}
+        for constraint, balanced, _ in self._theirs:
+            groups[f"problem.constraints[{position[constraint.id]}]"] = [balanced]
+        named = {constraint.id for group in groups.values() for constraint in group}
+        if scores := [c for c in self._constraints[1:] if c.id not in named] + rows:
+            groups[SCORE_BOUNDS] = scores
+        return conflict(groups, [self._definition, *self._pins])

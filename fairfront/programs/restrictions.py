@@ -2,9 +2,10 @@
 
 import difflib
 import math
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -18,7 +19,16 @@ from fairfront.data.containers import as_column, as_numbers, listing, refuse
 from fairfront.data.rows import add
 from fairfront.data.sample import Block
 from fairfront.errors import InfeasibleError, InputError
+from fairfront.programs.balancing import balance
 from fairfront.programs.solvers import holds, is_feasible
+from fairfront.programs.ties import Ties, null_directions, pin_unseen
+
+SCORE_BOUNDS = "scores in [0, 1]"
+# Solution.shadow_prices gives the price of fairness under this label.
+_RESERVED = "imbalance"
+# Moving a standardised coefficient this far changes no loss that the accuracy checks can see.
+_UNSEEN = 1e-10
+_RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
 
 
 class Coefficients:
@@ -77,12 +87,22 @@ class Coefficients:
     def _positions(self, feature: object) -> list[int]:
         """With interactions, a feature's name stands for its coefficient in every group."""
         names = self.feature_names
-        if isinstance(feature, Integral) and -len(names) <= int(feature) < len(names):
-            return [int(feature) % len(names)]
+        if isinstance(feature, Integral) and not isinstance(feature, bool):
+            if -len(names) <= int(feature) < len(names):
+                return [int(feature) % len(names)]
+            raise InputError(
+                f"There is no feature at position {feature}. Use 0 to {len(names) - 1}, "
+                "or a name as text."
+            )
         found = [k for k, n in enumerate(names) if feature in (n, n.partition(" × group=")[0])]
         if found:
             return found
         close = [name for name in names if name.startswith(f"{feature}=")]
+        if not close and "=" in str(feature):
+            # Of two levels only the second is a feature.
+            column = str(feature).partition("=")[0]
+            close = [name for name in names if name.startswith(f"{column}=")]
+            close = difflib.get_close_matches(str(feature), close, n=3, cutoff=0)
         close = close or difflib.get_close_matches(str(feature), names, n=3)
         hint = f"Did you mean {listing(close)}?" if close else f"They are {listing(names)}."
         raise InputError(f"{feature!r} is not one of the {len(names)} features. {hint}")
@@ -95,7 +115,7 @@ def _weighted_sums(weights: Floats, block: Block) -> tuple[Floats]:
 @dataclass(frozen=True)
 class _Limit:
     constraint: Any
-    unit: float = 1.0  # how much the constraint moves for one unit of the user's
+    unit: float | Floats = 1.0  # how much the constraint moves for one unit of the user's
 
 
 class Restrictions:
@@ -109,20 +129,41 @@ class Restrictions:
         self._high = -self._low
 
     @property
-    def constraints(self) -> list[Any]:
+    def limits(self) -> list[Any]:
+        """The constraints that define the class."""
         return [limit.constraint for limit in self._limits.values()]
 
+    @cached_property
+    def constraints(self) -> list[Any]:
+        """What a solver gets if nothing else limits the coefficients. Add every limit first."""
+        limits = self.limits
+        return limits and limits + pin_unseen(self.model._standard, self.null, limits)
+
     def add_bounds(self, bounds: Mapping[Any, tuple[float | None, float | None]]) -> None:
+        # A feature may be reached twice, by name and by position. The tighter bound counts.
         for feature, (low, high) in bounds.items():
             for k in self.model._positions(feature):
-                name, size = self.model.feature_names[k], abs(float(self.model._unit[k]))
-                value = np.sign(self.model._unit[k]) * self.model._standard[1 + k]
-                if low is not None and low > -math.inf:
-                    self._limits[f"{name} >= {low:g}"] = _Limit(value >= low * size, size)
-                    self._low[k] = max(self._low[k], low)
-                if high is not None and high < math.inf:
-                    self._limits[f"{name} <= {high:g}"] = _Limit(value <= high * size, size)
-                    self._high[k] = min(self._high[k], high)
+                self._low[k] = max(self._low[k], -math.inf if low is None else low)
+                self._high[k] = min(self._high[k], math.inf if high is None else high)
+        for k, (least, most) in enumerate(zip(self._low, self._high, strict=True)):
+            if least > most:
+                name = self.model.feature_names[k]
+                raise _empty([f"{name} >= {least:.15g}", f"{name} <= {most:.15g}"])
+            # As two inequalities, a pinned coefficient would have no unique prices.
+            sides = [("==", least)] if least == most else [(">=", least), ("<=", most)]
+            for relation, bound in sides:
+                if math.isfinite(bound):
+                    self._add_bound(k, relation, float(bound))
+
+    def _add_bound(self, k: int, relation: str, bound: float) -> None:
+        unit = float(self.model._unit[k])
+        # Solvers fail on a far bound, such as 1e12 for "no limit", unless it is scaled down.
+        size = abs(unit) / max(1, abs(bound * unit))
+        value, limit = size / unit * self.model._standard[1 + k], bound * size
+        label = f"{self.model.feature_names[k]} {relation} {bound:g}"
+        if label in self._limits:
+            label = f"{label} (position {k})"
+        self._limits[label] = _Limit(_RELATIONS[relation](value, limit), size)
 
     def add_ball(self, radius: float) -> None:
         varying = 1 + np.flatnonzero(self.model._basis.spread)
@@ -130,40 +171,42 @@ class Restrictions:
             self._limits["max_norm"] = _Limit(cp.norm(self.model._standard[varying]) <= radius)
 
     def add_own(self, build: Callable[[Coefficients], Any]) -> None:
-        try:
-            made = build(self.model)
-        except InputError:
-            raise
-        except (IndexError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(
-                f"constraints raised {error!r}. It gets m, with m.coef[position], "
-                "m.coef_of(name), m.intercept and m.mean_score(), and returns cvxpy constraints."
-            ) from error
-        if not isinstance(made, Mapping):
-            listed = made if isinstance(made, list | tuple) else [made]
-            made = {f"constraints[{k}]": constraint for k, constraint in enumerate(listed)}
-        for name, constraint in made.items():
-            if not isinstance(constraint, cp.Constraint):
-                raise InputError(
-                    f"{name} is {constraint!r}, not a cvxpy constraint. "
-                    "Return a list or a dict of comparisons such as m.coef[0] >= 0."
-                )
-            if not constraint.is_dcp():
-                raise InputError(
-                    f"{name} is not convex by cvxpy's rules, so no certificate could hold. "
-                    "Write it as convex <= concave, or as affine == affine."
-                )
-            if str(name) in self._limits:
-                raise InputError(f"Two constraints are called {name!r}. Rename one.")
-            self._limits[str(name)] = _Limit(constraint)
+        for name, constraint in _labelled(build, self.model).items():
+            _check(name, constraint)
+            if str(name) in (_RESERVED, *self._limits):
+                raise InputError(f"The label {name!r} of a constraint is taken. Rename it.")
+            self._limits[str(name)] = _Limit(*balance(constraint, self.model._standard))
 
     def values(self) -> tuple[Floats, Floats] | None:
         """The solver's model, in the basis and as packed coefficients; None if infeasible."""
-        standard, unit = self.model._standard.value.copy(), self.model._unit
-        if not all(holds(constraint) for constraint in self.constraints):
+        if not all(holds(constraint) for constraint in self.limits):
             return None
-        standard[1:] = self.clip(standard[1:] / unit) * unit
+        return self.forms(self._ties.settle(self.solved(), self.within_bounds))
+
+    def solved(self) -> Floats:
+        """The solver's standardised coefficients."""
+        return self._clipped(self.model._standard.value)
+
+    def forms(self, standard: Floats) -> tuple[Floats, Floats]:
+        """Standardised coefficients in the basis, and packed."""
+        standard = self._clipped(standard)
         return self.model._to_theta @ standard, self.model._to_packed @ standard
+
+    def within_bounds(self, standard: Floats) -> bool:
+        return bool(np.abs(self._clipped(standard) - standard).max() <= _UNSEEN)
+
+    def _clipped(self, standard: Floats) -> Floats:
+        unit = self.model._unit
+        return np.concatenate([standard[:1], self.clip(standard[1:] / unit) * unit])
+
+    @cached_property
+    def null(self) -> Floats:
+        """Moves of the standardised coefficients that change no score."""
+        return null_directions(self.model._to_theta.toarray())
+
+    @cached_property
+    def _ties(self) -> Ties:
+        return Ties(self.model._standard, self.null, self.limits)
 
     def clip(self, coef: Floats) -> Floats:
         """Coefficients moved exactly inside their bounds, so that no sign is wrong by rounding."""
@@ -173,7 +216,7 @@ class Restrictions:
         """The inequalities' part of the duality gap."""
         return sum(
             float(np.sum(np.maximum(-constraint.dual_value * constraint.expr.value, 0)))
-            for constraint in self.constraints
+            for constraint in self.limits
             if isinstance(constraint, cp.constraints.Inequality)
         )
 
@@ -184,19 +227,76 @@ class Restrictions:
             dual = limit.constraint.dual_value
             # A cone's dual is a list whose first part prices its radius.
             value = np.array(dual[0] if isinstance(dual, list) else dual, dtype=float)
-            value = value * (limit.unit / scale)
+            value = value * limit.unit / scale
             prices[name] = float(value.item()) if value.size == 1 else value
         return prices
 
+    def labelled(self) -> dict[str, list[Any]]:
+        return {name: [limit.constraint] for name, limit in self._limits.items()}
+
     def conflict(self, score_bounds: list[Any]) -> InfeasibleError:
-        """An error that names constraints which cannot hold together, none of them spare."""
-        groups = {name: [limit.constraint] for name, limit in self._limits.items()}
-        if score_bounds:
-            groups["scores in [0, 1]"] = score_bounds
-        for name in list(groups):
-            others = [c for other, group in groups.items() if other != name for c in group]
-            if others and not is_feasible(others):
-                del groups[name]
-        return InfeasibleError(
-            f"No model meets these constraints together: {'; '.join(groups)}. Relax or drop one."
+        return conflict(
+            self.labelled() | ({SCORE_BOUNDS: score_bounds} if score_bounds else {}), []
         )
+
+
+def conflict(groups: dict[str, list[Any]], always: list[Any]) -> InfeasibleError:
+    """An error that names groups of constraints which cannot hold together, none of them spare."""
+    names, step = list(groups), len(groups)
+    # Dropping halves, then quarters and so on, takes few solves even among thousands of bounds.
+    while step > 1:
+        step = (step + 1) // 2
+        for spare in [names[k : k + step] for k in range(0, len(names), step)]:
+            others = [name for name in names if name not in spare]
+            if others and not is_feasible(always + [c for name in others for c in groups[name]]):
+                names = others
+    return _empty(names)
+
+
+def _empty(labels: Iterable[str]) -> InfeasibleError:
+    return InfeasibleError(
+        f"No model meets these constraints together: {'; '.join(labels)}. Relax or drop one."
+    )
+
+
+def _labelled(build: Callable[[Coefficients], Any], model: Coefficients) -> Mapping[Any, Any]:
+    try:
+        made = build(model)
+        made = list(made) if isinstance(made, Iterator) else made
+    except InputError:
+        raise
+    except Exception as error:  # cvxpy raises a bare Exception for 0 <= x <= 1
+        raise InputError(
+            f"constraints raised {error!r}. It gets m, with m.coef[position], m.coef_of(name), "
+            "m.intercept and m.mean_score(), and returns cvxpy constraints, each one comparison "
+            "by <=, >= or ==."
+        ) from error
+    if isinstance(made, Mapping):
+        return made
+    listed = made if isinstance(made, list | tuple) else [made]
+    return {f"constraints[{k}]": constraint for k, constraint in enumerate(listed)}
+
+
+def _check(name: object, constraint: Any) -> None:
+    if not isinstance(constraint, cp.Constraint):
+        raise InputError(
+            f"{name} is {constraint!r}, not a cvxpy constraint. "
+            "Return a list or a dict of comparisons such as m.coef[0] >= 0."
+        )
+    check_numbers(str(name), constraint)
+    if not constraint.is_dcp():
+        raise InputError(
+            f"{name} is not convex by cvxpy's rules, so no certificate could hold. "
+            "Write it as convex <= concave, or as affine == affine."
+        )
+
+
+def check_numbers(name: str, part: Any) -> None:
+    """Refuse a constraint or a problem with numbers that no solver takes."""
+    for leaf in (*part.parameters(), *part.constants()):
+        if (value := leaf.value) is None:
+            raise InputError(f"{name} has a cvxpy Parameter with no value. Set its value first.")
+        if not np.isfinite(value.data if sp.issparse(value) else value).all():
+            raise InputError(
+                f"{name} holds a missing or infinite number. Fill it, or leave that limit out."
+            )

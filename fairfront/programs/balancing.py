@@ -1,0 +1,133 @@
+"""Restate a user's constraint in numbers near 1, whatever the units of their columns.
+
+Solvers' tolerances are absolute. A coefficient on an amount in cents may be 1e-9, and a limit on
+its absolute value then counts as met by any model at all. A solver's own equilibration cannot
+mend that: it is limited in range, and does not reach the variables that cvxpy adds for each atom.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy import atoms
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.elementwise.elementwise import Elementwise
+from cvxpy.atoms.elementwise.power import Power
+from cvxpy.constraints import Equality, Inequality
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Floats
+
+# Atoms with f(c·x) = c·f(x) for every c > 0.
+_DEGREE_ONE = (
+    atoms.abs,
+    atoms.max,
+    atoms.maximum,
+    atoms.min,
+    atoms.minimum,
+    atoms.norm1,
+    atoms.norm_inf,
+    atoms.Pnorm,
+    atoms.sum_largest,
+)
+_PROBES = 6
+# The size of an ordinary standardised coefficient.
+_TYPICAL = 0.3
+# A limit sets its row's size, unless it is this much smaller than the row's ordinary values.
+_LEAST_LIMIT = 0.01
+
+
+@contextmanager
+def values_kept(leaves: Iterable[Any]) -> Iterator[None]:
+    """Give cvxpy variables their values back afterwards."""
+    before = [(leaf, leaf.value) for leaf in leaves]
+    try:
+        yield
+    finally:
+        for leaf, value in before:
+            leaf.save_value(value)
+
+
+def balance(constraint: Any, standard: Any) -> tuple[Any, float | Floats]:
+    """An equivalent constraint, and how far its limit moves for one unit of the original's.
+
+    Only comparisons of homogeneous functions of the standardised coefficients are restated. Other
+    functions, and other variables, have a scale of their own that the user has already chosen.
+    """
+    own = [variable.id for variable in constraint.variables()] == [standard.id]
+    if not (own and isinstance(constraint, Inequality | Equality) and _scales(constraint.expr)):
+        return constraint, 1.0
+    with values_kept([standard]), np.errstate(all="ignore"):
+        expression, unit = _without_square(constraint)
+        reach = _size(expression, standard)
+        standard.save_value(np.zeros(standard.size))
+        limit = np.nan_to_num(np.abs(expression.value), posinf=0)
+        size = np.where(limit > 0, np.maximum(limit, _LEAST_LIMIT * reach), reach)
+        row = cp.multiply(1 / size, _inner(expression, standard))
+    return row == 0 if isinstance(constraint, Equality) else row <= 0, unit / size
+
+
+def _without_square(constraint: Any) -> tuple[Any, float]:
+    """``|x|² ≤ c`` as ``|x| ≤ √c``, whose cone solvers take to full accuracy."""
+    left, right = constraint.args
+    squares = isinstance(left, atoms.quad_over_lin) and left.is_scalar() and right.is_scalar()
+    if not (squares and right.is_constant() and right.value > 0 and left.args[0].is_affine()):
+        return constraint.expr, 1.0
+    divisor = left.args[1].value.item()
+    radius = float(np.sqrt(divisor * right.value.item()))
+    return cp.norm(cp.vec(left.args[0], order="F")) - radius, divisor / (2 * radius)
+
+
+def _degree(atom: Any) -> float | None:
+    """The ``k`` with ``f(c·x) = cᵏ·f(x)``, where ``x`` is what :func:`_scaled_args` counts."""
+    if isinstance(atom, _DEGREE_ONE):
+        return 1
+    if isinstance(atom, atoms.quad_over_lin | atoms.QuadForm) and atom.args[1].is_constant():
+        return 2
+    return 2 if isinstance(atom, Power) and atom.p.value == 2 else None
+
+
+def _scaled_args(atom: Any) -> int:
+    return len(atom.args) if isinstance(atom, _DEGREE_ONE) else 1
+
+
+def _scales(expression: Any) -> bool:
+    if expression.is_affine():
+        return True
+    known = isinstance(expression, AffAtom) or _degree(expression) is not None
+    return known and all(_scales(arg) for arg in expression.args)
+
+
+def _size(expression: Any, standard: Any) -> Floats:
+    """Each entry's largest absolute value over a few ordinary models."""
+    values = []
+    for probe in np.random.default_rng(0).normal(0, _TYPICAL, (_PROBES, standard.size)):
+        standard.save_value(probe)
+        values.append(np.abs(expression.value))
+    size = np.max(values, axis=0)
+    return np.where(np.isfinite(size) & (size > 0), size, 1.0)
+
+
+def _inner(expression: Any, standard: Any) -> Any:
+    """The same function, with the arguments of every nonlinear atom near 1."""
+    if expression.is_affine():
+        return expression
+    args = [_inner(arg, standard) for arg in expression.args]
+    if (degree := _degree(expression)) is None:
+        return expression.copy(args)
+    count = _scaled_args(expression)
+    varying = [_size(arg, standard) for arg in args[:count] if not arg.is_constant()]
+    size = np.max(np.broadcast_arrays(*varying), axis=0)
+    if isinstance(expression, atoms.norm1) and expression.is_scalar():
+        return cp.sum(cp.multiply(size, cp.abs(cp.multiply(1 / size, args[0]))))
+    if isinstance(expression, atoms.QuadForm):
+        # The matrix usually undoes the units, so it takes up each entry's own size.
+        matrix = np.outer(size, size) * sp.csr_array(args[1].value).toarray()
+        most = (np.abs(matrix).max() or 1.0) * (1 if expression.is_convex() else -1)
+        return most * cp.quad_form(cp.multiply(1 / size, args[0]), matrix / most, assume_PSD=True)
+    if not isinstance(expression, Elementwise):
+        size = size.max()
+    args[:count] = [cp.multiply(1 / size, arg) for arg in args[:count]]
+    return cp.multiply(size**degree, expression.copy(args))

@@ -1,0 +1,136 @@
+"""The linear class as cvxpy parts, against the solver and against row-by-row programs."""
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairfront as ff
+from tests import oracles
+
+Z, A, y, _ = ff.datasets.make_synthetic(300, 3, seed=4)
+TABLE = pd.DataFrame(
+    {"debt": Z[:, 0], "cents": 1e9 * Z[:, 1], "band": pd.qcut(Z[:, 2], 3, labels=list("abc"))}
+)
+DENSE = np.column_stack([Z[:, :2], pd.get_dummies(TABLE["band"], dtype=float)])
+WEIGHT = np.random.default_rng(0).uniform(0, 2, len(y))
+C = oracles.contrasts(A, y)[0]
+
+
+def limits(m):
+    return [cp.abs(m.coef_of("cents")) <= 5e-11, m.mean_score() <= 0.4, m.coef[2:] >= 0]
+
+
+@pytest.mark.parametrize("in_class", [True, False])
+@pytest.mark.parametrize("notion", ["equal_opportunity", "equalized_odds"])
+def test_the_same_constraints_give_the_same_model_and_prices(notion, in_class):
+    options = {"notion": notion, "sample_weight": WEIGHT, "loss": ff.SquaredLoss(scale=3)}
+    limited = ff.Linear(constraints=limits)
+    result = ff.solve_gamma_fair(TABLE, A, y, 0.01, hypothesis=limited, gain="absolute", **options)
+    assert 1e-3 < result.imbalance < result.baseline.imbalance
+    p = ff.formulate(TABLE, A, y, hypothesis=limited if in_class else "linear", **options)
+    own = [cp.max(cp.abs(p.gaps)) <= result.imbalance, *([] if in_class else limits(p))]
+    problem = cp.Problem(cp.Minimize(p.loss), own)
+    model = p.solve(problem)
+    units = np.array([1, 1e9, 1, 1, 1])
+    assert model.coef * units == pytest.approx(result.model.coef * units, abs=1e-6)
+    assert model.intercept == pytest.approx(result.model.intercept, abs=1e-6)
+    assert p.coef.value * units == pytest.approx(model.coef * units, abs=1e-9)
+    assert (problem.status, problem.value) == ("optimal", pytest.approx(result.loss, abs=1e-9))
+    for constraint, price in zip(own, result.shadow_prices.values(), strict=False):
+        assert constraint.dual_value == pytest.approx(price, rel=1e-4, abs=1e-8)
+
+
+def test_the_parts_take_the_values_of_the_models_scores():
+    three = np.array(list("xyz"))[A + (Z[:, 0] > 1)]
+    p = ff.formulate(TABLE, three, y, notion="equalized_odds", sample_weight=WEIGHT)
+    scores = p.solve(cp.Problem(cp.Minimize(p.loss))).predict_score(TABLE)
+    assert p.loss.value == pytest.approx(oracles.squared_loss(scores, y, WEIGHT), abs=1e-9)
+    assert p.mean_score(y).value == pytest.approx(np.average(scores, weights=y * WEIGHT))
+
+    def mean(group, among):
+        return np.average(scores, weights=WEIGHT * (three == group) * (y == (among == "positives")))
+
+    wanted = [mean(high, among) - mean(low, among) for high, low, among in p.gap_names]
+    assert len(set(p.gap_names)) == 6
+    assert min(wanted) > 0
+    assert p.gaps.value == pytest.approx(wanted, abs=1e-9)
+
+
+def staffing(loss, gaps, mean_score, integer):
+    """Reviewers, ten at most, must cover each band's expected cases."""
+    staff = cp.Variable(3, integer=integer)
+    cases = cp.hstack([band.sum() * mean_score(band) for band in DENSE[:, 2:].T])
+    objective = -cp.sum(cases @ np.array([1, 2, 3])) if integer else 1000 * loss
+    constraints = [cases <= 11 * staff, cp.sum(staff) <= 10, gaps <= 0.01, gaps >= -0.01]
+    return cp.Problem(cp.Minimize(objective + cp.sum(staff)), constraints), staff
+
+
+@pytest.mark.parametrize("integer", [False, True])
+def test_a_larger_problem_matches_the_row_by_row_one(integer):
+    p = ff.formulate(TABLE, A, y)
+    problem, staff = staffing(p.loss, p.gaps, p.mean_score, integer)
+    problem = cp.Problem(problem.objective, [*problem.constraints, cp.abs(p.gaps) <= 1])
+    model = p.solve(problem)  # cvxpy warns of abs on its way to HiGHS, which must not show
+    scores = DENSE @ cp.Variable(5) + cp.Variable()
+    plain, wanted = staffing(
+        cp.sum_squares(scores - y) / len(y), C @ scores, lambda w: w / w.sum() @ scores, integer
+    )
+    plain = cp.Problem(plain.objective, [*plain.constraints, scores >= 0, scores <= 1])
+    assert problem.value == pytest.approx(plain.solve("HIGHS" if integer else "CLARABEL"), rel=1e-7)
+    assert staff.value == pytest.approx(wanted.value, abs=1e-3)
+    raw = DENSE @ (model.coef * [1, 1e9, 1, 1, 1]) + model.intercept
+    assert np.abs(raw - 0.5).max() <= 0.5 + 1e-6
+
+
+def test_the_loss_can_be_a_constraint_and_a_parameter_can_be_swept():
+    p, budget = ff.formulate(TABLE, A, y), cp.Parameter()
+    problem = cp.Problem(cp.Minimize(p.gaps[0]), [p.loss <= budget, *p.constraints])
+    signed = C * np.sign(C @ p.solve(cp.Problem(cp.Minimize(p.loss))).predict_score(TABLE))
+    for gap in (0.02, -0.03):
+        budget.value = oracles.row_by_row(DENSE, y, signed, gap)
+        assert signed @ p.solve(problem).predict_score(TABLE) == pytest.approx(gap, abs=1e-6)
+
+
+def test_what_is_appended_for_one_problem_is_not_imposed_on_the_next():
+    p = ff.formulate(TABLE, A, y)
+    constraints = p.constraints
+    constraints += [p.mean_score() <= 0.1]
+    p.solve(cp.Problem(cp.Minimize(p.loss), constraints))
+    assert p.mean_score().value == pytest.approx(0.1)
+    p.solve(cp.Problem(cp.Minimize(p.loss)))
+    assert p.loss.value == pytest.approx(oracles.row_by_row(DENSE, y, C, None), abs=1e-8)
+
+
+def test_an_objective_that_tells_collinear_coefficients_apart_is_respected():
+    p = ff.formulate(TABLE, A, y)
+    model = p.solve(cp.Problem(cp.Minimize(p.loss + cp.square(p.coef_of("band=a") - 2))))
+    assert model.coef[2] == pytest.approx(2, abs=1e-5)
+
+
+def test_conflicts_are_named():
+    p = ff.formulate(TABLE, A, y, hypothesis=ff.Linear(coef_bounds={"debt": (0, None)}))
+    for constraint, named in [
+        (p.coef[0] <= -0.01, r"debt >= 0; problem.constraints\[1\]\."),
+        (p.coef[0] >= 0.5, r"problem.constraints\[1\]; scores in \[0, 1\]\."),
+    ]:
+        with pytest.raises(ff.InfeasibleError, match=f"together: {named}"):
+            p.solve(cp.Problem(cp.Minimize(p.loss), [p.mean_score() <= 0.9, constraint]))
+
+
+def test_bad_problems_are_refused():
+    p, whole = ff.formulate(TABLE, A, y), cp.Variable(integer=True)
+    with pytest.raises(ff.InputError, match="linear class only"):
+        ff.formulate(TABLE, A, y, hypothesis="logistic")
+    for problem, message in [
+        (p.loss, "Pass a cvxpy Problem"),
+        (cp.Problem(cp.Maximize(p.loss)), "not convex"),
+        (cp.Problem(cp.Minimize(p.loss + cp.Variable())), "unbounded"),
+        (cp.Problem(cp.Minimize(p.loss), [p.gaps <= cp.Parameter()]), "no value"),
+    ]:
+        with pytest.raises(ff.InputError, match=message):
+            p.solve(problem)
+    with pytest.raises(ff.InputError, match="'nosuch' is not installed"):
+        p.solve(cp.Problem(cp.Minimize(p.loss)), solver="nosuch")
+    with pytest.raises(ff.SolverError, match="With integers, keep the problem linear"):
+        p.solve(cp.Problem(cp.Minimize(p.loss), [p.coef[0] == whole]), solver="HIGHS")

@@ -1,0 +1,229 @@
+"""Tables and sparse arrays give the answer of the dense one-hot array, built here by hand."""
+
+import datetime
+import functools
+import tracemalloc
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse as sp
+
+import fairfront as ff
+from tests import oracles
+
+N = 240
+Z, A, y, _ = ff.datasets.make_synthetic(N, 3, seed=5)
+WEIGHT = np.random.default_rng(0).uniform(0.5, 2, N)
+
+
+def cycle(*values):
+    return [values[k % len(values)] for k in range(N)]
+
+
+COLUMNS = {
+    "debt": Z[:, 0].tolist(),
+    "town": [["Ayr", "Bath", "Cork"][k] for k in np.digitize(Z[:, 1], [-0.5, 0.5])],
+    "job": cycle("clerk", "smith", None, "clerk", "clerk"),
+    "owner": ["yes" if z > 0 else "no" for z in Z[:, 2]],
+    "insured": cycle(True, False, False, None, True, True, False),
+    "children": cycle(0, 2, 1, 3, 0, 1, 1, 4, 0, 0, None),
+    "rate": [Decimal(f"{z:.2f}") for z in Z[:, 2]],
+}
+
+
+def by_hand():
+    features = {}
+    for name, values in COLUMNS.items():
+        if isinstance(values[0], str):
+            text = np.array([value or "<missing>" for value in values])
+            levels = np.unique(text)
+            features |= {
+                f"{name}={level}": text == level for level in levels[int(len(levels) == 2) :]
+            }
+            continue
+        numbers = np.array([np.nan if value is None else float(value) for value in values])
+        absent = np.isnan(numbers)
+        mean = np.average(numbers[~absent], weights=WEIGHT[~absent])
+        features[name] = np.where(absent, mean, numbers)
+        features |= {f"{name}=<missing>": absent} if absent.any() else {}
+    return tuple(features), np.column_stack(list(features.values())).astype(float)
+
+
+NAMES, DENSE = by_hand()
+
+
+def arrow():
+    return pa.table(COLUMNS | {"job": pa.array(COLUMNS["job"]).dictionary_encode()})
+
+
+TABLES = {
+    "pandas": lambda: pd.DataFrame(COLUMNS),
+    "objects": lambda: pd.DataFrame(COLUMNS, dtype=object),
+    "nullable": lambda: pd.DataFrame(COLUMNS).convert_dtypes(),
+    "categorical": lambda: pd.DataFrame(COLUMNS).astype(
+        {"job": "category", "town": pd.CategoricalDtype(["Cork", "unused", "Bath", "Ayr"])}
+    ),
+    "arrow-backed": lambda: arrow().to_pandas(types_mapper=pd.ArrowDtype),
+    "arrow": arrow,
+    "polars": lambda: pl.DataFrame(COLUMNS).cast(
+        {"job": pl.Categorical, "town": pl.Enum(["Cork", "Bath", "Ayr"])}
+    ),
+}
+
+
+def balanced(X, hypothesis="linear"):
+    options = {"hypothesis": hypothesis, "sample_weight": WEIGHT, "gain": "absolute"}
+    return ff.trace_frontier(X, A, y, 2, **options).select(max_gap=0)
+
+
+@functools.cache
+def dense_model(hypothesis):
+    return balanced(DENSE, hypothesis).model
+
+
+def test_the_dense_answer_is_the_plain_programs():
+    C = oracles.contrasts(A, y, weight=WEIGHT)[0]
+    loss = oracles.squared_loss(dense_model("linear").predict_score(DENSE), y, WEIGHT)
+    wanted = oracles.row_by_row(DENSE, y, np.vstack([C, -C]), 0, weight=WEIGHT)
+    assert loss == pytest.approx(wanted, abs=1e-8)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+@pytest.mark.parametrize("kind", TABLES)
+def test_a_table_gives_the_dense_answer(kind, hypothesis):
+    result, wanted = balanced(TABLES[kind](), hypothesis), dense_model(hypothesis)
+    assert result.model.feature_names == NAMES
+    assert result.model.coef == pytest.approx(wanted.coef, abs=1e-6)
+    for make in TABLES.values():
+        scores = result.model.predict_score(make())
+        assert scores == pytest.approx(wanted.predict_score(DENSE), abs=1e-6)
+    assert any("'job' (48), 'insured' (34), 'children' (21)" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+@pytest.mark.parametrize("make", [sp.csr_array, sp.csc_matrix, sp.coo_array, sp.lil_matrix])
+def test_sparse_input_gives_the_dense_answer(make, hypothesis):
+    model, wanted = balanced(make(DENSE), hypothesis).model, dense_model(hypothesis)
+    for rows in (DENSE, make(DENSE)):
+        assert model.predict_score(rows) == pytest.approx(wanted.predict_score(DENSE), abs=1e-6)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_one_hot_features_are_never_expanded(as_text, hypothesis):
+    n, width = 60_000, 200
+    _, groups, labels, _ = ff.datasets.make_synthetic(n, 1)
+    codes = (np.arange(n) + groups) % width
+    X = (
+        pd.DataFrame({"code": pd.Categorical(codes)})
+        if as_text
+        else sp.eye_array(width).tocsr()[codes]
+    )
+    dense_model(hypothesis)  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        frontier = ff.trace_frontier(X, groups, labels, 2, hypothesis=hypothesis, gain="absolute")
+        frontier.baseline.model.predict_score(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < n * width * 8 / 4
+
+
+def test_parts_that_see_different_values_agree(monkeypatch):
+    table = pd.DataFrame(COLUMNS, dtype=object)
+    order = np.lexsort([table[name].isna() for name in ("job", "children", "insured")])
+    monkeypatch.setattr("fairfront.data.parts.PART_ROWS", 7)
+    result = ff.solve_gamma_fair(
+        table.iloc[order], A[order], y[order], 0, sample_weight=WEIGHT[order]
+    )
+    assert result.model.feature_names == NAMES
+    assert result.model.coef == pytest.approx(dense_model("linear").coef, abs=1e-6)
+
+
+def test_what_training_did_not_see_is_scored_as_the_average_and_warned_of():
+    table = pd.DataFrame(COLUMNS)
+    model = balanced(table, "logistic").model
+    new = table.assign(town="Derry", owner=None, debt=np.nan)
+    average = DENSE.copy()
+    unseen = [k for k, name in enumerate(NAMES) if name.startswith(("town", "owner", "debt"))]
+    average[:, unseen] = np.average(DENSE[:, unseen], axis=0, weights=WEIGHT)
+    with pytest.warns(UserWarning, match="'debt' in 240 row.*'town' in 240.*'owner' in 240"):
+        scores = model.predict_score(new)
+    assert scores == pytest.approx(dense_model("logistic").predict_score(average), abs=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [object, "str", "category", "datetime64[ns]", "Int64"])
+def test_an_empty_column_is_missing_whatever_its_type(dtype):
+    table = pd.DataFrame(COLUMNS)
+    model = balanced(table).model
+    empty = pd.Series([None] * N, dtype=object).astype("string" if dtype == "str" else dtype)
+    scores = model.predict_score(table.assign(children=empty, job=empty))
+    wanted = model.predict_score(table.assign(children=np.nan, job=np.nan))
+    np.testing.assert_array_equal(scores, wanted)
+
+
+@pytest.mark.parametrize(
+    ("odd", "plain"),
+    [
+        (pd.arrays.FloatingArray(np.array(cycle(1, 2, np.nan)), np.zeros(N, bool)), (1, 2, None)),
+        (cycle(Decimal("1.5"), 2, 3.5, True, pd.NA), (1.5, 2, 3.5, 1, None)),
+        (cycle(Decimal(1), Decimal(3), Decimal("NaN")), (1, 3, None)),
+        (pd.Series(cycle("a", "b", pd.NaT), dtype=object), ("a", "b", None)),
+        (pd.Categorical(cycle(1, 2, None)), ("1", "2", None)),
+        (pd.arrays.SparseArray(cycle(0.0, 0.0, 2.0), fill_value=0), (0, 0, 2)),
+    ],
+)
+def test_odd_columns_read_as_their_plain_forms(odd, plain):
+    tables = [pd.DataFrame({"z": Z[:, 0], "c": values}) for values in (odd, cycle(*plain))]
+    got, wanted = (balanced(table).model for table in tables)
+    assert got.feature_names == wanted.feature_names
+    assert got.predict_score(tables[0]) == pytest.approx(wanted.predict_score(tables[1]), abs=1e-9)
+
+
+def test_columns_are_found_by_name_and_the_table_is_left_alone():
+    table = pd.DataFrame(COLUMNS)
+    model = balanced(table).model
+    shuffled = table.iloc[:, ::-1].assign(id=[f"u{k}" for k in range(N)])
+    np.testing.assert_array_equal(model.predict_score(shuffled), model.predict_score(table))
+    pd.testing.assert_frame_equal(table, pd.DataFrame(COLUMNS))
+    with pytest.raises(ff.InputError, match=r"lacks the column.*'town'"):
+        model.predict_score(table.drop(columns="town"))
+    with pytest.raises(ff.InputError, match="'debt' of X holds categories"):
+        model.predict_score(table.astype({"debt": str}))
+
+
+def test_repeated_names_get_suffixes_that_are_free():
+    table = pd.DataFrame(Z, columns=["a", "a", "a.1"])
+    model = balanced(table).model
+    assert model.feature_names == ("a", "a.2", "a.1")
+    assert model.predict_score(table) == pytest.approx(balanced(Z).model.predict_score(Z))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([f"u{k}" for k in range(N)], "240 distinct values, like an identifier"),
+        (cycle(datetime.date(2020, 1, 1), None), "holds date.* Turn it into numbers"),
+        (cycle(datetime.datetime(2020, 1, 1, 9)), "holds datetime.* Turn it into numbers"),
+        (cycle(datetime.timedelta(1)), "holds timedelta.* Turn it into numbers"),
+        (cycle([1], [2]), "holds (list|ndarray) values"),
+        (cycle(1.0, np.inf), "infinite at row 1"),
+    ],
+)
+def test_unusable_columns_are_refused_by_name(values, message, make):
+    with pytest.raises(ff.InputError, match=f"Column 'bad' of X.*{message}"):
+        balanced(make({"z": Z[:, 0], "bad": values}))
+
+
+@pytest.mark.parametrize(
+    ("values", "message"), [(cycle(1, "n/a"), "mixes text"), (cycle(1, 10**400), "too large")]
+)
+def test_unusable_objects_are_refused_by_name(values, message):
+    with pytest.raises(ff.InputError, match=f"Column 'bad' of X.*{message}"):
+        balanced(pd.DataFrame({"bad": pd.Series(values, dtype=object)}))
