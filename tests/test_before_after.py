@@ -68,7 +68,7 @@ def test_nearly_constant_scores():
 
 def test_small_cells():
     few = before_after(SCORES[:200], SCORES[:200], A[:200], y[:200])
-    assert f"0 positives ({y[:200][A[:200] == 0].sum()})" in " ".join(few.notes)
+    assert f"positives of group 0 ({y[:200][A[:200] == 0].sum()})" in " ".join(few.notes)
     assert "Small cells" not in notes(SCORES)
 
 

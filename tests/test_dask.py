@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -149,15 +150,32 @@ def test_jobs_that_need_the_rows_refuse_without_reading_them(table):
 
     lazy = cut(table, [0, N]).map_partitions(unreadable, meta=table.iloc[:0])
     X, A, y, scores = table[FEATURES], table["pair"], table["y"], np.full(N, 0.5)
+    correction = ff.load(Path(__file__).parent / "saved/format-1/correction.json")
     for job in (
         lambda: ff.audit(scores, lazy[FEATURES], A, y),
         lambda: ff.audit(scores, X, lazy["pair"], y),
         lambda: ff.cross_validate(lazy[FEATURES], A, y),
         lambda: ff.cross_validate(X, A, lazy["y"]),
         lambda: ff.compare({"one": scores}, A, lazy["y"]),
+        lambda: ff.GammaFairClassifier().fit(X, y, sensitive_features=A).predict(lazy[FEATURES]),
+        lambda: correction.predict_score(lazy[FEATURES], scores=scores),
     ):
         with pytest.raises(ff.InputError, match="Dask"):
             job()
+
+
+@pytest.mark.parametrize("use_group", [None, "intercept"])
+def test_filtered_parquet_is_scored_and_evaluated(table, tmp_path, use_group):
+    dd.from_pandas(table, npartitions=12).to_parquet(tmp_path)
+    lazy, kept = dd.read_parquet(tmp_path).query("a > -1"), table.query("a > -1")
+    hypothesis = ff.Linear(use_group=use_group)
+    result = ff.solve_gamma_fair(
+        kept[FEATURES], kept["pair"], kept["y"], 0.01, hypothesis=hypothesis
+    )
+    scores = result.model.predict_score(lazy[FEATURES], lazy["pair"])
+    expected = result.model.predict_score(kept[FEATURES], kept["pair"])
+    np.testing.assert_allclose(scores.compute(), expected, atol=1e-12)
+    assert ff.evaluate(scores, lazy["pair"], lazy["y"]).loss == pytest.approx(result.loss, abs=1e-8)
 
 
 def test_a_partition_of_weight_zero_is_dropped(table):

@@ -20,13 +20,15 @@ BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 def stand_in_for_compas(folder):
     """The real file is not ours to ship, so its page runs on made-up rows with its columns."""
-    rng, n = np.random.default_rng(0), 2000
-    priors, age = rng.poisson(3, n), rng.integers(18, 70, n)
+    rng, n = np.random.default_rng(0), 4000
+    race = rng.choice(["African-American", "Caucasian", "Other"], n, p=[0.45, 0.45, 0.1])
+    first, age = race == "African-American", rng.integers(18, 70, n)
+    priors = rng.poisson(2 + 2 * first)
     table = {
         "sex": rng.choice(["Female", "Male"], n),
         "age": age,
         "age_cat": np.where(age < 25, "Less than 25", "25 - 45"),
-        "race": rng.choice(["African-American", "Caucasian", "Other"], n),
+        "race": race,
         **{f"juv_{kind}_count": rng.poisson(0.2, n) for kind in ("fel", "misd", "other")},
         "priors_count": priors,
         "c_charge_degree": rng.choice(["F", "M"], n),

@@ -103,6 +103,17 @@ def test_an_extreme_value_never_gets_a_false_global_certificate(placeholder, sco
     assert any("nothing global" in note for note in result.notes) == (scope == "local")
 
 
+@pytest.mark.parametrize("seed", [3, 8, 10])
+def test_rounding_in_huge_coefficients_does_not_stall_the_fit(seed):
+    features, groups, labels, _ = ff.datasets.make_synthetic(300, 4, seed=seed)
+    features[0] *= 1e8
+    mixed = np.linalg.qr(np.column_stack([np.ones(300), features]))[0][:, 1:]
+    plain, rounded = (
+        ff.solve_gamma_fair(M, groups, labels, 0, hypothesis="logistic") for M in (features, mixed)
+    )
+    assert rounded.loss == pytest.approx(plain.loss, abs=1e-7)
+
+
 def test_vanishing_weights_count_as_rows_of_no_influence():
     weight = np.where(np.arange(300) < 200, 1, 1e-320)
     result = ff.solve_gamma_fair(X, A, Y, 0, hypothesis="logistic", sample_weight=weight)

@@ -134,20 +134,28 @@ def dask_rows(given: dict[str, Any]) -> Rows[Piece]:
 
 
 def lazy_scores(score: Callable[[dict[str, Any]], Floats], given: dict[str, Any]) -> Any:
-    """Each row's score, cut as ``X`` is: a series for a frame, or an array. Nothing is computed."""
+    """Each row's score, cut as ``X`` is: a series for a frame, or an array. Nothing is scored."""
     X = given["X"]
+    meta = None if isinstance(X, da.Array) else pd.Series([], X._meta.index, float, "score")
+    if len(given) == 1 and meta is not None:
+        return X.map_partitions(_alone_labelled, _opaque(score), meta=meta)
     pieces, lengths = _aligned(given, keep_empty=True)
     scorer = _opaque(functools.partial(_labelled, score))
     parts = [dask.delayed(_call)(scorer, inputs) for _, inputs in pieces]
     if isinstance(X, da.Array):
         sized = zip(parts, lengths, strict=True)
         return da.concatenate([da.from_delayed(part, (n,), dtype=float) for part, n in sized])
-    meta = pd.Series(index=X._meta.index, dtype=float, name="score")
-    return dd.from_delayed(parts, meta=meta, divisions=X.divisions, verify_meta=False)
+    # Dask may fuse a frame's partitions when it plans them, and its divisions then do not fit.
+    divisions = X.divisions if len(parts) == X.npartitions else None
+    return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
 
 
 def _call(fn: Callable[[Any], T], value: Any) -> T:
     return fn(value)
+
+
+def _alone_labelled(part: pd.DataFrame, score: Callable[[dict[str, Any]], Floats]) -> Any:
+    return _labelled(score, {"X": part})
 
 
 def _labelled(score: Callable[[dict[str, Any]], Floats], given: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """A validated sample: blocks of encoded rows, and what is known of them all."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -153,7 +154,7 @@ def _order_labels(found: set[Any], pos_label: Any) -> tuple[Any, Any]:
                 "Name it with pos_label."
             )
         pos_label = 1
-    if np.ndim(pos_label) or pos_label not in labels:
+    if not isinstance(pos_label, Hashable) or pos_label not in labels:
         raise InputError(f"pos_label={pos_label!r} is not in y. Use one of {listing(labels)}.")
     return (labels[0], labels[1]) if labels[1] == pos_label else (labels[1], labels[0])
 

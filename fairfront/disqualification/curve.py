@@ -84,7 +84,7 @@ class Curve:
         cost = self.loss - self.loss[k]
         by_duals = (self.imbalance[k] - self.imbalance) * (self.slope + self.slope[k]) / 2
         near = (np.abs(cost) < _TINY_COST) & (by_duals > 0) & (by_duals < 2 * _TINY_COST)
-        return np.where(near, by_duals, cost)
+        return np.asarray(np.where(near, by_duals, cost))
 
     def unfairness(self, k: int, scaling: Scaling, directed: bool) -> tuple[float, int | None]:
         """The effective unfairness of point ``k`` that the other points witness."""

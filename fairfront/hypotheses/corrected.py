@@ -59,7 +59,8 @@ class CorrectedModel:
         -------
         ndarray, shape (n,)
         """
-        given = read_scores(scores, "scores", {"X": X if hasattr(X, "shape") else as_features(X)})
+        table = as_features(X)  # refuses a Dask collection
+        given = read_scores(scores, "scores", {"X": X if hasattr(X, "shape") else table})
         old = logit(np.clip(given, *self.score_limits))
         return np.asarray(expit(self.score_coef * old + self._shift.predict_score(X)))
 

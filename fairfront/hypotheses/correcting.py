@@ -131,7 +131,7 @@ class Corrector:
 
     def model(self, correction: Correction) -> CorrectedModel:
         packed = correction.packed
-        shift = LinearModel.unpack(self._encoder, self._packing, packed[:-1], "identity")
+        shift = LinearModel._unpack(self._encoder, self._packing, packed[:-1], "identity")
         return CorrectedModel(shift, 1 + float(packed[-1]), self._limits)
 
 

@@ -115,7 +115,8 @@ def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
         loss = mean_square - 2 * _dot(positive, score) + float(positive.sum())
         first = 2 * residual * variance
     else:
-        loss = _dot(weight, np.maximum(z, 0) - np.log(inverse)) - _dot(positive, z)
+        # Row by row, so that a huge logit on the right side cancels exactly.
+        loss = float(np.sum(weight * (np.maximum(z, 0) - np.log(inverse)) - positive * z))
     gram = None
     if query.hessian:
         turn = 1 - 2 * score

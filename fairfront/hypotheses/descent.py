@@ -22,6 +22,8 @@ _MAX_STEPS = 300
 _MAX_BACKTRACKS = 30
 # Below this decrement the quadratic model is trusted over the merit function.
 _NEAR = 1e-4
+# With huge coefficients, rounding hides a fall in loss of this size. The certificate is charged.
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,11 @@ class Descent:
     def resume(self, now: Iterate) -> Run:
         """Descend from an evaluated model. The first step extrapolates along the frontier."""
         damping, penalty, last, stretch, mirror = 0.0, 0.0, np.inf, 1.0, 1.0
+        stalled = False
         for _ in range(_MAX_STEPS):
             step, decrement = self._step(now, damping, mirror)
             price = float(np.maximum(step.multipliers, 0).sum())
-            if self._converged(now, decrement, price):
+            if self._converged(now, 0 if stalled and decrement < _ROUNDING else decrement, price):
                 if not damping:
                     multipliers = step.multipliers if self.envelope is None else self.envelope
                     return replace(
@@ -105,6 +108,7 @@ class Descent:
             fresh = decrement > min(_NEAR, last / 20) or now.age > 3
             old = now.derivatives
             now, size = yield from self._search(now, step, decrement, penalty, stretch, fresh)
+            stalled |= size < 1e-3 and decrement < _ROUNDING
             # Where the true curvature was far below the stand-in's, trust the stand-in less.
             flatter = size == 1 and _bend(old, now.derivatives, step) < 0.15 * decrement
             mirror = max(mirror / 3, 1e-6) if flatter else min(3 * mirror, 1.0)
@@ -193,6 +197,8 @@ class Descent:
                 return Iterate(now.at + move, packed, new, hessian, nu, now.age + 1), size
             size = 1.0 if size > 1 else size * (0.9 / new.stride if new.stride > 1 else 0.4)
             fresh = True
+        if decrement < _ROUNDING:
+            return now, 0.0
         raise SolverError("The logistic fit found no step that lowers its objective. Set max_norm.")
 
     def _merit(self, loss: float, means: Floats, penalty: float) -> float:

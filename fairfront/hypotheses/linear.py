@@ -169,7 +169,7 @@ class LinearProgram(Program):
         return None if self.bounds.add(scan, theta) else scan.figures
 
     def model(self, packed: Floats) -> LinearModel:
-        model = LinearModel.unpack(self._encoder, self.basis.packing, packed, self._link)
+        model = LinearModel._unpack(self._encoder, self.basis.packing, packed, self._link)
         return (
             replace(model, coef=self.restrictions.clip(model.coef)) if self.restrictions else model
         )

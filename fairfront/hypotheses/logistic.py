@@ -243,7 +243,7 @@ class LogisticProgram(Program):
         return point
 
     def _point(self, target: Target, end: Iterate) -> Solved:
-        model = LinearModel.unpack(self._encoder, self._basis.packing, end.packed, "logistic")
+        model = LinearModel._unpack(self._encoder, self._basis.packing, end.packed, "logistic")
         if self._steps.restrictions:
             model = replace(model, coef=self._steps.restrictions.clip(model.coef))
         figures, imbalance = end.derivatives.figures, self.gaps.imbalance(end.derivatives.means)

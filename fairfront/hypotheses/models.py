@@ -75,7 +75,7 @@ class LinearModel(Model):
     _link: Link
 
     @classmethod
-    def unpack(
+    def _unpack(
         cls, encoder: Encoder, packing: Packing, packed: Floats, link: Link
     ) -> "LinearModel":
         return cls(encoder, packed[1:] / packing.unit, packing.shift, float(packed[0]), link)

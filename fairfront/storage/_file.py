@@ -100,7 +100,7 @@ def _write(result: object) -> schema.Content:
     if isinstance(result, CorrectedModel):
         return write_correction(result)
     raise InputError(
-        f"Cannot save a {type(result).__name__}. Call save(result, path) with a Solution, a "
+        f"Cannot save this {type(result).__name__}. Call save(result, path) with a Solution, a "
         "Frontier or a model, such as an audit's alternative or a classifier's solution_."
     )
 

@@ -85,7 +85,9 @@ def write_predictor(model: Model) -> schema.Predictor:
         )
     if type(model) is TableModel:
         return schema.TablePredictor(scores=model._scores.tolist(), default=model._base_rate)
-    raise InputError(f"Cannot save a {type(model).__name__}. Pass a model that fairfront fitted.")
+    raise InputError(
+        f"Cannot save this {type(model).__name__}. Pass a model that fairfront fitted."
+    )
 
 
 class ModelReader:
