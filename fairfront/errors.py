@@ -1,4 +1,4 @@
-"""The errors that fairfront raises."""
+"""The errors that fairfront raises, and how users' names appear in messages."""
 
 
 class FairfrontError(Exception):
@@ -15,3 +15,8 @@ class InfeasibleError(FairfrontError):
 
 class SolverError(FairfrontError):
     """No solver reached an answer that passed the accuracy checks."""
+
+
+def printable(text: str) -> str:
+    """Show control characters, so that no name can move the cursor or start a line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,8 +1,15 @@
+import json
+import shlex
+from types import SimpleNamespace
+
 import matplotlib
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
 import fairfront as ff
+from fairfront.cli import main
 
 matplotlib.use("Agg")
 settings.register_profile(
@@ -18,3 +25,37 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def adult():
     return ff.datasets.load_adult()
+
+
+@pytest.fixture
+def loans(tmp_path, monkeypatch):
+    """A table, which is also loans.csv in the working folder."""
+    X, A, y, bayes = ff.datasets.make_synthetic(1500, 3)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(X.round(3), columns=["income", "debt", "years"]).assign(
+        town=rng.choice(["Bern", "Graz", "Linz"], len(y)),
+        sex=np.where(A, "M", "F"),
+        repaid=np.where(y, "yes", "no"),
+        old=(bayes * np.where(X[:, 0] < 0, 0.6, 1)).round(4),
+        true=bayes.round(4),
+        weight=rng.integers(0, 3, len(y)),
+        id=[f"{k:06}" for k in range(len(y))],
+    )
+    monkeypatch.chdir(tmp_path)
+    table.to_csv("loans.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command line in this process. With --json, its output is parsed strictly."""
+
+    def command(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(line))
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        record = json.loads(out, parse_constant=pytest.fail) if "--json" in line and out else None
+        return SimpleNamespace(out=out, err=err, json=record)
+
+    return command

@@ -45,6 +45,24 @@ def replacing(path: StrPath) -> Iterator[Path]:
             temporary.unlink()
 
 
+@contextmanager
+def new_folder(path: StrPath) -> Iterator[Path]:
+    """Yield a temporary folder beside `path`, and rename it to `path` if the block succeeds."""
+    target = Path(path).absolute()
+    if os.path.lexists(target):
+        raise InputError(f"Cannot write the folder {path}: it exists. Choose another name.")
+    _check_target(path)
+    temporary = target.parent / f".fairfront-{secrets.token_hex(8)}"
+    try:
+        temporary.mkdir()
+        yield temporary
+        temporary.rename(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
 def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None] = ()) -> None:
     """Refuse outputs that cannot be written, or that would replace an input or each other.
 
@@ -60,6 +78,10 @@ def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | 
                 raise InputError(
                     f"The output {output} would replace {role} {other}. Choose another name."
                 )
+            if Path(other).is_dir() and Path(output).resolve().is_relative_to(
+                Path(other).resolve()
+            ):
+                raise InputError(f"The output {output} is inside {role} {other}. Put it elsewhere.")
         _check_target(output)
         taken.append((output, "the other output"))
 

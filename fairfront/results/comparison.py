@@ -12,6 +12,7 @@ import pandas as pd
 
 from fairfront.data.groups import label
 from fairfront.disqualification.ranking import Standings
+from fairfront.errors import printable
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.results import plots
@@ -106,20 +107,28 @@ class Comparison:
 
     def __repr__(self) -> str:
         standings, count = self._standings, len(self._names)
-        at = "" if self.gamma is None else f" at γ = {self.gamma:.4g}"
-        gain = "directed" if standings.directed else "absolute"
         shown = standings.order[:_LISTED].tolist()
         if standings.best is not None and standings.best not in shown:
             shown[-1] = standings.best
         lines = [
-            f"{count:,} model(s){at}, {gain} gain: {title(self._loss, self._gaps)}.",
-            _verdict(self),
-            f"In order of effective unfairness. {_direction(self)}",
+            *opening(self),
+            f"In order of effective unfairness. {direction(self)}",
             *(_model_line(self, k) for k in shown),
             *[f"  to_frame() has the other {count - _LISTED:,}."] * (count > _LISTED),
-            "These verdicts hold among these models, on these rows. " + eta_line(self._gaps),
+            closing(self),
         ]
         return paragraphs(lines, self.notes)
+
+
+def opening(result: Comparison) -> list[str]:
+    at = "" if result.gamma is None else f" at γ = {result.gamma:.4g}"
+    gain = "directed" if result._standings.directed else "absolute"
+    setting = title(result._loss, result._gaps)
+    return [f"{len(result._names):,} model(s){at}, {gain} gain: {setting}.", _verdict(result)]
+
+
+def closing(result: Comparison) -> str:
+    return "These verdicts hold among these models, on these rows. " + eta_line(result._gaps)
 
 
 def _verdict(result: Comparison) -> str:
@@ -135,7 +144,7 @@ def _verdict(result: Comparison) -> str:
     )
 
 
-def _direction(result: Comparison) -> str:
+def direction(result: Comparison) -> str:
     gaps = result._gaps
     if not gaps.single:
         return "Each gap is the model's widest."
@@ -178,13 +187,14 @@ def _draw(result: Comparison, ax: "Axes") -> "Axes":
         ax.plot(gap[best], loss[best], "*", color=plots.ORANGE, markersize=15, label=name)
     for k in (k for k in range(len(gap)) if few or k == best):
         place = (gap[k], loss[k])
-        name = str(result._names[k])
+        name = printable(str(result._names[k]))
         ax.annotate(name, place, (6, 6), textcoords="offset points", size="small", parse_math=False)
     ax.axvline(0, color=plots.GREY, linewidth=0.6)
     ax.margins(0.12)
     ax.set_xlabel("gap in mean score" if result._gaps.single else "widest gap in mean score")
     ax.set_ylabel("loss")
-    heading = f"{title(result._loss, result._gaps)}\n{textwrap.fill(_direction(result), 70)}"
+    meaning = textwrap.fill(printable(direction(result)), 70)
+    heading = f"{title(result._loss, result._gaps)}\n{meaning}"
     ax.set_title(heading, fontsize="medium", parse_math=False)
     ax.ticklabel_format(useOffset=False)
     ax.legend(frameon=False)

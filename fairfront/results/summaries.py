@@ -9,6 +9,7 @@ import pandas as pd
 from fairfront.data.groups import spoken
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
+from fairfront.errors import printable
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.results.points import FrontierPoint, Setting
 
@@ -22,8 +23,7 @@ _COSTLY_BOUNDS = 0.25
 def paragraphs(lines: Iterable[str], notes: Iterable[str] = ()) -> str:
     """Wrapped lines, then the notes. Control characters in users' names are not passed on."""
     every = [*lines, *(n if n.startswith("Warning:") else f"Note: {n}" for n in notes)]
-    safe = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in every)
-    return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in safe)
+    return "\n".join(textwrap.fill(printable(line), 100, subsequent_indent="  ") for line in every)
 
 
 def number(imbalance: float) -> str:
@@ -48,12 +48,16 @@ def eta_line(gaps: Gaps) -> str:
     return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest})."
 
 
+def _small(bound: float) -> str:
+    return f"{bound:.1e}" if bound else "0"
+
+
 def proof(certificate: Certificate) -> str:
     if certificate.max_violation == np.inf:
         return "Nothing is proved: the stored points do not bound what a challenger can gain."
     promise = (
-        f"gains more than the exchange rate allows plus {certificate.max_violation:.1e}, and no "
-        f"exactly fair one has a loss more than {certificate.loss_gap:.1e} lower."
+        f"gains more than the exchange rate allows plus {_small(certificate.max_violation)}, and "
+        f"no exactly fair one has a loss more than {_small(certificate.loss_gap)} lower."
     )
     if certificate.scope == "global":
         return f"Proved on these rows: no model in the class {promise}"

@@ -57,6 +57,11 @@ class Column:
         texts = self.texts.take(used)
         return replace(self, texts=texts, codes=codes.astype(np.int32), lines=self.lines[rows])
 
+    def truth_as_digits(self) -> Self:
+        """A model fitted on a boolean column knows it as a number."""
+        found = pc.index_in(pc.utf8_lower(self.texts), pa.array(["false", "true"]))
+        return replace(self, texts=pc.coalesce(found.cast(pa.string()), self.texts))
+
     def missing(self, words: frozenset[str]) -> Mask:
         """Mark blanks, the given words and the user's ``--na`` words."""
         given = [word.strip().lower() for word in self.table.options.na]
@@ -133,7 +138,8 @@ class Column:
         if unseen.any():
             self.notes.append(
                 f"Column {quoted(self.name)} has {self._count(unseen, 'row')} with a value that "
-                f"the model has not seen, first {self._first(unseen)}."
+                f"the model has not seen, first {self._first(unseen)}. "
+                "Those rows are scored with the column's training average."
             )
         levels = [found[i] if seen[i] else spellings[i] for i in np.flatnonzero(present)]
         new = sorted(spellings[i] for i in np.flatnonzero(unseen))

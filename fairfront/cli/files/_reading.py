@@ -85,6 +85,11 @@ def _read_parquet(data: bytes, source: str, options: ReadOptions) -> Table:
         raise InputError(f"{source} is a damaged Parquet file ({error}).") from error
     if not cells.num_rows:
         raise InputError(f"{source} has no rows of data.")
+    return arrow_table(cells, source, options)
+
+
+def arrow_table(cells: pa.Table, source: str, options: ReadOptions) -> Table:
+    """Wrap cells that already have their types."""
     names = renamed([tidy(name) for name in cells.column_names], options, source)
     return Table(
         source=source,

@@ -111,7 +111,7 @@ def select_for_model(table: Table, columns: Mapping[str, Sequence[Hashable] | No
     for name, levels in columns.items():
         column = Column.of(table, table.find(name), notes)
         if levels is None:
-            lenient = column.name in as_number
+            lenient, column = column.name in as_number, column.truth_as_digits()
             typed[name] = column.as_numbers(feature=True, may_be_text=False, lenient=lenient)
         else:
             typed[name] = column.as_known_levels(levels)
@@ -120,8 +120,8 @@ def select_for_model(table: Table, columns: Mapping[str, Sequence[Hashable] | No
 
 
 def _forced_types(table: Table) -> tuple[set[str], set[str]]:
-    as_text = {table.find(name) for name in table.options.text}
-    as_number = {table.find(name) for name in table.options.number}
+    as_text = set(table.find_all(table.options.text))
+    as_number = set(table.find_all(table.options.number))
     if both := as_text & as_number:
         raise InputError(f"{listed(sorted(both))} is given to both --text and --number.")
     return as_text, as_number

@@ -1,5 +1,6 @@
 """A file's cells before any typing, and the options that say how to read them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -81,6 +82,12 @@ class Table:
     def decimal(self) -> str | None:
         """The decimal mark that was given or that the file's cells show, if there is one."""
         return self.options.decimal or decimal_evidence(self.cells.slice(0, _SAMPLE_ROWS))
+
+    def find_all(self, typed: Iterable[str]) -> list[str]:
+        """Find the names in a flag's values. A comma separates names, unless one holds it."""
+        known = {fold(column) for column in self.columns}
+        lists = ([text] if fold(text) in known else text.split(",") for text in typed)
+        return list(dict.fromkeys(self.find(name) for names in lists for name in names))
 
     def find(self, name: str) -> str:
         """Return the file's spelling of a column name, whatever its case and spacing."""

@@ -55,7 +55,28 @@ def known_levels(spellings: Sequence[str], known: Sequence[Hashable]) -> list[Ha
     return [exact.get(spelling, folded.get(fold(spelling))) for spelling in spellings]
 
 
-def find_value(column: pd.Series, typed: str, flag: str) -> str:
+def spelt(typed: str, names: Sequence[str]) -> str:
+    """Return the name that the user meant, or what they typed if there is none."""
+    return str(known_levels([typed], names)[0] or typed)
+
+
+def check_spellings(name: str, values: Sequence[str]) -> None:
+    """Refuse what a file's reader would merge or take as missing, where nothing can be changed."""
+    seen: dict[str, str] = {}
+    for value in values:
+        if fold(value) in {"", *MISSING_VALUE}:
+            raise InputError(
+                f"Column {quoted(name)} holds {quoted(value)}, which seems to mean missing. "
+                "Store it as null, or give --text if it is a value."
+            )
+        if (other := seen.setdefault(fold(value), value)) != value:
+            raise InputError(
+                f"Column {quoted(name)} holds both {quoted(other)} and {quoted(value)}. "
+                "Store one spelling, or give --text if they differ."
+            )
+
+
+def _find_value(column: pd.Series, typed: str, flag: str) -> str:
     """Return the value of a selected column that the user meant by `flag typed`."""
     values = [str(value) for value in column.cat.categories]
     for value in values:
@@ -86,7 +107,7 @@ def positive_value(labels: pd.Series, typed: str | None = None) -> str:
             "--drop-incomplete."
         )
     if typed is not None:
-        return find_value(labels, typed, "--positive")
+        return _find_value(labels, typed, "--positive")
     values.sort(key=fold)
     if tuple(fold(value) for value in values) in _BINARY:
         return values[1]

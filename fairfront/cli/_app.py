@@ -1,0 +1,215 @@
+"""The commands and their help. Nothing heavy is imported until one runs."""
+
+import io
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import click
+
+from fairfront.cli import _flags as flags
+from fairfront.cli._failures import DONE, guarded
+
+_GAMMA = "The exchange rate, usually below 1. Smaller demands more fairness."
+_PEOPLE = "--label repaid --positive yes --group sex"
+
+
+def _examples(*commands: str) -> str:
+    # Click leaves a paragraph unwrapped if it starts with \b.
+    return "\b\nExamples:\n" + "\n".join(f"  fairfront {command}" for command in commands)
+
+
+def _run(module: str, command: str, given: dict[str, Any]) -> int:
+    def work() -> int:
+        run = getattr(import_module(f"fairfront.cli.{module}"), command)
+        status: int = run(SimpleNamespace(**given))
+        return status
+
+    return guarded(work)
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=_examples("demo", f"solve loans.csv {_PEOPLE} --gamma 0.05 --report report.html"),
+)
+@click.version_option(package_name="fairfront", prog_name="fairfront")
+def app() -> None:
+    """Is there a less discriminatory model that is nearly as accurate?
+
+    Reads CSV, TSV, Parquet and xlsx. COLS are column names, separated by commas.
+
+    Exit status: 0 done, 1 audit disqualified, 2 bad input, 3 infeasible or solver failure.
+    """
+
+
+@app.command(
+    cls=flags.Command,
+    short_help="Find the most accurate model that nothing disqualifies.",
+    epilog=_examples(
+        f"solve loans.csv {_PEOPLE} --gamma 0.05 \\\n      --report report.html --out model.json",
+        f"solve loans.xlsx {_PEOPLE} --max-gap 0.02 \\\n      --exclude id --min-coef income=0",
+    ),
+)
+@click.argument("file")
+@flags.people
+@flags.features
+@flags.fairness("--gamma", "X", _GAMMA, type=float)
+@flags.fairness("--max-gap", "X", "Instead of --gamma: the largest gap allowed.", type=float)
+@flags.fairness("--max-loss-increase", "X", "Or the most loss to give up.", type=float)
+@flags.notion
+@flags.gain
+@flags.loss
+@flags.hypothesis
+@flags.policy
+@flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
+@flags.report
+@flags.plot
+@flags.as_json
+@flags.reading
+@flags.drop_incomplete
+@flags.scheduler
+def solve(**given: Any) -> int:
+    """Find the most accurate model that no fairer alternative disqualifies.
+
+    FILE is a table with one row for each person, or a folder of Parquet files.
+    """
+    return _run("_solving", "solve", given)
+
+
+@app.command(
+    cls=flags.Command,
+    short_help="Trace the trade-off between loss and gap, to choose gamma.",
+    epilog=_examples(f"frontier loans.csv {_PEOPLE} --plot frontier.png"),
+)
+@click.argument("file")
+@flags.people
+@flags.features
+@flags.notion
+@flags.gain
+@flags.loss
+@flags.hypothesis
+@flags.model("--points", "N", "How many points to solve; up to 60 by default.", type=int)
+@flags.output("--out", "FILE", "Save every point's model, as JSON.")
+@flags.plot
+@flags.as_json
+@flags.reading
+@flags.drop_incomplete
+@flags.scheduler
+def frontier(**given: Any) -> int:
+    """Trace the trade-off between loss and gap, and show what each gamma would choose.
+
+    FILE is a table with one row for each person, or a folder of Parquet files.
+    """
+    return _run("_solving", "frontier", given)
+
+
+@app.command(
+    cls=flags.Command,
+    short_help="Rank models that you already have.",
+    epilog=_examples(f"compare scored.csv {_PEOPLE} --score old,new --gamma 0.05"),
+)
+@click.argument("file")
+@flags.people
+@flags.column("--score", "COLS", "Each model's scores, in [0, 1].", multiple=True, required=True)
+@flags.fairness("--gamma", "X", _GAMMA, type=float)
+@flags.notion
+@flags.gain
+@flags.loss
+@flags.policy
+@flags.plot
+@flags.as_json
+@flags.reading
+@flags.drop_incomplete
+def compare(**given: Any) -> int:
+    """Rank models by effective unfairness and, given --gamma, choose the most accurate fair one.
+
+    FILE holds their scores, for rows that none was trained on.
+    """
+    return _run("_judging", "compare", given)
+
+
+@app.command(
+    cls=flags.Command,
+    short_help="Test a model's scores for a fairer alternative.",
+    epilog=_examples(
+        f"audit scored.csv {_PEOPLE} --score old \\\n      --gamma 0.05 --report audit.html"
+    ),
+)
+@click.argument("file")
+@flags.people
+@flags.column("--score", "COL", "The model's scores, in [0, 1].", multiple=True, required=True)
+@flags.features
+@flags.fairness("--gamma", "X", "Exit with status 1 if disqualified at this rate.", type=float)
+@flags.notion
+@flags.loss
+@flags.policy
+@flags.output("--out", "FILE", "Save the fairer alternative, if one is found, as JSON.")
+@flags.report
+@flags.as_json
+@flags.reading
+@flags.drop_incomplete
+def audit(**given: Any) -> int:
+    """Test whether a group-blind correction disqualifies a model's scores on new people.
+
+    FILE holds its scores for rows that it was not trained on, with those it turned down.
+    """
+    return _run("_judging", "audit", given)
+
+
+@app.command(
+    cls=flags.Command,
+    short_help="Score new rows with a saved model.",
+    epilog=_examples(
+        "predict model.json applicants.csv --out scored.csv",
+        "predict alternative.json applicants.csv --score old --out corrected.xlsx",
+    ),
+)
+@click.argument("model")
+@click.argument("file")
+@flags.column("--score", "COL", "The old scores, for an audit's alternative.", multiple=True)
+@flags.column("--group", "COLS", "The group, for a model that uses it.", multiple=True)
+@flags.column("--group-probabilities", "COLS", "Or its probabilities.", multiple=True)
+@flags.fairness("--gamma", "X", "Chooses the model, if MODEL is a saved frontier.", type=float)
+@flags.threshold
+@flags.output("--out", "FILE", "A .csv, .tsv, .parquet or .xlsx file.", required=True)
+@flags.output("--score-column", "NAME", "The new column's name; score by default.", default="score")
+@flags.as_json
+@flags.reading
+@flags.scheduler
+def predict(**given: Any) -> int:
+    """Write every row of FILE, in order and as typed, with its score from MODEL.
+
+    MODEL is what --out saved. If FILE is a folder of Parquet files, --out is a new folder.
+    """
+    return _run("_predicting", "predict", given)
+
+
+@app.command(
+    cls=flags.Command,
+    short_help="Solve the Adult census data, and write a report.",
+    epilog=_examples("demo --out my-demo"),
+)
+@flags.output("--out", "FOLDER", "Where its files go; out by default.", default="out")
+@flags.as_json
+def demo(**given: Any) -> int:
+    """Solve all 48,842 rows of Adult with both classes, and write a plot and a report."""
+    return _run("_demo", "demo", given)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run a command, and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Many Windows code pages have no γ.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # As an exception, a request to stop removes any temporary file on its way out.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(app.main(arguments, "fairfront", standalone_mode=False) or DONE)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,151 @@
+"""The flags that several commands share, under the headings that --help shows."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+class _Flag(click.Option):
+    def __init__(self, *args: Any, heading: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.heading = heading
+
+
+class Command(click.Command):
+    """A command whose help lists its flags by heading."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                sections.setdefault(getattr(param, "heading", "Help"), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+def _limit(typed: str) -> tuple[str, float]:
+    """``FEATURE=NUMBER``. A feature's name may hold "=" too, as in ``region=North``."""
+    feature, _, number = typed.rpartition("=")
+    if not feature or not math.isfinite(value := click.FLOAT(number)):
+        raise ValueError(f"{typed!r} is not FEATURE=NUMBER, such as income=0.")
+    return feature, value
+
+
+def _under(heading: str) -> Callable[..., Decorator]:
+    def flag(names: str, metavar: str | None, text: str, **more: Any) -> Decorator:
+        return click.option(
+            *names.split(), cls=_Flag, heading=heading, metavar=metavar, help=text, **more
+        )
+
+    return flag
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _one_of(*choices: str) -> dict[str, Any]:
+    return {"type": click.Choice(choices, case_sensitive=False)}
+
+
+column, fairness, model = _under("Columns"), _under("Fairness"), _under("Model")
+decision, output, _file = _under("Decisions"), _under("Output"), _under("Reading the file")
+
+people = _together(
+    column("--label", "COL", "The outcome, with two values.", required=True),
+    column("--positive", "VALUE", "The good outcome. Not needed for 0/1, no/yes or false/true."),
+    column("--group", "COLS", "The group. Several give their intersections.", multiple=True),
+    column(
+        "--group-probabilities",
+        "COLS",
+        "Instead of --group: one column of probabilities for each group.",
+        multiple=True,
+    ),
+    column("--weight", "COL", "Each row's weight. A weight of 2 is the row twice."),
+)
+features = _together(
+    column("--features", "COLS", "Use only these. By default, all other columns.", multiple=True),
+    column("--exclude", "COLS", "Do not use these as features.", multiple=True),
+)
+
+notion = fairness(
+    "--notion",
+    "NAME",
+    "equal_opportunity (default), predictive_equality, equalized_odds or demographic_parity.",
+    default="equal_opportunity",
+    **_one_of("equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"),
+)
+gain = fairness(
+    "--gain",
+    "NAME",
+    "directed (default for one gap) credits passing zero; absolute gives a smoother dial.",
+    **_one_of("directed", "absolute"),
+)
+loss = fairness(
+    "--loss",
+    "NAME",
+    "squared or log. By default log for the logistic class, and otherwise squared.",
+    **_one_of("squared", "log"),
+)
+
+hypothesis = _together(
+    model(
+        "--class class_name",
+        "NAME",
+        "logistic (default), linear, tabular or mixture.",
+        default="logistic",
+        **_one_of("logistic", "linear", "tabular", "mixture"),
+    ),
+    model("--min-coef", "FEATURE=X", "A coefficient's least value.", type=_limit, multiple=True),
+    model("--max-coef", "FEATURE=X", "A coefficient's greatest value.", type=_limit, multiple=True),
+    model("--max-norm", "X", "A limit on the norm of the standardised coefficients.", type=float),
+    model(
+        "--use-group",
+        "HOW",
+        "Give each group its own intercept, or interactions. Unlawful in many settings.",
+        **_one_of("intercept", "interactions"),
+    ),
+    model("--tol", "X", "The certificate's tolerance; 1e-4 by default.", type=float, default=1e-4),
+    model("--solver", "NAME", "CLARABEL, OSQP or ECOS.", **_one_of("CLARABEL", "OSQP", "ECOS")),
+)
+
+threshold = decision("--threshold", "X", "Approve scores of at least this.", type=float)
+policy = _together(
+    threshold,
+    decision("--approval-rate", "X", "Or approve this share, from the top down.", type=float),
+)
+
+report = _together(
+    output("--report", "FILE", "Write an HTML page for a review committee."),
+    output("--seed", "N", "Deals the rows into folds; 0 by default.", type=int, default=0),
+)
+plot = output("--plot", "FILE", "Draw the result, as .png, .svg or .pdf.")
+as_json = output(
+    "--json as_json", None, "Print JSON on stdout, and all else on stderr.", is_flag=True
+)
+
+reading = _together(
+    _file("--separator", "CHAR", "One character, tab or space. The usual ones are found."),
+    _file("--decimal", "MARK", "'.' or ',', when no number shows which."),
+    _file("--encoding", "NAME", "Such as cp1250. UTF-8, UTF-16 and Windows-1252 are found."),
+    _file("--header-row", "N", "The line that holds the names; 0 for none.", type=int),
+    _file("--names", "A,B,...", "Names for a file without a header."),
+    _file("--sheet", "NAME", "A worksheet's name or number."),
+    _file("--text", "COLS", "These hold categories.", multiple=True),
+    _file("--number", "COLS", "These hold numbers; other cells are missing.", multiple=True),
+    _file("--na", "WORD", "One more word for a missing value.", multiple=True),
+)
+drop_incomplete = _file(
+    "--drop-incomplete", None, "Leave out, and count, rows with no label or group.", is_flag=True
+)
+scheduler = _file("--scheduler", "ADDRESS", "For a Parquet folder: the Dask cluster to use.")

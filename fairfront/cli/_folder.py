@@ -1,0 +1,174 @@
+"""A folder of Parquet files, which Dask reads in parts."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+import pyarrow as pa
+
+from fairfront.cli import files
+from fairfront.cli._inputs import Flags, Inputs, Roles, check_group_flags, read_options
+from fairfront.data.groups import MAX_GROUPS
+from fairfront.errors import InputError
+
+try:
+    import dask
+    import dask.dataframe as dd
+    from distributed import Client
+except ImportError as error:
+    raise InputError(
+        "A folder is read by Dask, which is not installed. Install fairfront with the extra "
+        "[dask], or give one file."
+    ) from error
+
+T = TypeVar("T")
+
+_FIRST_ROWS = 5000
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def opened(flags: Flags, **options: Any) -> Iterator[Any]:
+    """The folder as a Dask frame, on the given cluster or else on the local scheduler."""
+    if read_options(flags) != files.ReadOptions(text=flags.text):
+        raise InputError(
+            f"{flags.file} is a folder, whose Parquet columns are taken as they are stored. "
+            "Of the flags for reading a file, only --text and --drop-incomplete apply."
+        )
+    try:
+        with _scheduler(flags.scheduler):
+            # A worker may have another working directory.
+            frame = dd.read_parquet(Path(flags.file).resolve(), index=False, **options)
+            if not len(frame.columns):
+                raise InputError(f"The folder {flags.file} holds no .parquet file with columns.")
+            yield frame
+    except InputError:
+        raise
+    except (pa.ArrowException, ValueError) as error:
+        if not isinstance(error, pa.ArrowException) and "parquet" not in str(error).lower():
+            raise
+        raise InputError(
+            f"Cannot read {flags.file} as a folder of .parquet files with the same columns: "
+            f"{str(error).splitlines()[0]}"
+        ) from error
+
+
+@contextmanager
+def _scheduler(address: str | None) -> Iterator[None]:
+    if address is None:
+        # Named, so that no address in Dask's own configuration is contacted.
+        with dask.config.set(scheduler="threads"):
+            yield
+        return
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address!r} ({error}). Check --scheduler."
+        ) from error
+    with client:
+        yield
+
+
+def as_table(part: pd.DataFrame, source: str, flags: Flags) -> files.Table:
+    cells = pa.Table.from_pandas(part, preserve_index=False)
+    return files.arrow_table(cells, source, read_options(flags))
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """Rows, incomplete ones, the first of those, and the values of the label and the groups."""
+
+    rows: int
+    incomplete: int
+    first: int | None
+    values: dict[str, Counter[Any]]
+
+
+def _survey(part: pd.DataFrame, roles: Roles) -> _Survey:
+    absent = part[[*roles.values, *roles.numbers]].isna().any(axis=1).to_numpy()
+    counts = {name: part[name][~absent].value_counts() for name in roles.values}
+    values = {n: Counter(c[c > 0].head(MAX_GROUPS + 1).to_dict()) for n, c in counts.items()}
+    return _Survey(
+        len(part), int(absent.sum()), int(absent.argmax()) if absent.any() else None, values
+    )
+
+
+def read_folder(frame: Any, flags: Flags) -> Inputs:
+    check_group_flags(flags)
+    head = as_table(_first_rows(frame, flags.file), flags.file, flags)
+    frame = frame.rename(columns=dict(zip(frame.columns, head.columns, strict=True)))
+    roles = Roles.read(head, flags)
+    features = _features(head, roles)
+    needed = list(dict.fromkeys([*roles.values, *roles.numbers]))
+    parts = dask.compute(*(dask.delayed(_survey)(p, roles) for p in frame[needed].to_delayed()))
+    rows, dropped, notes = sum(p.rows for p in parts), sum(p.incomplete for p in parts), []
+    if dropped:
+        found = _incomplete(parts, needed)
+        if not flags.drop_incomplete or dropped == rows:
+            raise InputError(
+                f"{flags.file} has {found}. Correct the files, or give --drop-incomplete to "
+                "leave such rows out."
+            )
+        notes.append(f"Dropped {found}, of {rows:,}.")
+        frame = frame.dropna(subset=needed)
+    values = {name: sum((p.values[name] for p in parts), Counter[Any]()) for name in roles.values}
+    for name in values.keys() - head.find_all(flags.text):
+        files.check_spellings(name, [str(value) for value in values[name]])
+    as_text = [name for name in head.find_all(flags.text) if name in features]
+    frame = frame.astype(dict.fromkeys(as_text, "string")) if as_text else frame
+    positive = _positive(roles.label, list(values[roles.label]), flags.positive)
+    return Inputs(flags.file, frame, roles, features, positive, rows - dropped, dropped, (*notes,))
+
+
+def _first_rows(frame: Any, source: str) -> pd.DataFrame:
+    for part in frame.to_delayed():
+        if len(rows := part.head(_FIRST_ROWS).compute()):
+            return rows
+    raise InputError(f"{source} has no rows of data.")
+
+
+def _features(head: files.Table, roles: Roles) -> tuple[str, ...]:
+    """The features' names. Their first rows must pass the checks that a file's would."""
+    exclude = [*roles.exclude, *[*roles.values, *roles.numbers] * (roles.features is None)]
+    chosen = files.select(head, features=roles.features, exclude=exclude)
+    for name in chosen.features:
+        stored, read = head.cells[name].type, chosen.frame[name]
+        is_text = pa.types.is_string(stored) or pa.types.is_large_string(stored)
+        if is_text and read.dtype == float and read.notna().any():
+            raise InputError(
+                f"Column {name!r} of {head.source} holds numbers, but stores them as text. Store "
+                f"them as numbers, or give --text {name!r} to treat them as categories."
+            )
+    return chosen.features
+
+
+def _incomplete(parts: tuple[_Survey, ...], needed: list[str]) -> str:
+    k, first = next((k, p.first) for k, p in enumerate(parts) if p.first is not None)
+    row = sum(p.rows for p in parts[:k]) + first + 1
+    count = sum(p.incomplete for p in parts)
+    return f"{count:,} row(s) with no {' or no '.join(map(repr, needed))} (first on row {row})"
+
+
+def _positive(label: str, values: list[Any], typed: str | None) -> Any:
+    if len(values) != 2:
+        shown = ", ".join(repr(value) for value in values[:5])
+        raise InputError(f"The label {label!r} needs exactly two values, and has {shown}.")
+    texts = [str(value) for value in values]
+    found = files.positive_value(pd.Series(texts, name=label, dtype="category"), typed)
+    return values[texts.index(found)]
+
+
+def each_part(frame: Any, work: Callable[..., T], *arguments: Any) -> tuple[T, ...]:
+    """Call ``work(part, its number, *arguments)`` wherever each part is read."""
+    shared = dask.delayed(arguments, traverse=False)
+    tasks = (dask.delayed(_call)(work, p, k, shared) for k, p in enumerate(frame.to_delayed()))
+    return tuple(dask.compute(*tasks))
+
+
+def _call(work: Callable[..., T], part: pd.DataFrame, k: int, arguments: tuple[Any, ...]) -> T:
+    return work(part, k, *arguments)

@@ -1,0 +1,188 @@
+"""From a file and the flags that name its columns to the arguments of a job."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import pandas as pd
+
+from fairfront.cli import files
+from fairfront.cli._terminal import Terminal
+from fairfront.data.groups import GroupProbabilities
+from fairfront.errors import InputError
+
+Flags = SimpleNamespace
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the flags name, as the file spells them."""
+
+    label: str
+    groups: list[str]
+    probabilities: list[str]
+    weight: list[str]  # one or none
+    scores: list[str]
+    features: list[str] | None
+    exclude: list[str]
+
+    @classmethod
+    def read(cls, table: files.Table, flags: Flags) -> "Roles":
+        def named(flag: str) -> list[str]:
+            return table.find_all(getattr(flags, flag, ()))
+
+        roles = cls(
+            table.find(flags.label),
+            named("group"),
+            named("group_probabilities"),
+            [] if flags.weight is None else [table.find(flags.weight)],
+            named("score"),
+            (named("features") or None) if hasattr(flags, "features") else [],
+            named("exclude"),
+        )
+        if roles.label in (*roles.groups, *(roles.features or ())):
+            raise InputError(f"{roles.label!r} is the label, so it cannot be a group or a feature.")
+        for name in {*roles.groups, *roles.probabilities} & {*(roles.features or ())}:
+            raise InputError(
+                f"{name!r} is the group. Take it out of --features; solve and frontier let a "
+                "model read the group with --use-group."
+            )
+        return roles
+
+    @property
+    def values(self) -> list[str]:
+        return [self.label, *self.groups]
+
+    @property
+    def numbers(self) -> list[str]:
+        return [*self.probabilities, *self.weight, *self.scores]
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Typed columns, in a pandas frame or a Dask one, and what each is for."""
+
+    source: str
+    frame: Any
+    roles: Roles
+    features: tuple[str, ...]
+    positive: Any
+    n_rows: int
+    dropped: int
+    notes: tuple[str, ...]
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.frame, pd.DataFrame)
+
+    @property
+    def data(self) -> tuple[Any, Any, Any]:
+        """``X``, ``A`` and ``y``."""
+        A = group_of(self.frame, self.roles.groups, self.roles.probabilities)
+        return self.frame[list(self.features)], A, self.frame[self.roles.label]
+
+    @property
+    def people(self) -> dict[str, Any]:
+        """The options that every job takes."""
+        weight = self.frame[self.roles.weight[0]] if self.roles.weight else None
+        return {"sample_weight": weight, "pos_label": self.positive}
+
+    @property
+    def description(self) -> str:
+        roles = self.roles
+        groups = (" × " if roles.groups else ", ").join(roles.groups or roles.probabilities)
+        return (
+            f"{self.n_rows:,} rows of {Path(self.source).name}. The good outcome is {roles.label} "
+            f"= {self.positive}; the groups are {'by ' * bool(roles.groups)}{groups}"
+            f"{''.join(f'; the weight is {name}' for name in roles.weight)}."
+        )
+
+    def announce(self, terminal: Terminal) -> None:
+        features = f"Features ({len(self.features)}): {', '.join(self.features)}."
+        terminal.say(self.description, *[features] * bool(self.features), notes=self.notes)
+        terminal.summary("")
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "file": self.source,
+            "rows": self.n_rows,
+            "dropped": self.dropped,
+            "label": self.roles.label,
+            "positive": self.positive,
+            "groups": self.roles.groups or self.roles.probabilities,
+            "weight": next(iter(self.roles.weight), None),
+            "features": self.features,
+            "notes": self.notes,
+        }
+
+
+def group_of(frame: Any, groups: list[str], probabilities: list[str]) -> Any:
+    if probabilities:
+        return GroupProbabilities(frame[probabilities])
+    return frame[groups[0] if len(groups) == 1 else groups]
+
+
+def check_group_flags(flags: Flags) -> None:
+    if bool(flags.group) == bool(flags.group_probabilities):
+        raise InputError("Name the group's column with --group, or give --group-probabilities.")
+
+
+def read_options(flags: Flags) -> files.ReadOptions:
+    return files.ReadOptions(
+        separator=flags.separator,
+        decimal=flags.decimal,
+        encoding=flags.encoding,
+        header_row=flags.header_row,
+        names=tuple(name.strip() for name in flags.names.split(",")) if flags.names else (),
+        sheet=flags.sheet,
+        text=flags.text,
+        number=flags.number,
+        na=flags.na,
+    )
+
+
+def read_file(flags: Flags) -> Inputs:
+    check_group_flags(flags)
+    if Path(flags.file).is_dir():
+        raise InputError(
+            f"{flags.file} is a folder, and this command needs its rows in memory. Give one file."
+        )
+    table = files.read_table(flags.file, read_options(flags))
+    roles = Roles.read(table, flags)
+    chosen = files.select(
+        table,
+        values=roles.values,
+        numbers=roles.numbers,
+        features=roles.features,
+        exclude=roles.exclude,
+        drop_incomplete=flags.drop_incomplete,
+    )
+    frame = chosen.frame
+    check_range(frame, roles.weight, float("inf"), "Weights are 0 or more.")
+    check_shares(frame, [*roles.scores, *roles.probabilities])
+    positive = files.positive_value(frame[roles.label], flags.positive)
+    return Inputs(
+        flags.file,
+        frame,
+        roles,
+        chosen.features,
+        positive,
+        len(frame),
+        chosen.dropped,
+        chosen.notes,
+    )
+
+
+def check_shares(frame: pd.DataFrame, names: Iterable[str]) -> None:
+    check_range(frame, names, 1, "It must hold probabilities, from 0 to 1: rescale it first.")
+
+
+def check_range(frame: pd.DataFrame, names: Iterable[str], most: float, remedy: str) -> None:
+    """The library checks this too, but does not know the file's line numbers."""
+    for name in names:
+        if (bad := ~frame[name].between(0, most)).any():
+            line = bad.idxmax()
+            value = "no number" if pd.isna(frame.at[line, name]) else f"{frame.at[line, name]:g}"
+            raise InputError(f"Column {name!r} has {value} on {frame.index.name} {line}. {remedy}")

@@ -1,0 +1,160 @@
+"""The command ``predict``."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+from fairfront.cli import files
+from fairfront.cli._failures import DONE
+from fairfront.cli._inputs import Flags, check_group_flags, check_shares, group_of, read_options
+from fairfront.cli._terminal import Terminal
+from fairfront.data.atomic import StrPath, check_outputs, new_folder
+from fairfront.data.columns import MISSING
+from fairfront.data.containers import listing
+from fairfront.data.encoding import Encoder
+from fairfront.errors import InputError
+from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.hypotheses.models import Model
+from fairfront.measures.decisions import Policy
+from fairfront.results.frontier import Frontier, Solution
+from fairfront.storage import load
+
+_NOTES_SHOWN = 10
+Scorer = Model | CorrectedModel
+
+
+def predict(flags: Flags) -> int:
+    Policy.read(flags.threshold, None)
+    check_outputs([flags.out], [flags.file, flags.model])
+    model, terminal = _model(flags), Terminal(flags.as_json)
+    with terminal.busy(f"Scoring {flags.file}"), warnings.catch_warnings():
+        # The notes say this, with the line.
+        warnings.filterwarnings("ignore", "X has missing values or categories")
+        rows, notes = (_folder if Path(flags.file).is_dir() else _file)(model, flags)
+    shown = notes[:_NOTES_SHOWN] + ["--json has the other notes."] * (len(notes) > _NOTES_SHOWN)
+    terminal.say(f"Scored {rows:,} rows, in the column {flags.score_column}.", notes=shown)
+    terminal.wrote("scores", flags.out)
+    terminal.finish({"rows": rows, "columns": _new_columns(flags), "notes": notes})
+    return DONE
+
+
+def _model(flags: Flags) -> Scorer:
+    saved = load(flags.model)
+    if isinstance(saved, Frontier) != (flags.gamma is not None):
+        raise InputError(
+            f"{flags.model} holds a frontier. Choose one of its models with --gamma."
+            if flags.gamma is None
+            else f"--gamma chooses from a saved frontier, and {flags.model} holds one model."
+        )
+    chosen = saved.select(flags.gamma) if isinstance(saved, Frontier) else saved
+    model = chosen.model if isinstance(chosen, Solution) else chosen
+    if isinstance(model, CorrectedModel) != bool(flags.score):
+        raise InputError(
+            f"--score names old scores to correct, and {flags.model} corrects none. "
+            "--score-column names the new column."
+            if flags.score
+            else f"{flags.model} corrects another model's scores. Name their column with --score."
+        )
+    if not _encoder(model).named:
+        raise InputError(
+            f"{flags.model} was fitted on an array, so its columns have no names. "
+            "Fit it on a data frame, or score with it in Python."
+        )
+    if _encoder(model).use_group:
+        check_group_flags(flags)
+    return model
+
+
+def _encoder(model: Scorer) -> Encoder:
+    return (model._shift if isinstance(model, CorrectedModel) else model)._encoder
+
+
+def _new_columns(flags: Flags) -> list[str]:
+    return [flags.score_column, *[f"{flags.score_column}_approved"] * (flags.threshold is not None)]
+
+
+def _file(model: Scorer, flags: Flags) -> tuple[int, list[str]]:
+    if flags.scheduler is not None:
+        raise InputError(f"--scheduler is for a folder of Parquet files, not {flags.file}.")
+    return _score(files.read_table(flags.file, read_options(flags)), model, flags, flags.out)
+
+
+def _folder(model: Scorer, flags: Flags) -> tuple[int, list[str]]:
+    from fairfront.cli import _folder as folder  # Dask is optional
+
+    # Arrow's own types, so that whole numbers with gaps are not written back as floats.
+    with folder.opened(flags, dtype_backend="pyarrow") as frame, new_folder(flags.out) as out:
+        done = folder.each_part(frame, _score_part, model, flags, out)
+    notes = [f"Part {k}: {note}" for k, (_, own) in enumerate(done) for note in own]
+    return sum(rows for rows, _ in done), notes
+
+
+def _score_part(part: Any, k: int, model: Scorer, flags: Flags, out: Path) -> tuple[int, list[str]]:
+    from fairfront.cli._folder import as_table
+
+    if part.empty:
+        return 0, []
+    table = as_table(part, f"part {k} of {flags.file}", flags)
+    return _score(table, model, flags, out / f"part-{k:06}.parquet")
+
+
+def _score(table: files.Table, model: Scorer, flags: Flags, out: StrPath) -> tuple[int, list[str]]:
+    files.check_writable(table, _new_columns(flags), out)
+    encoder = _encoder(model)
+    columns: dict[str, Sequence[Hashable] | None] = {
+        column.name: column.levels and [level for level in column.levels if level != MISSING]
+        for column in encoder.columns
+    }
+    chosen = files.select_for_model(table, columns)
+    if isinstance(model, CorrectedModel):
+        old = _shares(table, flags.score)
+        if old.shape[1] > 1:
+            raise InputError("--score takes one column: the scores to correct.")
+        scores = model.predict_score(chosen.frame, scores=old)
+    else:
+        A = _group(table, encoder, flags) if encoder.use_group else None
+        scores = model.predict_score(chosen.frame, A)
+    values = [scores] if flags.threshold is None else [scores, 1 * (scores >= flags.threshold)]
+    written = files.write_table(table, dict(zip(_new_columns(flags), values, strict=True)), out)
+    return len(table), [*chosen.notes, *_unseen_notes(chosen, encoder), *written]
+
+
+def _unseen_notes(chosen: files.Selection, encoder: Encoder) -> list[str]:
+    """Gaps in columns that had none in training."""
+    notes = []
+    for column in encoder.columns:
+        absent = chosen.frame[column.name].isna()
+        if absent.any() and not (column.flags_missing or MISSING in (column.levels or ())):
+            notes.append(
+                f"Column {column.name!r} is missing in {absent.sum():,} row(s), first on "
+                f"{absent.index.name} {absent.idxmax()}, and never was in training. Those rows are "
+                "scored with its training average."
+            )
+    return notes
+
+
+def _shares(table: files.Table, typed: Sequence[str]) -> Any:
+    names = table.find_all(typed)
+    frame = files.select_for_model(table, dict.fromkeys(names)).frame
+    check_shares(frame, names)
+    return frame
+
+
+def _group(table: files.Table, encoder: Encoder, flags: Flags) -> Any:
+    if flags.group_probabilities:
+        frame = _shares(table, flags.group_probabilities)
+        return group_of(frame, [], list(frame))
+    names = table.find_all(flags.group)
+    parts = [group if isinstance(group, tuple) else (group,) for group in encoder.groups]
+    if len(names) != len(parts[0]):
+        raise InputError(f"This model's groups need {len(parts[0])} --group column(s), in order.")
+    known = {name: list(dict.fromkeys(p[k] for p in parts)) for k, name in enumerate(names)}
+    frame = files.select_for_model(table, known).frame
+    for name, values in known.items():
+        if (unknown := ~frame[name].isin(values)).any():
+            raise InputError(
+                f"Column {name!r} has no group that the model knows in {unknown.sum():,} row(s), "
+                f"first on {table.unit} {unknown.idxmax()}. It knows {listing(values)}."
+            )
+    return group_of(frame, names, [])

@@ -1,0 +1,196 @@
+"""The commands ``solve`` and ``frontier``."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fairfront.cli import _showing, files
+from fairfront.cli._failures import DONE
+from fairfront.cli._inputs import Flags, Inputs, read_file
+from fairfront.cli._terminal import Terminal
+from fairfront.data.atomic import check_outputs
+from fairfront.disqualification.rule import read_gamma
+from fairfront.errors import InputError
+from fairfront.hypotheses.classes import Hypothesis, Linear, Logistic, Mixture, Tabular
+from fairfront.jobs.before_after import before_after
+from fairfront.jobs.evaluate import evaluate
+from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
+from fairfront.measures.decisions import Policy
+from fairfront.report import write_report
+from fairfront.results.evaluation import policy_words
+from fairfront.results.frontier import Solution
+from fairfront.results.summaries import number
+from fairfront.storage import save
+
+
+def solve(flags: Flags) -> int:
+    limits = {"max_gap": flags.max_gap, "max_loss_increase": flags.max_loss_increase}
+    if sum(value is not None for value in (flags.gamma, *limits.values())) != 1:
+        raise InputError(
+            "Give one of --gamma, --max-gap and --max-loss-increase. "
+            "The command frontier shows what each --gamma would choose."
+        )
+    gamma = None if flags.gamma is None else read_gamma(flags.gamma)
+    policy = Policy.read(flags.threshold, flags.approval_rate)
+    check_outputs([flags.out, flags.report, flags.plot], [flags.file])
+    terminal = Terminal(flags.as_json)
+    with _inputs(flags, terminal) as inputs:
+        options, (X, A, y) = _options(flags, inputs), inputs.data
+        if gamma is None:
+            result = trace_frontier(X, A, y, **options, **inputs.people).select(**limits)
+        else:
+            result = solve_gamma_fair(X, A, y, gamma, **options, **inputs.people)
+        terminal.summary(result)
+        decisions = _decisions(result, inputs, policy, terminal)
+    _save(result, "model", flags, terminal)
+    if flags.report is not None:
+        absent = "The rows of a folder are not read again, so there are no held-out figures."
+        write_report(
+            result,
+            flags.report,
+            threshold=flags.threshold,
+            approval_rate=flags.approval_rate,
+            seed=flags.seed,
+            notes=[inputs.description, *inputs.notes, *[absent] * (not inputs.in_memory)],
+            **(
+                {"data": inputs.data, "options": options, **inputs.people}
+                if inputs.in_memory
+                else {}
+            ),
+        )
+        terminal.wrote("report", flags.report)
+    record = _showing.solution_record(result)
+    terminal.finish({"input": inputs.record(), **record, "decisions": decisions})
+    return DONE
+
+
+def frontier(flags: Flags) -> int:
+    check_outputs([flags.out, flags.plot], [flags.file])
+    terminal = Terminal(flags.as_json)
+    with _inputs(flags, terminal) as inputs:
+        options, (X, A, y) = _options(flags, inputs), inputs.data
+        result = trace_frontier(X, A, y, flags.points, **options, **inputs.people)
+    choices = result.gamma_table()
+    terminal.summary(result)
+    terminal.table(
+        "What each γ chooses among these points:",
+        ["gain", "γ", "gap", "loss", "increase"],
+        (
+            [gain, f"{gamma:g}", number(gap), f"{loss:.6f}", f"{increase:.6f}"]
+            for gain, gamma, gap, loss, increase in choices.itertuples(index=False)
+        ),
+    )
+    _save(result, "frontier", flags, terminal)
+    terminal.finish(
+        {
+            "input": inputs.record(),
+            "settings": _showing.setting_record(result._setting),
+            "eta": result.eta,
+            "effective_unfairness": result.effective_unfairness,
+            "points": result.to_frame()[["loss", "imbalance", "multiplier"]],
+            "choices": choices,
+            "notes": result.notes,
+        }
+    )
+    return DONE
+
+
+@contextmanager
+def _inputs(flags: Flags, terminal: Terminal) -> Iterator[Inputs]:
+    """The table, and for a folder the cluster that it needs while the block runs."""
+    _showing.check_plot(flags.plot)
+    if not Path(flags.file).is_dir():
+        if flags.scheduler is not None:
+            raise InputError(f"--scheduler is for a folder of Parquet files, not {flags.file}.")
+        with terminal.busy(f"Reading {flags.file}"):
+            inputs = read_file(flags)
+        yield _announced(inputs, terminal)
+        return
+    from fairfront.cli import _folder  # Dask is optional
+
+    with _folder.opened(flags) as frame:
+        with terminal.busy(f"Reading {flags.file}"):
+            inputs = _folder.read_folder(frame, flags)
+        yield _announced(inputs, terminal)
+
+
+def _announced(inputs: Inputs, terminal: Terminal) -> Inputs:
+    if not inputs.features:
+        raise InputError(f"No column of {inputs.source} is left as a feature. Exclude fewer.")
+    inputs.announce(terminal)
+    return inputs
+
+
+def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:
+    shared = {name: getattr(flags, name) for name in ("loss", "notion", "gain", "tol", "solver")}
+    return {"hypothesis": _hypothesis(flags, inputs), **shared}
+
+
+def _hypothesis(flags: Flags, inputs: Inputs) -> Hypothesis:
+    lows, highs = (_limits(given, inputs) for given in (flags.min_coef, flags.max_coef))
+    bounds = {
+        name: (max(lows.get(name, []), default=None), min(highs.get(name, []), default=None))
+        for name in lows | highs
+    }
+    limits = {
+        "use_group": flags.use_group,
+        "max_norm": flags.max_norm,
+        "coef_bounds": bounds or None,
+    }
+    if flags.class_name in ("linear", "logistic"):
+        return (Linear if flags.class_name == "linear" else Logistic)(**limits)
+    if any(value is not None for value in limits.values()):
+        raise InputError(
+            "--min-coef, --max-coef, --max-norm and --use-group are for the linear and logistic "
+            f"classes, not for --class {flags.class_name}."
+        )
+    return Tabular() if flags.class_name == "tabular" else Mixture()
+
+
+def _limits(given: tuple[tuple[str, float], ...], inputs: Inputs) -> dict[str, list[float]]:
+    """By feature, with a column and its category in any case, as for the other flags."""
+    names = list(inputs.features)
+    for column in inputs.features if given and inputs.in_memory else ():
+        levels = getattr(inputs.frame[column].dtype, "categories", ())
+        names += [f"{column}={level}" for level in levels]
+    limits: dict[str, list[float]] = {}
+    for typed, value in given:
+        limits.setdefault(files.spelt(typed, names), []).append(value)
+    return limits
+
+
+def _decisions(
+    result: Solution, inputs: Inputs, policy: Policy, terminal: Terminal
+) -> dict[str, Any] | None:
+    """Show what the change does to decisions. A folder is read again only if a flag asks."""
+    if not (inputs.in_memory or policy.decides):
+        return None
+    X, A, y = inputs.data
+    old, new = (model.predict_score(X, A) for model in (result.baseline.model, result.model))
+    options = {
+        "threshold": policy.threshold,
+        "approval_rate": policy.approval_rate,
+        "loss": result._setting.loss,
+        "notion": result._setting.gaps.notion,
+        **inputs.people,
+    }
+    notes: list[str] = []
+    if inputs.in_memory:
+        change = before_after(old, new, A, y, **options)
+        before, after = change.before, change.after
+        notes = [note for note in change.notes if note not in result.notes]
+    else:
+        before, after = (evaluate(scores, A, y, **options) for scores in (old, new))
+    title = f"{policy_words(before._policy)}, on these rows:"
+    _showing.show_decisions(title, {"most accurate": before, "chosen": after}, terminal)
+    terminal.say(notes=notes)
+    records = map(_showing.evaluation_record, (before, after))
+    return {**dict(zip(("before", "after"), records, strict=True)), "notes": notes}
+
+
+def _save(result: Any, what: str, flags: Flags, terminal: Terminal) -> None:
+    if flags.out is not None:
+        save(result, flags.out)
+        terminal.wrote(what, flags.out)
+    _showing.write_plot(result, flags.plot, terminal)

@@ -1,0 +1,88 @@
+"""What a command prints: text and tables for people, or JSON for programs."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fairfront.cli._wording import reword_summary
+from fairfront.errors import printable
+from fairfront.results.summaries import paragraphs
+
+_PIPE_WIDTH = 200
+
+
+class Terminal:
+    """With ``as_json``, standard output gets one JSON object and nothing else."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._stream = sys.stderr if as_json else sys.stdout
+        self._written: dict[str, str] = {}
+
+    def summary(self, text: object) -> None:
+        """Print what the library wrote, which is already wrapped and free of control characters."""
+        print(reword_summary(str(text)), file=self._stream, flush=True)
+
+    def say(self, *lines: str, notes: Iterable[str] = ()) -> None:
+        if text := paragraphs(lines, map(reword_summary, notes)):
+            print(text, file=self._stream, flush=True)
+
+    def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        self.say("", title)
+        grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for k, name in enumerate(header):
+            grid.add_column(name, justify="right" if k else "left", overflow="fold")
+        for row in rows:
+            # As Text, "[bold]" is not markup.
+            grid.add_row(*(Text(printable(cell)) for cell in row))
+        console = Console(width=None if self._stream.isatty() else _PIPE_WIDTH)
+        with console.capture() as drawn:
+            console.print(grid)
+        print(drawn.get() if self._stream.isatty() else _trimmed(drawn.get()), file=self._stream)
+
+    @contextmanager
+    def busy(self, doing: str) -> Iterator[None]:
+        """Show a spinner at a terminal, during work that has no progress bar of its own."""
+        if not sys.stderr.isatty():
+            yield
+            return
+        with Console(stderr=True).status(Text(printable(doing))):
+            yield
+
+    def wrote(self, what: str, path: object) -> None:
+        self._written[what] = str(path)
+        print(f"Wrote the {what} to {printable(str(path))}.", file=self._stream, flush=True)
+
+    def finish(self, record: Mapping[str, Any]) -> None:
+        if self._as_json:
+            whole = _plain({**record, "written": self._written})
+            print(json.dumps(whole, allow_nan=False, indent=2))
+
+
+def _trimmed(text: str) -> str:
+    return "".join(line.rstrip() + "\n" for line in text.splitlines())
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON: undefined is null, and infinity is text, as in saved files."""
+    if isinstance(value, pd.DataFrame):
+        value = (value.reset_index() if value.index.name else value).to_dict("records")
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value if isinstance(value, str | int | float | None) else str(value)

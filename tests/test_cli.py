@@ -1,0 +1,250 @@
+"""Each command gives what the library gives, and each failure its status and a plain message."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairfront as ff
+
+PEOPLE = "--label repaid --group sex"
+FEATURES = ["income", "debt", "years", "town"]
+SOLVE = f"solve loans.csv {PEOPLE} --features {','.join(FEATURES)}"
+AUDIT = f"audit loans.csv {PEOPLE} --features income,debt,years"
+
+
+def data(loans):
+    return loans[FEATURES], loans["sex"], loans["repaid"] == "yes"
+
+
+def process(line, prelude="", **options):
+    code = f"{prelude}\nfrom fairfront.cli import main; main({line.split()!r})"
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+    return subprocess.run([sys.executable, "-c", code], check=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("", {"hypothesis": "logistic"}),
+        ("--class LINEAR --gain absolute --tol 1e-3", {"gain": "absolute", "tol": 1e-3}),
+        ("--class linear --notion equalized_odds --solver osqp", {"notion": "equalized_odds"}),
+        (
+            "--class linear --max-coef INCOME=0.01 --max-coef income=5 --min-coef town=graz=0.2",
+            {
+                "hypothesis": ff.Linear(
+                    coef_bounds={"income": (None, 0.01), "town=Graz": (0.2, None)}
+                )
+            },
+        ),
+        (
+            "--use-group intercept --max-norm 0.5 --loss squared",
+            {"hypothesis": ff.Logistic(use_group="intercept", max_norm=0.5), "loss": "squared"},
+        ),
+    ],
+)
+def test_solve_is_the_librarys(loans, run, flags, options):
+    found = run(f"{SOLVE} --gamma 0.02 {flags} --json --out model.json").json
+    expected = ff.solve_gamma_fair(*data(loans), 0.02, **options)
+    assert found["loss"] == pytest.approx(expected.loss, abs=1e-7)
+    assert found["imbalance"] == pytest.approx(expected.imbalance, abs=1e-5)
+    assert found["certificate"]["scope"] == expected.certificate.scope
+    assert list(found["model"]["coef"]) == list(expected.model.feature_names)
+    assert ff.load(found["written"]["model"]).loss == found["loss"]
+
+
+def test_weights_decisions_and_another_positive_label(loans, run):
+    flags = "--gamma 0.02 --weight weight --positive NO --threshold 0.4 --out model.json --json"
+    found = run(f"{SOLVE} {flags}").json
+    approved = ff.load("model.json").model.predict_score(loans) >= 0.4
+    for row in found["decisions"]["after"]["by_group"]:
+        weight = loans["weight"] * (loans["sex"] == row["group"]) * (loans["repaid"] == "no")
+        assert row["true_positive_rate"] == pytest.approx(np.average(approved, weights=weight))
+
+
+def test_the_group_is_no_feature_and_the_features_are_listed(loans, run):
+    done = run(f"solve loans.csv {PEOPLE} --exclude id,OLD --exclude true --gamma inf --json")
+    assert done.json["input"]["features"] == [*FEATURES, "weight"]
+    assert "Features (5): income, debt, years, town, weight." in done.err
+    assert done.json["gamma"] == "Infinity"
+
+
+def test_group_probabilities_and_intersections(loans, run):
+    loans.assign(F=1 * (loans["sex"] == "F"), M=1 * (loans["sex"] == "M")).to_csv("loans.csv")
+    start = "solve loans.csv --label repaid --features income,debt --class linear --gamma 0 --json"
+    known, estimated = (
+        run(f"{start} {g}").json for g in ("--group sex", "--group-probabilities F,M")
+    )
+    assert estimated["loss"] == pytest.approx(known["loss"], abs=1e-9)
+    assert run(f"{start} --group sex,town").json["by_group"][0]["group"] == ["F", "Bern"]
+
+
+def test_a_limit_instead_of_gamma(loans, run):
+    assert 0 < run(f"{SOLVE} --class linear --max-gap 0.02 --json").json["imbalance"] <= 0.02
+    found = run(f"{SOLVE} --class linear --max-loss-increase 0.001 --json").json
+    assert 0 < found["loss"] - found["baseline"]["loss"] <= 0.001
+
+
+def test_a_saved_frontier_scores_at_any_gamma(loans, run):
+    line = SOLVE.replace("solve", "frontier")
+    done = run(f"{line} --class linear --points 9 --out all.json --plot all.svg --json")
+    expected = ff.trace_frontier(*data(loans), 9)
+    assert [p["loss"] for p in done.json["points"]] == pytest.approx(
+        [p.loss for p in expected.points]
+    )
+    assert "<svg" in Path("all.svg").read_text()
+    assert "--gamma" in run("predict all.json loans.csv --out new.csv", 2).err
+    run("predict all.json loans.csv --gamma 0.03 --out new.csv")
+    scores = expected.select(0.03).model.predict_score(loans)
+    np.testing.assert_allclose(pd.read_csv("new.csv")["score"], scores, atol=1e-9)
+
+
+def test_compare_is_the_librarys(loans, run):
+    done = run(f"compare loans.csv {PEOPLE} --score old,true --gamma 1 --approval-rate 0.3 --json")
+    expected = ff.compare(loans[["old", "true"]], *data(loans)[1:], 1)
+    assert done.json["best"] == expected.best == "true"
+    found = {row["model"]: float(row["effective_unfairness"]) for row in done.json["models"]}
+    assert found == pytest.approx(expected.effective_unfairness)
+    assert done.json["decisions"]["true"]["threshold"] == loans["true"].nlargest(450).min()
+
+
+def test_an_audit_sets_the_status_and_its_alternative_scores_new_rows(loans, run):
+    found = run(f"{AUDIT} --score old --gamma 0.05 --out fix.json --report a.html --json", 1).json
+    expected = ff.audit(loans["old"], loans[FEATURES[:3]], *data(loans)[1:], 0.05)
+    assert float(found["gamma_lower_bound"]) == pytest.approx(expected.gamma_lower_bound)
+    assert "loans.csv" in Path("a.html").read_text("utf-8")
+    assert "--score" in run("predict fix.json loans.csv --out new.csv", 2).err
+    run("predict fix.json loans.csv --score old --out new.csv")
+    scores = expected.alternative.predict_score(loans, scores=loans["old"])
+    np.testing.assert_allclose(pd.read_csv("new.csv")["score"], scores, atol=1e-9)
+    assert "not shown" in run(f"{AUDIT} --score true --gamma 1").out
+
+
+def test_predict_keeps_rows_and_identifiers_and_reports_what_is_new(loans, run):
+    run(f"{SOLVE} --class linear --use-group intercept --gamma 0.02 --out model.json")
+    new = loans.drop(columns="repaid").iloc[::-1].assign(sex=lambda t: t["sex"].str.lower())
+    new.iloc[1, 3], new.iloc[2, 0] = "Ulm", np.nan
+    new.to_csv("new.csv", sep=";", decimal=",", index=False)
+    assert "--group" in run("predict model.json new.csv --out scored.csv", 2).err
+    done = run("predict model.json new.csv --group sex --threshold 0.5 --out scored.csv")
+    assert "'Ulm' on line 3" in done.out
+    assert "'income' is missing in 1 row(s), first on line 4" in done.out
+    scored = pd.read_csv("scored.csv", sep=";", decimal=",", dtype={"id": str})
+    assert scored["id"].tolist() == new["id"].tolist()
+    with pytest.warns(UserWarning, match="did not see"):
+        expected = ff.load("model.json").model.predict_score(new, new["sex"].str.upper())
+    np.testing.assert_allclose(scored["score"], expected, atol=1e-12)
+    assert (scored["score_approved"] == (expected >= 0.5)).all()
+
+
+def test_a_model_from_python_scores_booleans_and_missing_categories(loans, run):
+    X = loans[["income"]].assign(owner=loans["debt"] > 0, town=loans["town"].replace("Linz", None))
+    model = ff.solve_gamma_fair(X, *data(loans)[1:], 0.02).model
+    ff.save(model, "model.json")
+    X.to_csv("new.csv", index=False)
+    assert run("predict model.json new.csv --out new.parquet --json").json["notes"] == []
+    np.testing.assert_allclose(pd.read_parquet("new.parquet")["score"], model.predict_score(X))
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        (SOLVE, 2, "Give one of --gamma"),
+        (f"{SOLVE} --gamma -1", 2, "--gamma -1"),
+        (f"{SOLVE} --gamma one", 2, "--gamma"),
+        (f"{SOLVE} --gama 1", 2, "--gamma"),
+        (f"{SOLVE} --gamma 1 --weight wieght", 2, "Did you mean 'weight'?"),
+        (f"{SOLVE} --gamma 1 --weight debt", 2, "on line"),
+        (f"{SOLVE},sex --gamma 1", 2, "--use-group"),
+        (f"{SOLVE},repaid --gamma 1", 2, "is the label"),
+        (f"{SOLVE},id --gamma 1", 2, "leading zeros"),
+        (f"{SOLVE} --gamma 1 --min-coef incom=0", 2, "Did you mean 'income'?"),
+        (f"{SOLVE} --gamma 1 --min-coef income", 2, "FEATURE=NUMBER"),
+        (f"{SOLVE} --gamma 1 --class tabular --max-norm 1", 2, "not for --class tabular"),
+        (f"{SOLVE} --gamma 1 --notion equalized_odds --gain directed", 2, "Use --gain absolute"),
+        (f"{SOLVE} --gamma 1 --out ./loans.csv", 2, "would replace the input"),
+        (f"{SOLVE} --gamma 1 --out a --report a", 2, "would replace the other output"),
+        (f"{SOLVE} --gamma 1 --report absent/a.html", 2, "does not exist"),
+        (f"{SOLVE} --gamma 1 --plot a.doc", 2, ".png"),
+        (f"{SOLVE} --gamma 1 --min-coef income=1 --max-coef income=0", 3, "income >= 1"),
+        (f"{SOLVE} --gamma 1 --class linear --min-coef income=9", 3, "income >= 9"),
+        ("solve loans.csv --label repaid --gamma 1", 2, "--group"),
+        (f"solve absent.csv {PEOPLE} --gamma 1", 2, "Cannot read absent.csv"),
+        (f"{AUDIT} --score weight", 2, "has 2 on line 2"),
+        (f"{AUDIT} --score old,true", 2, "one --score"),
+        (f"audit . {PEOPLE} --score old", 2, "needs its rows in memory"),
+        ("predict loans.csv loans.csv --out new.csv", 2, "not complete JSON"),
+    ],
+)
+def test_a_mistake_gets_a_status_and_a_remedy(loans, run, line, status, words):
+    done = run(f"{line} --json", status)
+    assert words in done.err
+    assert done.out == ""
+    assert [path.name for path in Path().iterdir()] == ["loans.csv"]
+
+
+def test_users_text_stays_text_in_the_terminal_and_the_plot(loans, run):
+    names = {"old": "[bold]$x^$", "true": "max_gap, \x1b[2J"}
+    odd = loans.rename(columns=names).replace({"sex": {"F": "[/red]:smile:", "M": "gain='x'"}})
+    odd.to_csv("loans.csv", index=False)
+    scores = " ".join(f"--score '{name}'" for name in names.values())
+    out = run(f"compare loans.csv {PEOPLE} {scores} --threshold 0.5 --plot a.png").out
+    assert "\x1b" not in out
+    for text in ("[bold]$x^$", "max_gap, \\x1b[2J", "[/red]:smile:", "gain='x'"):
+        assert text in out
+    assert "--" not in out.replace("--gamma", "")
+
+
+def test_a_defect_is_not_taken_for_a_verdict(loans, run, monkeypatch):
+    monkeypatch.setattr("fairfront.cli._judging.audit_scores", lambda *a, **k: 1 / 0)
+    assert "defect" in run(f"{AUDIT} --score old", 4).err
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_while_writing_leaves_the_old_file(loans, run, monkeypatch, number, status):
+    Path("model.json").write_text("old")
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(number))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        run(f"{SOLVE} --class linear --gamma 1 --out model.json", status)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert Path("model.json").read_text() == "old"
+    assert sorted(path.name for path in Path().iterdir()) == ["loans.csv", "model.json"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+def test_a_full_disk_leaves_no_file_and_a_narrow_code_page_no_traceback(loans):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
+    narrow = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONDONTWRITEBYTECODE": "1"}
+    done = process(f"{SOLVE} --class linear --gamma 1 --out model.json", limit, env=narrow)
+    assert done.returncode == 2
+    assert "Cannot write model.json" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert [path.name for path in Path().iterdir()] == ["loans.csv"]
+
+
+@pytest.mark.parametrize(
+    "command", ["", "solve", "frontier", "compare", "audit", "predict", "demo"]
+)
+def test_help_has_examples_and_loads_nothing_heavy(command):
+    block = "import sys; sys.modules.update(dict.fromkeys(['numpy', 'pandas', 'cvxpy', 'rich']))"
+    done = process(f"{command} --help", block)
+    assert done.returncode == 0, done.stderr
+    assert f"Examples:\n    fairfront {command}" in done.stdout
+
+
+def test_the_demo_gives_the_reference_figures_and_ends_with_the_report(tmp_path, run):
+    done = run(f"demo --out {tmp_path} --json")
+    linear, logistic = done.json["linear"], done.json["logistic"]
+    assert linear["baseline"]["loss"] == pytest.approx(0.121808, abs=1e-6)
+    assert linear["imbalance"] == pytest.approx(0.0224, abs=2e-4)
+    assert logistic["baseline"]["loss"] == pytest.approx(0.317935, abs=1e-6)
+    assert logistic["certificate"]["scope"] == "global"
+    assert done.err.endswith("report.html.\n")
+    assert all(Path(path).stat().st_size > 1000 for path in done.json["written"].values())

@@ -1,0 +1,96 @@
+"""A folder of Parquet files gives the answer of the same rows in one file."""
+
+import socket
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairfront as ff
+
+distributed = pytest.importorskip("distributed")
+
+FLAGS = "--label repaid --group sex --exclude id,old,true --weight weight --gamma 0.02"
+
+
+def write(table, name="loans"):
+    Path(name).mkdir()
+    for k in range(12):
+        table[125 * k : 125 * (k + 1)].to_parquet(f"{name}/part.{k}.parquet")
+
+
+def assert_same(found, expected):
+    assert found["input"] | {"file": "", "notes": []} == expected["input"] | {
+        "file": "",
+        "notes": [],
+    }
+    assert found["baseline"]["loss"] == pytest.approx(expected["baseline"]["loss"], abs=1e-8)
+    assert found["imbalance"] == pytest.approx(expected["imbalance"], abs=2e-4)
+
+
+def test_out_of_core_with_incomplete_rows_decisions_and_a_report(loans, run):
+    loans.loc[[700, 1499], "sex"] = None
+    loans.to_csv("loans.csv", index=False)
+    write(loans)
+    assert "2 row(s)" in (refusal := run(f"solve loans {FLAGS}", 2).err)
+    assert "first on row 701" in refusal
+    flags = f"{FLAGS} --class linear --drop-incomplete --threshold 0.5 --json"
+    found, expected = run(f"solve loans {flags} --report a.html"), run(f"solve loans.csv {flags}")
+    assert_same(found.json, expected.json)
+    rates = [
+        r.json["decisions"]["before"]["by_group"][0]["approval_rate"] for r in (found, expected)
+    ]
+    assert rates[0] == pytest.approx(rates[1])
+    assert "no held-out figures" in Path("a.html").read_text("utf-8")
+
+
+def test_on_the_cluster_that_it_is_told_to_use(loans, run):
+    write(loans)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=1, processes=True, **options) as cluster:
+        there = f"--scheduler {cluster.scheduler_address}"
+        found = run(f"solve loans {FLAGS} --class linear {there} --out model.json --json").json
+        assert cluster.scheduler.n_tasks > 12
+        run(f"predict model.json loans --out scored {there}")
+    assert_same(found, run(f"solve loans.csv {FLAGS} --class linear --json").json)
+    scored = pd.read_parquet("scored")
+    assert scored["id"].tolist() == loans["id"].tolist()
+    np.testing.assert_allclose(scored["score"], ff.load("model.json").model.predict_score(loans))
+
+
+def test_a_scheduler_that_does_not_answer(loans, run, monkeypatch):
+    write(loans)
+    monkeypatch.setattr("fairfront.cli._folder._CONNECT_SECONDS", 0.3)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        assert "Check --scheduler" in run(f"solve loans {FLAGS} --scheduler {address}", 2).err
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "words"),
+    [
+        ("sex", ["F", "M"] * 749 + ["f", "M"], "both 'F' and 'f'"),
+        ("sex", ["F", "M"] * 749 + ["NA", "M"], "seems to mean missing"),
+        ("repaid", ["yes", "no"] * 749 + ["maybe", "no"], "exactly two"),
+        ("debt", ["1", "2", "3"] * 500, "stores them as text"),
+        ("debt", pd.date_range("2020", periods=1500), "dates"),
+    ],
+)
+def test_doubtful_columns_are_refused(loans, run, column, values, words):
+    write(loans.assign(**{column: values}))
+    assert words in run(f"solve loans {FLAGS}", 2).err
+
+
+def test_bad_folders_and_outputs(loans, run):
+    write(loans)
+    Path("empty").mkdir()
+    assert "parquet" in run(f"solve empty {FLAGS}", 2).err
+    assert "only --text" in run(f"solve loans {FLAGS} --na unknown", 2).err
+    assert "inside the input" in run(f"solve loans {FLAGS} --out loans/part.0.parquet", 2).err
+    run(f"solve loans.csv {FLAGS} --class linear --out model.json")
+    Path("loans/part.11.parquet").write_bytes(b"cut short")
+    assert "Cannot read loans" in run(f"solve loans {FLAGS}", 2).err
+    assert "Cannot read loans" in run("predict model.json loans --out scored", 2).err
+    assert {path.name for path in Path().iterdir()} == {"empty", "loans", "loans.csv", "model.json"}
