@@ -27,10 +27,13 @@ SYNTHETIC_GAMMAS = (0.005, 0.025, 0.1)
 def standardised_adult(group="sex"):
     """Adult without its collinear columns, on which scikit-learn's Newton solver gives up."""
     X, A, y = ff.datasets.load_adult(group=group)
-    X = ((X - X.mean()) / X.std(ddof=0)).to_numpy()
-    triangle, order = qr(X.T @ X, mode="r", pivoting=True)
-    keep = np.sort(order[np.abs(np.diag(triangle)) > 1e-9 * abs(triangle[0, 0])])
-    return np.ascontiguousarray(X[:, keep]), A, y.to_numpy()
+    X = independent(X)
+    return np.ascontiguousarray((X - X.mean()) / X.std(ddof=0)), A, y.to_numpy()
+
+
+def independent(X):
+    triangle, order = qr(np.corrcoef(X.T), mode="r", pivoting=True)
+    return X.iloc[:, np.sort(order[np.abs(np.diag(triangle)) > 1e-9 * abs(triangle[0, 0])])]
 
 
 def newton():
@@ -97,7 +100,7 @@ def plain_point(X, A, y, bound):
 
 def plain_seconds(A, y):
     """Twenty plain points, from two, on sparse one-hot columns, which suit it best."""
-    X = ff.datasets.load_adult().X
+    X = independent(ff.datasets.load_adult().X)  # Clarabel fails on the collinear ones
     X = csr_array((X / X.abs().max()).to_numpy())
     return 10 * sum(seconds(partial(plain_point, X, A, y, bound), 1) for bound in (0.04, 0.01))
 

@@ -172,7 +172,7 @@ def test_names_stay_text():
     result = compare({name: (0.2 + k / 100, 0.2 - k / 20) for k, name in enumerate(names)}, 0.05)
     ax = result.plot(Figure().subplots())
     ax.figure.draw_without_rendering()
-    assert [text.get_text() for text in ax.texts] == [str(name) for name in names]
+    assert [text.get_text() for text in ax.texts] == [str(n).replace("\n", "\\n") for n in names]
     assert set(result.to_frame().index) == set(names)
     assert "a\nb" not in str(result)
 
