@@ -3,6 +3,8 @@
 import math
 import subprocess
 import sys
+import threading
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from sklearn.linear_model import LinearRegression
 from threadpoolctl import threadpool_info
 
 import fairfront as ff
+from fairfront.data import threads
 from fairfront.programs import solvers
 from tests.oracles import squared_loss
 
@@ -177,6 +180,14 @@ def test_a_sweep_reports_a_point_that_failed(monkeypatch, frontier):
     )
     (note,) = [note for note in ff.trace_frontier(X, A, Y).notes if "left out" in note]
     assert f"imbalance {half:.4g}" in note
+
+
+def test_a_blas_without_threads_does_not_hold_back_the_others(monkeypatch):
+    pools = Mock(info=lambda: [{"num_threads": 3}, {"num_threads": 1}])
+    monkeypatch.setattr(threads, "_blas", lambda: pools)
+    together = threading.Barrier(3, timeout=10)
+    with threads.threads_over_parts():
+        assert sorted(threads.each(lambda _: together.wait(), range(3), 3)) == [0, 1, 2]
 
 
 def test_thread_limits_are_put_back():

@@ -13,7 +13,7 @@ Bools: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any  # a SciPy sparse array; SciPy ships no types
 
 # Rows at a time in a dense product: the scaled copy then stays in the cache.
-_SLAB = 2048
+_SLAB = 1024
 _MOST_PRODUCTS = 40  # for each row, on average
 
 

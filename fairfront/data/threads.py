@@ -36,7 +36,8 @@ class _Cores:
         with self._lock:
             if not self._jobs:
                 # The user's own limit on BLAS, such as OMP_NUM_THREADS, limits us too.
-                self.count = min((pool["num_threads"] for pool in _blas().info()), default=1)
+                # The largest pool counts, since some solvers bring a BLAS without threads.
+                self.count = max((pool["num_threads"] for pool in _blas().info()), default=1)
                 self._limit = _blas().limit(limits=1)
             self._jobs += 1
         try:

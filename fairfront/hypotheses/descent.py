@@ -20,6 +20,7 @@ from fairfront.programs.step import Step, StepProgram
 
 _MAX_STEPS = 300
 _MAX_BACKTRACKS = 30
+_OLDEST = 3  # steps for which a Hessian is updated and not computed
 # Below this decrement the quadratic model is trusted over the merit function.
 _NEAR = 1e-4
 # With huge coefficients, rounding hides a fall in loss of this size. The certificate is charged.
@@ -74,15 +75,14 @@ class Descent:
     tol: float
     envelope: Floats | None = None
 
-    def start(self, at: Floats, packed: Floats, multipliers: Floats) -> Run:
-        """Descend from a model that has not been evaluated."""
-        derivatives = yield self._query(packed, None, multipliers, hessian=True)
-        assert derivatives.hessian is not None
-        return (
-            yield from self.resume(
-                Iterate(at, packed, derivatives, derivatives.hessian, multipliers)
-            )
-        )
+    def start(
+        self, at: Floats, packed: Floats, multipliers: Floats, guess: Floats | None = None
+    ) -> Run:
+        """Descend from a model that has not been evaluated. A guessed Hessian serves one step."""
+        derivatives = yield self._query(packed, None, multipliers, hessian=guess is None)
+        hessian, age = (derivatives.hessian, 0) if guess is None else (guess, _OLDEST + 1)
+        assert hessian is not None
+        return (yield from self.resume(Iterate(at, packed, derivatives, hessian, multipliers, age)))
 
     def resume(self, now: Iterate) -> Run:
         """Descend from an evaluated model. The first step extrapolates along the frontier."""
@@ -105,7 +105,7 @@ class Descent:
             # Separated rows shrink the decrement by e at each step, for ever. Leap ahead.
             creeping = 0.25 < decrement / last < 0.5 and decrement < _NEAR and stretch == 1
             stretch = 4.0 if creeping and step.packed is None and not price else 1.0
-            fresh = decrement > min(_NEAR, last / 20) or now.age > 3
+            fresh = decrement > min(_NEAR, last / 20) or now.age > _OLDEST
             old = now.derivatives
             now, size = yield from self._search(now, step, decrement, penalty, stretch, fresh)
             stalled |= size < 1e-3 and decrement < _ROUNDING

@@ -30,6 +30,8 @@ _SEPARATED = 1e-6
 _FLAT = 1e-5
 _EXTREME, _TOO_EXTREME = 1e6, 1e9
 _HIGH_PRICE = 100.0
+# From here on, a search on a subsample repays itself in memory too.
+_MANY_ROWS = 400_000
 # A subsample's point is about this far, in imbalance or multiplier, from the real one.
 _HINT_HANDICAP = 0.01
 
@@ -47,6 +49,7 @@ class LogisticProgram(Program):
         *,
         squared: bool,
         tol: float,
+        rehearsing: bool = False,
     ) -> None:
         self.gaps, self._basis, self._encoder, self._solvers = gaps, basis, encoder, solvers
         # A looser tolerance would save a step or two, and stop early on columns with outliers.
@@ -59,11 +62,13 @@ class LogisticProgram(Program):
         self._doubt: str | None = None
         self._hints: list[Solved] = []
         self._small: LogisticProgram | None = None
-        self.in_memory = basis.rows.in_memory
+        self.dear_passes = not basis.rows.in_memory or (
+            not rehearsing and gaps.census.n_rows >= _MANY_ROWS
+        )
 
     def rehearsal(self) -> Program | None:
         basis = self._basis
-        rows = None if self.in_memory else subsample(basis.rows, self.gaps.census, basis.rank)
+        rows = subsample(basis.rows, self.gaps.census, basis.rank) if self.dear_passes else None
         if rows is not None:
             self._small = LogisticProgram(
                 replace(basis, rows=rows),
@@ -73,6 +78,7 @@ class LogisticProgram(Program):
                 Solvers(self._solvers.chosen),
                 squared=self._squared,
                 tol=self._tol,
+                rehearsing=True,
             )
         return self._small
 
@@ -164,7 +170,7 @@ class LogisticProgram(Program):
         descent = self._descent(target)
         nearest, hint = min(self._known, key=distance), min(self._hints, key=distance, default=None)
         if hint is not None and distance(hint) + _HINT_HANDICAP < distance(nearest):
-            runs = [descent.start(*self._from_subsample(hint.state))]
+            runs = [descent.start(*self._from_subsample(hint.state), hint.state.hessian)]
         else:
             runs = [descent.resume(nearest.state)]
         above = [p for p in self._known if target.bound is not None and p.imbalance > target.bound]

@@ -51,8 +51,8 @@ class Program:
     convex: ClassVar[bool] = True
     # Whether scores stay in [0, 1], so that no gap exceeds 1.
     bounded: bool = True
-    # Whether a pass over the rows is cheap.
-    in_memory: bool = True
+    # Whether passes over the rows are worth saving at some cost in the global bound.
+    dear_passes: bool = False
     gaps: Gaps
 
     def baseline(self, start: Solved | None = None) -> Solved:

@@ -91,7 +91,7 @@ def _prove(explorer: Explorer, rule: Rule) -> None:
     k, point = _choice(explorer, rule)
     done, wanted, before = [], explorer.points[k or 0], np.inf
     # Each envelope takes several passes, and far past zero it proves little.
-    for _ in range(_MAX_ENVELOPES if explorer.program.in_memory else 1 if rule.directed else 3):
+    for _ in range((1 if rule.directed else 3) if explorer.program.dear_passes else _MAX_ENVELOPES):
         done.append(wanted)
         explorer.add_supports(explorer.program.prove([wanted]))
         curve = explorer.curve

@@ -6,6 +6,7 @@ which line a row starts, and hands over rows of any length to be judged.
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -53,13 +54,14 @@ def read_delimited(data: bytes, source: str, options: ReadOptions) -> Table:
 
 def _encoding(data: bytes, source: str) -> str:
     # A table is mostly digits and punctuation, so the limit on "untidy" text is lifted.
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not matches:
         raise InputError(
             f"{source} is not text in UTF-8, UTF-16 or Windows-1252. If it is a table, "
             "give --encoding, such as cp1250, cp1251, cp932 or gbk."
         )
-    return match.encoding
+    # The library's own ranking can put Windows-1252 before valid UTF-8, which is never an accident.
+    return min((name for m in matches for name in m.could_be_from_charset), key=_ENCODINGS.index)
 
 
 def _lines(text: bytes) -> io.TextIOWrapper:
