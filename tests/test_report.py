@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import fairfront as ff
+from benchmarks.problems import build
 
 NAMES = ["</script><img src=x>", "$x$", "=1+1"]
 X, A, y, BAYES = ff.datasets.make_synthetic(1200, 3)
@@ -105,6 +106,14 @@ def test_mismatches_are_refused(result, write, tmp_path, options, message):
     with pytest.raises(ff.InputError, match=message):
         write(result, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(write, monkeypatch):
+    monkeypatch.setattr("fairfront.report._study.N_FOLDS", 1000)  # no time for cross-validation
+    problem = build("logistic/separable/0")
+    data = (problem.X, problem.A, problem.y)
+    result = ff.solve_gamma_fair(*data, 0, hypothesis="logistic")
+    assert "too small to cross-validate" in write(result, data=data)
 
 
 def test_limits_must_be_given_again_and_be_the_same(write):

@@ -25,6 +25,7 @@ N_FOLDS = 5
 # With a tiny cell it is far below them all.
 _BELOW_UNFAIRNESS = (0.003, 0.03, 0.1, 0.3, 0.5, 0.7, 0.85)
 _SLAB = 2048
+_SAME_LOSS = 1e-5
 
 
 @dataclass(frozen=True)
@@ -108,17 +109,12 @@ def _reproduce(result: Solution, sample: Sample, request: Request) -> BeforeAfte
 
 def _check_class(result: Solution, traced: Frontier) -> None:
     """A description omits the values of a class's limits, so compare what the limits allow."""
-    setting = result._setting
-    slack = 1e-5 * setting.loss.scale
-    differs = abs(traced.baseline.loss - result.baseline.loss) > slack
-    if result.certificate.scope == "global":
-        # Within one convex class, no point of either search lies under the other's tangents.
-        for ours, theirs in ((result.frontier, traced), (traced, result.frontier)):
-            differs |= any(
-                q.loss + p.multiplier * (q.imbalance - p.imbalance + setting.tol) < p.loss - slack
-                for p in ours.points
-                for q in theirs.points
-            )
+    ours, theirs, tol = result.frontier._curve, traced._curve, result._setting.tol
+    # Within one class, no point of either search lies under what the other has proved.
+    differs = abs(ours.loss[0] - theirs.loss[0]) > _SAME_LOSS or any(
+        (one.loss < other.proved_floor(one.imbalance + tol) - _SAME_LOSS).any()
+        for one, other in ((ours, theirs), (theirs, ours))
+    )
     if differs:
         raise InputError(
             "These options trace another frontier than this result's. Pass the class with the "
