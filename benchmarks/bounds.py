@@ -8,6 +8,11 @@ from benchmarks import data, page
 
 _GAMMAS = (0.002, 0.01, 0.05)
 _QUICK_ROWS = 2000
+_RULES = (
+    ("equal_opportunity", "directed"),
+    ("equal_opportunity", "absolute"),
+    ("equalized_odds", "absolute"),
+)
 
 
 def run(quick: bool, folder: Path | None) -> page.Section:
@@ -16,16 +21,19 @@ def run(quick: bool, folder: Path | None) -> page.Section:
         X, A, y = data.load(name, folder)
         if quick:
             X, A, y = X.iloc[:_QUICK_ROWS, :5], A[:_QUICK_ROWS], y[:_QUICK_ROWS]
-        for gain, gamma in product(("directed", "absolute"), _GAMMAS[1:2] if quick else _GAMMAS):
+        for (notion, gain), gamma in product(_RULES, _GAMMAS[1:2] if quick else _GAMMAS):
+            case = [name, notion.replace("_", " "), gain, gamma]
             try:
-                result = ff.solve_gamma_fair(X, A, y, gamma, hypothesis="logistic", gain=gain)
+                result = ff.solve_gamma_fair(
+                    X, A, y, gamma, hypothesis="logistic", gain=gain, notion=notion
+                )
             except ff.SolverError as error:
-                failures.append(f"{name}, {gain}, γ={gamma}: {error}")
-                rows.append([name, gain, gamma, "", "", "solver error", "", ""])
+                failures.append(f"{name}, {notion}, {gain}, γ={gamma}: {error}")
+                rows.append([*case, "", "", "solver error", "", ""])
                 continue
             proof = result.certificate
             gaps = [f"{abs(point.imbalance):.4f}" for point in (result.baseline, result)]
             bounds = [f"{proof.max_violation:.1e}", f"{proof.global_violation:.1e}"]
-            rows.append([name, gain, gamma, *gaps, proof.scope, *bounds])
-    header = "data, gain, γ, gap before, gap after, scope, `max_violation`, `global_violation`"
+            rows.append([*case, *gaps, proof.scope, *bounds])
+    header = "data, notion, gain, γ, gap before, after, scope, `max_violation`, `global_violation`"
     return page.Section(page.table(header.split(", "), rows), tuple(failures))

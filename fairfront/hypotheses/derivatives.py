@@ -12,7 +12,11 @@ from fairfront.data.basis import Basis, wide_gram
 from fairfront.data.merging import merge_equal
 from fairfront.data.sample import Block
 from fairfront.hypotheses.program import Figures
+from fairfront.hypotheses.row_terms import RowTerms, clip_to_envelope
 from fairfront.measures.notions import Gaps
+
+# Distinct rows times rank. A dense copy of so many takes 40 MB.
+_MOST_DENSE = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,10 @@ class _Prepared:
     contrasts: Sparse  # means by rows; a single gap needs one dense row only
     recent: dict[bytes, Floats] = field(default_factory=dict)
 
+    def pressure(self, multipliers: Floats) -> Floats:
+        """Each row's coefficient in ``multipliers·means``."""
+        return np.asarray(multipliers[: self.contrasts.shape[0]] @ self.contrasts)
+
     def logits(self, packed: Floats) -> Floats:
         """A step usually begins where the last one ended, so remember the last two."""
         key = packed.tobytes()
@@ -97,14 +105,15 @@ def _dot(a: Floats, b: Floats) -> float:
 
 
 def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
-    block, contrasts = prepared.block, prepared.contrasts
+    block = prepared.block
     weight, positive = block.weight, block.positive
     before = None if query.origin is None else prepared.logits(query.origin)
     z = prepared.logits(query.packed)
     stride = 0 if before is None else (np.abs(z - before) / (4 + 2 * np.abs(before))).max(initial=0)
-    pressure = query.multipliers[: contrasts.shape[0]] @ contrasts
+    pressure = prepared.pressure(query.multipliers)
     if query.envelope:
-        z, beyond, bent = _to_tangent(z, pressure / weight, weight, positive)
+        inner, bent = clip_to_envelope(z, pressure / weight)
+        z, beyond = inner, _dot(weight * (pressure > 0) - positive, z - inner)
     small = np.exp(-np.abs(z))
     inverse = 1 / (1 + small)
     score = np.maximum(small, z >= 0) * inverse
@@ -141,22 +150,6 @@ def _gradients(prepared: _Prepared, first: Floats, variance: Floats) -> Floats:
     return np.vstack([X.sums(first[None]), X.sums(pulls)])
 
 
-def _to_tangent(
-    z: Floats, mu: Floats, weight: Floats, positive: Floats
-) -> tuple[Floats, float, np.ndarray]:
-    """Logits moved back to where their term leaves its envelope, and the tangents' rise from there.
-
-    ``softplus(z) − yz + μσ(z)`` is replaced by its tangent where ``σ > 1/μ`` (slope ``1 − y``),
-    or for negative ``μ`` where ``σ < 1 − 1/|μ|`` (slope ``−y``).
-    """
-    side = np.sign(mu)
-    steep = np.abs(mu) > 1
-    edge = -side * np.log(np.where(steep, np.abs(mu) - 1, 1))
-    bent = steep & (side * (z - edge) > 0)
-    moved = np.where(bent, edge, z)
-    return moved, _dot(weight * (mu > 0) - positive, z - moved), bent
-
-
 def _sums_of_all(queries: list[Query], extra: Floats, prepared: _Prepared) -> list[_Sums]:
     return [_sums(query, extra, prepared) for query in queries]
 
@@ -178,6 +171,21 @@ class Evaluator:
     def __call__(self, queries: list[Query]) -> list[Derivatives]:
         totals = self._rows.fold(partial(_sums_of_all, queries, self._extra), _add_all)
         return [self._derivatives(sums) for sums in totals]
+
+    @property
+    def few_rows(self) -> bool:
+        """Whether :meth:`dense_terms` is affordable."""
+        most = _MOST_DENSE // self.to_packed.shape[1]
+        return self._rows.in_memory and sum(self._rows.map(lambda p: len(p.block.X))) <= most
+
+    def dense_terms(self, multipliers: Floats) -> tuple[Floats, Floats, RowTerms]:
+        """The distinct rows in orthonormal coordinates, with their weights and their terms."""
+        parts = self._rows.map(lambda part: part)
+        rows = np.vstack([part.block.X.affine(self.to_packed) for part in parts])
+        weight = np.concatenate([part.block.weight for part in parts])
+        positive = np.concatenate([part.block.positive for part in parts])
+        pressure = np.concatenate([part.pressure(multipliers) for part in parts])
+        return rows, weight, RowTerms(positive / weight, pressure / weight)
 
     def _derivatives(self, sums: _Sums) -> Derivatives:
         gradients = sums.gradients @ self.to_packed

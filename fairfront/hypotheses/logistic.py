@@ -17,6 +17,7 @@ from fairfront.hypotheses.linear import wide_note
 from fairfront.hypotheses.models import LinearModel
 from fairfront.hypotheses.program import Program, Solved
 from fairfront.hypotheses.scouting import Scout
+from fairfront.hypotheses.tightening import tighten
 from fairfront.measures.notions import Gaps
 from fairfront.measures.support import Support
 from fairfront.programs.fairness import Target, slope
@@ -229,7 +230,12 @@ class LogisticProgram(Program):
         (end,) = drive(self._evaluator, [self._descent(target).start(*start)])
         return [self._keep(self._point(target, end))] if isinstance(end, Iterate) else []
 
-    def prove(self, points: Sequence[Solved]) -> list[Support]:
+    @property
+    def can_tighten(self) -> bool:
+        unrestricted = not (self._squared or self._doubt or self._steps.restrictions)
+        return unrestricted and self._evaluator.few_rows
+
+    def prove(self, points: Sequence[Solved], *, tight: bool = False) -> list[Support]:
         if self._squared or self._doubt:
             return []
         points = [point for point in points if point.support is None and point.multiplier]
@@ -239,10 +245,17 @@ class LogisticProgram(Program):
             descent = replace(self._descent(Target()), envelope=state.multipliers)
             runs.append(descent.start(state.at, state.packed, state.multipliers))
         return [
-            _line(point.imbalance, point.multiplier, end.derivatives.figures.loss - end.decrement)
+            self._envelope_line(point, end, tight)
             for point, end in zip(points, drive(self._evaluator, runs), strict=True)
             if isinstance(end, Iterate)
         ]
+
+    def _envelope_line(self, point: Solved, relaxed: Iterate, tight: bool) -> Support:
+        least = relaxed.derivatives.figures.loss
+        if tight:
+            terms = self._evaluator.dense_terms(point.state.multipliers)
+            least = max(least, tighten(*terms, point.state.at, relaxed.at))
+        return _line(point.imbalance, point.multiplier, least - relaxed.decrement)
 
     def _keep(self, point: Solved) -> Solved:
         self._known.append(point)

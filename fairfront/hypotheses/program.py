@@ -86,7 +86,12 @@ class Program:
         """Optima reached from models found under the floor, at imbalances from ``least``."""
         return []
 
-    def prove(self, points: Sequence[Solved]) -> list[Support]:
+    @property
+    def can_tighten(self) -> bool:
+        """Whether :meth:`prove` can give tighter bounds, at a higher cost."""
+        return False
+
+    def prove(self, points: Sequence[Solved], *, tight: bool = False) -> list[Support]:
         """Global bounds near points that are only known to be local optima."""
         return []
 

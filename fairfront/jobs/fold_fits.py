@@ -82,7 +82,7 @@ class Fitter:
 
         def search(explorer: Explorer, _: Setting) -> None:
             for rule in rules:
-                decide(explorer, rule)
+                decide(explorer, rule, globally=False)  # no certificate is reported
 
         frontier = explore(self.options, sample, setting, search, self.tick)
         choices = [frontier._curve.scan(rule) for rule in rules]

@@ -6,16 +6,18 @@ from fairfront.disqualification.certificate import fair_limit, loosest, violatio
 from fairfront.disqualification.rule import Point, Rule
 from fairfront.errors import SolverError
 from fairfront.hypotheses.program import Solved
-from fairfront.measures.notions import ZERO
 from fairfront.search.explorer import Explorer
+from fairfront.search.proving import prove
 from fairfront.search.restarts import MAX_SCOUTS, restart, scout
 
 _MAX_POINTS = 400
-_MAX_ENVELOPES = 12
 
 
-def decide(explorer: Explorer, rule: Rule) -> int:
-    """Refine until the scan's choice is certified, and give its position."""
+def decide(explorer: Explorer, rule: Rule, *, globally: bool = True) -> int:
+    """Refine until the scan's choice is certified, and give its position.
+
+    Without ``globally``, no work goes into proving local optima global.
+    """
     k = _refine(explorer, rule)
     if explorer.program.convex:
         return k
@@ -28,14 +30,10 @@ def decide(explorer: Explorer, rule: Rule) -> int:
         checked += fresh
         if restart(explorer, fresh):
             k = _refine(explorer, rule)
-    _prove(explorer, rule)
+    if not globally:
+        return k
+    prove(explorer, rule)
     return _refine(explorer, rule)
-
-
-def _choice(explorer: Explorer, rule: Rule) -> tuple[int | None, Point]:
-    curve = explorer.curve
-    k = curve.scan(rule)
-    return k, Point(float(curve.loss[k or 0]), float(curve.imbalance[k or 0]))
 
 
 def _refine(explorer: Explorer, rule: Rule) -> int:
@@ -44,7 +42,7 @@ def _refine(explorer: Explorer, rule: Rule) -> int:
     explorer.balance()
     for _ in range(_MAX_POINTS):
         curve = explorer.curve
-        k, point = _choice(explorer, rule)
+        k, point = explorer.choice(rule)
         limit = fair_limit(curve, rule, curve.floor, tol)
         if k is None or point.imbalance < limit - tol / 2:
             # Challenge the best that could still be fair before spending a solve on it.
@@ -84,31 +82,3 @@ def _deciders(explorer: Explorer, rule: Rule, k: int) -> list[Solved]:
     curve = explorer.curve
     _, witness = curve.unfairness(k, rule.scaling, rule.directed)
     return [explorer.points[j] for j in (k, witness) if j]
-
-
-def _prove(explorer: Explorer, rule: Rule) -> None:
-    """Add global bounds where the proof is loosest, for as long as they help."""
-    k, point = _choice(explorer, rule)
-    done, wanted, before = [], explorer.points[k or 0], np.inf
-    # Each envelope takes several passes, and far past zero it proves little.
-    for _ in range((1 if rule.directed else 3) if explorer.program.dear_passes else _MAX_ENVELOPES):
-        done.append(wanted)
-        explorer.add_supports(explorer.program.prove([wanted]))
-        curve = explorer.curve
-        loose = loosest(curve, point, rule, curve.proved_floor)
-        if loose.size <= 0.9 * explorer.tol or abs(point.imbalance) <= ZERO:
-            return
-        # No new line can do much better than the bound at a point that already has its own.
-        proved = np.array([p.imbalance for p in done if p.imbalance < point.imbalance])
-        stuck = rule.margins(point.loss, point.imbalance, curve.proved_floor(proved), proved)
-        if stuck.max(initial=0) > max(explorer.tol, loose.size / 2) and loose.size > 0.8 * before:
-            return
-        if stuck.max(initial=0) > max(point.imbalance, 0.1):  # too weak a bound to be worth more
-            return
-        before = loose.size
-        nearest = min(explorer.points, key=lambda p: abs(p.imbalance - loose.imbalance))
-        if nearest in done or nearest.support is not None:
-            if stuck.max(initial=0) > explorer.tol or not explorer.visit(loose.imbalance):
-                return
-            nearest = min(explorer.points, key=lambda p: abs(p.imbalance - loose.imbalance))
-        wanted = nearest

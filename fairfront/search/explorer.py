@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fairfront.disqualification.curve import Curve
+from fairfront.disqualification.rule import Point, Rule
 from fairfront.errors import SolverError
 from fairfront.hypotheses.program import Program, Solved
 from fairfront.measures.notions import ZERO
@@ -46,6 +47,14 @@ class Explorer:
         supports, convex = tuple(self._supports), self.program.convex
         self.curve = Curve(loss, gap, slope, supports, convex, self._end, self._local_end)
         self._tick()
+
+    def choice(self, rule: Rule) -> tuple[int | None, Point]:
+        """The scan's choice so far, with its figures; or None, with the baseline's."""
+        k = self.curve.scan(rule)
+        return k, Point(self.points[k or 0].loss, self.points[k or 0].imbalance)
+
+    def nearest(self, imbalance: float) -> Solved:
+        return min(self.points, key=lambda point: abs(point.imbalance - imbalance))
 
     def balance(self) -> None:
         """Solve for the balanced point, or failing that for the least imbalanced."""
