@@ -28,6 +28,18 @@ def adult():
 
 
 @pytest.fixture
+def cluster():
+    """Two worker processes on loopback."""
+    distributed = pytest.importorskip("distributed")
+    # Without a dashboard the scheduler still takes port 8787, which parallel tests would share.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=scheduler
+    ) as started:
+        yield started
+
+
+@pytest.fixture
 def loans(tmp_path, monkeypatch):
     """A table, which is also loans.csv in the working folder."""
     X, A, y, bayes = ff.datasets.make_synthetic(1500, 3)

@@ -9,7 +9,7 @@ import pytest
 
 import fairfront as ff
 
-distributed = pytest.importorskip("distributed")
+pytest.importorskip("distributed")
 
 FLAGS = "--label repaid --group sex --exclude id,old,true --weight weight --gamma 0.02"
 
@@ -45,14 +45,12 @@ def test_out_of_core_with_incomplete_rows_decisions_and_a_report(loans, run):
     assert "no held-out figures" in Path("a.html").read_text("utf-8")
 
 
-def test_on_the_cluster_that_it_is_told_to_use(loans, run):
+def test_on_the_cluster_that_it_is_told_to_use(loans, run, cluster):
     write(loans)
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with distributed.LocalCluster(n_workers=1, processes=True, **options) as cluster:
-        there = f"--scheduler {cluster.scheduler_address}"
-        found = run(f"solve loans {FLAGS} --class linear {there} --out model.json --json").json
-        assert cluster.scheduler.n_tasks > 12
-        run(f"predict model.json loans --out scored {there}")
+    there = f"--scheduler {cluster.scheduler_address}"
+    found = run(f"solve loans {FLAGS} --class linear {there} --out model.json --json").json
+    assert cluster.scheduler.n_tasks > 12
+    run(f"predict model.json loans --out scored {there}")
     assert_same(found, run(f"solve loans.csv {FLAGS} --class linear --json").json)
     scored = pd.read_parquet("scored")
     assert scored["id"].tolist() == loans["id"].tolist()

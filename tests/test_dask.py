@@ -42,12 +42,8 @@ def cut(values, edges):
 
 
 @pytest.fixture
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with (
-        distributed.LocalCluster(n_workers=2, processes=True, **options) as cluster,
-        distributed.Client(cluster, set_as_default=False) as connected,
-    ):
+def client(cluster):
+    with distributed.Client(cluster, set_as_default=False) as connected:
         yield connected
 
 

@@ -1,4 +1,4 @@
-"""The tightened global bound of the logistic class, against dense grids and descents from many starts."""
+"""The tightened global bound of the logistic class, against grids and many descents."""
 
 import numpy as np
 import pytest
