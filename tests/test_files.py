@@ -1,6 +1,7 @@
 """Reading, typing and writing tables as people save them."""
 
 import bz2
+import contextlib
 import errno
 import gzip
 import lzma
@@ -12,7 +13,7 @@ import pandas as pd
 import pytest
 
 from fairfront.cli import files
-from fairfront.data.atomic import check_outputs, replacing
+from fairfront.data.atomic import check_outputs, new_folder, replacing
 from fairfront.errors import InputError
 
 CLEAN = "id,sex,pay,city,y\n007,F,1200.5,Köln,yes\n008,M,-3,Bern,no\n009,F,,Köln,no\n"
@@ -215,3 +216,25 @@ def test_output_never_replaces_an_input(tmp_path, link):
     link(tmp_path / "in", tmp_path / "out")
     with pytest.raises(InputError, match="would replace the input"):
         check_outputs([tmp_path / "out"], [tmp_path / "in"])
+
+
+def test_a_failed_folder_goes_even_while_a_worker_still_writes(tmp_path, monkeypatch):
+    """The worker's file arrives after the folder was emptied, and before it is removed."""
+    rmdir = os.rmdir
+
+    def write_then_remove(*args, **kwargs):
+        with contextlib.suppress(FileNotFoundError):
+            (handed_out[0] / "late.parquet").touch()
+        rmdir(*args, **kwargs)
+
+    def fail():
+        with new_folder(tmp_path / "scored") as folder:
+            handed_out.append(folder)
+            raise KeyboardInterrupt
+
+    handed_out = []
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rmdir", write_then_remove)
+        with pytest.raises(KeyboardInterrupt):
+            fail()
+    assert list(tmp_path.iterdir()) == []

@@ -60,6 +60,9 @@ def new_folder(path: StrPath) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
+        # Workers may still be writing after a failure. Under a new name, they can add no file.
+        with suppress(OSError):
+            temporary = temporary.rename(f"{temporary}-failed")
         shutil.rmtree(temporary, ignore_errors=True)
 
 
