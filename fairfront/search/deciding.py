@@ -25,9 +25,8 @@ def decide(explorer: Explorer, rule: Rule, *, globally: bool = True) -> int:
         if not scout(explorer, rule.directed):
             break
         k = _refine(explorer, rule)
-    checked: list[Solved] = []
-    while fresh := [p for p in _deciders(explorer, rule, k) if p not in checked]:
-        checked += fresh
+    while fresh := [p for p in _deciders(explorer, rule, k) if p not in explorer.restarted]:
+        explorer.restarted += fresh
         if restart(explorer, fresh):
             k = _refine(explorer, rule)
     if not globally:

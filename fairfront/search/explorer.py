@@ -27,6 +27,7 @@ class Explorer:
     def __init__(self, program: Program, tol: float, tick: Callable[[], object]) -> None:
         self.program, self.tol, self._tick = program, tol, tick
         self.failures: list[tuple[Target, str]] = []
+        self.restarted: list[Solved] = []  # another γ would only repeat these restarts
         self._new_baselines = 0
         self._begin(program.baseline())
 
