@@ -1,7 +1,8 @@
 """Solve a Parquet table far larger than the workers' memory, on a local Dask cluster.
 
-``python -m benchmarks.cluster`` writes 8 GB to a temporary folder and takes about a quarter of an
-hour. ``--quick`` checks the same path on a small table.
+``python -m benchmarks.cluster`` writes 8 GB to a temporary folder and takes about half an hour.
+With ``--linked`` it writes a tenth of the files and links each under ten names: every pass still
+reads 8 GB, but the rows repeat. ``--quick`` checks the same path on a small table.
 """
 
 import argparse
@@ -24,8 +25,11 @@ GAMMA = 0.02
 MOST_PASSES = {"linear": 25, "logistic": 60}
 
 
-def write(folder, files, rows):
+def write(folder, files, rows, distinct):
     for k in range(files):
+        if k >= distinct:
+            (folder / f"{k:04}.parquet").hardlink_to(folder / f"{k % distinct:04}.parquet")
+            continue
         X, A, y, _ = ff.datasets.make_synthetic(rows, WIDTH, seed=k)
         table = pd.DataFrame(X, columns=[f"x{j}" for j in range(WIDTH)]).assign(A=A, y=y)
         # Random numbers do not compress.
@@ -59,14 +63,16 @@ def solve(files, workers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    quick = parser.parse_args().quick
+    parser.add_argument("--linked", action="store_true")
+    given = parser.parse_args()
+    quick = given.quick
     count, rows = (4, 5000) if quick else (100, 200_000)
     cases = [(count, 2)] if quick else [(count // 10, 1), (count // 10, 2), (count, 2)]
     times, sound = {}, True
     print("| rows | workers | class | seconds | passes | worker peak | gap | max_violation |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        files = write(Path(folder), count, rows)
+        files = write(Path(folder), count, rows, max(count // 10, 1) if given.linked else count)
         for used, workers in cases:
             for name, (taken, passes, peak, result) in solve(files[:used], workers).items():
                 times[name, used, workers] = taken
