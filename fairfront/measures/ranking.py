@@ -119,7 +119,7 @@ class Ladder:
         se = math.sqrt((square * (beaten - value) ** 2).sum(axis=0) @ (rows / (rows - 1)))
         if min(value, 1 - value) < 1e-12:
             # DeLong's variance is 0 here. No AUC varies more than a proportion of the rarer label.
-            low, high = wilson(np.array(value), rows.min())
+            low, high = wilson(np.array(value), np.array(rows.min()))
         else:
             low, high = expit(logit(value) + np.array([-Z, Z]) * se / (value * (1 - value)))
         return Estimate(value, se, float(low), float(high))

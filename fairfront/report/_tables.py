@@ -73,7 +73,7 @@ def rare_features(model: LinearModel, gaps: Gaps) -> Bools:
         if column.levels is None:
             rare += [False] * len(column.features)
         else:
-            rare += [round(share * total, 6) < FEW for share in column.average]
+            rare += [bool(round(share * total, 6) < FEW) for share in column.average]
     small = small_groups(gaps).tolist()
     if encoder.use_group == "interactions":
         rare = [own or tiny for tiny in small for own in rare]
