@@ -307,3 +307,10 @@ def test_bad_input(change, message):
     s, X, A, y = planted()
     with pytest.raises(ff.InputError, match=message):
         ff.audit(**{"scores": s, "X": as_table(X), "A": A, "y": y} | change)
+
+
+def test_scores_that_rank_backwards_are_refused():
+    scores, X, A, y = honest(400)
+    with pytest.raises(ff.InputError, match=r"^The scores rank the outcome backwards.*1 - score"):
+        ff.audit(1 - scores, X, A, y)
+    assert ff.audit(1 - scores, X, A, y, pos_label=0).evaluation.auc > 0.5

@@ -88,3 +88,8 @@ def test_an_infinite_loss_on_both_sides_is_noted_once():
 def test_bad_scores_are_named():
     with pytest.raises(ff.InputError, match=r"after is outside \[0, 1\]"):
         before_after(SCORES, SCORES + 1, A, y)
+
+
+def test_scores_that_rank_backwards():
+    assert "The scores after rank the outcome backwards" in notes(1 - SCORES)
+    assert "scores before" not in notes(1 - SCORES)

@@ -195,3 +195,12 @@ def test_names_stay_text():
 def test_bad_input_is_named(scores, options, message):
     with pytest.raises(ff.InputError, match=message):
         ff.compare(scores, GROUP, LABEL, **options)
+
+
+def test_models_that_rank_backwards_are_named():
+    _, A, y, bayes = ff.datasets.make_synthetic(400)
+    sound = {"good": bayes, "flat": np.full(400, 0.5)}
+    assert "backwards" not in str(ff.compare(sound, A, y).notes)
+    notes = ff.compare(sound | {f"risk {k}": 1 - bayes for k in range(5)}, A, y).notes
+    assert notes[0].startswith("Warning: The scores of 'risk 0' rank the outcome backwards")
+    assert "2 more" in notes[3]

@@ -258,3 +258,11 @@ def test_inputs_are_not_written_to():
     for values in given:
         values.flags.writeable = False
     assert ff.evaluate(*given[:3], sample_weight=given[3], approval_rate=0.2).auc > 0.7
+
+
+def test_only_scores_that_clearly_rank_backwards_get_a_warning():
+    _, A, y, bayes = ff.datasets.make_synthetic(400)
+    assert ff.evaluate(1 - bayes, A, y).notes[0].startswith("Warning: The scores rank the outcome")
+    noise = np.random.default_rng(0).random(400)
+    for scores in (bayes, noise, 1 - noise):  # one of the two is under 0.5, by chance
+        assert "backwards" not in str(ff.evaluate(scores, A, y).notes)

@@ -90,7 +90,8 @@ def audit(
     Raises
     ------
     InputError
-        Also if a cell has fewer rows than there are folds.
+        Also if a cell has fewer rows than there are folds, or if the scores rank the outcome
+        backwards: the 95% interval of their AUC lies wholly under 0.5.
     """
     gamma = None if gamma is None else read_gamma(gamma)
     policy = Policy.read(threshold, approval_rate)
@@ -192,7 +193,11 @@ def _conclude(plan: _Plan, gamma: float | None, policy: Policy, seed: int) -> Au
     # Rows of weight zero are gone, so the rest are numbered afresh.
     people = replace(corrector.block, index=np.arange(len(corrector.given)))
     reference = Reference(people, corrector.given, corrector.gaps, corrector.loss, policy)
-    evaluation, held_out = reference.evaluation, corrector.held_out_scores()
+    evaluation = reference.evaluation
+    # Every correction would win by undoing the mistake, and the gap would name the wrong group.
+    if warnings := cautions.backwards(evaluation._figures["auc"], corrector.gaps):
+        raise InputError(warnings[0].removeprefix("Warning: "))
+    held_out = corrector.held_out_scores()
     duels = stage_duels(corrector, held_out)
     table = tabulate(corrector, held_out, duels)
     bounds = table["gamma_lower_bound"].to_numpy()

@@ -1,5 +1,6 @@
 """What a change of scores does to decisions, and what the change in the gap hides."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,12 @@ def before_after(
     sample = read_people(A, y, sample_weight, pos_label)
     gaps = Gaps.checked(notion, sample.census)
     notes = cautions.estimated_groups(isinstance(A, GroupProbabilities))
-    return Reference(gather(sample), old, gaps, chosen, policy, notes=notes).against(new)
+    change = Reference(gather(sample), old, gaps, chosen, policy, notes=notes).against(new)
+    warnings = (
+        *cautions.backwards(change.before._figures["auc"], gaps, "The scores before"),
+        *cautions.backwards(change.after._figures["auc"], gaps, "The scores after"),
+    )
+    return replace(change, notes=(*warnings, *change.notes))
 
 
 class Reference:

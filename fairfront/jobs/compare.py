@@ -17,9 +17,12 @@ from fairfront.errors import InputError
 from fairfront.jobs.options import UserFunction
 from fairfront.measures.losses import Loss, read_loss, unscaled_scaling
 from fairfront.measures.notions import Gaps, check_notion
+from fairfront.measures.ranking import Ladder
 from fairfront.results import cautions
 from fairfront.results.comparison import Comparison
 from fairfront.results.summaries import small_cell_notes
+
+_WARNED = 3  # models named as ranking backwards
 
 
 def compare(
@@ -79,11 +82,11 @@ def compare(
     gaps = Gaps.checked(notion, sample.census)
     directed = read_gain(gain, gaps.single) == "directed"
     rate = unscaled_scaling(chosen, gaps.eta, scaling)
-    losses, means = _measure(models, given, gather(sample), gaps, chosen)
+    losses, means, notes = _measure(models, given, gather(sample), gaps, chosen)
     gaps = gaps.oriented(means[losses.argmin()])
     imbalances = np.array([gaps.imbalance(row) for row in means])
     standings = Standings.of(losses, imbalances, rate, directed, gamma)
-    notes = small_cell_notes(gaps) + cautions.estimated_groups(isinstance(A, GroupProbabilities))
+    notes += small_cell_notes(gaps) + cautions.estimated_groups(isinstance(A, GroupProbabilities))
     return Comparison(gamma, tuple(notes), tuple(models), standings, gaps, chosen)
 
 
@@ -107,10 +110,10 @@ def _read_models(scores: Any) -> dict[Hashable, Any]:
 
 def _measure(
     models: dict[Hashable, Any], given: dict[str, Any], people: Block, gaps: Gaps, loss: Loss
-) -> tuple[Floats, Floats]:
-    """Each model's unscaled loss and group means. One model is converted at a time."""
+) -> tuple[Floats, Floats, list[str]]:
+    """Each model's unscaled loss and group means, and warnings. One is converted at a time."""
     across = people.cells.T.tocsr()
-    losses, means = [], []
+    losses, means, warnings = [], [], []
     for name, values in models.items():
         scores = read_scores(values, f"scores[{name!r}]", given)[people.index]
         losses.append(loss._terms(scores, people.weight, people.positive).sum())
@@ -120,4 +123,11 @@ def _measure(
                 "wrong. Clip the scores, or use loss='squared'."
             )
         means.append(gaps.averaging @ (across @ scores))
-    return np.array(losses), np.array(means)
+        # Sorting every model would take most of the time, so only those are ranked whose mean
+        # among positives is no higher than among everyone.
+        if people.positive @ scores <= people.positive.sum() * (people.weight @ scores):
+            auc = Ladder.of(people, scores).auc()
+            warnings += cautions.backwards(auc, gaps, f"The scores of {name!r}")
+    if (more := len(warnings) - _WARNED) > 0:
+        warnings[_WARNED:] = [f"Warning: {more:,} more model(s) rank the outcome backwards."]
+    return np.array(losses), np.array(means), warnings

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -84,7 +85,9 @@ def evaluate(
             f"The rows were not sorted: AUC and any approval_rate use {BINS:,} bins of the "
             "scores, and count scores in one bin as tied."
         )
-    return measure(sample.rows, gaps, chosen, policy, bins=bins, notes=notes)
+    found = measure(sample.rows, gaps, chosen, policy, bins=bins, notes=notes)
+    # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
+    return replace(found, notes=(*cautions.backwards(found._figures["auc"], gaps), *found.notes))
 
 
 def measure(

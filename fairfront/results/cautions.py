@@ -9,7 +9,8 @@ from fairfront.data.groups import Group, label
 from fairfront.measures.decisions import RATES
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut, Ladder
-from fairfront.results.evaluation import Evaluation
+from fairfront.measures.uncertainty import Estimate
+from fairfront.results.evaluation import Evaluation, bracket
 from fairfront.results.summaries import FLAT_SCORES, SMALL_CELL, number
 
 # The limits below are conventions for when to speak up, not tests of significance.
@@ -28,6 +29,18 @@ def flat_scores(spread: float, gaps: Gaps) -> list[str]:
     return [
         f"The scores are nearly constant (standard deviation {spread:.2g}), so any gap in them "
         "is small. Decisions can still differ widely between groups."
+    ]
+
+
+def backwards(auc: Estimate, gaps: Gaps, scores: str = "The scores") -> list[str]:
+    """The AUC's whole interval lies under chance, as for a risk score of the other outcome."""
+    if not auc.high < 0.5:
+        return []
+    negative, positive = gaps.census.labels
+    return [
+        f"Warning: {scores} rank the outcome backwards (AUC {bracket(auc, '.3f')}): they are "
+        f"lower for the positive label, {positive!r}, than for {negative!r}. If they predict "
+        f"{negative!r}, use 1 - score, or make that the positive label."
     ]
 
 
