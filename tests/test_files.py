@@ -92,8 +92,12 @@ def test_round_trip_keeps_cells_and_adds_scores(read, tmp_path, name):
         (column("2024-01-31", "2024-02-01"), "dates.*--exclude 'x'"),
         (column("31.01.2024", "1 Feb 2024"), "dates"),
         (column(*(f"c{i}" for i in range(60))), "identifier"),
+        (column("15JAN2024:00:00:00", "16JAN2024:00:00:00"), "dates"),
+        (column(*[f"{i}0 EUR" for i in range(31)] * 3), "31 .*'00 EUR'.*without a unit.*--text"),
+        (column(*[f"{i}MRZ24" for i in range(1, 32)] * 3), "amounts or dates"),
+        ("x;v;y\n1.418;2.1;a\n950;2.1;b\n", "'1.418' on line 2.*--decimal"),
     ],
-    ids=range(16),
+    ids=range(20),
 )
 def test_refusals_name_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
@@ -114,6 +118,49 @@ def test_refusals_name_the_cause(read, content, message):
 def test_flags_settle_a_column(read, cells, options, expected):
     frame = files.select(read(column(*cells), **options), values=["y"]).frame
     np.testing.assert_equal(list(frame["x"]), expected)
+
+
+def test_grades_and_bands_stay_categories(read):
+    grades = [f"{letter}{digit}" for letter in "ABCDEFG" for digit in range(1, 6)]
+    assert list(files.select(read(column(*grades)), features=["x"]).frame["x"]) == grades
+
+
+@pytest.mark.parametrize(
+    ("content", "value", "reading"),
+    [
+        ("x,v\n1.418,2\n", 1.418, None),
+        ("x,v\n1.418,2.1\n", 1.418, None),
+        ("x;v\n1.418;2\n2.5;2\n", 1.418, None),
+        ("x\tv\n1.418\t2.1\n", 1.418, "a fraction"),
+        ("x;v\n1,418;2,1\n", 1.418, "a fraction"),
+        ("x;v\n1.418;2,1\n", 1418, "thousands"),
+        ('x,v\n"1,418",2.1\n', 1418, "thousands"),
+    ],
+)
+def test_a_decimal_mark_from_other_columns_gets_a_note(read, content, value, reading):
+    chosen = files.select_for_model(read(content), {"x": None})
+    assert chosen.frame["x"].iloc[0] == value
+    assert [f"read as {reading}" in note for note in chosen.notes] == [True] * bool(reading)
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
+def test_doubtful_numbers_stored_as_text_need_the_decimal_mark(read, tmp_path, name):
+    files.write_table(
+        read(column("1.125", "603"), decimal=","), {"v": [0.5, 1.125]}, tmp_path / name
+    )
+    with pytest.raises(InputError, match="--decimal"):
+        files.select(files.read_table(tmp_path / name))
+    frame = files.select(files.read_table(tmp_path / name, files.ReadOptions(decimal=","))).frame
+    assert frame[["x", "v"]].to_dict("list") == {"x": [1125, 603], "v": [0.5, 1.125]}
+
+
+def test_empty_rows_are_counted(read):
+    table = read("\nx,y\n1,a\n,\n\n2,b\n,\n\n")
+    assert (list(table.lines), table.notes) == (
+        [3, 6],
+        ("Left out 3 empty rows, first on line 4.",),
+    )
+    assert read(CLEAN + "\n\n").notes == ()
 
 
 def test_file_without_header(read):
@@ -150,9 +197,10 @@ def test_features_match_a_saved_model(read):
 
 def test_workbook_sheets_titles_and_formats(tmp_path):
     book = openpyxl.Workbook()
-    for row in [["Title"], [], ["id", "x", "y"], [7, 1.234, "a"], [8, "#DIV/0!", "b"]]:
+    for row in [["Title"], [], ["id", "x", "y"], [7, 1.234, "a"], [12345678, "#DIV/0!", "b"]]:
         book.active.append(row)
     book.active["A4"].number_format = "000"
+    book.active["A5"].number_format = r"000\-00\-0000"
     book.create_sheet("Notes").append(["hello"])
     book.save(tmp_path / "t.xlsx")
     assert files.read_table(tmp_path / "t.xlsx").columns == ["id", "x", "y"]
@@ -161,7 +209,7 @@ def test_workbook_sheets_titles_and_formats(tmp_path):
     with pytest.raises(InputError, match="--sheet"):
         files.read_table(tmp_path / "t.xlsx")
     table = files.read_table(tmp_path / "t.xlsx", files.ReadOptions(sheet="sheet"))
-    assert table.cells["id"].to_pylist() == ["007", "8"]
+    assert table.cells["id"].to_pylist() == ["007", "012-34-5678"]
     with pytest.raises(InputError, match="'#DIV/0!' on row 5"):
         files.select(table, features=["x"])
 

@@ -21,6 +21,8 @@ Mask = NDArray[np.bool_]
 # Each level becomes a coefficient. Past these counts a column is an identifier or free text.
 _MAX_LEVELS = 1000
 _MAX_MOSTLY_UNIQUE_LEVELS = 50
+# Bands and grades, such as "36 months" or "B2", have fewer numbers than amounts and dates do.
+_MAX_NUMBERED_LEVELS = 30
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,14 @@ class Column:
         if levels > _MAX_LEVELS or levels > max(_MAX_MOSTLY_UNIQUE_LEVELS, rows / 2):
             raise self._error(
                 f"has {levels:,} different texts in {rows:,} rows, like an identifier. {ways_out}"
+            )
+        numbered = present & matches(self.texts, r"\d")
+        digits = pc.replace_substring_regex(self.texts.filter(numbered), r"\D", "")
+        if len(digits.unique()) > _MAX_NUMBERED_LEVELS and self._mostly(numbered, present):
+            raise self._error(
+                f"has {levels:,} different texts with numbers in them, such as "
+                f"{self._first(numbered)}. If they are amounts or dates, write them as plain "
+                f"numbers, without a unit. {ways_out}"
             )
         return self.as_levels(_text.MISSING)
 
@@ -178,21 +188,22 @@ class Column:
     def _decimal_of_file(self, bare: pa.Array, doubtful: Mask) -> str:
         if not doubtful.any():
             return "."
+        mark, separator = self.table.decimal, self.table.separator
         # Programs that write decimal commas separate cells by something other than a comma.
-        if self.table.separator in (",", None) and not (doubtful & matches(bare, ",")).any():
-            mark = self.table.decimal or "."
-        elif self.table.decimal:
-            mark = self.table.decimal
-        else:
+        if separator == "," and mark != "," and not (doubtful & matches(bare, ",")).any():
+            return "."
+        # Semicolons, and numbers kept as text where they could be stored, hint at decimal commas.
+        if mark is None or (mark == "." and separator in (";", None)):
             raise self._error(
                 f"has {self._first(doubtful)}, which may be thousands or a fraction. "
                 "Give the decimal mark: --decimal '.' or --decimal ','."
             )
-        if (grouped := doubtful & ~matches(bare, f"[{mark}]")).any():
-            self.notes.append(
-                f"In column {quoted(self.name)}, {self._first(grouped)} was read as thousands, "
-                f"since other columns use the decimal mark {mark!r}. If wrongly, give --decimal."
-            )
+        grouped = doubtful & ~matches(bare, f"[{mark}]")
+        shown, reading = (grouped, "thousands") if grouped.any() else (doubtful, "a fraction")
+        self.notes.append(
+            f"In column {quoted(self.name)}, {self._first(shown)} was read as {reading}, "
+            f"since other columns use the decimal mark {mark!r}. If wrongly, give --decimal."
+        )
         return mark
 
     def _divisor(self, readable: Mask) -> float:

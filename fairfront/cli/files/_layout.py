@@ -25,7 +25,8 @@ _NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
 
 def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOptions) -> Table:
     """Collect rows of strings under their header. Only titles and empty rows are left out."""
-    filled = (row for row in rows if any(map(str.strip, row[1])))
+    empty: dict[int, int] = {}
+    filled = _filled(rows, empty)
     head = list(islice(filled, HEAD_ROWS + (options.header_row or 0)))
     if not head:
         raise InputError(f"{source} is empty.")
@@ -48,6 +49,12 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
     if start:
         title = quoted(" ".join(head[0][1]).strip())
         notes.append(f"Skipped {counted(start, unit)} above the table, starting with {title}.")
+    top = head[start][0] if has_header or start else 0
+    # Blank lines at the end of a file are no rows, unless they hold separators.
+    if skipped := [n for n, cells in empty.items() if n > top and (n < lines[-1] or cells > 1)]:
+        notes.append(
+            f"Left out {counted(len(skipped), 'empty row')}, first on {unit} {skipped[0]}."
+        )
     return Table(
         source=source,
         options=options,
@@ -59,6 +66,15 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
         unnamed=tuple(f"column{i + 1}" for i in kept if not names[i]),
         notes=tuple(notes),
     )
+
+
+def _filled(rows: Iterable[Row], empty: dict[int, int]) -> Iterator[Row]:
+    """Yield the rows that hold something. `empty` gets each other's line and number of cells."""
+    for row in rows:
+        if any(map(str.strip, row[1])):
+            yield row
+        else:
+            empty[row[0]] = len(row[1])
 
 
 def renamed(names: list[str], options: ReadOptions, source: str) -> list[str]:

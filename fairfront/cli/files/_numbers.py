@@ -24,7 +24,7 @@ _DAYS = (
     rf"(\d{{1,2}}[- ]?)?{_MONTH}[- ]?(\d{{1,2}},? )?\d\d(\d\d)?",
     r"\d{4}年\d{1,2}月(\d{1,2}日)?",
 )
-DATE = rf"(?i)^(\pL{{3,9}},? )?({'|'.join(_DAYS)})(,?[T ]{_TIME}.*)?$|^{_TIME}(:\d\d.*| ?[ap]m)?$"
+DATE = rf"(?i)^(\pL{{3,9}},? )?({'|'.join(_DAYS)})(,?[T :]{_TIME}.*)?$|^{_TIME}(:\d\d.*| ?[ap]m)?$"
 LEADING_ZERO = r"^0\d+$"
 # Three digits after one mark: a fraction in one country and thousands in the next.
 TWO_READINGS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"

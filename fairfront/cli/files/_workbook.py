@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any
 from zipfile import BadZipFile
 
@@ -25,6 +26,7 @@ from fairfront.cli.files._wording import listed, quoted, suggestion
 from fairfront.errors import InputError
 
 _DAMAGED = (BadZipFile, zlib.error, KeyError, OSError, SyntaxError, TypeError, ValueError)
+_CODE_FORMAT = re.compile(r'0+((-|\\-|"-")0+)*')
 
 
 def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
@@ -91,8 +93,7 @@ def _text(cell: Any, decimal: str) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int):
-        padded = not cell.number_format.strip("0")
-        return str(value).zfill(len(cell.number_format) if padded else 0)
+        return _as_shown(value, cell.number_format)
     if isinstance(value, float):
         text = repr(value)
         # A stored 1.234 is never a thousand; a fourth decimal says so.
@@ -100,3 +101,13 @@ def _text(cell: Any, decimal: str) -> str:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return str(value)
+
+
+def _as_shown(value: int, number_format: str) -> str:
+    """Apply the formats of identifiers, such as 00000 and 000-00-0000, and no other."""
+    if value < 0 or not _CODE_FORMAT.fullmatch(number_format):
+        return str(value)
+    first, *others = (group.count("0") for group in number_format.split("-"))
+    digits = str(value).zfill(first + sum(others))
+    cuts = accumulate([len(digits) - sum(others), *others], initial=0)
+    return "-".join(digits[start:end] for start, end in pairwise(cuts))

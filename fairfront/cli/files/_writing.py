@@ -67,7 +67,7 @@ def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> 
         if kind == ".parquet":
             pq.write_table(cells, temporary)
         elif kind == ".xlsx":
-            _write_workbook(cells, temporary)
+            _write_workbook(cells, temporary, table.decimal)
         else:
             separator = "\t" if kind == ".tsv" else ";" if table.separator == ";" else ","
             if guarded := _write_delimited(table, cells, temporary, separator, compression):
@@ -140,7 +140,7 @@ def _write_delimited(
     return guarded
 
 
-def _sheet_values(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _sheet_values(column: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
     """Return numbers where a worksheet keeps every digit of them, and text otherwise."""
     texts = _strings(column)
     if pa.types.is_floating(column.type):
@@ -148,6 +148,8 @@ def _sheet_values(column: pa.ChunkedArray) -> pa.ChunkedArray:
     else:
         # A worksheet holds 15 digits, and would drop leading zeros or those after 1.5.
         plain = matches(texts, r"^(-?(0|[1-9]\d*)(\.\d*[1-9])?)?$")
+        if decimal == ",":  # 1.418 is then no fraction
+            plain = plain & ~matches(texts, r"\.")
         exact = bool(plain.all()) and pc.max(pc.utf8_length(texts)).as_py() <= 15
     if exact:
         return pc.if_else(pc.equal(texts, ""), None, texts).cast(pa.float64())
@@ -156,8 +158,8 @@ def _sheet_values(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return texts
 
 
-def _write_workbook(cells: pa.Table, path: Path) -> None:
-    columns = [_sheet_values(column) for column in cells.columns]
+def _write_workbook(cells: pa.Table, path: Path, decimal: str | None) -> None:
+    columns = [_sheet_values(column, decimal) for column in cells.columns]
     # The scratch folder goes away with whatever an interrupted write leaves in it.
     with tempfile.TemporaryDirectory() as scratch:
         packed = io.BytesIO()
