@@ -70,7 +70,8 @@ def test_weights_decisions_and_another_positive_label(loans, run):
 def test_the_group_is_no_feature_and_the_features_are_listed(loans, run):
     done = run(f"solve loans.csv {PEOPLE} --exclude id,OLD --exclude true --gamma inf --json")
     assert done.json["input"]["features"] == [*FEATURES, "weight"]
-    assert "Features (5): income, debt, years, town, weight." in done.err
+    assert "Features (5): income, debt, years, town (3 levels), weight." in done.err
+    assert done.json["input"]["levels"] == {"town": 3}
     assert done.json["gamma"] == "Infinity"
 
 
@@ -156,6 +157,8 @@ def test_a_model_from_python_scores_booleans_and_missing_categories(loans, run):
     [
         (SOLVE, 2, "Give one of --gamma"),
         (f"{SOLVE} --gamma -1", 2, "--gamma -1"),
+        (f"{SOLVE} --gamma 1 --seed -1 --out a.json --report a.html", 2, "'--seed'"),
+        (f"{SOLVE} --max-gap -1", 2, "'--max-gap'"),
         (f"{SOLVE} --gamma one", 2, "--gamma"),
         (f"{SOLVE} --gama 1", 2, "--gamma"),
         (f"{SOLVE} --gamma 1 --weight wieght", 2, "Did you mean 'weight'?"),

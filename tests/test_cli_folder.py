@@ -71,6 +71,7 @@ def test_a_scheduler_that_does_not_answer(loans, run, monkeypatch):
     [
         ("sex", ["F", "M"] * 749 + ["f", "M"], "both 'F' and 'f'"),
         ("sex", ["F", "M"] * 749 + ["NA", "M"], "seems to mean missing"),
+        ("town", ["Graz", "Linz"] * 749 + ["GRAZ", "Linz"], "both 'Graz' and 'GRAZ'"),
         ("repaid", ["yes", "no"] * 749 + ["maybe", "no"], "exactly two"),
         ("debt", ["1", "2", "3"] * 500, "stores them as text"),
         ("debt", pd.date_range("2020", periods=1500), "dates"),
@@ -78,6 +79,35 @@ def test_a_scheduler_that_does_not_answer(loans, run, monkeypatch):
 )
 def test_doubtful_columns_are_refused(loans, run, column, values, words):
     write(loans.assign(**{column: values}))
+    assert words in run(f"solve loans {FLAGS}", 2).err
+
+
+def test_every_file_is_read_and_the_names_of_partitions_are_kept(loans, run):
+    names = ["007/000001_0", "007/part-2.PARQUET", "100/a[1].parquet", "100/_old", "100/.b.parquet"]
+    for k, name in enumerate(names):
+        (path := Path(f"loans/branch={name}")).parent.mkdir(parents=True, exist_ok=True)
+        loans[500 * (k % 3) :][:500].to_parquet(path)
+    Path("loans/_SUCCESS").touch()
+    flags = "--class linear --text branch --out model.json --json"
+    found = run(f"solve loans {FLAGS} {flags}").json["input"]
+    assert (found["rows"], found["levels"]) == (1500, {"town": 3, "branch": 2})
+    run("predict model.json loans --out scored")
+    scored = pd.read_parquet("scored")
+    assert scored["id"].tolist() == loans["id"].tolist()
+    assert scored["branch"].tolist() == ["007"] * 1000 + ["100"] * 500
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda part: part.drop(columns="debt"), "has 'debt' and part.9.parquet does not"),
+        (lambda part: part.assign(note="a"), "part.9.parquet has 'note'"),
+        (lambda part: part.astype({"debt": str}), "part.9.parquet stores 'debt' as text"),
+    ],
+)
+def test_a_file_with_other_columns_is_named(loans, run, change, words):
+    write(loans)
+    change(loans[:5]).to_parquet("loans/part.9.parquet")
     assert words in run(f"solve loans {FLAGS}", 2).err
 
 
@@ -89,6 +119,6 @@ def test_bad_folders_and_outputs(loans, run):
     assert "inside the input" in run(f"solve loans {FLAGS} --out loans/part.0.parquet", 2).err
     run(f"solve loans.csv {FLAGS} --class linear --out model.json")
     Path("loans/part.11.parquet").write_bytes(b"cut short")
-    assert "Cannot read loans" in run(f"solve loans {FLAGS}", 2).err
+    assert "part.11.parquet as Parquet" in run(f"solve loans {FLAGS}", 2).err
     assert "Cannot read loans" in run("predict model.json loans --out scored", 2).err
     assert {path.name for path in Path().iterdir()} == {"empty", "loans", "loans.csv", "model.json"}

@@ -57,8 +57,12 @@ def app() -> None:
 @flags.people
 @flags.features
 @flags.fairness("--gamma", "X", _GAMMA, type=float)
-@flags.fairness("--max-gap", "X", "Instead of --gamma: the largest gap allowed.", type=float)
-@flags.fairness("--max-loss-increase", "X", "Or the most loss to give up.", type=float)
+@flags.fairness(
+    "--max-gap", "X", "Instead of --gamma: the largest gap allowed.", type=click.FloatRange(0)
+)
+@flags.fairness(
+    "--max-loss-increase", "X", "Or the most loss to give up.", type=click.FloatRange(0)
+)
 @flags.notion
 @flags.gain
 @flags.loss

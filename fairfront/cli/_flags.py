@@ -127,7 +127,9 @@ policy = _together(
 
 report = _together(
     output("--report", "FILE", "Write an HTML page for a review committee."),
-    output("--seed", "N", "Deals the rows into folds; 0 by default.", type=int, default=0),
+    output(
+        "--seed", "N", "Deals the rows into folds; 0 by default.", type=click.IntRange(0), default=0
+    ),
 )
 plot = output("--plot", "FILE", "Draw the result, as .png, .svg or .pdf.")
 as_json = output(

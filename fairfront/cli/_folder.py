@@ -1,10 +1,10 @@
 """A folder of Parquet files, which Dask reads in parts."""
 
+import glob
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from fairfront.cli import files
 from fairfront.cli._inputs import Flags, Inputs, Roles, check_group_flags, read_options
+from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.groups import MAX_GROUPS
 from fairfront.errors import InputError
 
@@ -29,23 +30,26 @@ T = TypeVar("T")
 
 _FIRST_ROWS = 5000
 _CONNECT_SECONDS = 10
+# Enough to see that a column has too many.
+_MOST_VALUES = max(MAX_GROUPS, MAX_FEATURES) + 1
 
 
 @contextmanager
 def opened(flags: Flags, **options: Any) -> Iterator[Any]:
     """The folder as a Dask frame, on the given cluster or else on the local scheduler."""
-    if read_options(flags) != files.ReadOptions(text=flags.text):
+    if read_options(flags) != files.ReadOptions(text=flags.text, decimal=flags.decimal):
         raise InputError(
             f"{flags.file} is a folder, whose Parquet columns are taken as they are stored. "
-            "Of the flags for reading a file, only --text and --drop-incomplete apply."
+            "Of the flags for reading a file, only --text, --decimal and --drop-incomplete apply."
         )
     try:
+        paths, partitioning = files.parquet_parts(flags.file)
         with _scheduler(flags.scheduler):
-            # A worker may have another working directory.
-            frame = dd.read_parquet(Path(flags.file).resolve(), index=False, **options)
-            if not len(frame.columns):
-                raise InputError(f"The folder {flags.file} holds no .parquet file with columns.")
-            yield frame
+            # Dask takes each path for a pattern.
+            patterns = [glob.escape(path) for path in paths]
+            yield dd.read_parquet(
+                patterns, index=False, dataset={"partitioning": partitioning}, **options
+            )
     except InputError:
         raise
     except (pa.ArrowException, ValueError) as error:
@@ -81,7 +85,7 @@ def as_table(part: pd.DataFrame, source: str, flags: Flags) -> files.Table:
 
 @dataclass(frozen=True)
 class _Survey:
-    """Rows, incomplete ones, the first of those, and the values of the label and the groups."""
+    """Rows, incomplete ones, the first of those, and the values of each column of categories."""
 
     rows: int
     incomplete: int
@@ -89,10 +93,10 @@ class _Survey:
     values: dict[str, Counter[Any]]
 
 
-def _survey(part: pd.DataFrame, roles: Roles) -> _Survey:
+def _survey(part: pd.DataFrame, roles: Roles, texts: list[str]) -> _Survey:
     absent = part[[*roles.values, *roles.numbers]].isna().any(axis=1).to_numpy()
-    counts = {name: part[name][~absent].value_counts() for name in roles.values}
-    values = {n: Counter(c[c > 0].head(MAX_GROUPS + 1).to_dict()) for n, c in counts.items()}
+    counts = {name: part[name][~absent].value_counts() for name in (*roles.values, *texts)}
+    values = {n: Counter(c[c > 0].head(_MOST_VALUES).to_dict()) for n, c in counts.items()}
     return _Survey(
         len(part), int(absent.sum()), int(absent.argmax()) if absent.any() else None, values
     )
@@ -105,7 +109,10 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     roles = Roles.read(head, flags)
     features = _features(head, roles)
     needed = list(dict.fromkeys([*roles.values, *roles.numbers]))
-    parts = dask.compute(*(dask.delayed(_survey)(p, roles) for p in frame[needed].to_delayed()))
+    as_text = head.find_all(flags.text)
+    texts = [name for name in features if name in as_text or _holds_levels(head.cells[name].type)]
+    surveyed = frame[list(dict.fromkeys(needed + texts))].to_delayed()
+    parts = dask.compute(*(dask.delayed(_survey)(part, roles, texts) for part in surveyed))
     rows, dropped, notes = sum(p.rows for p in parts), sum(p.incomplete for p in parts), []
     if dropped:
         found = _incomplete(parts, needed)
@@ -116,13 +123,20 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
             )
         notes.append(f"Dropped {found}, of {rows:,}.")
         frame = frame.dropna(subset=needed)
-    values = {name: sum((p.values[name] for p in parts), Counter[Any]()) for name in roles.values}
-    for name in values.keys() - head.find_all(flags.text):
-        files.check_spellings(name, [str(value) for value in values[name]])
-    as_text = [name for name in head.find_all(flags.text) if name in features]
-    frame = frame.astype(dict.fromkeys(as_text, "string")) if as_text else frame
+    values = {n: sum((p.values[n] for p in parts), Counter[Any]()) for n in parts[0].values}
+    for name in (name for name in values if name not in as_text):
+        files.check_spellings(name, [str(value) for value in values[name]], feature=name in texts)
+    forced = {name: "string" for name in as_text if name in features}
+    frame = frame.astype(forced) if forced else frame
     positive = _positive(roles.label, list(values[roles.label]), flags.positive)
-    return Inputs(flags.file, frame, roles, features, positive, rows - dropped, dropped, (*notes,))
+    levels = {name: len(values[name]) for name in texts}
+    return Inputs(
+        flags.file, frame, roles, features, levels, positive, rows - dropped, dropped, (*notes,)
+    )
+
+
+def _holds_levels(stored: pa.DataType) -> bool:
+    return files.is_text(stored) or bool(pa.types.is_dictionary(stored))
 
 
 def _first_rows(frame: Any, source: str) -> pd.DataFrame:
@@ -137,9 +151,8 @@ def _features(head: files.Table, roles: Roles) -> tuple[str, ...]:
     exclude = [*roles.exclude, *[*roles.values, *roles.numbers] * (roles.features is None)]
     chosen = files.select(head, features=roles.features, exclude=exclude)
     for name in chosen.features:
-        stored, read = head.cells[name].type, chosen.frame[name]
-        is_text = pa.types.is_string(stored) or pa.types.is_large_string(stored)
-        if is_text and read.dtype == float and read.notna().any():
+        read = chosen.frame[name]
+        if files.is_text(head.cells[name].type) and read.dtype == float and read.notna().any():
             raise InputError(
                 f"Column {name!r} of {head.source} holds numbers, but stores them as text. Store "
                 f"them as numbers, or give --text {name!r} to treat them as categories."

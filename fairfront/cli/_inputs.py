@@ -68,6 +68,7 @@ class Inputs:
     frame: Any
     roles: Roles
     features: tuple[str, ...]
+    levels: dict[str, int]  # of each feature that holds categories
     positive: Any
     n_rows: int
     dropped: int
@@ -100,7 +101,9 @@ class Inputs:
         )
 
     def announce(self, terminal: Terminal) -> None:
-        features = f"Features ({len(self.features)}): {', '.join(self.features)}."
+        sizes = {name: f" ({n:,} level{'s' * (n != 1)})" for name, n in self.levels.items()}
+        names = ", ".join(name + sizes.get(name, "") for name in self.features)
+        features = f"Features ({len(self.features)}): {names}."
         terminal.say(self.description, *[features] * bool(self.features), notes=self.notes)
         terminal.summary("")
 
@@ -114,6 +117,7 @@ class Inputs:
             "groups": self.roles.groups or self.roles.probabilities,
             "weight": next(iter(self.roles.weight), None),
             "features": self.features,
+            "levels": self.levels,
             "notes": self.notes,
         }
 
@@ -168,6 +172,7 @@ def read_file(flags: Flags) -> Inputs:
         frame,
         roles,
         chosen.features,
+        {name: frame[name].nunique() for name in chosen.features if frame[name].dtype != float},
         positive,
         len(frame),
         chosen.dropped,

@@ -3,6 +3,7 @@
 Private to the command line. Messages name the flags that `docs/files.md` describes.
 """
 
+from fairfront.cli.files._parts import is_text, parquet_parts
 from fairfront.cli.files._reading import arrow_table, read_table
 from fairfront.cli.files._selection import Selection, select, select_for_model
 from fairfront.cli.files._table import ReadOptions, Table
@@ -16,6 +17,8 @@ __all__ = [
     "arrow_table",
     "check_spellings",
     "check_writable",
+    "is_text",
+    "parquet_parts",
     "positive_value",
     "read_table",
     "select",

@@ -60,11 +60,12 @@ def spelt(typed: str, names: Sequence[str]) -> str:
     return str(known_levels([typed], names)[0] or typed)
 
 
-def check_spellings(name: str, values: Sequence[str]) -> None:
+def check_spellings(name: str, values: Sequence[str], *, feature: bool) -> None:
     """Refuse what a file's reader would merge or take as missing, where nothing can be changed."""
     seen: dict[str, str] = {}
     for value in values:
-        if fold(value) in {"", *MISSING_VALUE}:
+        # In a feature, missing is one more category, whatever its name.
+        if not feature and fold(value) in {"", *MISSING_VALUE}:
             raise InputError(
                 f"Column {quoted(name)} holds {quoted(value)}, which seems to mean missing. "
                 "Store it as null, or give --text if it is a value."
