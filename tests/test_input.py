@@ -103,6 +103,29 @@ def test_an_extreme_value_never_gets_a_false_global_certificate(placeholder, sco
     assert any("nothing global" in note for note in result.notes) == (scope == "local")
 
 
+def test_extreme_values_are_refused_when_they_outnumber_the_others_or_weigh_little():
+    many, light, weight = X.copy(), X.copy(), np.ones(len(Y))
+    rows = np.flatnonzero(Y == 0)[:20]
+    many[:, 0] = many[:, 0].round()
+    many[rows, 0] = np.linspace(1e11, 2e11, 20)
+    light[rows[0], 0], weight[rows[0]] = 1e11, 1e-4
+    for features, weights in ((many, None), (light, weight)):
+        with pytest.raises(ff.InputError, match="'x0' of X has a range"):
+            ff.solve_gamma_fair(features, A, Y, 1, hypothesis="logistic", sample_weight=weights)
+
+
+@pytest.mark.parametrize(("unit", "scope"), [(1e7, "global"), (1e4, "local")])
+def test_an_extreme_difference_of_ordinary_columns_is_never_certified_globally(unit, scope):
+    start = 1.7e12 + 3e11 * np.random.default_rng(0).random(len(Y))
+    end = start + unit * (X[:, 0] + 2 * Y)
+    end[np.flatnonzero(Y == 0)[:5]] = 0
+    features = np.column_stack([X[:, 1], start, end])
+    result = ff.solve_gamma_fair(features, A, Y, 1, hypothesis="logistic", gain="absolute")
+    assert result.certificate.scope == scope
+    warned = [note for note in result.notes if "combination" in note]
+    assert ["'x1'" in note and "'x2'" in note for note in warned] == [True] * (scope == "local")
+
+
 @pytest.mark.parametrize("seed", [3, 8, 10])
 def test_rounding_in_huge_coefficients_does_not_stall_the_fit(seed):
     features, groups, labels, _ = ff.datasets.make_synthetic(300, 4, seed=seed)

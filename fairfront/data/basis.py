@@ -164,7 +164,7 @@ def _sift(
 ) -> tuple[Floats, Floats]:
     """Split the weak directions into those to keep, and exact dependencies."""
     residuals = residuals / np.linalg.norm(residuals * raw_scale[:, None], axis=0)
-    triangle = rows.fold(partial(_triangle, residuals), _stack)
+    triangle = rows.fold(partial(_triangle, residuals), stack_triangles)
     _, values, vectors = linalg.svd(triangle, lapack_driver="gesvd")
     directions = residuals @ vectors.T
     keep = values > _ROUNDING
@@ -178,11 +178,11 @@ def _triangle(residuals: Floats, block: Block) -> Floats:
     for start in range(0, len(block.X), _SLAB):
         rows = slice(start, start + _SLAB)
         values = block.X.take(rows).affine(residuals) * np.sqrt(block.weight[rows, None])
-        triangle = _stack(triangle, values)
+        triangle = stack_triangles(triangle, values)
     return triangle
 
 
-def _stack(upper: Floats, lower: Floats) -> Floats:
+def stack_triangles(upper: Floats, lower: Floats) -> Floats:
     return np.asarray(np.linalg.qr(np.vstack([upper, lower]), mode="r"))
 
 

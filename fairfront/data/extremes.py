@@ -1,37 +1,86 @@
-"""How far each feature's range exceeds its ordinary spread, as with 999999999 for "unknown"."""
+"""How far some rows lie outside the rest, as with 999999999 for "unknown".
+
+The measure is the rows that a logistic model leaves *open*; the others it has *settled*.
+"""
+
+from functools import partial
 
 import numpy as np
+from scipy.special import expit
 
-from fairfront.data.arrays import Floats
+from fairfront.data.arrays import Bools, Floats, Ints, Matrix
+from fairfront.data.basis import stack_triangles
 from fairfront.data.rows import Rows
 from fairfront.data.sample import Block
 
-_LOOK = 1024
+# A row is settled when its weighted error is this small beside the mean weight.
+_SETTLED = 1e-2
+_ROUNDING = 1e-12
+_SLAB = 8192
+_Triangles = tuple[Floats, Floats, Ints]
 
 
-def extremeness(rows: Rows[Block]) -> Floats:
-    """For each feature, its range over its ordinary spread. About 1 to 1,000 in most data."""
-    return rows.fold(_of_block, np.maximum)
+def extremeness(rows: Rows[Block], packed: Floats) -> Floats:
+    """For each feature, its range over its range in the open rows."""
+    ends: Floats = rows.fold(partial(_ends, packed), np.maximum)
+    low, high, open_low, open_high = ends
+    ordinary = open_high + open_low
+    # A feature that is constant in the open rows only separates the others, which is harmless.
+    varies = ordinary > _ROUNDING * np.maximum(np.abs(open_low), np.abs(open_high))
+    return np.asarray(np.where(varies, (high + low) / np.where(varies, ordinary, 1), 1))
 
 
-def _of_block(block: Block) -> Floats:
-    X, ratios = block.X, np.ones(block.X.width)
-    for k, values in zip(X.dense_at, X.dense.T, strict=True):
-        ratios[k] = _ratio(values)
-    if (X.sparse.data != 1).any():
-        columns = X.sparse.tocsc()
-        for k, values in zip(
-            X.sparse_at, np.split(columns.data, columns.indptr[1:-1]), strict=False
-        ):
-            ratios[k] = _ratio(np.append(values, 0))
+def joint_extremeness(rows: Rows[Block], packed: Floats) -> Floats:
+    """Roughly the same for the worst combination of dense features, such as two dates' difference.
+
+    Each feature gets that figure times its part in the combination, of which the largest is 1.
+    """
+    open_rows, settled, at = rows.fold(partial(_triangles, packed), _stack)
+    scale = np.linalg.norm(open_rows, axis=0)
+    scale[scale == 0] = 1
+    _, values, vectors = np.linalg.svd(open_rows / scale)
+    varies, ratios = values > _ROUNDING, np.zeros(len(packed) - 1)
+    if varies.any():
+        # Each direction has a mean square of 1 in the open rows, which the intercept counts.
+        directions = scale[0] * vectors[varies].T / values[varies]
+        _, reach, mixes = np.linalg.svd(settled / scale @ directions)
+        parts = np.abs(directions @ mixes[0])[1:]
+        ratios[at] = reach[0] * parts / parts.max(initial=1e-300)
     return ratios
 
 
-def _ratio(values: Floats) -> float:
-    # Steps between distinct values, since the extreme value may fill most of the rows.
-    distinct = np.unique(values[:: max(len(values) // _LOOK, 1)])
-    steps = np.diff(distinct)
-    steps = np.sort(steps[steps > 1e-12 * np.abs(distinct[1:])])
-    return (
-        float(np.ptp(values) / (steps[(len(steps) - 1) // 2] * len(steps))) if len(steps) else 1.0
-    )
+def _is_open(packed: Floats, block: Block) -> Bools:
+    error = np.abs(block.weight * expit(block.X.affine(packed)) - block.positive)
+    return np.asarray(error * len(error) > _SETTLED * block.weight.sum())
+
+
+def _triangles(packed: Floats, block: Block) -> _Triangles:
+    """QR factors of the open and the settled rows. Squares would lose what is looked for."""
+    is_open, dense = _is_open(packed, block), block.X.dense
+    first = second = np.zeros((1 + dense.shape[1],) * 2)
+    for start in range(0, len(dense), _SLAB):
+        slab, chosen = dense[start : start + _SLAB], is_open[start : start + _SLAB]
+        slab = np.column_stack([np.ones(len(slab)), slab])
+        first, second = stack_triangles(first, slab[chosen]), stack_triangles(second, slab[~chosen])
+    return first, second, block.X.dense_at
+
+
+def _stack(a: _Triangles, b: _Triangles) -> _Triangles:
+    return stack_triangles(a[0], b[0]), stack_triangles(a[1], b[1]), a[2]
+
+
+def _ends(packed: Floats, block: Block) -> Floats:
+    open_rows = block.X.take(np.flatnonzero(_is_open(packed, block)))
+    return np.vstack([_reach(block.X), _reach(open_rows)])
+
+
+def _reach(X: Matrix) -> Floats:
+    """The greatest ``−x`` and the greatest ``x`` of each column."""
+    reach = np.full((2, X.width), -np.inf)
+    if len(X):
+        reach[:, X.dense_at] = -X.dense.min(axis=0), X.dense.max(axis=0)
+        if len(X.sparse_at):
+            columns = X.sparse.tocsc()
+            reach[0, X.sparse_at] = -columns.min(axis=0).toarray().ravel()
+            reach[1, X.sparse_at] = columns.max(axis=0).toarray().ravel()
+    return reach

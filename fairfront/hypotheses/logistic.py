@@ -8,7 +8,7 @@ import numpy as np
 from fairfront.data.arrays import Floats
 from fairfront.data.basis import Basis
 from fairfront.data.encoding import Encoder
-from fairfront.data.extremes import extremeness
+from fairfront.data.extremes import extremeness, joint_extremeness
 from fairfront.data.subsample import subsample
 from fairfront.errors import InputError, SolverError
 from fairfront.hypotheses.derivatives import Evaluator
@@ -29,7 +29,8 @@ from fairfront.programs.step import StepProgram
 _BETTER = 1e-7
 _SEPARATED = 1e-6
 _FLAT = 1e-5
-_EXTREME, _TOO_EXTREME = 1e6, 1e9
+_EXTREME, _JOINTLY_EXTREME, _TOO_EXTREME = 1e6, 1e8, 1e9
+_SATURATING = 1e-2
 _HIGH_PRICE = 100.0
 # From here on, a search on a subsample repays itself in memory too.
 _MANY_ROWS = 400_000
@@ -61,6 +62,7 @@ class LogisticProgram(Program):
         self._zero = self._nearest_to_constant()
         self._known: list[Solved] = []
         self._doubt: str | None = None
+        self._rehearsing = rehearsing
         self._hints: list[Solved] = []
         self._small: LogisticProgram | None = None
         self.dear_passes = not basis.rows.in_memory or (
@@ -133,22 +135,23 @@ class LogisticProgram(Program):
         self.gaps, self._known = self.gaps.oriented(best.derivatives.means), []
         if self._small is not None and self._small.gaps.sign != self.gaps.sign:
             self._hints = []
-        if start is None and np.linalg.eigvalsh(best.hessian)[0] < _FLAT:
-            self._check_extremes()
+        if start is None and not self._rehearsing:
+            self._check_extremes(best)
         return self._keep(self._point(Target(), best))
 
-    def _check_extremes(self) -> None:
+    def _check_extremes(self, fit: Iterate) -> None:
         """A saturated row far outside the others hides their curvature from the decrement."""
-        ratios = extremeness(self._basis.rows)
-        if not (worst := ratios.max(initial=1)) > _EXTREME:
-            return
-        self._doubt = (
-            f"Feature {self._encoder.feature_names[ratios.argmax()]!r} of X has a range "
-            f"{worst:.0e} times its ordinary spread, which a logistic fit cannot resolve reliably. "
-            "Mark a placeholder such as 999999999 as missing, cap the values, or take logarithms."
-        )
-        if worst > _TOO_EXTREME:
-            raise InputError(self._doubt)
+        rows, names = self._basis.rows, self._encoder.feature_names
+        ratios = extremeness(rows, fit.packed)
+        if (worst := ratios.max(initial=1)) > _EXTREME:
+            self._doubt = _doubt(f"Feature {names[ratios.argmax()]!r} of X", worst)
+            if worst > _TOO_EXTREME:
+                raise InputError(self._doubt)
+        elif np.linalg.eigvalsh(fit.hessian)[0] < _SATURATING:
+            ratios = joint_extremeness(rows, fit.packed)
+            if (worst := ratios.max(initial=1)) > _JOINTLY_EXTREME:
+                involved = " and ".join(repr(names[k]) for k in np.argsort(-ratios)[:2])
+                self._doubt = _doubt(f"A combination of features, chiefly {involved},", worst)
 
     def _through_log_loss(self, descent: Descent) -> Run:
         """Squared loss is not convex, and the convex log-loss fit is a good second start."""
@@ -293,6 +296,14 @@ class LogisticProgram(Program):
                 "the label, or set max_norm."
             )
         return notes
+
+
+def _doubt(subject: str, ratio: float) -> str:
+    return (
+        f"{subject} has a range {ratio:.0e} times its ordinary range, which a logistic fit "
+        "cannot resolve reliably. Mark a placeholder such as 999999999 as missing, cap the values, "
+        "or take logarithms."
+    )
 
 
 def _line(imbalance: float, price: float, least: float) -> Support:
