@@ -39,12 +39,16 @@ def report(verdicts: list[Verdict], *, plot: bool = False) -> page.Section:
         if f.promised
     )
     missed = sum(bool((v.errors > TARGET).any()) for v in verdicts)
+    errors = np.concatenate([v.errors for v in verdicts])
+    unresolved = int((errors < -TARGET).sum())
     rows = _finding_rows(verdicts)
     header = ["problem", "check", "promised", "count", "worst", "where"]
     parts = [
         f"Problems: {len(verdicts)}, of which {sum(v.nonconvex for v in verdicts)} have a "
         f"non-convex frontier. A grid model beats the frontier by over {TARGET:g} in "
-        f"**{missed}**. Promises broken: **{len(failures)}**.",
+        f"**{missed}**. Promises broken: **{len(failures)}**. The grid left {unresolved:,} of "
+        f"{len(errors):,} points unresolved"
+        + (", so this search is **inconclusive**." if 2 * unresolved >= len(errors) else "."),
         "### Frontier",
         _frontier_table(by_class),
         "### Chosen model",
@@ -101,12 +105,15 @@ def _certificate_table(by_class: dict) -> str:
     for kind, verdicts in by_class.items():
         scopes = Counter(scope for v in verdicts for scope in v.scopes)
         found = Counter((f.check, f.promised) for v in verdicts for f in v.findings)
-        row = [kind, scopes["global"], *(found[check, True] for check in _BOUNDS[:2])]
+        row = [kind, scopes["global"], sum(v.balanced for v in verdicts)]
+        row += [found[check, True] for check in _BOUNDS[:2]]
         row += [scopes["local"], *(found[check, False] for check in _BOUNDS[:2])]
-        row += [found[_BOUNDS[2], True], found["solver error", True], found["failed point", False]]
+        row += [found[check, True] for check in (_BOUNDS[2], "floor", "solver error")]
+        row += [found["failed point", False]]
         rows.append(row)
     broken = [f"`{check}` broken" for check in _BOUNDS]
-    header = ["class", "global", *broken[:2], "local", *broken, "solver errors", "failed points"]
+    header = ["class", "global", "of which balanced", *broken[:2], "local", *broken]
+    header += ["floor broken", "solver errors", "failed points"]
     return page.table(header, rows)
 
 

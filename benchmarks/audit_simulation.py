@@ -15,13 +15,13 @@ import pandas as pd
 from scipy.linalg import qr
 from scipy.stats import binomtest
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from threadpoolctl import threadpool_limits
 
 import fairfront as ff
 from benchmarks import data
 from benchmarks.audit_populations import BAYES, PENALTY, POPULATIONS, score
+from benchmarks.speed import newton
 from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
 from fairfront.hypotheses.correcting import Corrector
@@ -174,7 +174,7 @@ def adult_time(repeats):
     standard = np.ascontiguousarray(standard[:, np.sort(order[:rank])])
     jobs = [
         lambda: ff.audit(scores, X, A, y),
-        lambda: LogisticRegression(C=np.inf, solver="newton-cholesky").fit(standard, y),
+        lambda: newton().fit(standard, y),
     ]
     times = np.empty((repeats, len(jobs)))
     for index in np.ndindex(times.shape):

@@ -76,7 +76,8 @@ class Definition:
         """By how much challengers exceed the rule, pair by pair. Positive disqualifies."""
         theirs = np.where(np.abs(imbalances) > ZERO, imbalances, 0)
         gain = np.abs(imbalance) - (np.sign(imbalance) * theirs if self.directed else abs(theirs))
-        allowed = np.sqrt(self.gamma * self.rate * np.maximum(losses - loss, 0))
+        cost = np.maximum(losses - loss, 0)
+        allowed = np.sqrt(np.where(cost > 0, self.gamma, 0) * self.rate * cost)  # γ may be ∞
         counts = (np.abs(imbalance) > ZERO) & (gain > ZERO)
         return np.where(counts, gain - allowed, 0)
 

@@ -53,6 +53,7 @@ class Verdict:
     choices: list[Choice] = field(default_factory=list)
     scopes: list[str] = field(default_factory=list)
     by_count: dict[int, tuple[float, float]] = field(default_factory=dict)
+    balanced: int = 0  # global certificates whose bound on violations holds by definition
     nonconvex: bool = False
 
 
@@ -113,6 +114,7 @@ def examine(problem: Problem, answers: Answers) -> Verdict:
             _check_certificate(solution, rule, grid, rivals, verdict, where)
             if job == "solve":
                 _check_choice(solution, rule, grid, rivals, verdict, where)
+                _check_floor(solution, grid, verdict, where)
     verdict.by_count = _coarse_errors(answers.coarse, grid)
     verdict.nonconvex = members.logistic and _dent(grid) > 1e-3
     return verdict
@@ -173,10 +175,20 @@ def _check_choice(solution, rule, grid: Models, rivals: Models, verdict, where: 
     verdict.choices.append(Choice(gain, rule.gamma, regret, distance))
 
 
+def _check_floor(solution, grid: Models, verdict, where: str) -> None:
+    """A false bound rarely shows in the certificate, so test the bound that it is drawn from."""
+    # A gap of zero has no sign, so two searches need not agree on one.
+    if solution.baseline.imbalance > TOL:
+        floor = solution.frontier._curve.proved_floor(grid.imbalance + _ROUNDING)
+        if (under := np.max((floor - grid.loss) / np.maximum(grid.loss, 1))) > TARGET:
+            verdict.findings.append(Finding("floor", under, where))
+
+
 def _check_certificate(solution, rule, grid: Models, rivals: Models, verdict, where: str) -> None:
     certificate = solution.certificate
     proved = certificate.scope == "global"
     verdict.scopes.append(certificate.scope)
+    verdict.balanced += proved and abs(solution.imbalance) <= ZERO
     excess = rule.excess(solution.loss, solution.imbalance, rivals.loss, rivals.imbalance).max()
     for check, promised in (("max_violation", proved), ("global_violation", True)):
         if not excess <= (bound := getattr(certificate, check)) + _ROUNDING:

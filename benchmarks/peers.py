@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.model_selection import StratifiedShuffleSplit
 
 from benchmarks import data, page
-from benchmarks.peer_methods import METHODS, SHARES, Outcome, Rows, learner
+from benchmarks.peer_methods import METHODS, Outcome, Rows, learner
 
 _SPLITS = 5
 # Two peers state a constraint or a cone for each row, so every method gets at most this many.
@@ -43,7 +43,7 @@ def run(quick: bool, folder: Path | None) -> page.Section:
         parts += [_plot(figures, 0, "peers-scores"), _plot(figures, 2, "peers-decisions")]
         parts += ["### Where fairfront loses", _losses(figures)]
     return page.Section(
-        "\n\n".join([*parts, "### At the tightest setting", _table(figures, effort)])
+        "\n\n".join([*parts, "### At the fairest setting", _table(figures, effort)])
     )
 
 
@@ -91,16 +91,21 @@ def _plot(figures: dict, cost: int, file: str) -> str:
     return page.picture(figure, file, f"{_MEASURES[cost]} against the {_MEASURES[cost + 1]}")
 
 
-def _tightest(values: np.ndarray) -> np.ndarray:
-    """By split and measure. Gaps count by size, so that they cannot cancel over splits."""
-    return np.abs(values[:, SHARES.index(0)])
+def _fairest(values: np.ndarray) -> np.ndarray:
+    """By split and measure, at the setting whose mean gap is nearest zero.
+
+    That is not always the tightest, which can overshoot. Scores and decisions each have their own.
+    Gaps then count by size, so that they cannot cancel over splits.
+    """
+    nearest = np.abs(values.mean(axis=0)).argmin(axis=0)[[1, 1, 3, 3]]
+    return np.abs(values[:, nearest, range(len(_MEASURES))])
 
 
 def _table(figures: dict, effort: dict) -> str:
     rows = []
     for name, methods in figures.items():
         for method, values in methods.items():
-            splits = _tightest(values).T
+            splits = _fairest(values).T
             cells = ["" if np.isnan(v[0]) else f"{v.mean():.4f} ± {v.std():.4f}" for v in splits]
             rows.append([name, method, *cells, *effort[name, method]])
     return page.table(
@@ -111,8 +116,8 @@ def _table(figures: dict, effort: dict) -> str:
 def _losses(figures: dict) -> str:
     rows = []
     for name, methods in figures.items():
-        ours = _tightest(methods[_OURS])
-        peers = {m: _tightest(v) for m, v in methods.items() if not m.startswith("fairfront")}
+        ours = _fairest(methods[_OURS])
+        peers = {m: _fairest(v) for m, v in methods.items() if not m.startswith("fairfront")}
         for k, measure in enumerate(_MEASURES):
             ahead = [
                 f"{method} ({v[:, k].mean():.4f}; {(v[:, k] < ours[:, k]).sum()} of {len(v)})"
@@ -120,5 +125,5 @@ def _losses(figures: dict) -> str:
                 if v[:, k].mean() < ours[:, k].mean()
             ]
             rows.append([name, measure, f"{ours[:, k].mean():.4f}", ", ".join(ahead) or "none"])
-    header = ["data", "at the tightest setting", _OURS, "peers with a lower mean (splits won)"]
+    header = ["data", "at the fairest setting", _OURS, "peers with a lower mean (splits won)"]
     return page.table(header, rows)

@@ -36,8 +36,10 @@ def independent(X):
     return X.iloc[:, np.sort(order[np.abs(np.diag(triangle)) > 1e-9 * abs(triangle[0, 0])])]
 
 
-def newton():
-    return LogisticRegression(C=np.inf, solver="newton-cholesky")
+def newton(**options):
+    """With no penalty, which scikit-learn spells differently from 1.10 on."""
+    model = LogisticRegression(solver="newton-cholesky", **options)
+    return model.set_params(**{"alpha": 0} if "alpha" in model.get_params() else {"C": np.inf})
 
 
 def seconds(work, repeats):
@@ -87,12 +89,13 @@ def faster(work, ours, theirs, target):
 
 
 def plain_point(X, A, y, bound):
-    """One ε-constrained point, with two constraints for each row."""
+    """One ε-constrained point, with a score and its bounds for each row."""
     cells = [(group == A) & (y == 1) for group in ("Male", "Female")]
     contrast = (cells[0] / cells[0].sum() - cells[1] / cells[1].sum()).to_numpy()
     coef, intercept = cp.Variable(X.shape[1]), cp.Variable()
-    scores = X @ coef + intercept
-    constraints = [scores >= 0, scores <= 1, contrast @ scores <= bound]
+    scores = cp.Variable(len(y))  # twice as fast as repeating the product in each constraint
+    constraints = [scores == X @ coef + intercept, scores >= 0, scores <= 1]
+    constraints.append(contrast @ scores <= bound)
     return cp.Problem(cp.Minimize(cp.sum_squares(scores - y) / len(y)), constraints).solve(
         "CLARABEL"
     )

@@ -25,6 +25,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 import fairfront as ff
+from benchmarks.speed import newton
 from tests import oracles
 
 X, A, y, _ = ff.datasets.make_synthetic(500, 3, seed=2)
@@ -73,7 +74,7 @@ def test_column_names_are_checked_as_scikit_learn_does():
 
 def test_a_slack_gamma_gives_logistic_regression():
     ours = ff.GammaFairClassifier(1.0).fit(X, y, sensitive_features=A, sample_weight=WEIGHT)
-    theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, y, WEIGHT)
+    theirs = newton(tol=1e-12).fit(X, y, WEIGHT)
     # The descent stops when the loss is within 1e-8, which is 1e-4 in the coefficients.
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-4)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)

@@ -51,6 +51,26 @@ def test_a_misreported_loss_is_caught(problem, answers):
     assert broken(problem, Answers(frontier)) == {"misreported"}
 
 
+def test_a_floor_slightly_too_high_is_caught(problem, answers):
+    right = answers.solved[KEY]
+    curve = right.frontier._curve
+    raised = tuple(line._replace(loss=line.loss + 1e-5) for line in curve.supports)
+    wrong = replace(right, frontier=replace(right.frontier, _curve=replace(curve, supports=raised)))
+    assert broken(problem, Answers(answers.frontier, {KEY: wrong})) == {"floor"}
+
+
+def test_a_grid_that_resolves_little_is_called_inconclusive(problem, answers):
+    verdict = examine(problem, answers)
+    assert "inconclusive" not in accuracy.report([verdict]).markdown
+    assert "inconclusive" in accuracy.report([replace(verdict, errors=verdict.errors - 1)]).markdown
+
+
+def test_a_steep_stretch_before_a_plateau_is_crossed():
+    hard = problems.build("logistic-squared/separable/2")
+    result = ff.solve_gamma_fair(hard.X, hard.A, hard.y, 0.02, **hard.options)
+    assert result.certificate.max_violation <= 1e-4
+
+
 def test_an_unfair_choice_is_caught(problem, answers):
     unfair = replace(answers.solved[KEY], _index=0)
     found = broken(problem, Answers(answers.frontier, {KEY: unfair}))

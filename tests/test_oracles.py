@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression
 
 import fairfront as ff
+from benchmarks.speed import newton
 from fairfront.data.sample import read_sample
 from fairfront.jobs.options import Options
 from fairfront.measures.notions import Gaps
@@ -121,7 +122,7 @@ def test_the_unbounded_frontier_is_the_parabola():
 
 def test_the_accurate_end_is_scikit_learns_fit():
     weight = np.random.default_rng(0).exponential(size=400)
-    fit = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, Y, weight)
+    fit = newton(tol=1e-12).fit(X, Y, weight)
     model = ff.solve_gamma_fair(X, A, Y, np.inf, hypothesis="logistic", sample_weight=weight).model
     np.testing.assert_allclose(model.coef, fit.coef_[0], atol=1e-5)
     assert model.intercept == pytest.approx(fit.intercept_[0], abs=1e-5)

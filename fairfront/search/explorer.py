@@ -131,8 +131,9 @@ class Explorer:
         return not failed
 
     def _constrained(self, imbalance: float) -> Target:
-        below = [p.multiplier for p in self.points if p.imbalance <= imbalance]
-        price = 10 * max(below[0] if below else self.points[-1].multiplier, 0.1)
+        # Where the frontier is not convex, it can be steeper above the bound than just below.
+        k = sum(p.imbalance > imbalance for p in self.points)
+        price = 10 * max(0.1, *(p.multiplier for p in self.points[max(k - 1, 0) : k + 1]))
         return Target(float(imbalance), min(price, self._top_price))
 
     def _price_for(self, imbalance: float) -> float | None:
