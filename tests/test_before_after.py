@@ -93,3 +93,16 @@ def test_bad_scores_are_named():
 def test_scores_that_rank_backwards():
     assert "The scores after rank the outcome backwards" in notes(1 - SCORES)
     assert "scores before" not in notes(1 - SCORES)
+
+
+def test_a_small_groups_rates_stay_out_of_the_notes():
+    groups = np.zeros(len(y), dtype=int)
+    groups[np.flatnonzero(y)[SCORES[y == 1].argsort()[-6:]]] = 1
+    after = np.where(groups, np.where(groups.cumsum() > 5, 0, 1), SCORES)
+    found = " ".join(before_after(SCORES, after, groups, y, threshold=0.5).notes)
+    assert "levelling down: 1 fell, while 0 went from" in found
+
+
+def test_only_a_smaller_absolute_gap_counts_as_narrowed():
+    for by, narrowed in ((-0.05, True), (0, False), (0.05, False), (-3, False)):
+        assert before_after(SCORES, shifted(by * A), A, y)._narrowed == narrowed

@@ -65,6 +65,9 @@ def test_slider_shows_the_librarys_figures_and_names_stay_text(browser, result, 
         assert page.locator(f"g[data-stop='{k}']").is_visible()
     for section in ("#warnings", "#coefficients"):
         assert all(name in page.inner_text(section) for name in NAMES)
+    assert "goes from" in page.inner_text("#finding")
+    assert "no improvement" not in page.inner_text("#finding")
+    assert "withheld" not in page.inner_text("#decisions")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert (errors, len(requests), page.locator("img").count()) == ([], 1, 0)
     page.emulate_media(media="print")
@@ -123,7 +126,9 @@ def test_limits_must_be_given_again_and_be_the_same(write):
         write(result, data=DATA)
     with pytest.raises(ff.InputError, match="another frontier"):
         write(result, data=DATA, options={"hypothesis": other})
-    assert "held-gap" in write(result, data=DATA, options={"hypothesis": own})
+    html = write(result, data=DATA, options={"hypothesis": own})
+    assert "held-gap" in html
+    assert "<li>$x$ &gt;= 0</li>" in html
 
 
 def test_a_loaded_result_says_what_is_absent(result, write, tmp_path):
@@ -131,6 +136,59 @@ def test_a_loaded_result_says_what_is_absent(result, write, tmp_path):
     html = write(ff.load(tmp_path / "result.json"))
     assert "without its data" in html
     assert "held-gap" not in html
+    assert not re.search("Limit|limit of|†|allows plus", html)
+
+
+@pytest.mark.parametrize("kind", [ff.Linear, ff.Logistic])
+def test_a_loaded_result_states_its_limits(write, tmp_path, kind):
+    family = kind(max_norm=3, coef_bounds={NAMES[0]: (None, 9)})
+    frontier = ff.trace_frontier(*DATA, 3, hypothesis=family, gain="absolute")
+    for limit, most, on in (("max_gap", 0.07, "gap"), ("max_loss_increase", 0.001, "extra error")):
+        ff.save(frontier.select(**{limit: most}), tmp_path / "result.json")
+        html = write(ff.load(tmp_path / "result.json"))
+        assert f"Under a limit of {most} on the {on}, which implies γ" in html
+        assert "norm of at most 3; &lt;/script&gt;&lt;img src=x&gt; &lt;= 9</dd>" in html
+        assert "The stored points" in html
+        assert not re.search("solve_gamma_fair|trace_frontier|hypothesis=", html)
+
+
+def test_a_squeeze_that_fails_on_held_out_rows_is_plain(write, monkeypatch):
+    monkeypatch.setattr("fairfront.report._study.slider_gammas", lambda result: [result.gamma])
+    monkeypatch.setattr("fairfront.report._solution.slider_gammas", lambda result: [result.gamma])
+    # One feature leaves only squeezing, and these rows are too few to show a gap.
+    data = (BAYES[:150, None], A[:150], y[:150])
+    result = ff.solve_gamma_fair(*data, 0.003, gain="absolute")
+    html = write(result, data=data)
+    assert f"In sample: The gap shrank ({result.baseline.imbalance:.4f}" in html
+    before = ff.cross_validate(*data, [0.003], gain="absolute").baseline.imbalance
+    assert re.search(f"goes from {before:.4f} to .*, so no improvement is shown there", html)
+
+
+def test_the_approval_ratio_is_of_the_groups_shown(write):
+    groups = A.astype(object)
+    groups[np.flatnonzero(y)[BAYES[y == 1].argsort()[:6]]] = "tiny"
+    audit = ff.audit(BAYES, X, groups, y, threshold=0.5)
+    rest = groups != "tiny"
+    shown = ff.evaluate(BAYES[rest], A[rest], y[rest], threshold=0.5).to_frame()
+    ratio = "<b>{:.2f}</b> ({:.2f} to {:.2f})".format(*shown.loc["approval_ratio"])
+    assert f"leaving out the withheld groups:\n{ratio}" in write(audit)
+    assert "over the highest" not in write(ff.audit(BAYES, X, rest, y))
+
+
+@pytest.mark.parametrize("use_group", [None, "interactions"])
+def test_a_category_with_one_outcome_is_marked_and_listed_last(write, monkeypatch, use_group):
+    monkeypatch.setattr("fairfront.report._study.N_FOLDS", 1000)  # no time for cross-validation
+    town = np.array(["a", "b"] * 600)
+    town[np.flatnonzero(y == 0)[:40]] = "c"
+    # A small unit makes a large coefficient too, and that is no fault.
+    data = (pd.DataFrame({"town": town, "small": BAYES / 100}), A, y)
+    family = ff.Logistic(use_group=use_group)
+    result = ff.solve_gamma_fair(*data, 1, hypothesis=family, gain="absolute")
+    html = write(result) if use_group else write(result, data=data)
+    assert "yes-or-no feature(s) have a coefficient beyond" in html
+    names = re.findall('<th scope="row">((?:town|small).*?)</th>', html)
+    assert re.fullmatch("town=c.* †", names[-1])
+    assert not any("†" in name for name in names if name.startswith("small"))
 
 
 def test_tiny_cells_and_rare_levels_are_withheld(write):

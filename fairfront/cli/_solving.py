@@ -45,7 +45,10 @@ def solve(flags: Flags) -> int:
         decisions = _decisions(result, inputs, policy, terminal)
     _save(result, "model", flags, terminal)
     if flags.report is not None:
-        absent = "The rows of a folder are not read again, so there are no held-out figures."
+        absent = (
+            "A report does not read a folder's rows, so it has no held-out figures. The command "
+            "prints the decisions if it is given --threshold or --approval-rate."
+        )
         write_report(
             result,
             flags.report,

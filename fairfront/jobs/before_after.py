@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse as sp
 from scipy.special import logit
 
 from fairfront.data.arrays import Floats
@@ -18,12 +19,14 @@ from fairfront.data.scores import (
     scores_of,
     with_scores,
 )
+from fairfront.disqualification.held_out import Duel
 from fairfront.jobs.evaluate import measure, row_losses
 from fairfront.measures.decisions import Policy
-from fairfront.measures.losses import Loss, read_loss
+from fairfront.measures.losses import Loss, SquaredLoss, read_loss, unscaled_scaling
 from fairfront.measures.notions import ZERO, Gaps
+from fairfront.measures.paired import paired_means
 from fairfront.measures.ranking import Ladder, midranks
-from fairfront.measures.uncertainty import weighted_mean
+from fairfront.measures.uncertainty import Estimate, weighted_mean
 from fairfront.results import cautions
 from fairfront.results.evaluation import BeforeAfter, Evaluation
 from fairfront.results.summaries import small_cell_notes
@@ -97,7 +100,8 @@ class Reference:
             *(note if note in before.notes else f"After: {note}" for note in after.notes),
             *self._notes,
         )
-        return BeforeAfter(before, after, weighted_mean(old.weight, extra).times(loss.scale), notes)
+        cost = weighted_mean(old.weight, extra).times(loss.scale)
+        return BeforeAfter(before, after, cost, notes, _narrowed(gaps, old, new))
 
     def _squeezed(self, after: Evaluation, new: Block) -> list[str]:
         gaps, ranks = after._gaps, np.array([self._ranks, _percentiles(new)])
@@ -106,6 +110,14 @@ class Reference:
         spread = np.sqrt(products[0, 0] * products[1, 1])
         correlation = float(products[0, 1] / spread) if spread > 0 else 0.0
         return cautions.squeezed(self.evaluation, after, (old_gap, new_gap), correlation)
+
+
+def _narrowed(gaps: Gaps, old: Block, new: Block) -> bool:
+    """The audit's test of a gain. At no cost, any gain that it shows gives a positive bound."""
+    members = sp.csr_array(gaps.members) @ old.cells.T.tocsr()
+    means = paired_means(gaps, members, scores_of(old), scores_of(new))
+    duel = Duel(gaps, means, Estimate.normal(0, 0))
+    return duel.gamma_lower_bound(unscaled_scaling(SquaredLoss(), gaps.eta), 1) > 0
 
 
 def _percentiles(block: Block) -> Floats:

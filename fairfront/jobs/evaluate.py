@@ -114,6 +114,7 @@ def measure(
     cut = None if policy.threshold is None else Cut(policy.threshold)
     if policy.approval_rate is not None:
         cut = ladder.cut(policy.approval_rate)
+    approvals = None
     if cut is not None:
         # A given threshold needs no order, so it is exact even where the ranking is binned.
         rounding = bins if policy.threshold is None else None
@@ -128,7 +129,9 @@ def measure(
         *(notes or ()),
     )
     table = _table(gaps, scores, columns)
-    return Evaluation(table, found, figures, gaps, loss, means.value, spread, policy, cut)
+    return Evaluation(
+        table, found, figures, gaps, loss, means.value, spread, policy, cut, approvals
+    )
 
 
 def row_losses(loss: Loss, block: Block) -> Floats:

@@ -1,5 +1,6 @@
 """What the page about a solution says."""
 
+import re
 from typing import Any, NamedTuple
 
 from fairfront.errors import InputError
@@ -13,11 +14,13 @@ from fairfront.report._study import N_FOLDS, Study, slider_gammas, study
 from fairfront.report._words import Figure, number, ranged
 from fairfront.results.evaluation import BeforeAfter
 from fairfront.results.frontier import Frontier, Solution
+from fairfront.results.summaries import FEW
 
 _NO_DATA = (
     "This report was written from the result alone, without its data. It therefore has no held-out "
     "figures, decision table or data hash, and its frontier has only the points that were stored."
 )
+_LIMITED = {"max_gap": "the gap", "max_loss_increase": "the extra error"}
 
 
 class _Stop(NamedTuple):
@@ -37,9 +40,16 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
     validation = None if found is None else found.held_out
     held_out = None if validation is None else validation.decisions[result.gamma]
     change = held_out or (None if found is None else found.in_sample)
-    notes = [*result.notes, *frontier.notes, *(change.notes if change else ())]
+    stops, coefficients = _stops(result, frontier, found), _coefficients(result, found)
+    notes = [*result.notes, *frontier.notes, *_change_notes(found, held_out)]
     notes += validation.notes if validation else ()
-    stops = _stops(result, frontier, found)
+    if coefficients and coefficients["extreme"]:
+        notes.append(
+            f"{coefficients['extreme']} yes-or-no feature(s) have a coefficient beyond "
+            f"±{_tables.EXTREME}, which usually pushes a score to almost 0 or 1. That happens when "
+            "everyone in a category had the same outcome, and may not hold for new people. "
+            "They are marked † among the coefficients."
+        )
     return {
         "finding": [
             _words.who(
@@ -52,14 +62,15 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
         ],
         "absent": _NO_DATA if found is None else found.obstacle,
         "gamma": _words.gamma(result.gamma),
+        "limit": _limit(result),
         "gap_meaning": _words.gap_meaning(gaps),
         "single": gaps.single,
         "held": held_out is not None,
         "own": [stop.gamma for stop in stops].index(result.gamma),
         **_picture(result, frontier, stops),
         "decisions": change and _tables.decisions(change.before, change.after),
-        "notes": list(dict.fromkeys(notes)),
-        "coefficients": _coefficients(result, found),
+        "notes": list(dict.fromkeys(map(_words.plain, notes))),
+        "coefficients": coefficients,
         "log_odds": getattr(result.model, "_link", None) == "logistic",
         "proof": _proof(result),
         "cells": _tables.cells(gaps),
@@ -68,8 +79,26 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
     }
 
 
+def _change_notes(found: Study | None, held_out: BeforeAfter | None) -> list[str]:
+    """The finding quotes both kinds of figure, so the notes on both belong on the page."""
+    fitted = () if found is None else found.in_sample.notes
+    if held_out is None:
+        return list(fitted)
+    return [
+        *(note if note in held_out.notes else f"In sample: {note}" for note in fitted),
+        *(f"Held out: {note}" for note in held_out.notes if note not in fitted),
+    ]
+
+
+def _limit(result: Solution) -> str:
+    """The limit that made the choice, or nothing if γ did."""
+    return "".join(f"{number(most, 'g')} on {_LIMITED[on]}" for on, most in result._limit.items())
+
+
 def _choice(result: Solution, held_out: BeforeAfter | None) -> str:
-    start, old = f"At γ = {_words.gamma(result.gamma)} the chosen model", result.baseline
+    at, limit, old = f"γ = {_words.gamma(result.gamma)}", _limit(result), result.baseline
+    start = f"Under a limit of {limit}, which implies {at}," if limit else f"At {at}"
+    start += " the chosen model"
     if result._index == 0:
         text = f"{start} is that same model"
     else:
@@ -84,7 +113,12 @@ def _choice(result: Solution, held_out: BeforeAfter | None) -> str:
         return f"{text}; it was not tested on held-out rows."
     gap = held_out.after._figures["imbalance"]
     shown = ranged(gap.value, gap.low, gap.high, "z.4f")
-    return f"{text}; on held-out rows the gap is {shown.value} (95% interval: {shown.interval})."
+    after = f"{shown.value} (95% interval: {shown.interval})"
+    before = number(held_out.before.imbalance, "z.4f")
+    if result._index == 0 and before == shown.value:
+        return f"{text}; on held-out rows the gap is {after}."
+    doubt = "" if held_out._narrowed else ", so no improvement is shown there"
+    return f"{text}; on held-out rows the gap goes from {before} to {after}{doubt}."
 
 
 def _stops(result: Solution, frontier: Frontier, found: Study | None) -> list[_Stop]:
@@ -168,9 +202,23 @@ def _coefficients(result: Solution, found: Study | None) -> dict[str, Any] | Non
     if not isinstance(before, LinearModel) or not isinstance(after, LinearModel):
         return None
     rare = _tables.rare_features(after, result._setting.gaps)
+    spread = binary = None
     if found is not None:
-        rare |= (found.nonzero_rows > 0) & (found.nonzero_rows < _words.FEW)
-    return _tables.coefficients(before, after, rare, None if found is None else found.spread)
+        rare |= (found.nonzero_rows > 0) & (found.nonzero_rows < FEW)
+        spread, binary = found.spread, found.binary
+    extreme = _tables.extreme_features(before, after, binary)
+    return _tables.coefficients(before, after, rare, spread, extreme)
+
+
+def _restrictions(result: Solution) -> list[str]:
+    """The class's limits. Each has a shadow price, whose label states a bound in full."""
+    family, found = result._setting.hypothesis, []
+    if norm := re.search(r"max_norm ([^,)]+)", family):
+        found.append(f"the standardised coefficients have a Euclidean norm of at most {norm[1]}")
+    if "constrained" in family:
+        labels = (name for point in result.frontier.points for name in point.shadow_prices)
+        found += [name for name in dict.fromkeys(labels) if not (norm and name == "max_norm")]
+    return found
 
 
 def _proof(result: Solution) -> dict[str, Any]:
@@ -181,6 +229,7 @@ def _proof(result: Solution) -> dict[str, Any]:
         "global_violation": _words.at_most(certificate.global_violation),
         "loss_gap": _words.at_most(certificate.loss_gap),
         "family": setting.hypothesis,
+        "restrictions": _restrictions(result),
         "points": len(result.frontier.points),
         "directed": setting.gain == "directed",
         "columns": [column.name for column in result.model._encoder.columns],
@@ -191,12 +240,16 @@ def _proof(result: Solution) -> dict[str, Any]:
 def _settings(result: Solution, request: Request, held: bool) -> dict[str, str]:
     setting = result._setting
     custom = isinstance(setting.scaling, UserScaling)
-    return {
-        "γ": _words.gamma(result.gamma),
+    limit = _limit(result)
+    settings = {
+        "Limit asked for": limit,
+        "γ": _words.gamma(result.gamma) + ", implied by that limit" * bool(limit),
         "Class, loss and notion": setting.title,
+        "Limits on coefficients": "; ".join(_restrictions(result)),
         "Gain": setting.gain,
         "Scaling": "the analyst’s own function" if custom else "derived from the loss",
         "Tolerance": f"{setting.tol:g}",
         "Solver asked for": str(request.options.get("solver", "none stated")),
         "Seed": f"{request.seed}, for {N_FOLDS} folds" if held else "none used",
     }
+    return {name: value for name, value in settings.items() if value}

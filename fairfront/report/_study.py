@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fairfront.data.arrays import Floats
+from fairfront.data.arrays import Bools, Floats
 from fairfront.data.folds import make_folds
 from fairfront.data.sample import Sample
 from fairfront.data.scores import gather
@@ -38,6 +38,7 @@ class Study:
     obstacle: str
     nonzero_rows: Floats
     spread: Floats
+    binary: Bools
 
 
 def slider_gammas(result: Solution) -> list[float]:
@@ -122,13 +123,14 @@ def _check_class(result: Solution, traced: Frontier) -> None:
         )
 
 
-def _feature_sizes(sample: Sample) -> tuple[Floats, Floats]:
-    """In how many rows each feature is not zero, and its standard deviation."""
-    count, variance = np.zeros((2, len(sample.encoder.feature_names)))
+def _feature_sizes(sample: Sample) -> tuple[Floats, Floats, Bools]:
+    """In how many rows each feature is not zero, its standard deviation, and whether it is 0/1."""
+    count, ones, variance = np.zeros((3, len(sample.encoder.feature_names)))
     for block in sample.rows.map(lambda block: block):
         for start in range(0, len(block.weight), _SLAB):
             rows = slice(start, start + _SLAB)
             values = block.X.take(rows).toarray()
             count += np.count_nonzero(values, axis=0)
+            ones += np.count_nonzero(values == 1, axis=0)
             variance += block.weight[rows] @ (values - sample.profile.mean) ** 2
-    return count, np.sqrt(variance)
+    return count, np.sqrt(variance), ones == count

@@ -7,10 +7,15 @@ import numpy as np
 from fairfront.data.arrays import Bools, Floats
 from fairfront.data.groups import label
 from fairfront.hypotheses.models import LinearModel
+from fairfront.measures.decisions import approval_ratios
 from fairfront.measures.notions import Gaps
-from fairfront.report._words import FEW, Figure, number, ranged
+from fairfront.measures.uncertainty import Moments
+from fairfront.report._words import Figure, number, ranged
 from fairfront.results.evaluation import Evaluation, policy_words
+from fairfront.results.summaries import FEW, small_groups
 
+# In log-odds, so odds of 22,000 to 1. A category with one outcome drifts well past it.
+EXTREME = 10
 _RATES = {
     "approval_rate": "Approved",
     "true_positive_rate": "True positive rate",
@@ -20,25 +25,29 @@ _RATES = {
 }
 
 
-def small_groups(gaps: Gaps) -> Bools:
-    """The groups with a handful of people of either label, whose rates would expose them."""
-    rows = gaps.census.rows.reshape(-1, 2).round(6)
-    return np.asarray(((rows > 0) & (rows < FEW)).any(axis=1))
-
-
 def decisions(before: Evaluation, after: Evaluation | None) -> dict[str, Any]:
     sides = {"Given": before} if after is None else {"Before": before, "After": after}
     gaps, groups = before._gaps, []
     for g, (group, small) in enumerate(zip(gaps.census.groups, small_groups(gaps), strict=True)):
         rows = {} if small else {side: _rates(found, g) for side, found in sides.items()}
         groups.append({"name": label(group), "rows": rows})
-    ratios = [found._figures["approval_ratio"] for found in sides.values()]
+    shown = ~small_groups(gaps)
+    approvals = [found._approvals for found in sides.values() if shown.sum() > 1]
     return {
         "policy": policy_words(before._policy),
         "columns": list(_RATES.values()),
         "groups": groups,
-        "ratios": [ranged(ratio.value, ratio.low, ratio.high, ".2f") for ratio in ratios],
+        "ratios": [_ratio(each, shown) for each in approvals if each is not None],
+        "withheld": not shown.all(),
     }
+
+
+def _ratio(approvals: Moments, shown: Bools) -> Figure:
+    """Among the groups shown: with their rates, a ratio over all would give a withheld one away."""
+    kept = np.repeat(shown, 2)
+    products = approvals.products[:, kept][:, :, kept]
+    _, least = approval_ratios(Moments(approvals.weight[kept], approvals.total[kept], products))
+    return ranged(least.value, least.low, least.high, ".2f")
 
 
 def _rates(found: Evaluation, g: int) -> list[Figure]:
@@ -65,6 +74,18 @@ def cells(gaps: Gaps) -> dict[str, Any]:
     }
 
 
+def extreme_features(before: LinearModel, after: LinearModel, binary: Bools | None) -> Bools:
+    """The 0/1 features that all but decide a logistic score. ``binary`` is what the rows show."""
+    if binary is None:
+        columns = after._encoder.columns
+        own = [column.levels is not None for column in columns for _ in column.features]
+        copies = after._encoder.use_group == "interactions"
+        own *= len(after.coef) // (len(own) + 1) if copies else 1
+        binary = np.array(own + [True] * (len(after.coef) - len(own)), dtype=bool)
+    large = np.maximum(np.abs(before.coef), np.abs(after.coef)) > EXTREME
+    return np.asarray(binary & large & (after._link == "logistic"))
+
+
 def rare_features(model: LinearModel, gaps: Gaps) -> Bools:
     """Categories so rare that their name and coefficient would be about a person or two."""
     encoder, total = model._encoder, gaps.census.rows.sum()
@@ -81,19 +102,26 @@ def rare_features(model: LinearModel, gaps: Gaps) -> Bools:
 
 
 def coefficients(
-    before: LinearModel | None, after: LinearModel, rare: Bools, spread: Floats | None
+    before: LinearModel | None,
+    after: LinearModel,
+    rare: Bools,
+    spread: Floats | None,
+    extreme: Bools | None = None,
 ) -> dict[str, Any]:
-    """Largest change first: per standard deviation if ``spread`` is known."""
+    """Largest change first: per standard deviation if ``spread`` is known. Extremes last."""
+    extreme = np.zeros_like(rare) if extreme is None else extreme & ~rare
     old = np.zeros(len(after.coef)) if before is None else before.coef
-    change = after.coef - old
-    size = change if spread is None else change * spread
-    order = [k for k in np.argsort(-np.abs(size), kind="stable").tolist() if not rare[k]]
+    # A coefficient held at its bound moves only by rounding.
+    change = np.where(np.isclose(after.coef, old, rtol=1e-9, atol=0), 0, after.coef - old)
+    size = np.where(extreme, 0, change if spread is None else change * spread)
+    order = [k for k in np.lexsort((-np.abs(size), extreme)).tolist() if not rare[k]]
     # Without a common unit, bars would compare dollars with years.
     longest = 0 if spread is None else np.abs(size[order]).max(initial=0)
     names = after.feature_names
     rows = [
         {
             "name": names[k],
+            "extreme": extreme[k],
             "before": number(old[k], "z.4g"),
             "after": number(after.coef[k], "z.4g"),
             "change": number(change[k], "+z.3g") if change[k] else "0",
@@ -104,6 +132,7 @@ def coefficients(
     return {
         "rows": rows,
         "withheld": int(rare.sum()),
+        "extreme": int(extreme.sum()),
         "bars": bool(longest),
         "paired": before is not None,
         "intercepts": [number(m.intercept, "z.4g") for m in (before, after) if m is not None],

@@ -1,16 +1,26 @@
 """Numbers and names as a reader sees them."""
 
 import math
+import re
 import unicodedata
 from typing import Any, NamedTuple
 
 from fairfront.data.groups import label
 from fairfront.measures.notions import ZERO, Gaps
 
-# A figure about fewer people than this comes close to describing one of them.
-FEW = 10
 # These reorder the text around them, so that one name could disguise the figures beside it.
 _REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
+# A committee calls no function. Names are unquoted in notes, so only long phrases are replaced.
+_IN_NOTES = {
+    r"solve_gamma_fair with gamma=(\S+) adds": r"Solving for γ = \1 itself adds",
+    "Select from a trace_frontier with more points": "A finer search would settle it",
+    "hypothesis='logistic' needs no": "A logistic model needs no",
+    "or set max_norm": "or limit the coefficients’ size",
+    "of X has a range": "has a range",
+    r"column\(s\) of X \(": "column(s) (",
+    "and no column of X,": "and no column,",
+    "X holds the group, as": "The features hold the group, as",
+}
 
 
 class Figure(NamedTuple):
@@ -25,6 +35,12 @@ def visible(value: Any) -> Any:
     return "".join(
         ascii(c)[1:-1] if c in _REORDERING or unicodedata.category(c) == "Cc" else c for c in value
     )
+
+
+def plain(note: str) -> str:
+    for pattern, words in _IN_NOTES.items():
+        note = re.sub(pattern, words, note)
+    return note
 
 
 def number(value: float, spec: str) -> str:

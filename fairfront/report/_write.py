@@ -19,6 +19,7 @@ from fairfront.report._solution import solution_page
 from fairfront.report._study import N_FOLDS
 from fairfront.results.audit import Audit
 from fairfront.results.frontier import Solution
+from fairfront.results.summaries import FEW
 
 
 def write_report(
@@ -119,5 +120,5 @@ def _render(template: str, page: dict[str, Any], own_notes: list[str]) -> str:
         style=_asset("style.css"),
         script=_asset("slider.js"),
         version=metadata.version("fairfront"),
-        few=_words.FEW,
+        few=FEW,
     )

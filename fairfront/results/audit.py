@@ -10,7 +10,7 @@ from fairfront.data.containers import listing
 from fairfront.hypotheses.corrected import CorrectedModel
 from fairfront.measures.decisions import RATES
 from fairfront.results.evaluation import BeforeAfter, Evaluation, _who, bracket, title
-from fairfront.results.summaries import eta_line, paragraphs
+from fairfront.results.summaries import eta_line, paragraphs, small_groups
 
 HIDDEN_GAPS = (
     "Warning: audit rows that the model was not trained on, drawn from everyone it scores. Its own "
@@ -146,9 +146,12 @@ def unmoved_decisions(change: BeforeAfter) -> list[str]:
     if removed < 0.25 or old - new >= 0.25 * removed * old:
         return []
     words = " or ".join(name.replace("_", " ") for name in rates)
+    # With the other groups' rates, the range would give away a small group's.
+    hidden = small_groups(before._gaps).any()
+    went = "fell far less, if at all" if hidden else f"went from {old:.1%} to {new:.1%}"
     return [
         f"Decisions gain little: the gap in scores fell by {removed:.0%}, but at this cut the gap "
-        f"in {words} went from {old:.1%} to {new:.1%}."
+        f"in {words} {went}."
     ]
 
 

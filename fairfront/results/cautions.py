@@ -11,7 +11,7 @@ from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut, Ladder
 from fairfront.measures.uncertainty import Estimate
 from fairfront.results.evaluation import Evaluation, bracket
-from fairfront.results.summaries import FLAT_SCORES, SMALL_CELL, number
+from fairfront.results.summaries import FLAT_SCORES, SMALL_CELL, number, small_groups
 
 # The limits below are conventions for when to speak up, not tests of significance.
 _SHRUNK = 0.1  # the share of the gap that must go before we ask how it went
@@ -105,11 +105,14 @@ def levelling_down(before: Evaluation, after: Evaluation) -> list[str]:
         fall, rise = old[high] - new[high], new[low] - old[low]
         narrowed = abs(new[high] - new[low]) <= (1 - _SHRUNK) * (old[high] - old[low])
         if high != low and narrowed and fall >= _FALL and rise < _MINOR * fall:
-            groups = gaps.census.groups
+            groups, small = gaps.census.groups, small_groups(gaps)
+            # A report withholds a small group's rates, and shows this note.
+            fell = "" if small[high] else f" from {old[high]:.1%} to {new[high]:.1%}"
+            went = f"went from {old[low]:.1%} to {new[low]:.1%}"
             return [
                 f"The gap in {name.replace('_', ' ')} narrowed by levelling down: "
-                f"{label(groups[high])} fell from {old[high]:.1%} to {new[high]:.1%}, while "
-                f"{label(groups[low])} went from {old[low]:.1%} to {new[low]:.1%}."
+                f"{label(groups[high])} fell{fell}, while {label(groups[low])} "
+                f"{'gained little or nothing' if small[low] else went}."
             ]
     return []
 

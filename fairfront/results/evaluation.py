@@ -11,7 +11,7 @@ from fairfront.measures.decisions import Policy
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut
-from fairfront.measures.uncertainty import Estimate
+from fairfront.measures.uncertainty import Estimate, Moments
 from fairfront.results.summaries import eta_line, number, paragraphs
 
 _GROUPS_SHOWN = 8
@@ -48,6 +48,7 @@ class Evaluation:
     _spread: float
     _policy: Policy
     _cut: Cut | None
+    _approvals: Moments | None
 
     @property
     def loss(self) -> float:
@@ -117,6 +118,7 @@ class BeforeAfter:
     after: Evaluation
     loss_change: Estimate
     notes: tuple[str, ...]
+    _narrowed: bool  # whether a paired test at about the 5% level shows a smaller absolute gap
 
     @property
     def policy(self) -> str:

@@ -84,7 +84,9 @@ class Frontier:
         gain, scaling : optional
             Judge by another gain or scaling than the frontier was traced with.
         """
-        if sum(value is not None for value in (gamma, max_gap, max_loss_increase)) != 1:
+        limits = {"max_gap": max_gap, "max_loss_increase": max_loss_increase}
+        limit = {name: value for name, value in limits.items() if value is not None}
+        if len(limit) + (gamma is not None) != 1:
             raise InputError("Pass exactly one of gamma, max_gap and max_loss_increase.")
         setting = self._with(gain, scaling)
         curve, directed = self._curve, setting.gain == "directed"
@@ -111,7 +113,8 @@ class Frontier:
             most = curve.loss[0] + (max_loss_increase or 0) / setting.loss.scale
             wanted = max(np.interp(most, curve.loss, curve.imbalance), 0)
         notes += summaries.coarseness_notes(curve, k, float(wanted))
-        return Solution(self, gamma, certificate, (*notes, *self.notes), k, setting)
+        limit = {name: float(value) for name, value in limit.items()}
+        return Solution(self, gamma, certificate, (*notes, *self.notes), k, setting, limit)
 
     def _with(self, gain: str | None, scaling: object) -> Setting:
         setting = self._setting
@@ -202,6 +205,7 @@ class Solution:
     notes: tuple[str, ...]
     _index: int
     _setting: Setting
+    _limit: dict[str, float]  # max_gap or max_loss_increase, if one chose the point in place of γ
 
     @property
     def _point(self) -> FrontierPoint:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from fairfront.data.arrays import Bools
 from fairfront.data.groups import spoken
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
@@ -14,6 +15,8 @@ from fairfront.measures.notions import ZERO, Gaps
 from fairfront.results.points import FrontierPoint, Setting
 
 SMALL_CELL = 100
+# A figure about fewer people than this comes close to describing one of them.
+FEW = 10
 LEFT_OUT = "failed and is left out"
 # Scores whose standard deviation is below this share of the labels' rank almost nobody.
 FLAT_SCORES = 0.05
@@ -48,16 +51,15 @@ def eta_line(gaps: Gaps) -> str:
     return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest})."
 
 
-def _small(bound: float) -> str:
-    return f"{bound:.1e}" if bound else "0"
-
-
 def proof(certificate: Certificate) -> str:
     if certificate.max_violation == np.inf:
         return "Nothing is proved: the stored points do not bound what a challenger can gain."
+    excess, saving = certificate.max_violation, certificate.loss_gap
     promise = (
-        f"gains more than the exchange rate allows plus {_small(certificate.max_violation)}, and "
-        f"no exactly fair one has a loss more than {_small(certificate.loss_gap)} lower."
+        "gains more than the exchange rate allows"
+        + (f" plus {excess:.1e}" if excess else "")
+        + ", and no exactly fair one has a "
+        + (f"loss more than {saving:.1e} lower." if saving else "lower loss.")
     )
     if certificate.scope == "global":
         return f"Proved on these rows: no model in the class {promise}"
@@ -161,6 +163,12 @@ def coarseness_notes(curve: Curve, k: int, wanted: float) -> list[str]:
         f"The stored points are far apart here: the exact choice may have a gap near {wanted:.4f}. "
         "Select from a trace_frontier with more points."
     ]
+
+
+def small_groups(gaps: Gaps) -> Bools:
+    """The groups with a handful of people of either label, whose rates would expose them."""
+    rows = gaps.census.rows.reshape(-1, 2).round(6)
+    return np.asarray(((rows > 0) & (rows < FEW)).any(axis=1))
 
 
 def small_cell_notes(gaps: Gaps) -> list[str]:

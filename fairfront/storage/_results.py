@@ -34,6 +34,7 @@ def write_solution(solution: Solution) -> schema.SavedSolution:
             ),
             "notes": list(solution.notes),
             "chosen_point": int(solution._index),
+            "limit": solution._limit,
             "frontier": write_frontier(solution.frontier),
         }
     )
@@ -50,6 +51,7 @@ def read_solution(saved: schema.SavedSolution) -> Solution:
         tuple(saved.notes),
         saved.chosen_point,
         replace(traced, gain=saved.gain, scaling=scaling),
+        {str(name): value for name, value in saved.limit.items()},
     )
 
 

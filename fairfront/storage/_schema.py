@@ -279,6 +279,9 @@ class SavedSolution(Record):
     certificate: Certificate
     notes: list[str]
     chosen_point: Annotated[int, Field(ge=0)]
+    limit: dict[Literal["max_gap", "max_loss_increase"], Annotated[Extended, Field(ge=0)]] = Field(
+        default_factory=dict, max_length=1
+    )
     frontier: SavedFrontier
 
     @model_validator(mode="after")
