@@ -50,7 +50,11 @@ def opened(flags: Flags, **options: Any) -> Iterator[Any]:
             yield dd.read_parquet(
                 patterns, index=False, dataset={"partitioning": partitioning}, **options
             )
-    except InputError:
+    except InputError as error:
+        if "--na " in str(error) or "--number " in str(error):
+            raise InputError(
+                f"{error} A folder takes neither --na nor --number: store such cells as null."
+            ) from error
         raise
     except (pa.ArrowException, ValueError) as error:
         if not isinstance(error, pa.ArrowException) and "parquet" not in str(error).lower():
