@@ -1,6 +1,6 @@
 """Solve a Parquet table far larger than the workers' memory, on a local Dask cluster.
 
-``python -m benchmarks.cluster`` writes 8 GB to a temporary folder and takes about half an hour.
+``python -m benchmarks.cluster`` writes 8 GB to a temporary folder; allow an hour on two cores.
 With ``--linked`` it writes a tenth of the files and links each under ten names: every pass still
 reads 8 GB, but the rows repeat. ``--quick`` checks the same path on a small table.
 """
