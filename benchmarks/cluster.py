@@ -1,8 +1,7 @@
 """Solve a Parquet table far larger than the workers' memory, on a local Dask cluster.
 
-``python -m benchmarks.cluster`` writes 8 GB to a temporary folder; allow an hour on two cores.
-With ``--linked`` it writes a tenth of the files and links each under ten names: every pass still
-reads 8 GB, but the rows repeat. ``--quick`` checks the same path on a small table.
+``python -m benchmarks.cluster`` writes 20,000,000 rows (8 GB) to a temporary folder; allow two hours
+on two cores. ``--rows`` sets another size, and ``--quick`` checks the same path on a small table.
 """
 
 import argparse
@@ -21,15 +20,13 @@ from benchmarks.speed import peak_bytes
 from fairfront.data.rows import ON_PASS
 
 WIDTH = 50
+FILE_ROWS = 200_000
 GAMMA = 0.02
 MOST_PASSES = {"linear": 25, "logistic": 60}
 
 
-def write(folder, files, rows, distinct):
+def write(folder, files, rows):
     for k in range(files):
-        if k >= distinct:
-            (folder / f"{k:04}.parquet").hardlink_to(folder / f"{k % distinct:04}.parquet")
-            continue
         X, A, y, _ = ff.datasets.make_synthetic(rows, WIDTH, seed=k)
         table = pd.DataFrame(X, columns=[f"x{j}" for j in range(WIDTH)]).assign(A=A, y=y)
         # Random numbers do not compress.
@@ -63,16 +60,21 @@ def solve(files, workers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--linked", action="store_true")
+    parser.add_argument("--rows", type=int, default=20_000_000)
     given = parser.parse_args()
     quick = given.quick
-    count, rows = (4, 5000) if quick else (100, 200_000)
-    cases = [(count, 2)] if quick else [(count // 10, 1), (count // 10, 2), (count, 2)]
+    if given.rows <= 0 or given.rows % (20 * FILE_ROWS):
+        parser.error(
+            f"--rows must be a multiple of {20 * FILE_ROWS:,}, so that two workers can share "
+            "a tenth of the files evenly"
+        )
+    count, rows = (4, 5000) if quick else (given.rows // FILE_ROWS, FILE_ROWS)
+    cases = [(count, 2)] if quick else [(count // 10, 2), (count, 2), (count, 1)]
     times, sound = {}, True
     print("| rows | workers | class | seconds | passes | worker peak | gap | max_violation |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        files = write(Path(folder), count, rows, max(count // 10, 1) if given.linked else count)
+        files = write(Path(folder), count, rows)
         for used, workers in cases:
             for name, (taken, passes, peak, result) in solve(files[:used], workers).items():
                 times[name, used, workers] = taken
@@ -86,8 +88,8 @@ def main():
                 )
     print(f"\nClient's peak: {peak_bytes() / 1e9:.2f} GB.")
     for name in [] if quick else MOST_PASSES:
-        one, two, large = (times[name, *case] for case in cases)
-        print(f"{name}: ten times the rows took {large / two:.1f} times as long; ", end="")
+        tenth, two, one = (times[name, *case] for case in cases)
+        print(f"{name}: ten times the rows took {two / tenth:.1f} times as long; ", end="")
         print(f"two workers were {one / two:.2f} times as fast as one.")
     return 0 if sound else 1
 
