@@ -12,6 +12,7 @@ import pytest
 import fairfront as ff
 
 dask = pytest.importorskip("dask")
+callbacks = pytest.importorskip("dask.callbacks")
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -172,6 +173,34 @@ def test_filtered_parquet_is_scored_and_evaluated(table, tmp_path, use_group):
     expected = result.model.predict_score(kept[FEATURES], kept["pair"])
     np.testing.assert_allclose(scores.compute(), expected, atol=1e-12)
     assert ff.evaluate(scores, lazy["pair"], lazy["y"]).loss == pytest.approx(result.loss, abs=1e-8)
+
+
+def test_a_task_holds_one_file_and_no_unused_column(table, tmp_path):
+    wide = table.assign(**{f"unused{k}": 0.0 for k in range(30)})
+    dd.from_pandas(wide, npartitions=10).to_parquet(tmp_path)
+    lazy, held = dd.read_parquet(tmp_path), []
+    with callbacks.Callback(posttask=lambda key, result, *_: held.append(result)):
+        ff.solve_gamma_fair(lazy[FEATURES], lazy["pair"], lazy["y"], 0.01, hypothesis="linear")
+    frames = [pd.DataFrame(part) for part in held if isinstance(part, pd.DataFrame | pd.Series)]
+    assert max(map(len, frames)) == N // 10
+    assert not any("unused0" in part for part in frames)
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        lambda lazy: lazy.repartition(npartitions=2),
+        lambda lazy: lazy.set_index("a", drop=False),
+        lambda lazy: dd.concat([lazy.partitions[:2], lazy.partitions[2:]]),
+    ],
+)
+def test_a_frame_that_dask_must_first_rearrange(table, plan):
+    lazy = plan(dd.from_pandas(table, npartitions=3))
+    results = [
+        ff.solve_gamma_fair(t[FEATURES], t["pair"], t["y"], 0.01, hypothesis="linear")
+        for t in (lazy, table)
+    ]
+    assert_same(*results)
 
 
 def test_a_partition_of_weight_zero_is_dropped(table):

@@ -87,7 +87,9 @@ def _partitions(values: Any, name: str) -> tuple[list[Any], list[Any]]:
         values = values if isinstance(values, pd.Series) else as_features(values, name)
         return [values], [values.shape[0]]
     if not isinstance(values, da.Array):
-        parts = list(values.to_delayed())
+        # Simplifying drops unused columns. Optimising would also merge the reads of a narrow column
+        # over many files, and X's partitions would pile up in memory while they wait for it.
+        parts = list(values.simplify().to_delayed(optimize_graph=False))
         return parts, [dask.delayed(len)(part) for part in parts]
     parts = list((values.rechunk({1: -1}) if values.ndim > 1 else values).to_delayed().ravel())
     sizes = zip(parts, values.chunks[0], strict=True)
@@ -105,11 +107,13 @@ def _between(parts: list[Any], edges: list[int], start: int, stop: int) -> Any:
     """Rows ``start`` to ``stop`` of an input, however it is cut."""
     if not is_dask(parts[0]):
         return _opaque(take(parts[0], slice(start, stop)))
-    cuts = [
-        (part, max(start - low, 0), stop - low)
-        for part, low, high in zip(parts, edges, edges[1:], strict=False)
-        if low < stop and high > max(start, low)
+    spans = zip(parts, edges, edges[1:], strict=False)
+    inside = [
+        (part, low, high) for part, low, high in spans if low < stop and high > max(start, low)
     ]
+    if len(inside) == 1 and inside[0][1:] == (start, stop):
+        return inside[0][0]
+    cuts = [(part, max(start - low, 0), stop - low) for part, low, _ in inside]
     return dask.delayed(_joined)(*(cuts or [(parts[0], 0, 0)]))
 
 
@@ -145,7 +149,7 @@ def lazy_scores(score: Callable[[dict[str, Any]], Floats], given: dict[str, Any]
     if isinstance(X, da.Array):
         sized = zip(parts, lengths, strict=True)
         return da.concatenate([da.from_delayed(part, (n,), dtype=float) for part, n in sized])
-    # Dask may fuse a frame's partitions when it plans them, and its divisions then do not fit.
+    # Dask may change a frame's partitions when it plans them, and its divisions then do not fit.
     divisions = X.divisions if len(parts) == X.npartitions else None
     return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
 
