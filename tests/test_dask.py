@@ -242,7 +242,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_answer(table, client, hypo
         return part
 
     lazy = cut(X, [0, 1500, 3000, 4500, N]).map_partitions(read, meta=X.iloc[:0])
-    with dask.config.set(scheduler=client):
+    with client.as_current():
         spread = ff.solve_gamma_fair(lazy, A, y, 0.005, **options)
+    # A cluster that is closed while it still restarts the worker may hang.
+    client.wait_for_workers(2, timeout=120)
     assert int((tmp_path / "killed").read_text()) in workers
     assert_same(spread, ff.solve_gamma_fair(X, A, y, 0.005, **options))
