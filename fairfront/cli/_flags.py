@@ -32,7 +32,7 @@ def _limit(typed: str) -> tuple[str, float]:
     """``FEATURE=NUMBER``. A feature's name may hold "=" too, as in ``region=North``."""
     feature, _, number = typed.rpartition("=")
     if not feature or not math.isfinite(value := click.FLOAT(number)):
-        raise ValueError(f"{typed!r} is not FEATURE=NUMBER, such as income=0.")
+        raise click.BadParameter(f"{typed!r} is not FEATURE=NUMBER, such as income=0.")
     return feature, value
 
 
