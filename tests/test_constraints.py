@@ -347,6 +347,21 @@ def test_balance_out_of_reach_gives_the_least_imbalanced(kind, link):
     assert "out of this class's reach" in result.notes[0]
 
 
+@pytest.mark.parametrize("least", [0, 0.02])
+@pytest.mark.parametrize(("kind", "link"), [(ff.Linear, np.asarray), (ff.Logistic, expit)])
+def test_prices_at_the_frontiers_corner_are_the_slopes_inside_it(kind, link, least):
+    proxy = y + 0.5 * A
+    pinned = kind(coef_bounds={0: (least, None)}, constraints=lambda m: [m.intercept == 0.3])
+    result = ff.solve_gamma_fair(proxy[:, None], A, y, 0, hypothesis=pinned, loss="squared")
+    scores = [link(0.3 + w * proxy) for w in (least, least + 1e-6)]
+    losses = [np.mean((h - y) ** 2) for h in scores]
+    gaps = [np.max(both_ways() @ h) for h in scores]
+    assert result.imbalance == pytest.approx(gaps[0], abs=1e-6)
+    prices = result.shadow_prices
+    assert prices["imbalance"] == pytest.approx(-np.diff(losses)[0] / np.diff(gaps)[0], rel=1e-3)
+    assert prices[f"x0 >= {least}"] == pytest.approx(0, abs=1e-5)
+
+
 @pytest.mark.parametrize("kind", [ff.Linear, ff.Logistic])
 @pytest.mark.parametrize(
     ("options", "named"),

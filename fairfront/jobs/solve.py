@@ -18,6 +18,7 @@ from fairfront.results.frontier import Frontier, Solution
 from fairfront.results.points import FrontierPoint, Setting
 from fairfront.search.deciding import decide
 from fairfront.search.explorer import Explorer
+from fairfront.search.pricing import priced
 from fairfront.search.progress import counting
 from fairfront.search.running import run_search
 from fairfront.search.tracing import find_peak, trace
@@ -168,7 +169,7 @@ def explore(
             {name: scale * price for name, price in point.prices.items()},
             point.figures,
         )
-        for point in explorer.points
+        for point in priced(program, explorer.points)
     )
     unfairness, _ = explorer.curve.unfairness(0, setting.scaling, setting.gain == "directed")
     notes = (
