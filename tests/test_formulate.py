@@ -118,6 +118,17 @@ def test_conflicts_are_named():
             p.solve(cp.Problem(cp.Minimize(p.loss), [p.mean_score() <= 0.9, constraint]))
 
 
+def test_a_tiny_objective_gives_the_same_model_and_scaled_prices():
+    found = []
+    for scale in (1, 1e-8):
+        p = ff.formulate(TABLE, A, y, loss=ff.SquaredLoss(scale=scale))
+        gap = p.gaps[0] <= 0.01
+        problem = cp.Problem(cp.Minimize(p.loss), [gap])
+        scores = p.solve(problem).predict_score(TABLE)
+        found.append([*scores, gap.dual_value / scale, problem.value / scale])
+    assert found[1] == pytest.approx(found[0], abs=1e-6)
+
+
 def test_bad_problems_are_refused():
     p, whole = ff.formulate(TABLE, A, y), cp.Variable(integer=True)
     with pytest.raises(ff.InputError, match="linear class only"):
@@ -132,5 +143,7 @@ def test_bad_problems_are_refused():
             p.solve(problem)
     with pytest.raises(ff.InputError, match="'nosuch' is not installed"):
         p.solve(cp.Problem(cp.Minimize(p.loss)), solver="nosuch")
-    with pytest.raises(ff.SolverError, match="With integers, keep the problem linear"):
+    with pytest.raises(ff.InputError, match="OSQP cannot take"):
+        p.solve(cp.Problem(cp.Minimize(p.loss), [cp.norm(p.coef) <= 1]), solver="OSQP")
+    with pytest.raises(ff.InputError, match="With integers, keep the problem linear"):
         p.solve(cp.Problem(cp.Minimize(p.loss), [p.coef[0] == whole]), solver="HIGHS")

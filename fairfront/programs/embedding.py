@@ -13,6 +13,23 @@ from fairfront.programs.solvers import attempts_for, holds, run
 from fairfront.programs.ties import Ties, pin_unseen
 
 
+def _boost(problem: Any, solver: str | None) -> float:
+    """The factor that lifts a small objective to size 1, as solvers' tolerances assume."""
+    name, _ = attempts_for(problem, solver)[0]
+    try:
+        with np.errstate(invalid="ignore"):
+            data, _, _ = problem.get_problem_data(name, solver_opts={})
+    except cp.SolverError as error:
+        raise InputError(
+            f"{name or 'The default solver'} cannot take this problem's cones or integers. Use "
+            "Clarabel for cones. With integers, keep the problem linear, or install and name a "
+            "solver such as SCIP."
+        ) from error
+    terms = [data[key] for key in ("P", "q", "c") if data.get(key) is not None]
+    size = max((float(abs(term).max()) for term in terms if term.size), default=0.0)
+    return 1 / size if 0 < size < 1 else 1.0
+
+
 class Embedding:
     """A user's problem, with the constraints of the class whether or not it lists them."""
 
@@ -37,10 +54,12 @@ class Embedding:
         # The first of the class's constraints only defines the model's scores.
         self._definition, *limits = self._constraints
         self._pins = pin_unseen(self._standard, restrictions.null, [problem.objective, *limits])
+        self._boost = _boost(cp.Problem(problem.objective, self._constraints), solver)
 
     def solve(self, rows: list[Any]) -> tuple[Floats, Floats]:
         """The model at the optimum, in the basis and as packed coefficients."""
-        whole = cp.Problem(self._problem.objective, self._constraints + self._pins + rows)
+        objective = self._boost * self._problem.objective
+        whole = cp.Problem(objective, self._constraints + self._pins + rows)
         outcomes = []
         for name, options in attempts_for(whole, self._solver):
             # For HiGHS, cvxpy multiplies variables' infinite bounds by zeros, harmlessly.
@@ -53,19 +72,21 @@ class Embedding:
                     "The problem is unbounded. Add the loss, or limits on its variables."
                 )
             if status == cp.OPTIMAL and all(holds(c) for c in whole.constraints):
-                self._problem.unpack(whole.solution)
+                solution = whole.solution
+                solution.opt_val /= self._boost
+                solution.dual_vars = {k: v / self._boost for k, v in solution.dual_vars.items()}
+                whole.unpack(solution)
+                self._problem.unpack(solution)
                 for constraint, balanced, unit in self._theirs:
                     if balanced is not constraint and balanced.dual_value is not None:
                         constraint.save_dual_value(np.ravel(balanced.dual_value * unit, order="F"))
                 return self._restrictions.forms(self._settle())
             status = "inaccurate" if status == cp.OPTIMAL else status
             outcomes.append(f"{name or 'default'}: {status}")
-        hint = (
-            "With integers, keep the problem linear, or install and name a solver such as SCIP."
-            if whole.is_mixed_integer()
-            else "Rescale the problem's numbers, or name a solver that takes its cones."
+        raise SolverError(
+            f"No solver reached the accuracy needed ({'; '.join(outcomes)}). Rescale the "
+            "problem's numbers, or name another solver."
         )
-        raise SolverError(f"No solver reached the accuracy needed ({'; '.join(outcomes)}). {hint}")
 
     def _settle(self) -> Floats:
         """Of equivalent coefficients, the least that leave the rest of the solution as it is."""
@@ -73,7 +94,7 @@ class Embedding:
         best = objective.value
 
         def usable(candidate: Floats) -> bool:
-            same = abs(objective.value - best) <= 1e-10 * max(1, abs(best))
+            same = abs(objective.value - best) <= 1e-10 * max(1 / self._boost, abs(best))
             feasible = all(holds(constraint) for constraint in self._constraints)
             return same and feasible and restrictions.within_bounds(candidate)
 
