@@ -209,6 +209,7 @@ def test_repeated_names_get_suffixes_that_are_free():
     ("values", "message"),
     [
         ([f"u{k}" for k in range(N)], "240 distinct values, like an identifier"),
+        ([None if k % 4 else f"u{k}" for k in range(N)], "distinct values, like an identifier"),
         (cycle(datetime.date(2020, 1, 1), None), "holds date.* Turn it into numbers"),
         (cycle(datetime.datetime(2020, 1, 1, 9)), "holds datetime.* Turn it into numbers"),
         (cycle(datetime.timedelta(1)), "holds timedelta.* Turn it into numbers"),

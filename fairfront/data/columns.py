@@ -190,7 +190,7 @@ class Column:
         if not sums.text:
             mean = sums.total / sums.present if sums.text is False and sums.present > 0 else 0.0
             return cls(sums.name, (mean,), flags_missing=sums.missing_rows > 0)
-        _check_levels(sums.name, len(sums.levels), n_rows)
+        _check_levels(sums.name, len(sums.levels), n_rows - sums.missing_rows)
         levels = tuple(sorted(sums.levels))
         whole = sum(sums.levels.values())
         shares = tuple(sums.levels[level] / whole for level in levels)
