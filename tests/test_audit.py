@@ -247,6 +247,94 @@ def test_the_group_is_never_a_feature():
     assert "X holds the group" not in words(ff.audit(s, as_table(X), table["sex"], y))
 
 
+@pytest.mark.parametrize(
+    "recode",
+    [
+        lambda A: {"gender": np.where(A, "M", "F")},
+        lambda A: {"sex_F": A == 0, "sex_M": A == 1},
+        lambda A: {"code": 7.5 - 3 * A},
+        lambda A: {"title": np.where(A, "Mr", np.where(np.arange(N) % 2, "Mrs", "Miss"))},
+        lambda A: {"service": np.where(A, np.arange(N), np.nan)},
+    ],
+    ids=["text", "one-hot", "numbers", "one level", "being missing"],
+)
+def test_the_group_is_barred_under_any_name(recode):
+    s, X, A, y = planted()
+    copies = recode(A)
+    result = ff.audit(s, as_table(X).assign(**copies).iloc[:, ::-1], A, y, exclude="age")
+    assert set(result.excluded) == {"age", *copies}
+    assert f"X holds the group, as {result.excluded[0]!r}" in words(result)
+    assert result.alternative.feature_names == result.searched
+    expected = ff.audit(s, as_table(X), A, y, exclude="age").candidates
+    pd.testing.assert_frame_equal(result.candidates, expected)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("certain", [False, True])
+def test_the_group_is_barred_in_an_array(container, certain):
+    s, X, A, y = planted(n_groups=4)
+    groups = ff.GroupProbabilities(np.eye(4)[A]) if certain else A
+    wide = container(np.column_stack([A == 2, X, A]))
+    result = ff.audit(s, wide, groups, y)
+    assert result.excluded == ("x0", "x7")
+    assert not result.alternative.coef[[0, 7]].any()
+    pd.testing.assert_frame_equal(result.candidates, ff.audit(s, X, A, y).candidates)
+    assert "X holds the group" not in words(ff.audit(s, wide, groups, y, exclude=[0, 7]))
+
+
+def test_one_side_of_an_intersection_is_barred():
+    s, X, A, y = planted(n_groups=4)
+    groups = pd.DataFrame({"sex": A // 2, "band": A % 2})
+    assert ff.audit(s, as_table(X).assign(young=1 - A % 2), groups, y).excluded == ("young",)
+
+
+def test_a_recoding_must_hold_in_every_row_that_counts():
+    s, X, A, y = planted(70_000)  # the last row is in a second part of the sample
+    last = np.arange(len(y)) == len(y) - 1
+    wide = np.column_stack([X, A ^ last, y ^ last, np.ones(len(y))])
+    assert ff.audit(s, wide, A, y).excluded == ()
+    assert ff.audit(s, wide, A, y, exclude=7, sample_weight=~last).excluded == ("x6", "x7")
+
+
+@pytest.mark.parametrize(
+    "recode",
+    [
+        lambda y: y,
+        lambda y: 5 - 2.5 * y,
+        lambda y: np.where(y, "closed", np.where(np.arange(N) % 2, "late", "lost")),
+        lambda y: np.where(y, np.arange(N), np.nan),
+    ],
+    ids=["copy", "numbers", "one level", "being missing"],
+)
+def test_the_label_is_refused_as_a_feature(recode):
+    s, X, A, y = honest()
+    table = pd.DataFrame(X).assign(repaid=recode(y))
+    with pytest.raises(ff.InputError, match=r"'repaid' of X is a recoding.*exclude='repaid'"):
+        ff.audit(s, table, A, y, 1.0, exclude=0)
+    assert not ff.audit(s, table, A, y, 1.0, exclude="repaid").disqualified
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_the_label_is_refused_in_an_array(container):
+    s, X, A, y = honest()
+    wide = container(np.column_stack([X, y, 1 - y]))
+    with pytest.raises(ff.InputError, match=r"'x5' of X is a recoding.*same goes for 'x6'"):
+        ff.audit(s, wide, A, y, 1.0)
+    assert not ff.audit(s, wide, A, y, 1.0, exclude=[5, 6]).disqualified
+
+
+def test_many_features_for_the_rows_are_noted():
+    s, X, A, y = honest()
+    table = pd.DataFrame(X).assign(branch=[f"b{k % 200}" for k in range(N)])
+    crowded = words(ff.audit(s, table, A, y, 1.0))
+    assert "205 once encoded, 200 of them from 'branch', for 3,000 rows" in crowded
+    assert "exclude=" in crowded
+    assert "wider search" not in crowded
+    for result in ff.audit(s, table, A, y, 1.0, exclude="branch"), ff.audit(*honest(300), 1.0):
+        assert "many features" not in words(result)
+        assert "wider search" in words(result)
+
+
 def test_scores_of_exactly_zero_and_one():
     s, X, A, y = planted()
     coarse = ff.audit(s.round(1), X, A, y, 1.0)

@@ -126,6 +126,13 @@ def test_an_audit_sets_the_status_and_its_alternative_scores_new_rows(loans, run
     assert "not shown" in run(f"{AUDIT} --score true --gamma 1").out
 
 
+def test_an_audit_names_the_flag_that_bars_a_copy_of_the_label(loans, run):
+    loans.assign(closed=loans["repaid"]).to_csv("leak.csv", index=False)
+    line = f"audit leak.csv {PEOPLE} --score true --gamma 1 --exclude id,old"
+    assert "pass --exclude closed" in " ".join(run(line, 2).err.split())
+    assert "not shown" in run(f"{line} --exclude closed").out
+
+
 def test_predict_keeps_rows_and_identifiers_and_reports_what_is_new(loans, run):
     run(f"{SOLVE} --class linear --use-group intercept --gamma 0.02 --out model.json")
     new = loans.drop(columns="repaid").iloc[::-1].assign(sex=lambda t: t["sex"].str.lower())

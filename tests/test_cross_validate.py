@@ -46,6 +46,13 @@ def test_too_few_rows_in_a_cell():
     assert "rare positives (3)" in " ".join(ff.cross_validate(X, names, y, [1], cv=3).notes)
 
 
+def test_the_group_among_the_features_is_noted(result):
+    table = pd.DataFrame(X).assign(sex=np.where(A, "M", "F"))
+    assert "X holds the group, as 'sex'" in repr(ff.cross_validate(table, A, y, [1], cv=2))
+    aware = ff.cross_validate(table, A, y, [1], cv=2, hypothesis=ff.Linear(use_group="intercept"))
+    assert "X holds the group" not in repr(aware) + repr(result)
+
+
 def test_the_most_accurate_model_matches_scikit_learn():
     scores = cross_val_predict(LinearRegression(), X, y, cv=PredefinedSplit(folds_of()))
     found = ff.cross_validate(X, A, y, [1], cv=3, hypothesis=ff.Linear(bounded=False))

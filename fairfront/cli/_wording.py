@@ -17,6 +17,7 @@ _IN_SUMMARIES = {
     "column(s) of X (": "feature(s) (",
     "of X has a range": "has a range",
     "and any approval_rate use": "and any --approval-rate use",
+    "to matter with exclude=": "to matter with --exclude",
 }
 _IN_ERRORS = {
     "Both threshold and": "Both --threshold and",
@@ -36,6 +37,7 @@ _IN_ERRORS = {
 }
 _FLAGS = {
     "approval_rate": "--approval-rate",
+    "exclude": "--exclude",
     "gain": "--gain",
     "gamma": "--gamma",
     "hypothesis": "--class",

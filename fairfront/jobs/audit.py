@@ -8,10 +8,16 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.containers import as_features, listing
-from fairfront.data.exclusion import columns_named, excluded_positions, names_of
+from fairfront.data.exclusion import (
+    columns_named,
+    excluded_positions,
+    group_recodings,
+    label_recodings,
+    names_of,
+)
 from fairfront.data.folds import check_folding, make_folds
 from fairfront.data.groups import GroupProbabilities
-from fairfront.data.sample import read_sample
+from fairfront.data.sample import Sample, read_sample
 from fairfront.data.scores import people_inputs, read_scores
 from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import read_gamma
@@ -24,7 +30,7 @@ from fairfront.measures.decisions import Policy
 from fairfront.measures.losses import Loss, read_loss
 from fairfront.measures.notions import ZERO, Gaps, check_notion
 from fairfront.results import cautions
-from fairfront.results.audit import HIDDEN_GAPS, NO_ALTERNATIVE, Audit, unmoved_decisions
+from fairfront.results.audit import HIDDEN_GAPS, NO_ALTERNATIVE, Audit, crowded, unmoved_decisions
 from fairfront.results.summaries import small_cell_notes
 
 N_FOLDS = 5
@@ -58,10 +64,11 @@ def audit(
         The model's probabilities of the positive label, in [0, 1], on rows that it was not
         trained on. Include the people whom it turned down.
     X : array, sparse array or table, shape (n, n_columns)
-        What a correction may read. It need not be what the model read.
+        What a correction may read. It need not be what the model read, but must have been known
+        before the outcome.
     A : shape (n,) or (n, k), or GroupProbabilities
-        Each row's group. Several columns give their intersections. A column of ``X`` with the
-        name of a column of ``A`` is excluded.
+        Each row's group. Several columns give their intersections. A column of ``X`` is excluded
+        if it has the name of a column of ``A``, or is a recoding of the group.
     y : shape (n,)
         Labels with two values.
     gamma : float, optional
@@ -90,8 +97,9 @@ def audit(
     Raises
     ------
     InputError
-        Also if a cell has fewer rows than there are folds, or if the scores rank the outcome
-        backwards: the 95% interval of their AUC lies wholly under 0.5.
+        Also if a cell has fewer rows than there are folds, if a column that is not excluded is a
+        recoding of ``y``, or if the scores rank the outcome backwards: the 95% interval of their
+        AUC lies wholly under 0.5.
     """
     gamma = None if gamma is None else read_gamma(gamma)
     policy = Policy.read(threshold, approval_rate)
@@ -129,23 +137,41 @@ def _prepare(
     others = people_inputs(A, y, sample_weight)
     given = read_scores(scores, "scores", others | {"X": X if hasattr(X, "shape") else table})
     names = names_of(table)
-    barred, notes = _barred(exclude, names, others["A"], isinstance(A, GroupProbabilities))
-    kept = [k for k in range(len(names)) if k not in barred]
-    # A table's columns are found by name, so the barred ones need be neither valid nor present
-    # later. An array must keep its width, so they stay with coefficient 0.
     named = isinstance(table, pd.DataFrame)
-    if named and barred:
-        X = table.set_axis(names, axis=1).iloc[:, kept]
-    sample = read_sample(X, A, y, sample_weight=sample_weight, pos_label=pos_label)
+
+    def read(barred: set[int]) -> tuple[Sample, list[int]]:
+        """The sample, and the place in ``X`` of each of its columns."""
+        # A table's columns are found by name, so the barred ones need be neither valid nor present
+        # later. An array must keep its width, so they stay with coefficient 0.
+        places = [k for k in range(len(names)) if not (named and k in barred)]
+        columns = table.set_axis(names, axis=1).iloc[:, places] if named and barred else X
+        return read_sample(columns, A, y, sample_weight=sample_weight, pos_label=pos_label), places
+
+    asked = set(excluded_positions(exclude, names))
+    own = set() if isinstance(A, GroupProbabilities) else _named_as_group(names, others["A"])
+    sample, places = read(asked | own)
+    recoded = {places[k] for k in group_recodings(sample)}
+    own |= recoded
+    if named and recoded:
+        sample, places = read(asked | own)
+    barred = sorted(asked | own)
+    kept = [k for k in range(len(names)) if k not in barred]
     gaps = Gaps.checked(notion, sample.census)
     folds = make_folds(sample, gaps.strata, N_FOLDS, seed)
+    _refuse_label([names[places[k]] for k in label_recodings(sample) if places[k] in kept])
     corrector = Corrector(sample, given, folds, gaps, chosen, () if named else barred)
     if not np.isfinite(corrector.row_losses(corrector.given)).all():
         raise InputError(
             "The log loss of scores is infinite, because a score of exactly 0 or 1 is wrong. "
             "Clip the scores, or use loss='squared'."
         )
-    notes += [*cautions.estimated_groups(isinstance(A, GroupProbabilities)), *sample.notes]
+    widths = {c.name: len(c.features) for c in sample.encoder.columns}
+    notes = [
+        *_group_note([names[k] for k in sorted(own - asked)]),
+        *crowded({names[k]: widths[names[k]] for k in kept}, len(corrector.given)),
+        *cautions.estimated_groups(isinstance(A, GroupProbabilities)),
+        *sample.notes,
+    ]
     if np.isin(corrector.given, (0, 1)).all():
         notes.append(
             "The scores are all 0 or 1. Softening such decisions usually lowers both the loss and "
@@ -164,17 +190,24 @@ def _read_loss(loss: object) -> Loss:
     return chosen
 
 
-def _barred(
-    exclude: object, names: list[str], A: Any, estimated: bool
-) -> tuple[list[int], list[str]]:
-    """The columns that the user barred and those that hold the group, with a note on the latter."""
-    asked = excluded_positions(exclude, names)
-    titles = [] if estimated else getattr(A, "columns", [getattr(A, "name", None)])
-    found = {k for title in titles if isinstance(title, str) for k in columns_named(title, names)}
-    if not (own := sorted(found - set(asked))):
-        return asked, []
-    note = f"X holds the group, as {listing(names[k] for k in own)}. Corrections may not read it."
-    return sorted(asked + own), [note]
+def _named_as_group(names: list[str], A: Any) -> set[int]:
+    titles = getattr(A, "columns", [getattr(A, "name", None)])
+    return {k for title in titles if isinstance(title, str) for k in columns_named(title, names)}
+
+
+def _group_note(names: list[str]) -> list[str]:
+    if not names:
+        return []
+    return [f"X holds the group, as {listing(names)}. Corrections may not read it."]
+
+
+def _refuse_label(names: list[str]) -> None:
+    if names:
+        also = f" The same goes for {listing(names[1:])}." if names[1:] else ""
+        raise InputError(
+            f"Column {names[0]!r} of X is a recoding of the label, and a correction that reads "
+            f"the outcome beats any model. Drop it, or pass exclude={names[0]!r}.{also}"
+        )
 
 
 def _alternative(corrector: Corrector, k: int) -> CorrectedModel | None:

@@ -20,6 +20,7 @@ _IN_NOTES = {
     r"column\(s\) of X \(": "column(s) (",
     "and no column of X,": "and no column,",
     "X holds the group, as": "The features hold the group, as",
+    "to matter with exclude=": "to matter",
 }
 
 

@@ -19,6 +19,9 @@ HIDDEN_GAPS = (
 NO_ALTERNATIVE = (
     "Fitted again on all rows, the best correction did not narrow the gap, so none is given."
 )
+_CROWDED = "The search has many features for its rows"
+# Conventions for when to speak up. A handful of features is not worth thinning, however few rows.
+_ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,7 +125,8 @@ def verdict(audit: Audit) -> str:
         why = "There is a gap, but no correction was shown to narrow it"
     else:
         why = "These rows cannot tell the gap from zero"
-    return f"Verdict: not shown{at}. {why}; more rows or a wider search might show more."
+    remedy = "fewer features" if any(_CROWDED in n for n in audit.notes) else "a wider search"
+    return f"Verdict: not shown{at}. {why}; more rows or {remedy} might show more."
 
 
 def search(audit: Audit) -> str:
@@ -135,6 +139,20 @@ def search(audit: Audit) -> str:
         f"{audit.n_folds} folds with seed {audit.seed}.{barred} The verdict is a statistical test "
         "at about the 5% level, not a legal finding."
     )
+
+
+def crowded(widths: dict[str, int], n_rows: int) -> list[str]:
+    """A note if there are few rows for each feature. ``widths`` counts each column's features."""
+    count = sum(widths.values())
+    if count <= max(_FEW_FEATURES, n_rows / _ROWS_PER_FEATURE):
+        return []
+    widest = max(widths, key=widths.__getitem__)
+    source = f", {widths[widest]:,} of them from {widest!r}" if widths[widest] > 2 else ""
+    return [
+        f"{_CROWDED}: {count:,} once encoded{source}, for {n_rows:,} rows. Each adds noise to "
+        "the corrections, which can hide a finding. Merge rare levels, or bar the columns that "
+        "are unlikely to matter with exclude=."
+    ]
 
 
 def unmoved_decisions(change: BeforeAfter) -> list[str]:
