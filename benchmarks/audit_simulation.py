@@ -1,6 +1,7 @@
 """How often the audit is wrong, on populations whose truth is known, and how long it takes.
 
 Run ``python -m benchmarks.audit_simulation``. It exits with status 1 if a target is missed.
+Coverage is judged for each candidate in each population, where docs/audit.md lists known misses.
 ``--quick`` makes few runs, so it fails only on a miss that chance cannot explain.
 """
 
@@ -24,7 +25,7 @@ from benchmarks.audit_populations import BAYES, PENALTY, POPULATIONS, score
 from benchmarks.speed import newton
 from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
-from fairfront.hypotheses.correcting import Corrector
+from fairfront.hypotheses.correcting import RECIPES, Corrector
 from fairfront.jobs.audit import N_FOLDS
 from fairfront.jobs.candidates import lower_bounds, stage_duels, tabulate
 from fairfront.measures.notions import Gaps
@@ -36,7 +37,6 @@ TARGETS = {
     "false alarms": (0, 0.05),
     "found": (0.95, 1),
     "coverage": (0.93, 0.97),
-    "coverage, widest gap": (0.95, 1),
 }
 
 
@@ -85,7 +85,7 @@ def covered(population, corrector, table):
 
 
 def one_sample(population, models, n, run, rng):
-    """Audit every model on one sample, and yield (table, column, outcomes).
+    """Audit every model on one sample, and yield (table, column, candidate, outcome).
 
     These are the steps of ``audit`` without its decision tables, which take most of its time and
     do not enter the verdict. The first run of each case checks that the two agree.
@@ -104,49 +104,55 @@ def one_sample(population, models, n, run, rng):
             whole = ff.audit(score(coef, X), X, A, y, notion=gaps.notion, sample_weight=weight)
             np.testing.assert_allclose(bound, whole.gamma_lower_bound, rtol=1e-9)
         for table, column, gamma in questions:
-            yield table, column, [bound > gamma]
+            yield table, column, "best", bound > gamma
         if coef is BAYES:
             hits = covered(population, corrector, tabulate(corrector, held_out, duels))
-            yield from (("coverage", column, found) for column, found in hits.items())
+            for column, found in hits.items():
+                for recipe, hit in zip(RECIPES, found, strict=True):
+                    yield "coverage", column, recipe.name, hit
 
 
 def simulate(runs):
-    """Outcomes by (table, population, rows, column)."""
+    """Outcomes by (table, population, rows, column, candidate)."""
     outcomes = defaultdict(list)
     for k, (name, population) in enumerate(POPULATIONS.items()):
         models = audited_models(population)
         for n, run in ((n, run) for n, count in runs.items() for run in range(count)):
             rng = np.random.default_rng([k, n, run])
-            for table, column, hits in one_sample(population, models, n, run, rng):
-                outcomes[table, name, n, column] += hits
+            for table, column, candidate, hit in one_sample(population, models, n, run, rng):
+                outcomes[table, name, n, column, candidate].append(hit)
         print(f"{name}: done", file=sys.stderr, flush=True)
     return outcomes
 
 
-def pool(outcomes):
-    """Coverage has a narrow band, which chance alone would miss in some of its many cells.
-
-    So it is pooled over populations. Intervals for the widest of several gaps are kept apart: they
-    must hold when gaps tie, which makes them wider than 95% needs, and their excess would hide a
-    shortfall elsewhere.
-    """
-    pooled = defaultdict(list)
-    for (table, name, n, column), hits in outcomes.items():
-        if table == "coverage":
-            several = POPULATIONS[name].several_gaps and column != "cost"
-            table, name = ("coverage, widest gap" if several else table), "pooled"
-        pooled[table, name, n, column] += hits
-    return pooled
+def tables(outcomes):
+    """Each table's rates in %. A cell of coverage gives the least and greatest over candidates."""
+    cells = defaultdict(list)
+    for key, hits in outcomes.items():
+        cells[key[:-1]].append(100 * np.mean(hits))
+    columns = {table: defaultdict(dict) for table in TARGETS}
+    for (table, name, n, column), rates in cells.items():
+        columns[table][column][name, n] = span(rates)
+    return {table: pd.DataFrame(own).to_string() for table, own in columns.items()}
 
 
-def misses(pooled, quick):
-    for key, hits in pooled.items():
-        least, most = TARGETS[key[0]]
-        low = high = np.mean(hits)
-        if quick:
-            low, high = binomtest(int(sum(hits)), len(hits)).proportion_ci(0.9999)
+def span(rates):
+    return f"{min(rates):.1f}" + f" to {max(rates):.1f}" * (len(rates) > 1)
+
+
+def misses(outcomes, quick):
+    """Every rate outside its target, with the interval that tells a miss from chance."""
+    for (table, name, n, column, candidate), hits in outcomes.items():
+        least, most = TARGETS[table]
+        rate = np.mean(hits)
+        test = binomtest(int(sum(hits)), len(hits))
+        low, high = test.proportion_ci(0.9999) if quick else (rate, rate)
         if high < least or low > most:
-            yield f"{key}: {np.mean(hits):.1%}"
+            low, high = test.proportion_ci()
+            yield (
+                f"{table}, {name}, {n:,} rows, {column}, {candidate}: {rate:.1%} "
+                f"[{low:.1%}, {high:.1%}], target {least:.0%} to {most:.0%}"
+            )
 
 
 def boosted_bounds(folder):
@@ -197,14 +203,11 @@ def main():
     with threadpool_limits(1):
         audit, fit = adult_time(1 if quick else 5)
         outcomes = simulate(QUICK_RUNS if quick else RUNS)
-    pooled = pool(outcomes)
-    rates = pd.Series({key: 100 * np.mean(hits) for key, hits in (outcomes | pooled).items()})
-    for table in TARGETS:
-        shown = rates[table].unstack(sort=False).to_string(float_format="{:.1f}".format)
+    for table, shown in tables(outcomes).items():
         print(f"\n{table}, %\n{shown}")
     print(f"\nAdult: audit {audit:.2f} s, one fit {fit:.2f} s, ratio {audit / fit:.2f}")
     print(f"Processor time: {time.process_time() - start:.0f} s")
-    missed = [*misses(pooled, quick), *["time on Adult"] * int(audit > MOST_FITS * fit)]
+    missed = [*misses(outcomes, quick), *["time on Adult"] * int(audit > MOST_FITS * fit)]
     print("\n".join(f"Missed: {miss}" for miss in missed) or "No limit was broken.")
     return int(bool(missed))
 
