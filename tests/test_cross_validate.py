@@ -49,6 +49,7 @@ def test_too_few_rows_in_a_cell():
 def test_the_group_among_the_features_is_noted(result):
     table = pd.DataFrame(X).assign(sex=np.where(A, "M", "F"))
     assert "X holds the group, as 'sex'" in repr(ff.cross_validate(table, A, y, [1], cv=2))
+    assert "X holds the group, as 'sex'" in repr(ff.solve_gamma_fair(table, A, y, 1))
     aware = ff.cross_validate(table, A, y, [1], cv=2, hypothesis=ff.Linear(use_group="intercept"))
     assert "X holds the group" not in repr(aware) + repr(result)
 

@@ -46,6 +46,18 @@ def group_recodings(sample: Sample) -> list[int]:
     return _recodings(sample, blocks, [block.cells.indices // 2 for block in blocks])
 
 
+def group_notes(sample: Sample) -> list[str]:
+    if sample.encoder.use_group or not sample.rows.in_memory:
+        return []
+    if not (found := group_recodings(sample)):
+        return []
+    names = listing(sample.encoder.columns[k].name for k in found)
+    return [
+        f"X holds the group, as {names}. The models can read it there, so they are not "
+        "group-blind unless you drop it."
+    ]
+
+
 def label_recodings(sample: Sample) -> list[int]:
     """The columns with a feature that the label alone decides."""
     blocks = _blocks(sample)

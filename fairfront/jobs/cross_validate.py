@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from fairfront.data.arrays import Floats, Ints
-from fairfront.data.containers import as_features, listing
-from fairfront.data.exclusion import group_recodings
+from fairfront.data.containers import as_features
 from fairfront.data.folds import check_folding, make_folds
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.rows import LocalRows
-from fairfront.data.sample import Sample
 from fairfront.data.scores import gather, people_inputs, with_scores
 from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import read_gamma
@@ -95,7 +93,7 @@ def cross_validate(
     notes = cautions.estimated_groups(isinstance(A, GroupProbabilities))
     decisions = _held_out(fitter, whole, fits, folds, policy, notes)
     in_sample = _in_sample(fitter, whole, decisions[values[0]].before._policy)
-    notes = [*whole.notes, *_group_in_features(sample), *notes, *_fold_notes(fits, whole)]
+    notes = [*whole.notes, *notes, *_fold_notes(fits, whole)]
     return CrossValidation(decisions, tuple(notes), in_sample, whole.setting, int(cv))
 
 
@@ -145,16 +143,6 @@ def _in_sample(fitter: Fitter, whole: Fit, policy: Policy) -> dict[float, dict[s
         gamma: figures[k] | {"loss_increase": figures[k]["loss"] - figures[0]["loss"]}
         for gamma, k in zip(fitter.gammas, whole.choices, strict=True)
     }
-
-
-def _group_in_features(sample: Sample) -> list[str]:
-    if sample.encoder.use_group or not (found := group_recodings(sample)):
-        return []
-    names = listing(sample.encoder.columns[k].name for k in found)
-    return [
-        f"X holds the group, as {names}. The models can read it there, so they are not "
-        "group-blind unless you drop it."
-    ]
 
 
 def _fold_notes(fits: list[Fit], whole: Fit) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
+from fairfront.data.exclusion import group_notes
 from fairfront.data.sample import Sample
 from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import Rule, read_gamma
@@ -176,6 +177,7 @@ def explore(
         *summaries.small_cell_notes(setting.gaps),
         *summaries.bounds_notes(program.bounds_cost),
         *sample.notes,
+        *group_notes(sample),
         *program.notes,
         *(
             f"The point for {target} {summaries.LEFT_OUT}. {why}"
