@@ -28,10 +28,10 @@ _RATES = {
 def decisions(before: Evaluation, after: Evaluation | None) -> dict[str, Any]:
     sides = {"Given": before} if after is None else {"Before": before, "After": after}
     gaps, groups = before._gaps, []
-    for g, (group, small) in enumerate(zip(gaps.census.groups, small_groups(gaps), strict=True)):
-        rows = {} if small else {side: _rates(found, g) for side, found in sides.items()}
-        groups.append({"name": label(group), "rows": rows})
     shown = ~small_groups(gaps)
+    for g, group in enumerate(gaps.census.groups):
+        rows = {side: _rates(found, g) for side, found in sides.items()} if shown[g] else {}
+        groups.append({"name": label(group), "rows": rows})
     approvals = [found._approvals for found in sides.values() if shown.sum() > 1]
     return {
         "policy": policy_words(before._policy),
