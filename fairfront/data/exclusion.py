@@ -40,7 +40,7 @@ def columns_named(name: str, names: list[str]) -> list[int]:
 
 def group_recodings(sample: Sample) -> list[int]:
     """The columns with a feature that the group alone decides. Uncertain groups decide none."""
-    blocks = _blocks(sample)
+    blocks = sample.blocks()
     if any(block.cells.nnz > len(block.index) for block in blocks):
         return []
     return _recodings(sample, blocks, [block.cells.indices // 2 for block in blocks])
@@ -60,12 +60,8 @@ def group_notes(sample: Sample) -> list[str]:
 
 def label_recodings(sample: Sample) -> list[int]:
     """The columns with a feature that the label alone decides."""
-    blocks = _blocks(sample)
+    blocks = sample.blocks()
     return _recodings(sample, blocks, [np.asarray(b.positive > 0, np.intp) for b in blocks])
-
-
-def _blocks(sample: Sample) -> list[Block]:
-    return sample.rows.map(lambda block: block)
 
 
 def _recodings(sample: Sample, blocks: list[Block], classes: list[Ints]) -> list[int]:

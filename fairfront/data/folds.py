@@ -27,7 +27,7 @@ def make_folds(sample: Sample, strata: Sequence[tuple[int, ...]], n_folds: int, 
     check_folding(n_folds, seed)
     census = sample.census
     _check_cells(census, strata, n_folds)
-    blocks = sample.rows.map(lambda block: block)
+    blocks = sample.blocks()
     per_share = 1 / np.where(census.share > 0, census.share, 1)
     cell = np.concatenate([_heaviest(block.cells, per_share) for block in blocks])
     index = np.concatenate([block.index for block in blocks])

@@ -69,6 +69,10 @@ class Sample:
     profile: Profile
     notes: tuple[str, ...]
 
+    def blocks(self) -> list[Block]:
+        """All the rows, brought into this process."""
+        return self.rows.map(lambda block: block)
+
 
 @dataclass(frozen=True)
 class _Survey:

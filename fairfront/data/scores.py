@@ -89,7 +89,7 @@ def read_people(A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:
 
 def gather(sample: Sample) -> Block:
     """All rows of a sample that is in memory, as one block without features."""
-    blocks = sample.rows.map(lambda block: block)
+    blocks = sample.blocks()
     index = np.concatenate([block.index for block in blocks])
     return Block(
         Matrix.of(np.empty((len(index), 0))),

@@ -81,7 +81,7 @@ def study(result: Solution, data: tuple[Any, Any, Any], request: Request) -> Stu
 
 def _scores(model: Model, sample: Sample) -> Floats:
     scores = np.zeros(sample.census.n_rows)
-    for block in sample.rows.map(lambda block: block):
+    for block in sample.blocks():
         scores[block.index] = model._score(block.X)
     return scores
 
@@ -126,7 +126,7 @@ def _check_class(result: Solution, traced: Frontier) -> None:
 def _feature_sizes(sample: Sample) -> tuple[Floats, Floats, Bools]:
     """In how many rows each feature is not zero, its standard deviation, and whether it is 0/1."""
     count, ones, variance = np.zeros((3, len(sample.encoder.feature_names)))
-    for block in sample.rows.map(lambda block: block):
+    for block in sample.blocks():
         for start in range(0, len(block.weight), _SLAB):
             rows = slice(start, start + _SLAB)
             values = block.X.take(rows).toarray()
