@@ -6,14 +6,17 @@ hours on two cores. ``--rows`` sets another size; ``--quick`` checks the same pa
 
 import argparse
 import logging
+import os
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster
+from scipy.special import expit
 
 import fairfront as ff
 from benchmarks.speed import peak_bytes
@@ -45,6 +48,7 @@ def solve(files, workers):
         Client(cluster) as client,
     ):
         client.run(peak_bytes)  # loads the libraries
+        processes = client.run(os.getpid)
         table = dd.read_parquet(files)
         for name in MOST_PASSES:
             passes = [None]  # counting the partitions' rows is the first
@@ -54,7 +58,27 @@ def solve(files, workers):
             result = ff.solve_gamma_fair(X, A, y, GAMMA, hypothesis=name, progress=False)
             taken = time.perf_counter() - start
             found[name] = taken, len(passes), max(client.run(peak_bytes).values()), result
+        if client.run(os.getpid) != processes:
+            sys.exit("A worker was restarted, so its peak memory is unknown.")
     return found
+
+
+def recount(files, name, result):
+    """How far the reported loss, gap and score bounds are from a plain count, file by file."""
+    sums, outside = [], 0.0
+    for file in files:
+        table = pd.read_parquet(file)
+        A, y = table.pop("A").to_numpy(), table.pop("y").to_numpy()
+        z = table.to_numpy() @ result.model.coef + result.model.intercept
+        if name == "linear":
+            scores, outside = z.clip(0, 1), max(outside, np.abs(z - 0.5).max() - 0.5)
+            losses = (scores - y) ** 2
+        else:
+            scores, losses = expit(z), np.logaddexp(0, z) - y * z
+        sums.append([losses.sum(), len(y), *np.bincount(A, y * scores), *np.bincount(A, y)])
+    loss, rows, *cells = np.sum(sums, axis=0)
+    gap = abs(cells[0] / cells[2] - cells[1] / cells[3])
+    return max(abs(loss / rows - result.loss), abs(gap - abs(result.imbalance))), outside
 
 
 def main():
@@ -70,7 +94,7 @@ def main():
         )
     count, rows = (4, 5000) if quick else (given.rows // FILE_ROWS, FILE_ROWS)
     cases = [(count, 2)] if quick else [(count // 10, 2), (count, 2), (count, 1)]
-    times, sound = {}, True
+    times, results, sound = {}, [], True
     print("| rows | workers | class | seconds | passes | worker peak | gap | max_violation |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder:
@@ -78,6 +102,7 @@ def main():
         for used, workers in cases:
             for name, (taken, passes, peak, result) in solve(files[:used], workers).items():
                 times[name, used, workers] = taken
+                results.append((files[:used], name, result))
                 violation = result.certificate.max_violation
                 sound &= violation <= 1e-4 and passes <= MOST_PASSES[name]
                 print(
@@ -86,7 +111,11 @@ def main():
                     f"{result.imbalance:.4f} | {violation:.0e} |",
                     flush=True,
                 )
-    print(f"\nClient's peak: {peak_bytes() / 1e9:.2f} GB.")
+        print(f"\nClient's peak: {peak_bytes() / 1e9:.2f} GB.", flush=True)
+        error, outside = np.max([recount(*solved) for solved in results], axis=0)
+    print(f"Recounted in NumPy, losses and gaps differ by at most {error:.0e}, ", end="")
+    print(f"and linear scores leave [0, 1] by at most {outside:.0e}.")
+    sound &= error <= 1e-9 and outside <= 1e-7
     for name in [] if quick else MOST_PASSES:
         tenth, two, one = (times[name, *case] for case in cases)
         print(f"{name}: ten times the rows took {two / tenth:.1f} times as long; ", end="")
