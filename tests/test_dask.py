@@ -133,6 +133,15 @@ def test_a_bad_value_in_the_last_partition_is_placed(table, column, value, messa
         )
 
 
+@pytest.mark.parametrize(("last", "noted"), [("P", True), ("other", False)])
+def test_the_group_among_the_features_is_noted(table, last, noted):
+    # With "other", the column follows the group within each partition, but not across them.
+    code = np.where(table["pair"] == "p", np.where(table.index < 4000, "P", last), "Q")
+    X = table[FEATURES].assign(code=pd.Series(code).map({"P": 1.0, "Q": 0.0, "other": 2.0}))
+    result = ff.solve_gamma_fair(cut(X, [0, 500, 4000, N]), table["pair"], table["y"], 0.1)
+    assert any("X holds the group, as 'code'" in note for note in result.notes) == noted
+
+
 def test_lengths_and_indexes_must_agree(table):
     X, A, y = cut(table[FEATURES], [0, 2000, N]), table["pair"], table["y"]
     with pytest.raises(ff.InputError, match="differ in length"):

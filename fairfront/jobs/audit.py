@@ -11,12 +11,11 @@ from fairfront.data.containers import as_features, listing
 from fairfront.data.exclusion import (
     columns_named,
     excluded_positions,
-    group_recodings,
-    label_recodings,
     names_of,
 )
 from fairfront.data.folds import check_folding, make_folds
 from fairfront.data.groups import GroupProbabilities
+from fairfront.data.recodings import group_recodings, label_recodings
 from fairfront.data.sample import Sample, read_sample
 from fairfront.data.scores import people_inputs, read_scores
 from fairfront.data.threads import threads_over_parts
@@ -115,6 +114,7 @@ class _Plan(NamedTuple):
     searched: tuple[str, ...]
     excluded: tuple[str, ...]
     notes: list[str]
+    crowded: bool
 
 
 def _prepare(
@@ -166,9 +166,10 @@ def _prepare(
             "Clip the scores, or use loss='squared'."
         )
     widths = {c.name: len(c.features) for c in sample.encoder.columns}
+    crowding = crowded({names[k]: widths[names[k]] for k in kept}, len(corrector.given))
     notes = [
         *_group_note([names[k] for k in sorted(own - asked)]),
-        *crowded({names[k]: widths[names[k]] for k in kept}, len(corrector.given)),
+        *crowding,
         *cautions.estimated_groups(isinstance(A, GroupProbabilities)),
         *sample.notes,
     ]
@@ -177,7 +178,8 @@ def _prepare(
             "The scores are all 0 or 1. Softening such decisions usually lowers both the loss and "
             "the gap without changing anyone's decision. Audit the probabilities behind them."
         )
-    return _Plan(corrector, tuple(names[k] for k in kept), tuple(names[k] for k in barred), notes)
+    searched, excluded = (tuple(names[k] for k in which) for which in (kept, barred))
+    return _Plan(corrector, searched, excluded, notes, bool(crowding))
 
 
 def _read_loss(loss: object) -> Loss:
@@ -257,4 +259,5 @@ def _conclude(plan: _Plan, gamma: float | None, policy: Policy, seed: int) -> Au
         seed=seed,
         notes=(*notes, *plan.notes, HIDDEN_GAPS),
         _has_gap=duels[0].has_gap,
+        _crowded=plan.crowded,
     )

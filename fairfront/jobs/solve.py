@@ -5,7 +5,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from fairfront.data.exclusion import group_notes
+from fairfront.data.recodings import group_notes
 from fairfront.data.sample import Sample
 from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import Rule, read_gamma

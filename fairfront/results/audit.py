@@ -19,7 +19,6 @@ HIDDEN_GAPS = (
 NO_ALTERNATIVE = (
     "Fitted again on all rows, the best correction did not narrow the gap, so none is given."
 )
-_CROWDED = "The search has many features for its rows"
 # Conventions for when to speak up. A handful of features is not worth thinning, however few rows.
 _ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
 
@@ -70,6 +69,7 @@ class Audit:
     seed: int
     notes: tuple[str, ...]
     _has_gap: bool
+    _crowded: bool
 
     @property
     def disqualified(self) -> bool | None:
@@ -125,7 +125,7 @@ def verdict(audit: Audit) -> str:
         why = "There is a gap, but no correction was shown to narrow it"
     else:
         why = "These rows cannot tell the gap from zero"
-    remedy = "fewer features" if any(_CROWDED in n for n in audit.notes) else "a wider search"
+    remedy = "fewer features" if audit._crowded else "a wider search"
     return f"Verdict: not shown{at}. {why}; more rows or {remedy} might show more."
 
 
@@ -149,9 +149,9 @@ def crowded(widths: dict[str, int], n_rows: int) -> list[str]:
     widest = max(widths, key=widths.__getitem__)
     source = f", {widths[widest]:,} of them from {widest!r}" if widths[widest] > 2 else ""
     return [
-        f"{_CROWDED}: {count:,} once encoded{source}, for {n_rows:,} rows. Each adds noise to "
-        "the corrections, which can hide a finding. Merge rare levels, or bar the columns that "
-        "are unlikely to matter with exclude=."
+        f"The search has many features for its rows: {count:,} once encoded{source}, for "
+        f"{n_rows:,} rows. Each adds noise to the corrections, which can hide a finding. Merge "
+        "rare levels, or bar the columns that are unlikely to matter with exclude=."
     ]
 
 
