@@ -65,7 +65,7 @@ def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
 
 def setting_record(setting: Setting) -> dict[str, Any]:
     return {
-        "class": setting.hypothesis,
+        "class": str(setting.hypothesis),
         "loss": setting.loss.name,
         "notion": setting.gaps.notion,
         "gain": setting.gain,

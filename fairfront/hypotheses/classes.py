@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -22,6 +22,32 @@ from fairfront.programs.restrictions import Coefficients, Restrictions
 from fairfront.programs.solvers import LOCK, Solvers
 
 
+@dataclass(frozen=True)
+class Family:
+    """What a result keeps of its class. Constraints are code, so only their presence is kept."""
+
+    name: str
+    use_group: str | None = None
+    bounded: bool = True
+    max_norm: float | None = None
+    constrained: bool = False
+
+    def __str__(self) -> str:
+        if self.name not in (Linear._name, Logistic._name):
+            return self.name
+        use = {None: "group-blind", "intercept": "an intercept per group"}
+        parts = [use.get(self.use_group, "coefficients per group")]
+        parts += [f"max_norm {self.max_norm:g}"] if self.max_norm else []
+        parts += ["constrained"] * self.constrained
+        return f"{'unbounded ' * (not self.bounded)}{self.name} ({', '.join(parts)})"
+
+    def rebuilt(self) -> "Hypothesis":
+        """The class itself, less any constraints and bounds on coefficients."""
+        shared: dict[str, Any] = {"use_group": self.use_group, "max_norm": self.max_norm}
+        classes = [Linear(bounded=self.bounded, **shared), Logistic(**shared), Tabular(), Mixture()]
+        return next(kind for kind in classes if kind._name == self.name)
+
+
 class Hypothesis:
     """A set of predictors: those to choose from, and those that may challenge the choice."""
 
@@ -29,11 +55,8 @@ class Hypothesis:
     _losses: ClassVar[tuple[str, ...]] = ("squared",)  # the first is the default
 
     @property
-    def _group_use(self) -> str | None:
-        return None
-
-    def _describe(self) -> str:
-        return self._name
+    def _family(self) -> Family:
+        return Family(self._name)
 
     def _check_loss(self, loss: Loss) -> None:
         if loss.name == "zero_one":
@@ -79,15 +102,13 @@ class _WithCoefficients(Hypothesis):
                 )
 
     @property
-    def _group_use(self) -> str | None:
-        return self.use_group
-
-    def _describe(self) -> str:
-        use = {None: "group-blind", "intercept": "an intercept per group"}
-        parts = [use.get(self.use_group, "coefficients per group")]
-        parts += [f"max_norm {self.max_norm:g}"] if self.max_norm else []
-        parts += ["constrained"] if self.coef_bounds or self.constraints else []
-        return f"{self._name} ({', '.join(parts)})"
+    def _family(self) -> Family:
+        return Family(
+            self._name,
+            self.use_group,
+            max_norm=None if self.max_norm is None else float(self.max_norm),
+            constrained=bool(self.coef_bounds or self.constraints),
+        )
 
     def _restrictions(
         self, sample: Sample, basis: Basis, solvers: Solvers, *, always: bool = False
@@ -148,8 +169,9 @@ class Linear(_WithCoefficients):
         if not isinstance(self.bounded, bool | np.bool_):
             raise InputError(f"bounded={self.bounded!r} is not usable. Pass True or False.")
 
-    def _describe(self) -> str:
-        return "unbounded " * (not self.bounded) + super()._describe()
+    @property
+    def _family(self) -> Family:
+        return replace(super()._family, bounded=bool(self.bounded))
 
     def _program(
         self,
@@ -206,8 +228,8 @@ class Tabular(Hypothesis):
     _name = "tabular"
 
     @property
-    def _group_use(self) -> str:
-        return "intercept"
+    def _family(self) -> Family:
+        return Family(self._name, "intercept")
 
     def _program(
         self, sample: Sample, gaps: Gaps, loss: Loss, solvers: Solvers, tol: float

@@ -57,15 +57,13 @@ class Options:
     def prepare(
         self, X: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any
     ) -> tuple[Sample, Setting]:
-        use_group = self.hypothesis._group_use
+        family = self.hypothesis._family
         sample = read_sample(
-            X, A, y, sample_weight=sample_weight, pos_label=pos_label, use_group=use_group
+            X, A, y, sample_weight=sample_weight, pos_label=pos_label, use_group=family.use_group
         )
         if isinstance(A, GroupProbabilities):
             sample = replace(sample, notes=(*sample.notes, _ESTIMATED))
         gaps = Gaps.checked(self.notion, sample.census)
         gain = read_gain(self.gain, gaps.single)
         scaling = unscaled_scaling(self.loss, gaps.eta, self.scaling)
-        return sample, Setting(
-            self.hypothesis._describe(), self.loss, gaps, gain, scaling, self.tol
-        )
+        return sample, Setting(family, self.loss, gaps, gain, scaling, self.tol)

@@ -14,11 +14,8 @@ from fairfront.data.groups import split
 from fairfront.data.sample import Census
 from fairfront.errors import InputError
 from fairfront.hypotheses.classes import (
+    Family,
     Hypothesis,
-    Linear,
-    Logistic,
-    Mixture,
-    Tabular,
     read_hypothesis,
 )
 from fairfront.measures.decisions import Policy
@@ -93,12 +90,13 @@ def check_options(given: dict[str, Any], known: dict[str, Any]) -> None:
     for name in (name for name in given if name in known):
         value = given[name]
         if name == "hypothesis":
-            value = read_hypothesis(value)._describe()
+            value = read_hypothesis(value)._family
         elif name == "loss":
             value = read_loss(value)
         if value != known[name]:
+            theirs, own = (str(v) if isinstance(v, Family) else v for v in (value, known[name]))
             raise InputError(
-                f"options has {name}={value!r}, but this result has {known[name]!r}. "
+                f"options has {name}={theirs!r}, but this result has {own!r}. "
                 "Pass the options that gave the result, or leave that one out."
             )
 
@@ -122,16 +120,11 @@ def solver_options(setting: Setting, given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _plain_class(description: str) -> Hypothesis:
-    classes: list[Hypothesis] = [Tabular(), Mixture()]
-    for use in (None, "intercept", "interactions"):
-        classes += [Logistic(use_group=use), Linear(use_group=use)]
-        classes += [Linear(use_group=use, bounded=False)]
-    for candidate in classes:
-        if candidate._describe() == description:
-            return candidate
+def _plain_class(family: Family) -> Hypothesis:
+    if not family.constrained:
+        return family.rebuilt()
     raise InputError(
-        f"The result's class is {description}, and a result does not keep those limits. "
+        f"The result's class is {family}, and a result does not keep those limits. "
         "Pass the class again, as options={'hypothesis': ...}."
     )
 

@@ -1,6 +1,5 @@
 """What the page about a solution says."""
 
-import re
 from typing import Any, NamedTuple
 
 from fairfront.errors import InputError
@@ -213,9 +212,9 @@ def _coefficients(result: Solution, found: Study | None) -> dict[str, Any] | Non
 def _restrictions(result: Solution) -> list[str]:
     """The class's limits. Each has a shadow price, whose label states a bound in full."""
     family, found = result._setting.hypothesis, []
-    if norm := re.search(r"max_norm ([^,)]+)", family):
-        found.append(f"the standardised coefficients have a Euclidean norm of at most {norm[1]}")
-    if "constrained" in family:
+    if norm := family.max_norm:
+        found.append(f"the standardised coefficients have a Euclidean norm of at most {norm:g}")
+    if family.constrained:
         labels = (name for point in result.frontier.points for name in point.shadow_prices)
         found += [name for name in dict.fromkeys(labels) if not (norm and name == "max_norm")]
     return found
@@ -228,7 +227,7 @@ def _proof(result: Solution) -> dict[str, Any]:
         "violation": _words.at_most(certificate.max_violation),
         "global_violation": _words.at_most(certificate.global_violation),
         "loss_gap": _words.at_most(certificate.loss_gap),
-        "family": setting.hypothesis,
+        "family": str(setting.hypothesis),
         "restrictions": _restrictions(result),
         "points": len(result.frontier.points),
         "directed": setting.gain == "directed",

@@ -49,8 +49,8 @@ def write_report(
         the result holds, and says what is absent.
     options : dict, optional
         Any of ``hypothesis``, ``loss``, ``notion``, ``gain``, ``scaling``, ``tol`` and ``solver``,
-        as they were given to the solver. The result knows them, except for a class's limits on
-        its coefficients, a scaling function that was not stored, and the solver.
+        as they were given to the solver. The result knows them, except for ``coef_bounds`` and
+        ``constraints``, a scaling function that was not stored, and the solver.
     sample_weight, pos_label : optional
         As they were given to the solver or the audit. The result knows the positive label.
     threshold, approval_rate : float, optional

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fairfront.data.arrays import Floats
 from fairfront.disqualification.rule import Point
+from fairfront.hypotheses.classes import Family
 from fairfront.hypotheses.models import Model
 from fairfront.hypotheses.program import Figures
 from fairfront.measures.losses import Loss
@@ -36,7 +37,7 @@ class FrontierPoint(Point):
 class Setting:
     """The question that was asked. ``scaling`` takes costs before the loss's scale."""
 
-    hypothesis: str
+    hypothesis: Family
     loss: Loss
     gaps: Gaps
     gain: str

@@ -1,6 +1,6 @@
 """Frontiers and solutions to and from their records."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from fairfront.data.arrays import Floats
 from fairfront.data.sample import Census
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
+from fairfront.hypotheses.classes import Family
 from fairfront.hypotheses.program import Figures
 from fairfront.measures.losses import LOSSES, Loss, unscaled_scaling
 from fairfront.measures.notions import Gaps
@@ -137,7 +138,7 @@ def _read_price(saved: schema.Price) -> float | Floats:
 def _write_settings(setting: Setting) -> schema.Settings:
     return schema.Settings.model_validate(
         {
-            "hypothesis": setting.hypothesis,
+            "hypothesis": asdict(setting.hypothesis),
             "loss": setting.loss.name,
             "loss_scale": float(setting.loss.scale),
             "notion": setting.gaps.notion,
@@ -172,7 +173,8 @@ def _read_setting(saved: schema.Settings, people: schema.Population) -> Setting:
     gaps = replace(Gaps.checked(saved.notion, census), sign=float(people.gap_sign))
     loss = LOSSES[saved.loss](saved.loss_scale)
     scaling = _read_scaling(saved.scaling, loss, gaps)
-    return Setting(saved.hypothesis, loss, gaps, saved.gain, scaling, saved.tol)
+    family = Family(**saved.hypothesis.model_dump())
+    return Setting(family, loss, gaps, saved.gain, scaling, saved.tol)
 
 
 def _scaling_kind(setting: Setting) -> schema.ScalingKind:

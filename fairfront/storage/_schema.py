@@ -179,8 +179,16 @@ class SavedCorrection(Record):
         return self
 
 
+class Hypothesis(Record):
+    name: Literal["linear", "logistic", "tabular", "mixture"]
+    use_group: Literal["intercept", "interactions"] | None
+    bounded: bool
+    max_norm: Positive | None
+    constrained: bool
+
+
 class Settings(Record):
-    hypothesis: str
+    hypothesis: Hypothesis
     loss: Literal["squared", "log"]
     loss_scale: Positive
     notion: Literal[
