@@ -212,6 +212,38 @@ def test_a_frame_that_dask_must_first_rearrange(table, plan):
     assert_same(*results)
 
 
+@pytest.mark.parametrize(
+    "plan",
+    [
+        lambda left, right: left.merge(right, on="id"),
+        lambda left, right: left.merge(right, on="id").sort_values("weight"),
+        lambda left, right: left.merge(right, on="id").shuffle("c", ignore_index=True),
+    ],
+)
+def test_rows_stay_together_through_a_shuffle(table, tmp_path, plan):
+    keyed = table.assign(id=np.arange(N))
+    sides = keyed[["id", *FEATURES]], keyed[["id", "pair", "y", "weight"]][::-1]
+    for name, side, count in zip("lr", sides, (4, 3), strict=True):
+        dd.from_pandas(side, count, sort=False).to_parquet(tmp_path / name, write_index=False)
+    lazy = plan(*(dd.read_parquet(tmp_path / name) for name in "lr"))
+    spread, local = (
+        ff.solve_gamma_fair(t[FEATURES], t["pair"], t["y"], 0.01, gain="absolute")
+        for t in (lazy, table)
+    )
+    assert_same(spread, local)
+    scores = spread.model.predict_score(lazy[FEATURES])
+    assert ff.evaluate(scores, lazy["pair"], lazy["y"]).loss == pytest.approx(spread.loss, abs=1e-9)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+def test_rows_that_change_between_passes_are_refused(table, hypothesis):
+    seeds = itertools.count()
+    X = da.from_array(table[["a", "c"]].to_numpy(), (3000, 2))
+    X = X.map_blocks(lambda rows: np.random.default_rng(next(seeds)).permutation(rows), dtype=float)
+    with pytest.raises(ff.InputError, match="other rows when they were read again"):
+        ff.solve_gamma_fair(X, table["pair"], table["y"], 0.01, hypothesis=hypothesis)
+
+
 def test_a_partition_of_weight_zero_is_dropped(table):
     X, A, y = table[FEATURES], table["pair"], table["y"]
     weight = (np.arange(N) >= 1000).astype(float)

@@ -99,6 +99,7 @@ def build_basis(sample: Sample) -> Basis:
     size = 1 + len(packing.shift)
     extra = np.empty((size, 0))
     gram, sums = rows.fold(partial(_moments, extra), add)
+    sample.check_unchanged(sums[:, 1:] * packing.unit + sums[:, :1] * packing.shift)
     scale = np.sqrt(np.diag(gram))
     live = 1 + np.flatnonzero(~packing.constant)
     held_sparse = packing.sparse[live - 1]

@@ -81,15 +81,26 @@ def _opaque(value: object) -> Any:
     return dask.delayed(value, traverse=False, pure=False)
 
 
+def _without_unused_columns(frame: Any) -> Any:
+    """Simplified, if each partition is made on its own.
+
+    A join or a shuffle puts rows in an arbitrary order. Simplified, X, A and y would each get a
+    shuffle of their own, and their rows would no longer belong together.
+    """
+    kinds = ({kind.__name__ for kind in type(step).__mro__} for step in frame.expr.walk())
+    # By name, since Dask keeps these classes private. If they are renamed, more is read.
+    return frame.simplify() if all(k & {"Blockwise", "IO"} for k in kinds) else frame
+
+
 def _partitions(values: Any, name: str) -> tuple[list[Any], list[Any]]:
     """An input's partitions by rows, and their lengths, some of which may be yet to compute."""
     if not is_dask(values):
         values = values if isinstance(values, pd.Series) else as_features(values, name)
         return [values], [values.shape[0]]
     if not isinstance(values, da.Array):
-        # Simplifying drops unused columns. Optimising would also merge the reads of a narrow column
-        # over many files, and X's partitions would pile up in memory while they wait for it.
-        parts = list(values.simplify().to_delayed(optimize_graph=False))
+        # Optimising would merge the reads of a narrow column over many files, and X's partitions
+        # would pile up in memory while they wait for it.
+        parts = list(_without_unused_columns(values).to_delayed(optimize_graph=False))
         return parts, [dask.delayed(len)(part) for part in parts]
     parts = list((values.rechunk({1: -1}) if values.ndim > 1 else values).to_delayed().ravel())
     sizes = zip(parts, values.chunks[0], strict=True)

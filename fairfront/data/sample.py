@@ -19,6 +19,9 @@ from fairfront.data.profile import Profile
 from fairfront.data.rows import Rows
 from fairfront.errors import InputError
 
+# Rounding moves a mean by less than this share of the feature's size; another row order, by more.
+_SAME = 1e-9
+
 
 @dataclass(frozen=True)
 class Block:
@@ -68,6 +71,19 @@ class Sample:
     encoder: Encoder
     profile: Profile
     notes: tuple[str, ...]
+    cell_sums: Floats | None  # of the features, for rows that are read anew in each pass
+
+    def check_unchanged(self, cell_sums: Floats) -> None:
+        """Refuse rows whose features summed to something else in a later pass."""
+        if self.cell_sums is None:
+            return
+        size = np.maximum(np.abs(self.profile.low), np.abs(self.profile.high))
+        if (np.abs(cell_sums - self.cell_sums) > _SAME * np.outer(self.census.share, size)).any():
+            raise InputError(
+                "X, A and y gave other rows when they were read again. A join, a shuffle or a "
+                "random step can do that. Take all three from one table, after .persist() or "
+                "after writing it to Parquet."
+            )
 
     def blocks(self) -> list[Block]:
         """All the rows, brought into this process."""
@@ -139,9 +155,9 @@ def read_sample(
     encoder = Encoder(columns, survey.tallies is not None, groups, use_group)
     check_width(len(encoder.feature_names))
     rows = parts.derive(partial(_encode, encoder, labels[1], survey.weight))
-    share, count, profile = rows.fold(_count, _merge_counts)
+    share, count, profile, sums = rows.fold(partial(_count, not rows.in_memory), _merge_counts)
     census = Census(groups, labels, share, count, survey.n_rows)
-    return Sample(rows, census, encoder, profile, _notes(survey.tallies or []))
+    return Sample(rows, census, encoder, profile, _notes(survey.tallies or []), sums)
 
 
 def _order_labels(found: set[Any], pos_label: Any) -> tuple[Any, Any]:
@@ -174,17 +190,19 @@ def _encode(encoder: Encoder, pos_label: Any, total: float, part: Part) -> Block
     return Block(encoder.encode(part.X, shares)[0], cells, weight, weight * y, part.index)
 
 
-_Counts = tuple[Floats, Floats, Profile]
+_Counts = tuple[Floats, Floats, Profile, Floats | None]
 
 
-def _count(block: Block) -> _Counts:
+def _count(with_sums: bool, block: Block) -> _Counts:
     cells = block.cells.T
     rows = cells @ (1 / block.weight)
-    return cells.sum(axis=1), rows, Profile.of(block.X, block.weight)
+    sums = block.X.sums(cells.tocsr())[:, 1:] if with_sums else None
+    return cells.sum(axis=1), rows, Profile.of(block.X, block.weight), sums
 
 
 def _merge_counts(a: _Counts, b: _Counts) -> _Counts:
-    return a[0] + b[0], a[1] + b[1], a[2].merge(b[2])
+    sums = None if a[3] is None or b[3] is None else a[3] + b[3]
+    return a[0] + b[0], a[1] + b[1], a[2].merge(b[2]), sums
 
 
 def _notes(tallies: list[Tally]) -> tuple[str, ...]:
