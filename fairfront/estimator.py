@@ -1,6 +1,5 @@
 """A scikit-learn classifier, and a scorer for imbalance."""
 
-import pickle
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,6 +24,7 @@ from fairfront.jobs.evaluate import evaluate
 from fairfront.jobs.solve import solve_gamma_fair
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import check_notion
+from fairfront.measures.scalings import can_pickle
 
 _GROUPS = "sensitive_features"
 _ROUTING = (
@@ -285,11 +285,7 @@ class _LeftOut:
 
 
 def _storable(function: Any, name: str) -> Any:
-    try:
-        pickle.dumps(function)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return _LeftOut(name, function)
-    return function
+    return function if can_pickle(function) else _LeftOut(name, function)
 
 
 def imbalance_scorer(*, notion: str = "equal_opportunity", pos_label: Any = None) -> Any:
@@ -318,8 +314,8 @@ def imbalance_scorer(*, notion: str = "equal_opportunity", pos_label: Any = None
 class _ImbalanceScorer:
     """``make_scorer`` cannot hand the groups on to a model that needs them to predict."""
 
-    notion: str
-    pos_label: Any
+    _notion: str
+    _pos_label: Any
 
     def __call__(
         self,
@@ -333,19 +329,19 @@ class _ImbalanceScorer:
         if sensitive_features is None:
             raise InputError(f"The imbalance scorer got no sensitive_features. First {_ROUTING}")
         labels = [plain(value) for value in estimator.classes_]
-        if self.pos_label is None and labels not in ([0, 1], [-1, 1]):
+        if self._pos_label is None and labels not in ([0, 1], [-1, 1]):
             raise InputError(
                 f"Which of {listing(labels)} is positive is not obvious. "
                 "Name it with imbalance_scorer(pos_label=...)."
             )
-        positive = _positive(labels, self.pos_label)
+        positive = _positive(labels, self._pos_label)
         wanted = get_routing_for_object(estimator).consumes("predict_proba", [_GROUPS])
         scores = estimator.predict_proba(X, **dict.fromkeys(wanted, sensitive_features))
         found = evaluate(
             scores[:, positive],
             sensitive_features,
             y,
-            notion=self.notion,
+            notion=self._notion,
             sample_weight=sample_weight,
             pos_label=labels[positive],
         )

@@ -30,8 +30,8 @@ def test_both_sides_are_evaluations_in_one_orientation():
     table = result.by_group
     np.testing.assert_allclose(table[table.scores == "after"].iloc[:, 1:], alone.by_group)
     extra = (after - y) ** 2 - (SCORES - y) ** 2
-    assert result.loss_change.value == pytest.approx(extra.mean())
-    assert result.loss_change.se == pytest.approx(stats.sem(extra))
+    assert result._loss_change.value == pytest.approx(extra.mean())
+    assert result._loss_change.se == pytest.approx(stats.sem(extra))
     assert "Approving scores of 0.4 or more" in str(result)
     assert len(pickle.dumps(result)) < SCORES.nbytes / 2
 

@@ -100,6 +100,10 @@ def test_a_saved_frontier_scores_at_any_gamma(loans, run):
     )
     assert "<svg" in Path("all.svg").read_text()
     assert "--gamma" in run("predict all.json loans.csv --out new.csv", 2).err
+    run("predict all.json loans.csv --gamma 0.03 --gain absolute --out absolute.csv")
+    scores = expected.select(0.03, gain="absolute").model.predict_score(loans)
+    np.testing.assert_allclose(pd.read_csv("absolute.csv")["score"], scores, atol=1e-7)
+    assert np.abs(scores - expected.select(0.03).model.predict_score(loans)).max() > 1e-3
     run("predict all.json loans.csv --gamma 0.03 --out new.csv")
     scores = expected.select(0.03).model.predict_score(loans)
     np.testing.assert_allclose(pd.read_csv("new.csv")["score"], scores, atol=1e-9)

@@ -210,3 +210,16 @@ def test_the_solver_needs_no_optional_package():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert (done.stdout, done.stderr) == ("global\n", "")
+
+
+def test_coefficients_cannot_be_changed_under_their_certificate():
+    X, A, y, _ = ff.datasets.make_synthetic(300, 2)
+    with pytest.raises(ValueError, match="read-only"):
+        ff.solve_gamma_fair(X, A, y, 0.01).model.coef[0] += 1
+
+
+def test_a_mixture_prices_only_the_imbalance():
+    _, A, y, bayes = ff.datasets.make_synthetic(300, 2)
+    scores = np.column_stack([bayes, np.full(300, y.mean())])
+    result = ff.solve_gamma_fair(scores, A, y, 0.01, hypothesis=ff.Mixture())
+    assert list(result.shadow_prices) == ["imbalance"]

@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -217,9 +218,17 @@ def document():
     return json.loads((FORMAT_1 / "solution.json").read_text("utf-8"))
 
 
+def whole(node):
+    if isinstance(node, dict):
+        return {key: whole(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [whole(value) for value in node]
+    return int(node) if isinstance(node, float) and node.is_integer() else node
+
+
 def load_document(document, folder, *, sign=False):
     if sign:  # by the recipe in the docs, so that only the schema can object
-        text = json.dumps(document["content"], sort_keys=True, separators=(",", ":"))
+        text = json.dumps(whole(document["content"]), sort_keys=True, separators=(",", ":"))
         document["sha256"] = hashlib.sha256(text.encode()).hexdigest()
     (folder / "edited.json").write_text(json.dumps(document))
     return ff.load(folder / "edited.json")
@@ -248,6 +257,14 @@ def test_layout_and_line_endings_are_not_damage(document, tmp_path):
     text = json.dumps(document, indent=4, sort_keys=True).replace("\n", "\r\n")
     (tmp_path / "windows.json").write_bytes(text.encode("utf-8-sig"))
     assert repr(ff.load(tmp_path / "windows.json")) == repr(ff.load(FORMAT_1 / "solution.json"))
+
+
+def test_whole_numbers_may_be_written_as_integers(tmp_path):
+    # As jq and JavaScript write them.
+    text, count = re.subn(r"(\d)\.0\b", r"\1", (FORMAT_1 / "solution.json").read_text("utf-8"))
+    assert count > 10
+    (tmp_path / "plain.json").write_text(text, "utf-8")
+    assert repr(ff.load(tmp_path / "plain.json")) == repr(ff.load(FORMAT_1 / "solution.json"))
 
 
 def at(tree, path):

@@ -177,6 +177,7 @@ def audit(**given: Any) -> int:
 @flags.column("--group", "COLS", "The group, for a model that uses it.", multiple=True)
 @flags.column("--group-probabilities", "COLS", "Or its probabilities.", multiple=True)
 @flags.fairness("--gamma", "X", "Chooses the model, if MODEL is a saved frontier.", type=float)
+@flags.gain
 @flags.threshold
 @flags.output("--out", "FILE", "A .csv, .tsv, .parquet or .xlsx file.", required=True)
 @flags.output("--score-column", "NAME", "The new column's name; score by default.", default="score")

@@ -71,7 +71,7 @@ people = _together(
         "Instead of --group: one column of probabilities for each group.",
         multiple=True,
     ),
-    column("--weight", "COL", "Each row's weight. A weight of 2 is the row twice."),
+    column("--weight", "COL", "Each row's sampling weight."),
 )
 features = _together(
     column("--features", "COLS", "Use only these. By default, all other columns.", multiple=True),

@@ -114,7 +114,7 @@ class Inputs:
             "dropped": self.dropped,
             "label": self.roles.label,
             "positive": self.positive,
-            "groups": self.roles.groups or self.roles.probabilities,
+            "group": self.roles.groups or self.roles.probabilities,
             "weight": next(iter(self.roles.weight), None),
             "features": self.features,
             "levels": self.levels,
@@ -145,6 +145,12 @@ def read_options(flags: Flags) -> files.ReadOptions:
         number=flags.number,
         na=flags.na,
     )
+
+
+def names_folder(flags: Flags) -> bool:
+    if not (folder := Path(flags.file).is_dir()) and flags.scheduler is not None:
+        raise InputError(f"--scheduler is for a folder of Parquet files, not {flags.file}.")
+    return folder
 
 
 def read_file(flags: Flags) -> Inputs:

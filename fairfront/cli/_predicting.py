@@ -7,7 +7,14 @@ from typing import Any
 
 from fairfront.cli import files
 from fairfront.cli._failures import DONE
-from fairfront.cli._inputs import Flags, check_group_flags, check_shares, group_of, read_options
+from fairfront.cli._inputs import (
+    Flags,
+    check_group_flags,
+    check_shares,
+    group_of,
+    names_folder,
+    read_options,
+)
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import StrPath, check_outputs, new_folder
 from fairfront.data.columns import MISSING
@@ -31,7 +38,7 @@ def predict(flags: Flags) -> int:
     with terminal.busy(f"Scoring {flags.file}"), warnings.catch_warnings():
         # The notes say this, with the line.
         warnings.filterwarnings("ignore", "X has missing values or categories")
-        rows, notes = (_folder if Path(flags.file).is_dir() else _file)(model, flags)
+        rows, notes = (_folder if names_folder(flags) else _file)(model, flags)
     shown = notes[:_NOTES_SHOWN] + ["--json has the other notes."] * (len(notes) > _NOTES_SHOWN)
     terminal.say(f"Scored {rows:,} rows, in the column {flags.score_column}.", notes=shown)
     terminal.wrote("scores", flags.out)
@@ -47,7 +54,9 @@ def _model(flags: Flags) -> Scorer:
             if flags.gamma is None
             else f"--gamma chooses from a saved frontier, and {flags.model} holds one model."
         )
-    chosen = saved.select(flags.gamma) if isinstance(saved, Frontier) else saved
+    if flags.gain and flags.gamma is None:
+        raise InputError(f"--gain chooses from a frontier, and {flags.model} holds one model.")
+    chosen = saved.select(flags.gamma, gain=flags.gain) if isinstance(saved, Frontier) else saved
     model = chosen.model if isinstance(chosen, Solution) else chosen
     if isinstance(model, CorrectedModel) != bool(flags.score):
         raise InputError(
@@ -75,8 +84,6 @@ def _new_columns(flags: Flags) -> list[str]:
 
 
 def _file(model: Scorer, flags: Flags) -> tuple[int, list[str]]:
-    if flags.scheduler is not None:
-        raise InputError(f"--scheduler is for a folder of Parquet files, not {flags.file}.")
     return _score(files.read_table(flags.file, read_options(flags)), model, flags, flags.out)
 
 

@@ -12,17 +12,11 @@ from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import StrPath, replacing
 from fairfront.data.groups import label
 from fairfront.errors import InputError
-from fairfront.results.evaluation import Evaluation
+from fairfront.results.evaluation import RATE_WORDS, Evaluation
 from fairfront.results.frontier import Solution
 from fairfront.results.points import Setting
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
-_RATES = {
-    "approval_rate": "approved",
-    "true_positive_rate": "true positive rate",
-    "false_positive_rate": "false positive rate",
-    "bad_rate": "bad rate",
-}
 
 
 def check_plot(path: str | None) -> None:
@@ -46,9 +40,9 @@ def show_decisions(title: str, evaluations: Mapping[str, Evaluation], terminal: 
     for k, group in enumerate(groups):
         for name, evaluation in evaluations.items():
             figures = evaluation.by_group.iloc[k]
-            rates = [_figure(figures[rate], ".1%") for rate in _RATES]
+            rates = [_figure(figures[rate], ".1%") for rate in RATE_WORDS]
             rows.append([label(group), name, *rates, _figure(figures["auc"], ".3f")])
-    terminal.table(title, ["group", "scores", *_RATES.values(), "AUC"], rows)
+    terminal.table(title, ["group", "scores", *RATE_WORDS.values(), "AUC"], rows)
 
 
 def _figure(value: float, spec: str) -> str:
@@ -65,7 +59,7 @@ def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
 
 def setting_record(setting: Setting) -> dict[str, Any]:
     return {
-        "class": str(setting.hypothesis),
+        "hypothesis": asdict(setting.hypothesis),
         "loss": setting.loss.name,
         "notion": setting.gaps.notion,
         "gain": setting.gain,

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from fairfront.cli import _showing, files
 from fairfront.cli._failures import DONE
-from fairfront.cli._inputs import Flags, Inputs, read_file
+from fairfront.cli._inputs import Flags, Inputs, names_folder, read_file
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
 from fairfront.disqualification.rule import read_gamma
@@ -103,9 +102,7 @@ def frontier(flags: Flags) -> int:
 def _inputs(flags: Flags, terminal: Terminal) -> Iterator[Inputs]:
     """The table, and for a folder the cluster that it needs while the block runs."""
     _showing.check_plot(flags.plot)
-    if not Path(flags.file).is_dir():
-        if flags.scheduler is not None:
-            raise InputError(f"--scheduler is for a folder of Parquet files, not {flags.file}.")
+    if not names_folder(flags):
         with terminal.busy(f"Reading {flags.file}"):
             inputs = read_file(flags)
         yield _announced(inputs, terminal)

@@ -56,6 +56,15 @@ class Matrix:
             np.concatenate([part.sparse_at + start for part, start in placed]),
         )
 
+    @classmethod
+    def stack(cls, parts: list["Matrix"]) -> "Matrix":
+        """Set matrices with the same columns one above another."""
+        if len(parts) == 1:
+            return parts[0]
+        dense = np.vstack([part.dense for part in parts])
+        sparse = sp.vstack([part.sparse for part in parts], format="csr")
+        return cls(dense, sparse, parts[0].dense_at, parts[0].sparse_at)
+
     def __len__(self) -> int:
         return len(self.dense)
 

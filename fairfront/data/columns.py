@@ -90,11 +90,6 @@ def _floats(values: pd.Series, name: str) -> Floats:
         raise InputError(f"Column {name!r} of X is too large for a float. Rescale it.") from error
 
 
-def _check_finite(numbers: Floats, name: str, start: int) -> Floats:
-    refuse(np.isinf(numbers), f"Column {name!r} of X is infinite", "Cap it or drop the row.", start)
-    return numbers
-
-
 def _level(value: Any) -> str:
     # pandas turns integer codes into floats as soon as one is missing.
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
@@ -141,7 +136,8 @@ class Tally:
 def check_finite(frame: pd.DataFrame, start: int) -> None:
     for name, (_, values) in zip(column_names(frame), frame.items(), strict=True):
         if values.dtype.kind == "f" or (values.dtype == object and is_text(values, name) is False):
-            _check_finite(_floats(values, name), name, start)
+            infinite = np.isinf(_floats(values, name))
+            refuse(infinite, f"Column {name!r} of X is infinite", "Cap it or drop the row.", start)
 
 
 def tally(values: pd.Series, name: str, weight: Floats) -> Tally:
@@ -202,7 +198,7 @@ class Column:
             return [self.name, f"{self.name}={MISSING}"][: 1 + self.flags_missing]
         return [f"{self.name}={level}" for level in self.levels[len(self.levels) == 2 :]]
 
-    def encode(self, values: pd.Series, start: int) -> tuple[Matrix, int]:
+    def encode(self, values: pd.Series) -> tuple[Matrix, int]:
         """The features, and how many rows held something that training did not see."""
         if self.levels is not None:
             return self._encode_text(values, self.levels)
@@ -215,7 +211,7 @@ class Column:
                 f"Column {self.name!r} of X holds categories, but held numbers in training. "
                 "Convert it with pandas.to_numeric."
             )
-        numbers = _check_finite(_floats(values, self.name), self.name, start)
+        numbers = _floats(values, self.name)
         absent = np.isnan(numbers)
         filled = np.where(absent, self.average[0], numbers)
         if self.flags_missing:

@@ -68,7 +68,7 @@ class Encoder:
             names = [f"{name} × {flag}" for flag in flags for name in names]
         return tuple(names + flags if self.use_group else names)
 
-    def encode(self, X: Any, shares: Sparse | None, start: int = 0) -> tuple[Matrix, list[str]]:
+    def encode(self, X: Any, shares: Sparse | None) -> tuple[Matrix, list[str]]:
         """The features of checked rows, and a phrase for each column with unseen values."""
         unseen: list[str] = []
         if not isinstance(X, pd.DataFrame):
@@ -78,7 +78,7 @@ class Encoder:
         else:
             parts = []
             for column, (_, values) in zip(self.columns, X.items(), strict=True):
-                part, count = column.encode(values, start)
+                part, count = column.encode(values)
                 parts.append(part)
                 unseen += [f"{column.name!r} in {count:,} row(s)"] * (count > 0)
             matrix = Matrix.join(parts)

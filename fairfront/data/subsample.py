@@ -32,9 +32,8 @@ def _draw(share: float, block: Block) -> Block:
 
 
 def _stack(a: Block, b: Block) -> Block:
-    dense, sparse = np.vstack([a.X.dense, b.X.dense]), sp.vstack([a.X.sparse, b.X.sparse], "csr")
     return Block(
-        Matrix(dense, sparse, a.X.dense_at, a.X.sparse_at),
+        Matrix.stack([a.X, b.X]),
         sp.vstack([a.cells, b.cells], "csr"),
         np.concatenate([a.weight, b.weight]),
         np.concatenate([a.positive, b.positive]),

@@ -78,7 +78,7 @@ def _beyond(curve: Curve, point: Point, rule: Rule, top: float) -> float:
         return 0.0
     best = math.inf
     for at, loss, slope, kappa in curve.supports:
-        ratio = rule.gamma * rule.scaling.rate / kappa
+        ratio = rule.gamma * rule.scaling._rate / kappa
         # The cost is at least (x² + rest)/κ, where x is the gain measured from the vertex.
         x = top + at - point.imbalance + slope * kappa / 2
         rest = kappa * (loss - point.loss - slope**2 * kappa / 4)

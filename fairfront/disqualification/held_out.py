@@ -94,4 +94,4 @@ class Duel:
         if not self.has_gap or gain <= ZERO:
             return 0.0
         cost = self.cost.value + self._quantile(tail) * self.cost.se
-        return scaling.least_gamma(np.array([gain]), np.array([cost]))[0]
+        return scaling._least_gamma(np.array([gain]), np.array([cost]))[0]

@@ -5,7 +5,7 @@ Each candidate is one Gauss–Newton step from ``w = 0`` and a line search. The 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple
 
@@ -89,7 +89,7 @@ class Corrector:
         self._encoder, self._packing = sample.encoder, Packing.of(sample.profile)
         self._limits = score_limits(self.given)
         self.logits: Floats = logit(np.clip(self.given, *self._limits))
-        features = _stack(sample.rows.map(lambda part: self._packing.pack(part.X)))
+        features = Matrix.stack(sample.rows.map(lambda part: self._packing.pack(part.X)))
         self.design = Matrix.join([features, Matrix.of(self.logits[:, None])])
         self._rows = [np.flatnonzero(self._folds == fold) for fold in range(folds.max() + 1)]
         self._sums = [self._fold_sums(rows) for rows in self._rows]
@@ -133,13 +133,6 @@ class Corrector:
         packed = correction.packed
         shift = LinearModel._unpack(self._encoder, self._packing, packed[:-1], "identity")
         return CorrectedModel(shift, 1 + float(packed[-1]), self._limits)
-
-
-def _stack(parts: list[Matrix]) -> Matrix:
-    if len(parts) == 1:
-        return parts[0]
-    sparse = sp.vstack([part.sparse for part in parts], format="csr")
-    return replace(parts[0], dense=np.vstack([part.dense for part in parts]), sparse=sparse)
 
 
 def _standardiser(design: Matrix, weight: Floats, fixed: Bools) -> Floats:

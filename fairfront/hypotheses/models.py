@@ -74,6 +74,10 @@ class LinearModel(Model):
     _offset: float
     _link: Link
 
+    def __post_init__(self) -> None:
+        # A certificate speaks of these very numbers.
+        self.coef.flags.writeable = False
+
     @classmethod
     def _unpack(
         cls, encoder: Encoder, packing: Packing, packed: Floats, link: Link

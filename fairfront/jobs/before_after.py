@@ -101,7 +101,7 @@ class Reference:
             *self._notes,
         )
         cost = weighted_mean(old.weight, extra).times(loss.scale)
-        return BeforeAfter(before, after, cost, notes, _narrowed(gaps, old, new))
+        return BeforeAfter(before, after, notes, cost, _narrowed(gaps, old, new))
 
     def _squeezed(self, after: Evaluation, new: Block) -> list[str]:
         gaps, ranks = after._gaps, np.array([self._ranks, _percentiles(new)])

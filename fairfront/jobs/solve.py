@@ -161,13 +161,15 @@ def explore(
     program = options.hypothesis._program(sample, setting.gaps, options.loss, solvers, options.tol)
     explorer = run_search(program, options.tol, lambda found: search(found, setting), tick)
     scale = options.loss.scale
+    # A mixture's own constraints are not the user's to relax.
+    limited = setting.hypothesis.constrained or setting.hypothesis.max_norm
     points = tuple(
         FrontierPoint(
             scale * point.loss,
             point.imbalance,
             scale * point.multiplier,
             point.model,
-            {name: scale * price for name, price in point.prices.items()},
+            {name: scale * price for name, price in point.prices.items() if limited},
             point.figures,
         )
         for point in priced(program, explorer.points)

@@ -81,9 +81,9 @@ class Ladder:
     def __add__(self, other: "Ladder") -> "Ladder":
         return self.join([self, other])
 
-    def weights(self, group: int = -1) -> Floats:
-        """A group's weight at each level. By default everyone's."""
-        return np.asarray(self._labels(self.mass, group).sum(axis=1))
+    def weights(self) -> Floats:
+        """Everyone's weight at each level."""
+        return np.asarray(self._labels(self.mass, -1).sum(axis=1))
 
     def _labels(self, sums: Sparse, group: int) -> Floats:
         first = 2 * group % sums.shape[1]

@@ -12,8 +12,8 @@ from fairfront.report import _tables, _words
 from fairfront.report._chart import Chart, Mark
 from fairfront.report._inputs import Request, check_census, check_options, fingerprint, mismatch
 from fairfront.results.audit import Audit, _rounded_down, search, verdict
-from fairfront.results.evaluation import title
 from fairfront.results.frontier import USUAL_GAMMAS
+from fairfront.results.points import title
 
 
 def audit_page(audit: Audit, request: Request) -> dict[str, Any]:

@@ -145,7 +145,7 @@ def _stops(result: Solution, frontier: Frontier, found: Study | None) -> list[_S
 
 
 def _held_mark(change: BeforeAfter) -> Mark:
-    gap, cost = change.after._figures["imbalance"], change.loss_change
+    gap, cost = change.after._figures["imbalance"], change._loss_change
     return Mark(gap.value, cost.value, (gap.low, gap.high, cost.low, cost.high))
 
 
@@ -189,7 +189,7 @@ def _figures(stop: _Stop, least: float) -> dict[str, Figure]:
         found = stop.held_out.after._figures
         for name, e, spec in (
             ("held-gap", found["imbalance"], "z.4f"),
-            ("held-cost", stop.held_out.loss_change, "+z.6f"),
+            ("held-cost", stop.held_out._loss_change, "+z.6f"),
             ("held-auc", found["auc"], ".3f"),
         ):
             figures[name] = ranged(e.value, e.low, e.high, spec)

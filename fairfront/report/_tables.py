@@ -11,18 +11,12 @@ from fairfront.measures.decisions import approval_ratios
 from fairfront.measures.notions import Gaps
 from fairfront.measures.uncertainty import Moments
 from fairfront.report._words import Figure, number, ranged
-from fairfront.results.evaluation import Evaluation, policy_words
+from fairfront.results.evaluation import RATE_WORDS, Evaluation, policy_words
 from fairfront.results.summaries import FEW, small_groups
 
 # In log-odds, so odds of 22,000 to 1. A category with one outcome drifts well past it.
 EXTREME = 10
-_RATES = {
-    "approval_rate": "Approved",
-    "true_positive_rate": "True positive rate",
-    "false_positive_rate": "False positive rate",
-    "bad_rate": "Bad rate",
-    "auc": "AUC",
-}
+_RATES = {name: words.capitalize() for name, words in RATE_WORDS.items()} | {"auc": "AUC"}
 
 
 def decisions(before: Evaluation, after: Evaluation | None) -> dict[str, Any]:

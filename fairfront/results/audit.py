@@ -9,7 +9,8 @@ import pandas as pd
 from fairfront.data.containers import listing
 from fairfront.hypotheses.corrected import CorrectedModel
 from fairfront.measures.decisions import RATES
-from fairfront.results.evaluation import BeforeAfter, Evaluation, _who, bracket, title
+from fairfront.results.evaluation import BeforeAfter, Evaluation, _who, bracket
+from fairfront.results.points import title
 from fairfront.results.summaries import eta_line, paragraphs, small_groups
 
 HIDDEN_GAPS = (
@@ -100,7 +101,7 @@ class Audit:
             lines.append(
                 f"On held-out rows the correction {self.chosen!r} leaves a gap of "
                 f"{bracket(change.after._figures['imbalance'], '.4f')} and changes the loss by "
-                f"{bracket(change.loss_change, '+.2g')}."
+                f"{bracket(change._loss_change, '+.2g')}."
             )
         # The decisions' own notes are among the audit's.
         decisions = [] if change is None else [repr(replace(change, notes=()))]

@@ -11,7 +11,7 @@ from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut, Ladder
 from fairfront.measures.uncertainty import Estimate
 from fairfront.results.evaluation import Evaluation, bracket
-from fairfront.results.summaries import FLAT_SCORES, SMALL_CELL, number, small_groups
+from fairfront.results.summaries import SMALL_CELL, is_flat, number, small_groups
 
 # The limits below are conventions for when to speak up, not tests of significance.
 _SHRUNK = 0.1  # the share of the gap that must go before we ask how it went
@@ -23,8 +23,7 @@ _MANY_TIED = 0.01  # share of the weight
 
 
 def flat_scores(spread: float, gaps: Gaps) -> list[str]:
-    rate = gaps.census.share[1::2].sum()
-    if spread >= FLAT_SCORES * math.sqrt(rate * (1 - rate)):
+    if not is_flat(spread, gaps):
         return []
     return [
         f"The scores are nearly constant (standard deviation {spread:.2g}), so any gap in them "

@@ -16,7 +16,7 @@ from fairfront.errors import printable
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.results import plots
-from fairfront.results.evaluation import title
+from fairfront.results.points import title
 from fairfront.results.summaries import eta_line, number, paragraphs
 
 if TYPE_CHECKING:

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairfront.data.arrays import Floats
-from fairfront.data.groups import Group, label
+from fairfront.data.groups import Group, label, spoken
 from fairfront.measures.decisions import Policy
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut
 from fairfront.measures.uncertainty import Estimate, Moments
+from fairfront.results.points import title
 from fairfront.results.summaries import eta_line, number, paragraphs
 
 _GROUPS_SHOWN = 8
-_RATE_WORDS = {
+RATE_WORDS = {
     "approval_rate": "approved",
     "true_positive_rate": "true positive rate",
     "false_positive_rate": "false positive rate",
@@ -108,22 +109,15 @@ class BeforeAfter:
     ----------
     before, after : Evaluation
         A single gap has the same orientation in both, so ``after.imbalance`` may be negative.
-    loss_change : Estimate
-        After less before, with a paired interval.
     notes : tuple of str
         What the change in the gap hides, if anything.
     """
 
     before: Evaluation
     after: Evaluation
-    loss_change: Estimate
     notes: tuple[str, ...]
+    _loss_change: Estimate  # after less before, with a paired interval
     _narrowed: bool  # whether a paired test at about the 5% level shows a smaller absolute gap
-
-    @property
-    def policy(self) -> str:
-        """How scores became decisions, in words."""
-        return policy_words(self.before._policy)
 
     @property
     def by_group(self) -> pd.DataFrame:
@@ -138,15 +132,10 @@ class BeforeAfter:
             f"Gap: {number(before.imbalance)} -> {number(after.imbalance)}. "
             f"Loss: {before.loss:.6g} -> {after.loss:.6g}. "
             f"AUC: {before.auc:.3f} -> {after.auc:.3f}.",
-            f"{self.policy}:",
+            f"{policy_words(before._policy)}:",
             *_group_lines(before, after),
         ]
         return paragraphs(lines, self.notes)
-
-
-def title(loss: Loss, gaps: Gaps) -> str:
-    scale = f" × {loss.scale:g}" * (loss.scale != 1)
-    return f"{loss.name.replace('zero_one', '0/1')} loss{scale}, {gaps.notion.replace('_', ' ')}"
 
 
 def bracket(estimate: Estimate, spec: str) -> str:
@@ -169,8 +158,8 @@ def _who(result: Evaluation) -> str:
         return f"The groups' mean scores do not differ: the gap is {bracket(gap, 'z.4f')}."
     high, low = gaps.widest(result._means)
     return (
-        f"Among {gaps.people(low)}, {label(gaps.cell(low)[0])} is scored lower than "
-        f"{label(gaps.cell(high)[0])} on average. The {'gap' if gaps.single else 'widest gap'} is "
+        f"Among {gaps.people(low)}, {spoken(gaps.cell(low)[0])} is scored lower than "
+        f"{spoken(gaps.cell(high)[0])} on average. The {'gap' if gaps.single else 'widest gap'} is "
         f"{bracket(gap, '.4f')}."
     )
 
@@ -181,7 +170,7 @@ def _group_lines(*results: Evaluation) -> list[str]:
     for g, group in enumerate(groups[:_GROUPS_SHOWN]):
         rates = [
             f"{words} " + " -> ".join(_percent(r.by_group[name].iloc[g]) for r in results)
-            for name, words in _RATE_WORDS.items()
+            for name, words in RATE_WORDS.items()
         ]
         lines.append(f"  {label(group)}: {', '.join(rates)}.")
     if len(groups) > _GROUPS_SHOWN:

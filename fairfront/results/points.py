@@ -46,9 +46,12 @@ class Setting:
 
     @property
     def title(self) -> str:
-        scale = f" × {self.loss.scale:g}" * (self.loss.scale != 1)
-        notion = self.gaps.notion.replace("_", " ")
-        return f"{self.hypothesis}, {self.loss.name} loss{scale}, {notion}"
+        return f"{self.hypothesis}, {title(self.loss, self.gaps)}"
 
     def means(self, point: FrontierPoint) -> Floats:
         return self.gaps.averaging @ point._figures.cell_sums
+
+
+def title(loss: Loss, gaps: Gaps) -> str:
+    scale = f" × {loss.scale:g}" * (loss.scale != 1)
+    return f"{loss.name.replace('zero_one', '0/1')} loss{scale}, {gaps.notion.replace('_', ' ')}"

@@ -19,7 +19,7 @@ SMALL_CELL = 100
 FEW = 10
 LEFT_OUT = "failed and is left out"
 # Scores whose standard deviation is below this share of the labels' rank almost nobody.
-FLAT_SCORES = 0.05
+_FLAT_SCORES = 0.05
 _COSTLY_BOUNDS = 0.25
 
 
@@ -32,6 +32,11 @@ def paragraphs(lines: Iterable[str], notes: Iterable[str] = ()) -> str:
 def number(imbalance: float) -> str:
     size = abs(imbalance)
     return "0" if size <= ZERO else f"{imbalance:.4f}" if size >= 1e-3 else f"{imbalance:.1e}"
+
+
+def is_flat(spread: float, gaps: Gaps) -> bool:
+    rate = gaps.census.share[1::2].sum()
+    return bool(spread < _FLAT_SCORES * np.sqrt(rate * (1 - rate)))
 
 
 def _who(setting: Setting, baseline: FrontierPoint) -> str:
@@ -141,8 +146,7 @@ def choice_notes(
         notes.append(f"γ changed nothing: this is the most accurate model.{moves}")
     elif k == 0:
         notes.append("γ changed nothing: no fairer model was found than the most accurate one.")
-    rate = setting.gaps.census.share[1::2].sum()
-    if (spread := points[k]._figures.spread) < FLAT_SCORES * np.sqrt(rate * (1 - rate)):
+    if is_flat(spread := points[k]._figures.spread, setting.gaps):
         notes.append(
             f"The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
             "small because the model says little. Use better features, or a larger γ."

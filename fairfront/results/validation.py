@@ -63,7 +63,7 @@ class CrossValidation:
         """
         rows = []
         for gamma, change in self.decisions.items():
-            held_out = change.after._figures | {"loss_increase": change.loss_change}
+            held_out = change.after._figures | {"loss_increase": change._loss_change}
             row = {"gamma": gamma}
             for name in _FIGURES:
                 found = held_out[name]

@@ -123,8 +123,14 @@ def _checked(path: object) -> StrPath:
 
 def _digest(content: object) -> str:
     """Of the values and not the bytes, so that indentation and line endings may change."""
-    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    # Other JSON tools write 1.0 as 1.
+    values = json.loads(json.dumps(content), parse_float=_plainest)
+    canonical = json.dumps(values, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _plainest(number: str) -> float:
+    return int(value) if (value := float(number)).is_integer() else value
 
 
 def _parse(path: StrPath) -> Any:

@@ -1,7 +1,7 @@
 """Version 1 of the file format, as ``docs/saving.md`` describes it.
 
 Files in this format must load in every later release. Change nothing here that would refuse one
-or alter its meaning: add a version instead.
+or alter its meaning, and add no field: add a version instead.
 """
 
 import math
@@ -288,7 +288,7 @@ class SavedSolution(Record):
     notes: list[str]
     chosen_point: Annotated[int, Field(ge=0)]
     limit: dict[Literal["max_gap", "max_loss_increase"], Annotated[Extended, Field(ge=0)]] = Field(
-        default_factory=dict, max_length=1
+        max_length=1
     )
     frontier: SavedFrontier
 
