@@ -104,7 +104,8 @@ def main():
                 times[name, used, workers] = taken
                 results.append((files[:used], name, result))
                 violation = result.certificate.max_violation
-                sound &= violation <= 1e-4 and passes <= MOST_PASSES[name]
+                # A small table's subsample is too noisy to save passes.
+                sound &= violation <= 1e-4 and (quick or passes <= MOST_PASSES[name])
                 print(
                     f"| {used * rows:,} | {workers} | {name} | {taken:.0f} | {passes} | "
                     f"{peak / 1e9:.2f} GB | {result.baseline.imbalance:.4f} → "

@@ -123,3 +123,34 @@ def test_bad_folders_and_outputs(loans, run):
     assert "part.11.parquet as Parquet" in run(f"solve loans {FLAGS}", 2).err
     assert "Cannot read loans" in run("predict model.json loans --out scored", 2).err
     assert {path.name for path in Path().iterdir()} == {"empty", "loans", "loans.csv", "model.json"}
+
+
+def test_subfolders_give_numbers_and_folders_above_give_nothing(loans, run):
+    loans = loans.assign(year=np.repeat([2019, 2020, 2022], 500))
+    loans.to_csv("loans.csv", index=False)
+    loans.to_parquet("run=01/loans", partition_cols=["year"], index=False)
+    write(loans, "run=01/flat")
+    expected = run(f"solve loans.csv {FLAGS} --class linear --json").json
+    for folder in ("loans", "flat"):
+        assert_same(run(f"solve run=01/{folder} {FLAGS} --class linear --json").json, expected)
+
+
+@pytest.mark.parametrize(
+    ("values", "words"), [(["Graz", "GRAZ"], "both 'Graz' and 'GRAZ'"), (["1", "2"], "as text")]
+)
+def test_a_column_that_begins_empty_is_checked_too(loans, run, values, words):
+    write(loans.assign(town=pd.Series([None] * 250 + values * 625, dtype=object)))
+    assert words in run(f"solve loans {FLAGS}", 2).err
+
+
+@pytest.mark.parametrize("source", ["loans", "loans.parquet"])
+def test_floats_taken_as_text_are_known_again_in_python(loans, run, source):
+    loans = loans.assign(grade=np.arange(1500) % 3 + (loans["repaid"] == "yes") * 1.0)
+    write(loans)
+    loans.to_parquet("loans.parquet")
+    found = run(f"solve {source} {FLAGS} --class linear --text grade --out model.json --json").json
+    scores = ff.load("model.json").model.predict_score(loans)
+    errors = (scores - (loans["repaid"] == "yes")) ** 2
+    assert np.average(errors, weights=loans["weight"]) == pytest.approx(found["loss"])
+    run(f"predict model.json {source} --out scored.parquet")
+    np.testing.assert_allclose(pd.read_parquet("scored.parquet")["score"], scores)

@@ -184,6 +184,30 @@ def test_filtered_parquet_is_scored_and_evaluated(table, tmp_path, use_group):
     assert ff.evaluate(scores, lazy["pair"], lazy["y"]).loss == pytest.approx(result.loss, abs=1e-8)
 
 
+def test_scores_that_use_the_group_attach_to_their_frame(table, tmp_path):
+    dd.from_pandas(table, npartitions=3).to_parquet(tmp_path, write_index=False)
+    lazy, kind = dd.read_parquet(tmp_path), ff.Linear(use_group="intercept")
+    model = ff.solve_gamma_fair(
+        table[FEATURES], table["pair"], table["y"], 1, hypothesis=kind
+    ).model
+    expected = model.predict_score(table, table["pair"])
+    scored = lazy.assign(s=model.predict_score(lazy[FEATURES], lazy["pair"])).compute()
+    np.testing.assert_allclose(scored["s"], expected, atol=1e-12)
+    apart = model.predict_score(cut(table, [0, 10, N]), cut(table["pair"], [0, 5000, N]))
+    np.testing.assert_allclose(apart.compute(), expected, atol=1e-12)
+    spoiled = cut(table.assign(a=np.where(table.index == N - 1, np.inf, 0)), [0, 4000, N])
+    with pytest.raises(ff.InputError, match=r"In partition 1: .* at row 1999"):
+        model.predict_score(spoiled, spoiled["pair"]).compute()
+
+
+def test_other_dask_objects_are_refused(table):
+    X, A, y = table[FEATURES], table["pair"], table["y"]
+    with pytest.raises(ff.InputError, match="X is a Dask Delayed"):
+        ff.solve_gamma_fair(dask.delayed(X), A, y, 0.1)
+    with pytest.raises(ff.InputError, match="sample_weight is a Dask Scalar"):
+        ff.solve_gamma_fair(X, A, y, 0.1, sample_weight=cut(y, [0, N]).sum())
+
+
 def test_a_task_holds_one_file_and_no_unused_column(table, tmp_path):
     wide = table.assign(**{f"unused{k}": 0.0 for k in range(30)})
     dd.from_pandas(wide, npartitions=10).to_parquet(tmp_path)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -112,9 +113,14 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     frame = frame.rename(columns=dict(zip(frame.columns, head.columns, strict=True)))
     roles = Roles.read(head, flags)
     features = _features(head, roles)
-    needed = list(dict.fromkeys([*roles.values, *roles.numbers]))
+    types = {name: head.cells[name].type for name in features}
     as_text = head.find_all(flags.text)
-    texts = [name for name in features if name in as_text or _holds_levels(head.cells[name].type)]
+    empty = [n for n in features if n not in as_text and head.cells[n].null_count == len(head)]
+    for name, later in _first_values(frame, empty, flags):
+        _check_features(later, files.select(later, features=[name]))
+        types[name] = later.cells[name].type
+    needed = list(dict.fromkeys([*roles.values, *roles.numbers]))
+    texts = [name for name in features if name in as_text or _holds_levels(types[name])]
     surveyed = frame[list(dict.fromkeys(needed + texts))].to_delayed()
     parts = dask.compute(*(dask.delayed(_survey)(part, roles, texts) for part in surveyed))
     rows, dropped, notes = sum(p.rows for p in parts), sum(p.incomplete for p in parts), []
@@ -130,7 +136,7 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     values = {n: sum((p.values[n] for p in parts), Counter[Any]()) for n in parts[0].values}
     for name in (name for name in values if name not in as_text):
         files.check_spellings(name, [str(value) for value in values[name]], feature=name in texts)
-    forced = {name: "string" for name in as_text if name in features}
+    forced = {name: "category" for name in as_text if name in features}
     frame = frame.astype(forced) if forced else frame
     positive = _positive(roles.label, list(values[roles.label]), flags.positive)
     levels = {name: len(values[name]) for name in texts}
@@ -150,10 +156,26 @@ def _first_rows(frame: Any, source: str) -> pd.DataFrame:
     raise InputError(f"{source} has no rows of data.")
 
 
+def _first_values(frame: Any, names: list[str], flags: Flags) -> Iterator[tuple[str, files.Table]]:
+    """For columns that begin empty, the first rows of the first part that fills each."""
+    parts = frame[names].to_delayed() if names else []
+    counts = dask.compute(*(part.count() for part in parts))
+    for name in names:
+        if (k := next((k for k, count in enumerate(counts) if count[name]), None)) is not None:
+            rows = parts[k][[name]].head(_FIRST_ROWS).compute()
+            own = SimpleNamespace(**vars(flags) | {"text": ()})
+            yield name, as_table(rows, f"part {k} of {flags.file}", own)
+
+
 def _features(head: files.Table, roles: Roles) -> tuple[str, ...]:
     """The features' names. Their first rows must pass the checks that a file's would."""
     exclude = [*roles.exclude, *[*roles.values, *roles.numbers] * (roles.features is None)]
     chosen = files.select(head, features=roles.features, exclude=exclude)
+    _check_features(head, chosen)
+    return chosen.features
+
+
+def _check_features(head: files.Table, chosen: files.Selection) -> None:
     for name in chosen.features:
         read = chosen.frame[name]
         if files.is_text(head.cells[name].type) and read.dtype == float and read.notna().any():
@@ -161,7 +183,6 @@ def _features(head: files.Table, roles: Roles) -> tuple[str, ...]:
                 f"Column {name!r} of {head.source} holds numbers, but stores them as text. Store "
                 f"them as numbers, or give --text {name!r} to treat them as categories."
             )
-    return chosen.features
 
 
 def _incomplete(parts: tuple[_Survey, ...], needed: list[str]) -> str:

@@ -16,9 +16,11 @@ from fairfront.data.arrays import Floats
 from fairfront.data.containers import as_features, check_lengths, is_dask, take
 from fairfront.data.encoding import check_width
 from fairfront.data.rows import PART_ROWS, Part_co, Rows, report_pass
+from fairfront.errors import InputError
 
 T = TypeVar("T")
 Piece = tuple[int, dict[str, Any]]  # the first row's position, and each input's rows from there
+Scorer = Callable[[Any, Any], Floats]  # of X and A
 
 _FAN_IN = 8
 
@@ -87,9 +89,12 @@ def _without_unused_columns(frame: Any) -> Any:
     A join or a shuffle puts rows in an arbitrary order. Simplified, X, A and y would each get a
     shuffle of their own, and their rows would no longer belong together.
     """
-    kinds = ({kind.__name__ for kind in type(step).__mro__} for step in frame.expr.walk())
-    # By name, since Dask keeps these classes private. If they are renamed, more is read.
-    return frame.simplify() if all(k & {"Blockwise", "IO"} for k in kinds) else frame
+    return frame.simplify() if all(map(_keeps_partitions, frame.expr.walk())) else frame
+
+
+def _keeps_partitions(step: object) -> bool:
+    # By name, since Dask keeps these classes private. If it renames them, we only lose speed.
+    return any(kind.__name__ in ("Blockwise", "IO") for kind in type(step).__mro__)
 
 
 def _partitions(values: Any, name: str) -> tuple[list[Any], list[Any]]:
@@ -97,6 +102,10 @@ def _partitions(values: Any, name: str) -> tuple[list[Any], list[Any]]:
     if not is_dask(values):
         values = values if isinstance(values, pd.Series) else as_features(values, name)
         return [values], [values.shape[0]]
+    if not isinstance(values, da.Array | dd.DataFrame | dd.Series):
+        raise InputError(
+            f"{name} is a Dask {type(values).__name__}. Pass a Dask array, series or data frame."
+        )
     if not isinstance(values, da.Array):
         # Optimising would merge the reads of a narrow column over many files, and X's partitions
         # would pile up in memory while they wait for it.
@@ -130,7 +139,7 @@ def _between(parts: list[Any], edges: list[int], start: int, stop: int) -> Any:
 
 def _aligned(given: dict[str, Any], *, keep_empty: bool = False) -> tuple[list[Piece], list[int]]:
     """All inputs cut as the first Dask one is, and the lengths. Frames need a pass to count."""
-    if is_dask(X := given["X"]):
+    if isinstance(X := given["X"], da.Array | dd.DataFrame):
         check_width(len(X.columns) if hasattr(X, "columns") else int(np.prod(X.shape[1:])))
     found = {name: _partitions(values, name) for name, values in given.items()}
     (sizes,) = dask.compute({name: lengths for name, (_, lengths) in found.items()})
@@ -148,16 +157,21 @@ def dask_rows(given: dict[str, Any]) -> Rows[Piece]:
     return DaskRows(_aligned(given)[0])
 
 
-def lazy_scores(score: Callable[[dict[str, Any]], Floats], given: dict[str, Any]) -> Any:
+def lazy_scores(score: Scorer, given: dict[str, Any]) -> Any:
     """Each row's score, cut as ``X`` is: a series for a frame, or an array. Nothing is scored."""
-    X = given["X"]
-    meta = None if isinstance(X, da.Array) else pd.Series([], X._meta.index, float, "score")
-    if len(given) == 1 and meta is not None:
-        return X.map_partitions(_alone_labelled, _opaque(score), meta=meta)
+    X, scorer = given["X"], _opaque(score)
+    framed = isinstance(X, dd.DataFrame | dd.Series)
+    meta = pd.Series([], X._meta.index, float, "score") if framed else None
+    if framed and all(_of_one_table(X, values) for values in given.values()):
+        # Dask then knows that the scores line up with X, and assigns them without a shuffle.
+        inputs = X, scorer, *(values for name, values in given.items() if name != "X")
+        return dd.map_partitions(_score_partition, *inputs, meta=meta, align_dataframes=False)
     pieces, lengths = _aligned(given, keep_empty=True)
-    scorer = _opaque(functools.partial(_labelled, score))
-    parts = [dask.delayed(_call)(scorer, inputs) for _, inputs in pieces]
-    if isinstance(X, da.Array):
+    parts = [
+        dask.delayed(_score_partition)(own["X"], scorer, own.get("A"), {"number": k})
+        for k, (_, own) in enumerate(pieces)
+    ]
+    if not framed:
         sized = zip(parts, lengths, strict=True)
         return da.concatenate([da.from_delayed(part, (n,), dtype=float) for part, n in sized])
     # Dask may change a frame's partitions when it plans them, and its divisions then do not fit.
@@ -165,14 +179,18 @@ def lazy_scores(score: Callable[[dict[str, Any]], Floats], given: dict[str, Any]
     return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
 
 
-def _call(fn: Callable[[Any], T], value: Any) -> T:
-    return fn(value)
+def _of_one_table(X: Any, values: Any) -> bool:
+    """Whether Dask would set the two side by side without moving a row."""
+    if not isinstance(values, dd.DataFrame | dd.Series):
+        return False
+    return values is X or _keeps_partitions(
+        X.index.to_frame(name="own").assign(other=values.index).expr
+    )
 
 
-def _alone_labelled(part: pd.DataFrame, score: Callable[[dict[str, Any]], Floats]) -> Any:
-    return _labelled(score, {"X": part})
-
-
-def _labelled(score: Callable[[dict[str, Any]], Floats], given: dict[str, Any]) -> Any:
-    scores, X = score(given), given["X"]
+def _score_partition(X: Any, score: Scorer, A: Any = None, partition_info: Any = None) -> Any:
+    try:
+        scores = score(X, A)
+    except InputError as error:
+        raise InputError(f"In partition {partition_info['number']}: {error}") from error
     return pd.Series(scores, X.index, name="score") if hasattr(X, "iloc") else scores

@@ -138,7 +138,7 @@ def check_aligned(given: Mapping[str, Any], converted: Mapping[str, Any], start:
             first = start + np.argmax(index.to_flat_index() != indexed[0][1].to_flat_index())
             raise InputError(
                 f"The pandas indexes of {indexed[0][0]} and {name} disagree, first at row {first}. "
-                "Align them with .loc, or pass .to_numpy() if the rows are already in order."
+                f"Align them with .loc, or pass {name}.values if the rows are already in order."
             )
     return int(next(iter(lengths.values())))
 

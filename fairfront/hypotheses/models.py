@@ -54,8 +54,7 @@ class Model:
         starts = range(0, max(len(matrix), 1), _SLAB)
         return np.concatenate([self._score(matrix.take(slice(k, k + _SLAB))) for k in starts])
 
-    def _score_piece(self, names: Any, given: dict[str, Any]) -> Floats:
-        X, A = given["X"], given.get("A")
+    def _score_piece(self, names: Any, X: Any, A: Any) -> Floats:
         return self.predict_score(
             X, A if names is None or A is None else GroupProbabilities(A, names)
         )

@@ -30,8 +30,7 @@ def parquet_parts(source: str) -> tuple[list[str], Any]:
     if not names:
         raise InputError(f"The folder {source} holds no .parquet file.")
     _check_columns(source, names)
-    paths = [root / name for name in names]
-    return [path.as_posix() for path in paths], _partitioning(paths)
+    return [(root / name).as_posix() for name in names], _partitioning(names)
 
 
 def _is_metadata(name: Path) -> bool:
@@ -87,11 +86,15 @@ def _types(source: str, name: Path) -> dict[str, pa.DataType]:
     }
 
 
-def _partitioning(paths: list[Path]) -> Any:
-    """Give the types where Arrow would guess badly: it takes 007 for 7, and fails on a null."""
-    keys = [_keys(path) for path in paths]
-    if not any(re.match(r"[-+]|0.|__HIVE", value) for own in keys for value in own.values()):
-        return "hive"
+def _partitioning(names: list[Path]) -> Any:
+    """Name the columns and their types.
+
+    Left to guess, Arrow takes 007 for 7 and years for categories, fails on a null, and makes
+    columns of the folders above the table's own.
+    """
+    keys = [_keys(name) for name in names]
+    if not keys[0]:
+        return None
     whole = {n: all(_PLAIN_INTEGER.fullmatch(own.get(n, "0")) for own in keys) for n in keys[0]}
     schema = pa.schema({name: pa.int32() if whole[name] else pa.string() for name in whole})
     return {"flavor": "hive", "schema": schema}
