@@ -39,6 +39,8 @@ _ATTEMPTS = {
         _clarabel(1e-12),
         _clarabel(1e-12, equilibrate_enable=False, static_regularization_constant=1e-11),
         _clarabel(1e-9, max_step_fraction=0.9),
+        # On a cone, feasibility decays as the gap closes. Short steps stop while both are good.
+        _clarabel(1e-9, max_step_fraction=0.7, tol_feas=1e-8),
     ],
     "ECOS": [_ecos(1e-11), _ecos(1e-9)],
     "OSQP": [_osqp(1e-10, 20_000)],
