@@ -138,8 +138,9 @@ def test_subfolders_give_numbers_and_folders_above_give_nothing(loans, run):
 @pytest.mark.parametrize(
     ("values", "words"), [(["Graz", "GRAZ"], "both 'Graz' and 'GRAZ'"), (["1", "2"], "as text")]
 )
-def test_a_column_that_begins_empty_is_checked_too(loans, run, values, words):
-    write(loans.assign(town=pd.Series([None] * 250 + values * 625, dtype=object)))
+def test_a_column_that_begins_empty_is_checked_too(loans, run, monkeypatch, values, words):
+    monkeypatch.setattr("fairfront.cli._folder._FIRST_ROWS", 40)
+    write(loans.assign(town=pd.Series([None] * 300 + values * 600, dtype=object)))
     assert words in run(f"solve loans {FLAGS}", 2).err
 
 

@@ -191,6 +191,11 @@ def test_scores_that_use_the_group_attach_to_their_frame(table, tmp_path):
         table[FEATURES], table["pair"], table["y"], 1, hypothesis=kind
     ).model
     expected = model.predict_score(table, table["pair"])
+    np.testing.assert_allclose(model.predict_score(lazy, lazy["pair"]).compute(), expected)
+    keyed = dd.from_pandas(table.assign(id=np.arange(N)), npartitions=4)
+    joined = keyed[["id", *FEATURES]].merge(keyed[["id", "pair"]].repartition(npartitions=3))
+    found = model.predict_score(joined, joined["pair"]).compute()
+    np.testing.assert_allclose(np.sort(found), np.sort(expected), atol=1e-12)
     scored = lazy.assign(s=model.predict_score(lazy[FEATURES], lazy["pair"])).compute()
     np.testing.assert_allclose(scored["s"], expected, atol=1e-12)
     apart = model.predict_score(cut(table, [0, 10, N]), cut(table["pair"], [0, 5000, N]))
@@ -213,7 +218,8 @@ def test_a_task_holds_one_file_and_no_unused_column(table, tmp_path):
     dd.from_pandas(wide, npartitions=10).to_parquet(tmp_path)
     lazy, held = dd.read_parquet(tmp_path), []
     with callbacks.Callback(posttask=lambda key, result, *_: held.append(result)):
-        ff.solve_gamma_fair(lazy[FEATURES], lazy["pair"], lazy["y"], 0.01, hypothesis="linear")
+        result = ff.solve_gamma_fair(lazy[FEATURES], lazy["pair"], lazy["y"], 0.01)
+        ff.evaluate(result.model.predict_score(lazy[FEATURES]), lazy["pair"], lazy["y"])
     frames = [pd.DataFrame(part) for part in held if isinstance(part, pd.DataFrame | pd.Series)]
     assert max(map(len, frames)) == N // 10
     assert not any("unused0" in part for part in frames)
@@ -266,6 +272,18 @@ def test_rows_that_change_between_passes_are_refused(table, hypothesis):
     X = X.map_blocks(lambda rows: np.random.default_rng(next(seeds)).permutation(rows), dtype=float)
     with pytest.raises(ff.InputError, match="other rows when they were read again"):
         ff.solve_gamma_fair(X, table["pair"], table["y"], 0.01, hypothesis=hypothesis)
+
+
+def test_awkward_columns_are_not_taken_for_changing_rows(table):
+    k = np.arange(N)
+    X = table[["a"]].assign(
+        rounded=np.where(k % 3, 0.3, 0.1 + 0.2),
+        zero=0.0,
+        usual=7.0 * (k % 50 > 0),
+        time=1.7e18 + 1e9 * table["c"],
+    )
+    A, y = table["pair"], table["y"]
+    assert_same(*(ff.solve_gamma_fair(x, A, y, 0.01) for x in (cut(X, [0, 1000, N]), X)))
 
 
 def test_a_partition_of_weight_zero_is_dropped(table):

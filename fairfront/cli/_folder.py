@@ -157,14 +157,14 @@ def _first_rows(frame: Any, source: str) -> pd.DataFrame:
 
 
 def _first_values(frame: Any, names: list[str], flags: Flags) -> Iterator[tuple[str, files.Table]]:
-    """For columns that begin empty, the first rows of the first part that fills each."""
+    """For columns that begin empty, the first values in the first part that has any."""
     parts = frame[names].to_delayed() if names else []
     counts = dask.compute(*(part.count() for part in parts))
     for name in names:
         if (k := next((k for k, count in enumerate(counts) if count[name]), None)) is not None:
-            rows = parts[k][[name]].head(_FIRST_ROWS).compute()
+            rows = parts[k][[name]].dropna().head(_FIRST_ROWS).compute()
             own = SimpleNamespace(**vars(flags) | {"text": ()})
-            yield name, as_table(rows, f"part {k} of {flags.file}", own)
+            yield name, as_table(rows, f"the filled rows of part {k} of {flags.file}", own)
 
 
 def _features(head: files.Table, roles: Roles) -> tuple[str, ...]:

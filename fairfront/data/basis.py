@@ -99,7 +99,9 @@ def build_basis(sample: Sample) -> Basis:
     size = 1 + len(packing.shift)
     extra = np.empty((size, 0))
     gram, sums = rows.fold(partial(_moments, extra), add)
-    sample.check_unchanged(sums[:, 1:] * packing.unit + sums[:, :1] * packing.shift)
+    # Packing keeps nothing of a column that is constant but for rounding.
+    varied = sums[:, 1:] * packing.unit * ~packing.constant
+    sample.check_unchanged(varied + sums[:, :1] * packing.shift)
     scale = np.sqrt(np.diag(gram))
     live = 1 + np.flatnonzero(~packing.constant)
     held_sparse = packing.sparse[live - 1]

@@ -23,6 +23,7 @@ Piece = tuple[int, dict[str, Any]]  # the first row's position, and each input's
 Scorer = Callable[[Any, Any], Floats]  # of X and A
 
 _FAN_IN = 8
+_KEEP_ORDER = "Blockwise", "IO", "Concat", "Repartition", "_DelayedExpr"
 
 
 @dataclass(frozen=True)
@@ -84,17 +85,18 @@ def _opaque(value: object) -> Any:
 
 
 def _without_unused_columns(frame: Any) -> Any:
-    """Simplified, if each partition is made on its own.
+    """Simplified, if no step moves a row.
 
     A join or a shuffle puts rows in an arbitrary order. Simplified, X, A and y would each get a
     shuffle of their own, and their rows would no longer belong together.
     """
-    return frame.simplify() if all(map(_keeps_partitions, frame.expr.walk())) else frame
+    in_order = all(_is_kind(step, *_KEEP_ORDER) for step in frame.expr.walk())
+    return frame.simplify() if in_order else frame
 
 
-def _keeps_partitions(step: object) -> bool:
+def _is_kind(step: object, *names: str) -> bool:
     # By name, since Dask keeps these classes private. If it renames them, we only lose speed.
-    return any(kind.__name__ in ("Blockwise", "IO") for kind in type(step).__mro__)
+    return any(kind.__name__ in names for kind in type(step).__mro__)
 
 
 def _partitions(values: Any, name: str) -> tuple[list[Any], list[Any]]:
@@ -162,10 +164,10 @@ def lazy_scores(score: Scorer, given: dict[str, Any]) -> Any:
     X, scorer = given["X"], _opaque(score)
     framed = isinstance(X, dd.DataFrame | dd.Series)
     meta = pd.Series([], X._meta.index, float, "score") if framed else None
-    if framed and all(_of_one_table(X, values) for values in given.values()):
+    if framed and (together := _one_frame(X, given.get("A"))) is not None:
         # Dask then knows that the scores line up with X, and assigns them without a shuffle.
-        inputs = X, scorer, *(values for name, values in given.items() if name != "X")
-        return dd.map_partitions(_score_partition, *inputs, meta=meta, align_dataframes=False)
+        table, names = together
+        return table.map_partitions(_score_together, scorer, names, meta=meta)
     pieces, lengths = _aligned(given, keep_empty=True)
     parts = [
         dask.delayed(_score_partition)(own["X"], scorer, own.get("A"), {"number": k})
@@ -179,16 +181,29 @@ def lazy_scores(score: Scorer, given: dict[str, Any]) -> Any:
     return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
 
 
-def _of_one_table(X: Any, values: Any) -> bool:
-    """Whether Dask would set the two side by side without moving a row."""
-    if not isinstance(values, dd.DataFrame | dd.Series):
-        return False
-    return values is X or _keeps_partitions(
-        X.index.to_frame(name="own").assign(other=values.index).expr
-    )
+def _one_frame(X: Any, A: Any) -> tuple[Any, tuple[str, ...]] | None:
+    """``X`` with the columns of ``A``, and their names, if Dask can add them without a shuffle.
+
+    As two inputs, Dask would plan each on its own, and their rows could part.
+    """
+    if A is None:
+        return X, ()
+    if not isinstance(X, dd.DataFrame) or not isinstance(A, dd.DataFrame | dd.Series):
+        return None
+    columns = [A] if isinstance(A, dd.Series) else [A[name] for name in A.columns]
+    added = {f"__fairfront_group_{k}": column for k, column in enumerate(columns)}
+    table = X.assign(**added)
+    return (table, tuple(added)) if _is_kind(table.expr, "Blockwise") else None
 
 
-def _score_partition(X: Any, score: Scorer, A: Any = None, partition_info: Any = None) -> Any:
+def _score_together(
+    part: Any, score: Scorer, names: tuple[str, ...], partition_info: Any = None
+) -> Any:
+    X, A = (part.drop(columns=list(names)), part[list(names)]) if names else (part, None)
+    return _score_partition(X, score, A, partition_info)
+
+
+def _score_partition(X: Any, score: Scorer, A: Any, partition_info: Any) -> Any:
     try:
         scores = score(X, A)
     except InputError as error:
