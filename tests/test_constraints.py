@@ -460,3 +460,21 @@ def test_raw_adult_under_signs_and_an_equality(kind, tmp_path):
     assert result.loss == pytest.approx(loss(scores, rich), abs=1e-9)
     assert abs(oracles.contrasts(sex, rich)[0] @ scores) <= 1e-6
     assert not any("left out" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("seed", [7, 12, 14])
+def test_a_ball_on_which_the_solver_stalls(seed):
+    rng, n = np.random.default_rng(seed), 1500
+    age, priors = 18 + rng.gamma(2, 8, n), rng.geometric(0.25, n)
+    table = pd.DataFrame({"age": age, "band": pd.cut(age, [0, 25, 45, 200]), "priors": priors})
+    label = rng.random(n) < 1 / (1 + np.exp(-(0.7 + 0.17 * priors - 0.045 * age)))
+    ball = ff.Logistic(max_norm=0.4)
+    found = ff.trace_frontier(
+        table, rng.integers(2, size=n), label, 2, hypothesis=ball, gain="absolute"
+    )
+
+    rows = pd.get_dummies(table).to_numpy(float)
+    coef = cp.Variable(rows.shape[1])
+    z = (rows - rows.mean(axis=0)) / rows.std(axis=0) @ coef + cp.Variable()
+    plain = cp.Problem(cp.Minimize(cp.sum(cp.logistic(z)) - label @ z), [cp.norm(coef) <= 0.4])
+    assert found.baseline.loss == pytest.approx(plain.solve("CLARABEL") / n, abs=1e-7)
