@@ -145,9 +145,11 @@ def _dense_gram(values: Floats, weights: Floats) -> Floats:
     # A product of a matrix with itself runs at half the cost, so split the weights by sign.
     out = np.zeros((values.shape[1],) * 2)
     roots = np.sqrt(np.abs(weights))
+    # Dask's workers return freed memory at once, so a new array for each slab is costly there.
+    room = np.empty_like(values[:_SLAB], dtype=np.float64)
     for start in range(0, len(values), _SLAB):
         rows = slice(start, start + _SLAB)
-        scaled = values[rows] * roots[rows, None]
+        scaled = np.multiply(values[rows], roots[rows, None], out=room[: len(values) - start])
         negative = scaled[weights[rows] < 0]
         out += scaled.T @ scaled
         if len(negative):
