@@ -26,6 +26,8 @@ WIDTH = 50
 FILE_ROWS = 200_000
 GAMMA = 0.02
 MOST_PASSES = {"linear": 25, "logistic": 60}
+# Workers that return each freed partition to the system spend half their time on page faults.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**28)}
 
 
 def write(folder, files, rows):
@@ -85,7 +87,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--rows", type=int, default=20_000_000)
+    parser.add_argument("--untuned", action="store_true", help="keep Dask's allocator settings")
     given = parser.parse_args()
+    if not given.untuned:
+        os.environ.update(ALLOCATOR)  # the workers inherit it
     quick = given.quick
     if given.rows <= 0 or given.rows % (20 * FILE_ROWS):
         parser.error(
