@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 import fairfront as ff
 
@@ -291,6 +292,19 @@ def test_a_partition_of_weight_zero_is_dropped(table):
     weight = (np.arange(N) >= 1000).astype(float)
     spread = ff.solve_gamma_fair(cut(X, [0, 1000, N]), A, y, 0.01, sample_weight=weight)
     assert_same(spread, ff.solve_gamma_fair(X[1000:], A[1000:], y[1000:], 0.01))
+
+
+@pytest.mark.parametrize("n_groups", [2, 3])
+def test_points_that_share_a_long_partition_count_every_row(n_groups):
+    X, A, y, _ = ff.datasets.make_synthetic(20_000, 4, n_groups=n_groups)
+    frontier = ff.trace_frontier(da.from_array(X, X.shape), A, y, 6, hypothesis="logistic")
+    local = ff.trace_frontier(X, A, y, hypothesis="logistic")
+    assert frontier.effective_unfairness == pytest.approx(local.effective_unfairness, rel=0.02)
+    for point in frontier.points:
+        scores = point.model.predict_score(X)
+        means = [scores[(group == A) & (y == 1)].mean() for group in range(n_groups)]
+        assert abs(point.imbalance) == pytest.approx(np.ptp(means), abs=1e-12)
+        assert point.loss == pytest.approx(log_loss(y, scores), abs=1e-12)
 
 
 @pytest.mark.parametrize(("hypothesis", "most"), [("linear", 25), ("logistic", 60)])

@@ -12,8 +12,9 @@ Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any  # a SciPy sparse array; SciPy ships no types
 
-# Rows at a time in a dense product: the scaled copy then stays in the cache.
-_SLAB = 1024
+# Values at a time in a dense product: the scaled copy then stays in the cache.
+_SLAB = 2**19
+_LEAST_ROWS = 1024  # or adding up the slabs of a wide matrix would cost more than it saves
 _MOST_PRODUCTS = 40  # for each row, on average
 
 
@@ -145,10 +146,11 @@ def _dense_gram(values: Floats, weights: Floats) -> Floats:
     # A product of a matrix with itself runs at half the cost, so split the weights by sign.
     out = np.zeros((values.shape[1],) * 2)
     roots = np.sqrt(np.abs(weights))
+    step = max(_SLAB // max(len(out), 1), _LEAST_ROWS)
     # Dask's workers return freed memory at once, so a new array for each slab is costly there.
-    room = np.empty_like(values[:_SLAB], dtype=np.float64)
-    for start in range(0, len(values), _SLAB):
-        rows = slice(start, start + _SLAB)
+    room = np.empty_like(values[:step], dtype=np.float64)
+    for start in range(0, len(values), step):
+        rows = slice(start, start + step)
         scaled = np.multiply(values[rows], roots[rows, None], out=room[: len(values) - start])
         negative = scaled[weights[rows] < 0]
         out += scaled.T @ scaled

@@ -1,7 +1,7 @@
 """One pass over the rows for logistic models: the loss, the means, and their derivatives."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from scipy import linalg
@@ -17,6 +17,8 @@ from fairfront.measures.notions import Gaps
 
 # Distinct rows times rank. A dense copy of so many takes 40 MB.
 _MOST_DENSE = 5_000_000
+# Rows that stay in the cache while every query reads them, though workers share that cache.
+_SLAB = 8192
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,11 @@ class _Sums:
 class _Prepared:
     block: Block
     contrasts: Sparse  # means by rows; a single gap needs one dense row only
+    kept: bool  # between passes, with its recent logits
     recent: dict[bytes, Floats] = field(default_factory=dict)
+
+    def take(self, rows: slice) -> "_Prepared":
+        return _Prepared(self.block.take(rows), self.contrasts[:, rows], kept=False)
 
     def pressure(self, multipliers: Floats) -> Floats:
         """Each row's coefficient in ``multipliers·means``."""
@@ -95,8 +101,8 @@ def _prepare(gaps: Gaps, kept: bool, block: Block) -> _Prepared:
             block = block.take(np.argsort(np.diff(block.X.sparse.indptr), kind="stable"))
         block = replace(block, X=block.X.ready_for_grams())
     if gaps.single:
-        return _Prepared(block, (block.cells @ (gaps.averaging[0] - gaps.averaging[1]))[None])
-    return _Prepared(block, sp.csr_array(sp.csr_array(gaps.averaging) @ block.cells.T))
+        return _Prepared(block, (block.cells @ (gaps.averaging[0] - gaps.averaging[1]))[None], kept)
+    return _Prepared(block, sp.csr_array(sp.csr_array(gaps.averaging) @ block.cells.T), kept)
 
 
 def _dot(a: Floats, b: Floats) -> float:
@@ -151,7 +157,11 @@ def _gradients(prepared: _Prepared, first: Floats, variance: Floats) -> Floats:
 
 
 def _sums_of_all(queries: list[Query], extra: Floats, prepared: _Prepared) -> list[_Sums]:
-    return [_sums(query, extra, prepared) for query in queries]
+    X = prepared.block.X
+    if prepared.kept or len(queries) == 1 or len(X) <= _SLAB:
+        return [_sums(query, extra, prepared) for query in queries]
+    slabs = (prepared.take(slice(k, k + _SLAB)) for k in range(0, len(X), _SLAB))
+    return reduce(_add_all, (_sums_of_all(queries, extra, slab) for slab in slabs))
 
 
 def _add_all(a: list[_Sums], b: list[_Sums]) -> list[_Sums]:
