@@ -17,7 +17,7 @@ from fairfront.measures.notions import Gaps
 
 # Distinct rows times rank. A dense copy of so many takes 40 MB.
 _MOST_DENSE = 5_000_000
-# Rows that stay in the cache while every query reads them, though workers share that cache.
+# Few enough rows to stay in a shared cache while every query reads them.
 _SLAB = 8192
 
 
@@ -158,6 +158,7 @@ def _gradients(prepared: _Prepared, first: Floats, variance: Floats) -> Floats:
 
 def _sums_of_all(queries: list[Query], extra: Floats, prepared: _Prepared) -> list[_Sums]:
     X = prepared.block.X
+    # A kept block is not cut: it would lose its cached logits and products.
     if prepared.kept or len(queries) == 1 or len(X) <= _SLAB:
         return [_sums(query, extra, prepared) for query in queries]
     slabs = (prepared.take(slice(k, k + _SLAB)) for k in range(0, len(X), _SLAB))
