@@ -1,7 +1,7 @@
 """Solve a Parquet table far larger than the workers' memory, on a local Dask cluster.
 
-``python -m benchmarks.cluster`` writes 20,000,000 rows (8 GB) to a temporary folder; allow 35
-minutes on two cores. ``--rows`` sets another size; ``--quick`` checks the path on a small table.
+``python -m benchmarks.cluster`` writes 20,000,000 rows (8 GB) to a temporary folder; allow one to
+two hours on two cores. ``--rows`` sets another size; ``--quick`` checks the path on a small table.
 """
 
 import argparse
