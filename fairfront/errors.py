@@ -1,8 +1,16 @@
 """The errors that fairfront raises, and how users' names appear in messages."""
 
+from typing import Any
+
+from fairfront.messages import Message
+
 
 class FairfrontError(Exception):
     """Base class of every error that fairfront raises on purpose."""
+
+    def __init__(self, template: str = "", /, **fields: Any) -> None:
+        self.message = Message(template, **fields)
+        super().__init__(self.message)
 
 
 class InputError(FairfrontError, ValueError):
