@@ -19,6 +19,7 @@ import pytest
 
 import fairfront as ff
 from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.results.details import details
 
 FORMAT_1 = Path(__file__).parent / "saved" / "format-1"
 
@@ -171,7 +172,7 @@ def test_groups_and_labels_keep_their_types(pair, tmp_path):
     result = ff.solve_gamma_fair(X, A, labels, 1, hypothesis=hypothesis, pos_label=pair[1])
     loaded = through_file(result, tmp_path)
     assert repr(loaded.lower_scored) == repr(result.lower_scored) == repr(pair[0])
-    assert repr(loaded._setting.gaps.census.labels) == repr(pair)
+    assert repr(details(loaded).setting.gaps.census.labels) == repr(pair)
     scores = [r.model.predict_score(X, A) for r in (loaded, result)]
     np.testing.assert_array_equal(*scores)
 

@@ -67,7 +67,7 @@ def app() -> None:
 @flags.gain
 @flags.loss
 @flags.hypothesis
-@flags.policy
+@flags.decision_rule
 @flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
 @flags.report
 @flags.plot
@@ -122,7 +122,7 @@ def frontier(**given: Any) -> int:
 @flags.notion
 @flags.gain
 @flags.loss
-@flags.policy
+@flags.decision_rule
 @flags.plot
 @flags.as_json
 @flags.reading
@@ -149,7 +149,7 @@ def compare(**given: Any) -> int:
 @flags.fairness("--gamma", "X", "Exit with status 1 if disqualified at this rate.", type=float)
 @flags.notion
 @flags.loss
-@flags.policy
+@flags.decision_rule
 @flags.output("--out", "FILE", "Save the fairer alternative, if one is found, as JSON.")
 @flags.report
 @flags.as_json

@@ -120,7 +120,7 @@ hypothesis = _together(
 )
 
 threshold = decision("--threshold", "X", "Approve scores of at least this.", type=float)
-policy = _together(
+decision_rule = _together(
     threshold,
     decision("--approval-rate", "X", "Or approve this share, from the top down.", type=float),
 )

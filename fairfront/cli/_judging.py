@@ -12,16 +12,16 @@ from fairfront.errors import InputError
 from fairfront.jobs.audit import audit as audit_scores
 from fairfront.jobs.compare import compare as compare_scores
 from fairfront.jobs.evaluate import evaluate
-from fairfront.measures.decisions import Policy
+from fairfront.measures.decisions import DecisionRule
 from fairfront.report import write_report
 from fairfront.results import comparison
-from fairfront.results.evaluation import policy_words
+from fairfront.results.evaluation import rule_words
 from fairfront.results.summaries import number
 from fairfront.storage import save
 
 
 def compare(flags: Flags) -> int:
-    policy = Policy.read(flags.threshold, flags.approval_rate)
+    rule = DecisionRule.read(flags.threshold, flags.approval_rate)
     _showing.check_plot(flags.plot)
     check_outputs([flags.plot], [flags.file])
     terminal = Terminal(flags.as_json)
@@ -34,10 +34,10 @@ def compare(flags: Flags) -> int:
     _show_ranking(result, terminal)
     terminal.say(comparison.closing(result), notes=result.notes)
     decisions = {
-        name: evaluate(scores[name], A, y, **cut, **options) for name in scores if policy.decides
+        name: evaluate(scores[name], A, y, **cut, **options) for name in scores if rule.decides
     }
     if decisions:
-        _showing.show_decisions(f"{policy_words(policy)}:", decisions, terminal)
+        _showing.show_decisions(f"{rule_words(rule)}:", decisions, terminal)
     _showing.write_plot(result, flags.plot, terminal)
     terminal.finish(
         {

@@ -23,7 +23,7 @@ from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError
 from fairfront.hypotheses.corrected import CorrectedModel
 from fairfront.hypotheses.models import Model
-from fairfront.measures.decisions import Policy
+from fairfront.measures.decisions import DecisionRule
 from fairfront.results.frontier import Frontier, Solution
 from fairfront.storage import load
 
@@ -32,7 +32,7 @@ Scorer = Model | CorrectedModel
 
 
 def predict(flags: Flags) -> int:
-    Policy.read(flags.threshold, None)
+    DecisionRule.read(flags.threshold, None)
     check_outputs([flags.out], [flags.file, flags.model])
     model, terminal = _model(flags), Terminal(flags.as_json)
     with terminal.busy(f"Scoring {flags.file}"), warnings.catch_warnings():

@@ -12,6 +12,7 @@ from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import StrPath, replacing
 from fairfront.data.groups import label
 from fairfront.errors import InputError
+from fairfront.results.details import details
 from fairfront.results.evaluation import RATE_WORDS, Evaluation
 from fairfront.results.frontier import Solution
 from fairfront.results.points import Setting
@@ -77,7 +78,7 @@ def model_record(model: Any) -> dict[str, Any] | None:
 
 def solution_record(result: Solution) -> dict[str, Any]:
     return {
-        "settings": setting_record(result._setting),
+        "settings": setting_record(details(result).setting),
         "gamma": result.gamma,
         "eta": result.eta,
         "loss": result.loss,

@@ -15,9 +15,10 @@ from fairfront.hypotheses.classes import Hypothesis, Linear, Logistic, Mixture, 
 from fairfront.jobs.before_after import before_after
 from fairfront.jobs.evaluate import evaluate
 from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
-from fairfront.measures.decisions import Policy
+from fairfront.measures.decisions import DecisionRule
 from fairfront.report import write_report
-from fairfront.results.evaluation import policy_words
+from fairfront.results.details import details
+from fairfront.results.evaluation import rule_words
 from fairfront.results.frontier import Solution
 from fairfront.results.summaries import number
 from fairfront.storage import save
@@ -31,7 +32,7 @@ def solve(flags: Flags) -> int:
             "The command frontier shows what each --gamma would choose."
         )
     gamma = None if flags.gamma is None else read_gamma(flags.gamma)
-    policy = Policy.read(flags.threshold, flags.approval_rate)
+    rule = DecisionRule.read(flags.threshold, flags.approval_rate)
     check_outputs([flags.out, flags.report, flags.plot], [flags.file])
     terminal = Terminal(flags.as_json)
     with _inputs(flags, terminal) as inputs:
@@ -41,7 +42,7 @@ def solve(flags: Flags) -> int:
         else:
             result = solve_gamma_fair(X, A, y, gamma, **options, **inputs.people)
         terminal.summary(result)
-        decisions = _decisions(result, inputs, policy, terminal)
+        decisions = _decisions(result, inputs, rule, terminal)
     _save(result, "model", flags, terminal)
     if flags.report is not None:
         absent = (
@@ -87,7 +88,7 @@ def frontier(flags: Flags) -> int:
     terminal.finish(
         {
             "input": inputs.record(),
-            "settings": _showing.setting_record(result._setting),
+            "settings": _showing.setting_record(details(result).setting),
             "eta": result.eta,
             "effective_unfairness": result.effective_unfairness,
             "points": result.to_frame()[["loss", "imbalance", "multiplier"]],
@@ -161,18 +162,18 @@ def _limits(given: tuple[tuple[str, float], ...], inputs: Inputs) -> dict[str, l
 
 
 def _decisions(
-    result: Solution, inputs: Inputs, policy: Policy, terminal: Terminal
+    result: Solution, inputs: Inputs, rule: DecisionRule, terminal: Terminal
 ) -> dict[str, Any] | None:
     """Show what the change does to decisions. A folder is read again only if a flag asks."""
-    if not (inputs.in_memory or policy.decides):
+    if not (inputs.in_memory or rule.decides):
         return None
     X, A, y = inputs.data
     old, new = (model.predict_score(X, A) for model in (result.baseline.model, result.model))
     options = {
-        "threshold": policy.threshold,
-        "approval_rate": policy.approval_rate,
-        "loss": result._setting.loss,
-        "notion": result._setting.gaps.notion,
+        "threshold": rule.threshold,
+        "approval_rate": rule.approval_rate,
+        "loss": details(result).setting.loss,
+        "notion": details(result).setting.gaps.notion,
         **inputs.people,
     }
     notes: list[str] = []
@@ -182,7 +183,7 @@ def _decisions(
         notes = [note for note in change.notes if note not in result.notes]
     else:
         before, after = (evaluate(scores, A, y, **options) for scores in (old, new))
-    title = f"{policy_words(before._policy)}, on these rows:"
+    title = f"{rule_words(details(before).rule)}, on these rows:"
     _showing.show_decisions(title, {"most accurate": before, "chosen": after}, terminal)
     terminal.say(notes=notes)
     records = map(_showing.evaluation_record, (before, after))

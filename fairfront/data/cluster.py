@@ -11,6 +11,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.dataframe.dispatch import make_meta
 
 from fairfront.data.arrays import Floats
 from fairfront.data.containers import as_features, check_lengths, is_dask, take
@@ -33,7 +34,7 @@ class _Work:
     stages: tuple[Callable[[Any], Any], ...]
     combine: Callable[[Any, Any], Any]
 
-    def _results(self, start: int, given: dict[str, Any]) -> Iterator[Any]:
+    def results(self, start: int, given: dict[str, Any]) -> Iterator[Any]:
         for first in range(0, max(given["X"].shape[0], 1), PART_ROWS):
             rows = slice(first, first + PART_ROWS)
             value: Any = start + first, {name: take(part, rows) for name, part in given.items()}
@@ -43,7 +44,7 @@ class _Work:
 
 
 def _run(work: _Work, start: int, given: dict[str, Any]) -> Any:
-    return functools.reduce(work.combine, work._results(start, given))
+    return functools.reduce(work.combine, work.results(start, given))
 
 
 def _combine(work: _Work, *results: Any) -> Any:
@@ -163,7 +164,7 @@ def lazy_scores(score: Scorer, given: dict[str, Any]) -> Any:
     """Each row's score, cut as ``X`` is: a series for a frame, or an array. Nothing is scored."""
     X, scorer = given["X"], _opaque(score)
     framed = isinstance(X, dd.DataFrame | dd.Series)
-    meta = pd.Series([], X._meta.index, float, "score") if framed else None
+    meta = pd.Series([], make_meta(X).index, float, "score") if framed else None
     if framed and (together := _one_frame(X, given.get("A"))) is not None:
         # Dask then knows that the scores line up with X, and assigns them without a shuffle.
         table, names = together

@@ -22,7 +22,7 @@ LEVEL = 0.05
 
 
 @dataclass(frozen=True)
-class Duel:
+class PairedComparison:
     """An incumbent and a challenger, measured on the same held-out rows.
 
     ``means`` has the incumbent first. ``cost`` is the challenger's loss less the incumbent's.
@@ -94,4 +94,4 @@ class Duel:
         if not self.has_gap or gain <= ZERO:
             return 0.0
         cost = self.cost.value + self._quantile(tail) * self.cost.se
-        return scaling._least_gamma(np.array([gain]), np.array([cost]))[0]
+        return scaling.least_gamma(np.array([gain]), np.array([cost]))[0]

@@ -76,7 +76,7 @@ def effective_unfairness(
     fairer = np.flatnonzero(gain > 0)
     if not len(fairer):
         return 0.0, None
-    gamma, k = scaling._least_gamma(gain[fairer], losses[fairer] - incumbent.loss)
+    gamma, k = scaling.least_gamma(gain[fairer], losses[fairer] - incumbent.loss)
     # Rounded up, so that the rule itself clears the incumbent at the γ given back.
     return gamma * (1 + 1e-14), int(fairer[k])
 

@@ -21,7 +21,7 @@ from fairfront.data.sample import Sample
 from fairfront.data.scores import gather
 from fairfront.hypotheses.corrected import CorrectedModel
 from fairfront.hypotheses.models import LinearModel
-from fairfront.measures.losses import Loss, SquaredLoss
+from fairfront.measures.losses import Loss, SquaredLoss, loss_terms
 from fairfront.measures.notions import Gaps
 from fairfront.programs.fairness import Target
 from fairfront.programs.solvers import Solvers
@@ -109,7 +109,7 @@ class Corrector:
 
     def row_losses(self, scores: Floats) -> Floats:
         """Each row's loss, before its weight and the loss's scale."""
-        return self.loss._terms(scores, 1.0, self.block.positive / self.block.weight)
+        return loss_terms(self.loss, scores, 1.0, self.block.positive / self.block.weight)
 
     @cached_property
     def program(self) -> StepProgram:

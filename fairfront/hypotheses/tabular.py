@@ -11,7 +11,7 @@ from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError, SolverError
 from fairfront.hypotheses.models import TableModel, row_keys
 from fairfront.hypotheses.program import Figures, Program, Solved
-from fairfront.measures.losses import SquaredLoss
+from fairfront.measures.losses import SquaredLoss, loss_terms
 from fairfront.measures.notions import Gaps
 from fairfront.programs.fairness import Target
 from fairfront.programs.quadratic import Quadratic, QuadraticProgram
@@ -90,7 +90,7 @@ class TabularProgram(Program):
     def _point(self, target: Target, program: QuadraticProgram) -> Solved:
         optimum = program.solve(target).checked()
         scores = np.clip(optimum.theta / self._root, 0, 1)
-        loss = float(SquaredLoss()._terms(scores, self._weight, self._positive).sum())
+        loss = float(loss_terms(SquaredLoss(), scores, self._weight, self._positive).sum())
         figures = Figures(loss, scores @ self._cells, float(self._weight @ scores**2))
         model = TableModel(self._encoder, self._rows, scores, float(self._positive.sum()))
         imbalance = self.gaps.imbalance(self._means(scores))

@@ -23,13 +23,21 @@ from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
 from fairfront.hypotheses.corrected import CorrectedModel
 from fairfront.hypotheses.correcting import RECIPES, Corrector
-from fairfront.jobs.before_after import Reference
-from fairfront.jobs.candidates import stage_duels, tabulate
-from fairfront.measures.decisions import Policy
+from fairfront.jobs.before_after import Incumbent
+from fairfront.jobs.candidates import paired_comparisons, tabulate
+from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss, read_loss
 from fairfront.measures.notions import ZERO, Gaps, check_notion
 from fairfront.results import cautions
-from fairfront.results.audit import HIDDEN_GAPS, NO_ALTERNATIVE, Audit, crowded, unmoved_decisions
+from fairfront.results.audit import (
+    HIDDEN_GAPS,
+    NO_ALTERNATIVE,
+    Audit,
+    AuditDetails,
+    crowded,
+    unmoved_decisions,
+)
+from fairfront.results.details import details
 from fairfront.results.summaries import small_cell_notes
 
 N_FOLDS = 5
@@ -101,10 +109,10 @@ def audit(
         AUC lies wholly under 0.5.
     """
     gamma = None if gamma is None else read_gamma(gamma)
-    policy = Policy.read(threshold, approval_rate)
+    rule = DecisionRule.read(threshold, approval_rate)
     with threads_over_parts():
         plan = _prepare(scores, X, A, y, exclude, seed, loss, notion, sample_weight, pos_label)
-        return _conclude(plan, gamma, policy, int(seed))
+        return _conclude(plan, gamma, rule, int(seed))
 
 
 class _Plan(NamedTuple):
@@ -223,23 +231,23 @@ def _alternative(corrector: Corrector, k: int) -> CorrectedModel | None:
     return corrector.model(correction) if after < before - ZERO else None
 
 
-def _conclude(plan: _Plan, gamma: float | None, policy: Policy, seed: int) -> Audit:
+def _conclude(plan: _Plan, gamma: float | None, rule: DecisionRule, seed: int) -> Audit:
     corrector = plan.corrector
     # Rows of weight zero are gone, so the rest are numbered afresh.
     people = replace(corrector.block, index=np.arange(len(corrector.given)))
-    reference = Reference(people, corrector.given, corrector.gaps, corrector.loss, policy)
-    evaluation = reference.evaluation
+    incumbent = Incumbent(people, corrector.given, corrector.gaps, corrector.loss, rule)
+    evaluation = incumbent.evaluation
     # Every correction would win by undoing the mistake, and the gap would name the wrong group.
-    if warnings := cautions.backwards(evaluation._figures["auc"], corrector.gaps):
+    if warnings := cautions.backwards(details(evaluation).figures["auc"], corrector.gaps):
         raise InputError(warnings[0].removeprefix("Warning: "))
     held_out = corrector.held_out_scores()
-    duels = stage_duels(corrector, held_out)
-    table = tabulate(corrector, held_out, duels)
+    comparisons = paired_comparisons(corrector, held_out)
+    table = tabulate(corrector, held_out, comparisons)
     bounds = table["gamma_lower_bound"].to_numpy()
     # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
     best = int(np.lexsort((table["imbalance"].abs(), -bounds))[0])
     alternative = _alternative(corrector, best) if bounds[best] > 0 else None
-    change = None if alternative is None else reference.against(held_out[best])
+    change = None if alternative is None else incumbent.against(held_out[best])
     if change is None:
         notes = [*evaluation.notes, *small_cell_notes(corrector.gaps)]
         notes += [NO_ALTERNATIVE] if bounds[best] > 0 else []
@@ -258,6 +266,5 @@ def _conclude(plan: _Plan, gamma: float | None, policy: Policy, seed: int) -> Au
         n_folds=N_FOLDS,
         seed=seed,
         notes=(*notes, *plan.notes, HIDDEN_GAPS),
-        _has_gap=duels[0].has_gap,
-        _crowded=plan.crowded,
+        _details=AuditDetails(comparisons[0].has_gap, plan.crowded),
     )

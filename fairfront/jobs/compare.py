@@ -15,11 +15,11 @@ from fairfront.disqualification.ranking import Standings
 from fairfront.disqualification.rule import read_gain, read_gamma
 from fairfront.errors import InputError
 from fairfront.jobs.options import UserFunction
-from fairfront.measures.losses import Loss, read_loss, unscaled_scaling
+from fairfront.measures.losses import Loss, loss_terms, read_loss, unscaled_scaling
 from fairfront.measures.notions import Gaps, check_notion
-from fairfront.measures.ranking import Ladder
+from fairfront.measures.ranking import ScoreDistribution
 from fairfront.results import cautions
-from fairfront.results.comparison import Comparison
+from fairfront.results.comparison import Comparison, ComparisonDetails
 from fairfront.results.summaries import small_cell_notes
 
 _WARNED = 3  # models named as ranking backwards
@@ -87,7 +87,9 @@ def compare(
     imbalances = np.array([gaps.imbalance(row) for row in means])
     standings = Standings.of(losses, imbalances, rate, directed, gamma)
     notes += small_cell_notes(gaps) + cautions.estimated_groups(isinstance(A, GroupProbabilities))
-    return Comparison(gamma, tuple(notes), tuple(models), standings, gaps, chosen)
+    return Comparison(
+        gamma, tuple(notes), ComparisonDetails(tuple(models), standings, gaps, chosen)
+    )
 
 
 def _read_models(scores: Any) -> dict[Hashable, Any]:
@@ -116,7 +118,7 @@ def _measure(
     losses, means, warnings = [], [], []
     for name, values in models.items():
         scores = read_scores(values, f"scores[{name!r}]", given)[people.index]
-        losses.append(loss._terms(scores, people.weight, people.positive).sum())
+        losses.append(loss_terms(loss, scores, people.weight, people.positive).sum())
         if np.isinf(losses[-1]):
             raise InputError(
                 f"scores[{name!r}] has infinite log loss, because a score of exactly 0 or 1 is "
@@ -126,7 +128,7 @@ def _measure(
         # Sorting every model would take most of the time, so only those are ranked whose mean
         # among positives is no higher than among everyone.
         if people.positive @ scores <= people.positive.sum() * (people.weight @ scores):
-            auc = Ladder.of(people, scores).auc()
+            auc = ScoreDistribution.of(people, scores).auc()
             warnings += cautions.backwards(auc, gaps, f"The scores of {name!r}")
     if (more := len(warnings) - _WARNED) > 0:
         warnings[_WARNED:] = [f"Warning: {more:,} more model(s) rank the outcome backwards."]

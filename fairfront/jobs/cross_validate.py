@@ -15,17 +15,18 @@ from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import FairfrontError, InputError
 from fairfront.hypotheses.classes import Hypothesis
-from fairfront.jobs.before_after import Reference
+from fairfront.jobs.before_after import Incumbent
 from fairfront.jobs.evaluate import measure
 from fairfront.jobs.fold_fits import Fit, Fitter, for_folds
 from fairfront.jobs.options import Options, UserFunction
-from fairfront.measures.decisions import Policy
+from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss
 from fairfront.results import cautions
+from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
 from fairfront.results.frontier import USUAL_GAMMAS
 from fairfront.results.summaries import LEFT_OUT
-from fairfront.results.validation import CrossValidation
+from fairfront.results.validation import CrossValidation, CrossValidationDetails
 from fairfront.search.progress import counting
 
 
@@ -78,7 +79,7 @@ def cross_validate(
     ------
     InputError, InfeasibleError, SolverError
     """
-    values, policy = _read_gammas(gammas), Policy.read(threshold, approval_rate)
+    values, rule = _read_gammas(gammas), DecisionRule.read(threshold, approval_rate)
     check_folding(cv, seed)
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
     # These two refuse what is not in memory, before any pass over it.
@@ -91,10 +92,11 @@ def cross_validate(
         whole = fitter.on_all(setting)
         fits = list(_fit_folds(fitter, folds[people.index], cv))
     notes = cautions.estimated_groups(isinstance(A, GroupProbabilities))
-    decisions = _held_out(fitter, whole, fits, folds, policy, notes)
-    in_sample = _in_sample(fitter, whole, decisions[values[0]].before._policy)
+    decisions = _held_out(fitter, whole, fits, folds, rule, notes)
+    in_sample = _in_sample(fitter, whole, details(decisions[values[0]].before).rule)
     notes = [*whole.notes, *notes, *_fold_notes(fits, whole)]
-    return CrossValidation(decisions, tuple(notes), in_sample, whole.setting, int(cv))
+    kept = CrossValidationDetails(in_sample, whole.setting, int(cv))
+    return CrossValidation(decisions, tuple(notes), kept)
 
 
 def _read_gammas(gammas: object) -> tuple[float, ...]:
@@ -116,7 +118,7 @@ def _fit_folds(fitter: Fitter, folds: Ints, n_folds: int) -> Iterator[Fit]:
 
 
 def _held_out(
-    fitter: Fitter, whole: Fit, fits: list[Fit], folds: Ints, policy: Policy, notes: list[str]
+    fitter: Fitter, whole: Fit, fits: list[Fit], folds: Ints, rule: DecisionRule, notes: list[str]
 ) -> dict[float, BeforeAfter]:
     def pooled(points: Iterable[int]) -> Floats:
         scores = np.zeros(len(folds))
@@ -125,20 +127,20 @@ def _held_out(
         return scores
 
     gaps, loss, baseline = whole.setting.gaps, whole.setting.loss, pooled([0] * len(fits))
-    reference = Reference(fitter.people, baseline, gaps, loss, policy, orient=False, notes=notes)
+    incumbent = Incumbent(fitter.people, baseline, gaps, loss, rule, orient=False, notes=notes)
     chosen = list(zip(*(fit.choices for fit in fits), strict=True))
-    changes = {points: reference.against(pooled(points)) for points in set(chosen)}
+    changes = {points: incumbent.against(pooled(points)) for points in set(chosen)}
     return {gamma: changes[points] for gamma, points in zip(fitter.gammas, chosen, strict=True)}
 
 
-def _in_sample(fitter: Fitter, whole: Fit, policy: Policy) -> dict[float, dict[str, float]]:
+def _in_sample(fitter: Fitter, whole: Fit, rule: DecisionRule) -> dict[float, dict[str, float]]:
     figures = {}
     for k, own in whole.scores.items():
         scores = np.zeros(fitter.whole.census.n_rows)
         scores[fitter.people.index] = own
         rows = LocalRows([with_scores(fitter.people, scores)])
-        found = measure(rows, whole.setting.gaps, whole.setting.loss, policy, orient=False)
-        figures[k] = {name: estimate.value for name, estimate in found._figures.items()}
+        found = measure(rows, whole.setting.gaps, whole.setting.loss, rule, orient=False)
+        figures[k] = {name: estimate.value for name, estimate in details(found).figures.items()}
     return {
         gamma: figures[k] | {"loss_increase": figures[k]["loss"] - figures[0]["loss"]}
         for gamma, k in zip(fitter.gammas, whole.choices, strict=True)

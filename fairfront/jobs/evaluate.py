@@ -15,13 +15,14 @@ from fairfront.data.rows import Rows, add
 from fairfront.data.sample import Block
 from fairfront.data.scores import read_scored, scores_of
 from fairfront.measures import decisions, uncertainty
-from fairfront.measures.decisions import Policy
-from fairfront.measures.losses import Loss, read_loss
+from fairfront.measures.decisions import DecisionRule
+from fairfront.measures.losses import Loss, loss_terms, read_loss
 from fairfront.measures.notions import Gaps, check_notion
-from fairfront.measures.ranking import BINS, Bins, Cut, Ladder
+from fairfront.measures.ranking import BINS, Bins, Cut, ScoreDistribution
 from fairfront.measures.uncertainty import Moments, Z
 from fairfront.results import cautions
-from fairfront.results.evaluation import Evaluation
+from fairfront.results.details import details
+from fairfront.results.evaluation import Evaluation, EvaluationDetails
 from fairfront.results.summaries import small_cell_notes
 
 _MEAN_SCORES = {"mean_score": (0, 1), "mean_score_positives": (1,), "mean_score_negatives": (0,)}
@@ -73,7 +74,7 @@ def evaluate(
     ------
     InputError
     """
-    policy, chosen = Policy.read(threshold, approval_rate), read_loss(loss)
+    rule, chosen = DecisionRule.read(threshold, approval_rate), read_loss(loss)
     check_notion(notion)
     sample = read_scored(scores, A, y, sample_weight, pos_label)
     gaps = Gaps.checked(notion, sample.census)
@@ -85,16 +86,18 @@ def evaluate(
             f"The rows were not sorted: AUC and any approval_rate use {BINS:,} bins of the "
             "scores, and count scores in one bin as tied."
         )
-    found = measure(sample.rows, gaps, chosen, policy, bins=bins, notes=notes)
+    found = measure(sample.rows, gaps, chosen, rule, bins=bins, notes=notes)
     # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
-    return replace(found, notes=(*cautions.backwards(found._figures["auc"], gaps), *found.notes))
+    return replace(
+        found, notes=(*cautions.backwards(details(found).figures["auc"], gaps), *found.notes)
+    )
 
 
 def measure(
     rows: Rows[Block],
     gaps: Gaps,
     loss: Loss,
-    policy: Policy,
+    rule: DecisionRule,
     *,
     orient: bool = True,
     bins: Bins | None = None,
@@ -102,22 +105,22 @@ def measure(
 ) -> Evaluation:
     """Evaluate rows whose one feature is the score. Without ``orient``, ``gaps`` keeps its sign."""
     scores, losses, square = rows.fold(partial(_sums, loss), add)
-    ladder = _ladder(rows, bins)
+    distribution = _distribution(rows, bins)
     means = scores.means(gaps.members)
     gaps = gaps.oriented(means.value) if orient else gaps
     figures = {
         "loss": losses.overall().times(loss.scale),
         "imbalance": uncertainty.imbalance(gaps, means),
-        "auc": ladder.auc(),
+        "auc": distribution.auc(),
     }
-    columns = _score_columns(scores, ladder)
-    cut = None if policy.threshold is None else Cut(policy.threshold)
-    if policy.approval_rate is not None:
-        cut = ladder.cut(policy.approval_rate)
+    columns = _score_columns(scores, distribution)
+    cut = None if rule.threshold is None else Cut(rule.threshold)
+    if rule.approval_rate is not None:
+        cut = distribution.cut(rule.approval_rate)
     approvals = None
     if cut is not None:
         # A given threshold needs no order, so it is exact even where the ranking is binned.
-        rounding = bins if policy.threshold is None else None
+        rounding = bins if rule.threshold is None else None
         approvals = rows.fold(partial(_approvals, cut, rounding), operator.add)
         columns |= decisions.rates(approvals)
         columns["approval_ratio"], figures["approval_ratio"] = decisions.approval_ratios(approvals)
@@ -125,18 +128,16 @@ def measure(
     found = (
         *cautions.flat_scores(spread, gaps),
         *cautions.infinite_loss(figures["loss"].value),
-        *cautions.ties(cut, ladder),
+        *cautions.ties(cut, distribution),
         *(notes or ()),
     )
-    table = _table(gaps, scores, columns)
-    return Evaluation(
-        table, found, figures, gaps, loss, means.value, spread, policy, cut, approvals
-    )
+    kept = EvaluationDetails(figures, gaps, loss, means.value, spread, rule, cut, approvals)
+    return Evaluation(_table(gaps, scores, columns), found, kept)
 
 
 def row_losses(loss: Loss, block: Block) -> Floats:
     """Each row's loss, before its weight and the loss's scale."""
-    return loss._terms(scores_of(block), 1.0, block.positive / block.weight)
+    return loss_terms(loss, scores_of(block), 1.0, block.positive / block.weight)
 
 
 def _sums(loss: Loss, block: Block) -> tuple[Any, ...]:
@@ -149,22 +150,22 @@ def _ranked(bins: Bins | None, block: Block) -> Floats:
     return scores_of(block) if bins is None else bins(scores_of(block))
 
 
-def _rungs(bins: Bins | None, block: Block) -> Ladder:
-    return Ladder.of(block, _ranked(bins, block))
+def _block_distribution(bins: Bins | None, block: Block) -> ScoreDistribution:
+    return ScoreDistribution.of(block, _ranked(bins, block))
 
 
-def _ladder(rows: Rows[Block], bins: Bins | None) -> Ladder:
+def _distribution(rows: Rows[Block], bins: Bins | None) -> ScoreDistribution:
     if bins is None:
-        # Exact ladders grow with the rows, so adding them one by one would take quadratic time.
-        return Ladder.join(rows.map(partial(_rungs, None)))
-    return rows.fold(partial(_rungs, bins), Ladder.__add__)
+        # Exact ones grow with the rows, so adding them one by one would take quadratic time.
+        return ScoreDistribution.join(rows.map(partial(_block_distribution, None)))
+    return rows.fold(partial(_block_distribution, bins), ScoreDistribution.__add__)
 
 
 def _approvals(cut: Cut, bins: Bins | None, block: Block) -> Moments:
     return Moments.of(block.cells, cut.approvals(_ranked(bins, block)))
 
 
-def _score_columns(scores: Moments, ladder: Ladder) -> dict[str, Floats]:
+def _score_columns(scores: Moments, distribution: ScoreDistribution) -> dict[str, Floats]:
     columns = {}
     for name, labels in _MEAN_SCORES.items():
         means = decisions.among(scores, labels)
@@ -172,7 +173,7 @@ def _score_columns(scores: Moments, ladder: Ladder) -> dict[str, Floats]:
         # Only an unbounded linear model can have a mean outside [0, 1].
         low, high = np.minimum(ends[0], means.value), np.maximum(ends[1], means.value)
         columns[name] = np.array([means.value, low, high])
-    aucs = [ladder.auc(group) for group in range(len(scores.weight) // 2)]
+    aucs = [distribution.auc(group) for group in range(len(scores.weight) // 2)]
     return columns | {"auc": np.array([(auc.value, auc.low, auc.high) for auc in aucs]).T}
 
 

@@ -18,6 +18,7 @@ from fairfront.errors import InputError
 from fairfront.hypotheses.models import Model
 from fairfront.jobs.options import Options
 from fairfront.jobs.solve import explore
+from fairfront.results.details import details
 from fairfront.results.frontier import Frontier
 from fairfront.results.points import Setting
 from fairfront.search.deciding import decide
@@ -55,7 +56,7 @@ class Fitter:
         frontier, choices = self._solve(self.whole, setting)
         blocks = self.whole.rows.map(lambda block: block.X)
         scores = {k: _score(frontier.points[k].model, blocks) for k in {0, *choices}}
-        return Fit(choices, scores, frontier._setting, frontier.notes)
+        return Fit(choices, scores, details(frontier).setting, frontier.notes)
 
     def without(self, held: Bools) -> Fit:
         # Held-out rows get weight zero and stay in place, where a user's constraints expect them.
@@ -74,7 +75,7 @@ class Fitter:
         matrix, unseen = sample.encoder.encode(features, _shares(rows.cells @ by_group))
         scores = {k: _score(frontier.points[k].model, [matrix]) for k in {0, *choices}}
         columns = tuple(phrase.rpartition(" in ")[0] for phrase in unseen)
-        return Fit(choices, scores, frontier._setting, frontier.notes, columns)
+        return Fit(choices, scores, details(frontier).setting, frontier.notes, columns)
 
     def _solve(self, sample: Sample, setting: Setting) -> tuple[Frontier, tuple[int, ...]]:
         """One search serves all γ: the points solved for one bound the frontier for the next."""
@@ -85,7 +86,7 @@ class Fitter:
                 decide(explorer, rule, globally=False)  # no certificate is reported
 
         frontier = explore(self.options, sample, setting, search, self.tick)
-        choices = [frontier._curve.scan(rule) for rule in rules]
+        choices = [details(frontier).curve.scan(rule) for rule in rules]
         if None in choices:
             raise InputError("Every solved model is disqualified at some γ. Try gain='absolute'.")
         return frontier, tuple(k for k in choices if k is not None)

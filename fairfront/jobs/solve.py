@@ -15,7 +15,7 @@ from fairfront.jobs.options import Options, UserFunction
 from fairfront.measures.losses import Loss
 from fairfront.programs.solvers import Solvers
 from fairfront.results import summaries
-from fairfront.results.frontier import Frontier, Solution
+from fairfront.results.frontier import Frontier, FrontierDetails, Solution
 from fairfront.results.points import FrontierPoint, Setting
 from fairfront.search.deciding import decide
 from fairfront.search.explorer import Explorer
@@ -186,4 +186,5 @@ def explore(
             for target, why in explorer.failures
         ),
     )
-    return Frontier(points, unfairness, notes, replace(setting, gaps=program.gaps), explorer.curve)
+    kept = FrontierDetails(replace(setting, gaps=program.gaps), explorer.curve)
+    return Frontier(points, unfairness, notes, kept)

@@ -16,14 +16,14 @@ _FEW_OUTCOMES = 10
 
 
 @dataclass(frozen=True)
-class Policy:
+class DecisionRule:
     """How scores become decisions: by at most one of the two."""
 
     threshold: float | None = None
     approval_rate: float | None = None
 
     @classmethod
-    def read(cls, threshold: object, approval_rate: object) -> "Policy":
+    def read(cls, threshold: object, approval_rate: object) -> "DecisionRule":
         if threshold is not None and approval_rate is not None:
             raise InputError("Both threshold and approval_rate were given. Pass only one.")
         return cls(_share("threshold", threshold), _share("approval_rate", approval_rate))

@@ -31,10 +31,6 @@ class Loss:
             raise InputError(f"eta={eta!r} is not a share of the sample. Pass a number in (0, 1].")
         return RootScaling(self._rate / (eta * self.scale))
 
-    def _terms(self, scores: Floats, weight: Any, positive: Any) -> Floats:
-        """Each row's weighted loss before scaling; ``positive`` is its weight with label 1."""
-        raise NotImplementedError
-
 
 class SquaredLoss(Loss):
     """``scale · (h − y)²``, with scaling ``f_γ(a) = sqrt(2γa / (η · scale))``."""
@@ -42,18 +38,12 @@ class SquaredLoss(Loss):
     name = "squared"
     _rate = 2.0
 
-    def _terms(self, scores: Floats, weight: Any, positive: Any) -> Floats:
-        return np.asarray(positive * (1 - scores) ** 2 + (weight - positive) * scores**2)
-
 
 class LogLoss(Loss):
     """``−scale · log P(y)``, with scaling ``f_γ(a) = sqrt(γa / (η · scale))``."""
 
     name = "log"
     _rate = 1.0
-
-    def _terms(self, scores: Floats, weight: Any, positive: Any) -> Floats:
-        return np.asarray(-xlogy(positive, scores) - xlog1py(weight - positive, -scores))
 
 
 class ZeroOneLoss(Loss):
@@ -68,11 +58,16 @@ class ZeroOneLoss(Loss):
             "Pass your own scaling=f(gamma, cost), or use squared loss."
         )
 
-    def _terms(self, scores: Floats, weight: Any, positive: Any) -> Floats:
-        return np.asarray(positive * (1 - scores) + (weight - positive) * scores)
-
 
 LOSSES: dict[str, type[Loss]] = {kind.name: kind for kind in (SquaredLoss, LogLoss, ZeroOneLoss)}
+
+
+def loss_terms(loss: Loss, scores: Floats, weight: Any, positive: Any) -> Floats:
+    """Each row's weighted loss before scaling; ``positive`` is its weight with label 1."""
+    if isinstance(loss, LogLoss):
+        return np.asarray(-xlogy(positive, scores) - xlog1py(weight - positive, -scores))
+    power = 2 if isinstance(loss, SquaredLoss) else 1
+    return np.asarray(positive * (1 - scores) ** power + (weight - positive) * scores**power)
 
 
 def read_loss(loss: object, default: str = "squared") -> Loss:

@@ -44,7 +44,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Ladder:
+class ScoreDistribution:
     """The distinct scores in rising order, with the weight at each. Those of different rows add.
 
     ``mass`` and ``square`` sum weights and squared weights, levels by cells. Two last columns hold
@@ -69,7 +69,7 @@ class Ladder:
         return cls(levels, onto @ mass.tocsc(), onto @ square.tocsc())
 
     @classmethod
-    def join(cls, parts: list["Ladder"]) -> "Ladder":
+    def join(cls, parts: list["ScoreDistribution"]) -> "ScoreDistribution":
         if len(parts) == 1:
             return parts[0]
         return cls._tally(
@@ -78,7 +78,7 @@ class Ladder:
             sp.vstack([part.square for part in parts]),
         )
 
-    def __add__(self, other: "Ladder") -> "Ladder":
+    def __add__(self, other: "ScoreDistribution") -> "ScoreDistribution":
         return self.join([self, other])
 
     def weights(self) -> Floats:

@@ -21,7 +21,7 @@ class Scaling(Protocol):
     def __call__(self, gamma: float, cost: Any) -> Any:
         """``f_γ`` of a cost or an array of costs."""
 
-    def _least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
+    def least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
         """The least γ at which no gain exceeds ``f_γ`` of its cost, and the pair that sets it.
 
         Gains are positive, and there is at least one.
@@ -32,20 +32,24 @@ class Scaling(Protocol):
 class RootScaling:
     """``f_γ(a) = sqrt(γ · rate · a)``, with ``f_γ(0) = 0`` even at γ = ∞."""
 
-    _rate: float
+    rate: float
+
+    @property
+    def _rate(self) -> float:
+        return self.rate
 
     def __call__(self, gamma: float, cost: Any) -> Any:
         cost = np.maximum(cost, 0.0)
         if gamma == 0:
             return np.zeros_like(cost)[()]
         with np.errstate(invalid="ignore", over="ignore"):
-            return np.where(cost > 0, np.sqrt(gamma * self._rate * cost), 0.0)[()]
+            return np.where(cost > 0, np.sqrt(gamma * self.rate * cost), 0.0)[()]
 
-    def _least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
+    def least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
         if (free := cost <= 0).any():
             return math.inf, int(np.argmax(np.where(free, gain, 0)))
         with np.errstate(over="ignore"):
-            ratio = gain**2 / (self._rate * cost)
+            ratio = gain**2 / (self.rate * cost)
         return float(ratio.max()), int(ratio.argmax())
 
 
@@ -101,7 +105,7 @@ class UserScaling:
             )
         return value
 
-    def _least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
+    def least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
         best, setter = 0.0, int(gain.argmax())
         # Likely winners go first, so that few pairs need more than one call.
         for k in np.argsort(-gain / np.sqrt(np.maximum(cost, 1e-300))).tolist():

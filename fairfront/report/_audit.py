@@ -11,19 +11,20 @@ from fairfront.errors import InputError
 from fairfront.report import _tables, _words
 from fairfront.report._chart import Chart, Mark
 from fairfront.report._inputs import Request, check_census, check_options, fingerprint, mismatch
-from fairfront.results.audit import Audit, _rounded_down, search, verdict
+from fairfront.results.audit import Audit, rounded_down, search, verdict
+from fairfront.results.details import details
 from fairfront.results.frontier import USUAL_GAMMAS
 from fairfront.results.points import title
 
 
 def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
     _check(audit, request)
-    given, change, gaps = audit.evaluation, audit.before_after, audit.evaluation._gaps
+    given, change, gaps = audit.evaluation, audit.before_after, details(audit.evaluation).gaps
     gammas = _gammas(audit)
     shown = [gamma for gamma in gammas if gamma < audit.gamma_lower_bound] or gammas[:1]
     return {
         "finding": [
-            _words.who(gaps, given._means, "the audited model", given.imbalance),
+            _words.who(gaps, details(given).means, "the audited model", given.imbalance),
             _finding(audit),
         ],
         "absent": ""
@@ -46,7 +47,7 @@ def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
         "cells": _tables.cells(gaps),
         "settings": {
             "γ": "none asked about" if audit.gamma is None else _words.gamma(audit.gamma),
-            "Loss and notion": title(given._loss, gaps),
+            "Loss and notion": title(details(given).loss, gaps),
             "Gain": "absolute",
             "Seed": f"{audit.seed}, for {audit.n_folds} folds",
         },
@@ -55,12 +56,12 @@ def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
 
 
 def _check(audit: Audit, request: Request) -> None:
-    given, gaps = audit.evaluation, audit.evaluation._gaps
-    known = {"loss": given._loss, "notion": gaps.notion, "gain": "absolute"}
+    given, gaps = audit.evaluation, details(audit.evaluation).gaps
+    known = {"loss": details(given).loss, "notion": gaps.notion, "gain": "absolute"}
     if extra := sorted(request.options.keys() - known):
         raise InputError(f"An audit has no option {extra[0]!r}. Leave it out of options.")
     check_options(request.options, known)
-    if request.policy.decides and request.policy != given._policy:
+    if request.rule.decides and request.rule != details(given).rule:
         raise InputError(
             "This audit made its decisions by another threshold or approval_rate. "
             "Pass yours to audit(), or leave it out here."
@@ -79,7 +80,7 @@ def _check(audit: Audit, request: Request) -> None:
 
 def _gammas(audit: Audit) -> list[float]:
     bound = audit.gamma_lower_bound
-    edge = [_rounded_down(bound)] if 0 < bound < math.inf else []
+    edge = [rounded_down(bound)] if 0 < bound < math.inf else []
     own = [] if audit.gamma is None else [audit.gamma]
     return sorted({_words.gamma(g): g for g in (0.0, *USUAL_GAMMAS, *edge, *own)}.values())
 
@@ -87,7 +88,7 @@ def _gammas(audit: Audit) -> list[float]:
 def _reach(bound: float) -> str:
     if math.isinf(bound):
         return "every γ"
-    return f"every γ below {_rounded_down(bound):.3g}" if bound > 0 else "no γ"
+    return f"every γ below {rounded_down(bound):.3g}" if bound > 0 else "no γ"
 
 
 def _finding(audit: Audit) -> str:
@@ -100,7 +101,7 @@ def _finding(audit: Audit) -> str:
         )
     if bound > 0:
         why = f"the evidence disqualifies the scores only at {_reach(bound)}"
-    elif audit._has_gap:
+    elif details(audit).has_gap:
         why = "no correction that was tried was shown to narrow the gap"
     else:
         why = "these rows cannot tell the gap from zero"
@@ -116,14 +117,14 @@ def _stop(audit: Audit) -> dict[str, Any]:
 
 
 def _picture(audit: Audit) -> dict[str, Any]:
-    gap = audit.evaluation._figures["imbalance"]
+    gap = details(audit.evaluation).figures["imbalance"]
     given = Mark(gap.value, 0, (gap.low, gap.high, 0, 0))
     rows = list(audit.candidates.itertuples())
     marks = [
         Mark(r.imbalance, r.cost, (r.imbalance_low, r.imbalance_high, r.cost_low, r.cost_high))
         for r in rows
     ]
-    chart = Chart([given, *marks], audit.evaluation._loss.scale)
+    chart = Chart([given, *marks], details(audit.evaluation).loss.scale)
     return {
         "chart": chart,
         "start": chart.place(given),
@@ -145,7 +146,7 @@ def _correction(audit: Audit) -> dict[str, Any]:
     if audit.alternative is None:
         return {"coefficients": None}
     shift = audit.alternative._shift
-    rare = _tables.rare_features(shift, audit.evaluation._gaps)
+    rare = _tables.rare_features(shift, details(audit.evaluation).gaps)
     return {
         "coefficients": _tables.coefficients(None, shift, rare, None),
         "score_coef": _words.number(audit.alternative.score_coef, ".4g"),

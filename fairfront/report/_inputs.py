@@ -18,7 +18,7 @@ from fairfront.hypotheses.classes import (
     Hypothesis,
     read_hypothesis,
 )
-from fairfront.measures.decisions import Policy
+from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import read_loss
 from fairfront.measures.scalings import UserScaling
 from fairfront.results.points import Setting
@@ -32,7 +32,7 @@ class Request:
     options: dict[str, Any]
     weight: Any
     pos_label: Any
-    policy: Policy
+    rule: DecisionRule
     seed: int
     progress: bool | None
 
@@ -43,7 +43,7 @@ class Request:
         options: Any,
         weight: Any,
         pos_label: Any,
-        policy: Policy,
+        rule: DecisionRule,
         seed: int,
         progress: bool | None,
     ) -> Self:
@@ -61,7 +61,7 @@ class Request:
         if unknown := [name for name in options or {} if name not in _OPTIONS]:
             raise InputError(f"options has {listing(unknown)}. Use only {', '.join(_OPTIONS)}.")
         given = {name: value for name, value in (options or {}).items() if value is not None}
-        return cls(data, given, weight, pos_label, policy, int(seed), progress)
+        return cls(data, given, weight, pos_label, rule, int(seed), progress)
 
     def positive(self, census: Census) -> Any:
         return census.labels[1] if self.pos_label is None else self.pos_label

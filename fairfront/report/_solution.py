@@ -9,8 +9,9 @@ from fairfront.measures.scalings import UserScaling
 from fairfront.report import _tables, _words
 from fairfront.report._chart import Chart, Mark
 from fairfront.report._inputs import Request, check_options, fingerprint, known_options
-from fairfront.report._study import N_FOLDS, Study, slider_gammas, study
+from fairfront.report._reanalysis import N_FOLDS, Reanalysis, reanalyse, slider_gammas
 from fairfront.report._words import Figure, number, ranged
+from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
 from fairfront.results.frontier import Frontier, Solution
 from fairfront.results.summaries import FEW
@@ -32,9 +33,9 @@ class _Stop(NamedTuple):
 
 
 def solution_page(result: Solution, request: Request) -> dict[str, Any]:
-    setting, gaps = result._setting, result._setting.gaps
+    setting, gaps = details(result).setting, details(result).setting.gaps
     check_options(request.options, known_options(setting))
-    found = None if request.data is None else study(result, request.data, request)
+    found = None if request.data is None else reanalyse(result, request.data, request)
     frontier = result.frontier if found is None else found.frontier
     validation = None if found is None else found.held_out
     held_out = None if validation is None else validation.decisions[result.gamma]
@@ -78,7 +79,7 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
     }
 
 
-def _change_notes(found: Study | None, held_out: BeforeAfter | None) -> list[str]:
+def _change_notes(found: Reanalysis | None, held_out: BeforeAfter | None) -> list[str]:
     """The finding quotes both kinds of figure, so the notes on both belong on the page."""
     fitted = () if found is None else found.in_sample.notes
     if held_out is None:
@@ -91,37 +92,39 @@ def _change_notes(found: Study | None, held_out: BeforeAfter | None) -> list[str
 
 def _limit(result: Solution) -> str:
     """The limit that made the choice, or nothing if γ did."""
-    return "".join(f"{number(most, 'g')} on {_LIMITED[on]}" for on, most in result._limit.items())
+    return "".join(
+        f"{number(most, 'g')} on {_LIMITED[on]}" for on, most in details(result).limit.items()
+    )
 
 
 def _choice(result: Solution, held_out: BeforeAfter | None) -> str:
     at, limit, old = f"γ = {_words.gamma(result.gamma)}", _limit(result), result.baseline
     start = f"Under a limit of {limit}, which implies {at}," if limit else f"At {at}"
     start += " the chosen model"
-    if result._index == 0:
+    if details(result).index == 0:
         text = f"{start} is that same model"
     else:
         rise = result.loss - old.loss
         size = number(rise, ".2g")
-        if old.loss > ZERO * result._setting.loss.scale:
+        if old.loss > ZERO * details(result).setting.loss.scale:
             size = f"{rise / old.loss:.2%}" if rise >= 1e-4 * old.loss else "under 0.01%"
         left = _words.gap(result.imbalance)
         does = "closes the gap" if left == "0" else f"brings the gap to {left}"
         text = f"{start} {does} on the rows it was fitted to, with {size} more prediction error"
     if held_out is None:
         return f"{text}; it was not tested on held-out rows."
-    gap = held_out.after._figures["imbalance"]
+    gap = details(held_out.after).figures["imbalance"]
     shown = ranged(gap.value, gap.low, gap.high, "z.4f")
     after = f"{shown.value} (95% interval: {shown.interval})"
     before = number(held_out.before.imbalance, "z.4f")
-    if result._index == 0 and before == shown.value:
+    if details(result).index == 0 and before == shown.value:
         return f"{text}; on held-out rows the gap is {after}."
-    doubt = "" if held_out._narrowed else ", so no improvement is shown there"
+    doubt = "" if details(held_out).narrowed else ", so no improvement is shown there"
     return f"{text}; on held-out rows the gap goes from {before} to {after}{doubt}."
 
 
-def _stops(result: Solution, frontier: Frontier, found: Study | None) -> list[_Stop]:
-    validation, setting = None if found is None else found.held_out, result._setting
+def _stops(result: Solution, frontier: Frontier, found: Reanalysis | None) -> list[_Stop]:
+    validation, setting = None if found is None else found.held_out, details(result).setting
     lost = isinstance(setting.scaling, UserScaling) and setting.scaling.function is None
     stops = []
     for gamma in slider_gammas(result):
@@ -130,7 +133,9 @@ def _stops(result: Solution, frontier: Frontier, found: Study | None) -> list[_S
             gap, loss = result.imbalance, result.loss
         elif validation is not None:
             # Solved for this very γ, where selecting would round to a traced point.
-            gap, loss = (validation._in_sample[gamma][name] for name in ("imbalance", "loss"))
+            gap, loss = (
+                details(validation).in_sample[gamma][name] for name in ("imbalance", "loss")
+            )
         elif lost and found is None:
             continue
         else:
@@ -145,7 +150,7 @@ def _stops(result: Solution, frontier: Frontier, found: Study | None) -> list[_S
 
 
 def _held_mark(change: BeforeAfter) -> Mark:
-    gap, cost = change.after._figures["imbalance"], change._loss_change
+    gap, cost = details(change.after).figures["imbalance"], details(change).loss_change
     return Mark(gap.value, cost.value, (gap.low, gap.high, cost.low, cost.high))
 
 
@@ -157,7 +162,7 @@ def _picture(result: Solution, frontier: Frontier, stops: list[_Stop]) -> dict[s
     traced = [Mark(p.imbalance, p.loss - least) for p in frontier.points if p.imbalance >= edge]
     curve = sorted({*traced, *chosen}, key=lambda mark: mark.gap)
     held = [_held_mark(stop.held_out) for stop in stops if stop.held_out]
-    chart = Chart([*curve, *held], result._setting.loss.scale)
+    chart = Chart([*curve, *held], details(result).setting.loss.scale)
     return {
         "chart": chart,
         "curve": chart.line(curve),
@@ -186,21 +191,21 @@ def _figures(stop: _Stop, least: float) -> dict[str, Figure]:
         "loss": Figure(number(stop.loss, ".6g")),
     }
     if stop.held_out is not None:
-        found = stop.held_out.after._figures
+        found = details(stop.held_out.after).figures
         for name, e, spec in (
             ("held-gap", found["imbalance"], "z.4f"),
-            ("held-cost", stop.held_out._loss_change, "+z.6f"),
+            ("held-cost", details(stop.held_out).loss_change, "+z.6f"),
             ("held-auc", found["auc"], ".3f"),
         ):
             figures[name] = ranged(e.value, e.low, e.high, spec)
     return figures
 
 
-def _coefficients(result: Solution, found: Study | None) -> dict[str, Any] | None:
+def _coefficients(result: Solution, found: Reanalysis | None) -> dict[str, Any] | None:
     before, after = result.baseline.model, result.model
     if not isinstance(before, LinearModel) or not isinstance(after, LinearModel):
         return None
-    rare = _tables.rare_features(after, result._setting.gaps)
+    rare = _tables.rare_features(after, details(result).setting.gaps)
     spread = binary = None
     if found is not None:
         rare |= (found.nonzero_rows > 0) & (found.nonzero_rows < FEW)
@@ -211,7 +216,7 @@ def _coefficients(result: Solution, found: Study | None) -> dict[str, Any] | Non
 
 def _restrictions(result: Solution) -> list[str]:
     """The class's limits. Each has a shadow price, whose label states a bound in full."""
-    family, found = result._setting.hypothesis, []
+    family, found = details(result).setting.hypothesis, []
     if norm := family.max_norm:
         found.append(f"the standardised coefficients have a Euclidean norm of at most {norm:g}")
     if family.constrained:
@@ -221,7 +226,7 @@ def _restrictions(result: Solution) -> list[str]:
 
 
 def _proof(result: Solution) -> dict[str, Any]:
-    certificate, setting = result.certificate, result._setting
+    certificate, setting = result.certificate, details(result).setting
     return {
         "whole_class": certificate.scope == "global",
         "violation": _words.at_most(certificate.max_violation),
@@ -237,7 +242,7 @@ def _proof(result: Solution) -> dict[str, Any]:
 
 
 def _settings(result: Solution, request: Request, held: bool) -> dict[str, str]:
-    setting = result._setting
+    setting = details(result).setting
     custom = isinstance(setting.scaling, UserScaling)
     limit = _limit(result)
     settings = {

@@ -11,7 +11,8 @@ from fairfront.measures.decisions import approval_ratios
 from fairfront.measures.notions import Gaps
 from fairfront.measures.uncertainty import Moments
 from fairfront.report._words import Figure, number, ranged
-from fairfront.results.evaluation import RATE_WORDS, Evaluation, policy_words
+from fairfront.results.details import details
+from fairfront.results.evaluation import RATE_WORDS, Evaluation, rule_words
 from fairfront.results.summaries import FEW, small_groups
 
 # In log-odds, so odds of 22,000 to 1. A category with one outcome drifts well past it.
@@ -21,14 +22,14 @@ _RATES = {name: words.capitalize() for name, words in RATE_WORDS.items()} | {"au
 
 def decisions(before: Evaluation, after: Evaluation | None) -> dict[str, Any]:
     sides = {"Given": before} if after is None else {"Before": before, "After": after}
-    gaps, groups = before._gaps, []
+    gaps, groups = details(before).gaps, []
     shown = ~small_groups(gaps)
     for g, group in enumerate(gaps.census.groups):
         rows = {side: _rates(found, g) for side, found in sides.items()} if shown[g] else {}
         groups.append({"name": label(group), "rows": rows})
-    approvals = [found._approvals for found in sides.values() if shown.sum() > 1]
+    approvals = [details(found).approvals for found in sides.values() if shown.sum() > 1]
     return {
-        "policy": policy_words(before._policy),
+        "rule": rule_words(details(before).rule),
         "columns": list(_RATES.values()),
         "groups": groups,
         "ratios": [_ratio(each, shown) for each in approvals if each is not None],

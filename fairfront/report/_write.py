@@ -11,12 +11,12 @@ import jinja2
 from fairfront.data.atomic import StrPath, check_outputs, replacing
 from fairfront.data.folds import check_folding
 from fairfront.errors import InputError
-from fairfront.measures.decisions import Policy
+from fairfront.measures.decisions import DecisionRule
 from fairfront.report import _words
 from fairfront.report._audit import audit_page
 from fairfront.report._inputs import Request
+from fairfront.report._reanalysis import N_FOLDS
 from fairfront.report._solution import solution_page
-from fairfront.report._study import N_FOLDS
 from fairfront.results.audit import Audit
 from fairfront.results.frontier import Solution
 from fairfront.results.summaries import FEW
@@ -75,8 +75,8 @@ def write_report(
         )
     check_outputs([_read_path(path)])
     check_folding(N_FOLDS, seed)
-    lines, policy = _read_notes(notes), Policy.read(threshold, approval_rate)
-    request = Request.read(data, options, sample_weight, pos_label, policy, seed, progress)
+    lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate)
+    request = Request.read(data, options, sample_weight, pos_label, rule, seed, progress)
     if isinstance(result, Audit):
         html = _render("audit.html", audit_page(result, request), lines)
     else:

@@ -9,7 +9,8 @@ import pandas as pd
 from fairfront.data.containers import listing
 from fairfront.hypotheses.corrected import CorrectedModel
 from fairfront.measures.decisions import RATES
-from fairfront.results.evaluation import BeforeAfter, Evaluation, _who, bracket
+from fairfront.results.details import Detailed, details
+from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket, who
 from fairfront.results.points import title
 from fairfront.results.summaries import eta_line, paragraphs, small_groups
 
@@ -24,8 +25,14 @@ NO_ALTERNATIVE = (
 _ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
 
 
+@dataclass(frozen=True)
+class AuditDetails:
+    has_gap: bool
+    crowded: bool
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit:
+class Audit(Detailed[AuditDetails]):
     """Whether a group-blind correction disqualifies given scores on held-out rows.
 
     Print it for a summary. It holds no person's row.
@@ -69,8 +76,7 @@ class Audit:
     n_folds: int
     seed: int
     notes: tuple[str, ...]
-    _has_gap: bool
-    _crowded: bool
+    _details: AuditDetails
 
     @property
     def disqualified(self) -> bool | None:
@@ -90,18 +96,18 @@ class Audit:
 
     def __repr__(self) -> str:
         given, change = self.evaluation, self.before_after
-        gaps = given._gaps
+        gaps = details(given).gaps
         lines = [
             verdict(self),
-            f"Audit of {gaps.census.rows.sum():,.0f} rows: {title(given._loss, gaps)}. "
+            f"Audit of {gaps.census.rows.sum():,.0f} rows: {title(details(given).loss, gaps)}. "
             "Brackets hold 95% intervals.",
-            _who(given),
+            who(given),
         ]
         if change is not None:
             lines.append(
                 f"On held-out rows the correction {self.chosen!r} leaves a gap of "
-                f"{bracket(change.after._figures['imbalance'], '.4f')} and changes the loss by "
-                f"{bracket(change._loss_change, '+.2g')}."
+                f"{bracket(details(change.after).figures['imbalance'], '.4f')} and changes the "
+                f"loss by {bracket(details(change).loss_change, '+.2g')}."
             )
         # The decisions' own notes are among the audit's.
         decisions = [] if change is None else [repr(replace(change, notes=()))]
@@ -113,7 +119,7 @@ def verdict(audit: Audit) -> str:
     """The finding, in two sentences."""
     bound, gamma = audit.gamma_lower_bound, audit.gamma
     at = "" if gamma is None else f" at γ = {gamma:.4g}"
-    reach = "every γ" if math.isinf(bound) else f"every γ below {_rounded_down(bound):.3g}"
+    reach = "every γ" if math.isinf(bound) else f"every γ below {rounded_down(bound):.3g}"
     if audit.disqualified or (gamma is None and bound > 0):
         how = "at no cost in accuracy" if math.isinf(bound) else "cheaply enough"
         return (
@@ -122,11 +128,11 @@ def verdict(audit: Audit) -> str:
         )
     if bound > 0:
         why = f"The evidence disqualifies the scores only at {reach}"
-    elif audit._has_gap:
+    elif details(audit).has_gap:
         why = "There is a gap, but no correction was shown to narrow it"
     else:
         why = "These rows cannot tell the gap from zero"
-    remedy = "fewer features" if audit._crowded else "a wider search"
+    remedy = "fewer features" if details(audit).crowded else "a wider search"
     return f"Verdict: not shown{at}. {why}; more rows or {remedy} might show more."
 
 
@@ -159,14 +165,14 @@ def crowded(widths: dict[str, int], n_rows: int) -> list[str]:
 def unmoved_decisions(change: BeforeAfter) -> list[str]:
     """A note if the gap in scores fell by a quarter, and that in decisions by a quarter as much."""
     before, after = change.before, change.after
-    rates = [name for name, labels in RATES.items() if labels in before._gaps.strata]
+    rates = [name for name, labels in RATES.items() if labels in details(before).gaps.strata]
     old, new = (np.ptp(e.by_group[rates].to_numpy(), axis=0).max() for e in (before, after))
     removed = 1 - abs(after.imbalance) / before.imbalance
     if removed < 0.25 or old - new >= 0.25 * removed * old:
         return []
     words = " or ".join(name.replace("_", " ") for name in rates)
     # With the other groups' rates, the range would give away a small group's.
-    hidden = small_groups(before._gaps).any()
+    hidden = small_groups(details(before).gaps).any()
     went = "fell far less, if at all" if hidden else f"went from {old:.1%} to {new:.1%}"
     return [
         f"Decisions gain little: the gap in scores fell by {removed:.0%}, but at this cut the gap "
@@ -174,7 +180,7 @@ def unmoved_decisions(change: BeforeAfter) -> list[str]:
     ]
 
 
-def _rounded_down(bound: float) -> float:
+def rounded_down(bound: float) -> float:
     """To three digits, so that the printed claim is never stronger than the bound."""
     unit = 10.0 ** (math.floor(math.log10(bound)) - 2) if bound > 0 else 1.0
     return math.floor(bound / unit) * unit

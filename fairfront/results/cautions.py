@@ -8,8 +8,9 @@ from fairfront.data.arrays import Floats
 from fairfront.data.groups import Group, label
 from fairfront.measures.decisions import RATES
 from fairfront.measures.notions import ZERO, Gaps
-from fairfront.measures.ranking import Cut, Ladder
+from fairfront.measures.ranking import Cut, ScoreDistribution
 from fairfront.measures.uncertainty import Estimate
+from fairfront.results.details import details
 from fairfront.results.evaluation import Evaluation, bracket
 from fairfront.results.summaries import SMALL_CELL, is_flat, number, small_groups
 
@@ -61,13 +62,13 @@ def estimated_groups(estimated: bool) -> list[str]:
     ]
 
 
-def ties(cut: Cut | None, ladder: Ladder) -> list[str]:
+def ties(cut: Cut | None, distribution: ScoreDistribution) -> list[str]:
     if cut is None or cut.tied in (0, 1):
         return []
-    k = int(np.searchsorted(ladder.levels, cut.score))
-    share = ladder.weights()[k]
+    k = int(np.searchsorted(distribution.levels, cut.score))
+    share = distribution.weights()[k]
     # A level's squared weight equals its sum of squares only if it holds a single row.
-    alone = share**2 < (1 + 1e-9) * ladder.square[[k], -2:].sum()
+    alone = share**2 < (1 + 1e-9) * distribution.square[[k], -2:].sum()
     if alone or share < _MANY_TIED:
         return []
     return [
@@ -81,7 +82,11 @@ def squeezed(
 ) -> list[str]:
     """``rank_gaps`` are the two imbalances with each score replaced by its percentile."""
     gap = abs(before.imbalance)
-    if gap <= ZERO or after._spread >= before._spread or not correlation >= _SAME_ORDER:
+    if (
+        gap <= ZERO
+        or details(after).spread >= details(before).spread
+        or not correlation >= _SAME_ORDER
+    ):
         return []
     removed = 1 - abs(after.imbalance) / gap
     old, new = map(abs, rank_gaps)
@@ -97,7 +102,7 @@ def squeezed(
 
 def levelling_down(before: Evaluation, after: Evaluation) -> list[str]:
     """The widest gap in a rate that the notion compares narrowed, but hardly from below."""
-    gaps = before._gaps
+    gaps = details(before).gaps
     for name in (name for name, labels in RATES.items() if labels in gaps.strata):
         old, new = before.by_group[name].to_numpy(), after.by_group[name].to_numpy()
         high, low = int(old.argmax()), int(old.argmin())

@@ -16,6 +16,7 @@ from fairfront.errors import printable
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.results import plots
+from fairfront.results.details import Detailed, details
 from fairfront.results.points import title
 from fairfront.results.summaries import eta_line, number, paragraphs
 
@@ -26,8 +27,19 @@ _LISTED = 8
 _LABELLED = 20
 
 
+@dataclass(frozen=True)
+class ComparisonDetails:
+    names: tuple[Hashable, ...]
+    standings: Standings
+    gaps: Gaps
+    loss: Loss
+
+    def name(self, k: int | None) -> Hashable | None:
+        return None if k is None else self.names[k]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Detailed[ComparisonDetails]):
     """Models ranked by effective unfairness. Print it for a summary.
 
     Attributes
@@ -38,13 +50,7 @@ class Comparison:
 
     gamma: float | None
     notes: tuple[str, ...]
-    _names: tuple[Hashable, ...]
-    _standings: Standings
-    _gaps: Gaps
-    _loss: Loss
-
-    def _name(self, k: int | None) -> Hashable | None:
-        return None if k is None else self._names[k]
+    _details: ComparisonDetails
 
     @property
     def best(self) -> Hashable | None:
@@ -53,7 +59,7 @@ class Comparison:
         Without γ, the first in the ranking, unless every model is disqualified at every γ.
         Ties go to the smaller loss, then the smaller gap, then the model that was given first.
         """
-        return self._name(self._standings.best)
+        return self._details.name(self._details.standings.best)
 
     @cached_property
     def effective_unfairness(self) -> dict[Hashable, float]:
@@ -61,7 +67,10 @@ class Comparison:
 
         It is 0 if none gains on it, and infinite if one does at no cost.
         """
-        return {self._names[k]: float(self._standings.unfairness[k]) for k in self._standings.order}
+        return {
+            self._details.names[k]: float(self._details.standings.unfairness[k])
+            for k in self._details.standings.order
+        }
 
     @cached_property
     def witness(self) -> dict[Hashable, Hashable | None]:
@@ -69,13 +78,16 @@ class Comparison:
 
         Under directed gain a witness may have a larger gap, in the other direction.
         """
-        standings = self._standings
-        return {self._names[k]: self._name(standings.witness[k]) for k in standings.order}
+        standings = self._details.standings
+        return {
+            self._details.names[k]: self._details.name(standings.witness[k])
+            for k in standings.order
+        }
 
     @property
     def eta(self) -> float:
         """The smallest cell's share of the sample. The summary names that cell."""
-        return self._gaps.eta
+        return self._details.gaps.eta
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each model, in order of effective unfairness.
@@ -84,9 +96,9 @@ class Comparison:
         ``fairer_alternative`` is the strongest challenger among those with a smaller absolute gap.
         With γ there are also ``disqualified`` and ``best``.
         """
-        standings = self._standings
+        standings = self._details.standings
         columns: dict[str, Any] = {
-            "loss": standings.loss * self._loss.scale,
+            "loss": standings.loss * self._details.loss.scale,
             "imbalance": standings.imbalance,
             "effective_unfairness": standings.unfairness,
             "witness": self._column(standings.witness),
@@ -94,26 +106,26 @@ class Comparison:
         }
         if standings.disqualified is not None:
             columns["disqualified"] = standings.disqualified
-            columns["best"] = [k == standings.best for k in range(len(self._names))]
-        index = pd.Index(self._names, name="model", tupleize_cols=False)
+            columns["best"] = [k == standings.best for k in range(len(self._details.names))]
+        index = pd.Index(self._details.names, name="model", tupleize_cols=False)
         return pd.DataFrame(columns).set_axis(index).iloc[standings.order]
 
     def _column(self, positions: Sequence[int | None]) -> pd.Series:
-        return pd.Series([self._name(k) for k in positions], dtype=object)
+        return pd.Series([self._details.name(k) for k in positions], dtype=object)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each model's loss against its gap, on new axes unless some are given."""
         return _draw(self, plots.axes(ax))
 
     def __repr__(self) -> str:
-        standings, count = self._standings, len(self._names)
+        standings, count = self._details.standings, len(self._details.names)
         shown = standings.order[:_LISTED].tolist()
         if standings.best is not None and standings.best not in shown:
             shown[-1] = standings.best
         lines = [
             *opening(self),
             f"In order of effective unfairness. {direction(self)}",
-            *(_model_line(self, k) for k in shown),
+            *(_model_line(self._details, k) for k in shown),
             *[f"  to_frame() has the other {count - _LISTED:,}."] * (count > _LISTED),
             closing(self),
         ]
@@ -122,57 +134,61 @@ class Comparison:
 
 def opening(result: Comparison) -> list[str]:
     at = "" if result.gamma is None else f" at γ = {result.gamma:.4g}"
-    gain = "directed" if result._standings.directed else "absolute"
-    setting = title(result._loss, result._gaps)
-    return [f"{len(result._names):,} model(s){at}, {gain} gain: {setting}.", _verdict(result)]
+    gain = "directed" if details(result).standings.directed else "absolute"
+    setting = title(details(result).loss, details(result).gaps)
+    count = len(details(result).names)
+    return [f"{count:,} model(s){at}, {gain} gain: {setting}.", _verdict(result)]
 
 
 def closing(result: Comparison) -> str:
-    return "These verdicts hold among these models, on these rows. " + eta_line(result._gaps)
+    return "These verdicts hold among these models, on these rows. " + eta_line(
+        details(result).gaps
+    )
 
 
 def _verdict(result: Comparison) -> str:
-    standings = result._standings
+    standings = details(result).standings
     if standings.best is not None and result.gamma is None:
         return f"{result.best!r} has the least effective unfairness. Pass gamma to choose a model."
     if standings.best is not None:
         return f"Best: {result.best!r}, the most accurate model that no other disqualifies."
+    other = details(result).name(standings.best_absolute)
     return (
         f"No model is fair at {'any' if result.gamma is None else 'this'} γ. Their gaps run in "
         "opposite directions, and directed gain credits passing zero, so even the least imbalanced "
-        f"is disqualified. gain='absolute' chooses {result._name(standings.best_absolute)!r}."
+        f"is disqualified. gain='absolute' chooses {other!r}."
     )
 
 
 def direction(result: Comparison) -> str:
-    gaps = result._gaps
+    gaps = details(result).gaps
     if not gaps.single:
         return "Each gap is the model's widest."
     lower = gaps.cell(int(gaps.sign > 0))[0]
     return f"A positive gap scores {label(lower)} lower, among {gaps.people(0)}."
 
 
-def _model_line(result: Comparison, k: int) -> str:
-    standings = result._standings
+def _model_line(found: ComparisonDetails, k: int) -> str:
+    standings = found.standings
     unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
     line = (
-        f"  {result._names[k]!r}: loss {standings.loss[k] * result._loss.scale:.6g}, "
+        f"  {found.names[k]!r}: loss {standings.loss[k] * found.loss.scale:.6g}, "
         f"gap {number(standings.imbalance[k])}, effective unfairness "
         + (f"{unfairness:.4g}" if math.isfinite(unfairness) else "infinite")
     )
     if witness is None:
         return line + "."
     fails = standings.disqualified is not None and standings.disqualified[k]
-    line += f"; {'disqualified' if fails else 'set'} by {result._names[witness]!r}"
+    line += f"; {'disqualified' if fails else 'set'} by {found.names[witness]!r}"
     if abs(standings.imbalance[witness]) < abs(standings.imbalance[k]) - ZERO:
         return line + "."
     line += ", whose gap is reversed and no smaller."
-    return line if fairer is None else f"{line} A fairer alternative is {result._names[fairer]!r}."
+    return line if fairer is None else f"{line} A fairer alternative is {found.names[fairer]!r}."
 
 
 def _draw(result: Comparison, ax: "Axes") -> "Axes":
-    standings = result._standings
-    gap, loss = standings.imbalance, standings.loss * result._loss.scale
+    standings = details(result).standings
+    gap, loss = standings.imbalance, standings.loss * details(result).loss.scale
     if standings.disqualified is None:
         out, names = np.isinf(standings.unfairness), ("fair at some γ", "disqualified at every γ")
     else:
@@ -187,14 +203,16 @@ def _draw(result: Comparison, ax: "Axes") -> "Axes":
         ax.plot(gap[best], loss[best], "*", color=plots.ORANGE, markersize=15, label=name)
     for k in (k for k in range(len(gap)) if few or k == best):
         place = (gap[k], loss[k])
-        name = printable(str(result._names[k]))
+        name = printable(str(details(result).names[k]))
         ax.annotate(name, place, (6, 6), textcoords="offset points", size="small", parse_math=False)
     ax.axvline(0, color=plots.GREY, linewidth=0.6)
     ax.margins(0.12)
-    ax.set_xlabel("gap in mean score" if result._gaps.single else "widest gap in mean score")
+    ax.set_xlabel(
+        "gap in mean score" if details(result).gaps.single else "widest gap in mean score"
+    )
     ax.set_ylabel("loss")
     meaning = textwrap.fill(printable(direction(result)), 70)
-    heading = f"{title(result._loss, result._gaps)}\n{meaning}"
+    heading = f"{title(details(result).loss, details(result).gaps)}\n{meaning}"
     ax.set_title(heading, fontsize="medium", parse_math=False)
     ax.ticklabel_format(useOffset=False)
     ax.legend(frameon=False)

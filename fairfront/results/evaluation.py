@@ -7,11 +7,12 @@ import pandas as pd
 
 from fairfront.data.arrays import Floats
 from fairfront.data.groups import Group, label, spoken
-from fairfront.measures.decisions import Policy
+from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut
 from fairfront.measures.uncertainty import Estimate, Moments
+from fairfront.results.details import Detailed, details
 from fairfront.results.points import title
 from fairfront.results.summaries import eta_line, number, paragraphs
 
@@ -24,8 +25,20 @@ RATE_WORDS = {
 }
 
 
+@dataclass(frozen=True)
+class EvaluationDetails:
+    figures: dict[str, Estimate]
+    gaps: Gaps
+    loss: Loss
+    means: Floats
+    spread: float
+    rule: DecisionRule
+    cut: Cut | None
+    approvals: Moments | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
+class Evaluation(Detailed[EvaluationDetails]):
     """The loss, gap and decisions of one set of scores. Print it for a summary.
 
     Attributes
@@ -42,68 +55,67 @@ class Evaluation:
 
     by_group: pd.DataFrame
     notes: tuple[str, ...]
-    _figures: dict[str, Estimate]
-    _gaps: Gaps
-    _loss: Loss
-    _means: Floats
-    _spread: float
-    _policy: Policy
-    _cut: Cut | None
-    _approvals: Moments | None
+    _details: EvaluationDetails
 
     @property
     def loss(self) -> float:
-        return self._figures["loss"].value
+        return self._details.figures["loss"].value
 
     @property
     def imbalance(self) -> float:
         """The gap in mean score. With several gaps, the widest."""
-        return self._figures["imbalance"].value
+        return self._details.figures["imbalance"].value
 
     @property
     def auc(self) -> float:
-        return self._figures["auc"].value
+        return self._details.figures["auc"].value
 
     @property
     def eta(self) -> float:
         """The smallest cell's share of the sample. The summary names that cell."""
-        return self._gaps.eta
+        return self._details.gaps.eta
 
     @property
     def lower_scored(self) -> Group:
         """The value of ``A`` on the lower side of the widest gap."""
-        return self._gaps.cell(self._gaps.widest(self._means)[1])[0]
+        return self._details.gaps.cell(self._details.gaps.widest(self._details.means)[1])[0]
 
     @property
     def threshold(self) -> float | None:
         """The score at which approval starts, given or found. None without decisions."""
-        return None if self._cut is None else self._cut.score
+        return None if self._details.cut is None else self._details.cut.score
 
     def to_frame(self) -> pd.DataFrame:
         """``value``, ``low`` and ``high`` of the loss, imbalance, AUC and least approval ratio."""
-        rows = {name: (e.value, e.low, e.high) for name, e in self._figures.items()}
+        rows = {name: (e.value, e.low, e.high) for name, e in self._details.figures.items()}
         return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
 
     def __repr__(self) -> str:
-        figures = self._figures
+        figures, gaps = self._details.figures, self._details.gaps
         lines = [
-            f"Scores of {self._gaps.census.rows.sum():,.0f} rows: {title(self._loss, self._gaps)}. "
+            f"Scores of {gaps.census.rows.sum():,.0f} rows: {title(self._details.loss, gaps)}. "
             "Brackets hold 95% intervals.",
-            _who(self),
+            who(self),
             f"Loss: {bracket(figures['loss'], '.6g')}. AUC: {bracket(figures['auc'], '.3f')}.",
         ]
-        if self._cut is not None:
+        if self._details.cut is not None:
             lines += [
-                f"{policy_words(self._policy)}, the lowest group's approval rate over the "
+                f"{rule_words(self._details.rule)}, the lowest group's approval rate over the "
                 f"highest's is {bracket(figures['approval_ratio'], '.3f')}.",
                 *_group_lines(self),
             ]
-        return paragraphs([*lines, eta_line(self._gaps)], self.notes)
+        return paragraphs([*lines, eta_line(gaps)], self.notes)
+
+
+@dataclass(frozen=True)
+class BeforeAfterDetails:
+    loss_change: Estimate  # after less before, with a paired interval
+    narrowed: bool  # whether a paired test at about the 5% level shows a smaller absolute gap
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BeforeAfter:
-    """Two sets of scores for the same people, under one decision policy.
+class BeforeAfter(Detailed[BeforeAfterDetails]):
+    """Two sets of scores for the same people, under one decision rule.
 
     Attributes
     ----------
@@ -116,8 +128,7 @@ class BeforeAfter:
     before: Evaluation
     after: Evaluation
     notes: tuple[str, ...]
-    _loss_change: Estimate  # after less before, with a paired interval
-    _narrowed: bool  # whether a paired test at about the 5% level shows a smaller absolute gap
+    _details: BeforeAfterDetails
 
     @property
     def by_group(self) -> pd.DataFrame:
@@ -132,7 +143,7 @@ class BeforeAfter:
             f"Gap: {number(before.imbalance)} -> {number(after.imbalance)}. "
             f"Loss: {before.loss:.6g} -> {after.loss:.6g}. "
             f"AUC: {before.auc:.3f} -> {after.auc:.3f}.",
-            f"{policy_words(before._policy)}:",
+            f"{rule_words(details(before).rule)}:",
             *_group_lines(before, after),
         ]
         return paragraphs(lines, self.notes)
@@ -146,17 +157,17 @@ def bracket(estimate: Estimate, spec: str) -> str:
     return f"{estimate.value:{spec}} [{estimate.low:{spec}}, {estimate.high:{spec}}]"
 
 
-def policy_words(policy: Policy) -> str:
-    if policy.approval_rate is None:
-        return f"Approving scores of {policy.threshold:g} or more"
-    return f"Approving the top {100 * policy.approval_rate:.3g}%"
+def rule_words(rule: DecisionRule) -> str:
+    if rule.approval_rate is None:
+        return f"Approving scores of {rule.threshold:g} or more"
+    return f"Approving the top {100 * rule.approval_rate:.3g}%"
 
 
-def _who(result: Evaluation) -> str:
-    gaps, gap = result._gaps, result._figures["imbalance"]
+def who(result: Evaluation) -> str:
+    gaps, gap = details(result).gaps, details(result).figures["imbalance"]
     if abs(gap.value) <= ZERO:
         return f"The groups' mean scores do not differ: the gap is {bracket(gap, 'z.4f')}."
-    high, low = gaps.widest(result._means)
+    high, low = gaps.widest(details(result).means)
     return (
         f"Among {gaps.people(low)}, {spoken(gaps.cell(low)[0])} is scored lower than "
         f"{spoken(gaps.cell(high)[0])} on average. The {'gap' if gaps.single else 'widest gap'} is "
@@ -165,7 +176,7 @@ def _who(result: Evaluation) -> str:
 
 
 def _group_lines(*results: Evaluation) -> list[str]:
-    groups = results[0]._gaps.census.groups
+    groups = details(results[0]).gaps.census.groups
     lines = []
     for g, group in enumerate(groups[:_GROUPS_SHOWN]):
         rates = [

@@ -18,6 +18,7 @@ from fairfront.hypotheses.models import Model
 from fairfront.measures.notions import ZERO
 from fairfront.measures.scalings import UserScaling
 from fairfront.results import plots, summaries
+from fairfront.results.details import Detailed, details
 from fairfront.results.points import FrontierPoint, Setting
 
 if TYPE_CHECKING:
@@ -26,8 +27,14 @@ if TYPE_CHECKING:
 USUAL_GAMMAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
+@dataclass(frozen=True)
+class FrontierDetails:
+    setting: Setting
+    curve: Curve
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Frontier:
+class Frontier(Detailed[FrontierDetails]):
     """The trade-off between loss and imbalance in one class, on one sample.
 
     Attributes
@@ -44,8 +51,7 @@ class Frontier:
     points: tuple[FrontierPoint, ...]
     effective_unfairness: float
     notes: tuple[str, ...]
-    _setting: Setting
-    _curve: Curve
+    _details: FrontierDetails
 
     @property
     def baseline(self) -> FrontierPoint:
@@ -55,7 +61,7 @@ class Frontier:
     @property
     def eta(self) -> float:
         """The smallest cell's share of the sample."""
-        return self._setting.gaps.eta
+        return self._details.setting.gaps.eta
 
     def select(
         self,
@@ -89,7 +95,7 @@ class Frontier:
         if len(limit) + (gamma is not None) != 1:
             raise InputError("Pass exactly one of gamma, max_gap and max_loss_increase.")
         setting = self._with(gain, scaling)
-        curve, directed = self._curve, setting.gain == "directed"
+        curve, directed = self._details.curve, setting.gain == "directed"
         if gamma_given := gamma is not None:
             gamma = read_gamma(gamma)
             k = curve.scan(Rule(gamma, setting.scaling, directed))
@@ -114,13 +120,14 @@ class Frontier:
             wanted = max(np.interp(most, curve.loss, curve.imbalance), 0)
         notes += summaries.coarseness_notes(curve, k, float(wanted))
         limit = {name: float(value) for name, value in limit.items()}
-        return Solution(self, gamma, certificate, (*notes, *self.notes), k, setting, limit)
+        kept = SolutionDetails(k, setting, limit)
+        return Solution(self, gamma, certificate, (*notes, *self.notes), kept)
 
     def _with(self, gain: str | None, scaling: object) -> Setting:
-        setting = self._setting
+        setting = self._details.setting
         if gain is not None:
             setting = replace(setting, gain=read_gain(gain, setting.gaps.single))
-        if setting.gain == "directed" != self._setting.gain:
+        if setting.gain == "directed" != self._details.setting.gain:
             raise InputError(
                 "This frontier stops at zero, and directed gain needs the points past it. "
                 "Trace it again with gain='directed'."
@@ -130,19 +137,19 @@ class Frontier:
         return setting
 
     def _within_gap(self, max_gap: object) -> int:
-        size = np.abs(self._curve.imbalance)
+        size = np.abs(self._details.curve.imbalance)
         allowed = np.flatnonzero(size <= _read_limit("max_gap", max_gap) + ZERO)
         if not len(allowed):
             raise InputError(
                 f"max_gap={max_gap} is out of reach: the least imbalanced model has "
                 f"{size.min():.6g}. Allow that much, or widen the class."
             )
-        return int(allowed[self._curve.loss[allowed].argmin()])
+        return int(allowed[self._details.curve.loss[allowed].argmin()])
 
     def _within_loss(self, increase: object) -> int:
         most = self.baseline.loss + _read_limit("max_loss_increase", increase)
         allowed = np.flatnonzero([point.loss <= most for point in self.points])
-        return int(allowed[np.abs(self._curve.imbalance[allowed]).argmin()])
+        return int(allowed[np.abs(self._details.curve.imbalance[allowed]).argmin()])
 
     def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
         """The gap and loss that each γ selects: under both gains, if traced with directed gain."""
@@ -151,10 +158,10 @@ class Frontier:
             read_gamma(gamma) for gamma in (given if isinstance(given, Iterable) else [given])
         ]
         rows = []
-        for gain in dict.fromkeys([self._setting.gain, "absolute"]):
+        for gain in dict.fromkeys([self._details.setting.gain, "absolute"]):
             for gamma in values:
-                rule = Rule(gamma, self._setting.scaling, gain == "directed")
-                k = self._curve.scan(rule)
+                rule = Rule(gamma, self._details.setting.scaling, gain == "directed")
+                k = self._details.curve.scan(rule)
                 point = self.points[k or 0]
                 gap, loss = (math.nan,) * 2 if k is None else (point.imbalance, point.loss)
                 gap = 0.0 if abs(gap) <= ZERO else gap
@@ -167,17 +174,19 @@ class Frontier:
             [(p.loss, p.imbalance, p.multiplier) for p in self.points],
             columns=["loss", "imbalance", "multiplier"],
         )
-        gaps = self._setting.gaps
+        gaps = self._details.setting.gaps
         names = [f"mean score, {gaps.describe(k)}" for k in range(len(gaps.share))]
-        means = pd.DataFrame([self._setting.means(p) for p in self.points], columns=names)
+        means = pd.DataFrame([self._details.setting.means(p) for p in self.points], columns=names)
         return pd.concat([table, means], axis=1)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw loss against imbalance, on new axes unless some are given."""
-        return plots.draw_frontier(self._setting, self._curve, ax)
+        return plots.draw_frontier(self._details.setting, self._details.curve, ax)
 
     def __repr__(self) -> str:
-        return summaries.frontier(self._setting, self.points, self.effective_unfairness, self.notes)
+        return summaries.frontier(
+            self._details.setting, self.points, self.effective_unfairness, self.notes
+        )
 
 
 def _read_limit(name: str, value: object) -> float:
@@ -186,8 +195,15 @@ def _read_limit(name: str, value: object) -> float:
     return float(value)
 
 
+@dataclass(frozen=True)
+class SolutionDetails:
+    index: int
+    setting: Setting
+    limit: dict[str, float]  # max_gap or max_loss_increase, if one chose the point in place of γ
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution:
+class Solution(Detailed[SolutionDetails]):
     """A chosen model, with what it cost and what is proved about it. Print it for a summary.
 
     Attributes
@@ -203,13 +219,11 @@ class Solution:
     gamma: float
     certificate: Certificate
     notes: tuple[str, ...]
-    _index: int
-    _setting: Setting
-    _limit: dict[str, float]  # max_gap or max_loss_increase, if one chose the point in place of γ
+    _details: SolutionDetails
 
     @property
     def _point(self) -> FrontierPoint:
-        return self.frontier.points[self._index]
+        return self.frontier.points[self._details.index]
 
     @property
     def model(self) -> Model:
@@ -237,8 +251,8 @@ class Solution:
     @property
     def lower_scored(self) -> Group:
         """The value of ``A`` on the lower side of the baseline's widest gap."""
-        gaps = self._setting.gaps
-        return gaps.cell(gaps.widest(self._setting.means(self.baseline))[1])[0]
+        gaps = self._details.setting.gaps
+        return gaps.cell(gaps.widest(self._details.setting.means(self.baseline))[1])[0]
 
     @property
     def shadow_prices(self) -> dict[str, object]:
@@ -248,19 +262,26 @@ class Solution:
     @property
     def by_group(self) -> pd.DataFrame:
         """Each compared cell's size, and its mean score before and after."""
-        return summaries.by_group(self._setting, self.baseline, self._point)
+        return summaries.by_group(self._details.setting, self.baseline, self._point)
 
     def to_frame(self) -> pd.DataFrame:
         """The frontier's table, with the chosen point marked."""
         table = self.frontier.to_frame()
-        table.insert(3, "chosen", table.index == self._index)
+        table.insert(3, "chosen", table.index == self._details.index)
         return table
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the frontier, the chosen point, and the curve that no model may cross."""
-        return plots.draw_choice(self._setting, self.frontier._curve, self._index, self.gamma, ax)
+        return plots.draw_choice(
+            self._details.setting, details(self.frontier).curve, self._details.index, self.gamma, ax
+        )
 
     def __repr__(self) -> str:
         return summaries.solution(
-            self._setting, self.baseline, self._point, self.gamma, self.certificate, self.notes
+            self._details.setting,
+            self.baseline,
+            self._point,
+            self.gamma,
+            self.certificate,
+            self.notes,
         )

@@ -10,10 +10,11 @@ from fairfront.hypotheses.program import Figures
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import Gaps
 from fairfront.measures.scalings import Scaling
+from fairfront.results.details import Detailed, details
 
 
 @dataclass(frozen=True)
-class FrontierPoint(Point):
+class FrontierPoint(Point, Detailed[Figures]):
     """A model on the frontier, with figures computed from its real scores.
 
     Attributes
@@ -30,7 +31,7 @@ class FrontierPoint(Point):
     multiplier: float
     model: Model
     shadow_prices: dict[str, float | Floats] = field(repr=False, compare=False)
-    _figures: Figures = field(repr=False, compare=False)
+    _details: Figures = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Setting:
         return f"{self.hypothesis}, {title(self.loss, self.gaps)}"
 
     def means(self, point: FrontierPoint) -> Floats:
-        return self.gaps.averaging @ point._figures.cell_sums
+        return self.gaps.averaging @ details(point).cell_sums
 
 
 def title(loss: Loss, gaps: Gaps) -> str:

@@ -12,6 +12,7 @@ from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
 from fairfront.errors import printable
 from fairfront.measures.notions import ZERO, Gaps
+from fairfront.results.details import details
 from fairfront.results.points import FrontierPoint, Setting
 
 SMALL_CELL = 100
@@ -146,7 +147,7 @@ def choice_notes(
         notes.append(f"γ changed nothing: this is the most accurate model.{moves}")
     elif k == 0:
         notes.append("γ changed nothing: no fairer model was found than the most accurate one.")
-    if is_flat(spread := points[k]._figures.spread, setting.gaps):
+    if is_flat(spread := details(points[k]).spread, setting.gaps):
         notes.append(
             f"The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
             "small because the model says little. Use better features, or a larger γ."

@@ -12,6 +12,7 @@ import pandas as pd
 from fairfront.data.groups import label
 from fairfront.errors import InputError
 from fairfront.results import plots
+from fairfront.results.details import Detailed, details
 from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket
 from fairfront.results.points import Setting
 from fairfront.results.summaries import number, paragraphs
@@ -29,8 +30,15 @@ _FIGURES = {
 }
 
 
+@dataclass(frozen=True)
+class CrossValidationDetails:
+    in_sample: dict[float, dict[str, float]]
+    setting: Setting
+    n_folds: int
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation:
+class CrossValidation(Detailed[CrossValidationDetails]):
     """How the model chosen at each γ does on rows it was not fitted on. It holds no person's row.
 
     Attributes
@@ -44,9 +52,7 @@ class CrossValidation:
 
     decisions: dict[float, BeforeAfter]
     notes: tuple[str, ...]
-    _in_sample: dict[float, dict[str, float]]
-    _setting: Setting
-    _n_folds: int
+    _details: CrossValidationDetails
 
     @property
     def baseline(self) -> Evaluation:
@@ -63,12 +69,14 @@ class CrossValidation:
         """
         rows = []
         for gamma, change in self.decisions.items():
-            held_out = change.after._figures | {"loss_increase": change._loss_change}
+            held_out = details(change.after).figures | {
+                "loss_increase": details(change).loss_change
+            }
             row = {"gamma": gamma}
             for name in _FIGURES:
                 found = held_out[name]
                 row |= {name: found.value, f"{name}_low": found.low, f"{name}_high": found.high}
-                row[f"{name}_in_sample"] = self._in_sample[gamma][name]
+                row[f"{name}_in_sample"] = self._details.in_sample[gamma][name]
             rows.append(row)
         return pd.DataFrame(rows)
 
@@ -79,17 +87,17 @@ class CrossValidation:
         return _draw(self, figure, plots.axes(ax))
 
     def __repr__(self) -> str:
-        setting, gaps = self._setting, self._setting.gaps
+        setting, gaps = self._details.setting, self._details.setting.gaps
         sign = f"A positive gap scores {label(gaps.cell(int(gaps.sign > 0))[0])} lower"
         # Neighbouring γ often choose the same models, and then share a line.
         runs = [list(run) for _, run in groupby(self.decisions, self._outcome)]
         shown = [runs[k] for k in _spaced(len(runs))]
         lines = [
-            f"Held out over {self._n_folds} folds, {setting.gain} gain: {setting.title}.",
+            f"Held out over {self._details.n_folds} folds, {setting.gain} gain: {setting.title}.",
             f"{sign if gaps.single else 'Each gap is the widest'}. Brackets hold 95% intervals; "
             "read those, since a gap closed in every fold pools to nearly 0 whatever the noise.",
             *(
-                _line(_span(run), self.decisions[run[0]].after, self._in_sample[run[0]])
+                _line(_span(run), self.decisions[run[0]].after, self._details.in_sample[run[0]])
                 for run in shown
             ),
             _line("most accurate", self.baseline, None),
@@ -98,7 +106,7 @@ class CrossValidation:
         return paragraphs(lines, (*self._pointer(), *self.notes))
 
     def _outcome(self, gamma: float) -> tuple[BeforeAfter, float]:
-        return self.decisions[gamma], self._in_sample[gamma]["imbalance"]
+        return self.decisions[gamma], self._details.in_sample[gamma]["imbalance"]
 
     def _pointer(self) -> list[str]:
         noted = [
@@ -123,13 +131,13 @@ def _spaced(count: int) -> list[int]:
 def _line(name: str, held_out: Evaluation, in_sample: dict[str, float] | None) -> str:
     fitted = "" if in_sample is None else f" ({number(in_sample['imbalance'])} in sample)"
     return (
-        f"  {name}: gap {bracket(held_out._figures['imbalance'], 'z.4f')}{fitted}, "
+        f"  {name}: gap {bracket(details(held_out).figures['imbalance'], 'z.4f')}{fitted}, "
         f"loss {held_out.loss:.5g}, AUC {held_out.auc:.3f}."
     )
 
 
 def _draw(result: CrossValidation, figure: str, ax: "Axes") -> "Axes":
-    table, setting = result.to_frame(), result._setting
+    table, setting = result.to_frame(), details(result).setting
     at = gammas = table["gamma"].to_numpy()
     if gammas[0] > 0 and math.isfinite(gammas[-1]):
         ax.set_xscale("log")

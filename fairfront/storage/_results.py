@@ -14,7 +14,8 @@ from fairfront.measures.losses import LOSSES, Loss, unscaled_scaling
 from fairfront.measures.notions import Gaps
 from fairfront.measures.scalings import Scaling, UserScaling
 from fairfront.measures.support import Support
-from fairfront.results.frontier import Frontier, Solution
+from fairfront.results.details import details
+from fairfront.results.frontier import Frontier, FrontierDetails, Solution, SolutionDetails
 from fairfront.results.points import FrontierPoint, Setting
 from fairfront.storage import _schema as schema
 from fairfront.storage._models import ModelReader, storable, write_inputs, write_predictor
@@ -25,8 +26,8 @@ def write_solution(solution: Solution) -> schema.SavedSolution:
     return schema.SavedSolution.model_validate(
         {
             "gamma": solution.gamma,
-            "gain": solution._setting.gain,
-            "scaling": _scaling_kind(solution._setting),
+            "gain": details(solution).setting.gain,
+            "scaling": _scaling_kind(details(solution).setting),
             "certificate": schema.Certificate(
                 scope=proved.scope,
                 max_violation=proved.max_violation,
@@ -34,8 +35,8 @@ def write_solution(solution: Solution) -> schema.SavedSolution:
                 loss_gap=proved.loss_gap,
             ),
             "notes": list(solution.notes),
-            "chosen_point": int(solution._index),
-            "limit": solution._limit,
+            "chosen_point": int(details(solution).index),
+            "limit": details(solution).limit,
             "frontier": write_frontier(solution.frontier),
         }
     )
@@ -43,30 +44,32 @@ def write_solution(solution: Solution) -> schema.SavedSolution:
 
 def read_solution(saved: schema.SavedSolution) -> Solution:
     frontier, proved = read_frontier(saved.frontier), saved.certificate
-    traced = frontier._setting
+    traced = details(frontier).setting
     scaling = _read_scaling(saved.scaling, traced.loss, traced.gaps)
     return Solution(
         frontier,
         saved.gamma,
         Certificate(proved.scope, proved.max_violation, proved.global_violation, proved.loss_gap),
         tuple(saved.notes),
-        saved.chosen_point,
-        replace(traced, gain=saved.gain, scaling=scaling),
-        {str(name): value for name, value in saved.limit.items()},
+        SolutionDetails(
+            saved.chosen_point,
+            replace(traced, gain=saved.gain, scaling=scaling),
+            {str(name): value for name, value in saved.limit.items()},
+        ),
     )
 
 
 def write_frontier(frontier: Frontier) -> schema.SavedFrontier:
-    curve = frontier._curve
+    curve = details(frontier).curve
     bounds = [
         schema.LowerBound(imbalance=s.imbalance, loss=s.loss, slope=s.slope, kappa=s.kappa)
         for s in curve.supports
     ]
     return schema.SavedFrontier(
-        settings=_write_settings(frontier._setting),
+        settings=_write_settings(details(frontier).setting),
         effective_unfairness=frontier.effective_unfairness,
         notes=list(frontier.notes),
-        population=_write_population(frontier._setting.gaps),
+        population=_write_population(details(frontier).setting.gaps),
         inputs=write_inputs(frontier.baseline.model),
         points=[
             _write_point(p, slope) for p, slope in zip(frontier.points, curve.slope, strict=True)
@@ -95,8 +98,7 @@ def read_frontier(saved: schema.SavedFrontier) -> Frontier:
         tuple(_read_point(point, models) for point in saved.points),
         saved.effective_unfairness,
         tuple(saved.notes),
-        _read_setting(saved.settings, saved.population),
-        curve,
+        FrontierDetails(_read_setting(saved.settings, saved.population), curve),
     )
 
 
@@ -105,11 +107,11 @@ def _write_point(point: FrontierPoint, slope: float) -> schema.Point:
         loss=point.loss,
         imbalance=point.imbalance,
         multiplier=point.multiplier,
-        unscaled_loss=point._figures.loss,
+        unscaled_loss=details(point).loss,
         unscaled_multiplier=slope,
         shadow_prices={name: _write_price(price) for name, price in point.shadow_prices.items()},
-        cell_score_sums=point._figures.cell_sums.tolist(),
-        mean_square_score=point._figures.mean_square,
+        cell_score_sums=details(point).cell_sums.tolist(),
+        mean_square_score=details(point).mean_square,
         predictor=write_predictor(point.model),
     )
 

@@ -11,11 +11,12 @@ from fairfront.data.sample import Sample
 from fairfront.data.scores import gather
 from fairfront.errors import InfeasibleError, InputError, SolverError
 from fairfront.hypotheses.models import Model
-from fairfront.jobs.before_after import Reference
+from fairfront.jobs.before_after import Incumbent
 from fairfront.jobs.cross_validate import cross_validate
 from fairfront.jobs.options import Options
 from fairfront.jobs.solve import trace_frontier
 from fairfront.report._inputs import Request, check_census, mismatch, solver_options
+from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
 from fairfront.results.frontier import USUAL_GAMMAS, Frontier, Solution
 from fairfront.results.validation import CrossValidation
@@ -29,7 +30,7 @@ _SAME_LOSS = 1e-5
 
 
 @dataclass(frozen=True)
-class Study:
+class Reanalysis:
     """``obstacle`` says why ``held_out`` is None. The arrays have an entry for each feature."""
 
     frontier: Frontier
@@ -49,8 +50,8 @@ def slider_gammas(result: Solution) -> list[float]:
     return sorted(stops.values())
 
 
-def study(result: Solution, data: tuple[Any, Any, Any], request: Request) -> Study:
-    setting = result._setting
+def reanalyse(result: Solution, data: tuple[Any, Any, Any], request: Request) -> Reanalysis:
+    setting = details(result).setting
     options = solver_options(setting, request.options)
     positive = request.positive(setting.gaps.census)
     sample, _ = Options.read(**options).prepare(*data, request.weight, positive)
@@ -68,15 +69,15 @@ def study(result: Solution, data: tuple[Any, Any, Any], request: Request) -> Stu
             slider_gammas(result),
             cv=N_FOLDS,
             seed=request.seed,
-            threshold=request.policy.threshold,
-            approval_rate=request.policy.approval_rate,
+            threshold=request.rule.threshold,
+            approval_rate=request.rule.approval_rate,
             progress=request.progress,
             **options,
         )
         obstacle = ""
     except (InputError, InfeasibleError, SolverError) as error:
         obstacle = f"{obstacle}, so every figure here is in sample. {error}"
-    return Study(frontier, in_sample, held_out, obstacle, *_feature_sizes(sample))
+    return Reanalysis(frontier, in_sample, held_out, obstacle, *_feature_sizes(sample))
 
 
 def _scores(model: Model, sample: Sample) -> Floats:
@@ -88,16 +89,17 @@ def _scores(model: Model, sample: Sample) -> Floats:
 
 def _reproduce(result: Solution, sample: Sample, request: Request) -> BeforeAfter:
     """The result's two models on these rows, which must give the figures that it holds."""
-    setting = result._setting
+    setting = details(result).setting
     if sample.encoder.feature_names != result.model.feature_names:
         raise mismatch("its columns, their order or their categories differ")
-    old, new = (_scores(point.model, sample) for point in (result.baseline, result._point))
-    reference = Reference(
-        gather(sample), old, setting.gaps, setting.loss, request.policy, orient=False
+    points = result.baseline, result.frontier.points[details(result).index]
+    old, new = (_scores(point.model, sample) for point in points)
+    incumbent = Incumbent(
+        gather(sample), old, setting.gaps, setting.loss, request.rule, orient=False
     )
-    change = reference.against(new)
-    for found, point in ((change.before, result.baseline), (change.after, result._point)):
-        now = [found.loss / setting.loss.scale, *found._means]
+    change = incumbent.against(new)
+    for found, point in zip((change.before, change.after), points, strict=True):
+        now = [found.loss / setting.loss.scale, *details(found).means]
         then = [point.loss / setting.loss.scale, *setting.means(point)]
         # Clipping a score that the solver left a hair outside [0, 1] moves a mean this little.
         if not np.allclose(now, then, rtol=0, atol=1e-7):
@@ -110,7 +112,11 @@ def _reproduce(result: Solution, sample: Sample, request: Request) -> BeforeAfte
 
 def _check_class(result: Solution, traced: Frontier) -> None:
     """A description omits the values of a class's limits, so compare what the limits allow."""
-    ours, theirs, tol = result.frontier._curve, traced._curve, result._setting.tol
+    ours, theirs, tol = (
+        details(result.frontier).curve,
+        details(traced).curve,
+        details(result).setting.tol,
+    )
     # Within one class, no point of either search lies under what the other has proved.
     differs = abs(ours.loss[0] - theirs.loss[0]) > _SAME_LOSS or any(
         (one.loss < other.proved_floor(one.imbalance + tol) - _SAME_LOSS).any()
