@@ -25,7 +25,7 @@ from benchmarks.audit_populations import BAYES, PENALTY, POPULATIONS, score
 from benchmarks.speed import newton
 from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
-from fairfront.hypotheses.correcting import RECIPES, Corrector
+from fairfront.hypotheses.correction.fitting import RECIPES, Corrector
 from fairfront.jobs.audit import N_FOLDS
 from fairfront.jobs.candidates import lower_bounds, stage_duels, tabulate
 from fairfront.measures.notions import Gaps

@@ -13,7 +13,7 @@ from scipy import sparse as sp
 from scipy.special import expit, logit
 
 import fairfront as ff
-from fairfront.hypotheses.correcting import Corrector
+from fairfront.hypotheses.correction.fitting import Corrector
 from tests import oracles
 
 N = 3000

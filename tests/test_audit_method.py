@@ -10,7 +10,7 @@ import fairfront as ff
 from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
 from fairfront.disqualification.held_out import Duel
-from fairfront.hypotheses.correcting import Corrector
+from fairfront.hypotheses.correction.fitting import Corrector
 from fairfront.jobs.candidates import lower_bounds, stage_duels
 from fairfront.measures.notions import Gaps
 from fairfront.measures.paired import PairedMeans, paired_means

@@ -9,7 +9,7 @@ from scipy import sparse as sp
 import fairfront as ff
 from fairfront.data.basis import build_basis
 from fairfront.data.sample import read_sample
-from fairfront.hypotheses import derivatives
+from fairfront.hypotheses.logistic import derivatives
 from fairfront.measures.notions import Gaps
 
 

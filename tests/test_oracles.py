@@ -11,8 +11,8 @@ from benchmarks.speed import newton
 from fairfront.data.sample import read_sample
 from fairfront.jobs.options import Options
 from fairfront.measures.notions import Gaps
-from fairfront.programs.fairness import Form, Target
 from fairfront.programs.solvers import Solvers
+from fairfront.programs.target import Form, Target
 from tests.oracles import STRATA, contrasts, log_loss, row_by_row, squared_loss
 
 X, A, Y, _ = ff.datasets.make_synthetic(400, 3)
@@ -200,9 +200,9 @@ def test_the_envelope_lies_under_every_logistic_model():
         own = np.append(point.model.intercept, point.model.coef)
         w = own + rng.normal(size=(5000, 4)) * 10 ** rng.uniform(-3, 1, (5000, 1))
         scores = expit(w[:, :1] + w[:, 1:] @ X.T).clip(1e-15, 1 - 1e-15)
-        least = line.loss + line.slope * line.imbalance
-        assert least <= (log_loss(scores, Y) + line.slope * scores @ C[0]).min()
-        assert least == pytest.approx(envelope_minimum(line.slope), abs=1e-7)
+        least = line.loss + line.multiplier * line.imbalance
+        assert least <= (log_loss(scores, Y) + line.multiplier * scores @ C[0]).min()
+        assert least == pytest.approx(envelope_minimum(line.multiplier), abs=1e-7)
 
 
 def envelope_minimum(price):

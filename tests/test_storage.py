@@ -18,7 +18,7 @@ import pandas as pd
 import pytest
 
 import fairfront as ff
-from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.results.details import details
 
 FORMAT_1 = Path(__file__).parent / "saved" / "format-1"

@@ -21,7 +21,7 @@ from fairfront.data.columns import MISSING
 from fairfront.data.containers import listing
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError
-from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.hypotheses.models import Model
 from fairfront.measures.decisions import DecisionRule
 from fairfront.results.frontier import Frontier, Solution

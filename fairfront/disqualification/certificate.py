@@ -77,11 +77,11 @@ def _beyond(curve: Curve, point: Point, rule: Rule, top: float) -> float:
     if not rule.directed or curve.end > -math.inf or not isinstance(rule.scaling, RootScaling):
         return 0.0
     best = math.inf
-    for at, loss, slope, kappa in curve.supports:
+    for at, loss, multiplier, kappa in curve.supports:
         ratio = rule.gamma * rule.scaling._rate / kappa
         # The cost is at least (x² + rest)/κ, where x is the gain measured from the vertex.
-        x = top + at - point.imbalance + slope * kappa / 2
-        rest = kappa * (loss - point.loss - slope**2 * kappa / 4)
+        x = top + at - point.imbalance + multiplier * kappa / 2
+        rest = kappa * (loss - point.loss - multiplier**2 * kappa / 4)
         if ratio >= 1 - 1e-12 and x > 0 and (square := x * x + min(rest, 0)) > 0:
             best = min(best, top - math.sqrt(ratio * square))
     return best
@@ -160,7 +160,7 @@ def certify(curve: Curve, k: int, rule: Rule, tol: float, scale: float) -> Certi
     point = Point(float(curve.loss[k]), float(curve.imbalance[k]))
     floor = curve.proved_floor
     proved = size = violation(curve, point, rule, floor, tol).size
-    everywhere = curve.convex or (proved <= tol and bool(curve.supports))
+    everywhere = curve.optima_are_global or (proved <= tol and bool(curve.supports))
     if not everywhere:
         floor = curve.floor
         size = min(violation(curve, point, rule, floor, tol).size, proved)

@@ -22,18 +22,18 @@ class Curve:
 
     Attributes
     ----------
-    slope : the multiplier λ of each model.
+    multiplier : the multiplier λ of each model.
     supports : what is proved of the whole class.
-    convex : whether the models are global optima.
+    optima_are_global : whether the models are global optima.
     end : no member has a lower imbalance. Proved.
     local_end : local search found no way lower.
     """
 
     loss: Floats
     imbalance: Floats
-    slope: Floats
+    multiplier: Floats
     supports: tuple[Support, ...]
-    convex: bool
+    optima_are_global: bool
     end: float
     local_end: float = -math.inf
 
@@ -44,45 +44,49 @@ class Curve:
     def proved_floor(self, t: Floats) -> Floats:
         """No member with imbalance at most ``t`` has a lower loss. Non-increasing in ``t``."""
         floor = np.zeros(np.shape(t))
-        for at, loss, slope, kappa in self._table.T:
+        for at, loss, multiplier, kappa in self._table.T:
             step = at - t
             if kappa < math.inf:
-                step = np.maximum(step, -slope * kappa / 2)
-            np.maximum(floor, loss + step * (slope + step / kappa), out=floor)
+                step = np.maximum(step, -multiplier * kappa / 2)
+            np.maximum(floor, loss + step * (multiplier + step / kappa), out=floor)
         return np.where(t < self.end, np.inf, floor)
 
     def floor(self, t: Floats) -> Floats:
         """The same if the local optima are global. For a convex class it is the proved floor."""
-        if self.convex:
+        if self.optima_are_global:
             return self.proved_floor(t)
-        at, loss, slope = self.imbalance[::-1], self.loss[::-1], self.slope[::-1]
+        at, loss, multiplier = self.imbalance[::-1], self.loss[::-1], self.multiplier[::-1]
         right = np.searchsorted(at, t).clip(max=len(at) - 1)
         left = (right - 1).clip(min=0)
         chord = (loss[left] - loss[right]) / np.maximum(at[right] - at[left], 1e-300)
         # Tangents are under the curve only where it is convex; elsewhere keep the lowest guess.
-        from_left = loss[left] - slope[left] * (t - at[left])
-        from_right = loss[right] + slope[right] * (at[right] - t)
+        from_left = loss[left] - multiplier[left] * (t - at[left])
+        from_right = loss[right] + multiplier[right] * (at[right] - t)
         straight = loss[right] + chord * (at[right] - t)
         lowest = np.minimum(np.minimum(from_left, from_right), straight)
-        convex = (slope[left] >= chord) & (chord >= slope[right]) | (left == right)
+        convex = (multiplier[left] >= chord) & (chord >= multiplier[right]) | (left == right)
         local = np.maximum(np.where(convex, np.maximum(from_left, from_right), lowest), loss[right])
         local = np.maximum(np.where(t >= at[-1], loss[-1], local), self.proved_floor(t))
         return np.where(t < self.local_end, np.inf, local)
 
     def interpolate(self, t: Floats) -> Floats:
         """A guess at ``F`` between the points, from their losses and slopes. It proves nothing."""
-        at, loss, slope = self.imbalance[::-1], self.loss[::-1], self.slope[::-1]
+        at, loss, multiplier = self.imbalance[::-1], self.loss[::-1], self.multiplier[::-1]
         right = np.searchsorted(at, t).clip(1, len(at) - 1)
         left = right - 1
         width = np.maximum(at[right] - at[left], 1e-300)
         u = (at[right] - t) / width
-        rise, near, far = loss[left] - loss[right], slope[right] * width, slope[left] * width
+        rise, near, far = (
+            loss[left] - loss[right],
+            multiplier[right] * width,
+            multiplier[left] * width,
+        )
         cubic = u * (near + u * (3 * rise - 2 * near - far + u * (near + far - 2 * rise)))
         return np.asarray(np.maximum(loss[right] + np.minimum(cubic, rise), self.floor(t)))
 
     def _costs(self, k: int) -> Floats:
         cost = self.loss - self.loss[k]
-        by_duals = (self.imbalance[k] - self.imbalance) * (self.slope + self.slope[k]) / 2
+        by_duals = (self.imbalance[k] - self.imbalance) * (self.multiplier + self.multiplier[k]) / 2
         near = (np.abs(cost) < _TINY_COST) & (by_duals > 0) & (by_duals < 2 * _TINY_COST)
         return np.asarray(np.where(near, by_duals, cost))
 

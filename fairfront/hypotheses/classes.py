@@ -12,10 +12,11 @@ import numpy as np
 from fairfront.data.basis import Basis, build_basis
 from fairfront.data.sample import Sample
 from fairfront.errors import InputError
-from fairfront.hypotheses.linear import LinearProgram
-from fairfront.hypotheses.logistic import LogisticProgram
-from fairfront.hypotheses.program import Program
-from fairfront.hypotheses.tabular import TabularProgram
+from fairfront.hypotheses.least_squares.oracle import LeastSquaresOracle
+from fairfront.hypotheses.least_squares.tabular import TabularOracle
+from fairfront.hypotheses.logistic.landscape import Landscape
+from fairfront.hypotheses.logistic.oracle import LogisticOracle
+from fairfront.hypotheses.oracle import Oracle
 from fairfront.measures.losses import Loss, SquaredLoss
 from fairfront.measures.notions import Gaps
 from fairfront.programs.restrictions import Coefficients, Restrictions
@@ -72,7 +73,7 @@ class Hypothesis:
 
     def _program(
         self, sample: Sample, gaps: Gaps, loss: Loss, solvers: Solvers, tol: float
-    ) -> Program:
+    ) -> Oracle:
         raise NotImplementedError
 
 
@@ -182,9 +183,9 @@ class Linear(_WithCoefficients):
         tol: float,
         *,
         expose: bool = False,
-    ) -> LinearProgram:
+    ) -> LeastSquaresOracle:
         basis = build_basis(sample)
-        return LinearProgram(
+        return LeastSquaresOracle(
             basis,
             sample.encoder,
             gaps,
@@ -208,12 +209,12 @@ class Logistic(_WithCoefficients):
 
     def _program(
         self, sample: Sample, gaps: Gaps, loss: Loss, solvers: Solvers, tol: float
-    ) -> Program:
+    ) -> Oracle:
         basis = build_basis(sample)
         restrictions = self._restrictions(sample, basis, solvers)
         squared = isinstance(loss, SquaredLoss)
-        return LogisticProgram(
-            basis, sample.encoder, gaps, restrictions, solvers, squared=squared, tol=tol
+        return LogisticOracle(
+            Landscape(basis, sample.encoder, gaps, restrictions, solvers, squared, tol)
         )
 
 
@@ -233,8 +234,8 @@ class Tabular(Hypothesis):
 
     def _program(
         self, sample: Sample, gaps: Gaps, loss: Loss, solvers: Solvers, tol: float
-    ) -> Program:
-        return TabularProgram(sample, gaps, solvers)
+    ) -> Oracle:
+        return TabularOracle(sample, gaps, solvers)
 
 
 @dataclass(frozen=True)
@@ -245,7 +246,7 @@ class Mixture(Hypothesis):
 
     def _program(
         self, sample: Sample, gaps: Gaps, loss: Loss, solvers: Solvers, tol: float
-    ) -> Program:
+    ) -> Oracle:
         for column in sample.encoder.columns:
             if column.levels is not None or column.flags_missing:
                 raise InputError(
@@ -263,7 +264,7 @@ class Mixture(Hypothesis):
             simplex = _unrestricted(sample, basis, linear=True)
             simplex.add_bounds(dict.fromkeys(range(len(names)), (0, None)))
             simplex.add_own(lambda m: {"sum": cp.sum(m.coef) == 1, "intercept": m.intercept == 0})
-        return LinearProgram(
+        return LeastSquaresOracle(
             basis, sample.encoder, gaps, simplex, solvers, link="clip", generate_rows=False
         )
 

@@ -21,8 +21,8 @@ from fairfront.data.scores import people_inputs, read_scores
 from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
-from fairfront.hypotheses.corrected import CorrectedModel
-from fairfront.hypotheses.correcting import RECIPES, Corrector
+from fairfront.hypotheses.correction.fitting import RECIPES, Corrector
+from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.jobs.before_after import Incumbent
 from fairfront.jobs.candidates import paired_comparisons, tabulate
 from fairfront.measures.decisions import DecisionRule

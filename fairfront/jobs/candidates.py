@@ -6,7 +6,7 @@ import pandas as pd
 
 from fairfront.data.arrays import Floats
 from fairfront.disqualification.held_out import PairedComparison
-from fairfront.hypotheses.correcting import RECIPES, Corrector
+from fairfront.hypotheses.correction.fitting import RECIPES, Corrector
 from fairfront.measures import uncertainty
 from fairfront.measures.losses import unscaled_scaling
 from fairfront.measures.paired import paired_means

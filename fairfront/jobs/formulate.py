@@ -9,7 +9,7 @@ import numpy as np
 from fairfront.data.groups import Group
 from fairfront.errors import InputError, SolverError
 from fairfront.hypotheses.classes import Hypothesis, Linear
-from fairfront.hypotheses.linear import LinearProgram
+from fairfront.hypotheses.least_squares.oracle import LeastSquaresOracle
 from fairfront.hypotheses.models import LinearModel
 from fairfront.jobs.options import Options
 from fairfront.measures.losses import Loss
@@ -35,7 +35,7 @@ class Formulation:
         Those of the class. :meth:`solve` imposes them whether or not a problem lists them.
     """
 
-    def __init__(self, program: LinearProgram, scale: float) -> None:
+    def __init__(self, program: LeastSquaresOracle, scale: float) -> None:
         assert program.restrictions is not None
         self._program, self._restrictions = program, program.restrictions
         quadratic, basis, model = program.quadratic, program.basis, program.restrictions.model

@@ -177,7 +177,6 @@ def explore(
     unfairness, _ = explorer.curve.unfairness(0, setting.scaling, setting.gain == "directed")
     notes = (
         *summaries.small_cell_notes(setting.gaps),
-        *summaries.bounds_notes(program.bounds_cost),
         *sample.notes,
         *group_notes(sample),
         *program.notes,

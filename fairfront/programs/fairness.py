@@ -1,7 +1,5 @@
 """The fairness term of the weighted and the ε-constrained program."""
 
-import enum
-from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
@@ -9,42 +7,7 @@ import numpy as np
 
 from fairfront.data.arrays import Floats
 from fairfront.measures.notions import Gaps
-
-
-class Form(enum.Enum):
-    ACCURATE = "min L"
-    WEIGHTED = "min L + price·I"
-    CONSTRAINED = "min L subject to I ≤ bound"
-    BALANCED = "min L subject to |I| ≤ 0"
-
-
-@dataclass(frozen=True)
-class Target:
-    """A point to solve for.
-
-    A bound may be broken at ``price`` per unit. That is exact whenever the price exceeds the
-    bound's multiplier, and a bound beyond the frontier's end then gives the weighted program's
-    point rather than an infeasible problem.
-    """
-
-    bound: float | None = None
-    price: float = 0.0
-    rough: bool = False  # any optimum near the bound will do
-
-    @property
-    def form(self) -> Form:
-        if self.bound is None:
-            return Form.WEIGHTED if self.price else Form.ACCURATE
-        return Form.BALANCED if self.bound == 0 else Form.CONSTRAINED
-
-    def __str__(self) -> str:
-        return f"λ = {self.price:.3g}" if self.bound is None else f"imbalance {self.bound:.4g}"
-
-    def excess(self, imbalance: float) -> float:
-        """The amount that is charged at the price."""
-        if self.bound is None:
-            return imbalance
-        return abs(imbalance) if self.bound == 0 else max(imbalance - self.bound, 0.0)
+from fairfront.programs.target import Form, Target
 
 
 class FairnessTerm:
@@ -52,9 +15,9 @@ class FairnessTerm:
 
     def __init__(self, gaps: Gaps, form: Form, means: Any, *, can_balance: bool = False) -> None:
         self._gaps = gaps
-        self._bound, self._price = cp.Parameter(), cp.Parameter(nonneg=True)
+        self._bound, self._multiplier = cp.Parameter(), cp.Parameter(nonneg=True)
         self.excess = cp.Variable()
-        self.cost = self._price * self.excess
+        self.cost = self._multiplier * self.excess
         width = self._bound + self.excess
         self._signed = gaps.single and form is not Form.BALANCED
         if self._signed:
@@ -70,7 +33,7 @@ class FairnessTerm:
         self.constraints = self._sides + [self.excess >= 0] * (form is not Form.WEIGHTED)
 
     def aim(self, target: Target) -> None:
-        self._bound.value, self._price.value = target.bound or 0.0, target.price
+        self._bound.value, self._multiplier.value = target.bound or 0.0, target.multiplier
 
     def multipliers(self, scale: float) -> Floats:
         """Duals ``ν`` on the means that sum to 0 in each stratum, so that ``ν·means ≤ λ·|I|``."""
@@ -84,7 +47,7 @@ class FairnessTerm:
         return np.asarray(table - table.mean(axis=1, keepdims=True)).ravel()
 
 
-def slope(gaps: Gaps, multipliers: Floats) -> float:
+def multiplier_of(gaps: Gaps, multipliers: Floats) -> float:
     """The ``λ`` with ``multipliers·means ≤ λ·I``. It is negative only for a signed gap."""
     if gaps.single:
         return float(gaps.sign * multipliers[0])

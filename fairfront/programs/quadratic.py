@@ -13,9 +13,10 @@ from fairfront.data.arrays import Floats, Sparse
 from fairfront.errors import InfeasibleError, SolverError
 from fairfront.measures.notions import Gaps
 from fairfront.measures.support import Support
-from fairfront.programs.fairness import FairnessTerm, Form, Target, slope
+from fairfront.programs.fairness import FairnessTerm, multiplier_of
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.solvers import FEASIBLE, LOCK, Solvers
+from fairfront.programs.target import Form, Target
 
 # Fairness often costs 1e-4 or less. Solvers' absolute tolerances suit numbers nearer 1.
 _SCALE = 100.0
@@ -115,7 +116,7 @@ class QuadraticProgram:
         with LOCK:
             stated = self.state(target.form)
             if stated.term:
-                stated.term.aim(Target(target.bound, target.price * _SCALE))
+                stated.term.aim(Target(target.bound, target.multiplier * _SCALE))
             near_misses: list[Optimum] = []
 
             def accept(converged: bool) -> Optimum | None:
@@ -175,36 +176,38 @@ class QuadraticProgram:
         means = q.means @ (q.centre + move)
         nu = stated.term.multipliers(_SCALE) if stated.term else np.zeros(len(means))
         # A slope below this is a solver's rendering of zero.
-        nu = nu * (slope(self.gaps, nu) > 1e-13)
-        price, imbalance = slope(self.gaps, nu), self.gaps.imbalance(means)
+        nu = nu * (multiplier_of(self.gaps, nu) > 1e-13)
+        multiplier, imbalance = multiplier_of(self.gaps, nu), self.gaps.imbalance(means)
         support = self._support(nu, normal, float(offset), means)
         excess = target.excess(imbalance)
         gap = q.loss(move) - _height(support, imbalance)
         # Complementary slackness of the fairness term completes the duality gap.
         if target.bound is None:
-            gap += (target.price - price) ** 2 * min(support.kappa, 1e6) / 4
+            gap += (target.multiplier - multiplier) ** 2 * min(support.kappa, 1e6) / 4
         else:
-            gap += price * max(target.bound - imbalance, 0)
-            gap += (target.price - price) * excess * (excess > FEASIBLE)
+            gap += multiplier * max(target.bound - imbalance, 0)
+            gap += (target.multiplier - multiplier) * excess * (excess > FEASIBLE)
         prices = self.restrictions.prices(_SCALE) if self.restrictions else {}
-        gap = gap / (1 + price + q.loss(move)) if self._meets_cuts(move) else math.inf
-        return Optimum(q.centre + move, packed, price, support, prices, gap)
+        gap = gap / (1 + multiplier + q.loss(move)) if self._meets_cuts(move) else math.inf
+        return Optimum(q.centre + move, packed, multiplier, support, prices, gap)
 
     def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:
         """The curve under the frontier that these duals prove, however inexact they are."""
-        q, price = self.quadratic, slope(self.gaps, nu)
+        q, multiplier = self.quadratic, multiplier_of(self.gaps, nu)
         pull = q.means.T @ nu + normal
         move = -q.inverse(pull) / 2  # minimises the Lagrangian
         loss = q.loss(move) + float(normal @ move) - offset
-        direction = nu / price if price else self.gaps.direction(means)
+        direction = nu / multiplier if multiplier else self.gaps.direction(means)
         imbalance = float(direction @ (q.means @ (q.centre + move)))
         kappa = q.reach(q.means.T @ direction)
         # Where constraints resist, the folded one bends the curve more than the loss alone does.
-        folded = q.reach(pull) / price**2 if price else math.inf
+        folded = q.reach(pull) / multiplier**2 if multiplier else math.inf
         if folded < kappa:
-            return Support(imbalance + (loss - q.loss(move)) / price, q.loss(move), price, folded)
-        return Support(imbalance, loss, price, kappa)
+            return Support(
+                imbalance + (loss - q.loss(move)) / multiplier, q.loss(move), multiplier, folded
+            )
+        return Support(imbalance, loss, multiplier, kappa)
 
 
 def _height(support: Support, imbalance: float) -> float:
-    return support.loss + support.slope * (support.imbalance - imbalance)
+    return support.loss + support.multiplier * (support.imbalance - imbalance)

@@ -13,8 +13,8 @@ from scipy import linalg, optimize
 
 from fairfront.data.arrays import Floats, Ints, Sparse
 from fairfront.measures.notions import Gaps
-from fairfront.programs.fairness import Target
 from fairfront.programs.quadratic import Quadratic
+from fairfront.programs.target import Target
 
 _VIOLATED = 1e-9
 _MAX_ROUNDS = 100
@@ -42,17 +42,21 @@ class Shortlist:
             self._room = np.concatenate([self._room, limits[new] - cuts[new] @ q.centre])
         found = None
         if target.bound is not None:
-            found = self._constrained(gaps, target.bound, target.price if target.bound else np.inf)
-        if found is None and (gaps.single or not target.price):
+            found = self._constrained(
+                gaps, target.bound, target.multiplier if target.bound else np.inf
+            )
+        if found is None and (gaps.single or not target.multiplier):
             pull = gaps.direction(gaps.share) @ q.means @ self._to_move
-            found = self._nearest(self._rows, self._room, -target.price * pull / 2)
+            found = self._nearest(self._rows, self._room, -target.multiplier * pull / 2)
         if found is None:
             return None
         self._last, duals = found
         binding = np.flatnonzero(duals[: len(self._room)])
         return Guess(q.centre + self._to_move @ self._last, binding)
 
-    def _constrained(self, gaps: Gaps, bound: float, price: float) -> tuple[Floats, Floats] | None:
+    def _constrained(
+        self, gaps: Gaps, bound: float, multiplier: float
+    ) -> tuple[Floats, Floats] | None:
         q = self._quadratic
         if gaps.single:
             pairs = gaps.direction(gaps.share)[None]
@@ -65,7 +69,7 @@ class Shortlist:
         rows = np.vstack([self._rows, pairs @ q.means @ self._to_move])
         room = np.concatenate([self._room, bound - pairs @ (q.means @ q.centre)])
         found = self._nearest(rows, room, np.zeros(len(self._last)))
-        return found if found and found[1][len(self._room) :].sum() <= price else None
+        return found if found and found[1][len(self._room) :].sum() <= multiplier else None
 
     def _nearest(self, rows: Floats, room: Floats, origin: Floats) -> tuple[Floats, Floats] | None:
         """The point with ``rows @ u ≤ room`` nearest ``origin``, and the duals."""

@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from fairfront.errors import InfeasibleError, InputError, SolverError
+from fairfront.messages import Note
 
 T = TypeVar("T")
 
@@ -117,13 +118,13 @@ class Solvers:
         )
 
     @property
-    def notes(self) -> list[str]:
-        if not self._retries:
-            return []
-        return [
-            f"{len(self._retries)} program(s) failed the accuracy check at the first attempt "
-            f"({self._retries[0]}) and were solved again by Clarabel or with other settings."
-        ]
+    def notes(self) -> list[Note]:
+        text = (
+            "{count} program(s) failed the accuracy check at the first attempt ({first}) and were "
+            "solved again by Clarabel or with other settings."
+        )
+        count = len(self._retries)
+        return [Note("solved_again", text, count=count, first=self._retries[0])] if count else []
 
 
 def run(problem: Any, name: str | None, options: dict[str, Any]) -> str:

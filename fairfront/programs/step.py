@@ -11,9 +11,10 @@ from scipy import linalg
 from fairfront.data.arrays import Floats
 from fairfront.errors import InfeasibleError
 from fairfront.measures.notions import Gaps
-from fairfront.programs.fairness import FairnessTerm, Form, Target
+from fairfront.programs.fairness import FairnessTerm
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.solvers import LOCK, Solvers
+from fairfront.programs.target import Form, Target
 
 _SCALE = 100.0
 
@@ -80,9 +81,13 @@ class StepProgram:
         back = partial(linalg.solve_triangular, root, check_finite=False)
         whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
         free, pull = -whitened[:, 0], whitened[:, 1:].T
-        if target.bound is None and (gaps.single or not target.price) and not self.restrictions:
+        if (
+            target.bound is None
+            and (gaps.single or not target.multiplier)
+            and not self.restrictions
+        ):
             # Nothing is constrained, so the program is one linear system.
-            nu = target.price * gaps.direction(means)
+            nu = target.multiplier * gaps.direction(means)
             return Step(back(free - nu @ pull), nu, None, {})
         with LOCK:
             self._means.value = means + pull @ free
@@ -95,7 +100,7 @@ class StepProgram:
             self._pull.value = pull @ span
             stated = self.state(gaps, target.form)
             if stated.term:
-                stated.term.aim(Target(target.bound, target.price * _SCALE))
+                stated.term.aim(Target(target.bound, target.multiplier * _SCALE))
 
             def accept(converged: bool) -> Step | None:
                 nu = stated.term.multipliers(_SCALE) if stated.term else np.zeros(len(means))
@@ -118,7 +123,7 @@ class StepProgram:
         """Whether the duality gap is closed."""
         u, means, pull = self._u.value, self._means.value, self._pull.value
         excess = target.excess(gaps.imbalance(means + pull @ u))
-        price = float(np.maximum(nu, 0).sum())
-        primal = u @ u / 2 + (target.price if abs(excess) > 1e-8 else price) * excess
-        dual = nu @ means - price * (target.bound or 0) - np.sum((nu @ pull) ** 2) / 2
-        return bool(abs(primal - dual) <= 1e-9 * (1 + price + abs(primal)))
+        multiplier = float(np.maximum(nu, 0).sum())
+        primal = u @ u / 2 + (target.multiplier if abs(excess) > 1e-8 else multiplier) * excess
+        dual = nu @ means - multiplier * (target.bound or 0) - np.sum((nu @ pull) ** 2) / 2
+        return bool(abs(primal - dual) <= 1e-9 * (1 + multiplier + abs(primal)))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.containers import listing
-from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.measures.decisions import RATES
 from fairfront.results.details import Detailed, details
 from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket, who

@@ -6,7 +6,7 @@ from fairfront.data.arrays import Floats
 from fairfront.disqualification.rule import Point
 from fairfront.hypotheses.classes import Family
 from fairfront.hypotheses.models import Model
-from fairfront.hypotheses.program import Figures
+from fairfront.hypotheses.oracle import Figures
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import Gaps
 from fairfront.measures.scalings import Scaling

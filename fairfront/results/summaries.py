@@ -136,7 +136,7 @@ def choice_notes(
 ) -> list[str]:
     notes = []
     if curve.is_end(k):
-        reach = "is" if curve.convex else "seems"
+        reach = "is" if curve.optima_are_global else "seems"
         notes.append(
             f"Balance {reach} out of this class's reach. This is its least imbalanced member, "
             "which is fair at every γ."

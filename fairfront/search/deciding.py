@@ -5,7 +5,7 @@ import numpy as np
 from fairfront.disqualification.certificate import fair_limit, loosest, violation
 from fairfront.disqualification.rule import Point, Rule
 from fairfront.errors import SolverError
-from fairfront.hypotheses.program import Solved
+from fairfront.hypotheses.oracle import Solved
 from fairfront.search.explorer import Explorer
 from fairfront.search.proving import prove
 from fairfront.search.restarts import MAX_SCOUTS, restart, scout
@@ -19,7 +19,7 @@ def decide(explorer: Explorer, rule: Rule, *, globally: bool = True) -> int:
     Without ``globally``, no work goes into proving local optima global.
     """
     k = _refine(explorer, rule)
-    if explorer.program.convex:
+    if explorer.program.optima_are_global:
         return k
     for _ in range(MAX_SCOUTS):
         if not scout(explorer, rule.directed):
@@ -56,7 +56,9 @@ def _refine(explorer: Explorer, rule: Rule) -> int:
         loose = loosest(curve, point, rule, curve.floor)
         if loose.size <= 0.85 * tol:
             loose = violation(curve, point, rule, curve.floor, tol)
-            if loose.size <= tol and (point.imbalance >= limit - 2 * tol or not curve.convex):
+            if loose.size <= tol and (
+                point.imbalance >= limit - 2 * tol or not curve.optima_are_global
+            ):
                 return k
         if not _visit_near(explorer, loose.imbalance, point.imbalance):
             break

@@ -9,10 +9,10 @@ import numpy as np
 from fairfront.disqualification.curve import Curve
 from fairfront.disqualification.rule import Point, Rule
 from fairfront.errors import SolverError
-from fairfront.hypotheses.program import Program, Solved
+from fairfront.hypotheses.oracle import Oracle, Solved
 from fairfront.measures.notions import ZERO
 from fairfront.measures.support import Support
-from fairfront.programs.fairness import Target
+from fairfront.programs.target import Target
 
 # Beyond these prices per unit of imbalance, the loss is lost in the programs' rounding.
 _TOP_PRICE = {True: 1e5, False: 1e3}
@@ -24,7 +24,7 @@ _MAX_NEW_BASELINES = 5
 class Explorer:
     """Holds the efficient points, from the baseline down in imbalance."""
 
-    def __init__(self, program: Program, tol: float, tick: Callable[[], object]) -> None:
+    def __init__(self, program: Oracle, tol: float, tick: Callable[[], object]) -> None:
         self.program, self.tol, self._tick = program, tol, tick
         self.failures: list[tuple[Target, str]] = []
         self.restarted: list[Solved] = []  # another γ would only repeat these restarts
@@ -35,7 +35,7 @@ class Explorer:
         self.points = [baseline]
         self._supports = [baseline.support] if baseline.support else []
         self._asked = [baseline.imbalance]
-        self._top_price = _TOP_PRICE[self.program.convex]
+        self._top_price = _TOP_PRICE[self.program.optima_are_global]
         self._end = (
             0.0 if not self.program.gaps.single else -1 if self.program.bounded else -math.inf
         )
@@ -45,7 +45,7 @@ class Explorer:
 
     def _changed(self) -> None:
         loss, gap, slope = np.array([(p.loss, p.imbalance, p.multiplier) for p in self.points]).T
-        supports, convex = tuple(self._supports), self.program.convex
+        supports, convex = tuple(self._supports), self.program.optima_are_global
         self.curve = Curve(loss, gap, slope, supports, convex, self._end, self._local_end)
         self._tick()
 
@@ -94,16 +94,18 @@ class Explorer:
                 price = min(max(price, 3 * self._dearest), self._top_price)
             if price > self._dearest:
                 self._dearest = price
-                return self._solve(Target(price=price)) is not None
+                return self._solve(Target(multiplier=price)) is not None
         if min(abs(imbalance - asked) for asked in self._asked) < self.tol / 16:
             return False
         target = replace(self._constrained(imbalance), rough=rough)
         point = self._solve(target)
         # A point that stopped short of its bound has raised the price for the next try.
         short = (
-            point in self.points and point is not None and point.multiplier > 0.99 * target.price
+            point in self.points
+            and point is not None
+            and point.multiplier > 0.99 * target.multiplier
         )
-        if not short or target.price >= self._top_price:
+        if not short or target.multiplier >= self._top_price:
             self._asked.append(imbalance)
         return point is not None
 
@@ -152,7 +154,7 @@ class Explorer:
         return None if failed_before else self._solve_all([target])[0]
 
     def _solve_all(self, targets: Sequence[Target]) -> list[Solved | None]:
-        outcomes = self.program.solve(targets)
+        outcomes = self.program.solve_all(targets)
         for target, outcome in zip(targets, outcomes, strict=True):
             if isinstance(outcome, SolverError):
                 self.failures.append((target, str(outcome)))
@@ -161,14 +163,14 @@ class Explorer:
         return [outcome if isinstance(outcome, Solved) else None for outcome in outcomes]
 
     def add(self, point: Solved) -> None:
-        beaten = point.loss < self.points[0].loss - 1e-7 and not self.program.convex
+        beaten = point.loss < self.points[0].loss - 1e-7 and not self.program.optima_are_global
         if beaten and self._new_baselines < _MAX_NEW_BASELINES:
             # The baseline was only a local optimum. Start again from the better model.
             self._new_baselines += 1
-            self._begin(self.program.baseline(point))
+            self._begin(self.program.local_search.baseline_from(point))
             return self.balance()
         self._supports += [point.support] if point.support else []
-        if not self.program.convex and point.multiplier >= self._top_price * 0.99:
+        if not self.program.optima_are_global and point.multiplier >= self._top_price * 0.99:
             self._local_end = min(point.imbalance, self.points[-1].imbalance) - 1e-9
         self._local_end = min(self._local_end, point.imbalance - 1e-9)
         self.points = _efficient(self.points[0], [*self.points[1:], point])

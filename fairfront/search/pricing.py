@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from fairfront.hypotheses.program import Program, Solved
+from fairfront.hypotheses.oracle import Oracle, Solved
 from fairfront.measures.notions import ZERO
-from fairfront.programs.fairness import Target
+from fairfront.programs.target import Target
 
 # Far enough from the corner for solvers to tell, and near enough for the slope to be the corner's.
 _INSIDE = 2 * ZERO
 
 
-def priced(program: Program, points: list[Solved]) -> list[Solved]:
+def priced(program: Oracle, points: list[Solved]) -> list[Solved]:
     """The points, with the least imbalanced one priced by what relaxing a limit saves.
 
     At a corner, every large enough multiplier is a valid dual, and the constraints' duals grow to
@@ -20,7 +20,7 @@ def priced(program: Program, points: list[Solved]) -> list[Solved]:
     if not end.prices or end.multiplier <= 0:
         return points
     bound = abs(end.imbalance) + _INSIDE
-    (inside,) = program.solve([Target(bound, 2 * end.multiplier)])
+    (inside,) = program.solve_all([Target(bound, 2 * end.multiplier)])
     # Away from a corner the two agree, and the point's own prices are the more exact.
     if not isinstance(inside, Solved) or inside.multiplier > 0.99 * end.multiplier:
         return points

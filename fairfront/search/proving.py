@@ -4,7 +4,7 @@ import numpy as np
 
 from fairfront.disqualification.certificate import loosest
 from fairfront.disqualification.rule import Rule
-from fairfront.hypotheses.program import Solved
+from fairfront.hypotheses.oracle import Solved
 from fairfront.measures.notions import ZERO
 from fairfront.search.explorer import Explorer
 
@@ -16,7 +16,7 @@ def prove(explorer: Explorer, rule: Rule) -> None:
     """Add global bounds where the proof is loosest, for as long as they help."""
     _add_envelopes(explorer, rule)
     # Far past zero, where directed gain looks, the envelope is too loose to start a tightening.
-    if not rule.directed and explorer.program.can_tighten:
+    if not rule.directed and explorer.program.lower_bounds.can_tighten:
         _add_tightened(explorer, rule)
 
 
@@ -24,9 +24,11 @@ def _add_envelopes(explorer: Explorer, rule: Rule) -> None:
     k, point = explorer.choice(rule)
     done, wanted, before = [], explorer.points[k or 0], np.inf
     # Each envelope takes several passes, and far past zero it proves little.
-    for _ in range((1 if rule.directed else 3) if explorer.program.dear_passes else _MAX_ENVELOPES):
+    for _ in range(
+        (1 if rule.directed else 3) if explorer.program.costly_passes else _MAX_ENVELOPES
+    ):
         done.append(wanted)
-        explorer.add_supports(explorer.program.prove([wanted]))
+        explorer.add_supports(explorer.program.lower_bounds.supports([wanted]))
         curve = explorer.curve
         loose = loosest(curve, point, rule, curve.proved_floor)
         if loose.size <= 0.9 * explorer.tol or abs(point.imbalance) <= ZERO:
@@ -70,4 +72,4 @@ def _add_tightened(explorer: Explorer, rule: Rule) -> None:
             if (wanted := explorer.nearest(place)) in done:
                 return
         done.append(wanted)
-        explorer.add_supports(explorer.program.prove([wanted], tight=True))
+        explorer.add_supports(explorer.program.lower_bounds.supports([wanted], tight=True))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from fairfront.hypotheses.program import Solved
+from fairfront.hypotheses.oracle import Solved
 from fairfront.search.explorer import Explorer
 
 MAX_SCOUTS = 8
@@ -11,13 +11,15 @@ MAX_SCOUTS = 8
 
 def restart(explorer: Explorer, points: Sequence[Solved]) -> bool:
     """Solve the points again from zero. Says whether any improved."""
-    return _pass_on(explorer, explorer.program.solve_again(points))
+    return _pass_on(explorer, explorer.program.local_search.solve_again(points))
 
 
 def scout(explorer: Explorer, directed: bool) -> bool:
     """Descend from a random model that beats the frontier, if one can be found."""
     least = -math.inf if directed else 0.0
-    return _pass_on(explorer, explorer.program.scout(explorer.curve.floor, least))
+    return _pass_on(
+        explorer, explorer.program.local_search.random_restart(explorer.curve.floor, least)
+    )
 
 
 def _pass_on(explorer: Explorer, pending: list[Solved]) -> bool:
@@ -29,5 +31,5 @@ def _pass_on(explorer: Explorer, pending: list[Solved]) -> bool:
         explorer.improve([better])
         above = [point for point in others if point.imbalance > better.imbalance]
         below = [point for point in others if point.imbalance < better.imbalance]
-        pending += explorer.program.solve_again(above[-1:] + below[:1], start=better)
+        pending += explorer.program.local_search.solve_again(above[-1:] + below[:1], start=better)
     return improved

@@ -32,7 +32,7 @@ def trace(explorer: Explorer, scaling: Scaling, directed: bool, n_points: int | 
             explorer.visit(imbalance, rough=True)
     find_peak(explorer, scaling, directed, most)
     _fill(explorer, scaling, directed, n_points)
-    if explorer.program.convex:
+    if explorer.program.optima_are_global:
         return
     # The farthest point is the likeliest to be caught in a poor optimum.
     restart(explorer, explorer.points[:0:-4] if n_points is None else explorer.points[-1:])
@@ -42,7 +42,7 @@ def trace(explorer: Explorer, scaling: Scaling, directed: bool, n_points: int | 
     _fill(explorer, scaling, directed, n_points)
     explorer.thin(most)
     if n_points is None:
-        explorer.add_supports(explorer.program.prove(explorer.points[:0:-4]))
+        explorer.add_supports(explorer.program.lower_bounds.supports(explorer.points[:0:-4]))
 
 
 def _fill(explorer: Explorer, scaling: Scaling, directed: bool, n_points: int | None) -> None:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from fairfront.data.atomic import StrPath, replacing
 from fairfront.errors import InputError
-from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.hypotheses.models import Model
 from fairfront.results.frontier import Frontier, Solution
 from fairfront.storage import _schema as schema

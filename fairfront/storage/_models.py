@@ -9,7 +9,7 @@ from fairfront.data.columns import Column
 from fairfront.data.containers import plain
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError
-from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.hypotheses.models import LinearModel, Model, TableModel
 from fairfront.storage import _schema as schema
 

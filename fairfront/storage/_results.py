@@ -9,7 +9,7 @@ from fairfront.data.sample import Census
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
 from fairfront.hypotheses.classes import Family
-from fairfront.hypotheses.program import Figures
+from fairfront.hypotheses.oracle import Figures
 from fairfront.measures.losses import LOSSES, Loss, unscaled_scaling
 from fairfront.measures.notions import Gaps
 from fairfront.measures.scalings import Scaling, UserScaling
@@ -62,7 +62,7 @@ def read_solution(saved: schema.SavedSolution) -> Solution:
 def write_frontier(frontier: Frontier) -> schema.SavedFrontier:
     curve = details(frontier).curve
     bounds = [
-        schema.LowerBound(imbalance=s.imbalance, loss=s.loss, slope=s.slope, kappa=s.kappa)
+        schema.LowerBound(imbalance=s.imbalance, loss=s.loss, slope=s.multiplier, kappa=s.kappa)
         for s in curve.supports
     ]
     return schema.SavedFrontier(
@@ -72,10 +72,11 @@ def write_frontier(frontier: Frontier) -> schema.SavedFrontier:
         population=_write_population(details(frontier).setting.gaps),
         inputs=write_inputs(frontier.baseline.model),
         points=[
-            _write_point(p, slope) for p, slope in zip(frontier.points, curve.slope, strict=True)
+            _write_point(p, slope)
+            for p, slope in zip(frontier.points, curve.multiplier, strict=True)
         ],
         proof=schema.Proof(
-            points_are_global=curve.convex,
+            points_are_global=curve.optima_are_global,
             least_imbalance=curve.end,
             least_imbalance_found=curve.local_end,
             lower_bounds=bounds,

@@ -19,17 +19,17 @@ from fairfront.data.profile import Packing
 from fairfront.data.rows import add
 from fairfront.data.sample import Sample
 from fairfront.data.scores import gather
-from fairfront.hypotheses.corrected import CorrectedModel
+from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.hypotheses.models import LinearModel
 from fairfront.measures.losses import Loss, SquaredLoss, loss_terms
 from fairfront.measures.notions import Gaps
-from fairfront.programs.fairness import Target
 from fairfront.programs.solvers import Solvers
 from fairfront.programs.step import StepProgram
+from fairfront.programs.target import Target
 
 RIDGE_ROWS = 50
 # No step pays more loss than this for a unit of imbalance: it could show no useful γ.
-_PRICE = 10.0
+_MAX_MULTIPLIER = 10.0
 _LEAST_SCORE, _MOST_PULL = 1e-6, 0.05
 _TRIALS = 8
 
@@ -240,11 +240,13 @@ class _Training:
         direction = gaps.direction(means)
         way = self._reach @ direction
         kappa, wanted = direction @ self._jacobian @ way, direction @ means - bound
-        move: Floats = -way * (wanted / kappa if wanted < _PRICE * kappa else _PRICE)
+        move: Floats = -way * (
+            wanted / kappa if wanted < _MAX_MULTIPLIER * kappa else _MAX_MULTIPLIER
+        )
         after = means + self._jacobian @ move
         # Narrowing the widest gap alone is optimal if no other gap then overtakes it.
         if gaps.imbalance(after) <= direction @ after + 1e-12:
             return move
-        zero, target = np.zeros(len(move)), Target(bound, _PRICE)
+        zero, target = np.zeros(len(move)), Target(bound, _MAX_MULTIPLIER)
         program = self._whole.program
         return program.solve(gaps, target, zero, self._root, zero, means, self._jacobian).move

@@ -12,21 +12,24 @@ from fairfront.data.arrays import Floats, Ints
 from fairfront.data.basis import Basis
 from fairfront.data.encoding import Encoder
 from fairfront.errors import SolverError
+from fairfront.hypotheses.least_squares.score_bounds import ScoreBounds
 from fairfront.hypotheses.models import LinearModel, Link
-from fairfront.hypotheses.program import Figures, Program, Solved
-from fairfront.hypotheses.score_bounds import ScoreBounds
+from fairfront.hypotheses.oracle import Figures, Oracle, Solved
 from fairfront.measures.notions import Gaps
-from fairfront.programs.fairness import Target
+from fairfront.messages import Message, Note, Option
 from fairfront.programs.quadratic import Optimum, Quadratic, QuadraticProgram
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.shortlist import Shortlist
 from fairfront.programs.solvers import FEASIBLE, Solvers
+from fairfront.programs.target import Target
 
 _MAX_ROUNDS = 200
-_STUCK = "Scores still left [0, 1] after many rounds. Try hypothesis='logistic'."
+_LOGISTIC = Option("hypothesis", "logistic")
+_STUCK = Message("Scores still left [0, 1] after many rounds. Try {option}.", option=_LOGISTIC)
+_COSTLY_BOUNDS = 0.25
 # Past this many dense columns a first-order solver is usually faster.
 _WIDE = 100
-# A pass over a cluster's rows is dear, so each brings back many more of them.
+# A pass over a cluster's rows is costly, so each brings back many more of them.
 _POOL_ROWS = {True: 400, False: 4000}
 
 
@@ -39,7 +42,7 @@ def least_squares(basis: Basis, gaps: Gaps) -> Quadratic:
     return Quadratic(gram, inverse, centre, least, gaps.averaging @ basis.cell_sums)
 
 
-class LinearProgram(Program):
+class LeastSquaresOracle(Oracle):
     """Rows pass through three sets: all of them, a pool found by scans, and a program's own cuts.
 
     A point solved within the pool already gives a true bound. It is a real model once a scan has
@@ -72,9 +75,9 @@ class LinearProgram(Program):
         self._cuts: Ints = np.arange(0)
         self._batch = max(50, min(basis.rank, 200))
         self._clipped_loss: float | None = None
-        self._bounds_cost: float | None = None
+        self._bounds_notes: list[Note] = []
 
-    def baseline(self, start: Solved | None = None) -> Solved:
+    def baseline(self) -> Solved:
         point = self._real_point(Target())
         self.gaps = self._program.gaps = self.gaps.oriented(self._means(point.figures))
         if self.gaps.sign < 0 and point.support:
@@ -84,18 +87,12 @@ class LinearProgram(Program):
             rate = self.gaps.census.share[1::2].sum()
             explained = rate * (1 - rate) - self._clipped_loss
             if explained > 0:
-                self._bounds_cost = max(float((point.loss - self._clipped_loss) / explained), 0.0)
+                cost = max(float((point.loss - self._clipped_loss) / explained), 0.0)
+                self._bounds_notes = [_bounds_note(cost)]
         return point
 
-    def solve(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
-        points: list[Solved | SolverError] = []
-        for target in targets:
-            try:
-                in_memory = self.basis.rows.in_memory
-                points.append(self._real_point(target) if in_memory else self._pool_point(target))
-            except SolverError as error:
-                points.append(error)
-        return points
+    def solve(self, target: Target) -> Solved:
+        return self._real_point(target) if self.basis.rows.in_memory else self._pool_point(target)
 
     def confirm(self, points: Sequence[Solved]) -> list[Solved | None]:
         waiting = [point for point in points if point.provisional]
@@ -108,7 +105,7 @@ class LinearProgram(Program):
 
     def least_imbalance(self) -> float:
         # Without restrictions a constant score is balanced. With them, the cuts that the last and
-        # dearest point needed are a relaxation, and nearly always an exact one.
+        # fairest point needed are a relaxation, and nearly always an exact one.
         return self._program.least_imbalance() if self.restrictions else 0.0
 
     def _real_point(self, target: Target) -> Solved:
@@ -183,23 +180,29 @@ class LinearProgram(Program):
     def _point(self, target: Target, optimum: Optimum, figures: Figures) -> Solved:
         imbalance = self.gaps.imbalance(self._means(figures))
         model = self.model(self._packed(optimum))
-        slope, support = optimum.checked().multiplier, optimum.support
-        return Solved(target, model, figures, imbalance, slope, support, optimum.prices, optimum)
+        dual, support = optimum.checked().multiplier, optimum.support
+        return Solved(target, model, figures, imbalance, dual, support, optimum.prices, optimum)
 
     @property
-    def notes(self) -> list[str]:
-        return self.solvers.notes + wide_note(self.basis, self.gaps)
-
-    @property
-    def bounds_cost(self) -> float | None:
-        return self._bounds_cost
+    def notes(self) -> list[Note]:
+        return self._bounds_notes + self.solvers.notes + wide_note(self.basis, self.gaps)
 
 
-def wide_note(basis: Basis, gaps: Gaps) -> list[str]:
+def _bounds_note(share: float) -> Note:
+    return (Note.warning if share > _COSTLY_BOUNDS else Note)(
+        "cost_of_bounds",
+        "Holding scores in [0, 1] gave up {share:.0%} of the variance that clipped least squares "
+        "explains. {option} needs no such bounds and often ranks people better.",
+        share=share,
+        option=_LOGISTIC,
+    )
+
+
+def wide_note(basis: Basis, gaps: Gaps) -> list[Note]:
     rows = round(gaps.census.rows.sum())
-    if basis.rank < rows:
-        return []
-    return [
-        f"There are as many independent columns as rows ({rows:,}), so the model can reproduce "
-        "the labels and its figures say nothing of new people. Drop columns, or set max_norm."
-    ]
+    text = (
+        "There are as many independent columns as rows ({rows:,}), so the model can reproduce "
+        "the labels and its figures say nothing of new people. Drop columns, or set {option}."
+    )
+    note = Note.warning("too_many_columns", text, rows=rows, option=Option("max_norm"))
+    return [note] * (basis.rank >= rows)

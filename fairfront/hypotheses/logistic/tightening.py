@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from fairfront.data.arrays import Bools, Floats
-from fairfront.hypotheses.row_terms import RowTerms
+from fairfront.hypotheses.logistic.row_terms import RowTerms
 
 _MAX_ROUNDS = 25
 _SATURATED = 1e-6

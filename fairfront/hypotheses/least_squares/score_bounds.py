@@ -9,7 +9,7 @@ from scipy import sparse as sp
 from fairfront.data.arrays import Floats, Ints, Sparse
 from fairfront.data.basis import Basis, Frame
 from fairfront.data.sample import Block
-from fairfront.hypotheses.program import Figures
+from fairfront.hypotheses.oracle import Figures
 from fairfront.programs.solvers import FEASIBLE
 
 
@@ -23,8 +23,7 @@ class Scan:
     excess: Floats
 
     def merge(self, other: "Scan", most: int) -> "Scan":
-        a, b = self.figures, other.figures
-        figures = Figures(a.loss + b.loss, a.cell_sums + b.cell_sums, a.mean_square + b.mean_square)
+        figures = self.figures + other.figures
         if not len(other.excess):
             return Scan(figures, self.cuts, self.limits, self.excess)
         excess = np.concatenate([self.excess, other.excess])

@@ -11,8 +11,8 @@ from fairfront.data.arrays import Floats, Sparse
 from fairfront.data.basis import Basis, wide_gram
 from fairfront.data.merging import merge_equal
 from fairfront.data.sample import Block
-from fairfront.hypotheses.program import Figures
-from fairfront.hypotheses.row_terms import RowTerms, clip_to_envelope
+from fairfront.hypotheses.logistic.row_terms import RowTerms, clip_to_envelope
+from fairfront.hypotheses.oracle import Figures
 from fairfront.measures.notions import Gaps
 
 # Distinct rows times rank. A dense copy of so many takes 40 MB.

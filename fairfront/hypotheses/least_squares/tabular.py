@@ -1,21 +1,20 @@
 """One free score for each distinct row of features and group: the class of all predictors."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats
 from fairfront.data.merging import merge_equal
 from fairfront.data.sample import Block, Sample
-from fairfront.errors import InputError, SolverError
+from fairfront.errors import InputError
 from fairfront.hypotheses.models import TableModel, row_keys
-from fairfront.hypotheses.program import Figures, Program, Solved
+from fairfront.hypotheses.oracle import Figures, Oracle, Solved
 from fairfront.measures.losses import SquaredLoss, loss_terms
 from fairfront.measures.notions import Gaps
-from fairfront.programs.fairness import Target
+from fairfront.messages import Note
 from fairfront.programs.quadratic import Quadratic, QuadraticProgram
 from fairfront.programs.solvers import Solvers
+from fairfront.programs.target import Target
 
 MAX_CELLS = 10_000
 _Table = dict[bytes, Floats]  # a row of features, and its weight in each cell of group and label
@@ -44,7 +43,7 @@ def _join(a: _Table, b: _Table) -> _Table:
     return joined
 
 
-class TabularProgram(Program):
+class TabularOracle(Oracle):
     """The parameters are the scores times the root of their weight, so the Gram matrix is I."""
 
     def __init__(self, sample: Sample, gaps: Gaps, solvers: Solvers) -> None:
@@ -68,21 +67,15 @@ class TabularProgram(Program):
         limits = np.repeat([1.0, 0.0], len(keys))
         self._program.set_cuts(sp.vstack([to_scores, -to_scores], format="csr"), limits)
 
-    def baseline(self, start: Solved | None = None) -> Solved:
+    def baseline(self) -> Solved:
         # Each cell's own rate is optimal and in range, so the bounds can wait.
         rates = self._positive / self._weight
         self.gaps = self._program.gaps = self.gaps.oriented(self._means(rates))
         free = QuadraticProgram(self._program.quadratic, self.gaps, None, self._solvers)
         return self._point(Target(), free)
 
-    def solve(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
-        points: list[Solved | SolverError] = []
-        for target in targets:
-            try:
-                points.append(self._point(target, self._program))
-            except SolverError as error:
-                points.append(error)
-        return points
+    def solve(self, target: Target) -> Solved:
+        return self._point(target, self._program)
 
     def _means(self, scores: Floats) -> Floats:
         return self.gaps.averaging @ (scores @ self._cells)
@@ -97,10 +90,13 @@ class TabularProgram(Program):
         return Solved(target, model, figures, imbalance, optimum.multiplier, optimum.support)
 
     @property
-    def notes(self) -> list[str]:
-        per_cell = self.gaps.census.rows.sum() / len(self._rows)
-        thin = (
-            f"The table has {len(self._rows):,} scores, from {per_cell:.1f} rows each on average, "
-            "so it mostly memorises the sample. Use coarser bins."
+    def notes(self) -> list[Note]:
+        per_cell = float(self.gaps.census.rows.sum() / len(self._rows))
+        thin = Note.warning(
+            "thin_table",
+            "The table has {scores:,} scores, from {rows:.1f} rows each on average, "
+            "so it mostly memorises the sample. Use coarser bins.",
+            scores=len(self._rows),
+            rows=per_cell,
         )
-        return self._solvers.notes + [thin] * bool(per_cell < 10)
+        return self._solvers.notes + [thin] * (per_cell < 10)

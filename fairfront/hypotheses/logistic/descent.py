@@ -13,10 +13,10 @@ from scipy import linalg
 
 from fairfront.data.arrays import Floats
 from fairfront.errors import SolverError
-from fairfront.hypotheses.derivatives import Derivatives, Evaluator, Query
+from fairfront.hypotheses.logistic.derivatives import Derivatives, Evaluator, Query
 from fairfront.measures.notions import ZERO, Gaps
-from fairfront.programs.fairness import Form, Target
 from fairfront.programs.step import Step, StepProgram
+from fairfront.programs.target import Form, Target
 
 _MAX_STEPS = 300
 _MAX_BACKTRACKS = 30
@@ -90,8 +90,10 @@ class Descent:
         stalled = False
         for _ in range(_MAX_STEPS):
             step, decrement = self._step(now, damping, mirror)
-            price = float(np.maximum(step.multipliers, 0).sum())
-            if self._converged(now, 0 if stalled and decrement < _ROUNDING else decrement, price):
+            multiplier = float(np.maximum(step.multipliers, 0).sum())
+            if self._converged(
+                now, 0 if stalled and decrement < _ROUNDING else decrement, multiplier
+            ):
                 if not damping:
                     multipliers = step.multipliers if self.envelope is None else self.envelope
                     return replace(
@@ -100,11 +102,11 @@ class Descent:
                 damping = 0.0
                 continue
             weighted = self.target.bound is None
-            penalty = self.target.price if weighted else max(1.5 * price, penalty / 2)
-            penalty = min(penalty, self.target.price)
+            penalty = self.target.multiplier if weighted else max(1.5 * multiplier, penalty / 2)
+            penalty = min(penalty, self.target.multiplier)
             # Separated rows shrink the decrement by e at each step, for ever. Leap ahead.
             creeping = 0.25 < decrement / last < 0.5 and decrement < _NEAR and stretch == 1
-            stretch = 4.0 if creeping and step.packed is None and not price else 1.0
+            stretch = 4.0 if creeping and step.packed is None and not multiplier else 1.0
             fresh = decrement > min(_NEAR, last / 20) or now.age > _OLDEST
             old = now.derivatives
             now, size = yield from self._search(now, step, decrement, penalty, stretch, fresh)
@@ -119,21 +121,21 @@ class Descent:
             last = decrement
         raise SolverError(f"The logistic fit did not converge in {_MAX_STEPS} steps. Set max_norm.")
 
-    def _enough(self, price: float) -> float:
+    def _enough(self, multiplier: float) -> float:
         """A loss that is off by δ hides a gain of δ/λ, or at most sqrt(δ/η) where λ is small."""
         if self.envelope is not None:
-            price = float(np.maximum(self.envelope, 0).sum())
-        enough = max(min(price * self.tol / 50, 1e-8), (self.tol / 8) ** 2 * self.gaps.eta)
+            multiplier = float(np.maximum(self.envelope, 0).sum())
+        enough = max(min(multiplier * self.tol / 50, 1e-8), (self.tol / 8) ** 2 * self.gaps.eta)
         # With restrictions, steps come from a larger program that is solved less exactly.
         return max(enough, 1e-11 if self.program.restrictions else 1e-15)
 
-    def _converged(self, now: Iterate, decrement: float, price: float) -> bool:
-        if decrement > self._enough(price):
+    def _converged(self, now: Iterate, decrement: float, multiplier: float) -> bool:
+        if decrement > self._enough(multiplier):
             return False
         if (
             self.target.bound is None
             or self.target.rough
-            or price >= self.target.price * (1 - 1e-6)
+            or multiplier >= self.target.multiplier * (1 - 1e-6)
         ):
             return True
         excess = self.target.excess(self.gaps.imbalance(now.derivatives.means))
@@ -145,16 +147,20 @@ class Descent:
         An indefinite Hessian is replaced by ``mirror`` times its absolute value.
         """
         d = now.derivatives
-        price = float(np.maximum(now.multipliers, 0).sum())
+        multiplier = float(np.maximum(now.multipliers, 0).sum())
         # Flatter directions hold too little loss to matter, and chasing it inflates coefficients.
-        least = max(self._enough(price), 1e-9 if self.program.restrictions else 0)
+        least = max(self._enough(multiplier), 1e-9 if self.program.restrictions else 0)
         least /= 1 + float(now.at @ now.at) / 100
         hessian, gradient = now.hessian, d.gradient
         root = _cholesky(hessian, max(damping, least))
-        if root is None and self.target.bound is not None and 0 < price < self.target.price * 0.99:
+        if (
+            root is None
+            and self.target.bound is not None
+            and 0 < multiplier < self.target.multiplier * 0.99
+        ):
             # Only curvature along the constraint matters. A square that vanishes on it is free.
-            normal = now.multipliers @ d.jacobian / price
-            needed = self.target.bound - now.multipliers @ d.means / price
+            normal = now.multipliers @ d.jacobian / multiplier
+            needed = self.target.bound - now.multipliers @ d.means / multiplier
             weight = np.abs(hessian).max() / max(normal @ normal, 1e-12)
             root = _cholesky(hessian + weight * np.outer(normal, normal), max(damping, least))
             gradient = gradient if root is None else gradient - weight * needed * normal

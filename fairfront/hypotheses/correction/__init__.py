@@ -1,0 +1,1 @@
+"""The corrections that an audit tries on given scores."""

@@ -1,0 +1,1 @@
+"""Classes whose scores are linear in their parameters, under squared loss. All are convex."""

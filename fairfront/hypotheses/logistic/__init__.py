@@ -1,0 +1,1 @@
+"""The logistic class, whose gaps are not convex in its coefficients."""

@@ -1,0 +1,158 @@
+"""Scores ``σ(w·x + b)``. The imbalance is not convex in ``w``, so points are local optima."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fairfront.data.extremes import extremeness, joint_extremeness
+from fairfront.errors import InputError, SolverError
+from fairfront.hypotheses.least_squares.oracle import wide_note
+from fairfront.hypotheses.logistic.descent import Iterate, Run
+from fairfront.hypotheses.logistic.envelopes import Envelopes
+from fairfront.hypotheses.logistic.landscape import Landscape, improves
+from fairfront.hypotheses.logistic.restarts import HIGH_MULTIPLIER, Restarts
+from fairfront.hypotheses.oracle import Oracle, Solved
+from fairfront.measures.notions import Gaps
+from fairfront.messages import Message, Note, Option
+from fairfront.programs.target import Target
+
+_SEPARATED = 1e-6
+_EXTREME, _JOINTLY_EXTREME, _TOO_EXTREME = 1e6, 1e8, 1e9
+_SATURATING = 1e-2
+# From here on, a search on a subsample repays itself in memory too.
+_MANY_ROWS = 400_000
+# A subsample's point is about this far, in imbalance or multiplier, from the real one.
+_SUBSAMPLE_ERROR = 0.01
+
+
+class LogisticOracle(Oracle):
+    optima_are_global = False
+    max_multiplier = 1e3
+    local_search: Restarts
+
+    def __init__(self, landscape: Landscape, *, is_subsample: bool = False) -> None:
+        self._landscape, self._is_subsample = landscape, is_subsample
+        many = not is_subsample and landscape.gaps.census.n_rows >= _MANY_ROWS
+        self.costly_passes = many or not landscape.basis.rows.in_memory
+        on_subsample = partial(LogisticOracle, is_subsample=True) if self.costly_passes else None
+        self.local_search = Restarts(landscape, on_subsample)
+        self.lower_bounds = Envelopes(landscape)
+
+    @property
+    def gaps(self) -> Gaps:  # type: ignore[override]
+        return self._landscape.gaps
+
+    def baseline(self) -> Solved:
+        landscape = self._landscape
+        runs = [landscape.descent(Target()).start(*self.local_search.cold_start(Target()))]
+        if landscape.squared:
+            runs.append(self._through_log_loss())
+        best = self.local_search.most_accurate(runs)
+        if not self._is_subsample:
+            landscape.doubt = self._check_extremes(best)
+        return landscape.keep(landscape.point(Target(), best))
+
+    def _through_log_loss(self) -> Run:
+        """Squared loss is not convex, and the convex log-loss fit is a good second start."""
+        descent = self._landscape.descent(Target())
+        fit = yield from replace(descent, squared=False).start(*self._landscape.zero)
+        return (yield from descent.start(fit.at, fit.packed, fit.multipliers))
+
+    def _check_extremes(self, fit: Iterate) -> Message | None:
+        """A saturated row far outside the others hides their curvature from the decrement."""
+        rows, names = self._landscape.basis.rows, self._landscape.encoder.feature_names
+        ratios = extremeness(rows, fit.packed)
+        if (worst := ratios.max(initial=1)) > _EXTREME:
+            doubt = _doubt(f"Feature {names[ratios.argmax()]!r}", worst)
+            if worst > _TOO_EXTREME:
+                raise InputError(doubt)
+            return doubt
+        if np.linalg.eigvalsh(fit.hessian)[0] < _SATURATING:
+            ratios = joint_extremeness(rows, fit.packed)
+            if (worst := ratios.max(initial=1)) > _JOINTLY_EXTREME:
+                involved = " and ".join(repr(names[k]) for k in np.argsort(-ratios)[:2])
+                return _doubt(f"A combination of features, chiefly {involved},", worst)
+        return None
+
+    def solve_all(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
+        """Side by side, so that the descents share each pass over the rows."""
+        landscape = self._landscape
+        ends = landscape.drive([self._first_sound(t, self._starts(t)) for t in targets])
+        return [
+            end if isinstance(end, SolverError) else landscape.keep(landscape.point(target, end))
+            for target, end in zip(targets, ends, strict=True)
+        ]
+
+    def solve(self, target: Target) -> Solved:
+        if isinstance(point := self.solve_all([target])[0], SolverError):
+            raise point
+        return point
+
+    def _starts(self, target: Target) -> list[Run]:
+        """Descents from the nearest point, the nearest above the bound, and zero."""
+
+        def distance(point: Solved) -> float:
+            if target.bound is None:
+                return abs(point.multiplier - target.multiplier)
+            return abs(point.imbalance - target.bound)
+
+        descent, known = self._landscape.descent(target), self._landscape.points
+        nearest = min(known, key=distance)
+        warm = min(self.local_search.warm_starts, key=distance, default=None)
+        if warm is not None and distance(warm) + _SUBSAMPLE_ERROR < distance(nearest):
+            start = self.local_search.from_subsample(warm.state)
+            runs = [descent.start(*start, warm.state.hessian)]
+        else:
+            runs = [descent.resume(nearest.state)]
+        above = [p for p in known if target.bound is not None and p.imbalance > target.bound]
+        if above and (before := min(above, key=distance)) is not nearest:
+            runs.append(descent.resume(before.state))
+        return [*runs, descent.start(*self._landscape.zero)]
+
+    def _first_sound(self, target: Target, runs: list[Run]) -> Run:
+        """Try starts in turn until one ends on the bound, below every fairer model's loss."""
+        best: Solved | None = None
+        landscape = self._landscape
+        for run in runs:
+            try:
+                point = landscape.point(target, (yield from run))
+            except SolverError:
+                if best is None and run is runs[-1]:
+                    raise
+                continue
+            best = point if best is None or improves(point, best) else best
+            below = best.imbalance - landscape.tol
+            least = min((p.loss for p in landscape.points if p.imbalance < below), default=np.inf)
+            ended = best.multiplier >= 0.99 * target.multiplier > HIGH_MULTIPLIER
+            if best.multiplier > 1e-9 and not ended and best.loss <= least:
+                break
+        assert best is not None
+        end: Iterate = best.state
+        return end
+
+    @property
+    def notes(self) -> list[Note]:
+        landscape = self._landscape
+        notes = landscape.solvers.notes + wide_note(landscape.basis, self.gaps)
+        if doubt := landscape.doubt:
+            notes.append(
+                Note.warning("extreme_values", "nothing global is proved. {why}", why=doubt)
+            )
+        if landscape.points and landscape.points[0].loss < _SEPARATED:
+            text = (
+                "The features separate the labels perfectly, so no finite model is the most "
+                "accurate and the coefficients' size is arbitrary. Look for a column that leaks "
+                "the label, or set {option}."
+            )
+            notes.append(Note.warning("separated", text, option=Option("max_norm")))
+        return notes
+
+
+def _doubt(subject: str, ratio: float) -> Message:
+    return Message(
+        f"{subject} has a range {ratio:.0e} times its ordinary range, which a logistic fit "
+        "cannot resolve reliably. Mark a placeholder such as 999999999 as missing, cap the values, "
+        "or take logarithms."
+    )

@@ -1,0 +1,146 @@
+"""Other starts for the logistic class: zero, a subsample's optima, and random models."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.special import expit
+
+from fairfront.data.arrays import Floats
+from fairfront.data.merging import merge_equal
+from fairfront.data.rows import Rows, add
+from fairfront.data.sample import Block
+from fairfront.data.subsample import subsample
+from fairfront.errors import SolverError
+from fairfront.hypotheses.logistic.descent import Iterate, Run
+from fairfront.hypotheses.logistic.landscape import BETTER, Landscape, Start, improves
+from fairfront.hypotheses.oracle import Oracle, Solved
+from fairfront.programs.solvers import Solvers
+from fairfront.programs.target import Target
+
+HIGH_MULTIPLIER = 100.0
+_FLAT = 1e-5
+# Random models find nothing in many dimensions, and each costs a score for every distinct row.
+_MOST_RANK = 12
+_MOST_SCORES = 3_000_000
+_MODELS = (150, 3000)
+
+
+class Restarts:
+    """``on_subsample`` makes an oracle for a subsample. It is None where one would save nothing."""
+
+    def __init__(
+        self, landscape: Landscape, on_subsample: Callable[[Landscape], Oracle] | None
+    ) -> None:
+        self._landscape, self._on_subsample = landscape, on_subsample
+        self._small: Landscape | None = None
+        self._rng = np.random.default_rng(0)
+        self.warm_starts: list[Solved] = []
+
+    def subsample(self) -> Oracle | None:
+        whole, basis = self._landscape, self._landscape.basis
+        if self._on_subsample and (rows := subsample(basis.rows, whole.gaps.census, basis.rank)):
+            shared = whole.gaps, whole.restrictions, Solvers(whole.solvers.chosen), whole.squared
+            self._small = Landscape(replace(basis, rows=rows), whole.encoder, *shared, whole.tol)
+            return self._on_subsample(self._small)
+        return None
+
+    def warm_start(self, points: Sequence[Solved]) -> None:
+        self.warm_starts = list(points)
+
+    def from_subsample(self, end: Iterate) -> Start:
+        """A start from a subsample's optimum, without the rare levels that it alone separates."""
+        if self._landscape.restrictions:
+            return end.at, end.packed, end.multipliers
+        values, vectors = np.linalg.eigh(end.hessian)
+        flat = vectors[:, np.abs(values) < _FLAT]
+        at = end.at - flat @ (flat.T @ end.at)
+        return at, self._landscape.evaluator.to_packed @ at, end.multipliers
+
+    def cold_start(self, target: Target) -> Start:
+        """Zero; or where passes are costly, the subsample's optimum as reached from zero."""
+        if self._small is not None:
+            descent = replace(self._small.descent(target), gaps=self._landscape.gaps)
+            (end,) = self._small.drive([descent.start(*self._landscape.zero)])
+            if isinstance(end, Iterate):
+                return self.from_subsample(end)
+        return self._landscape.zero
+
+    def most_accurate(self, runs: Sequence[Run]) -> Iterate:
+        """The best end of some descents. It orients the gaps, which voids earlier points."""
+        landscape, ends = self._landscape, self._landscape.drive(runs)
+        if not (found := [end for end in ends if isinstance(end, Iterate)]):
+            raise next(end for end in ends if isinstance(end, SolverError))
+        best = min(found, key=lambda end: end.derivatives.figures.loss)
+        landscape.gaps, landscape.points = landscape.gaps.oriented(best.derivatives.means), []
+        if self._small is not None and self._small.gaps.sign != landscape.gaps.sign:
+            self.warm_starts = []
+        return best
+
+    def baseline_from(self, start: Solved) -> Solved:
+        best = self.most_accurate([self._landscape.descent(Target()).resume(start.state)])
+        return self._landscape.keep(self._landscape.point(Target(), best))
+
+    def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
+        landscape, points = self._landscape, [point for point in points if point.support is None]
+        runs = [
+            d.resume(start.state) if start else d.start(*self.cold_start(d.target))
+            for d in (landscape.descent(point.target) for point in points)
+        ]
+        better = []
+        for old, end in zip(points, landscape.drive(runs), strict=True):
+            if isinstance(end, Iterate) and improves(new := landscape.point(old.target, end), old):
+                landscape.points = [point for point in landscape.points if point is not old]
+                better.append(landscape.keep(new))
+        return better
+
+    def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
+        landscape, basis, gaps = self._landscape, self._landscape.basis, self._landscape.gaps
+        if landscape.restrictions or not basis.rows.in_memory or basis.rank > _MOST_RANK:
+            return []
+        count = _MOST_SCORES // sum(self._distinct_rows.map(lambda block: len(block.X)))
+        if count < _MODELS[0]:
+            return []
+        models, to_packed = self._draw(min(count, _MODELS[1])), landscape.evaluator.to_packed
+        figures = partial(_figures, to_packed @ models.T, landscape.squared)
+        losses, sums = self._distinct_rows.fold(figures, add)
+        means = (gaps.averaging @ sums).T.reshape(len(models), len(gaps.strata), -1)
+        widths = np.ptp(means, axis=2).max(axis=1)
+        if gaps.single:
+            widths = gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
+        widths = np.maximum(widths, least)
+        # The floor is infinite past where local search ended. Rank those models by their gap.
+        lead = np.minimum(floor(widths), losses + 1 - widths) - losses
+        if lead[best := int(lead.argmax())] <= BETTER:
+            return []
+        target = Target(float(widths[best]), HIGH_MULTIPLIER)
+        start = models[best], to_packed @ models[best], landscape.zero[2]
+        (end,) = landscape.drive([landscape.descent(target).start(*start)])
+        return [landscape.keep(landscape.point(target, end))] if isinstance(end, Iterate) else []
+
+    @cached_property
+    def _distinct_rows(self) -> Rows[Block]:
+        return self._landscape.basis.rows.derive(merge_equal)
+
+    def _draw(self, count: int) -> Floats:
+        """Rival optima are mostly steeper or flatter tilts of known ones, so sizes vary widely."""
+        rng, shape = self._rng, (count, 1)
+        known = np.array([point.state.at for point in self._landscape.points])
+        base = known[rng.integers(len(known), size=count)]
+        size = np.linalg.norm(base, axis=1, keepdims=True).clip(1, 30)
+        base *= np.minimum(1, size / np.linalg.norm(base, axis=1, keepdims=True).clip(1e-300))
+        tilt = rng.standard_normal(base.shape) / np.sqrt(base.shape[1])
+        tilted = base + size * 10 ** rng.uniform(-1.3, 0.5, shape) * tilt
+        return np.asarray(tilted * 10 ** rng.uniform(-0.7, 1, shape))
+
+
+def _figures(packed: Floats, squared: bool, block: Block) -> tuple[Floats, Floats]:
+    z = block.X.affine(packed)
+    scores = expit(z)
+    if squared:
+        losses = block.weight @ scores**2 - 2 * block.positive @ scores + block.positive.sum()
+    else:
+        softplus = np.maximum(z, 0) - np.log(np.maximum(scores, 1 - scores))
+        losses = block.weight @ softplus - block.positive @ z
+    return losses, block.cells.T @ scores

@@ -1,0 +1,124 @@
+"""What the search asks of a hypothesis class, and what it gets back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from fairfront.data.arrays import Floats
+from fairfront.errors import SolverError
+from fairfront.hypotheses.models import Model
+from fairfront.measures.notions import Gaps
+from fairfront.measures.support import Support
+from fairfront.messages import Note
+from fairfront.programs.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    """Sums over all rows of a model's real scores. The loss is before its ``scale``."""
+
+    loss: float
+    cell_sums: Floats
+    mean_square: float
+
+    def __add__(self, other: "Figures") -> "Figures":
+        sums, square = self.cell_sums + other.cell_sums, self.mean_square + other.mean_square
+        return Figures(self.loss + other.loss, sums, square)
+
+    @property
+    def spread(self) -> float:
+        return float(max(self.mean_square - self.cell_sums.sum() ** 2, 0) ** 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """A point of the frontier. ``support`` is what it proves of the whole class, if anything."""
+
+    target: Target
+    model: Model
+    figures: Figures
+    imbalance: float
+    multiplier: float
+    support: Support | None
+    prices: dict[str, float | Floats] = field(default_factory=dict)
+    state: Any = None  # whatever the oracle needs to start from here
+    provisional: bool = False  # not yet checked against all rows
+
+    @property
+    def loss(self) -> float:
+        return self.figures.loss
+
+
+class LocalSearch(Protocol):
+    """Other starts, for an oracle whose optima may be local."""
+
+    def baseline_from(self, start: Solved) -> Solved:
+        """The baseline again, from a model that beats it. It sets the sign of the gaps anew."""
+
+    def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
+        """The same targets from another start (zero by default), where that gives better."""
+
+    def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
+        """Optima reached from random models under the floor, at imbalances from ``least``."""
+
+    def subsample(self) -> "Oracle | None":
+        """The same programs on a subsample, if good starts would save costly passes."""
+
+    def warm_start(self, points: Sequence[Solved]) -> None:
+        """Keep the subsample's points to start from."""
+
+
+class LowerBounds(Protocol):
+    """Global bounds near points that are only known to be local optima."""
+
+    @property
+    def can_tighten(self) -> bool:
+        """Whether :meth:`supports` can give tighter bounds, at a higher cost."""
+
+    def supports(self, points: Sequence[Solved], *, tight: bool = False) -> list[Support]:
+        """A line under the whole frontier for each point that allows one."""
+
+
+class Oracle:
+    """The weighted and ε-constrained programs of one class on one sample."""
+
+    gaps: Gaps
+    optima_are_global = True
+    # Whether scores stay in [0, 1], so that no gap exceeds 1.
+    bounded = True
+    # Beyond this λ, the loss is lost in the programs' rounding.
+    max_multiplier = 1e5
+    # Whether passes over the rows are worth saving at some cost in the global bound.
+    costly_passes = False
+    local_search: LocalSearch | None = None
+    lower_bounds: LowerBounds | None = None
+
+    def baseline(self) -> Solved:
+        """The most accurate model. It sets the sign of ``gaps``."""
+        raise NotImplementedError
+
+    def solve(self, target: Target) -> Solved:
+        """The optimum of the weighted or the ε-constrained program, or a ``SolverError``."""
+        raise NotImplementedError
+
+    def solve_all(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
+        """A point for each target, or the reason for its absence."""
+        points: list[Solved | SolverError] = []
+        for target in targets:
+            try:
+                points.append(self.solve(target))
+            except SolverError as error:
+                points.append(error)
+        return points
+
+    def confirm(self, points: Sequence[Solved]) -> list[Solved | None]:
+        """The points with figures from all rows; None for a provisional one that did not hold."""
+        return list(points)
+
+    def least_imbalance(self) -> float:
+        """A proved lower bound on the absolute imbalance of every member."""
+        return 0.0
+
+    @property
+    def notes(self) -> list[Note]:
+        return []
