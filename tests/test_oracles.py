@@ -177,8 +177,8 @@ def test_no_model_on_a_grid_beats_the_frontier_or_the_certificate(hypothesis, ga
 @pytest.mark.parametrize("notion", ["equal_opportunity", "equalized_odds"])
 @pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
 def test_weighted_and_constrained_programs_agree(hypothesis, notion):
-    (constrained,) = program(hypothesis, notion).solve([Target(0.02, 100.0)])
-    (weighted,) = program(hypothesis, notion).solve([Target(price=constrained.multiplier)])
+    (constrained,) = program(hypothesis, notion).solve_all([Target(0.02, 100.0)])
+    (weighted,) = program(hypothesis, notion).solve_all([Target(multiplier=constrained.multiplier)])
     assert constrained.imbalance == pytest.approx(0.02, abs=1e-5)
     assert weighted.imbalance == pytest.approx(0.02, abs=1e-4)
     moved = constrained.multiplier * (constrained.imbalance - weighted.imbalance)
@@ -189,14 +189,14 @@ def test_every_program_is_dpp():
     linear, logistic = program("linear"), program(ff.Logistic(max_norm=2))
     for form in Form:
         assert linear._program.state(form).problem.is_dpp()
-        assert logistic._steps.state(logistic.gaps, form).problem.is_dpp()
+        assert logistic._landscape._steps.state(logistic.gaps, form).problem.is_dpp()
 
 
 def test_the_envelope_lies_under_every_logistic_model():
     made = program("logistic")
-    points = made.solve([Target(price=price) for price in (1.2 * ETA, 3 * ETA, 10 * ETA)])
+    points = made.solve_all([Target(multiplier=price) for price in (1.2 * ETA, 3 * ETA, 10 * ETA)])
     rng = np.random.default_rng(0)
-    for point, line in zip(points, made.prove(points), strict=True):
+    for point, line in zip(points, made.lower_bounds.supports(points), strict=True):
         own = np.append(point.model.intercept, point.model.coef)
         w = own + rng.normal(size=(5000, 4)) * 10 ** rng.uniform(-3, 1, (5000, 1))
         scores = expit(w[:, :1] + w[:, 1:] @ X.T).clip(1e-15, 1 - 1e-15)
