@@ -19,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 import fairfront as ff
 from fairfront.jobs import fold_fits
 from fairfront.measures.notions import NOTIONS
+from fairfront.results.details import details
 
 POPULATION = 100_000
 ROWS = 1000
@@ -102,7 +103,7 @@ def holds(low, truth, high):
 
 def in_direction(population, result, gap):
     """The true gap, signed as the result signs it."""
-    return -gap if result._gaps.single and result._gaps.sign > 0 else gap
+    return -gap if details(result).gaps.single and details(result).gaps.sign > 0 else gap
 
 
 def cover_evaluate(population, runs, rng):

@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 
 import fairfront as ff
 from fairfront.hypotheses.correction.fitting import Corrector
+from fairfront.results.details import details
 from tests import oracles
 
 N = 3000
@@ -97,7 +98,7 @@ def test_the_alternative_is_fairer_on_new_rows(notion, n_groups):
     row = result.candidates.loc[result.chosen]
     assert abs(row["imbalance"]) < result.evaluation.imbalance
     assert result.before_after.after.imbalance == pytest.approx(row["imbalance"])
-    assert result.before_after._loss_change.value == pytest.approx(row["cost"])
+    assert details(result.before_after).loss_change.value == pytest.approx(row["cost"])
 
 
 def test_the_alternative_follows_its_formula_and_can_be_saved(tmp_path):

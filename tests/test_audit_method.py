@@ -9,9 +9,9 @@ from scipy.special import expit, logit
 import fairfront as ff
 from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
-from fairfront.disqualification.held_out import Duel
+from fairfront.disqualification.held_out import PairedComparison
 from fairfront.hypotheses.correction.fitting import Corrector
-from fairfront.jobs.candidates import lower_bounds, stage_duels
+from fairfront.jobs.candidates import lower_bounds, paired_comparisons
 from fairfront.measures.notions import Gaps
 from fairfront.measures.paired import PairedMeans, paired_means
 from fairfront.measures.uncertainty import Estimate
@@ -119,7 +119,7 @@ def duel_of(before, after, covariance):
     A, y = np.tile(np.arange(len(before)), 2), np.repeat([0, 1], len(before))
     gaps = Gaps.checked("equal_opportunity", read_sample(y[:, None], A, y).census)
     free = Estimate.normal(-1.0, 0.0)
-    return lambda noise: Duel(
+    return lambda noise: PairedComparison(
         gaps, PairedMeans(np.r_[before, after] + noise, covariance, 1e9), free
     )
 
@@ -135,9 +135,9 @@ def duel_of(before, after, covariance):
 )
 def test_no_gain_is_rarely_mistaken_for_one(before, after):
     size, runs = 2 * len(before), 1500
-    duel, scaling = duel_of(before, after, 1e-4 * np.eye(size)), ff.SquaredLoss().scaling(0.1)
+    comparison, scaling = duel_of(before, after, 1e-4 * np.eye(size)), ff.SquaredLoss().scaling(0.1)
     draws = np.random.default_rng(0).normal(scale=0.01, size=(runs, size))
-    alarms = sum(duel(noise).gamma_lower_bound(scaling, 1) > 0 for noise in draws)
+    alarms = sum(comparison(noise).gamma_lower_bound(scaling, 1) > 0 for noise in draws)
     assert stats.binomtest(alarms, runs, 0.05, alternative="greater").pvalue > 0.01
 
 
@@ -162,6 +162,7 @@ def test_five_people_who_agree_by_luck_raise_few_alarms():
     for _ in range(runs):
         corrector = search(1.0 * (rng.random(410) < 0.75), rng.normal(size=(410, 1)), A, y)
         alarms += (
-            max(lower_bounds(corrector, stage_duels(corrector, corrector.held_out_scores()))) > 0
+            max(lower_bounds(corrector, paired_comparisons(corrector, corrector.held_out_scores())))
+            > 0
         )
     assert alarms <= 0.05 * runs

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import fairfront as ff
 from fairfront.jobs.before_after import before_after
+from fairfront.results.details import details
 
 X, A, y, SCORES = ff.datasets.make_synthetic(4000)
 
@@ -30,8 +31,8 @@ def test_both_sides_are_evaluations_in_one_orientation():
     table = result.by_group
     np.testing.assert_allclose(table[table.scores == "after"].iloc[:, 1:], alone.by_group)
     extra = (after - y) ** 2 - (SCORES - y) ** 2
-    assert result._loss_change.value == pytest.approx(extra.mean())
-    assert result._loss_change.se == pytest.approx(stats.sem(extra))
+    assert details(result).loss_change.value == pytest.approx(extra.mean())
+    assert details(result).loss_change.se == pytest.approx(stats.sem(extra))
     assert "Approving scores of 0.4 or more" in str(result)
     assert len(pickle.dumps(result)) < SCORES.nbytes / 2
 
@@ -105,4 +106,4 @@ def test_a_small_groups_rates_stay_out_of_the_notes():
 
 def test_only_a_smaller_absolute_gap_counts_as_narrowed():
     for by, narrowed in ((-0.05, True), (0, False), (0.05, False), (-3, False)):
-        assert before_after(SCORES, shifted(by * A), A, y)._narrowed == narrowed
+        assert details(before_after(SCORES, shifted(by * A), A, y)).narrowed == narrowed

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import release
 
 import fairfront as ff
+from tests import release
 
 FOLDER = Path(__file__).parent / "saved" / "release-41b2e08"
 THEN = {path.stem: json.loads(path.read_text()) for path in FOLDER.glob("*.json")}
@@ -91,7 +91,12 @@ def test_solutions(name):
     solution = result(release.solve, name)
     now, then = release.solved(PEOPLE, name, solution), THEN["solutions"][name]
     assert solution.certificate.max_violation <= 1e-4
-    for part, within in {"exact": ROUNDING, "prices": 0, "baseline": OPTIMUM, "by_group": OPTIMUM}.items():
+    for part, within in {
+        "exact": ROUNDING,
+        "prices": 0,
+        "baseline": OPTIMUM,
+        "by_group": OPTIMUM,
+    }.items():
         assert differences(now[part], then[part], within) == []
     assert now["baseline"]["loss"] == pytest.approx(then["baseline"]["loss"], abs=OBJECTIVE)
 

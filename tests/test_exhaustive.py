@@ -11,6 +11,7 @@ import pytest
 import fairfront as ff
 from benchmarks import accuracy, page, problems
 from benchmarks.judge import Answers, ask, examine
+from fairfront.results.details import details
 
 GAMMA = 0.002
 KEY = ("absolute", GAMMA)
@@ -53,9 +54,10 @@ def test_a_misreported_loss_is_caught(problem, answers):
 
 def test_a_floor_slightly_too_high_is_caught(problem, answers):
     right = answers.solved[KEY]
-    curve = right.frontier._curve
+    curve = details(right.frontier).curve
     raised = tuple(line._replace(loss=line.loss + 1e-5) for line in curve.supports)
-    wrong = replace(right, frontier=replace(right.frontier, _curve=replace(curve, supports=raised)))
+    proof = replace(details(right.frontier), curve=replace(curve, supports=raised))
+    wrong = replace(right, frontier=replace(right.frontier, _details=proof))
     assert broken(problem, Answers(answers.frontier, {KEY: wrong})) == {"floor"}
 
 

@@ -112,7 +112,7 @@ def test_mismatches_are_refused(result, write, tmp_path, options, message):
 
 
 def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(write, monkeypatch):
-    monkeypatch.setattr("fairfront.report._study.N_FOLDS", 1000)  # no time for cross-validation
+    monkeypatch.setattr("fairfront.report._reanalysis.N_FOLDS", 1000)  # skips cross-validation
     problem = build("logistic/separable/0")
     data = (problem.X, problem.A, problem.y)
     result = ff.solve_gamma_fair(*data, 0, hypothesis="logistic")
@@ -153,7 +153,7 @@ def test_a_loaded_result_states_its_limits(write, tmp_path, kind):
 
 
 def test_a_squeeze_that_fails_on_held_out_rows_is_plain(write, monkeypatch):
-    monkeypatch.setattr("fairfront.report._study.slider_gammas", lambda result: [result.gamma])
+    monkeypatch.setattr("fairfront.report._reanalysis.slider_gammas", lambda result: [result.gamma])
     monkeypatch.setattr("fairfront.report._solution.slider_gammas", lambda result: [result.gamma])
     # One feature leaves only squeezing, and these rows are too few to show a gap.
     data = (BAYES[:150, None], A[:150], y[:150])
@@ -177,7 +177,7 @@ def test_the_approval_ratio_is_of_the_groups_shown(write):
 
 @pytest.mark.parametrize("use_group", [None, "interactions"])
 def test_a_category_with_one_outcome_is_marked_and_listed_last(write, monkeypatch, use_group):
-    monkeypatch.setattr("fairfront.report._study.N_FOLDS", 1000)  # no time for cross-validation
+    monkeypatch.setattr("fairfront.report._reanalysis.N_FOLDS", 1000)  # skips cross-validation
     town = np.array(["a", "b"] * 600)
     town[np.flatnonzero(y == 0)[:40]] = "c"
     # A small unit makes a large coefficient too, and that is no fault.
