@@ -78,7 +78,7 @@ def _beyond(curve: Curve, point: Point, rule: Rule, top: float) -> float:
         return 0.0
     best = math.inf
     for at, loss, multiplier, kappa in curve.supports:
-        ratio = rule.gamma * rule.scaling._rate / kappa
+        ratio = rule.gamma * rule.scaling.rate / kappa
         # The cost is at least (x² + rest)/κ, where x is the gain measured from the vertex.
         x = top + at - point.imbalance + multiplier * kappa / 2
         rest = kappa * (loss - point.loss - multiplier**2 * kappa / 4)

@@ -163,11 +163,11 @@ class Explorer:
         return [outcome if isinstance(outcome, Solved) else None for outcome in outcomes]
 
     def add(self, point: Solved) -> None:
-        beaten = point.loss < self.points[0].loss - 1e-7 and not self.program.optima_are_global
-        if beaten and self._new_baselines < _MAX_NEW_BASELINES:
+        local, beaten = self.program.local_search, point.loss < self.points[0].loss - 1e-7
+        if local and beaten and self._new_baselines < _MAX_NEW_BASELINES:
             # The baseline was only a local optimum. Start again from the better model.
             self._new_baselines += 1
-            self._begin(self.program.local_search.baseline_from(point))
+            self._begin(local.baseline_from(point))
             return self.balance()
         self._supports += [point.support] if point.support else []
         if not self.program.optima_are_global and point.multiplier >= self._top_price * 0.99:

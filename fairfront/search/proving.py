@@ -4,7 +4,7 @@ import numpy as np
 
 from fairfront.disqualification.certificate import loosest
 from fairfront.disqualification.rule import Rule
-from fairfront.hypotheses.oracle import Solved
+from fairfront.hypotheses.oracle import LowerBounds, Solved
 from fairfront.measures.notions import ZERO
 from fairfront.search.explorer import Explorer
 
@@ -14,13 +14,15 @@ _MAX_FRUITLESS = 3
 
 def prove(explorer: Explorer, rule: Rule) -> None:
     """Add global bounds where the proof is loosest, for as long as they help."""
-    _add_envelopes(explorer, rule)
+    if (bounds := explorer.program.lower_bounds) is None:
+        return
+    _add_envelopes(explorer, bounds, rule)
     # Far past zero, where directed gain looks, the envelope is too loose to start a tightening.
-    if not rule.directed and explorer.program.lower_bounds.can_tighten:
-        _add_tightened(explorer, rule)
+    if not rule.directed and bounds.can_tighten:
+        _add_tightened(explorer, bounds, rule)
 
 
-def _add_envelopes(explorer: Explorer, rule: Rule) -> None:
+def _add_envelopes(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> None:
     k, point = explorer.choice(rule)
     done, wanted, before = [], explorer.points[k or 0], np.inf
     # Each envelope takes several passes, and far past zero it proves little.
@@ -28,7 +30,7 @@ def _add_envelopes(explorer: Explorer, rule: Rule) -> None:
         (1 if rule.directed else 3) if explorer.program.costly_passes else _MAX_ENVELOPES
     ):
         done.append(wanted)
-        explorer.add_supports(explorer.program.lower_bounds.supports([wanted]))
+        explorer.add_supports(bounds.supports([wanted]))
         curve = explorer.curve
         loose = loosest(curve, point, rule, curve.proved_floor)
         if loose.size <= 0.9 * explorer.tol or abs(point.imbalance) <= ZERO:
@@ -49,7 +51,7 @@ def _add_envelopes(explorer: Explorer, rule: Rule) -> None:
         wanted = nearest
 
 
-def _add_tightened(explorer: Explorer, rule: Rule) -> None:
+def _add_tightened(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> None:
     _, point = explorer.choice(rule)
     done: list[Solved] = []
     fruitless, before = 0, np.inf
@@ -72,4 +74,4 @@ def _add_tightened(explorer: Explorer, rule: Rule) -> None:
             if (wanted := explorer.nearest(place)) in done:
                 return
         done.append(wanted)
-        explorer.add_supports(explorer.program.lower_bounds.supports([wanted], tight=True))
+        explorer.add_supports(bounds.supports([wanted], tight=True))

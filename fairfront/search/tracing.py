@@ -41,7 +41,7 @@ def trace(explorer: Explorer, scaling: Scaling, directed: bool, n_points: int | 
             break
     _fill(explorer, scaling, directed, n_points)
     explorer.thin(most)
-    if n_points is None:
+    if n_points is None and explorer.program.lower_bounds:
         explorer.add_supports(explorer.program.lower_bounds.supports(explorer.points[:0:-4]))
 
 
