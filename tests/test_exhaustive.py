@@ -74,7 +74,8 @@ def test_a_steep_stretch_before_a_plateau_is_crossed():
 
 
 def test_an_unfair_choice_is_caught(problem, answers):
-    unfair = replace(answers.solved[KEY], _index=0)
+    right = answers.solved[KEY]
+    unfair = replace(right, _details=replace(details(right), index=0))
     found = broken(problem, Answers(answers.frontier, {KEY: unfair}))
     assert found == {"max_violation", "global_violation"}
 
