@@ -1,4 +1,6 @@
+import gc
 import json
+import multiprocessing
 import shlex
 from types import SimpleNamespace
 
@@ -22,6 +24,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all the imported libraries again
+
+
 @pytest.fixture(scope="session")
 def adult():
     return ff.datasets.load_adult()
@@ -30,13 +36,20 @@ def adult():
 @pytest.fixture
 def cluster():
     """Two worker processes on loopback."""
-    distributed = pytest.importorskip("distributed")
+    distributed, dask = pytest.importorskip("distributed"), pytest.importorskip("dask")
+    method = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
     # Without a dashboard the scheduler still takes port 8787, which parallel tests would share.
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=scheduler
-    ) as started:
-        yield started
+    options = {"multiprocessing-method": method, "profile.enabled": False}
+    with dask.config.set({f"distributed.worker.{key}": value for key, value in options.items()}):
+        if method == "forkserver":
+            # Imports are most of a worker's cost. Forked from one server, all workers share them.
+            preloaded = ["distributed", "fairfront.data.cluster", "fairfront.jobs.solve"]
+            distributed.utils.get_mp_context().set_forkserver_preload(preloaded)
+        with distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=scheduler
+        ) as started:
+            yield started
 
 
 @pytest.fixture

@@ -14,10 +14,12 @@ pytest.importorskip("distributed")
 FLAGS = "--label repaid --group sex --exclude id,old,true --weight weight --gamma 0.02"
 
 
-def write(table, name="loans"):
+def write(table, name="loans", numbers=(0, 9, 11)):
+    """A pass costs by the file, so there are few. Their order as text is not that of the rows."""
     Path(name).mkdir()
-    for k in range(12):
-        table[125 * k : 125 * (k + 1)].to_parquet(f"{name}/part.{k}.parquet")
+    size = len(table) // len(numbers)
+    for k, number in enumerate(numbers):
+        table[size * k : size * (k + 1)].to_parquet(f"{name}/part.{number}.parquet")
 
 
 def assert_same(found, expected):
@@ -46,7 +48,7 @@ def test_out_of_core_with_incomplete_rows_decisions_and_a_report(loans, run):
 
 
 def test_on_the_cluster_that_it_is_told_to_use(loans, run, cluster):
-    write(loans)
+    write(loans, numbers=range(7, 13))
     there = f"--scheduler {cluster.scheduler_address}"
     found = run(f"solve loans {FLAGS} --class linear {there} --out model.json --json").json
     assert cluster.scheduler.n_tasks > 12
@@ -140,7 +142,8 @@ def test_subfolders_give_numbers_and_folders_above_give_nothing(loans, run):
 )
 def test_a_column_that_begins_empty_is_checked_too(loans, run, monkeypatch, values, words):
     monkeypatch.setattr("fairfront.cli._folder._FIRST_ROWS", 40)
-    write(loans.assign(town=pd.Series([None] * 300 + values * 600, dtype=object)))
+    town = pd.Series([None] * 300 + values * 600, dtype=object)
+    write(loans.assign(town=town), numbers=range(12))
     assert words in run(f"solve loans {FLAGS}", 2).err
 
 

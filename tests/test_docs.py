@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 
 import fairfront as ff
 
@@ -38,22 +39,42 @@ def stand_in_for_compas(folder):
     pd.DataFrame(table).to_csv(folder / "compas.csv", index=False)
 
 
+def run_shell(code, run):
+    """A block of plain fairfront commands runs in this process, which saves their imports."""
+    lines = code.replace("\\\n", " ").strip().splitlines()
+    if all(re.fullmatch(r"fairfront [^|&;<>$`*?~#(){}]+", line) for line in lines):
+        for line in lines:
+            run(line.removeprefix("fairfront "))
+    else:
+        done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    """An empty working folder, with the installed program on the path."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+
+def test_the_program_is_installed(shell, run):
+    run_shell("fairfront --version > version", run)
+    assert ff.__version__ in Path("version").read_text()
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+def test_examples_run(page, tmp_path, shell, run, capsys):
     stand_in_for_compas(tmp_path)
     namespace = {"__name__": "example"}
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), namespace)
-        else:
-            done = subprocess.run(
-                ["bash", "-ec", code], capture_output=True, text=True, check=False
-            )
-            assert done.returncode == 0, done.stderr
+    with sklearn.config_context():  # undoes a page's settings
+        for language, code in BLOCK.findall(page.read_text("utf-8")):
+            if language == "python":
+                exec(compile(code, page.name, "exec"), namespace)
+                capsys.readouterr()
+            else:
+                run_shell(code, run)
     plt.close("all")
 
 

@@ -3,9 +3,10 @@
 import itertools
 from dataclasses import dataclass, replace
 
+import joblib
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
@@ -21,7 +22,12 @@ CLASSES = {
     "mixture": ff.Mixture(),
 }
 CONVEX = ["linear", "unbounded", "tabular", "mixture"]
-quick = settings(max_examples=20)
+SOLVED = {}
+
+
+def examples(count):
+    """Every property meets the same problems, so that each is solved once as it stands."""
+    return lambda test: seed(0)(settings(max_examples=count)(test))
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,12 @@ class Problem:
     notion: str
     gain: str
     gamma: float
+
+    @property
+    def solution(self):
+        if (key := joblib.hash(self)) not in SOLVED:
+            SOLVED[key] = self.solve()
+        return SOLVED[key]
 
     def solve(self, **options):
         A = ff.GroupProbabilities(self.A) if self.A.ndim == 2 else self.A
@@ -73,11 +85,12 @@ def assert_same(a, b):
     assert abs(a.loss - b.loss) <= 2 * TOL * a.shadow_prices["imbalance"] + 1e-8
 
 
-@quick
-@given(problems(), st.floats(1e-4, 1e4))
-def test_multiplying_the_loss_changes_nothing(problem, c):
+@examples(20)
+@given(problems())
+def test_multiplying_the_loss_changes_nothing(problem):
+    c = 10 ** np.random.default_rng(np.flatnonzero(problem.y)).uniform(-4, 4)
     kind = ff.LogLoss if problem.kind == "logistic" else ff.SquaredLoss
-    plain, scaled = problem.solve(), problem.solve(loss=kind(scale=c))
+    plain, scaled = problem.solution, problem.solve(loss=kind(scale=c))
     np.testing.assert_array_equal(problem.scores(scaled.model), problem.scores(plain.model))
     assert scaled.loss == pytest.approx(c * plain.loss, rel=1e-12)
     assert scaled.certificate.loss_gap == pytest.approx(c * plain.certificate.loss_gap, rel=1e-9)
@@ -97,7 +110,7 @@ def test_a_scaling_fixed_in_advance_changes_the_model():
     assert solve(100).imbalance > own.imbalance + 0.01
 
 
-@quick
+@examples(20)
 @given(problems())
 def test_gamma_of_one_clears_the_most_accurate_model(problem):
     result = replace(problem, gamma=1).solve()
@@ -118,7 +131,7 @@ def test_the_bayes_predictor_approaches_the_anchor(rate):
     assert frontier.effective_unfairness == pytest.approx(rates.mean(), rel=1e-4)
 
 
-@settings(max_examples=10)
+@examples(10)
 @given(problems())
 def test_loss_never_rises_with_gamma(problem):
     results = [replace(problem, gamma=g).solve() for g in (0, 0.001, 0.01, 0.1, np.inf)]
@@ -129,7 +142,7 @@ def test_loss_never_rises_with_gamma(problem):
     assert abs(results[0].imbalance) <= least + 1e-6
 
 
-@quick
+@examples(20)
 @given(problems())
 def test_names_order_and_units_change_nothing(problem):
     rng = np.random.default_rng(0)
@@ -140,10 +153,10 @@ def test_names_order_and_units_change_nothing(problem):
     changed = replace(
         problem, X=problem.X[order] * units, A=A[order], y=problem.y[order], weight=weight
     )
-    assert_same(changed.solve(), problem.solve())
+    assert_same(changed.solve(), problem.solution)
 
 
-@quick
+@examples(20)
 @given(problems())
 def test_a_weight_is_the_row_repeated(problem):
     counts = np.random.default_rng(1).integers(0, 3, len(problem.y))
@@ -174,10 +187,10 @@ def members(problem, result, rng):
     return expit(raw).clip(1e-15, 1 - 1e-15) if problem.kind == "logistic" else raw
 
 
-@settings(max_examples=50)
+@examples(50)
 @given(problems())
 def test_no_sampled_member_breaks_the_certificate(problem):
-    result = problem.solve()
+    result = problem.solution
     C, eta = contrasts(problem.A, problem.y, problem.notion, problem.weight)
     loss, rate = (log_loss, 1) if problem.kind == "logistic" else (squared_loss, 2)
     own = problem.scores(result.model)
@@ -197,10 +210,10 @@ def test_no_sampled_member_breaks_the_certificate(problem):
     assert excess.max() <= result.certificate.max_violation + 1e-9
 
 
-@quick
+@examples(20)
 @given(problems(CONVEX))
 def test_a_convex_frontier_is_convex_with_its_multipliers_as_slopes(problem):
-    table = problem.solve().to_frame()
+    table = problem.solution.to_frame()
     rise, run = np.diff(table["loss"]), -np.diff(table["imbalance"])
     assert (rise >= table["multiplier"][:-1] * run - 1e-8).all()
     assert (rise <= table["multiplier"][1:] * run + 1e-8).all()
