@@ -11,7 +11,7 @@ from fairfront.data.arrays import Floats
 from fairfront.disqualification.curve import Curve
 from fairfront.disqualification.rule import Point, Rule
 from fairfront.measures.notions import ZERO
-from fairfront.measures.scalings import RootScaling
+from fairfront.measures.scalings import RootScaling, Scaling
 
 Floor = Callable[[Floats], Floats]
 
@@ -19,6 +19,9 @@ _PIECES = np.linspace(0, 1, 9)
 _MAX_CELLS = 100_000
 # With unbounded scores and a user's own scaling, gains are examined this far.
 _FAR = 1e6
+# Branch and bound stops at ``_RATIO · (the worst excess seen) + _SLACK · tol``. So an excess under
+# ``(1 − _SLACK) / _RATIO = 0.93`` of tol passes. Less is asked of an estimate, which errs low.
+_RATIO, _SLACK, PASSING = 1.01, 1 / 16, 0.9
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,17 @@ def loosest(curve: Curve, point: Point, rule: Rule, floor: Floor) -> Violation:
     return Violation(max(float(excess.max()), 0.0), abs(point.imbalance) - gain[excess.argmax()])
 
 
+def loosest_for_any_gamma(curve: Curve, scaling: Scaling, directed: bool) -> Violation:
+    """The loosest bound among the first, middle and last unbalanced points, each at its own γ."""
+    count = int((curve.imbalance > ZERO).sum())
+    found = [Violation(0.0, 0.0)]
+    for k in sorted({0, count // 2, count - 1}):
+        gamma, _ = curve.unfairness(k, scaling, directed)
+        point = Point(float(curve.loss[k]), float(curve.imbalance[k]))
+        found.append(loosest(curve, point, Rule(gamma, scaling, directed), curve.floor))
+    return max(found)
+
+
 def violation(curve: Curve, point: Point, rule: Rule, floor: Floor, tol: float) -> Violation:
     """An upper bound on ``gain − f_γ(cost)`` over the class, by branch and bound on the gain.
 
@@ -120,7 +134,7 @@ def violation(curve: Curve, point: Point, rule: Rule, floor: Floor, tol: float) 
         if excess.max() > seen:
             seen, where = float(excess.max()), float(start[excess.argmax()])
         upper = excess + width
-        split = (upper > 1.01 * seen + tol / 16) & (width > tol / 64)
+        split = (upper > _RATIO * seen + _SLACK * tol) & (width > tol / 64)
         if split.sum() > _MAX_CELLS:
             split[:] = False
         bound = max(bound, float(upper[~split].max(initial=0)))

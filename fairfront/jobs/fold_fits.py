@@ -21,8 +21,7 @@ from fairfront.jobs.solve import explore
 from fairfront.results.details import details
 from fairfront.results.frontier import Frontier
 from fairfront.results.points import Setting
-from fairfront.search.deciding import decide
-from fairfront.search.explorer import Explorer
+from fairfront.search.certifying import Certify
 
 
 @dataclass(frozen=True)
@@ -80,12 +79,8 @@ class Fitter:
     def _solve(self, sample: Sample, setting: Setting) -> tuple[Frontier, tuple[int, ...]]:
         """One search serves all γ: the points solved for one bound the frontier for the next."""
         rules = [Rule(gamma, setting.scaling, setting.gain == "directed") for gamma in self.gammas]
-
-        def search(explorer: Explorer, _: Setting) -> None:
-            for rule in rules:
-                decide(explorer, rule, globally=False)  # no certificate is reported
-
-        frontier = explore(self.options, sample, setting, search, self.tick)
+        goal = Certify(tuple(rules), choices_only=True)  # no certificate is reported
+        frontier = explore(self.options, sample, setting, goal, self.tick)
         choices = [details(frontier).curve.scan(rule) for rule in rules]
         if None in choices:
             raise InputError("Every solved model is disqualified at some γ. Try gain='absolute'.")

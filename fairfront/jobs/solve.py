@@ -17,12 +17,10 @@ from fairfront.programs.solvers import Solvers
 from fairfront.results import summaries
 from fairfront.results.frontier import Frontier, FrontierDetails, Solution
 from fairfront.results.points import FrontierPoint, Setting
-from fairfront.search.deciding import decide
-from fairfront.search.explorer import Explorer
-from fairfront.search.pricing import priced
+from fairfront.search.certifying import Certify
+from fairfront.search.loop import search
 from fairfront.search.progress import counting
-from fairfront.search.running import run_search
-from fairfront.search.tracing import find_peak, trace
+from fairfront.search.tracing import Trace
 
 _MAX_POINTS = 1000
 
@@ -89,16 +87,10 @@ def solve_gamma_fair(
     """
     gamma = read_gamma(gamma)
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
-
-    def search(explorer: Explorer, setting: Setting) -> None:
-        directed = setting.gain == "directed"
-        explorer.balance()
-        find_peak(explorer, setting.scaling, directed)
-        decide(explorer, Rule(gamma, setting.scaling, directed))
-
     with counting(progress, None, "points") as tick, threads_over_parts():
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
-        return explore(options, sample, setting, search, tick).select(gamma)
+        goal = Certify((Rule(gamma, setting.scaling, setting.gain == "directed"),))
+        return explore(options, sample, setting, goal, tick).select(gamma)
 
 
 def trace_frontier(
@@ -140,26 +132,23 @@ def trace_frontier(
             f"n_points={n_points!r} is not usable. Pass a whole number from 2 to {_MAX_POINTS:,}."
         )
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
-
-    def search(explorer: Explorer, setting: Setting) -> None:
-        trace(explorer, setting.scaling, setting.gain == "directed", n_points)
-
     with counting(progress, n_points, "points") as tick, threads_over_parts():
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
-        return explore(options, sample, setting, search, tick)
+        goal = Trace(setting.scaling, setting.gain == "directed", n_points)
+        return explore(options, sample, setting, goal, tick)
 
 
 def explore(
     options: Options,
     sample: Sample,
     setting: Setting,
-    search: Callable[[Explorer, Setting], None],
+    goal: Certify | Trace,
     tick: Callable[[], object],
 ) -> Frontier:
     """Run a search over the class's programs, and gather its points."""
     solvers = Solvers(options.solver)
     program = options.hypothesis._program(sample, setting.gaps, options.loss, solvers, options.tol)
-    explorer = run_search(program, options.tol, lambda found: search(found, setting), tick)
+    found = search(program, goal, options.tol, tick)
     scale = options.loss.scale
     # A mixture's own constraints are not the user's to relax.
     limited = setting.hypothesis.constrained or setting.hypothesis.max_norm
@@ -172,9 +161,9 @@ def explore(
             {name: scale * price for name, price in point.prices.items() if limited},
             point.figures,
         )
-        for point in priced(program, explorer.points)
+        for point in found.points
     )
-    unfairness, _ = explorer.curve.unfairness(0, setting.scaling, setting.gain == "directed")
+    unfairness, _ = found.curve.unfairness(0, setting.scaling, setting.gain == "directed")
     notes = (
         *summaries.small_cell_notes(setting.gaps),
         *sample.notes,
@@ -182,8 +171,8 @@ def explore(
         *program.notes,
         *(
             f"The point for {target} {summaries.LEFT_OUT}. {why}"
-            for target, why in explorer.failures
+            for target, why in found.failures.items()
         ),
     )
-    kept = FrontierDetails(replace(setting, gaps=program.gaps), explorer.curve)
+    kept = FrontierDetails(replace(setting, gaps=program.gaps), found.curve)
     return Frontier(points, unfairness, notes, kept)

@@ -12,47 +12,64 @@ from fairfront.errors import SolverError
 from fairfront.hypotheses.oracle import Oracle, Solved
 from fairfront.measures.notions import ZERO
 from fairfront.measures.support import Support
+from fairfront.messages import Message
 from fairfront.programs.target import Target
 
-# Beyond these prices per unit of imbalance, the loss is lost in the programs' rounding.
-_TOP_PRICE = {True: 1e5, False: 1e3}
-# Balance is worth more effort: some classes only approach it as their coefficients grow.
-_BALANCE_PRICE = 1e6
+SAME_LOSS, SAME_IMBALANCE = 1e-7, 1e-9  # smaller differences are the solvers' error
+_ROUNDING = 1e-10  # of a mean loss
+_BALANCED, _STALLED = ZERO / 2, ZERO / 100  # safely zero; and too small a step towards it
+_AT_ZERO, _REPEAT = 1 / 4, 1 / 16  # a place this many tol from zero, or an old place, is not new
+# Some classes only approach balance as their coefficients grow, so it gets higher multipliers.
+_BALANCE_MULTIPLIERS = (1e1, 1e2, 1e3, 1e4, 1e5, 1e6)
+_HEADROOM = 10  # a bound's penalty over its neighbours' multipliers, so that the bound holds
+_MIN_GROWTH, _MAX_GROWTH = 1.2, 30  # of λ past zero: enough to move on, without leaping a peak
+_RETRY_GROWTH = 3  # of a λ that found nothing lower
 _MAX_NEW_BASELINES = 5
+
+
+def reaches(multiplier: float, limit: float) -> bool:
+    """Whether a dual is at its limit. Duals are trusted to 1%."""
+    return multiplier >= 0.99 * limit
 
 
 class Explorer:
     """Holds the efficient points, from the baseline down in imbalance."""
 
-    def __init__(self, program: Oracle, tol: float, tick: Callable[[], object]) -> None:
-        self.program, self.tol, self._tick = program, tol, tick
-        self.failures: list[tuple[Target, str]] = []
-        self.restarted: list[Solved] = []  # another γ would only repeat these restarts
+    def __init__(self, oracle: Oracle, tol: float, tick: Callable[[], object]) -> None:
+        self.oracle, self.tol, self._tick = oracle, tol, tick
+        self.failures: dict[Target, Message] = {}
+        self._deciders: list[Solved] = []
         self._new_baselines = 0
-        self._begin(program.baseline())
+        self._begin(oracle.baseline())
 
     def _begin(self, baseline: Solved) -> None:
-        self.points = [baseline]
+        self.points, self._asked = [baseline], [baseline.imbalance]
         self._supports = [baseline.support] if baseline.support else []
-        self._asked = [baseline.imbalance]
-        self._top_price = _TOP_PRICE[self.program.optima_are_global]
-        self._end = (
-            0.0 if not self.program.gaps.single else -1 if self.program.bounded else -math.inf
-        )
+        self._end = 0.0 if not self.oracle.gaps.single else -1 if self.oracle.bounded else -math.inf
         self._local_end = -math.inf
-        self._dearest = 0.0  # the highest price that the weighted program has been given
+        self._highest = 0.0  # the highest multiplier that the weighted program has been given
         self._changed()
 
     def _changed(self) -> None:
-        loss, gap, slope = np.array([(p.loss, p.imbalance, p.multiplier) for p in self.points]).T
-        supports, convex = tuple(self._supports), self.program.optima_are_global
-        self.curve = Curve(loss, gap, slope, supports, convex, self._end, self._local_end)
+        loss, at, multiplier = np.array(
+            [(p.loss, p.imbalance, p.multiplier) for p in self.points]
+        ).T
+        proof = tuple(self._supports), self.oracle.optima_are_global, self._end, self._local_end
+        self.curve = Curve(loss, at, multiplier, *proof)
         self._tick()
 
     def choice(self, rule: Rule) -> tuple[int | None, Point]:
         """The scan's choice so far, with its figures; or None, with the baseline's."""
         k = self.curve.scan(rule)
         return k, Point(self.points[k or 0].loss, self.points[k or 0].imbalance)
+
+    def new_deciders(self, rule: Rule) -> list[Solved]:
+        """The choice and its strongest challenger, unless they have been given out before."""
+        k = self.curve.scan(rule) or 0
+        _, witness = self.curve.unfairness(k, rule.scaling, rule.directed)
+        new = [self.points[j] for j in (k, witness) if j and self.points[j] not in self._deciders]
+        self._deciders += new
+        return new
 
     def nearest(self, imbalance: float) -> Solved:
         return min(self.points, key=lambda point: abs(point.imbalance - imbalance))
@@ -62,134 +79,120 @@ class Explorer:
         if self.points[0].imbalance <= ZERO or 0.0 in self._asked:
             return
         self._asked.append(0.0)
-        if any(abs(point.imbalance) <= ZERO / 2 for point in self.points):
+        if abs(self.nearest(0.0).imbalance) <= _BALANCED:
             return
-        price, least = 1.0, math.inf
-        while price < _BALANCE_PRICE:
-            price *= 10
-            if (point := self._solve(Target(0.0, price))) is None:
+        least = math.inf
+        for multiplier in _BALANCE_MULTIPLIERS:
+            if (point := self._solve(Target(0.0, multiplier))) is None:
                 continue
-            stalled, least = least - point.imbalance < ZERO / 100, abs(point.imbalance)
-            if least <= ZERO / 2:
+            stalled, least = least - point.imbalance < _STALLED, abs(point.imbalance)
+            if least <= _BALANCED:
                 return
-            if stalled or price >= _BALANCE_PRICE:
-                if (proved := self.program.least_imbalance()) > ZERO / 2:
-                    self._end = proved - 1e-9
+            if stalled or multiplier == _BALANCE_MULTIPLIERS[-1]:
+                if (proved := self.oracle.least_imbalance()) > _BALANCED:
+                    self._end = proved - SAME_IMBALANCE
                     self._changed()
                 if least <= max(self._end, self._local_end) + ZERO:
                     return
         if least == math.inf:
-            raise SolverError(f"The balanced model could not be found. {self.failures[-1][1]}")
+            why = self.failures[Target(0.0, multiplier)]
+            raise SolverError("The balanced model could not be found. {why}", why=why)
 
     def visit(self, imbalance: float, *, rough: bool = False) -> bool:
         """Solve at or near an imbalance. False if that could teach nothing new."""
-        lowest = self.points[-1]
-        if imbalance <= max(self.tol / 4, self._end) and 0.0 not in self._asked:
+        if imbalance <= max(_AT_ZERO * self.tol, self._end) and 0.0 not in self._asked:
             self.balance()
             return True
-        if abs(imbalance) <= self.tol / 4 or imbalance >= self.points[0].imbalance:
+        if abs(imbalance) <= _AT_ZERO * self.tol or imbalance >= self.points[0].imbalance:
             return False
-        if imbalance < lowest.imbalance <= ZERO and (price := self._price_for(imbalance)):
-            if self._dearest > 1.01 * lowest.multiplier:  # that price found nothing lower
-                price = min(max(price, 3 * self._dearest), self._top_price)
-            if price > self._dearest:
-                self._dearest = price
-                return self._solve(Target(multiplier=price)) is not None
-        if min(abs(imbalance - asked) for asked in self._asked) < self.tol / 16:
+        if (multiplier := self._multiplier_past_zero(imbalance)) > self._highest:
+            self._highest = multiplier
+            return self._solve(Target(multiplier=multiplier)) is not None
+        if min(abs(imbalance - asked) for asked in self._asked) < _REPEAT * self.tol:
             return False
-        target = replace(self._constrained(imbalance), rough=rough)
-        point = self._solve(target)
-        # A point that stopped short of its bound has raised the price for the next try.
-        short = (
-            point in self.points
-            and point is not None
-            and point.multiplier > 0.99 * target.multiplier
-        )
-        if not short or target.multiplier >= self._top_price:
+        # Where the frontier is not convex, it can be steeper above the bound than just below.
+        k = sum(point.imbalance > imbalance for point in self.points)
+        steepest = float(self.curve.multiplier[k - 1 : k + 1].max())
+        penalty = min(max(_HEADROOM * steepest, 1.0), self.oracle.max_multiplier)
+        point = self._solve(Target(float(imbalance), penalty, rough))
+        # A point that stopped short of its bound raises the next try's penalty, so allow that try.
+        short = point is not None and point in self.points and reaches(point.multiplier, penalty)
+        if not short or penalty == self.oracle.max_multiplier:
             self._asked.append(imbalance)
         return point is not None
 
+    def _multiplier_past_zero(self, imbalance: float) -> float:
+        """There the frontier may end anywhere, so extrapolate λ for the weighted program; or 0."""
+        if len(self.points) < 2 or not imbalance < self.points[-1].imbalance <= ZERO:
+            return 0.0
+        before, last = self.points[-2:]
+        if not last.multiplier > max(before.multiplier, 0):
+            return 0.0
+        steps = (last.imbalance - imbalance) / (before.imbalance - last.imbalance)
+        guess = last.multiplier + steps * (last.multiplier - before.multiplier)
+        guess = min(
+            max(guess, _MIN_GROWTH * last.multiplier), max(_MAX_GROWTH * last.multiplier, 1)
+        )
+        if not reaches(last.multiplier, self._highest):
+            guess = max(guess, _RETRY_GROWTH * self._highest)
+        return min(guess, self.oracle.max_multiplier)
+
     def follow(self, plan: Sequence[Solved]) -> None:
-        """Solve for a rehearsal's points together, stretched to the real baseline's imbalance."""
-        top = self.points[0].imbalance
-        if len(plan) < 2 or min(top, plan[0].imbalance) <= self.tol:
-            return
-        targets = [
-            replace(target, bound=target.bound * top / plan[0].imbalance)
-            if target.bound
-            else target
-            for target in (point.target for point in plan[1:])
-        ]
-        self._asked += [target.bound for target in targets if target.bound]
-        self._solve_all(targets)
+        """Solve for a subsample's points together, stretched to the real baseline's imbalance."""
+        if len(plan) > 1 and min(top := self.points[0].imbalance, plan[0].imbalance) > self.tol:
+            stretch, targets = top / plan[0].imbalance, [point.target for point in plan[1:]]
+            targets = [replace(t, bound=t.bound and t.bound * stretch) for t in targets]
+            self._asked += [target.bound for target in targets if target.bound]
+            self._solve_all(targets)
 
     def confirm(self) -> bool:
         """Check provisional points on all rows. Those that fail are solved again, provisionally."""
-        before, checked = self.points, self.program.confirm(self.points)
+        before, checked = self.points, self.oracle.confirm(self.points)
         self.points = [point for point in checked if point is not None]
         self._changed()
         failed = [old.target for old, new in zip(before, checked, strict=True) if new is None]
         self._solve_all(failed)
         return not failed
 
-    def _constrained(self, imbalance: float) -> Target:
-        # Where the frontier is not convex, it can be steeper above the bound than just below.
-        k = sum(p.imbalance > imbalance for p in self.points)
-        price = 10 * max(0.1, *(p.multiplier for p in self.points[max(k - 1, 0) : k + 1]))
-        return Target(float(imbalance), min(price, self._top_price))
-
-    def _price_for(self, imbalance: float) -> float | None:
-        """Past zero the frontier may end anywhere, so ask by the slope that it would have there."""
-        if len(self.points) < 2:
-            return None
-        before, last = self.points[-2:]
-        bend = (last.multiplier - before.multiplier) / max(before.imbalance - last.imbalance, 1e-12)
-        if not bend > 0 or not last.multiplier:
-            return None
-        price = last.multiplier + bend * (last.imbalance - imbalance)
-        return min(max(price, 1.2 * last.multiplier), max(30 * last.multiplier, 1), self._top_price)
-
     def _solve(self, target: Target) -> Solved | None:
-        failed_before = any(target == failed for failed, _ in self.failures)
-        return None if failed_before else self._solve_all([target])[0]
+        return None if target in self.failures else self._solve_all([target])[0]
 
     def _solve_all(self, targets: Sequence[Target]) -> list[Solved | None]:
-        outcomes = self.program.solve_all(targets)
+        outcomes = self.oracle.solve_all(targets)
         for target, outcome in zip(targets, outcomes, strict=True):
             if isinstance(outcome, SolverError):
-                self.failures.append((target, str(outcome)))
+                self.failures[target] = outcome.message
             else:
-                self.add(outcome)
+                self._add(outcome)
         return [outcome if isinstance(outcome, Solved) else None for outcome in outcomes]
 
-    def add(self, point: Solved) -> None:
-        local, beaten = self.program.local_search, point.loss < self.points[0].loss - 1e-7
-        if local and beaten and self._new_baselines < _MAX_NEW_BASELINES:
+    def _add(self, point: Solved) -> None:
+        oracle, beaten = self.oracle, point.loss < self.points[0].loss - SAME_LOSS
+        if oracle.local_search and beaten and self._new_baselines < _MAX_NEW_BASELINES:
             # The baseline was only a local optimum. Start again from the better model.
             self._new_baselines += 1
-            self._begin(local.baseline_from(point))
+            self._begin(oracle.local_search.baseline_from(point))
             return self.balance()
         self._supports += [point.support] if point.support else []
-        if not self.program.optima_are_global and point.multiplier >= self._top_price * 0.99:
-            self._local_end = min(point.imbalance, self.points[-1].imbalance) - 1e-9
-        self._local_end = min(self._local_end, point.imbalance - 1e-9)
+        if not oracle.optima_are_global and reaches(point.multiplier, oracle.max_multiplier):
+            self._local_end = self.points[-1].imbalance - SAME_IMBALANCE
+        self._local_end = min(self._local_end, point.imbalance - SAME_IMBALANCE)
         self.points = _efficient(self.points[0], [*self.points[1:], point])
         return self._changed()
 
-    def improve(self, better: Sequence[Solved]) -> None:
-        """Put better optima in the place of those with the same targets."""
-        for point in better:
-            self.points = self.points[:1] + [p for p in self.points[1:] if p.target != point.target]
-            self.add(point)
-            # What was tried from the poorer start is worth trying again from this one.
-            self._asked, self._dearest = [0.0, *(p.imbalance for p in self.points)], 0.0
+    def improve(self, better: Solved) -> None:
+        """Put a better optimum in the place of the one with the same target."""
+        self.points = self.points[:1] + [p for p in self.points[1:] if p.target != better.target]
+        self._add(better)
+        # What was tried from the poorer start is worth trying again from this one.
+        self._asked, self._highest = [0.0, *(point.imbalance for point in self.points)], 0.0
 
     def thin(self, most: int) -> None:
         """Drop the most crowded points until few enough remain. The baseline and balance stay."""
         while len(self.points) > most:
-            gaps = self.curve.imbalance
-            room = np.append(gaps[:-2] - gaps[2:], 3)
-            del self.points[1 + int(np.where(np.abs(gaps[1:]) <= ZERO, np.inf, room).argmin())]
+            at = self.curve.imbalance
+            room = np.append(at[:-2] - at[2:], np.finfo(float).max)  # the far end goes last
+            del self.points[1 + int(np.where(np.abs(at[1:]) <= ZERO, np.inf, room).argmin())]
             self._changed()
 
     def add_supports(self, supports: Sequence[Support]) -> None:
@@ -201,16 +204,12 @@ def _efficient(baseline: Solved, others: list[Solved]) -> list[Solved]:
     """The baseline, then the points that no other beats in both loss and imbalance."""
     kept: list[Solved] = []
     for point in sorted(others, key=lambda p: (p.imbalance, -p.multiplier)):
-        if point.imbalance >= baseline.imbalance - 1e-9:
+        if point.imbalance >= baseline.imbalance - SAME_IMBALANCE:
             break
-        if kept and point.imbalance - kept[-1].imbalance < 1e-9:
-            better = point.loss < kept[-1].loss - 1e-7
-            kept[-1] = point if better else kept[-1]
         # The rule treats a balanced model specially, so it stays even if overshooting is cheaper.
-        elif (
-            not kept
-            or point.loss < min(p.loss for p in kept) + 1e-10
-            or abs(point.imbalance) <= ZERO
-        ):
+        balanced = abs(point.imbalance) <= ZERO
+        if kept and point.imbalance - kept[-1].imbalance < SAME_IMBALANCE:
+            kept[-1] = point if point.loss < kept[-1].loss - SAME_LOSS else kept[-1]
+        elif balanced or all(point.loss < fairer.loss + _ROUNDING for fairer in kept):
             kept.append(point)
     return [baseline, *reversed(kept)]
