@@ -107,7 +107,6 @@ def test_own_constraints_and_their_prices_match_the_plain_program(name, notion, 
     assert prices["imbalance"] == pytest.approx(slope(lambda d: plain(0, d), 2e-5), rel=1e-3)
 
 
-@pytest.mark.parametrize("unit", [1e-9, 1e9])
 @pytest.mark.parametrize("kind", [ff.Linear, ff.Logistic])
 @pytest.mark.parametrize(
     ("limit", "degree"),
@@ -121,16 +120,18 @@ def test_own_constraints_and_their_prices_match_the_plain_program(name, notion, 
         (lambda w, u: cp.quad_form(w, np.eye(5) + 0.5) <= 0.01 / u**2, 2),
     ],
 )
-def test_units_change_nothing(limit, degree, kind, unit):
+def test_units_change_nothing(limit, degree, kind):
     def solved(u):
         hypothesis = kind(constraints=lambda m: [limit(m.coef, u)])
         return ff.trace_frontier(Z * u, A, y, 2, hypothesis=hypothesis, gain="absolute").baseline
 
-    got, wanted = solved(unit), solved(1.0)
-    assert got.loss == pytest.approx(wanted.loss, abs=1e-8)
+    wanted = solved(1.0)
     price = wanted.shadow_prices["constraints[0]"]
     assert np.max(price) > 0.01
-    assert got.shadow_prices["constraints[0]"] / unit**degree == pytest.approx(price, rel=1e-3)
+    for unit in (1e-9, 1e9):
+        got = solved(unit)
+        assert got.loss == pytest.approx(wanted.loss, abs=1e-8)
+        assert got.shadow_prices["constraints[0]"] / unit**degree == pytest.approx(price, rel=1e-3)
 
 
 def test_a_generator_of_constraints_with_a_variable_of_its_own():

@@ -1,5 +1,7 @@
 """What the solver accepts, what it refuses, and hard columns."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +17,11 @@ def scores(X=X, A=A, y=Y, **options):
     return ff.solve_gamma_fair(X, A, y, 0, **options).model.predict_score(X)
 
 
+@cache
+def plain_scores(hypothesis="linear"):
+    return scores(hypothesis=hypothesis)
+
+
 @pytest.mark.parametrize(
     "given",
     [
@@ -28,7 +35,7 @@ def scores(X=X, A=A, y=Y, **options):
     ],
 )
 def test_any_coding_gives_the_same_scores(given):
-    np.testing.assert_allclose(scores(**given), scores(), atol=1e-8)
+    np.testing.assert_allclose(scores(**given), plain_scores(), atol=1e-8)
 
 
 def test_several_columns_of_groups_are_their_intersections():
@@ -54,7 +61,7 @@ SAME_SPAN = {
 @BOTH
 @pytest.mark.parametrize("name", SAME_SPAN)
 def test_columns_with_the_same_span_give_the_same_scores(hypothesis, name):
-    expected = scores(hypothesis=hypothesis)
+    expected = plain_scores(hypothesis)
     np.testing.assert_allclose(scores(SAME_SPAN[name], hypothesis=hypothesis), expected, atol=1e-6)
 
 
