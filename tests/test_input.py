@@ -99,7 +99,7 @@ def test_an_extreme_value_never_gets_a_false_global_certificate(placeholder, sco
     mild, extreme = X.copy(), X.copy()
     mild[row, 0], extreme[row, 0] = 100, placeholder
     if scope is None:
-        with pytest.raises(ff.InputError, match=r"'x0' of X has a range .* Mark a placeholder"):
+        with pytest.raises(ff.InputError, match=r"'x0' has a range .* Mark a placeholder"):
             ff.solve_gamma_fair(extreme, A, Y, 1, hypothesis="logistic")
         return
     expected, result = (
@@ -117,7 +117,7 @@ def test_extreme_values_are_refused_when_they_outnumber_the_others_or_weigh_litt
     many[rows, 0] = np.linspace(1e11, 2e11, 20)
     light[rows[0], 0], weight[rows[0]] = 1e11, 1e-4
     for features, weights in ((many, None), (light, weight)):
-        with pytest.raises(ff.InputError, match="'x0' of X has a range"):
+        with pytest.raises(ff.InputError, match="'x0' has a range"):
             ff.solve_gamma_fair(features, A, Y, 1, hypothesis="logistic", sample_weight=weights)
 
 
