@@ -1,8 +1,10 @@
 """The errors that fairfront raises, and how users' names appear in messages."""
 
+import math
+from numbers import Real
 from typing import Any
 
-from fairfront.messages import Message
+from fairfront.messages import Message, Option
 
 
 class FairfrontError(Exception):
@@ -23,6 +25,21 @@ class InfeasibleError(FairfrontError):
 
 class SolverError(FairfrontError):
     """No solver reached an answer that passed the accuracy checks."""
+
+
+class UnseenValuesWarning(UserWarning):
+    """New rows hold values that training did not see."""
+
+
+def unusable(name: str, value: object, remedy: str) -> InputError:
+    return InputError("{given} is not usable. {remedy}", given=Option(name, value), remedy=remedy)
+
+
+def read_number(name: str, value: object, remedy: str, most: float = math.inf) -> float:
+    """An option's value, from 0 to ``most``."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= most:
+        raise unusable(name, value, remedy)
+    return float(value)
 
 
 def printable(text: str) -> str:

@@ -1,11 +1,12 @@
 """Sentences as data, so that Python, the command line and the report can each word an option."""
 
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 Level: TypeAlias = Literal["information", "warning"]
+_WARNING = "Warning: "
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,27 @@ class Option:
         return self.name if self.value is None else f"{self.name}={self.value!r}"
 
 
+class Hint(Option):
+    """Advice that only a Python programmer can follow. Other wordings leave it out."""
+
+
 Wording: TypeAlias = Callable[[Option], str]
 Parts: TypeAlias = tuple[str | Option, ...]
 
 
+def listing(values: Iterable[object], most: int = 6) -> str:
+    """A short list for a message."""
+    shown = [repr(value) for value in values]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
 def fill(template: str, fields: Mapping[str, Any]) -> Parts:
-    """As ``str.format``, but options stay apart. A template without fields is plain text."""
+    """As ``str.format``, but options stay apart. A template without fields is plain text.
+
+    A name that is not among the fields is the option of that name. A list is shown by
+    :func:`listing`, with the format as its limit.
+    """
     if not fields:
         return template.parts if isinstance(template, Message) else (template,)
     formatter, parts = string.Formatter(), list[str | Option]()
@@ -32,10 +48,12 @@ def fill(template: str, fields: Mapping[str, Any]) -> Parts:
         parts.append(text)
         if name is None:
             continue
-        if isinstance(value := fields[name], Message):
+        if isinstance(value := fields.get(name, Option(name)), Message):
             parts += value.parts
         elif isinstance(value, Option):
             parts.append(value)
+        elif isinstance(value, list):
+            parts.append(listing(value, int(spec or 6)))
         else:
             parts.append(format(formatter.convert_field(value, conversion), spec or ""))
     return tuple(part for part in parts if part)
@@ -57,7 +75,15 @@ class Message(str):
         return message
 
     def worded(self, wording: Wording = str) -> str:
-        return "".join(part if isinstance(part, str) else wording(part) for part in self.parts)
+        """The sentence, without a warning's prefix. ``str`` is Python's own wording."""
+        text = ""
+        for part in self.parts:
+            if isinstance(part, str) or wording is str:
+                text += str(part)
+            elif not isinstance(part, Hint):
+                words = wording(part)
+                text += words if text and text[-2:] != ". " else words[:1].upper() + words[1:]
+        return text
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str.__new__, (type(self), str(self)), vars(self)
@@ -87,6 +113,37 @@ class Note(Message):
 
     @classmethod
     def make(cls, code: str, level: Level, parts: Parts, fields: dict[str, Any]) -> Self:
-        note = cls.of(parts, fields, "Warning: " * (level == "warning"))
+        data = {name: _datum(v) for name, v in fields.items() if not isinstance(v, Option)}
+        note = cls.of(parts, data, _WARNING * (level == "warning"))
         note.code, note.level = code, level
         return note
+
+    @classmethod
+    def from_text(cls, text: str) -> "Note":
+        """A note as it is, or one that was kept as bare text, whose level is only its prefix."""
+        if isinstance(text, Note):
+            return text
+        level: Level = "warning" if text.startswith(_WARNING) else "information"
+        return cls.make("text", level, (text.removeprefix(_WARNING),), {})
+
+    def about(self, subject: str) -> Self:
+        """The same note, headed by what it is about, such as "Held out"."""
+        about = ", ".join([subject, *filter(None, [self.fields.get("about")])])
+        parts = (f"{subject}: ", *self.parts)
+        return self.make(self.code, self.level, parts, self.fields | {"about": about})
+
+    def text(self, wording: Wording) -> str:
+        return _WARNING * (self.level == "warning") + self.worded(wording)
+
+
+def warnings_first(notes: Iterable[str]) -> list[Note]:
+    """Each note once."""
+    return sorted(map(Note.from_text, dict.fromkeys(notes)), key=lambda n: n.level != "warning")
+
+
+def _datum(value: Any) -> Any:
+    """In JSON's types."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_datum(item) for item in value]
+    return value if isinstance(value, int | float | None) else str(value)

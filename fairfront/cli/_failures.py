@@ -5,18 +5,11 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from fairfront.cli._wording import reword_error
-from fairfront.errors import FairfrontError, InputError
+from fairfront.cli._wording import flag
+from fairfront.errors import FairfrontError, InputError, printable
 
-DONE, DISQUALIFIED, BAD_INPUT, NOT_SOLVED, DEFECT, INTERRUPTED, PIPE_CLOSED = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    130,
-    141,
-)
+DONE, DISQUALIFIED, BAD_INPUT, NOT_SOLVED, DEFECT = range(5)
+INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
 def guarded(work: Callable[[], int]) -> int:
@@ -25,9 +18,9 @@ def guarded(work: Callable[[], int]) -> int:
         status = work()
         sys.stdout.flush()
     except InputError as error:
-        return _fail(BAD_INPUT, str(error))
+        return _fail(BAD_INPUT, error.message.worded(flag))
     except FairfrontError as error:
-        return _fail(NOT_SOLVED, str(error))
+        return _fail(NOT_SOLVED, error.message.worded(flag))
     except MemoryError:
         return _fail(NOT_SOLVED, "Out of memory. Give the table as a folder of Parquet files.")
     except KeyboardInterrupt:
@@ -45,7 +38,7 @@ def guarded(work: Callable[[], int]) -> int:
 
 
 def _fail(status: int, message: str) -> int:
-    print(f"Error: {reword_error(message)}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     return status
 
 

@@ -16,6 +16,7 @@ from fairfront.cli._inputs import Flags, Inputs, Roles, check_group_flags, read_
 from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.groups import MAX_GROUPS
 from fairfront.errors import InputError
+from fairfront.messages import Note
 
 try:
     import dask
@@ -51,11 +52,11 @@ def opened(flags: Flags, **options: Any) -> Iterator[Any]:
             yield dd.read_parquet(
                 patterns, index=False, dataset={"partitioning": partitioning}, **options
             )
-    except InputError as error:
-        if "--na " in str(error) or "--number " in str(error):
-            raise InputError(
-                f"{error} A folder takes neither --na nor --number: store such cells as null."
-            ) from error
+    except files.CellError as error:
+        raise InputError(
+            f"{error} A folder takes neither --na nor --number: store such cells as null."
+        ) from error
+    except InputError:
         raise
     except (pa.ArrowException, ValueError) as error:
         if not isinstance(error, pa.ArrowException) and "parquet" not in str(error).lower():
@@ -131,7 +132,8 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
                 f"{flags.file} has {found}. Correct the files, or give --drop-incomplete to "
                 "leave such rows out."
             )
-        notes.append(f"Dropped {found}, of {rows:,}.")
+        text = "Dropped {found}, of {rows:,}."
+        notes.append(Note.warning("dropped_rows", text, found=found, dropped=dropped, rows=rows))
         frame = frame.dropna(subset=needed)
     values = {n: sum((p.values[n] for p in parts), Counter[Any]()) for n in parts[0].values}
     for name in (name for name in values if name not in as_text):

@@ -12,6 +12,7 @@ from fairfront.cli import files
 from fairfront.cli._terminal import Terminal
 from fairfront.data.groups import GroupProbabilities
 from fairfront.errors import InputError
+from fairfront.messages import Note
 
 Flags = SimpleNamespace
 
@@ -72,7 +73,7 @@ class Inputs:
     positive: Any
     n_rows: int
     dropped: int
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     @property
     def in_memory(self) -> bool:

@@ -6,7 +6,6 @@ from fairfront.cli import _showing
 from fairfront.cli._failures import DISQUALIFIED, DONE
 from fairfront.cli._inputs import Flags, Inputs, read_file
 from fairfront.cli._terminal import Terminal
-from fairfront.cli._wording import reword_summary
 from fairfront.data.atomic import check_outputs
 from fairfront.errors import InputError
 from fairfront.jobs.audit import audit as audit_scores
@@ -30,7 +29,7 @@ def compare(flags: Flags) -> int:
     scores, options = inputs.frame[inputs.roles.scores], _options(flags, inputs)
     cut = {name: options.pop(name) for name in ("threshold", "approval_rate")}
     result = compare_scores(scores, A, y, flags.gamma, gain=flags.gain, **options)
-    terminal.say(*map(reword_summary, comparison.opening(result)))
+    terminal.say(*comparison.opening(result))
     _show_ranking(result, terminal)
     terminal.say(comparison.closing(result), notes=result.notes)
     decisions = {

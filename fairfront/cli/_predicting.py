@@ -20,10 +20,11 @@ from fairfront.data.atomic import StrPath, check_outputs, new_folder
 from fairfront.data.columns import MISSING
 from fairfront.data.containers import listing
 from fairfront.data.encoding import Encoder
-from fairfront.errors import InputError
+from fairfront.errors import InputError, UnseenValuesWarning
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.hypotheses.models import Model
 from fairfront.measures.decisions import DecisionRule
+from fairfront.messages import Note
 from fairfront.results.frontier import Frontier, Solution
 from fairfront.storage import load
 
@@ -37,10 +38,11 @@ def predict(flags: Flags) -> int:
     model, terminal = _model(flags), Terminal(flags.as_json)
     with terminal.busy(f"Scoring {flags.file}"), warnings.catch_warnings():
         # The notes say this, with the line.
-        warnings.filterwarnings("ignore", "X has missing values or categories")
+        warnings.filterwarnings("ignore", category=UnseenValuesWarning)
         rows, notes = (_folder if names_folder(flags) else _file)(model, flags)
-    shown = notes[:_NOTES_SHOWN] + ["--json has the other notes."] * (len(notes) > _NOTES_SHOWN)
-    terminal.say(f"Scored {rows:,} rows, in the column {flags.score_column}.", notes=shown)
+    terminal.say(
+        f"Scored {rows:,} rows, in the column {flags.score_column}.", notes=notes, most=_NOTES_SHOWN
+    )
     terminal.wrote("scores", flags.out)
     terminal.finish({"rows": rows, "columns": _new_columns(flags), "notes": notes})
     return DONE
@@ -83,21 +85,23 @@ def _new_columns(flags: Flags) -> list[str]:
     return [flags.score_column, *[f"{flags.score_column}_approved"] * (flags.threshold is not None)]
 
 
-def _file(model: Scorer, flags: Flags) -> tuple[int, list[str]]:
+def _file(model: Scorer, flags: Flags) -> tuple[int, list[Note]]:
     return _score(files.read_table(flags.file, read_options(flags)), model, flags, flags.out)
 
 
-def _folder(model: Scorer, flags: Flags) -> tuple[int, list[str]]:
+def _folder(model: Scorer, flags: Flags) -> tuple[int, list[Note]]:
     from fairfront.cli import _folder as folder  # Dask is optional
 
     # Arrow's own types, so that whole numbers with gaps are not written back as floats.
     with folder.opened(flags, dtype_backend="pyarrow") as frame, new_folder(flags.out) as out:
         done = folder.each_part(frame, _score_part, model, flags, out)
-    notes = [f"Part {k}: {note}" for k, (_, own) in enumerate(done) for note in own]
+    notes = [note.about(f"Part {k}") for k, (_, own) in enumerate(done) for note in own]
     return sum(rows for rows, _ in done), notes
 
 
-def _score_part(part: Any, k: int, model: Scorer, flags: Flags, out: Path) -> tuple[int, list[str]]:
+def _score_part(
+    part: Any, k: int, model: Scorer, flags: Flags, out: Path
+) -> tuple[int, list[Note]]:
     from fairfront.cli._folder import as_table
 
     if part.empty:
@@ -106,7 +110,7 @@ def _score_part(part: Any, k: int, model: Scorer, flags: Flags, out: Path) -> tu
     return _score(table, model, flags, out / f"part-{k:06}.parquet")
 
 
-def _score(table: files.Table, model: Scorer, flags: Flags, out: StrPath) -> tuple[int, list[str]]:
+def _score(table: files.Table, model: Scorer, flags: Flags, out: StrPath) -> tuple[int, list[Note]]:
     files.check_writable(table, _new_columns(flags), out)
     encoder = _encoder(model)
     columns: dict[str, Sequence[Hashable] | None] = {
@@ -127,17 +131,18 @@ def _score(table: files.Table, model: Scorer, flags: Flags, out: StrPath) -> tup
     return len(table), [*chosen.notes, *_unseen_notes(chosen, encoder), *written]
 
 
-def _unseen_notes(chosen: files.Selection, encoder: Encoder) -> list[str]:
+def _unseen_notes(chosen: files.Selection, encoder: Encoder) -> list[Note]:
     """Gaps in columns that had none in training."""
     notes = []
     for column in encoder.columns:
         absent = chosen.frame[column.name].isna()
         if absent.any() and not (column.flags_missing or MISSING in (column.levels or ())):
-            notes.append(
-                f"Column {column.name!r} is missing in {absent.sum():,} row(s), first on "
-                f"{absent.index.name} {absent.idxmax()}, and never was in training. Those rows are "
-                "scored with its training average."
+            text = (
+                "Column {column!r} is missing in {rows:,} row(s), first on {first}, and never "
+                "was in training. Those rows are scored with its training average."
             )
+            found = {"rows": absent.sum(), "first": f"{absent.index.name} {absent.idxmax()}"}
+            notes.append(Note.warning("unseen_missing", text, column=column.name, **found))
     return notes
 
 

@@ -16,6 +16,7 @@ from fairfront.jobs.before_after import before_after
 from fairfront.jobs.evaluate import evaluate
 from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
 from fairfront.measures.decisions import DecisionRule
+from fairfront.messages import Note
 from fairfront.report import write_report
 from fairfront.results.details import details
 from fairfront.results.evaluation import rule_words
@@ -176,7 +177,7 @@ def _decisions(
         "notion": details(result).setting.gaps.notion,
         **inputs.people,
     }
-    notes: list[str] = []
+    notes: list[Note] = []
     if inputs.in_memory:
         change = before_after(old, new, A, y, **options)
         before, after = change.before, change.after

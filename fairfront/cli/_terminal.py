@@ -14,9 +14,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fairfront.cli._wording import reword_summary
+from fairfront.cli._wording import flag
 from fairfront.errors import printable
-from fairfront.results.summaries import paragraphs
+from fairfront.messages import Note, warnings_first
+from fairfront.results.summaries import WORDING, paragraphs
 
 _PIPE_WIDTH = 200
 
@@ -31,11 +32,13 @@ class Terminal:
 
     def summary(self, text: object) -> None:
         """Print what the library wrote, which is already wrapped and free of control characters."""
-        print(reword_summary(str(text)), file=self._stream, flush=True)
-
-    def say(self, *lines: str, notes: Iterable[str] = ()) -> None:
-        if text := paragraphs(lines, map(reword_summary, notes)):
+        with _in_flags():
             print(text, file=self._stream, flush=True)
+
+    def say(self, *lines: str, notes: Iterable[str] = (), most: int | None = None) -> None:
+        with _in_flags():
+            if text := paragraphs(lines, notes, most):
+                self.summary(text)
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         self.say("", title)
@@ -65,8 +68,34 @@ class Terminal:
 
     def finish(self, record: Mapping[str, Any]) -> None:
         if self._as_json:
-            whole = _plain({**record, "written": self._written})
+            notes = warnings_first(_notes_in(record))
+            added = {
+                "warning_count": sum(note.level == "warning" for note in notes),
+                "note_details": [
+                    {"code": n.code, "level": n.level, "text": n.worded(flag), "fields": n.fields}
+                    for n in notes
+                ],
+            }
+            whole = _plain({**record, **added, "written": self._written})
             print(json.dumps(whole, allow_nan=False, indent=2))
+
+
+@contextmanager
+def _in_flags() -> Iterator[None]:
+    before = WORDING.set(flag)
+    try:
+        yield
+    finally:
+        WORDING.reset(before)
+
+
+def _notes_in(record: Mapping[str, Any]) -> Iterator[str]:
+    """Those of every part, so that the count also covers the input and the decisions."""
+    for key, value in record.items():
+        if isinstance(value, Mapping):
+            yield from _notes_in(value)
+        elif key == "notes" and isinstance(value, list | tuple):
+            yield from value
 
 
 def _trimmed(text: str) -> str:
@@ -75,6 +104,8 @@ def _trimmed(text: str) -> str:
 
 def _plain(value: Any) -> Any:
     """As strict JSON: undefined is null, and infinity is text, as in saved files."""
+    if isinstance(value, Note):
+        return value.text(flag)
     if isinstance(value, pd.DataFrame):
         value = (value.reset_index() if value.index.name else value).to_dict("records")
     if isinstance(value, np.ndarray | np.generic):
@@ -82,6 +113,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
+        if any(isinstance(item, Note) for item in value):
+            value = warnings_first(value)
         return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"

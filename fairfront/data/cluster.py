@@ -18,6 +18,7 @@ from fairfront.data.containers import as_features, check_lengths, is_dask, take
 from fairfront.data.encoding import check_width
 from fairfront.data.rows import PART_ROWS, Part_co, Rows, report_pass
 from fairfront.errors import InputError
+from fairfront.messages import Option
 
 T = TypeVar("T")
 Piece = tuple[int, dict[str, Any]]  # the first row's position, and each input's rows from there
@@ -107,7 +108,9 @@ def _partitions(values: Any, name: str) -> tuple[list[Any], list[Any]]:
         return [values], [values.shape[0]]
     if not isinstance(values, da.Array | dd.DataFrame | dd.Series):
         raise InputError(
-            f"{name} is a Dask {type(values).__name__}. Pass a Dask array, series or data frame."
+            "{name} is a Dask {kind}. Pass a Dask array, series or data frame.",
+            name=Option(name),
+            kind=type(values).__name__,
         )
     if not isinstance(values, da.Array):
         # Optimising would merge the reads of a narrow column over many files, and X's partitions
@@ -208,5 +211,6 @@ def _score_partition(X: Any, score: Scorer, A: Any, partition_info: Any) -> Any:
     try:
         scores = score(X, A)
     except InputError as error:
-        raise InputError(f"In partition {partition_info['number']}: {error}") from error
+        k = partition_info["number"]
+        raise InputError("In partition {k}: {why}", k=k, why=error.message) from error
     return pd.Series(scores, X.index, name="score") if hasattr(X, "iloc") else scores

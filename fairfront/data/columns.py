@@ -15,6 +15,7 @@ from scipy import sparse as sp
 from fairfront.data.arrays import Floats, Ints, Matrix
 from fairfront.data.containers import refuse
 from fairfront.errors import InputError
+from fairfront.messages import Hint, Message
 
 MAX_FEATURES = 2000
 MISSING = "<missing>"
@@ -52,8 +53,10 @@ def is_text(values: pd.Series, name: str) -> bool | None:
     if kind in _NUMBER_KINDS or kind in ("string", "unicode-string"):
         return kind not in _NUMBER_KINDS
     raise InputError(
-        f"Column {name!r} of X holds {kind} values. "
-        "Turn it into numbers (an age, a count of days) or text, or drop it."
+        "Column {name!r} of {X} holds {kind} values. "
+        "Turn it into numbers (an age, a count of days) or text, or drop it.",
+        name=name,
+        kind=kind,
     )
 
 
@@ -76,9 +79,11 @@ def _kind_by_type(types: set[type], name: str) -> str:
 
 
 def _mixed(name: str) -> InputError:
+    how = Hint(
+        " with pandas.to_numeric if it is a number, or with .astype(str) if it is a category"
+    )
     return InputError(
-        f"Column {name!r} of X mixes text with other values. Convert it with pandas.to_numeric "
-        "if it is a number, or with .astype(str) if it is a category."
+        "Column {name!r} of {X} mixes text with other values. Convert it{how}.", name=name, how=how
     )
 
 
@@ -87,7 +92,9 @@ def _floats(values: pd.Series, name: str) -> Floats:
     try:
         return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
     except OverflowError as error:
-        raise InputError(f"Column {name!r} of X is too large for a float. Rescale it.") from error
+        raise InputError(
+            "Column {name!r} of {X} is too large for a float. Rescale it.", name=name
+        ) from error
 
 
 def _level(value: Any) -> str:
@@ -136,8 +143,8 @@ class Tally:
 def check_finite(frame: pd.DataFrame, start: int) -> None:
     for name, (_, values) in zip(column_names(frame), frame.items(), strict=True):
         if values.dtype.kind == "f" or (values.dtype == object and is_text(values, name) is False):
-            infinite = np.isinf(_floats(values, name))
-            refuse(infinite, f"Column {name!r} of X is infinite", "Cap it or drop the row.", start)
+            problem = Message("Column {name!r} of {X} is infinite", name=name)
+            refuse(np.isinf(_floats(values, name)), problem, "Cap it or drop the row.", start)
 
 
 def tally(values: pd.Series, name: str, weight: Floats) -> Tally:
@@ -162,8 +169,10 @@ def tally(values: pd.Series, name: str, weight: Floats) -> Tally:
 def _check_levels(name: str, count: int, n_rows: float) -> None:
     if count > MAX_FEATURES or count > max(_FEW_LEVELS, n_rows / 2):
         raise InputError(
-            f"Column {name!r} of X is text with at least {count:,} distinct values, like an "
-            "identifier. Drop it, merge its rare values, or convert it if it is a number or a date."
+            "Column {name!r} of {X} is text with at least {count:,} distinct values, like an "
+            "identifier. Drop it, merge its rare values, or convert it if it is a number or date.",
+            name=name,
+            count=count,
         )
 
 
@@ -208,8 +217,10 @@ class Column:
             values = pd.Series(np.nan, values.index)
         elif text:
             raise InputError(
-                f"Column {self.name!r} of X holds categories, but held numbers in training. "
-                "Convert it with pandas.to_numeric."
+                "Column {name!r} of {X} holds categories, but held numbers in training. "
+                "Convert it{how}.",
+                name=self.name,
+                how=Hint(" with pandas.to_numeric"),
             )
         numbers = _floats(values, self.name)
         absent = np.isnan(numbers)

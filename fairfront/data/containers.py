@@ -1,6 +1,6 @@
 """Turn the containers that users pass into NumPy, SciPy or pandas, and check that they line up."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ from scipy import sparse as sp
 
 from fairfront.data.arrays import Bools, Floats
 from fairfront.errors import InputError
+from fairfront.messages import Hint, Message, Option
+from fairfront.messages import listing as listing
 
 
 def is_dask(values: object) -> bool:
@@ -93,12 +95,14 @@ def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
         numbers = np.asarray(array, dtype=np.float64)
     except (TypeError, ValueError) as error:
         hint = " or pass a data frame, whose text columns are encoded" if name == "X" else ""
+        problem = Message("{name} is not numeric ({why}).", name=Option(name), why=str(error))
         raise InputError(
-            f"{name} is not numeric ({error}). Convert it to numbers{hint}."
+            "{problem} Convert it to numbers{hint}.", problem=problem, hint=Hint(hint)
         ) from error
     hint = "; in a data frame, missing values are filled and noted" if name == "X" else ""
+    problem = Message("{name} is missing or infinite", name=Option(name))
     refuse(
-        ~np.isfinite(numbers), f"{name} is missing or infinite", f"Fill or drop it{hint}.", start
+        ~np.isfinite(numbers), problem, Message("Fill or drop it{hint}.", hint=Hint(hint)), start
     )
     return numbers
 
@@ -119,13 +123,20 @@ def refuse(bad: Bools, problem: str, remedy: str, start: int = 0) -> None:
     if bad.any():
         row, *column = np.unravel_index(bad.argmax(), bad.shape)
         place = f"row {start + row}" + (f", column {column[0]}" if column else "")
-        raise InputError(f"{problem} at {place} (counting from 0). {remedy}")
+        raise InputError(
+            "{what} at {at} (counting from 0). {fix}", what=problem, at=place, fix=remedy
+        )
 
 
 def check_lengths(lengths: Mapping[str, int]) -> None:
     if len(set(lengths.values())) > 1:
-        listed = ", ".join(f"{name} has {n:,}" for name, n in lengths.items())
-        raise InputError(f"The inputs differ in length: {listed} rows. Pass one row per person.")
+        each: list[Any] = [
+            p for name, n in lengths.items() for p in (", ", Option(name), f" has {n:,}")
+        ]
+        raise InputError(
+            "The inputs differ in length: {each} rows. Pass one row per person.",
+            each=Message.of(tuple(each[1:]), {}),
+        )
 
 
 def check_aligned(given: Mapping[str, Any], converted: Mapping[str, Any], start: int = 0) -> int:
@@ -137,8 +148,11 @@ def check_aligned(given: Mapping[str, Any], converted: Mapping[str, Any], start:
         if not index.equals(indexed[0][1]):
             first = start + np.argmax(index.to_flat_index() != indexed[0][1].to_flat_index())
             raise InputError(
-                f"The pandas indexes of {indexed[0][0]} and {name} disagree, first at row {first}. "
-                f"Align them with .loc, or pass {name}.values if the rows are already in order."
+                "The pandas indexes of {one} and {other} disagree, first at row {row}. "
+                "Align them with .loc, or pass {other}.values if the rows are already in order.",
+                one=Option(indexed[0][0]),
+                other=Option(name),
+                row=first,
             )
     return int(next(iter(lengths.values())))
 
@@ -146,13 +160,6 @@ def check_aligned(given: Mapping[str, Any], converted: Mapping[str, Any], start:
 def take(values: Any, rows: Any) -> Any:
     """Rows by position, from any of the containers above."""
     return values.iloc[rows] if hasattr(values, "iloc") else values[rows]
-
-
-def listing(values: Iterable[object], most: int = 6) -> str:
-    """A short list for a message."""
-    shown = [repr(value) for value in values]
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more
 
 
 def plain(value: Any) -> Any:

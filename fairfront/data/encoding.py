@@ -12,14 +12,16 @@ from fairfront.data.arrays import Matrix, Sparse
 from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
 from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, listing
 from fairfront.data.groups import Group, label, read_membership, split
-from fairfront.errors import InputError
+from fairfront.errors import InputError, UnseenValuesWarning
 
 
 def check_width(count: int) -> None:
     if count > MAX_FEATURES:
         raise InputError(
-            f"X gives {count:,} features once encoded, and the limit is {MAX_FEATURES:,}. "
-            "Drop columns, merge rare categories or reduce the dimension first."
+            "{X} gives {count:,} features once encoded, and the limit is {most:,}. "
+            "Drop columns, merge rare categories or reduce the dimension first.",
+            count=count,
+            most=MAX_FEATURES,
         )
 
 
@@ -68,9 +70,9 @@ class Encoder:
             names = [f"{name} × {flag}" for flag in flags for name in names]
         return tuple(names + flags if self.use_group else names)
 
-    def encode(self, X: Any, shares: Sparse | None) -> tuple[Matrix, list[str]]:
-        """The features of checked rows, and a phrase for each column with unseen values."""
-        unseen: list[str] = []
+    def encode(self, X: Any, shares: Sparse | None) -> tuple[Matrix, dict[str, int]]:
+        """The features of checked rows, and how many rows of each column hold unseen values."""
+        unseen: dict[str, int] = {}
         if not isinstance(X, pd.DataFrame):
             matrix = Matrix.of(X)
         elif (numbers := self._as_plain_numbers(X)) is not None:
@@ -80,7 +82,7 @@ class Encoder:
             for column, (_, values) in zip(self.columns, X.items(), strict=True):
                 part, count = column.encode(values)
                 parts.append(part)
-                unseen += [f"{column.name!r} in {count:,} row(s)"] * (count > 0)
+                unseen |= {column.name: count} if count else {}
             matrix = Matrix.join(parts)
         if self.use_group is None or shares is None:
             return matrix, unseen
@@ -109,10 +111,11 @@ class Encoder:
             check_aligned({"X": X, "A": values}, {"X": table, "A": frame})
             shares = read_membership(frame, names).among(self.groups)
         matrix, unseen = self.encode(checked_features(table, 0), shares)
-        if unseen:
+        if where := ", ".join(f"{name!r} in {count:,} row(s)" for name, count in unseen.items()):
             warnings.warn(
-                f"X has missing values or categories that training did not see: "
-                f"{', '.join(unseen)}. They are scored as the column's training average.",
+                f"X has missing values or categories that training did not see: {where}. "
+                "They are scored as the column's training average.",
+                UnseenValuesWarning,
                 stacklevel=3,
             )
         return matrix

@@ -7,14 +7,15 @@ import numpy as np
 
 from fairfront.data.arrays import Floats, Ints, Sparse
 from fairfront.data.sample import Census, Sample
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
+from fairfront.messages import Message
 
 
 def check_folding(n_folds: object, seed: object) -> None:
     if not isinstance(n_folds, Integral) or int(n_folds) < 2:
-        raise InputError(f"cv={n_folds!r} is not usable. Pass a whole number of folds, 2 or more.")
+        raise unusable("cv", n_folds, "Pass a whole number of folds, 2 or more.")
     if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
-        raise InputError(f"seed={seed!r} is not usable. Pass a whole number, 0 or more.")
+        raise unusable("seed", seed, "Pass a whole number, 0 or more.")
 
 
 def make_folds(sample: Sample, strata: Sequence[tuple[int, ...]], n_folds: int, seed: int) -> Ints:
@@ -49,15 +50,19 @@ def _heaviest(cells: Sparse, per_share: Floats) -> Ints:
 def _check_cells(census: Census, strata: Sequence[tuple[int, ...]], n_folds: int) -> None:
     rows = census.rows.reshape(-1, 2)
     cells = [
-        (rows[g, list(stratum)].sum(), f"Group {group!r} of A", stratum)
+        (rows[g, list(stratum)].sum(), Message("Group {group!r} of {A}", group=group), stratum)
         for stratum in strata
         for g, group in enumerate(census.groups)
     ]
-    cells += [(rows[:, y].sum(), "The sample", (y,)) for y in (0, 1)]
+    cells += [(rows[:, y].sum(), Message("The sample"), (y,)) for y in (0, 1)]
     count, who, stratum = min(cells, key=lambda cell: round(cell[0], 6))
     if round(count, 6) < n_folds:
         wanted = " or ".join(repr(census.labels[y]) for y in stratum)
         raise InputError(
-            f"{who} has {count:.4g} row(s) with y = {wanted}, and {n_folds} folds need at least "
-            f"{n_folds}. Add rows, or merge small groups."
+            "{who} has {count:.4g} row(s) with {y} = {wanted}, and {n} folds need at least {n}. "
+            "Add rows, or merge small groups.",
+            who=who,
+            count=count,
+            wanted=wanted,
+            n=n_folds,
         )

@@ -21,6 +21,7 @@ from fairfront.data.containers import (
     take,
 )
 from fairfront.errors import InputError
+from fairfront.messages import Hint, Message, Option
 
 Group: TypeAlias = Hashable
 
@@ -83,8 +84,10 @@ class Membership:
         """The shares, with one column for each known group."""
         if unseen := self.present() - set(known):
             raise InputError(
-                f"A holds {listing(in_order(unseen))}, which the model was not fitted on. "
-                f"Recode it as one of {listing(known)}, or fit again."
+                "{A} holds {unseen}, which the model was not fitted on. "
+                "Recode it as one of {known}, or fit again.",
+                unseen=list(in_order(unseen)),
+                known=list(known),
             )
         position = {group: k for k, group in enumerate(known)}
         columns = np.array([position.get(group, 0) for group in self.groups], dtype=np.int32)
@@ -102,13 +105,19 @@ def read_membership(
     frame: pd.DataFrame, names: tuple[Group, ...] | None, start: int = 0
 ) -> Membership:
     """Validate ``A``. Several columns give their intersections, named by tuples."""
+
+    def check(
+        bad: Any, problem: str, remedy: str = "Give those rows a group, or drop them."
+    ) -> None:
+        refuse(bad, Message(problem, A=Option("A")), remedy, start)
+
     if names is not None:
         values = as_numbers(frame, "A", start)
-        refuse(values < 0, "A has a negative probability", "Use values in [0, 1].", start)
+        check(values < 0, "{A} has a negative probability", "Use values in [0, 1].")
         totals = values.sum(axis=1)
         off = np.abs(totals - 1) > _SUM_TOLERANCE
         remedy = "Include every group, and divide each row by its sum."
-        refuse(off, "The probabilities in A do not sum to 1", remedy, start)
+        check(off, "The probabilities in {A} do not sum to 1", remedy)
         return Membership(names, sp.csr_array(values / totals[:, None]))
     if not frame.shape[1]:
         raise InputError("A has no columns. Pass the column that holds each person's group.")
@@ -117,11 +126,11 @@ def read_membership(
     groups: list[tuple[Any, ...]] = [()]
     for _, column in frame.items():
         own, values = factorize(column, "A")
-        refuse(own < 0, "A is missing", "Give those rows a group, or drop them.", start)
+        check(own < 0, "{A} is missing")
         check_count(len(values))
         found = [plain(value) for value in values]
         endless = np.array([value in (np.inf, -np.inf) for value in found], dtype=bool)
-        refuse(endless[own], "A is infinite", "Give those rows a group, or drop them.", start)
+        check(endless[own], "{A} is infinite")
         codes, pairs = pd.factorize(codes * len(found) + own)
         check_count(len(pairs))
         groups = [(*groups[pair // len(found)], found[pair % len(found)]) for pair in pairs]
@@ -132,8 +141,11 @@ def read_membership(
 def check_count(count: int) -> None:
     if count > MAX_GROUPS:
         raise InputError(
-            f"A has at least {count:,} distinct values, and the limit is {MAX_GROUPS} groups. "
-            "If it is continuous or an identifier, bin it, for example with pandas.qcut."
+            "{A} has at least {count:,} distinct values, and the limit is {most} groups. "
+            "If it is continuous or an identifier, bin it{how}.",
+            count=count,
+            most=MAX_GROUPS,
+            how=Hint(", for example with pandas.qcut"),
         )
 
 

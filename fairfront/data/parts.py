@@ -15,7 +15,6 @@ from fairfront.data.containers import (
     check_aligned,
     factorize,
     is_dask,
-    listing,
     plain,
     refuse,
     take,
@@ -24,6 +23,7 @@ from fairfront.data.encoding import check_width, checked_features
 from fairfront.data.groups import Group, Membership, read_membership, split
 from fairfront.data.rows import PART_ROWS, LocalRows, Rows
 from fairfront.errors import InputError
+from fairfront.messages import Message, Option
 
 
 @dataclass(frozen=True)
@@ -80,18 +80,22 @@ def check_part(names: tuple[Group, ...] | None, piece: tuple[int, dict[str, Any]
     start, given = piece
     A = read_membership(given["A"], names, start)
     y, labels = factorize(given["y"], "y")
-    refuse(y < 0, "y is missing", "Drop the rows that have no label.", start)
+    refuse(
+        y < 0, Message("{y} is missing", y=Option("y")), "Drop the rows that have no label.", start
+    )
     if len(labels) > 10:
         raise InputError(
-            f"y must hold two labels, but holds {listing(map(plain, labels[:11]), 3)} or more. "
-            "If it is continuous, cut it at a threshold."
+            "{y} must hold two labels, but holds {labels:3} or more. "
+            "If it is continuous, cut it at a threshold.",
+            labels=[plain(value) for value in labels[:11]],
         )
     X = checked_features(given["X"], start)
     n = len(y)
     weight, index = np.ones(n), np.arange(start, start + n)
     if "sample_weight" in given:
         weight = as_numbers(given["sample_weight"], "sample_weight", start)
-        refuse(weight < 0, "sample_weight is negative", "Use weights of 0 or more.", start)
+        problem = Message("{weights} is negative", weights=Option("sample_weight"))
+        refuse(weight < 0, problem, "Use weights of 0 or more.", start)
     if not weight.all():
         keep = np.flatnonzero(weight)
         X, y, weight, index = take(X, keep), y[keep], weight[keep], index[keep]

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from fairfront.data.arrays import Bools, Floats, Ints, Matrix
-from fairfront.data.containers import listing
 from fairfront.data.sample import Block, Sample
+from fairfront.messages import Note
 
 # Rows compared at a time. The first slab rules out nearly every feature.
 _SLAB = 1024
@@ -24,14 +24,15 @@ def label_recodings(sample: Sample) -> list[int]:
     return _recodings(sample, _labels)
 
 
-def group_notes(sample: Sample) -> list[str]:
+def group_notes(sample: Sample) -> list[Note]:
     if sample.encoder.use_group or not (found := group_recodings(sample)):
         return []
-    names = listing(sample.encoder.columns[k].name for k in found)
-    return [
-        f"X holds the group, as {names}. The models can read it there, so they are not "
+    text = (
+        "{X} holds the group, as {columns}. The models can read it there, so they are not "
         "group-blind unless you drop it."
-    ]
+    )
+    names = [sample.encoder.columns[k].name for k in found]
+    return [Note.warning("group_among_features", text, columns=names)]
 
 
 def _groups(block: Block) -> Ints | None:

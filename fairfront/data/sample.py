@@ -18,6 +18,7 @@ from fairfront.data.parts import Part, checked_parts
 from fairfront.data.profile import Profile
 from fairfront.data.rows import Rows
 from fairfront.errors import InputError
+from fairfront.messages import Hint, Note, Option
 
 # Rounding moves a mean by less than this share of the feature's size; another row order, by more.
 _SAME = 1e-9
@@ -52,6 +53,16 @@ class Block:
             self.index[rows],
         )
 
+    @staticmethod
+    def stack(*blocks: "Block") -> "Block":
+        return Block(
+            Matrix.stack([block.X for block in blocks]),
+            sp.vstack([block.cells for block in blocks], format="csr"),
+            np.concatenate([block.weight for block in blocks]),
+            np.concatenate([block.positive for block in blocks]),
+            np.concatenate([block.index for block in blocks]),
+        )
+
 
 @dataclass(frozen=True)
 class Census:
@@ -80,9 +91,10 @@ class Sample:
         size = np.maximum(np.abs(self.profile.low), np.abs(self.profile.high))
         if (np.abs(cell_sums - self.cell_sums) > _SAME * np.outer(self.census.share, size)).any():
             raise InputError(
-                "X, A and y gave other rows when they were read again. A join, a shuffle or a "
-                "random step can do that. Take all three from one table, after .persist() or "
-                "after writing it to Parquet."
+                "The input gave other rows when they were read again. A join, a shuffle or a "
+                "random step can do that. Take {X}, {A} and {y} from one table, after {how}"
+                "writing it to Parquet.",
+                how=Hint(".persist() or after "),
             )
 
     def blocks(self) -> list[Block]:
@@ -137,16 +149,19 @@ def read_sample(
     parts = checked_parts(X, A, y, sample_weight)
     survey = parts.fold(_Survey.of, _Survey.merge)
     if not survey.n_rows:
-        raise InputError("X, A and y have no rows. Pass one row per person.")
+        raise InputError("{X}, {A} and {y} have no rows. Pass one row per person.", X=Option("X"))
     if not 0 < survey.weight < np.inf:
         problem = "is zero in every row" if survey.weight == 0 else "overflows when summed"
-        raise InputError(f"sample_weight {problem}. Pass positive weights of ordinary size.")
+        raise InputError(
+            "{sample_weight} {what}. Pass positive weights of ordinary size.", what=problem
+        )
     labels = _order_labels(survey.labels, pos_label)
     groups = in_order(split(A)[1] or survey.groups)
     if len(groups) < 2:
         raise InputError(
-            f"A holds one group only, {groups[0]!r}. A gap needs at least two: "
-            "check the column, and any filter or weights applied to the rows."
+            "{A} holds one group only, {group!r}. A gap needs at least two: "
+            "check the column, and any filter or weights applied to the rows.",
+            group=groups[0],
         )
     if survey.tallies is None:
         columns = tuple(Column(f"x{k}") for k in range(survey.width))
@@ -164,18 +179,19 @@ def _order_labels(found: set[Any], pos_label: Any) -> tuple[Any, Any]:
     labels = in_order(found)
     if len(labels) != 2:
         remedy = "Recode it to two" if len(labels) > 2 else "Include rows of both classes"
-        raise InputError(
-            f"y must hold two labels, but holds {len(labels)}: {listing(labels)}. {remedy}."
-        )
+        found_text = f"{len(labels)}: {listing(labels)}. {remedy}"
+        raise InputError("{y} must hold two labels, but holds {rest}.", rest=found_text)
     if pos_label is None:
         if found not in ({0, 1}, {-1, 1}):
             raise InputError(
-                f"y holds {listing(labels)}, and which is positive is not obvious. "
-                "Name it with pos_label."
+                "{y} holds {labels}, and which is positive is not obvious. "
+                "Name it with {pos_label}.",
+                labels=list(labels),
             )
         pos_label = 1
     if not isinstance(pos_label, Hashable) or pos_label not in labels:
-        raise InputError(f"pos_label={pos_label!r} is not in y. Use one of {listing(labels)}.")
+        given = Option("pos_label", pos_label)
+        raise InputError("{given} is not in {y}. Use one of {known}.", given=given, known=[*labels])
     return (labels[0], labels[1]) if labels[1] == pos_label else (labels[1], labels[0])
 
 
@@ -205,11 +221,11 @@ def _merge_counts(a: _Counts, b: _Counts) -> _Counts:
     return a[0] + b[0], a[1] + b[1], a[2].merge(b[2]), sums
 
 
-def _notes(tallies: list[Tally]) -> tuple[str, ...]:
-    gaps = [f"{sums.name!r} ({sums.missing_rows:,})" for sums in tallies if sums.missing_rows]
-    if not gaps:
-        return ()
-    return (
-        f"Values are missing in {', '.join(gaps)}. No row was dropped: being missing is a feature "
-        "of its own, and a missing number is set to the column's mean.",
+def _notes(tallies: list[Tally]) -> tuple[Note, ...]:
+    missing = [(sums.name, sums.missing_rows) for sums in tallies if sums.missing_rows]
+    text = (
+        "Values are missing in {where}. No row was dropped: being missing is a feature of its "
+        "own, and a missing number is set to the column's mean."
     )
+    where = ", ".join(f"{name!r} ({rows:,})" for name, rows in missing)
+    return (Note("missing_values", text, where=where, columns=missing),) if missing else ()

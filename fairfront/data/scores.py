@@ -1,12 +1,10 @@
 """Given scores as a sample whose one feature is the score."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.containers import (
@@ -20,6 +18,7 @@ from fairfront.data.containers import (
 from fairfront.data.groups import split
 from fairfront.data.sample import Block, Sample, read_sample
 from fairfront.errors import InputError
+from fairfront.messages import Hint, Message, Option
 
 _RANGE_REMEDY = "Pass probabilities or 0/1 decisions; rescale points or logits to [0, 1] first."
 
@@ -57,12 +56,17 @@ def read_scored(scores: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any)
     """Validate scores, groups and labels, which may be Dask collections."""
     if not any(map(is_dask, (scores, split(A)[0], y, sample_weight))):
         scores = read_scores(scores, "scores", people_inputs(A, y, sample_weight))
+    elif not is_dask(scores):
+        as_frame(scores, "scores")  # refuses other containers by this name
     if getattr(scores, "ndim", None) == 1:
         scores = scores.to_frame() if hasattr(scores, "to_frame") else scores[:, None]
     try:
         sample = read_sample(scores, A, y, sample_weight=sample_weight, pos_label=pos_label)
     except InputError as error:
-        raise InputError(_about_scores(str(error))) from None
+        # The scores stood in for X, whose hints on filling and encoding do not hold for them.
+        parts = (part for part in error.message.parts if not isinstance(part, Hint))
+        renamed = tuple(Option("scores") if part == Option("X") else part for part in parts)
+        raise InputError(Message.of(renamed, {})) from None
     # Scores that were not in memory could not be checked above.
     column, *others = sample.encoder.columns
     if others or column.levels is not None:
@@ -75,12 +79,6 @@ def read_scored(scores: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any)
     return sample
 
 
-def _about_scores(message: str) -> str:
-    """A message about ``X``, for a user who passed scores and whose gaps are never filled."""
-    message = re.sub(r"(; in| or pass) a data frame, [^.]*", "", message)
-    return re.sub(r"(?<!\S)X(?=[ ,])", "scores", message)
-
-
 def read_people(A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:
     """Groups and labels in memory, to which any number of score vectors can be attached."""
     blank = np.zeros((len(as_column(y, "y")), 1))
@@ -89,15 +87,8 @@ def read_people(A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:
 
 def gather(sample: Sample) -> Block:
     """All rows of a sample that is in memory, as one block without features."""
-    blocks = sample.blocks()
-    index = np.concatenate([block.index for block in blocks])
-    return Block(
-        Matrix.of(np.empty((len(index), 0))),
-        sp.vstack([block.cells for block in blocks], format="csr"),
-        np.concatenate([block.weight for block in blocks]),
-        np.concatenate([block.positive for block in blocks]),
-        index,
-    )
+    bare = (replace(block, X=Matrix.of(np.empty((len(block.X), 0)))) for block in sample.blocks())
+    return Block.stack(*bare)
 
 
 def with_scores(block: Block, scores: Floats) -> Block:

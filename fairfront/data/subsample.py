@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Matrix
 from fairfront.data.rows import LocalRows, Rows
 from fairfront.data.sample import Block, Census
 
@@ -17,7 +16,7 @@ _MOST_NUMBERS = 2_000_000
 def subsample(rows: Rows[Block], census: Census, width: int) -> Rows[Block] | None:
     """A tenth of the rows at most, reweighted to the cells' true shares; None if one is missed."""
     size = min(_MOST_ROWS, _MOST_NUMBERS / max(width, 1), census.n_rows / 10)
-    block = rows.fold(partial(_draw, size / census.n_rows), _stack)
+    block = rows.fold(partial(_draw, size / census.n_rows), Block.stack)
     found = block.cells.sum(axis=0)
     if ((found == 0) & (census.share > 0)).any():
         return None
@@ -29,13 +28,3 @@ def subsample(rows: Rows[Block], census: Census, width: int) -> Rows[Block] | No
 def _draw(share: float, block: Block) -> Block:
     # Drawn by position, so that the partitioning does not change the draw.
     return block.take(np.flatnonzero(pd.util.hash_array(block.index) < share * 2.0**64))
-
-
-def _stack(a: Block, b: Block) -> Block:
-    return Block(
-        Matrix.stack([a.X, b.X]),
-        sp.vstack([a.cells, b.cells], "csr"),
-        np.concatenate([a.weight, b.weight]),
-        np.concatenate([a.positive, b.positive]),
-        np.concatenate([a.index, b.index]),
-    )

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from fairfront.data.arrays import Floats
-from fairfront.errors import InputError
+from fairfront.errors import InputError, read_number
 from fairfront.measures.notions import ZERO
 from fairfront.measures.scalings import RootScaling, Scaling, UserScaling
+from fairfront.messages import Option
+
+DIRECTED, ABSOLUTE = Option("gain", "directed"), Option("gain", "absolute")
 
 
 @dataclass(frozen=True)
@@ -23,12 +26,8 @@ class Point:
 
 
 def read_gamma(gamma: object) -> float:
-    if isinstance(gamma, bool) or not isinstance(gamma, Real) or not float(gamma) >= 0:
-        raise InputError(
-            f"gamma={gamma!r} is not usable. Pass a number from 0 to infinity; "
-            "useful values lie between 0 and 1."
-        )
-    return float(gamma)
+    remedy = "Pass a number from 0 to infinity; useful values lie between 0 and 1."
+    return read_number("gamma", gamma, remedy)
 
 
 def read_gain(gain: object, single: bool) -> str:
@@ -39,8 +38,10 @@ def read_gain(gain: object, single: bool) -> str:
         raise InputError(f"gain={gain!r} is unknown. Use 'directed' or 'absolute'.")
     if gain == "directed" and not single:
         raise InputError(
-            "gain='directed' needs a single gap, and this notion and these groups give several. "
-            "Use gain='absolute'."
+            "{directed} needs a single gap, and this notion and these groups give several. "
+            "Use {absolute}.",
+            directed=DIRECTED,
+            absolute=ABSOLUTE,
         )
     return str(gain)
 

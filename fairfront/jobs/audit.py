@@ -28,6 +28,7 @@ from fairfront.jobs.candidates import paired_comparisons, tabulate
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss, read_loss
 from fairfront.measures.notions import ZERO, Gaps, check_notion
+from fairfront.messages import Note, Option
 from fairfront.results import cautions
 from fairfront.results.audit import (
     HIDDEN_GAPS,
@@ -121,7 +122,7 @@ class _Plan(NamedTuple):
     corrector: Corrector
     searched: tuple[str, ...]
     excluded: tuple[str, ...]
-    notes: list[str]
+    notes: list[Note]
     crowded: bool
 
 
@@ -170,22 +171,24 @@ def _prepare(
     corrector = Corrector(sample, given, folds, gaps, chosen, () if named else barred)
     if not np.isfinite(corrector.row_losses(corrector.given)).all():
         raise InputError(
-            "The log loss of scores is infinite, because a score of exactly 0 or 1 is wrong. "
-            "Clip the scores, or use loss='squared'."
+            "The log loss of {scores} is infinite, because a score of exactly 0 or 1 is wrong. "
+            "Clip the scores, or use {squared}.",
+            squared=Option("loss", "squared"),
         )
     widths = {c.name: len(c.features) for c in sample.encoder.columns}
     crowding = crowded({names[k]: widths[names[k]] for k in kept}, len(corrector.given))
     notes = [
         *_group_note([names[k] for k in sorted(own - asked)]),
         *crowding,
-        *cautions.estimated_groups(isinstance(A, GroupProbabilities)),
+        *cautions.estimated_groups(A),
         *sample.notes,
     ]
     if np.isin(corrector.given, (0, 1)).all():
-        notes.append(
+        text = (
             "The scores are all 0 or 1. Softening such decisions usually lowers both the loss and "
             "the gap without changing anyone's decision. Audit the probabilities behind them."
         )
+        notes.append(Note.warning("binary_scores", text))
     searched, excluded = (tuple(names[k] for k in which) for which in (kept, barred))
     return _Plan(corrector, searched, excluded, notes, bool(crowding))
 
@@ -205,18 +208,20 @@ def _named_as_group(names: list[str], A: Any) -> set[int]:
     return {k for title in titles if isinstance(title, str) for k in columns_named(title, names)}
 
 
-def _group_note(names: list[str]) -> list[str]:
-    if not names:
-        return []
-    return [f"X holds the group, as {listing(names)}. Corrections may not read it."]
+def _group_note(names: list[str]) -> list[Note]:
+    text = "{X} holds the group, as {columns}. Corrections may not read it."
+    return [Note("group_excluded", text, columns=names)] if names else []
 
 
 def _refuse_label(names: list[str]) -> None:
     if names:
         also = f" The same goes for {listing(names[1:])}." if names[1:] else ""
         raise InputError(
-            f"Column {names[0]!r} of X is a recoding of the label, and a correction that reads "
-            f"the outcome beats any model. Drop it, or pass exclude={names[0]!r}.{also}"
+            "Column {name!r} of {X} is a recoding of the label, and a correction that reads "
+            "the outcome beats any model. Drop it, or pass {exclude}.{also}",
+            name=names[0],
+            exclude=Option("exclude", names[0]),
+            also=also,
         )
 
 
@@ -239,7 +244,7 @@ def _conclude(plan: _Plan, gamma: float | None, rule: DecisionRule, seed: int) -
     evaluation = incumbent.evaluation
     # Every correction would win by undoing the mistake, and the gap would name the wrong group.
     if warnings := cautions.backwards(details(evaluation).figures["auc"], corrector.gaps):
-        raise InputError(warnings[0].removeprefix("Warning: "))
+        raise InputError(warnings[0])
     held_out = corrector.held_out_scores()
     comparisons = paired_comparisons(corrector, held_out)
     table = tabulate(corrector, held_out, comparisons)

@@ -8,7 +8,6 @@ from scipy import sparse as sp
 from scipy.special import logit
 
 from fairfront.data.arrays import Floats
-from fairfront.data.groups import GroupProbabilities
 from fairfront.data.rows import LocalRows
 from fairfront.data.sample import Block
 from fairfront.data.scores import (
@@ -27,6 +26,7 @@ from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.paired import paired_means
 from fairfront.measures.ranking import ScoreDistribution, midranks
 from fairfront.measures.uncertainty import Estimate, weighted_mean
+from fairfront.messages import Note
 from fairfront.results import cautions
 from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter, BeforeAfterDetails, Evaluation
@@ -56,7 +56,7 @@ def before_after(
     old, new = read_scores(before, "before", given), read_scores(after, "after", given)
     sample = read_people(A, y, sample_weight, pos_label)
     gaps = Gaps.checked(notion, sample.census)
-    notes = cautions.estimated_groups(isinstance(A, GroupProbabilities))
+    notes = cautions.estimated_groups(A)
     change = Incumbent(gather(sample), old, gaps, chosen, rule, notes=notes).against(new)
     warnings = (
         *cautions.backwards(details(change.before).figures["auc"], gaps, "The scores before"),
@@ -77,7 +77,7 @@ class Incumbent:
         rule: DecisionRule,
         *,
         orient: bool = True,
-        notes: list[str] | None = None,
+        notes: list[Note] | None = None,
     ) -> None:
         if not rule.decides:
             rule = DecisionRule(approval_rate=float(gaps.census.share[1::2].sum()))
@@ -97,8 +97,8 @@ class Incumbent:
             *self._squeezed(after, new),
             *cautions.levelling_down(before, after),
             *cautions.proxy(_group_aucs(old, new), rows, gaps.census.groups),
-            *(f"Before: {note}" for note in before.notes if note not in after.notes),
-            *(note if note in before.notes else f"After: {note}" for note in after.notes),
+            *(note.about("Before") for note in before.notes if note not in after.notes),
+            *(note if note in before.notes else note.about("After") for note in after.notes),
             *self._notes,
         )
         cost = weighted_mean(old.weight, extra).times(loss.scale)
@@ -106,7 +106,7 @@ class Incumbent:
             before, after, notes, BeforeAfterDetails(cost, _narrowed(gaps, old, new))
         )
 
-    def _squeezed(self, after: Evaluation, new: Block) -> list[str]:
+    def _squeezed(self, after: Evaluation, new: Block) -> list[Note]:
         gaps, ranks = details(after).gaps, np.array([self._ranks, _percentiles(new)])
         old_gap, new_gap = (gaps.imbalance(gaps.averaging @ (row @ new.cells)) for row in ranks)
         products = (ranks - 0.5) * new.weight @ (ranks - 0.5).T

@@ -8,7 +8,6 @@ import pandas as pd
 
 from fairfront.data.arrays import Floats
 from fairfront.data.containers import as_frame, listing
-from fairfront.data.groups import GroupProbabilities
 from fairfront.data.sample import Block
 from fairfront.data.scores import gather, people_inputs, read_people, read_scores
 from fairfront.disqualification.ranking import Standings
@@ -18,6 +17,7 @@ from fairfront.jobs.options import UserFunction
 from fairfront.measures.losses import Loss, loss_terms, read_loss, unscaled_scaling
 from fairfront.measures.notions import Gaps, check_notion
 from fairfront.measures.ranking import ScoreDistribution
+from fairfront.messages import Note, Option
 from fairfront.results import cautions
 from fairfront.results.comparison import Comparison, ComparisonDetails
 from fairfront.results.summaries import small_cell_notes
@@ -86,7 +86,7 @@ def compare(
     gaps = gaps.oriented(means[losses.argmin()])
     imbalances = np.array([gaps.imbalance(row) for row in means])
     standings = Standings.of(losses, imbalances, rate, directed, gamma)
-    notes += small_cell_notes(gaps) + cautions.estimated_groups(isinstance(A, GroupProbabilities))
+    notes += small_cell_notes(gaps) + cautions.estimated_groups(A)
     return Comparison(
         gamma, tuple(notes), ComparisonDetails(tuple(models), standings, gaps, chosen)
     )
@@ -112,7 +112,7 @@ def _read_models(scores: Any) -> dict[Hashable, Any]:
 
 def _measure(
     models: dict[Hashable, Any], given: dict[str, Any], people: Block, gaps: Gaps, loss: Loss
-) -> tuple[Floats, Floats, list[str]]:
+) -> tuple[Floats, Floats, list[Note]]:
     """Each model's unscaled loss and group means, and warnings. One is converted at a time."""
     across = people.cells.T.tocsr()
     losses, means, warnings = [], [], []
@@ -121,15 +121,18 @@ def _measure(
         losses.append(loss_terms(loss, scores, people.weight, people.positive).sum())
         if np.isinf(losses[-1]):
             raise InputError(
-                f"scores[{name!r}] has infinite log loss, because a score of exactly 0 or 1 is "
-                "wrong. Clip the scores, or use loss='squared'."
+                "The model {name!r} has infinite log loss, because a score of exactly 0 or 1 is "
+                "wrong. Clip the scores, or use {squared}.",
+                name=name,
+                squared=Option("loss", "squared"),
             )
         means.append(gaps.averaging @ (across @ scores))
         # Sorting every model would take most of the time, so only those are ranked whose mean
         # among positives is no higher than among everyone.
         if people.positive @ scores <= people.positive.sum() * (people.weight @ scores):
             auc = ScoreDistribution.of(people, scores).auc()
-            warnings += cautions.backwards(auc, gaps, f"The scores of {name!r}")
+            warnings += cautions.backwards(auc, gaps, f"The scores of {name!r}", model=name)
     if (more := len(warnings) - _WARNED) > 0:
-        warnings[_WARNED:] = [f"Warning: {more:,} more model(s) rank the outcome backwards."]
+        text = "{models:,} more model(s) rank the outcome backwards."
+        warnings[_WARNED:] = [Note.warning("more_backwards", text, models=more)]
     return np.array(losses), np.array(means), warnings

@@ -8,7 +8,6 @@ import numpy as np
 from fairfront.data.arrays import Floats, Ints
 from fairfront.data.containers import as_features
 from fairfront.data.folds import check_folding, make_folds
-from fairfront.data.groups import GroupProbabilities
 from fairfront.data.rows import LocalRows
 from fairfront.data.scores import gather, people_inputs, with_scores
 from fairfront.data.threads import threads_over_parts
@@ -21,11 +20,11 @@ from fairfront.jobs.fold_fits import Fit, Fitter, for_folds
 from fairfront.jobs.options import Options, UserFunction
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss
+from fairfront.messages import Note
 from fairfront.results import cautions
 from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
 from fairfront.results.frontier import USUAL_GAMMAS
-from fairfront.results.summaries import LEFT_OUT
 from fairfront.results.validation import CrossValidation, CrossValidationDetails
 from fairfront.search.progress import counting
 
@@ -91,7 +90,7 @@ def cross_validate(
         fitter = Fitter(for_folds(features, given), A, y, options, values, sample, people, tick)
         whole = fitter.on_all(setting)
         fits = list(_fit_folds(fitter, folds[people.index], cv))
-    notes = cautions.estimated_groups(isinstance(A, GroupProbabilities))
+    notes = cautions.estimated_groups(A)
     decisions = _held_out(fitter, whole, fits, folds, rule, notes)
     in_sample = _in_sample(fitter, whole, details(decisions[values[0]].before).rule)
     notes = [*whole.notes, *notes, *_fold_notes(fits, whole)]
@@ -114,11 +113,12 @@ def _fit_folds(fitter: Fitter, folds: Ints, n_folds: int) -> Iterator[Fit]:
         try:
             yield fitter.without(folds == fold)
         except FairfrontError as error:
-            raise type(error)(f"With fold {fold + 1} of {n_folds} held out: {error}") from error
+            text = "With fold {k} of {n} held out: {why}"
+            raise type(error)(text, k=fold + 1, n=n_folds, why=error.message) from error
 
 
 def _held_out(
-    fitter: Fitter, whole: Fit, fits: list[Fit], folds: Ints, rule: DecisionRule, notes: list[str]
+    fitter: Fitter, whole: Fit, fits: list[Fit], folds: Ints, rule: DecisionRule, notes: list[Note]
 ) -> dict[float, BeforeAfter]:
     def pooled(points: Iterable[int]) -> Floats:
         scores = np.zeros(len(folds))
@@ -147,19 +147,21 @@ def _in_sample(fitter: Fitter, whole: Fit, rule: DecisionRule) -> dict[float, di
     }
 
 
-def _fold_notes(fits: list[Fit], whole: Fit) -> list[str]:
+def _fold_notes(fits: list[Fit], whole: Fit) -> list[Note]:
     notes = []
-    if unseen := dict.fromkeys(name for fit in fits for name in fit.unseen):
-        notes.append(
-            f"Some held-out rows have a value in {', '.join(unseen)} that the other folds lack. "
+    if unseen := list(dict.fromkeys(name for fit in fits for name in fit.unseen)):
+        text = (
+            "Some held-out rows have a value in {columns} that the other folds lack. "
             "It was scored as the column's training average, as it would be for new people."
         )
-    if failed := [note for fit in fits for note in fit.notes if LEFT_OUT in note]:
-        notes.append(f"{len(failed)} point(s) failed in the folds. The first: {failed[0]}")
-    gaps = whole.setting.gaps
-    if flipped := sum(fit.setting.gaps.sign != gaps.sign for fit in fits):
-        notes.append(
-            f"In {flipped} of {len(fits)} folds the most accurate model's gap ran the other way, "
+        notes.append(Note.warning("unseen_values", text, columns=unseen))
+    if failed := [note for fit in fits for note in fit.notes if note.code == "failed_point"]:
+        text = "{points} point(s) failed in the folds. The first: {first}"
+        notes.append(Note.warning("failed_in_folds", text, points=len(failed), first=failed[0]))
+    if flipped := sum(fit.setting.gaps.sign != whole.setting.gaps.sign for fit in fits):
+        text = (
+            "In {flipped} of {folds} folds the most accurate model's gap ran the other way, "
             "so its direction may be noise. All figures keep the direction of the fit to all rows."
         )
+        notes.append(Note.warning("direction_varies", text, flipped=flipped, folds=len(fits)))
     return notes

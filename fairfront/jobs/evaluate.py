@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Floats
-from fairfront.data.groups import GroupProbabilities
 from fairfront.data.rows import Rows, add
 from fairfront.data.sample import Block
 from fairfront.data.scores import read_scored, scores_of
@@ -20,6 +19,7 @@ from fairfront.measures.losses import Loss, loss_terms, read_loss
 from fairfront.measures.notions import Gaps, check_notion
 from fairfront.measures.ranking import BINS, Bins, Cut, ScoreDistribution
 from fairfront.measures.uncertainty import Moments, Z
+from fairfront.messages import Note
 from fairfront.results import cautions
 from fairfront.results.details import details
 from fairfront.results.evaluation import Evaluation, EvaluationDetails
@@ -79,13 +79,14 @@ def evaluate(
     sample = read_scored(scores, A, y, sample_weight, pos_label)
     gaps = Gaps.checked(notion, sample.census)
     bins = None
-    notes = small_cell_notes(gaps) + cautions.estimated_groups(isinstance(A, GroupProbabilities))
+    notes = small_cell_notes(gaps) + cautions.estimated_groups(A)
     if not sample.rows.in_memory:
         bins = Bins(float(sample.profile.low[0]), float(sample.profile.high[0]))
-        notes.append(
-            f"The rows were not sorted: AUC and any approval_rate use {BINS:,} bins of the "
+        text = (
+            "The rows were not sorted: AUC and any {approval_rate} use {bins:,} bins of the "
             "scores, and count scores in one bin as tied."
         )
+        notes.append(Note("binned_scores", text, bins=BINS))
     found = measure(sample.rows, gaps, chosen, rule, bins=bins, notes=notes)
     # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
     return replace(
@@ -101,7 +102,7 @@ def measure(
     *,
     orient: bool = True,
     bins: Bins | None = None,
-    notes: list[str] | None = None,
+    notes: list[Note] | None = None,
 ) -> Evaluation:
     """Evaluate rows whose one feature is the score. Without ``orient``, ``gaps`` keeps its sign."""
     scores, losses, square = rows.fold(partial(_sums, loss), add)

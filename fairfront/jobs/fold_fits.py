@@ -13,11 +13,12 @@ from fairfront.data.columns import column_names, is_text
 from fairfront.data.containers import take
 from fairfront.data.encoding import checked_features
 from fairfront.data.sample import Block, Sample
-from fairfront.disqualification.rule import Rule
+from fairfront.disqualification.rule import ABSOLUTE, Rule
 from fairfront.errors import InputError
 from fairfront.hypotheses.models import Model
 from fairfront.jobs.options import Options
 from fairfront.jobs.solve import explore
+from fairfront.messages import Note
 from fairfront.results.details import details
 from fairfront.results.frontier import Frontier
 from fairfront.results.points import Setting
@@ -34,7 +35,7 @@ class Fit:
     choices: tuple[int, ...]
     scores: dict[int, Floats]
     setting: Setting
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     unseen: tuple[str, ...] = ()
 
 
@@ -55,7 +56,9 @@ class Fitter:
         frontier, choices = self._solve(self.whole, setting)
         blocks = self.whole.rows.map(lambda block: block.X)
         scores = {k: _score(frontier.points[k].model, blocks) for k in {0, *choices}}
-        return Fit(choices, scores, details(frontier).setting, frontier.notes)
+        return Fit(
+            choices, scores, details(frontier).setting, tuple(map(Note.from_text, frontier.notes))
+        )
 
     def without(self, held: Bools) -> Fit:
         # Held-out rows get weight zero and stay in place, where a user's constraints expect them.
@@ -73,8 +76,13 @@ class Fitter:
         features = checked_features(take(self.X, rows.index), 0)
         matrix, unseen = sample.encoder.encode(features, _shares(rows.cells @ by_group))
         scores = {k: _score(frontier.points[k].model, [matrix]) for k in {0, *choices}}
-        columns = tuple(phrase.rpartition(" in ")[0] for phrase in unseen)
-        return Fit(choices, scores, details(frontier).setting, frontier.notes, columns)
+        return Fit(
+            choices,
+            scores,
+            details(frontier).setting,
+            tuple(map(Note.from_text, frontier.notes)),
+            tuple(unseen),
+        )
 
     def _solve(self, sample: Sample, setting: Setting) -> tuple[Frontier, tuple[int, ...]]:
         """One search serves all γ: the points solved for one bound the frontier for the next."""
@@ -83,7 +91,7 @@ class Fitter:
         frontier = explore(self.options, sample, setting, goal, self.tick)
         choices = [details(frontier).curve.scan(rule) for rule in rules]
         if None in choices:
-            raise InputError("Every solved model is disqualified at some γ. Try gain='absolute'.")
+            raise InputError("Every solved model is disqualified at some γ. Try {g}.", g=ABSOLUTE)
         return frontier, tuple(k for k in choices if k is not None)
 
     def _encoded(self) -> pd.DataFrame:

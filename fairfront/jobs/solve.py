@@ -169,10 +169,7 @@ def explore(
         *sample.notes,
         *group_notes(sample),
         *program.notes,
-        *(
-            f"The point for {target} {summaries.LEFT_OUT}. {why}"
-            for target, why in found.failures.items()
-        ),
+        *(summaries.failed_point(*failure) for failure in found.failures.items()),
     )
     kept = FrontierDetails(replace(setting, gaps=program.gaps), found.curve)
     return Frontier(points, unfairness, notes, kept)

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 
 from fairfront.data.arrays import Floats
-from fairfront.errors import InputError
+from fairfront.errors import InputError, read_number
 from fairfront.measures.uncertainty import Estimate, Means, Moments, largest, pairs, wilson
+from fairfront.messages import Option
 
 # The labels among whom each rate is the share approved.
 RATES = {"approval_rate": (0, 1), "true_positive_rate": (1,), "false_positive_rate": (0,)}
@@ -25,7 +25,10 @@ class DecisionRule:
     @classmethod
     def read(cls, threshold: object, approval_rate: object) -> "DecisionRule":
         if threshold is not None and approval_rate is not None:
-            raise InputError("Both threshold and approval_rate were given. Pass only one.")
+            raise InputError(
+                "Both {threshold} and {rate} were given. Pass only one.",
+                rate=Option("approval_rate"),
+            )
         return cls(_share("threshold", threshold), _share("approval_rate", approval_rate))
 
     @property
@@ -34,11 +37,7 @@ class DecisionRule:
 
 
 def _share(name: str, value: object) -> float | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise InputError(f"{name}={value!r} is not usable. Pass a number from 0 to 1.")
-    return float(value)
+    return None if value is None else read_number(name, value, "Pass a number from 0 to 1.", 1)
 
 
 def among(moments: Moments, labels: tuple[int, ...]) -> Means:

@@ -51,9 +51,13 @@ class Gaps:
             group, stratum = gaps.cell(int(gaps.share.argmin()))
             wanted = " or ".join(repr(census.labels[y]) for y in stratum)
             raise InputError(
-                f"Group {group!r} of A has no {_PEOPLE[stratum].replace('everyone', 'members')} "
-                f"(rows with y = {wanted} and a positive weight), so {notion} is undefined for it. "
-                "Merge it with another group, drop it, or choose another notion."
+                "Group {group!r} of {A} has no {people} (rows with {y} = {wanted} and a positive "
+                "weight), so {name} is undefined for it. Merge it with another group, drop it, or "
+                "choose another {notion}.",
+                group=group,
+                people=_PEOPLE[stratum].replace("everyone", "members"),
+                wanted=wanted,
+                name=notion,
             )
         return gaps
 

@@ -11,7 +11,7 @@ from fairfront.errors import InputError
 from fairfront.report import _tables, _words
 from fairfront.report._chart import Chart, Mark
 from fairfront.report._inputs import Request, check_census, check_options, fingerprint, mismatch
-from fairfront.results.audit import Audit, rounded_down, search, verdict
+from fairfront.results.audit import Audit, reach, rounded_down, search, verdict
 from fairfront.results.details import details
 from fairfront.results.frontier import USUAL_GAMMAS
 from fairfront.results.points import title
@@ -39,9 +39,9 @@ def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
         **_picture(audit),
         "chosen": audit.chosen,
         "decisions": _tables.decisions(given, None if change is None else change.after),
-        "notes": list(dict.fromkeys(map(_words.plain, audit.notes))),
+        "notes": _words.notes(audit.notes),
         **_correction(audit),
-        "search": _words.plain(search(audit)),
+        "search": search(audit).worded(_words.plain),
         "columns": audit.searched,
         "excluded": audit.excluded,
         "cells": _tables.cells(gaps),
@@ -85,22 +85,16 @@ def _gammas(audit: Audit) -> list[float]:
     return sorted({_words.gamma(g): g for g in (0.0, *USUAL_GAMMAS, *edge, *own)}.values())
 
 
-def _reach(bound: float) -> str:
-    if math.isinf(bound):
-        return "every γ"
-    return f"every γ below {rounded_down(bound):.3g}" if bound > 0 else "no γ"
-
-
 def _finding(audit: Audit) -> str:
     bound = audit.gamma_lower_bound
     at = "" if audit.gamma is None else f" at γ = {_words.gamma(audit.gamma)}"
     if audit.disqualified or (audit.gamma is None and bound > 0):
         return (
             f"Its scores are disqualified{at}: on held-out rows, a correction that never reads "
-            f"the group narrows the gap cheaply enough at {_reach(bound)}."
+            f"the group narrows the gap cheaply enough at {reach(bound)}."
         )
     if bound > 0:
-        why = f"the evidence disqualifies the scores only at {_reach(bound)}"
+        why = f"the evidence disqualifies the scores only at {reach(bound)}"
     elif details(audit).has_gap:
         why = "no correction that was tried was shown to narrow the gap"
     else:
@@ -112,7 +106,7 @@ def _stop(audit: Audit) -> dict[str, Any]:
     return {
         "gamma": _words.gamma(audit.gamma or 0.0),
         "verdict": "Disqualified" if audit.disqualified else "Not shown",
-        "why": verdict(audit).partition(". ")[2],
+        "why": verdict(audit)[1],
     }
 
 
@@ -135,7 +129,7 @@ def _picture(audit: Audit) -> dict[str, Any]:
                 "place": chart.place(mark),
                 "gap": _words.ranged(r.imbalance, r.imbalance_low, r.imbalance_high, "z.4f"),
                 "cost": _words.ranged(r.cost, r.cost_low, r.cost_high, "+z.6f"),
-                "reach": _reach(r.gamma_lower_bound),
+                "reach": reach(r.gamma_lower_bound),
             }
             for r, mark in zip(rows, marks, strict=True)
         ],

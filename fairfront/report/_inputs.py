@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,29 +29,19 @@ _OPTIONS = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", "solver")
 @dataclass(frozen=True)
 class Request:
     data: tuple[Any, Any, Any] | None
-    options: dict[str, Any]
+    options: Any  # a dict, once checked
     weight: Any
     pos_label: Any
     rule: DecisionRule
     seed: int
     progress: bool | None
 
-    @classmethod
-    def read(
-        cls,
-        data: Any,
-        options: Any,
-        weight: Any,
-        pos_label: Any,
-        rule: DecisionRule,
-        seed: int,
-        progress: bool | None,
-    ) -> Self:
+    def checked(self) -> Self:
+        data, options = self.data, self.options
         if data is not None:
             if not isinstance(data, tuple | list) or len(data) != 3:
                 raise InputError("data is not three things. Pass data=(X, A, y).")
-            data = tuple(data)
-            if any(map(is_dask, (data[0], split(data[1])[0], data[2], weight))):
+            if any(map(is_dask, (data[0], split(data[1])[0], data[2], self.weight))):
                 raise InputError(
                     "A report needs data in memory, and got a Dask collection. "
                     "Compute it first, or leave data out for a shorter report."
@@ -61,7 +51,7 @@ class Request:
         if unknown := [name for name in options or {} if name not in _OPTIONS]:
             raise InputError(f"options has {listing(unknown)}. Use only {', '.join(_OPTIONS)}.")
         given = {name: value for name, value in (options or {}).items() if value is not None}
-        return cls(data, given, weight, pos_label, rule, int(seed), progress)
+        return replace(self, options=given)
 
     def positive(self, census: Census) -> Any:
         return census.labels[1] if self.pos_label is None else self.pos_label

@@ -16,6 +16,7 @@ from fairfront.jobs.cross_validate import cross_validate
 from fairfront.jobs.options import Options
 from fairfront.jobs.solve import trace_frontier
 from fairfront.report._inputs import Request, check_census, mismatch, solver_options
+from fairfront.report._words import plain
 from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
 from fairfront.results.frontier import USUAL_GAMMAS, Frontier, Solution
@@ -76,7 +77,7 @@ def reanalyse(result: Solution, data: tuple[Any, Any, Any], request: Request) ->
         )
         obstacle = ""
     except (InputError, InfeasibleError, SolverError) as error:
-        obstacle = f"{obstacle}, so every figure here is in sample. {error}"
+        obstacle = f"{obstacle}, so every figure here is in sample. {error.message.worded(plain)}"
     return Reanalysis(frontier, in_sample, held_out, obstacle, *_feature_sizes(sample))
 
 

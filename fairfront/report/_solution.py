@@ -6,6 +6,7 @@ from fairfront.errors import InputError
 from fairfront.hypotheses.models import LinearModel
 from fairfront.measures.notions import ZERO
 from fairfront.measures.scalings import UserScaling
+from fairfront.messages import Note
 from fairfront.report import _tables, _words
 from fairfront.report._chart import Chart, Mark
 from fairfront.report._inputs import Request, check_options, fingerprint, known_options
@@ -44,12 +45,13 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
     notes = [*result.notes, *frontier.notes, *_change_notes(found, held_out)]
     notes += validation.notes if validation else ()
     if coefficients and coefficients["extreme"]:
-        notes.append(
-            f"{coefficients['extreme']} yes-or-no feature(s) have a coefficient beyond "
-            f"±{_tables.EXTREME}, which usually pushes a score to almost 0 or 1. That happens when "
-            "everyone in a category had the same outcome, and may not hold for new people. "
-            "They are marked † among the coefficients."
+        text = (
+            "{count} yes-or-no feature(s) have a coefficient beyond ±{limit}, which usually pushes "
+            "a score to almost 0 or 1. That happens when everyone in a category had the same "
+            "outcome, and may not hold for new people. They are marked † among the coefficients."
         )
+        count, limit = coefficients["extreme"], _tables.EXTREME
+        notes.append(Note.warning("extreme_coefficients", text, count=count, limit=limit))
     return {
         "finding": [
             _words.who(
@@ -69,7 +71,7 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
         "own": [stop.gamma for stop in stops].index(result.gamma),
         **_picture(result, frontier, stops),
         "decisions": change and _tables.decisions(change.before, change.after),
-        "notes": list(dict.fromkeys(map(_words.plain, notes))),
+        "notes": _words.notes(notes),
         "coefficients": coefficients,
         "log_odds": getattr(result.model, "_link", None) == "logistic",
         "proof": _proof(result),
@@ -79,14 +81,14 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
     }
 
 
-def _change_notes(found: Reanalysis | None, held_out: BeforeAfter | None) -> list[str]:
+def _change_notes(found: Reanalysis | None, held_out: BeforeAfter | None) -> list[Note]:
     """The finding quotes both kinds of figure, so the notes on both belong on the page."""
     fitted = () if found is None else found.in_sample.notes
     if held_out is None:
         return list(fitted)
     return [
-        *(note if note in held_out.notes else f"In sample: {note}" for note in fitted),
-        *(f"Held out: {note}" for note in held_out.notes if note not in fitted),
+        *(note if note in held_out.notes else note.about("In sample") for note in fitted),
+        *(note.about("Held out") for note in held_out.notes if note not in fitted),
     ]
 
 

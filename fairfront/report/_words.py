@@ -1,26 +1,26 @@
 """Numbers and names as a reader sees them."""
 
 import math
-import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from fairfront.data.groups import label
 from fairfront.measures.notions import ZERO, Gaps
+from fairfront.messages import Option, warnings_first
 
 # These reorder the text around them, so that one name could disguise the figures beside it.
 _REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
-# A committee calls no function. Names are unquoted in notes, so only long phrases are replaced.
-_IN_NOTES = {
-    r"solve_gamma_fair with gamma=(\S+) adds": r"Solving for γ = \1 itself adds",
-    "Select from a trace_frontier with more points": "A finer search would settle it",
-    "hypothesis='logistic' needs no": "A logistic model needs no",
-    "or set max_norm": "or limit the coefficients’ size",
-    "of X has a range": "has a range",
-    r"column\(s\) of X \(": "column(s) (",
-    "and no column of X,": "and no column,",
-    "X holds the group, as": "The features hold the group, as",
-    "to matter with exclude=": "to matter",
+# A committee calls no function and passes no argument.
+_OPTIONS = {
+    "X": "the table",
+    "A": "the grouping",
+    "y": "the outcome",
+    "exclude": "a list of exclusions",
+    "gamma": "γ",
+    "max_norm": "a limit on the coefficients’ size",
+    "solve_gamma_fair": "a new search",
+    "tol": "tolerance",
 }
 
 
@@ -38,10 +38,18 @@ def visible(value: Any) -> Any:
     )
 
 
-def plain(note: str) -> str:
-    for pattern, words in _IN_NOTES.items():
-        note = re.sub(pattern, words, note)
-    return note
+def plain(option: Option) -> str:
+    name = _OPTIONS.get(option.name, option.name.replace("_", " "))
+    if option.value is None:
+        return name
+    if option.name == "hypothesis":
+        return f"a {option.value} model"
+    return f"{option.value} {name}" if isinstance(option.value, str) else f"{name} = {option.value}"
+
+
+def notes(found: Iterable[str]) -> list[tuple[bool, str]]:
+    """Whether each is a warning, and its sentence."""
+    return [(note.level == "warning", note.worded(plain)) for note in warnings_first(found)]
 
 
 def number(value: float, spec: str) -> str:

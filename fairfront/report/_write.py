@@ -76,7 +76,7 @@ def write_report(
     check_outputs([_read_path(path)])
     check_folding(N_FOLDS, seed)
     lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate)
-    request = Request.read(data, options, sample_weight, pos_label, rule, seed, progress)
+    request = Request(data, options, sample_weight, pos_label, rule, int(seed), progress).checked()
     if isinstance(result, Audit):
         html = _render("audit.html", audit_page(result, request), lines)
     else:

@@ -9,17 +9,20 @@ import pandas as pd
 from fairfront.data.containers import listing
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.measures.decisions import RATES
+from fairfront.messages import Message, Note
 from fairfront.results.details import Detailed, details
 from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket, who
 from fairfront.results.points import title
 from fairfront.results.summaries import eta_line, paragraphs, small_groups
 
-HIDDEN_GAPS = (
-    "Warning: audit rows that the model was not trained on, drawn from everyone it scores. Its own "
-    "training rows, or approved applicants alone, hide gaps, and the audit cannot detect either."
+HIDDEN_GAPS = Note.warning(
+    "hidden_gaps",
+    "Audit rows that the model was not trained on, drawn from everyone it scores. Its own "
+    "training rows, or approved applicants alone, hide gaps, and the audit cannot detect either.",
 )
-NO_ALTERNATIVE = (
-    "Fitted again on all rows, the best correction did not narrow the gap, so none is given."
+NO_ALTERNATIVE = Note(
+    "no_alternative",
+    "Fitted again on all rows, the best correction did not narrow the gap, so none is given.",
 )
 # Conventions for when to speak up. A handful of features is not worth thinning, however few rows.
 _ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
@@ -75,7 +78,7 @@ class Audit(Detailed[AuditDetails]):
     excluded: tuple[str, ...]
     n_folds: int
     seed: int
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     _details: AuditDetails
 
     @property
@@ -98,7 +101,7 @@ class Audit(Detailed[AuditDetails]):
         given, change = self.evaluation, self.before_after
         gaps = details(given).gaps
         lines = [
-            verdict(self),
+            " ".join(verdict(self)),
             f"Audit of {gaps.census.rows.sum():,.0f} rows: {title(details(given).loss, gaps)}. "
             "Brackets hold 95% intervals.",
             who(given),
@@ -115,54 +118,65 @@ class Audit(Detailed[AuditDetails]):
         return "\n".join([paragraphs(lines), *decisions, closing])
 
 
-def verdict(audit: Audit) -> str:
-    """The finding, in two sentences."""
+def reach(bound: float) -> str:
+    """The values of γ at which a lower bound disqualifies."""
+    if math.isinf(bound):
+        return "every γ"
+    return f"every γ below {rounded_down(bound):.3g}" if bound > 0 else "no γ"
+
+
+def verdict(audit: Audit) -> tuple[str, str]:
+    """The finding, and its reason."""
     bound, gamma = audit.gamma_lower_bound, audit.gamma
     at = "" if gamma is None else f" at γ = {gamma:.4g}"
-    reach = "every γ" if math.isinf(bound) else f"every γ below {rounded_down(bound):.3g}"
+    span = reach(bound)
     if audit.disqualified or (gamma is None and bound > 0):
         how = "at no cost in accuracy" if math.isinf(bound) else "cheaply enough"
-        return (
-            f"Verdict: disqualified{at or f' at {reach}'}. On held-out rows a group-blind "
-            f"correction narrows the gap {how}" + (f", which holds at {reach}." if at else ".")
-        )
+        why = f"On held-out rows a group-blind correction narrows the gap {how}"
+        if at:
+            return f"Verdict: disqualified{at}.", f"{why}, which holds at {span}."
+        return f"Verdict: disqualified at {span}.", f"{why}."
     if bound > 0:
-        why = f"The evidence disqualifies the scores only at {reach}"
+        why = f"The evidence disqualifies the scores only at {span}"
     elif details(audit).has_gap:
         why = "There is a gap, but no correction was shown to narrow it"
     else:
         why = "These rows cannot tell the gap from zero"
     remedy = "fewer features" if details(audit).crowded else "a wider search"
-    return f"Verdict: not shown{at}. {why}; more rows or {remedy} might show more."
+    return f"Verdict: not shown{at}.", f"{why}; more rows or {remedy} might show more."
 
 
-def search(audit: Audit) -> str:
+def search(audit: Audit) -> Message:
     """What was searched."""
-    columns = f"{len(audit.searched):,} column(s) of X ({listing(audit.searched, 4)})"
+    columns = "{width:,} column(s) of {X} ({searched:4})" if audit.searched else "no column of {X}"
     barred = f" Excluded: {listing(audit.excluded)}." if audit.excluded else ""
-    return (
+    return Message(
         f"Searched: {len(audit.candidates)} corrections to the score's log-odds, linear in those "
-        f"log-odds and {columns if audit.searched else 'no column of X'}, cross-fitted on "
-        f"{audit.n_folds} folds with seed {audit.seed}.{barred} The verdict is a statistical test "
-        "at about the 5% level, not a legal finding."
+        f"log-odds and {columns}, cross-fitted on {audit.n_folds} folds with seed {audit.seed}."
+        "{barred} The verdict is a statistical test at about the 5% level, not a legal finding.",
+        width=len(audit.searched),
+        searched=list(audit.searched),
+        barred=barred,
     )
 
 
-def crowded(widths: dict[str, int], n_rows: int) -> list[str]:
+def crowded(widths: dict[str, int], n_rows: int) -> list[Note]:
     """A note if there are few rows for each feature. ``widths`` counts each column's features."""
     count = sum(widths.values())
     if count <= max(_FEW_FEATURES, n_rows / _ROWS_PER_FEATURE):
         return []
     widest = max(widths, key=widths.__getitem__)
-    source = f", {widths[widest]:,} of them from {widest!r}" if widths[widest] > 2 else ""
-    return [
-        f"The search has many features for its rows: {count:,} once encoded{source}, for "
-        f"{n_rows:,} rows. Each adds noise to the corrections, which can hide a finding. Merge "
-        "rare levels, or bar the columns that are unlikely to matter with exclude=."
-    ]
+    source = ", {width:,} of them from {column!r}" * (widths[widest] > 2)
+    text = (
+        "The search has many features for its rows: {features:,} once encoded" + source + ", for "
+        "{rows:,} rows. Each adds noise to the corrections, which can hide a finding. Merge "
+        "rare levels, or bar the columns that are unlikely to matter with {exclude}."
+    )
+    fields = {"features": count, "rows": n_rows, "column": widest, "width": widths[widest]}
+    return [Note.warning("many_features", text, **fields)]
 
 
-def unmoved_decisions(change: BeforeAfter) -> list[str]:
+def unmoved_decisions(change: BeforeAfter) -> list[Note]:
     """A note if the gap in scores fell by a quarter, and that in decisions by a quarter as much."""
     before, after = change.before, change.after
     rates = [name for name, labels in RATES.items() if labels in details(before).gaps.strata]
@@ -173,11 +187,11 @@ def unmoved_decisions(change: BeforeAfter) -> list[str]:
     words = " or ".join(name.replace("_", " ") for name in rates)
     # With the other groups' rates, the range would give away a small group's.
     hidden = small_groups(details(before).gaps).any()
-    went = "fell far less, if at all" if hidden else f"went from {old:.1%} to {new:.1%}"
-    return [
-        f"Decisions gain little: the gap in scores fell by {removed:.0%}, but at this cut the gap "
-        f"in {words} {went}."
-    ]
+    text = "Decisions gain little: the gap in scores fell by {fall:.0%}, but at this cut the gap "
+    text += "in {rate} "
+    text += "fell far less, if at all." if hidden else "went from {before:.1%} to {after:.1%}."
+    shown = {} if hidden else {"before": old, "after": new}
+    return [Note.warning("unmoved_decisions", text, fall=removed, rate=words, **shown)]
 
 
 def rounded_down(bound: float) -> float:

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from fairfront.data.arrays import Floats
-from fairfront.data.groups import Group, label
+from fairfront.data.groups import Group, GroupProbabilities, label
 from fairfront.measures.decisions import RATES
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut, ScoreDistribution
 from fairfront.measures.uncertainty import Estimate
+from fairfront.messages import Note, Option
 from fairfront.results.details import details
 from fairfront.results.evaluation import Evaluation, bracket
 from fairfront.results.summaries import SMALL_CELL, is_flat, number, small_groups
@@ -23,46 +24,47 @@ _PROXY = 0.8  # AUC
 _MANY_TIED = 0.01  # share of the weight
 
 
-def flat_scores(spread: float, gaps: Gaps) -> list[str]:
+def flat_scores(spread: float, gaps: Gaps) -> list[Note]:
     if not is_flat(spread, gaps):
         return []
-    return [
-        f"The scores are nearly constant (standard deviation {spread:.2g}), so any gap in them "
+    text = (
+        "The scores are nearly constant (standard deviation {spread:.2g}), so any gap in them "
         "is small. Decisions can still differ widely between groups."
-    ]
+    )
+    return [Note.warning("flat_scores", text, spread=spread)]
 
 
-def backwards(auc: Estimate, gaps: Gaps, scores: str = "The scores") -> list[str]:
+def backwards(auc: Estimate, gaps: Gaps, scores: str = "The scores", **more: object) -> list[Note]:
     """The AUC's whole interval lies under chance, as for a risk score of the other outcome."""
     if not auc.high < 0.5:
         return []
-    negative, positive = gaps.census.labels
-    return [
-        f"Warning: {scores} rank the outcome backwards (AUC {bracket(auc, '.3f')}): they are "
-        f"lower for the positive label, {positive!r}, than for {negative!r}. If they predict "
-        f"{negative!r}, use 1 - score, or make that the positive label."
-    ]
+    text = (
+        "{scores} rank the outcome backwards (AUC {shown}): they are lower for the positive "
+        "label, {positive!r}, than for {negative!r}. If they predict {negative!r}, use 1 - score, "
+        "or make that the positive label."
+    )
+    more |= dict(zip(("negative", "positive"), gaps.census.labels, strict=True), auc=auc.value)
+    return [Note.warning("backwards", text, scores=scores, shown=bracket(auc, ".3f"), **more)]
 
 
-def infinite_loss(loss: float) -> list[str]:
-    if math.isfinite(loss):
-        return []
-    return [
+def infinite_loss(loss: float) -> list[Note]:
+    text = (
         "The log loss is infinite, because a score of exactly 0 or 1 is wrong. "
-        "Clip the scores, or use squared loss."
-    ]
+        "Clip the scores, or use {squared}."
+    )
+    note = Note.warning("infinite_loss", text, squared=Option("loss", "squared"))
+    return [] if math.isfinite(loss) else [note]
 
 
-def estimated_groups(estimated: bool) -> list[str]:
-    if not estimated:
-        return []
-    return [
+def estimated_groups(A: object) -> list[Note]:
+    text = (
         "Groups are estimated: each person counts in each by their probability. The intervals "
         "do not cover error in those probabilities."
-    ]
+    )
+    return [Note.warning("estimated_groups", text)] if isinstance(A, GroupProbabilities) else []
 
 
-def ties(cut: Cut | None, distribution: ScoreDistribution) -> list[str]:
+def ties(cut: Cut | None, distribution: ScoreDistribution) -> list[Note]:
     if cut is None or cut.tied in (0, 1):
         return []
     k = int(np.searchsorted(distribution.levels, cut.score))
@@ -71,15 +73,16 @@ def ties(cut: Cut | None, distribution: ScoreDistribution) -> list[str]:
     alone = share**2 < (1 + 1e-9) * distribution.square[[k], -2:].sum()
     if alone or share < _MANY_TIED:
         return []
-    return [
-        f"{share:.1%} of people are tied at the cut, {cut.score:.4g}. Each counts as "
-        f"{cut.tied:.3g} of an approval, as in a lottery among them."
-    ]
+    text = (
+        "{share:.1%} of people are tied at the cut, {cut:.4g}. Each counts as {tied:.3g} of an "
+        "approval, as in a lottery among them."
+    )
+    return [Note("ties", text, share=share, cut=cut.score, tied=cut.tied)]
 
 
 def squeezed(
     before: Evaluation, after: Evaluation, rank_gaps: tuple[float, float], correlation: float
-) -> list[str]:
+) -> list[Note]:
     """``rank_gaps`` are the two imbalances with each score replaced by its percentile."""
     gap = abs(before.imbalance)
     if (
@@ -92,15 +95,17 @@ def squeezed(
     old, new = map(abs, rank_gaps)
     if removed < _SHRUNK or old - new > _MINOR * removed * old:
         return []
-    return [
+    text = (
         f"The gap shrank ({number(before.imbalance)} -> {number(after.imbalance)}) mainly because "
-        f"the scores were squeezed together. The ranking is nearly the same (rank correlation "
-        f"{correlation:.3f}; gap in mean percentile {100 * old:.1f} -> {100 * new:.1f}), so at a "
+        "the scores were squeezed together. The ranking is nearly the same (rank correlation "
+        "{correlation:.3f}; gap in mean percentile {before:.1f} -> {after:.1f}), so at a "
         "fixed approval rate much the same people are approved."
-    ]
+    )
+    figures = {"correlation": correlation, "before": 100 * old, "after": 100 * new}
+    return [Note.warning("squeezed", text, **figures, gaps=[before.imbalance, after.imbalance])]
 
 
-def levelling_down(before: Evaluation, after: Evaluation) -> list[str]:
+def levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
     """The widest gap in a rate that the notion compares narrowed, but hardly from below."""
     gaps = details(before).gaps
     for name in (name for name, labels in RATES.items() if labels in gaps.strata):
@@ -111,25 +116,29 @@ def levelling_down(before: Evaluation, after: Evaluation) -> list[str]:
         if high != low and narrowed and fall >= _FALL and rise < _MINOR * fall:
             groups, small = gaps.census.groups, small_groups(gaps)
             # A report withholds a small group's rates, and shows this note.
-            fell = "" if small[high] else f" from {old[high]:.1%} to {new[high]:.1%}"
-            went = f"went from {old[low]:.1%} to {new[low]:.1%}"
-            return [
-                f"The gap in {name.replace('_', ' ')} narrowed by levelling down: "
-                f"{label(groups[high])} fell{fell}, while {label(groups[low])} "
-                f"{'gained little or nothing' if small[low] else went}."
-            ]
+            fields: dict[str, object] = {"higher": label(groups[high]), "lower": label(groups[low])}
+            text = "The gap in {rate} narrowed by levelling down: {higher} fell"
+            if not small[high]:
+                text += " from {higher_before:.1%} to {higher_after:.1%}"
+                fields |= {"higher_before": old[high], "higher_after": new[high]}
+            if small[low]:
+                text += ", while {lower} gained little or nothing."
+            else:
+                text += ", while {lower} went from {lower_before:.1%} to {lower_after:.1%}."
+                fields |= {"lower_before": old[low], "lower_after": new[low]}
+            return [Note.warning("levelling_down", text, rate=name.replace("_", " "), **fields)]
     return []
 
 
-def proxy(aucs: Floats, rows: Floats, groups: tuple[Group, ...]) -> list[str]:
+def proxy(aucs: Floats, rows: Floats, groups: tuple[Group, ...]) -> list[Note]:
     """``aucs`` says how well the change in score tells each group from the rest."""
     # Half of a small cell keeps the chance of reaching the limit by luck negligible.
     enough = np.minimum(rows, rows.sum() - rows) >= SMALL_CELL / 2
     aucs = np.where(enough, aucs, 0.5).round(9)
     if aucs.max() < _PROXY:
         return []
-    return [
-        f"The correction is a proxy for the group: the change in score alone tells "
-        f"{label(groups[int(aucs.argmax())])} from the rest with AUC {aucs.max():.2f}. "
-        "Where using the group is barred, this may be too."
-    ]
+    text = (
+        "The correction is a proxy for the group: the change in score alone tells {group} from "
+        "the rest with AUC {auc:.2f}. Where using the group is barred, this may be too."
+    )
+    return [Note.warning("proxy", text, group=label(groups[int(aucs.argmax())]), auc=aucs.max())]

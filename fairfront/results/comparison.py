@@ -12,9 +12,11 @@ import pandas as pd
 
 from fairfront.data.groups import label
 from fairfront.disqualification.ranking import Standings
+from fairfront.disqualification.rule import ABSOLUTE
 from fairfront.errors import printable
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
+from fairfront.messages import Message, Note
 from fairfront.results import plots
 from fairfront.results.details import Detailed, details
 from fairfront.results.points import title
@@ -49,7 +51,7 @@ class Comparison(Detailed[ComparisonDetails]):
     """
 
     gamma: float | None
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     _details: ComparisonDetails
 
     @property
@@ -149,14 +151,19 @@ def closing(result: Comparison) -> str:
 def _verdict(result: Comparison) -> str:
     standings = details(result).standings
     if standings.best is not None and result.gamma is None:
-        return f"{result.best!r} has the least effective unfairness. Pass gamma to choose a model."
+        return Message(
+            "{best!r} has the least effective unfairness. Pass {gamma} to choose a model.",
+            best=result.best,
+        )
     if standings.best is not None:
         return f"Best: {result.best!r}, the most accurate model that no other disqualifies."
     other = details(result).name(standings.best_absolute)
-    return (
+    return Message(
         f"No model is fair at {'any' if result.gamma is None else 'this'} γ. Their gaps run in "
         "opposite directions, and directed gain credits passing zero, so even the least imbalanced "
-        f"is disqualified. gain='absolute' chooses {other!r}."
+        "is disqualified. {absolute} chooses {other!r}.",
+        absolute=ABSOLUTE,
+        other=other,
     )
 
 

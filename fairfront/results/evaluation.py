@@ -12,6 +12,7 @@ from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut
 from fairfront.measures.uncertainty import Estimate, Moments
+from fairfront.messages import Message, Note
 from fairfront.results.details import Detailed, details
 from fairfront.results.points import title
 from fairfront.results.summaries import eta_line, number, paragraphs
@@ -54,7 +55,7 @@ class Evaluation(Detailed[EvaluationDetails]):
     """
 
     by_group: pd.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     _details: EvaluationDetails
 
     @property
@@ -127,7 +128,7 @@ class BeforeAfter(Detailed[BeforeAfterDetails]):
 
     before: Evaluation
     after: Evaluation
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     _details: BeforeAfterDetails
 
     @property
@@ -185,7 +186,9 @@ def _group_lines(*results: Evaluation) -> list[str]:
         ]
         lines.append(f"  {label(group)}: {', '.join(rates)}.")
     if len(groups) > _GROUPS_SHOWN:
-        lines.append(f"  by_group has the other {len(groups) - _GROUPS_SHOWN} group(s).")
+        lines.append(
+            Message("  {by_group} has the other {n} group(s).", n=len(groups) - _GROUPS_SHOWN)
+        )
     return lines
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,11 +11,12 @@ import pandas as pd
 from fairfront.data.groups import Group
 from fairfront.disqualification.certificate import Certificate, certify, fair_limit
 from fairfront.disqualification.curve import Curve
-from fairfront.disqualification.rule import Rule, read_gain, read_gamma
-from fairfront.errors import InputError
+from fairfront.disqualification.rule import ABSOLUTE, DIRECTED, Rule, read_gain, read_gamma
+from fairfront.errors import InputError, read_number
 from fairfront.hypotheses.models import Model
 from fairfront.measures.notions import ZERO
 from fairfront.measures.scalings import UserScaling
+from fairfront.messages import Option
 from fairfront.results import plots, summaries
 from fairfront.results.details import Detailed, details
 from fairfront.results.points import FrontierPoint, Setting
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 USUAL_GAMMAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+_LIMIT = "Pass a number of 0 or more."
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Frontier(Detailed[FrontierDetails]):
             gamma = read_gamma(gamma)
             k = curve.scan(Rule(gamma, setting.scaling, directed))
             if k is None:
-                raise InputError("Every stored point is disqualified. Try gain='absolute'.")
+                raise InputError("Every stored point is disqualified. Try {other}.", other=ABSOLUTE)
         else:
             k = (
                 self._within_gap(max_gap)
@@ -130,7 +131,8 @@ class Frontier(Detailed[FrontierDetails]):
         if setting.gain == "directed" != self._details.setting.gain:
             raise InputError(
                 "This frontier stops at zero, and directed gain needs the points past it. "
-                "Trace it again with gain='directed'."
+                "Trace it again with {directed}.",
+                directed=DIRECTED,
             )
         if scaling is not None:
             setting = replace(setting, scaling=UserScaling.checked(scaling, setting.loss.scale))
@@ -138,16 +140,18 @@ class Frontier(Detailed[FrontierDetails]):
 
     def _within_gap(self, max_gap: object) -> int:
         size = np.abs(self._details.curve.imbalance)
-        allowed = np.flatnonzero(size <= _read_limit("max_gap", max_gap) + ZERO)
+        allowed = np.flatnonzero(size <= read_number("max_gap", max_gap, _LIMIT) + ZERO)
         if not len(allowed):
             raise InputError(
-                f"max_gap={max_gap} is out of reach: the least imbalanced model has "
-                f"{size.min():.6g}. Allow that much, or widen the class."
+                "{limit} is out of reach: the least imbalanced model has {least:.6g}. "
+                "Allow that much, or widen the class.",
+                limit=Option("max_gap", max_gap),
+                least=size.min(),
             )
         return int(allowed[self._details.curve.loss[allowed].argmin()])
 
     def _within_loss(self, increase: object) -> int:
-        most = self.baseline.loss + _read_limit("max_loss_increase", increase)
+        most = self.baseline.loss + read_number("max_loss_increase", increase, _LIMIT)
         allowed = np.flatnonzero([point.loss <= most for point in self.points])
         return int(allowed[np.abs(self._details.curve.imbalance[allowed]).argmin()])
 
@@ -187,12 +191,6 @@ class Frontier(Detailed[FrontierDetails]):
         return summaries.frontier(
             self._details.setting, self.points, self.effective_unfairness, self.notes
         )
-
-
-def _read_limit(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
-        raise InputError(f"{name}={value!r} is not usable. Pass a number of 0 or more.")
-    return float(value)
 
 
 @dataclass(frozen=True)

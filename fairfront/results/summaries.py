@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 
 import numpy as np
 import pandas as pd
@@ -12,21 +13,29 @@ from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
 from fairfront.errors import printable
 from fairfront.measures.notions import ZERO, Gaps
+from fairfront.messages import Message, Note, Option, Wording, warnings_first
 from fairfront.results.details import details
 from fairfront.results.points import FrontierPoint, Setting
 
 SMALL_CELL = 100
 # A figure about fewer people than this comes close to describing one of them.
 FEW = 10
-LEFT_OUT = "failed and is left out"
 # Scores whose standard deviation is below this share of the labels' rank almost nobody.
 _FLAT_SCORES = 0.05
 _COSTLY_BOUNDS = 0.25
+# How summaries name options. A face sets it while it prints a result.
+WORDING: ContextVar[Wording] = ContextVar("wording", default=str)
 
 
-def paragraphs(lines: Iterable[str], notes: Iterable[str] = ()) -> str:
-    """Wrapped lines, then the notes. Control characters in users' names are not passed on."""
-    every = [*lines, *(n if n.startswith("Warning:") else f"Note: {n}" for n in notes)]
+def paragraphs(lines: Iterable[str], notes: Iterable[str] = (), most: int | None = None) -> str:
+    """Wrapped lines, then the counted warnings, then the other notes. No control characters."""
+    wording, ordered = WORDING.get(), warnings_first(notes)
+    every = [Message(line).worded(wording) for line in lines]
+    if count := sum(note.level == "warning" for note in ordered):
+        every.append(f"{count} warning{'s' * (count > 1)}:")
+    every += ["Note: " * (n.level != "warning") + n.text(wording) for n in ordered[:most]]
+    if most is not None and len(ordered) > most:
+        every.append(Message("{notes} has the other {n:,}.", n=len(ordered) - most).worded(wording))
     return "\n".join(textwrap.fill(printable(line), 100, subsequent_indent="  ") for line in every)
 
 
@@ -133,41 +142,48 @@ def choice_notes(
     k: int,
     gamma: float,
     certificate: Certificate,
-) -> list[str]:
+) -> list[Note]:
     notes = []
     if curve.is_end(k):
         reach = "is" if curve.optima_are_global else "seems"
-        notes.append(
+        text = (
             f"Balance {reach} out of this class's reach. This is its least imbalanced member, "
             "which is fair at every γ."
         )
+        notes.append(Note("balance_out_of_reach", text, proved=curve.optima_are_global))
     elif k == 0 and len(points) > 1:
         least, _ = curve.unfairness(0, setting.scaling, setting.gain == "directed")
-        moves = f" A γ below {least:.3g} moves it." * (least > 0)
-        notes.append(f"γ changed nothing: this is the most accurate model.{moves}")
+        text = "γ changed nothing: this is the most accurate model."
+        text += " A γ below {gamma:.3g} moves it." * (least > 0)
+        notes.append(Note("baseline_chosen", text, gamma=least))
     elif k == 0:
-        notes.append("γ changed nothing: no fairer model was found than the most accurate one.")
+        text = "γ changed nothing: no fairer model was found than the most accurate one."
+        notes.append(Note("no_fairer_model", text))
     if is_flat(spread := details(points[k]).spread, setting.gaps):
-        notes.append(
-            f"The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
+        text = (
+            "The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
             "small because the model says little. Use better features, or a larger γ."
         )
-    if setting.tol < certificate.max_violation < np.inf:
-        notes.append(
-            f"The stored points certify this choice only to {certificate.max_violation:.1e}. "
-            f"solve_gamma_fair with gamma={gamma:.4g} adds the points that tighten it."
+        notes.append(Note.warning("flat_scores", text, spread=spread))
+    if setting.tol < (margin := certificate.max_violation) < np.inf:
+        text = (
+            "The stored points certify this choice only to {margin:.1e}. "
+            "{solve_gamma_fair} with {at} adds the points that tighten it."
         )
+        at = Option("gamma", float(f"{gamma:.4g}"))
+        notes.append(Note("loose_certificate", text, margin=margin, at=at))
     return notes
 
 
-def coarseness_notes(curve: Curve, k: int, wanted: float) -> list[str]:
+def coarseness_notes(curve: Curve, k: int, wanted: float) -> list[Note]:
     """``wanted`` is about the imbalance that a choice free of the stored points would have."""
     if abs(wanted - curve.imbalance[k]) <= max(curve.imbalance[0] / 15, 1e-3):
         return []
-    return [
-        f"The stored points are far apart here: the exact choice may have a gap near {wanted:.4f}. "
-        "Select from a trace_frontier with more points."
-    ]
+    text = (
+        "The stored points are far apart here: the exact choice may have a gap near {gap:.4f}. "
+        "Use {solve_gamma_fair} for one {gamma}, or trace more points."
+    )
+    return [Note("coarse_frontier", text, gap=wanted)]
 
 
 def small_groups(gaps: Gaps) -> Bools:
@@ -176,24 +192,32 @@ def small_groups(gaps: Gaps) -> Bools:
     return np.asarray(((rows > 0) & (rows < FEW)).any(axis=1))
 
 
-def small_cell_notes(gaps: Gaps) -> list[str]:
+def small_cell_notes(gaps: Gaps) -> list[Note]:
     rows = gaps.members @ gaps.census.rows
     small = [k for k in np.argsort(rows, kind="stable").tolist() if round(rows[k]) < SMALL_CELL]
     if not small:
         return []
     listed = ", ".join(f"{gaps.describe(k)} ({rows[k]:.0f})" for k in small[:4])
     more = f" and {len(small) - 4} more" if len(small) > 4 else ""
-    return [
-        f"Small cells, in rows: {listed}{more}. Their mean scores are noisy, so the gap may not "
-        "hold on new people."
-    ]
+    text = (
+        "Small cells, in rows: {listed}. Their mean scores are noisy, so the gap may not hold on "
+        "new people."
+    )
+    cells = [(gaps.describe(k), round(rows[k], 6)) for k in small]
+    return [Note.warning("small_cells", text, listed=listed + more, cells=cells)]
 
 
-def bounds_notes(cost: float | None) -> list[str]:
+def bounds_notes(cost: float | None) -> list[Note]:
     if cost is None:
         return []
     text = (
-        f"Holding scores in [0, 1] gave up {cost:.0%} of the variance that clipped least squares "
-        "explains. hypothesis='logistic' needs no such bounds and often ranks people better."
+        "Holding scores in [0, 1] gave up {cost:.0%} of the variance that clipped least squares "
+        "explains. {logistic} needs no such bounds and often ranks people better."
     )
-    return [f"Warning: {text}" if cost > _COSTLY_BOUNDS else text]
+    note = Note.warning if cost > _COSTLY_BOUNDS else Note
+    return [note("bounds_cost", text, cost=cost, logistic=Option("hypothesis", "logistic"))]
+
+
+def failed_point(target: object, why: str) -> Note:
+    text = "The point for {target} failed and is left out. {why}"
+    return Note.warning("failed_point", text, target=str(target), why=why)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from fairfront.data.groups import label
 from fairfront.errors import InputError
+from fairfront.messages import Note
 from fairfront.results import plots
 from fairfront.results.details import Detailed, details
 from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket
@@ -51,7 +52,7 @@ class CrossValidation(Detailed[CrossValidationDetails]):
     """
 
     decisions: dict[float, BeforeAfter]
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     _details: CrossValidationDetails
 
     @property
@@ -108,16 +109,17 @@ class CrossValidation(Detailed[CrossValidationDetails]):
     def _outcome(self, gamma: float) -> tuple[BeforeAfter, float]:
         return self.decisions[gamma], self._details.in_sample[gamma]["imbalance"]
 
-    def _pointer(self) -> list[str]:
+    def _pointer(self) -> list[Note]:
         noted = [
             gamma for gamma, change in self.decisions.items() if set(change.notes) - set(self.notes)
         ]
         if not noted:
             return []
-        return [
-            f"The decisions have notes of their own at {len(noted)} value(s) of γ: "
-            f"print(result.decisions[{noted[0]!r}]) shows the first."
-        ]
+        text = (
+            "The decisions have notes of their own at {count} value(s) of γ: "
+            "print(result.decisions[{gamma!r}]) shows the first."
+        )
+        return [Note("notes_on_decisions", text, count=len(noted), gamma=noted[0])]
 
 
 def _span(gammas: list[float]) -> str:

@@ -3,6 +3,7 @@
 Private to the command line. Messages name the flags that `docs/files.md` describes.
 """
 
+from fairfront.cli.files._column import CellError
 from fairfront.cli.files._parts import is_text, parquet_parts
 from fairfront.cli.files._reading import arrow_table, read_table
 from fairfront.cli.files._selection import Selection, select, select_for_model
@@ -11,6 +12,7 @@ from fairfront.cli.files._text import check_spellings, positive_value, spelt
 from fairfront.cli.files._writing import check_writable, write_table
 
 __all__ = [
+    "CellError",
     "ReadOptions",
     "Selection",
     "Table",

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from fairfront.cli.files import _numbers, _text
 from fairfront.cli.files._numbers import matches, number_pattern
 from fairfront.cli.files._table import Table
-from fairfront.cli.files._wording import counted, listed, quoted
+from fairfront.cli.files._wording import counted, quoted
 from fairfront.errors import InputError
+from fairfront.messages import Note
 
 Mask = NDArray[np.bool_]
 
@@ -23,6 +24,10 @@ _MAX_LEVELS = 1000
 _MAX_MOSTLY_UNIQUE_LEVELS = 50
 # Bands and grades, such as "36 months" or "B2", have fewer numbers than amounts and dates do.
 _MAX_NUMBERED_LEVELS = 30
+
+
+class CellError(InputError):
+    """Cells that ``--na`` or ``--number`` would explain."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,10 @@ class Column:
     texts: pa.Array
     codes: NDArray[np.int32]
     lines: NDArray[np.int64]
-    notes: list[str]
+    notes: list[Note]
 
     @classmethod
-    def of(cls, table: Table, name: str, notes: list[str]) -> Self:
+    def of(cls, table: Table, name: str, notes: list[Note]) -> Self:
         cells = table.cells[name]
         try:
             texts = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
@@ -81,7 +86,8 @@ class Column:
             if padded.any():
                 raise self._error(
                     f"has leading zeros, as codes do: {self._first(padded)}. If it is a quantity, "
-                    f"give --number {quoted(self.name)}. {ways_out}"
+                    f"give --number {quoted(self.name)}. {ways_out}",
+                    CellError,
                 )
             return self.as_numbers(feature=True)
         self._refuse_dates(present)
@@ -117,9 +123,11 @@ class Column:
             found = f"{self._count(stray, 'cell')} without a number, first {self._first(stray)}"
             if not lenient or not readable.any():
                 raise self._error(
-                    f"has {found}. {self._stray_remedy(stray, feature, may_be_text, lenient)}"
+                    f"has {found}. {self._stray_remedy(stray, feature, may_be_text, lenient)}",
+                    CellError,
                 )
-            self.notes.append(f"Column {quoted(self.name)} has {found}; taken as missing.")
+            text = "Column {column!r} has {found}; taken as missing."
+            self._warn("taken_as_missing", text, stray, found=found)
             values[stray] = np.nan
         return values[self.codes]
 
@@ -133,9 +141,8 @@ class Column:
             {old for old, new in zip(spellings, levels, strict=True) if _text.tidy(old) != new}
         )
         if merged:
-            self.notes.append(
-                f"In column {quoted(self.name)}, merged with another spelling: {listed(merged, 5)}."
-            )
+            text = "In column {column!r}, merged with another spelling: {spellings:5}."
+            self.notes.append(Note("merged_spellings", text, column=self.name, spellings=merged))
         return self._categorical(present, levels, sorted(set(levels)))
 
     def as_known_levels(self, known: Sequence[Hashable]) -> pd.Categorical:
@@ -146,11 +153,11 @@ class Column:
         present = (seen | ~self.missing(_text.MISSING)) & ~self.missing(frozenset())
         unseen = present & ~seen
         if unseen.any():
-            self.notes.append(
-                f"Column {quoted(self.name)} has {self._count(unseen, 'row')} with a value that "
-                f"the model has not seen, first {self._first(unseen)}. "
-                "Those rows are scored with the column's training average."
+            text = (
+                "Column {column!r} has {count} with a value that the model has not seen, first "
+                "{first}. Those rows are scored with the column's training average."
             )
+            self._warn("unseen_values", text, unseen, count=self._count(unseen, "row"))
         levels = [found[i] if seen[i] else spellings[i] for i in np.flatnonzero(present)]
         new = sorted(spellings[i] for i in np.flatnonzero(unseen))
         return self._categorical(present, levels, [*known, *new])
@@ -200,10 +207,11 @@ class Column:
             )
         grouped = doubtful & ~matches(bare, f"[{mark}]")
         shown, reading = (grouped, "thousands") if grouped.any() else (doubtful, "a fraction")
-        self.notes.append(
-            f"In column {quoted(self.name)}, {self._first(shown)} was read as {reading}, "
-            f"since other columns use the decimal mark {mark!r}. If wrongly, give --decimal."
+        text = (
+            "In column {column!r}, {first} was read as {reading}, since other columns use the "
+            "decimal mark {mark!r}. If wrongly, give --decimal."
         )
+        self._warn("decimal_assumed", text, shown, reading=reading, mark=mark)
         return mark
 
     def _divisor(self, readable: Mask) -> float:
@@ -253,5 +261,9 @@ class Column:
         text = self.texts[self.codes[row]].as_py()
         return f"{quoted(text)} on {self.table.unit} {self.lines[row]}"
 
-    def _error(self, problem: str) -> InputError:
-        return InputError(f"Column {quoted(self.name)} of {self.table.source} {problem}")
+    def _warn(self, code: str, text: str, marked: Mask, **fields: str) -> None:
+        where = {"rows": marked[self.codes].sum(), "first": self._first(marked)}
+        self.notes.append(Note.warning(code, text, column=self.name, **where, **fields))
+
+    def _error(self, problem: str, kind: type[InputError] = InputError) -> InputError:
+        return kind(f"Column {quoted(self.name)} of {self.table.source} {problem}")

@@ -19,6 +19,7 @@ import charset_normalizer
 from fairfront.cli.files._layout import HEAD_ROWS, Row, build_table
 from fairfront.cli.files._table import ReadOptions, Table
 from fairfront.errors import InputError
+from fairfront.messages import Note
 
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # What Excel saves in the West. Among all code pages, the guess from a few accents is often wrong.
@@ -46,7 +47,8 @@ def read_delimited(data: bytes, source: str, options: ReadOptions) -> Table:
         table = build_table(_rows(text, separator, source, strict=False), source, "line", options)
     notes = table.notes
     if encoding == "cp1252" and not options.encoding:
-        notes += (f"Read {source} as Windows-1252. If letters look wrong, give --encoding.",)
+        hint = "Read {file} as Windows-1252. If letters look wrong, give --encoding."
+        notes += (Note("encoding_assumed", hint, file=source),)
     if encoding == "utf_8" and data.startswith("\ufeff".encode()):
         encoding = "utf_8_sig"
     return replace(table, separator=separator, encoding=encoding, notes=notes)

@@ -13,6 +13,7 @@ from fairfront.cli.files._table import ReadOptions, Table
 from fairfront.cli.files._text import tidy
 from fairfront.cli.files._wording import counted, listed, quoted
 from fairfront.errors import InputError
+from fairfront.messages import Note
 
 Row = tuple[int, list[str]]
 """A line number and the cells that start there."""
@@ -48,13 +49,13 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
     notes = []
     if start:
         title = quoted(" ".join(head[0][1]).strip())
-        notes.append(f"Skipped {counted(start, unit)} above the table, starting with {title}.")
+        text = f"Skipped {counted(start, unit)} above the table, starting with {{title}}."
+        notes.append(Note("skipped_title", text, lines=start, title=title))
     top = head[start][0] if has_header or start else 0
     # Blank lines at the end of a file are no rows, unless they hold separators.
     if skipped := [n for n, cells in empty.items() if n > top and (n < lines[-1] or cells > 1)]:
-        notes.append(
-            f"Left out {counted(len(skipped), 'empty row')}, first on {unit} {skipped[0]}."
-        )
+        text = f"Left out {counted(len(skipped), 'empty row')}, first on {unit} {{first}}."
+        notes.append(Note("empty_rows", text, rows=len(skipped), first=skipped[0]))
     return Table(
         source=source,
         options=options,

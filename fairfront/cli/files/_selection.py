@@ -12,6 +12,7 @@ from fairfront.cli.files._column import Column, Mask
 from fairfront.cli.files._table import Table
 from fairfront.cli.files._wording import counted, listed, quoted
 from fairfront.errors import InputError
+from fairfront.messages import Note
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
@@ -35,7 +36,7 @@ class Selection:
     frame: pd.DataFrame
     features: tuple[str, ...]
     dropped: int
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 def select(
@@ -128,12 +129,17 @@ def _forced_types(table: Table) -> tuple[set[str], set[str]]:
 
 
 def _feature_names(
-    table: Table, asked: Sequence[str] | None, excluded: set[str], taken: set[str], notes: list[str]
+    table: Table,
+    asked: Sequence[str] | None,
+    excluded: set[str],
+    taken: set[str],
+    notes: list[Note],
 ) -> list[str]:
     if asked is None:
         others = [name for name in table.columns if name not in taken | excluded]
         if unnamed := [name for name in others if name in table.unnamed]:
-            notes.append(f"Not used as features, for want of a heading: {listed(unnamed)}.")
+            text = "Not used as features, for want of a heading: {columns:20}."
+            notes.append(Note("unnamed_columns", text, columns=unnamed))
         asked = [name for name in others if name not in unnamed]
     return [name for name in dict.fromkeys(map(table.find, asked)) if name not in excluded]
 
@@ -148,7 +154,7 @@ def _totals_row(table: Table) -> Mask:
     return marked
 
 
-def _complete_rows(table: Table, faults: dict[str, Mask], drop: bool, notes: list[str]) -> Mask:
+def _complete_rows(table: Table, faults: dict[str, Mask], drop: bool, notes: list[Note]) -> Mask:
     keep = np.ones(len(table), dtype=np.bool_)
     found = []
     for fault, rows in faults.items():
@@ -165,7 +171,8 @@ def _complete_rows(table: Table, faults: dict[str, Mask], drop: bool, notes: lis
             f"{table.source} has {summary}. Correct the file, or give --drop-incomplete "
             "to leave such rows out."
         )
-    notes.append(f"Dropped {(~keep).sum():,} of {len(table):,} rows: {summary}.")
+    text, count = "Dropped {dropped:,} of {rows:,} rows: {found}.", (~keep).sum()
+    notes.append(Note.warning("dropped_rows", text, dropped=count, rows=len(table), found=summary))
     return keep
 
 

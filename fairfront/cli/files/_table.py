@@ -12,6 +12,7 @@ from fairfront.cli.files._numbers import decimal_evidence
 from fairfront.cli.files._text import fold
 from fairfront.cli.files._wording import listed, quoted, suggestion
 from fairfront.errors import InputError
+from fairfront.messages import Note
 
 _SAMPLE_ROWS = 2000
 
@@ -69,7 +70,7 @@ class Table:
     unnamed: tuple[str, ...] = ()
     separator: str | None = None
     encoding: str | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -24,6 +24,7 @@ from fairfront.cli.files._table import ReadOptions, Table
 from fairfront.cli.files._text import fold
 from fairfront.cli.files._wording import listed, quoted, suggestion
 from fairfront.errors import InputError
+from fairfront.messages import Note
 
 _DAMAGED = (BadZipFile, zlib.error, KeyError, OSError, SyntaxError, TypeError, ValueError)
 _CODE_FORMAT = re.compile(r'0+((-|\\-|"-")0+)*')
@@ -42,7 +43,11 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
     except _DAMAGED as error:
         raise InputError(f"{source} is a damaged workbook ({error}). Save it again.") from error
     if options.sheet is None and len(book.worksheets) > 1:
-        note = f"Read the sheet {quoted(sheet.title)}. Choose another with --sheet."
+        note = Note(
+            "sheet_chosen",
+            "Read the sheet {sheet!r}. Choose another with --sheet.",
+            sheet=sheet.title,
+        )
         return replace(table, notes=(note, *table.notes))
     return table
 

@@ -24,6 +24,7 @@ from fairfront.cli.files._text import fold
 from fairfront.cli.files._wording import counted, quoted
 from fairfront.data.atomic import StrPath, replacing
 from fairfront.errors import InputError
+from fairfront.messages import Note
 
 _COMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "": nullcontext,
@@ -53,7 +54,7 @@ def check_writable(table: Table, added: Iterable[str], path: StrPath) -> None:
         raise InputError("Parquet cannot hold two columns of one name. Write .csv or .xlsx.")
 
 
-def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> tuple[str, ...]:
+def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> tuple[Note, ...]:
     """Write every row and cell of `table`, then the `added` columns. Return notes for the user.
 
     The name of `path` chooses the format. The file appears whole or not at all.
@@ -71,10 +72,11 @@ def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> 
         else:
             separator = "\t" if kind == ".tsv" else ";" if table.separator == ";" else ","
             if guarded := _write_delimited(table, cells, temporary, separator, compression):
-                return (
+                text = (
                     f"Put an apostrophe before {counted(guarded, 'cell')} that a spreadsheet "
-                    "would run as a formula. Write .xlsx or .parquet to keep them unchanged.",
+                    "would run as a formula. Write .xlsx or .parquet to keep them unchanged."
                 )
+                return (Note("formulas_guarded", text, cells=guarded),)
     return ()
 
 

@@ -1,0 +1,121 @@
+"""Notes and errors are data, and each face words their options in its own way."""
+
+import json
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fairfront as ff
+from fairfront.cli._wording import flag
+from fairfront.jobs.before_after import before_after
+from fairfront.messages import Hint, Message, Note, Option
+from fairfront.report._words import plain
+
+X, A, y, BAYES = ff.datasets.make_synthetic(300, 3)
+PEOPLE = "--label repaid --group sex"
+PYTHON = re.compile(r"\b[XAy]\b(?! [a-zγ])|of [XA]\b|pandas|\w=|sample_weight|solve_gamma_fair")
+
+
+def by_code(notes):
+    return {note.code: note for note in notes}
+
+
+def test_each_face_words_an_option():
+    how = {"limit": Option("max_norm", 2), "kind": Option("hypothesis", "logistic")}
+    message = Message("{X} is wide. {kind} takes {limit}{hint}.", **how, hint=Hint(", in Python"))
+    assert message == "X is wide. hypothesis='logistic' takes max_norm=2, in Python."
+    assert message.worded(flag) == "The table is wide. --class logistic takes --max-norm 2."
+    assert message.worded(plain).startswith("The table is wide. A logistic model takes a limit")
+
+
+@pytest.mark.parametrize("name", ["{X}", "gamma=1", "of X has", "Warning: {0", "or set max_norm"])
+def test_users_text_is_never_reworded(name):
+    note = Note("code", "{name} in {X}", name=name).about("After")
+    assert note.worded(flag) == f"After: {name} in the table"
+    assert (note.level, note.fields) == ("information", {"name": name, "about": "After"})
+
+
+def test_notes_and_errors_survive_pickling():
+    note = Note.warning("code", "{n} in {X}", n=np.int64(3))
+    copy = pickle.loads(pickle.dumps(note))
+    assert (copy, vars(copy)) == ("Warning: 3 in X", vars(note))
+    error = pickle.loads(pickle.dumps(ff.InputError("{n} in {X}", n=3)))
+    assert (str(error), error.message.worded(flag)) == ("3 in X", "3 in the table")
+
+
+def test_what_can_mislead_is_a_warning_with_its_figures():
+    notes = by_code(ff.evaluate(1 - BAYES, A, y).notes)
+    assert {notes[code].level for code in ("backwards", "small_cells")} == {"warning"}
+    pairs = (1 - BAYES)[y == 1, None] > (1 - BAYES)[y == 0]
+    assert notes["backwards"].fields["auc"] == pytest.approx(pairs.mean())
+    assert notes["small_cells"].fields["cells"][0][1] == min(y[A == 0].sum(), y[A == 1].sum())
+    note = by_code(ff.solve_gamma_fair(np.c_[X, A], A, y, 0.1).notes)["group_among_features"]
+    assert (note.level, note.fields) == ("warning", {"columns": ["x3"]})
+
+
+def test_every_note_of_the_judging_jobs_has_a_code_and_plain_fields():
+    results = [
+        ff.audit(BAYES, np.c_[X, A], A, y),
+        ff.compare(dict.fromkeys(range(5), 1 - BAYES), A, y),
+        before_after(BAYES, 0.5 + (BAYES - 0.5 * A) / 100, A, y),
+    ]
+    notes = [note for result in results for note in result.notes]
+    assert {"group_excluded", "more_backwards", "flat_scores"} <= by_code(notes).keys()
+    for note in notes:
+        assert json.loads(json.dumps(note.fields)) == note.fields
+        assert not PYTHON.search(note.worded(flag) + " " + note.worded(plain))
+
+
+def test_a_withheld_rate_is_not_in_the_fields():
+    groups = np.where(np.arange(len(y)) < 12, "few", "many")
+    old = np.where(groups == "few", 0.9, BAYES)
+    change = before_after(old, BAYES, groups, y, threshold=0.6)
+    fields = by_code(change.notes)["levelling_down"].fields
+    assert fields.keys() == {"rate", "higher", "lower", "lower_before", "lower_after"}
+
+
+def test_a_summary_counts_its_warnings_and_prints_them_before_other_notes():
+    result = ff.evaluate((1 - BAYES).round(1), A, y, approval_rate=0.333)
+    assert [note.level for note in result.notes] == ["warning", "information", "warning"]
+    heads = re.findall(r"^(\d+ warnings|Warning|Note):", repr(result), re.MULTILINE)
+    assert heads == ["2 warnings", "Warning", "Warning", "Note"]
+
+
+def test_json_counts_the_warnings_of_the_input_too(loans, run):
+    loans.assign(sex=loans["sex"].mask(loans.index < 3), copy=loans["sex"]).to_csv("gaps.csv")
+    line = f"solve gaps.csv {PEOPLE} --features income,copy --class linear --gamma 1"
+    done = run(f"{line} --drop-incomplete --json")
+    found = {note["code"]: note for note in done.json["note_details"]}
+    assert found["dropped_rows"]["fields"]["dropped"] == 3
+    assert found["dropped_rows"]["level"] == found["group_among_features"]["level"] == "warning"
+    assert done.json["warning_count"] == done.err.count("Warning: ")
+    assert done.json["notes"][0].startswith("Warning: ")
+    assert "Warning: The table holds the group, as 'copy'." in done.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--group sex --gamma -1", "--gamma -1.0 is not usable"),
+        ("--group sex --threshold 0.5 --approval-rate 0.5", "--threshold and --approval-rate"),
+        ("--group id", "The group column has at least"),
+        ("--group town --gain directed", "Use --gain absolute."),
+        ("--group sex --weight nothing", "--weight is zero in every row"),
+        ("--group outcome", "of the group column has no positives (rows with the label ="),
+    ],
+)
+def test_errors_at_the_terminal_name_flags(loans, run, flags, said):
+    loans.assign(nothing=0, outcome=loans["repaid"]).to_csv("more.csv", index=False)
+    error = run(f"compare more.csv --label repaid --score old,true {flags}").err.split("Error: ")[1]
+    assert said in error
+    assert not PYTHON.search(error)
+
+
+def test_an_audit_names_no_argument_at_the_terminal_or_on_the_page(loans, run):
+    done = run(f"audit loans.csv {PEOPLE} --score old --features income,debt --report page.html")
+    assert "2 column(s) of the table" in " ".join(done.out.split())
+    assert "2 column(s) of the table" in Path("page.html").read_text("utf-8")
+    assert "2 column(s) of X" in " ".join(repr(ff.audit(BAYES, X[:, :2], A, y)).split())
