@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from fairfront.disqualification.certificate import Certificate
     from fairfront.disqualification.rule import Point, disqualifies
     from fairfront.estimator import GammaFairClassifier, imbalance_scorer
-    from fairfront.hypotheses.classes import Linear, Logistic, Mixture, Tabular
+    from fairfront.hypotheses.least_squares.linear import Linear
+    from fairfront.hypotheses.least_squares.mixture import Mixture
+    from fairfront.hypotheses.least_squares.tabular import Tabular
+    from fairfront.hypotheses.logistic.hypothesis import Logistic
     from fairfront.jobs.audit import audit
     from fairfront.jobs.compare import compare
     from fairfront.jobs.cross_validate import cross_validate
@@ -34,14 +37,14 @@ _HOMES = {
     "Frontier": "results.frontier",
     "GammaFairClassifier": "estimator",
     "GroupProbabilities": "data.groups",
-    "Linear": "hypotheses.classes",
+    "Linear": "hypotheses.least_squares.linear",
     "LogLoss": "measures.losses",
-    "Logistic": "hypotheses.classes",
-    "Mixture": "hypotheses.classes",
+    "Logistic": "hypotheses.logistic.hypothesis",
+    "Mixture": "hypotheses.least_squares.mixture",
     "Point": "disqualification.rule",
     "Solution": "results.frontier",
     "SquaredLoss": "measures.losses",
-    "Tabular": "hypotheses.classes",
+    "Tabular": "hypotheses.least_squares.tabular",
     "audit": "jobs.audit",
     "compare": "jobs.compare",
     "cross_validate": "jobs.cross_validate",

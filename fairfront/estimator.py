@@ -3,7 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from fairfront.data.arrays import Floats
 from fairfront.data.containers import is_dask, listing, plain
 from fairfront.errors import InputError
-from fairfront.hypotheses.classes import Hypothesis, Linear, Logistic
+from fairfront.hypotheses.base import Hypothesis, read_hypothesis
 from fairfront.hypotheses.models import LinearModel
 from fairfront.jobs.evaluate import evaluate
 from fairfront.jobs.solve import solve_gamma_fair
@@ -43,7 +44,8 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     gamma : float
         The exchange rate, from 0 to infinity. Smaller demands more fairness.
-    hypothesis : "logistic", "linear", Logistic, Linear, Tabular or Mixture
+    hypothesis : str or hypothesis class
+        "linear", "logistic", or any other class, such as ``Logistic(max_norm=1)``.
     loss, notion, gain, scaling, tol, solver
         As in :func:`solve_gamma_fair`.
     pos_label : optional
@@ -115,10 +117,10 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "fit got no sensitive_features, and no model can be fair to groups it was not "
                 f"told of. Call fit(X, y, sensitive_features=A), or {_ROUTING}"
             )
-        if isinstance(self.hypothesis, Linear) and not self.hypothesis.bounded:
+        if not (record := read_hypothesis(self.hypothesis).record()).bounded:
             raise InputError(
-                "Linear(bounded=False) gives scores outside [0, 1], which predict_proba cannot "
-                "return. Use Linear(), or call solve_gamma_fair."
+                f"The class {record} gives scores outside [0, 1], which predict_proba cannot "
+                "return. Leave out bounded=False, or call solve_gamma_fair."
             )
         X = self._checked(X, reset=True)
         y, classes = _read_labels(y)
@@ -155,7 +157,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         X = self._checked(X, reset=False)
         model = self.solution_.model
-        if sensitive_features is None and model._encoder.use_group:
+        if sensitive_features is None and model.inputs.encoder.use_group:
             raise InputError("This model uses the group. Pass sensitive_features as well as X.")
         scores = model.predict_score(X, sensitive_features)
         return np.column_stack([1 - scores, scores] if self._positive else [scores, 1 - scores])
@@ -181,13 +183,13 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def intercept_(self) -> Floats:
         model = self._linear_model()
         # 1 − σ(z) is σ(−z), where a linear score's complement is 1 − z.
-        other = (model._link != "logistic") - model.intercept
+        other = (model.link != "logistic") - model.intercept
         return np.array([model.intercept if self._positive else other])
 
     def _linear_model(self) -> LinearModel:
         check_is_fitted(self)
         if not isinstance(model := self.solution_.model, LinearModel):
-            raise AttributeError("A Tabular model has no coefficients.")
+            raise AttributeError(f"The model, {model!r}, has no coefficients.")
         return model
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
@@ -212,9 +214,10 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # by cloudpickle. A fitted one predicts without them, and they may enclose training rows.
         if self.__sklearn_is_fitted__():
             state["scaling"] = _storable(self.scaling, "scaling")
-            if isinstance(self.hypothesis, Linear | Logistic):
-                constraints = _storable(self.hypothesis.constraints, "constraints")
-                state["hypothesis"] = replace(self.hypothesis, constraints=constraints)
+            if isinstance(self.hypothesis, Hypothesis):
+                params = self.hypothesis.get_params().items()
+                kept = {name: _storable(value, name) for name, value in params if callable(value)}
+                state["hypothesis"] = copy(self.hypothesis).set_params(**kept)
         return state
 
 

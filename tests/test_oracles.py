@@ -9,6 +9,7 @@ from sklearn.linear_model import LinearRegression
 import fairfront as ff
 from benchmarks.speed import newton
 from fairfront.data.sample import read_sample
+from fairfront.hypotheses.base import Problem
 from fairfront.jobs.options import Options
 from fairfront.measures.notions import Gaps
 from fairfront.programs.solvers import Solvers
@@ -23,7 +24,7 @@ C = -C  # group 1 is scored higher
 def program(hypothesis, notion="equal_opportunity"):
     options, sample = Options.read(hypothesis, None, notion), read_sample(X, A, Y)
     gaps = Gaps.checked(notion, sample.census)
-    made = options.hypothesis._program(sample, gaps, options.loss, Solvers(None), 1e-4)
+    made = options.hypothesis.start(Problem(sample, gaps, options.loss, Solvers(None), 1e-4))
     made.baseline()
     return made
 

@@ -123,7 +123,7 @@ def test_a_scaling_that_was_left_out_is_asked_for(trip, tmp_path):
 
 def correction():
     shift = solved("unbounded").model
-    return CorrectedModel(shift, 0.9, (1e-6, 1 - 1e-6))
+    return CorrectedModel(shift.inputs, shift, 0.9, (1e-6, 1 - 1e-6))
 
 
 def test_scores_are_identical_in_a_new_process(tmp_path):
@@ -243,7 +243,7 @@ def load_document(document, folder, *, sign=False):
         (lambda data: data[:99] + b"\xff" + data[99:], "damaged"),
         (lambda data: b"[1, 2]", "not a fairfront file"),
         (lambda data: pickle.dumps(1), "looks like a pickle"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "version 2.*Upgrade"),
+        (lambda data: data.replace(b'"version": 1', b'"version": 3'), "version 3.*Upgrade"),
         (lambda data: data.replace(b'"version": 1', b'"version": "one"'), "damaged: at version"),
         (lambda data: data.replace(b'"gamma": 0.02', b'"gamma": 0.03'), "checksum"),
     ],

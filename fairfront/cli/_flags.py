@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from fairfront.hypotheses import CLASSES
+
 Decorator = Callable[[Any], Any]
 
 
@@ -102,9 +104,9 @@ hypothesis = _together(
     model(
         "--class class_name",
         "NAME",
-        "logistic (default), linear, tabular or mixture.",
-        default="logistic",
-        **_one_of("logistic", "linear", "tabular", "mixture"),
+        f"{', '.join(CLASSES)}. The first is the default.",
+        default=next(iter(CLASSES)),
+        **_one_of(*CLASSES),
     ),
     model("--min-coef", "FEATURE=X", "A coefficient's least value.", type=_limit, multiple=True),
     model("--max-coef", "FEATURE=X", "A coefficient's greatest value.", type=_limit, multiple=True),

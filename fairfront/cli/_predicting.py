@@ -67,18 +67,14 @@ def _model(flags: Flags) -> Scorer:
             if flags.score
             else f"{flags.model} corrects another model's scores. Name their column with --score."
         )
-    if not _encoder(model).named:
+    if not model.inputs.encoder.named:
         raise InputError(
             f"{flags.model} was fitted on an array, so its columns have no names. "
             "Fit it on a data frame, or score with it in Python."
         )
-    if _encoder(model).use_group:
+    if model.inputs.encoder.use_group:
         check_group_flags(flags)
     return model
-
-
-def _encoder(model: Scorer) -> Encoder:
-    return (model._shift if isinstance(model, CorrectedModel) else model)._encoder
 
 
 def _new_columns(flags: Flags) -> list[str]:
@@ -112,7 +108,7 @@ def _score_part(
 
 def _score(table: files.Table, model: Scorer, flags: Flags, out: StrPath) -> tuple[int, list[Note]]:
     files.check_writable(table, _new_columns(flags), out)
-    encoder = _encoder(model)
+    encoder = model.inputs.encoder
     columns: dict[str, Sequence[Hashable] | None] = {
         column.name: column.levels and [level for level in column.levels if level != MISSING]
         for column in encoder.columns

@@ -59,8 +59,10 @@ def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def setting_record(setting: Setting) -> dict[str, Any]:
+    own = setting.hypothesis
     return {
-        "hypothesis": asdict(setting.hypothesis),
+        "hypothesis": {"name": own.kind, "max_norm": None, **own.params}
+        | {name: getattr(own, name) for name in ("use_group", "bounded", "constrained")},
         "loss": setting.loss.name,
         "notion": setting.gaps.notion,
         "gain": setting.gain,

@@ -1,5 +1,6 @@
 """The commands ``solve`` and ``frontier``."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,12 +12,12 @@ from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
-from fairfront.hypotheses.classes import Hypothesis, Linear, Logistic, Mixture, Tabular
+from fairfront.hypotheses.base import Hypothesis, class_named
 from fairfront.jobs.before_after import before_after
 from fairfront.jobs.evaluate import evaluate
 from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
 from fairfront.measures.decisions import DecisionRule
-from fairfront.messages import Note
+from fairfront.messages import Note, Option
 from fairfront.report import write_report
 from fairfront.results.details import details
 from fairfront.results.evaluation import rule_words
@@ -140,14 +141,13 @@ def _hypothesis(flags: Flags, inputs: Inputs) -> Hypothesis:
         "max_norm": flags.max_norm,
         "coef_bounds": bounds or None,
     }
-    if flags.class_name in ("linear", "logistic"):
-        return (Linear if flags.class_name == "linear" else Logistic)(**limits)
-    if any(value is not None for value in limits.values()):
+    kind, given = class_named(flags.class_name), {k: v for k, v in limits.items() if v is not None}
+    for name in sorted(given.keys() - inspect.signature(kind).parameters):
+        chosen = Option("hypothesis", flags.class_name)
         raise InputError(
-            "--min-coef, --max-coef, --max-norm and --use-group are for the linear and logistic "
-            f"classes, not for --class {flags.class_name}."
+            "{chosen} takes no {option}. Leave it out.", chosen=chosen, option=Option(name)
         )
-    return Tabular() if flags.class_name == "tabular" else Mixture()
+    return kind(**given)
 
 
 def _limits(given: tuple[tuple[str, float], ...], inputs: Inputs) -> dict[str, list[float]]:

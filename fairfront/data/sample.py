@@ -1,7 +1,7 @@
 """A validated sample: blocks of encoded rows, and what is known of them all."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -96,6 +96,11 @@ class Sample:
                 "writing it to Parquet.",
                 how=Hint(".persist() or after "),
             )
+
+    def with_rows(self, rows: Rows[Block]) -> "Sample":
+        """The same people with other features. ``encoder`` still describes the user's columns."""
+        _, _, profile, sums = rows.fold(partial(_count, not rows.in_memory), _merge_counts)
+        return replace(self, rows=rows, profile=profile, cell_sums=sums)
 
     def blocks(self) -> list[Block]:
         """All the rows, brought into this process."""

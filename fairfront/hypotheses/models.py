@@ -1,33 +1,40 @@
 """Fitted models."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
-import pandas as pd
 from scipy.special import expit
 
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.containers import is_dask
-from fairfront.data.encoding import Encoder
 from fairfront.data.groups import GroupProbabilities, split
 from fairfront.data.profile import Packing
+from fairfront.data.sample import Sample
+from fairfront.hypotheses.features import Inputs
+from fairfront.hypotheses.records import Recorded, require
 
 Link = Literal["clip", "identity", "logistic"]
 _SLAB = 16_384
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """A fitted predictor. It holds no training rows."""
+class Fitted(Recorded):
+    """Anything that reads users' rows and can be saved by itself. It holds no training rows."""
 
-    _encoder: Encoder
+    inputs: Inputs
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         """The names of the encoded features."""
-        return self._encoder.feature_names
+        return self.inputs.names
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Fitted):
+    """A fitted predictor."""
 
     def predict_score(self, X: Any, A: Any = None) -> Floats:
         """Score rows.
@@ -48,18 +55,22 @@ class Model:
             from fairfront.data.cluster import lazy_scores
 
             values, names = split(A)
-            given = {"X": X} | ({"A": values} if self._encoder.use_group and A is not None else {})
+            grouped = self.inputs.encoder.use_group and A is not None
+            given = {"X": X} | ({"A": values} if grouped else {})
             return cast(Floats, lazy_scores(partial(self._score_piece, names), given))
-        matrix = self._encoder.transform(X, A)
-        starts = range(0, max(len(matrix), 1), _SLAB)
-        return np.concatenate([self._score(matrix.take(slice(k, k + _SLAB))) for k in starts])
+        return self.score_encoded(self.inputs.encoder.transform(X, A))
+
+    def score_encoded(self, X: Matrix) -> Floats:
+        slabs = (X.take(slice(k, k + _SLAB)) for k in range(0, max(len(X), 1), _SLAB))
+        return np.concatenate([self.score_mapped(self.inputs.features.transform(s)) for s in slabs])
 
     def _score_piece(self, names: Any, X: Any, A: Any) -> Floats:
         return self.predict_score(
             X, A if names is None or A is None else GroupProbabilities(A, names)
         )
 
-    def _score(self, X: Matrix) -> Floats:
+    def score_mapped(self, X: Matrix) -> Floats:
+        """The scores of rows that the feature map has transformed."""
         raise NotImplementedError
 
 
@@ -71,56 +82,61 @@ class LinearModel(Model):
     # Scores are computed about a centre, so that a column far from zero loses no digits.
     _centre: Floats
     _offset: float
-    _link: Link
+    link: Link
+
+    kind = "linear"
 
     def __post_init__(self) -> None:
         # A certificate speaks of these very numbers.
         self.coef.flags.writeable = False
 
     @classmethod
-    def _unpack(
-        cls, encoder: Encoder, packing: Packing, packed: Floats, link: Link
-    ) -> "LinearModel":
-        return cls(encoder, packed[1:] / packing.unit, packing.shift, float(packed[0]), link)
+    def unpack(cls, inputs: Inputs, packing: Packing, packed: Floats, link: Link) -> Self:
+        return cls(inputs, packed[1:] / packing.unit, packing.shift, float(packed[0]), link)
+
+    @classmethod
+    def from_params(
+        cls,
+        inputs: Inputs,
+        link: Link,
+        coefficients: list[float],
+        centre: list[float],
+        value_at_centre: float,
+    ) -> Self:
+        width = len(inputs.names)
+        fits = len(coefficients) == len(centre) == width
+        require(fits, f"coefficients and centre must hold {width} numbers each")
+        return cls(inputs, np.array(coefficients), np.array(centre), value_at_centre, link)
+
+    def params(self) -> dict[str, Any]:
+        return {
+            "link": self.link,
+            "coefficients": self.coef.tolist(),
+            "centre": self._centre.tolist(),
+            "value_at_centre": self._offset,
+        }
 
     @property
     def intercept(self) -> float:
         return self._offset - float(self._centre @ self.coef)
 
-    def _raw(self, X: Matrix) -> Floats:
-        """The value before the link."""
+    def score_mapped(self, X: Matrix) -> Floats:
         centre, own = self._centre[X.dense_at], X.sparse_at
         dense = X.dense - centre if centre.any() else X.dense
         offset = self._offset - self._centre[own] @ self.coef[own]
-        return np.asarray(dense @ self.coef[X.dense_at] + X.sparse @ self.coef[own] + offset)
-
-    def _score(self, X: Matrix) -> Floats:
-        raw = self._raw(X)
-        if self._link == "logistic":
+        raw = np.asarray(dense @ self.coef[X.dense_at] + X.sparse @ self.coef[own] + offset)
+        if self.link == "logistic":
             return np.asarray(expit(raw))
-        return np.clip(raw, 0, 1) if self._link == "clip" else raw
+        return np.clip(raw, 0, 1) if self.link == "clip" else raw
 
     def __repr__(self) -> str:
-        kind = "logistic" if self._link == "logistic" else "linear"
+        kind = "logistic" if self.link == "logistic" else "linear"
         return f"<{kind} model of {len(self.coef)} features>"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class TableModel(Model):
-    """One score for each distinct row of features and group; the base rate for any other."""
-
-    _cells: Floats
-    _scores: Floats
-    _base_rate: float
-
-    def _score(self, X: Matrix) -> Floats:
-        found = pd.Index(row_keys(self._cells)).get_indexer(row_keys(X.toarray()))
-        return np.asarray(np.append(self._scores, self._base_rate)[found])
-
-    def __repr__(self) -> str:
-        return f"<table of {len(self._scores):,} scores>"
-
-
-def row_keys(values: Floats) -> list[bytes]:
-    """Equal keys for equal rows. Adding 0.0 turns −0.0 into 0.0."""
-    return [row.tobytes() for row in np.ascontiguousarray(values + 0.0)]
+def training_scores(models: Sequence[Model], sample: Sample) -> Floats:
+    """The scores behind a frontier's figures: models by the input's rows, 0 at weight zero."""
+    scores = np.zeros((len(models), sample.census.n_rows))
+    for block in models[0].inputs.features.transform_training(sample).blocks():
+        scores[:, block.index] = [model.score_mapped(block.X) for model in models]
+    return scores

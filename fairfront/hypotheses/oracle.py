@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from fairfront.data.arrays import Floats
+import numpy as np
+
+from fairfront.data.arrays import Floats, Sparse
 from fairfront.errors import SolverError
 from fairfront.hypotheses.models import Model
+from fairfront.measures.losses import SquaredLoss, loss_terms
 from fairfront.measures.notions import Gaps
 from fairfront.measures.support import Support
 from fairfront.messages import Note
@@ -20,6 +23,12 @@ class Figures:
     loss: float
     cell_sums: Floats
     mean_square: float
+
+    @classmethod
+    def squared(cls, scores: Floats, cells: Sparse, weight: Floats, positive: Floats) -> "Figures":
+        """Under squared loss, for rows with these weights: by cell, in all, and with label 1."""
+        loss = float(loss_terms(SquaredLoss(), scores, weight, positive).sum())
+        return cls(loss, cells.T @ scores, float(np.einsum("i,i,i", weight, scores, scores)))
 
     def __add__(self, other: "Figures") -> "Figures":
         sums, square = self.cell_sums + other.cell_sums, self.mean_square + other.mean_square

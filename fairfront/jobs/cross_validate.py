@@ -13,7 +13,7 @@ from fairfront.data.scores import gather, people_inputs, with_scores
 from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import FairfrontError, InputError
-from fairfront.hypotheses.classes import Hypothesis
+from fairfront.hypotheses.base import Hypothesis
 from fairfront.jobs.before_after import Incumbent
 from fairfront.jobs.evaluate import measure
 from fairfront.jobs.fold_fits import Fit, Fitter, for_folds
@@ -135,9 +135,7 @@ def _held_out(
 
 def _in_sample(fitter: Fitter, whole: Fit, rule: DecisionRule) -> dict[float, dict[str, float]]:
     figures = {}
-    for k, own in whole.scores.items():
-        scores = np.zeros(fitter.whole.census.n_rows)
-        scores[fitter.people.index] = own
+    for k, scores in whole.scores.items():
         rows = LocalRows([with_scores(fitter.people, scores)])
         found = measure(rows, whole.setting.gaps, whole.setting.loss, rule, orient=False)
         figures[k] = {name: estimate.value for name, estimate in details(found).figures.items()}

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Bools, Floats, Matrix
+from fairfront.data.arrays import Bools, Floats
 from fairfront.data.columns import column_names, is_text
 from fairfront.data.containers import take
 from fairfront.data.encoding import checked_features
 from fairfront.data.sample import Block, Sample
 from fairfront.disqualification.rule import ABSOLUTE, Rule
 from fairfront.errors import InputError
-from fairfront.hypotheses.models import Model
+from fairfront.hypotheses.models import training_scores
 from fairfront.jobs.options import Options
 from fairfront.jobs.solve import explore
 from fairfront.messages import Note
@@ -54,11 +54,9 @@ class Fitter:
 
     def on_all(self, setting: Setting) -> Fit:
         frontier, choices = self._solve(self.whole, setting)
-        blocks = self.whole.rows.map(lambda block: block.X)
-        scores = {k: _score(frontier.points[k].model, blocks) for k in {0, *choices}}
-        return Fit(
-            choices, scores, details(frontier).setting, tuple(map(Note.from_text, frontier.notes))
-        )
+        models = {k: frontier.points[k].model for k in {0, *choices}}
+        scores = dict(zip(models, training_scores([*models.values()], self.whole), strict=True))
+        return Fit(choices, scores, details(frontier).setting, frontier.notes)
 
     def without(self, held: Bools) -> Fit:
         # Held-out rows get weight zero and stay in place, where a user's constraints expect them.
@@ -67,7 +65,7 @@ class Fitter:
         positive = self.whole.census.labels[1]
         sample, setting = self.options.prepare(self.X, self.A, self.y, weight, positive)
         same = sample.encoder.feature_names == self.whole.encoder.feature_names
-        if not same and _names_coefficients(self.options):
+        if not same and setting.hypothesis.constrained:
             # A level that the fold lacks would shift or remove the coefficients that are limited.
             return replace(self, X=self._encoded()).without(held)
         frontier, choices = self._solve(sample, setting)
@@ -75,14 +73,9 @@ class Fitter:
         by_group = sp.kron(sp.eye_array(setting.gaps.n_groups), np.ones((2, 1)), format="csr")
         features = checked_features(take(self.X, rows.index), 0)
         matrix, unseen = sample.encoder.encode(features, _shares(rows.cells @ by_group))
-        scores = {k: _score(frontier.points[k].model, [matrix]) for k in {0, *choices}}
-        return Fit(
-            choices,
-            scores,
-            details(frontier).setting,
-            tuple(map(Note.from_text, frontier.notes)),
-            tuple(unseen),
-        )
+        mapped = frontier.baseline.model.inputs.features.transform(matrix)
+        scores = {k: frontier.points[k].model.score_mapped(mapped) for k in {0, *choices}}
+        return Fit(choices, scores, details(frontier).setting, frontier.notes, tuple(unseen))
 
     def _solve(self, sample: Sample, setting: Setting) -> tuple[Frontier, tuple[int, ...]]:
         """One search serves all γ: the points solved for one bound the frontier for the next."""
@@ -114,16 +107,8 @@ def for_folds(X: Any, people: dict[str, Any]) -> Any:
     return table
 
 
-def _names_coefficients(options: Options) -> bool:
-    return any(getattr(options.hypothesis, name, None) for name in ("coef_bounds", "constraints"))
-
-
 def _shares(weights: Any) -> Any:
     """Each row's share in each group. Dividing, not multiplying, keeps a whole share exactly 1."""
     shares = sp.csr_array(weights)
     shares.data = shares.data / np.repeat(shares.sum(axis=1), np.diff(shares.indptr))
     return shares
-
-
-def _score(model: Model, parts: list[Matrix]) -> Floats:
-    return np.concatenate([model._score(part) for part in parts])

@@ -8,18 +8,21 @@ import numpy as np
 
 from fairfront.data.groups import Group
 from fairfront.errors import InputError, SolverError
-from fairfront.hypotheses.classes import Hypothesis, Linear
+from fairfront.hypotheses.base import Hypothesis, Problem
+from fairfront.hypotheses.features import Inputs
+from fairfront.hypotheses.least_squares.linear import Linear
 from fairfront.hypotheses.least_squares.oracle import LeastSquaresOracle
 from fairfront.hypotheses.models import LinearModel
 from fairfront.jobs.options import Options
 from fairfront.measures.losses import Loss
+from fairfront.programs.coefficients import Coefficients
 from fairfront.programs.embedding import Embedding
 from fairfront.programs.solvers import LOCK, Solvers
 
 _MAX_ROUNDS = 200
 
 
-class Formulation:
+class Formulation(Coefficients):
     """A linear model's parts as cvxpy expressions. Made by :func:`formulate`.
 
     Attributes
@@ -35,24 +38,23 @@ class Formulation:
         Those of the class. :meth:`solve` imposes them whether or not a problem lists them.
     """
 
-    def __init__(self, program: LeastSquaresOracle, scale: float) -> None:
-        assert program.restrictions is not None
-        self._program, self._restrictions = program, program.restrictions
-        quadratic, basis, model = program.quadratic, program.basis, program.restrictions.model
-        means = program.gaps.averaging @ program.baseline().figures.cell_sums
-        strata = np.arange(len(means)).reshape(-1, program.gaps.n_groups)
+    def __init__(self, oracle: LeastSquaresOracle, scale: float) -> None:
+        assert oracle.restrictions is not None
+        self._oracle, self._restrictions = oracle, oracle.restrictions
+        quadratic, basis = oracle.quadratic, oracle.basis
+        means = oracle.gaps.averaging @ oracle.baseline().figures.cell_sums
+        strata = np.arange(len(means)).reshape(-1, oracle.gaps.n_groups)
         pairs = [
             (a, b) if means[a] >= means[b] else (b, a)
             for stratum in strata.tolist()
             for a, b in itertools.combinations(stratum, 2)
         ]
-        cell = program.gaps.cell
+        cell = oracle.gaps.cell
         self.gap_names: tuple[tuple[Group, Group, str], ...] = tuple(
-            (cell(a)[0], cell(b)[0], program.gaps.people(a)) for a, b in pairs
+            (cell(a)[0], cell(b)[0], oracle.gaps.people(a)) for a, b in pairs
         )
-        self.feature_names = model.feature_names
-        self.coef, self.intercept = model.coef, model.intercept
         with LOCK:
+            super().__init__(self._restrictions.coordinates)
             theta = self._theta = cp.Variable(basis.rank)
             distance = cp.sum_squares(basis.factor @ (theta - quadratic.centre))
             self.loss = scale * (quadratic.least + distance)
@@ -60,21 +62,12 @@ class Formulation:
                 np.array([quadratic.means[a] - quadratic.means[b] for a, b in pairs]) @ theta
             )
             self._own = [theta == self._restrictions.theta, *self._restrictions.limits]
-            if program.bounded:
+            if oracle.bounded:
                 # Scores in [0, 1] imply this box, which keeps a linear objective bounded at first.
                 box = np.sqrt(np.diag(quadratic.inverse(np.eye(basis.rank)))) + 1
                 self._own += [theta <= box, theta >= -box]
         # A copy, so that what a user appends for one problem is not imposed on the next.
         self.constraints = list(self._own)
-
-    def coef_of(self, feature: str | int) -> Any:
-        """One coefficient, by name or position."""
-        return self._restrictions.model.coef_of(feature)
-
-    def mean_score(self, weights: Any = None) -> Any:
-        """The mean score of the training rows, weighted by ``weights`` times ``sample_weight``."""
-        with LOCK:
-            return self._restrictions.model.mean_score(weights)
 
     def solve(self, problem: Any, *, solver: str | None = None) -> LinearModel:
         """Solve a problem built on these parts, adding rows whose scores leave [0, 1].
@@ -92,7 +85,7 @@ class Formulation:
             raise InputError(
                 "Pass a cvxpy Problem, such as cp.Problem(cp.Minimize(p.loss), [...])."
             )
-        bounds = self._program.bounds
+        bounds = self._oracle.bounds
         with LOCK:
             embedding = Embedding(problem, self._own, self._restrictions, solver)
         for _ in range(_MAX_ROUNDS):
@@ -100,7 +93,7 @@ class Formulation:
                 rows = [bounds.cuts @ self._theta <= bounds.limits] if len(bounds.limits) else []
                 theta, packed = embedding.solve(rows)
             if not bounds.add(bounds.scan([packed])[0], theta):
-                return self._program.model(packed)
+                return self._oracle.model(packed)
         raise SolverError("Scores still left [0, 1] after many rounds. Try another solver.")
 
 
@@ -130,7 +123,6 @@ def formulate(
             "coefficients. Use Linear(...), or Logistic(constraints=...) with solve_gamma_fair."
         )
     sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
-    program = options.hypothesis._program(
-        sample, setting.gaps, options.loss, Solvers(None), options.tol, expose=True
-    )
-    return Formulation(program, options.loss.scale)
+    problem = Problem(sample, setting.gaps, options.loss, Solvers(None), options.tol)
+    inputs = Inputs(sample.encoder, options.hypothesis.feature_map(problem))
+    return Formulation(options.hypothesis.oracle(problem, inputs, expose=True), options.loss.scale)

@@ -9,18 +9,20 @@ from fairfront.data.groups import GroupProbabilities
 from fairfront.data.sample import Sample, read_sample
 from fairfront.disqualification.rule import read_gain
 from fairfront.errors import InputError
-from fairfront.hypotheses.classes import Hypothesis, read_hypothesis
-from fairfront.measures.losses import Loss, read_loss, unscaled_scaling
+from fairfront.hypotheses.base import Hypothesis, read_hypothesis
+from fairfront.measures.losses import Loss, unscaled_scaling
 from fairfront.measures.notions import Gaps, check_notion
+from fairfront.messages import Note, Option
 from fairfront.programs.solvers import read_solver
 from fairfront.results.points import Setting
 
 UserFunction = Callable[[float, float], float]
 # Below this, tol² is smaller than the error of a solved loss.
 _LEAST_TOL = 1e-5
-_ESTIMATED = (
+_ESTIMATED = Note(
+    "estimated_groups_in_fit",
     "Groups are given as probabilities. The gap and the certificate are about the weighted groups, "
-    "and the gap between the true groups may be larger."
+    "and the gap between the true groups may be larger.",
 )
 
 
@@ -46,18 +48,18 @@ class Options:
         solver: object = None,
     ) -> Self:
         family = read_hypothesis(hypothesis)
-        chosen = read_loss(loss, default=family._losses[0])
-        family._check_loss(chosen)
+        chosen = family.read_loss(loss)
         check_notion(notion)
         read_gain(gain, single=True)
         if not (isinstance(tol, Real) and _LEAST_TOL <= tol <= 0.1):
-            raise InputError(f"tol={tol!r} is not usable. Pass a number from {_LEAST_TOL} to 0.1.")
+            text = "{option} is not usable. Pass a number from {least} to 0.1."
+            raise InputError(text, option=Option("tol", tol), least=_LEAST_TOL)
         return cls(family, chosen, notion, gain, scaling, float(tol), read_solver(solver))
 
     def prepare(
         self, X: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any
     ) -> tuple[Sample, Setting]:
-        family = self.hypothesis._family
+        family = self.hypothesis.record()
         sample = read_sample(
             X, A, y, sample_weight=sample_weight, pos_label=pos_label, use_group=family.use_group
         )

@@ -10,9 +10,10 @@ from fairfront.data.sample import Sample
 from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import Rule, read_gamma
 from fairfront.errors import InputError
-from fairfront.hypotheses.classes import Hypothesis
+from fairfront.hypotheses.base import Hypothesis, Problem
 from fairfront.jobs.options import Options, UserFunction
 from fairfront.measures.losses import Loss
+from fairfront.messages import Option
 from fairfront.programs.solvers import Solvers
 from fairfront.results import summaries
 from fairfront.results.frontier import Frontier, FrontierDetails, Solution
@@ -57,7 +58,8 @@ def solve_gamma_fair(
         Labels with two values.
     gamma : float
         The exchange rate, from 0 to infinity. Smaller demands more fairness.
-    hypothesis : "linear", "logistic", Linear, Logistic, Tabular or Mixture
+    hypothesis : str or hypothesis class
+        "linear", "logistic", or any other class, such as ``Logistic(max_norm=1)``.
     loss : "squared", "log", SquaredLoss or LogLoss, optional
         By default log loss for the logistic class, and squared loss for the others.
     notion : str
@@ -129,7 +131,9 @@ def trace_frontier(
         isinstance(n_points, Integral) and 2 <= n_points <= _MAX_POINTS
     ):
         raise InputError(
-            f"n_points={n_points!r} is not usable. Pass a whole number from 2 to {_MAX_POINTS:,}."
+            "{option} is not usable. Pass a whole number from 2 to {most:,}.",
+            option=Option("n_points", n_points),
+            most=_MAX_POINTS,
         )
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
     with counting(progress, n_points, "points") as tick, threads_over_parts():
@@ -146,19 +150,19 @@ def explore(
     tick: Callable[[], object],
 ) -> Frontier:
     """Run a search over the class's programs, and gather its points."""
-    solvers = Solvers(options.solver)
-    program = options.hypothesis._program(sample, setting.gaps, options.loss, solvers, options.tol)
-    found = search(program, goal, options.tol, tick)
+    problem = Problem(
+        sample, setting.gaps, options.loss, Solvers(options.solver), options.tol, tick
+    )
+    oracle = options.hypothesis.start(problem)
+    found = search(oracle, goal, options.tol, tick)
     scale = options.loss.scale
-    # A mixture's own constraints are not the user's to relax.
-    limited = setting.hypothesis.constrained or setting.hypothesis.max_norm
     points = tuple(
         FrontierPoint(
             scale * point.loss,
             point.imbalance,
             scale * point.multiplier,
             point.model,
-            {name: scale * price for name, price in point.prices.items() if limited},
+            options.hypothesis.shadow_prices({name: scale * p for name, p in point.prices.items()}),
             point.figures,
         )
         for point in found.points
@@ -168,8 +172,8 @@ def explore(
         *summaries.small_cell_notes(setting.gaps),
         *sample.notes,
         *group_notes(sample),
-        *program.notes,
+        *oracle.notes,
         *(summaries.failed_point(*failure) for failure in found.failures.items()),
     )
-    kept = FrontierDetails(replace(setting, gaps=program.gaps), found.curve)
+    kept = FrontierDetails(replace(setting, gaps=oracle.gaps), found.curve)
     return Frontier(points, unfairness, notes, kept)

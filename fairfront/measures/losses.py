@@ -70,6 +70,16 @@ def loss_terms(loss: Loss, scores: Floats, weight: Any, positive: Any) -> Floats
     return np.asarray(positive * (1 - scores) ** power + (weight - positive) * scores**power)
 
 
+def logit_losses(
+    z: Floats, scores: Floats, weight: Any, positive: Any, squared: bool = False
+) -> Floats:
+    """The same for ``scores = σ(z)``. Log loss is taken from ``z``, so stays exact far out."""
+    if squared:
+        return loss_terms(SquaredLoss(), scores, weight, positive)
+    softplus = np.maximum(z, 0) - np.log(np.maximum(scores, 1 - scores))
+    return np.asarray(weight * softplus - positive * z)
+
+
 def read_loss(loss: object, default: str = "squared") -> Loss:
     if isinstance(loss, Loss):
         return loss

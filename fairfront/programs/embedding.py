@@ -43,7 +43,7 @@ class Embedding:
                 "write each constraint as convex <= concave, or as affine == affine."
             )
         self._problem, self._restrictions, self._solver = problem, restrictions, solver
-        self._standard = restrictions.model._standard
+        self._standard = restrictions.coordinates.standard
         ours = {constraint.id for constraint in own}
         self._theirs = [
             (constraint, *balance(constraint, self._standard))

@@ -1,12 +1,10 @@
 """The limits that define a class: bounds, a norm ball and the user's own constraints."""
 
-import difflib
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
-from numbers import Integral
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -14,12 +12,9 @@ import numpy as np
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats
-from fairfront.data.basis import Basis
-from fairfront.data.containers import as_column, as_numbers, listing, refuse
-from fairfront.data.rows import add
-from fairfront.data.sample import Block
 from fairfront.errors import InfeasibleError, InputError
 from fairfront.programs.balancing import balance
+from fairfront.programs.coefficients import Coefficients, Coordinates
 from fairfront.programs.solvers import holds, is_feasible
 from fairfront.programs.ties import Ties, null_directions, pin_unseen
 
@@ -31,87 +26,6 @@ _UNSEEN = 1e-10
 _RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
 
 
-class Coefficients:
-    """A model's coefficients as cvxpy expressions, in the units of ``X``.
-
-    Attributes
-    ----------
-    coef : expression, shape (n_features,)
-    intercept : scalar expression
-    feature_names : tuple of str
-    """
-
-    def __init__(self, basis: Basis, names: tuple[str, ...], n_rows: int, linear: bool) -> None:
-        self.feature_names = names
-        self._basis, self._n_rows, self._linear = basis, n_rows, linear
-        # Solvers see the mean score and the standardised coefficients, one for every column:
-        # dropping a collinear column would change the class once its coefficient is limited.
-        self._standard = cp.Variable(1 + len(names))
-        spread = np.where(basis.spread > 0, basis.spread, 1.0)
-        self._to_packed = np.diag(np.concatenate([[1], 1 / spread]))
-        self._to_packed[0, 1:] = -basis.mean / spread
-        self._unit = spread * basis.packing.unit
-        to_theta = basis.from_packed @ self._to_packed
-        self._to_theta = sp.csr_array(np.where(np.abs(to_theta) < 1e-13, 0, to_theta))
-        self.coef = cp.multiply(1 / self._unit, self._standard[1:])
-        centre = basis.packing.shift + basis.packing.unit * basis.mean
-        self.intercept = np.concatenate([[1], -centre / self._unit]) @ self._standard
-
-    def coef_of(self, feature: str | int) -> Any:
-        """One coefficient, by name or position."""
-        found = self._positions(feature)
-        return self.coef[found[0] if len(found) == 1 else found]
-
-    def mean_score(self, weights: Any = None) -> Any:
-        """The mean score of the training rows, weighted by ``weights`` times ``sample_weight``."""
-        if not self._linear:
-            raise InputError(
-                "mean_score is not convex in a logistic model's coefficients. Use Linear, "
-                "or limit the volume with a threshold afterwards."
-            )
-        sums = np.concatenate([[1], self._basis.mean])
-        if weights is not None:
-            (sums,) = self._basis.rows.fold(partial(_weighted_sums, self._checked(weights)), add)
-            if not sums[0] > 0:
-                raise InputError("The weights of mean_score are all zero. Make some positive.")
-        return (sums / sums[0] @ self._to_packed) @ self._standard
-
-    def _checked(self, weights: Any) -> Floats:
-        name = "The weights argument of mean_score"
-        values = as_numbers(as_column(weights, name), name)
-        if len(values) != self._n_rows:
-            raise InputError(f"{name} has {len(values):,} rows. Pass one for each row of X.")
-        refuse(values < 0, f"{name} is negative", "Use weights of 0 or more.")
-        return values
-
-    def _positions(self, feature: object) -> list[int]:
-        """With interactions, a feature's name stands for its coefficient in every group."""
-        names = self.feature_names
-        if isinstance(feature, Integral) and not isinstance(feature, bool):
-            if -len(names) <= int(feature) < len(names):
-                return [int(feature) % len(names)]
-            raise InputError(
-                f"There is no feature at position {feature}. Use 0 to {len(names) - 1}, "
-                "or a name as text."
-            )
-        found = [k for k, n in enumerate(names) if feature in (n, n.partition(" × group=")[0])]
-        if found:
-            return found
-        close = [name for name in names if name.startswith(f"{feature}=")]
-        if not close and "=" in str(feature):
-            # Of two levels only the second is a feature.
-            column = str(feature).partition("=")[0]
-            close = [name for name in names if name.startswith(f"{column}=")]
-            close = difflib.get_close_matches(str(feature), close, n=3, cutoff=0)
-        close = close or difflib.get_close_matches(str(feature), names, n=3)
-        hint = f"Did you mean {listing(close)}?" if close else f"They are {listing(names)}."
-        raise InputError(f"{feature!r} is not one of the {len(names)} features. {hint}")
-
-
-def _weighted_sums(weights: Floats, block: Block) -> tuple[Floats]:
-    return (block.X.sums((weights[block.index] * block.weight)[None])[0],)
-
-
 @dataclass(frozen=True)
 class _Limit:
     constraint: Any
@@ -121,11 +35,11 @@ class _Limit:
 class Restrictions:
     """Labelled constraints on a model's coefficients. ``theta`` is the model in the basis."""
 
-    def __init__(self, model: Coefficients) -> None:
-        self.model = model
-        self.theta = model._to_theta @ model._standard
+    def __init__(self, coordinates: Coordinates) -> None:
+        self.coordinates = coordinates
+        self.theta = coordinates.to_theta @ coordinates.standard
         self._limits: dict[str, _Limit] = {}
-        self._low = np.full(len(model.feature_names), -np.inf)
+        self._low = np.full(len(coordinates.feature_names), -np.inf)
         self._high = -self._low
 
     @property
@@ -137,17 +51,17 @@ class Restrictions:
     def constraints(self) -> list[Any]:
         """What a solver gets if nothing else limits the coefficients. Add every limit first."""
         limits = self.limits
-        return limits and limits + pin_unseen(self.model._standard, self.null, limits)
+        return limits and limits + pin_unseen(self.coordinates.standard, self.null, limits)
 
     def add_bounds(self, bounds: Mapping[Any, tuple[float | None, float | None]]) -> None:
         # A feature may be reached twice, by name and by position. The tighter bound counts.
         for feature, (low, high) in bounds.items():
-            for k in self.model._positions(feature):
+            for k in self.coordinates.positions(feature):
                 self._low[k] = max(self._low[k], -math.inf if low is None else low)
                 self._high[k] = min(self._high[k], math.inf if high is None else high)
         for k, (least, most) in enumerate(zip(self._low, self._high, strict=True)):
             if least > most:
-                name = self.model.feature_names[k]
+                name = self.coordinates.feature_names[k]
                 raise _empty([f"{name} >= {least:.15g}", f"{name} <= {most:.15g}"])
             # As two inequalities, a pinned coefficient would have no unique prices.
             sides = [("==", least)] if least == most else [(">=", least), ("<=", most)]
@@ -156,26 +70,26 @@ class Restrictions:
                     self._add_bound(k, relation, float(bound))
 
     def _add_bound(self, k: int, relation: str, bound: float) -> None:
-        unit = float(self.model._unit[k])
+        unit = float(self.coordinates.unit[k])
         # Solvers fail on a far bound, such as 1e12 for "no limit", unless it is scaled down.
         size = abs(unit) / max(1, abs(bound * unit))
-        value, limit = size / unit * self.model._standard[1 + k], bound * size
-        label = f"{self.model.feature_names[k]} {relation} {bound:g}"
+        value, limit = size / unit * self.coordinates.standard[1 + k], bound * size
+        label = f"{self.coordinates.feature_names[k]} {relation} {bound:g}"
         if label in self._limits:
             label = f"{label} (position {k})"
         self._limits[label] = _Limit(_RELATIONS[relation](value, limit), size)
 
     def add_ball(self, radius: float) -> None:
-        varying = 1 + np.flatnonzero(self.model._basis.spread)
+        varying = 1 + np.flatnonzero(self.coordinates.basis.spread)
         if len(varying):
-            self._limits["max_norm"] = _Limit(cp.norm(self.model._standard[varying]) <= radius)
+            self._limits["max_norm"] = _Limit(cp.norm(self.coordinates.standard[varying]) <= radius)
 
     def add_own(self, build: Callable[[Coefficients], Any]) -> None:
-        for name, constraint in _labelled(build, self.model).items():
+        for name, constraint in _labelled(build, Coefficients(self.coordinates)).items():
             _check(name, constraint)
             if str(name) in (_RESERVED, *self._limits):
                 raise InputError(f"The label {name!r} of a constraint is taken. Rename it.")
-            self._limits[str(name)] = _Limit(*balance(constraint, self.model._standard))
+            self._limits[str(name)] = _Limit(*balance(constraint, self.coordinates.standard))
 
     def values(self) -> tuple[Floats, Floats] | None:
         """The solver's model, in the basis and as packed coefficients; None if infeasible."""
@@ -185,28 +99,28 @@ class Restrictions:
 
     def solved(self) -> Floats:
         """The solver's standardised coefficients."""
-        return self._clipped(self.model._standard.value)
+        return self._clipped(self.coordinates.standard.value)
 
     def forms(self, standard: Floats) -> tuple[Floats, Floats]:
         """Standardised coefficients in the basis, and packed."""
         standard = self._clipped(standard)
-        return self.model._to_theta @ standard, self.model._to_packed @ standard
+        return self.coordinates.to_theta @ standard, self.coordinates.to_packed @ standard
 
     def within_bounds(self, standard: Floats) -> bool:
         return bool(np.abs(self._clipped(standard) - standard).max() <= _UNSEEN)
 
     def _clipped(self, standard: Floats) -> Floats:
-        unit = self.model._unit
+        unit = self.coordinates.unit
         return np.concatenate([standard[:1], self.clip(standard[1:] / unit) * unit])
 
     @cached_property
     def null(self) -> Floats:
         """Moves of the standardised coefficients that change no score."""
-        return null_directions(self.model._to_theta.toarray())
+        return null_directions(self.coordinates.to_theta.toarray())
 
     @cached_property
     def _ties(self) -> Ties:
-        return Ties(self.model._standard, self.null, self.limits)
+        return Ties(self.coordinates.standard, self.null, self.limits)
 
     def clip(self, coef: Floats) -> Floats:
         """Coefficients moved exactly inside their bounds, so that no sign is wrong by rounding."""

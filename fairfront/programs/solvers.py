@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from fairfront.errors import InfeasibleError, InputError, SolverError
-from fairfront.messages import Note
+from fairfront.messages import Note, Option
 
 T = TypeVar("T")
 
@@ -60,7 +60,8 @@ def read_solver(solver: object) -> str | None:
         return None
     name = str(solver).upper()
     if name not in _ATTEMPTS:
-        raise InputError(f"solver={solver!r} is unknown. Use 'CLARABEL', 'OSQP' or 'ECOS'.")
+        text = "{option} is unknown. Use 'CLARABEL', 'OSQP' or 'ECOS'."
+        raise InputError(text, option=Option("solver", solver))
     if name not in _installed():
         raise InputError(f"{name} is not installed. Install fairfront with the extra [ecos].")
     return name
@@ -85,8 +86,10 @@ class Solvers:
             problem.get_problem_data(name)
         except cp.SolverError as error:
             raise InputError(
-                f"solver={name!r} cannot take the cone that max_norm or a constraint needs. "
-                "Use solver='CLARABEL'."
+                "{chosen} cannot take the cone that {ball} or a constraint needs. Use {other}.",
+                chosen=Option("solver", name),
+                ball=Option("max_norm"),
+                other=Option("solver", _FALLBACK),
             ) from error
 
     def solve(
@@ -113,8 +116,10 @@ class Solvers:
                 raise InfeasibleError("No model meets the constraints.")
             outcomes.append(f"{name}: {status}")
         raise SolverError(
-            f"No solver reached the accuracy needed ({'; '.join(outcomes)}). Try another solver, "
-            "a larger tol, or constraints and columns of less extreme size."
+            "No solver reached the accuracy needed ({outcomes}). Try another solver, "
+            "a larger {tol}, or constraints and columns of less extreme size.",
+            outcomes="; ".join(outcomes),
+            tol=Option("tol"),
         )
 
     @property

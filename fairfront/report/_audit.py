@@ -139,7 +139,7 @@ def _picture(audit: Audit) -> dict[str, Any]:
 def _correction(audit: Audit) -> dict[str, Any]:
     if audit.alternative is None:
         return {"coefficients": None}
-    shift = audit.alternative._shift
+    shift = audit.alternative.shift
     rare = _tables.rare_features(shift, details(audit.evaluation).gaps)
     return {
         "coefficients": _tables.coefficients(None, shift, rare, None),

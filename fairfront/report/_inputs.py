@@ -13,8 +13,8 @@ from fairfront.data.containers import as_features, as_frame, is_dask, listing
 from fairfront.data.groups import split
 from fairfront.data.sample import Census
 from fairfront.errors import InputError
-from fairfront.hypotheses.classes import (
-    Family,
+from fairfront.hypotheses.base import (
+    ClassRecord,
     Hypothesis,
     read_hypothesis,
 )
@@ -80,11 +80,13 @@ def check_options(given: dict[str, Any], known: dict[str, Any]) -> None:
     for name in (name for name in given if name in known):
         value = given[name]
         if name == "hypothesis":
-            value = read_hypothesis(value)._family
+            value = read_hypothesis(value).record()
         elif name == "loss":
             value = read_loss(value)
         if value != known[name]:
-            theirs, own = (str(v) if isinstance(v, Family) else v for v in (value, known[name]))
+            theirs, own = (
+                str(v) if isinstance(v, ClassRecord) else v for v in (value, known[name])
+            )
             raise InputError(
                 f"options has {name}={theirs!r}, but this result has {own!r}. "
                 "Pass the options that gave the result, or leave that one out."
@@ -110,7 +112,7 @@ def solver_options(setting: Setting, given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _plain_class(family: Family) -> Hypothesis:
+def _plain_class(family: ClassRecord) -> Hypothesis:
     if not family.constrained:
         return family.rebuilt()
     raise InputError(

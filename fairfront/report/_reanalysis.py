@@ -10,7 +10,7 @@ from fairfront.data.folds import make_folds
 from fairfront.data.sample import Sample
 from fairfront.data.scores import gather
 from fairfront.errors import InfeasibleError, InputError, SolverError
-from fairfront.hypotheses.models import Model
+from fairfront.hypotheses.models import training_scores
 from fairfront.jobs.before_after import Incumbent
 from fairfront.jobs.cross_validate import cross_validate
 from fairfront.jobs.options import Options
@@ -78,23 +78,17 @@ def reanalyse(result: Solution, data: tuple[Any, Any, Any], request: Request) ->
         obstacle = ""
     except (InputError, InfeasibleError, SolverError) as error:
         obstacle = f"{obstacle}, so every figure here is in sample. {error.message.worded(plain)}"
-    return Reanalysis(frontier, in_sample, held_out, obstacle, *_feature_sizes(sample))
-
-
-def _scores(model: Model, sample: Sample) -> Floats:
-    scores = np.zeros(sample.census.n_rows)
-    for block in sample.blocks():
-        scores[block.index] = model._score(block.X)
-    return scores
+    sizes = _feature_sizes(result.model.inputs.features.transform_training(sample))
+    return Reanalysis(frontier, in_sample, held_out, obstacle, *sizes)
 
 
 def _reproduce(result: Solution, sample: Sample, request: Request) -> BeforeAfter:
     """The result's two models on these rows, which must give the figures that it holds."""
     setting = details(result).setting
-    if sample.encoder.feature_names != result.model.feature_names:
+    if sample.encoder.feature_names != result.model.inputs.encoder.feature_names:
         raise mismatch("its columns, their order or their categories differ")
     points = result.baseline, result.frontier.points[details(result).index]
-    old, new = (_scores(point.model, sample) for point in points)
+    old, new = training_scores([point.model for point in points], sample)
     incumbent = Incumbent(
         gather(sample), old, setting.gaps, setting.loss, request.rule, orient=False
     )
@@ -132,7 +126,7 @@ def _check_class(result: Solution, traced: Frontier) -> None:
 
 def _feature_sizes(sample: Sample) -> tuple[Floats, Floats, Bools]:
     """In how many rows each feature is not zero, its standard deviation, and whether it is 0/1."""
-    count, ones, variance = np.zeros((3, len(sample.encoder.feature_names)))
+    count, ones, variance = np.zeros((3, len(sample.profile.mean)))
     for block in sample.blocks():
         for start in range(0, len(block.weight), _SLAB):
             rows = slice(start, start + _SLAB)

@@ -73,7 +73,7 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
         "decisions": change and _tables.decisions(change.before, change.after),
         "notes": _words.notes(notes),
         "coefficients": coefficients,
-        "log_odds": getattr(result.model, "_link", None) == "logistic",
+        "log_odds": getattr(result.model, "link", None) == "logistic",
         "proof": _proof(result),
         "cells": _tables.cells(gaps),
         "settings": _settings(result, request, held_out is not None),
@@ -219,7 +219,7 @@ def _coefficients(result: Solution, found: Reanalysis | None) -> dict[str, Any] 
 def _restrictions(result: Solution) -> list[str]:
     """The class's limits. Each has a shadow price, whose label states a bound in full."""
     family, found = details(result).setting.hypothesis, []
-    if norm := family.max_norm:
+    if norm := family.params.get("max_norm"):
         found.append(f"the standardised coefficients have a Euclidean norm of at most {norm:g}")
     if family.constrained:
         labels = (name for point in result.frontier.points for name in point.shadow_prices)
@@ -238,8 +238,8 @@ def _proof(result: Solution) -> dict[str, Any]:
         "restrictions": _restrictions(result),
         "points": len(result.frontier.points),
         "directed": setting.gain == "directed",
-        "columns": [column.name for column in result.model._encoder.columns],
-        "uses_group": result.model._encoder.use_group is not None,
+        "columns": [column.name for column in result.model.inputs.encoder.columns],
+        "uses_group": result.model.inputs.encoder.use_group is not None,
     }
 
 

@@ -1,5 +1,7 @@
 """The tables that both kinds of report share."""
 
+import operator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -72,28 +74,32 @@ def cells(gaps: Gaps) -> dict[str, Any]:
 def extreme_features(before: LinearModel, after: LinearModel, binary: Bools | None) -> Bools:
     """The 0/1 features that all but decide a logistic score. ``binary`` is what the rows show."""
     if binary is None:
-        columns = after._encoder.columns
-        own = [column.levels is not None for column in columns for _ in column.features]
-        copies = after._encoder.use_group == "interactions"
-        own *= len(after.coef) // (len(own) + 1) if copies else 1
-        binary = np.array(own + [True] * (len(after.coef) - len(own)), dtype=bool)
+        encoder = after.inputs.encoder
+        levels = [column.levels is not None for column in encoder.columns for _ in column.features]
+        binary = _by_feature(after, levels, [True] * len(encoder.groups), operator.and_)
     large = np.maximum(np.abs(before.coef), np.abs(after.coef)) > EXTREME
-    return np.asarray(binary & large & (after._link == "logistic"))
+    return np.asarray(binary & large & (after.link == "logistic"))
 
 
 def rare_features(model: LinearModel, gaps: Gaps) -> Bools:
     """Categories so rare that their name and coefficient would be about a person or two."""
-    encoder, total = model._encoder, gaps.census.rows.sum()
+    encoder, total = model.inputs.encoder, gaps.census.rows.sum()
     rare: list[bool] = []
     for column in encoder.columns:
         if column.levels is None:
             rare += [False] * len(column.features)
         else:
             rare += [bool(round(share * total, 6) < FEW) for share in column.average]
-    small = small_groups(gaps).tolist()
+    return _by_feature(model, rare, small_groups(gaps).tolist(), operator.or_)
+
+
+def _by_feature(model: LinearModel, plain: list[bool], groups: list[bool], both: Any) -> Bools:
+    """Marks on the plain features and the groups, for those that the model reads by that name."""
+    encoder = model.inputs.encoder
     if encoder.use_group == "interactions":
-        rare = [own or tiny for tiny in small for own in rare]
-    return np.array(rare + (small if encoder.use_group else []), dtype=bool)
+        plain = [both(own, group) for group in groups for own in plain]
+    marked = set(compress(encoder.feature_names, plain + groups))
+    return np.array([name in marked for name in model.feature_names], dtype=bool)
 
 
 def coefficients(

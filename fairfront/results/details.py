@@ -12,4 +12,4 @@ class Detailed(Generic[Record]):
 
 
 def details(result: Detailed[Record]) -> Record:
-    return result._details
+    return result._details  # noqa: SLF001

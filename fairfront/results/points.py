@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from fairfront.data.arrays import Floats
 from fairfront.disqualification.rule import Point
-from fairfront.hypotheses.classes import Family
+from fairfront.hypotheses.base import ClassRecord
 from fairfront.hypotheses.models import Model
 from fairfront.hypotheses.oracle import Figures
 from fairfront.measures.losses import Loss
@@ -38,7 +38,7 @@ class FrontierPoint(Point, Detailed[Figures]):
 class Setting:
     """The question that was asked. ``scaling`` takes costs before the loss's scale."""
 
-    hypothesis: Family
+    hypothesis: ClassRecord
     loss: Loss
     gaps: Gaps
     gain: str

@@ -11,25 +11,24 @@ from pydantic import ValidationError
 
 from fairfront.data.atomic import StrPath, replacing
 from fairfront.errors import InputError
-from fairfront.hypotheses.correction.model import CorrectedModel
-from fairfront.hypotheses.models import Model
+from fairfront.hypotheses.models import Fitted
+from fairfront.hypotheses.records import UnknownKind, require
 from fairfront.results.frontier import Frontier, Solution
+from fairfront.storage import _format1
 from fairfront.storage import _schema as schema
-from fairfront.storage._models import read_correction, read_model, write_correction, write_model
+from fairfront.storage._models import read_inputs, read_model, write_model
 from fairfront.storage._results import read_frontier, read_solution, write_frontier, write_solution
 
-Storable = Solution | Frontier | Model | CorrectedModel
-
-_FORMAT, _VERSION = "fairfront", 1
+_FORMAT, _VERSION = "fairfront", 2
 _REMEDY = "Restore it from a copy, or save the result again."
 
 
-def save(result: Storable, path: StrPath) -> None:
+def save(result: Solution | Frontier | Fitted, path: StrPath) -> None:
     """Write a solution, a frontier or a model to a JSON file, completely or not at all.
 
     The file holds the encoding of the columns, the coefficients and, for a solution or a frontier,
     the settings and the certificate. It holds no code and no training rows. It does hold the levels
-    of text columns and, for :class:`Tabular`, each distinct row of features with its score.
+    of text columns and, for a table of scores, each distinct row of features with its score.
 
     Parameters
     ----------
@@ -43,17 +42,13 @@ def save(result: Storable, path: StrPath) -> None:
         If the file cannot be written, or a group or label is not text, a number, a boolean or a
         tuple of those.
     """
+    version = f"fairfront {metadata.version('fairfront')}"
+    header = {"format": _FORMAT, "version": _VERSION, "written_by": version, "sha256": ""}
     try:
-        content = _write(result).model_dump()
+        document = schema.File.model_validate(header | {"content": _write(result)}).model_dump()
     except ValidationError as error:
         raise InputError(f"Cannot save this result: {_first(error)}. Fit it again.") from error
-    document = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        "written_by": f"fairfront {metadata.version('fairfront')}",
-        "sha256": _digest(content),
-        "content": content,
-    }
+    document["sha256"] = _digest(document["content"])
     text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
     with replacing(_checked(path)) as temporary:
         # A lone surrogate in a name has no UTF-8 form, and this writes JSON's own escape for it.
@@ -80,39 +75,45 @@ def load(path: StrPath) -> Any:
     document = _parse(_checked(path))
     _check_header(document, path)
     try:
-        saved = schema.File.model_validate(document)
-        if saved.sha256 != _digest(document["content"]):
-            raise InputError("its content does not match its checksum, so it has been changed")
+        saved = schema.File.model_validate(_upgraded(document))
+        same = saved.sha256 == _digest(document["content"])
+        require(same, "its content does not match its checksum, so it has been changed")
         return _read(saved.content)
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged: {_first(error)}. {_REMEDY}") from error
-    except InputError as error:
-        raise InputError(f"{path} is damaged: {str(error).rstrip('.')}. {_REMEDY}") from error
+    except UnknownKind as error:
+        raise InputError(f"Cannot load {path}: {error}") from error
+    except (ValueError, RecursionError) as error:
+        problem = _first(error) if isinstance(error, ValidationError) else str(error).rstrip(".")
+        raise InputError(f"{path} is damaged: {problem}. {_REMEDY}") from error
 
 
-def _write(result: object) -> schema.Content:
+def _upgraded(document: Any) -> Any:
+    if document.get("version") != 1:
+        return document
+    try:
+        return document | {"content": _format1.upgrade(document["content"])}
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise ValueError(f"at content, a field is missing or misshapen ({error})") from error
+
+
+def _write(result: object) -> dict[str, Any]:
     if isinstance(result, Solution):
         return write_solution(result)
     if isinstance(result, Frontier):
         return write_frontier(result)
-    if isinstance(result, Model):
+    if isinstance(result, Fitted):
         return write_model(result)
-    if isinstance(result, CorrectedModel):
-        return write_correction(result)
     raise InputError(
         f"Cannot save this {type(result).__name__}. Call save(result, path) with a Solution, a "
         "Frontier or a model, such as an audit's alternative or a classifier's solution_."
     )
 
 
-def _read(saved: schema.Content) -> Storable:
+def _read(saved: schema.SavedModel | schema.SavedFrontier | schema.SavedSolution) -> Any:
     if isinstance(saved, schema.SavedSolution):
         return read_solution(saved)
     if isinstance(saved, schema.SavedFrontier):
         return read_frontier(saved)
-    if isinstance(saved, schema.SavedCorrection):
-        return read_correction(saved)
-    return read_model(saved)
+    return read_model(read_inputs(saved.inputs), saved.model)
 
 
 def _checked(path: object) -> StrPath:

@@ -1,56 +1,57 @@
 """Frontiers and solutions to and from their records."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from fairfront.data.arrays import Floats
 from fairfront.data.sample import Census
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
-from fairfront.hypotheses.classes import Family
+from fairfront.hypotheses.base import ClassRecord
+from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.oracle import Figures
 from fairfront.measures.losses import LOSSES, Loss, unscaled_scaling
 from fairfront.measures.notions import Gaps
 from fairfront.measures.scalings import Scaling, UserScaling
 from fairfront.measures.support import Support
+from fairfront.messages import Note, Option
 from fairfront.results.details import details
 from fairfront.results.frontier import Frontier, FrontierDetails, Solution, SolutionDetails
 from fairfront.results.points import FrontierPoint, Setting
 from fairfront.storage import _schema as schema
-from fairfront.storage._models import ModelReader, storable, write_inputs, write_predictor
+from fairfront.storage._models import read_inputs, read_model, storable, write_inputs
+
+Json = dict[str, Any]
 
 
-def write_solution(solution: Solution) -> schema.SavedSolution:
-    proved = solution.certificate
-    return schema.SavedSolution.model_validate(
-        {
-            "gamma": solution.gamma,
-            "gain": details(solution).setting.gain,
-            "scaling": _scaling_kind(details(solution).setting),
-            "certificate": schema.Certificate(
-                scope=proved.scope,
-                max_violation=proved.max_violation,
-                global_violation=proved.global_violation,
-                loss_gap=proved.loss_gap,
-            ),
-            "notes": list(solution.notes),
-            "chosen_point": int(details(solution).index),
-            "limit": details(solution).limit,
-            "frontier": write_frontier(solution.frontier),
-        }
-    )
+def write_solution(solution: Solution) -> Json:
+    own = details(solution)
+    return {
+        "kind": "solution",
+        "gamma": solution.gamma,
+        "gain": own.setting.gain,
+        "scaling": _scaling_kind(own.setting),
+        "certificate": asdict(solution.certificate),
+        "notes": write_notes(solution.notes),
+        "chosen_point": int(own.index),
+        "limit": own.limit,
+        "frontier": write_frontier(solution.frontier),
+    }
 
 
 def read_solution(saved: schema.SavedSolution) -> Solution:
-    frontier, proved = read_frontier(saved.frontier), saved.certificate
+    frontier = read_frontier(saved.frontier)
     traced = details(frontier).setting
     scaling = _read_scaling(saved.scaling, traced.loss, traced.gaps)
     return Solution(
         frontier,
         saved.gamma,
-        Certificate(proved.scope, proved.max_violation, proved.global_violation, proved.loss_gap),
-        tuple(saved.notes),
+        Certificate(**vars(saved.certificate)),
+        read_notes(saved.notes),
         SolutionDetails(
             saved.chosen_point,
             replace(traced, gain=saved.gain, scaling=scaling),
@@ -59,88 +60,11 @@ def read_solution(saved: schema.SavedSolution) -> Solution:
     )
 
 
-def write_frontier(frontier: Frontier) -> schema.SavedFrontier:
-    curve = details(frontier).curve
-    bounds = [
-        schema.LowerBound(imbalance=s.imbalance, loss=s.loss, slope=s.multiplier, kappa=s.kappa)
-        for s in curve.supports
-    ]
-    return schema.SavedFrontier(
-        settings=_write_settings(details(frontier).setting),
-        effective_unfairness=frontier.effective_unfairness,
-        notes=list(frontier.notes),
-        population=_write_population(details(frontier).setting.gaps),
-        inputs=write_inputs(frontier.baseline.model),
-        points=[
-            _write_point(p, slope)
-            for p, slope in zip(frontier.points, curve.multiplier, strict=True)
-        ],
-        proof=schema.Proof(
-            points_are_global=curve.optima_are_global,
-            least_imbalance=curve.end,
-            least_imbalance_found=curve.local_end,
-            lower_bounds=bounds,
-        ),
-    )
-
-
-def read_frontier(saved: schema.SavedFrontier) -> Frontier:
-    models, proof = ModelReader(saved.inputs), saved.proof
-    curve = Curve(
-        np.array([point.unscaled_loss for point in saved.points]),
-        np.array([point.imbalance for point in saved.points]),
-        np.array([point.unscaled_multiplier for point in saved.points]),
-        tuple(Support(b.imbalance, b.loss, b.slope, b.kappa) for b in proof.lower_bounds),
-        proof.points_are_global,
-        proof.least_imbalance,
-        proof.least_imbalance_found,
-    )
-    return Frontier(
-        tuple(_read_point(point, models) for point in saved.points),
-        saved.effective_unfairness,
-        tuple(saved.notes),
-        FrontierDetails(_read_setting(saved.settings, saved.population), curve),
-    )
-
-
-def _write_point(point: FrontierPoint, slope: float) -> schema.Point:
-    return schema.Point(
-        loss=point.loss,
-        imbalance=point.imbalance,
-        multiplier=point.multiplier,
-        unscaled_loss=details(point).loss,
-        unscaled_multiplier=slope,
-        shadow_prices={name: _write_price(price) for name, price in point.shadow_prices.items()},
-        cell_score_sums=details(point).cell_sums.tolist(),
-        mean_square_score=details(point).mean_square,
-        predictor=write_predictor(point.model),
-    )
-
-
-def _read_point(saved: schema.Point, models: ModelReader) -> FrontierPoint:
-    return FrontierPoint(
-        saved.loss,
-        saved.imbalance,
-        saved.multiplier,
-        models.read(saved.predictor),
-        {name: _read_price(price) for name, price in saved.shadow_prices.items()},
-        Figures(saved.unscaled_loss, np.array(saved.cell_score_sums), saved.mean_square_score),
-    )
-
-
-def _write_price(price: float | Floats) -> schema.Price:
-    if isinstance(price, np.ndarray):
-        return schema.PriceArray(shape=list(price.shape), values=price.ravel().tolist())
-    return price
-
-
-def _read_price(saved: schema.Price) -> float | Floats:
-    return np.reshape(saved.values, saved.shape) if isinstance(saved, schema.PriceArray) else saved
-
-
-def _write_settings(setting: Setting) -> schema.Settings:
-    return schema.Settings.model_validate(
-        {
+def write_frontier(frontier: Frontier) -> Json:
+    curve, setting = details(frontier).curve, details(frontier).setting
+    return {
+        "kind": "frontier",
+        "settings": {
             "hypothesis": asdict(setting.hypothesis),
             "loss": setting.loss.name,
             "loss_scale": float(setting.loss.scale),
@@ -148,11 +72,94 @@ def _write_settings(setting: Setting) -> schema.Settings:
             "gain": setting.gain,
             "scaling": _scaling_kind(setting),
             "tol": setting.tol,
-        }
+        },
+        "effective_unfairness": frontier.effective_unfairness,
+        "notes": write_notes(frontier.notes),
+        "population": write_population(setting.gaps),
+        "inputs": write_inputs(frontier.baseline.model.inputs),
+        "points": list(map(_write_point, frontier.points, curve.multiplier)),
+        "proof": {
+            "points_are_global": curve.optima_are_global,
+            "least_imbalance": curve.end,
+            "least_imbalance_found": curve.local_end,
+            "lower_bounds": [support._asdict() for support in curve.supports],
+        },
+    }
+
+
+def read_frontier(saved: schema.SavedFrontier) -> Frontier:
+    inputs, proof = read_inputs(saved.inputs), saved.proof
+    curve = Curve(
+        np.array([point.unscaled_loss for point in saved.points]),
+        np.array([point.imbalance for point in saved.points]),
+        np.array([point.unscaled_multiplier for point in saved.points]),
+        tuple(Support(**vars(bound)) for bound in proof.lower_bounds),
+        proof.points_are_global,
+        proof.least_imbalance,
+        proof.least_imbalance_found,
+    )
+    return Frontier(
+        tuple(_read_point(point, inputs) for point in saved.points),
+        saved.effective_unfairness,
+        read_notes(saved.notes),
+        FrontierDetails(_read_setting(saved.settings, saved.population), curve),
     )
 
 
-def _write_population(gaps: Gaps) -> schema.Population:
+def _write_point(point: FrontierPoint, unscaled_multiplier: float) -> Json:
+    return {
+        "loss": point.loss,
+        "imbalance": point.imbalance,
+        "multiplier": point.multiplier,
+        "unscaled_loss": details(point).loss,
+        "unscaled_multiplier": unscaled_multiplier,
+        "shadow_prices": {name: _write_price(price) for name, price in point.shadow_prices.items()},
+        "cell_score_sums": details(point).cell_sums.tolist(),
+        "mean_square_score": details(point).mean_square,
+        "model": point.model.record(),
+    }
+
+
+def _read_point(saved: schema.Point, inputs: Inputs) -> FrontierPoint:
+    return FrontierPoint(
+        saved.loss,
+        saved.imbalance,
+        saved.multiplier,
+        read_model(inputs, saved.model),
+        {name: _read_price(price) for name, price in saved.shadow_prices.items()},
+        Figures(saved.unscaled_loss, np.array(saved.cell_score_sums), saved.mean_square_score),
+    )
+
+
+def _write_price(price: float | Floats) -> float | Json:
+    if isinstance(price, np.ndarray):
+        return {"shape": list(price.shape), "values": price.ravel().tolist()}
+    return price
+
+
+def _read_price(saved: float | schema.PriceArray) -> float | Floats:
+    return np.reshape(saved.values, saved.shape) if isinstance(saved, schema.PriceArray) else saved
+
+
+def write_notes(notes: Iterable[Note]) -> list[Json]:
+    def other(value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+    kept = [{name: getattr(note, name) for name in schema.Note.model_fields} for note in notes]
+    return list(to_jsonable_python(kept, inf_nan_mode="strings", fallback=other))
+
+
+def read_notes(saved: list[schema.Note]) -> tuple[Note, ...]:
+    def own(value: Any) -> Any:
+        return Option(value.name, value.value) if isinstance(value, schema.Option) else value
+
+    return tuple(
+        Note.make(n.code, n.level, (*map(own, n.parts),), {k: own(v) for k, v in n.fields.items()})
+        for n in saved
+    )
+
+
+def write_population(gaps: Gaps) -> schema.Population:
     census = gaps.census
     return schema.Population(
         rows=int(census.n_rows),
@@ -176,8 +183,8 @@ def _read_setting(saved: schema.Settings, people: schema.Population) -> Setting:
     gaps = replace(Gaps.checked(saved.notion, census), sign=float(people.gap_sign))
     loss = LOSSES[saved.loss](saved.loss_scale)
     scaling = _read_scaling(saved.scaling, loss, gaps)
-    family = Family(**saved.hypothesis.model_dump())
-    return Setting(family, loss, gaps, saved.gain, scaling, saved.tol)
+    hypothesis = ClassRecord(**vars(saved.hypothesis))
+    return Setting(hypothesis, loss, gaps, saved.gain, scaling, saved.tol)
 
 
 def _scaling_kind(setting: Setting) -> schema.ScalingKind:

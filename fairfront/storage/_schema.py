@@ -1,7 +1,7 @@
-"""Version 1 of the file format, as ``docs/saving.md`` describes it.
+"""Version 2 of the file format, as ``docs/saving.md`` describes it.
 
 Files in this format must load in every later release. Change nothing here that would refuse one
-or alter its meaning, and add no field: add a version instead.
+or alter its meaning, and add no field: add a version, and an upgrade from this one.
 """
 
 import math
@@ -11,11 +11,12 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainSerializer,
     model_validator,
 )
+
+from fairfront.hypotheses.records import STRICT, require
 
 _SPELLED = {"Infinity": math.inf, "-Infinity": -math.inf}
 
@@ -29,7 +30,7 @@ def _spell(value: float) -> float | str:
 
 
 def _not_nan(value: float) -> float:
-    _require(not math.isnan(value), "NaN is not a number that a result can hold")
+    require(not math.isnan(value), "NaN is not a number that a result can hold")
     return value
 
 
@@ -38,13 +39,8 @@ def _typed(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(_typed(item) for item in value)
     known = type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
-    _require(known, f"{value!r} is not text, a finite number, a boolean or an array of those")
+    require(known, f"{value!r} is not text, a finite number, a boolean or an array of those")
     return value
-
-
-def _require(holds: bool, problem: str) -> None:
-    if not holds:
-        raise ValueError(problem)
 
 
 # Strict JSON has no infinity, so it is spelled as text where one is allowed.
@@ -58,40 +54,32 @@ Extended = Annotated[
 Value = Annotated[Any, AfterValidator(_typed)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
-Probability = Annotated[float, Field(ge=0, le=1)]
 Gain = Literal["directed", "absolute"]
 ScalingKind = Literal["standard", "custom"]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, frozen=True)
+    model_config = STRICT
 
 
 class NumberColumn(Record):
-    type: Literal["number"] = "number"
+    type: Literal["number"]
     name: str
     fill: float
     missing_indicator: bool
 
-    @property
-    def width(self) -> int:
-        return 1 + self.missing_indicator
-
 
 class CategoryColumn(Record):
-    type: Literal["category"] = "category"
+    type: Literal["category"]
     name: str
     levels: Annotated[list[str], Field(min_length=1)]
     unseen: list[float]
 
-    @property
-    def width(self) -> int:
-        return 1 if len(self.levels) == 2 else len(self.levels)
-
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        _require(len(set(self.levels)) == len(self.levels), "a level is repeated")
-        _require(len(self.unseen) == self.width, f"unseen must hold {self.width} number(s)")
+        require(len(set(self.levels)) == len(self.levels), "a level is repeated")
+        width = 1 if len(self.levels) == 2 else len(self.levels)
+        require(len(self.unseen) == width, f"unseen must hold {width} number(s)")
         return self
 
 
@@ -101,90 +89,49 @@ class Encoding(Record):
     groups: list[Value]
     use_group: Literal["intercept", "interactions"] | None
 
-    @property
-    def width(self) -> int:
-        plain, groups = sum(column.width for column in self.columns), len(self.groups)
-        if self.use_group == "interactions":
-            return (plain + 1) * groups
-        return plain + groups * (self.use_group is not None)
-
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        _require(len(set(self.groups)) == len(self.groups), "a group is repeated")
+        require(len(set(self.groups)) == len(self.groups), "a group is repeated")
         return self
 
 
-class LinearPredictor(Record):
-    type: Literal["linear"] = "linear"
-    link: Literal["identity", "clip", "logistic"]
-    coefficients: list[float]
-    centre: list[float]
-    value_at_centre: float
+class Part(Record):
+    """A model or a feature map. Its own class checks the parameters."""
 
-
-class TablePredictor(Record):
-    type: Literal["table"] = "table"
-    scores: list[Probability]
-    default: Probability
-
-
-Predictor = Annotated[LinearPredictor | TablePredictor, Field(discriminator="type")]
+    kind: str
+    params: dict[str, Any]
 
 
 class Inputs(Record):
-    """What all the predictors of one file share."""
+    """What all the models of one file share."""
 
     encoding: Encoding
-    table_cells: list[list[float]] | None
-
-    @model_validator(mode="after")
-    def _cells_fit(self) -> Self:
-        width, cells = self.encoding.width, self.table_cells or []
-        _require(all(len(c) == width for c in cells), f"each table cell needs {width} numbers")
-        _require(len(set(map(tuple, cells))) == len(cells), "a table cell is repeated")
-        return self
-
-    def check(self, predictor: Predictor) -> None:
-        if isinstance(predictor, TablePredictor):
-            count = len(self.table_cells or [])
-            _require(0 < count == len(predictor.scores), "scores and table_cells differ in length")
-        else:
-            width = self.encoding.width
-            fits = len(predictor.coefficients) == len(predictor.centre) == width
-            _require(fits, f"coefficients and centre must hold {width} numbers each")
+    features: Part
 
 
 class SavedModel(Record):
-    kind: Literal["model"] = "model"
+    kind: Literal["model"]
     inputs: Inputs
-    predictor: Predictor
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        self.inputs.check(self.predictor)
-        return self
+    model: Part
 
 
-class SavedCorrection(Record):
-    kind: Literal["correction"] = "correction"
-    score_coefficient: float
-    lowest_score: Probability
-    highest_score: Probability
-    shift: SavedModel
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        _require(self.lowest_score <= self.highest_score, "lowest_score is above highest_score")
-        _require(self.shift.predictor.type == "linear", "shift must be a linear model")
-        return self
-
-
-class Hypothesis(Record):
-    name: Literal["linear", "logistic", "tabular", "mixture"]
+class Hypothesis(Part):
+    title: str
     use_group: Literal["intercept", "interactions"] | None
     bounded: bool
-    max_norm: Positive | None
     constrained: bool
+
+
+class Option(Record):
+    name: str
+    value: Any
+
+
+class Note(Record):
+    code: str
+    level: Literal["information", "warning"]
+    parts: list[str | Option]
+    fields: dict[str, Annotated[Option | Any, Field(union_mode="left_to_right")]]
 
 
 class Settings(Record):
@@ -211,36 +158,32 @@ class Population(Record):
     gap_sign: Literal[1, -1]
 
 
-class Point(Record):
-    loss: float
-    imbalance: float
-    multiplier: float
-    unscaled_loss: float
-    unscaled_multiplier: float
-    shadow_prices: dict[str, "Price"]
-    cell_score_sums: list[float]
-    mean_square_score: float
-    predictor: Predictor
-
-
 class PriceArray(Record):
     shape: list[Annotated[int, Field(ge=0)]]
     values: list[float]
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        _require(math.prod(self.shape) == len(self.values), "values do not fill the shape")
+        require(math.prod(self.shape) == len(self.values), "values do not fill the shape")
         return self
 
 
-Price = float | PriceArray
-Point.model_rebuild()
+class Point(Record):
+    loss: float
+    imbalance: float
+    multiplier: float
+    unscaled_loss: float
+    unscaled_multiplier: float
+    shadow_prices: dict[str, float | PriceArray]
+    cell_score_sums: list[float]
+    mean_square_score: float
+    model: Part
 
 
 class LowerBound(Record):
     imbalance: float
     loss: float
-    slope: float
+    multiplier: float
     kappa: Annotated[Extended, Field(gt=0)]
 
 
@@ -252,10 +195,10 @@ class Proof(Record):
 
 
 class SavedFrontier(Record):
-    kind: Literal["frontier"] = "frontier"
+    kind: Literal["frontier"]
     settings: Settings
     effective_unfairness: Extended
-    notes: list[str]
+    notes: list[Note]
     population: Population
     inputs: Inputs
     points: Annotated[list[Point], Field(min_length=1)]
@@ -266,9 +209,7 @@ class SavedFrontier(Record):
         people = self.population
         cells = 2 * len(people.groups)
         lists = [people.cell_shares, people.cell_rows, *(p.cell_score_sums for p in self.points)]
-        _require(all(len(v) == cells for v in lists), f"lists over cells need {cells} numbers")
-        for point in self.points:
-            self.inputs.check(point.predictor)
+        require(all(len(v) == cells for v in lists), f"lists over cells need {cells} numbers")
         return self
 
 
@@ -280,12 +221,12 @@ class Certificate(Record):
 
 
 class SavedSolution(Record):
-    kind: Literal["solution"] = "solution"
+    kind: Literal["solution"]
     gamma: Annotated[Extended, Field(ge=0)]
     gain: Gain
     scaling: ScalingKind
     certificate: Certificate
-    notes: list[str]
+    notes: list[Note]
     chosen_point: Annotated[int, Field(ge=0)]
     limit: dict[Literal["max_gap", "max_loss_increase"], Annotated[Extended, Field(ge=0)]] = Field(
         max_length=1
@@ -294,16 +235,13 @@ class SavedSolution(Record):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        _require(self.chosen_point < len(self.frontier.points), "chosen_point is past the last")
+        require(self.chosen_point < len(self.frontier.points), "chosen_point is past the last")
         return self
-
-
-Content = SavedModel | SavedCorrection | SavedFrontier | SavedSolution
 
 
 class File(Record):
     format: Literal["fairfront"]
-    version: Literal[1]
+    version: Literal[1, 2]  # as written, before any upgrade
     written_by: str
     sha256: str
-    content: Annotated[Content, Field(discriminator="kind")]
+    content: Annotated[SavedModel | SavedFrontier | SavedSolution, Field(discriminator="kind")]

@@ -20,6 +20,7 @@ from fairfront.data.rows import add
 from fairfront.data.sample import Sample
 from fairfront.data.scores import gather
 from fairfront.hypotheses.correction.model import CorrectedModel
+from fairfront.hypotheses.features import Columns, Inputs
 from fairfront.hypotheses.models import LinearModel
 from fairfront.measures.losses import Loss, SquaredLoss, loss_terms
 from fairfront.measures.notions import Gaps
@@ -86,7 +87,7 @@ class Corrector:
         self.given, self._folds = scores[block.index], folds[block.index]
         self.members = sp.csr_array(gaps.members) @ block.cells.T.tocsr()  # means by rows
         self.gaps, self.loss = gaps.oriented(self.members @ self.given / gaps.share), loss
-        self._encoder, self._packing = sample.encoder, Packing.of(sample.profile)
+        self._inputs, self._packing = Inputs(sample.encoder, Columns()), Packing.of(sample.profile)
         self._limits = score_limits(self.given)
         self.logits: Floats = logit(np.clip(self.given, *self._limits))
         features = Matrix.stack(sample.rows.map(lambda part: self._packing.pack(part.X)))
@@ -131,8 +132,8 @@ class Corrector:
 
     def model(self, correction: Correction) -> CorrectedModel:
         packed = correction.packed
-        shift = LinearModel._unpack(self._encoder, self._packing, packed[:-1], "identity")
-        return CorrectedModel(shift, 1 + float(packed[-1]), self._limits)
+        shift = LinearModel.unpack(self._inputs, self._packing, packed[:-1], "identity")
+        return CorrectedModel(self._inputs, shift, 1 + float(packed[-1]), self._limits)
 
 
 def _standardiser(design: Matrix, weight: Floats, fixed: Bools) -> Floats:

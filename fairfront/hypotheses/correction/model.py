@@ -1,7 +1,7 @@
 """A model that corrects another model's scores."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -9,11 +9,13 @@ from scipy.special import expit, logit
 from fairfront.data.arrays import Floats
 from fairfront.data.containers import as_features
 from fairfront.data.scores import read_scores
-from fairfront.hypotheses.models import LinearModel
+from fairfront.hypotheses.features import Inputs
+from fairfront.hypotheses.models import Fitted, LinearModel
+from fairfront.hypotheses.records import require, restore
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CorrectedModel:
+class CorrectedModel(Fitted):
     """``σ(score_coef · logit(s) + X @ coef + intercept)``, for an old score ``s``.
 
     It never reads the group, and holds no training rows. Score new rows with
@@ -27,23 +29,37 @@ class CorrectedModel:
         Old scores are first clipped to this range, so that 0 and 1 have finite logits.
     """
 
-    _shift: LinearModel  # with the identity link
+    shift: LinearModel  # with the identity link
     score_coef: float
     score_limits: tuple[float, float]
 
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        """The names of the encoded features."""
-        return self._shift.feature_names
+    kind = "correction"
+
+    @classmethod
+    def from_params(
+        cls,
+        inputs: Inputs,
+        score_coefficient: float,
+        lowest_score: float,
+        highest_score: float,
+        shift: dict[str, Any],
+    ) -> Self:
+        require(0 <= lowest_score <= highest_score <= 1, "the scores' limits are out of order")
+        linear = restore(LinearModel, inputs, LinearModel.kind, shift)
+        return cls(inputs, linear, score_coefficient, (lowest_score, highest_score))
+
+    def params(self) -> dict[str, Any]:
+        limits = dict(zip(("lowest_score", "highest_score"), self.score_limits, strict=True))
+        return {"score_coefficient": self.score_coef, **limits, "shift": self.shift.params()}
 
     @property
     def coef(self) -> Floats:
         """The change in the logit for one unit of each feature, in the units of ``X``."""
-        return self._shift.coef
+        return self.shift.coef
 
     @property
     def intercept(self) -> float:
-        return self._shift.intercept
+        return self.shift.intercept
 
     def predict_score(self, X: Any, *, scores: Any) -> Floats:
         """Correct the old model's scores of some rows.
@@ -62,7 +78,7 @@ class CorrectedModel:
         table = as_features(X)  # refuses a Dask collection
         given = read_scores(scores, "scores", {"X": X if hasattr(X, "shape") else table})
         old = logit(np.clip(given, *self.score_limits))
-        return np.asarray(expit(self.score_coef * old + self._shift.predict_score(X)))
+        return np.asarray(expit(self.score_coef * old + self.shift.predict_score(X)))
 
     def __repr__(self) -> str:
         return f"<correction of given scores by {len(self.coef)} features>"

@@ -10,8 +10,9 @@ from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Ints
 from fairfront.data.basis import Basis
-from fairfront.data.encoding import Encoder
 from fairfront.errors import SolverError
+from fairfront.hypotheses.base import Problem
+from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.least_squares.score_bounds import ScoreBounds
 from fairfront.hypotheses.models import LinearModel, Link
 from fairfront.hypotheses.oracle import Figures, Oracle, Solved
@@ -20,7 +21,7 @@ from fairfront.messages import Message, Note, Option
 from fairfront.programs.quadratic import Optimum, Quadratic, QuadraticProgram
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.shortlist import Shortlist
-from fairfront.programs.solvers import FEASIBLE, Solvers
+from fairfront.programs.solvers import FEASIBLE
 from fairfront.programs.target import Target
 
 _MAX_ROUNDS = 200
@@ -52,18 +53,17 @@ class LeastSquaresOracle(Oracle):
 
     def __init__(
         self,
+        problem: Problem,
+        inputs: Inputs,
         basis: Basis,
-        encoder: Encoder,
-        gaps: Gaps,
         restrictions: Restrictions | None,
-        solvers: Solvers,
         *,
-        link: Link,
-        generate_rows: bool,
+        bounded: bool = True,
+        generate_rows: bool = True,
     ) -> None:
-        self.gaps, self.bounded = gaps, link == "clip"
+        gaps, solvers, generate_rows = problem.gaps, problem.solvers, bounded and generate_rows
+        self.gaps, self.bounded, self.inputs = gaps, bounded, inputs
         self.basis, self.restrictions, self.solvers = basis, restrictions, solvers
-        self._encoder, self._link = encoder, link
         most = _POOL_ROWS[basis.rows.in_memory] * generate_rows
         self.bounds = ScoreBounds(basis, most, clip=self.bounded)
         self.quadratic = least_squares(basis, gaps)
@@ -166,7 +166,8 @@ class LeastSquaresOracle(Oracle):
         return None if self.bounds.add(scan, theta) else scan.figures
 
     def model(self, packed: Floats) -> LinearModel:
-        model = LinearModel._unpack(self._encoder, self.basis.packing, packed, self._link)
+        link: Link = "clip" if self.bounded else "identity"
+        model = LinearModel.unpack(self.inputs, self.basis.packing, packed, link)
         return (
             replace(model, coef=self.restrictions.clip(model.coef)) if self.restrictions else model
         )

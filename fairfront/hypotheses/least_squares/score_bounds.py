@@ -43,10 +43,7 @@ def _scan_block(models: Floats, frame: Frame, most: int, clip: bool, block: Bloc
     scans = []
     for raw in block.X.affine(models).T:
         scores = np.clip(raw, 0, 1) if clip else raw
-        square = float(np.einsum("i,i,i", block.weight, scores, scores))
-        sums = block.cells.T @ scores
-        loss = square - 2 * sums[1::2].sum() + block.positive.sum()
-        figures = Figures(max(float(loss), 0.0), sums, square)
+        figures = Figures.squared(scores, block.cells, block.weight, block.positive)
         if not most or max(-raw.min(initial=0), raw.max(initial=1) - 1) <= FEASIBLE:
             scans.append(Scan(figures, sp.csr_array((0, frame.mix.shape[1])), *np.empty((2, 0))))
             continue

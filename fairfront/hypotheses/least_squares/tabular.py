@@ -1,62 +1,54 @@
 """One free score for each distinct row of features and group: the class of all predictors."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats
-from fairfront.data.merging import merge_equal
-from fairfront.data.sample import Block, Sample
-from fairfront.errors import InputError
-from fairfront.hypotheses.models import TableModel, row_keys
+from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
+from fairfront.hypotheses.features import Inputs
+from fairfront.hypotheses.least_squares.table import Cells, TableModel
 from fairfront.hypotheses.oracle import Figures, Oracle, Solved
-from fairfront.measures.losses import SquaredLoss, loss_terms
-from fairfront.measures.notions import Gaps
 from fairfront.messages import Note
 from fairfront.programs.quadratic import Quadratic, QuadraticProgram
-from fairfront.programs.solvers import Solvers
 from fairfront.programs.target import Target
 
-MAX_CELLS = 10_000
-_Table = dict[bytes, Floats]  # a row of features, and its weight in each cell of group and label
 
+@dataclass(frozen=True)
+class Tabular(Hypothesis):
+    """One free score for each distinct row of ``X`` in each group, under squared loss.
 
-def _check_size(count: int) -> None:
-    if count > MAX_CELLS:
-        raise InputError(
-            f"X and A have at least {count:,} distinct rows, and Tabular takes {MAX_CELLS:,}. "
-            "Bin continuous columns, for example with pandas.qcut, or drop some."
-        )
+    This is the class of all predictors, so it uses the group. It suits discrete or binned
+    features, up to 10,000 distinct rows. A row unseen in training gets the training base rate.
+    """
 
+    _name = "tabular"
 
-def _tabulate(block: Block) -> _Table:
-    merged = merge_equal(block)
-    _check_size(len(merged.X))
-    table: _Table = {}
-    for key, weights in zip(row_keys(merged.X.toarray()), merged.cells.toarray(), strict=True):
-        table[key] = table.get(key, 0) + weights
-    return table
+    def record(self) -> ClassRecord:
+        return replace(super().record(), use_group="intercept")
 
+    def feature_map(self, problem: Problem) -> Cells:
+        return Cells.fit(problem.sample)
 
-def _join(a: _Table, b: _Table) -> _Table:
-    joined = a | {key: a.get(key, 0) + weights for key, weights in b.items()}
-    _check_size(len(joined))
-    return joined
+    def oracle(self, problem: Problem, inputs: Inputs) -> "TabularOracle":
+        return TabularOracle(problem, inputs)
 
 
 class TabularOracle(Oracle):
     """The parameters are the scores times the root of their weight, so the Gram matrix is I."""
 
-    def __init__(self, sample: Sample, gaps: Gaps, solvers: Solvers) -> None:
-        self.gaps, self._encoder, self._solvers = gaps, sample.encoder, solvers
-        table = sample.rows.fold(_tabulate, _join)
-        keys = sorted(table)
-        self._rows = np.array([np.frombuffer(key) for key in keys])
-        self._cells = np.array([table[key] for key in keys])
+    def __init__(self, problem: Problem, inputs: Inputs) -> None:
+        cells, gaps, solvers = inputs.features, problem.gaps, problem.solvers
+        assert isinstance(cells, Cells)
+        assert cells.weights is not None
+        self.gaps, self._solvers, self._cells = gaps, solvers, cells.weights
+        self._inputs = replace(inputs, features=Cells(cells.rows))
         self._weight, self._positive = self._cells.sum(axis=1), self._cells[:, 1::2].sum(axis=1)
         self._root = np.sqrt(self._weight)
         centre = self._positive / self._root
         quadratic = Quadratic(
-            sp.eye_array(len(keys), format="csc"),
+            sp.eye_array(len(self._cells), format="csc"),
             np.asarray,
             centre,
             float(self._positive.sum() - centre @ centre),
@@ -64,7 +56,7 @@ class TabularOracle(Oracle):
         )
         self._program = QuadraticProgram(quadratic, gaps, None, solvers)
         to_scores = sp.diags_array(1 / self._root)
-        limits = np.repeat([1.0, 0.0], len(keys))
+        limits = np.repeat([1.0, 0.0], len(self._cells))
         self._program.set_cuts(sp.vstack([to_scores, -to_scores], format="csr"), limits)
 
     def baseline(self) -> Solved:
@@ -83,20 +75,19 @@ class TabularOracle(Oracle):
     def _point(self, target: Target, program: QuadraticProgram) -> Solved:
         optimum = program.solve(target).checked()
         scores = np.clip(optimum.theta / self._root, 0, 1)
-        loss = float(loss_terms(SquaredLoss(), scores, self._weight, self._positive).sum())
-        figures = Figures(loss, scores @ self._cells, float(self._weight @ scores**2))
-        model = TableModel(self._encoder, self._rows, scores, float(self._positive.sum()))
+        figures = Figures.squared(scores, self._cells, self._weight, self._positive)
+        model = TableModel(self._inputs, scores, float(self._positive.sum()))
         imbalance = self.gaps.imbalance(self._means(scores))
         return Solved(target, model, figures, imbalance, optimum.multiplier, optimum.support)
 
     @property
     def notes(self) -> list[Note]:
-        per_cell = float(self.gaps.census.rows.sum() / len(self._rows))
+        per_cell = float(self.gaps.census.rows.sum() / len(self._cells))
         thin = Note.warning(
             "thin_table",
             "The table has {scores:,} scores, from {rows:.1f} rows each on average, "
             "so it mostly memorises the sample. Use coarser bins.",
-            scores=len(self._rows),
+            scores=len(self._cells),
             rows=per_cell,
         )
         return self._solvers.notes + [thin] * (per_cell < 10)

@@ -13,6 +13,7 @@ from fairfront.data.merging import merge_equal
 from fairfront.data.sample import Block
 from fairfront.hypotheses.logistic.row_terms import RowTerms, clip_to_envelope
 from fairfront.hypotheses.oracle import Figures
+from fairfront.measures.losses import logit_losses
 from fairfront.measures.notions import Gaps
 
 # Distinct rows times rank. A dense copy of so many takes 40 MB.
@@ -124,14 +125,10 @@ def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
     inverse = 1 / (1 + small)
     score = np.maximum(small, z >= 0) * inverse
     variance = small * inverse * inverse
-    first = residual = weight * score - positive
+    residual = weight * score - positive
     mean_square = _dot(weight * score, score)
-    if query.squared:
-        loss = mean_square - 2 * _dot(positive, score) + float(positive.sum())
-        first = 2 * residual * variance
-    else:
-        # Row by row, so that a huge logit on the right side cancels exactly.
-        loss = float(np.sum(weight * (np.maximum(z, 0) - np.log(inverse)) - positive * z))
+    loss = float(logit_losses(z, score, weight, positive, query.squared).sum())
+    first = 2 * residual * variance if query.squared else residual
     gram = None
     if query.hessian:
         turn = 1 - 2 * score

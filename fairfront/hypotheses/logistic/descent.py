@@ -15,6 +15,7 @@ from fairfront.data.arrays import Floats
 from fairfront.errors import SolverError
 from fairfront.hypotheses.logistic.derivatives import Derivatives, Evaluator, Query
 from fairfront.measures.notions import ZERO, Gaps
+from fairfront.messages import Option
 from fairfront.programs.step import Step, StepProgram
 from fairfront.programs.target import Form, Target
 
@@ -119,7 +120,7 @@ class Descent:
             elif size >= 1:
                 damping = damping / 10 if damping > 1e-10 else 0.0
             last = decrement
-        raise SolverError(f"The logistic fit did not converge in {_MAX_STEPS} steps. Set max_norm.")
+        raise _failure(f"did not converge in {_MAX_STEPS} steps")
 
     def _enough(self, multiplier: float) -> float:
         """A loss that is off by δ hides a gain of δ/λ, or at most sqrt(δ/η) where λ is small."""
@@ -205,7 +206,7 @@ class Descent:
             fresh = True
         if decrement < _ROUNDING:
             return now, 0.0
-        raise SolverError("The logistic fit found no step that lowers its objective. Set max_norm.")
+        raise _failure("found no step that lowers its objective")
 
     def _merit(self, loss: float, means: Floats, penalty: float) -> float:
         return loss + penalty * self.target.excess(self.gaps.imbalance(means))
@@ -215,6 +216,10 @@ class Descent:
             return Query(packed, origin, nu, hessian, self.squared)
         # The bound is only as good as the last decrement, so its Hessian is never reused.
         return Query(packed, origin, self.envelope, hessian=True, squared=False, envelope=True)
+
+
+def _failure(how: str) -> SolverError:
+    return SolverError("The logistic fit {how}. Set {option}.", how=how, option=Option("max_norm"))
 
 
 def _bend(old: Derivatives, new: Derivatives, step: Step) -> float:

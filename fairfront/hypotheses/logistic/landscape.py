@@ -7,18 +7,18 @@ import numpy as np
 
 from fairfront.data.arrays import Floats
 from fairfront.data.basis import Basis
-from fairfront.data.encoding import Encoder
 from fairfront.errors import SolverError
+from fairfront.hypotheses.base import Problem
+from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.logistic.derivatives import Evaluator
 from fairfront.hypotheses.logistic.descent import Descent, Iterate, Run, drive
 from fairfront.hypotheses.models import LinearModel
 from fairfront.hypotheses.oracle import Solved
-from fairfront.measures.notions import Gaps
+from fairfront.measures.losses import SquaredLoss
 from fairfront.measures.support import Support
 from fairfront.messages import Message
 from fairfront.programs.fairness import multiplier_of
 from fairfront.programs.restrictions import Restrictions
-from fairfront.programs.solvers import Solvers
 from fairfront.programs.step import StepProgram
 from fairfront.programs.target import Target
 
@@ -29,18 +29,13 @@ Start = tuple[Floats, Floats, Floats]  # a model in the basis and packed, and it
 
 class Landscape:
     def __init__(
-        self,
-        basis: Basis,
-        encoder: Encoder,
-        gaps: Gaps,
-        restrictions: Restrictions | None,
-        solvers: Solvers,
-        squared: bool,
-        tol: float,
+        self, problem: Problem, inputs: Inputs, basis: Basis, restrictions: Restrictions | None
     ) -> None:
-        self.basis, self.encoder, self.gaps, self.solvers = basis, encoder, gaps, solvers
+        self.problem, self.inputs, self.basis = problem, inputs, basis
+        self.gaps, self.solvers = gaps, solvers = problem.gaps, problem.solvers
+        self.restrictions, self.squared = restrictions, isinstance(problem.loss, SquaredLoss)
         # A looser tolerance would save a step or two, and stop early on columns with outliers.
-        self.restrictions, self.squared, self.tol = restrictions, squared, min(tol, 1e-4)
+        self.tol = min(problem.tol, 1e-4)
         self.evaluator = Evaluator(basis, gaps)
         self._steps = StepProgram(self.evaluator.to_theta, len(gaps.share), restrictions, solvers)
         self.zero = self._nearest_to_constant()
@@ -73,7 +68,7 @@ class Landscape:
         return point
 
     def point(self, target: Target, end: Iterate) -> Solved:
-        model = LinearModel._unpack(self.encoder, self.basis.packing, end.packed, "logistic")
+        model = LinearModel.unpack(self.inputs, self.basis.packing, end.packed, "logistic")
         if self.restrictions:
             model = replace(model, coef=self.restrictions.clip(model.coef))
         figures, imbalance = end.derivatives.figures, self.gaps.imbalance(end.derivatives.means)

@@ -62,7 +62,7 @@ class LogisticOracle(Oracle):
 
     def _check_extremes(self, fit: Iterate) -> Message | None:
         """A saturated row far outside the others hides their curvature from the decrement."""
-        rows, names = self._landscape.basis.rows, self._landscape.encoder.feature_names
+        rows, names = self._landscape.basis.rows, self._landscape.inputs.names
         ratios = extremeness(rows, fit.packed)
         if (worst := ratios.max(initial=1)) > _EXTREME:
             doubt = _doubt(f"Feature {names[ratios.argmax()]!r}", worst)

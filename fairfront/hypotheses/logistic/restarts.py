@@ -16,6 +16,7 @@ from fairfront.errors import SolverError
 from fairfront.hypotheses.logistic.descent import Iterate, Run
 from fairfront.hypotheses.logistic.landscape import BETTER, Landscape, Start, improves
 from fairfront.hypotheses.oracle import Oracle, Solved
+from fairfront.measures.losses import logit_losses
 from fairfront.programs.solvers import Solvers
 from fairfront.programs.target import Target
 
@@ -41,8 +42,9 @@ class Restarts:
     def subsample(self) -> Oracle | None:
         whole, basis = self._landscape, self._landscape.basis
         if self._on_subsample and (rows := subsample(basis.rows, whole.gaps.census, basis.rank)):
-            shared = whole.gaps, whole.restrictions, Solvers(whole.solvers.chosen), whole.squared
-            self._small = Landscape(replace(basis, rows=rows), whole.encoder, *shared, whole.tol)
+            problem = replace(whole.problem, solvers=Solvers(whole.solvers.chosen))
+            basis = replace(basis, rows=rows)
+            self._small = Landscape(problem, whole.inputs, basis, whole.restrictions)
             return self._on_subsample(self._small)
         return None
 
@@ -136,11 +138,6 @@ class Restarts:
 
 
 def _figures(packed: Floats, squared: bool, block: Block) -> tuple[Floats, Floats]:
-    z = block.X.affine(packed)
+    z, weight, positive = block.X.affine(packed), block.weight[:, None], block.positive[:, None]
     scores = expit(z)
-    if squared:
-        losses = block.weight @ scores**2 - 2 * block.positive @ scores + block.positive.sum()
-    else:
-        softplus = np.maximum(z, 0) - np.log(np.maximum(scores, 1 - scores))
-        losses = block.weight @ softplus - block.positive @ z
-    return losses, block.cells.T @ scores
+    return logit_losses(z, scores, weight, positive, squared).sum(axis=0), block.cells.T @ scores

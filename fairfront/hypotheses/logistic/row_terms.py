@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from fairfront.data.arrays import Bools, Floats
+from fairfront.measures.losses import logit_losses
 
 # Where a range is cut, as shares of its length.
 _CUTS = (1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
@@ -39,7 +40,7 @@ class RowTerms:
         inner, bent = clip_to_envelope(z, self.mu) if self.envelope else (z, np.False_)
         score = expit(inner)
         slope = score - self.label + self.mu * score * (1 - score)
-        value = np.logaddexp(0, inner) - self.label * inner + self.mu * score + slope * (z - inner)
+        value = logit_losses(inner, score, 1.0, self.label) + self.mu * score + slope * (z - inner)
         return value, slope, np.where(bent, 0, self._second(score))
 
     def _second(self, score: Floats) -> Floats:

@@ -1,0 +1,143 @@
+"""What a hypothesis class offers, and what a result keeps of it."""
+
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from fairfront.data.containers import listing, plain
+from fairfront.data.sample import Sample
+from fairfront.errors import InputError
+from fairfront.hypotheses import CLASSES
+from fairfront.hypotheses.features import Columns, FeatureMap, Inputs
+from fairfront.hypotheses.oracle import Oracle
+from fairfront.measures.losses import Loss, read_loss
+from fairfront.measures.notions import Gaps
+from fairfront.messages import Option
+
+if TYPE_CHECKING:
+    from fairfront.programs.solvers import Solvers
+
+_DEFINED: dict[str, type["Hypothesis"]] = {}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a class is fitted to. ``tick`` is called after each piece of long work."""
+
+    sample: Sample
+    gaps: Gaps
+    loss: Loss
+    solvers: "Solvers"
+    tol: float
+    tick: Callable[[], object] = lambda: None
+
+
+@dataclass(frozen=True)
+class ClassRecord:
+    """What a result keeps of its class. Constraints are code, so only their presence is kept."""
+
+    kind: str
+    params: dict[str, Any]
+    title: str
+    use_group: str | None = None
+    bounded: bool = True  # whether scores stay in [0, 1]
+    constrained: bool = False
+
+    def __str__(self) -> str:
+        return self.title
+
+    def rebuilt(self) -> "Hypothesis":
+        """The class itself, less any constraints and bounds on coefficients."""
+        return class_named(self.kind)(**self.params)
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A set of predictors: those to choose from, and those that may challenge the choice.
+
+    Defining a subclass with a ``_name`` makes it known to every job, file and report.
+    """
+
+    _name: ClassVar[str]
+    _losses: ClassVar[tuple[str, ...]] = ("squared",)  # the first is the default
+
+    def __init_subclass__(cls) -> None:
+        if "_name" in vars(cls):
+            _DEFINED[cls._name] = cls
+
+    def feature_map(self, problem: Problem) -> FeatureMap:
+        """The map, fitted to the sample."""
+        return Columns()
+
+    def oracle(self, problem: Problem, inputs: Inputs) -> Oracle:
+        raise NotImplementedError
+
+    def start(self, problem: Problem) -> Oracle:
+        return self.oracle(problem, Inputs(problem.sample.encoder, self.feature_map(problem)))
+
+    def record(self) -> ClassRecord:
+        return ClassRecord(self._name, self._recorded_params(), self._name)
+
+    def _recorded_params(self, *left_out: str) -> dict[str, Any]:
+        """As they come back from a file, so that a loaded record equals a fresh one."""
+        kept = {name: value for name, value in self.get_params().items() if name not in left_out}
+        return dict(json.loads(json.dumps(kept, default=_number)))
+
+    def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
+        """Those of the constraints that are the user's to relax."""
+        return prices
+
+    def read_loss(self, loss: object) -> Loss:
+        chosen = read_loss(loss, default=self._losses[0])
+        if chosen.name == "zero_one":
+            raise InputError(
+                "0/1 loss is not convex in a model's scores once they are thresholded, and has no "
+                "anchored scaling. It is accepted only by compare and evaluate. Use 'squared'."
+            )
+        if chosen.name not in self._losses:
+            raise InputError(
+                "The {name} class does not go with {loss} loss: its scores can reach 0 or 1, where "
+                "that loss is infinite. Use {option}, or {other}.",
+                name=self._name,
+                loss=chosen.name,
+                option=Option("loss", self._losses[0]),
+                other=Option("hypothesis", "logistic"),
+            )
+        return chosen
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters by name, as scikit-learn's searches read them."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters in place, as scikit-learn's searches do on their own copy."""
+        if unknown := params.keys() - (known := self.get_params()):
+            raise InputError(
+                f"The hypothesis {type(self).__name__} has no parameter {min(unknown)!r}. "
+                f"It has {listing(known) or 'none'}."
+            )
+        vars(self).update(vars(type(self)(**known | params)))
+        return self
+
+
+def _number(value: Any) -> Any:
+    return float(value) if plain(value) is value else plain(value)
+
+
+def class_named(name: object) -> type[Hypothesis]:
+    if isinstance(name, str) and name in CLASSES:
+        import_module(f"fairfront.hypotheses.{CLASSES[name]}")
+    if not isinstance(name, str) or name not in _DEFINED:
+        raise InputError(
+            "{option} is unknown. Use one of {names}, or a class such as Logistic(...).",
+            option=Option("hypothesis", name),
+            names=listing(CLASSES, len(CLASSES)),
+        )
+    return _DEFINED[name]
+
+
+def read_hypothesis(hypothesis: object) -> Hypothesis:
+    return hypothesis if isinstance(hypothesis, Hypothesis) else class_named(hypothesis)()

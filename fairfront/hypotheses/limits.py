@@ -1,0 +1,78 @@
+"""The limits that users may put on a class's coefficients."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from fairfront.data.basis import Basis
+from fairfront.errors import InputError
+from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
+from fairfront.hypotheses.features import Inputs
+from fairfront.messages import Option
+from fairfront.programs.coefficients import Coefficients, Coordinates
+from fairfront.programs.restrictions import Restrictions
+from fairfront.programs.solvers import LOCK
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithLimits(Hypothesis):
+    """A class with coefficients. Its limits bind the challengers too."""
+
+    use_group: str | None = None
+    max_norm: float | None = None
+    coef_bounds: Mapping[Any, tuple[float | None, float | None]] | None = None
+    constraints: Callable[[Coefficients], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.use_group not in (None, "intercept", "interactions"):
+            raise InputError(
+                f"use_group={self.use_group!r} is unknown. Use None, 'intercept' or 'interactions'."
+            )
+        norm = self.max_norm
+        if norm is not None and not (isinstance(norm, Real) and 0 < norm < math.inf):
+            text = "{option} is not usable. Pass a positive number, or leave it out."
+            raise InputError(text, option=Option("max_norm", norm))
+        if self.constraints is not None and not callable(self.constraints):
+            raise InputError("constraints must be a function, such as lambda m: [m.coef[0] >= 0].")
+        if not isinstance(self.coef_bounds, Mapping | None):
+            raise InputError("coef_bounds must be a dict, such as {'income': (0, None)}.")
+        for feature, pair in (self.coef_bounds or {}).items():
+            if not _is_range(pair):
+                raise InputError(
+                    f"coef_bounds[{feature!r}] is {pair!r}. Pass (low, high); None is no limit."
+                )
+
+    def record(self) -> ClassRecord:
+        constrained = bool(self.coef_bounds or self.constraints)
+        use = {None: "group-blind", "intercept": "an intercept per group"}
+        parts = [use.get(self.use_group, "coefficients per group")]
+        parts += [f"max_norm {float(self.max_norm):g}"] if self.max_norm else []
+        title = f"{self._name} ({', '.join(parts + ['constrained'] * constrained)})"
+        params = self._recorded_params("coef_bounds", "constraints")
+        return ClassRecord(self._name, params, title, self.use_group, constrained=constrained)
+
+    def restrictions(
+        self, problem: Problem, inputs: Inputs, basis: Basis, *, linear: bool, always: bool = False
+    ) -> Restrictions | None:
+        """None if nothing is limited, unless ``always``. ``linear`` scores have a convex mean."""
+        if not (self.max_norm or self.coef_bounds or self.constraints or always):
+            return None
+        with LOCK:
+            n_rows = problem.sample.census.n_rows
+            restrictions = Restrictions(Coordinates(basis, inputs.names, n_rows, linear))
+            restrictions.add_bounds(self.coef_bounds or {})
+            if self.max_norm:
+                restrictions.add_ball(self.max_norm)
+            if self.constraints:
+                restrictions.add_own(self.constraints)
+            problem.solvers.check_cones(restrictions.constraints)
+        return restrictions if restrictions.constraints or always else None
+
+
+def _is_range(pair: object) -> bool:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        return False
+    ends = zip(pair, (math.inf, -math.inf), strict=True)
+    return all(v is None or (isinstance(v, Real) and v == v and v != bad) for v, bad in ends)
