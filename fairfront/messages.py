@@ -118,14 +118,6 @@ class Note(Message):
         note.code, note.level = code, level
         return note
 
-    @classmethod
-    def from_text(cls, text: str) -> "Note":
-        """A note as it is, or one that was kept as bare text, whose level is only its prefix."""
-        if isinstance(text, Note):
-            return text
-        level: Level = "warning" if text.startswith(_WARNING) else "information"
-        return cls.make("text", level, (text.removeprefix(_WARNING),), {})
-
     def about(self, subject: str) -> Self:
         """The same note, headed by what it is about, such as "Held out"."""
         about = ", ".join([subject, *filter(None, [self.fields.get("about")])])
@@ -136,9 +128,9 @@ class Note(Message):
         return _WARNING * (self.level == "warning") + self.worded(wording)
 
 
-def warnings_first(notes: Iterable[str]) -> list[Note]:
+def warnings_first(notes: Iterable[Note]) -> list[Note]:
     """Each note once."""
-    return sorted(map(Note.from_text, dict.fromkeys(notes)), key=lambda n: n.level != "warning")
+    return sorted(dict.fromkeys(notes), key=lambda n: n.level != "warning")
 
 
 def _datum(value: Any) -> Any:

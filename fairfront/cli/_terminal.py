@@ -35,7 +35,7 @@ class Terminal:
         with _in_flags():
             print(text, file=self._stream, flush=True)
 
-    def say(self, *lines: str, notes: Iterable[str] = (), most: int | None = None) -> None:
+    def say(self, *lines: str, notes: Iterable[Note] = (), most: int | None = None) -> None:
         with _in_flags():
             if text := paragraphs(lines, notes, most):
                 self.summary(text)

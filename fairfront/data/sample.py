@@ -81,7 +81,7 @@ class Sample:
     census: Census
     encoder: Encoder
     profile: Profile
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     cell_sums: Floats | None  # of the features, for rows that are read anew in each pass
 
     def check_unchanged(self, cell_sums: Floats) -> None:

@@ -16,7 +16,7 @@ from fairfront.errors import InputError, read_number
 from fairfront.hypotheses.models import Model
 from fairfront.measures.notions import ZERO
 from fairfront.measures.scalings import UserScaling
-from fairfront.messages import Option
+from fairfront.messages import Note, Option
 from fairfront.results import plots, summaries
 from fairfront.results.details import Detailed, details
 from fairfront.results.points import FrontierPoint, Setting
@@ -51,7 +51,7 @@ class Frontier(Detailed[FrontierDetails]):
 
     points: tuple[FrontierPoint, ...]
     effective_unfairness: float
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     _details: FrontierDetails
 
     @property
@@ -216,7 +216,7 @@ class Solution(Detailed[SolutionDetails]):
     frontier: Frontier
     gamma: float
     certificate: Certificate
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     _details: SolutionDetails
 
     @property

@@ -27,7 +27,7 @@ _COSTLY_BOUNDS = 0.25
 WORDING: ContextVar[Wording] = ContextVar("wording", default=str)
 
 
-def paragraphs(lines: Iterable[str], notes: Iterable[str] = (), most: int | None = None) -> str:
+def paragraphs(lines: Iterable[str], notes: Iterable[Note] = (), most: int | None = None) -> str:
     """Wrapped lines, then the counted warnings, then the other notes. No control characters."""
     wording, ordered = WORDING.get(), warnings_first(notes)
     every = [Message(line).worded(wording) for line in lines]
@@ -90,7 +90,7 @@ def solution(
     point: FrontierPoint,
     gamma: float,
     certificate: Certificate,
-    notes: Sequence[str],
+    notes: Sequence[Note],
 ) -> str:
     cost = point.loss - baseline.loss
     share = f", {cost / baseline.loss:+.2%}" if baseline.loss > 1e-6 * setting.loss.scale else ""
@@ -106,7 +106,7 @@ def solution(
 
 
 def frontier(
-    setting: Setting, points: Sequence[FrontierPoint], unfairness: float, notes: Sequence[str]
+    setting: Setting, points: Sequence[FrontierPoint], unfairness: float, notes: Sequence[Note]
 ) -> str:
     fairest = min(points, key=lambda point: abs(point.imbalance))
     lines = [

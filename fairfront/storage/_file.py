@@ -167,4 +167,6 @@ def _check_header(document: Any, path: StrPath) -> None:
 def _first(error: ValidationError) -> str:
     first = error.errors()[0]
     problem = first["msg"].removeprefix("Value error, ")
-    return f"at {'.'.join(map(str, first['loc'])) or 'the top'}, {problem[0].lower()}{problem[1:]}"
+    # A model or a feature map checks its own parameters, and does not know its place in the file.
+    place = "content…params." * (error.title != "File") + ".".join(map(str, first["loc"]))
+    return f"at {place or 'the top'}, {problem[0].lower()}{problem[1:]}"

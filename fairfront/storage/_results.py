@@ -18,7 +18,7 @@ from fairfront.measures.losses import LOSSES, Loss, unscaled_scaling
 from fairfront.measures.notions import Gaps
 from fairfront.measures.scalings import Scaling, UserScaling
 from fairfront.measures.support import Support
-from fairfront.messages import Note, Option
+from fairfront.messages import Hint, Note, Option
 from fairfront.results.details import details
 from fairfront.results.frontier import Frontier, FrontierDetails, Solution, SolutionDetails
 from fairfront.results.points import FrontierPoint, Setting
@@ -142,21 +142,18 @@ def _read_price(saved: float | schema.PriceArray) -> float | Floats:
 
 
 def write_notes(notes: Iterable[Note]) -> list[Json]:
-    def other(value: Any) -> Any:
-        return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+    def part(p: str | Option) -> str | Json:
+        return p if isinstance(p, str) else asdict(p) | {"python_only": isinstance(p, Hint)}
 
-    kept = [{name: getattr(note, name) for name in schema.Note.model_fields} for note in notes]
-    return list(to_jsonable_python(kept, inf_nan_mode="strings", fallback=other))
+    kept = [vars(note) | {"parts": [*map(part, note.parts)]} for note in notes]
+    return list(to_jsonable_python(kept, inf_nan_mode="strings", fallback=str))
 
 
 def read_notes(saved: list[schema.Note]) -> tuple[Note, ...]:
-    def own(value: Any) -> Any:
-        return Option(value.name, value.value) if isinstance(value, schema.Option) else value
+    def part(p: str | schema.Option) -> str | Option:
+        return p if isinstance(p, str) else (Hint if p.python_only else Option)(p.name, p.value)
 
-    return tuple(
-        Note.make(n.code, n.level, (*map(own, n.parts),), {k: own(v) for k, v in n.fields.items()})
-        for n in saved
-    )
+    return tuple(Note.make(n.code, n.level, (*map(part, n.parts),), n.fields) for n in saved)
 
 
 def write_population(gaps: Gaps) -> schema.Population:

@@ -125,13 +125,14 @@ class Hypothesis(Part):
 class Option(Record):
     name: str
     value: Any
+    python_only: bool
 
 
 class Note(Record):
     code: str
     level: Literal["information", "warning"]
     parts: list[str | Option]
-    fields: dict[str, Annotated[Option | Any, Field(union_mode="left_to_right")]]
+    fields: dict[str, Any]
 
 
 class Settings(Record):
