@@ -9,6 +9,7 @@ import fairfront as ff
 from benchmarks.definition import ZERO, Cells, Definition
 from benchmarks.exhaustive import Family, Models, family, join, search
 from benchmarks.problems import Problem
+from fairfront.results.details import details
 
 GAMMAS = (0.002, 0.02, 0.1, 0.4)
 POINT_COUNTS = (4, 8, 16, 32)
@@ -179,7 +180,7 @@ def _check_floor(solution, grid: Models, verdict, where: str) -> None:
     """A false bound rarely shows in the certificate, so test the bound that it is drawn from."""
     # A gap of zero has no sign, so two searches need not agree on one.
     if solution.baseline.imbalance > TOL:
-        floor = solution.frontier._curve.proved_floor(grid.imbalance + _ROUNDING)
+        floor = details(solution.frontier).curve.proved_floor(grid.imbalance + _ROUNDING)
         if (under := np.max((floor - grid.loss) / np.maximum(grid.loss, 1))) > TARGET:
             verdict.findings.append(Finding("floor", under, where))
 

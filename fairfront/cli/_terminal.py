@@ -89,7 +89,7 @@ def _in_flags() -> Iterator[None]:
         WORDING.reset(before)
 
 
-def _notes_in(record: Mapping[str, Any]) -> Iterator[str]:
+def _notes_in(record: Mapping[str, Any]) -> Iterator[Note]:
     """Those of every part, so that the count also covers the input and the decisions."""
     for key, value in record.items():
         if isinstance(value, Mapping):

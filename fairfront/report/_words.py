@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fairfront.data.groups import label
 from fairfront.measures.notions import ZERO, Gaps
-from fairfront.messages import Option, warnings_first
+from fairfront.messages import Note, Option, warnings_first
 
 # These reorder the text around them, so that one name could disguise the figures beside it.
 _REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
@@ -47,7 +47,7 @@ def plain(option: Option) -> str:
     return f"{option.value} {name}" if isinstance(option.value, str) else f"{name} = {option.value}"
 
 
-def notes(found: Iterable[str]) -> list[tuple[bool, str]]:
+def notes(found: Iterable[Note]) -> list[tuple[bool, str]]:
     """Whether each is a warning, and its sentence."""
     return [(note.level == "warning", note.worded(plain)) for note in warnings_first(found)]
 
