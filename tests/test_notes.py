@@ -109,7 +109,7 @@ def test_json_counts_the_warnings_of_the_input_too(loans, run):
 )
 def test_errors_at_the_terminal_name_flags(loans, run, flags, said):
     loans.assign(nothing=0, outcome=loans["repaid"]).to_csv("more.csv", index=False)
-    error = run(f"compare more.csv --label repaid --score old,true {flags}").err.split("Error: ")[1]
+    error = run(f"compare more.csv --label repaid --score old,true {flags}", 2).err
     assert said in error
     assert not PYTHON.search(error)
 

@@ -34,10 +34,6 @@ class RootScaling:
 
     rate: float
 
-    @property
-    def _rate(self) -> float:
-        return self.rate
-
     def __call__(self, gamma: float, cost: Any) -> Any:
         cost = np.maximum(cost, 0.0)
         if gamma == 0:
