@@ -42,5 +42,7 @@ def test_slabs_add_up_to_the_part_for_every_kind_of_query(monkeypatch, n_groups,
     monkeypatch.setattr(derivatives, "_SLAB", 64)
 
     for query, cut in zip(queries, derivatives._sums_of_all(queries, extra, part), strict=True):
-        for name, whole in vars(derivatives._sums(query, extra, part)).items():
-            assert getattr(cut, name) == pytest.approx(whole, abs=1e-12), name
+        whole = derivatives._sums(query, extra, part)
+        found, expected = (vars(sums) | vars(sums.figures) for sums in (cut, whole))
+        for name in expected.keys() - {"figures"}:
+            assert found[name] == pytest.approx(expected[name], abs=1e-12), name

@@ -172,7 +172,7 @@ class Trapped(Parabola):
 
     def __init__(self, escape=None, small=None):
         super().__init__(bend=4.0 if escape else 1.0)
-        self.local_search, self.escape, self.small, self.warm = self, escape, small, None
+        self.local_search, self.escape, self.subsample = self, escape, small
 
     def solve_again(self, points, start=None):
         self.bend = 1.0 if self.escape == "cold" else self.bend
@@ -184,12 +184,6 @@ class Trapped(Parabola):
             return []
         self.bend = 1.0
         return [self.point(Target(0.25, 10.0))]
-
-    def subsample(self):
-        return self.small
-
-    def warm_start(self, points):
-        self.warm = points
 
 
 @pytest.mark.parametrize("escape", ["cold", "random"])
@@ -229,7 +223,8 @@ def test_only_tight_lower_bounds_make_a_local_optimum_global(can_tighten, choice
 def test_a_subsample_plans_the_points_and_its_failure_is_harmless():
     oracle = Trapped(small=Parabola())
     assert_answer(solved(oracle, 0.3)[0], fairest(0.3))
-    assert oracle.asked == [point.target for point in oracle.warm[1:]]
+    assert oracle.asked
+    assert set(oracle.asked) <= set(oracle.subsample.asked)
     point, _, found = solved(Trapped(small=Failing(-1, 0)), 0.3)
     assert_answer(point, fairest(0.3))
     assert not found.failures

@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import fairfront as ff
-from fairfront.hypotheses.logistic.envelopes import Envelopes
+from fairfront.hypotheses.logistic.oracle import LogisticOracle
 from fairfront.hypotheses.logistic.row_terms import RowTerms
 from fairfront.hypotheses.logistic.tightening import tighten
 
@@ -76,7 +76,7 @@ def test_tightening_proves_what_the_envelope_alone_cannot(monkeypatch):
     X = rng.normal(size=(n, 4)) + np.outer(A, [-0.6, 0, 0, 0.6])
     y = rng.random(n) < expit(X @ [0.8, 0.5, 0.4, 0])
     tight = ff.solve_gamma_fair(X, A, y, 0.005, hypothesis="logistic", gain="absolute")
-    monkeypatch.setattr(Envelopes, "can_tighten", False)
+    monkeypatch.setattr(LogisticOracle, "can_tighten", False)
     plain = ff.solve_gamma_fair(X, A, y, 0.005, hypothesis="logistic", gain="absolute")
     assert (tight.certificate.scope, plain.certificate.scope) == ("global", "local")
     assert tight.certificate.global_violation <= 1e-4 < 1e-3 < plain.certificate.global_violation

@@ -15,6 +15,7 @@ Sparse: TypeAlias = Any  # a SciPy sparse array; SciPy ships no types
 # Values at a time in a dense product: the scaled copy then stays in the cache.
 _SLAB = 2**19
 _LEAST_ROWS = 1024  # or adding up the slabs of a wide matrix would cost more than it saves
+_QR_ROWS = 8192
 _MOST_PRODUCTS = 40  # for each row, on average
 
 
@@ -78,8 +79,7 @@ class Matrix:
 
     def times(self, factors: Floats) -> "Matrix":
         """Each row multiplied by its factor."""
-        scaled = scale_rows(self.sparse, factors)
-        scaled = scaled.copy()
+        scaled = scale_rows(self.sparse, factors).copy()
         scaled.eliminate_zeros()
         return Matrix(self.dense * factors[:, None], scaled, self.dense_at, self.sparse_at)
 
@@ -88,6 +88,25 @@ class Matrix:
         whole[:, self.dense_at] = self.dense
         whole[:, self.sparse_at] = self.sparse.toarray()
         return whole
+
+    def reach(self) -> Floats:
+        """The greatest ``−x`` and the greatest ``x`` of each column; −∞ if there are no rows."""
+        reach = np.full((2, self.width), -np.inf)
+        if len(self):
+            reach[:, self.dense_at] = -self.dense.min(axis=0), self.dense.max(axis=0)
+        if len(self) and len(self.sparse_at):
+            signed = (-(columns := self.sparse.tocsc()), columns)
+            reach[:, self.sparse_at] = [part.max(axis=0).toarray().ravel() for part in signed]
+        return reach
+
+    def triangle(self, coef: Floats, weights: Floats) -> Floats:
+        """The QR factor of ``[1, X] @ coef`` under weights. It keeps what squares would lose."""
+        triangle = np.zeros((coef.shape[1],) * 2)
+        for start in range(0, len(self), _QR_ROWS):
+            rows = slice(start, start + _QR_ROWS)
+            values = self.take(rows).affine(coef) * np.sqrt(weights[rows, None])
+            triangle = stack_triangles(triangle, values)
+        return triangle
 
     def affine(self, coef: Floats) -> Floats:
         """``[1, X] @ coef``, for a vector or a matrix of coefficients."""
@@ -140,6 +159,10 @@ class Matrix:
         place = np.repeat(X.indices * width, later) + X.indices[second]
         parts = (data, place.astype(np.int32), ends.astype(np.int32))
         return replace(self, products=sp.csc_array(parts, shape=(width**2, len(self))))
+
+
+def stack_triangles(upper: Floats, lower: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(np.concatenate([upper, lower], axis=-2), mode="r"))
 
 
 def _dense_gram(values: Floats, weights: Floats) -> Floats:

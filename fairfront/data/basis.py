@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
-from scipy import sparse as sp
 
-from fairfront.data.arrays import Floats, Ints, Matrix, Sparse
+from fairfront.data.arrays import Floats, Ints, Matrix, stack_triangles
 from fairfront.data.profile import Packing
 from fairfront.data.rows import Rows, add
 from fairfront.data.sample import Block, Sample
@@ -23,34 +22,9 @@ from fairfront.data.sample import Block, Sample
 _WEAK = 1e-4
 # A direction this small beside the numbers that cancel to give it is taken for rounding.
 _ROUNDING = 1e-10
-_SLAB = 8192
 
 
-@dataclass(frozen=True)
-class Frame:
-    """The map from packed rows to ``Z = [1, X, [1, X] @ extra] @ mix``.
-
-    ``extra`` gives the weak residuals that are kept. It usually has no columns.
-    """
-
-    extra: Floats
-    mix: Floats
-
-    def rows(self, X: Matrix, signs: Floats) -> Sparse:
-        """``Z`` for a few rows, each times its sign."""
-        wide = np.column_stack([np.ones(len(X)), _widen(X, self.extra).toarray()])
-        return sp.csr_array(signs[:, None] * wide @ self.mix)
-
-    def reduce(self, gram: Floats) -> Floats:
-        """``Z' D Z`` from the sum of :func:`wide_gram`."""
-        return self.mix.T @ gram @ self.mix
-
-
-def wide_gram(X: Matrix, extra: Floats, weights: Floats) -> Floats:
-    return _widen(X, extra).gram(weights)
-
-
-def _widen(X: Matrix, extra: Floats) -> Matrix:
+def widen(X: Matrix, extra: Floats) -> Matrix:
     return Matrix.join([X, Matrix.of(X.affine(extra))]) if extra.shape[1] else X
 
 
@@ -60,6 +34,8 @@ class Basis:
 
     Attributes
     ----------
+    extra, mix
+        ``Z = [1, X, [1, X] @ extra] @ mix``. ``extra`` gives the weak residuals that are kept.
     gram : shape (r, r)
         ``Z' diag(weight) Z``.
     cell_sums : shape (2 * n_groups, r)
@@ -73,7 +49,8 @@ class Basis:
 
     rows: Rows[Block]
     packing: Packing
-    frame: Frame
+    extra: Floats
+    mix: Floats
     gram: Floats
     cell_sums: Floats
     to_packed: Floats
@@ -95,7 +72,7 @@ class Basis:
 def build_basis(sample: Sample) -> Basis:
     """One pass; two if some columns are weak; three if any of those is kept."""
     packing = Packing.of(sample.profile)
-    rows = sample.rows.derive(partial(_pack, packing))
+    rows = sample.rows.derive(lambda block: replace(block, X=packing.pack(block.X)))
     size = 1 + len(packing.shift)
     extra = np.empty((size, 0))
     gram, sums = rows.fold(partial(_moments, extra), add)
@@ -115,28 +92,24 @@ def build_basis(sample: Sample) -> Basis:
     if extra.shape[1]:
         gram, sums = rows.fold(partial(_moments, extra), add)
     dense = np.concatenate([strong[len(sparse) :], size + np.arange(extra.shape[1])])
-    frame = Frame(extra, _mix(gram, sparse, dense))
-    reduced = np.eye(len(sparse) + len(dense))
-    reduced[: len(sparse), : len(sparse)] = frame.reduce(gram)[: len(sparse), : len(sparse)]
+    mix, k = _mix(gram, sparse, dense), len(sparse)
+    reduced = np.eye(k + len(dense))
+    reduced[:k, :k] = mix[:, :k].T @ gram @ mix[:, :k]
     mean = gram[0, 1:size]
     spread = np.sqrt(np.maximum(scale[1:] ** 2 - mean**2, 0)) * ~packing.constant
-    to_packed = frame.mix[:size] + extra @ frame.mix[size:]
+    to_packed = mix[:size] + extra @ mix[size:]
     if null.shape[1]:
         standard = np.concatenate([[0], spread])[:, None]
         to_packed -= null @ linalg.lstsq(standard * null, standard * to_packed)[0]
-    from_packed = linalg.solve(reduced, frame.mix.T @ gram[:, :size], assume_a="pos")
-    sums = sums @ frame.mix
+    from_packed = linalg.solve(reduced, mix.T @ gram[:, :size], assume_a="pos")
+    sums = sums @ mix
     return Basis(
-        rows, packing, frame, reduced, sums, to_packed, from_packed, mean, spread, len(dense)
+        rows, packing, extra, mix, reduced, sums, to_packed, from_packed, mean, spread, len(dense)
     )
 
 
-def _pack(packing: Packing, block: Block) -> Block:
-    return replace(block, X=packing.pack(block.X))
-
-
 def _moments(extra: Floats, block: Block) -> tuple[Any, ...]:
-    X = _widen(block.X, extra)
+    X = widen(block.X, extra)
     return X.gram(block.weight), X.sums(block.cells.T.tocsr())
 
 
@@ -167,26 +140,13 @@ def _sift(
 ) -> tuple[Floats, Floats]:
     """Split the weak directions into those to keep, and exact dependencies."""
     residuals = residuals / np.linalg.norm(residuals * raw_scale[:, None], axis=0)
-    triangle = rows.fold(partial(_triangle, residuals), stack_triangles)
+    triangle = rows.fold(lambda block: block.X.triangle(residuals, block.weight), stack_triangles)
     _, values, vectors = linalg.svd(triangle, lapack_driver="gesvd")
     directions = residuals @ vectors.T
     keep = values > _ROUNDING
     exact = values <= 1e-12 * np.linalg.norm(directions * scale[:, None], axis=0)
     # Kept directions have huge coefficients, which would magnify the others' rounding.
     return directions[:, keep] / values[keep], directions[:, exact & ~keep.any()]
-
-
-def _triangle(residuals: Floats, block: Block) -> Floats:
-    triangle = np.zeros((residuals.shape[1],) * 2)
-    for start in range(0, len(block.X), _SLAB):
-        rows = slice(start, start + _SLAB)
-        values = block.X.take(rows).affine(residuals) * np.sqrt(block.weight[rows, None])
-        triangle = stack_triangles(triangle, values)
-    return triangle
-
-
-def stack_triangles(upper: Floats, lower: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(np.vstack([upper, lower]), mode="r"))
 
 
 def _mix(gram: Floats, sparse: Ints, dense: Ints) -> Floats:

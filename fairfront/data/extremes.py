@@ -8,16 +8,13 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from fairfront.data.arrays import Bools, Floats, Ints, Matrix
-from fairfront.data.basis import stack_triangles
+from fairfront.data.arrays import Bools, Floats, stack_triangles
 from fairfront.data.rows import Rows
 from fairfront.data.sample import Block
 
 # A row is settled when its weighted error is this small beside the mean weight.
 _SETTLED = 1e-2
 _ROUNDING = 1e-12
-_SLAB = 8192
-_Triangles = tuple[Floats, Floats, Ints]
 
 
 def extremeness(rows: Rows[Block], packed: Floats) -> Floats:
@@ -30,12 +27,13 @@ def extremeness(rows: Rows[Block], packed: Floats) -> Floats:
     return np.asarray(np.where(varies, (high + low) / np.where(varies, ordinary, 1), 1))
 
 
-def joint_extremeness(rows: Rows[Block], packed: Floats) -> Floats:
+def joint_extremeness(rows: Rows[Block], packed: Floats, dense: Bools) -> Floats:
     """Roughly the same for the worst combination of dense features, such as two dates' difference.
 
     Each feature gets that figure times its part in the combination, of which the largest is 1.
     """
-    open_rows, settled, at = rows.fold(partial(_triangles, packed), _stack)
+    columns = np.eye(len(packed))[:, np.append(True, dense)]
+    open_rows, settled = rows.fold(partial(_triangles, packed, columns), stack_triangles)
     scale = np.linalg.norm(open_rows, axis=0)
     scale[scale == 0] = 1
     _, values, vectors = np.linalg.svd(open_rows / scale)
@@ -45,7 +43,7 @@ def joint_extremeness(rows: Rows[Block], packed: Floats) -> Floats:
         directions = scale[0] * vectors[varies].T / values[varies]
         _, reach, mixes = np.linalg.svd(settled / scale @ directions)
         parts = np.abs(directions @ mixes[0])[1:]
-        ratios[at] = reach[0] * parts / parts.max(initial=1e-300)
+        ratios[dense] = reach[0] * parts / parts.max(initial=1e-300)
     return ratios
 
 
@@ -54,33 +52,11 @@ def _is_open(packed: Floats, block: Block) -> Bools:
     return np.asarray(error * len(error) > _SETTLED * block.weight.sum())
 
 
-def _triangles(packed: Floats, block: Block) -> _Triangles:
-    """QR factors of the open and the settled rows. Squares would lose what is looked for."""
-    is_open, dense = _is_open(packed, block), block.X.dense
-    first = second = np.zeros((1 + dense.shape[1],) * 2)
-    for start in range(0, len(dense), _SLAB):
-        slab, chosen = dense[start : start + _SLAB], is_open[start : start + _SLAB]
-        slab = np.column_stack([np.ones(len(slab)), slab])
-        first, second = stack_triangles(first, slab[chosen]), stack_triangles(second, slab[~chosen])
-    return first, second, block.X.dense_at
-
-
-def _stack(a: _Triangles, b: _Triangles) -> _Triangles:
-    return stack_triangles(a[0], b[0]), stack_triangles(a[1], b[1]), a[2]
+def _triangles(packed: Floats, columns: Floats, block: Block) -> Floats:
+    is_open = _is_open(packed, block)
+    return np.array([block.X.triangle(columns, rows.astype(float)) for rows in (is_open, ~is_open)])
 
 
 def _ends(packed: Floats, block: Block) -> Floats:
     open_rows = block.X.take(np.flatnonzero(_is_open(packed, block)))
-    return np.vstack([_reach(block.X), _reach(open_rows)])
-
-
-def _reach(X: Matrix) -> Floats:
-    """The greatest ``−x`` and the greatest ``x`` of each column."""
-    reach = np.full((2, X.width), -np.inf)
-    if len(X):
-        reach[:, X.dense_at] = -X.dense.min(axis=0), X.dense.max(axis=0)
-        if len(X.sparse_at):
-            columns = X.sparse.tocsc()
-            reach[0, X.sparse_at] = -columns.min(axis=0).toarray().ravel()
-            reach[1, X.sparse_at] = columns.max(axis=0).toarray().ravel()
-    return reach
+    return np.vstack([block.X.reach(), open_rows.reach()])

@@ -27,23 +27,17 @@ class Profile:
 
     @classmethod
     def of(cls, X: Matrix, weight: Floats) -> "Profile":
-        low, high = np.full(X.width, np.inf), np.full(X.width, -np.inf)
-        two_valued, came_sparse = np.ones(X.width, dtype=bool), np.zeros(X.width, dtype=bool)
+        low, high = X.reach() * [[-1], [1]]
+        two_valued, came_sparse = np.zeros((2, X.width), dtype=bool)
         came_sparse[X.sparse_at] = True
+        least, most = low[X.dense_at], high[X.dense_at]
+        # The first rows rule out continuous columns cheaply.
+        pure = _at_ends(X.dense[:_FIRST_ROWS], least, most)
+        two_valued[X.dense_at] = _at_ends(X.dense, least, most) if pure.any() else pure
         filled = np.full(X.width, weight.sum())
-        if len(X) and len(X.dense_at):
-            least, most = X.dense.min(axis=0), X.dense.max(axis=0)
-            low[X.dense_at], high[X.dense_at] = least, most
-            # The first rows rule out continuous columns cheaply.
-            pure = _at_ends(X.dense[:_FIRST_ROWS], least, most)
-            two_valued[X.dense_at] = _at_ends(X.dense, least, most) if pure.any() else pure
-        if len(X) and len(X.sparse_at):
-            columns = X.sparse.tocsc()
-            low[X.sparse_at] = columns.min(axis=0).toarray().ravel()
-            high[X.sparse_at] = columns.max(axis=0).toarray().ravel()
-            filled[X.sparse_at] = weight @ (columns != 0)
+        filled[X.sparse_at] = weight @ (X.sparse != 0)
         mean = X.sums(weight[None])[0, 1:]
-        return cls(low, high, mean, two_valued & ~came_sparse, filled, came_sparse)
+        return cls(low, high, mean, two_valued, filled, came_sparse)
 
     def merge(self, other: "Profile") -> "Profile":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)

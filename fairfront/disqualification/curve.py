@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -37,14 +36,10 @@ class Curve:
     end: float
     local_end: float = -math.inf
 
-    @cached_property
-    def _table(self) -> Floats:
-        return np.array(self.supports, dtype=float).reshape(-1, 4).T
-
     def proved_floor(self, t: Floats) -> Floats:
         """No member with imbalance at most ``t`` has a lower loss. Non-increasing in ``t``."""
         floor = np.zeros(np.shape(t))
-        for at, loss, multiplier, kappa in self._table.T:
+        for at, loss, multiplier, kappa in self.supports:
             step = at - t
             if kappa < math.inf:
                 step = np.maximum(step, -multiplier * kappa / 2)
@@ -76,11 +71,8 @@ class Curve:
         left = right - 1
         width = np.maximum(at[right] - at[left], 1e-300)
         u = (at[right] - t) / width
-        rise, near, far = (
-            loss[left] - loss[right],
-            multiplier[right] * width,
-            multiplier[left] * width,
-        )
+        rise = loss[left] - loss[right]
+        near, far = multiplier[right] * width, multiplier[left] * width
         cubic = u * (near + u * (3 * rise - 2 * near - far + u * (near + far - 2 * rise)))
         return np.asarray(np.maximum(loss[right] + np.minimum(cubic, rise), self.floor(t)))
 

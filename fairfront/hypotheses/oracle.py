@@ -70,12 +70,6 @@ class LocalSearch(Protocol):
     def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
         """Optima reached from random models under the floor, at imbalances from ``least``."""
 
-    def subsample(self) -> "Oracle | None":
-        """The same programs on a subsample, if good starts would save costly passes."""
-
-    def warm_start(self, points: Sequence[Solved]) -> None:
-        """Keep the subsample's points to start from."""
-
 
 class LowerBounds(Protocol):
     """Global bounds near points that are only known to be local optima."""
@@ -99,6 +93,8 @@ class Oracle:
     max_multiplier = 1e5
     # Whether passes over the rows are worth saving at some cost in the global bound.
     costly_passes = False
+    # The same programs on a subsample, whose points are good starts.
+    subsample: "Oracle | None" = None
     local_search: LocalSearch | None = None
     lower_bounds: LowerBounds | None = None
 

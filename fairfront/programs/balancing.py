@@ -7,7 +7,7 @@ mend that: it is limited in range, and does not reach the variables that cvxpy a
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -39,6 +39,11 @@ _TYPICAL = 0.3
 _LEAST_LIMIT = 0.01
 
 
+class Limit(NamedTuple):
+    constraint: Any
+    unit: float | Floats = 1.0  # how much the constraint moves for one unit of the user's
+
+
 @contextmanager
 def values_kept(leaves: Iterable[Any]) -> Iterator[None]:
     """Give cvxpy variables their values back afterwards."""
@@ -50,15 +55,19 @@ def values_kept(leaves: Iterable[Any]) -> Iterator[None]:
             leaf.save_value(value)
 
 
-def balance(constraint: Any, standard: Any) -> tuple[Any, float | Floats]:
-    """An equivalent constraint, and how far its limit moves for one unit of the original's.
+def is_only_of(part: Any, variable: Any) -> bool:
+    return [own.id for own in part.variables()] == [variable.id]
+
+
+def balance(constraint: Any, standard: Any) -> Limit:
+    """An equivalent constraint in numbers near 1.
 
     Only comparisons of homogeneous functions of the standardised coefficients are restated. Other
     functions, and other variables, have a scale of their own that the user has already chosen.
     """
-    own = [variable.id for variable in constraint.variables()] == [standard.id]
+    own = is_only_of(constraint, standard)
     if not (own and isinstance(constraint, Inequality | Equality) and _scales(constraint.expr)):
-        return constraint, 1.0
+        return Limit(constraint)
     with values_kept([standard]), np.errstate(all="ignore"):
         expression, unit = _without_square(constraint)
         reach = _size(expression, standard)
@@ -66,7 +75,7 @@ def balance(constraint: Any, standard: Any) -> tuple[Any, float | Floats]:
         limit = np.nan_to_num(np.abs(expression.value), posinf=0)
         size = np.where(limit > 0, np.maximum(limit, _LEAST_LIMIT * reach), reach)
         row = cp.multiply(1 / size, _inner(expression, standard))
-    return row == 0 if isinstance(constraint, Equality) else row <= 0, unit / size
+    return Limit(row == 0 if isinstance(constraint, Equality) else row <= 0, unit / size)
 
 
 def _without_square(constraint: Any) -> tuple[Any, float]:
@@ -81,16 +90,12 @@ def _without_square(constraint: Any) -> tuple[Any, float]:
 
 
 def _degree(atom: Any) -> float | None:
-    """The ``k`` with ``f(c·x) = cᵏ·f(x)``, where ``x`` is what :func:`_scaled_args` counts."""
+    """The ``k`` with ``f(c·x) = cᵏ·f(x)``, where ``x`` is every argument, or a square's first."""
     if isinstance(atom, _DEGREE_ONE):
         return 1
     if isinstance(atom, atoms.quad_over_lin | atoms.QuadForm) and atom.args[1].is_constant():
         return 2
     return 2 if isinstance(atom, Power) and atom.p.value == 2 else None
-
-
-def _scaled_args(atom: Any) -> int:
-    return len(atom.args) if isinstance(atom, _DEGREE_ONE) else 1
 
 
 def _scales(expression: Any) -> bool:
@@ -117,7 +122,7 @@ def _inner(expression: Any, standard: Any) -> Any:
     args = [_inner(arg, standard) for arg in expression.args]
     if (degree := _degree(expression)) is None:
         return expression.copy(args)
-    count = _scaled_args(expression)
+    count = len(args) if degree == 1 else 1
     varying = [_size(arg, standard) for arg in args[:count] if not arg.is_constant()]
     size = np.max(np.broadcast_arrays(*varying), axis=0)
     if isinstance(expression, atoms.norm1) and expression.is_scalar():

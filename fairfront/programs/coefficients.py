@@ -1,7 +1,6 @@
 """A model's coefficients as cvxpy variables: as solvers see them, and as users do."""
 
 import difflib
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -9,11 +8,9 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Floats
 from fairfront.data.basis import Basis
 from fairfront.data.containers import as_column, as_numbers, listing, refuse
 from fairfront.data.rows import add
-from fairfront.data.sample import Block
 from fairfront.errors import InputError
 from fairfront.programs.solvers import LOCK
 
@@ -25,7 +22,7 @@ class Coordinates:
         if not names:
             raise InputError("There are no features, so no coefficient to limit. Pass some.")
         self.feature_names = names
-        self.basis, self._n_rows, self._linear = basis, n_rows, linear
+        self.basis, self.n_rows, self.linear = basis, n_rows, linear
         # Solvers see the mean score and the standardised coefficients, one for every column:
         # dropping a collinear column would change the class once its coefficient is limited.
         self.standard = cp.Variable(1 + len(names))
@@ -35,27 +32,6 @@ class Coordinates:
         self.unit = spread * basis.packing.unit
         to_theta = basis.from_packed @ self.to_packed
         self.to_theta = sp.csr_array(np.where(np.abs(to_theta) < 1e-13, 0, to_theta))
-
-    def mean_score(self, weights: Any = None) -> Any:
-        if not self._linear:
-            raise InputError(
-                "mean_score is not convex in a logistic model's coefficients. Use Linear, "
-                "or limit the volume with a threshold afterwards."
-            )
-        sums = np.concatenate([[1], self.basis.mean])
-        if weights is not None:
-            (sums,) = self.basis.rows.fold(partial(_weighted_sums, self._checked(weights)), add)
-            if not sums[0] > 0:
-                raise InputError("The weights of mean_score are all zero. Make some positive.")
-        return (sums / sums[0] @ self.to_packed) @ self.standard
-
-    def _checked(self, weights: Any) -> Floats:
-        name = "The weights argument of mean_score"
-        values = as_numbers(as_column(weights, name), name)
-        if len(values) != self._n_rows:
-            raise InputError(f"{name} has {len(values):,} rows. Pass one for each row of X.")
-        refuse(values < 0, f"{name} is negative", "Use weights of 0 or more.")
-        return values
 
     def positions(self, feature: object) -> list[int]:
         """With interactions, a feature's name stands for its coefficient in every group."""
@@ -79,10 +55,6 @@ class Coordinates:
         close = close or difflib.get_close_matches(str(feature), names, n=3)
         hint = f"Did you mean {listing(close)}?" if close else f"They are {listing(names)}."
         raise InputError(f"{feature!r} is not one of the {len(names)} features. {hint}")
-
-
-def _weighted_sums(weights: Floats, block: Block) -> tuple[Floats]:
-    return (block.X.sums((weights[block.index] * block.weight)[None])[0],)
 
 
 class Coefficients:
@@ -109,5 +81,20 @@ class Coefficients:
 
     def mean_score(self, weights: Any = None) -> Any:
         """The mean score of the training rows, weighted by ``weights`` times ``sample_weight``."""
+        at, name = self._coordinates, "The weights argument of mean_score"
+        if not at.linear:
+            raise InputError(
+                "mean_score is not convex in a logistic model's coefficients. Use Linear, "
+                "or limit the volume with a threshold afterwards."
+            )
+        rows, sums = at.basis.rows, np.concatenate([[1], at.basis.mean])
+        if weights is not None:
+            values = as_numbers(as_column(weights, name), name)
+            if len(values) != at.n_rows:
+                raise InputError(f"{name} has {len(values):,} rows. Pass one for each row of X.")
+            refuse(values < 0, f"{name} is negative", "Use weights of 0 or more.")
+            (sums,) = rows.fold(lambda b: (b.X.sums(values[None, b.index] * b.weight)[0],), add)
+            if not sums[0] > 0:
+                raise InputError("The weights of mean_score are all zero. Make some positive.")
         with LOCK:
-            return self._coordinates.mean_score(weights)
+            return (sums / sums[0] @ at.to_packed) @ at.standard

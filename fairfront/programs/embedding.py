@@ -6,9 +6,9 @@ import cvxpy as cp
 import numpy as np
 
 from fairfront.data.arrays import Floats
-from fairfront.errors import InfeasibleError, InputError, SolverError
-from fairfront.programs.balancing import balance
-from fairfront.programs.restrictions import SCORE_BOUNDS, Restrictions, check_numbers, conflict
+from fairfront.errors import InputError, SolverError
+from fairfront.programs.balancing import balance, is_only_of
+from fairfront.programs.restrictions import Restrictions, check_numbers
 from fairfront.programs.solvers import attempts_for, holds, run
 from fairfront.programs.ties import Ties, pin_unseen
 
@@ -45,14 +45,13 @@ class Embedding:
         self._problem, self._restrictions, self._solver = problem, restrictions, solver
         self._standard = restrictions.coordinates.standard
         ours = {constraint.id for constraint in own}
-        self._theirs = [
-            (constraint, *balance(constraint, self._standard))
-            for constraint in problem.constraints
-            if constraint.id not in ours
-        ]
-        self._constraints = own + [balanced for _, balanced, _ in self._theirs]
-        # The first of the class's constraints only defines the model's scores.
+        listed = enumerate(problem.constraints)
+        self._listed = {f"problem.constraints[{k}]": c for k, c in listed if c.id not in ours}
+        self._theirs = {name: balance(c, self._standard) for name, c in self._listed.items()}
+        self._constraints = own + [limit.constraint for limit in self._theirs.values()]
+        # The class's constraints define the model's scores, limit it, and box it, in that order.
         self._definition, *limits = self._constraints
+        self._box = own[1 + len(restrictions.limits) :]
         self._pins = pin_unseen(self._standard, restrictions.null, [problem.objective, *limits])
         self._boost = _boost(cp.Problem(problem.objective, self._constraints), solver)
 
@@ -66,7 +65,8 @@ class Embedding:
             with np.errstate(invalid="ignore"):
                 status = run(whole, name, options)
             if status == cp.INFEASIBLE:
-                raise self._conflict(rows)
+                always = [self._definition, *self._pins]
+                raise self._restrictions.conflict(self._box + rows, self._theirs, always)
             if status == cp.UNBOUNDED:
                 raise InputError(
                     "The problem is unbounded. Add the loss, or limits on its variables."
@@ -77,7 +77,8 @@ class Embedding:
                 solution.dual_vars = {k: v / self._boost for k, v in solution.dual_vars.items()}
                 whole.unpack(solution)
                 self._problem.unpack(solution)
-                for constraint, balanced, unit in self._theirs:
+                for label, (balanced, unit) in self._theirs.items():
+                    constraint = self._listed[label]
                     if balanced is not constraint and balanced.dual_value is not None:
                         constraint.save_dual_value(np.ravel(balanced.dual_value * unit, order="F"))
                 return self._restrictions.forms(self._settle())
@@ -93,28 +94,11 @@ class Embedding:
         objective, restrictions = self._problem.objective, self._restrictions
         best = objective.value
 
-        def usable(candidate: Floats) -> bool:
+        def usable() -> bool:
             same = abs(objective.value - best) <= 1e-10 * max(1 / self._boost, abs(best))
-            feasible = all(holds(constraint) for constraint in self._constraints)
-            return same and feasible and restrictions.within_bounds(candidate)
+            return same and all(holds(constraint) for constraint in self._constraints)
 
-        alone = [
-            constraint
-            for constraint in self._constraints
-            if [variable.id for variable in constraint.variables()] == [self._standard.id]
-        ]
-        settled = Ties(self._standard, restrictions.null, alone).settle(
-            restrictions.solved(), usable
-        )
+        alone = [c for c in self._constraints if is_only_of(c, self._standard)]
+        settled = restrictions.settled(Ties(self._standard, restrictions.null, alone), usable)
         self._standard.save_value(settled)
         return settled
-
-    def _conflict(self, rows: list[Any]) -> InfeasibleError:
-        groups = self._restrictions.labelled()
-        position = {constraint.id: k for k, constraint in enumerate(self._problem.constraints)}
-        for constraint, balanced, _ in self._theirs:
-            groups[f"problem.constraints[{position[constraint.id]}]"] = [balanced]
-        named = {constraint.id for group in groups.values() for constraint in group}
-        if scores := [c for c in self._constraints[1:] if c.id not in named] + rows:
-            groups[SCORE_BOUNDS] = scores
-        return conflict(groups, [self._definition, *self._pins])

@@ -1,4 +1,4 @@
-"""The fairness term of the weighted and the ε-constrained program."""
+"""A convex objective with the fairness term of the weighted or the ε-constrained program."""
 
 from typing import Any
 
@@ -9,18 +9,23 @@ from fairfront.data.arrays import Floats
 from fairfront.measures.notions import Gaps
 from fairfront.programs.target import Form, Target
 
+# Fairness often costs 1e-4 or less. Solvers' absolute tolerances suit numbers nearer 1.
+SCALE = 100.0
 
-class FairnessTerm:
-    """``excess`` and its constraints, for means given as a cvxpy expression."""
 
-    def __init__(self, gaps: Gaps, form: Form, means: Any, *, can_balance: bool = False) -> None:
-        self._gaps = gaps
+class FairProblem:
+    """Minimise ``cost``, which is times ``SCALE``, plus the fairness term of some means."""
+
+    def __init__(
+        self, gaps: Gaps, form: Form, cost: Any, means: Any, limits: list[Any], can_balance: bool
+    ) -> None:
+        self._gaps, self._signed = gaps, gaps.single and form is not Form.BALANCED
         self._bound, self._multiplier = cp.Parameter(), cp.Parameter(nonneg=True)
         self.excess = cp.Variable()
-        self.cost = self._multiplier * self.excess
         width = self._bound + self.excess
-        self._signed = gaps.single and form is not Form.BALANCED
-        if self._signed:
+        if form is Form.ACCURATE:
+            self._sides = []
+        elif self._signed:
             self._sides = [gaps.direction(gaps.share) @ means <= width]
         else:
             # One band per stratum needs two rows for each mean, where all pairs would need many.
@@ -30,20 +35,20 @@ class FairnessTerm:
             if form is Form.BALANCED and can_balance:
                 # A band of no width has no unique duals, which costs solvers their accuracy.
                 self._sides = [means - low == 0]
-        self.constraints = self._sides + [self.excess >= 0] * (form is not Form.WEIGHTED)
+        cost = cost + self._multiplier * self.excess if self._sides else cost
+        floor = [self.excess >= 0] * (form in (Form.CONSTRAINED, Form.BALANCED))
+        self.problem = cp.Problem(cp.Minimize(cost), limits + self._sides + floor)
 
     def aim(self, target: Target) -> None:
-        self._bound.value, self._multiplier.value = target.bound or 0.0, target.multiplier
+        self._bound.value, self._multiplier.value = target.bound or 0.0, SCALE * target.multiplier
 
-    def multipliers(self, scale: float) -> Floats:
+    def multipliers(self) -> Floats:
         """Duals ``ν`` on the means that sum to 0 in each stratum, so that ``ν·means ≤ λ·|I|``."""
+        gaps, duals = self._gaps, zip((1, -1), self._sides, strict=False)
+        net = sum((sign * side.dual_value / SCALE for sign, side in duals), 0 * gaps.share)
         if self._signed:
-            dual = max(float(self._sides[0].dual_value), 0.0) / scale
-            return dual * self._gaps.direction(self._gaps.share)
-        net = (
-            sum(s * side.dual_value for s, side in zip((1, -1), self._sides, strict=False)) / scale
-        )
-        table = np.reshape(net, (len(self._gaps.strata), -1))
+            return np.asarray(np.maximum(net, 0) * gaps.direction(gaps.share))
+        table = net.reshape(len(gaps.strata), -1)
         return np.asarray(table - table.mean(axis=1, keepdims=True)).ravel()
 
 

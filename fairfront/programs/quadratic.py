@@ -1,9 +1,9 @@
 """The convex programs of a class whose scores are linear in its parameters, under squared loss."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -13,13 +13,11 @@ from fairfront.data.arrays import Floats, Sparse
 from fairfront.errors import InfeasibleError, SolverError
 from fairfront.measures.notions import Gaps
 from fairfront.measures.support import Support
-from fairfront.programs.fairness import FairnessTerm, multiplier_of
+from fairfront.programs.fairness import SCALE, FairProblem, multiplier_of
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.solvers import FEASIBLE, LOCK, Solvers
 from fairfront.programs.target import Form, Target
 
-# Fairness often costs 1e-4 or less. Solvers' absolute tolerances suit numbers nearer 1.
-_SCALE = 100.0
 # The duality gap to aim for, and the most that is kept when no solver reaches that. The support is
 # built from the duals, so whatever gap remains is charged to the certificate.
 _AIM = (1e-11, 1e-9)
@@ -63,14 +61,6 @@ class Optimum:
         return self
 
 
-@dataclass(frozen=True)
-class _Stated:
-    problem: Any
-    term: FairnessTerm | None
-    cut: Any
-    link: Any
-
-
 class QuadraticProgram:
     """Minimise the loss over ``cuts @ θ ≤ limits`` and the restrictions, for any target.
 
@@ -90,44 +80,36 @@ class QuadraticProgram:
         self._solvers, self._osqp_first = solvers, osqp_first
         with LOCK:
             self._move = cp.Variable(len(quadratic.centre))
+            theta = quadratic.centre + self._move
+            self._link = [theta == restrictions.theta] if restrictions else []
         self.set_cuts(sp.csr_array((0, len(quadratic.centre))), np.empty(0))
 
     def set_cuts(self, cuts: Sparse, limits: Floats) -> None:
         self._cuts, self._room = cuts, limits - cuts @ self.quadratic.centre
-        self._stated: dict[Form, _Stated] = {}
+        self._stated: dict[Form, FairProblem] = {}
+        with LOCK:
+            self._cut = [cuts @ self._move <= self._room] if len(limits) else []
 
-    def state(self, form: Form) -> _Stated:
+    def state(self, form: Form) -> FairProblem:
         if form not in self._stated:
-            q, move = self.quadratic, self._move
-            cut = self._cuts @ move <= self._room if len(self._room) else None
-            link = self.restrictions and (q.centre + move == self.restrictions.theta)
-            constraints = [c for c in (cut, link) if c is not None]
-            constraints += self.restrictions.constraints if self.restrictions else []
-            objective, term = cp.quad_form(move, _SCALE * q.gram, assume_PSD=True), None
-            if form is not Form.ACCURATE:
-                means = q.means @ q.centre + q.means @ move
-                term = FairnessTerm(self.gaps, form, means, can_balance=not self.restrictions)
-                objective, constraints = objective + term.cost, constraints + term.constraints
-            problem = cp.Problem(cp.Minimize(objective), constraints)
-            self._stated[form] = _Stated(problem, term, cut, link)
+            q, move, own = self.quadratic, self._move, self.restrictions
+            limits = self._cut + self._link + (own.constraints if own else [])
+            cost = cp.quad_form(move, SCALE * q.gram, assume_PSD=True)
+            means = q.means @ q.centre + q.means @ move
+            self._stated[form] = FairProblem(self.gaps, form, cost, means, limits, not own)
         return self._stated[form]
 
     def solve(self, target: Target) -> Optimum:
         with LOCK:
-            stated = self.state(target.form)
-            if stated.term:
-                stated.term.aim(Target(target.bound, target.multiplier * _SCALE))
+            (stated := self.state(target.form)).aim(target)
             near_misses: list[Optimum] = []
 
             def accept(converged: bool) -> Optimum | None:
-                found = self._check(stated, target, converged)
-                near_misses.extend([found] if found else [])
+                if (found := self._check(stated, target, converged)) is None:
+                    return None
+                near_misses.append(found)
                 # Where λ is small, an error δ in the loss hides a gain of up to sqrt(κδ).
-                return (
-                    found
-                    if found and found.gap <= np.clip(1e-6 * found.multiplier, *_AIM)
-                    else None
-                )
+                return found if found.gap <= np.clip(1e-6 * found.multiplier, *_AIM) else None
 
             try:
                 return self._solvers.solve(stated.problem, accept, osqp_first=self._osqp_first)
@@ -138,27 +120,17 @@ class QuadraticProgram:
             except InfeasibleError:
                 if self.restrictions is None:
                     raise
-                bounds = [stated.cut, stated.link] if stated.cut is not None else []
-                raise self.restrictions.conflict(bounds) from None
+                raise self.restrictions.conflict(self._cut and self._cut + self._link) from None
 
     def least_imbalance(self) -> float:
         """The least absolute imbalance within the cuts, or 0 if no solver can tell."""
-        with LOCK:
-            stated = self.state(Form.BALANCED)
-            assert stated.term is not None
-            stated.term.aim(Target(0.0, 1.0))
-            problem = cp.Problem(cp.Minimize(stated.term.excess), stated.problem.constraints)
-            try:
-                return self._solvers.solve(
-                    problem, lambda done: float(problem.value) if done else None
-                )
-            except SolverError:
-                return 0.0
+        with LOCK, contextlib.suppress(SolverError):
+            (stated := self.state(Form.BALANCED)).aim(Target(0.0))
+            problem = cp.Problem(cp.Minimize(stated.excess), stated.problem.constraints)
+            return self._solvers.solve(problem, lambda done: float(problem.value) if done else None)
+        return 0.0
 
-    def _meets_cuts(self, move: Floats) -> bool:
-        return bool((self._cuts @ move - self._room <= FEASIBLE).all())
-
-    def _check(self, stated: _Stated, target: Target, converged: bool) -> Optimum | None:
+    def _check(self, stated: FairProblem, target: Target, converged: bool) -> Optimum | None:
         """The solver's answer, with the gap that its duals leave: infinite if it breaks a cut."""
         q, packed = self.quadratic, None
         move = np.array(self._move.value)
@@ -168,27 +140,28 @@ class QuadraticProgram:
             if not converged or (values := self.restrictions.values()) is None:
                 return None
             move, packed = values[0] - q.centre, values[1]
-            normal = stated.link.dual_value / _SCALE
-            offset = normal @ move + self.restrictions.slackness() / _SCALE
-        if stated.cut is not None:
-            duals = np.maximum(stated.cut.dual_value, 0) / _SCALE
+            normal = self._link[0].dual_value / SCALE
+            offset = normal @ move + self.restrictions.slackness() / SCALE
+        for cut in self._cut:
+            duals = np.maximum(cut.dual_value, 0) / SCALE
             normal, offset = normal + self._cuts.T @ duals, offset + duals @ self._room
         means = q.means @ (q.centre + move)
-        nu = stated.term.multipliers(_SCALE) if stated.term else np.zeros(len(means))
+        nu = stated.multipliers()
         # A slope below this is a solver's rendering of zero.
         nu = nu * (multiplier_of(self.gaps, nu) > 1e-13)
         multiplier, imbalance = multiplier_of(self.gaps, nu), self.gaps.imbalance(means)
         support = self._support(nu, normal, float(offset), means)
         excess = target.excess(imbalance)
-        gap = q.loss(move) - _height(support, imbalance)
+        gap = q.loss(move) - support.loss - support.multiplier * (support.imbalance - imbalance)
         # Complementary slackness of the fairness term completes the duality gap.
         if target.bound is None:
             gap += (target.multiplier - multiplier) ** 2 * min(support.kappa, 1e6) / 4
         else:
             gap += multiplier * max(target.bound - imbalance, 0)
             gap += (target.multiplier - multiplier) * excess * (excess > FEASIBLE)
-        prices = self.restrictions.prices(_SCALE) if self.restrictions else {}
-        gap = gap / (1 + multiplier + q.loss(move)) if self._meets_cuts(move) else math.inf
+        prices = self.restrictions.prices() if self.restrictions else {}
+        feasible = (self._cuts @ move - self._room <= FEASIBLE).all()
+        gap = gap / (1 + multiplier + q.loss(move)) if feasible else math.inf
         return Optimum(q.centre + move, packed, multiplier, support, prices, gap)
 
     def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:
@@ -203,11 +176,5 @@ class QuadraticProgram:
         # Where constraints resist, the folded one bends the curve more than the loss alone does.
         folded = q.reach(pull) / multiplier**2 if multiplier else math.inf
         if folded < kappa:
-            return Support(
-                imbalance + (loss - q.loss(move)) / multiplier, q.loss(move), multiplier, folded
-            )
-        return Support(imbalance, loss, multiplier, kappa)
-
-
-def _height(support: Support, imbalance: float) -> float:
-    return support.loss + support.multiplier * (support.imbalance - imbalance)
+            imbalance, loss = imbalance + (loss - q.loss(move)) / multiplier, q.loss(move)
+        return Support(imbalance, loss, multiplier, min(kappa, folded))

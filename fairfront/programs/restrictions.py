@@ -3,33 +3,27 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import linalg
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats
 from fairfront.errors import InfeasibleError, InputError
-from fairfront.programs.balancing import balance
+from fairfront.programs.balancing import Limit, balance
 from fairfront.programs.coefficients import Coefficients, Coordinates
+from fairfront.programs.fairness import SCALE
 from fairfront.programs.solvers import holds, is_feasible
-from fairfront.programs.ties import Ties, null_directions, pin_unseen
+from fairfront.programs.ties import Ties, pin_unseen
 
-SCORE_BOUNDS = "scores in [0, 1]"
 # Solution.shadow_prices gives the price of fairness under this label.
 _RESERVED = "imbalance"
 # Moving a standardised coefficient this far changes no loss that the accuracy checks can see.
 _UNSEEN = 1e-10
 _RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
-
-
-@dataclass(frozen=True)
-class _Limit:
-    constraint: Any
-    unit: float | Floats = 1.0  # how much the constraint moves for one unit of the user's
 
 
 class Restrictions:
@@ -38,7 +32,7 @@ class Restrictions:
     def __init__(self, coordinates: Coordinates) -> None:
         self.coordinates = coordinates
         self.theta = coordinates.to_theta @ coordinates.standard
-        self._limits: dict[str, _Limit] = {}
+        self._limits: dict[str, Limit] = {}
         self._low = np.full(len(coordinates.feature_names), -np.inf)
         self._high = -self._low
 
@@ -77,37 +71,38 @@ class Restrictions:
         label = f"{self.coordinates.feature_names[k]} {relation} {bound:g}"
         if label in self._limits:
             label = f"{label} (position {k})"
-        self._limits[label] = _Limit(_RELATIONS[relation](value, limit), size)
+        self._limits[label] = Limit(_RELATIONS[relation](value, limit), size)
 
     def add_ball(self, radius: float) -> None:
         varying = 1 + np.flatnonzero(self.coordinates.basis.spread)
         if len(varying):
-            self._limits["max_norm"] = _Limit(cp.norm(self.coordinates.standard[varying]) <= radius)
+            self._limits["max_norm"] = Limit(cp.norm(self.coordinates.standard[varying]) <= radius)
 
     def add_own(self, build: Callable[[Coefficients], Any]) -> None:
         for name, constraint in _labelled(build, Coefficients(self.coordinates)).items():
             _check(name, constraint)
             if str(name) in (_RESERVED, *self._limits):
                 raise InputError(f"The label {name!r} of a constraint is taken. Rename it.")
-            self._limits[str(name)] = _Limit(*balance(constraint, self.coordinates.standard))
+            self._limits[str(name)] = balance(constraint, self.coordinates.standard)
 
     def values(self) -> tuple[Floats, Floats] | None:
         """The solver's model, in the basis and as packed coefficients; None if infeasible."""
         if not all(holds(constraint) for constraint in self.limits):
             return None
-        return self.forms(self._ties.settle(self.solved(), self.within_bounds))
-
-    def solved(self) -> Floats:
-        """The solver's standardised coefficients."""
-        return self._clipped(self.coordinates.standard.value)
+        return self.forms(self.settled(self._ties, lambda: True))
 
     def forms(self, standard: Floats) -> tuple[Floats, Floats]:
         """Standardised coefficients in the basis, and packed."""
         standard = self._clipped(standard)
         return self.coordinates.to_theta @ standard, self.coordinates.to_packed @ standard
 
-    def within_bounds(self, standard: Floats) -> bool:
-        return bool(np.abs(self._clipped(standard) - standard).max() <= _UNSEEN)
+    def settled(self, ties: Ties, usable: Callable[[], bool]) -> Floats:
+        """The solver's standardised coefficients, or lesser ones that are as good."""
+
+        def fits(standard: Floats) -> bool:
+            return usable() and np.abs(self._clipped(standard) - standard).max() <= _UNSEEN
+
+        return ties.settle(self._clipped(self.coordinates.standard.value), fits)
 
     def _clipped(self, standard: Floats) -> Floats:
         unit = self.coordinates.unit
@@ -115,8 +110,9 @@ class Restrictions:
 
     @cached_property
     def null(self) -> Floats:
-        """Moves of the standardised coefficients that change no score."""
-        return null_directions(self.coordinates.to_theta.toarray())
+        """Orthonormal moves of the standardised coefficients that change no score."""
+        to_theta, rank = self.coordinates.to_theta, self.coordinates.basis.rank
+        return np.asarray(linalg.qr(to_theta.T.toarray())[0][:, rank:])
 
     @cached_property
     def _ties(self) -> Ties:
@@ -134,37 +130,32 @@ class Restrictions:
             if isinstance(constraint, cp.constraints.Inequality)
         )
 
-    def prices(self, scale: float) -> dict[str, float | Floats]:
+    def prices(self) -> dict[str, float | Floats]:
         """The loss saved for each unit that a limit is relaxed."""
         prices: dict[str, float | Floats] = {}
         for name, limit in self._limits.items():
             dual = limit.constraint.dual_value
             # A cone's dual is a list whose first part prices its radius.
             value = np.array(dual[0] if isinstance(dual, list) else dual, dtype=float)
-            value = value * limit.unit / scale
+            value = value * limit.unit / SCALE
             prices[name] = float(value.item()) if value.size == 1 else value
         return prices
 
-    def labelled(self) -> dict[str, list[Any]]:
-        return {name: [limit.constraint] for name, limit in self._limits.items()}
-
-    def conflict(self, score_bounds: list[Any]) -> InfeasibleError:
-        return conflict(
-            self.labelled() | ({SCORE_BOUNDS: score_bounds} if score_bounds else {}), []
-        )
-
-
-def conflict(groups: dict[str, list[Any]], always: list[Any]) -> InfeasibleError:
-    """An error that names groups of constraints which cannot hold together, none of them spare."""
-    names, step = list(groups), len(groups)
-    # Dropping halves, then quarters and so on, takes few solves even among thousands of bounds.
-    while step > 1:
-        step = (step + 1) // 2
-        for spare in [names[k : k + step] for k in range(0, len(names), step)]:
-            others = [name for name in names if name not in spare]
-            if others and not is_feasible(always + [c for name in others for c in groups[name]]):
-                names = others
-    return _empty(names)
+    def conflict(
+        self, score_bounds: list[Any], others: Mapping[str, Any] = {}, always: Iterable[Any] = ()
+    ) -> InfeasibleError:
+        """An error that names constraints which cannot hold together, none of them spare."""
+        groups = {name: [limit.constraint] for name, limit in {**self._limits, **others}.items()}
+        groups |= {"scores in [0, 1]": score_bounds} if score_bounds else {}
+        names, step = list(groups), len(groups)
+        # Dropping halves, then quarters and so on, takes few solves among thousands of bounds.
+        while step > 1:
+            step = (step + 1) // 2
+            for spare in [names[k : k + step] for k in range(0, len(names), step)]:
+                rest = [name for name in names if name not in spare]
+                if rest and not is_feasible([*always, *(c for n in rest for c in groups[n])]):
+                    names = rest
+        return _empty(names)
 
 
 def _empty(labels: Iterable[str]) -> InfeasibleError:

@@ -6,7 +6,7 @@ Nothing rests on it: a wrong guess costs one more round of row generation.
 """
 
 import itertools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
@@ -21,8 +21,7 @@ _MAX_ROUNDS = 100
 _MAX_GAP_ROWS = 5000
 
 
-@dataclass(frozen=True)
-class Guess:
+class Guess(NamedTuple):
     theta: Floats
     binding: Ints
 
@@ -40,11 +39,8 @@ class Shortlist:
         if len(limits) > len(self._room):
             self._rows = np.vstack([self._rows, cuts[new] @ self._to_move])
             self._room = np.concatenate([self._room, limits[new] - cuts[new] @ q.centre])
-        found = None
-        if target.bound is not None:
-            found = self._constrained(
-                gaps, target.bound, target.multiplier if target.bound else np.inf
-            )
+        penalty = target.multiplier if target.bound else np.inf
+        found = None if target.bound is None else self._constrained(gaps, target.bound, penalty)
         if found is None and (gaps.single or not target.multiplier):
             pull = gaps.direction(gaps.share) @ q.means @ self._to_move
             found = self._nearest(self._rows, self._room, -target.multiplier * pull / 2)

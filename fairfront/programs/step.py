@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -11,12 +10,10 @@ from scipy import linalg
 from fairfront.data.arrays import Floats
 from fairfront.errors import InfeasibleError
 from fairfront.measures.notions import Gaps
-from fairfront.programs.fairness import FairnessTerm
+from fairfront.programs.fairness import SCALE, FairProblem
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.solvers import LOCK, Solvers
 from fairfront.programs.target import Form, Target
-
-_SCALE = 100.0
 
 
 @dataclass(frozen=True)
@@ -25,12 +22,6 @@ class Step:
     multipliers: Floats
     packed: Floats | None  # the restricted coefficients after a full step
     prices: dict[str, float | Floats]
-
-
-@dataclass(frozen=True)
-class _Stated:
-    problem: Any
-    term: FairnessTerm | None
 
 
 class StepProgram:
@@ -46,26 +37,22 @@ class StepProgram:
         self.restrictions, self._solvers, self._to_theta = restrictions, solvers, to_theta
         rank = len(to_theta)
         size = rank if restrictions else min(rank, n_means)
-        self._stated: dict[tuple[Form, float], _Stated] = {}
+        self._stated: dict[tuple[Form, float], FairProblem] = {}
         with LOCK:
             self._u = cp.Variable(size)
             self._means, self._pull = cp.Parameter(n_means), cp.Parameter((n_means, size))
+            self._limits = []
             if restrictions:
                 self._theta, self._stretch = cp.Parameter(rank), cp.Parameter((rank, rank))
+                link = self._theta + self._stretch @ self._u == restrictions.theta
+                self._limits = [link, *restrictions.constraints]
 
-    def state(self, gaps: Gaps, form: Form) -> _Stated:
-        if (form, gaps.sign) not in self._stated:
-            objective = cp.quad_form(self._u, _SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
-            constraints, term = [], None
-            if self.restrictions:
-                link = self._theta + self._stretch @ self._u == self.restrictions.theta
-                constraints = [link, *self.restrictions.constraints]
-            if form is not Form.ACCURATE:
-                term = FairnessTerm(gaps, form, self._means + self._pull @ self._u)
-                objective, constraints = objective + term.cost, constraints + term.constraints
-            problem = cp.Problem(cp.Minimize(objective), constraints)
-            self._stated[form, gaps.sign] = _Stated(problem, term)
-        return self._stated[form, gaps.sign]
+    def state(self, gaps: Gaps, form: Form) -> FairProblem:
+        if (key := (form, gaps.sign)) not in self._stated:
+            cost = cp.quad_form(self._u, SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
+            means = self._means + self._pull @ self._u
+            self._stated[key] = FairProblem(gaps, form, cost, means, self._limits, False)
+        return self._stated[key]
 
     def solve(
         self,
@@ -81,11 +68,8 @@ class StepProgram:
         back = partial(linalg.solve_triangular, root, check_finite=False)
         whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
         free, pull = -whitened[:, 0], whitened[:, 1:].T
-        if (
-            target.bound is None
-            and (gaps.single or not target.multiplier)
-            and not self.restrictions
-        ):
+        weighted = target.bound is None and (gaps.single or not target.multiplier)
+        if weighted and not self.restrictions:
             # Nothing is constrained, so the program is one linear system.
             nu = target.multiplier * gaps.direction(means)
             return Step(back(free - nu @ pull), nu, None, {})
@@ -98,19 +82,16 @@ class StepProgram:
             else:
                 span = np.linalg.qr(pull.T)[0]
             self._pull.value = pull @ span
-            stated = self.state(gaps, target.form)
-            if stated.term:
-                stated.term.aim(Target(target.bound, target.multiplier * _SCALE))
+            (stated := self.state(gaps, target.form)).aim(target)
 
             def accept(converged: bool) -> Step | None:
-                nu = stated.term.multipliers(_SCALE) if stated.term else np.zeros(len(means))
-                move = back(free + span @ self._u.value)
+                nu, move = stated.multipliers(), back(free + span @ self._u.value)
                 if not self.restrictions:
                     fits = self._is_optimal(gaps, target, nu)
                     return Step(move, nu, None, {}) if fits else None
                 if not converged or (values := self.restrictions.values()) is None:
                     return None
-                return Step(move, nu, values[1], self.restrictions.prices(_SCALE))
+                return Step(move, nu, values[1], self.restrictions.prices())
 
             try:
                 return self._solvers.solve(stated.problem, accept)

@@ -18,12 +18,6 @@ from fairfront.programs.solvers import attempts_for, holds, run
 _ROUNDING = 1e-10
 
 
-def null_directions(to_theta: Floats) -> Floats:
-    """Orthonormal moves that change no score. ``to_theta`` has full row rank."""
-    rank, size = to_theta.shape
-    return np.empty((size, 0)) if rank == size else np.asarray(linalg.qr(to_theta.T)[0][:, rank:])
-
-
 def pin_unseen(standard: Any, null: Floats, parts: list[Any]) -> list[Any]:
     """Hold still the moves that change no score and none of the given constraints or objectives.
 

@@ -51,11 +51,9 @@ class Explorer:
         self._changed()
 
     def _changed(self) -> None:
-        loss, at, multiplier = np.array(
-            [(p.loss, p.imbalance, p.multiplier) for p in self.points]
-        ).T
+        figures = np.array([(p.loss, p.imbalance, p.multiplier) for p in self.points]).T
         proof = tuple(self._supports), self.oracle.optima_are_global, self._end, self._local_end
-        self.curve = Curve(loss, at, multiplier, *proof)
+        self.curve = Curve(figures[0], figures[1], figures[2], *proof)
         self._tick()
 
     def choice(self, rule: Rule) -> tuple[int | None, Point]:

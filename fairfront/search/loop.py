@@ -28,11 +28,10 @@ class Found(NamedTuple):
 def search(oracle: Oracle, goal: Certify | Trace, tol: float, tick: Callable[[], object]) -> Found:
     """Solve points until the goal is met on all rows. ``tick`` is called as they come in."""
     plan: list[Solved] = []
-    if (local := oracle.local_search) and (subsample := local.subsample()):
+    if oracle.subsample:
         with contextlib.suppress(SolverError):  # a subsample only saves passes, so it may fail
-            plan = (trial := Explorer(subsample, tol, lambda: None)).points
+            plan = (trial := Explorer(oracle.subsample, tol, lambda: None)).points
             plan = _pursue(trial, goal)
-        local.warm_start(plan)
     explorer = Explorer(oracle, tol, tick)
     explorer.follow(plan)
     for _ in range(_MAX_CONFIRMATIONS):

@@ -6,14 +6,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from fairfront.data.basis import build_basis
 from fairfront.errors import InputError
 from fairfront.hypotheses.base import Hypothesis, Problem
 from fairfront.hypotheses.features import Inputs
+from fairfront.hypotheses.least_squares.linear import Linear
 from fairfront.hypotheses.least_squares.oracle import LeastSquaresOracle
-from fairfront.programs.coefficients import Coordinates
-from fairfront.programs.restrictions import Restrictions
-from fairfront.programs.solvers import LOCK
 
 
 @dataclass(frozen=True)
@@ -36,13 +33,11 @@ class Mixture(Hypothesis):
                 f"Column {names[k]!r} runs from {low[k]:g} to {high[k]:g}. "
                 "Mixture needs scores in [0, 1]: pass probabilities, or rescale them."
             )
-        basis = build_basis(sample)
-        with LOCK:
-            simplex = Restrictions(Coordinates(basis, names, sample.census.n_rows, linear=True))
-            simplex.add_bounds(dict.fromkeys(range(len(names)), (0, None)))
-            simplex.add_own(lambda m: {"sum": cp.sum(m.coef) == 1, "intercept": m.intercept == 0})
-        # The simplex already holds the scores in [0, 1].
-        return LeastSquaresOracle(problem, inputs, basis, simplex, generate_rows=False)
+        simplex = Linear(
+            coef_bounds=dict.fromkeys(range(len(names)), (0, None)),
+            constraints=lambda m: {"sum": cp.sum(m.coef) == 1, "intercept": m.intercept == 0},
+        )
+        return simplex.oracle(problem, inputs)
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
         return {}

@@ -1,6 +1,6 @@
 """Scores linear in the features. The [0, 1] bounds are added only for rows that need them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -59,22 +59,20 @@ class LeastSquaresOracle(Oracle):
         restrictions: Restrictions | None,
         *,
         bounded: bool = True,
-        generate_rows: bool = True,
     ) -> None:
-        gaps, solvers, generate_rows = problem.gaps, problem.solvers, bounded and generate_rows
+        gaps, solvers = problem.gaps, problem.solvers
         self.gaps, self.bounded, self.inputs = gaps, bounded, inputs
         self.basis, self.restrictions, self.solvers = basis, restrictions, solvers
-        most = _POOL_ROWS[basis.rows.in_memory] * generate_rows
-        self.bounds = ScoreBounds(basis, most, clip=self.bounded)
+        self.bounds = ScoreBounds(basis, _POOL_ROWS[basis.rows.in_memory] * bounded)
         self.quadratic = least_squares(basis, gaps)
         self._program = QuadraticProgram(
             self.quadratic, gaps, restrictions, solvers, osqp_first=basis.n_dense > _WIDE
         )
-        guessable = generate_rows and restrictions is None
+        guessable = bounded and restrictions is None
         self._shortlist = Shortlist(self.quadratic, basis.factor) if guessable else None
         self._cuts: Ints = np.arange(0)
         self._batch = max(50, min(basis.rank, 200))
-        self._clipped_loss: float | None = None
+        self._clipped_loss = np.nan  # of plain least squares, which is the first model scanned
         self._bounds_notes: list[Note] = []
 
     def baseline(self) -> Solved:
@@ -83,20 +81,25 @@ class LeastSquaresOracle(Oracle):
         if self.gaps.sign < 0 and point.support:
             support = point.support._replace(imbalance=-point.support.imbalance)
             point = replace(point, imbalance=-point.imbalance, support=support)
-        if len(self.bounds.limits) and self._clipped_loss is not None:
-            rate = self.gaps.census.share[1::2].sum()
-            explained = rate * (1 - rate) - self._clipped_loss
-            if explained > 0:
-                cost = max(float((point.loss - self._clipped_loss) / explained), 0.0)
-                self._bounds_notes = [_bounds_note(cost)]
+        rate = self.gaps.census.share[1::2].sum()
+        if len(self.bounds.limits) and (explained := rate * (1 - rate) - self._clipped_loss) > 0:
+            cost = float((point.loss - self._clipped_loss) / explained)
+            self._bounds_notes = [_bounds_note(max(cost, 0.0))]
         return point
 
     def solve(self, target: Target) -> Solved:
-        return self._real_point(target) if self.basis.rows.in_memory else self._pool_point(target)
+        if self.basis.rows.in_memory:
+            return self._real_point(target)
+        self._guess(target)
+        optimum = self._within_pool(target)
+        theta, q = optimum.theta, self.quadratic
+        square = float(theta @ (q.gram @ theta))
+        figures = Figures(q.loss(theta - q.centre), self.basis.cell_sums @ theta, square)
+        return replace(self._point(target, optimum, figures), provisional=True)
 
     def confirm(self, points: Sequence[Solved]) -> list[Solved | None]:
         waiting = [point for point in points if point.provisional]
-        scans = self.bounds.scan([self._packed(p.state) for p in waiting]) if waiting else []
+        scans = self.bounds.scan([self._packed(p.state) for p in waiting]) if waiting else ()
         checked: dict[Solved, Solved | None] = {}
         for point, scan in zip(waiting, scans, strict=True):
             left = self.bounds.add(scan, point.state.theta)
@@ -114,34 +117,25 @@ class LeastSquaresOracle(Oracle):
             guess = self._guess(target)
             if guess is not None and self.basis.rows.in_memory and self._scan(guess) is None:
                 continue
-            optimum = self._within_pool(partial(self._program.solve, target))
+            optimum = self._within_pool(target)
             if (figures := self._scan(optimum.theta, optimum.packed)) is not None:
                 return self._point(target, optimum, figures)
         raise SolverError(_STUCK)
 
-    def _pool_point(self, target: Target) -> Solved:
-        self._guess(target)
-        optimum = self._within_pool(partial(self._program.solve, target))
-        theta, q = optimum.theta, self.quadratic
-        square = float(theta @ (q.gram @ theta))
-        figures = Figures(q.loss(theta - q.centre), self.basis.cell_sums @ theta, square)
-        return replace(self._point(target, optimum, figures), provisional=True)
-
     def _guess(self, target: Target) -> Floats | None:
         """Give the program the rows that are likely to bind, and return the likely optimum."""
-        if self._shortlist is None:
-            return None
-        guess = self._shortlist.guess(self.gaps, target, self.bounds.cuts, self.bounds.limits)
+        cuts, limits = self.bounds.cuts, self.bounds.limits
+        guess = self._shortlist.guess(self.gaps, target, cuts, limits) if self._shortlist else None
         if guess is None:
             return None
         if not np.isin(guess.binding, self._cuts).all():
             self._use(guess.binding)
         return guess.theta
 
-    def _within_pool(self, solve: Callable[[], Optimum]) -> Optimum:
+    def _within_pool(self, target: Target) -> Optimum:
         """Row generation between the program's cuts and the pool."""
         for round_ in range(_MAX_ROUNDS):
-            found = solve()
+            found = self._program.solve(target)
             excess = self.bounds.excess(found.theta)
             if not (excess > FEASIBLE).any():
                 return found
@@ -161,16 +155,15 @@ class LeastSquaresOracle(Oracle):
     def _scan(self, theta: Floats, packed: Floats | None = None) -> Figures | None:
         """A model's real figures; or None, having added the rows on which it leaves [0, 1]."""
         (scan,) = self.bounds.scan([self.basis.to_packed @ theta if packed is None else packed])
-        if self._clipped_loss is None:
+        if np.isnan(self._clipped_loss):
             self._clipped_loss = scan.figures.loss
         return None if self.bounds.add(scan, theta) else scan.figures
 
     def model(self, packed: Floats) -> LinearModel:
         link: Link = "clip" if self.bounded else "identity"
         model = LinearModel.unpack(self.inputs, self.basis.packing, packed, link)
-        return (
-            replace(model, coef=self.restrictions.clip(model.coef)) if self.restrictions else model
-        )
+        limits = self.restrictions
+        return replace(model, coef=limits.clip(model.coef)) if limits else model
 
     def _packed(self, optimum: Optimum) -> Floats:
         return self.basis.to_packed @ optimum.theta if optimum.packed is None else optimum.packed

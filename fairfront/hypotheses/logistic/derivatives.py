@@ -8,16 +8,15 @@ from scipy import linalg
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Sparse
-from fairfront.data.basis import Basis, wide_gram
+from fairfront.data.basis import Basis, widen
 from fairfront.data.merging import merge_equal
+from fairfront.data.rows import add
 from fairfront.data.sample import Block
 from fairfront.hypotheses.logistic.row_terms import RowTerms, clip_to_envelope
 from fairfront.hypotheses.oracle import Figures
 from fairfront.measures.losses import logit_losses
 from fairfront.measures.notions import Gaps
 
-# Distinct rows times rank. A dense copy of so many takes 40 MB.
-_MOST_DENSE = 5_000_000
 # Few enough rows to stay in a shared cache while every query reads them.
 _SLAB = 8192
 
@@ -51,22 +50,15 @@ class Derivatives:
 
 @dataclass(frozen=True)
 class _Sums:
-    loss: float
-    cell_sums: Floats
-    mean_square: float
+    figures: Figures
     gradients: Floats
     gram: Floats | None
     stride: float
 
     def __add__(self, other: "_Sums") -> "_Sums":
-        return _Sums(
-            self.loss + other.loss,
-            self.cell_sums + other.cell_sums,
-            self.mean_square + other.mean_square,
-            self.gradients + other.gradients,
-            None if self.gram is None or other.gram is None else self.gram + other.gram,
-            max(self.stride, other.stride),
-        )
+        gram = None if self.gram is None or other.gram is None else self.gram + other.gram
+        stride = max(self.stride, other.stride)
+        return _Sums(self.figures + other.figures, self.gradients + other.gradients, gram, stride)
 
 
 @dataclass(frozen=True)
@@ -106,11 +98,6 @@ def _prepare(gaps: Gaps, kept: bool, block: Block) -> _Prepared:
     return _Prepared(block, sp.csr_array(sp.csr_array(gaps.averaging) @ block.cells.T), kept)
 
 
-def _dot(a: Floats, b: Floats) -> float:
-    # Threaded BLAS is slower than one core on a vector this short.
-    return float(np.einsum("i,i", a, b))
-
-
 def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
     block = prepared.block
     weight, positive = block.weight, block.positive
@@ -120,13 +107,12 @@ def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
     pressure = prepared.pressure(query.multipliers)
     if query.envelope:
         inner, bent = clip_to_envelope(z, pressure / weight)
-        z, beyond = inner, _dot(weight * (pressure > 0) - positive, z - inner)
+        z, beyond = inner, (weight * (pressure > 0) - positive) @ (z - inner)
     small = np.exp(-np.abs(z))
     inverse = 1 / (1 + small)
     score = np.maximum(small, z >= 0) * inverse
     variance = small * inverse * inverse
     residual = weight * score - positive
-    mean_square = _dot(weight * score, score)
     loss = float(logit_losses(z, score, weight, positive, query.squared).sum())
     first = 2 * residual * variance if query.squared else residual
     gram = None
@@ -134,13 +120,14 @@ def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
         turn = 1 - 2 * score
         own = 2 * (weight * variance + residual * turn) if query.squared else weight
         second = variance * (own + pressure * turn)
-        gram = wide_gram(block.X, extra, second * ~bent if query.envelope else second)
+        gram = widen(block.X, extra).gram(second * ~bent if query.envelope else second)
     if query.envelope:
-        loss += _dot(pressure, score) + beyond
+        loss += float(pressure @ score + beyond)
         gradients = block.X.sums((first + pressure * variance)[None])
     else:
         gradients = _gradients(prepared, first, variance)
-    return _Sums(loss, block.cells.T @ score, mean_square, gradients, gram, float(stride))
+    figures = Figures(loss, block.cells.T @ score, float(weight * score @ score))
+    return _Sums(figures, gradients, gram, float(stride))
 
 
 def _gradients(prepared: _Prepared, first: Floats, variance: Floats) -> Floats:
@@ -153,54 +140,46 @@ def _gradients(prepared: _Prepared, first: Floats, variance: Floats) -> Floats:
     return np.vstack([X.sums(first[None]), X.sums(pulls)])
 
 
-def _sums_of_all(queries: list[Query], extra: Floats, prepared: _Prepared) -> list[_Sums]:
+def _sums_of_all(queries: list[Query], extra: Floats, prepared: _Prepared) -> tuple[_Sums, ...]:
     X = prepared.block.X
     # A kept block is not cut: it would lose its cached logits and products.
     if prepared.kept or len(queries) == 1 or len(X) <= _SLAB:
-        return [_sums(query, extra, prepared) for query in queries]
+        return tuple(_sums(query, extra, prepared) for query in queries)
     slabs = (prepared.take(slice(k, k + _SLAB)) for k in range(0, len(X), _SLAB))
-    return reduce(_add_all, (_sums_of_all(queries, extra, slab) for slab in slabs))
-
-
-def _add_all(a: list[_Sums], b: list[_Sums]) -> list[_Sums]:
-    return [x + y for x, y in zip(a, b, strict=True)]
+    return reduce(add, (_sums_of_all(queries, extra, slab) for slab in slabs))
 
 
 class Evaluator:
     """Answers any number of queries in one pass."""
 
     def __init__(self, basis: Basis, gaps: Gaps) -> None:
-        self._gaps, self._extra = gaps, basis.frame.extra
+        self._gaps, self._extra = gaps, basis.extra
         self._rows = basis.rows.derive(partial(_prepare, gaps, basis.rows.in_memory))
         self.to_theta: Floats = linalg.solve_triangular(basis.factor, np.eye(basis.rank))
         self.to_packed = basis.to_packed @ self.to_theta
-        self._mix = basis.frame.mix @ self.to_theta
+        kept = self._rows.in_memory
+        self.n_distinct = sum(self._rows.map(lambda p: len(p.block.X))) if kept else np.inf
+        self._mix = basis.mix @ self.to_theta
 
     def __call__(self, queries: list[Query]) -> list[Derivatives]:
-        totals = self._rows.fold(partial(_sums_of_all, queries, self._extra), _add_all)
+        totals = self._rows.fold(partial(_sums_of_all, queries, self._extra), add)
         return [self._derivatives(sums) for sums in totals]
 
-    @property
-    def few_rows(self) -> bool:
-        """Whether :meth:`dense_terms` is affordable."""
-        most = _MOST_DENSE // self.to_packed.shape[1]
-        return self._rows.in_memory and sum(self._rows.map(lambda p: len(p.block.X))) <= most
+    def distinct_rows(self) -> Block:
+        return Block.stack(*self._rows.map(lambda part: part.block))
 
     def dense_terms(self, multipliers: Floats) -> tuple[Floats, Floats, RowTerms]:
         """The distinct rows in orthonormal coordinates, with their weights and their terms."""
-        parts = self._rows.map(lambda part: part)
-        rows = np.vstack([part.block.X.affine(self.to_packed) for part in parts])
-        weight = np.concatenate([part.block.weight for part in parts])
-        positive = np.concatenate([part.block.positive for part in parts])
-        pressure = np.concatenate([part.pressure(multipliers) for part in parts])
+        block = self.distinct_rows()
+        pressure = np.concatenate(self._rows.map(lambda part: part.pressure(multipliers)))
+        rows, weight, positive = block.X.affine(self.to_packed), block.weight, block.positive
         return rows, weight, RowTerms(positive / weight, pressure / weight)
 
     def _derivatives(self, sums: _Sums) -> Derivatives:
         gradients = sums.gradients @ self.to_packed
-        means = self._gaps.averaging @ sums.cell_sums
+        means = self._gaps.averaging @ sums.figures.cell_sums
         # Only differences of means matter, so a single gap's gradient can all go to the first.
         jacobian = np.zeros((len(means), gradients.shape[1]))
         jacobian[: len(gradients) - 1] = gradients[1:]
         hessian = None if sums.gram is None else self._mix.T @ sums.gram @ self._mix
-        figures = Figures(sums.loss, sums.cell_sums, sums.mean_square)
-        return Derivatives(figures, means, gradients[0], jacobian, hessian, sums.stride)
+        return Derivatives(sums.figures, means, gradients[0], jacobian, hessian, sums.stride)

@@ -4,7 +4,7 @@ A descent is a generator: it yields the model it wants evaluated and is sent the
 That lets many descents share each pass over the rows.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -45,25 +45,6 @@ class Iterate:
 Run: TypeAlias = Generator[Query, Derivatives, Iterate]
 
 
-def drive(evaluate: Evaluator, runs: Sequence[Run]) -> list[Iterate | SolverError]:
-    """Run descents side by side, with one pass for each round of their queries."""
-    done: dict[int, Iterate | SolverError] = {}
-    answers: dict[int, Derivatives | None] = dict.fromkeys(range(len(runs)))
-    while answers:
-        queries = {}
-        for k, answer in answers.items():
-            try:
-                queries[k] = next(runs[k]) if answer is None else runs[k].send(answer)
-            except StopIteration as stop:
-                done[k] = stop.value
-            except SolverError as error:
-                done[k] = error
-        answers = (
-            dict(zip(queries, evaluate(list(queries.values())), strict=True)) if queries else {}
-        )
-    return [done[k] for k in range(len(runs))]
-
-
 @dataclass(frozen=True)
 class Descent:
     """One target. With ``envelope`` set to multipliers, it minimises their convex envelope."""
@@ -92,14 +73,11 @@ class Descent:
         for _ in range(_MAX_STEPS):
             step, decrement = self._step(now, damping, mirror)
             multiplier = float(np.maximum(step.multipliers, 0).sum())
-            if self._converged(
-                now, 0 if stalled and decrement < _ROUNDING else decrement, multiplier
-            ):
+            left = 0 if stalled and decrement < _ROUNDING else decrement
+            if self._converged(now, left, multiplier):
                 if not damping:
-                    multipliers = step.multipliers if self.envelope is None else self.envelope
-                    return replace(
-                        now, multipliers=multipliers, decrement=decrement, prices=step.prices
-                    )
+                    nu = step.multipliers
+                    return replace(now, multipliers=nu, decrement=decrement, prices=step.prices)
                 damping = 0.0
                 continue
             weighted = self.target.bound is None
@@ -133,11 +111,8 @@ class Descent:
     def _converged(self, now: Iterate, decrement: float, multiplier: float) -> bool:
         if decrement > self._enough(multiplier):
             return False
-        if (
-            self.target.bound is None
-            or self.target.rough
-            or multiplier >= self.target.multiplier * (1 - 1e-6)
-        ):
+        short = multiplier >= self.target.multiplier * (1 - 1e-6)  # of a bound that costs too much
+        if self.target.bound is None or self.target.rough or short:
             return True
         excess = self.target.excess(self.gaps.imbalance(now.derivatives.means))
         return excess <= (ZERO / 100 if self.target.form is Form.BALANCED else self.tol / 20)

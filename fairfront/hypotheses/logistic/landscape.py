@@ -7,11 +7,12 @@ import numpy as np
 
 from fairfront.data.arrays import Floats
 from fairfront.data.basis import Basis
+from fairfront.data.subsample import subsample
 from fairfront.errors import SolverError
 from fairfront.hypotheses.base import Problem
 from fairfront.hypotheses.features import Inputs
-from fairfront.hypotheses.logistic.derivatives import Evaluator
-from fairfront.hypotheses.logistic.descent import Descent, Iterate, Run, drive
+from fairfront.hypotheses.logistic.derivatives import Derivatives, Evaluator
+from fairfront.hypotheses.logistic.descent import Descent, Iterate, Run
 from fairfront.hypotheses.models import LinearModel
 from fairfront.hypotheses.oracle import Solved
 from fairfront.measures.losses import SquaredLoss
@@ -19,6 +20,7 @@ from fairfront.measures.support import Support
 from fairfront.messages import Message
 from fairfront.programs.fairness import multiplier_of
 from fairfront.programs.restrictions import Restrictions
+from fairfront.programs.solvers import Solvers
 from fairfront.programs.step import StepProgram
 from fairfront.programs.target import Target
 
@@ -57,14 +59,34 @@ class Landscape:
         at = at + step.move
         return at, self.evaluator.to_packed @ at if step.packed is None else step.packed, none
 
+    def on_subsample(self) -> "Landscape | None":
+        if (rows := subsample(self.basis.rows, self.gaps.census, self.basis.rank)) is None:
+            return None
+        problem = replace(self.problem, solvers=Solvers(self.solvers.chosen))
+        return Landscape(problem, self.inputs, replace(self.basis, rows=rows), self.restrictions)
+
     def descent(self, target: Target) -> Descent:
         return Descent(self.evaluator, self._steps, self.gaps, target, self.squared, self.tol)
 
     def drive(self, runs: Sequence[Run]) -> list[Iterate | SolverError]:
-        return drive(self.evaluator, runs)
+        """Run descents side by side, with one pass for each round of their queries."""
+        done: dict[int, Iterate | SolverError] = {}
+        answers: dict[int, Derivatives | None] = dict.fromkeys(range(len(runs)))
+        while len(done) < len(runs):
+            queries = {}
+            for k, answer in answers.items():
+                try:
+                    queries[k] = next(runs[k]) if answer is None else runs[k].send(answer)
+                except StopIteration as stop:
+                    done[k] = stop.value
+                except SolverError as error:
+                    done[k] = error
+            if queries:
+                answers = dict(zip(queries, self.evaluator([*queries.values()]), strict=True))
+        return [done[k] for k in range(len(runs))]
 
-    def keep(self, point: Solved) -> Solved:
-        self.points.append(point)
+    def keep(self, target: Target, end: Iterate) -> Solved:
+        self.points.append(point := self.point(target, end))
         return point
 
     def point(self, target: Target, end: Iterate) -> Solved:

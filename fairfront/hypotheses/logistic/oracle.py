@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -10,11 +9,12 @@ from fairfront.data.extremes import extremeness, joint_extremeness
 from fairfront.errors import InputError, SolverError
 from fairfront.hypotheses.least_squares.oracle import wide_note
 from fairfront.hypotheses.logistic.descent import Iterate, Run
-from fairfront.hypotheses.logistic.envelopes import Envelopes
 from fairfront.hypotheses.logistic.landscape import Landscape, improves
 from fairfront.hypotheses.logistic.restarts import HIGH_MULTIPLIER, Restarts
+from fairfront.hypotheses.logistic.tightening import tighten
 from fairfront.hypotheses.oracle import Oracle, Solved
 from fairfront.measures.notions import Gaps
+from fairfront.measures.support import Support
 from fairfront.messages import Message, Note, Option
 from fairfront.programs.target import Target
 
@@ -25,6 +25,8 @@ _SATURATING = 1e-2
 _MANY_ROWS = 400_000
 # A subsample's point is about this far, in imbalance or multiplier, from the real one.
 _SUBSAMPLE_ERROR = 0.01
+# Distinct rows times rank. A dense copy of so many takes 40 MB.
+_MOST_DENSE = 5_000_000
 
 
 class LogisticOracle(Oracle):
@@ -36,9 +38,10 @@ class LogisticOracle(Oracle):
         self._landscape, self._is_subsample = landscape, is_subsample
         many = not is_subsample and landscape.gaps.census.n_rows >= _MANY_ROWS
         self.costly_passes = many or not landscape.basis.rows.in_memory
-        on_subsample = partial(LogisticOracle, is_subsample=True) if self.costly_passes else None
-        self.local_search = Restarts(landscape, on_subsample)
-        self.lower_bounds = Envelopes(landscape)
+        small = landscape.on_subsample() if self.costly_passes else None
+        self.subsample = LogisticOracle(small, is_subsample=True) if small else None
+        self.local_search = Restarts(landscape, small)
+        self.lower_bounds = self
 
     @property
     def gaps(self) -> Gaps:  # type: ignore[override]
@@ -52,7 +55,7 @@ class LogisticOracle(Oracle):
         best = self.local_search.most_accurate(runs)
         if not self._is_subsample:
             landscape.doubt = self._check_extremes(best)
-        return landscape.keep(landscape.point(Target(), best))
+        return landscape.keep(Target(), best)
 
     def _through_log_loss(self) -> Run:
         """Squared loss is not convex, and the convex log-loss fit is a good second start."""
@@ -70,7 +73,7 @@ class LogisticOracle(Oracle):
                 raise InputError(doubt)
             return doubt
         if np.linalg.eigvalsh(fit.hessian)[0] < _SATURATING:
-            ratios = joint_extremeness(rows, fit.packed)
+            ratios = joint_extremeness(rows, fit.packed, ~self._landscape.basis.packing.sparse)
             if (worst := ratios.max(initial=1)) > _JOINTLY_EXTREME:
                 involved = " and ".join(repr(names[k]) for k in np.argsort(-ratios)[:2])
                 return _doubt(f"A combination of features, chiefly {involved},", worst)
@@ -81,14 +84,9 @@ class LogisticOracle(Oracle):
         landscape = self._landscape
         ends = landscape.drive([self._first_sound(t, self._starts(t)) for t in targets])
         return [
-            end if isinstance(end, SolverError) else landscape.keep(landscape.point(target, end))
+            end if isinstance(end, SolverError) else landscape.keep(target, end)
             for target, end in zip(targets, ends, strict=True)
         ]
-
-    def solve(self, target: Target) -> Solved:
-        if isinstance(point := self.solve_all([target])[0], SolverError):
-            raise point
-        return point
 
     def _starts(self, target: Target) -> list[Run]:
         """Descents from the nearest point, the nearest above the bound, and zero."""
@@ -131,6 +129,28 @@ class LogisticOracle(Oracle):
         assert best is not None
         end: Iterate = best.state
         return end
+
+    @property
+    def can_tighten(self) -> bool:
+        landscape = self._landscape
+        few = landscape.evaluator.n_distinct * landscape.basis.rank <= _MOST_DENSE
+        return landscape.provable and not landscape.restrictions and few
+
+    def supports(self, points: Sequence[Solved], *, tight: bool = False) -> list[Support]:
+        """The lines given by lower bounds on ``L + λI``, from each row's convex envelope."""
+        landscape, lines, descent = self._landscape, [], self._landscape.descent(Target())
+        points = [p for p in points if landscape.provable and not p.support and p.multiplier]
+        starts = [(p.state.at, p.state.packed, p.state.multipliers) for p in points]
+        runs = [replace(descent, envelope=start[2]).start(*start) for start in starts]
+        for point, end in zip(points, landscape.drive(runs), strict=True):
+            if isinstance(end, Iterate):
+                least = end.derivatives.figures.loss
+                if tight:
+                    terms = landscape.evaluator.dense_terms(point.state.multipliers)
+                    least = max(least, tighten(*terms, point.state.at, end.at))
+                loss = least - end.decrement - point.multiplier * point.imbalance
+                lines.append(Support(point.imbalance, loss, point.multiplier))
+        return lines
 
     @property
     def notes(self) -> list[Note]:

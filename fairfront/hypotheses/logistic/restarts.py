@@ -2,22 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import expit
 
 from fairfront.data.arrays import Floats
-from fairfront.data.merging import merge_equal
-from fairfront.data.rows import Rows, add
-from fairfront.data.sample import Block
-from fairfront.data.subsample import subsample
 from fairfront.errors import SolverError
 from fairfront.hypotheses.logistic.descent import Iterate, Run
 from fairfront.hypotheses.logistic.landscape import BETTER, Landscape, Start, improves
-from fairfront.hypotheses.oracle import Oracle, Solved
+from fairfront.hypotheses.oracle import Solved
 from fairfront.measures.losses import logit_losses
-from fairfront.programs.solvers import Solvers
 from fairfront.programs.target import Target
 
 HIGH_MULTIPLIER = 100.0
@@ -29,27 +23,16 @@ _MODELS = (150, 3000)
 
 
 class Restarts:
-    """``on_subsample`` makes an oracle for a subsample. It is None where one would save nothing."""
+    """``small`` is the same class on a subsample, where that saves costly passes."""
 
-    def __init__(
-        self, landscape: Landscape, on_subsample: Callable[[Landscape], Oracle] | None
-    ) -> None:
-        self._landscape, self._on_subsample = landscape, on_subsample
-        self._small: Landscape | None = None
+    def __init__(self, landscape: Landscape, small: Landscape | None) -> None:
+        self._landscape, self._small = landscape, small
         self._rng = np.random.default_rng(0)
-        self.warm_starts: list[Solved] = []
 
-    def subsample(self) -> Oracle | None:
-        whole, basis = self._landscape, self._landscape.basis
-        if self._on_subsample and (rows := subsample(basis.rows, whole.gaps.census, basis.rank)):
-            problem = replace(whole.problem, solvers=Solvers(whole.solvers.chosen))
-            basis = replace(basis, rows=rows)
-            self._small = Landscape(problem, whole.inputs, basis, whole.restrictions)
-            return self._on_subsample(self._small)
-        return None
-
-    def warm_start(self, points: Sequence[Solved]) -> None:
-        self.warm_starts = list(points)
+    @property
+    def warm_starts(self) -> list[Solved]:
+        small = self._small
+        return small.points if small and small.gaps.sign == self._landscape.gaps.sign else []
 
     def from_subsample(self, end: Iterate) -> Start:
         """A start from a subsample's optimum, without the rare levels that it alone separates."""
@@ -76,13 +59,11 @@ class Restarts:
             raise next(end for end in ends if isinstance(end, SolverError))
         best = min(found, key=lambda end: end.derivatives.figures.loss)
         landscape.gaps, landscape.points = landscape.gaps.oriented(best.derivatives.means), []
-        if self._small is not None and self._small.gaps.sign != landscape.gaps.sign:
-            self.warm_starts = []
         return best
 
     def baseline_from(self, start: Solved) -> Solved:
         best = self.most_accurate([self._landscape.descent(Target()).resume(start.state)])
-        return self._landscape.keep(self._landscape.point(Target(), best))
+        return self._landscape.keep(Target(), best)
 
     def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
         landscape, points = self._landscape, [point for point in points if point.support is None]
@@ -92,22 +73,22 @@ class Restarts:
         ]
         better = []
         for old, end in zip(points, landscape.drive(runs), strict=True):
-            if isinstance(end, Iterate) and improves(new := landscape.point(old.target, end), old):
+            if isinstance(end, Iterate) and improves(landscape.point(old.target, end), old):
                 landscape.points = [point for point in landscape.points if point is not old]
-                better.append(landscape.keep(new))
+                better.append(landscape.keep(old.target, end))
         return better
 
     def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
         landscape, basis, gaps = self._landscape, self._landscape.basis, self._landscape.gaps
-        if landscape.restrictions or not basis.rows.in_memory or basis.rank > _MOST_RANK:
-            return []
-        count = _MOST_SCORES // sum(self._distinct_rows.map(lambda block: len(block.X)))
-        if count < _MODELS[0]:
+        count = int(_MOST_SCORES / landscape.evaluator.n_distinct)
+        if landscape.restrictions or basis.rank > _MOST_RANK or count < _MODELS[0]:
             return []
         models, to_packed = self._draw(min(count, _MODELS[1])), landscape.evaluator.to_packed
-        figures = partial(_figures, to_packed @ models.T, landscape.squared)
-        losses, sums = self._distinct_rows.fold(figures, add)
-        means = (gaps.averaging @ sums).T.reshape(len(models), len(gaps.strata), -1)
+        block = landscape.evaluator.distinct_rows()
+        z, weight = block.X.affine(to_packed @ models.T), block.weight[:, None]
+        scores, positive = expit(z), block.positive[:, None]
+        losses = logit_losses(z, scores, weight, positive, landscape.squared).sum(axis=0)
+        means = (gaps.averaging @ (block.cells.T @ scores)).T.reshape(len(z.T), -1, gaps.n_groups)
         widths = np.ptp(means, axis=2).max(axis=1)
         if gaps.single:
             widths = gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
@@ -119,11 +100,7 @@ class Restarts:
         target = Target(float(widths[best]), HIGH_MULTIPLIER)
         start = models[best], to_packed @ models[best], landscape.zero[2]
         (end,) = landscape.drive([landscape.descent(target).start(*start)])
-        return [landscape.keep(landscape.point(target, end))] if isinstance(end, Iterate) else []
-
-    @cached_property
-    def _distinct_rows(self) -> Rows[Block]:
-        return self._landscape.basis.rows.derive(merge_equal)
+        return [landscape.keep(target, end)] if isinstance(end, Iterate) else []
 
     def _draw(self, count: int) -> Floats:
         """Rival optima are mostly steeper or flatter tilts of known ones, so sizes vary widely."""
@@ -135,9 +112,3 @@ class Restarts:
         tilt = rng.standard_normal(base.shape) / np.sqrt(base.shape[1])
         tilted = base + size * 10 ** rng.uniform(-1.3, 0.5, shape) * tilt
         return np.asarray(tilted * 10 ** rng.uniform(-0.7, 1, shape))
-
-
-def _figures(packed: Floats, squared: bool, block: Block) -> tuple[Floats, Floats]:
-    z, weight, positive = block.X.affine(packed), block.weight[:, None], block.positive[:, None]
-    scores = expit(z)
-    return logit_losses(z, scores, weight, positive, squared).sum(axis=0), block.cells.T @ scores

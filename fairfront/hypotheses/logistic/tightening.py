@@ -8,7 +8,7 @@ level set narrows the ranges again. Once the sum is convex, the local optimum is
 
 import contextlib
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -61,11 +61,8 @@ class _Quadratic(NamedTuple):
         return _Quadratic(self.value + rise, self.gradient + turn, self.hessian)
 
     def blend(self, other: "_Quadratic", share: float) -> "_Quadratic":
-        return _Quadratic(
-            self.value + share * (other.value - self.value),
-            self.gradient + share * (other.gradient - self.gradient),
-            self.hessian + share * (other.hessian - self.hessian),
-        )
+        pairs: Any = zip(self, other, strict=True)
+        return _Quadratic(*(a + share * (b - a) for a, b in pairs))
 
 
 @dataclass(frozen=True)
