@@ -329,7 +329,7 @@ def test_many_features_for_the_rows_are_noted():
     table = pd.DataFrame(X).assign(branch=[f"b{k % 200}" for k in range(N)])
     crowded = words(ff.audit(s, table, A, y, 1.0))
     assert "205 once encoded, 200 of them from 'branch', for 3,000 rows" in crowded
-    assert "exclude=" in crowded
+    assert "unlikely to matter with exclude" in crowded
     assert "wider search" not in crowded
     for result in ff.audit(s, table, A, y, 1.0, exclude="branch"), ff.audit(*honest(300), 1.0):
         assert "many features" not in words(result)
@@ -381,7 +381,7 @@ def test_too_few_rows_names_the_cell():
         ({"exclude": [6]}, "position 6, but X has 6"),
         ({"exclude": [True]}, "names or positions"),
         ({"gamma": -1}, "gamma=-1"),
-        ({"seed": None}, "seed=None"),
+        ({"seed": None}, "seed is not usable"),
         ({"notion": "parity"}, "notion='parity'"),
         ({"loss": "zero_one"}, "0/1 loss"),
         ({"loss": "log", "scores": np.zeros(N)}, "log loss of scores is infinite"),

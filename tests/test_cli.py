@@ -179,7 +179,7 @@ def test_a_model_from_python_scores_booleans_and_missing_categories(loans, run):
         (f"{SOLVE},id --gamma 1", 2, "leading zeros"),
         (f"{SOLVE} --gamma 1 --min-coef incom=0", 2, "Did you mean 'income'?"),
         (f"{SOLVE} --gamma 1 --min-coef income", 2, "FEATURE=NUMBER"),
-        (f"{SOLVE} --gamma 1 --class tabular --max-norm 1", 2, "not for --class tabular"),
+        (f"{SOLVE} --gamma 1 --class tabular --max-norm 1", 2, "tabular takes no --max-norm"),
         (f"{SOLVE} --gamma 1 --notion equalized_odds --gain directed", 2, "Use --gain absolute"),
         (f"{SOLVE} --gamma 1 --out ./loans.csv", 2, "would replace the input"),
         (f"{SOLVE} --gamma 1 --out a --report a", 2, "would replace the other output"),
