@@ -27,7 +27,7 @@ from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
 from fairfront.hypotheses.correction.fitting import RECIPES, Corrector
 from fairfront.jobs.audit import N_FOLDS
-from fairfront.jobs.candidates import lower_bounds, paired_comparisons, tabulate
+from fairfront.jobs.candidates import judge
 from fairfront.measures.notions import Gaps
 
 RUNS = {1_000: 500, 20_000: 200}
@@ -97,16 +97,15 @@ def one_sample(population, models, n, run, rng):
     folds = make_folds(sample, gaps.strata, N_FOLDS, seed=0)
     for coef, questions in models:
         corrector = Corrector(sample, score(coef, X), folds, gaps, ff.SquaredLoss())
-        held_out = corrector.held_out_scores()
-        comparisons = paired_comparisons(corrector, held_out)
-        bound = max(lower_bounds(corrector, comparisons))
+        candidates, _ = judge(corrector, corrector.held_out_scores())
+        bound = candidates["gamma_lower_bound"].max()
         if run == 0:
             whole = ff.audit(score(coef, X), X, A, y, notion=gaps.notion, sample_weight=weight)
             np.testing.assert_allclose(bound, whole.gamma_lower_bound, rtol=1e-9)
         for table, column, gamma in questions:
             yield table, column, "best", bound > gamma
         if coef is BAYES:
-            hits = covered(population, corrector, tabulate(corrector, held_out, comparisons))
+            hits = covered(population, corrector, candidates)
             for column, found in hits.items():
                 for recipe, hit in zip(RECIPES, found, strict=True):
                     yield "coverage", column, recipe.name, hit

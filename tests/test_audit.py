@@ -384,7 +384,7 @@ def test_too_few_rows_names_the_cell():
         ({"seed": None}, "seed is not usable"),
         ({"notion": "parity"}, "notion='parity'"),
         ({"loss": "zero_one"}, "0/1 loss"),
-        ({"loss": "log", "scores": np.zeros(N)}, "log loss of scores is infinite"),
+        ({"loss": "log", "scores": np.zeros(N)}, "log loss is infinite"),
         ({"threshold": 0.5, "approval_rate": 0.5}, "only one"),
         ({"scores": np.full(N, 2)}, r"outside \[0, 1\]"),
         ({"scores": np.full(N, np.nan)}, "scores is missing"),

@@ -11,7 +11,7 @@ from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
 from fairfront.disqualification.held_out import PairedComparison
 from fairfront.hypotheses.correction.fitting import Corrector
-from fairfront.jobs.candidates import lower_bounds, paired_comparisons
+from fairfront.jobs.candidates import judge
 from fairfront.measures.notions import Gaps
 from fairfront.measures.paired import PairedMeans, paired_means
 from fairfront.measures.uncertainty import Estimate
@@ -106,7 +106,7 @@ def test_the_joint_covariance_matches_the_jackknife():
     X, _, y, s = ff.datasets.make_synthetic(1500)
     P, weight, h = rng.dirichlet([1, 1, 1], 1500), rng.uniform(0.2, 2, 1500), expit(X[:, 0])
     corrector = search(s, X, ff.GroupProbabilities(P), y, "equalized_odds", weight)
-    ours = paired_means(corrector.gaps, corrector.members, s, h)
+    ours = paired_means(corrector.gaps, corrector.block.cells, s, h)
     mass = np.hstack([P * (weight * (y == label))[:, None] for label in (1, 0)])
     without = np.hstack([(v @ mass - v[:, None] * mass) / (mass.sum(0) - mass) for v in (s, h)])
     expected = np.cov(without.T) * (len(y) - 1) ** 2 / len(y)
@@ -161,8 +161,5 @@ def test_five_people_who_agree_by_luck_raise_few_alarms():
     A, y = np.repeat([0, 1], [400, 10]), np.arange(410) % 2
     for _ in range(runs):
         corrector = search(1.0 * (rng.random(410) < 0.75), rng.normal(size=(410, 1)), A, y)
-        alarms += (
-            max(lower_bounds(corrector, paired_comparisons(corrector, corrector.held_out_scores())))
-            > 0
-        )
+        alarms += judge(corrector, corrector.held_out_scores())[0].gamma_lower_bound.max() > 0
     assert alarms <= 0.05 * runs

@@ -1,7 +1,6 @@
 """evaluate, judged by scikit-learn, SciPy, closed forms and sums over pairs."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -111,8 +110,8 @@ def test_gap_error_under_weights_and_probabilities_matches_the_jackknife():
     cells = np.column_stack([share, 1 - share]) * w[:, None]
     without = (values @ cells - cells * values[:, None]) / (cells.sum(axis=0) - cells)
     jackknife = np.sqrt(1999 * np.var(without[:, 0] - without[:, 1]))
-    gap = Moments.of(sp.csr_array(cells), values).means(np.eye(2)).difference(0, 1)
-    assert gap.se == pytest.approx(jackknife, rel=2e-3)
+    _, se = Moments.of(sp.csr_array(cells), values).means(np.eye(2)).differences(0, 1)
+    assert se == pytest.approx(jackknife, rel=2e-3)
 
 
 def test_the_largest_of_tied_gaps_is_rarely_called_real():
@@ -174,7 +173,7 @@ def test_rows_that_are_not_in_memory_give_nearly_the_same(policy, monkeypatch):
     sample = read_scored(scores, A, y, None, None)
     (block,) = sample.rows.parts
     parts = [block.take(slice(a, b)) for a, b in [(0, 1), (1, 1), (1, 1700), (1700, 3000)]]
-    monkeypatch.setattr(job, "read_scored", lambda *_: replace(sample, rows=Elsewhere(parts)))
+    monkeypatch.setattr(job, "read_scored", lambda *_: sample.with_rows(Elsewhere(parts)))
     binned = ff.evaluate(scores, A, y, **policy)
     assert (binned.loss, binned.imbalance) == pytest.approx((exact.loss, exact.imbalance), rel=1e-9)
     assert binned.auc == pytest.approx(exact.auc, abs=1e-4)

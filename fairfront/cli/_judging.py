@@ -14,8 +14,9 @@ from fairfront.jobs.evaluate import evaluate
 from fairfront.measures.decisions import DecisionRule
 from fairfront.report import write_report
 from fairfront.results import comparison
+from fairfront.results.details import details
 from fairfront.results.evaluation import rule_words
-from fairfront.results.summaries import number
+from fairfront.results.summaries import direction, number
 from fairfront.storage import save
 
 
@@ -64,7 +65,7 @@ def _show_ranking(result: comparison.Comparison, terminal: Terminal) -> None:
         verdict = "best" if row.get("best") else "disqualified" if row.get("disqualified") else ""
         rows.append([name, *figures, *others, verdict])
     header = ["model", "loss", "gap", "effective unfairness", "set by", "fairer alternative", ""]
-    terminal.table(comparison.direction(result), header, rows)
+    terminal.table(direction(details(result).gaps), header, rows)
 
 
 def audit(flags: Flags) -> int:

@@ -1,6 +1,5 @@
 """The tables, plots and JSON records that several commands share."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +15,7 @@ from fairfront.results.details import details
 from fairfront.results.evaluation import RATE_WORDS, Evaluation
 from fairfront.results.frontier import Solution
 from fairfront.results.points import Setting
+from fairfront.results.summaries import defined
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 
@@ -41,13 +41,9 @@ def show_decisions(title: str, evaluations: Mapping[str, Evaluation], terminal: 
     for k, group in enumerate(groups):
         for name, evaluation in evaluations.items():
             figures = evaluation.by_group.iloc[k]
-            rates = [_figure(figures[rate], ".1%") for rate in RATE_WORDS]
-            rows.append([label(group), name, *rates, _figure(figures["auc"], ".3f")])
+            rates = [defined(figures[rate], ".1%") for rate in RATE_WORDS]
+            rows.append([label(group), name, *rates, defined(figures["auc"], ".3f")])
     terminal.table(title, ["group", "scores", *RATE_WORDS.values(), "AUC"], rows)
-
-
-def _figure(value: float, spec: str) -> str:
-    return "undefined" if math.isnan(value) else format(value, spec)
 
 
 def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:

@@ -25,7 +25,6 @@ def make_folds(sample: Sample, strata: Sequence[tuple[int, ...]], n_folds: int, 
     Each such cell needs a row for every fold. With group probabilities its rows are counted in
     expectation, and a row is dealt with the group in which it weighs most.
     """
-    check_folding(n_folds, seed)
     census = sample.census
     _check_cells(census, strata, n_folds)
     blocks = sample.blocks()

@@ -7,12 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fairfront.data.containers import as_features, listing
-from fairfront.data.exclusion import (
-    columns_named,
-    excluded_positions,
-    names_of,
-)
+from fairfront.data.containers import as_features, as_frame, listing
+from fairfront.data.exclusion import columns_named, excluded_positions, names_of
 from fairfront.data.folds import check_folding, make_folds
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.recodings import group_recodings, label_recodings
@@ -24,21 +20,13 @@ from fairfront.errors import InputError
 from fairfront.hypotheses.correction.fitting import RECIPES, Corrector
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.jobs.before_after import Incumbent
-from fairfront.jobs.candidates import paired_comparisons, tabulate
+from fairfront.jobs.candidates import judge
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss, read_loss
-from fairfront.measures.notions import ZERO, Gaps, check_notion
+from fairfront.measures.notions import ZERO, Gaps
 from fairfront.messages import Note, Option
 from fairfront.results import cautions
-from fairfront.results.audit import (
-    HIDDEN_GAPS,
-    NO_ALTERNATIVE,
-    Audit,
-    AuditDetails,
-    crowded,
-    unmoved_decisions,
-)
-from fairfront.results.details import details
+from fairfront.results.audit import Audit, AuditDetails
 from fairfront.results.summaries import small_cell_notes
 
 N_FOLDS = 5
@@ -75,10 +63,8 @@ def audit(
         What a correction may read. It need not be what the model read, but must have been known
         before the outcome.
     A : shape (n,) or (n, k), or GroupProbabilities
-        Each row's group. Several columns give their intersections. A column of ``X`` is excluded
-        if it has the name of a column of ``A``, or is a recoding of the group.
-    y : shape (n,)
-        Labels with two values.
+        A column of ``X`` is excluded if it has the name of a column of ``A``, or is a recoding of
+        the group.
     gamma : float, optional
         The exchange rate to give a verdict at. It does not change the search.
     exclude : str, int or a sequence of them
@@ -89,18 +75,8 @@ def audit(
     threshold, approval_rate : float, optional
         How scores become decisions in the table by group, as in :func:`evaluate`. By default
         the share approved is the share of positives. Neither changes the verdict.
-    loss : "squared", "log", SquaredLoss or LogLoss, optional
-        Squared by default.
-    notion : str
-        "equal_opportunity", "predictive_equality", "equalized_odds" or "demographic_parity".
-    sample_weight : shape (n,), optional
-        Sampling weights: a row is one observation however heavy it is, and 0 drops it.
-    pos_label : optional
-        The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
 
-    Returns
-    -------
-    Audit
+    The other parameters are those of :func:`evaluate`, but 0/1 loss is refused.
 
     Raises
     ------
@@ -111,42 +87,36 @@ def audit(
     """
     gamma = None if gamma is None else read_gamma(gamma)
     rule = DecisionRule.read(threshold, approval_rate)
-    with threads_over_parts():
-        plan = _prepare(scores, X, A, y, exclude, seed, loss, notion, sample_weight, pos_label)
-        return _conclude(plan, gamma, rule, int(seed))
-
-
-class _Plan(NamedTuple):
-    """A search that is ready to run."""
-
-    corrector: Corrector
-    searched: tuple[str, ...]
-    excluded: tuple[str, ...]
-    notes: list[Note]
-    crowded: bool
-
-
-def _prepare(
-    scores: Any,
-    X: Any,
-    A: Any,
-    y: Any,
-    exclude: object,
-    seed: int,
-    loss: object,
-    notion: str,
-    sample_weight: Any,
-    pos_label: Any,
-) -> _Plan:
-    """Validate the input, and deal the folds."""
-    chosen = _read_loss(loss)
-    check_notion(notion)
+    if (chosen := read_loss(loss)).name == "zero_one":
+        raise InputError(
+            "0/1 loss has no anchored scaling, and is accepted only by compare and evaluate. "
+            "Use loss='squared'."
+        )
     check_folding(N_FOLDS, seed)
     table = as_features(X)
     others = people_inputs(A, y, sample_weight)
     given = read_scores(scores, "scores", others | {"X": X if hasattr(X, "shape") else table})
-    names = names_of(table)
-    named = isinstance(table, pd.DataFrame)
+    with threads_over_parts():
+        search = _read_columns(X, A, y, exclude, sample_weight, pos_label)
+        gaps = Gaps.checked(notion, search.sample.census)
+        folds = make_folds(search.sample, gaps.strata, N_FOLDS, seed)
+        corrector = Corrector(search.sample, given, folds, gaps, chosen, search.fixed)
+        return _conclude(corrector, search, gamma, rule, int(seed))
+
+
+class _Search(NamedTuple):
+    """The columns that corrections may read. ``fixed`` features must keep the coefficient 0."""
+
+    sample: Sample
+    fixed: list[int]
+    searched: tuple[str, ...]
+    excluded: tuple[str, ...]
+    notes: list[Note]
+
+
+def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_label: Any) -> _Search:
+    table = as_features(X)
+    names, named = names_of(table), isinstance(table, pd.DataFrame)
 
     def read(barred: set[int]) -> tuple[Sample, list[int]]:
         """The sample, and the place in ``X`` of each of its columns."""
@@ -154,10 +124,10 @@ def _prepare(
         # later. An array must keep its width, so they stay with coefficient 0.
         places = [k for k in range(len(names)) if not (named and k in barred)]
         columns = table.set_axis(names, axis=1).iloc[:, places] if named and barred else X
-        return read_sample(columns, A, y, sample_weight=sample_weight, pos_label=pos_label), places
+        return read_sample(columns, A, y, sample_weight=weight, pos_label=pos_label), places
 
     asked = set(excluded_positions(exclude, names))
-    own = set() if isinstance(A, GroupProbabilities) else _named_as_group(names, others["A"])
+    own = _named_as_group(names, A)
     sample, places = read(asked | own)
     recoded = {places[k] for k in group_recodings(sample)}
     own |= recoded
@@ -165,52 +135,20 @@ def _prepare(
         sample, places = read(asked | own)
     barred = sorted(asked | own)
     kept = [k for k in range(len(names)) if k not in barred]
-    gaps = Gaps.checked(notion, sample.census)
-    folds = make_folds(sample, gaps.strata, N_FOLDS, seed)
     _refuse_label([names[places[k]] for k in label_recodings(sample) if places[k] in kept])
-    corrector = Corrector(sample, given, folds, gaps, chosen, () if named else barred)
-    if not np.isfinite(corrector.row_losses(corrector.given)).all():
-        raise InputError(
-            "The log loss of {scores} is infinite, because a score of exactly 0 or 1 is wrong. "
-            "Clip the scores, or use {squared}.",
-            squared=Option("loss", "squared"),
-        )
     widths = {c.name: len(c.features) for c in sample.encoder.columns}
-    crowding = crowded({names[k]: widths[names[k]] for k in kept}, len(corrector.given))
-    notes = [
-        *_group_note([names[k] for k in sorted(own - asked)]),
-        *crowding,
-        *cautions.estimated_groups(A),
-        *sample.notes,
-    ]
-    if np.isin(corrector.given, (0, 1)).all():
-        text = (
-            "The scores are all 0 or 1. Softening such decisions usually lowers both the loss and "
-            "the gap without changing anyone's decision. Audit the probabilities behind them."
-        )
-        notes.append(Note.warning("binary_scores", text))
+    notes = cautions.crowded({names[k]: widths[names[k]] for k in kept}, sample.census)
+    if found := [names[k] for k in sorted(own - asked)]:
+        text = "{X} holds the group, as {columns}. Corrections may not read it."
+        notes.insert(0, Note("group_excluded", text, columns=found))
     searched, excluded = (tuple(names[k] for k in which) for which in (kept, barred))
-    return _Plan(corrector, searched, excluded, notes, bool(crowding))
-
-
-def _read_loss(loss: object) -> Loss:
-    chosen = read_loss(loss)
-    if chosen.name == "zero_one":
-        raise InputError(
-            "0/1 loss has no anchored scaling, and is accepted only by compare and evaluate. "
-            "Use loss='squared'."
-        )
-    return chosen
+    notes += [*cautions.estimated_groups(A), *sample.notes]
+    return _Search(sample, [] if named else barred, searched, excluded, notes)
 
 
 def _named_as_group(names: list[str], A: Any) -> set[int]:
-    titles = getattr(A, "columns", [getattr(A, "name", None)])
+    titles = () if isinstance(A, GroupProbabilities) else as_frame(A, "A").columns
     return {k for title in titles if isinstance(title, str) for k in columns_named(title, names)}
-
-
-def _group_note(names: list[str]) -> list[Note]:
-    text = "{X} holds the group, as {columns}. Corrections may not read it."
-    return [Note("group_excluded", text, columns=names)] if names else []
 
 
 def _refuse_label(names: list[str]) -> None:
@@ -236,18 +174,18 @@ def _alternative(corrector: Corrector, k: int) -> CorrectedModel | None:
     return corrector.model(correction) if after < before - ZERO else None
 
 
-def _conclude(plan: _Plan, gamma: float | None, rule: DecisionRule, seed: int) -> Audit:
-    corrector = plan.corrector
+def _conclude(
+    corrector: Corrector, plan: _Search, gamma: float | None, rule: DecisionRule, seed: int
+) -> Audit:
     # Rows of weight zero are gone, so the rest are numbered afresh.
     people = replace(corrector.block, index=np.arange(len(corrector.given)))
     incumbent = Incumbent(people, corrector.given, corrector.gaps, corrector.loss, rule)
     evaluation = incumbent.evaluation
     # Every correction would win by undoing the mistake, and the gap would name the wrong group.
-    if warnings := cautions.backwards(details(evaluation).figures["auc"], corrector.gaps):
-        raise InputError(warnings[0])
+    for fault in (*cautions.infinite_loss(evaluation.loss), *cautions.backwards(evaluation)):
+        raise InputError(fault)
     held_out = corrector.held_out_scores()
-    comparisons = paired_comparisons(corrector, held_out)
-    table = tabulate(corrector, held_out, comparisons)
+    table, has_gap = judge(corrector, held_out)
     bounds = table["gamma_lower_bound"].to_numpy()
     # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
     best = int(np.lexsort((table["imbalance"].abs(), -bounds))[0])
@@ -255,9 +193,9 @@ def _conclude(plan: _Plan, gamma: float | None, rule: DecisionRule, seed: int) -
     change = None if alternative is None else incumbent.against(held_out[best])
     if change is None:
         notes = [*evaluation.notes, *small_cell_notes(corrector.gaps)]
-        notes += [NO_ALTERNATIVE] if bounds[best] > 0 else []
+        notes += [cautions.NO_ALTERNATIVE] if bounds[best] > 0 else []
     else:
-        notes = [*unmoved_decisions(change), *change.notes]
+        notes = [*cautions.unmoved_decisions(change), *change.notes]
     return Audit(
         gamma=gamma,
         gamma_lower_bound=float(bounds[best]),
@@ -270,6 +208,6 @@ def _conclude(plan: _Plan, gamma: float | None, rule: DecisionRule, seed: int) -
         excluded=plan.excluded,
         n_folds=N_FOLDS,
         seed=seed,
-        notes=(*notes, *plan.notes, HIDDEN_GAPS),
-        _details=AuditDetails(comparisons[0].has_gap, plan.crowded),
+        notes=(*notes, *plan.notes, *cautions.binary_scores(corrector.given), cautions.HIDDEN_GAPS),
+        _details=AuditDetails(has_gap),
     )

@@ -4,24 +4,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse as sp
 from scipy.special import logit
 
 from fairfront.data.arrays import Floats
 from fairfront.data.rows import LocalRows
 from fairfront.data.sample import Block
-from fairfront.data.scores import (
-    gather,
-    people_inputs,
-    read_people,
-    read_scores,
-    scores_of,
-    with_scores,
-)
+from fairfront.data.scores import gather, read_people, read_scores, scores_of, with_scores
 from fairfront.disqualification.held_out import PairedComparison
-from fairfront.jobs.evaluate import measure, row_losses
+from fairfront.jobs.evaluate import measure
 from fairfront.measures.decisions import DecisionRule
-from fairfront.measures.losses import Loss, SquaredLoss, read_loss, unscaled_scaling
+from fairfront.measures.losses import Loss, SquaredLoss, read_loss, row_losses, unscaled_scaling
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.paired import paired_means
 from fairfront.measures.ranking import ScoreDistribution, midranks
@@ -52,46 +44,38 @@ def before_after(
     share approved is the share of positives. The result holds no person's row.
     """
     rule, chosen = DecisionRule.read(threshold, approval_rate), read_loss(loss)
-    given = people_inputs(A, y, sample_weight)
-    old, new = read_scores(before, "before", given), read_scores(after, "after", given)
+    old, new = read_scores(before, "before", {"y": y}), read_scores(after, "after", {"y": y})
     sample = read_people(A, y, sample_weight, pos_label)
-    gaps = Gaps.checked(notion, sample.census)
-    notes = cautions.estimated_groups(A)
-    change = Incumbent(gather(sample), old, gaps, chosen, rule, notes=notes).against(new)
-    warnings = (
-        *cautions.backwards(details(change.before).figures["auc"], gaps, "The scores before"),
-        *cautions.backwards(details(change.after).figures["auc"], gaps, "The scores after"),
+    gaps, people = Gaps.checked(notion, sample.census), gather(sample)
+    gaps = gaps.oriented(gaps.averaging @ (old[people.index] @ people.cells))
+    change = Incumbent(people, old, gaps, chosen, rule).against(new)
+    notes = (
+        *cautions.backwards(change.before, "The scores before"),
+        *cautions.backwards(change.after, "The scores after"),
+        *change.notes,
+        *cautions.estimated_groups(A),
     )
-    return replace(change, notes=(*warnings, *change.notes))
+    return replace(change, notes=notes)
 
 
 class Incumbent:
     """Scores to set others beside. Score vectors have one entry for each row of the input."""
 
     def __init__(
-        self,
-        people: Block,
-        scores: Floats,
-        gaps: Gaps,
-        loss: Loss,
-        rule: DecisionRule,
-        *,
-        orient: bool = True,
-        notes: list[Note] | None = None,
+        self, people: Block, scores: Floats, gaps: Gaps, loss: Loss, rule: DecisionRule
     ) -> None:
         if not rule.decides:
             rule = DecisionRule(approval_rate=float(gaps.census.share[1::2].sum()))
         self._block = with_scores(people, scores)
         self._ranks = _percentiles(self._block)
-        self._notes = small_cell_notes(gaps) + (notes or [])
-        self.evaluation = measure(LocalRows([self._block]), gaps, loss, rule, orient=orient)
+        self.evaluation = measure(LocalRows([self._block]), gaps, loss, rule)
 
     def against(self, scores: Floats) -> BeforeAfter:
         before, old = self.evaluation, self._block
         gaps, loss, new = details(before).gaps, details(before).loss, with_scores(old, scores)
-        after = measure(LocalRows([new]), gaps, loss, details(before).rule, orient=False)
+        after = measure(LocalRows([new]), gaps, loss, details(before).rule)
         with np.errstate(invalid="ignore"):  # a log loss can be infinite on both sides
-            extra = row_losses(loss, new) - row_losses(loss, old)
+            extra = row_losses(loss, scores_of(new), new) - row_losses(loss, scores_of(old), old)
         rows = gaps.census.rows.reshape(-1, 2).sum(axis=1)
         notes = (
             *self._squeezed(after, new),
@@ -99,12 +83,11 @@ class Incumbent:
             *cautions.proxy(_group_aucs(old, new), rows, gaps.census.groups),
             *(note.about("Before") for note in before.notes if note not in after.notes),
             *(note if note in before.notes else note.about("After") for note in after.notes),
-            *self._notes,
+            *small_cell_notes(gaps),
         )
         cost = weighted_mean(old.weight, extra).times(loss.scale)
-        return BeforeAfter(
-            before, after, notes, BeforeAfterDetails(cost, _narrowed(gaps, old, new))
-        )
+        kept = BeforeAfterDetails(cost, _narrowed(gaps, old, new))
+        return BeforeAfter(before, after, notes, kept)
 
     def _squeezed(self, after: Evaluation, new: Block) -> list[Note]:
         gaps, ranks = details(after).gaps, np.array([self._ranks, _percentiles(new)])
@@ -117,8 +100,7 @@ class Incumbent:
 
 def _narrowed(gaps: Gaps, old: Block, new: Block) -> bool:
     """The audit's test of a gain. At no cost, any gain that it shows gives a positive bound."""
-    members = sp.csr_array(gaps.members) @ old.cells.T.tocsr()
-    means = paired_means(gaps, members, scores_of(old), scores_of(new))
+    means = paired_means(gaps, old.cells, scores_of(old), scores_of(new))
     comparison = PairedComparison(gaps, means, Estimate.normal(0, 0))
     return comparison.gamma_lower_bound(unscaled_scaling(SquaredLoss(), gaps.eta), 1) > 0
 
@@ -138,10 +120,8 @@ def _group_aucs(old: Block, new: Block) -> Floats:
     for scale in (scores, logit(np.clip(scores, ZERO, 1 - ZERO))):
         # Rounded, so that floating-point residue ranks nobody.
         distribution = ScoreDistribution.of(old, (scale[1] - scale[0]).round(6))
-        sums = (
-            (midranks(distribution.weights()) @ distribution.mass)[:-2].reshape(-1, 2).sum(axis=1)
-        )
-        share = distribution.mass.sum(axis=0)[:-2].reshape(-1, 2).sum(axis=1)
+        by_cell = [midranks(distribution.weights()) @ distribution.mass, distribution.mass.sum(0)]
+        sums, share = np.reshape(by_cell, (2, -1, 2)).sum(axis=2)[:, :-1]
         # Mann and Whitney: the AUC follows from the group's mean rank among everyone.
         with np.errstate(divide="ignore", invalid="ignore"):
             best = np.fmax(best, 0.5 + np.abs(sums / share - 0.5) / (1 - share))

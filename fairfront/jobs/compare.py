@@ -15,7 +15,7 @@ from fairfront.disqualification.rule import read_gain, read_gamma
 from fairfront.errors import InputError
 from fairfront.jobs.options import UserFunction
 from fairfront.measures.losses import Loss, loss_terms, read_loss, unscaled_scaling
-from fairfront.measures.notions import Gaps, check_notion
+from fairfront.measures.notions import Gaps
 from fairfront.measures.ranking import ScoreDistribution
 from fairfront.messages import Note, Option
 from fairfront.results import cautions
@@ -47,36 +47,15 @@ def compare(
     ----------
     scores : dict or data frame
         Each model's name, and its probabilities or 0/1 decisions for the same rows.
-    A : shape (n,) or (n, k), or GroupProbabilities
-        Each row's group. Several columns give their intersections.
-    y : shape (n,)
-        Labels with two values.
     gamma : float, optional
         The exchange rate, from 0 to infinity. Smaller demands more fairness.
-    loss : "squared", "log", "zero_one", SquaredLoss or LogLoss, optional
-        Squared by default. "zero_one" has no scaling of its own, so it needs ``scaling``.
-    notion : str
-        "equal_opportunity", "predictive_equality", "equalized_odds" or "demographic_parity".
-    gain : "directed" or "absolute", optional
-        By default directed for a single gap, and absolute for several.
-    scaling : callable, optional
-        Your own ``f(gamma, cost)``, which must not fall as either argument grows.
-    sample_weight : shape (n,), optional
-        A weight of 2 is the row twice, and 0 drops it.
-    pos_label : optional
-        The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
+    gain, scaling : optional
+        As in :func:`solve_gamma_fair`. "zero_one" loss has no scaling of its own, so it needs one.
 
-    Returns
-    -------
-    Comparison
-
-    Raises
-    ------
-    InputError
+    The other parameters are those of :func:`evaluate`.
     """
     gamma = None if gamma is None else read_gamma(gamma)
     chosen, models = read_loss(loss), _read_models(scores)
-    check_notion(notion)
     given = people_inputs(A, y, sample_weight)
     sample = read_people(A, y, sample_weight, pos_label)
     gaps = Gaps.checked(notion, sample.census)
@@ -131,7 +110,7 @@ def _measure(
         # among positives is no higher than among everyone.
         if people.positive @ scores <= people.positive.sum() * (people.weight @ scores):
             auc = ScoreDistribution.of(people, scores).auc()
-            warnings += cautions.backwards(auc, gaps, f"The scores of {name!r}", model=name)
+            warnings += cautions.under_chance(auc, gaps, f"The scores of {name!r}", model=name)
     if (more := len(warnings) - _WARNED) > 0:
         text = "{models:,} more model(s) rank the outcome backwards."
         warnings[_WARNED:] = [Note.warning("more_backwards", text, models=more)]

@@ -1,6 +1,6 @@
 """Judge the model chosen at each γ on rows that it was not fitted on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -70,10 +70,6 @@ def cross_validate(
     The other parameters are those of :func:`solve_gamma_fair`. The intervals read
     ``sample_weight`` as sampling weights: a row is one observation however heavy it is.
 
-    Returns
-    -------
-    CrossValidation
-
     Raises
     ------
     InputError, InfeasibleError, SolverError
@@ -89,11 +85,10 @@ def cross_validate(
         folds = make_folds(sample, setting.gaps.strata, cv, seed)
         fitter = Fitter(for_folds(features, given), A, y, options, values, sample, people, tick)
         whole = fitter.on_all(setting)
-        fits = list(_fit_folds(fitter, folds[people.index], cv))
-    notes = cautions.estimated_groups(A)
-    decisions = _held_out(fitter, whole, fits, folds, rule, notes)
+        fits = [_without(fitter, folds[people.index], fold) for fold in range(cv)]
+    decisions = _held_out(fitter, whole, fits, folds, rule)
     in_sample = _in_sample(fitter, whole, details(decisions[values[0]].before).rule)
-    notes = [*whole.notes, *notes, *_fold_notes(fits, whole)]
+    notes = [*whole.notes, *cautions.estimated_groups(A), *_fold_notes(fits, whole)]
     kept = CrossValidationDetails(in_sample, whole.setting, int(cv))
     return CrossValidation(decisions, tuple(notes), kept)
 
@@ -108,17 +103,16 @@ def _read_gammas(gammas: object) -> tuple[float, ...]:
     return tuple(sorted(values))
 
 
-def _fit_folds(fitter: Fitter, folds: Ints, n_folds: int) -> Iterator[Fit]:
-    for fold in range(n_folds):
-        try:
-            yield fitter.without(folds == fold)
-        except FairfrontError as error:
-            text = "With fold {k} of {n} held out: {why}"
-            raise type(error)(text, k=fold + 1, n=n_folds, why=error.message) from error
+def _without(fitter: Fitter, folds: Ints, fold: int) -> Fit:
+    try:
+        return fitter.without(folds == fold)
+    except FairfrontError as error:
+        text = "With fold {k} of {n} held out: {why}"
+        raise type(error)(text, k=fold + 1, n=folds.max() + 1, why=error.message) from error
 
 
 def _held_out(
-    fitter: Fitter, whole: Fit, fits: list[Fit], folds: Ints, rule: DecisionRule, notes: list[Note]
+    fitter: Fitter, whole: Fit, fits: list[Fit], folds: Ints, rule: DecisionRule
 ) -> dict[float, BeforeAfter]:
     def pooled(points: Iterable[int]) -> Floats:
         scores = np.zeros(len(folds))
@@ -127,7 +121,7 @@ def _held_out(
         return scores
 
     gaps, loss, baseline = whole.setting.gaps, whole.setting.loss, pooled([0] * len(fits))
-    incumbent = Incumbent(fitter.people, baseline, gaps, loss, rule, orient=False, notes=notes)
+    incumbent = Incumbent(fitter.people, baseline, gaps, loss, rule)
     chosen = list(zip(*(fit.choices for fit in fits), strict=True))
     changes = {points: incumbent.against(pooled(points)) for points in set(chosen)}
     return {gamma: changes[points] for gamma, points in zip(fitter.gammas, chosen, strict=True)}
@@ -137,7 +131,7 @@ def _in_sample(fitter: Fitter, whole: Fit, rule: DecisionRule) -> dict[float, di
     figures = {}
     for k, scores in whole.scores.items():
         rows = LocalRows([with_scores(fitter.people, scores)])
-        found = measure(rows, whole.setting.gaps, whole.setting.loss, rule, orient=False)
+        found = measure(rows, whole.setting.gaps, whole.setting.loss, rule)
         figures[k] = {name: estimate.value for name, estimate in details(found).figures.items()}
     return {
         gamma: figures[k] | {"loss_increase": figures[k]["loss"] - figures[0]["loss"]}

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,21 +11,21 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Floats
-from fairfront.data.rows import Rows, add
+from fairfront.data.rows import LocalRows, Rows, add
 from fairfront.data.sample import Block
 from fairfront.data.scores import read_scored, scores_of
 from fairfront.measures import decisions, uncertainty
 from fairfront.measures.decisions import DecisionRule
-from fairfront.measures.losses import Loss, loss_terms, read_loss
+from fairfront.measures.losses import Loss, read_loss, row_losses
 from fairfront.measures.notions import Gaps, check_notion
 from fairfront.measures.ranking import BINS, Bins, Cut, ScoreDistribution
 from fairfront.measures.uncertainty import Moments, Z
 from fairfront.messages import Note
 from fairfront.results import cautions
-from fairfront.results.details import details
 from fairfront.results.evaluation import Evaluation, EvaluationDetails
 from fairfront.results.summaries import small_cell_notes
 
+Ranking = Callable[[Floats], Floats]  # scores as they are ranked: exactly, or in bins
 _MEAN_SCORES = {"mean_score": (0, 1), "mean_score_positives": (1,), "mean_score_negatives": (0,)}
 
 
@@ -65,50 +66,37 @@ def evaluate(
         as sampling weights: a row is one observation however heavy it is.
     pos_label : optional
         The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
-
-    Returns
-    -------
-    Evaluation
-
-    Raises
-    ------
-    InputError
     """
     rule, chosen = DecisionRule.read(threshold, approval_rate), read_loss(loss)
     check_notion(notion)
     sample = read_scored(scores, A, y, sample_weight, pos_label)
     gaps = Gaps.checked(notion, sample.census)
-    bins = None
+    rank: Ranking = np.asarray
     notes = small_cell_notes(gaps) + cautions.estimated_groups(A)
     if not sample.rows.in_memory:
-        bins = Bins(float(sample.profile.low[0]), float(sample.profile.high[0]))
+        rank = Bins(float(sample.profile.low[0]), float(sample.profile.high[0]))
         text = (
             "The rows were not sorted: AUC and any {approval_rate} use {bins:,} bins of the "
             "scores, and count scores in one bin as tied."
         )
         notes.append(Note("binned_scores", text, bins=BINS))
-    found = measure(sample.rows, gaps, chosen, rule, bins=bins, notes=notes)
+    rows, sums = sample.rows, sample.cell_sums
+    if sums is None:
+        # Exact distributions grow with the rows: adding them by parts would take quadratic time.
+        block = Block.stack(*sample.blocks())
+        rows, sums = LocalRows([block]), scores_of(block) @ block.cells
+    found = measure(rows, gaps.oriented(gaps.averaging @ sums.ravel()), chosen, rule, rank)
     # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
-    return replace(
-        found, notes=(*cautions.backwards(details(found).figures["auc"], gaps), *found.notes)
-    )
+    return replace(found, notes=(*cautions.backwards(found), *found.notes, *notes))
 
 
 def measure(
-    rows: Rows[Block],
-    gaps: Gaps,
-    loss: Loss,
-    rule: DecisionRule,
-    *,
-    orient: bool = True,
-    bins: Bins | None = None,
-    notes: list[Note] | None = None,
+    rows: Rows[Block], gaps: Gaps, loss: Loss, rule: DecisionRule, rank: Ranking = np.asarray
 ) -> Evaluation:
-    """Evaluate rows whose one feature is the score. Without ``orient``, ``gaps`` keeps its sign."""
+    """Evaluate rows whose one feature is the score. ``gaps`` keeps its sign."""
     scores, losses, square = rows.fold(partial(_sums, loss), add)
-    distribution = _distribution(rows, bins)
+    distribution = rows.fold(partial(_distribution, rank), operator.add)
     means = scores.means(gaps.members)
-    gaps = gaps.oriented(means.value) if orient else gaps
     figures = {
         "loss": losses.overall().times(loss.scale),
         "imbalance": uncertainty.imbalance(gaps, means),
@@ -121,7 +109,7 @@ def measure(
     approvals = None
     if cut is not None:
         # A given threshold needs no order, so it is exact even where the ranking is binned.
-        rounding = bins if rule.threshold is None else None
+        rounding = rank if rule.threshold is None else np.asarray
         approvals = rows.fold(partial(_approvals, cut, rounding), operator.add)
         columns |= decisions.rates(approvals)
         columns["approval_ratio"], figures["approval_ratio"] = decisions.approval_ratios(approvals)
@@ -130,40 +118,23 @@ def measure(
         *cautions.flat_scores(spread, gaps),
         *cautions.infinite_loss(figures["loss"].value),
         *cautions.ties(cut, distribution),
-        *(notes or ()),
     )
     kept = EvaluationDetails(figures, gaps, loss, means.value, spread, rule, cut, approvals)
     return Evaluation(_table(gaps, scores, columns), found, kept)
 
 
-def row_losses(loss: Loss, block: Block) -> Floats:
-    """Each row's loss, before its weight and the loss's scale."""
-    return loss_terms(loss, scores_of(block), 1.0, block.positive / block.weight)
-
-
 def _sums(loss: Loss, block: Block) -> tuple[Any, ...]:
     scores = scores_of(block)
-    losses = Moments.of(block.cells, row_losses(loss, block))
+    losses = Moments.of(block.cells, row_losses(loss, scores, block))
     return Moments.of(block.cells, scores), losses, float(block.weight @ scores**2)
 
 
-def _ranked(bins: Bins | None, block: Block) -> Floats:
-    return scores_of(block) if bins is None else bins(scores_of(block))
+def _distribution(rank: Ranking, block: Block) -> ScoreDistribution:
+    return ScoreDistribution.of(block, rank(scores_of(block)))
 
 
-def _block_distribution(bins: Bins | None, block: Block) -> ScoreDistribution:
-    return ScoreDistribution.of(block, _ranked(bins, block))
-
-
-def _distribution(rows: Rows[Block], bins: Bins | None) -> ScoreDistribution:
-    if bins is None:
-        # Exact ones grow with the rows, so adding them one by one would take quadratic time.
-        return ScoreDistribution.join(rows.map(partial(_block_distribution, None)))
-    return rows.fold(partial(_block_distribution, bins), ScoreDistribution.__add__)
-
-
-def _approvals(cut: Cut, bins: Bins | None, block: Block) -> Moments:
-    return Moments.of(block.cells, cut.approvals(_ranked(bins, block)))
+def _approvals(cut: Cut, rank: Ranking, block: Block) -> Moments:
+    return Moments.of(block.cells, cut.approvals(rank(scores_of(block))))
 
 
 def _score_columns(scores: Moments, distribution: ScoreDistribution) -> dict[str, Floats]:
@@ -174,8 +145,8 @@ def _score_columns(scores: Moments, distribution: ScoreDistribution) -> dict[str
         # Only an unbounded linear model can have a mean outside [0, 1].
         low, high = np.minimum(ends[0], means.value), np.maximum(ends[1], means.value)
         columns[name] = np.array([means.value, low, high])
-    aucs = [distribution.auc(group) for group in range(len(scores.weight) // 2)]
-    return columns | {"auc": np.array([(auc.value, auc.low, auc.high) for auc in aucs]).T}
+    aucs = [distribution.auc(group).triple for group in range(len(scores.weight) // 2)]
+    return columns | {"auc": np.array(aucs).T}
 
 
 def _table(gaps: Gaps, scores: Moments, columns: dict[str, Floats]) -> pd.DataFrame:

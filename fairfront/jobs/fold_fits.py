@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse as sp
 
 from fairfront.data.arrays import Bools, Floats
 from fairfront.data.columns import column_names, is_text
-from fairfront.data.containers import take
+from fairfront.data.containers import as_frame, take
 from fairfront.data.encoding import checked_features
+from fairfront.data.groups import read_membership, split
 from fairfront.data.sample import Block, Sample
-from fairfront.disqualification.rule import ABSOLUTE, Rule
+from fairfront.disqualification.rule import ABSOLUTE
 from fairfront.errors import InputError
 from fairfront.hypotheses.models import training_scores
 from fairfront.jobs.options import Options
@@ -69,17 +69,17 @@ class Fitter:
             # A level that the fold lacks would shift or remove the coefficients that are limited.
             return replace(self, X=self._encoded()).without(held)
         frontier, choices = self._solve(sample, setting)
-        rows = self.people.take(np.flatnonzero(held))
-        by_group = sp.kron(sp.eye_array(setting.gaps.n_groups), np.ones((2, 1)), format="csr")
-        features = checked_features(take(self.X, rows.index), 0)
-        matrix, unseen = sample.encoder.encode(features, _shares(rows.cells @ by_group))
+        rows, (values, names) = self.people.index[held], split(self.A)
+        membership = read_membership(as_frame(values, "A").iloc[rows], names)
+        features = checked_features(take(self.X, rows), 0)
+        matrix, unseen = sample.encoder.encode(features, membership.among(sample.census.groups))
         mapped = frontier.baseline.model.inputs.features.transform(matrix)
         scores = {k: frontier.points[k].model.score_mapped(mapped) for k in {0, *choices}}
         return Fit(choices, scores, details(frontier).setting, frontier.notes, tuple(unseen))
 
     def _solve(self, sample: Sample, setting: Setting) -> tuple[Frontier, tuple[int, ...]]:
         """One search serves all γ: the points solved for one bound the frontier for the next."""
-        rules = [Rule(gamma, setting.scaling, setting.gain == "directed") for gamma in self.gammas]
+        rules = [setting.rule(gamma) for gamma in self.gammas]
         goal = Certify(tuple(rules), choices_only=True)  # no certificate is reported
         frontier = explore(self.options, sample, setting, goal, self.tick)
         choices = [details(frontier).curve.scan(rule) for rule in rules]
@@ -105,10 +105,3 @@ def for_folds(X: Any, people: dict[str, Any]) -> Any:
         if is_text(values, name):
             table.isetitem(k, values.astype("category"))
     return table
-
-
-def _shares(weights: Any) -> Any:
-    """Each row's share in each group. Dividing, not multiplying, keeps a whole share exactly 1."""
-    shares = sp.csr_array(weights)
-    shares.data = shares.data / np.repeat(shares.sum(axis=1), np.diff(shares.indptr))
-    return shares

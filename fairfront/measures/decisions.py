@@ -92,7 +92,7 @@ def approval_ratios(approvals: Moments) -> tuple[Floats, Estimate]:
         for g in range(count)
     ]
     gap, se = logs.differences(*pairs(1, count))
-    table = np.array([(ratio.value, ratio.low, ratio.high) for ratio in each]).T
+    table = np.array([ratio.triple for ratio in each]).T
     return table, _ratio(ratios.min(), largest(np.abs(gap), se))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import xlog1py, xlogy
 
 from fairfront.data.arrays import Floats
+from fairfront.data.sample import Block
 from fairfront.errors import InputError
 from fairfront.measures.scalings import RootScaling, Scaling, UserScaling
 
@@ -68,6 +69,11 @@ def loss_terms(loss: Loss, scores: Floats, weight: Any, positive: Any) -> Floats
         return np.asarray(-xlogy(positive, scores) - xlog1py(weight - positive, -scores))
     power = 2 if isinstance(loss, SquaredLoss) else 1
     return np.asarray(positive * (1 - scores) ** power + (weight - positive) * scores**power)
+
+
+def row_losses(loss: Loss, scores: Floats, people: Block) -> Floats:
+    """Each row's loss, before its weight and the loss's scale."""
+    return loss_terms(loss, scores, 1.0, people.positive / people.weight)
 
 
 def logit_losses(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Floats, Sparse, scale_rows
+from fairfront.data.arrays import Floats, Sparse
 from fairfront.measures.notions import Gaps
 
 # Five people can all have one score by luck, and would then seem to have no variance at all.
@@ -20,13 +20,13 @@ class PairedMeans(NamedTuple):
     fewest_rows: float  # effective rows in the smallest cell
 
 
-def paired_means(gaps: Gaps, members: Sparse, first: Floats, second: Floats) -> PairedMeans:
-    """``members`` is CSR, means by rows: each row's weight in each mean.
+def paired_means(gaps: Gaps, cells: Sparse, first: Floats, second: Floats) -> PairedMeans:
+    """``cells`` is a block's.
 
     The covariance is that of :mod:`fairfront.measures.uncertainty`, except that in place of
     Bessel's correction each cell borrows two rows with the average variance of its stratum.
     """
-    shares = scale_rows(members, 1 / gaps.share)
+    shares = sp.csr_array(gaps.averaging) @ cells.T.tocsr()
     owner = np.repeat(np.arange(len(gaps.share)), np.diff(shares.indptr))
     means, influences = [], []
     for scores in (first, second):

@@ -68,18 +68,9 @@ class ScoreDistribution:
         onto = sp.csc_array((np.ones(n), place, np.arange(n + 1)), shape=(len(levels), n))
         return cls(levels, onto @ mass.tocsc(), onto @ square.tocsc())
 
-    @classmethod
-    def join(cls, parts: list["ScoreDistribution"]) -> "ScoreDistribution":
-        if len(parts) == 1:
-            return parts[0]
-        return cls._tally(
-            np.concatenate([part.levels for part in parts]),
-            sp.vstack([part.mass for part in parts]),
-            sp.vstack([part.square for part in parts]),
-        )
-
-    def __add__(self, other: "ScoreDistribution") -> "ScoreDistribution":
-        return self.join([self, other])
+    def __add__(self, other: Self) -> Self:
+        mass, square = sp.vstack([self.mass, other.mass]), sp.vstack([self.square, other.square])
+        return self._tally(np.append(self.levels, other.levels), mass, square)
 
     def weights(self) -> Floats:
         """Everyone's weight at each level."""

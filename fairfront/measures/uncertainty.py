@@ -34,6 +34,10 @@ class Estimate:
         value, se = float(value), float(se)
         return cls(value, se, value - Z * se, value + Z * se)
 
+    @property
+    def triple(self) -> tuple[float, float, float]:
+        return self.value, self.low, self.high
+
     def times(self, factor: float) -> "Estimate":
         """In other units. The factor is positive."""
         return Estimate(*(factor * x for x in (self.value, self.se, self.low, self.high)))
@@ -54,19 +58,11 @@ class Means:
     def se(self) -> Floats:
         return np.sqrt(np.diag(self.covariance))
 
-    def __getitem__(self, k: int) -> Estimate:
-        return Estimate.normal(self.value[k], math.sqrt(self.covariance[k, k]))
-
     def differences(self, high: object, low: object) -> tuple[Floats, Floats]:
         """``value[high] − value[low]`` and its standard error, for positions or arrays of them."""
         i, j, cov = np.asarray(high), np.asarray(low), self.covariance
         variance = cov[i, i] + cov[j, j] - 2 * cov[i, j]
         return self.value[i] - self.value[j], np.sqrt(np.maximum(variance, 0))
-
-    def difference(self, high: int, low: int) -> Estimate:
-        """The gap between two means that were chosen without looking at them."""
-        value, se = self.differences(high, low)
-        return Estimate.normal(float(value), float(se))
 
 
 @dataclass(frozen=True)
@@ -112,12 +108,8 @@ class Moments:
         """The mean over all rows. An infinite mean has no interval."""
         if not np.isfinite(self.total).all():
             return Estimate(sum(self.total.tolist()), math.nan, math.nan, math.nan)
-        return self.means(np.ones((1, len(self.weight))))[0]
-
-
-def group_means(gaps: Gaps, cells: Sparse, values: Floats) -> Means:
-    """The means that a notion compares. Pass ``s − h`` for the paired change in each."""
-    return Moments.of(cells, values).means(gaps.members)
+        whole = self.means(np.ones((1, len(self.weight))))
+        return Estimate.normal(whole.value[0], whole.se[0])
 
 
 def weighted_mean(weight: Floats, values: Floats) -> Estimate:
@@ -148,7 +140,8 @@ def pairs(n_strata: int, n_groups: int) -> tuple[Ints, Ints]:
 def imbalance(gaps: Gaps, means: Means) -> Estimate:
     """A single gap with the sign of ``gaps``, or the widest of several."""
     if gaps.single:
-        return means.difference(0, 1) if gaps.sign > 0 else means.difference(1, 0)
+        value, se = means.differences(0, 1)
+        return Estimate.normal(gaps.sign * float(value), float(se))
     values, se = means.differences(*pairs(len(gaps.strata), gaps.n_groups))
     return largest(np.abs(values), se)
 

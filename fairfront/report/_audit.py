@@ -20,12 +20,14 @@ from fairfront.results.points import title
 def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
     _check(audit, request)
     given, change, gaps = audit.evaluation, audit.before_after, details(audit.evaluation).gaps
-    gammas = _gammas(audit)
-    shown = [gamma for gamma in gammas if gamma < audit.gamma_lower_bound] or gammas[:1]
+    bound = audit.gamma_lower_bound
+    edge = [rounded_down(bound)] if 0 < bound < math.inf else []
+    gammas = _words.stops(0.0, *USUAL_GAMMAS, *edge, *[] if audit.gamma is None else [audit.gamma])
+    shown = [gamma for gamma in gammas if gamma < bound] or gammas[:1]
     return {
         "finding": [
-            _words.who(gaps, details(given).means, "the audited model", given.imbalance),
-            _finding(audit),
+            _words.who(gaps, details(given).means, "the audited model"),
+            " ".join(verdict(audit)),
         ],
         "absent": ""
         if request.data
@@ -35,7 +37,7 @@ def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
         "gap_meaning": _words.gap_meaning(gaps),
         "single": gaps.single,
         "own": gammas.index(shown[-1] if audit.gamma is None else audit.gamma),
-        "stops": [_stop(replace(audit, gamma=gamma)) for gamma in gammas],
+        "stops": [_stop(audit, gamma) for gamma in gammas],
         **_picture(audit),
         "chosen": audit.chosen,
         "decisions": _tables.decisions(given, None if change is None else change.after),
@@ -78,36 +80,10 @@ def _check(audit: Audit, request: Request) -> None:
         raise mismatch(f"X has no column {missing[0]!r}")
 
 
-def _gammas(audit: Audit) -> list[float]:
-    bound = audit.gamma_lower_bound
-    edge = [rounded_down(bound)] if 0 < bound < math.inf else []
-    own = [] if audit.gamma is None else [audit.gamma]
-    return sorted({_words.gamma(g): g for g in (0.0, *USUAL_GAMMAS, *edge, *own)}.values())
-
-
-def _finding(audit: Audit) -> str:
-    bound = audit.gamma_lower_bound
-    at = "" if audit.gamma is None else f" at γ = {_words.gamma(audit.gamma)}"
-    if audit.disqualified or (audit.gamma is None and bound > 0):
-        return (
-            f"Its scores are disqualified{at}: on held-out rows, a correction that never reads "
-            f"the group narrows the gap cheaply enough at {reach(bound)}."
-        )
-    if bound > 0:
-        why = f"the evidence disqualifies the scores only at {reach(bound)}"
-    elif details(audit).has_gap:
-        why = "no correction that was tried was shown to narrow the gap"
-    else:
-        why = "these rows cannot tell the gap from zero"
-    return f"Disqualification is not shown{at}, which does not clear the model: {why}."
-
-
-def _stop(audit: Audit) -> dict[str, Any]:
-    return {
-        "gamma": _words.gamma(audit.gamma or 0.0),
-        "verdict": "Disqualified" if audit.disqualified else "Not shown",
-        "why": verdict(audit)[1],
-    }
+def _stop(audit: Audit, gamma: float) -> dict[str, Any]:
+    at = replace(audit, gamma=gamma)
+    found = "Disqualified" if at.disqualified else "Not shown"
+    return {"gamma": _words.gamma(gamma), "verdict": found, "why": verdict(at)[1]}
 
 
 def _picture(audit: Audit) -> dict[str, Any]:
@@ -122,7 +98,7 @@ def _picture(audit: Audit) -> dict[str, Any]:
     return {
         "chart": chart,
         "start": chart.place(given),
-        "given_gap": _words.ranged(gap.value, gap.low, gap.high, "z.4f"),
+        "given_gap": _words.ranged(*gap.triple, "z.4f"),
         "candidates": [
             {
                 "name": r.Index,

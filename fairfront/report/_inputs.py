@@ -13,11 +13,7 @@ from fairfront.data.containers import as_features, as_frame, is_dask, listing
 from fairfront.data.groups import split
 from fairfront.data.sample import Census
 from fairfront.errors import InputError
-from fairfront.hypotheses.base import (
-    ClassRecord,
-    Hypothesis,
-    read_hypothesis,
-)
+from fairfront.hypotheses.base import ClassRecord, read_hypothesis
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import read_loss
 from fairfront.measures.scalings import UserScaling
@@ -94,31 +90,22 @@ def check_options(given: dict[str, Any], known: dict[str, Any]) -> None:
 
 
 def known_options(setting: Setting) -> dict[str, Any]:
-    return {
-        "hypothesis": setting.hypothesis,
-        "loss": setting.loss,
-        "notion": setting.gaps.notion,
-        "gain": setting.gain,
-        "tol": setting.tol,
-    }
+    own = {name: getattr(setting, name) for name in ("hypothesis", "loss", "gain", "tol")}
+    return own | {"notion": setting.gaps.notion}
 
 
 def solver_options(setting: Setting, given: dict[str, Any]) -> dict[str, Any]:
     """Every option that is needed to ask the result's question again."""
+    if setting.hypothesis.constrained and "hypothesis" not in given:
+        raise InputError(
+            f"The result's class is {setting.hypothesis}, and a result does not keep those limits. "
+            "Pass the class again, as options={'hypothesis': ...}."
+        )
     return known_options(setting) | {
-        "hypothesis": given.get("hypothesis") or _plain_class(setting.hypothesis),
+        "hypothesis": given.get("hypothesis") or setting.hypothesis.rebuilt(),
         "scaling": _scaling(setting, given.get("scaling")),
         "solver": given.get("solver"),
     }
-
-
-def _plain_class(family: ClassRecord) -> Hypothesis:
-    if not family.constrained:
-        return family.rebuilt()
-    raise InputError(
-        f"The result's class is {family}, and a result does not keep those limits. "
-        "Pass the class again, as options={'hypothesis': ...}."
-    )
 
 
 def _scaling(setting: Setting, given: Any) -> Any:

@@ -16,7 +16,7 @@ from fairfront.jobs.cross_validate import cross_validate
 from fairfront.jobs.options import Options
 from fairfront.jobs.solve import trace_frontier
 from fairfront.report._inputs import Request, check_census, mismatch, solver_options
-from fairfront.report._words import plain
+from fairfront.report._words import plain, stops
 from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
 from fairfront.results.frontier import USUAL_GAMMAS, Frontier, Solution
@@ -46,9 +46,7 @@ class Reanalysis:
 def slider_gammas(result: Solution) -> list[float]:
     most = result.frontier.effective_unfairness
     near = [float(f"{most * share:.2g}") for share in _BELOW_UNFAIRNESS if 0 < most < np.inf]
-    # Stops that print alike would look like one stop with two answers.
-    stops = {f"{gamma:.4g}": gamma for gamma in (0.0, *USUAL_GAMMAS, *near, result.gamma)}
-    return sorted(stops.values())
+    return stops(0.0, *USUAL_GAMMAS, *near, result.gamma)
 
 
 def reanalyse(result: Solution, data: tuple[Any, Any, Any], request: Request) -> Reanalysis:
@@ -89,10 +87,7 @@ def _reproduce(result: Solution, sample: Sample, request: Request) -> BeforeAfte
         raise mismatch("its columns, their order or their categories differ")
     points = result.baseline, result.frontier.points[details(result).index]
     old, new = training_scores([point.model for point in points], sample)
-    incumbent = Incumbent(
-        gather(sample), old, setting.gaps, setting.loss, request.rule, orient=False
-    )
-    change = incumbent.against(new)
+    change = Incumbent(gather(sample), old, setting.gaps, setting.loss, request.rule).against(new)
     for found, point in zip((change.before, change.after), points, strict=True):
         now = [found.loss / setting.loss.scale, *details(found).means]
         then = [point.loss / setting.loss.scale, *setting.means(point)]
@@ -107,11 +102,8 @@ def _reproduce(result: Solution, sample: Sample, request: Request) -> BeforeAfte
 
 def _check_class(result: Solution, traced: Frontier) -> None:
     """A description omits the values of a class's limits, so compare what the limits allow."""
-    ours, theirs, tol = (
-        details(result.frontier).curve,
-        details(traced).curve,
-        details(result).setting.tol,
-    )
+    ours, theirs = details(result.frontier).curve, details(traced).curve
+    tol = details(result).setting.tol
     # Within one class, no point of either search lies under what the other has proved.
     differs = abs(ours.loss[0] - theirs.loss[0]) > _SAME_LOSS or any(
         (one.loss < other.proved_floor(one.imbalance + tol) - _SAME_LOSS).any()

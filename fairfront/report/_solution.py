@@ -54,12 +54,7 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
         notes.append(Note.warning("extreme_coefficients", text, count=count, limit=limit))
     return {
         "finding": [
-            _words.who(
-                gaps,
-                setting.means(result.baseline),
-                "the most accurate model",
-                result.baseline.imbalance,
-            ),
+            _words.who(gaps, setting.means(result.baseline), "the most accurate model"),
             _choice(result, held_out),
         ],
         "absent": _NO_DATA if found is None else found.obstacle,
@@ -115,8 +110,7 @@ def _choice(result: Solution, held_out: BeforeAfter | None) -> str:
         text = f"{start} {does} on the rows it was fitted to, with {size} more prediction error"
     if held_out is None:
         return f"{text}; it was not tested on held-out rows."
-    gap = details(held_out.after).figures["imbalance"]
-    shown = ranged(gap.value, gap.low, gap.high, "z.4f")
+    shown = ranged(*details(held_out.after).figures["imbalance"].triple, "z.4f")
     after = f"{shown.value} (95% interval: {shown.interval})"
     before = number(held_out.before.imbalance, "z.4f")
     if details(result).index == 0 and before == shown.value:
@@ -127,7 +121,6 @@ def _choice(result: Solution, held_out: BeforeAfter | None) -> str:
 
 def _stops(result: Solution, frontier: Frontier, found: Reanalysis | None) -> list[_Stop]:
     validation, setting = None if found is None else found.held_out, details(result).setting
-    lost = isinstance(setting.scaling, UserScaling) and setting.scaling.function is None
     stops = []
     for gamma in slider_gammas(result):
         held_out = None if validation is None else validation.decisions[gamma]
@@ -138,13 +131,11 @@ def _stops(result: Solution, frontier: Frontier, found: Reanalysis | None) -> li
             gap, loss = (
                 details(validation).in_sample[gamma][name] for name in ("imbalance", "loss")
             )
-        elif lost and found is None:
-            continue
         else:
             own = getattr(setting.scaling, "function", None)
             try:
                 other = frontier.select(gamma, gain=setting.gain, scaling=own)
-            except InputError:  # every stored point is disqualified, so there is nothing to show
+            except InputError:  # every point is disqualified, or the scaling was not stored
                 continue
             gap, loss = other.imbalance, other.loss
         stops.append(_Stop(gamma, gap, loss, held_out))
@@ -194,12 +185,9 @@ def _figures(stop: _Stop, least: float) -> dict[str, Figure]:
     }
     if stop.held_out is not None:
         found = details(stop.held_out.after).figures
-        for name, e, spec in (
-            ("held-gap", found["imbalance"], "z.4f"),
-            ("held-cost", details(stop.held_out).loss_change, "+z.6f"),
-            ("held-auc", found["auc"], ".3f"),
-        ):
-            figures[name] = ranged(e.value, e.low, e.high, spec)
+        figures["held-gap"] = ranged(*found["imbalance"].triple, "z.4f")
+        figures["held-cost"] = ranged(*details(stop.held_out).loss_change.triple, "+z.6f")
+        figures["held-auc"] = ranged(*found["auc"].triple, ".3f")
     return figures
 
 

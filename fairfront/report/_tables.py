@@ -44,17 +44,13 @@ def _ratio(approvals: Moments, shown: Bools) -> Figure:
     kept = np.repeat(shown, 2)
     products = approvals.products[:, kept][:, :, kept]
     _, least = approval_ratios(Moments(approvals.weight[kept], approvals.total[kept], products))
-    return ranged(least.value, least.low, least.high, ".2f")
+    return ranged(*least.triple, ".2f")
 
 
 def _rates(found: Evaluation, g: int) -> list[Figure]:
     row = found.by_group.iloc[g]
-    return [
-        ranged(
-            row[name], row[f"{name}_low"], row[f"{name}_high"], ".3f" if name == "auc" else ".1%"
-        )
-        for name in _RATES
-    ]
+    specs = dict.fromkeys(_RATES, ".1%") | {"auc": ".3f"}
+    return [ranged(row[n], row[f"{n}_low"], row[f"{n}_high"], spec) for n, spec in specs.items()]
 
 
 def cells(gaps: Gaps) -> dict[str, Any]:

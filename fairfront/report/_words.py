@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from fairfront.data.groups import label
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.messages import Note, Option, warnings_first
+from fairfront.results.summaries import defined
 
 # These reorder the text around them, so that one name could disguise the figures beside it.
 _REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
@@ -53,17 +54,17 @@ def notes(found: Iterable[Note]) -> list[tuple[bool, str]]:
 
 
 def number(value: float, spec: str) -> str:
-    if math.isnan(value):
-        return "undefined"
-    return (
-        (format(value, spec) if math.isfinite(value) else str(value))
-        .translate({ord("-"): "−"})
-        .replace("inf", "∞")
-    )
+    text = str(value) if math.isinf(value) else defined(value, spec)
+    return text.replace("-", "−").replace("inf", "∞")
 
 
 def gamma(value: float) -> str:
     return number(value, ".4g")
+
+
+def stops(*gammas: float) -> list[float]:
+    """Stops that print alike would look like one stop with two answers, so the last is kept."""
+    return sorted({gamma(value): value for value in gammas}.values())
 
 
 def gap(value: float) -> str:
@@ -91,9 +92,9 @@ def people(gaps: Gaps, stratum: tuple[int, ...]) -> str:
     return f"people with the {kind} outcome (label {gaps.census.labels[stratum[0]]})"
 
 
-def who(gaps: Gaps, means: Any, model: str, size: float) -> str:
+def who(gaps: Gaps, means: Any, model: str) -> str:
     """The first sentence of a finding."""
-    if abs(size) <= ZERO:
+    if abs(size := gaps.imbalance(means)) <= ZERO:
         return f"On these rows, {model} gives the groups the same average score."
     high, low = gaps.widest(means)
     return (

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 from collections.abc import Iterable, Mapping
 from importlib import metadata, resources
 from typing import Any
@@ -73,7 +74,9 @@ def write_report(
             f"A report is about a Solution or an Audit, and got {type(result).__name__}. "
             "From a frontier, pass frontier.select(gamma)."
         )
-    check_outputs([_read_path(path)])
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path={path!r} is not usable. Pass a file name, such as 'report.html'.")
+    check_outputs([path])
     check_folding(N_FOLDS, seed)
     lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate)
     request = Request(data, options, sample_weight, pos_label, rule, int(seed), progress).checked()
@@ -84,13 +87,6 @@ def write_report(
     with replacing(path) as temporary:
         # The policy's hashes are of exact bytes, so line ends must not be translated.
         temporary.write_bytes(html.encode("utf-8", "backslashreplace"))
-
-
-def _read_path(path: Any) -> StrPath:
-    if not isinstance(path, str) and not hasattr(path, "__fspath__"):
-        raise InputError(f"path={path!r} is not usable. Pass a file name, such as 'report.html'.")
-    checked: StrPath = path
-    return checked
 
 
 def _read_notes(notes: object) -> list[str]:

@@ -3,35 +3,20 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
 from fairfront.data.containers import listing
 from fairfront.hypotheses.correction.model import CorrectedModel
-from fairfront.measures.decisions import RATES
 from fairfront.messages import Message, Note
 from fairfront.results.details import Detailed, details
 from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket, who
 from fairfront.results.points import title
-from fairfront.results.summaries import eta_line, paragraphs, small_groups
-
-HIDDEN_GAPS = Note.warning(
-    "hidden_gaps",
-    "Audit rows that the model was not trained on, drawn from everyone it scores. Its own "
-    "training rows, or approved applicants alone, hide gaps, and the audit cannot detect either.",
-)
-NO_ALTERNATIVE = Note(
-    "no_alternative",
-    "Fitted again on all rows, the best correction did not narrow the gap, so none is given.",
-)
-# Conventions for when to speak up. A handful of features is not worth thinning, however few rows.
-_ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
+from fairfront.results.summaries import eta_line, paragraphs
 
 
 @dataclass(frozen=True)
 class AuditDetails:
     has_gap: bool
-    crowded: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,7 +127,8 @@ def verdict(audit: Audit) -> tuple[str, str]:
         why = "There is a gap, but no correction was shown to narrow it"
     else:
         why = "These rows cannot tell the gap from zero"
-    remedy = "fewer features" if details(audit).crowded else "a wider search"
+    crowded = any(note.code == "many_features" for note in audit.notes)
+    remedy = "fewer features" if crowded else "a wider search"
     return f"Verdict: not shown{at}.", f"{why}; more rows or {remedy} might show more."
 
 
@@ -158,40 +144,6 @@ def search(audit: Audit) -> Message:
         searched=list(audit.searched),
         barred=barred,
     )
-
-
-def crowded(widths: dict[str, int], n_rows: int) -> list[Note]:
-    """A note if there are few rows for each feature. ``widths`` counts each column's features."""
-    count = sum(widths.values())
-    if count <= max(_FEW_FEATURES, n_rows / _ROWS_PER_FEATURE):
-        return []
-    widest = max(widths, key=widths.__getitem__)
-    source = ", {width:,} of them from {column!r}" * (widths[widest] > 2)
-    text = (
-        "The search has many features for its rows: {features:,} once encoded" + source + ", for "
-        "{rows:,} rows. Each adds noise to the corrections, which can hide a finding. Merge "
-        "rare levels, or bar the columns that are unlikely to matter with {exclude}."
-    )
-    fields = {"features": count, "rows": n_rows, "column": widest, "width": widths[widest]}
-    return [Note.warning("many_features", text, **fields)]
-
-
-def unmoved_decisions(change: BeforeAfter) -> list[Note]:
-    """A note if the gap in scores fell by a quarter, and that in decisions by a quarter as much."""
-    before, after = change.before, change.after
-    rates = [name for name, labels in RATES.items() if labels in details(before).gaps.strata]
-    old, new = (np.ptp(e.by_group[rates].to_numpy(), axis=0).max() for e in (before, after))
-    removed = 1 - abs(after.imbalance) / before.imbalance
-    if removed < 0.25 or old - new >= 0.25 * removed * old:
-        return []
-    words = " or ".join(name.replace("_", " ") for name in rates)
-    # With the other groups' rates, the range would give away a small group's.
-    hidden = small_groups(details(before).gaps).any()
-    text = "Decisions gain little: the gap in scores fell by {fall:.0%}, but at this cut the gap "
-    text += "in {rate} "
-    text += "fell far less, if at all." if hidden else "went from {before:.1%} to {after:.1%}."
-    shown = {} if hidden else {"before": old, "after": new}
-    return [Note.warning("unmoved_decisions", text, fall=removed, rate=words, **shown)]
 
 
 def rounded_down(bound: float) -> float:

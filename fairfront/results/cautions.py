@@ -6,13 +6,14 @@ import numpy as np
 
 from fairfront.data.arrays import Floats
 from fairfront.data.groups import Group, GroupProbabilities, label
+from fairfront.data.sample import Census
 from fairfront.measures.decisions import RATES
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut, ScoreDistribution
 from fairfront.measures.uncertainty import Estimate
 from fairfront.messages import Note, Option
 from fairfront.results.details import details
-from fairfront.results.evaluation import Evaluation, bracket
+from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket
 from fairfront.results.summaries import SMALL_CELL, is_flat, number, small_groups
 
 # The limits below are conventions for when to speak up, not tests of significance.
@@ -22,6 +23,18 @@ _MINOR = 0.25  # a part this small of a change does not explain it
 _FALL = 0.02  # in a rate
 _PROXY = 0.8  # AUC
 _MANY_TIED = 0.01  # share of the weight
+# A handful of features is not worth thinning, however few rows.
+_ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
+
+HIDDEN_GAPS = Note.warning(
+    "hidden_gaps",
+    "Audit rows that the model was not trained on, drawn from everyone it scores. Its own "
+    "training rows, or approved applicants alone, hide gaps, and the audit cannot detect either.",
+)
+NO_ALTERNATIVE = Note(
+    "no_alternative",
+    "Fitted again on all rows, the best correction did not narrow the gap, so none is given.",
+)
 
 
 def flat_scores(spread: float, gaps: Gaps) -> list[Note]:
@@ -34,7 +47,11 @@ def flat_scores(spread: float, gaps: Gaps) -> list[Note]:
     return [Note.warning("flat_scores", text, spread=spread)]
 
 
-def backwards(auc: Estimate, gaps: Gaps, scores: str = "The scores", **more: object) -> list[Note]:
+def backwards(found: Evaluation, scores: str = "The scores") -> list[Note]:
+    return under_chance(details(found).figures["auc"], details(found).gaps, scores)
+
+
+def under_chance(auc: Estimate, gaps: Gaps, scores: str, **more: object) -> list[Note]:
     """The AUC's whole interval lies under chance, as for a risk score of the other outcome."""
     if not auc.high < 0.5:
         return []
@@ -84,12 +101,8 @@ def squeezed(
     before: Evaluation, after: Evaluation, rank_gaps: tuple[float, float], correlation: float
 ) -> list[Note]:
     """``rank_gaps`` are the two imbalances with each score replaced by its percentile."""
-    gap = abs(before.imbalance)
-    if (
-        gap <= ZERO
-        or details(after).spread >= details(before).spread
-        or not correlation >= _SAME_ORDER
-    ):
+    gap, closer = abs(before.imbalance), details(after).spread < details(before).spread
+    if gap <= ZERO or not (closer and correlation >= _SAME_ORDER):
         return []
     removed = 1 - abs(after.imbalance) / gap
     old, new = map(abs, rank_gaps)
@@ -142,3 +155,45 @@ def proxy(aucs: Floats, rows: Floats, groups: tuple[Group, ...]) -> list[Note]:
         "the rest with AUC {auc:.2f}. Where using the group is barred, this may be too."
     )
     return [Note.warning("proxy", text, group=label(groups[int(aucs.argmax())]), auc=aucs.max())]
+
+
+def crowded(widths: dict[str, int], census: Census) -> list[Note]:
+    """A note if there are few rows for each feature. ``widths`` counts each column's features."""
+    count, n_rows = sum(widths.values()), round(census.rows.sum())
+    if count <= max(_FEW_FEATURES, n_rows / _ROWS_PER_FEATURE):
+        return []
+    widest = max(widths, key=widths.__getitem__)
+    source = ", {width:,} of them from {column!r}" * (widths[widest] > 2)
+    text = (
+        "The search has many features for its rows: {features:,} once encoded" + source + ", for "
+        "{rows:,} rows. Each adds noise to the corrections, which can hide a finding. Merge "
+        "rare levels, or bar the columns that are unlikely to matter with {exclude}."
+    )
+    fields = {"features": count, "rows": n_rows, "column": widest, "width": widths[widest]}
+    return [Note.warning("many_features", text, **fields)]
+
+
+def unmoved_decisions(change: BeforeAfter) -> list[Note]:
+    """A note if the gap in scores fell by a quarter, and that in decisions by a quarter as much."""
+    before, after = change.before, change.after
+    rates = [name for name, labels in RATES.items() if labels in details(before).gaps.strata]
+    old, new = (np.ptp(e.by_group[rates].to_numpy(), axis=0).max() for e in (before, after))
+    removed = 1 - abs(after.imbalance) / before.imbalance
+    if removed < 0.25 or old - new >= 0.25 * removed * old:
+        return []
+    words = " or ".join(name.replace("_", " ") for name in rates)
+    # With the other groups' rates, the range would give away a small group's.
+    hidden = small_groups(details(before).gaps).any()
+    text = "Decisions gain little: the gap in scores fell by {fall:.0%}, but at this cut the gap "
+    text += "in {rate} "
+    text += "fell far less, if at all." if hidden else "went from {before:.1%} to {after:.1%}."
+    shown = {} if hidden else {"before": old, "after": new}
+    return [Note.warning("unmoved_decisions", text, fall=removed, rate=words, **shown)]
+
+
+def binary_scores(scores: Floats) -> list[Note]:
+    text = (
+        "The scores are all 0 or 1. Softening such decisions usually lowers both the loss and "
+        "the gap without changing anyone's decision. Audit the probabilities behind them."
+    )
+    return [Note.warning("binary_scores", text)] if np.isin(scores, (0, 1)).all() else []

@@ -1,7 +1,6 @@
 """Given models, judged against each other."""
 
 import math
-import textwrap
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fairfront.data.groups import label
 from fairfront.disqualification.ranking import Standings
 from fairfront.disqualification.rule import ABSOLUTE
 from fairfront.errors import printable
@@ -20,7 +18,7 @@ from fairfront.messages import Message, Note
 from fairfront.results import plots
 from fairfront.results.details import Detailed, details
 from fairfront.results.points import title
-from fairfront.results.summaries import eta_line, number, paragraphs
+from fairfront.results.summaries import direction, eta_line, number, paragraphs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,13 +40,7 @@ class ComparisonDetails:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Detailed[ComparisonDetails]):
-    """Models ranked by effective unfairness. Print it for a summary.
-
-    Attributes
-    ----------
-    gamma : float or None
-    notes : tuple of str
-    """
+    """Models ranked by effective unfairness. Print it for a summary."""
 
     gamma: float | None
     notes: tuple[Note, ...]
@@ -69,10 +61,7 @@ class Comparison(Detailed[ComparisonDetails]):
 
         It is 0 if none gains on it, and infinite if one does at no cost.
         """
-        return {
-            self._details.names[k]: float(self._details.standings.unfairness[k])
-            for k in self._details.standings.order
-        }
+        return self._ranked(self._details.standings.unfairness.tolist())
 
     @cached_property
     def witness(self) -> dict[Hashable, Hashable | None]:
@@ -80,11 +69,10 @@ class Comparison(Detailed[ComparisonDetails]):
 
         Under directed gain a witness may have a larger gap, in the other direction.
         """
-        standings = self._details.standings
-        return {
-            self._details.names[k]: self._details.name(standings.witness[k])
-            for k in standings.order
-        }
+        return self._ranked([*map(self._details.name, self._details.standings.witness)])
+
+    def _ranked(self, values: Sequence[Any]) -> dict[Hashable, Any]:
+        return {self._details.names[k]: values[k] for k in self._details.standings.order}
 
     @property
     def eta(self) -> float:
@@ -98,22 +86,19 @@ class Comparison(Detailed[ComparisonDetails]):
         ``fairer_alternative`` is the strongest challenger among those with a smaller absolute gap.
         With γ there are also ``disqualified`` and ``best``.
         """
-        standings = self._details.standings
+        standings, name = self._details.standings, self._details.name
         columns: dict[str, Any] = {
             "loss": standings.loss * self._details.loss.scale,
             "imbalance": standings.imbalance,
             "effective_unfairness": standings.unfairness,
-            "witness": self._column(standings.witness),
-            "fairer_alternative": self._column(standings.fairer),
+            "witness": pd.Series(map(name, standings.witness), dtype=object),
+            "fairer_alternative": pd.Series(map(name, standings.fairer), dtype=object),
         }
         if standings.disqualified is not None:
             columns["disqualified"] = standings.disqualified
             columns["best"] = [k == standings.best for k in range(len(self._details.names))]
         index = pd.Index(self._details.names, name="model", tupleize_cols=False)
         return pd.DataFrame(columns).set_axis(index).iloc[standings.order]
-
-    def _column(self, positions: Sequence[int | None]) -> pd.Series:
-        return pd.Series([self._details.name(k) for k in positions], dtype=object)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each model's loss against its gap, on new axes unless some are given."""
@@ -126,7 +111,7 @@ class Comparison(Detailed[ComparisonDetails]):
             shown[-1] = standings.best
         lines = [
             *opening(self),
-            f"In order of effective unfairness. {direction(self)}",
+            f"In order of effective unfairness. {direction(self._details.gaps)}",
             *(_model_line(self._details, k) for k in shown),
             *[f"  to_frame() has the other {count - _LISTED:,}."] * (count > _LISTED),
             closing(self),
@@ -143,9 +128,7 @@ def opening(result: Comparison) -> list[str]:
 
 
 def closing(result: Comparison) -> str:
-    return "These verdicts hold among these models, on these rows. " + eta_line(
-        details(result).gaps
-    )
+    return f"Verdicts hold among these models, on these rows. {eta_line(details(result).gaps)}"
 
 
 def _verdict(result: Comparison) -> str:
@@ -167,14 +150,6 @@ def _verdict(result: Comparison) -> str:
     )
 
 
-def direction(result: Comparison) -> str:
-    gaps = details(result).gaps
-    if not gaps.single:
-        return "Each gap is the model's widest."
-    lower = gaps.cell(int(gaps.sign > 0))[0]
-    return f"A positive gap scores {label(lower)} lower, among {gaps.people(0)}."
-
-
 def _model_line(found: ComparisonDetails, k: int) -> str:
     standings = found.standings
     unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
@@ -194,8 +169,8 @@ def _model_line(found: ComparisonDetails, k: int) -> str:
 
 
 def _draw(result: Comparison, ax: "Axes") -> "Axes":
-    standings = details(result).standings
-    gap, loss = standings.imbalance, standings.loss * details(result).loss.scale
+    found, standings = details(result), details(result).standings
+    gap, loss = standings.imbalance, standings.loss * found.loss.scale
     if standings.disqualified is None:
         out, names = np.isinf(standings.unfairness), ("fair at some γ", "disqualified at every γ")
     else:
@@ -214,13 +189,6 @@ def _draw(result: Comparison, ax: "Axes") -> "Axes":
         ax.annotate(name, place, (6, 6), textcoords="offset points", size="small", parse_math=False)
     ax.axvline(0, color=plots.GREY, linewidth=0.6)
     ax.margins(0.12)
-    ax.set_xlabel(
-        "gap in mean score" if details(result).gaps.single else "widest gap in mean score"
-    )
-    ax.set_ylabel("loss")
-    meaning = textwrap.fill(printable(direction(result)), 70)
-    heading = f"{title(details(result).loss, details(result).gaps)}\n{meaning}"
-    ax.set_title(heading, fontsize="medium", parse_math=False)
     ax.ticklabel_format(useOffset=False)
-    ax.legend(frameon=False)
-    return ax
+    heading = title(found.loss, found.gaps), direction(found.gaps)
+    return plots.caption(ax, plots.gap_label(found.gaps), "loss", *heading)

@@ -15,7 +15,7 @@ from fairfront.measures.uncertainty import Estimate, Moments
 from fairfront.messages import Message, Note
 from fairfront.results.details import Detailed, details
 from fairfront.results.points import title
-from fairfront.results.summaries import eta_line, number, paragraphs
+from fairfront.results.summaries import defined, eta_line, number, paragraphs
 
 _GROUPS_SHOWN = 8
 RATE_WORDS = {
@@ -88,7 +88,7 @@ class Evaluation(Detailed[EvaluationDetails]):
 
     def to_frame(self) -> pd.DataFrame:
         """``value``, ``low`` and ``high`` of the loss, imbalance, AUC and least approval ratio."""
-        rows = {name: (e.value, e.low, e.high) for name, e in self._details.figures.items()}
+        rows = {name: e.triple for name, e in self._details.figures.items()}
         return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
 
     def __repr__(self) -> str:
@@ -181,16 +181,10 @@ def _group_lines(*results: Evaluation) -> list[str]:
     lines = []
     for g, group in enumerate(groups[:_GROUPS_SHOWN]):
         rates = [
-            f"{words} " + " -> ".join(_percent(r.by_group[name].iloc[g]) for r in results)
+            f"{words} " + " -> ".join(defined(r.by_group[name].iloc[g], ".1%") for r in results)
             for name, words in RATE_WORDS.items()
         ]
         lines.append(f"  {label(group)}: {', '.join(rates)}.")
-    if len(groups) > _GROUPS_SHOWN:
-        lines.append(
-            Message("  {by_group} has the other {n} group(s).", n=len(groups) - _GROUPS_SHOWN)
-        )
+    if (more := len(groups) - _GROUPS_SHOWN) > 0:
+        lines.append(Message("  {by_group} has the other {n} group(s).", n=more))
     return lines
-
-
-def _percent(rate: float) -> str:
-    return "undefined" if math.isnan(rate) else f"{rate:.1%}"

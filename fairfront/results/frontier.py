@@ -11,7 +11,7 @@ import pandas as pd
 from fairfront.data.groups import Group
 from fairfront.disqualification.certificate import Certificate, certify, fair_limit
 from fairfront.disqualification.curve import Curve
-from fairfront.disqualification.rule import ABSOLUTE, DIRECTED, Rule, read_gain, read_gamma
+from fairfront.disqualification.rule import ABSOLUTE, DIRECTED, read_gain, read_gamma
 from fairfront.errors import InputError, read_number
 from fairfront.hypotheses.models import Model
 from fairfront.measures.notions import ZERO
@@ -96,33 +96,21 @@ class Frontier(Detailed[FrontierDetails]):
         if len(limit) + (gamma is not None) != 1:
             raise InputError("Pass exactly one of gamma, max_gap and max_loss_increase.")
         setting = self._with(gain, scaling)
-        curve, directed = self._details.curve, setting.gain == "directed"
-        if gamma_given := gamma is not None:
-            gamma = read_gamma(gamma)
-            k = curve.scan(Rule(gamma, setting.scaling, directed))
-            if k is None:
+        curve = self._details.curve
+        if gamma is not None:
+            rule = setting.rule(read_gamma(gamma))
+            if (k := curve.scan(rule)) is None:
                 raise InputError("Every stored point is disqualified. Try {other}.", other=ABSOLUTE)
-        else:
-            k = (
-                self._within_gap(max_gap)
-                if max_gap is not None
-                else self._within_loss(max_loss_increase)
-            )
-            gamma, _ = curve.unfairness(k, setting.scaling, directed)
-        rule = Rule(gamma, setting.scaling, directed)
-        certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
-        notes = summaries.choice_notes(setting, curve, self.points, k, gamma, certificate)
-        if gamma_given:
             wanted = fair_limit(curve, rule, curve.floor, setting.tol)
-        elif max_gap is not None:
-            wanted = min(max_gap, curve.imbalance[0])
         else:
-            most = curve.loss[0] + (max_loss_increase or 0) / setting.loss.scale
-            wanted = max(np.interp(most, curve.loss, curve.imbalance), 0)
+            within = self._within_gap if "max_gap" in limit else self._within_loss
+            k, wanted = within(*limit.values())
+            rule = setting.rule(curve.unfairness(k, setting.scaling, setting.gain == "directed")[0])
+        certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
+        notes = summaries.choice_notes(setting, curve, self.points[k], k, rule.gamma, certificate)
         notes += summaries.coarseness_notes(curve, k, float(wanted))
-        limit = {name: float(value) for name, value in limit.items()}
-        kept = SolutionDetails(k, setting, limit)
-        return Solution(self, gamma, certificate, (*notes, *self.notes), kept)
+        kept = SolutionDetails(k, setting, {name: float(value) for name, value in limit.items()})
+        return Solution(self, rule.gamma, certificate, (*notes, *self.notes), kept)
 
     def _with(self, gain: str | None, scaling: object) -> Setting:
         setting = self._details.setting
@@ -138,34 +126,33 @@ class Frontier(Detailed[FrontierDetails]):
             setting = replace(setting, scaling=UserScaling.checked(scaling, setting.loss.scale))
         return setting
 
-    def _within_gap(self, max_gap: object) -> int:
-        size = np.abs(self._details.curve.imbalance)
-        allowed = np.flatnonzero(size <= read_number("max_gap", max_gap, _LIMIT) + ZERO)
-        if not len(allowed):
+    def _within_gap(self, max_gap: object) -> tuple[int, float]:
+        """The choice, and about the imbalance that it would have if any point could be chosen."""
+        curve, most = self._details.curve, read_number("max_gap", max_gap, _LIMIT)
+        if not len(allowed := np.flatnonzero(np.abs(curve.imbalance) <= most + ZERO)):
             raise InputError(
                 "{limit} is out of reach: the least imbalanced model has {least:.6g}. "
                 "Allow that much, or widen the class.",
                 limit=Option("max_gap", max_gap),
-                least=size.min(),
+                least=np.abs(curve.imbalance).min(),
             )
-        return int(allowed[self._details.curve.loss[allowed].argmin()])
+        return int(allowed[curve.loss[allowed].argmin()]), min(most, curve.imbalance[0])
 
-    def _within_loss(self, increase: object) -> int:
+    def _within_loss(self, increase: object) -> tuple[int, float]:
+        curve, scale = self._details.curve, self._details.setting.loss.scale
         most = self.baseline.loss + read_number("max_loss_increase", increase, _LIMIT)
         allowed = np.flatnonzero([point.loss <= most for point in self.points])
-        return int(allowed[np.abs(self._details.curve.imbalance[allowed]).argmin()])
+        wanted = float(np.interp(most / scale, curve.loss, curve.imbalance))
+        return int(allowed[np.abs(curve.imbalance[allowed]).argmin()]), max(wanted, 0)
 
     def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
         """The gap and loss that each γ selects: under both gains, if traced with directed gain."""
         given = USUAL_GAMMAS if gammas is None else gammas
-        values = [
-            read_gamma(gamma) for gamma in (given if isinstance(given, Iterable) else [given])
-        ]
+        values = list(map(read_gamma, given if isinstance(given, Iterable) else [given]))
         rows = []
         for gain in dict.fromkeys([self._details.setting.gain, "absolute"]):
             for gamma in values:
-                rule = Rule(gamma, self._details.setting.scaling, gain == "directed")
-                k = self._details.curve.scan(rule)
+                k = self._details.curve.scan(self._with(gain, None).rule(gamma))
                 point = self.points[k or 0]
                 gap, loss = (math.nan,) * 2 if k is None else (point.imbalance, point.loss)
                 gap = 0.0 if abs(gap) <= ZERO else gap
@@ -188,9 +175,7 @@ class Frontier(Detailed[FrontierDetails]):
         return plots.draw_frontier(self._details.setting, self._details.curve, ax)
 
     def __repr__(self) -> str:
-        return summaries.frontier(
-            self._details.setting, self.points, self.effective_unfairness, self.notes
-        )
+        return summaries.frontier(self)
 
 
 @dataclass(frozen=True)
@@ -275,11 +260,4 @@ class Solution(Detailed[SolutionDetails]):
         )
 
     def __repr__(self) -> str:
-        return summaries.solution(
-            self._details.setting,
-            self.baseline,
-            self._point,
-            self.gamma,
-            self.certificate,
-            self.notes,
-        )
+        return summaries.solution(self)

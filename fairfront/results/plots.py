@@ -7,7 +7,8 @@ import numpy as np
 
 from fairfront.disqualification.curve import Curve
 from fairfront.disqualification.rule import Point
-from fairfront.measures.notions import ZERO
+from fairfront.errors import printable
+from fairfront.measures.notions import ZERO, Gaps
 from fairfront.results.points import Setting
 
 if TYPE_CHECKING:
@@ -25,6 +26,19 @@ def axes(ax: "Axes | None") -> "Axes":
         _, ax = plt.subplots(figsize=(7, 4.5), layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def caption(ax: "Axes", x: str, y: str, *heading: str) -> "Axes":
+    """Users' names stay text: a dollar sign starts no formula."""
+    lines = (textwrap.fill(printable(line), 70) for line in heading)
+    ax.set_title("\n".join(lines), fontsize="medium", parse_math=False)
+    ax.set(xlabel=x, ylabel=y)
+    ax.legend(frameon=False)
+    return ax
+
+
+def gap_label(gaps: Gaps) -> str:
+    return "gap in mean score" if gaps.single else "widest gap in mean score"
 
 
 def _draw_points(ax: "Axes", setting: Setting, curve: Curve) -> None:
@@ -49,9 +63,9 @@ def _frame(ax: "Axes", setting: Setting, curve: Curve, left: float) -> None:
 def draw_frontier(setting: Setting, curve: Curve, ax: "Axes | None") -> "Axes":
     ax = axes(ax)
     _draw_points(ax, setting, curve)
-    ax.set_xlabel("gap in mean score" if setting.gaps.single else "widest gap in mean score")
-    ax.set_ylabel(f"{setting.loss.name} loss on the training rows")
-    ax.set_title(textwrap.fill(setting.title, 70), fontsize="medium", parse_math=False)
+    caption(
+        ax, gap_label(setting.gaps), f"{setting.loss.name} loss on the training rows", setting.title
+    )
     ax.ticklabel_format(useOffset=False)
     # Far past zero the loss is so much higher that it would flatten the part people choose from.
     _frame(ax, setting, curve, -curve.imbalance[0] * (0.5 if setting.gain == "directed" else 0.1))

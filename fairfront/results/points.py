@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from fairfront.data.arrays import Floats
-from fairfront.disqualification.rule import Point
+from fairfront.disqualification.rule import Point, Rule
 from fairfront.hypotheses.base import ClassRecord
 from fairfront.hypotheses.models import Model
 from fairfront.hypotheses.oracle import Figures
@@ -48,6 +48,9 @@ class Setting:
     @property
     def title(self) -> str:
         return f"{self.hypothesis}, {title(self.loss, self.gaps)}"
+
+    def rule(self, gamma: float) -> Rule:
+        return Rule(gamma, self.scaling, self.gain == "directed")
 
     def means(self, point: FrontierPoint) -> Floats:
         return self.gaps.averaging @ details(point).cell_sums

@@ -1,14 +1,15 @@
 """Results in plain words."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Bools
-from fairfront.data.groups import spoken
+from fairfront.data.groups import label, spoken
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
 from fairfront.errors import printable
@@ -16,6 +17,9 @@ from fairfront.measures.notions import ZERO, Gaps
 from fairfront.messages import Message, Note, Option, Wording, warnings_first
 from fairfront.results.details import details
 from fairfront.results.points import FrontierPoint, Setting
+
+if TYPE_CHECKING:
+    from fairfront.results.frontier import Frontier, Solution
 
 SMALL_CELL = 100
 # A figure about fewer people than this comes close to describing one of them.
@@ -44,6 +48,10 @@ def number(imbalance: float) -> str:
     return "0" if size <= ZERO else f"{imbalance:.4f}" if size >= 1e-3 else f"{imbalance:.1e}"
 
 
+def defined(value: float, spec: str) -> str:
+    return "undefined" if np.isnan(value) else format(value, spec)
+
+
 def is_flat(spread: float, gaps: Gaps) -> bool:
     rate = gaps.census.share[1::2].sum()
     return bool(spread < _FLAT_SCORES * np.sqrt(rate * (1 - rate)))
@@ -59,6 +67,13 @@ def _who(setting: Setting, baseline: FrontierPoint) -> str:
         f"lower than {spoken(gaps.cell(high)[0])} by {number(baseline.imbalance)} on average"
         + ("." if gaps.single else ", its widest gap.")
     )
+
+
+def direction(gaps: Gaps) -> str:
+    if not gaps.single:
+        return "Each gap is the model's widest."
+    lower = gaps.cell(int(gaps.sign > 0))[0]
+    return f"A positive gap scores {label(lower)} lower, among {gaps.people(0)}."
 
 
 def eta_line(gaps: Gaps) -> str:
@@ -84,41 +99,34 @@ def proof(certificate: Certificate) -> str:
     )
 
 
-def solution(
-    setting: Setting,
-    baseline: FrontierPoint,
-    point: FrontierPoint,
-    gamma: float,
-    certificate: Certificate,
-    notes: Sequence[Note],
-) -> str:
-    cost = point.loss - baseline.loss
+def solution(result: "Solution") -> str:
+    setting, baseline = details(result).setting, result.baseline
+    cost = result.loss - baseline.loss
     share = f", {cost / baseline.loss:+.2%}" if baseline.loss > 1e-6 * setting.loss.scale else ""
     lines = [
-        f"γ = {gamma:.4g}, {setting.gain} gain: {setting.title}.",
+        f"γ = {result.gamma:.4g}, {setting.gain} gain: {setting.title}.",
         _who(setting, baseline),
-        f"Gap: {number(baseline.imbalance)} -> {number(point.imbalance)}. "
-        f"Loss: {baseline.loss:.6g} -> {point.loss:.6g} ({cost:+.2g}{share}).",
-        proof(certificate) + " New rows may differ.",
+        f"Gap: {number(baseline.imbalance)} -> {number(result.imbalance)}. "
+        f"Loss: {baseline.loss:.6g} -> {result.loss:.6g} ({cost:+.2g}{share}).",
+        proof(result.certificate) + " New rows may differ.",
         eta_line(setting.gaps),
     ]
-    return paragraphs(lines, notes)
+    return paragraphs(lines, result.notes)
 
 
-def frontier(
-    setting: Setting, points: Sequence[FrontierPoint], unfairness: float, notes: Sequence[Note]
-) -> str:
+def frontier(result: "Frontier") -> str:
+    setting, points = details(result).setting, result.points
     fairest = min(points, key=lambda point: abs(point.imbalance))
     lines = [
         f"Frontier of {len(points)} point(s), {setting.gain} gain: {setting.title}.",
         _who(setting, points[0]),
         f"Its loss is {points[0].loss:.6g}. The least imbalanced model has gap "
         f"{number(fairest.imbalance)} and loss {fairest.loss:.6g}, on these rows.",
-        f"Effective unfairness: {unfairness:.4g}, the γ below which one of these points "
-        "disqualifies the most accurate model. More points could only raise it.",
+        f"Effective unfairness: {result.effective_unfairness:.4g}, the γ below which one of these "
+        "points disqualifies the most accurate model. More points could only raise it.",
         eta_line(setting.gaps),
     ]
-    return paragraphs(lines, notes)
+    return paragraphs(lines, result.notes)
 
 
 def by_group(setting: Setting, before: FrontierPoint, after: FrontierPoint) -> pd.DataFrame:
@@ -136,12 +144,7 @@ def by_group(setting: Setting, before: FrontierPoint, after: FrontierPoint) -> p
 
 
 def choice_notes(
-    setting: Setting,
-    curve: Curve,
-    points: Sequence[FrontierPoint],
-    k: int,
-    gamma: float,
-    certificate: Certificate,
+    setting: Setting, curve: Curve, point: FrontierPoint, k: int, gamma: float, proved: Certificate
 ) -> list[Note]:
     notes = []
     if curve.is_end(k):
@@ -151,7 +154,7 @@ def choice_notes(
             "which is fair at every γ."
         )
         notes.append(Note("balance_out_of_reach", text, proved=curve.optima_are_global))
-    elif k == 0 and len(points) > 1:
+    elif k == 0 and len(curve.loss) > 1:
         least, _ = curve.unfairness(0, setting.scaling, setting.gain == "directed")
         text = "γ changed nothing: this is the most accurate model."
         text += " A γ below {gamma:.3g} moves it." * (least > 0)
@@ -159,13 +162,13 @@ def choice_notes(
     elif k == 0:
         text = "γ changed nothing: no fairer model was found than the most accurate one."
         notes.append(Note("no_fairer_model", text))
-    if is_flat(spread := details(points[k]).spread, setting.gaps):
+    if is_flat(spread := details(point).spread, setting.gaps):
         text = (
             "The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
             "small because the model says little. Use better features, or a larger γ."
         )
         notes.append(Note.warning("flat_scores", text, spread=spread))
-    if setting.tol < (margin := certificate.max_violation) < np.inf:
+    if setting.tol < (margin := proved.max_violation) < np.inf:
         text = (
             "The stored points certify this choice only to {margin:.1e}. "
             "{solve_gamma_fair} with {at} adds the points that tighten it."

@@ -1,7 +1,6 @@
 """Figures on held-out rows, for each γ."""
 
 import math
-import textwrap
 from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -9,14 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fairfront.data.groups import label
 from fairfront.errors import InputError
 from fairfront.messages import Note
 from fairfront.results import plots
 from fairfront.results.details import Detailed, details
 from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket
 from fairfront.results.points import Setting
-from fairfront.results.summaries import number, paragraphs
+from fairfront.results.summaries import direction, number, paragraphs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,13 +68,10 @@ class CrossValidation(Detailed[CrossValidationDetails]):
         """
         rows = []
         for gamma, change in self.decisions.items():
-            held_out = details(change.after).figures | {
-                "loss_increase": details(change).loss_change
-            }
+            found = details(change.after).figures | {"loss_increase": details(change).loss_change}
             row = {"gamma": gamma}
             for name in _FIGURES:
-                found = held_out[name]
-                row |= {name: found.value, f"{name}_low": found.low, f"{name}_high": found.high}
+                row[name], row[f"{name}_low"], row[f"{name}_high"] = found[name].triple
                 row[f"{name}_in_sample"] = self._details.in_sample[gamma][name]
             rows.append(row)
         return pd.DataFrame(rows)
@@ -88,14 +83,13 @@ class CrossValidation(Detailed[CrossValidationDetails]):
         return _draw(self, figure, plots.axes(ax))
 
     def __repr__(self) -> str:
-        setting, gaps = self._details.setting, self._details.setting.gaps
-        sign = f"A positive gap scores {label(gaps.cell(int(gaps.sign > 0))[0])} lower"
+        setting = self._details.setting
         # Neighbouring γ often choose the same models, and then share a line.
         runs = [list(run) for _, run in groupby(self.decisions, self._outcome)]
         shown = [runs[k] for k in _spaced(len(runs))]
         lines = [
             f"Held out over {self._details.n_folds} folds, {setting.gain} gain: {setting.title}.",
-            f"{sign if gaps.single else 'Each gap is the widest'}. Brackets hold 95% intervals; "
+            f"{direction(setting.gaps)} Brackets hold 95% intervals; "
             "read those, since a gap closed in every fold pools to nearly 0 whatever the noise.",
             *(
                 _line(_span(run), self.decisions[run[0]].after, self._details.in_sample[run[0]])
@@ -157,10 +151,5 @@ def _draw(result: CrossValidation, figure: str, ax: "Axes") -> "Axes":
     ax.plot(at, fitted, "s--", color=plots.ORANGE, markersize=3.5, lw=1, label="in sample")
     if figure in ("imbalance", "loss_increase"):
         ax.axhline(0, color=plots.GREY, linewidth=0.6)
-    ax.set_xlabel("γ (smaller demands more fairness)")
-    ax.set_ylabel(
-        "widest " * (figure == "imbalance" and not setting.gaps.single) + _FIGURES[figure]
-    )
-    ax.set_title(textwrap.fill(setting.title, 70), fontsize="medium", parse_math=False)
-    ax.legend(frameon=False)
-    return ax
+    name = plots.gap_label(setting.gaps) if figure == "imbalance" else _FIGURES[figure]
+    return plots.caption(ax, "γ (smaller demands more fairness)", name, setting.title)

@@ -22,7 +22,7 @@ from fairfront.data.scores import gather
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.hypotheses.features import Columns, Inputs
 from fairfront.hypotheses.models import LinearModel
-from fairfront.measures.losses import Loss, SquaredLoss, loss_terms
+from fairfront.measures.losses import Loss, SquaredLoss, row_losses
 from fairfront.measures.notions import Gaps
 from fairfront.programs.solvers import Solvers
 from fairfront.programs.step import StepProgram
@@ -107,10 +107,6 @@ class Corrector:
         residual = factor * (weight * start - self.block.positive[rows])
         cells = X.sums(scale_rows(self.block.cells[rows], slope).T)
         return X.gram(weight * factor * slope), X.sums(residual[None])[0], self.gaps.members @ cells
-
-    def row_losses(self, scores: Floats) -> Floats:
-        """Each row's loss, before its weight and the loss's scale."""
-        return loss_terms(self.loss, scores, 1.0, self.block.positive / self.block.weight)
 
     @cached_property
     def program(self) -> StepProgram:
@@ -199,7 +195,7 @@ class _Training:
         return Correction(end.packed, end.scores)
 
     def _loss(self, place: _Place) -> float:
-        losses = self._whole.row_losses(place.scores)
+        losses = row_losses(self._whole.loss, place.scores, self._whole.block)
         return float(self._weight @ np.where(self._mask, losses, 0))
 
     def _refit(self) -> _Place:
