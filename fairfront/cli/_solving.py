@@ -1,23 +1,22 @@
 """The commands ``solve`` and ``frontier``."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fairfront.cli import _showing, files
+from fairfront.cli import _showing
 from fairfront.cli._failures import DONE
+from fairfront.cli._hypothesis import hypothesis_of
 from fairfront.cli._inputs import Flags, Inputs, names_folder, read_file
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
-from fairfront.hypotheses.base import Hypothesis, class_named
 from fairfront.jobs.before_after import before_after
 from fairfront.jobs.evaluate import evaluate
 from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
 from fairfront.measures.decisions import DecisionRule
-from fairfront.messages import Note, Option
+from fairfront.messages import Note
 from fairfront.report import write_report
 from fairfront.results.details import details
 from fairfront.results.evaluation import rule_words
@@ -127,39 +126,7 @@ def _announced(inputs: Inputs, terminal: Terminal) -> Inputs:
 
 def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:
     shared = {name: getattr(flags, name) for name in ("loss", "notion", "gain", "tol", "solver")}
-    return {"hypothesis": _hypothesis(flags, inputs), **shared}
-
-
-def _hypothesis(flags: Flags, inputs: Inputs) -> Hypothesis:
-    lows, highs = (_limits(given, inputs) for given in (flags.min_coef, flags.max_coef))
-    bounds = {
-        name: (max(lows.get(name, []), default=None), min(highs.get(name, []), default=None))
-        for name in lows | highs
-    }
-    limits = {
-        "use_group": flags.use_group,
-        "max_norm": flags.max_norm,
-        "coef_bounds": bounds or None,
-    }
-    kind, given = class_named(flags.class_name), {k: v for k, v in limits.items() if v is not None}
-    for name in sorted(given.keys() - inspect.signature(kind).parameters):
-        chosen = Option("hypothesis", flags.class_name)
-        raise InputError(
-            "{chosen} takes no {option}. Leave it out.", chosen=chosen, option=Option(name)
-        )
-    return kind(**given)
-
-
-def _limits(given: tuple[tuple[str, float], ...], inputs: Inputs) -> dict[str, list[float]]:
-    """By feature, with a column and its category in any case, as for the other flags."""
-    names = list(inputs.features)
-    for column in inputs.features if given and inputs.in_memory else ():
-        levels = getattr(inputs.frame[column].dtype, "categories", ())
-        names += [f"{column}={level}" for level in levels]
-    limits: dict[str, list[float]] = {}
-    for typed, value in given:
-        limits.setdefault(files.spelt(typed, names), []).append(value)
-    return limits
+    return {"hypothesis": hypothesis_of(flags, inputs), **shared}
 
 
 def _decisions(

@@ -10,6 +10,7 @@ _NAMES = {
     "A": "the group column",
     "y": "the label",
     "by_group": "--json",
+    "coef_bounds": "--min-coef or --max-coef",
     "hypothesis": "--class",
     "n_points": "--points",
     "notes": "--json",
