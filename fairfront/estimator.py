@@ -1,8 +1,7 @@
 """A scikit-learn classifier, and a scorer for imbalance."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -18,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from fairfront.data.arrays import Floats
 from fairfront.data.containers import is_dask, listing, plain
+from fairfront.data.wording import failing
 from fairfront.errors import InputError
 from fairfront.hypotheses.base import Hypothesis, read_hypothesis
 from fairfront.hypotheses.models import LinearModel
@@ -194,7 +194,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
         """Tables keep their text and missing values, which scikit-learn's check would refuse."""
-        with _as_input_error():
+        with failing("X cannot be used", ValueError):
             if hasattr(X, "columns"):
                 return validate_data(self, X, reset=reset, skip_check_array=True)
             return validate_data(self, X, reset=reset, accept_sparse="csr")
@@ -221,19 +221,11 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return state
 
 
-@contextmanager
-def _as_input_error() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise InputError(str(error)) from error
-
-
 def _read_labels(y: Any) -> tuple[Any, Any]:
     """The labels as one column, and the two classes in order."""
     if y is None:
         raise InputError("GammaFairClassifier requires y to be passed, but the target y is None.")
-    with _as_input_error():
+    with failing("y cannot be used", ValueError):
         values = column_or_1d(y, warn=True)
         if (absent := pd.isna(values)).any():
             raise ValueError(f"y is missing (NaN) at row {absent.argmax()}. Drop such rows.")

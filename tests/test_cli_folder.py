@@ -74,7 +74,7 @@ def test_a_scheduler_that_does_not_answer(loans, run, monkeypatch):
         ("sex", ["F", "M"] * 749 + ["f", "M"], "both 'F' and 'f'"),
         ("sex", ["F", "M"] * 749 + ["NA", "M"], "seems to mean missing"),
         ("town", ["Graz", "Linz"] * 749 + ["GRAZ", "Linz"], "both 'Graz' and 'GRAZ'"),
-        ("debt", ["x", "2", "3"] + ["1", "2", "3"] * 499, "neither --na nor --number"),
+        ("debt", ["x", "2", "3"] + ["1", "2", "3"] * 499, "only null is missing"),
         ("repaid", ["yes", "no"] * 749 + ["maybe", "no"], "exactly two"),
         ("debt", ["1", "2", "3"] * 500, "stores them as text"),
         ("debt", pd.date_range("2020", periods=1500), "dates"),

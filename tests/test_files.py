@@ -6,13 +6,16 @@ import errno
 import gzip
 import lzma
 import os
+from dataclasses import replace
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from openpyxl.utils.escape import unescape
 
 from fairfront.cli import files
+from fairfront.cli.files._text import positive_value
 from fairfront.data.atomic import check_outputs, new_folder, replacing
 from fairfront.errors import InputError
 
@@ -138,9 +141,9 @@ def test_grades_and_bands_stay_categories(read):
     ],
 )
 def test_a_decimal_mark_from_other_columns_gets_a_note(read, content, value, reading):
-    chosen = files.select_for_model(read(content), {"x": None})
+    chosen = files.select(read(content), features=["x"], known={"x": None})
     assert chosen.frame["x"].iloc[0] == value
-    assert [f"read as {reading}" in note for note in chosen.notes] == [True] * bool(reading)
+    assert [f"read as {reading}" in note for note in chosen.table.notes] == [True] * bool(reading)
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
@@ -164,7 +167,7 @@ def test_empty_rows_are_counted(read):
 
 
 def test_file_without_header(read):
-    table = read("|title\nA1 6 1\nA2 48 2\n" + "A1 3 1\n" * 20, names=("kind", "months", "y"))
+    table = read("|title\nA1 6 1\nA2 48 2\n" + "A1 3 1\n" * 20, names="kind, months,y")
     assert files.select(table, values=["y"]).frame.loc[3].to_list() == ["2", "A2", 48]
 
 
@@ -177,8 +180,8 @@ def test_incomplete_rows_are_refused_or_counted(read):
     table = read('x,y\n"a\nb",1\n\nc,\nd,0\ne,NA\nTotal,1\n')
     with pytest.raises(InputError, match=r"2 rows \(first on line 5\) with no 'y'.*--drop-inc"):
         files.select(table, values=["y"])
-    chosen = files.select(table, values=["y"], drop_incomplete=True)
-    assert (list(chosen.frame.index), chosen.dropped) == ([2, 6], 3)
+    chosen = files.select(replace(table, options=files.ReadOptions(drop_incomplete=True)), ["y"])
+    assert (list(chosen.frame.index), chosen.table.notes[-1].fields["dropped"]) == ([2, 6], 3)
 
 
 @pytest.mark.parametrize("step", [1, -1])
@@ -186,13 +189,14 @@ def test_spellings_merge_whatever_the_order(read, step):
     table = read(column(*["yes", " YES", "Yes", "no", "no", "No"][::step]))
     labels = files.select(table, values=["x"]).frame["x"]
     assert labels.value_counts().to_dict() == {"YES": 3, "no": 3}
-    assert files.positive_value(labels, "yEs") == files.positive_value(labels) == "YES"
+    assert positive_value(labels, "yEs") == positive_value(labels) == "YES"
 
 
 def test_features_match_a_saved_model(read):
-    chosen = files.select_for_model(read(CLEAN), {"City": ["KÖLN", "Graz"], "id": None})
+    known = {"City": ["KÖLN", "Graz"], "id": None}
+    chosen = files.select(read(CLEAN), features=list(known), known=known)
     assert chosen.frame.to_dict("list") == {"City": ["KÖLN", "Bern", "KÖLN"], "id": [7, 8, 9]}
-    assert "'Bern' on line 3" in chosen.notes[0]
+    assert "'Bern' on line 3" in chosen.table.notes[0]
 
 
 def test_workbook_sheets_titles_and_formats(tmp_path):
@@ -220,7 +224,7 @@ def test_unused_parquet_columns_are_no_obstacle(tmp_path):
     table = files.read_table(tmp_path / "t.parquet")
     typed = files.select(table, values=["y"], features=["x"]).frame
     np.testing.assert_array_equal(typed["x"], [1.234, np.nan])
-    assert files.positive_value(typed["y"]) == "true"
+    assert positive_value(typed["y"]) == "true"
 
 
 def test_formulas_stay_text(read, tmp_path):
@@ -231,6 +235,14 @@ def test_formulas_stay_text(read, tmp_path):
     files.write_table(table, {"score": [0.5]}, tmp_path / "o.xlsx")
     cell = openpyxl.load_workbook(tmp_path / "o.xlsx").active["A2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s")
+
+
+def test_a_workbook_keeps_text_as_text(read, tmp_path):
+    texts = ["#N/A", "=A1", "a\x01b\rc", "_x000D_", "<r><t>a</t></r>", " 7 ", "_x0041\x02"]
+    table = read("x,y\n" + "".join(f'"{text}",a\n' for text in texts))
+    files.write_table(table, {}, tmp_path / "o.xlsx")
+    cells = openpyxl.load_workbook(tmp_path / "o.xlsx").active["A"][1:]
+    assert [(unescape(cell.value), cell.data_type) for cell in cells] == [(t, "s") for t in texts]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 import io
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -13,22 +14,12 @@ import click
 from fairfront.cli import _flags as flags
 from fairfront.cli._failures import DONE, guarded
 
-_GAMMA = "The exchange rate, usually below 1. Smaller demands more fairness."
 _PEOPLE = "--label repaid --positive yes --group sex"
 
 
 def _examples(*commands: str) -> str:
     # Click leaves a paragraph unwrapped if it starts with \b.
     return "\b\nExamples:\n" + "\n".join(f"  fairfront {command}" for command in commands)
-
-
-def _run(module: str, command: str, given: dict[str, Any]) -> int:
-    def work() -> int:
-        run = getattr(import_module(f"fairfront.cli.{module}"), command)
-        status: int = run(SimpleNamespace(**given))
-        return status
-
-    return guarded(work)
 
 
 @click.group(
@@ -45,27 +36,31 @@ def app() -> None:
     """
 
 
-@app.command(
-    cls=flags.Command,
-    short_help="Find the most accurate model that nothing disqualifies.",
-    epilog=_examples(
-        f"solve loans.csv {_PEOPLE} --gamma 0.05 \\\n      --report report.html --out model.json",
-        f"solve loans.xlsx {_PEOPLE} --max-gap 0.02 \\\n      --exclude id --min-coef income=0",
-    ),
+def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
+    """Declare a command by its flags and help. The function of its name in `module` runs it."""
+
+    def declare(declared: Callable[[], None]) -> click.Command:
+        def work(flags: SimpleNamespace) -> Any:
+            return getattr(import_module(f"fairfront.cli.{module}"), declared.__name__)(flags)
+
+        run = wraps(declared)(lambda **given: guarded(lambda: work(SimpleNamespace(**given))))
+        return app.command(cls=flags.Command, short_help=summary, epilog=_examples(*examples))(run)
+
+    return declare
+
+
+@_command(
+    "_solving",
+    "Find the most accurate model that nothing disqualifies.",
+    f"solve loans.csv {_PEOPLE} --gamma 0.05 \\\n      --report report.html --out model.json",
+    f"solve loans.xlsx {_PEOPLE} --max-gap 0.02 \\\n      --exclude id --min-coef income=0",
 )
-@click.argument("file")
 @flags.people
 @flags.features
-@flags.fairness("--gamma", "X", _GAMMA, type=float)
-@flags.fairness(
-    "--max-gap", "X", "Instead of --gamma: the largest gap allowed.", type=click.FloatRange(0)
-)
-@flags.fairness(
-    "--max-loss-increase", "X", "Or the most loss to give up.", type=click.FloatRange(0)
-)
-@flags.notion
-@flags.gain
-@flags.loss
+@flags.gamma
+@flags.fairness("--max-gap", "X", "Instead of --gamma: the largest gap allowed.", type=flags.AMOUNT)
+@flags.fairness("--max-loss-increase", "X", "Or the most loss to give up.", type=flags.AMOUNT)
+@flags.measures
 @flags.hypothesis
 @flags.decision_rule
 @flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
@@ -73,76 +68,61 @@ def app() -> None:
 @flags.plot
 @flags.as_json
 @flags.reading
-@flags.drop_incomplete
 @flags.scheduler
-def solve(**given: Any) -> int:
+def solve() -> None:
     """Find the most accurate model that no fairer alternative disqualifies.
 
     FILE is a table with one row for each person, or a folder of Parquet files.
     """
-    return _run("_solving", "solve", given)
 
 
-@app.command(
-    cls=flags.Command,
-    short_help="Trace the trade-off between loss and gap, to choose gamma.",
-    epilog=_examples(f"frontier loans.csv {_PEOPLE} --plot frontier.png"),
+@_command(
+    "_solving",
+    "Trace the trade-off between loss and gap, to choose gamma.",
+    f"frontier loans.csv {_PEOPLE} --plot frontier.png",
 )
-@click.argument("file")
 @flags.people
 @flags.features
-@flags.notion
-@flags.gain
-@flags.loss
+@flags.measures
 @flags.hypothesis
 @flags.model("--points", "N", "How many points to solve; up to 60 by default.", type=int)
 @flags.output("--out", "FILE", "Save every point's model, as JSON.")
 @flags.plot
 @flags.as_json
 @flags.reading
-@flags.drop_incomplete
 @flags.scheduler
-def frontier(**given: Any) -> int:
+def frontier() -> None:
     """Trace the trade-off between loss and gap, and show what each gamma would choose.
 
     FILE is a table with one row for each person, or a folder of Parquet files.
     """
-    return _run("_solving", "frontier", given)
 
 
-@app.command(
-    cls=flags.Command,
-    short_help="Rank models that you already have.",
-    epilog=_examples(f"compare scored.csv {_PEOPLE} --score old,new --gamma 0.05"),
+@_command(
+    "_judging",
+    "Rank models that you already have.",
+    f"compare scored.csv {_PEOPLE} --score old,new --gamma 0.05",
 )
-@click.argument("file")
 @flags.people
 @flags.column("--score", "COLS", "Each model's scores, in [0, 1].", multiple=True, required=True)
-@flags.fairness("--gamma", "X", _GAMMA, type=float)
-@flags.notion
-@flags.gain
-@flags.loss
+@flags.gamma
+@flags.measures
 @flags.decision_rule
 @flags.plot
 @flags.as_json
 @flags.reading
-@flags.drop_incomplete
-def compare(**given: Any) -> int:
+def compare() -> None:
     """Rank models by effective unfairness and, given --gamma, choose the most accurate fair one.
 
     FILE holds their scores, for rows that none was trained on.
     """
-    return _run("_judging", "compare", given)
 
 
-@app.command(
-    cls=flags.Command,
-    short_help="Test a model's scores for a fairer alternative.",
-    epilog=_examples(
-        f"audit scored.csv {_PEOPLE} --score old \\\n      --gamma 0.05 --report audit.html"
-    ),
+@_command(
+    "_judging",
+    "Test a model's scores for a fairer alternative.",
+    f"audit scored.csv {_PEOPLE} --score old \\\n      --gamma 0.05 --report audit.html",
 )
-@click.argument("file")
 @flags.people
 @flags.column("--score", "COL", "The model's scores, in [0, 1].", multiple=True, required=True)
 @flags.features
@@ -154,22 +134,18 @@ def compare(**given: Any) -> int:
 @flags.report
 @flags.as_json
 @flags.reading
-@flags.drop_incomplete
-def audit(**given: Any) -> int:
+def audit() -> None:
     """Test whether a group-blind correction disqualifies a model's scores on new people.
 
     FILE holds its scores for rows that it was not trained on, with those it turned down.
     """
-    return _run("_judging", "audit", given)
 
 
-@app.command(
-    cls=flags.Command,
-    short_help="Score new rows with a saved model.",
-    epilog=_examples(
-        "predict model.json applicants.csv --out scored.csv",
-        "predict alternative.json applicants.csv --score old --out corrected.xlsx",
-    ),
+@_command(
+    "_predicting",
+    "Score new rows with a saved model.",
+    "predict model.json applicants.csv --out scored.csv",
+    "predict alternative.json applicants.csv --score old --out corrected.xlsx",
 )
 @click.argument("model")
 @click.argument("file")
@@ -184,24 +160,18 @@ def audit(**given: Any) -> int:
 @flags.as_json
 @flags.reading
 @flags.scheduler
-def predict(**given: Any) -> int:
+def predict() -> None:
     """Write every row of FILE, in order and as typed, with its score from MODEL.
 
     MODEL is what --out saved. If FILE is a folder of Parquet files, --out is a new folder.
     """
-    return _run("_predicting", "predict", given)
 
 
-@app.command(
-    cls=flags.Command,
-    short_help="Solve the Adult census data, and write a report.",
-    epilog=_examples("demo --out my-demo"),
-)
+@_command("_demo", "Solve the Adult census data, and write a report.", "demo --out my-demo")
 @flags.output("--out", "FOLDER", "Where its files go; out by default.", default="out")
 @flags.as_json
-def demo(**given: Any) -> int:
+def demo() -> None:
     """Solve all 48,842 rows of Adult with both classes, and write a plot and a report."""
-    return _run("_demo", "demo", given)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

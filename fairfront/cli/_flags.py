@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ import click
 from fairfront.hypotheses import CLASSES
 
 Decorator = Callable[[Any], Any]
+AMOUNT, _COUNT = click.FloatRange(0), click.IntRange(0)
 
 
 class _Flag(click.Option):
@@ -48,12 +50,7 @@ def _under(heading: str) -> Callable[..., Decorator]:
 
 
 def _together(*decorators: Decorator) -> Decorator:
-    def apply(function: Any) -> Any:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return apply
+    return lambda command: reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
 
 
 def _one_of(*choices: str) -> dict[str, Any]:
@@ -64,6 +61,7 @@ column, fairness, model = _under("Columns"), _under("Fairness"), _under("Model")
 decision, output, _file = _under("Decisions"), _under("Output"), _under("Reading the file")
 
 people = _together(
+    click.argument("file"),
     column("--label", "COL", "The outcome, with two values.", required=True),
     column("--positive", "VALUE", "The good outcome. Not needed for 0/1, no/yes or false/true."),
     column("--group", "COLS", "The group. Several give their intersections.", multiple=True),
@@ -80,6 +78,9 @@ features = _together(
     column("--exclude", "COLS", "Do not use these as features.", multiple=True),
 )
 
+gamma = fairness(
+    "--gamma", "X", "The exchange rate, usually below 1. Smaller demands more fairness.", type=float
+)
 notion = fairness(
     "--notion",
     "NAME",
@@ -99,6 +100,7 @@ loss = fairness(
     "squared or log. By default log for the logistic class, and otherwise squared.",
     **_one_of("squared", "log"),
 )
+measures = _together(notion, gain, loss)
 
 hypothesis = _together(
     model(
@@ -129,9 +131,7 @@ decision_rule = _together(
 
 report = _together(
     output("--report", "FILE", "Write an HTML page for a review committee."),
-    output(
-        "--seed", "N", "Deals the rows into folds; 0 by default.", type=click.IntRange(0), default=0
-    ),
+    output("--seed", "N", "Deals the rows into folds; 0 by default.", type=_COUNT, default=0),
 )
 plot = output("--plot", "FILE", "Draw the result, as .png, .svg or .pdf.")
 as_json = output(
@@ -140,16 +140,14 @@ as_json = output(
 
 reading = _together(
     _file("--separator", "CHAR", "One character, tab or space. The usual ones are found."),
-    _file("--decimal", "MARK", "'.' or ',', when no number shows which."),
+    _file("--decimal", "MARK", "'.' or ',', when no number shows which.", **_one_of(".", ",")),
     _file("--encoding", "NAME", "Such as cp1250. UTF-8, UTF-16 and Windows-1252 are found."),
-    _file("--header-row", "N", "The line that holds the names; 0 for none.", type=int),
+    _file("--header-row", "N", "The line that holds the names; 0 for none.", type=_COUNT),
     _file("--names", "A,B,...", "Names for a file without a header."),
     _file("--sheet", "NAME", "A worksheet's name or number."),
     _file("--text", "COLS", "These hold categories.", multiple=True),
     _file("--number", "COLS", "These hold numbers; other cells are missing.", multiple=True),
     _file("--na", "WORD", "One more word for a missing value.", multiple=True),
-)
-drop_incomplete = _file(
-    "--drop-incomplete", None, "Leave out, and count, rows with no label or group.", is_flag=True
+    _file("--drop-incomplete", None, "Leave out, and count, incomplete rows.", is_flag=True),
 )
 scheduler = _file("--scheduler", "ADDRESS", "For a Parquet folder: the Dask cluster to use.")

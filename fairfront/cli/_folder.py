@@ -1,22 +1,28 @@
 """A folder of Parquet files, which Dask reads in parts."""
 
 import glob
-from collections import Counter
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
 
 from fairfront.cli import files
-from fairfront.cli._inputs import Flags, Inputs, Roles, check_group_flags, read_options
+from fairfront.cli._inputs import Flags, Inputs, Roles, read_options
+from fairfront.cli.files._reading import arrow_table
+from fairfront.cli.files._selection import dropping, feature_names
+from fairfront.cli.files._text import MISSING_VALUE, fold, positive_value
 from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.groups import MAX_GROUPS
+from fairfront.data.wording import failing, listed, quoted
 from fairfront.errors import InputError
-from fairfront.messages import Note
+from fairfront.messages import listing
 
 try:
     import dask
@@ -34,181 +40,197 @@ _FIRST_ROWS = 5000
 _CONNECT_SECONDS = 10
 # Enough to see that a column has too many.
 _MOST_VALUES = max(MAX_GROUPS, MAX_FEATURES) + 1
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,8}")
+_AS_STORED = (
+    "A folder's columns are fitted as they are stored, and only null is missing. Of the flags for "
+    "reading a file, only --text, --decimal and --drop-incomplete apply."
+)
+_TEXT = (pa.string(), pa.large_string())
 
 
 @contextmanager
 def opened(flags: Flags, **options: Any) -> Iterator[Any]:
     """The folder as a Dask frame, on the given cluster or else on the local scheduler."""
-    if read_options(flags) != files.ReadOptions(text=flags.text, decimal=flags.decimal):
-        raise InputError(
-            f"{flags.file} is a folder, whose Parquet columns are taken as they are stored. "
-            "Of the flags for reading a file, only --text, --decimal and --drop-incomplete apply."
-        )
-    try:
-        paths, partitioning = files.parquet_parts(flags.file)
-        with _scheduler(flags.scheduler):
-            # Dask takes each path for a pattern.
-            patterns = [glob.escape(path) for path in paths]
-            yield dd.read_parquet(
-                patterns, index=False, dataset={"partitioning": partitioning}, **options
-            )
-    except files.CellError as error:
-        raise InputError(
-            f"{error} A folder takes neither --na nor --number: store such cells as null."
-        ) from error
-    except InputError:
-        raise
-    except (pa.ArrowException, ValueError) as error:
-        if not isinstance(error, pa.ArrowException) and "parquet" not in str(error).lower():
-            raise
-        raise InputError(
-            f"Cannot read {flags.file} as a folder of .parquet files with the same columns: "
-            f"{str(error).splitlines()[0]}"
-        ) from error
+    names = _file_names(flags.file)
+    _check_columns(flags.file, names)
+    # Dask takes each path for a pattern, and a worker may have another working directory.
+    paths = [glob.escape((Path(flags.file).resolve() / name).as_posix()) for name in names]
+    problem = f"Cannot read {flags.file} as a folder of .parquet files with the same columns"
+    with _scheduler(flags.scheduler), failing(problem, pa.ArrowException):
+        dataset = {"partitioning": _partitioning(names)}
+        yield dd.read_parquet(paths, index=False, dataset=dataset, **options)
 
 
-@contextmanager
-def _scheduler(address: str | None) -> Iterator[None]:
+def _scheduler(address: str | None) -> Any:
     if address is None:
         # Named, so that no address in Dask's own configuration is contacted.
-        with dask.config.set(scheduler="threads"):
-            yield
-        return
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot reach a Dask scheduler at {address!r} ({error}). Check --scheduler."
-        ) from error
-    with client:
-        yield
+        return dask.config.set(scheduler="threads")
+    problem = f"Cannot reach a Dask scheduler at {address!r}"
+    with failing(problem, OSError, ValueError, remedy="Check --scheduler."):
+        return Client(address, timeout=_CONNECT_SECONDS)
 
 
-def as_table(part: pd.DataFrame, source: str, flags: Flags) -> files.Table:
-    cells = pa.Table.from_pandas(part, preserve_index=False)
-    return files.arrow_table(cells, source, read_options(flags))
-
-
-@dataclass(frozen=True)
-class _Survey:
-    """Rows, incomplete ones, the first of those, and the values of each column of categories."""
-
-    rows: int
-    incomplete: int
-    first: int | None
-    values: dict[str, Counter[Any]]
-
-
-def _survey(part: pd.DataFrame, roles: Roles, texts: list[str]) -> _Survey:
-    absent = part[[*roles.values, *roles.numbers]].isna().any(axis=1).to_numpy()
-    counts = {name: part[name][~absent].value_counts() for name in (*roles.values, *texts)}
-    values = {n: Counter(c[c > 0].head(_MOST_VALUES).to_dict()) for n, c in counts.items()}
-    return _Survey(
-        len(part), int(absent.sum()), int(absent.argmax()) if absent.any() else None, values
+def _file_names(source: str) -> list[Path]:
+    root = Path(source).resolve()
+    entries = fs.LocalFileSystem().get_file_info(fs.FileSelector(str(root), recursive=True))
+    names = sorted(
+        Path(e.path).relative_to(root) for e in entries if e.type != fs.FileType.Directory
     )
+    # As Spark has it: _SUCCESS and .part.crc are no data, but _year=2024 is.
+    names = [n for n in names if not re.search(r"(^|/)(\.|_[^=/]*(/|$))", n.as_posix())]
+    if not names:
+        raise InputError(f"The folder {source} holds no .parquet file.")
+    return names
+
+
+def _keys(path: Path) -> dict[str, str]:
+    """The columns that Hive's layout keeps in the names of folders, as in branch=007."""
+    return dict(part.split("=", 1) for part in path.parent.parts if "=" in part)
+
+
+def _check_columns(source: str, names: list[Path]) -> None:
+    """Dask goes by the first file's columns, and would lose or convert those of the others."""
+    first: set[str] = set()
+    kinds: dict[str, dict[bool, Path]] = {}
+    for name in names:
+        types = _types(source, name)
+        own = types.keys() | _keys(name).keys()
+        first = own if name == names[0] else first
+        for has, lacks, extra in ((names[0], name, first - own), (name, names[0], own - first)):
+            if extra:
+                raise InputError(
+                    f"In {source}, {has} has {listed(sorted(extra))} and {lacks} does not. "
+                    "Give every file the same columns."
+                )
+        for column, stored in types.items():
+            seen = kinds.setdefault(column, {})
+            if not pa.types.is_null(stored):
+                seen.setdefault(getattr(stored, "value_type", stored) in _TEXT, name)
+            if len(seen) > 1:
+                raise InputError(
+                    f"In {source}, {seen[True]} stores {quoted(column)} as text and {seen[False]} "
+                    "does not. Give the column one type."
+                )
+
+
+def _types(source: str, name: Path) -> dict[str, pa.DataType]:
+    path = Path(source, name)
+    remedy = "If it holds no rows of the table, move it out of the folder or start its name with _."
+    with failing(f"Cannot read {path} as Parquet", pa.ArrowException, OSError, remedy=remedy):
+        schema = pq.read_schema(path)
+    # pandas saves its row numbers in some files and not in others.
+    return {f.name: f.type for f in schema if not f.name.startswith("__index_level_")}
+
+
+def _partitioning(names: list[Path]) -> Any:
+    """Name the columns and their types.
+
+    Left to guess, Arrow takes 007 for 7 and years for categories, fails on a null, and makes
+    columns of the folders above the table's own.
+    """
+    keys = [_keys(name) for name in names]
+    if not keys[0]:
+        return None
+    whole = {n: all(_PLAIN_INTEGER.fullmatch(own.get(n, "0")) for own in keys) for n in keys[0]}
+    schema = pa.schema({name: pa.int32() if whole[name] else pa.string() for name in whole})
+    return {"flavor": "hive", "schema": schema}
+
+
+def as_table(part: pd.DataFrame, source: str, options: files.ReadOptions) -> files.Table:
+    return arrow_table(pa.Table.from_pandas(part, preserve_index=False), source, options)
 
 
 def read_folder(frame: Any, flags: Flags) -> Inputs:
-    check_group_flags(flags)
-    head = as_table(_first_rows(frame, flags.file), flags.file, flags)
+    options = read_options(flags)
+    if replace(options, text=(), decimal=None, drop_incomplete=False) != files.ReadOptions():
+        raise InputError(f"{flags.file} is a folder. {_AS_STORED}")
+    head = as_table(pd.DataFrame(columns=frame.columns), flags.file, options)
     frame = frame.rename(columns=dict(zip(frame.columns, head.columns, strict=True)))
     roles = Roles.read(head, flags)
-    features = _features(head, roles)
-    types = {name: head.cells[name].type for name in features}
-    as_text = head.find_all(flags.text)
-    empty = [n for n in features if n not in as_text and head.cells[n].null_count == len(head)]
-    for name, later in _first_values(frame, empty, flags):
-        _check_features(later, files.select(later, features=[name]))
-        types[name] = later.cells[name].type
-    needed = list(dict.fromkeys([*roles.values, *roles.numbers]))
-    texts = [name for name in features if name in as_text or _holds_levels(types[name])]
-    surveyed = frame[list(dict.fromkeys(needed + texts))].to_delayed()
-    parts = dask.compute(*(dask.delayed(_survey)(part, roles, texts) for part in surveyed))
-    rows, dropped, notes = sum(p.rows for p in parts), sum(p.incomplete for p in parts), []
+    needed, as_text = [*dict.fromkeys(roles.values + roles.numbers)], head.find_all(flags.text)
+    features = feature_names(head, roles.features, roles.exclude, needed, [])
+    texts = [name for name in features if name in as_text or _holds_levels(frame, name, flags)]
+    surveyed = frame[list(dict.fromkeys(needed + texts))]
+    sizes, absent, firsts, found = zip(
+        *each_part(surveyed, _survey, needed, roles.values + texts), strict=True
+    )
+    rows, dropped, notes = sum(sizes), sum(absent), []
+    if not rows:
+        raise InputError(f"{flags.file} has no rows of data.")
     if dropped:
-        found = _incomplete(parts, needed)
-        if not flags.drop_incomplete or dropped == rows:
-            raise InputError(
-                f"{flags.file} has {found}. Correct the files, or give --drop-incomplete to "
-                "leave such rows out."
-            )
-        text = "Dropped {found}, of {rows:,}."
-        notes.append(Note.warning("dropped_rows", text, found=found, dropped=dropped, rows=rows))
+        k = next(k for k, count in enumerate(absent) if count)
+        where = f"(first on row {sum(sizes[:k]) + firsts[k] + 1})"
+        fault = f"{dropped:,} row(s) with no {' or no '.join(map(repr, needed))} {where}"
+        notes.append(dropping(flags.file, options, fault, dropped, rows))
         frame = frame.dropna(subset=needed)
-    values = {n: sum((p.values[n] for p in parts), Counter[Any]()) for n in parts[0].values}
+    values = {name: list(dict.fromkeys(v for own in found for v in own[name])) for name in found[0]}
     for name in (name for name in values if name not in as_text):
-        files.check_spellings(name, [str(value) for value in values[name]], feature=name in texts)
+        _check_spellings(name, [str(value) for value in values[name]], feature=name in texts)
     forced = {name: "category" for name in as_text if name in features}
     frame = frame.astype(forced) if forced else frame
-    positive = _positive(roles.label, list(values[roles.label]), flags.positive)
+    positive = _positive(roles.label, values[roles.label], flags.positive)
     levels = {name: len(values[name]) for name in texts}
     return Inputs(
-        flags.file, frame, roles, features, levels, positive, rows - dropped, dropped, (*notes,)
+        flags.file, frame, roles, (*features,), levels, positive, rows - dropped, dropped, (*notes,)
     )
 
 
-def _holds_levels(stored: pa.DataType) -> bool:
-    return files.is_text(stored) or bool(pa.types.is_dictionary(stored))
+def _survey(part: pd.DataFrame, _: int, needed: list[str], texts: list[str]) -> tuple[Any, ...]:
+    """Rows, incomplete ones, the first of those, and the values of each column of categories."""
+    absent = part[needed].isna().any(axis=1).to_numpy()
+    values = {name: part[name][~absent].dropna().unique()[:_MOST_VALUES].tolist() for name in texts}
+    return len(part), int(absent.sum()), int(absent.argmax()) if absent.any() else None, values
 
 
-def _first_rows(frame: Any, source: str) -> pd.DataFrame:
-    for part in frame.to_delayed():
-        if len(rows := part.head(_FIRST_ROWS).compute()):
-            return rows
-    raise InputError(f"{source} has no rows of data.")
+def _holds_levels(frame: Any, name: str, flags: Flags) -> bool:
+    """Whether a feature holds categories. Its first values must pass a file's checks."""
+    if frame[name].dtype.kind in "biuf":
+        return False
+    for k, part in enumerate(frame[[name]].to_delayed()):
+        if len(rows := part.dropna().head(_FIRST_ROWS).compute()):
+            source = f"the filled rows of part {k} of {flags.file}"
+            table = as_table(rows, source, files.ReadOptions(decimal=flags.decimal))
+            try:
+                read, stored = files.select(table).frame[name], table.cells[name].type
+            except InputError as error:
+                raise InputError(f"{error} {_AS_STORED}") from error
+            if stored in _TEXT and read.dtype == float and read.notna().any():
+                raise InputError(
+                    f"Column {name!r} of {flags.file} holds numbers, but stores them as text. "
+                    f"Store them as numbers, or give --text {name!r} to treat them as categories."
+                )
+            return stored in _TEXT or bool(pa.types.is_dictionary(stored))
+    return False
 
 
-def _first_values(frame: Any, names: list[str], flags: Flags) -> Iterator[tuple[str, files.Table]]:
-    """For columns that begin empty, the first values in the first part that has any."""
-    parts = frame[names].to_delayed() if names else []
-    counts = dask.compute(*(part.count() for part in parts))
-    for name in names:
-        if (k := next((k for k, count in enumerate(counts) if count[name]), None)) is not None:
-            rows = parts[k][[name]].dropna().head(_FIRST_ROWS).compute()
-            own = SimpleNamespace(**vars(flags) | {"text": ()})
-            yield name, as_table(rows, f"the filled rows of part {k} of {flags.file}", own)
-
-
-def _features(head: files.Table, roles: Roles) -> tuple[str, ...]:
-    """The features' names. Their first rows must pass the checks that a file's would."""
-    exclude = [*roles.exclude, *[*roles.values, *roles.numbers] * (roles.features is None)]
-    chosen = files.select(head, features=roles.features, exclude=exclude)
-    _check_features(head, chosen)
-    return chosen.features
-
-
-def _check_features(head: files.Table, chosen: files.Selection) -> None:
-    for name in chosen.features:
-        read = chosen.frame[name]
-        if files.is_text(head.cells[name].type) and read.dtype == float and read.notna().any():
+def _check_spellings(name: str, values: Sequence[str], *, feature: bool) -> None:
+    """Refuse what a file's reader would merge or take as missing, where nothing can be changed."""
+    seen: dict[str, str] = {}
+    for value in values:
+        # In a feature, missing is one more category, whatever its name.
+        if not feature and fold(value) in {"", *MISSING_VALUE}:
             raise InputError(
-                f"Column {name!r} of {head.source} holds numbers, but stores them as text. Store "
-                f"them as numbers, or give --text {name!r} to treat them as categories."
+                f"Column {quoted(name)} holds {quoted(value)}, which seems to mean missing. "
+                "Store it as null, or give --text if it is a value."
             )
-
-
-def _incomplete(parts: tuple[_Survey, ...], needed: list[str]) -> str:
-    k, first = next((k, p.first) for k, p in enumerate(parts) if p.first is not None)
-    row = sum(p.rows for p in parts[:k]) + first + 1
-    count = sum(p.incomplete for p in parts)
-    return f"{count:,} row(s) with no {' or no '.join(map(repr, needed))} (first on row {row})"
+        if (other := seen.setdefault(fold(value), value)) != value:
+            raise InputError(
+                f"Column {quoted(name)} holds both {quoted(other)} and {quoted(value)}. "
+                "Store one spelling, or give --text if they differ."
+            )
 
 
 def _positive(label: str, values: list[Any], typed: str | None) -> Any:
     if len(values) != 2:
-        shown = ", ".join(repr(value) for value in values[:5])
-        raise InputError(f"The label {label!r} needs exactly two values, and has {shown}.")
+        raise InputError(
+            f"The label {label!r} needs exactly two values, and has {listing(values)}."
+        )
     texts = [str(value) for value in values]
-    found = files.positive_value(pd.Series(texts, name=label, dtype="category"), typed)
-    return values[texts.index(found)]
+    return values[texts.index(positive_value(pd.Series(texts, name=label), typed))]
 
 
 def each_part(frame: Any, work: Callable[..., T], *arguments: Any) -> tuple[T, ...]:
     """Call ``work(part, its number, *arguments)`` wherever each part is read."""
-    shared = dask.delayed(arguments, traverse=False)
-    tasks = (dask.delayed(_call)(work, p, k, shared) for k, p in enumerate(frame.to_delayed()))
+    shared = [dask.delayed(argument, traverse=False) for argument in arguments]
+    tasks = (dask.delayed(work)(part, k, *shared) for k, part in enumerate(frame.to_delayed()))
     return tuple(dask.compute(*tasks))
-
-
-def _call(work: Callable[..., T], part: pd.DataFrame, k: int, arguments: tuple[Any, ...]) -> T:
-    return work(part, k, *arguments)

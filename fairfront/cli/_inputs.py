@@ -1,7 +1,7 @@
 """From a file and the flags that name its columns to the arguments of a job."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +10,7 @@ import pandas as pd
 
 from fairfront.cli import files
 from fairfront.cli._terminal import Terminal
+from fairfront.cli.files._text import positive_value
 from fairfront.data.groups import GroupProbabilities
 from fairfront.errors import InputError
 from fairfront.messages import Note
@@ -34,6 +35,7 @@ class Roles:
         def named(flag: str) -> list[str]:
             return table.find_all(getattr(flags, flag, ()))
 
+        check_group_flags(flags)
         roles = cls(
             table.find(flags.label),
             named("group"),
@@ -135,17 +137,7 @@ def check_group_flags(flags: Flags) -> None:
 
 
 def read_options(flags: Flags) -> files.ReadOptions:
-    return files.ReadOptions(
-        separator=flags.separator,
-        decimal=flags.decimal,
-        encoding=flags.encoding,
-        header_row=flags.header_row,
-        names=tuple(name.strip() for name in flags.names.split(",")) if flags.names else (),
-        sheet=flags.sheet,
-        text=flags.text,
-        number=flags.number,
-        na=flags.na,
-    )
+    return files.ReadOptions(**{f.name: getattr(flags, f.name) for f in fields(files.ReadOptions)})
 
 
 def names_folder(flags: Flags) -> bool:
@@ -155,36 +147,20 @@ def names_folder(flags: Flags) -> bool:
 
 
 def read_file(flags: Flags) -> Inputs:
-    check_group_flags(flags)
     if Path(flags.file).is_dir():
         raise InputError(
             f"{flags.file} is a folder, and this command needs its rows in memory. Give one file."
         )
     table = files.read_table(flags.file, read_options(flags))
     roles = Roles.read(table, flags)
-    chosen = files.select(
-        table,
-        values=roles.values,
-        numbers=roles.numbers,
-        features=roles.features,
-        exclude=roles.exclude,
-        drop_incomplete=flags.drop_incomplete,
-    )
-    frame = chosen.frame
+    chosen = files.select(table, roles.values, roles.numbers, roles.features, roles.exclude)
+    frame, features = chosen.frame, chosen.features
     check_range(frame, roles.weight, float("inf"), "Weights are 0 or more.")
     check_shares(frame, [*roles.scores, *roles.probabilities])
-    positive = files.positive_value(frame[roles.label], flags.positive)
-    return Inputs(
-        flags.file,
-        frame,
-        roles,
-        chosen.features,
-        {name: frame[name].nunique() for name in chosen.features if frame[name].dtype != float},
-        positive,
-        len(frame),
-        chosen.dropped,
-        chosen.notes,
-    )
+    positive = positive_value(frame[roles.label], flags.positive)
+    levels = {name: frame[name].nunique() for name in features if frame[name].dtype != float}
+    kept, dropped, notes = len(frame), len(table) - len(frame), chosen.table.notes
+    return Inputs(flags.file, frame, roles, features, levels, positive, kept, dropped, notes)
 
 
 def check_shares(frame: pd.DataFrame, names: Iterable[str]) -> None:
@@ -196,5 +172,5 @@ def check_range(frame: pd.DataFrame, names: Iterable[str], most: float, remedy: 
     for name in names:
         if (bad := ~frame[name].between(0, most)).any():
             line = bad.idxmax()
-            value = "no number" if pd.isna(frame.at[line, name]) else f"{frame.at[line, name]:g}"
-            raise InputError(f"Column {name!r} has {value} on {frame.index.name} {line}. {remedy}")
+            found = f"{frame.at[line, name]:g} on {frame.index.name} {line}"
+            raise InputError(f"Column {name!r} has {found}. {remedy}")

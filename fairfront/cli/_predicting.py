@@ -1,24 +1,17 @@
 """The command ``predict``."""
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-from fairfront.cli import files
+from fairfront.cli import _inputs, files
 from fairfront.cli._failures import DONE
-from fairfront.cli._inputs import (
-    Flags,
-    check_group_flags,
-    check_shares,
-    group_of,
-    names_folder,
-    read_options,
-)
+from fairfront.cli._inputs import Flags
 from fairfront.cli._terminal import Terminal
+from fairfront.cli.files._writing import check_writable
 from fairfront.data.atomic import StrPath, check_outputs, new_folder
 from fairfront.data.columns import MISSING
-from fairfront.data.containers import listing
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError, UnseenValuesWarning
 from fairfront.hypotheses.correction.model import CorrectedModel
@@ -30,6 +23,7 @@ from fairfront.storage import load
 
 _NOTES_SHOWN = 10
 Scorer = Model | CorrectedModel
+Scored = tuple[int, list[Note]]  # how many rows, and the notes on them
 
 
 def predict(flags: Flags) -> int:
@@ -39,7 +33,11 @@ def predict(flags: Flags) -> int:
     with terminal.busy(f"Scoring {flags.file}"), warnings.catch_warnings():
         # The notes say this, with the line.
         warnings.filterwarnings("ignore", category=UnseenValuesWarning)
-        rows, notes = (_folder if names_folder(flags) else _file)(model, flags)
+        if _inputs.names_folder(flags):
+            rows, notes = _folder(model, flags)
+        else:
+            table = files.read_table(flags.file, _inputs.read_options(flags))
+            rows, notes = _score(table, model, flags, flags.out)
     terminal.say(
         f"Scored {rows:,} rows, in the column {flags.score_column}.", notes=notes, most=_NOTES_SHOWN
     )
@@ -73,7 +71,7 @@ def _model(flags: Flags) -> Scorer:
             "Fit it on a data frame, or score with it in Python."
         )
     if model.inputs.encoder.use_group:
-        check_group_flags(flags)
+        _inputs.check_group_flags(flags)
     return model
 
 
@@ -81,11 +79,7 @@ def _new_columns(flags: Flags) -> list[str]:
     return [flags.score_column, *[f"{flags.score_column}_approved"] * (flags.threshold is not None)]
 
 
-def _file(model: Scorer, flags: Flags) -> tuple[int, list[Note]]:
-    return _score(files.read_table(flags.file, read_options(flags)), model, flags, flags.out)
-
-
-def _folder(model: Scorer, flags: Flags) -> tuple[int, list[Note]]:
+def _folder(model: Scorer, flags: Flags) -> Scored:
     from fairfront.cli import _folder as folder  # Dask is optional
 
     # Arrow's own types, so that whole numbers with gaps are not written back as floats.
@@ -95,43 +89,46 @@ def _folder(model: Scorer, flags: Flags) -> tuple[int, list[Note]]:
     return sum(rows for rows, _ in done), notes
 
 
-def _score_part(
-    part: Any, k: int, model: Scorer, flags: Flags, out: Path
-) -> tuple[int, list[Note]]:
+def _score_part(part: Any, k: int, model: Scorer, flags: Flags, out: Path) -> Scored:
     from fairfront.cli._folder import as_table
 
     if part.empty:
         return 0, []
-    table = as_table(part, f"part {k} of {flags.file}", flags)
+    table = as_table(part, f"part {k} of {flags.file}", _inputs.read_options(flags))
     return _score(table, model, flags, out / f"part-{k:06}.parquet")
 
 
-def _score(table: files.Table, model: Scorer, flags: Flags, out: StrPath) -> tuple[int, list[Note]]:
-    files.check_writable(table, _new_columns(flags), out)
-    encoder = model.inputs.encoder
-    columns: dict[str, Sequence[Hashable] | None] = {
-        column.name: column.levels and [level for level in column.levels if level != MISSING]
-        for column in encoder.columns
-    }
-    chosen = files.select_for_model(table, columns)
+def _score(table: files.Table, model: Scorer, flags: Flags, out: StrPath) -> Scored:
+    check_writable(table, _new_columns(flags), out)
+    encoder, old = model.inputs.encoder, table.find_all(flags.score)
+    if len(old) > 1:
+        raise InputError("--score takes one column: the scores to correct.")
+    shares = table.find_all(flags.group_probabilities) if encoder.use_group else []
+    groups = (
+        _known_groups(table.find_all(flags.group), encoder)
+        if encoder.use_group and not shares
+        else {}
+    )
+    given = files.select(table, list(groups), old + shares, [], known=groups)
+    _inputs.check_shares(given.frame, old + shares)
+    known = {c.name: c.levels and [v for v in c.levels if v != MISSING] for c in encoder.columns}
+    chosen = files.select(given.table, features=list(known), known=known)
     if isinstance(model, CorrectedModel):
-        old = _shares(table, flags.score)
-        if old.shape[1] > 1:
-            raise InputError("--score takes one column: the scores to correct.")
-        scores = model.predict_score(chosen.frame, scores=old)
+        scores = model.predict_score(chosen.frame, scores=given.frame[old])
     else:
-        A = _group(table, encoder, flags) if encoder.use_group else None
+        A = _inputs.group_of(given.frame, list(groups), shares) if encoder.use_group else None
         scores = model.predict_score(chosen.frame, A)
     values = [scores] if flags.threshold is None else [scores, 1 * (scores >= flags.threshold)]
+    table = chosen.table
     written = files.write_table(table, dict(zip(_new_columns(flags), values, strict=True)), out)
-    return len(table), [*chosen.notes, *_unseen_notes(chosen, encoder), *written]
+    return len(table), [*table.notes, *_unseen_notes(chosen.frame, encoder), *written]
 
 
-def _unseen_notes(chosen: files.Selection, encoder: Encoder) -> list[Note]:
+def _unseen_notes(frame: Any, encoder: Encoder) -> list[Note]:
     """Gaps in columns that had none in training."""
     notes = []
     for column in encoder.columns:
-        absent = chosen.frame[column.name].isna()
+        absent = frame[column.name].isna()
         if absent.any() and not (column.flags_missing or MISSING in (column.levels or ())):
             text = (
                 "Column {column!r} is missing in {rows:,} row(s), first on {first}, and never "
@@ -142,27 +139,9 @@ def _unseen_notes(chosen: files.Selection, encoder: Encoder) -> list[Note]:
     return notes
 
 
-def _shares(table: files.Table, typed: Sequence[str]) -> Any:
-    names = table.find_all(typed)
-    frame = files.select_for_model(table, dict.fromkeys(names)).frame
-    check_shares(frame, names)
-    return frame
-
-
-def _group(table: files.Table, encoder: Encoder, flags: Flags) -> Any:
-    if flags.group_probabilities:
-        frame = _shares(table, flags.group_probabilities)
-        return group_of(frame, [], list(frame))
-    names = table.find_all(flags.group)
+def _known_groups(names: list[str], encoder: Encoder) -> dict[str, list[Hashable]]:
+    """The values of each column of groups."""
     parts = [group if isinstance(group, tuple) else (group,) for group in encoder.groups]
     if len(names) != len(parts[0]):
         raise InputError(f"This model's groups need {len(parts[0])} --group column(s), in order.")
-    known = {name: list(dict.fromkeys(p[k] for p in parts)) for k, name in enumerate(names)}
-    frame = files.select_for_model(table, known).frame
-    for name, values in known.items():
-        if (unknown := ~frame[name].isin(values)).any():
-            raise InputError(
-                f"Column {name!r} has no group that the model knows in {unknown.sum():,} row(s), "
-                f"first on {table.unit} {unknown.idxmax()}. It knows {listing(values)}."
-            )
-    return group_of(frame, names, [])
+    return {name: list(dict.fromkeys(p[k] for p in parts)) for k, name in enumerate(names)}

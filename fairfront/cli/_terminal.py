@@ -2,9 +2,11 @@
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -29,16 +31,16 @@ class Terminal:
         self._as_json = as_json
         self._stream = sys.stderr if as_json else sys.stdout
         self._written: dict[str, str] = {}
+        self._in_flags = copy_context()
+        self._in_flags.run(WORDING.set, flag)
 
     def summary(self, text: object) -> None:
         """Print what the library wrote, which is already wrapped and free of control characters."""
-        with _in_flags():
-            print(text, file=self._stream, flush=True)
+        print(self._in_flags.run(str, text), file=self._stream, flush=True)
 
     def say(self, *lines: str, notes: Iterable[Note] = (), most: int | None = None) -> None:
-        with _in_flags():
-            if text := paragraphs(lines, notes, most):
-                self.summary(text)
+        if text := self._in_flags.run(paragraphs, lines, notes, most):
+            self.summary(text)
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         self.say("", title)
@@ -51,16 +53,12 @@ class Terminal:
         console = Console(width=None if self._stream.isatty() else _PIPE_WIDTH)
         with console.capture() as drawn:
             console.print(grid)
-        print(drawn.get() if self._stream.isatty() else _trimmed(drawn.get()), file=self._stream)
+        print(re.sub(" +\n", "\n", drawn.get()), file=self._stream)
 
-    @contextmanager
-    def busy(self, doing: str) -> Iterator[None]:
+    def busy(self, doing: str) -> AbstractContextManager[object]:
         """Show a spinner at a terminal, during work that has no progress bar of its own."""
-        if not sys.stderr.isatty():
-            yield
-            return
-        with Console(stderr=True).status(Text(printable(doing))):
-            yield
+        spinner = Console(stderr=True).status(Text(printable(doing)))
+        return spinner if sys.stderr.isatty() else nullcontext()
 
     def wrote(self, what: str, path: object) -> None:
         self._written[what] = str(path)
@@ -80,15 +78,6 @@ class Terminal:
             print(json.dumps(whole, allow_nan=False, indent=2))
 
 
-@contextmanager
-def _in_flags() -> Iterator[None]:
-    before = WORDING.set(flag)
-    try:
-        yield
-    finally:
-        WORDING.reset(before)
-
-
 def _notes_in(record: Mapping[str, Any]) -> Iterator[Note]:
     """Those of every part, so that the count also covers the input and the decisions."""
     for key, value in record.items():
@@ -96,10 +85,6 @@ def _notes_in(record: Mapping[str, Any]) -> Iterator[Note]:
             yield from _notes_in(value)
         elif key == "notes" and isinstance(value, list | tuple):
             yield from value
-
-
-def _trimmed(text: str) -> str:
-    return "".join(line.rstrip() + "\n" for line in text.splitlines())
 
 
 def _plain(value: Any) -> Any:

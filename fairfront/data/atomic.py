@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fairfront.data.wording import failing
 from fairfront.errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -25,10 +26,7 @@ def replacing(path: StrPath) -> Iterator[Path]:
         For any `OSError`, such as a missing folder or a full disk. The target is then unchanged.
     """
     target = Path(os.path.realpath(path))
-    suffixes = "".join(Path(path).suffixes[-2:])[-32:]
-    temporary = target.parent / f".fairfront-{secrets.token_hex(8)}{suffixes}"
-    try:
-        _check_target(path)
+    with _beside(path, "".join(Path(path).suffixes[-2:])[-32:]) as temporary:
         # Unlike tempfile's private files, this one gets the permissions that the umask allows.
         temporary.touch(exist_ok=False)
         if target.exists():
@@ -38,32 +36,32 @@ def replacing(path: StrPath) -> Iterator[Path]:
             # Some file systems report a full disk only when the data is flushed.
             os.fsync(written.fileno())
         temporary.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
 
 
 @contextmanager
 def new_folder(path: StrPath) -> Iterator[Path]:
     """Yield a temporary folder beside `path`, and rename it to `path` if the block succeeds."""
-    target = Path(path).absolute()
-    if os.path.lexists(target):
+    if os.path.lexists(path):
         raise InputError(f"Cannot write the folder {path}: it exists. Choose another name.")
-    _check_target(path)
-    temporary = target.parent / f".fairfront-{secrets.token_hex(8)}"
-    try:
+    with _beside(path) as temporary:
         temporary.mkdir()
         yield temporary
-        temporary.rename(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        temporary.rename(path)
+
+
+@contextmanager
+def _beside(path: StrPath, suffixes: str = "") -> Iterator[Path]:
+    """A free name in the folder of `path`. Whatever is left under it afterwards is removed."""
+    _check_target(path)
+    temporary = Path(os.path.realpath(path)).parent / f".fairfront-{secrets.token_hex(8)}{suffixes}"
+    try:
+        with failing(f"Cannot write {path}", OSError):
+            yield temporary
     finally:
-        # Workers may still be writing after a failure. Under a new name, they can add no file.
         with suppress(OSError):
-            temporary = temporary.rename(f"{temporary}-failed")
-        shutil.rmtree(temporary, ignore_errors=True)
+            # Workers may still be writing after a failure. Under a new name, they can add no file.
+            left = temporary.rename(f"{temporary}-failed")
+            shutil.rmtree(left) if left.is_dir() else left.unlink()
 
 
 def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None] = ()) -> None:
@@ -73,17 +71,13 @@ def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | 
     `None` stands for an option that was not given.
     """
     taken = [(path, "the input") for path in inputs if path is not None]
-    for output in outputs:
-        if output is None:
-            continue
+    for output in (path for path in outputs if path is not None):
         for other, role in taken:
             if _same_file(output, other):
                 raise InputError(
                     f"The output {output} would replace {role} {other}. Choose another name."
                 )
-            if Path(other).is_dir() and Path(output).resolve().is_relative_to(
-                Path(other).resolve()
-            ):
+            if Path(os.path.realpath(other)) in Path(os.path.realpath(output)).parents:
                 raise InputError(f"The output {output} is inside {role} {other}. Put it elsewhere.")
         _check_target(output)
         taken.append((output, "the other output"))
@@ -98,7 +92,7 @@ def _same_file(first: StrPath, second: StrPath) -> bool:
 
 def _check_target(path: StrPath) -> None:
     target = Path(os.path.realpath(path))
-    try:
+    with failing(f"Cannot write {path}", OSError):
         if not target.parent.is_dir():
             reason = f"the folder {target.parent} does not exist"
         elif target.is_dir():
@@ -112,6 +106,4 @@ def _check_target(path: StrPath) -> None:
             reason = f"the folder {target.parent} is read-only"
         else:
             return
-    except OSError as error:
-        reason = error.strerror or str(error)
     raise InputError(f"Cannot write {path}: {reason}.")

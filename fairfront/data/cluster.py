@@ -1,9 +1,8 @@
 """Rows held by Dask. It schedules every pass; only the results of a pass reach this process."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeVar
 
 import dask
@@ -16,44 +15,23 @@ from dask.dataframe.dispatch import make_meta
 from fairfront.data.arrays import Floats
 from fairfront.data.containers import as_features, check_lengths, is_dask, take
 from fairfront.data.encoding import check_width
-from fairfront.data.rows import PART_ROWS, Part_co, Rows, report_pass
+from fairfront.data.parts import Piece, pieces
+from fairfront.data.rows import Part_co, Rows, report_pass
 from fairfront.errors import InputError
 from fairfront.messages import Option
 
 T = TypeVar("T")
-Piece = tuple[int, dict[str, Any]]  # the first row's position, and each input's rows from there
+Stages = tuple[Callable[[Any], Any], ...]
 Scorer = Callable[[Any, Any], Floats]  # of X and A
 
 _FAN_IN = 8
 _KEEP_ORDER = "Blockwise", "IO", "Concat", "Repartition", "_DelayedExpr"
 
 
-@dataclass(frozen=True)
-class _Work:
+def _run(stages: Stages, combine: Any, start: int, given: dict[str, Any]) -> Any:
     """Everything done to one partition, as one task, so that no step's output is kept."""
-
-    stages: tuple[Callable[[Any], Any], ...]
-    combine: Callable[[Any, Any], Any]
-
-    def results(self, start: int, given: dict[str, Any]) -> Iterator[Any]:
-        for first in range(0, max(given["X"].shape[0], 1), PART_ROWS):
-            rows = slice(first, first + PART_ROWS)
-            value: Any = start + first, {name: take(part, rows) for name, part in given.items()}
-            for stage in self.stages:
-                value = stage(value)
-            yield value
-
-
-def _run(work: _Work, start: int, given: dict[str, Any]) -> Any:
-    return functools.reduce(work.combine, work.results(start, given))
-
-
-def _combine(work: _Work, *results: Any) -> Any:
-    return functools.reduce(work.combine, results)
-
-
-def _alone(fn: Callable[[Any], T], part: Any) -> list[T]:
-    return [fn(part)]
+    results = (reduce(lambda x, stage: stage(x), stages, piece) for piece in pieces(start, given))
+    return reduce(combine, results)
 
 
 class DaskRows(Rows[Part_co]):
@@ -61,18 +39,18 @@ class DaskRows(Rows[Part_co]):
 
     in_memory = False
 
-    def __init__(self, pieces: list[Piece], stages: tuple[Callable[[Any], Any], ...] = ()) -> None:
-        self._pieces, self._stages = pieces, stages
+    def __init__(self, cut: list[Piece], stages: Stages = ()) -> None:
+        self._pieces, self._stages = cut, stages
 
     def map(self, fn: Callable[[Part_co], T]) -> list[T]:
-        return self.fold(functools.partial(_alone, fn), list.__add__)
+        return self.fold(lambda part: [fn(part)], list.__add__)
 
     def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
-        work = _opaque(_Work((*self._stages, fn), combine))
-        level = [dask.delayed(_run)(work, start, given) for start, given in self._pieces]
+        stages, join = _opaque((*self._stages, fn)), _opaque(combine)
+        level = [dask.delayed(_run)(stages, join, start, given) for start, given in self._pieces]
         while len(level) > 1:
             groups = [level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN)]
-            level = [dask.delayed(_combine)(work, *group) for group in groups]
+            level = [dask.delayed(reduce)(join, group) for group in groups]
         result: T = level[0].compute()
         report_pass()
         return result
@@ -153,10 +131,10 @@ def _aligned(given: dict[str, Any], *, keep_empty: bool = False) -> tuple[list[P
     edges = {name: np.cumsum([0, *lengths]).tolist() for name, lengths in sizes.items()}
     lead = edges[next(name for name, values in given.items() if is_dask(values))]
     spans = [(a, b) for a, b in itertools.pairwise(lead) if b > a or keep_empty] or [(0, 0)]
-    pieces = [
+    cut = [
         (a, {name: _between(found[name][0], edges[name], a, b) for name in given}) for a, b in spans
     ]
-    return pieces, [b - a for a, b in spans]
+    return cut, [b - a for a, b in spans]
 
 
 def dask_rows(given: dict[str, Any]) -> Rows[Piece]:
@@ -172,10 +150,10 @@ def lazy_scores(score: Scorer, given: dict[str, Any]) -> Any:
         # Dask then knows that the scores line up with X, and assigns them without a shuffle.
         table, names = together
         return table.map_partitions(_score_together, scorer, names, meta=meta)
-    pieces, lengths = _aligned(given, keep_empty=True)
+    cut, lengths = _aligned(given, keep_empty=True)
     parts = [
         dask.delayed(_score_partition)(own["X"], scorer, own.get("A"), {"number": k})
-        for k, (_, own) in enumerate(pieces)
+        for k, (_, own) in enumerate(cut)
     ]
     if not framed:
         sized = zip(parts, lengths, strict=True)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
@@ -9,13 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Ints, Matrix
 from fairfront.data.containers import refuse
+from fairfront.data.wording import failing
 from fairfront.errors import InputError
-from fairfront.messages import Hint, Message
+from fairfront.messages import Hint
 
 MAX_FEATURES = 2000
 MISSING = "<missing>"
@@ -38,9 +39,13 @@ def column_names(frame: pd.DataFrame) -> list[str]:
     return names
 
 
+def named_columns(frame: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
+    return zip(column_names(frame), (values for _, values in frame.items()), strict=True)
+
+
 def is_text(values: pd.Series, name: str) -> bool | None:
     """Whether a column holds categories or numbers; None if it is empty and could be either."""
-    if _is_categorical(values.dtype):
+    if values.dtype.type is pd.CategoricalDtype.type:  # of an Arrow dictionary too
         return True
     if values.dtype.kind in "biuf":
         return False
@@ -58,12 +63,6 @@ def is_text(values: pd.Series, name: str) -> bool | None:
         name=name,
         kind=kind,
     )
-
-
-def _is_categorical(dtype: object) -> bool:
-    if isinstance(dtype, pd.ArrowDtype):
-        return bool(pa.types.is_dictionary(dtype.pyarrow_dtype))
-    return isinstance(dtype, pd.CategoricalDtype)
 
 
 def _kind_by_type(types: set[type], name: str) -> str:
@@ -89,12 +88,8 @@ def _mixed(name: str) -> InputError:
 
 def _floats(values: pd.Series, name: str) -> Floats:
     """NaN where a value is missing. A nullable column can hold NaN apart from its own nulls."""
-    try:
+    with failing(f"Column {name!r} of X is too large", OverflowError, remedy="Rescale it."):
         return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
-    except OverflowError as error:
-        raise InputError(
-            "Column {name!r} of {X} is too large for a float. Rescale it.", name=name
-        ) from error
 
 
 def _level(value: Any) -> str:
@@ -118,51 +113,39 @@ class Tally:
     name: str
     text: bool | None
     missing_rows: int = 0
-    missing: float = 0.0
     present: float = 0.0
     total: float = 0.0
-    levels: dict[str, float] = field(default_factory=dict)
+    levels: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "Tally") -> "Tally":
         if {self.text, other.text} == {True, False}:
             raise _mixed(self.name)
-        levels = Counter(self.levels)
-        levels.update(other.levels)
+        levels = self.levels + other.levels
         _check_levels(self.name, len(levels), np.inf)
-        return Tally(
-            self.name,
-            other.text if self.text is None else self.text,
-            self.missing_rows + other.missing_rows,
-            self.missing + other.missing,
-            self.present + other.present,
-            self.total + other.total,
-            dict(levels),
-        )
+        text = other.text if self.text is None else self.text
+        sums = self.present + other.present, self.total + other.total
+        return Tally(self.name, text, self.missing_rows + other.missing_rows, *sums, levels)
 
 
 def check_finite(frame: pd.DataFrame, start: int) -> None:
-    for name, (_, values) in zip(column_names(frame), frame.items(), strict=True):
+    for name, values in named_columns(frame):
         if values.dtype.kind == "f" or (values.dtype == object and is_text(values, name) is False):
-            problem = Message("Column {name!r} of {X} is infinite", name=name)
-            refuse(np.isinf(_floats(values, name)), problem, "Cap it or drop the row.", start)
+            problem, remedy = "Column {name!r} of {X} is infinite", "Cap it or drop the row."
+            refuse(np.isinf(_floats(values, name)), problem, remedy, start, name=name)
 
 
 def tally(values: pd.Series, name: str, weight: Floats) -> Tally:
     text = is_text(values, name)
-    numbers = _floats(values, name) if text is False else None
-    absent = values.isna().to_numpy() if numbers is None else np.isnan(numbers)
-    count = int(absent.sum())
-    missing = float(weight[absent].sum()) if count else 0.0
-    result = Tally(name, text, count, missing, float(weight.sum()) - missing)
-    if text:
-        codes, levels = _levels(values)
-        _check_levels(name, len(levels), np.inf)
-        for level, mass in zip(levels, np.bincount(codes, weight, len(levels)), strict=True):
-            result.levels[level] = result.levels.get(level, 0.0) + float(mass)
-    elif numbers is None:
-        result.levels = {MISSING: missing} if count else {}
-    else:
-        result.total = float(np.einsum("i,i", weight, np.nan_to_num(numbers) if count else numbers))
+    if text is False:
+        numbers = _floats(values, name)
+        present = ~np.isnan(numbers)
+        total = float(np.einsum("i,i", weight, np.where(present, numbers, 0)))
+        return Tally(name, text, int((~present).sum()), float(weight.sum(where=present)), total)
+    codes, levels = _levels(values)
+    _check_levels(name, len(levels), np.inf)
+    result = Tally(name, text, int(values.isna().sum()))
+    for level, mass in zip(levels, np.bincount(codes, weight, len(levels)).tolist(), strict=True):
+        result.levels[level] += mass
     return result
 
 
@@ -193,7 +176,7 @@ class Column:
     @classmethod
     def from_tally(cls, sums: Tally, n_rows: int) -> "Column":
         if not sums.text:
-            mean = sums.total / sums.present if sums.text is False and sums.present > 0 else 0.0
+            mean = sums.total / sums.present if sums.present > 0 else 0.0
             return cls(sums.name, (mean,), flags_missing=sums.missing_rows > 0)
         _check_levels(sums.name, len(sums.levels), n_rows - sums.missing_rows)
         levels = tuple(sorted(sums.levels))

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Bools, Floats
+from fairfront.data.arrays import Floats
+from fairfront.data.wording import failing
 from fairfront.errors import InputError
 from fairfront.messages import Hint, Message, Option
 from fairfront.messages import listing as listing
@@ -29,19 +30,14 @@ def _from_other_libraries(values: Any, name: str) -> Any:
         return np.where(np.ma.getmaskarray(values), None, values.data)  # type: ignore[call-overload]
     if isinstance(values, Mapping):
         raise InputError(f"{name} is a mapping. Pass pandas.DataFrame({name}) instead.")
-    try:
+    problem = f"{name} has a column that pandas cannot hold"
+    with failing(problem, ValueError, NotImplementedError, remedy="Cast it to float or text."):
         return values.to_pandas() if hasattr(type(values), "to_pandas") else values
-    except (ValueError, NotImplementedError) as error:
-        raise InputError(
-            f"{name} has a column that pandas cannot hold ({error}). Cast it to float or text."
-        ) from error
 
 
 def _array(values: Any, name: str) -> Any:
-    try:
+    with failing(f"{name} has rows of unequal length", ValueError, remedy="Make it rectangular."):
         array = np.asarray(values)
-    except ValueError as error:
-        raise InputError(f"{name} has rows of unequal length. Make it rectangular.") from error
     if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
         # NumPy turns a list's NaN into the text "nan" when other entries are text.
         array = np.asarray(values, dtype=object)
@@ -100,32 +96,25 @@ def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
             "{problem} Convert it to numbers{hint}.", problem=problem, hint=Hint(hint)
         ) from error
     hint = "; in a data frame, missing values are filled and noted" if name == "X" else ""
-    problem = Message("{name} is missing or infinite", name=Option(name))
-    refuse(
-        ~np.isfinite(numbers), problem, Message("Fill or drop it{hint}.", hint=Hint(hint)), start
-    )
+    remedy = Message("Fill or drop it{hint}.", hint=Hint(hint))
+    refuse(~np.isfinite(numbers), "{name} is missing or infinite", remedy, start, name=Option(name))
     return numbers
 
 
-def factorize(values: pd.Series, name: str) -> tuple[Any, Any]:
+def factorize(values: pd.Series, name: str) -> Any:
     """Each row's position among the distinct values, or −1 if it is missing; and those values."""
-    try:
-        codes, distinct = pd.factorize(values)
-    except (TypeError, NotImplementedError) as error:
-        raise InputError(
-            f"{name} holds lists or the like. Give each row one plain value."
-        ) from error
-    return codes, distinct
+    problem, remedy = f"{name} holds lists or the like", "Give each row one plain value."
+    with failing(problem, TypeError, NotImplementedError, remedy=remedy):
+        return pd.factorize(values)
 
 
-def refuse(bad: Bools, problem: str, remedy: str, start: int = 0) -> None:
-    """Raise at the first true entry, naming its place."""
-    if bad.any():
+def refuse(bad: Any, problem: str, remedy: str, start: int = 0, **fields: Any) -> None:
+    """Raise at the first true entry, naming its place. `problem` is a template for `fields`."""
+    if bad.sum():
         row, *column = np.unravel_index(bad.argmax(), bad.shape)
         place = f"row {start + row}" + (f", column {column[0]}" if column else "")
-        raise InputError(
-            "{what} at {at} (counting from 0). {fix}", what=problem, at=place, fix=remedy
-        )
+        what = Message(problem, **fields)
+        raise InputError("{what} at {at} (counting from 0). {fix}", what=what, at=place, fix=remedy)
 
 
 def check_lengths(lengths: Mapping[str, int]) -> None:

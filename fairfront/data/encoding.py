@@ -10,9 +10,10 @@ from scipy import sparse as sp
 
 from fairfront.data.arrays import Matrix, Sparse
 from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
-from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, listing
+from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, refuse
 from fairfront.data.groups import Group, label, read_membership, split
 from fairfront.errors import InputError, UnseenValuesWarning
+from fairfront.messages import listing
 
 
 def check_width(count: int) -> None:
@@ -36,12 +37,8 @@ def checked_features(X: Any, start: int) -> Any:
         raise InputError("X is complex. Convert it to real numbers.")
     X = X.astype(np.float64, copy=not X.has_canonical_format)
     X.sum_duplicates()
-    if (bad := ~np.isfinite(X.data)).any():
-        row = start + np.searchsorted(X.indptr, bad.argmax(), side="right") - 1
-        raise InputError(
-            f"X is missing or infinite at row {row}, column {X.indices[bad.argmax()]} "
-            "(counting from 0). Fill or drop it."
-        )
+    bad = sp.csr_array((~np.isfinite(X.data), X.indices, X.indptr), X.shape)
+    refuse(bad, "X is missing or infinite", "Fill or drop it.", start)
     return X
 
 

@@ -1,6 +1,5 @@
 """The columns of ``X`` that a search may not read."""
 
-import difflib
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
@@ -9,6 +8,7 @@ import pandas as pd
 
 from fairfront.data.columns import column_names
 from fairfront.data.containers import listing
+from fairfront.data.wording import suggestion
 from fairfront.errors import InputError
 
 
@@ -44,7 +44,5 @@ def _find(entry: object, names: list[str]) -> list[int]:
     if found := columns_named(entry, names):
         return found
     stems = [name.partition("=")[0] for name in names]
-    folded = {name.casefold(): name for name in [*stems, *names]}
-    nearest = difflib.get_close_matches(entry.casefold(), folded, n=1)
-    hint = f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"Use {listing(names)}."
-    raise InputError(f"exclude names {entry!r}, which is not a column of X. {hint}")
+    hint = suggestion(entry, [*stems, *names]) or f" Use {listing(names)}."
+    raise InputError(f"exclude names {entry!r}, which is not a column of X.{hint}")

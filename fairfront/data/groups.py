@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,7 +22,7 @@ from fairfront.data.containers import (
     take,
 )
 from fairfront.errors import InputError
-from fairfront.messages import Hint, Message, Option
+from fairfront.messages import Hint, Option
 
 Group: TypeAlias = Hashable
 
@@ -105,19 +106,16 @@ def read_membership(
     frame: pd.DataFrame, names: tuple[Group, ...] | None, start: int = 0
 ) -> Membership:
     """Validate ``A``. Several columns give their intersections, named by tuples."""
-
-    def check(
-        bad: Any, problem: str, remedy: str = "Give those rows a group, or drop them."
-    ) -> None:
-        refuse(bad, Message(problem, A=Option("A")), remedy, start)
-
+    check = partial(
+        refuse, remedy="Give those rows a group, or drop them.", start=start, A=Option("A")
+    )
     if names is not None:
         values = as_numbers(frame, "A", start)
-        check(values < 0, "{A} has a negative probability", "Use values in [0, 1].")
+        check(values < 0, "{A} has a negative probability", remedy="Use values in [0, 1].")
         totals = values.sum(axis=1)
         off = np.abs(totals - 1) > _SUM_TOLERANCE
         remedy = "Include every group, and divide each row by its sum."
-        check(off, "The probabilities in {A} do not sum to 1", remedy)
+        check(off, "The probabilities in {A} do not sum to 1", remedy=remedy)
         return Membership(names, sp.csr_array(values / totals[:, None]))
     if not frame.shape[1]:
         raise InputError("A has no columns. Pass the column that holds each person's group.")

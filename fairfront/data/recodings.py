@@ -21,7 +21,7 @@ def group_recodings(sample: Sample) -> list[int]:
 
 def label_recodings(sample: Sample) -> list[int]:
     """The columns with a feature that the label alone decides."""
-    return _recodings(sample, _labels)
+    return _recodings(sample, lambda block: np.asarray(block.positive > 0, np.intp))
 
 
 def group_notes(sample: Sample) -> list[Note]:
@@ -37,10 +37,6 @@ def group_notes(sample: Sample) -> list[Note]:
 
 def _groups(block: Block) -> Ints | None:
     return None if block.cells.nnz > len(block.index) else block.cells.indices // 2
-
-
-def _labels(block: Block) -> Ints:
-    return np.asarray(block.positive > 0, np.intp)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Ints, Matrix, Sparse, scale_rows
-from fairfront.data.columns import Column, Tally, column_names, tally
+from fairfront.data.columns import Column, Tally, named_columns, tally
 from fairfront.data.containers import listing
 from fairfront.data.encoding import Encoder, check_width
 from fairfront.data.groups import Group, check_count, in_order, split
@@ -45,13 +45,8 @@ class Block:
     index: Ints
 
     def take(self, rows: Ints | slice) -> "Block":
-        return Block(
-            self.X.take(rows),
-            self.cells[rows],
-            self.weight[rows],
-            self.positive[rows],
-            self.index[rows],
-        )
+        per_row: tuple[Any, ...] = self.cells, self.weight, self.positive, self.index
+        return Block(self.X.take(rows), *(values[rows] for values in per_row))
 
     @staticmethod
     def stack(*blocks: "Block") -> "Block":
@@ -122,23 +117,17 @@ class _Survey:
     def of(cls, part: Part) -> "_Survey":
         tallies = None
         if isinstance(part.X, pd.DataFrame):
-            columns = zip(column_names(part.X), part.X.items(), strict=True)
-            tallies = [tally(values, name, part.weight) for name, (_, values) in columns]
+            tallies = [tally(values, name, part.weight) for name, values in named_columns(part.X)]
         labels = {part.labels[k] for k in np.flatnonzero(np.bincount(part.y))}
         weight = float(part.weight.sum())
         return cls(part.n_rows, weight, labels, part.A.present(), part.X.shape[1], tallies)
 
     def merge(self, other: "_Survey") -> "_Survey":
-        check_count(len(self.groups | other.groups))
-        return _Survey(
-            self.n_rows + other.n_rows,
-            self.weight + other.weight,
-            self.labels | other.labels,
-            self.groups | other.groups,
-            self.width,
-            self.tallies
-            and [a + b for a, b in zip(self.tallies, other.tallies or [], strict=True)],
-        )
+        labels, groups = self.labels | other.labels, self.groups | other.groups
+        check_count(len(groups))
+        tallies = self.tallies and list(map(Tally.__add__, self.tallies, other.tallies or []))
+        rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
+        return _Survey(rows, weight, labels, groups, self.width, tallies)
 
 
 def read_sample(
@@ -156,10 +145,8 @@ def read_sample(
     if not survey.n_rows:
         raise InputError("{X}, {A} and {y} have no rows. Pass one row per person.", X=Option("X"))
     if not 0 < survey.weight < np.inf:
-        problem = "is zero in every row" if survey.weight == 0 else "overflows when summed"
-        raise InputError(
-            "{sample_weight} {what}. Pass positive weights of ordinary size.", what=problem
-        )
+        how = "is zero in every row" if survey.weight == 0 else "overflows when summed"
+        raise InputError("{sample_weight} {how}. Pass positive weights of ordinary size.", how=how)
     labels = _order_labels(survey.labels, pos_label)
     groups = in_order(split(A)[1] or survey.groups)
     if len(groups) < 2:

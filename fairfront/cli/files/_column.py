@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from fairfront.cli.files import _numbers, _text
 from fairfront.cli.files._numbers import matches, number_pattern
 from fairfront.cli.files._table import Table
-from fairfront.cli.files._wording import counted, quoted
+from fairfront.data.wording import counted, failing, quoted
 from fairfront.errors import InputError
-from fairfront.messages import Note
+from fairfront.messages import Note, listing
 
 Mask = NDArray[np.bool_]
 
@@ -24,10 +24,7 @@ _MAX_LEVELS = 1000
 _MAX_MOSTLY_UNIQUE_LEVELS = 50
 # Bands and grades, such as "36 months" or "B2", have fewer numbers than amounts and dates do.
 _MAX_NUMBERED_LEVELS = 30
-
-
-class CellError(InputError):
-    """Cells that ``--na`` or ``--number`` would explain."""
+_WHEN = {"--number": "all such cells do", "--text": "the column holds categories"}
 
 
 @dataclass(frozen=True)
@@ -41,28 +38,15 @@ class Column:
     name: str
     texts: pa.Array
     codes: NDArray[np.int32]
-    lines: NDArray[np.int64]
     notes: list[Note]
 
     @classmethod
     def of(cls, table: Table, name: str, notes: list[Note]) -> Self:
-        cells = table.cells[name]
-        try:
-            texts = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
-        except pa.ArrowException as error:
-            raise InputError(
-                f"Column {quoted(name)} of {table.source} holds {cells.type}, which is neither "
-                "numbers nor text. Leave it out with --exclude."
-            ) from error
+        problem = f"Column {quoted(name)} of {table.source} holds neither numbers nor text"
+        with failing(problem, pa.ArrowException, remedy="Leave it out with --exclude."):
+            texts = pc.utf8_trim_whitespace(table.cells[name].cast(pa.string())).fill_null("")
         encoded = texts.combine_chunks().dictionary_encode()
-        return cls(table, name, encoded.dictionary, np.asarray(encoded.indices), table.lines, notes)
-
-    def keeping(self, rows: Mask) -> Self:
-        if rows.all():
-            return self
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
-        texts = self.texts.take(used)
-        return replace(self, texts=texts, codes=codes.astype(np.int32), lines=self.lines[rows])
+        return cls(table, name, encoded.dictionary, np.asarray(encoded.indices), notes)
 
     def truth_as_digits(self) -> Self:
         """A model fitted on a boolean column knows it as a number."""
@@ -79,17 +63,16 @@ class Column:
         """Return numbers or levels, whichever the cells plainly are."""
         present = ~self.missing(_text.MISSING_NUMBER)
         bare = _numbers.bare(self.texts)
-        numeric = present & matches(bare, f"{number_pattern('.')}|{number_pattern(',')}")
+        numeric = present & matches(bare, _numbers.NUMBER)
         ways_out = f"Give --text {quoted(self.name)} to treat it as categories, or --exclude it."
         if not present.any() or self._mostly(numeric, present):
             padded = numeric & matches(self.texts, _numbers.LEADING_ZERO)
             if padded.any():
                 raise self._error(
                     f"has leading zeros, as codes do: {self._first(padded)}. If it is a quantity, "
-                    f"give --number {quoted(self.name)}. {ways_out}",
-                    CellError,
+                    f"give --number {quoted(self.name)}. {ways_out}"
                 )
-            return self.as_numbers(feature=True)
+            return self.as_numbers("--number", "--text")
         self._refuse_dates(present)
         levels, rows = present.sum(), present[self.codes].sum()
         if levels > _MAX_LEVELS or levels > max(_MAX_MOSTLY_UNIQUE_LEVELS, rows / 2):
@@ -106,10 +89,11 @@ class Column:
             )
         return self.as_levels(_text.MISSING)
 
-    def as_numbers(
-        self, *, feature: bool = False, may_be_text: bool = True, lenient: bool = False
-    ) -> NDArray[np.float64]:
-        """Return floats, NaN where missing. If `lenient`, words count as missing too."""
+    def as_numbers(self, *remedies: str, lenient: bool = False) -> NDArray[np.float64]:
+        """Return floats, NaN where missing. If `lenient`, words count as missing too.
+
+        `remedies` are the flags, of --number and --text, that an error may offer.
+        """
         present = ~self.missing(_text.MISSING_NUMBER)
         bare = _numbers.bare(self.texts)
         decimal, readable = self._decimal(bare, present)
@@ -119,13 +103,13 @@ class Column:
             values /= self._divisor(readable)
         stray = present & ~np.isfinite(values)
         if stray.any():
-            self._refuse_dates(present, offer_text=feature and may_be_text)
+            self._refuse_dates(present, offer_text="--text" in remedies)
             found = f"{self._count(stray, 'cell')} without a number, first {self._first(stray)}"
             if not lenient or not readable.any():
-                raise self._error(
-                    f"has {found}. {self._stray_remedy(stray, feature, may_be_text, lenient)}",
-                    CellError,
-                )
+                word = quoted(self.texts[self.codes[np.argmax(stray[self.codes])]].as_py())
+                others = "".join(f", or {r} {quoted(self.name)} if {_WHEN[r]}" for r in remedies)
+                remedy = f"Correct the file, or give --na {word} if that means missing{others}"
+                raise self._error(f"has {found}. {remedy}.")
             text = "Column {column!r} has {found}; taken as missing."
             self._warn("taken_as_missing", text, stray, found=found)
             values[stray] = np.nan
@@ -145,13 +129,18 @@ class Column:
             self.notes.append(Note("merged_spellings", text, column=self.name, spellings=merged))
         return self._categorical(present, levels, sorted(set(levels)))
 
-    def as_known_levels(self, known: Sequence[Hashable]) -> pd.Categorical:
-        """Return a categorical of a model's levels, followed by any that it has not seen."""
+    def as_known_levels(self, known: Sequence[Hashable], *, closed: bool) -> pd.Categorical:
+        """Return a categorical of a model's levels, then any new ones unless `closed`."""
         spellings = self.texts.to_pylist()
         found = _text.known_levels(spellings, known)
         seen = np.array([level is not None for level in found], dtype=np.bool_)
         present = (seen | ~self.missing(_text.MISSING)) & ~self.missing(frozenset())
         unseen = present & ~seen
+        if closed and unseen.any():
+            raise self._error(
+                f"has {self._count(unseen, 'row')} with a value that the model does not know, "
+                f"first {self._first(unseen)}. It knows {listing(known)}."
+            )
         if unseen.any():
             text = (
                 "Column {column!r} has {count} with a value that the model has not seen, first "
@@ -165,10 +154,8 @@ class Column:
     def _categorical(
         self, present: Mask, levels: Sequence[Hashable], categories: Sequence[Hashable]
     ) -> pd.Categorical:
-        position = {level: index for index, level in enumerate(categories)}
-        recoded = np.full(len(present), -1, dtype=np.int32)
-        recoded[present] = [position[level] for level in levels]
-        return pd.Categorical.from_codes(recoded[self.codes], categories=list(categories))
+        rows = np.where(present, present.cumsum() - 1, -1)[self.codes]
+        return pd.Categorical(levels, list(categories)).take(rows, allow_fill=True)
 
     def _decimal(self, bare: pa.Array, present: Mask) -> tuple[str, Mask]:
         """Return the column's decimal mark, and which texts are numbers with it."""
@@ -237,21 +224,10 @@ class Column:
                 )
             raise self._error(f"holds dates or times, such as {self._first(dates)}. {remedy}.")
 
-    def _stray_remedy(self, stray: Mask, feature: bool, may_be_text: bool, lenient: bool) -> str:
-        word = quoted(self.texts[self.codes[np.argmax(stray[self.codes])]].as_py())
-        remedy = f"Correct the file, or give --na {word} if that means missing"
-        if feature and not lenient:
-            remedy += f", or --number {quoted(self.name)} if all such cells do"
-        if feature and may_be_text:
-            remedy += f", or --text {quoted(self.name)} if the column holds categories"
-        return remedy + "."
-
     def _mostly(self, some: Mask, present: Mask) -> bool:
         """By rows or by distinct texts: one word in most rows must not hide a column of numbers."""
-        if not some.any():
-            return False
         by_rows = 2 * some[self.codes].sum() >= present[self.codes].sum()
-        return bool(by_rows or 2 * some.sum() > present.sum())
+        return bool(some.any() and (by_rows or 2 * some.sum() > present.sum()))
 
     def _count(self, marked: Mask, noun: str) -> str:
         return counted(int(marked[self.codes].sum()), noun)
@@ -259,11 +235,11 @@ class Column:
     def _first(self, marked: Mask) -> str:
         row = np.argmax(marked[self.codes])
         text = self.texts[self.codes[row]].as_py()
-        return f"{quoted(text)} on {self.table.unit} {self.lines[row]}"
+        return f"{quoted(text)} on {self.table.unit} {self.table.lines[row]}"
 
     def _warn(self, code: str, text: str, marked: Mask, **fields: str) -> None:
         where = {"rows": marked[self.codes].sum(), "first": self._first(marked)}
         self.notes.append(Note.warning(code, text, column=self.name, **where, **fields))
 
-    def _error(self, problem: str, kind: type[InputError] = InputError) -> InputError:
-        return kind(f"Column {quoted(self.name)} of {self.table.source} {problem}")
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"Column {quoted(self.name)} of {self.table.source} {problem}")

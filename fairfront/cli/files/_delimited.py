@@ -18,6 +18,7 @@ import charset_normalizer
 
 from fairfront.cli.files._layout import HEAD_ROWS, Row, build_table
 from fairfront.cli.files._table import ReadOptions, Table
+from fairfront.data.wording import failing
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
@@ -32,26 +33,22 @@ class _QuoteError(InputError):
 
 def read_delimited(data: bytes, source: str, options: ReadOptions) -> Table:
     encoding = options.encoding or _encoding(data, source)
-    try:
+    problem = f"Cannot read {source} with --encoding {encoding}"
+    remedy = "Try utf-8, utf-16 or a Windows code page such as cp1252."
+    with failing(problem, LookupError, UnicodeError, remedy=remedy):
         text = data.decode(encoding).removeprefix("\ufeff").encode()
-    except (LookupError, UnicodeError) as error:
-        raise InputError(
-            f"Cannot read {source} with --encoding {encoding}: {error}. "
-            "Try utf-8, utf-16 or a Windows code page such as cp1252."
-        ) from error
     separator = _separator(text, options)
     try:
         table = build_table(_rows(text, separator, source, strict=True), source, "line", options)
     except _QuoteError:
         # Text after a closing quote, often just a space, is harmless within one line.
         table = build_table(_rows(text, separator, source, strict=False), source, "line", options)
-    notes = table.notes
     if encoding == "cp1252" and not options.encoding:
         hint = "Read {file} as Windows-1252. If letters look wrong, give --encoding."
-        notes += (Note("encoding_assumed", hint, file=source),)
+        table = table.noting(Note("encoding_assumed", hint, file=source))
     if encoding == "utf_8" and data.startswith("\ufeff".encode()):
         encoding = "utf_8_sig"
-    return replace(table, separator=separator, encoding=encoding, notes=notes)
+    return replace(table, separator=separator, encoding=encoding)
 
 
 def _encoding(data: bytes, source: str) -> str:

@@ -3,15 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from fairfront.cli.files._numbers import matches
 from fairfront.cli.files._table import ReadOptions, Table
 from fairfront.cli.files._text import tidy
-from fairfront.cli.files._wording import counted, listed, quoted
+from fairfront.data.wording import counted, listed, quoted
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
@@ -40,12 +40,12 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
         header, body = [f"column{i + 1}" for i in range(width)], head[start:]
     if not body:
         raise InputError(f"{source} has no rows of data below {unit} {head[start][0]}.")
-    names = renamed([tidy(cell) for cell in header], options, source)
+    names = renamed(header, options, source)
     # A worksheet does not store the blank cells at the end of a row.
     width = max(len(names), *(len(cells) for _, cells in body)) if unit == "row" else len(names)
     names += [""] * (width - len(names))
     columns, lines, short = _collect(chain(body, filled), names, source, unit)
-    kept = [i for i, name in enumerate(names) if name or _has_content(columns[i])]
+    kept = [i for i, name in enumerate(names) if name or matches(columns[i], r"[^\s\pZ]").any()]
     notes = []
     if start:
         title = quoted(" ".join(head[0][1]).strip())
@@ -80,25 +80,25 @@ def _filled(rows: Iterable[Row], empty: dict[int, int]) -> Iterator[Row]:
 
 def renamed(names: list[str], options: ReadOptions, source: str) -> list[str]:
     """Return the user's ``--names`` if there are any, else the file's own."""
-    if options.names and not _length(names) <= len(options.names) <= len(names):
+    given = options.names.split(",") if options.names else names
+    if not length(names) <= len(given) <= len(names):
         raise InputError(
-            f"--names gives {counted(len(options.names), 'name')}, "
+            f"--names gives {counted(len(given), 'name')}, "
             f"but {source} has {counted(len(names), 'column')}."
         )
-    return [tidy(name) for name in options.names] or names
+    return [tidy(name) for name in given]
 
 
-def _length(cells: list[str]) -> int:
+def length(cells: list[str]) -> int:
     """Count the cells up to the last that holds something."""
     return max((i + 1 for i, cell in enumerate(cells) if cell.strip()), default=0)
 
 
 def _header_position(head: list[Row], source: str, unit: str, given: int | None) -> int:
     if given is not None:
-        for position, (line, _) in enumerate(head):
-            if line == given:
-                return position
-        raise InputError(f"--header-row {given}: no column names start on that {unit} of {source}.")
+        if given not in (lines := [line for line, _ in head]):
+            raise InputError(f"--header-row {given}: no names start on that {unit} of {source}.")
+        return lines.index(given)
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
     # The upper quartile, so that neither one overlong row nor many sparse ones set the standard.
     full = sorted(filled)[len(filled) * 3 // 4]
@@ -124,15 +124,15 @@ def _header_position(head: list[Row], source: str, unit: str, given: int | None)
 
 def _looks_like_data(cells: list[str], below: list[list[str]]) -> bool:
     """Headings may be numbers, such as years, but then some word still heads a number column."""
-    numbers = words = 0
-    for i, cell in enumerate(cells):
-        column = [row[i] for row in below if i < len(row) and row[i].strip()]
-        if cell.strip() and 2 * sum(bool(_NUMBER.fullmatch(c)) for c in column) > len(column):
-            if _NUMBER.fullmatch(cell):
-                numbers += 1
-            elif cell not in column:
-                words += 1
-    return numbers > 0 and words == 0
+    columns = zip(cells, zip_longest(*below, fillvalue=""), strict=False)
+    headings = [(cell, column) for cell, column in columns if cell.strip() and _numeric(column)]
+    numbers = [bool(_NUMBER.fullmatch(cell)) for cell, _ in headings]
+    return any(numbers) and all(_NUMBER.fullmatch(c) or c in column for c, column in headings)
+
+
+def _numeric(cells: Iterable[str]) -> bool:
+    filled = list(filter(str.strip, cells))
+    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in filled) > len(filled)
 
 
 def _first_data_row(head: list[Row], unit: str) -> tuple[int, int]:
@@ -140,15 +140,15 @@ def _first_data_row(head: list[Row], unit: str) -> tuple[int, int]:
     lengths = [len(cells) for _, cells in head]
     width = Counter(lengths).most_common(1)[0][0] if unit == "line" else max(lengths)
     # Anything longer than a lone cell may be an incomplete row, and must not vanish as a title.
-    start = next(i for i, length in enumerate(lengths) if length > 1 or width == 1)
-    return start, max(_length(cells) for _, cells in head if len(cells) <= width)
+    start = next(i for i, n in enumerate(lengths) if n > 1 or width == 1)
+    return start, max(length(cells) for _, cells in head if len(cells) <= width)
 
 
 def _collect(
     rows: Iterator[Row], names: list[str], source: str, unit: str
 ) -> tuple[list[pa.ChunkedArray], list[int], list[int]]:
     """Return the columns, each row's line, and the lines with too few cells."""
-    width, named = len(names), _length(names)
+    width, named = len(names), length(names)
     chunks: list[list[pa.Array]] = [[] for _ in names]
     lines: list[int] = []
     short: list[int] = []
@@ -156,9 +156,9 @@ def _collect(
         block: list[str] = []
         for line, cells in islice(rows, _BLOCK_CELLS // width + 1):
             if len(cells) != width:
-                if len(cells) > width and _length(cells) > width:
+                if len(cells) > width and length(cells) > width:
                     raise InputError(
-                        f"{unit.capitalize()} {line} of {source} has {_length(cells)} cells, but "
+                        f"{unit.capitalize()} {line} of {source} has {length(cells)} cells, but "
                         f"the table has {counted(width, 'column')}. Put quotes around cells that "
                         "hold the separator, or give --separator or --header-row."
                     )
@@ -172,7 +172,3 @@ def _collect(
         flat = pa.array(block, pa.string())
         for i, chunk in enumerate(chunks):
             chunk.append(flat.take(np.arange(i, len(flat), width)))
-
-
-def _has_content(column: pa.ChunkedArray) -> bool:
-    return bool(pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py())

@@ -38,9 +38,11 @@ def number_pattern(decimal: str) -> str:
     return rf"^[-+]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$"
 
 
+NUMBER = f"{number_pattern('.')}|{number_pattern(',')}"
+
+
 def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    found = pc.match_substring_regex(texts, pattern).fill_null(False)
-    return np.asarray(found, dtype=np.bool_)
+    return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False), dtype=np.bool_)
 
 
 def bare(texts: pa.Array) -> pa.Array:
@@ -63,9 +65,7 @@ def units(texts: pa.Array) -> pa.Array:
 def to_floats(texts: pa.Array, decimal: str) -> NDArray[np.float64]:
     """Convert bare texts, all of which match `number_pattern(decimal)`."""
     digits = pc.replace_substring_regex(texts, f"[^-+0-9eE{decimal}]", "")
-    if decimal == ",":
-        digits = pc.replace_substring(digits, ",", ".")
-    return np.array(digits.cast(pa.float64()), dtype=np.float64)
+    return np.array(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
 
 
 def decimal_evidence(sample: pa.Table) -> str | None:

@@ -16,10 +16,9 @@ import pyarrow.parquet as pq
 from fairfront.cli.files._delimited import read_delimited
 from fairfront.cli.files._layout import renamed
 from fairfront.cli.files._table import ReadOptions, Table
-from fairfront.cli.files._text import tidy
-from fairfront.cli.files._wording import listed
 from fairfront.cli.files._workbook import read_workbook
 from fairfront.data.atomic import StrPath
+from fairfront.data.wording import failing, listed
 from fairfront.errors import InputError
 
 _ZIP = b"PK\x03\x04"
@@ -36,16 +35,11 @@ def read_table(path: StrPath, options: ReadOptions | None = None) -> Table:
     """Read a CSV, TSV, Parquet or xlsx file, compressed or not, leaving its cells as typed."""
     options = options or ReadOptions()
     source = str(path)
-    try:
+    with failing(f"Cannot read {source}", OSError):
         data = Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {source}: {error.strerror}.") from error
-    try:
+    # zipfile's error for a password is a RuntimeError.
+    with failing(f"Cannot unpack {source}, which may be cut short", *_DAMAGED, RuntimeError):
         data = _unpacked(data, source)
-    except InputError:
-        raise
-    except (*_DAMAGED, RuntimeError) as error:  # zipfile's error for a password is a RuntimeError
-        raise InputError(f"Cannot unpack {source}; is it complete? ({error})") from error
     if data.startswith(_ZIP):
         return read_workbook(data, source, options)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
@@ -54,9 +48,13 @@ def read_table(path: StrPath, options: ReadOptions | None = None) -> Table:
         raise InputError(f"{source} is a tar archive. Unpack it and give the table itself.")
     if options.sheet is not None:
         raise InputError(f"--sheet is for xlsx workbooks, and {source} is not one.")
-    if data.startswith(b"PAR1"):
-        return _read_parquet(data, source, options)
-    return read_delimited(data, source, options)
+    if not data.startswith(b"PAR1"):
+        return read_delimited(data, source, options)
+    with failing(f"{source} is a damaged Parquet file", pa.ArrowException, OSError):
+        cells = pq.ParquetFile(pa.BufferReader(data)).read()
+    if not cells.num_rows:
+        raise InputError(f"{source} has no rows of data.")
+    return arrow_table(cells, source, options)
 
 
 def _unpacked(data: bytes, source: str) -> bytes:
@@ -78,19 +76,9 @@ def _unpacked(data: bytes, source: str) -> bytes:
         return archive.read(files[0])
 
 
-def _read_parquet(data: bytes, source: str, options: ReadOptions) -> Table:
-    try:
-        cells = pq.ParquetFile(pa.BufferReader(data)).read()
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{source} is a damaged Parquet file ({error}).") from error
-    if not cells.num_rows:
-        raise InputError(f"{source} has no rows of data.")
-    return arrow_table(cells, source, options)
-
-
 def arrow_table(cells: pa.Table, source: str, options: ReadOptions) -> Table:
     """Wrap cells that already have their types."""
-    names = renamed([tidy(name) for name in cells.column_names], options, source)
+    names = renamed(cells.column_names, options, source)
     return Table(
         source=source,
         options=options,

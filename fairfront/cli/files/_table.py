@@ -1,8 +1,9 @@
 """A file's cells before any typing, and the options that say how to read them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from fairfront.cli.files._numbers import decimal_evidence
 from fairfront.cli.files._text import fold
-from fairfront.cli.files._wording import listed, quoted, suggestion
+from fairfront.data.wording import listed, quoted, suggestion
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
@@ -25,17 +26,12 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     header_row: int | None = None
-    names: tuple[str, ...] = ()
+    names: str | None = None
     sheet: str | None = None
     text: tuple[str, ...] = ()
     number: tuple[str, ...] = ()
     na: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal is '.' or ',', not {self.decimal!r}.")
-        if self.header_row is not None and self.header_row < 0:
-            raise InputError("--header-row counts from 1; 0 means that there is no header.")
+    drop_incomplete: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -84,6 +80,13 @@ class Table:
         """The decimal mark that was given or that the file's cells show, if there is one."""
         return self.options.decimal or decimal_evidence(self.cells.slice(0, _SAMPLE_ROWS))
 
+    def keeping(self, rows: NDArray[np.bool_]) -> Self:
+        cells = self.cells.filter(rows)
+        return replace(self, cells=cells, lines=self.lines[rows], short=self.short[rows])
+
+    def noting(self, *notes: Note) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
+
     def find_all(self, typed: Iterable[str]) -> list[str]:
         """Find the names in a flag's values. A comma separates names, unless one holds it."""
         known = {fold(column) for column in self.columns}
@@ -93,9 +96,7 @@ class Table:
     def find(self, name: str) -> str:
         """Return the file's spelling of a column name, whatever its case and spacing."""
         columns = self.columns
-        matches = [column for column in columns if column == name] or [
-            column for column in columns if fold(column) == fold(name)
-        ]
+        matches = [c for c in columns if c == name] or [c for c in columns if fold(c) == fold(name)]
         if len(matches) == 1:
             return matches[0]
         if matches:

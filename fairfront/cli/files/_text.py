@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from fairfront.cli.files._wording import listed, quoted, suggestion
+from fairfront.data.wording import listed, quoted, suggestion
 from fairfront.errors import InputError
 
 MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
@@ -37,14 +38,12 @@ def merged_levels(spellings: Sequence[str], counts: Iterable[int]) -> list[str]:
 
     Ties go to the first in code-point order, so the order of the rows does not matter.
     """
-    totals: dict[str, int] = {}
-    tidied = [tidy(spelling) for spelling in spellings]
-    for spelling, count in zip(tidied, counts, strict=True):
-        totals[spelling] = totals.get(spelling, 0) + count
-    chosen: dict[str, str] = {}
-    for spelling in sorted(totals, key=lambda spelling: (-totals[spelling], spelling)):
-        chosen.setdefault(fold(spelling), spelling)
-    return [chosen[fold(spelling)] for spelling in tidied]
+    totals: Counter[str] = Counter()
+    for spelling, count in zip(spellings, counts, strict=True):
+        totals[tidy(spelling)] += count
+    ranked = sorted(totals, key=lambda spelling: (-totals[spelling], spelling))
+    chosen = {fold(spelling): spelling for spelling in reversed(ranked)}
+    return [chosen[fold(spelling)] for spelling in spellings]
 
 
 def known_levels(spellings: Sequence[str], known: Sequence[Hashable]) -> list[Hashable | None]:
@@ -58,35 +57,6 @@ def known_levels(spellings: Sequence[str], known: Sequence[Hashable]) -> list[Ha
 def spelt(typed: str, names: Sequence[str]) -> str:
     """Return the name that the user meant, or what they typed if there is none."""
     return str(known_levels([typed], names)[0] or typed)
-
-
-def check_spellings(name: str, values: Sequence[str], *, feature: bool) -> None:
-    """Refuse what a file's reader would merge or take as missing, where nothing can be changed."""
-    seen: dict[str, str] = {}
-    for value in values:
-        # In a feature, missing is one more category, whatever its name.
-        if not feature and fold(value) in {"", *MISSING_VALUE}:
-            raise InputError(
-                f"Column {quoted(name)} holds {quoted(value)}, which seems to mean missing. "
-                "Store it as null, or give --text if it is a value."
-            )
-        if (other := seen.setdefault(fold(value), value)) != value:
-            raise InputError(
-                f"Column {quoted(name)} holds both {quoted(other)} and {quoted(value)}. "
-                "Store one spelling, or give --text if they differ."
-            )
-
-
-def _find_value(column: pd.Series, typed: str, flag: str) -> str:
-    """Return the value of a selected column that the user meant by `flag typed`."""
-    values = [str(value) for value in column.cat.categories]
-    for value in values:
-        if fold(value) == fold(typed):
-            return value
-    raise InputError(
-        f"{flag} {quoted(typed)} is not in column {quoted(column.name)}."
-        f"{suggestion(typed, values)} Its values are {listed(values)}."
-    )
 
 
 def positive_value(labels: pd.Series, typed: str | None = None) -> str:
@@ -108,7 +78,12 @@ def positive_value(labels: pd.Series, typed: str | None = None) -> str:
             "--drop-incomplete."
         )
     if typed is not None:
-        return _find_value(labels, typed, "--positive")
+        if (value := spelt(typed, values)) in values:
+            return value
+        raise InputError(
+            f"--positive {quoted(typed)} is not in column {quoted(labels.name)}."
+            f"{suggestion(typed, values)} Its values are {listed(values)}."
+        )
     values.sort(key=fold)
     if tuple(fold(value) for value in values) in _BINARY:
         return values[1]

@@ -11,18 +11,17 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 from zipfile import BadZipFile
 
 import openpyxl
 
-from fairfront.cli.files._layout import Row, build_table
+from fairfront.cli.files._layout import Row, build_table, length
 from fairfront.cli.files._numbers import TWO_READINGS
 from fairfront.cli.files._table import ReadOptions, Table
 from fairfront.cli.files._text import fold
-from fairfront.cli.files._wording import listed, quoted, suggestion
+from fairfront.data.wording import failing, listed, quoted, suggestion
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
@@ -31,24 +30,17 @@ _CODE_FORMAT = re.compile(r'0+((-|\\-|"-")0+)*')
 
 
 def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
-    try:
+    with (
+        failing(f"{source} is a damaged workbook", *_DAMAGED, remedy="Save it again."),
         # openpyxl warns of styles and extensions that it would not save again.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            with closing(book):
-                sheet = _sheet(book.worksheets, source, options.sheet)
-                table = build_table(_rows(sheet, options.decimal or "."), source, "row", options)
-    except InputError:
-        raise
-    except _DAMAGED as error:
-        raise InputError(f"{source} is a damaged workbook ({error}). Save it again.") from error
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+        closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book,
+    ):
+        sheet = _sheet(book.worksheets, source, options.sheet)
+        table = build_table(_rows(sheet, options.decimal or "."), source, "row", options)
     if options.sheet is None and len(book.worksheets) > 1:
-        note = Note(
-            "sheet_chosen",
-            "Read the sheet {sheet!r}. Choose another with --sheet.",
-            sheet=sheet.title,
-        )
-        return replace(table, notes=(note, *table.notes))
+        text = "Read the sheet {sheet!r}. Choose another with --sheet."
+        return table.noting(Note("sheet_chosen", text, sheet=sheet.title))
     return table
 
 
@@ -66,16 +58,12 @@ def _sheet(sheets: list[Any], source: str, wanted: str | None) -> Any:
             titles = listed([sheet.title for sheet in filled])
             raise InputError(f"{source} has the sheets {titles}. Choose one with --sheet.")
         return filled[0]
-    for sheet in sheets:
-        if fold(sheet.title) == fold(wanted):
-            return sheet
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(sheets):
-        return sheets[int(wanted) - 1]
     names = [sheet.title for sheet in sheets]
-    raise InputError(
-        f"{source} has no sheet {quoted(wanted)}.{suggestion(wanted, names)} "
-        f"--sheet may be {listed(names)}."
-    )
+    keys = {str(k): sheet for k, sheet in enumerate(sheets, 1)} | {fold(s.title): s for s in sheets}
+    if fold(wanted) not in keys:
+        hint = f"{suggestion(wanted, names)} --sheet may be {listed(names)}."
+        raise InputError(f"{source} has no sheet {quoted(wanted)}.{hint}")
+    return keys[fold(wanted)]
 
 
 def _has_row(sheet: Any, cells: int) -> bool:
@@ -85,9 +73,7 @@ def _has_row(sheet: Any, cells: int) -> bool:
 def _rows(sheet: Any, decimal: str) -> Iterator[Row]:
     for number, cells in enumerate(sheet.iter_rows(), start=1):
         texts = [_text(cell, decimal) for cell in cells]
-        while texts and not texts[-1]:
-            texts.pop()
-        yield number, texts
+        yield number, texts[: length(texts)]
 
 
 def _text(cell: Any, decimal: str) -> str:

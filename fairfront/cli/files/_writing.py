@@ -1,38 +1,33 @@
 """Write a table back with new columns, so that no spreadsheet runs its text as a formula."""
 
-import bz2
-import csv
-import gzip
 import io
-import lzma
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import xlsxwriter
 from numpy.typing import ArrayLike
+from openpyxl.cell import WriteOnlyCell
 
-from fairfront.cli.files._numbers import matches, number_pattern
+from fairfront.cli.files._numbers import NUMBER, matches
 from fairfront.cli.files._table import Table
 from fairfront.cli.files._text import fold
-from fairfront.cli.files._wording import counted, quoted
 from fairfront.data.atomic import StrPath, replacing
+from fairfront.data.wording import counted, quoted
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
-_COMPRESSORS: dict[str, Callable[[Any], Any]] = {
-    "": nullcontext,
-    # With no name and no time in the header, equal tables give equal files.
-    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
-    ".bz2": lambda file: bz2.BZ2File(file, "wb"),
-    ".xz": lambda file: lzma.LZMAFile(file, "wb"),  # noqa: SIM115
-}
+# With no name and no time in the header, equal tables give equal files.
+_GZIP = {"method": "gzip", "compresslevel": 6, "filename": "", "mtime": 0}
+_COMPRESSIONS = {"": None, ".gz": _GZIP, ".bz2": "bz2", ".xz": "xz"}
+# What XML cannot hold, and text that would be taken for the escape of such a character.
+_ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9a-fA-F]{4})")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_576, 16_384, 32_767
 _BLOCK_ROWS = 10_000
 
@@ -81,11 +76,8 @@ def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> 
 
 
 def _format(path: StrPath) -> tuple[str, str]:
-    name = Path(path).name.lower()
-    known = [(kind, packing) for kind in (".csv", ".tsv") for packing in _COMPRESSORS]
-    for kind, packing in [*known, (".parquet", ""), (".xlsx", "")]:
-        if name.endswith(kind + packing):
-            return kind, packing
+    if found := re.search(r"(\.[ct]sv)(\.gz|\.bz2|\.xz)?$|\.(parquet|xlsx)$", str(path).lower()):
+        return found[1] or found[0], found[2] or ""
     raise InputError(
         f"Cannot tell which format {path} should have. End its name in .csv, .tsv, .parquet "
         "or .xlsx; .csv and .tsv may be followed by .gz, .bz2 or .xz."
@@ -99,18 +91,12 @@ def _strings(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([["" if v is None else str(v) for v in column.to_pylist()]])
 
 
-def _rows(columns: list[pa.ChunkedArray]) -> Iterator[tuple[Any, ...]]:
-    for start in range(0, len(columns[0]), _BLOCK_ROWS):
-        yield from zip(*(c.slice(start, _BLOCK_ROWS).to_pylist() for c in columns), strict=True)
-
-
 def _guarded(texts: pa.ChunkedArray) -> tuple[pa.ChunkedArray, int]:
     """Put an apostrophe before formulas, since quotes do not stop them, and count those cells."""
     risky = matches(texts, r"^\s*[-=+@].|^\s*[-=+@]\n")
     if not risky.any():
         return texts, 0
-    unsigned = pc.utf8_trim(texts, " %$€£")
-    risky = risky & ~matches(unsigned, f"{number_pattern('.')}|{number_pattern(',')}")
+    risky = risky & ~matches(pc.utf8_trim(texts, " %$€£"), NUMBER)
     marked = pc.binary_join_element_wise("'", texts, "")
     return pc.if_else(risky, marked, texts), int(risky.sum())
 
@@ -130,15 +116,16 @@ def _write_delimited(
     returns = any(pc.any(pc.match_substring(texts, "\r")).as_py() for texts in columns)
     # Excel needs the byte-order mark to see UTF-8; other programs are better off without it.
     from_excel = table.encoding not in (None, "utf_8", "utf-8", "utf8")
-    with (
-        path.open("wb") as file,
-        _COMPRESSORS[packing](file) as packed,
-        io.TextIOWrapper(packed, "utf-8", newline="") as stream,
-    ):
-        stream.write("\ufeff" if from_excel else "")
-        writer = csv.writer(stream, delimiter=separator, lineterminator="\r\n" if returns else "\n")
-        writer.writerow(header.to_pylist())
-        writer.writerows(_rows(columns))
+    with path.open("wb") as file:
+        pa.table(columns, list(map(str, range(len(columns))))).to_pandas().to_csv(
+            file,
+            sep=separator,
+            header=header.to_pylist(),
+            index=False,
+            encoding="utf-8-sig" if from_excel else "utf-8",
+            compression=_COMPRESSIONS[packing],
+            lineterminator="\r\n" if returns else "\n",
+        )
     return guarded
 
 
@@ -153,31 +140,27 @@ def _sheet_values(column: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArr
         if decimal == ",":  # 1.418 is then no fraction
             plain = plain & ~matches(texts, r"\.")
         exact = bool(plain.all()) and pc.max(pc.utf8_length(texts)).as_py() <= 15
-    if exact:
-        return pc.if_else(pc.equal(texts, ""), None, texts).cast(pa.float64())
-    if pc.max(pc.utf8_length(texts)).as_py() > _CELL_LENGTH:
-        raise InputError("A cell is too long for a worksheet. Write .csv or .parquet.")
-    return texts
+    return pc.if_else(pc.equal(texts, ""), None, texts).cast(pa.float64() if exact else pa.string())
 
 
 def _write_workbook(cells: pa.Table, path: Path, decimal: str | None) -> None:
-    columns = [_sheet_values(column, decimal) for column in cells.columns]
-    # The scratch folder goes away with whatever an interrupted write leaves in it.
-    with tempfile.TemporaryDirectory() as scratch:
-        packed = io.BytesIO()
-        book = xlsxwriter.Workbook(packed, {"constant_memory": True, "tmpdir": scratch})
-        sheet = book.add_worksheet()
-        sheet.freeze_panes(1, 0)
-        for j, name in enumerate(cells.column_names):
-            sheet.write_string(0, j, name)
-        for i, row in enumerate(_rows(columns), start=1):
-            for j, value in enumerate(row):
-                if isinstance(value, float):
-                    sheet.write_number(i, j, value)
-                elif value:
-                    sheet.write_string(i, j, value)
-        try:
-            book.close()
-        except xlsxwriter.exceptions.FileCreateError as error:
-            raise OSError(str(error)) from error
+    def cell(value: str | float | None) -> Any:
+        if not isinstance(value, str):
+            return value
+        if len(text := _ESCAPED.sub(lambda m: f"_x{ord(m[0]):04X}_", value)) > _CELL_LENGTH:
+            raise InputError("A cell is too long for a worksheet. Write .csv or .parquet.")
+        made = WriteOnlyCell(sheet, text)
+        made.data_type = "s"  # or "=1" would be a formula, and "#N/A" an error
+        return made
+
+    values = pa.table([_sheet_values(c, decimal) for c in cells.columns], cells.column_names)
+    book = openpyxl.Workbook(write_only=True)
+    with closing(book.create_sheet("Sheet1")) as sheet:
+        sheet.freeze_panes = "A2"
+        sheet.append(list(map(cell, cells.column_names)))
+        for batch in values.to_batches(_BLOCK_ROWS):
+            for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                sheet.append(list(map(cell, row)))
+    # Packed in memory: after a failed write, an open archive would fail again when collected.
+    book.save(packed := io.BytesIO())
     path.write_bytes(packed.getbuffer())
