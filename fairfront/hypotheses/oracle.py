@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from fairfront.measures.notions import Gaps
 from fairfront.measures.support import Support
 from fairfront.messages import Note
 from fairfront.programs.target import Target
+
+if TYPE_CHECKING:
+    from fairfront.data.basis import Basis
+    from fairfront.programs.restrictions import Restrictions
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +101,9 @@ class Oracle:
     subsample: "Oracle | None" = None
     local_search: LocalSearch | None = None
     lower_bounds: LowerBounds | None = None
+    # For a class with coefficients: their coordinates, and the limits on them.
+    basis: "Basis | None" = None
+    restrictions: "Restrictions | None" = None
 
     def baseline(self) -> Solved:
         """The most accurate model. It sets the sign of ``gaps``."""

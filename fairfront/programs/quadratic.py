@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -26,13 +27,17 @@ _USABLE_GAP = 1e-8
 
 @dataclass(frozen=True)
 class Quadratic:
-    """``L(θ) = least + (θ − centre)' gram (θ − centre)``, and the means ``means @ θ``."""
+    """``L(θ) = least + (θ − centre)' gram (θ − centre)``, and the means ``offset + means @ θ``."""
 
     gram: Sparse
     inverse: Callable[[Floats], Floats]
     centre: Floats
     least: float
     means: Floats
+    offset: Floats | float = 0.0
+
+    def means_at(self, move: Any) -> Any:
+        return self.offset + self.means @ self.centre + self.means @ move
 
     def loss(self, move: Floats) -> float:
         return self.least + float(move @ (self.gram @ move))
@@ -95,7 +100,7 @@ class QuadraticProgram:
             q, move, own = self.quadratic, self._move, self.restrictions
             limits = self._cut + self._link + (own.constraints if own else [])
             cost = cp.quad_form(move, SCALE * q.gram, assume_PSD=True)
-            means = q.means @ q.centre + q.means @ move
+            means = q.means_at(move)
             self._stated[form] = FairProblem(self.gaps, form, cost, means, limits, not own)
         return self._stated[form]
 
@@ -145,7 +150,7 @@ class QuadraticProgram:
         for cut in self._cut:
             duals = np.maximum(cut.dual_value, 0) / SCALE
             normal, offset = normal + self._cuts.T @ duals, offset + duals @ self._room
-        means = q.means @ (q.centre + move)
+        means = q.means_at(move)
         nu = stated.multipliers()
         # A slope below this is a solver's rendering of zero.
         nu = nu * (multiplier_of(self.gaps, nu) > 1e-13)
@@ -171,7 +176,7 @@ class QuadraticProgram:
         move = -q.inverse(pull) / 2  # minimises the Lagrangian
         loss = q.loss(move) + float(normal @ move) - offset
         direction = nu / multiplier if multiplier else self.gaps.direction(means)
-        imbalance = float(direction @ (q.means @ (q.centre + move)))
+        imbalance = float(direction @ q.means_at(move))
         kappa = q.reach(q.means.T @ direction)
         # Where constraints resist, the folded one bends the curve more than the loss alone does.
         folded = q.reach(pull) / multiplier**2 if multiplier else math.inf

@@ -91,6 +91,10 @@ class Restrictions:
             return None
         return self.forms(self.settled(self._ties, lambda: True))
 
+    def solved(self) -> Floats:
+        """The solver's standardised coefficients."""
+        return self._clipped(self.coordinates.standard.value)
+
     def forms(self, standard: Floats) -> tuple[Floats, Floats]:
         """Standardised coefficients in the basis, and packed."""
         standard = self._clipped(standard)
@@ -102,7 +106,7 @@ class Restrictions:
         def fits(standard: Floats) -> bool:
             return usable() and np.abs(self._clipped(standard) - standard).max() <= _UNSEEN
 
-        return ties.settle(self._clipped(self.coordinates.standard.value), fits)
+        return ties.settle(self.solved(), fits)
 
     def _clipped(self, standard: Floats) -> Floats:
         unit = self.coordinates.unit

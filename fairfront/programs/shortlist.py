@@ -63,7 +63,7 @@ class Shortlist:
             pairs = np.array([a - b for own in strata for a, b in itertools.permutations(own, 2)])
             bound = max(bound, 1e-8)  # a band of no width is too degenerate for this method
         rows = np.vstack([self._rows, pairs @ q.means @ self._to_move])
-        room = np.concatenate([self._room, bound - pairs @ (q.means @ q.centre)])
+        room = np.concatenate([self._room, bound - pairs @ q.means_at(0 * q.centre)])
         found = self._nearest(rows, room, np.zeros(len(self._last)))
         return found if found and found[1][len(self._room) :].sum() <= multiplier else None
 

@@ -51,6 +51,8 @@ class LeastSquaresOracle(Oracle):
     ``confirm`` scans them together.
     """
 
+    basis: Basis
+
     def __init__(
         self,
         problem: Problem,
@@ -63,8 +65,8 @@ class LeastSquaresOracle(Oracle):
         gaps, solvers = problem.gaps, problem.solvers
         self.gaps, self.bounded, self.inputs = gaps, bounded, inputs
         self.basis, self.restrictions, self.solvers = basis, restrictions, solvers
-        self.bounds = ScoreBounds(basis, _POOL_ROWS[basis.rows.in_memory] * bounded)
-        self.quadratic = least_squares(basis, gaps)
+        self.bounds = self._score_bounds(_POOL_ROWS[basis.rows.in_memory] * bounded)
+        self.quadratic = self._least_squares()
         self._program = QuadraticProgram(
             self.quadratic, gaps, restrictions, solvers, osqp_first=basis.n_dense > _WIDE
         )
@@ -74,6 +76,17 @@ class LeastSquaresOracle(Oracle):
         self._batch = max(50, min(basis.rank, 200))
         self._clipped_loss = np.nan  # of plain least squares, which is the first model scanned
         self._bounds_notes: list[Note] = []
+
+    def _score_bounds(self, most: int) -> ScoreBounds:
+        return ScoreBounds(self.basis, most)
+
+    def _least_squares(self) -> Quadratic:
+        return least_squares(self.basis, self.gaps)
+
+    def _unclipped_figures(self, theta: Floats) -> Figures:
+        q = self.quadratic
+        square = float(theta @ (q.gram @ theta))
+        return Figures(q.loss(theta - q.centre), self.basis.cell_sums @ theta, square)
 
     def baseline(self) -> Solved:
         point = self._real_point(Target())
@@ -92,9 +105,7 @@ class LeastSquaresOracle(Oracle):
             return self._real_point(target)
         self._guess(target)
         optimum = self._within_pool(target)
-        theta, q = optimum.theta, self.quadratic
-        square = float(theta @ (q.gram @ theta))
-        figures = Figures(q.loss(theta - q.centre), self.basis.cell_sums @ theta, square)
+        figures = self._unclipped_figures(optimum.theta)
         return replace(self._point(target, optimum, figures), provisional=True)
 
     def confirm(self, points: Sequence[Solved]) -> list[Solved | None]:

@@ -1,7 +1,9 @@
 """Find the rows whose linear scores leave [0, 1], and keep them as cuts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
@@ -20,53 +22,69 @@ class Scan:
 
     figures: Figures
     rows: Matrix
-    scores: Floats
+    sides: Floats  # each row's value, times its side, must be at most its limit
+    limits: Floats
+    excess: Floats
     most: int
 
+    @classmethod
+    def of(
+        cls, figures: Figures, X: Matrix, values: Floats, low: Any, high: Any, most: int
+    ) -> "Scan":
+        """For rows whose linear values belong in a range: one for all, or one for each."""
+        excess = np.maximum(values - high, low - values)
+        rows = _worst(excess, most * (excess.max(initial=0) > FEASIBLE))
+        low, high = (np.broadcast_to(end, len(X))[rows] for end in (low, high))
+        sides = np.where(2 * values[rows] > low + high, 1.0, -1.0)
+        limits = np.where(sides > 0, high, -low)
+        return cls(figures, X.take(rows), sides, limits, excess[rows], most)
+
     def __add__(self, other: "Scan") -> "Scan":
-        scores = np.concatenate([self.scores, other.scores])
-        rows, keep = Matrix.stack([self.rows, other.rows]), _worst(scores, self.most)
-        return Scan(self.figures + other.figures, rows.take(keep), scores[keep], self.most)
+        both = np.hstack([[scan.sides, scan.limits, scan.excess] for scan in (self, other)])
+        sides, limits, excess = both[:, keep := _worst(both[2], self.most)]
+        rows = Matrix.stack([self.rows, other.rows]).take(keep)
+        return Scan(self.figures + other.figures, rows, sides, limits, excess, self.most)
 
 
-def _worst(scores: Floats, most: int) -> Ints:
-    """Positions of the scores farthest from ½, without the repeats that equal rows give."""
-    some, excess = min(len(scores), 4 * most), np.abs(scores - 0.5)
+Look = Callable[[int, Any, Floats], Scan]
+
+
+def _worst(excess: Floats, most: int) -> Ints:
+    """Positions of the largest values, without the repeats that equal rows give."""
+    some = min(len(excess), 4 * most)
     near = np.argpartition(-excess, some - 1)[:some] if some else np.arange(0)
     return near[np.unique(-excess[near], return_index=True)[1][:most]]
 
 
-def _scan_block(models: Floats, most: int, block: Block) -> tuple[Scan, ...]:
-    scans = []
-    for raw in block.X.affine(models).T:
-        scores = np.clip(raw, 0, 1) if most else raw
-        figures = Figures.squared(scores, block.cells, block.weight, block.positive)
-        rows = _worst(raw, most) if np.abs(raw - scores).max(initial=0) > FEASIBLE else np.arange(0)
-        scans.append(Scan(figures, block.X.take(rows), raw[rows], most))
-    return tuple(scans)
+def _scan(most: int, block: Block, raw: Floats) -> Scan:
+    scores = np.clip(raw, 0, 1) if most else raw
+    figures = Figures.squared(scores, block.cells, block.weight, block.positive)
+    return Scan.of(figures, block.X, raw, 0.0, 1.0, most)
 
 
 class ScoreBounds:
     """The pool of rows found so far whose scores may need holding in [0, 1]. It only grows.
 
-    Each scan may add ``most`` rows; with ``most`` of 0 scores are unbounded.
+    Each scan may add ``most`` rows; with ``most`` of 0 scores are unbounded. ``look`` scans
+    a block, given ``most`` and a model's linear values on it.
     """
 
-    def __init__(self, basis: Basis, most: int) -> None:
-        self._basis, self._most = basis, most
+    def __init__(self, basis: Basis, most: int, look: Look = _scan) -> None:
+        self._basis, self._look = basis, partial(look, most)
         self.cuts, self.limits = sp.csr_array((0, basis.rank)), np.empty(0)
 
     def scan(self, models: list[Floats]) -> tuple[Scan, ...]:
         """One pass for any number of models, given as packed coefficients."""
-        return self._basis.rows.fold(partial(_scan_block, np.array(models).T, self._most), add)
+        look, packed = self._look, np.array(models).T
+        return self._basis.rows.fold(lambda b: tuple(look(b, z) for z in b.X.affine(packed).T), add)
 
     def excess(self, theta: Floats) -> Floats:
         return np.asarray(self.cuts @ theta - self.limits)
 
     def add(self, scan: Scan, theta: Floats) -> bool:
         """Add the scan's rows if the model left [0, 1]; say whether it did."""
-        basis, limits = self._basis, (scan.scores > 0.5).astype(float)
-        cuts = (2 * limits - 1)[:, None] * widen(scan.rows, basis.extra).affine(basis.mix)
+        basis, limits = self._basis, scan.limits
+        cuts = scan.sides[:, None] * widen(scan.rows, basis.extra).affine(basis.mix)
         # Judged in the basis, so that rounding in a row already added cannot add it again.
         if not (cuts @ theta - limits > FEASIBLE).any():
             return False

@@ -36,6 +36,7 @@ class LogisticOracle(Oracle):
 
     def __init__(self, landscape: Landscape, *, is_subsample: bool = False) -> None:
         self._landscape, self._is_subsample = landscape, is_subsample
+        self.basis, self.restrictions = landscape.basis, landscape.restrictions
         many = not is_subsample and landscape.gaps.census.n_rows >= _MANY_ROWS
         self.costly_passes = many or not landscape.basis.rows.in_memory
         small = landscape.on_subsample() if self.costly_passes else None
