@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal, Self, cast
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 from fairfront.data.arrays import Floats, Matrix
@@ -14,10 +15,12 @@ from fairfront.data.groups import GroupProbabilities, split
 from fairfront.data.profile import Packing
 from fairfront.data.sample import Sample
 from fairfront.hypotheses.features import Inputs
+from fairfront.hypotheses.reasons import Explanation, lazy_reasons, no_reasons, reasons_table
 from fairfront.hypotheses.records import Recorded, require
 
 Link = Literal["clip", "identity", "logistic"]
 _SLAB = 16_384
+_UNITS = {"logistic": "log odds", "clip": "unclipped score", "identity": "score"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +33,33 @@ class Fitted(Recorded):
     def feature_names(self) -> tuple[str, ...]:
         """The names of the encoded features."""
         return self.inputs.names
+
+    def reasons(self, X: Any, top: int = 4, *, A: Any = None) -> pd.DataFrame:
+        """For each row, the columns that lowered its score most. This is not legal advice.
+
+        Parameters
+        ----------
+        X : array, sparse array or table, shape (n, n_columns)
+        top : int
+            How many reasons to give, at most one for each column.
+        A : optional
+            The group, needed only by a model that uses it.
+
+        Returns
+        -------
+        DataFrame
+            ``reason_1``, ``effect_1``, ``reason_2``, … are a column's name and its negative effect,
+            or missing once no more lowered the score. With ``other_effects``, they add up to the
+            row's distance from ``attrs["reference"]``, in ``attrs["unit"]``. ``attrs["note"]``
+            says what the reference is. Lazy if ``X`` is a Dask frame.
+        """
+        if is_dask(X):
+            return lazy_reasons(partial(self.reasons, top=top), self.inputs.encoder, X)
+        return reasons_table(self.explanation(), self.inputs.encoder, X, A, top)
+
+    def explanation(self) -> Explanation:
+        """The score as a sum over the user's columns. It is all that :meth:`reasons` needs."""
+        raise no_reasons(self.kind)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,6 +158,25 @@ class LinearModel(Model):
         if self.link == "logistic":
             return np.asarray(expit(raw))
         return np.clip(raw, 0, 1) if self.link == "clip" else raw
+
+    def explanation(self) -> Explanation:
+        return self.inputs.explain(self.intercept, self.coef, _UNITS[self.link])
+
+    def points_table(self, base: float = 600, odds: float = 50, double: float = 20) -> pd.DataFrame:
+        """A scorecard's ``feature``, ``bin`` and ``points``. A row takes one bin of each feature.
+
+        Its points add up to ``base + double · log2(score / (1 − score) / odds)``.
+
+        Parameters
+        ----------
+        base, odds : float
+            A total of ``base`` stands for odds of ``odds`` to 1 on the positive label.
+        double : float
+            The points that double the odds.
+        """
+        from fairfront.hypotheses.scorecard.points import points_table
+
+        return points_table(self.inputs, self.coef, self.intercept, base, odds, double)
 
     def __repr__(self) -> str:
         kind = "logistic" if self.link == "logistic" else "linear"

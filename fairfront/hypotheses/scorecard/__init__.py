@@ -1,0 +1,1 @@
+"""The logistic class over bins, and its table of points."""

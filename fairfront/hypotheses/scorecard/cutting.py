@@ -1,0 +1,137 @@
+"""Learn each column's bins from the labels, one column at a time."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import xlogy
+
+from fairfront.data.arrays import Floats, Ints, Matrix, Sparse
+from fairfront.data.columns import MISSING, Column
+from fairfront.data.encoding import Encoder
+from fairfront.data.sample import Block
+from fairfront.hypotheses.scorecard.bins import Bins, Intervals, LevelSets, as_dense, split_columns
+
+_QUANTILES = np.linspace(0, 1, 101)
+# The log likelihood that a cut must gain. The best of 100 cuts of noise gains this in about 5%.
+_EVIDENCE = 5.0
+# Shares are sums of many weights, whose rounding must not decide a comparison.
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Cutter:
+    """Weights are in effective rows, so that their scale changes nothing."""
+
+    weight: Floats
+    positive: Floats
+    max_bins: int
+
+    @classmethod
+    def of(cls, block: Block, max_bins: int) -> "Cutter":
+        scale = block.weight.sum() / (block.weight @ block.weight)
+        return cls(scale * block.weight, scale * block.positive, max_bins)
+
+    @property
+    def least(self) -> float:
+        """The least weight of a bin: both its rows and the number of bins can grow with n."""
+        return math.sqrt(self.weight.sum()) * (1 - _ROUNDING)
+
+    def bins(self, encoder: Encoder, X: Matrix, signs: Ints) -> Bins:
+        """``signs`` is each column's monotone direction, or 0."""
+        parts = zip(encoder.columns, split_columns(encoder, X), signs, strict=True)
+        columns = [
+            self._level_sets(column, features)
+            if column.levels
+            else self._intervals(as_dense(features), sign)
+            for column, features, sign in parts
+        ]
+        return Bins(encoder, tuple(columns))
+
+    def _intervals(self, features: Floats, sign: int) -> Intervals:
+        known = ~features[:, 1:].any(axis=1)
+        values, weight = features[known, 0], self.weight[known]
+        places = _places(values, weight)
+        codes = np.searchsorted(places, values, side="right")
+        sums = [np.bincount(codes, own, len(places) + 1) for own in (weight, self.positive[known])]
+        ends = self._split(np.array(sums), sign, _EVIDENCE)
+        sizes = [*np.add.reduceat(sums[0], ends[:-1]), self.weight[~known].sum()]
+        shares = np.array(sizes[: len(ends) - 2 + features.shape[1]]) / self.weight.sum()
+        return Intervals(cuts=[float(places[k - 1]) for k in ends[1:-1]], shares=shares.tolist())
+
+    def _level_sets(self, column: Column, features: Floats | Sparse) -> LevelSets:
+        """Rare levels are pooled. Then levels are set in order of their rates, and cut."""
+        levels, average = np.array(column.levels, dtype=object), np.array(column.average)
+        both = np.array([self.weight, self.positive])
+        sums = both @ features
+        if len(levels) == 2:
+            sums = np.column_stack([both.sum(axis=1) - sums[:, 0], sums])
+            average = np.append(1 - average, average)
+        missing = levels == MISSING
+        rare = (sums[0] < self.least) & ~missing
+        bins = np.zeros(len(levels), dtype=np.intp)
+        if not missing.all():
+            own_pool = np.where(rare, -1, np.arange(len(levels)))
+            _, pools = np.unique(own_pool[~missing], return_inverse=True)
+            pooled = np.array([np.bincount(pools, own[~missing]) for own in sums], dtype=float)
+            rates = np.round(pooled[1] / np.maximum(pooled[0], _ROUNDING), 9)
+            order = np.argsort(rates, kind="stable")
+            ends = self._split(pooled[:, order], 0, 0.0)
+            bins[~missing] = np.searchsorted(ends[1:], np.argsort(order), side="right")[pools]
+            bins[missing] = len(ends) - 1
+        shares = np.bincount(bins, average).tolist()
+        return LevelSets(bins=bins.tolist(), rare=rare.tolist(), shares=shares)
+
+    def _split(self, sums: Floats, sign: int, evidence: float) -> list[int]:
+        """The ends of the bins, for ordered slices with these weights: in all, and positive.
+
+        Cuts are taken best first while the labels give ``evidence`` for one. The largest bins are
+        then halved, since a column that says little alone may say more beside the others.
+        """
+        running = np.column_stack([np.zeros(2), np.cumsum(sums, axis=1)])
+        ends = [0, sums.shape[1]]
+        while len(ends) <= self.max_bins:
+            at = np.setdiff1d(np.arange(ends[-1]), ends)
+            after = np.searchsorted(ends, at)
+            left = running[:, at] - running[:, np.take(ends, after - 1)]
+            right = running[:, np.take(ends, after)] - running[:, at]
+            smaller = np.minimum(left[0], right[0])
+            if not (fits := smaller >= self.least).any():
+                break
+            at, left, right, smaller = at[fits], left[:, fits], right[:, fits], smaller[fits]
+            gain = _likelihood(left) + _likelihood(right) - _likelihood(left + right)
+            gain[sign * (right[1] / right[0] - left[1] / left[0]) < 0] = 0
+            merit = gain if gain.max() > evidence else smaller
+            best = np.argmax(merit >= merit.max() * (1 - _ROUNDING))
+            ends = sorted([*ends, int(at[best])])
+        return ends
+
+
+def _likelihood(sums: Floats) -> Floats:
+    """The binomial log likelihood of bins, each at its own rate."""
+    rate = np.clip(sums[1] / sums[0], 0, 1)
+    return np.asarray(sums[0] * (xlogy(rate, rate) + xlogy(1 - rate, 1 - rate)))
+
+
+def _places(values: Floats, weight: Floats) -> Floats:
+    """Round numbers at which a cut may fall, about one for each percentile.
+
+    Percentiles of the distinct values are added, for a column that is mostly one value.
+    """
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(distinct) > len(_QUANTILES):
+        below = np.cumsum(np.bincount(codes, weight)) / weight.sum()
+        by_weight = np.searchsorted(below, _QUANTILES - _ROUNDING)
+        by_rank = np.round(_QUANTILES * (len(distinct) - 1)).astype(np.intp)
+        distinct = distinct[np.union1d(by_weight, by_rank)]
+    return np.array([_roundest(low, high) for low, high in pairwise(distinct.tolist())])
+
+
+def _roundest(low: float, high: float) -> float:
+    """A number with the fewest digits in ``(low, high]``."""
+    if low < 0 <= high:
+        return 0.0
+    middle = low / 2 + high / 2
+    rounded = (float(f"{near:.{digits}e}") for digits in range(17) for near in (middle, high))
+    return next(number for number in rounded if low < number <= high)
