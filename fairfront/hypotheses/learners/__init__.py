@@ -1,0 +1,1 @@
+"""Cross-fitted estimates of the label and the group, from ridge and boosted trees."""

@@ -1,0 +1,71 @@
+"""From the columns that a user names to the features that they became."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fairfront.data.arrays import Ints
+from fairfront.data.containers import listing
+from fairfront.data.encoding import Encoder
+from fairfront.data.exclusion import excluded_positions
+from fairfront.errors import InputError
+from fairfront.messages import Option
+
+
+def owners(encoder: Encoder) -> Ints:
+    """For each feature, the position of its column."""
+    widths = [len(column.features) for column in encoder.columns]
+    return np.repeat(np.arange(len(widths)), widths)
+
+
+def excluded_features(encoder: Encoder, exclude: Iterable[Any]) -> Ints:
+    columns = excluded_positions(exclude, [column.name for column in encoder.columns])
+    return np.flatnonzero(np.isin(owners(encoder), columns))
+
+
+def column_position(encoder: Encoder, column: object, option: str) -> int:
+    """Where the column is that an option gives by name or by position."""
+    names = [own.name for own in encoder.columns]
+    if isinstance(column, Integral) and 0 <= int(column) < len(names):
+        return int(column)
+    if isinstance(column, str) and column in names:
+        return names.index(column)
+    close = difflib.get_close_matches(str(column), names, n=1)
+    raise InputError(
+        "{option} names {column!r}, which is not a column of X. {hint}",
+        option=Option(option),
+        column=column,
+        hint=f"Did you mean {close[0]!r}?" if close else f"Use one of {listing(names)}.",
+    )
+
+
+def monotone_signs(encoder: Encoder, monotone: Mapping[Any, int]) -> Ints:
+    """For each feature: +1 if the score may only rise with it, −1 if only fall, otherwise 0."""
+    features, owner = encoder.plain_features, owners(encoder)
+    signs = np.zeros(len(features), dtype=np.intp)
+    for name, sign in monotone.items():
+        if name in features and len(encoder.columns[owner[features.index(name)]].features) == 1:
+            k = features.index(name)
+        else:
+            position = column_position(encoder, name, "monotone")
+            if (column := encoder.columns[position]).levels is not None:
+                two = f", or name {column.features[0]!r}" * (len(column.levels) == 2)
+                raise InputError(
+                    "{option} names {name!r}, which holds categories and so has no order. "
+                    "Code it as numbers{two}.",
+                    option=Option("monotone"),
+                    name=column.name,
+                    two=two,
+                )
+            k = int(np.searchsorted(owner, position))
+        if signs[k] == -sign:
+            raise InputError(
+                "{option} gives {name!r} both directions. Keep one.",
+                option=Option("monotone"),
+                name=features[k],
+            )
+        signs[k] = sign
+    return signs

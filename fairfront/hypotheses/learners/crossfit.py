@@ -1,0 +1,138 @@
+"""Fit the learners on five folds, so that every training row has estimates that never saw it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fairfront.data.arrays import Floats, Ints, Sparse
+from fairfront.data.folds import make_folds
+from fairfront.data.rows import ON_PASS, LocalRows
+from fairfront.data.sample import Block, Sample
+from fairfront.data.threads import each, threads_over_parts
+from fairfront.errors import InputError
+from fairfront.hypotheses.learners.boosting import fit_forests, import_lightgbm
+from fairfront.hypotheses.learners.columns import excluded_features, monotone_signs
+from fairfront.hypotheses.learners.disclosure import Disclosure, auc
+from fairfront.hypotheses.learners.drawing import as_sparse, draw_rows, uniform
+from fairfront.hypotheses.learners.fences import Fences
+from fairfront.hypotheses.learners.fitted import FOLDS, Estimates, Learners, Pair, learnt_groups
+from fairfront.hypotheses.learners.ridge import Standardised, fit_ridge
+from fairfront.hypotheses.learners.task import Task
+from fairfront.measures.notions import Gaps
+from fairfront.messages import Note, Option
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """Learners, with the fold of each row that they were fitted on. Only ``learners`` is saved."""
+
+    learners: Learners
+    index: Ints  # rising positions in the input
+    fold: Ints
+    seed: int
+    disclosure: Disclosure | None = None
+    notes: tuple[Note, ...] = ()
+
+    def out_of_fold(self, block: Block) -> Estimates:
+        """Estimates for a block of the sample, each row's from learners that did not see it."""
+        place = np.minimum(np.searchsorted(self.index, block.index), len(self.index) - 1)
+        # No learner saw a row outside the draw. One fold's keep it alike to the rows inside.
+        fold = np.where(self.index[place] == block.index, self.fold[place], -1)
+        spare = (uniform(block.index, self.seed + 1) * FOLDS).astype(np.intp)
+        fold = np.where(fold < 0, spare, fold)
+        rows = [np.flatnonzero(fold == k) for k in range(FOLDS)]
+        parts = [self.learners.predict(block.X.take(own), k) for k, own in enumerate(rows)]
+        back = np.argsort(np.concatenate(rows))
+        p = np.concatenate([part.p for part in parts], axis=1)[:, back]
+        return replace(parts[0], p=p, q=np.concatenate([part.q for part in parts], axis=1)[:, back])
+
+
+def cross_fit(
+    sample: Sample,
+    gaps: Gaps,
+    *,
+    monotone: Mapping[Any, int] | None = None,
+    exclude: Iterable[Any] = (),
+    seed: int = 0,
+    outcome: bool = True,
+) -> CrossFit:
+    """Learn ``P(y = 1 | x)``, unless ``outcome`` is false, and ``P(group | x, stratum)``.
+
+    The first is monotone in the columns of ``monotone``. The second reads neither those nor the
+    columns of ``exclude``.
+    """
+    signs = monotone_signs(sample.encoder, monotone or {})
+    free = np.setdiff1d(np.flatnonzero(signs == 0), excluded_features(sample.encoder, exclude))
+    import_lightgbm()
+    block = draw_rows(sample, seed)
+    fold = _folds(sample, block, gaps, seed)
+    fences = Fences.of(block.X)
+    X, standardised = as_sparse(block.X), Standardised(as_sparse(fences.clip(block.X)))
+    task = partial(_task, fold, signs)
+    members = (block.cells @ gaps.members.T).reshape(len(fold), -1, gaps.n_groups)
+    learnt = [(t, g) for t in range(len(gaps.strata)) for g in learnt_groups(gaps.n_groups)]
+    tasks = [task(members[:, t, g], members[:, t].sum(axis=1), free) for t, g in learnt]
+    tasks += [task(block.positive, block.weight, np.arange(len(signs)))] * outcome
+    with threads_over_parts():
+        fits = list(each(partial(_fit, X, standardised, seed), tasks, len(tasks)))
+        pairs = tuple(pair for pair, _ in fits)
+        shares = gaps.share.reshape(-1, gaps.n_groups)
+        learners = Learners(
+            gaps.notion, shares, fences, standardised.centre, None, pairs[: len(learnt)]
+        )
+        fitted = CrossFit(learners, block.index, fold, seed)
+        q = fitted.out_of_fold(block).q.mean(axis=0)
+    others = members.sum(axis=2, keepdims=True) - members
+    aucs = [auc(q[:, t, g], members[:, t, g], others[:, t, g]) for t, g in learnt]
+    k = int(np.argmax(aucs))
+    mean = learnt[k][0] * gaps.n_groups + learnt[k][1]
+    disclosure = Disclosure.of(gaps, sample.encoder, mean, aucs[k], fits[k][1])
+    return replace(
+        fitted,
+        learners=replace(learners, outcome=pairs[-1] if outcome else None),
+        disclosure=disclosure,
+        notes=(disclosure.note, *_draw_notes(len(fold), round(sample.census.rows.sum()))),
+    )
+
+
+def _folds(sample: Sample, block: Block, gaps: Gaps, seed: int) -> Ints:
+    census = replace(sample.census, n_rows=len(block.index))
+    rows = LocalRows([replace(block, index=np.arange(len(block.index)))])
+    counts = gaps.members @ census.rows
+    if round(counts.min(), 6) < FOLDS:
+        raise InputError(
+            "The learners are fitted on {folds} folds, so each cell needs at least {folds} rows, "
+            "but there are only {count:.4g} for {cell}. Add rows, merge small groups, or use "
+            "{option}.",
+            folds=FOLDS,
+            count=counts.min(),
+            cell=gaps.describe(int(counts.argmin())),
+            option=Option("hypothesis", "logistic"),
+        )
+    return make_folds(replace(sample, rows=rows, census=census), gaps.strata, FOLDS, seed)
+
+
+def _task(fold: Ints, signs: Ints, part: Floats, whole: Floats, features: Ints) -> Task:
+    """Learn the share that ``part`` is of each row's weight ``whole``."""
+    rows = np.flatnonzero(whole)
+    target, weight = np.clip(part[rows] / whole[rows], 0, 1), whole[rows] / whole[rows].mean()
+    # Threads do not inherit the listener, so it is fetched here.
+    on_pass = ON_PASS.get() or (lambda: None)
+    return Task(rows, target, weight, fold[rows], features, signs[features], on_pass)
+
+
+def _fit(X: Sparse, standardised: Standardised, seed: int, task: Task) -> tuple[Pair, Floats]:
+    ridge, size = fit_ridge(standardised, task)
+    forests, gain = fit_forests(X, task, seed)
+    return Pair(ridge, forests), size / (size.sum() or 1) + gain / (gain.sum() or 1)
+
+
+def _draw_notes(drawn: int, rows: int) -> list[Note]:
+    text = (
+        "The learners were fitted on {drawn:,} of the {rows:,} rows, drawn at random within each "
+        "group and label. The programs, the figures and the certificate use all rows."
+    )
+    return [Note("learners_subsample", text, drawn=drawn, rows=rows)] * (drawn < rows)

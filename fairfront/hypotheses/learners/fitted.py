@@ -1,0 +1,157 @@
+"""Fitted learners: what they estimate for any rows, and their record."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+
+from fairfront.data.arrays import Floats, Matrix
+from fairfront.hypotheses.learners.fences import Fences, FencesRecord
+from fairfront.hypotheses.learners.forest import Forest, ForestRecord
+from fairfront.hypotheses.learners.records import Record, pack, require, unpack
+from fairfront.measures.notions import NOTIONS
+
+FOLDS = 5
+# No learner is surer than this, which keeps every logit finite.
+_SUREST = 1e-6
+
+
+class PairRecord(Record):
+    ridge: str
+    forests: list[ForestRecord]
+
+
+class LearnersRecord(Record):
+    notion: str
+    shares: list[float]
+    fences: FencesRecord
+    centre: list[float]
+    outcome: PairRecord | None
+    proxies: list[PairRecord]
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A ridge logistic model and a forest for each fold, all for one probability.
+
+    ``ridge`` has shape (FOLDS, 1 + n_features). It applies to ``[1, fenced X − centre]``.
+    """
+
+    ridge: Floats
+    forests: tuple[Forest, ...]
+
+    def record(self) -> PairRecord:
+        forests = [forest.record() for forest in self.forests]
+        return PairRecord(ridge=pack(self.ridge, "<f8"), forests=forests)
+
+    @classmethod
+    def read(cls, record: PairRecord, width: int) -> Self:
+        require(len(record.forests) == FOLDS, f"there must be {FOLDS} forests to a learner")
+        ridge = unpack(record.ridge, "<f8", (FOLDS, 1 + width), "a ridge model")
+        return cls(ridge, tuple(Forest.read(forest, width) for forest in record.forests))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """What the learners make of some rows. The first axis is ridge, then trees.
+
+    Attributes
+    ----------
+    p : shape (2, n)
+        ``P(y = 1 | x)``; NaN if the outcome was not learnt.
+    q : shape (2, n, n_strata, n_groups)
+        ``P(group | x, stratum)``.
+    """
+
+    p: Floats
+    q: Floats
+    strata: tuple[tuple[int, ...], ...]
+    shares: Floats  # of the sample, by stratum and group
+
+    @property
+    def s(self) -> Floats:
+        """The mean of the two ``p``."""
+        return np.asarray(self.p.mean(axis=0))
+
+    def d(self, s: Floats | None = None) -> Floats:
+        """``P(cell | x) / P(cell)`` for each mean of ``Gaps``, shape (n, n_means).
+
+        ``E[h·d[:, m]]`` estimates mean ``m`` of any ``h(x)`` without the group, so a gap's contrast
+        is the difference of two columns. ``s`` replaces the learnt ``P(y = 1 | x)``.
+        """
+        s = self.s if s is None else s
+        within = np.column_stack([sum((1 - s, s)[y] for y in labels) for labels in self.strata])
+        ratios = within[:, :, None] * self.q.mean(axis=0) / self.shares
+        return np.asarray(ratios.reshape(len(s), self.shares.size))
+
+
+@dataclass(frozen=True, eq=False)
+class Learners:
+    """Learners of the label and the group. They hold no training rows.
+
+    ``proxies`` has, for each stratum in turn, each group against the rest; of two, the second only.
+    """
+
+    notion: str
+    shares: Floats
+    fences: Fences
+    centre: Floats
+    outcome: Pair | None
+    proxies: tuple[Pair, ...]
+
+    def predict(self, X: Matrix, fold: int | None = None) -> Estimates:
+        """The estimates of one fold's learners; by default, as for new rows, the folds' mean."""
+        folds = list(range(FOLDS)) if fold is None else [fold]
+        fenced = self.fences.clip(X)
+        dense, own = fenced.dense - self.centre[fenced.dense_at], fenced.sparse_at
+        centred = Matrix(dense, fenced.sparse, fenced.dense_at, own)
+
+        def chance(pair: Pair) -> Floats:
+            coef = pair.ridge[folds].T
+            ridge = (centred.affine(coef) - self.centre[own] @ coef[1 + own]).T
+            logits = np.array([ridge, [pair.forests[k].logit(X) for k in folds]])
+            return np.asarray(np.clip(expit(logits).mean(axis=1), _SUREST, 1 - _SUREST))
+
+        p = np.full((2, len(X)), np.nan) if self.outcome is None else chance(self.outcome)
+        q = np.stack([chance(pair) for pair in self.proxies], axis=-1)
+        q = q.reshape(2, len(X), len(self.shares), len(self.proxies) // len(self.shares))
+        q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
+        return Estimates(p, q / q.sum(axis=-1, keepdims=True), NOTIONS[self.notion], self.shares)
+
+    def record(self) -> dict[str, Any]:
+        """Plain JSON values."""
+        return LearnersRecord(
+            notion=self.notion,
+            shares=self.shares.ravel().tolist(),
+            fences=self.fences.record(),
+            centre=self.centre.tolist(),
+            outcome=self.outcome and self.outcome.record(),
+            proxies=[pair.record() for pair in self.proxies],
+        ).model_dump()
+
+    @classmethod
+    def read(cls, record: object, width: int) -> Self:
+        """Learners of ``width`` features from their record, or an ``InputError``."""
+        saved = LearnersRecord.checked(record)
+        require(saved.notion in NOTIONS, "the learners' notion is unknown")
+        n_strata = len(NOTIONS[saved.notion])
+        n_groups, spare = divmod(len(saved.shares), n_strata)
+        usable = n_groups > 1 and not spare and all(1e-300 < share <= 1 for share in saved.shares)
+        require(usable, "the groups' shares are wrong")
+        expected = n_strata * len(learnt_groups(n_groups))
+        require(len(saved.proxies) == expected, "the learners do not match the groups")
+        require(len(saved.centre) == width, "the centre does not match the features")
+        return cls(
+            saved.notion,
+            np.reshape(saved.shares, (n_strata, n_groups)),
+            Fences.read(saved.fences, width),
+            np.array(saved.centre),
+            saved.outcome and Pair.read(saved.outcome, width),
+            tuple(Pair.read(pair, width) for pair in saved.proxies),
+        )
+
+
+def learnt_groups(n_groups: int) -> range:
+    """The groups that get a learner. Of two, one is the other's complement."""
+    return range(n_groups == 2, n_groups)
