@@ -1,44 +1,80 @@
-"""Each method as a sweep from no constraint down to no gap, tuned on the training rows alone.
+"""Each method as a sweep: one row of held-out scores for each of its settings."""
 
-A sweep gives one ``Outcome`` on the held-out rows for each of ``SHARES``: the share of the
-unconstrained gap that it may keep, in the method's own measure of the gap.
-"""
-
+import itertools
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
-import cvxpy as cp
+import lightgbm
 import numpy as np
-import oxonfair
 from fairlearn.reductions import ExponentiatedGradient, GridSearch, TruePositiveRateParity
-from sklearn.linear_model import LogisticRegression
-from sklego.linear_model import EqualOpportunityClassifier
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 
 import fairfront as ff
 
-SHARES = (1.0, 2 / 3, 1 / 3, 0.0)
+# An interpreter that has FairGBM, which needs Linux and NumPy 1.
+FAIRGBM_PYTHON = os.environ.get("FAIRGBM_PYTHON")
+# LightGBM's defaults, the trees of Boosted, and smaller ones.
+_TREES = (
+    {"learning_rate": 0.1, "num_leaves": 31, "min_child_samples": 20, "colsample_bytree": 1.0},
+    {"learning_rate": 0.08, "num_leaves": 12, "min_child_samples": 30, "colsample_bytree": 0.7},
+    {"learning_rate": 0.08, "num_leaves": 5, "min_child_samples": 10, "colsample_bytree": 0.5},
+)
+_QUIET = {"verbosity": -1, "n_jobs": 1, "random_state": 0}
 
 
 class Rows(NamedTuple):
     X: np.ndarray
-    A: np.ndarray  # 1 for the group whose positives the plain logistic fit scores higher
+    A: np.ndarray  # 1 for the group whose positives a plain logistic fit scores higher
     y: np.ndarray
 
-    def gap(self, values):
+    def gap(self, scores):
         high, low = ((group == self.A) & (self.y == 1) for group in (1, 0))
-        return (high / high.sum() - low / low.sum()) @ values
+        return scores @ (high / high.sum() - low / low.sum())
 
 
-class Outcome(NamedTuple):
-    scores: np.ndarray | None  # None from a method that gives only decisions
-    decisions: np.ndarray  # each row's chance of a positive decision
+@dataclass
+class Split:
+    """Training and held-out rows, with the peers' learners tuned on the training rows alone."""
 
+    train: Rows
+    test: Rows
 
-def learner() -> LogisticRegression:
-    return LogisticRegression(solver="newton-cholesky")
+    @cached_property
+    def _strength(self) -> float:
+        search = LogisticRegressionCV(
+            Cs=np.logspace(-3, 2, 11),
+            l1_ratios=(0,),
+            scoring="neg_log_loss",
+            solver="newton-cholesky",
+            use_legacy_attributes=False,
+        )
+        return float(search.fit(self.train.X, self.train.y).C_)
 
+    @cached_property
+    def tree_settings(self) -> dict:
+        """The best of three shapes of tree, each stopped early by five-fold log loss."""
+        found = []
+        for shape in _TREES:
+            losses = lightgbm.cv(
+                {"objective": "binary", **shape, **_QUIET},
+                lightgbm.Dataset(self.train.X, self.train.y),
+                1000,
+                callbacks=[lightgbm.early_stopping(20, verbose=False)],
+            )["valid binary_logloss-mean"]
+            found.append((losses[-1], shape | {"n_estimators": len(losses)}))
+        return min(found, key=lambda pair: pair[0])[1]
 
-def _thresholded(scores: np.ndarray) -> Outcome:
-    return Outcome(scores, scores > 0.5)
+    def logistic(self):
+        return LogisticRegression(C=self._strength, solver="newton-cholesky")
+
+    def trees(self):
+        return lightgbm.LGBMClassifier(**self.tree_settings, **_QUIET)
 
 
 def _chance(model, X: np.ndarray) -> np.ndarray:
@@ -46,108 +82,84 @@ def _chance(model, X: np.ndarray) -> np.ndarray:
     return model.predict_proba(X) @ model.classes_
 
 
-def _fairfront(hypothesis: str | ff.Logistic):
-    def sweep(train: Rows, test: Rows) -> list[Outcome]:
-        frontier = ff.trace_frontier(*train, 12, hypothesis=hypothesis, gain="absolute")
-        chosen = [frontier.select(max_gap=s * frontier.baseline.imbalance) for s in SHARES]
-        return [_thresholded(solution.model.predict_score(test.X)) for solution in chosen]
+def _plain(learner):
+    return lambda split: [_chance(learner(split).fit(split.train.X, split.train.y), split.test.X)]
+
+
+def fit_grid(learner, train: Rows, size: int) -> GridSearch:
+    # Useful multipliers are about the smaller cell's share. The default range steps over them.
+    eta = min(np.mean((group == train.A) & (train.y == 1)) for group in (0, 1))
+    search = GridSearch(learner, TruePositiveRateParity(), grid_size=size, grid_limit=3 * eta)
+    return search.fit(train.X, train.y, sensitive_features=train.A) or search
+
+
+def _grid_search(learner):
+    def sweep(split: Split):
+        search = fit_grid(learner(split), split.train, 31)
+        return [_chance(model, split.test.X) for model in search.predictors_]
 
     return sweep
 
 
-def _fairfront_in_a_ball(train: Rows, test: Rows) -> list[Outcome]:
-    """Regularised, like the peers: the ball is as large as their learner's own coefficients."""
-    norm = np.linalg.norm(learner().fit(train.X, train.y).coef_[0] * train.X.std(axis=0))
-    return _fairfront(ff.Logistic(max_norm=float(norm)))(train, test)
+def _exponentiated_gradient(learner):
+    """A mixture's score is the mean of its members' probabilities, not of their decisions."""
+
+    def sweep(split: Split):
+        X, A, y = split.train
+        moment = TruePositiveRateParity()
+        moment.load_data(X, y, sensitive_features=A)
+        whole = moment.gamma(learner(split).fit(X, y).predict).max()
+        for share in (0.75, 0.5, 0.25, 0.0):
+            parity = TruePositiveRateParity(difference_bound=share * whole)
+            mix = ExponentiatedGradient(learner(split), parity).fit(X, y, sensitive_features=A)
+            used = [(w, mix.predictors_[k]) for k, w in mix.weights_.items() if w > 0]
+            yield sum(w * _chance(model, split.test.X) for w, model in used)
+
+    return sweep
 
 
-def _plain_cvxpy(train: Rows, test: Rows) -> list[Outcome]:
-    """fairfront's linear class, stated row by row."""
-    coef, intercept, limit = cp.Variable(train.X.shape[1]), cp.Variable(), cp.Parameter(nonneg=True)
-    scores = cp.Variable(len(train.y))
-    constraints = [scores == train.X @ coef + intercept, scores >= 0, scores <= 1]
-    problem = cp.Problem(
-        cp.Minimize(cp.sum_squares(scores - train.y) / len(train.y)),
-        [*constraints, cp.abs(train.gap(scores)) <= limit],
-    )
-    outcomes, whole = [], 1.0
-    for share in SHARES:
-        limit.value = share * whole
-        problem.solve(solver="CLARABEL")
-        whole = abs(train.gap(scores.value)) if share == 1 else whole
-        outcomes.append(_thresholded(np.clip(test.X @ coef.value + intercept.value, 0, 1)))
-    return outcomes
+def _fairgbm(split: Split):
+    """Tuned trees, and twice as many at half the rate, which gives its multipliers more steps."""
+    tuned = split.tree_settings
+    slower = {"n_estimators": 2 * tuned["n_estimators"], "learning_rate": tuned["learning_rate"] / 2}
+    settings = [
+        trees | {"multiplier_learning_rate": rate, "constraint_fnr_tolerance": slack}
+        for trees, rate, slack in itertools.product(
+            (tuned, tuned | slower), (0.003, 0.01, 0.03, 0.1, 0.3, 1.0), (0.0, 0.03)
+        )
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        rows, scores = Path(folder, "rows.npz"), Path(folder, "scores.npy")
+        np.savez(rows, **split.train._asdict(), new=split.test.X)
+        script = Path(__file__).with_name("fairgbm_fits.py")
+        command = [FAIRGBM_PYTHON, "-I", script, rows, scores, json.dumps(settings)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return np.load(scores)
 
 
-def _grid_search(train: Rows, test: Rows) -> list[Outcome]:
-    # Useful multipliers are about the smaller cell's share. The default range steps over them.
-    eta = min(np.mean((group == train.A) & (train.y == 1)) for group in (0, 1))
-    search = GridSearch(learner(), TruePositiveRateParity(), grid_size=41, grid_limit=4 * eta)
-    search.fit(train.X, train.y, sensitive_features=train.A)
-    decisions = np.array([model.predict(train.X) for model in search.predictors_])
-    gap, error = np.abs(train.gap(decisions.T)), (decisions != train.y).mean(axis=1)
-    whole = abs(train.gap(learner().fit(train.X, train.y).predict(train.X)))
-    best = [np.where(gap <= max(s * whole, gap.min()), error, np.inf).argmin() for s in SHARES]
-    return [_thresholded(_chance(search.predictors_[k], test.X)) for k in best]
+def trace(hypothesis, train: Rows) -> ff.Frontier:
+    return ff.trace_frontier(*train, hypothesis=hypothesis)
 
 
-def _exponentiated_gradient(train: Rows, test: Rows) -> list[Outcome]:
-    moment = TruePositiveRateParity()
-    moment.load_data(train.X, train.y, sensitive_features=train.A)
-    whole = moment.gamma(learner().fit(train.X, train.y).predict).max()
-    outcomes = []
-    for share in SHARES:
-        parity = TruePositiveRateParity(difference_bound=share * whole)
-        mix = ExponentiatedGradient(learner(), parity)
-        mix.fit(train.X, train.y, sensitive_features=train.A)
-        used = [(w, mix.predictors_[k]) for k, w in mix.weights_.items() if w > 0]
-        scores = sum(w * _chance(model, test.X) for w, model in used)
-        outcomes.append(Outcome(scores, sum(w * model.predict(test.X) for w, model in used)))
-    return outcomes
+def _fairfront(hypothesis):
+    """The frontier's models, from the most accurate on, and on past zero."""
+
+    def sweep(split: Split):
+        points = sorted(trace(hypothesis(), split.train).points, key=lambda p: -p.imbalance)
+        return [point.model.predict_score(split.test.X) for point in points]
+
+    return sweep
 
 
-def _scikit_lego(train: Rows, test: Rows) -> list[Outcome]:
-    own, new = (np.column_stack([rows.A, rows.X]) for rows in (train, test))
-    positive = train.y == 1
-    outcomes, whole = [], None
-    for share in SHARES:
-        limit = None if whole is None else float(share * whole)
-        model = EqualOpportunityClassifier(
-            covariance_threshold=limit, positive_target=1, sensitive_cols=[0], penalty="l2"
-        ).fit(own, train.y)
-        if whole is None:
-            # The quantity that its constraint bounds.
-            logits = model.decision_function(own).ravel()[positive]
-            whole = abs(logits @ (train.A[positive] - train.A.mean())) / positive.sum()
-        outcomes.append(_thresholded(model.predict_proba(new)[:, 1]))
-    return outcomes
-
-
-def _oxonfair(train: Rows, test: Rows) -> list[Outcome]:
-    """Thresholds by inferred group, so that it is as group-blind as the others."""
-    plain = learner().fit(train.X, train.y)
-    fair = oxonfair.FairPredictor(
-        plain,
-        oxonfair.DataDict(train.y, train.X, train.A),
-        inferred_groups=learner().fit(train.X, train.A),
-    )
-    whole, outcomes = abs(train.gap(plain.predict(train.X))), []
-    for share in SHARES:
-        # Thresholds move the gap in steps, so a limit of exactly 0 leaves only constant decisions.
-        limit = max(share * whole, 0.005)
-        fair.fit(oxonfair.group_metrics.accuracy, oxonfair.group_metrics.equal_opportunity, limit)
-        decisions = fair.predict(oxonfair.DataDict(test.y, test.X))
-        outcomes.append(Outcome(None, np.asarray(decisions, dtype=float)))
-    return outcomes
-
-
-METHODS = {
-    "fairfront logistic": _fairfront("logistic"),
-    "fairfront linear": _fairfront("linear"),
-    "GridSearch": _grid_search,
-    "ExponentiatedGradient": _exponentiated_gradient,
-    "scikit-lego": _scikit_lego,
-    "OxonFair": _oxonfair,
-    "plain cvxpy": _plain_cvxpy,
-    "fairfront logistic, max_norm": _fairfront_in_a_ball,
+OURS = {
+    "fairfront Boosted": _fairfront(lambda: "boosted"),
+    "fairfront Logistic, cv": _fairfront(lambda: ff.Logistic(max_norm="cv")),
+}
+PLAIN = {"LogisticRegressionCV": _plain(Split.logistic), "LightGBM": _plain(Split.trees)}
+PEERS = {
+    "FairGBM": _fairgbm,
+    "GridSearch, LightGBM": _grid_search(Split.trees),
+    "GridSearch, logistic": _grid_search(Split.logistic),
+    "ExponentiatedGradient, LightGBM": _exponentiated_gradient(Split.trees),
+    "ExponentiatedGradient, logistic": _exponentiated_gradient(Split.logistic),
 }
