@@ -1,7 +1,7 @@
 """From the columns that a user names to the features that they became."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -69,3 +69,17 @@ def monotone_signs(encoder: Encoder, monotone: Mapping[Any, int]) -> Ints:
             )
         signs[k] = sign
     return signs
+
+
+def as_columns(given: Any) -> list[str | int]:
+    """One name or position, or a collection of them, as a list that JSON can hold."""
+    many = isinstance(given, Collection) and not isinstance(given, str)
+    entries = list(given) if many else [given] * (given is not None)
+    for entry in entries:
+        if isinstance(entry, bool) or not isinstance(entry, str | Integral):
+            raise InputError(
+                "{entry!r} does not name a column. Pass names or positions of columns of X, in a "
+                "list if there are several.",
+                entry=entry,
+            )
+    return [str(entry) if isinstance(entry, str) else int(entry) for entry in entries]

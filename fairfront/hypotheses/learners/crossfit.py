@@ -19,6 +19,7 @@ from fairfront.hypotheses.learners.disclosure import Disclosure, auc
 from fairfront.hypotheses.learners.drawing import as_sparse, draw_rows, uniform
 from fairfront.hypotheses.learners.fences import Fences
 from fairfront.hypotheses.learners.fitted import FOLDS, Estimates, Learners, Pair, learnt_groups
+from fairfront.hypotheses.learners.folds import Folds, deal
 from fairfront.hypotheses.learners.ridge import Standardised, fit_ridge
 from fairfront.hypotheses.learners.task import Task
 from fairfront.measures.notions import Gaps
@@ -27,27 +28,16 @@ from fairfront.messages import Note, Option
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    """Learners, with the fold of each row that they were fitted on. Only ``learners`` is saved."""
+    """Learners, with the folds that they were fitted on. Only ``learners`` need be saved."""
 
     learners: Learners
-    index: Ints  # rising positions in the input
-    fold: Ints
-    seed: int
-    disclosure: Disclosure | None = None
-    notes: tuple[Note, ...] = ()
+    folds: Folds
+    disclosure: Disclosure
+    notes: tuple[Note, ...]
 
     def out_of_fold(self, block: Block) -> Estimates:
         """Estimates for a block of the sample, each row's from learners that did not see it."""
-        place = np.minimum(np.searchsorted(self.index, block.index), len(self.index) - 1)
-        # No learner saw a row outside the draw. One fold's keep it alike to the rows inside.
-        fold = np.where(self.index[place] == block.index, self.fold[place], -1)
-        spare = (uniform(block.index, self.seed + 1) * FOLDS).astype(np.intp)
-        fold = np.where(fold < 0, spare, fold)
-        rows = [np.flatnonzero(fold == k) for k in range(FOLDS)]
-        parts = [self.learners.predict(block.X.take(own), k) for k, own in enumerate(rows)]
-        back = np.argsort(np.concatenate(rows))
-        p = np.concatenate([part.p for part in parts], axis=1)[:, back]
-        return replace(parts[0], p=p, q=np.concatenate([part.q for part in parts], axis=1)[:, back])
+        return self.folds.out_of_fold(self.learners, block)
 
 
 def cross_fit(
@@ -67,9 +57,8 @@ def cross_fit(
     signs = monotone_signs(sample.encoder, monotone or {})
     free = np.setdiff1d(np.flatnonzero(signs == 0), excluded_features(sample.encoder, exclude))
     import_lightgbm()
-    block = draw_rows(sample, seed)
-    fold = _folds(sample, block, gaps, seed)
-    fences = Fences.of(block.X)
+    folds, block = deal(sample, gaps, seed)
+    fold, fences = folds.fold, Fences.of(block.X, block.weight)
     X, standardised = as_sparse(block.X), Standardised(as_sparse(fences.clip(block.X)))
     task = partial(_task, fold, signs)
     members = (block.cells @ gaps.members.T).reshape(len(fold), -1, gaps.n_groups)
@@ -83,36 +72,14 @@ def cross_fit(
         learners = Learners(
             gaps.notion, shares, fences, standardised.centre, None, pairs[: len(learnt)]
         )
-        fitted = CrossFit(learners, block.index, fold, seed)
-        q = fitted.out_of_fold(block).q.mean(axis=0)
+        q = folds.out_of_fold(learners, block).q.mean(axis=0)
     others = members.sum(axis=2, keepdims=True) - members
     aucs = [auc(q[:, t, g], members[:, t, g], others[:, t, g]) for t, g in learnt]
     k = int(np.argmax(aucs))
     mean = learnt[k][0] * gaps.n_groups + learnt[k][1]
     disclosure = Disclosure.of(gaps, sample.encoder, mean, aucs[k], fits[k][1])
-    return replace(
-        fitted,
-        learners=replace(learners, outcome=pairs[-1] if outcome else None),
-        disclosure=disclosure,
-        notes=(disclosure.note, *_draw_notes(len(fold), round(sample.census.rows.sum()))),
-    )
-
-
-def _folds(sample: Sample, block: Block, gaps: Gaps, seed: int) -> Ints:
-    census = replace(sample.census, n_rows=len(block.index))
-    rows = LocalRows([replace(block, index=np.arange(len(block.index)))])
-    counts = gaps.members @ census.rows
-    if round(counts.min(), 6) < FOLDS:
-        raise InputError(
-            "The learners are fitted on {folds} folds, so each cell needs at least {folds} rows, "
-            "but there are only {count:.4g} for {cell}. Add rows, merge small groups, or use "
-            "{option}.",
-            folds=FOLDS,
-            count=counts.min(),
-            cell=gaps.describe(int(counts.argmin())),
-            option=Option("hypothesis", "logistic"),
-        )
-    return make_folds(replace(sample, rows=rows, census=census), gaps.strata, FOLDS, seed)
+    notes = (disclosure.note, *_draw_notes(len(fold), round(sample.census.rows.sum())))
+    return CrossFit(replace(learners, outcome=pairs[-1] if outcome else None), folds, disclosure, notes)
 
 
 def _task(fold: Ints, signs: Ints, part: Floats, whole: Floats, features: Ints) -> Task:

@@ -9,10 +9,11 @@ from scipy import sparse as sp
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.hypotheses.learners.records import Record, require
 
-# The bulk of a column leaves out this share at each end, and at least one value.
+# A column's bulk leaves out this share of its distinct values at each end, and at least one, but
+# always spans these quantiles. An outlier lies beyond the bulk by more than the bulk's width: in a
+# normal column, by seven standard deviations from the mean.
 _TRIMMED = 0.01
-# Fences stand this many widths of the bulk outside it: 7 standard deviations if it is normal.
-_REACH = 1.0
+_COMMON = (0.0501, 0.9499)
 
 
 class FencesRecord(Record):
@@ -26,15 +27,17 @@ class Fences:
     high: Floats
 
     @classmethod
-    def of(cls, X: Matrix) -> Self:
+    def of(cls, X: Matrix, weight: Floats | None = None) -> Self:
+        weight = np.ones(len(X)) if weight is None else weight
         ends = np.empty((X.width, 2))
         for k, values in zip(X.dense_at, X.dense.T, strict=True):
-            ends[k] = _ends(values)
-        sparse = X.sparse.tocsc()
+            ends[k] = _ends(values, weight)
+        sparse, total = X.sparse.tocsc(), weight.sum()
         for j, k in enumerate(X.sparse_at):
-            stored = sparse.data[sparse.indptr[j] : sparse.indptr[j + 1]]
-            # Zeros past a majority change neither the median nor the other values.
-            ends[k] = _ends(np.pad(stored, (0, min(len(X) - len(stored), len(stored) + 1))))
+            stored = slice(sparse.indptr[j], sparse.indptr[j + 1])
+            own = weight[sparse.indices[stored]]
+            zeros = max(total - own.sum(), 1e-300) * (len(own) < len(X))
+            ends[k] = _ends(np.append(sparse.data[stored], 0), np.append(own, zeros))
         return cls(ends[:, 0], ends[:, 1])
 
     def clip(self, X: Matrix) -> Matrix:
@@ -59,12 +62,13 @@ class Fences:
         return cls(low, high)
 
 
-def _ends(values: Floats) -> tuple[float, float]:
-    """The bulk is that of values other than the median, so a mostly zero column keeps its range."""
-    values = np.sort(values)
-    median = values[len(values) // 2]
-    others = values[values != median]
-    trimmed = int(np.ceil(_TRIMMED * len(others)))
-    bulk = np.append(others[trimmed:-trimmed] if len(others) > 2 else others, median)
-    reach = _REACH * np.ptp(bulk)
-    return bulk.min() - reach, bulk.max() + reach
+def _ends(values: Floats, weight: Floats) -> tuple[float, float]:
+    """The least and the greatest value that is no outlier, as a box plot's whiskers are."""
+    distinct, place = np.unique(values[weight > 0], return_inverse=True)
+    below = np.cumsum(np.bincount(place, weight[weight > 0])) / weight.sum()
+    # Trimming distinct values keeps the range of a column that is mostly zero.
+    trimmed = int(np.ceil(_TRIMMED * len(distinct)))
+    bulk = np.append(distinct[trimmed:-trimmed], distinct[np.searchsorted(below, _COMMON)])
+    reach = np.ptp(bulk) or np.inf
+    kept = distinct[(distinct >= bulk.min() - reach) & (distinct <= bulk.max() + reach)]
+    return kept[0], kept[-1]

@@ -1,0 +1,1 @@
+"""The convex class of corrections to a given score."""

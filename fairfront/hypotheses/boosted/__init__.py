@@ -1,0 +1,1 @@
+"""The convex class over cross-fitted learners."""
