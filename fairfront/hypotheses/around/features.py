@@ -9,7 +9,7 @@ from scipy.special import logit
 from fairfront.data.arrays import Floats, Ints, Matrix
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError
-from fairfront.hypotheses.features import FeatureMap
+from fairfront.hypotheses.features import FeatureMap, Inputs
 from fairfront.hypotheses.learners.fences import Fences, FencesRecord
 from fairfront.hypotheses.least_squares.interior import MARGIN
 from fairfront.hypotheses.models import LinearModel
@@ -34,7 +34,7 @@ class AroundColumns(FeatureMap):
     kind = "around"
 
     def names(self, encoder: Encoder) -> tuple[str, ...]:
-        return encoder.feature_names
+        return (*encoder.feature_names, "(shift)", "(score)")
 
     @property
     def centre(self) -> Floats:
@@ -96,12 +96,27 @@ class AroundModel(LinearModel):
 
     kind = "around_model"
 
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.inputs.encoder.feature_names
+
+    def params(self) -> dict[str, Any]:
+        return {"coefficients": self.coef.tolist(), "value_at_centre": self._offset}
+
+    @classmethod
+    def from_params(  # type: ignore[override]
+        cls, inputs: Inputs, coefficients: list[float], value_at_centre: float
+    ) -> Self:
+        features = inputs.features
+        require(isinstance(features, AroundColumns), "a correction lacks its score")
+        assert isinstance(features, AroundColumns)
+        require(len(coefficients) == len(features.centre), "the coefficients do not match X")
+        return cls(inputs, np.array(coefficients), features.centre, value_at_centre, "clip")
+
     @classmethod
     def of(cls, model: LinearModel) -> Self:
         """From a linear model of all the map's columns, whose last two are ``v`` and ``s``."""
-        features = model.inputs.features
-        assert isinstance(features, AroundColumns)
-        return cls(model.inputs, model.coef[:-2], features.centre, float(model.coef[-2]), "clip")
+        return cls.from_params(model.inputs, model.coef[:-2].tolist(), float(model.coef[-2]))
 
     def score_mapped(self, X: Matrix) -> Floats:
         coef = np.concatenate([[0], self.coef, [self._offset, 1]])

@@ -82,7 +82,9 @@ class Around(Hypothesis):
             )
         as_columns(self.exclude)
         # The limits are checked as those of any class.
-        WithLimits(max_norm=self.max_norm, coef_bounds=self.coef_bounds, constraints=self.constraints)
+        WithLimits(
+            max_norm=self.max_norm, coef_bounds=self.coef_bounds, constraints=self.constraints
+        )
 
     def record(self) -> ClassRecord:
         norm = None if self.max_norm is None else float(self.max_norm)
@@ -128,11 +130,13 @@ class Around(Hypothesis):
         self, problem: Problem, inputs: Inputs, basis: Basis, features: AroundColumns, drawn: Block
     ) -> Restrictions:
         with LOCK:
-            names, n_rows = (*inputs.names, "(shift)", "(score)"), problem.sample.census.n_rows
-            limits = Restrictions(Coordinates(basis, names, n_rows, linear=True))
+            n_rows = problem.sample.census.n_rows
+            limits = Restrictions(Coordinates(basis, inputs.names, n_rows, linear=True))
             correction = partial(Correction, limits.coordinates, features.centre)
             limits.add_bounds(correction().bounds(self.coef_bounds or {}))
-            limits.add_own(lambda m: dict(zip(_FORM, (m.coef[-1] == 1, m.intercept == 0), strict=True)))
+            limits.add_own(
+                lambda m: dict(zip(_FORM, (m.coef[-1] == 1, m.intercept == 0), strict=True))
+            )
             if (radius := self.max_norm) is not None:
                 spread = _spread(features, drawn)
                 limits.add_own(
@@ -172,7 +176,10 @@ def _fenced(
 
 def _spread(features: AroundColumns, drawn: Block) -> Floats:
     """The standard deviation of each feature as the correction reads it."""
-    X, weight = features.fences.clip(features.regressors(drawn.X)), drawn.weight / drawn.weight.sum()
+    X, weight = (
+        features.fences.clip(features.regressors(drawn.X)),
+        drawn.weight / drawn.weight.sum(),
+    )
     X = replace(X, dense=X.dense - features.centre[X.dense_at])
     squares = replace(X, dense=X.dense**2, sparse=X.sparse.power(2))
     mean, square = (part.sums(weight[None])[0, 1:] for part in (X, squares))
@@ -181,5 +188,3 @@ def _spread(features: AroundColumns, drawn: Block) -> Floats:
 
 def _own_figures(features: AroundColumns, block: Block) -> tuple[Figures]:
     return (Figures.squared(features.scores(block.X), block.cells, block.weight, block.positive),)
-
-

@@ -5,7 +5,6 @@ from copy import copy
 from typing import Any
 
 from fairfront.data.arrays import Floats
-from fairfront.errors import InputError
 from fairfront.programs.coefficients import Coefficients, Coordinates
 
 

@@ -8,22 +8,20 @@ from typing import Any
 import numpy as np
 
 from fairfront.data.arrays import Floats, Ints, Sparse
-from fairfront.data.folds import make_folds
-from fairfront.data.rows import ON_PASS, LocalRows
+from fairfront.data.rows import ON_PASS
 from fairfront.data.sample import Block, Sample
 from fairfront.data.threads import each, threads_over_parts
-from fairfront.errors import InputError
 from fairfront.hypotheses.learners.boosting import fit_forests, import_lightgbm
 from fairfront.hypotheses.learners.columns import excluded_features, monotone_signs
 from fairfront.hypotheses.learners.disclosure import Disclosure, auc
-from fairfront.hypotheses.learners.drawing import as_sparse, draw_rows, uniform
+from fairfront.hypotheses.learners.drawing import as_sparse
 from fairfront.hypotheses.learners.fences import Fences
-from fairfront.hypotheses.learners.fitted import FOLDS, Estimates, Learners, Pair, learnt_groups
+from fairfront.hypotheses.learners.fitted import Estimates, Learners, Pair, learnt_groups
 from fairfront.hypotheses.learners.folds import Folds, deal
 from fairfront.hypotheses.learners.ridge import Standardised, fit_ridge
 from fairfront.hypotheses.learners.task import Task
 from fairfront.measures.notions import Gaps
-from fairfront.messages import Note, Option
+from fairfront.messages import Note
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +77,9 @@ def cross_fit(
     mean = learnt[k][0] * gaps.n_groups + learnt[k][1]
     disclosure = Disclosure.of(gaps, sample.encoder, mean, aucs[k], fits[k][1])
     notes = (disclosure.note, *_draw_notes(len(fold), round(sample.census.rows.sum())))
-    return CrossFit(replace(learners, outcome=pairs[-1] if outcome else None), folds, disclosure, notes)
+    return CrossFit(
+        replace(learners, outcome=pairs[-1] if outcome else None), folds, disclosure, notes
+    )
 
 
 def _task(fold: Ints, signs: Ints, part: Floats, whole: Floats, features: Ints) -> Task:
