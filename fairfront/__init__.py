@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from fairfront.disqualification.certificate import Certificate
     from fairfront.disqualification.rule import Point, disqualifies
     from fairfront.estimator import GammaFairClassifier, imbalance_scorer
+    from fairfront.hypotheses.around.hypothesis import Around
+    from fairfront.hypotheses.boosted.hypothesis import Boosted
     from fairfront.hypotheses.least_squares.linear import Linear
     from fairfront.hypotheses.least_squares.mixture import Mixture
     from fairfront.hypotheses.least_squares.tabular import Tabular
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that the command line's help does not wait for cvxpy.
 _HOMES = {
+    "Around": "hypotheses.around.hypothesis",
+    "Boosted": "hypotheses.boosted.hypothesis",
     "Certificate": "disqualification.certificate",
     "Frontier": "results.frontier",
     "GammaFairClassifier": "estimator",
@@ -60,6 +64,8 @@ _HOMES = {
 }
 
 __all__ = [
+    "Around",
+    "Boosted",
     "Certificate",
     "FairfrontError",
     "Frontier",

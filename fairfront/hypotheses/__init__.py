@@ -7,6 +7,8 @@ This is the only list of what is built in. It names modules, so that nothing loa
 CLASSES = {
     "logistic": "logistic.hypothesis",
     "linear": "least_squares.linear",
+    "boosted": "boosted.hypothesis",
+    "around": "around.hypothesis",
     "tabular": "least_squares.tabular",
     "mixture": "least_squares.mixture",
 }
@@ -17,4 +19,8 @@ RECORDS = {
     "cells": "least_squares.table",
     "table": "least_squares.table",
     "correction": "correction.model",
+    "boosted": "boosted.features",
+    "interior": "least_squares.interior",
+    "around": "around.features",
+    "around_model": "around.features",
 }
