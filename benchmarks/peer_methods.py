@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import lightgbm
 import numpy as np
+import pandas as pd
 from fairlearn.reductions import ExponentiatedGradient, GridSearch, TruePositiveRateParity
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 
@@ -87,15 +88,20 @@ def _plain(learner):
 
 
 def fit_grid(learner, train: Rows, size: int) -> GridSearch:
-    # Useful multipliers are about the smaller cell's share. The default range steps over them.
-    eta = min(np.mean((group == train.A) & (train.y == 1)) for group in (0, 1))
-    search = GridSearch(learner, TruePositiveRateParity(), grid_size=size, grid_limit=3 * eta)
-    return search.fit(train.X, train.y, sensitive_features=train.A) or search
+    """Only multipliers that raise the lower group. The default grid steps over the useful ones."""
+    moment = TruePositiveRateParity()
+    moment.load_data(train.X, train.y, sensitive_features=train.A)
+    grid = pd.DataFrame(0.0, moment.index, range(size))
+    # At the share of positives, the higher group's positives would have no weight left.
+    grid.loc["-", "label=1", 0] = np.linspace(0, 0.9 * train.y.mean(), size)
+    search = GridSearch(learner, TruePositiveRateParity(), grid=grid)
+    search.fit(train.X, train.y, sensitive_features=train.A)
+    return search
 
 
 def _grid_search(learner):
     def sweep(split: Split):
-        search = fit_grid(learner(split), split.train, 31)
+        search = fit_grid(learner(split), split.train, 19)
         return [_chance(model, split.test.X) for model in search.predictors_]
 
     return sweep
