@@ -92,8 +92,8 @@ def fit_grid(learner, train: Rows, size: int) -> GridSearch:
     moment = TruePositiveRateParity()
     moment.load_data(train.X, train.y, sensitive_features=train.A)
     grid = pd.DataFrame(0.0, moment.index, range(size))
-    # At the share of positives, the higher group's positives would have no weight left.
-    grid.loc["-", "label=1", 0] = np.linspace(0, 0.9 * train.y.mean(), size)
+    # At the share of positives, the higher group's positives have no weight left.
+    grid.loc["-", "label=1", 0] = train.y.mean() * np.append(0, np.geomspace(0.02, 3, size - 1))
     search = GridSearch(learner, TruePositiveRateParity(), grid=grid)
     search.fit(train.X, train.y, sensitive_features=train.A)
     return search
@@ -127,7 +127,10 @@ def _exponentiated_gradient(learner):
 def _fairgbm(split: Split):
     """Tuned trees, and twice as many at half the rate, which gives its multipliers more steps."""
     tuned = split.tree_settings
-    slower = {"n_estimators": 2 * tuned["n_estimators"], "learning_rate": tuned["learning_rate"] / 2}
+    slower = {
+        "n_estimators": 2 * tuned["n_estimators"],
+        "learning_rate": tuned["learning_rate"] / 2,
+    }
     settings = [
         trees | {"multiplier_learning_rate": rate, "constraint_fnr_tolerance": slack}
         for trees, rate, slack in itertools.product(

@@ -20,7 +20,7 @@ RECORDS = {
     "table": "least_squares.table",
     "correction": "correction.model",
     "boosted": "boosted.features",
-    "interior": "least_squares.interior",
+    "boosted_model": "boosted.features",
     "around": "around.features",
     "around_model": "around.features",
 }

@@ -6,23 +6,19 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import logit
 
-from fairfront.data.arrays import Floats, Ints, Matrix
+from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError
-from fairfront.hypotheses.features import FeatureMap, Inputs
+from fairfront.hypotheses.features import FeatureMap
 from fairfront.hypotheses.learners.fences import Fences, FencesRecord
-from fairfront.hypotheses.least_squares.interior import MARGIN
+from fairfront.hypotheses.learners.fitted import interior
 from fairfront.hypotheses.models import LinearModel
 from fairfront.hypotheses.records import require
-
-# The bounds on a row's score limit w·logit s however small v is, so a few scores of 1e-15 would
-# forbid any recalibration. Beyond this the logit is held still.
-_SUREST = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class AroundColumns(FeatureMap):
-    """``v`` times each fenced feature, with ``logit s`` in the score's place; then ``v`` and ``s``.
+    """Each feature within its fences, and the score as it is.
 
     An excluded feature has both fences at 0. Keeping its place keeps every position as in ``X``.
     """
@@ -33,36 +29,28 @@ class AroundColumns(FeatureMap):
 
     kind = "around"
 
-    def names(self, encoder: Encoder) -> tuple[str, ...]:
-        return (*encoder.feature_names, "(shift)", "(score)")
-
-    @property
-    def centre(self) -> Floats:
-        """Far from zero, as a year is, ``v·x`` would be all but a multiple of ``v``."""
-        return np.clip(0, self.fences.low, self.fences.high)
+    def transform(self, X: Matrix) -> Matrix:
+        low, high = self.fences.low.copy(), self.fences.high.copy()
+        low[self.score], high[self.score] = -np.inf, np.inf
+        return Fences(low, high).clip(X)
 
     def scores(self, X: Matrix) -> Floats:
-        pick = np.zeros(1 + X.width)
-        pick[1 + self.score] = 1
-        s = X.affine(pick)
+        s = X.affine(np.eye(1, 1 + X.width, 1 + self.score)[0])
         if len(s):
             check_range(self.name, s.min(), s.max())
         return s
 
     def regressors(self, X: Matrix) -> Matrix:
-        """The features with the logit in the score's place, before any fence."""
-        z = logit(np.clip(self.scores(X), _SUREST, 1 - _SUREST))
+        """What the shift is linear in: mapped rows, with the fenced logit in the score's place."""
+        z = np.clip(
+            logit(self.scores(X)), self.fences.low[self.score], self.fences.high[self.score]
+        )
         dense, sparse = X.dense_at != self.score, X.sparse_at != self.score
-        at: Ints = np.append(X.dense_at[dense], self.score)
-        values = np.column_stack([X.dense[:, dense], z])
+        values, at = (
+            np.column_stack([X.dense[:, dense], z]),
+            np.append(X.dense_at[dense], self.score),
+        )
         return Matrix(values, X.sparse[:, sparse], at, X.sparse_at[sparse])
-
-    def transform(self, X: Matrix) -> Matrix:
-        s, fenced = self.scores(X), self.fences.clip(self.regressors(X))
-        # A feature whose fences leave out zero is dense by now, and no other is moved.
-        centred = replace(fenced, dense=fenced.dense - self.centre[fenced.dense_at])
-        v = s * (1 - s)
-        return Matrix.join([centred.times(v), Matrix.of(np.column_stack([v, s]))])
 
     def params(self) -> dict[str, Any]:
         return {"score": self.score} | self.fences.record().model_dump()
@@ -87,6 +75,10 @@ def check_range(name: str, low: float, high: float) -> None:
         )
 
 
+def corrected(s: Floats, shift: Floats) -> Floats:
+    return interior(s + s * (1 - s) * shift)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class AroundModel(LinearModel):
     """``s + s(1 − s)·(intercept + coef·x)``, where the score's own place in ``x`` holds its logit.
@@ -96,31 +88,11 @@ class AroundModel(LinearModel):
 
     kind = "around_model"
 
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        return self.inputs.encoder.feature_names
-
-    def params(self) -> dict[str, Any]:
-        return {"coefficients": self.coef.tolist(), "value_at_centre": self._offset}
-
-    @classmethod
-    def from_params(  # type: ignore[override]
-        cls, inputs: Inputs, coefficients: list[float], value_at_centre: float
-    ) -> Self:
-        features = inputs.features
-        require(isinstance(features, AroundColumns), "a correction lacks its score")
-        assert isinstance(features, AroundColumns)
-        require(len(coefficients) == len(features.centre), "the coefficients do not match X")
-        return cls(inputs, np.array(coefficients), features.centre, value_at_centre, "clip")
-
-    @classmethod
-    def of(cls, model: LinearModel) -> Self:
-        """From a linear model of all the map's columns, whose last two are ``v`` and ``s``."""
-        return cls.from_params(model.inputs, model.coef[:-2].tolist(), float(model.coef[-2]))
-
     def score_mapped(self, X: Matrix) -> Floats:
-        coef = np.concatenate([[0], self.coef, [self._offset, 1]])
-        return np.clip(X.affine(coef), MARGIN, 1 - MARGIN)
+        features = self.inputs.features
+        assert isinstance(features, AroundColumns)
+        shift = LinearModel.score_mapped(replace(self, link="identity"), features.regressors(X))
+        return corrected(features.scores(X), shift)
 
     def __repr__(self) -> str:
-        return f"<correction of a score by {np.count_nonzero(self.coef)} features>"
+        return f"<correction of a score, from {len(self.coef)} features>"

@@ -4,19 +4,18 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from numbers import Integral
+from operator import attrgetter
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
-from fairfront.data.arrays import Floats, Ints
-from fairfront.data.basis import Basis, build_basis
+from fairfront.data.arrays import Ints
+from fairfront.data.basis import build_basis
 from fairfront.data.containers import listing
-from fairfront.data.rows import add
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError
-from fairfront.hypotheses.around.features import AroundColumns, AroundModel, check_range
-from fairfront.hypotheses.around.limits import Correction
+from fairfront.hypotheses.around.features import AroundColumns, check_range
+from fairfront.hypotheses.around.oracle import AroundOracle, ScoredBlock
 from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.learners.columns import (
@@ -27,21 +26,13 @@ from fairfront.hypotheses.learners.columns import (
 )
 from fairfront.hypotheses.learners.drawing import draw_rows
 from fairfront.hypotheses.learners.fences import Fences
-from fairfront.hypotheses.least_squares.mapped import MappedOracle
 from fairfront.hypotheses.limits import WithLimits
-from fairfront.hypotheses.oracle import Figures
-from fairfront.measures.notions import Gaps
 from fairfront.messages import Note, Option
-from fairfront.programs.coefficients import Coefficients, Coordinates
-from fairfront.programs.restrictions import Restrictions
-from fairfront.programs.solvers import LOCK
+from fairfront.programs.coefficients import Coefficients
 
-_FORM = ("the score is kept", "nothing else is added")
-_OWN = (
-    "Your score {name!r}, uncorrected, has a loss of {loss:.6f} and a gap of {gap:.4f}. The "
-    "certificate covers its corrections that are linear in X, within your limits, and no other "
-    "model. If the score was trained on these rows, the figures flatter it."
-)
+# A row's bounds limit the shift however small its v is, so a few scores of 1e-15 would forbid any
+# recalibration. Past 1 in 1,000 the logit is held still.
+_WIDEST_LOGIT = 7.0
 
 
 @dataclass(frozen=True)
@@ -69,7 +60,7 @@ class Around(Hypothesis):
     _: KW_ONLY
     exclude: Iterable[Any] = ()
     coef_bounds: Mapping[Any, tuple[float | None, float | None]] | None = None
-    constraints: Callable[[Coefficients], Any] | None = None
+    constraints: Callable[[Any], Any] | None = None
     max_norm: float | None = None
 
     _name = "around"
@@ -81,10 +72,12 @@ class Around(Hypothesis):
                 option=Option("Around"),
             )
         as_columns(self.exclude)
-        # The limits are checked as those of any class.
-        WithLimits(
-            max_norm=self.max_norm, coef_bounds=self.coef_bounds, constraints=self.constraints
-        )
+        self._limits()
+
+    def _limits(self, **changed: Any) -> WithLimits:
+        """The shift is limited as a linear model is."""
+        given = {name: getattr(self, name) for name in ("max_norm", "coef_bounds", "constraints")}
+        return WithLimits(**given | changed)
 
     def record(self) -> ClassRecord:
         norm = None if self.max_norm is None else float(self.max_norm)
@@ -94,24 +87,16 @@ class Around(Hypothesis):
         title = f"around {score!r} ({', '.join(parts + ['constrained'] * constrained)})"
         return ClassRecord(self._name, params, title, constrained=constrained)
 
-    def start(self, problem: Problem) -> MappedOracle:
+    def start(self, problem: Problem) -> AroundOracle:
         sample = problem.sample
-        drawn, excluded = draw_rows(sample, 0), excluded_features(sample.encoder, self.exclude)
-        features, capped = _fenced(sample, drawn, self._score_feature(sample), excluded)
+        excluded = excluded_features(sample.encoder, self.exclude)
+        features, notes = _fenced(sample, self._score_feature(sample), excluded)
         inputs = Inputs(sample.encoder, features)
-        basis = build_basis(features.transform_training(sample))
-        limits = self._restrictions(problem, inputs, basis, features, drawn)
-        (own,) = sample.rows.fold(partial(_own_figures, features), add)
-
-        def notes(gaps: Gaps) -> list[Note]:
-            gap = gaps.imbalance(gaps.averaging @ own.cell_sums)
-            fields = {"name": features.name, "loss": problem.loss.scale * own.loss, "gap": gap}
-            return [Note("own_score", _OWN, **fields), *capped]
-
-        return MappedOracle(problem, inputs, basis, limits, AroundModel.of, notes)
-
-    def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
-        return {label: price for label, price in prices.items() if label not in _FORM}
+        scored = sample.with_rows(sample.rows.derive(partial(_scored, features)))
+        basis, own = build_basis(scored), self.constraints
+        limits = self._limits(constraints=own and (lambda m: own(_Correction(m, scored))))
+        restrictions = limits.restrictions(problem, inputs, basis, linear=True)
+        return AroundOracle(problem, inputs, basis, restrictions, features.name, notes)
 
     def _score_feature(self, sample: Sample) -> int:
         position = column_position(sample.encoder, self.score, "Around")
@@ -126,65 +111,48 @@ class Around(Hypothesis):
         check_range(column.name, sample.profile.low[k], sample.profile.high[k])
         return k
 
-    def _restrictions(
-        self, problem: Problem, inputs: Inputs, basis: Basis, features: AroundColumns, drawn: Block
-    ) -> Restrictions:
-        with LOCK:
-            n_rows = problem.sample.census.n_rows
-            limits = Restrictions(Coordinates(basis, inputs.names, n_rows, linear=True))
-            correction = partial(Correction, limits.coordinates, features.centre)
-            limits.add_bounds(correction().bounds(self.coef_bounds or {}))
-            limits.add_own(
-                lambda m: dict(zip(_FORM, (m.coef[-1] == 1, m.intercept == 0), strict=True))
-            )
-            if (radius := self.max_norm) is not None:
-                spread = _spread(features, drawn)
-                limits.add_own(
-                    lambda m: {"max_norm": cp.norm(cp.multiply(spread, m.coef[:-2])) <= radius}
-                )
-            if (own := self.constraints) is not None:
-                limits.add_own(lambda _: own(correction()))
-            problem.solvers.check_cones(limits.constraints)
-        return limits
+
+def _scored(features: AroundColumns, block: Block) -> Block:
+    X = features.transform(block.X)
+    return ScoredBlock(**vars(block) | {"X": features.regressors(X), "score": features.scores(X)})
 
 
-def _fenced(
-    sample: Sample, drawn: Block, score: int, excluded: Ints
-) -> tuple[AroundColumns, list[Note]]:
+def _fenced(sample: Sample, score: int, excluded: Ints) -> tuple[AroundColumns, list[Note]]:
     """The feature map, and a note if it caps any value."""
-    names, profile = sample.encoder.feature_names, sample.profile
-    features = AroundColumns(score, names[score], Fences(profile.low, profile.high))
-    s = features.scores(drawn.X)
-    if not (s * (1 - s)).any():
+    names, drawn = sample.encoder.feature_names, draw_rows(sample, 0)
+    widest = np.full(len(names), _WIDEST_LOGIT)
+    features = AroundColumns(score, names[score], Fences(-widest, widest))
+    if np.isin(features.scores(drawn.X), (0, 1)).all():
         raise InputError(
             "The score {name!r} is 0 or 1 in every row, which leaves no room for a correction. "
             "Pass your model's probabilities, not its decisions.",
             name=names[score],
         )
-    fences = Fences.of(features.regressors(drawn.X), drawn.weight)
+    found = Fences.of(features.regressors(drawn.X), drawn.weight)
     read = ~np.isin(np.arange(len(names)), excluded)
-    features = replace(features, fences=Fences(fences.low * read, fences.high * read))
-    reach = fences.high - fences.low
-    far = read & ((profile.low < fences.low - reach) | (profile.high > fences.high + reach))
-    capped = [names[k] for k in np.flatnonzero(far) if k != score]
+    beyond = (sample.profile.low < found.low) | (sample.profile.high > found.high)
+    capped = [names[k] for k in np.flatnonzero(read & beyond) if k != score]
     text = (
-        "So that outliers do not tie the correction's hands, it reads {columns} as capped at the "
-        "last ordinary value."
+        "So that outliers cannot limit the correction, it reads the extreme values of {columns} as "
+        "the nearest ordinary ones."
     )
-    return features, [Note("capped_outliers", text, columns=listing(capped))] * bool(capped)
+    notes = [Note("capped_outliers", text, columns=listing(capped))] * bool(capped)
+    return replace(features, fences=Fences(found.low * read, found.high * read)), notes
 
 
-def _spread(features: AroundColumns, drawn: Block) -> Floats:
-    """The standard deviation of each feature as the correction reads it."""
-    X, weight = (
-        features.fences.clip(features.regressors(drawn.X)),
-        drawn.weight / drawn.weight.sum(),
-    )
-    X = replace(X, dense=X.dense - features.centre[X.dense_at])
-    squares = replace(X, dense=X.dense**2, sparse=X.sparse.power(2))
-    mean, square = (part.sums(weight[None])[0, 1:] for part in (X, squares))
-    return np.asarray(np.sqrt(np.maximum(square - mean**2, 0)))
+class _Correction:
+    """The shift's coefficients as a user's constraints get them, with the corrected mean score."""
 
+    def __init__(self, shift: Coefficients, scored: Sample) -> None:
+        self._shift, self._scored = shift, scored
+        self.coef, self.coef_of, self.intercept = shift.coef, shift.coef_of, shift.intercept
+        self.feature_names = shift.feature_names
 
-def _own_figures(features: AroundColumns, block: Block) -> tuple[Figures]:
-    return (Figures.squared(features.scores(block.X), block.cells, block.weight, block.positive),)
+    def mean_score(self, weights: Any = None) -> Any:
+        self._shift.mean_score(weights)  # checks them
+        s, mass = np.zeros((2, self._scored.census.n_rows))
+        for index, weight, score in self._scored.rows.map(attrgetter("index", "weight", "score")):
+            s[index], mass[index] = score, weight
+        given = 1.0 if weights is None else np.asarray(weights, dtype=float).ravel()
+        share, v = mass * given / np.sum(mass * given), s * (1 - s)
+        return share @ s + share @ v * self._shift.mean_score(given * v)

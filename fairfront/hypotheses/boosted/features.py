@@ -17,8 +17,9 @@ from fairfront.data.encoding import Encoder
 from fairfront.data.groups import label
 from fairfront.data.sample import Block, Sample
 from fairfront.hypotheses.features import FeatureMap
-from fairfront.hypotheses.learners.fitted import Estimates, Learners
+from fairfront.hypotheses.learners.fitted import Estimates, Learners, interior
 from fairfront.hypotheses.learners.folds import Folds, deal
+from fairfront.hypotheses.models import LinearModel
 from fairfront.hypotheses.records import require
 from fairfront.measures.notions import NOTIONS, Gaps
 
@@ -130,3 +131,16 @@ class LearntColumns(FeatureMap):
             return own
         require(len(ranges) == 4 * len(own.contrasts), "the ranges do not match the groups")
         return replace(own, ranges=np.reshape(ranges, (2, 2, -1)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BoostedModel(LinearModel):
+    """``coef`` weighs the learnt columns, which ``feature_names`` names."""
+
+    kind = "boosted_model"
+
+    def score_mapped(self, X: Matrix) -> Floats:
+        return interior(super().score_mapped(X))
+
+    def __repr__(self) -> str:
+        return f"<boosted model of {len(self.inputs.encoder.columns)} columns>"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
 from typing import Any
 
 import cvxpy as cp
@@ -11,18 +10,15 @@ import numpy as np
 from fairfront.data.basis import build_basis
 from fairfront.data.folds import check_folding
 from fairfront.data.sample import Block
-from fairfront.errors import InputError
 from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
 from fairfront.hypotheses.boosted.features import LearntColumns
 from fairfront.hypotheses.boosted.monotone import slack
+from fairfront.hypotheses.boosted.oracle import BoostedOracle
 from fairfront.hypotheses.features import Inputs
-from fairfront.hypotheses.learners.columns import as_columns
+from fairfront.hypotheses.learners.columns import as_columns, read_monotone
 from fairfront.hypotheses.learners.crossfit import CrossFit, cross_fit
 from fairfront.hypotheses.learners.fitted import FOLDS
-from fairfront.hypotheses.least_squares.interior import InteriorModel
-from fairfront.hypotheses.least_squares.mapped import MappedOracle
-from fairfront.hypotheses.models import LinearModel
-from fairfront.messages import Note, Option
+from fairfront.messages import Note
 from fairfront.programs.coefficients import Coordinates
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.solvers import LOCK
@@ -63,28 +59,16 @@ class Boosted(Hypothesis):
     def __post_init__(self) -> None:
         check_folding(FOLDS, self.seed)
         as_columns(self.exclude)
-        self._directions()
-
-    def _directions(self) -> dict[Any, int]:
-        """A record holds them as pairs, since JSON would turn a position into a name."""
-        given: Any = {} if self.monotone is None else self.monotone
-        pairs = list(given.items()) if isinstance(given, Mapping) else given
-        if not (isinstance(pairs, list) and all(map(_is_direction, pairs))):
-            raise InputError(
-                "{option} is not usable. Give each column +1 if the score may only rise with it, "
-                "or -1 if it may only fall.",
-                option=Option("monotone", self.monotone),
-            )
-        return {column: int(sign) for column, sign in pairs}
+        read_monotone(self.monotone)
 
     def record(self) -> ClassRecord:
-        directions = [[*as_columns(column), sign] for column, sign in self._directions().items()]
+        directions = list(map(list, read_monotone(self.monotone).items()))
         params = {"monotone": directions, "exclude": as_columns(self.exclude)}
         title = f"boosted (learnt group proxy{', monotone' * bool(directions)})"
         return ClassRecord(self._name, params | {"seed": int(self.seed)}, title)
 
-    def start(self, problem: Problem) -> MappedOracle:
-        sample, seed, monotone = problem.sample, int(self.seed), self._directions()
+    def start(self, problem: Problem) -> BoostedOracle:
+        sample, seed, monotone = problem.sample, int(self.seed), read_monotone(self.monotone)
         fit = cross_fit(sample, problem.gaps, monotone=monotone, exclude=self.exclude, seed=seed)
         features = LearntColumns(fit.learners, seed)
         if monotone:
@@ -97,16 +81,10 @@ class Boosted(Hypothesis):
                 limits.add_own(lambda m: {"monotone": slack(features, m.coef, cp.abs) >= 0})
         fields = {"kind": "monotone " * bool(monotone), "count": len(inputs.names), "folds": FOLDS}
         notes = [Note("boosted_scope", _SCOPE, **fields), *fit.notes]
-        return MappedOracle(problem, inputs, basis, limits, _finished, lambda _: notes)
+        return BoostedOracle(problem, inputs, basis, limits, notes)
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
         return {}
-
-
-def _is_direction(pair: Any) -> bool:
-    if not (isinstance(pair, list | tuple) and len(pair) == 2):
-        return False
-    return isinstance(pair[0], str | Integral) and isinstance(pair[1], Real) and abs(pair[1]) == 1
 
 
 def _ranges(problem: Problem, features: LearntColumns, fit: CrossFit) -> Any:
@@ -116,12 +94,3 @@ def _ranges(problem: Problem, features: LearntColumns, fit: CrossFit) -> Any:
 
     low, high = zip(*problem.sample.rows.map(ends), strict=True)
     return np.array([np.min(low, axis=0), np.max(high, axis=0)])
-
-
-def _finished(model: LinearModel) -> InteriorModel:
-    features, coef = model.inputs.features, model.coef.copy()
-    if isinstance(features, LearntColumns) and features.ranges is not None:
-        # A solver meets the condition only to its tolerance. More of s makes up the rest.
-        coef[0] -= min(slack(features, coef).min(), 0)
-    params = model.params() | {"coefficients": coef.tolist()}
-    return InteriorModel.from_params(model.inputs, **params)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -83,3 +83,22 @@ def as_columns(given: Any) -> list[str | int]:
                 entry=entry,
             )
     return [str(entry) if isinstance(entry, str) else int(entry) for entry in entries]
+
+
+def read_monotone(monotone: Any) -> dict[str | int, int]:
+    """A record gives a list of pairs, since JSON would turn a position into a name."""
+    given = {} if monotone is None else monotone
+    pairs = list(given.items()) if isinstance(given, Mapping) else given
+    if not (isinstance(pairs, list) and all(map(_is_direction, pairs))):
+        raise InputError(
+            "{option} is not usable. Give each column +1 if the score may only rise with it, "
+            "or -1 if it may only fall.",
+            option=Option("monotone", monotone),
+        )
+    return {as_columns(column)[0]: int(sign) for column, sign in pairs}
+
+
+def _is_direction(pair: Any) -> bool:
+    if not (isinstance(pair, list | tuple) and len(pair) == 2):
+        return False
+    return isinstance(pair[0], str | Integral) and isinstance(pair[1], Real) and abs(pair[1]) == 1

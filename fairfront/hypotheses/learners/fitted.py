@@ -15,6 +15,8 @@ from fairfront.measures.notions import NOTIONS
 FOLDS = 5
 # No learner is surer than this, which keeps every logit finite.
 _SUREST = 1e-6
+# Less than the solvers' own tolerance, so it moves no figure that they prove.
+_MARGIN = 1e-9
 
 
 class PairRecord(Record):
@@ -114,8 +116,11 @@ class Learners:
             return np.asarray(np.clip(expit(logits).mean(axis=1), _SUREST, 1 - _SUREST))
 
         p = np.full((2, len(X)), np.nan) if self.outcome is None else chance(self.outcome)
-        q = np.stack([chance(pair) for pair in self.proxies], axis=-1)
-        q = q.reshape(2, len(X), len(self.shares), len(self.proxies) // len(self.shares))
+        return self.estimates(p, np.stack([chance(pair) for pair in self.proxies], axis=-1))
+
+    def estimates(self, p: Floats, q: Floats) -> Estimates:
+        """From each learner's probabilities: ``q`` has shape (2, n, len(proxies))."""
+        q = q.reshape(2, p.shape[1], len(self.shares), len(self.proxies) // len(self.shares))
         q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
         return Estimates(p, q / q.sum(axis=-1, keepdims=True), NOTIONS[self.notion], self.shares)
 
@@ -155,3 +160,8 @@ class Learners:
 def learnt_groups(n_groups: int) -> range:
     """The groups that get a learner. Of two, one is the other's complement."""
     return range(n_groups == 2, n_groups)
+
+
+def interior(scores: Floats) -> Floats:
+    """Clipped to just inside (0, 1), so that no log loss is infinite."""
+    return np.clip(scores, _MARGIN, 1 - _MARGIN)
