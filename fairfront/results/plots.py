@@ -14,7 +14,7 @@ from fairfront.results.points import Setting
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#555555"
+BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#555555"
 
 
 def axes(ax: "Axes | None") -> "Axes":
@@ -60,7 +60,7 @@ def _frame(ax: "Axes", setting: Setting, curve: Curve, left: float) -> None:
             ax.set_ylim(setting.loss.scale * (1.08 * low - 0.08 * high), setting.loss.scale * high)
 
 
-def draw_frontier(setting: Setting, curve: Curve, ax: "Axes | None") -> "Axes":
+def draw_frontier(setting: Setting, curve: Curve, own: Point | None, ax: "Axes | None") -> "Axes":
     ax = axes(ax)
     _draw_points(ax, setting, curve)
     caption(
@@ -69,8 +69,21 @@ def draw_frontier(setting: Setting, curve: Curve, ax: "Axes | None") -> "Axes":
     ax.ticklabel_format(useOffset=False)
     # Far past zero the loss is so much higher that it would flatten the part people choose from.
     _frame(ax, setting, curve, -curve.imbalance[0] * (0.5 if setting.gain == "directed" else 0.1))
-    ax.legend(frameon=False, loc="upper right")
+    if own is not None:
+        _mark_own_score(ax, own)
+    ax.legend(frameon=False, loc="best" if own else "upper right")
     return ax
+
+
+def _mark_own_score(ax: "Axes", own: Point) -> None:
+    """Mark the user's score, and widen the frame if it lies outside."""
+    ends = ax.get_xlim(), ax.get_ylim()
+    ax.plot(own.imbalance, own.loss, "D", color=GREEN, markersize=7, label="your score")
+    for (low, high), at, set_ends in zip(
+        ends, (own.imbalance, own.loss), (ax.set_xlim, ax.set_ylim), strict=True
+    ):
+        margin = 0.06 * (max(high, at) - min(low, at))
+        set_ends(min(low, at - margin), max(high, at + margin))
 
 
 def _draw_boundary(ax: "Axes", setting: Setting, chosen: Point, gamma: float) -> None:
@@ -90,11 +103,13 @@ def _draw_boundary(ax: "Axes", setting: Setting, chosen: Point, gamma: float) ->
     ax.set(xlim=(left, right), ylim=(bottom, top))
 
 
-def draw_choice(setting: Setting, curve: Curve, k: int, gamma: float, ax: "Axes | None") -> "Axes":
-    ax = draw_frontier(setting, curve, ax)
+def draw_choice(
+    setting: Setting, curve: Curve, own: Point | None, k: int, gamma: float, ax: "Axes | None"
+) -> "Axes":
+    ax = draw_frontier(setting, curve, own, ax)
     chosen = Point(setting.loss.scale * curve.loss[k], curve.imbalance[k])
     _draw_boundary(ax, setting, chosen, gamma)
-    ax.legend(frameon=False, loc="upper right")
+    ax.legend(frameon=False, loc="best" if own else "upper right")
     # Under directed gain the challenger that decides the choice may lie far outside the picture.
     _, witness = curve.unfairness(k, setting.scaling, setting.gain == "directed")
     if witness is not None and curve.imbalance[witness] < ax.get_xlim()[0]:

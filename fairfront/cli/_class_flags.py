@@ -1,0 +1,44 @@
+"""The flags that only some hypothesis classes take."""
+
+from typing import Any
+
+import click
+
+from fairfront.cli._flags import model
+
+_DIRECTIONS = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
+
+
+def _direction(typed: str) -> tuple[str, int]:
+    column, _, way = typed.rpartition("=")
+    if not column or (sign := _DIRECTIONS.get(way.strip().lower())) is None:
+        raise click.BadParameter(f"{typed!r} is not COL=up or COL=down, such as income=up.")
+    return column, sign
+
+
+_FLAGS = (
+    model("--around", "COL", "Correct your own model, whose probabilities this column holds."),
+    model(
+        "--monotone",
+        "COL=up|down",
+        "The score may only rise, or only fall, with this column.",
+        type=_direction,
+        multiple=True,
+    ),
+    model(
+        "--not-for-gap",
+        "COLS",
+        "Keep these out of the boosted class's group proxy, or out of --around's correction.",
+        multiple=True,
+    ),
+    model("--max-bins", "N", "The most bins for a number in a scorecard.", type=int),
+)
+seed = model(
+    "--seed", "N", "Deals the rows into folds; 0 by default.", type=click.IntRange(0), default=0
+)
+
+
+def class_options(function: Any) -> Any:
+    for flag in reversed(_FLAGS):
+        function = flag(function)
+    return function
