@@ -36,6 +36,11 @@ _OWN = (
     "certificate covers its corrections that are linear in X, within your limits, and no other "
     "model. If the score was trained on these rows, the figures flatter it."
 )
+_REVERSED = Note.warning(
+    "reversed_score",
+    "Your score is lower for positives than for negatives. If it is the probability of the other "
+    "label, such as of default, pass 1 minus it.",
+)
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,15 @@ class AroundOracle(LeastSquaresOracle):
     def notes(self) -> list[Note]:
         gap = self.gaps.imbalance(self.gaps.averaging @ self._own.cell_sums)
         own = Note("own_score", _OWN, name=self._name, loss=self._scale * self._own.loss, gap=gap)
-        return [own, *self._notes, *self.solvers.notes, *wide_note(self.basis, self.gaps)]
+        sums, rate = self._own.cell_sums, self.gaps.census.share[1::2].sum()
+        backwards = [_REVERSED] * bool(sums[1::2].sum() < (1 - 1e-9) * rate * sums.sum())
+        return [
+            own,
+            *backwards,
+            *self._notes,
+            *self.solvers.notes,
+            *wide_note(self.basis, self.gaps),
+        ]
 
 
 def _moments(frame: Frame, block: Any) -> tuple[Any, ...]:

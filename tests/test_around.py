@@ -1,0 +1,192 @@
+"""The class around a score, judged by the plain row-by-row program."""
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from scipy.special import expit, logit
+
+import fairfront as ff
+from tests.oracles import contrasts, squared_loss
+
+
+def people(n=400, n_groups=2, seed=0):
+    """The score is overconfident and ignores late payments, which the lower group has more of."""
+    rng = np.random.default_rng(seed)
+    A = rng.integers(n_groups, size=n)
+    income, late = rng.normal(size=n) + A / 2, rng.uniform(0, 3, n) + (A == 0)
+    score = expit(1.3 * income + rng.normal(size=n) / 3)
+    X = pd.DataFrame({"income": 5e4 + 1e4 * income, "pd": score, "late": late})
+    return X, A, (rng.random(n) < expit(income - 0.1 * late)).astype(int)
+
+
+LIMITS = {
+    "free": ({}, lambda b, w, h, sd: []),
+    "signs": (
+        {"coef_bounds": {"late": (None, 0), "income": (1e-6, None)}},
+        lambda b, w, h, sd: [w[2] <= 0, 1e6 * w[0] >= 1],
+    ),
+    "ball": ({"max_norm": 0.2}, lambda b, w, h, sd: [cp.norm(cp.multiply(sd, w)) <= 0.2]),
+    "excluded": ({"exclude": ["late", "pd"]}, lambda b, w, h, sd: [w[1:] == 0]),
+    "own": (
+        {"constraints": lambda m: [m.mean_score() >= 0.6, m.intercept <= 2 * m.coef_of("late")]},
+        lambda b, w, h, sd: [h >= 0.6, b <= 2 * w[2]],
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("limits", "notion", "n_groups", "soft"),
+    [
+        ("free", "equal_opportunity", 2, False),
+        ("free", "equalized_odds", 3, True),
+        ("signs", "demographic_parity", 2, False),
+        ("ball", "predictive_equality", 2, True),
+        ("excluded", "equal_opportunity", 3, False),
+        ("own", "equal_opportunity", 2, False),
+    ],
+)
+def test_the_frontier_is_that_of_the_row_by_row_program(limits, notion, n_groups, soft):
+    (X, A, y), (given, stated) = people(n_groups=n_groups), LIMITS[limits]
+    A = 0.8 * np.eye(n_groups)[A] + 0.2 / n_groups if soft else A
+    weight = 1 + np.arange(len(y)) % 3
+    options = {"notion": notion, "sample_weight": weight, "gain": "absolute"}
+    groups, kind = ff.GroupProbabilities(A) if soft else A, ff.Around("pd", **given)
+    frontier = ff.trace_frontier(X, groups, y, 4, hypothesis=kind, **options)
+    s, x, share = X.pd.to_numpy(), X.assign(pd=logit(X.pd)).to_numpy(), weight / weight.sum()
+    sd, (C, _) = (
+        np.sqrt(np.cov(x.T, aweights=weight, ddof=0).diagonal()),
+        contrasts(A, y, notion, weight),
+    )
+    b, standard = cp.Variable(), cp.Variable(3)
+    h = s + cp.multiply(s * (1 - s), b + x / sd @ standard)
+    within = [h >= 0, h <= 1, *stated(b, standard / sd, share @ h, sd)]
+    for point in frontier.points:
+        fair = cp.abs(C @ h) <= abs(point.imbalance) + 1e-9
+        best = cp.Problem(cp.Minimize(share @ (h - y) ** 2), [*within, fair]).solve("CLARABEL")
+        # At the end of a frontier the loss is as steep as the multiplier says.
+        assert point.loss == pytest.approx(best, abs=1e-6 + 1e-8 * point.multiplier)
+        scores = point.model.predict_score(X)
+        by_formula = s + s * (1 - s) * (point.model.intercept + x @ point.model.coef)
+        np.testing.assert_allclose(scores, by_formula, atol=1e-7)
+        assert point.loss == pytest.approx(squared_loss(scores, y, weight), abs=1e-10)
+    assert frontier.own_score.loss == pytest.approx(squared_loss(s, y, weight))
+    assert abs(frontier.own_score.imbalance) == pytest.approx(np.abs(C @ s).max())
+
+
+def test_a_sign_limit_stops_the_reward_for_late_payments():
+    free, limited = (
+        ff.solve_gamma_fair(*people(), 0, hypothesis=ff.Around("pd", coef_bounds=bounds))
+        for bounds in (None, {"late": (None, 0)})
+    )
+    assert free.model.feature_names == ("income", "pd", "late")
+    assert free.model.coef[2] > 0.01
+    assert limited.model.coef[2] <= 0
+    assert limited.shadow_prices["late <= 0"] > 0
+
+
+@pytest.mark.parametrize(("column", "value"), [("late", 1e9), ("income", -1e15), ("pd", 1e-300)])
+def test_one_outlier_does_not_tie_its_hands(column, value):
+    X, A, y = people()
+    dirty = X.copy()
+    dirty.loc[np.flatnonzero(y == 0)[0], column] = value
+    clean, found = (ff.solve_gamma_fair(x, A, y, 0, hypothesis=ff.Around("pd")) for x in (X, dirty))
+    assert abs(found.imbalance) <= 1e-6
+    assert found.loss < clean.loss + 0.004
+    assert ("capped_outliers" in [note.code for note in found.notes]) == (column != "pd")
+
+
+def test_sure_scores_stay_put_but_strictly_inside():
+    X, A, y = people()
+    X = X.assign(pd=X.pd.mask(X.pd > 0.9, 1).mask(X.pd < 0.1, 0))
+    X["flag"] = X.pd == 0  # varies only where no correction can act
+    result = ff.solve_gamma_fair(X, A, y, 0.01, hypothesis=ff.Around("pd"))
+    scores, sure = result.model.predict_score(X), X.pd.isin([0, 1])
+    assert result.certificate.scope == "global"
+    assert 0 < scores.min() <= scores.max() < 1
+    np.testing.assert_allclose(scores[sure], X.pd[sure], atol=2e-9)
+
+
+def test_partitioned_rows_give_the_same_answer():
+    dd = pytest.importorskip("dask.dataframe")
+    X, A, y = people()
+    table = dd.from_pandas(X.assign(A=A, y=y), npartitions=2)
+    options = {"hypothesis": ff.Around("pd"), "gain": "absolute"}
+    local = ff.solve_gamma_fair(X, A, y, 0.003, **options)
+    spread = ff.solve_gamma_fair(table[list(X)], table.A, table.y, 0.003, **options)
+    assert spread.baseline.loss == pytest.approx(local.baseline.loss, abs=1e-9)
+    assert spread.imbalance == pytest.approx(local.imbalance, abs=2e-4)
+
+
+@pytest.mark.parametrize("flip", [0, 1])
+def test_the_users_score_is_marked_with_its_sign_even_after_saving(flip, tmp_path):
+    X, A, y = people()
+    X["town"] = np.where(X.late > 3, None, np.where(X.income > 5e4, "Bern", "Graz"))
+    result = ff.solve_gamma_fair(X, A ^ flip, y, 0.01, hypothesis=ff.Around("pd"))
+    ff.save(result, tmp_path / "saved.json")
+    loaded, own = ff.load(tmp_path / "saved.json"), result.frontier.own_score
+    assert own.imbalance == pytest.approx(
+        X.pd[(y == 1) & (A == 1)].mean() - X.pd[(y == 1) & (A == 0)].mean()
+    )
+    np.testing.assert_array_equal(loaded.model.predict_score(X), result.model.predict_score(X))
+    ax = loaded.plot(Figure().subplots())
+    (mark,) = [line for line in ax.lines if line.get_label() == "your score"]
+    assert mark.get_xydata().tolist() == [[own.imbalance, own.loss]]
+    assert own.imbalance < ax.get_xlim()[1]
+    assert own.loss < ax.get_ylim()[1]
+    assert f"{own.loss:.6f}" in str(loaded)
+
+
+def test_cross_validation_and_the_classifier_take_it():
+    X, A, y = people()
+    assert "around 'pd'" in str(
+        ff.cross_validate(X, A, y, [0.01], cv=2, hypothesis=ff.Around("pd"))
+    )
+    direct = ff.solve_gamma_fair(X, A, y, 0.01, hypothesis=ff.Around("pd")).model.predict_score(X)
+    classifier = ff.GammaFairClassifier(gamma=0.01, hypothesis=ff.Around(1))
+    classifier.fit(X.to_numpy(), y, sensitive_features=A)
+    np.testing.assert_allclose(classifier.predict_proba(X.to_numpy())[:, 1], direct, atol=1e-7)
+
+
+def test_the_command_line_solves_reports_and_predicts(loans, run):
+    start = "solve loans.csv --label repaid --group sex --features income,debt,old --gamma 0.01"
+    run(f"{start} --around OLD --max-coef debt=0 --not-for-gap income --out m.json --report r.html")
+    run("predict m.json loans.csv --out scored.csv")
+    model = ff.load("m.json").model
+    assert model.coef[0] == 0
+    assert model.coef[1] <= 0
+    np.testing.assert_allclose(pd.read_csv("scored.csv").score, model.predict_score(loans))
+    assert "--around needs" in run(f"{start} --class around", 2).err
+    assert "takes no --around" in run(f"{start} --class linear --around old", 2).err
+
+
+@pytest.mark.parametrize(
+    ("score", "message"),
+    [
+        (lambda s: 850 * s, "must be the probability"),
+        (lambda s: s.round(), "not its decisions"),
+        (lambda s: s.mask(s > 0.9), "missing values"),
+        (lambda s: np.where(s > 0.5, "good", "bad"), "text"),
+    ],
+)
+def test_a_score_that_is_no_probability_is_refused(score, message):
+    X, A, y = people(60)
+    with pytest.raises(ff.InputError, match=message):
+        ff.trace_frontier(X.assign(pd=score(X.pd)), A, y, hypothesis=ff.Around("pd"))
+
+
+def test_new_rows_need_a_probability_too():
+    X, A, y = people(60)
+    model = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd")).baseline.model
+    with pytest.raises(ff.InputError, match="must be the probability"):
+        model.predict_score(X.assign(pd=100 * X.pd))
+    with pytest.raises(ff.InputError, match="Did you mean 'pd'"):
+        ff.trace_frontier(X, A, y, hypothesis=ff.Around("pd1"))
+
+
+def test_a_score_of_the_other_label_gets_a_warning():
+    X, A, y = people()
+    right, wrong = (ff.trace_frontier(X, A, v, 2, hypothesis=ff.Around("pd")) for v in (y, 1 - y))
+    assert "reversed_score" in [note.code for note in wrong.notes]
+    assert "reversed_score" not in [note.code for note in right.notes]

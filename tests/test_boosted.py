@@ -1,0 +1,280 @@
+"""The boosted class, judged by the plain row-by-row program and by scores of new rows."""
+
+import json
+import subprocess
+import sys
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse as sp
+from scipy.special import expit
+from threadpoolctl import threadpool_limits
+
+import fairfront as ff
+from fairfront.data.sample import read_sample
+from fairfront.hypotheses.boosted.monotone import slack
+from fairfront.hypotheses.learners import drawing
+from fairfront.hypotheses.learners.fitted import Estimates
+from fairfront.hypotheses.models import training_scores
+from tests.oracles import contrasts, squared_loss
+
+OPTIONS = {"hypothesis": "boosted", "gain": "absolute"}
+
+
+def people(n=600, n_groups=2, seed=0):
+    """A raw table. Repaying rises with income but for a dip, and depends on |debt|."""
+    rng = np.random.default_rng(seed)
+    A = rng.integers(n_groups, size=n)
+    X = pd.DataFrame(
+        {
+            "income": rng.normal(size=n) + A / (n_groups - 1),
+            "debt": rng.normal(size=n),
+            "hobby": rng.normal(size=n) + 1.5 * (A % 2),
+            "town": rng.choice(["Bern", "Graz", "Linz"], n),
+        }
+    )
+    logit = X.income - 1.5 * X.income.between(0, 0.7) - 2 * X.debt.abs() + 1.5
+    X.loc[rng.random(n) < 0.05, "debt"] = np.nan
+    return X, A, (rng.random(n) < expit(logit)).to_numpy(int)
+
+
+def note(result, code):
+    (found,) = [note for note in result.notes if note.code == code]
+    return found
+
+
+@pytest.fixture(scope="module")
+def solved():
+    return ff.solve_gamma_fair(*people(), 0.003, **OPTIONS)
+
+
+@pytest.mark.parametrize(
+    ("notion", "n_groups", "soft"),
+    [
+        ("equal_opportunity", 2, False),
+        ("predictive_equality", 2, True),
+        ("equalized_odds", 3, False),
+        ("demographic_parity", 4, True),
+    ],
+)
+def test_the_frontier_is_that_of_the_row_by_row_program(notion, n_groups, soft):
+    X, A, y = people(400, n_groups)
+    A = 0.8 * np.eye(n_groups)[A] + 0.2 / n_groups if soft else A
+    groups, weight = ff.GroupProbabilities(A) if soft else A, 1 + np.arange(len(y)) % 3
+    frontier = ff.trace_frontier(X, groups, y, 4, notion=notion, sample_weight=weight, **OPTIONS)
+    sample = read_sample(X, groups, y, sample_weight=weight)
+    (block,) = frontier.baseline.model.inputs.features.transform_training(sample).blocks()
+    columns = np.linalg.qr(np.column_stack([np.ones(len(y)), block.X.toarray()]))[0]
+    h, (C, _) = columns @ cp.Variable(columns.shape[1]), contrasts(A, y, notion, weight)
+    scores = training_scores([point.model for point in frontier.points], sample)
+    for point, own in zip(frontier.points, scores, strict=True):
+        limits = [h >= 0, h <= 1, cp.abs(C @ h) <= abs(point.imbalance) + 1e-10]
+        best = cp.Problem(cp.Minimize(weight @ (h - y) ** 2 / weight.sum()), limits).solve(
+            "CLARABEL"
+        )
+        assert point.loss == pytest.approx(best, abs=1e-6)
+        assert point.loss == pytest.approx(squared_loss(own, y, weight), abs=1e-9)
+    assert abs(frontier.points[-1].imbalance) <= 1e-6
+
+
+def test_new_rows_get_a_better_model_than_logistic_and_a_smaller_gap(solved):
+    X, A, y = people(5000, seed=1)
+    logistic = ff.solve_gamma_fair(*people(), 1, hypothesis="logistic").model.predict_score(X)
+    before, after = (m.predict_score(X) for m in (solved.baseline.model, solved.model))
+    (C,), _ = contrasts(A, y, "equal_opportunity")
+    assert squared_loss(before, y) < 0.95 * squared_loss(logistic, y)
+    assert abs(C @ after) < abs(C @ before) - 0.01
+    assert solved.certificate.scope == "global"
+
+
+def test_figures_are_out_of_fold_and_say_so(solved):
+    X, _, y = people()
+    assert squared_loss(solved.model.predict_score(X), y) < solved.loss - 0.005
+    assert "out-of-fold" in note(solved, "boosted_scope")
+
+
+def test_scores_stay_strictly_inside_the_unit_interval():
+    X, A, _ = people(300)
+    model = ff.solve_gamma_fair(X, A, X.income > 0.5, 1, **OPTIONS).model
+    scores = model.predict_score(X.assign(income=np.linspace(-1e300, 1e300, len(X))))
+    assert 0 < scores.min() < 0.01
+    assert 0.99 < scores.max() < 1
+
+
+def steps_in_income(frontier):
+    X = people(60, seed=2)[0]
+    grid = X.loc[X.index.repeat(50)].assign(income=np.tile(np.linspace(-4, 5, 50), len(X)))
+    return np.diff([p.model.predict_score(grid).reshape(-1, 50) for p in frontier.points])
+
+
+@pytest.mark.parametrize(
+    ("notion", "n_groups", "sign"),
+    [("equal_opportunity", 2, 1), ("equalized_odds", 3, 1), ("demographic_parity", 2, -1)],
+)
+def test_every_model_of_a_monotone_frontier_is_monotone(notion, n_groups, sign):
+    X, A, y = people(500, n_groups)
+    kind = ff.Boosted(monotone={"income": sign})
+    frontier = ff.trace_frontier(X, A, y == (sign > 0), 5, hypothesis=kind, notion=notion)
+    steps = sign * steps_in_income(frontier)
+    assert steps.min() >= -1e-14
+    assert steps.max() > 0.02
+    assert "income" not in note(frontier, "group_proxy").fields["sources"]
+
+
+def test_without_the_option_the_same_score_is_not_monotone(solved):
+    assert steps_in_income(solved.frontier).min() < -0.02
+
+
+def test_the_monotone_condition_bounds_the_true_slope_closely():
+    kind = ff.Boosted(monotone={0: 1})
+    features = ff.trace_frontier(*people(300), 2, hypothesis=kind).baseline.model.inputs.features
+    rng, learners = np.random.default_rng(0), features.learners
+    p, q = rng.uniform(0.001, 0.999, size=(2, 4000)), rng.integers(2, size=(2, 4000, 1, 1))
+    p[1], q = p[0], np.concatenate([q, 1 - q], axis=-1)
+
+    def columns(step):
+        return features.columns(Estimates(p + step, q, ((1,),), learners.shares)).toarray()
+
+    slopes = np.vstack([(columns(h) - columns(-h)) / 1e-6 for h in 1e-6 * np.eye(2)[:, :, None]])
+    for coef in rng.normal(size=(20, 8)):
+        assert 0 <= (slopes @ coef).min() - slack(features, coef).min() + 1e-6 < 0.2
+
+
+def test_the_proxy_is_disclosed_and_can_be_denied_a_column(solved):
+    proxy = note(solved, "group_proxy").fields
+    assert proxy["sources"].startswith("'hobby'")
+    # Among everyone, the best possible AUC is Φ(sqrt(1 + 1.5²) / √2) = 0.90.
+    assert 0.84 < proxy["auc"] < 0.92
+    blind = ff.trace_frontier(*people(), 2, hypothesis=ff.Boosted(exclude=["hobby", 0]))
+    assert note(blind, "group_proxy").fields["auc"] < 0.58
+    X, inputs = people(50, seed=3)[0], blind.baseline.model.inputs
+    a, b = (
+        inputs.features.learners.predict(inputs.encoder.transform(rows))
+        for rows in (X, X.assign(hobby=9.0, income=3.0))
+    )
+    np.testing.assert_array_equal(a.q, b.q)
+    assert np.abs(a.s - b.s).max() > 0.1
+
+
+def test_a_proxy_with_no_columns_still_balances():
+    X, A, y = people(200)
+    result = ff.solve_gamma_fair(X, A, y, 0, hypothesis=ff.Boosted(exclude=list(X)))
+    assert abs(result.imbalance) <= 1e-6
+    assert note(result, "group_proxy").fields["sources"] == "no column"
+
+
+def test_the_seed_sets_the_answer_and_the_threads_do_not(solved):
+    X, A, y = people()
+    with threadpool_limits(3):
+        again = ff.solve_gamma_fair(X, A, y, 0.003, **OPTIONS)
+    np.testing.assert_array_equal(again.model.predict_score(X), solved.model.predict_score(X))
+    other = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Boosted(seed=1))
+    assert other.baseline.loss != solved.baseline.loss
+
+
+def test_sparse_and_partitioned_rows_give_the_same_model(monkeypatch):
+    da = pytest.importorskip("dask.array")
+    monkeypatch.setattr(drawing, "MOST_ROWS", 1000)
+    X, A, y, _ = ff.datasets.make_synthetic(2000, 3)
+    X = np.where(X > 0.3, X, 0)
+    forms = [(X, A, y), (sp.csr_array(X), A, y), [da.from_array(v, 700) for v in (X, A, y)]]
+    dense, *others = (ff.trace_frontier(*form, 2, **OPTIONS) for form in forms)
+    drawn = note(dense, "learners_subsample").fields
+    assert drawn["rows"] == 2000
+    assert 900 < drawn["drawn"] < 1200
+    for other in others:
+        assert other.points[-1].loss == pytest.approx(dense.points[-1].loss, abs=1e-7)
+    (scores,) = training_scores([dense.baseline.model], read_sample(X, A, y))
+    assert dense.baseline.loss == pytest.approx(squared_loss(scores, y), abs=1e-9)
+
+
+def test_a_saved_model_scores_without_lightgbm_or_a_solver(solved, tmp_path):
+    X = people(40, seed=4)[0]
+    ff.save(solved, tmp_path / "model.json")
+    X.to_parquet(tmp_path / "rows.parquet")
+    code = (
+        "import sys, pandas, fairfront as ff; model = ff.load('model.json').model\n"
+        "print(model.predict_score(pandas.read_parquet('rows.parquet')).tolist())\n"
+        "assert not {'cvxpy', 'lightgbm'} & set(sys.modules)"
+    )
+    out = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+    assert json.loads(out) == solved.model.predict_score(X).tolist()
+
+
+def test_cross_validation_and_the_classifier_take_it():
+    X, A, y = people(300)
+    held_out = ff.cross_validate(X, A, y, [1.0], cv=2, hypothesis="boosted")
+    assert "boosted" in str(held_out)
+    kind = ff.Boosted(monotone={"income": 1})
+    fitted = ff.GammaFairClassifier(gamma=0.01, hypothesis=kind).fit(X, y, sensitive_features=A)
+    direct = ff.solve_gamma_fair(X, A, y, 0.01, hypothesis=kind).model.predict_score(X)
+    np.testing.assert_allclose(fitted.predict_proba(X)[:, 1], direct, atol=1e-12)
+
+
+def test_the_command_line_solves_reports_and_predicts(loans, run):
+    people = "--label repaid --group sex --features income,debt,town --gamma 0.01 --json"
+    kind = "--class boosted --monotone Income=up --not-for-gap debt,town --seed 3"
+    out = run(f"solve loans.csv {people} {kind} --out m.json --report r.html")
+    X, saved = loans[["income", "debt", "town"]], ff.load("m.json")
+    kind = ff.Boosted(monotone={"income": 1}, exclude=["debt", "town"], seed=3)
+    direct = ff.solve_gamma_fair(X, loans.sex, loans.repaid == "yes", 0.01, hypothesis=kind)
+    assert saved.loss == pytest.approx(direct.loss, abs=1e-9)
+    assert out.json["decisions"]["after"]["loss"] == pytest.approx(saved.loss, abs=1e-9)
+    run("predict m.json loans.csv --out scored.csv")
+    np.testing.assert_allclose(pd.read_csv("scored.csv").score, saved.model.predict_score(X))
+    assert "takes no --monotone" in run(f"solve loans.csv {people} --monotone debt=down", 2).err
+
+
+def test_a_local_certificate_points_to_the_convex_classes(solved):
+    options = {"hypothesis": "logistic", "loss": "squared", "gain": "absolute"}
+    assert "boosted" in note(
+        ff.solve_gamma_fair(*people(200), 0.01, **options), "local_certificate"
+    )
+    assert "local_certificate" not in [note.code for note in solved.notes]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"monotone": {"incme": 1}}, "Did you mean 'income'"),
+        ({"monotone": {"town": 1}}, "categories"),
+        ({"monotone": {"income": 2}}, r"\+1 if the score"),
+        ({"monotone": ["income"]}, r"\+1 if the score"),
+        ({"monotone": {"income": 1, 0: -1}}, "both directions"),
+        ({"exclude": ["hoby"]}, "Did you mean 'hobby'"),
+        ({"exclude": [1.5]}, "does not name a column"),
+        ({"seed": -1}, "seed"),
+    ],
+)
+def test_bad_options_are_explained(options, message):
+    with pytest.raises(ff.InputError, match=message):
+        ff.trace_frontier(*people(100), hypothesis=ff.Boosted(**options))
+
+
+def test_a_cell_needs_a_row_for_each_fold():
+    X, _, y = people(100)
+    A = np.full(100, "many")
+    A[np.flatnonzero(y)[:5]] = "few"
+    assert ff.solve_gamma_fair(X, A, y, 0.01, **OPTIONS).certificate.scope == "global"
+    A[np.flatnonzero(y)[0]] = "many"
+    with pytest.raises(ff.InputError, match="at least 5 rows, but there are only 4 for few pos"):
+        ff.solve_gamma_fair(X, A, y, 0.01, **OPTIONS)
+
+
+def test_a_missing_openmp_runtime_stops_only_this_class(monkeypatch, tmp_path):
+    (tmp_path / "lightgbm.py").write_text("raise OSError('libgomp.so.1: cannot open')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "lightgbm", raising=False)
+    X, A, y = people(100)
+    with pytest.raises(ff.FairfrontError, match=r"brew install libomp.*apt-get install libgomp1"):
+        ff.trace_frontier(X, A, y, **OPTIONS)
+    assert ff.trace_frontier(X.assign(pd=0.4), A, y, 2, hypothesis=ff.Around("pd")).points
+
+
+def test_progress_moves_while_the_learners_are_fitted(monkeypatch):
+    shown = []
+    monkeypatch.setattr("tqdm.tqdm.update", lambda bar, n=1: shown.append(n))
+    ff.trace_frontier(*people(100), 2, progress=True, **OPTIONS)
+    assert shown.index(1) > 40
