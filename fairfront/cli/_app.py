@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from fairfront.cli import _flags as flags
+from fairfront.cli._class_flags import class_options, seed
 from fairfront.cli._failures import DONE, guarded
 
 _PEOPLE = "--label repaid --positive yes --group sex"
@@ -62,6 +63,7 @@ def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
 @flags.fairness("--max-loss-increase", "X", "Or the most loss to give up.", type=flags.AMOUNT)
 @flags.measures
 @flags.hypothesis
+@class_options
 @flags.decision_rule
 @flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
 @flags.report
@@ -85,6 +87,8 @@ def solve() -> None:
 @flags.features
 @flags.measures
 @flags.hypothesis
+@class_options
+@seed
 @flags.model("--points", "N", "How many points to solve; up to 60 by default.", type=int)
 @flags.output("--out", "FILE", "Save every point's model, as JSON.")
 @flags.plot

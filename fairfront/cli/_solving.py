@@ -10,8 +10,10 @@ from fairfront.cli._hypothesis import hypothesis_of
 from fairfront.cli._inputs import Flags, Inputs, names_folder, read_file
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
+from fairfront.data.sample import read_sample
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
+from fairfront.hypotheses.models import training_scores
 from fairfront.jobs.before_after import before_after
 from fairfront.jobs.evaluate import evaluate
 from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
@@ -136,7 +138,7 @@ def _decisions(
     if not (inputs.in_memory or rule.decides):
         return None
     X, A, y = inputs.data
-    old, new = (model.predict_score(X, A) for model in (result.baseline.model, result.model))
+    models = result.baseline.model, result.model
     options = {
         "threshold": rule.threshold,
         "approval_rate": rule.approval_rate,
@@ -146,11 +148,16 @@ def _decisions(
     }
     notes: list[Note] = []
     if inputs.in_memory:
+        # A cross-fitted model's own scores would flatter the rows that it was trained on.
+        use_group = details(result).setting.hypothesis.use_group
+        old, new = training_scores(
+            models, read_sample(X, A, y, use_group=use_group, **inputs.people)
+        )
         change = before_after(old, new, A, y, **options)
         before, after = change.before, change.after
         notes = [note for note in change.notes if note not in result.notes]
     else:
-        before, after = (evaluate(scores, A, y, **options) for scores in (old, new))
+        before, after = (evaluate(m.predict_score(X, A), A, y, **options) for m in models)
     title = f"{rule_words(details(before).rule)}, on these rows:"
     _showing.show_decisions(title, {"most accurate": before, "chosen": after}, terminal)
     terminal.say(notes=notes)

@@ -9,6 +9,7 @@ _NAMES = {
     "X": "the table",
     "A": "the group column",
     "y": "the label",
+    "Around": "--around",
     "by_group": "--json",
     "coef_bounds": "--min-coef or --max-coef",
     "hypothesis": "--class",

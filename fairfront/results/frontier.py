@@ -11,7 +11,7 @@ import pandas as pd
 from fairfront.data.groups import Group
 from fairfront.disqualification.certificate import Certificate, certify, fair_limit
 from fairfront.disqualification.curve import Curve
-from fairfront.disqualification.rule import ABSOLUTE, DIRECTED, read_gain, read_gamma
+from fairfront.disqualification.rule import ABSOLUTE, DIRECTED, Point, read_gain, read_gamma
 from fairfront.errors import InputError, read_number
 from fairfront.hypotheses.models import Model
 from fairfront.measures.notions import ZERO
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 USUAL_GAMMAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+_LOCAL = Note(
+    "local_certificate",
+    "For a proof that covers a whole class, use {boosted}, or {Around} on a score that you have.",
+    boosted=Option("hypothesis", "boosted"),
+)
 _LIMIT = "Pass a number of 0 or more."
 
 
@@ -63,6 +68,12 @@ class Frontier(Detailed[FrontierDetails]):
     def eta(self) -> float:
         """The smallest cell's share of the sample."""
         return self._details.setting.gaps.eta
+
+    @property
+    def own_score(self) -> Point | None:
+        """The loss and imbalance of the score that the class is ``Around``; otherwise None."""
+        figures = (note.fields for note in self.notes if note.code == "own_score")
+        return next((Point(own["loss"], own["gap"]) for own in figures), None)
 
     def select(
         self,
@@ -109,6 +120,7 @@ class Frontier(Detailed[FrontierDetails]):
         certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
         notes = summaries.choice_notes(setting, curve, self.points[k], k, rule.gamma, certificate)
         notes += summaries.coarseness_notes(curve, k, float(wanted))
+        notes += [_LOCAL] * (certificate.scope == "local")
         kept = SolutionDetails(k, setting, {name: float(value) for name, value in limit.items()})
         return Solution(self, rule.gamma, certificate, (*notes, *self.notes), kept)
 
@@ -172,7 +184,7 @@ class Frontier(Detailed[FrontierDetails]):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw loss against imbalance, on new axes unless some are given."""
-        return plots.draw_frontier(self._details.setting, self._details.curve, ax)
+        return plots.draw_frontier(self._details.setting, self._details.curve, self.own_score, ax)
 
     def __repr__(self) -> str:
         return summaries.frontier(self)
@@ -256,7 +268,12 @@ class Solution(Detailed[SolutionDetails]):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the frontier, the chosen point, and the curve that no model may cross."""
         return plots.draw_choice(
-            self._details.setting, details(self.frontier).curve, self._details.index, self.gamma, ax
+            self._details.setting,
+            details(self.frontier).curve,
+            self.frontier.own_score,
+            self._details.index,
+            self.gamma,
+            ax,
         )
 
     def __repr__(self) -> str:

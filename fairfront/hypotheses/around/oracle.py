@@ -4,28 +4,25 @@ The basis, the limits and the bounds all speak of ``z``. In terms of the score, 
 with a small ``v`` would be too slight for a solver to see.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, scale_rows
-from fairfront.data.basis import Basis, Frame, wide_gram
+from fairfront.data.basis import Basis, widen
 from fairfront.data.rows import add
 from fairfront.data.sample import Block
 from fairfront.hypotheses.around.features import AroundModel, corrected
 from fairfront.hypotheses.base import Problem
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.least_squares.oracle import LeastSquaresOracle, least_squares, wide_note
-from fairfront.hypotheses.least_squares.score_bounds import Scan, ScoreBounds, worst_rows
+from fairfront.hypotheses.least_squares.score_bounds import Scan, ScoreBounds
 from fairfront.hypotheses.oracle import Figures
 from fairfront.messages import Note
 from fairfront.programs.quadratic import Quadratic
 from fairfront.programs.restrictions import Restrictions
-from fairfront.programs.solvers import FEASIBLE
 
 # The bounds alone would let a score of 1e-9 be shifted by 1e9.
 _WIDEST_SHIFT = 100.0
@@ -33,7 +30,7 @@ _WIDEST_SHIFT = 100.0
 _RIDGE = 1e-14
 _OWN = (
     "Your score {name!r}, uncorrected, has a loss of {loss:.6f} and a gap of {gap:.4f}. The "
-    "certificate covers its corrections that are linear in X, within your limits, and no other "
+    "certificate covers its corrections that are linear in {X}, within your limits, and no other "
     "model. If the score was trained on these rows, the figures flatter it."
 )
 _REVERSED = Note.warning(
@@ -60,16 +57,18 @@ class AroundOracle(LeastSquaresOracle):
         name: str,
         notes: list[Note],
     ) -> None:
-        frame, self._name, self._notes, self._scale = basis.frame, name, notes, problem.loss.scale
-        self._own, gram, cell_sums, with_score = basis.rows.fold(partial(_moments, frame), add)
-        self._with_score = with_score @ frame.mix
+        mix, self._name, self._notes, self._scale = basis.mix, name, notes, problem.loss.scale
+        self._own, gram, cell_sums, with_score = basis.rows.fold(
+            partial(_moments, basis.extra), add
+        )
+        self._with_score = with_score @ mix
         # From here on the columns are v·Z.
-        gram = frame.reduce(gram) + _RIDGE * basis.gram
-        scaled = replace(basis, gram=gram, cell_sums=cell_sums @ frame.mix)
+        gram = mix.T @ gram @ mix + _RIDGE * basis.gram
+        scaled = replace(basis, gram=gram, cell_sums=cell_sums @ mix)
         super().__init__(problem, inputs, scaled, restrictions)
 
     def _score_bounds(self, most: int) -> ScoreBounds:
-        return _ShiftBounds(self.basis, most, clip=True)
+        return ScoreBounds(self.basis, most, _scan)
 
     def _least_squares(self) -> Quadratic:
         """The target is ``y − s``, and the score's own means are added."""
@@ -101,30 +100,17 @@ class AroundOracle(LeastSquaresOracle):
         ]
 
 
-def _moments(frame: Frame, block: Any) -> tuple[Any, ...]:
-    s = block.score
+def _moments(extra: Floats, block: Any) -> tuple[Any, ...]:
+    s, X = block.score, widen(block.X, extra)
     v = s * (1 - s)
-    weights = sp.vstack([scale_rows(block.cells, v).T, (block.weight * v * s)[None]], "csr")
-    sums = block.X.sums(weights)
-    sums = np.hstack([sums, weights @ block.X.affine(frame.extra)])
     own = Figures.squared(s, block.cells, block.weight, block.positive)
-    return own, wide_gram(block.X, frame.extra, block.weight * v**2), sums[:-1], sums[-1]
+    by_cell, with_score = scale_rows(block.cells, v).T.tocsr(), (block.weight * v * s)[None]
+    return own, X.gram(block.weight * v**2), X.sums(by_cell), X.sums(with_score)[0]
 
 
-class _ShiftBounds(ScoreBounds):
-    def _scanner(self, models: Floats) -> Callable[[Block], list[Scan]]:
-        return partial(_scan, models, self._basis.frame, self._most)
-
-
-def _scan(models: Floats, frame: Frame, most: int, block: Any) -> list[Scan]:
+def _scan(most: int, block: Any, z: Floats) -> Scan:
     """A score is in [0, 1] when ``−1/(1 − s) ≤ z ≤ 1/s``."""
-    s, scans = block.score, []
+    s = block.score
     up, down = 1 / np.maximum([s, 1 - s], 1 / _WIDEST_SHIFT)
-    for z in block.X.affine(models).T:
-        figures = Figures.squared(corrected(s, z), block.cells, block.weight, block.positive)
-        room = np.where(z > 0, up, down)
-        excess = np.abs(z) - room
-        rows = worst_rows(excess, most * (excess.max(initial=0) > FEASIBLE))
-        cuts = frame.rows(block.X.take(rows), np.where(z[rows] > 0, 1.0, -1.0))
-        scans.append(Scan(figures, cuts, room[rows], excess[rows]))
-    return scans
+    figures = Figures.squared(corrected(s, z), block.cells, block.weight, block.positive)
+    return Scan.of(figures, block.X, z, -down, up, most)

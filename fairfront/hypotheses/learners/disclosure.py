@@ -47,10 +47,10 @@ class Disclosure:
         top = list(self.sources.items())[:_SHOWN]
         return (Note.warning if self.auc >= _REVEALING else Note)(
             "group_proxy",
-            "The group is not an input, but the gap is narrowed through an estimate of it, learnt "
-            "from X. Among {among}, that proxy tells {group} from the rest with an out-of-fold AUC "
-            "of {auc:.2f} (0.5 is chance), and draws most on {sources}. Using a proxy may be "
-            "treated like using the group; {option} keeps columns out of it.",
+            "The group is not an input, but the model reads an estimate of it, learnt from {X}. "
+            "Among {among}, that proxy tells {group} from the rest with an out-of-fold AUC of "
+            "{auc:.2f} (0.5 is chance), and draws most on {sources}. Using a proxy may be treated "
+            "like using the group; {option} keeps columns out of it.",
             among=self.among,
             group=spoken(self.group),
             auc=self.auc,
