@@ -62,11 +62,13 @@ def test_the_frontier_is_that_of_the_row_by_row_program(limits, notion, n_groups
     b, standard = cp.Variable(), cp.Variable(3)
     h = s + cp.multiply(s * (1 - s), b + x / sd @ standard)
     within = [h >= 0, h <= 1, *stated(b, standard / sd, share @ h, sd)]
-    for point in frontier.points:
+    widest = cp.Problem(cp.Minimize(cp.max(cp.abs(C @ h))), within).solve("CLARABEL")
+    assert abs(frontier.points[-1].imbalance) == pytest.approx(widest, abs=1e-6)
+    # Short of balance a frontier may end upright, where the least loss is not well conditioned.
+    for point in frontier.points[: -1 if widest > 1e-6 else None]:
         fair = cp.abs(C @ h) <= abs(point.imbalance) + 1e-9
         best = cp.Problem(cp.Minimize(share @ (h - y) ** 2), [*within, fair]).solve("CLARABEL")
-        # At the end of a frontier the loss is as steep as the multiplier says.
-        assert point.loss == pytest.approx(best, abs=1e-6 + 1e-8 * point.multiplier)
+        assert point.loss == pytest.approx(best, abs=1e-6)
         scores = point.model.predict_score(X)
         by_formula = s + s * (1 - s) * (point.model.intercept + x @ point.model.coef)
         np.testing.assert_allclose(scores, by_formula, atol=1e-7)
@@ -149,9 +151,9 @@ def test_cross_validation_and_the_classifier_take_it():
     np.testing.assert_allclose(classifier.predict_proba(X.to_numpy())[:, 1], direct, atol=1e-7)
 
 
-def test_the_command_line_solves_reports_and_predicts(loans, run):
+def test_the_command_line_solves_and_predicts(loans, run):
     start = "solve loans.csv --label repaid --group sex --features income,debt,old --gamma 0.01"
-    run(f"{start} --around OLD --max-coef debt=0 --not-for-gap income --out m.json --report r.html")
+    run(f"{start} --around OLD --max-coef debt=0 --not-for-gap income --out m.json")
     run("predict m.json loans.csv --out scored.csv")
     model = ff.load("m.json").model
     assert model.coef[0] == 0

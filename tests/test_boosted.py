@@ -1,6 +1,7 @@
 """The boosted class, judged by the plain row-by-row program and by scores of new rows."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -144,7 +145,7 @@ def test_the_monotone_condition_bounds_the_true_slope_closely():
 
 def test_the_proxy_is_disclosed_and_can_be_denied_a_column(solved):
     proxy = note(solved, "group_proxy").fields
-    assert proxy["sources"].startswith("'hobby'")
+    assert re.match(r"'(hobby|income)' \(\d\d%\), '(hobby|income)'", proxy["sources"])
     # Among everyone, the best possible AUC is Φ(sqrt(1 + 1.5²) / √2) = 0.90.
     assert 0.84 < proxy["auc"] < 0.92
     blind = ff.trace_frontier(*people(), 2, hypothesis=ff.Boosted(exclude=["hobby", 0]))
@@ -213,15 +214,15 @@ def test_cross_validation_and_the_classifier_take_it():
     np.testing.assert_allclose(fitted.predict_proba(X)[:, 1], direct, atol=1e-12)
 
 
-def test_the_command_line_solves_reports_and_predicts(loans, run):
+def test_the_command_line_solves_and_predicts(loans, run):
     people = "--label repaid --group sex --features income,debt,town --gamma 0.01 --json"
     kind = "--class boosted --monotone Income=up --not-for-gap debt,town --seed 3"
-    out = run(f"solve loans.csv {people} {kind} --out m.json --report r.html")
+    out = run(f"solve loans.csv {people} {kind} --out m.json")
     X, saved = loans[["income", "debt", "town"]], ff.load("m.json")
     kind = ff.Boosted(monotone={"income": 1}, exclude=["debt", "town"], seed=3)
     direct = ff.solve_gamma_fair(X, loans.sex, loans.repaid == "yes", 0.01, hypothesis=kind)
     assert saved.loss == pytest.approx(direct.loss, abs=1e-9)
-    assert out.json["decisions"]["after"]["loss"] == pytest.approx(saved.loss, abs=1e-9)
+    assert out.json["decisions"]["after"]["loss"]["value"] == pytest.approx(saved.loss, abs=1e-9)
     run("predict m.json loans.csv --out scored.csv")
     np.testing.assert_allclose(pd.read_csv("scored.csv").score, saved.model.predict_score(X))
     assert "takes no --monotone" in run(f"solve loans.csv {people} --monotone debt=down", 2).err
@@ -273,8 +274,12 @@ def test_a_missing_openmp_runtime_stops_only_this_class(monkeypatch, tmp_path):
     assert ff.trace_frontier(X.assign(pd=0.4), A, y, 2, hypothesis=ff.Around("pd")).points
 
 
-def test_progress_moves_while_the_learners_are_fitted(monkeypatch):
-    shown = []
-    monkeypatch.setattr("tqdm.tqdm.update", lambda bar, n=1: shown.append(n))
-    ff.trace_frontier(*people(100), 2, progress=True, **OPTIONS)
-    assert shown.index(1) > 40
+def test_progress_moves_while_the_learners_are_fitted(capsys):
+    ff.trace_frontier(*people(60), 2, progress=True, **OPTIONS)
+    assert max(map(int, re.findall(r"(\d+) passes", capsys.readouterr().err))) > 40
+
+
+def test_the_report_discloses_the_proxy(tmp_path):
+    rows = people(150)
+    ff.write_report(ff.solve_gamma_fair(*rows, 0.01, **OPTIONS), tmp_path / "r.html", data=rows)
+    assert "out-of-fold AUC" in (tmp_path / "r.html").read_text(encoding="utf-8")

@@ -89,6 +89,11 @@ class QuadraticProgram:
             self._link = [theta == restrictions.theta] if restrictions else []
         self.set_cuts(sp.csr_array((0, len(quadratic.centre))), np.empty(0))
 
+    @property
+    def can_balance(self) -> bool:
+        """Whether the class surely holds the constant scores, which are balanced."""
+        return not (self.restrictions or np.any(self.quadratic.offset))
+
     def set_cuts(self, cuts: Sparse, limits: Floats) -> None:
         self._cuts, self._room = cuts, limits - cuts @ self.quadratic.centre
         self._stated: dict[Form, FairProblem] = {}
@@ -101,7 +106,7 @@ class QuadraticProgram:
             limits = self._cut + self._link + (own.constraints if own else [])
             cost = cp.quad_form(move, SCALE * q.gram, assume_PSD=True)
             means = q.means_at(move)
-            self._stated[form] = FairProblem(self.gaps, form, cost, means, limits, not own)
+            self._stated[form] = FairProblem(self.gaps, form, cost, means, limits, self.can_balance)
         return self._stated[form]
 
     def solve(self, target: Target) -> Optimum:

@@ -77,13 +77,14 @@ def draw_frontier(setting: Setting, curve: Curve, own: Point | None, ax: "Axes |
 
 def _mark_own_score(ax: "Axes", own: Point) -> None:
     """Mark the user's score, and widen the frame if it lies outside."""
-    ends = ax.get_xlim(), ax.get_ylim()
+    x_ends, y_ends = _widened(*ax.get_xlim(), own.imbalance), _widened(*ax.get_ylim(), own.loss)
     ax.plot(own.imbalance, own.loss, "D", color=GREEN, markersize=7, label="your score")
-    for (low, high), at, set_ends in zip(
-        ends, (own.imbalance, own.loss), (ax.set_xlim, ax.set_ylim), strict=True
-    ):
-        margin = 0.06 * (max(high, at) - min(low, at))
-        set_ends(min(low, at - margin), max(high, at + margin))
+    ax.set(xlim=x_ends, ylim=y_ends)
+
+
+def _widened(low: float, high: float, value: float) -> tuple[float, float]:
+    margin = 0.06 * (max(high, value) - min(low, value))
+    return min(low, value - margin), max(high, value + margin)
 
 
 def _draw_boundary(ax: "Axes", setting: Setting, chosen: Point, gamma: float) -> None:

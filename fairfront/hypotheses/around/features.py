@@ -56,7 +56,7 @@ class AroundColumns(FeatureMap):
         return {"score": self.score} | self.fences.record().model_dump()
 
     @classmethod
-    def from_params(  # type: ignore[override]
+    def from_params(
         cls, encoder: Encoder, /, score: int, low: list[float], high: list[float]
     ) -> Self:
         names = encoder.feature_names

@@ -114,7 +114,8 @@ class Around(Hypothesis):
 
 def _scored(features: AroundColumns, block: Block) -> Block:
     X = features.transform(block.X)
-    return ScoredBlock(**vars(block) | {"X": features.regressors(X), "score": features.scores(X)})
+    people = block.cells, block.weight, block.positive, block.index
+    return ScoredBlock(features.regressors(X), *people, features.scores(X))
 
 
 def _fenced(sample: Sample, score: int, excluded: Ints) -> tuple[AroundColumns, list[Note]]:

@@ -83,6 +83,8 @@ class AroundOracle(LeastSquaresOracle):
         return Figures(shift.loss, own.cell_sums + shift.cell_sums, square)
 
     def model(self, packed: Floats) -> AroundModel:
+        # A feature that is excluded or constant gets no rounding error for a coefficient.
+        packed = packed * np.append(True, ~self.basis.packing.constant)
         return AroundModel.from_params(self.inputs, **super().model(packed).params())
 
     @property

@@ -121,7 +121,7 @@ class LearntColumns(FeatureMap):
         return {"learners": self.learners.record(), "seed": self.seed, "ranges": ranges}
 
     @classmethod
-    def from_params(  # type: ignore[override]
+    def from_params(
         cls, encoder: Encoder, /, learners: dict[str, Any], seed: int, ranges: list[float] | None
     ) -> Self:
         own = cls(Learners.read(learners, len(encoder.feature_names)), seed)

@@ -1,6 +1,7 @@
 """Fit the learners on five folds, so that every training row has estimates that never saw it."""
 
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -58,7 +59,7 @@ def cross_fit(
     folds, block = deal(sample, gaps, seed)
     fold, fences = folds.fold, Fences.of(block.X, block.weight)
     X, standardised = as_sparse(block.X), Standardised(as_sparse(fences.clip(block.X)))
-    task = partial(_task, fold, signs)
+    task = partial(_task, fold, signs, _listener())
     members = (block.cells @ gaps.members.T).reshape(len(fold), -1, gaps.n_groups)
     learnt = [(t, g) for t in range(len(gaps.strata)) for g in learnt_groups(gaps.n_groups)]
     tasks = [task(members[:, t, g], members[:, t].sum(axis=1), free) for t, g in learnt]
@@ -82,12 +83,28 @@ def cross_fit(
     )
 
 
-def _task(fold: Ints, signs: Ints, part: Floats, whole: Floats, features: Ints) -> Task:
+def _listener() -> Callable[[], None]:
+    """Threads do not inherit the listener for progress, and must call it one at a time."""
+    listener, lock = ON_PASS.get() or (lambda: None), threading.Lock()
+
+    def on_pass() -> None:
+        with lock:
+            listener()
+
+    return on_pass
+
+
+def _task(
+    fold: Ints,
+    signs: Ints,
+    on_pass: Callable[[], None],
+    part: Floats,
+    whole: Floats,
+    features: Ints,
+) -> Task:
     """Learn the share that ``part`` is of each row's weight ``whole``."""
     rows = np.flatnonzero(whole)
     target, weight = np.clip(part[rows] / whole[rows], 0, 1), whole[rows] / whole[rows].mean()
-    # Threads do not inherit the listener, so it is fetched here.
-    on_pass = ON_PASS.get() or (lambda: None)
     return Task(rows, target, weight, fold[rows], features, signs[features], on_pass)
 
 

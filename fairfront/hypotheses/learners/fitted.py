@@ -131,7 +131,7 @@ class Learners:
             shares=self.shares.ravel().tolist(),
             fences=self.fences.record(),
             centre=self.centre.tolist(),
-            outcome=self.outcome and self.outcome.record(),
+            outcome=self.outcome.record() if self.outcome else None,
             proxies=[pair.record() for pair in self.proxies],
         ).model_dump()
 
@@ -152,7 +152,7 @@ class Learners:
             np.reshape(saved.shares, (n_strata, n_groups)),
             Fences.read(saved.fences, width),
             np.array(saved.centre),
-            saved.outcome and Pair.read(saved.outcome, width),
+            Pair.read(saved.outcome, width) if saved.outcome else None,
             tuple(Pair.read(pair, width) for pair in saved.proxies),
         )
 

@@ -83,7 +83,7 @@ class _Folds:
 
     def fit(self, start: Floats, penalty: float) -> Floats:
         # Centred, and with about unit curvature in each variable, this takes few iterations.
-        rate = self._task.weight @ self._task.target / len(self.weight)
+        rate = float(self._task.weight @ self._task.target) / len(self.weight)
         curvature = len(self.weight) * max(rate * (1 - rate), 1e-6) / 2 * self.variance[:, None]
         unit = 1 / np.sqrt(curvature + penalty * self._penalised)
         target = self._task.target[:, None]

@@ -118,9 +118,8 @@ class LeastSquaresOracle(Oracle):
         return [checked.get(point, point) for point in points]
 
     def least_imbalance(self) -> float:
-        # Without restrictions a constant score is balanced. With them, the cuts that the last and
-        # fairest point needed are a relaxation, and nearly always an exact one.
-        return self._program.least_imbalance() if self.restrictions else 0.0
+        # The cuts that the last and fairest point needed are a relaxation, nearly always exact.
+        return 0.0 if self._program.can_balance else self._program.least_imbalance()
 
     def _real_point(self, target: Target) -> Solved:
         for _ in range(_MAX_ROUNDS):
