@@ -107,6 +107,7 @@ hypothesis = _together(
         "--class class_name",
         "NAME",
         f"{', '.join(CLASSES)}. The first is the default.",
+        default=next(iter(CLASSES)),
         **_one_of(*CLASSES),
     ),
     model("--min-coef", "FEATURE=X", "A coefficient's least value.", type=_limit, multiple=True),

@@ -2,10 +2,11 @@
 
 import inspect
 
+import click
+
 from fairfront.cli import files
 from fairfront.cli._inputs import Flags, Inputs
 from fairfront.errors import InputError
-from fairfront.hypotheses import CLASSES
 from fairfront.hypotheses.base import Hypothesis, class_named
 from fairfront.messages import Option
 
@@ -19,7 +20,7 @@ def hypothesis_of(flags: Flags, inputs: Inputs) -> Hypothesis:
         for name in lows | highs
     }
     asked = {
-        "use_group": flags.use_group,
+        "use_group": getattr(flags, "use_group", None),
         "max_norm": flags.max_norm,
         "coef_bounds": bounds or None,
         "score": None if flags.around is None else _column(flags.around, inputs),
@@ -27,7 +28,9 @@ def hypothesis_of(flags: Flags, inputs: Inputs) -> Hypothesis:
         "exclude": _columns(flags.not_for_gap, inputs) or None,
         "max_bins": flags.max_bins,
     }
-    class_name = flags.class_name or (next(iter(CLASSES)) if flags.around is None else "around")
+    source = click.get_current_context().get_parameter_source("class_name")
+    implied = flags.around is not None and source is click.core.ParameterSource.DEFAULT
+    class_name = "around" if implied else flags.class_name
     kind, given = class_named(class_name), {k: v for k, v in asked.items() if v is not None}
     takes = inspect.signature(kind).parameters
     for name in sorted(given.keys() - takes):
