@@ -10,9 +10,9 @@ from fairfront.messages import Message, Option
 class FairfrontError(Exception):
     """Base class of every error that fairfront raises on purpose."""
 
-    def __init__(self, template: str = "", /, **fields: Any) -> None:
-        self.message = Message(template, **fields)
-        super().__init__(self.message)
+    def __init__(self, template: Any = "", /, *more: object, **fields: Any) -> None:
+        self.message = Message(template if isinstance(template, str) else str(template), **fields)
+        super().__init__(self.message, *more)
 
 
 class InputError(FairfrontError, ValueError):

@@ -130,7 +130,10 @@ class Note(Message):
 
 def warnings_first(notes: Iterable[Note]) -> list[Note]:
     """Each note once."""
-    return sorted(dict.fromkeys(notes), key=lambda n: n.level != "warning")
+    once: dict[str, Note] = {}
+    for note in sorted(notes, key=lambda note: note.level != "warning"):
+        once.setdefault(note.worded(), note)
+    return list(once.values())
 
 
 def _datum(value: Any) -> Any:

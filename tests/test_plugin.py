@@ -20,6 +20,7 @@ from fairfront.hypotheses.models import Model
 from fairfront.hypotheses.oracle import Figures, Oracle, Solved
 from fairfront.measures.support import Support
 from fairfront.programs.target import Target
+from fairfront.results.details import details
 
 X, A, Y, _ = ff.datasets.make_synthetic(400, 2, shift=1.5)
 
@@ -179,3 +180,41 @@ def test_a_bad_parameter_changes_nothing(params, message):
     with pytest.raises(ff.InputError, match=message):
         hypothesis.set_params(**params)
     assert hypothesis == ff.Linear(max_norm=1)
+
+
+def test_a_map_that_would_load_as_its_parent_is_not_saved(tmp_path):
+    class BelowMean(AboveMean):
+        def transform(self, X):
+            return Matrix.of(1 - super().transform(X).dense)
+
+    class Flipped(ff.Linear):
+        def feature_map(self, problem):
+            return BelowMean(0, 0.0)
+
+    with pytest.raises(ff.InputError, match=r"BelowMean.*its own kind"):
+        ff.save(solve(Flipped()), tmp_path / "result.json")
+
+
+def test_a_built_in_name_cannot_be_taken():
+    with pytest.raises(ff.InputError, match="built-in name 'linear'"):
+        type("Impostor", (ff.Logistic,), {"_name": "linear"})
+
+
+class Preset(ff.Linear):
+    def __init__(self, limit=0.1, **others):
+        super().__init__(max_norm=limit, **others)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Annotated(ff.Linear):
+    extra: object = None
+
+
+@pytest.mark.parametrize(
+    "hypothesis",
+    [Preset(), *(Annotated(max_norm=0.1, extra=extra) for extra in (np.arange(3), len, np.inf))],
+)
+def test_a_subclass_with_other_parameters_is_recorded_as_the_class_that_it_is(hypothesis, tmp_path):
+    ff.save(solve(hypothesis), tmp_path / "result.json")
+    record = details(ff.load(tmp_path / "result.json")).setting.hypothesis
+    assert record.rebuilt() == ff.Linear(max_norm=0.1)

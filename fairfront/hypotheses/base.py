@@ -3,16 +3,18 @@
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from fairfront.data.containers import listing, plain
+from fairfront.data.containers import listing
 from fairfront.data.sample import Sample
 from fairfront.errors import InputError
 from fairfront.hypotheses import CLASSES
 from fairfront.hypotheses.features import Columns, FeatureMap, Inputs
 from fairfront.hypotheses.oracle import Oracle
+from fairfront.hypotheses.records import register
 from fairfront.measures.losses import Loss, read_loss
 from fairfront.measures.notions import Gaps
 from fairfront.messages import Option
@@ -51,7 +53,13 @@ class ClassRecord:
 
     def rebuilt(self) -> "Hypothesis":
         """The class itself, less any constraints and bounds on coefficients."""
-        return class_named(self.kind)(**self.params)
+        try:
+            return class_named(self.kind)(**self.params)
+        except TypeError as error:
+            raise InputError(
+                f"The class {self.title} cannot be made again from the result ({error}). "
+                "Pass it again, as options={'hypothesis': ...}."
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class Hypothesis:
 
     def __init_subclass__(cls) -> None:
         if "_name" in vars(cls):
-            _DEFINED[cls._name] = cls
+            register(cls, cls._name, _DEFINED, CLASSES)
 
     def feature_map(self, problem: Problem) -> FeatureMap:
         """The map, fitted to the sample."""
@@ -83,8 +91,13 @@ class Hypothesis:
 
     def _recorded_params(self, *left_out: str) -> dict[str, Any]:
         """As they come back from a file, so that a loaded record equals a fresh one."""
-        kept = {name: value for name, value in self.get_params().items() if name not in left_out}
-        return dict(json.loads(json.dumps(kept, default=_number)))
+        kept = {}
+        for name in _parameters(_DEFINED[self._name]):
+            # What JSON cannot hold, such as a function, is left out.
+            with suppress(TypeError, ValueError, AttributeError):
+                text = json.dumps(getattr(self, name), default=_plain, allow_nan=False)
+                kept[name] = json.loads(text)
+        return {name: value for name, value in kept.items() if name not in left_out}
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
         """Those of the constraints that are the user's to relax."""
@@ -110,7 +123,9 @@ class Hypothesis:
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters by name, as scikit-learn's searches read them."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        return {
+            name: getattr(self, name) for name in _parameters(type(self)) if hasattr(self, name)
+        }
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters in place, as scikit-learn's searches do on their own copy."""
@@ -123,8 +138,14 @@ class Hypothesis:
         return self
 
 
-def _number(value: Any) -> Any:
-    return float(value) if plain(value) is value else plain(value)
+def _parameters(kind: type[Hypothesis]) -> list[str]:
+    own = inspect.signature(kind).parameters.values()
+    named = [p.name for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    return named if len(named) == len(own) else [*named, *(field.name for field in fields(kind))]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else float(value)
 
 
 def class_named(name: object) -> type[Hypothesis]:

@@ -29,14 +29,25 @@ class Recorded:
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
-            _KINDS[cls.kind] = cls
+            register(cls, cls.kind, _KINDS, RECORDS)
 
     def params(self) -> dict[str, Any]:
         """Values that JSON can hold."""
         return {}
 
     def record(self) -> dict[str, Any]:
+        if _KINDS.get(getattr(self, "kind", "")) is not type(self):
+            # It would load as another class, and give other scores.
+            raise InputError(
+                f"Cannot save this {type(self).__name__}. Give its class its own kind."
+            )
         return {"kind": self.kind, "params": self.params()}
+
+
+def register(cls: type, name: str, known: dict[str, Any], built_in: dict[str, str]) -> None:
+    if name in built_in and cls.__module__ != f"fairfront.hypotheses.{built_in[name]}":
+        raise InputError(f"{cls.__name__} takes the built-in name {name!r}. Give it another.")
+    known[name] = cls
 
 
 def restore(base: type[T], context: object, kind: str, params: dict[str, Any]) -> T:

@@ -3,9 +3,18 @@
 It imports nothing of the library, so that no later change can alter what an old file means.
 """
 
+import re
 from typing import Any
 
 Json = dict[str, Any]
+
+# Format 1 kept notes as bare sentences. These are the options that they name.
+_OPTIONS = {
+    "hypothesis='logistic'": {"name": "hypothesis", "value": "logistic", "python_only": False},
+    "max_norm": {"name": "max_norm", "value": None, "python_only": False},
+    "solve_gamma_fair": {"name": "solve_gamma_fair", "value": None, "python_only": False},
+}
+_AROUND_OPTIONS = re.compile(rf"(?<![\w'])({'|'.join(_OPTIONS)})(?=[ .])")
 
 
 def upgrade(content: Json) -> Json:
@@ -47,7 +56,8 @@ def _bound(slope: float, **others: Any) -> Json:
 def _note(text: str) -> Json:
     body = text.removeprefix("Warning: ")
     level = "information" if body == text else "warning"
-    return {"code": "format_1", "level": level, "parts": [body], "fields": {}}
+    parts = [_OPTIONS.get(part, part) for part in _AROUND_OPTIONS.split(body) if part]
+    return {"code": "format_1", "level": level, "parts": parts, "fields": {}}
 
 
 def _hypothesis(name: str, max_norm: float | None, **facts: Any) -> Json:
