@@ -16,7 +16,7 @@ from fairfront.data.arrays import Floats, Ints
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.paired import PairedMeans
 from fairfront.measures.scalings import Scaling
-from fairfront.measures.uncertainty import Estimate, pairs
+from fairfront.measures.uncertainty import Estimate, Means, imbalance, pairs
 
 LEVEL = 0.05
 
@@ -65,6 +65,13 @@ class PairedComparison:
         if not single:
             fall = np.maximum(fall, self._least(np.hstack([first, mirrored]), tail / 2))
         return float(fall.min())
+
+    @property
+    def imbalance(self) -> Estimate:
+        """The challenger's."""
+        own = slice(len(self.gaps.share), None)
+        rows = np.array(self.means.fewest_rows)
+        return imbalance(self.gaps, Means(self.means.value[own], self.means.covariance[own, own], rows))
 
     @property
     def gain_interval(self) -> tuple[float, float]:

@@ -84,7 +84,7 @@ class Corrector:
         barred: Sequence[int] = (),
     ) -> None:
         self.block = block = gather(sample)
-        self.given, self._folds = scores[block.index], folds[block.index]
+        self.given, self.folds = scores[block.index], folds[block.index]
         self.members = sp.csr_array(gaps.members) @ block.cells.T.tocsr()  # means by rows
         self.gaps, self.loss = gaps.oriented(self.members @ self.given / gaps.share), loss
         self._inputs, self._packing = Inputs(sample.encoder, Columns()), Packing.of(sample.profile)
@@ -92,7 +92,7 @@ class Corrector:
         self.logits: Floats = logit(np.clip(self.given, *self._limits))
         features = Matrix.stack(sample.rows.map(lambda part: self._packing.pack(part.X)))
         self.design = Matrix.join([features, Matrix.of(self.logits[:, None])])
-        self._rows = [np.flatnonzero(self._folds == fold) for fold in range(folds.max() + 1)]
+        self._rows = [np.flatnonzero(self.folds == fold) for fold in range(folds.max() + 1)]
         self._sums = [self._fold_sums(rows) for rows in self._rows]
         fixed = np.append(self._packing.constant, False)
         fixed[list(barred)] = True
@@ -116,15 +116,8 @@ class Corrector:
     def fit(self, held_out: int | None, recipes: Sequence[Recipe] = RECIPES) -> list[Correction]:
         """One correction for each recipe, from the rows outside a fold, or from all rows."""
         sums = reduce(add, (sums for k, sums in enumerate(self._sums) if k != held_out))
-        training = _Training(self, self._folds != (-1 if held_out is None else held_out), *sums)
+        training = _Training(self, self.folds != (-1 if held_out is None else held_out), *sums)
         return [training.follow(recipe) for recipe in recipes]
-
-    def held_out_scores(self) -> Floats:
-        """Each recipe's score of each row, from the fit that did not see the row."""
-        scores = np.empty((len(RECIPES), len(self.given)))
-        for fold, rows in enumerate(self._rows):
-            scores[:, rows] = [correction.scores[rows] for correction in self.fit(fold)]
-        return scores
 
     def model(self, correction: Correction) -> CorrectedModel:
         packed = correction.packed
