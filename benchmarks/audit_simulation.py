@@ -27,7 +27,7 @@ from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
 from fairfront.hypotheses.correction.fitting import RECIPES, Corrector
 from fairfront.jobs.audit import N_FOLDS
-from fairfront.jobs.candidates import judge
+from fairfront.jobs.candidates import Trial
 from fairfront.measures.notions import Gaps
 
 RUNS = {1_000: 500, 20_000: 200}
@@ -97,7 +97,7 @@ def one_sample(population, models, n, run, rng):
     folds = make_folds(sample, gaps.strata, N_FOLDS, seed=0)
     for coef, questions in models:
         corrector = Corrector(sample, score(coef, X), folds, gaps, ff.SquaredLoss())
-        candidates, _ = judge(corrector, corrector.held_out_scores())
+        candidates, _ = Trial.cross_fitted(corrector).judge()
         bound = candidates["gamma_lower_bound"].max()
         if run == 0:
             whole = ff.audit(score(coef, X), X, A, y, notion=gaps.notion, sample_weight=weight)

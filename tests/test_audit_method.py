@@ -11,7 +11,7 @@ from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
 from fairfront.disqualification.held_out import PairedComparison
 from fairfront.hypotheses.correction.fitting import Corrector
-from fairfront.jobs.candidates import judge
+from fairfront.jobs.candidates import Trial
 from fairfront.measures.notions import Gaps
 from fairfront.measures.paired import PairedMeans, paired_means
 from fairfront.measures.uncertainty import Estimate
@@ -37,7 +37,9 @@ def test_the_bound_is_the_textbook_formula(flip):
         se = np.sqrt(v[high].var(ddof=1) / high.sum() + v[low].var(ddof=1) / low.sum())
         return v[high].mean() - v[low].mean(), se
 
-    for h, (_, row) in zip(search(s, X, A, y).held_out_scores(), table.iterrows(), strict=True):
+    for h, (_, row) in zip(
+        Trial.cross_fitted(search(s, X, A, y)).held_out, table.iterrows(), strict=True
+    ):
         extra = (h - y) ** 2 - (s - y) ** 2
         figures = {
             "imbalance": gap(h),
@@ -58,8 +60,8 @@ def test_no_held_out_score_depends_on_its_own_fold():
     X, A, y, s = ff.datasets.make_synthetic(1000)
     folds = np.arange(1000) % 5
     own = folds == 2
-    first = search(s, X, A, y, folds=folds).held_out_scores()
-    second = search(s, X, A ^ own, y ^ own, folds=folds).held_out_scores()
+    first = Trial.cross_fitted(search(s, X, A, y, folds=folds)).held_out
+    second = Trial.cross_fitted(search(s, X, A ^ own, y ^ own, folds=folds)).held_out
     np.testing.assert_allclose(first[:, own], second[:, own], rtol=1e-12)
     assert (np.abs(first - second)[:, ~own].max(axis=1) > 1e-3).all()
 
@@ -96,7 +98,7 @@ def test_each_step_is_the_cheapest_and_reaches_its_target(notion, n_groups):
 def test_the_refit_recovers_most_of_the_lost_accuracy():
     X, A, y, bayes = ff.datasets.make_synthetic(5000)
     s = expit(logit(bayes) + X[:, 0])
-    refit = search(s, X, A, y).held_out_scores()[2]
+    refit = Trial.cross_fitted(search(s, X, A, y)).held_out[2]
     given, best, ours = (oracles.squared_loss(scores, y) for scores in (s, bayes, refit))
     assert ours - best < 0.25 * (given - best)
 
@@ -161,5 +163,5 @@ def test_five_people_who_agree_by_luck_raise_few_alarms():
     A, y = np.repeat([0, 1], [400, 10]), np.arange(410) % 2
     for _ in range(runs):
         corrector = search(1.0 * (rng.random(410) < 0.75), rng.normal(size=(410, 1)), A, y)
-        alarms += judge(corrector, corrector.held_out_scores())[0].gamma_lower_bound.max() > 0
+        alarms += Trial.cross_fitted(corrector).judge()[0].gamma_lower_bound.max() > 0
     assert alarms <= 0.05 * runs

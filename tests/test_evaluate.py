@@ -1,7 +1,7 @@
 """evaluate, judged by scikit-learn, SciPy, closed forms and sums over pairs."""
 
-import pickle
-
+import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +10,6 @@ from scipy import stats
 from sklearn import metrics
 
 import fairfront as ff
-from fairfront.data.rows import LocalRows
-from fairfront.data.scores import read_scored
-from fairfront.jobs import evaluate as job
 from fairfront.measures.uncertainty import Moments, largest
 from tests import oracles
 
@@ -153,28 +150,13 @@ def test_the_share_approved_is_the_one_asked_for(rate):
     assert table.bad_rate.isna().all() == (rate == 0)
 
 
-class Elsewhere(LocalRows):
-    """Parts that may only be folded, by functions that could be sent to another process."""
-
-    in_memory = False
-
-    def map(self, fn):
-        raise AssertionError("rows were collected")
-
-    def fold(self, fn, combine):
-        return super().fold(*pickle.loads(pickle.dumps((fn, combine))))
-
-
 @pytest.mark.parametrize("policy", [{"threshold": 1e-5}, {"approval_rate": 0.3}])
-def test_rows_that_are_not_in_memory_give_nearly_the_same(policy, monkeypatch):
+def test_rows_that_are_not_in_memory_give_nearly_the_same(policy):
     scores, A, y = draw(3000, n_groups=3)
     scores = np.append(1e-4 * scores[2:], [0, 1])  # rare events, which even bins would merge
     exact = ff.evaluate(scores, A, y, **policy)
-    sample = read_scored(scores, A, y, None, None)
-    (block,) = sample.rows.parts
-    parts = [block.take(slice(a, b)) for a, b in [(0, 1), (1, 1), (1, 1700), (1700, 3000)]]
-    monkeypatch.setattr(job, "read_scored", lambda *_: sample.with_rows(Elsewhere(parts)))
-    binned = ff.evaluate(scores, A, y, **policy)
+    lazy = (da.from_array(values, chunks=((1, 1699, 1300),)) for values in (scores, A, y))
+    binned = ff.evaluate(*lazy, **policy)
     assert (binned.loss, binned.imbalance) == pytest.approx((exact.loss, exact.imbalance), rel=1e-9)
     assert binned.auc == pytest.approx(exact.auc, abs=1e-4)
     close = 1e-12 if "threshold" in policy else 5e-3
@@ -183,19 +165,31 @@ def test_rows_that_are_not_in_memory_give_nearly_the_same(policy, monkeypatch):
     assert "bins" not in " ".join(exact.notes)
 
 
-def test_dask_arrays():
-    da = pytest.importorskip("dask.array")
+@pytest.mark.parametrize("kind", ["float32", "float16", "Float32", "float[pyarrow]", "dask"])
+def test_a_narrow_float_at_the_threshold_is_approved(kind):
+    _, A, y = draw()
+    scores = pd.Series(np.where(y, 0.7, 0.6))
+    if kind == "dask":
+        given = [da.from_array(values) for values in (scores.to_numpy(np.float32), A, y)]
+    else:
+        given = scores.astype(kind), A, y
+    table = ff.evaluate(*given, threshold=0.7).by_group
+    assert list(table.true_positive_rate) == pytest.approx([1, 1])
+    assert list(table.false_positive_rate) == [0, 0]
+
+
+def test_a_comparison_on_dask_is_the_one_in_memory():
     scores, A, y = draw()
-    lazy = [da.from_array(values, chunks=400) for values in (scores, A, y)]
-    found, exact = (ff.evaluate(*given, threshold=0.5) for given in (lazy, (scores, A, y)))
-    pd.testing.assert_frame_equal(found.by_group[RATES], exact.by_group[RATES])
-    assert found.imbalance == pytest.approx(exact.imbalance, abs=1e-12)
-    for last, message in [
-        (np.nan, r"^scores is missing.* 899.*drop it\.$"),
-        (2, "scores is outside"),
-    ]:
-        with pytest.raises(ff.InputError, match=message):
-            ff.evaluate(da.from_array(np.append(scores[1:], last), chunks=400), *lazy[1:])
+    table = pd.DataFrame({"a": scores, "b": scores**2, "c": 1 - scores, "A": A, "y": y})
+    table["w"] = 1.0 + np.arange(len(y)) % 3
+    exact, lazy = (
+        ff.compare(t[["a", "b", "c"]], t.A, t.y, 0.05, sample_weight=t.w)
+        for t in (table, dd.from_pandas(table, 3))
+    )
+    pd.testing.assert_frame_equal(lazy.to_frame(), exact.to_frame(), rtol=1e-9)
+    assert [note.code for note in lazy.notes] == [note.code for note in exact.notes]
+    with pytest.raises(ff.InputError, match="in memory"):
+        ff.evaluate(*map(da.from_array, (scores, A, y)), calibrate=True)
 
 
 def test_many_parts_in_memory_are_exact():

@@ -1,6 +1,7 @@
 """Given scores as a sample whose one feature is the score."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,15 @@ from fairfront.data.sample import Block, Sample, read_sample
 from fairfront.errors import InputError
 from fairfront.messages import Hint, Message, Option
 
-_RANGE_REMEDY = "Pass probabilities or 0/1 decisions; rescale points or logits to [0, 1] first."
+CALIBRATE = Option("calibrate", True)
+_RANGE_REMEDY = Message(
+    "Pass probabilities or 0/1 decisions. Points, deciles and logits need {calibrate}.",
+    calibrate=CALIBRATE,
+)
 
 
-def read_scores(scores: Any, name: str, people: dict[str, Any]) -> Floats:
-    """Scores in [0, 1], lined up with ``people``: the user's other inputs, by name."""
+def read_scores(scores: Any, name: str, people: dict[str, Any], *, points: bool = False) -> Floats:
+    """Scores, in [0, 1] unless they are ``points``, lined up with the other inputs by name."""
     frame = as_frame(scores, name)
     if frame.shape[1] != 1:
         raise InputError(
@@ -34,9 +39,29 @@ def read_scores(scores: Any, name: str, people: dict[str, Any]) -> Floats:
     # Only lengths and indexes are compared, so the other inputs need no second conversion.
     sized = {key: v if hasattr(v, "shape") else as_frame(v, key) for key, v in people.items()}
     check_aligned(people | {name: scores}, sized | {name: frame})
-    values = as_numbers(frame.iloc[:, 0], name)
-    refuse((values < 0) | (values > 1), f"{name} is outside [0, 1]", _RANGE_REMEDY)
+    values = _widened(as_numbers(frame.iloc[:, 0], name), frame.dtypes.iloc[0])
+    if not points:
+        refuse((values < 0) | (values > 1), f"{name} is outside [0, 1]", _RANGE_REMEDY)
     return values
+
+
+def _narrow(dtype: Any) -> bool:
+    return bool(dtype.kind == "f" and dtype.itemsize < 8)
+
+
+def _widened(values: Floats, dtype: Any) -> Floats:
+    """Narrow floats as the decimals that they stand for, so that float32's 0.7 reaches 0.7."""
+    if not _narrow(dtype):
+        return values
+    kind, shortest = np.dtype(f"f{dtype.itemsize}"), values
+    for places in range(12, 0, -1):
+        rounded = values.round(places)
+        shortest = np.where(rounded.astype(kind) == values, rounded, shortest)
+    return shortest
+
+
+def _widened_block(dtype: Any, block: Block) -> Block:
+    return replace(block, X=Matrix.of(_widened(block.X.toarray(), dtype)))
 
 
 def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
@@ -52,12 +77,12 @@ def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
     }
 
 
-def read_scored(scores: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:
-    """Validate scores, groups and labels, which may be Dask collections."""
-    if not any(map(is_dask, (scores, split(A)[0], y, sample_weight))):
-        scores = read_scores(scores, "scores", people_inputs(A, y, sample_weight))
-    elif not is_dask(scores):
-        as_frame(scores, "scores")  # refuses other containers by this name
+def read_lazy_scores(
+    scores: Any, name: str, A: Any, y: Any, sample_weight: Any, pos_label: Any
+) -> Sample:
+    """Validate scores, groups and labels that are Dask collections."""
+    if not is_dask(scores):
+        as_frame(scores, name)  # refuses other containers by this name
     if getattr(scores, "ndim", None) == 1:
         scores = scores.to_frame() if hasattr(scores, "to_frame") else scores[:, None]
     try:
@@ -65,18 +90,21 @@ def read_scored(scores: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any)
     except InputError as error:
         # The scores stood in for X, whose hints on filling and encoding do not hold for them.
         parts = (part for part in error.message.parts if not isinstance(part, Hint))
-        renamed = tuple(Option("scores") if part == Option("X") else part for part in parts)
+        renamed = tuple(Option(name) if part == Option("X") else part for part in parts)
         raise InputError(Message.of(renamed, {})) from None
-    # Scores that were not in memory could not be checked above.
     column, *others = sample.encoder.columns
     if others or column.levels is not None:
-        raise InputError("scores is not one column of numbers. Pass one score per person.")
+        raise InputError(f"{name} is not one column of numbers. Pass one score per person.")
     if column.flags_missing:
-        raise InputError("scores has missing values. Fill them, or drop those rows.")
+        raise InputError(f"{name} has missing values. Fill them, or drop those rows.")
     low, high = sample.profile.low[0], sample.profile.high[0]
     if low < 0 or high > 1:
-        raise InputError(f"scores is outside [0, 1], from {low:g} to {high:g}. {_RANGE_REMEDY}")
-    return sample
+        text = "{name} is outside [0, 1], from {low:g} to {high:g}. {remedy}"
+        raise InputError(text, name=name, low=low, high=high, remedy=_RANGE_REMEDY)
+    dtype = scores.dtypes.iloc[0] if hasattr(scores, "columns") else scores.dtype
+    if not _narrow(dtype):
+        return sample
+    return sample.with_rows(sample.rows.derive(partial(_widened_block, dtype)))
 
 
 def read_people(A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:
@@ -92,9 +120,17 @@ def gather(sample: Sample) -> Block:
 
 
 def with_scores(block: Block, scores: Floats) -> Block:
-    """The block with its own rows of ``scores``, which has one for each row of the input."""
-    return replace(block, X=Matrix.of(scores[block.index, None]))
+    """The block with its own rows of ``scores``, which has one for each row of the input.
+
+    Cross-fitted scores may have a second column, which gives their order in place of the first.
+    """
+    return replace(block, X=Matrix.of(scores.reshape(len(scores), -1)[block.index]))
 
 
 def scores_of(block: Block) -> Floats:
     return block.X.toarray()[:, 0]
+
+
+def order_of(block: Block) -> Floats:
+    """The scores by which people are ranked and approved."""
+    return block.X.toarray()[:, -1]

@@ -71,7 +71,9 @@ class PairedComparison:
         """The challenger's."""
         own = slice(len(self.gaps.share), None)
         rows = np.array(self.means.fewest_rows)
-        return imbalance(self.gaps, Means(self.means.value[own], self.means.covariance[own, own], rows))
+        return imbalance(
+            self.gaps, Means(self.means.value[own], self.means.covariance[own, own], rows)
+        )
 
     @property
     def gain_interval(self) -> tuple[float, float]:

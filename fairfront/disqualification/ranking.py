@@ -43,6 +43,15 @@ class Standings:
     best: int | None
     best_absolute: int | None
 
+    @property
+    def most_accurate(self) -> int:
+        return int(np.lexsort((np.abs(self.imbalance), self.loss))[0])
+
+    @property
+    def choice(self) -> int:
+        """The best, or failing that the first in the order."""
+        return int(self.order[0]) if self.best is None else self.best
+
     @classmethod
     def of(
         cls, loss: Floats, imbalance: Floats, scaling: Scaling, directed: bool, gamma: float | None

@@ -7,22 +7,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fairfront.data.arrays import Floats, Ints
 from fairfront.data.containers import as_features, as_frame, listing
 from fairfront.data.exclusion import columns_named, excluded_positions, names_of
 from fairfront.data.folds import check_folding, make_folds
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.recodings import group_recodings, label_recodings
-from fairfront.data.sample import Sample, read_sample
-from fairfront.data.scores import people_inputs, read_scores
+from fairfront.data.sample import Block, Sample, read_sample
+from fairfront.data.scores import gather, people_inputs, read_scores
 from fairfront.data.threads import threads_over_parts
+from fairfront.data.validation import Validation, on_validation, read_validation
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
 from fairfront.hypotheses.correction.fitting import RECIPES, Corrector
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.jobs.before_after import Incumbent
-from fairfront.jobs.candidates import judge
+from fairfront.jobs.candidates import Trial
+from fairfront.measures import calibration
+from fairfront.measures.calibration import Calibration
 from fairfront.measures.decisions import DecisionRule
-from fairfront.measures.losses import Loss, read_loss
+from fairfront.measures.losses import Loss, read_loss, row_losses
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.messages import Note, Option
 from fairfront.results import cautions
@@ -39,6 +43,8 @@ def audit(
     y: Any,
     gamma: float | None = None,
     *,
+    calibrate: bool = False,
+    validation: tuple[Any, ...] | None = None,
     exclude: str | int | Sequence[str | int] = (),
     seed: int = 0,
     threshold: float | None = None,
@@ -67,6 +73,11 @@ def audit(
         the group.
     gamma : float, optional
         The exchange rate to give a verdict at. It does not change the search.
+    calibrate : bool
+        As in :func:`evaluate`. The alternative then takes scores on their own scale.
+    validation : (scores, X, A, y), optional
+        Other rows, with any weights last. The corrections are then fitted once, on all the first
+        rows, and every figure and the verdict are of these.
     exclude : str, int or a sequence of them
         Columns of ``X`` that no correction may read, by name or by position from 0. A name also
         covers one-hot columns called ``name=level``.
@@ -95,13 +106,28 @@ def audit(
     check_folding(N_FOLDS, seed)
     table = as_features(X)
     others = people_inputs(A, y, sample_weight)
-    given = read_scores(scores, "scores", others | {"X": X if hasattr(X, "shape") else table})
+    others |= {"X": X if hasattr(X, "shape") else table}
+    given = read_scores(scores, "scores", others, points=calibrate)
     with threads_over_parts():
         search = _read_columns(X, A, y, exclude, sample_weight, pos_label)
         gaps = Gaps.checked(notion, search.sample.census)
         folds = make_folds(search.sample, gaps.strata, N_FOLDS, seed)
-        corrector = Corrector(search.sample, given, folds, gaps, chosen, search.fixed)
-        return _conclude(corrector, search, gamma, rule, int(seed))
+        given, found = _calibrated(given, search.sample, folds) if calibrate else (given, None)
+        scores = given[:, 0] if calibrate else given
+        corrector = Corrector(search.sample, scores, folds, gaps, chosen, search.fixed)
+        _refuse_infinite(chosen, corrector.given, corrector.block)
+        if validation is None:
+            trial, given = Trial.cross_fitted(corrector), given[corrector.block.index]
+        else:
+            rows = read_validation(validation, (X, y, sample_weight), gaps.census, scored=True)
+            trial = _on_validation(corrector, found, rows, search.notes)
+            given = trial.given
+        # Rows of weight zero are gone, so the rest are numbered afresh.
+        people = replace(trial.people, index=np.arange(len(given)))
+        incumbent = Incumbent(people, given, trial.gaps, chosen, rule)
+        result = _conclude(corrector, found, trial, incumbent, search)
+    n_folds = N_FOLDS if validation is None else 0
+    return replace(result, gamma=gamma, n_folds=n_folds, seed=int(seed))
 
 
 class _Search(NamedTuple):
@@ -163,7 +189,39 @@ def _refuse_label(names: list[str]) -> None:
         )
 
 
-def _alternative(corrector: Corrector, k: int) -> CorrectedModel | None:
+def _calibrated(points: Floats, sample: Sample, folds: Ints) -> tuple[Floats, Calibration]:
+    """For each row of the input, the cross-fitted probability and the one that keeps the order."""
+    people, both = gather(sample), np.full((len(points), 2), 0.5)
+    rows = people.index
+    found, *columns = calibration.calibrate(
+        points[rows], people.weight, people.positive, folds[rows]
+    )
+    both[rows] = np.column_stack(columns)
+    return both, found
+
+
+def _refuse_infinite(loss: Loss, scores: Floats, people: Block) -> None:
+    for fault in cautions.infinite_loss(row_losses(loss, scores, people).sum()):
+        raise InputError(fault)
+
+
+def _on_validation(
+    corrector: Corrector, found: Calibration | None, rows: Validation, notes: list[Note]
+) -> Trial:
+    people, loss = rows.people, corrector.loss
+    models = [replace(corrector.model(fit), calibration=found) for fit in corrector.fit(None)]
+    with on_validation(notes):
+        gaps = Gaps.checked(corrector.gaps.notion, rows.census)
+        scores = np.array([model.predict_score(rows.X, scores=rows.scores) for model in models])
+        given = read_scores(rows.scores, "scores", {}, points=found is not None)[people.index]
+        given, scores = found(given) if found else given, scores[:, people.index]
+        _refuse_infinite(loss, given, people)
+    notes += rows.notes
+    gaps = gaps.oriented(gaps.averaging @ (given @ people.cells))
+    return Trial(people, given, scores, scores[:, None], gaps, loss)
+
+
+def _alternative(corrector: Corrector, k: int, found: Calibration | None) -> CorrectedModel | None:
     """A candidate fitted on all rows, provided that it too has the smaller absolute imbalance."""
     (correction,) = corrector.fit(None, RECIPES[k : k + 1])
     gaps = corrector.gaps
@@ -171,43 +229,46 @@ def _alternative(corrector: Corrector, k: int) -> CorrectedModel | None:
         abs(gaps.imbalance(corrector.members @ scores / gaps.share))
         for scores in (corrector.given, correction.scores)
     )
-    return corrector.model(correction) if after < before - ZERO else None
+    return (
+        replace(corrector.model(correction), calibration=found) if after < before - ZERO else None
+    )
 
 
 def _conclude(
-    corrector: Corrector, plan: _Search, gamma: float | None, rule: DecisionRule, seed: int
+    corrector: Corrector, found: Calibration | None, trial: Trial, old: Incumbent, search: _Search
 ) -> Audit:
-    # Rows of weight zero are gone, so the rest are numbered afresh.
-    people = replace(corrector.block, index=np.arange(len(corrector.given)))
-    incumbent = Incumbent(people, corrector.given, corrector.gaps, corrector.loss, rule)
-    evaluation = incumbent.evaluation
+    """The result, but for the options that it only repeats."""
+    evaluation, gaps, people = old.evaluation, trial.gaps, trial.people
     # Every correction would win by undoing the mistake, and the gap would name the wrong group.
-    for fault in (*cautions.infinite_loss(evaluation.loss), *cautions.backwards(evaluation)):
+    for fault in cautions.backwards(evaluation):
         raise InputError(fault)
-    held_out = corrector.held_out_scores()
-    table, has_gap = judge(corrector, held_out)
+    table, has_gap = trial.judge()
     bounds = table["gamma_lower_bound"].to_numpy()
     # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
     best = int(np.lexsort((table["imbalance"].abs(), -bounds))[0])
-    alternative = _alternative(corrector, best) if bounds[best] > 0 else None
-    change = None if alternative is None else incumbent.against(held_out[best])
+    alternative = _alternative(corrector, best, found) if bounds[best] > 0 else None
+    change = None if alternative is None else old.against(trial.held_out[best])
+    sums = calibration.residual_sums(trial.given, people.weight, people.positive)
+    notes = cautions.calibrated(found, gaps) or cautions.uncalibrated(
+        calibration.calibration_error(sums), gaps
+    )
     if change is None:
-        notes = [*evaluation.notes, *small_cell_notes(corrector.gaps)]
+        notes += [*evaluation.notes, *small_cell_notes(gaps)]
         notes += [cautions.NO_ALTERNATIVE] if bounds[best] > 0 else []
     else:
-        notes = [*cautions.unmoved_decisions(change), *change.notes]
+        notes += [*cautions.unmoved_decisions(change), *change.notes]
     return Audit(
-        gamma=gamma,
+        gamma=None,
         gamma_lower_bound=float(bounds[best]),
         alternative=alternative,
         chosen=None if alternative is None else RECIPES[best].name,
         candidates=table,
         evaluation=evaluation,
         before_after=change,
-        searched=plan.searched,
-        excluded=plan.excluded,
+        searched=search.searched,
+        excluded=search.excluded,
         n_folds=N_FOLDS,
-        seed=seed,
-        notes=(*notes, *plan.notes, *cautions.binary_scores(corrector.given), cautions.HIDDEN_GAPS),
-        _details=AuditDetails(has_gap),
+        seed=0,
+        notes=(*notes, *search.notes, *cautions.binary_scores(trial.given), cautions.HIDDEN_GAPS),
+        _details=AuditDetails(has_gap, corrector.gaps.census),
     )

@@ -9,11 +9,19 @@ from scipy.special import logit
 from fairfront.data.arrays import Floats
 from fairfront.data.rows import LocalRows
 from fairfront.data.sample import Block
-from fairfront.data.scores import gather, read_people, read_scores, scores_of, with_scores
+from fairfront.data.scores import gather, order_of, read_people, read_scores, scores_of, with_scores
 from fairfront.disqualification.held_out import PairedComparison
 from fairfront.jobs.evaluate import measure
+from fairfront.jobs.scored import Scored
 from fairfront.measures.decisions import DecisionRule
-from fairfront.measures.losses import Loss, SquaredLoss, read_loss, row_losses, unscaled_scaling
+from fairfront.measures.losses import (
+    Loss,
+    SquaredLoss,
+    capped_losses,
+    read_loss,
+    row_losses,
+    unscaled_scaling,
+)
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.paired import paired_means
 from fairfront.measures.ranking import ScoreDistribution, midranks
@@ -64,18 +72,15 @@ class Incumbent:
     def __init__(
         self, people: Block, scores: Floats, gaps: Gaps, loss: Loss, rule: DecisionRule
     ) -> None:
-        if not rule.decides:
-            rule = DecisionRule(approval_rate=float(gaps.census.share[1::2].sum()))
         self._block = with_scores(people, scores)
         self._ranks = _percentiles(self._block)
-        self.evaluation = measure(LocalRows([self._block]), gaps, loss, rule)
+        self.evaluation = _measure(self._block, gaps, loss, rule.or_usual(gaps.census))
 
     def against(self, scores: Floats) -> BeforeAfter:
         before, old = self.evaluation, self._block
         gaps, loss, new = details(before).gaps, details(before).loss, with_scores(old, scores)
-        after = measure(LocalRows([new]), gaps, loss, details(before).rule)
-        with np.errstate(invalid="ignore"):  # a log loss can be infinite on both sides
-            extra = row_losses(loss, scores_of(new), new) - row_losses(loss, scores_of(old), old)
+        after = _measure(new, gaps, loss, details(before).rule)
+        extra = capped_losses(loss, scores_of(new), new) - capped_losses(loss, scores_of(old), old)
         rows = gaps.census.rows.reshape(-1, 2).sum(axis=1)
         notes = (
             *self._squeezed(after, new),
@@ -98,6 +103,13 @@ class Incumbent:
         return cautions.squeezed(self.evaluation, after, (old_gap, new_gap), correlation)
 
 
+def _measure(block: Block, gaps: Gaps, loss: Loss, rule: DecisionRule) -> Evaluation:
+    """One certain mistake would make a log loss infinite, and hide every difference from it."""
+    found = measure(Scored(LocalRows([block]), gaps.census), gaps, loss, rule, capped_losses)
+    wrong = int(np.isinf(row_losses(loss, scores_of(block), block)).sum())
+    return replace(found, notes=(*found.notes, *cautions.capped_loss(wrong, len(block.weight))))
+
+
 def _narrowed(gaps: Gaps, old: Block, new: Block) -> bool:
     """The audit's test of a gain. At no cost, any gain that it shows gives a positive bound."""
     means = paired_means(gaps, old.cells, scores_of(old), scores_of(new))
@@ -106,7 +118,7 @@ def _narrowed(gaps: Gaps, old: Block, new: Block) -> bool:
 
 
 def _percentiles(block: Block) -> Floats:
-    place = np.unique(scores_of(block), return_inverse=True)[1]
+    place = np.unique(order_of(block), return_inverse=True)[1]
     return midranks(np.bincount(place, block.weight).astype(np.float64))[place]
 
 

@@ -11,21 +11,21 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Floats
-from fairfront.data.rows import LocalRows, Rows, add
+from fairfront.data.rows import add
 from fairfront.data.sample import Block
-from fairfront.data.scores import read_scored, scores_of
+from fairfront.data.scores import order_of, scores_of
+from fairfront.jobs.scored import People, Ranking, Scored
 from fairfront.measures import decisions, uncertainty
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss, read_loss, row_losses
 from fairfront.measures.notions import Gaps, check_notion
-from fairfront.measures.ranking import BINS, Bins, Cut, ScoreDistribution
+from fairfront.measures.ranking import Cut, ScoreDistribution
 from fairfront.measures.uncertainty import Moments, Z
-from fairfront.messages import Note
 from fairfront.results import cautions
 from fairfront.results.evaluation import Evaluation, EvaluationDetails
 from fairfront.results.summaries import small_cell_notes
 
-Ranking = Callable[[Floats], Floats]  # scores as they are ranked: exactly, or in bins
+RowLosses = Callable[[Loss, Floats, Block], Floats]
 _MEAN_SCORES = {"mean_score": (0, 1), "mean_score_positives": (1,), "mean_score_negatives": (0,)}
 
 
@@ -34,6 +34,7 @@ def evaluate(
     A: Any,
     y: Any,
     *,
+    calibrate: bool = False,
     threshold: float | None = None,
     approval_rate: float | None = None,
     loss: str | Loss | None = None,
@@ -46,11 +47,15 @@ def evaluate(
     Parameters
     ----------
     scores : shape (n,)
-        Probabilities of the positive label, or 0/1 decisions.
+        Probabilities of the positive label, or 0/1 decisions. They may be on Dask.
     A : shape (n,) or (n, k), or GroupProbabilities
         Each row's group. Several columns give their intersections.
     y : shape (n,)
         Labels with two values.
+    calibrate : bool
+        Read the scores as points on any scale that rises or falls with the chance of the positive
+        label, and map them to probabilities first. No row's loss or gap uses its own label for
+        that. A ``threshold`` is then a probability.
     threshold : float, optional
         Also report decisions, approving every score of at least this.
     approval_rate : float, optional
@@ -69,33 +74,29 @@ def evaluate(
     """
     rule, chosen = DecisionRule.read(threshold, approval_rate), read_loss(loss)
     check_notion(notion)
-    sample = read_scored(scores, A, y, sample_weight, pos_label)
-    gaps = Gaps.checked(notion, sample.census)
-    rank: Ranking = np.asarray
-    notes = small_cell_notes(gaps) + cautions.estimated_groups(A)
-    if not sample.rows.in_memory:
-        rank = Bins(float(sample.profile.low[0]), float(sample.profile.high[0]))
-        text = (
-            "The rows were not sorted: AUC and any {approval_rate} use {bins:,} bins of the "
-            "scores, and count scores in one bin as tied."
-        )
-        notes.append(Note("binned_scores", text, bins=BINS))
-    rows, sums = sample.rows, sample.cell_sums
-    if sums is None:
-        # Exact distributions grow with the rows: adding them by parts would take quadratic time.
-        block = Block.stack(*sample.blocks())
-        rows, sums = LocalRows([block]), scores_of(block) @ block.cells
-    found = measure(rows, gaps.oriented(gaps.averaging @ sums.ravel()), chosen, rule, rank)
-    # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
-    return replace(found, notes=(*cautions.backwards(found), *found.notes, *notes))
+    scored = People(A, y, sample_weight, pos_label).scored(scores, "scores", calibrate)
+    gaps = Gaps.checked(notion, scored.census)
+    _, sums, error = scored.totals(chosen)
+    found = measure(scored, gaps.oriented(gaps.averaging @ sums), chosen, rule)
+    notes = (
+        # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
+        *(cautions.backwards(found) or cautions.uncalibrated(error, gaps)),
+        *cautions.calibrated(scored.calibration, gaps),
+        *found.notes,
+        *small_cell_notes(gaps),
+        *cautions.estimated_groups(A),
+        *([] if scored.rows.in_memory else [cautions.BINNED]),
+    )
+    return replace(found, notes=notes)
 
 
 def measure(
-    rows: Rows[Block], gaps: Gaps, loss: Loss, rule: DecisionRule, rank: Ranking = np.asarray
+    scored: Scored, gaps: Gaps, loss: Loss, rule: DecisionRule, each: RowLosses = row_losses
 ) -> Evaluation:
-    """Evaluate rows whose one feature is the score. ``gaps`` keeps its sign."""
-    scores, losses, square = rows.fold(partial(_sums, loss), add)
-    distribution = rows.fold(partial(_distribution, rank), operator.add)
+    """``gaps`` keeps its sign. Without a rule, only the summary speaks of approvals."""
+    rows, rank = scored.rows, scored.rank
+    scores, losses, square = rows.fold(partial(_sums, loss, each), add)
+    distribution = ranked(scored)
     means = scores.means(gaps.members)
     figures = {
         "loss": losses.overall().times(loss.scale),
@@ -103,38 +104,41 @@ def measure(
         "auc": distribution.auc(),
     }
     columns = _score_columns(scores, distribution)
-    cut = None if rule.threshold is None else Cut(rule.threshold)
-    if rule.approval_rate is not None:
-        cut = distribution.cut(rule.approval_rate)
-    approvals = None
-    if cut is not None:
+    if (rate := rule.or_usual(gaps.census).approval_rate) is not None:
+        cut = distribution.cut(rate)
+    else:
         # A given threshold needs no order, so it is exact even where the ranking is binned.
-        rounding = rank if rule.threshold is None else np.asarray
-        approvals = rows.fold(partial(_approvals, cut, rounding), operator.add)
+        cut, rank = Cut(rule.threshold or 0.0), np.asarray
+    approvals = rows.fold(partial(_approvals, cut, rank), operator.add)
+    if rule.decides:
         columns |= decisions.rates(approvals)
         columns["approval_ratio"], figures["approval_ratio"] = decisions.approval_ratios(approvals)
     spread = math.sqrt(max(square - scores.total.sum() ** 2, 0))
     found = (
         *cautions.flat_scores(spread, gaps),
         *cautions.infinite_loss(figures["loss"].value),
-        *cautions.ties(cut, distribution),
+        *(cautions.ties(cut, distribution) if rule.decides else ()),
     )
     kept = EvaluationDetails(figures, gaps, loss, means.value, spread, rule, cut, approvals)
     return Evaluation(_table(gaps, scores, columns), found, kept)
 
 
-def _sums(loss: Loss, block: Block) -> tuple[Any, ...]:
+def ranked(scored: Scored) -> ScoreDistribution:
+    return scored.rows.fold(partial(_distribution, scored.rank), ScoreDistribution.__add__)
+
+
+def _sums(loss: Loss, each: RowLosses, block: Block) -> tuple[Any, ...]:
     scores = scores_of(block)
-    losses = Moments.of(block.cells, row_losses(loss, scores, block))
+    losses = Moments.of(block.cells, each(loss, scores, block))
     return Moments.of(block.cells, scores), losses, float(block.weight @ scores**2)
 
 
 def _distribution(rank: Ranking, block: Block) -> ScoreDistribution:
-    return ScoreDistribution.of(block, rank(scores_of(block)))
+    return ScoreDistribution.of(block, rank(order_of(block)))
 
 
 def _approvals(cut: Cut, rank: Ranking, block: Block) -> Moments:
-    return Moments.of(block.cells, cut.approvals(rank(scores_of(block))))
+    return Moments.of(block.cells, cut.approvals(rank(order_of(block))))
 
 
 def _score_columns(scores: Moments, distribution: ScoreDistribution) -> dict[str, Floats]:

@@ -11,11 +11,12 @@ from fairfront.data.arrays import Bools, Floats
 from fairfront.data.columns import column_names, is_text
 from fairfront.data.containers import as_frame, take
 from fairfront.data.encoding import checked_features
+from fairfront.data.folds import Split
 from fairfront.data.groups import read_membership, split
 from fairfront.data.sample import Block, Sample
 from fairfront.disqualification.rule import ABSOLUTE
 from fairfront.errors import InputError
-from fairfront.hypotheses.models import training_scores
+from fairfront.hypotheses.models import Model, training_scores
 from fairfront.jobs.options import Options
 from fairfront.jobs.solve import explore
 from fairfront.messages import Note
@@ -41,7 +42,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Fitter:
-    """``X`` has the input's rows; ``people`` and every mask have those of positive weight."""
+    """``X`` and every mask have the input's rows, and ``people`` those of positive weight."""
 
     X: Any
     A: Any
@@ -52,24 +53,28 @@ class Fitter:
     people: Block
     tick: Callable[[], object]
 
-    def on_all(self, setting: Setting) -> Fit:
+    def on_all(self, setting: Setting) -> tuple[Fit, dict[int, Model]]:
         frontier, choices = self._solve(self.whole, setting)
         models = {k: frontier.points[k].model for k in {0, *choices}}
         scores = dict(zip(models, training_scores([*models.values()], self.whole), strict=True))
-        return Fit(choices, scores, details(frontier).setting, frontier.notes)
+        return Fit(choices, scores, details(frontier).setting, frontier.notes), models
 
-    def without(self, held: Bools) -> Fit:
-        # Held-out rows get weight zero and stay in place, where a user's constraints expect them.
+    def weights(self, rows: Bools) -> Floats:
+        """The other rows get weight zero and stay in place, where constraints expect them."""
         weight = np.zeros(self.whole.census.n_rows)
-        weight[self.people.index] = np.where(held, 0, self.people.weight)
+        weight[self.people.index] = self.people.weight
+        return weight * rows
+
+    def on_split(self, held: Split) -> Fit:
+        weight = self.weights(held.train)
         positive = self.whole.census.labels[1]
         sample, setting = self.options.prepare(self.X, self.A, self.y, weight, positive)
         same = sample.encoder.feature_names == self.whole.encoder.feature_names
         if not same and setting.hypothesis.constrained:
             # A level that the fold lacks would shift or remove the coefficients that are limited.
-            return replace(self, X=self._encoded()).without(held)
+            return replace(self, X=self._encoded()).on_split(held)
         frontier, choices = self._solve(sample, setting)
-        rows, (values, names) = self.people.index[held], split(self.A)
+        rows, (values, names) = np.flatnonzero(held.test), split(self.A)
         membership = read_membership(as_frame(values, "A").iloc[rows], names)
         features = checked_features(take(self.X, rows), 0)
         matrix, unseen = sample.encoder.encode(features, membership.among(sample.census.groups))

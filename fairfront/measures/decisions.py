@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairfront.data.arrays import Floats
+from fairfront.data.sample import Census
 from fairfront.errors import InputError, read_number
 from fairfront.measures.uncertainty import Estimate, Means, Moments, largest, pairs, wilson
 from fairfront.messages import Option
@@ -34,6 +35,10 @@ class DecisionRule:
     @property
     def decides(self) -> bool:
         return self.threshold is not None or self.approval_rate is not None
+
+    def or_usual(self, census: Census) -> "DecisionRule":
+        """If none was given, as many are approved as are positive."""
+        return self if self.decides else DecisionRule(None, float(census.share[1::2].sum()))
 
 
 def _share(name: str, value: object) -> float | None:

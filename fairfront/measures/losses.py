@@ -76,6 +76,12 @@ def row_losses(loss: Loss, scores: Floats, people: Block) -> Floats:
     return loss_terms(loss, scores, 1.0, people.positive / people.weight)
 
 
+def capped_losses(loss: Loss, scores: Floats, people: Block) -> Floats:
+    """The same, but a wrong 0 or 1 counts as a chance of half a row in all, and not as none."""
+    losses = row_losses(loss, scores, people)
+    return np.where(np.isinf(losses), math.log(2 * len(losses)), losses)
+
+
 def logit_losses(
     z: Floats, scores: Floats, weight: Any, positive: Any, squared: bool = False
 ) -> Floats:

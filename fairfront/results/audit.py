@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from fairfront.data.containers import listing
+from fairfront.data.sample import Census
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.messages import Message, Note
 from fairfront.results.details import Detailed, details
@@ -17,6 +18,7 @@ from fairfront.results.summaries import eta_line, paragraphs
 @dataclass(frozen=True)
 class AuditDetails:
     has_gap: bool
+    training: Census  # the rows that the corrections were fitted to
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +51,7 @@ class Audit(Detailed[AuditDetails]):
     searched, excluded : tuple of str
         The columns of ``X`` that corrections could read, and could not.
     n_folds, seed : int
+        There are 0 folds if the figures are of validation rows.
     notes : tuple of str
     """
 
@@ -136,9 +139,12 @@ def search(audit: Audit) -> Message:
     """What was searched."""
     columns = "{width:,} column(s) of {X} ({searched:4})" if audit.searched else "no column of {X}"
     barred = f" Excluded: {listing(audit.excluded)}." if audit.excluded else ""
+    how = f"cross-fitted on {audit.n_folds} folds with seed {audit.seed}"
+    if not audit.n_folds:
+        how = f"fitted on {details(audit).training.rows.sum():,.0f} other rows"
     return Message(
         f"Searched: {len(audit.candidates)} corrections to the score's log-odds, linear in those "
-        f"log-odds and {columns}, cross-fitted on {audit.n_folds} folds with seed {audit.seed}."
+        f"log-odds and {columns}, {how}."
         "{barred} The verdict is a statistical test at about the 5% level, not a legal finding.",
         width=len(audit.searched),
         searched=list(audit.searched),

@@ -7,9 +7,11 @@ import numpy as np
 from fairfront.data.arrays import Floats
 from fairfront.data.groups import Group, GroupProbabilities, label
 from fairfront.data.sample import Census
+from fairfront.data.scores import CALIBRATE
+from fairfront.measures.calibration import Calibration
 from fairfront.measures.decisions import RATES
 from fairfront.measures.notions import ZERO, Gaps
-from fairfront.measures.ranking import Cut, ScoreDistribution
+from fairfront.measures.ranking import BINS, Cut, ScoreDistribution
 from fairfront.measures.uncertainty import Estimate
 from fairfront.messages import Note, Option
 from fairfront.results.details import details
@@ -20,6 +22,7 @@ from fairfront.results.summaries import SMALL_CELL, is_flat, number, small_group
 _SHRUNK = 0.1  # the share of the gap that must go before we ask how it went
 _SAME_ORDER = 0.95  # rank correlation
 _MINOR = 0.25  # a part this small of a change does not explain it
+_MISCALIBRATED = 0.15  # as a share of the labels' standard deviation
 _FALL = 0.02  # in a rate
 _PROXY = 0.8  # AUC
 _MANY_TIED = 0.01  # share of the weight
@@ -28,8 +31,15 @@ _ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
 
 HIDDEN_GAPS = Note.warning(
     "hidden_gaps",
-    "Audit rows that the model was not trained on, drawn from everyone it scores. Its own "
-    "training rows, or approved applicants alone, hide gaps, and the audit cannot detect either.",
+    "The audit assumes that the model was not trained on these rows, and that they are drawn from "
+    "everyone it scores. Its own training rows, or approved applicants alone, would hide gaps, and "
+    "the audit cannot detect either.",
+)
+BINNED = Note(
+    "binned_scores",
+    "The rows were not sorted: AUC and any {approval_rate} use {bins:,} bins of the scores, and "
+    "count scores in one bin as tied.",
+    bins=BINS,
 )
 NO_ALTERNATIVE = Note(
     "no_alternative",
@@ -64,6 +74,43 @@ def under_chance(auc: Estimate, gaps: Gaps, scores: str, **more: object) -> list
     return [Note.warning("backwards", text, scores=scores, shown=bracket(auc, ".3f"), **more)]
 
 
+def uncalibrated(
+    error: float, gaps: Gaps, scores: str = "The scores", **more: object
+) -> list[Note]:
+    rate = gaps.census.share[1::2].sum()
+    text = (
+        "{scores} are badly calibrated: they miss the real rate of the positive outcome by about "
+        "{error:.2f}. Their loss and gap, and any verdict, then reflect their scale as well as "
+        "how they rank people. If they are points or ranks, use {calibrate}."
+    )
+    fields = {"scores": scores, "error": error, "calibrate": CALIBRATE, **more}
+    bad = error > _MISCALIBRATED * math.sqrt(rate * (1 - rate))
+    return [Note.warning("uncalibrated", text, **fields)] if bad else []
+
+
+def calibrated(found: Calibration | None, gaps: Gaps, scores: str = "The scores") -> list[Note]:
+    if found is None:
+        return []
+    text = (
+        "{scores} were calibrated: a higher score means a {direction} chance of the positive "
+        "label, {positive!r}, from {first:.1%} at {least:g} to {last:.1%} at {most:g}. Gaps, "
+        "losses and thresholds are in those probabilities."
+    )
+    (least, most), positive = found.points[[0, -1]], gaps.census.labels[1]
+    first, last = found(found.points[[0, -1]])
+    fields = {"least": least, "most": most, "first": first, "last": last, "positive": positive}
+    direction = "higher" if found.rising else "lower"
+    return [Note("calibrated", text, scores=scores, direction=direction, **fields)]
+
+
+def capped_loss(wrong: int, rows: int) -> list[Note]:
+    text = (
+        "{rows:,} score(s) of exactly 0 or 1 were wrong, which would make the log loss infinite. "
+        "In the loss, each counts as having given the outcome a chance of 1 in {odds:,}."
+    )
+    return [Note.warning("capped_loss", text, rows=wrong, odds=2 * rows)] if wrong else []
+
+
 def infinite_loss(loss: float) -> list[Note]:
     text = (
         "The log loss is infinite, because a score of exactly 0 or 1 is wrong. "
@@ -81,8 +128,8 @@ def estimated_groups(A: object) -> list[Note]:
     return [Note.warning("estimated_groups", text)] if isinstance(A, GroupProbabilities) else []
 
 
-def ties(cut: Cut | None, distribution: ScoreDistribution) -> list[Note]:
-    if cut is None or cut.tied in (0, 1):
+def ties(cut: Cut, distribution: ScoreDistribution) -> list[Note]:
+    if cut.tied in (0, 1):
         return []
     k = int(np.searchsorted(distribution.levels, cut.score))
     share = distribution.weights()[k]

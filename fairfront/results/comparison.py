@@ -12,11 +12,13 @@ import pandas as pd
 from fairfront.disqualification.ranking import Standings
 from fairfront.disqualification.rule import ABSOLUTE
 from fairfront.errors import printable
+from fairfront.measures.calibration import Calibration
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.messages import Message, Note
 from fairfront.results import plots
 from fairfront.results.details import Detailed, details
+from fairfront.results.evaluation import Evaluation
 from fairfront.results.points import title
 from fairfront.results.summaries import direction, eta_line, number, paragraphs
 
@@ -33,6 +35,8 @@ class ComparisonDetails:
     standings: Standings
     gaps: Gaps
     loss: Loss
+    evaluations: dict[int, Evaluation]  # of the most accurate model and the choice
+    calibrations: tuple[Calibration | None, ...]
 
     def name(self, k: int | None) -> Hashable | None:
         return None if k is None else self.names[k]

@@ -34,8 +34,8 @@ class EvaluationDetails:
     means: Floats
     spread: float
     rule: DecisionRule
-    cut: Cut | None
-    approvals: Moments | None
+    cut: Cut  # this and the approvals follow the usual rule, if none was given
+    approvals: Moments
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +84,7 @@ class Evaluation(Detailed[EvaluationDetails]):
     @property
     def threshold(self) -> float | None:
         """The score at which approval starts, given or found. None without decisions."""
-        return None if self._details.cut is None else self._details.cut.score
+        return self._details.cut.score if self._details.rule.decides else None
 
     def to_frame(self) -> pd.DataFrame:
         """``value``, ``low`` and ``high`` of the loss, imbalance, AUC and least approval ratio."""
@@ -99,7 +99,7 @@ class Evaluation(Detailed[EvaluationDetails]):
             who(self),
             f"Loss: {bracket(figures['loss'], '.6g')}. AUC: {bracket(figures['auc'], '.3f')}.",
         ]
-        if self._details.cut is not None:
+        if self._details.rule.decides:
             lines += [
                 f"{rule_words(self._details.rule)}, the lowest group's approval rate over the "
                 f"highest's is {bracket(figures['approval_ratio'], '.3f')}.",

@@ -33,7 +33,7 @@ _FIGURES = {
 class CrossValidationDetails:
     in_sample: dict[float, dict[str, float]]
     setting: Setting
-    n_folds: int
+    n_folds: int  # 0 if the figures are of validation rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)

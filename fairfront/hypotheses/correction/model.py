@@ -12,6 +12,7 @@ from fairfront.data.scores import read_scores
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.models import Fitted, LinearModel
 from fairfront.hypotheses.records import require, restore
+from fairfront.measures.calibration import Calibration
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +33,7 @@ class CorrectedModel(Fitted):
     shift: LinearModel  # with the identity link
     score_coef: float
     score_limits: tuple[float, float]
+    calibration: Calibration | None = None  # from the old scores as given to ``s``
 
     kind = "correction"
 
@@ -43,14 +45,17 @@ class CorrectedModel(Fitted):
         lowest_score: float,
         highest_score: float,
         shift: dict[str, Any],
+        calibration: dict[str, list[float]] | None = None,
     ) -> Self:
         require(0 <= lowest_score <= highest_score <= 1, "the scores' limits are out of order")
         linear = restore(LinearModel, inputs, LinearModel.kind, shift)
-        return cls(inputs, linear, score_coefficient, (lowest_score, highest_score))
+        points = None if calibration is None else Calibration.from_record(calibration)
+        return cls(inputs, linear, score_coefficient, (lowest_score, highest_score), points)
 
     def params(self) -> dict[str, Any]:
         limits = dict(zip(("lowest_score", "highest_score"), self.score_limits, strict=True))
-        return {"score_coefficient": self.score_coef, **limits, "shift": self.shift.params()}
+        own = {"score_coefficient": self.score_coef, **limits, "shift": self.shift.params()}
+        return own | ({"calibration": self.calibration.record()} if self.calibration else {})
 
     @property
     def coef(self) -> Floats:
@@ -69,14 +74,17 @@ class CorrectedModel(Fitted):
         X : array, sparse array or table, shape (n, n_columns)
             A table's columns are matched by name, and others are ignored.
         scores : shape (n,)
-            The audited model's scores of these rows, in [0, 1].
+            The audited model's scores of these rows: in [0, 1], or on their own scale if the
+            audit calibrated them.
 
         Returns
         -------
         ndarray, shape (n,)
         """
         table = as_features(X)  # refuses a Dask collection
-        given = read_scores(scores, "scores", {"X": X if hasattr(X, "shape") else table})
+        rows = {"X": X if hasattr(X, "shape") else table}
+        given = read_scores(scores, "scores", rows, points=self.calibration is not None)
+        given = self.calibration(given) if self.calibration else given
         old = logit(np.clip(given, *self.score_limits))
         return np.asarray(expit(self.score_coef * old + self.shift.predict_score(X)))
 
