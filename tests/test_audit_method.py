@@ -1,5 +1,7 @@
 """The audit's search and bounds, each by a second route."""
 
+from functools import partial
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import fairfront as ff
 from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
 from fairfront.disqualification.held_out import PairedComparison
-from fairfront.hypotheses.correction.fitting import Corrector
+from fairfront.hypotheses.correction.fitting import Corrector, Recipe
 from fairfront.jobs.candidates import Trial
 from fairfront.measures.notions import Gaps
 from fairfront.measures.paired import PairedMeans, paired_means
@@ -37,23 +39,34 @@ def test_the_bound_is_the_textbook_formula(flip):
         se = np.sqrt(v[high].var(ddof=1) / high.sum() + v[low].var(ddof=1) / low.sum())
         return v[high].mean() - v[low].mean(), se
 
-    for h, (_, row) in zip(
-        Trial.cross_fitted(search(s, X, A, y)).held_out, table.iterrows(), strict=True
-    ):
-        extra = (h - y) ** 2 - (s - y) ** 2
-        figures = {
-            "imbalance": gap(h),
-            "gain": gap(s - h),
-            "cost": (extra.mean(), stats.sem(extra)),
-        }
-        for name, (value, se) in figures.items():
+    trial = Trial.cross_fitted(search(s, X, A, y))
+    for h, fits, (_, row) in zip(trial.held_out, trial.fits, table.iterrows(), strict=True):
+        extra, losses = (h - y) ** 2 - (s - y) ** 2, (fits - y) ** 2
+        # The jackknife over the folds' fits, for the covariance between folds.
+        shared = np.linalg.norm([gap(v)[1] for v in fits - fits.mean(axis=0)])
+        left, fall, over = ((v, np.hypot(se, shared)) for v, se in map(gap, (h, s - h, s + h)))
+        cost = extra.mean(), np.linalg.norm(stats.sem([extra, *losses - losses.mean(0)], axis=1))
+        for name, (value, se) in {"imbalance": left, "gain": fall, "cost": cost}.items():
             assert row[name] == pytest.approx(value)
             # Student's quantile and the borrowed rows each widen these by under 0.1% here.
             assert row[f"{name}_high"] - value == pytest.approx(1.96 * se, rel=2e-3)
             assert value - row[f"{name}_low"] == pytest.approx(1.96 * se, rel=2e-3)
-        g = min(value - z * se for value, se in (gap(s - h), gap(s + h)))
-        k = extra.mean() + z * stats.sem(extra)
+        g, k = min(value - z * se for value, se in (fall, over)), cost[0] + z * cost[1]
         assert row["gamma_lower_bound"] == pytest.approx(eta * g**2 / (2 * k), rel=2e-3)
+
+
+def test_the_cost_of_refitting_noise_has_its_stated_error():
+    """With nothing to learn, half of the variance lies between the folds."""
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(150):
+        X, A, y = rng.normal(size=(300, 8)), rng.integers(2, size=300), rng.integers(2, size=300)
+        corrector = search(0.5 + 1e-6 * A, X, A, y, "demographic_parity", None, np.arange(300) % 5)
+        corrector.fit = partial(corrector.fit, recipes=[Recipe("refit", -1e9, refits=True)])
+        trial = Trial.cross_fitted(corrector)
+        cost = trial.comparison(0).cost
+        errors.append((cost.value - np.mean((trial.fits - 0.5) ** 2), cost.se))
+    error, stated = np.sqrt(np.mean(np.square(errors), axis=0))
+    assert 0.85 < error / stated < 1.15
 
 
 def test_no_held_out_score_depends_on_its_own_fold():

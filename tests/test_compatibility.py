@@ -134,11 +134,23 @@ def test_frontiers_are_the_same_curve_whichever_points_are_visited(name):
         ("rule_and_data", lambda _: release.rule_and_data(), ROUNDING),
         ("formulate", release.formulated, OPTIMUM),
         ("classifier", release.classified, OPTIMUM),
-        ("audit", lambda people: release.audited(people, result(release.audit)), 10 * OPTIMUM),
     ],
 )
 def test_jobs(job, run, within):
     assert differences(run(PEOPLE), THEN["jobs"][job], within) == []
+
+
+def test_audit():
+    """Its intervals were too narrow, so they have grown and its bounds have fallen."""
+    now, then = release.audited(PEOPLE, result(release.audit)), dict(THEN["jobs"]["audit"])
+    assert 0 < now["gamma_lower_bound"] <= then.pop("gamma_lower_bound")
+    for name, old in then.pop("candidates").items():
+        new = now["candidates"][name]
+        if name.endswith(("_low", "_high", "_bound")):
+            assert (np.subtract(new, old) * (1 if name.endswith("_high") else -1) > -1e-4).all()
+        else:
+            assert differences(new, old, 10 * OPTIMUM) == []
+    assert differences(now, then, 10 * OPTIMUM) == []
 
 
 def test_cross_validation():

@@ -12,6 +12,7 @@ from fairfront.data.folds import make_folds
 from fairfront.data.scores import read_people
 from fairfront.data.validation import read_validation
 from fairfront.results.details import details
+from tests.test_audit_method import search
 
 X, A, y, SCORES = ff.datasets.make_synthetic(3000, 3)
 OLD, NEW = slice(0, 2000), slice(2000, None)
@@ -44,14 +45,13 @@ def test_validation_rows_affect_no_fit():
     pd.testing.assert_frame_equal(*(table.filter(like="in_sample") for table in tables))
     assert tables[0].loss[0] != tables[1].loss[0]
 
-    audits = [
-        ff.audit(SCORES[OLD], *TRAINING, validation=(SCORES[rows], X[rows], A[rows], y[rows]))
-        for rows in (NEW, slice(2000, 2900))
-    ]
-    alone = ff.audit(SCORES[OLD], *TRAINING)
-    assert audits[0].chosen == audits[1].chosen == alone.chosen is not None
-    for result in audits:
-        assert result.alternative.params() == alone.alternative.params()
+    # They do choose among an audit's candidates, each of which is fitted without them.
+    corrector = search(SCORES[OLD], *TRAINING)
+    for rows in (NEW, slice(2000, 2500)):
+        later = SCORES[rows], X[rows], A[rows], y[rows]
+        result = ff.audit(SCORES[OLD], *TRAINING, validation=later)
+        fit = corrector.fit(None)[result.candidates.index.get_loc(result.chosen)]
+        np.testing.assert_allclose(result.alternative.coef, corrector.model(fit).coef, rtol=1e-12)
 
 
 def test_an_audits_figures_are_of_the_validation_rows():
