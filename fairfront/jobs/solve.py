@@ -172,6 +172,7 @@ def explore(
         *summaries.small_cell_notes(setting.gaps),
         *sample.notes,
         *group_notes(sample),
+        *points[0].model.inputs.features.notes,
         *oracle.notes,
         *(summaries.failed_point(*failure) for failure in found.failures.items()),
     )

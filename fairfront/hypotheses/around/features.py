@@ -9,10 +9,12 @@ from scipy.special import logit
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError
+from fairfront.hypotheses.around.reasons import explain_correction
 from fairfront.hypotheses.features import FeatureMap
 from fairfront.hypotheses.learners.fences import Fences, FencesRecord
 from fairfront.hypotheses.learners.fitted import interior
 from fairfront.hypotheses.models import LinearModel
+from fairfront.hypotheses.reasons import Explanation
 from fairfront.hypotheses.records import require
 
 
@@ -93,6 +95,10 @@ class AroundModel(LinearModel):
         assert isinstance(features, AroundColumns)
         shift = LinearModel.score_mapped(replace(self, link="identity"), features.regressors(X))
         return corrected(features.scores(X), shift)
+
+    def explanation(self) -> Explanation:
+        assert isinstance(self.inputs.features, AroundColumns)
+        return explain_correction(self, self.inputs.features)
 
     def __repr__(self) -> str:
         return f"<correction of a score, from {len(self.coef)} features>"

@@ -17,9 +17,11 @@ from fairfront.data.encoding import Encoder
 from fairfront.data.groups import label
 from fairfront.data.sample import Block, Sample
 from fairfront.hypotheses.features import FeatureMap
+from fairfront.hypotheses.learners.effects import LearntEffects
 from fairfront.hypotheses.learners.fitted import Estimates, Learners, interior
 from fairfront.hypotheses.learners.folds import Folds, deal
 from fairfront.hypotheses.models import LinearModel
+from fairfront.hypotheses.reasons import Reference
 from fairfront.hypotheses.records import require
 from fairfront.measures.notions import NOTIONS, Gaps
 
@@ -105,6 +107,12 @@ class LearntColumns(FeatureMap):
 
     def transform(self, X: Matrix) -> Matrix:
         return self.columns(self.learners.predict(X))
+
+    def reference(self, encoder: Encoder) -> Reference:
+        return LearntEffects(self.learners, encoder, self.columns).reference()
+
+    def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
+        return LearntEffects(self.learners, encoder, self.columns).effects(X, coef)
 
     def transform_training(self, sample: Sample) -> Sample:
         folds, _ = deal(sample, Gaps.checked(self.learners.notion, sample.census), self.seed)

@@ -113,13 +113,14 @@ class Learners:
             coef = pair.ridge[folds].T
             ridge = (centred.affine(coef) - self.centre[own] @ coef[1 + own]).T
             logits = np.array([ridge, [pair.forests[k].logit(X) for k in folds]])
-            return np.asarray(np.clip(expit(logits).mean(axis=1), _SUREST, 1 - _SUREST))
+            return np.asarray(expit(logits).mean(axis=1))
 
         p = np.full((2, len(X)), np.nan) if self.outcome is None else chance(self.outcome)
         return self.estimates(p, np.stack([chance(pair) for pair in self.proxies], axis=-1))
 
     def estimates(self, p: Floats, q: Floats) -> Estimates:
         """From each learner's probabilities: ``q`` has shape (2, n, len(proxies))."""
+        p, q = (np.clip(own, _SUREST, 1 - _SUREST) for own in (p, q))
         q = q.reshape(2, p.shape[1], len(self.shares), len(self.proxies) // len(self.shares))
         q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
         return Estimates(p, q / q.sum(axis=-1, keepdims=True), NOTIONS[self.notion], self.shares)

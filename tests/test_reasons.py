@@ -1,0 +1,219 @@
+"""Reasons, against the coefficients, the table of points, LightGBM and the scores themselves."""
+
+from dataclasses import replace
+from itertools import permutations, product
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logit
+
+import fairfront as ff
+from fairfront.data.arrays import Matrix
+from fairfront.errors import UnseenValuesWarning
+from fairfront.hypotheses import reasons as module
+from fairfront.hypotheses.features import FeatureMap, Inputs, average_row
+from fairfront.hypotheses.learners.boosting import as_forest
+from fairfront.hypotheses.learners.shapley import contributions, expected_logit
+from fairfront.hypotheses.models import LinearModel
+from tests.test_scorecard import applicants, in_bins
+
+X, A, y = applicants(600)
+NEW, NEW_A, _ = applicants(40, seed=1)
+NUMBERS = ["age", "debt"]
+SAVED = Path(__file__).parent / "saved" / "format-1"
+
+
+def model_of(hypothesis, X=X, A=A, **options):
+    return ff.solve_gamma_fair(
+        X, A, y, 0.02, hypothesis=hypothesis, gain="absolute", **options
+    ).model
+
+
+def total(table):
+    return table.attrs["reference"] + table.filter(like="effect").sum(axis=1).to_numpy()
+
+
+def check_ranked(table, effects):
+    """``effects`` has one column for each of the user's."""
+    for (_, found), (_, row) in zip(table.iterrows(), effects.iterrows(), strict=True):
+        lowest = row[row < -1e-9].sort_values().head(table.shape[1] // 2)
+        assert found.filter(like="reason").dropna().tolist() == lowest.index.tolist()
+        assert found.filter(like="effect_").dropna().tolist() == pytest.approx(lowest.tolist())
+        assert found["other_effects"] == pytest.approx(row.sum() - lowest.sum(), abs=1e-9)
+
+
+def all_effects(model, rows):
+    encoded = model.inputs.encoder.transform(rows)
+    return pd.DataFrame(model.explanation().effects(encoded), columns=rows.columns)
+
+
+@pytest.fixture(scope="module")
+def logistic():
+    return model_of("logistic")
+
+
+@pytest.fixture(scope="module")
+def boosted():
+    return model_of("boosted")
+
+
+@pytest.mark.parametrize(
+    ("hypothesis", "link"), [("logistic", logit), (ff.Linear(bounded=False), np.asarray)]
+)
+def test_an_effect_is_the_coefficients_times_the_distance_from_the_mean(hypothesis, link):
+    weight = np.random.default_rng(0).uniform(0, 2, len(y))
+    model = model_of(hypothesis, sample_weight=weight)
+    coef, expected = dict(zip(model.feature_names, model.coef, strict=True)), {}
+    for name in ("age", "debt", "income"):
+        known = X[name].notna()
+        moved = NEW[name] - np.average(X[name][known], weights=weight[known])
+        expected[name] = (coef[name] * moved).fillna(coef["income=<missing>"])
+    for name in ("town", "owner"):
+        old, new = (own[name].map(lambda v, n=name: coef.get(f"{n}={v}", 0)) for own in (X, NEW))
+        expected[name] = new - np.average(old, weights=weight)
+    table = model.reasons(NEW, top=3)
+    check_ranked(table, pd.DataFrame(expected))
+    assert total(table) == pytest.approx(link(model.predict_score(NEW)))
+    assert "average training row" in table.attrs["note"]
+    assert "not legal advice" in table.attrs["note"]
+
+
+def test_a_scorecards_effects_are_its_points_less_their_average():
+    model = model_of(ff.Scorecard(max_norm=None))
+    card = model.points_table(double=np.log(2))
+    old, new = (
+        (in_bins(card, own) * card["points"].to_numpy()) @ pd.get_dummies(card["feature"])
+        for own in (X, NEW)
+    )
+    check_ranked(model.reasons(NEW), (new - old.mean()).astype(float))
+    assert total(model.reasons(NEW)) == pytest.approx(logit(model.predict_score(NEW)))
+
+
+@pytest.mark.parametrize("use_group", ["intercept", "interactions"])
+def test_the_group_is_a_reason_where_a_model_reads_it(use_group):
+    model = model_of(ff.Logistic(use_group=use_group), X[NUMBERS])
+    rows, mean = NEW[NUMBERS], X[NUMBERS].mean()
+
+    def index(rows, groups=NEW_A):
+        return logit(model.predict_score(rows, groups))
+
+    effects = {name: index(rows) - index(rows.assign(**{name: mean[name]})) for name in NUMBERS}
+    both = index(pd.DataFrame([mean, mean]), ["F", "M"])
+    effects["(group)"] = index(rows.assign(**mean)) - both.mean()
+    table = model.reasons(rows, A=NEW_A)
+    check_ranked(table, pd.DataFrame(effects))
+    assert total(table) == pytest.approx(index(rows))
+    with pytest.raises(ff.InputError, match="uses the group"):
+        model.reasons(rows)
+
+
+def test_a_model_without_averages_says_what_it_is_compared_with():
+    model = model_of("logistic", X[NUMBERS].to_numpy())
+    encoder = model.inputs.encoder
+    bare = replace(encoder, columns=tuple(replace(c, average=(0.0,)) for c in encoder.columns))
+    with pytest.warns(UserWarning, match="row of zeros"):
+        table = replace(model, inputs=replace(model.inputs, encoder=bare)).reasons(NEW[NUMBERS])
+    assert table.attrs["reference"] == pytest.approx(model.intercept)
+
+
+def test_around_gives_the_shapley_values_of_its_score():
+    old = model_of("logistic", X[NUMBERS]).predict_score
+    rows, new = (own[["town", *NUMBERS]].assign(old=old(own)) for own in (X, NEW))
+    model = model_of(ff.Around("old"), rows)
+    encoded, owner = model.inputs.encoder.transform(new).toarray(), np.array([0] * 5 + [1, 2, 3])
+    expected, orders = np.zeros(new.shape), list(permutations(range(4)))
+
+    def score(known):
+        mixed = np.where(np.isin(owner, known), encoded, average_row(model.inputs.encoder))
+        return model.score_encoded(Matrix.of(mixed))
+
+    inside = np.ones(len(new), dtype=bool)
+    for order, k in product(orders, range(4)):
+        expected[:, order[k]] += (score(order[: k + 1]) - score(order[:k])) / len(orders)
+        inside &= np.abs(score(order[: k + 1]) - 0.5) < 0.4999
+    assert inside.sum() > 30
+    check_ranked(model.reasons(new)[inside], pd.DataFrame(expected, columns=new.columns)[inside])
+
+
+def test_a_new_feature_map_gets_reasons_for_nothing(logistic):
+    class Product(FeatureMap):
+        def transform(self, X):
+            return Matrix.of(X.toarray()[:, :2].prod(axis=1, keepdims=True))
+
+    inputs = Inputs(logistic.inputs.encoder, Product())
+    model = LinearModel(inputs, np.array([2.0]), np.zeros(1), 1.0, "identity")
+    (age, debt), found = X[NUMBERS].mean(), all_effects(model, NEW)
+    assert found["age"].to_numpy() == pytest.approx((NEW["age"] - age) * (NEW["debt"] + debt))
+    assert total(model.reasons(NEW)) == pytest.approx(model.predict_score(NEW))
+
+
+@pytest.mark.parametrize("leaves", [2, 5, 12])
+def test_contributions_are_lightgbms(leaves):
+    rng = np.random.default_rng(0)
+    values = np.column_stack([X[NUMBERS], X["income"].fillna(0), rng.integers(0, 2, (len(y), 9))])
+    settings = {"objective": "binary", "num_leaves": leaves, "min_data_in_leaf": 5, "verbosity": -1}
+    booster = lightgbm.train(settings | {"num_threads": 1}, lightgbm.Dataset(values, y), 15)
+    forest = as_forest(booster.model_to_string(), np.arange(values.shape[1]))
+    expected = booster.predict(values, pred_contrib=True, num_threads=1)
+    assert pytest.approx(expected[:, :-1], abs=1e-6) == contributions(forest, values.T).T
+    assert expected_logit(forest) == pytest.approx(expected[0, -1], abs=1e-6)
+
+
+def test_boosted_effects_add_up_and_find_the_true_cause(boosted, tmp_path):
+    assert total(boosted.reasons(NEW)) == pytest.approx(boosted.predict_score(NEW), abs=1e-6)
+    good = X.iloc[[0] * 3].assign(age=50, debt=10, income=8e4, town="Graz", owner="yes")
+    good["age"], good["debt"], good["income"] = [18, 50, 50], [10, 90, 10], [8e4, 8e4, 2e3]
+    assert boosted.reasons(good)["reason_1"].tolist() == ["age", "debt", "income"]
+    ff.save(boosted, tmp_path / "model.json")
+    pd.testing.assert_frame_equal(
+        ff.load(tmp_path / "model.json").reasons(NEW), boosted.reasons(NEW)
+    )
+
+
+def test_the_correction_draws_only_on_the_columns_that_its_proxy_reads():
+    three = np.where((X["owner"] == "yes") ^ (X.index % 5 == 0), "owner", A)
+    family = ff.Boosted(exclude=["age", "debt", "town"])
+    model = model_of(family, A=three, notion="demographic_parity")
+    assert total(model.reasons(NEW)) == pytest.approx(model.predict_score(NEW), abs=1e-6)
+    # With s·d and (1 − s)·d weighted alike, the score is d alone, which is free of s here.
+    only_d = [float(name.startswith(("s·d", "(1 − s)·d"))) for name in model.feature_names]
+    size = all_effects(replace(model, coef=np.array(only_d)), NEW).abs().mean()
+    assert size[["age", "debt", "town"]].max() < 1e-7
+    assert size.idxmax() == "owner"
+
+
+def test_the_table_keeps_the_index_and_does_not_depend_on_slabs(logistic, monkeypatch):
+    rows = NEW.set_axis(NEW.index[::-1] // 2)[NEW.columns[::-1]].assign(id="x")
+    table = logistic.reasons(rows, top=99)
+    assert table.index.equals(rows.index)
+    assert table.shape[1] == 2 * X.shape[1] + 1
+    assert logistic.reasons(rows.iloc[:0], top=99).dtypes.equals(table.dtypes)
+    monkeypatch.setattr(module, "_SLAB", 16)
+    pd.testing.assert_frame_equal(logistic.reasons(rows, top=99), table)
+
+
+def test_a_value_never_seen_is_never_a_reason(logistic):
+    with pytest.warns(UnseenValuesWarning):
+        table = logistic.reasons(NEW.assign(town="Oslo", debt=np.nan), top=5)
+    assert not table.isin(["town", "debt"]).any(axis=None)
+    assert table["reason_1"].notna().any()
+
+
+def test_a_dask_frame_gets_lazy_reasons(boosted):
+    dd = pytest.importorskip("dask.dataframe")
+    lazy = boosted.reasons(dd.from_pandas(NEW, npartitions=2))
+    pd.testing.assert_frame_equal(lazy.compute(), boosted.reasons(NEW))
+
+
+@pytest.mark.parametrize("top", [0, -1, 1.5, True, None])
+def test_a_bad_count_is_refused(logistic, top):
+    with pytest.raises(ff.InputError, match="number of reasons"):
+        logistic.reasons(NEW, top)
+
+
+def test_a_table_of_scores_has_no_reasons():
+    with pytest.raises(ff.InputError, match="'table' has no reasons"):
+        ff.load(SAVED / "table.json").reasons(NEW)
