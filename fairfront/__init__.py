@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fairfront.hypotheses.least_squares.mixture import Mixture
     from fairfront.hypotheses.least_squares.tabular import Tabular
     from fairfront.hypotheses.logistic.hypothesis import Logistic
+    from fairfront.hypotheses.scorecard.hypothesis import Scorecard
     from fairfront.jobs.audit import audit
     from fairfront.jobs.compare import compare
     from fairfront.jobs.cross_validate import cross_validate
@@ -46,6 +47,7 @@ _HOMES = {
     "Logistic": "hypotheses.logistic.hypothesis",
     "Mixture": "hypotheses.least_squares.mixture",
     "Point": "disqualification.rule",
+    "Scorecard": "hypotheses.scorecard.hypothesis",
     "Solution": "results.frontier",
     "SquaredLoss": "measures.losses",
     "Tabular": "hypotheses.least_squares.tabular",
@@ -78,6 +80,7 @@ __all__ = [
     "Logistic",
     "Mixture",
     "Point",
+    "Scorecard",
     "Solution",
     "SolverError",
     "SquaredLoss",

@@ -9,6 +9,7 @@ CLASSES = {
     "linear": "least_squares.linear",
     "boosted": "boosted.hypothesis",
     "around": "around.hypothesis",
+    "scorecard": "scorecard.hypothesis",
     "tabular": "least_squares.tabular",
     "mixture": "least_squares.mixture",
 }
@@ -18,6 +19,7 @@ RECORDS = {
     "linear": "models",
     "cells": "least_squares.table",
     "table": "least_squares.table",
+    "bins": "scorecard.bins",
     "correction": "correction.model",
     "boosted": "boosted.features",
     "boosted_model": "boosted.features",
