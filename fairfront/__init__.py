@@ -26,10 +26,12 @@ if TYPE_CHECKING:
     from fairfront.jobs.cross_validate import cross_validate
     from fairfront.jobs.evaluate import evaluate
     from fairfront.jobs.formulate import formulate
+    from fairfront.jobs.policy import solve_policy
     from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
     from fairfront.measures.losses import LogLoss, SquaredLoss
     from fairfront.report import write_report
     from fairfront.results.frontier import Frontier, Solution
+    from fairfront.results.policy import Policy
     from fairfront.storage import load, save
 
     __version__: str
@@ -47,6 +49,7 @@ _HOMES = {
     "Logistic": "hypotheses.logistic.hypothesis",
     "Mixture": "hypotheses.least_squares.mixture",
     "Point": "disqualification.rule",
+    "Policy": "results.policy",
     "Scorecard": "hypotheses.scorecard.hypothesis",
     "Solution": "results.frontier",
     "SquaredLoss": "measures.losses",
@@ -61,6 +64,7 @@ _HOMES = {
     "load": "storage",
     "save": "storage",
     "solve_gamma_fair": "jobs.solve",
+    "solve_policy": "jobs.policy",
     "trace_frontier": "jobs.solve",
     "write_report": "report",
 }
@@ -80,6 +84,7 @@ __all__ = [
     "Logistic",
     "Mixture",
     "Point",
+    "Policy",
     "Scorecard",
     "Solution",
     "SolverError",
@@ -96,6 +101,7 @@ __all__ = [
     "load",
     "save",
     "solve_gamma_fair",
+    "solve_policy",
     "trace_frontier",
     "write_report",
 ]

@@ -20,6 +20,8 @@ from fairfront.measures.notions import Gaps
 from fairfront.messages import Option
 
 if TYPE_CHECKING:
+    from fairfront.hypotheses.decisions.family import Quota, RuleFamily
+    from fairfront.hypotheses.decisions.terms import Amounts
     from fairfront.programs.solvers import Solvers
 
 _DEFINED: dict[str, type["Hypothesis"]] = {}
@@ -85,6 +87,12 @@ class Hypothesis:
 
     def start(self, problem: Problem) -> Oracle:
         return self.oracle(problem, Inputs(problem.sample.encoder, self.feature_map(problem)))
+
+    def policies(self, problem: Problem, amounts: "Amounts", quota: "Quota") -> "RuleFamily":
+        """The rules that a policy is chosen from. By default, one model and one cut-off."""
+        from fairfront.hypotheses.decisions.one_model import OneModelFamily  # it needs a solver
+
+        return OneModelFamily(problem, amounts, quota, self.start(problem))
 
     def record(self) -> ClassRecord:
         return ClassRecord(self._name, self._recorded_params(), self._name)

@@ -14,17 +14,19 @@ from fairfront.errors import InputError
 from fairfront.hypotheses.models import Fitted
 from fairfront.hypotheses.records import UnknownKind, require
 from fairfront.results.frontier import Frontier, Solution
+from fairfront.results.policy import Policy
 from fairfront.storage import _format1
 from fairfront.storage import _schema as schema
 from fairfront.storage._models import read_inputs, read_model, write_model
+from fairfront.storage._policies import read_policy, write_policy
 from fairfront.storage._results import read_frontier, read_solution, write_frontier, write_solution
 
 _FORMAT, _VERSION = "fairfront", 2
 _REMEDY = "Restore it from a copy, or save the result again."
 
 
-def save(result: Solution | Frontier | Fitted, path: StrPath) -> None:
-    """Write a solution, a frontier or a model to a JSON file, completely or not at all.
+def save(result: Solution | Frontier | Policy | Fitted, path: StrPath) -> None:
+    """Write a solution, a frontier, a policy or a model to a JSON file, completely or not at all.
 
     The file holds the encoding of the columns, the coefficients and, for a solution or a frontier,
     the settings and the certificate. It holds no code and no training rows. It does hold the levels
@@ -32,7 +34,7 @@ def save(result: Solution | Frontier | Fitted, path: StrPath) -> None:
 
     Parameters
     ----------
-    result : Solution, Frontier or a fitted model
+    result : Solution, Frontier, Policy or a fitted model
     path : str or path-like
         A file that exists is replaced.
 
@@ -64,7 +66,7 @@ def load(path: StrPath) -> Any:
 
     Returns
     -------
-    Solution, Frontier or a fitted model
+    Solution, Frontier, Policy or a fitted model
         Whichever was saved. Its scores are identical to the original's.
 
     Raises
@@ -100,15 +102,19 @@ def _write(result: object) -> dict[str, Any]:
         return write_solution(result)
     if isinstance(result, Frontier):
         return write_frontier(result)
+    if isinstance(result, Policy):
+        return write_policy(result)
     if isinstance(result, Fitted):
         return write_model(result)
     raise InputError(
         f"Cannot save this {type(result).__name__}. Call save(result, path) with a Solution, a "
-        "Frontier or a model, such as an audit's alternative or a classifier's solution_."
+        "Frontier, a Policy or a model, such as an audit's alternative or a classifier's solution_."
     )
 
 
-def _read(saved: schema.SavedModel | schema.SavedFrontier | schema.SavedSolution) -> Any:
+def _read(saved: Any) -> Any:
+    if isinstance(saved, schema.SavedPolicy):
+        return read_policy(saved)
     if isinstance(saved, schema.SavedSolution):
         return read_solution(saved)
     if isinstance(saved, schema.SavedFrontier):

@@ -240,9 +240,73 @@ class SavedSolution(Record):
         return self
 
 
+class PolicySettings(Record):
+    hypothesis: Hypothesis
+    notion: str
+    min_ratio: Annotated[float, Field(gt=0, le=1)] | None
+    max_gap: NotNegative | None
+    gamma: Annotated[Extended, Field(ge=0)] | None
+    confidence: Positive | None
+    payoffs: list[float | str]
+    cost: float | str | None
+    approval_rate: float | None
+    budget: float | None
+
+
+class PolicyPath(Record):
+    """Lists run over the rules. ``approved`` and ``swapped_in`` are shares of all, by cell."""
+
+    population: Population
+    approved: list[list[NotNegative]]
+    swapped_in: list[list[NotNegative]]
+    value: list[float]
+    realised_value: list[float]
+    spending: list[float]
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        people = self.population
+        cells = 2 * len(people.groups)
+        lists = [people.cell_shares, people.cell_rows, *self.approved, *self.swapped_in]
+        require(all(len(v) == cells for v in lists), f"lists over cells need {cells} numbers")
+        by_rule = (self.approved, self.swapped_in, self.value, self.realised_value, self.spending)
+        require(len({len(own) for own in by_rule}) == 1, "the lists over rules differ in length")
+        return self
+
+
+class SavedPolicy(Record):
+    kind: Literal["policy"]
+    settings: PolicySettings
+    upper_bound: float
+    shadow_prices: dict[str, float]
+    notes: list[Note]
+    rows: Annotated[int, Field(gt=0)]
+    total_weight: Positive
+    figures_from: Literal["training", "out_of_fold", "held_out"]
+    chosen_rule: Annotated[int, Field(ge=0)]
+    multipliers: list[float]
+    path: PolicyPath
+    validation: PolicyPath | None
+    validation_bounds: Annotated[list[float], Field(min_length=2, max_length=2)] | None
+    inputs: Inputs
+    rule: Part
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        counts = {len(path.value) for path in (self.path, self.validation) if path}
+        require(counts == {len(self.multipliers)}, "the lists over rules differ in length")
+        require(self.chosen_rule < len(self.multipliers), "chosen_rule is past the last")
+        asked = self.settings
+        targets = [asked.min_ratio, asked.max_gap, asked.gamma]
+        require(targets.count(None) == 2, "a policy has one target")
+        return self
+
+
 class File(Record):
     format: Literal["fairfront"]
     version: Literal[1, 2]  # as written, before any upgrade
     written_by: str
     sha256: str
-    content: Annotated[SavedModel | SavedFrontier | SavedSolution, Field(discriminator="kind")]
+    content: Annotated[
+        SavedModel | SavedFrontier | SavedSolution | SavedPolicy, Field(discriminator="kind")
+    ]

@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from fairfront.data.arrays import Ints
-from fairfront.data.basis import build_basis
+from fairfront.data.basis import Basis, build_basis
 from fairfront.data.containers import listing
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError
 from fairfront.hypotheses.around.features import AroundColumns, check_range
 from fairfront.hypotheses.around.oracle import AroundOracle, ScoredBlock
 from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
+from fairfront.hypotheses.decisions.around import LimitedFamily, free_family
+from fairfront.hypotheses.decisions.family import Quota, RuleFamily
+from fairfront.hypotheses.decisions.terms import Amounts
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.learners.columns import (
     as_columns,
@@ -29,6 +32,7 @@ from fairfront.hypotheses.learners.fences import Fences
 from fairfront.hypotheses.limits import WithLimits
 from fairfront.messages import Note, Option
 from fairfront.programs.coefficients import Coefficients
+from fairfront.programs.restrictions import Restrictions
 
 # A row's bounds limit the shift however small its v is, so a few scores of 1e-15 would forbid any
 # recalibration. Past 1 in 1,000 the logit is held still.
@@ -88,15 +92,28 @@ class Around(Hypothesis):
         return ClassRecord(self._name, params, title, constrained=constrained)
 
     def start(self, problem: Problem) -> AroundOracle:
-        sample = problem.sample
+        features, notes = self._columns(problem.sample)
+        inputs, basis, restrictions = self._shifts(problem, features)
+        return AroundOracle(problem, inputs, basis, restrictions, features.name, notes)
+
+    def policies(self, problem: Problem, amounts: Amounts, quota: Quota) -> RuleFamily:
+        features, _ = self._columns(problem.sample)
+        if self.coef_bounds or self.constraints or self.max_norm:
+            return LimitedFamily(problem, *self._shifts(problem, features), amounts, quota)
+        return free_family(problem, features, amounts)
+
+    def _columns(self, sample: Sample) -> tuple[AroundColumns, list[Note]]:
         excluded = excluded_features(sample.encoder, self.exclude)
-        features, notes = _fenced(sample, self._score_feature(sample), excluded)
-        inputs = Inputs(sample.encoder, features)
+        return _fenced(sample, self._score_feature(sample), excluded)
+
+    def _shifts(
+        self, problem: Problem, features: AroundColumns
+    ) -> tuple[Inputs, Basis, Restrictions | None]:
+        sample, inputs = problem.sample, Inputs(problem.sample.encoder, features)
         scored = sample.with_rows(sample.rows.derive(partial(_scored, features)))
         basis, own = build_basis(scored), self.constraints
         limits = self._limits(constraints=own and (lambda m: own(_Correction(m, scored))))
-        restrictions = limits.restrictions(problem, inputs, basis, linear=True)
-        return AroundOracle(problem, inputs, basis, restrictions, features.name, notes)
+        return inputs, basis, limits.restrictions(problem, inputs, basis, linear=True)
 
     def _score_feature(self, sample: Sample) -> int:
         position = column_position(sample.encoder, self.score, "Around")

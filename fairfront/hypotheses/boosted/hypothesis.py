@@ -14,6 +14,9 @@ from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
 from fairfront.hypotheses.boosted.features import LearntColumns
 from fairfront.hypotheses.boosted.monotone import slack
 from fairfront.hypotheses.boosted.oracle import BoostedOracle
+from fairfront.hypotheses.decisions.family import Quota, RuleFamily
+from fairfront.hypotheses.decisions.learnt import boosted_family
+from fairfront.hypotheses.decisions.terms import Amounts
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.learners.columns import as_columns, read_monotone
 from fairfront.hypotheses.learners.crossfit import CrossFit, cross_fit
@@ -82,6 +85,11 @@ class Boosted(Hypothesis):
         fields = {"kind": "monotone " * bool(monotone), "count": len(inputs.names), "folds": FOLDS}
         notes = [Note("boosted_scope", _SCOPE, **fields), *fit.notes]
         return BoostedOracle(problem, inputs, basis, limits, notes)
+
+    def policies(self, problem: Problem, amounts: Amounts, quota: Quota) -> RuleFamily:
+        sample, seed, monotone = problem.sample, int(self.seed), self._directions()
+        fit = cross_fit(sample, problem.gaps, monotone=monotone, exclude=self.exclude, seed=seed)
+        return boosted_family(sample.encoder, fit, amounts)
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
         return {}

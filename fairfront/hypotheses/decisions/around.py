@@ -1,0 +1,122 @@
+"""Policies around a score that the user already has. The score itself values every rule."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from fairfront.data.arrays import Floats
+from fairfront.data.basis import Basis
+from fairfront.data.sample import Block
+from fairfront.hypotheses.around.features import AroundColumns, AroundModel
+from fairfront.hypotheses.base import Problem
+from fairfront.hypotheses.decisions.cutting import cut
+from fairfront.hypotheses.decisions.family import Applicants, Quota, RuleFamily
+from fairfront.hypotheses.decisions.given_score import GivenChances
+from fairfront.hypotheses.decisions.learnt import PricedFamily
+from fairfront.hypotheses.decisions.moves import Moves, nearness
+from fairfront.hypotheses.decisions.rules import PricedRule
+from fairfront.hypotheses.decisions.terms import Amounts
+from fairfront.hypotheses.features import Inputs
+from fairfront.hypotheses.learners.disclosure import Disclosure, auc
+from fairfront.hypotheses.learners.drawing import as_sparse, draw_rows
+from fairfront.hypotheses.learners.fitted import FOLDS, learnt_groups
+from fairfront.hypotheses.learners.ridge import Standardised, fit_ridge
+from fairfront.hypotheses.learners.task import Task
+from fairfront.measures.parity import Prices
+from fairfront.messages import Note
+from fairfront.programs.restrictions import Restrictions
+
+# A logistic model of the group gains next to nothing from more rows than this for each feature.
+_ROWS_A_FEATURE, _LEAST_ROWS = 500, 20_000
+_OWN = Note(
+    "score_taken_as_given",
+    "Your score is taken as the true chance of a good outcome, so the expected payoffs and the "
+    "bound are only as right as it is. realised_value uses the labels instead.",
+)
+
+
+def free_family(problem: Problem, columns: AroundColumns, amounts: Amounts) -> RuleFamily:
+    """With no limits, the linear program's own rule, with ridge logistic models of the group."""
+    gaps, encoder = problem.gaps, problem.sample.encoder
+    most = max(_LEAST_ROWS, _ROWS_A_FEATURE * len(encoder.feature_names))
+    drawn = _fewer(draw_rows(problem.sample, 0), most)
+    X = columns.regressors(columns.transform(drawn.X))
+    standardised = Standardised(as_sparse(X))
+    members = (drawn.cells @ gaps.members.T).reshape(len(X), -1, gaps.n_groups)
+    proxies, disclosures = [], []
+    for stratum in range(len(gaps.strata)):
+        for group in learnt_groups(gaps.n_groups):
+            task = _task(members[:, stratum, group], members[:, stratum].sum(axis=1), X.width)
+            coef, importance = fit_ridge(standardised, task)
+            coef[:, 0] -= coef[:, 1:] @ standardised.centre
+            proxies.append(coef.mean(axis=0))
+            unseen = expit(X.affine(coef.T)[task.rows, task.fold])
+            told = auc(unseen, task.weight * task.target, task.weight * (1 - task.target))
+            mean = stratum * gaps.n_groups + group
+            disclosures.append(Disclosure.of(gaps, encoder, mean, told, importance))
+    shares = gaps.share.reshape(-1, gaps.n_groups)
+    features = GivenChances(columns, gaps.notion, shares, np.array(proxies))
+    family = PricedFamily(Inputs(encoder, features), amounts)
+    family.notes = _OWN, max(disclosures, key=lambda own: own.auc).note
+    return family
+
+
+def _fewer(block: Block, most: int) -> Block:
+    """About ``most`` rows, with more than their share from small cells, and reweighted."""
+    if len(block.index) <= most:
+        return block
+    counts = (1 / block.weight) @ block.cells
+    floor = most / (4 * len(counts)) / np.maximum(counts, 1)
+    chance = block.cells @ np.clip(floor, most / len(block.index), 1) / block.weight
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
+    kept = block.take(rows)
+    return replace(kept, cells=(kept.cells / chance[rows, None]).tocsr())
+
+
+def _task(part: Floats, whole: Floats, width: int) -> Task:
+    rows = np.flatnonzero(whole)
+    target = np.clip(part[rows] / whole[rows], 0, 1)
+    # Dealing the shuffled rows in order of their target stratifies the folds.
+    fold, shuffled = np.empty(len(rows), np.intp), np.random.default_rng(0).permutation(len(rows))
+    fold[shuffled[np.argsort(target[shuffled], kind="stable")]] = np.arange(len(rows)) % FOLDS
+    weight, free = whole[rows] / whole[rows].mean(), np.zeros(width, np.intp)
+    return Task(rows, target, weight, fold, np.arange(width), free, lambda: None)
+
+
+class LimitedFamily(RuleFamily):
+    """Approve by the worth at ``s + s(1 − s)·(b + w·x)``, with ``b`` and ``w`` in their limits."""
+
+    notes = (_OWN,)
+
+    def __init__(
+        self,
+        problem: Problem,
+        inputs: Inputs,
+        basis: Basis,
+        restrictions: Restrictions | None,
+        amounts: Amounts,
+        quota: Quota,
+    ) -> None:
+        self._amounts = amounts
+        none = np.zeros(1 + len(inputs.names))
+        self.chance = AroundModel.unpack(inputs, basis.packing, none, "clip")
+        rows = Applicants.of(problem.sample.blocks(), self.chance, amounts)
+        approval, spending = cut(rows.worth, rows.weight, rows.cost, quota, prices_cost=True)
+        kernel = nearness(rows.worth - spending * rows.cost - approval, rows.weight)
+        self._moves = Moves(problem, basis, restrictions, self.chance, 0.0, kernel, _gain(rows))
+
+    def rule(self, prices: Prices) -> PricedRule:
+        model = self._moves.model(prices.multipliers)
+        terms = self._amounts, prices.approval, prices.spending
+        return PricedRule(model.inputs, model, np.zeros(len(model.coef)), *terms)
+
+    def contrasts(self, rows: Applicants) -> Floats:
+        columns = self.chance.inputs.features
+        assert isinstance(columns, AroundColumns)
+        return -_gain(rows)[:, None] * self._moves.per_multiplier(columns.regressors(rows.X))
+
+
+def _gain(rows: Applicants) -> Floats:
+    """How much each row's worth rises with the shift."""
+    return (rows.stakes.positive - rows.stakes.negative) * rows.chance * (1 - rows.chance)

@@ -1,0 +1,85 @@
+"""What some rules do on some rows, as sums that the parts of a table can add up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+
+import numpy as np
+
+from fairfront.data.arrays import Floats, scale_rows
+from fairfront.data.rows import Rows
+from fairfront.data.sample import Block
+from fairfront.hypotheses.decisions.family import Applicants
+from fairfront.hypotheses.decisions.rules import DecisionModel
+from fairfront.hypotheses.decisions.terms import Amounts
+from fairfront.hypotheses.models import LinearModel
+from fairfront.measures.notions import Gaps
+from fairfront.measures.uncertainty import Means, Moments
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Weighted sums by cell. The first rule is the baseline.
+
+    Attributes
+    ----------
+    weight, rows : shape (n_cells,)
+    approved, gained : shape (n_rules, n_cells)
+        Over the rows that each rule approves, and over those of them that the baseline declines.
+    ledger : shape (n_rules, 3)
+        The expected payoff, the payoff by real labels, and the spending.
+    squares : shape (1 + n_rules, n_cells, n_cells)
+        Products of the cells' weights over all rows, then over each rule's approvals, if asked for.
+    """
+
+    weight: Floats
+    rows: Floats
+    approved: Floats
+    gained: Floats
+    ledger: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, rules: Sequence[DecisionModel], rows: Applicants, variances: bool) -> "Outcomes":
+        cells, across = rows.cells, rows.cells.T.tocsr()
+        squares = [(across @ cells).toarray()]
+        approved, gained, ledger, declined = [], [], [], None
+        for rule in rules:
+            chosen = (rule.margin_mapped(rows.X, rows.stakes) > 0).astype(np.float64)
+            declined = 1 - chosen if declined is None else declined
+            approved.append(chosen @ cells)
+            gained.append((chosen * declined) @ cells)
+            ledger.append(rows.ledger @ chosen)
+            if variances:
+                squares.append((across @ scale_rows(cells, chosen)).toarray())
+        sums = map(np.array, (approved, gained, ledger, squares))
+        return cls(across.sum(axis=1), across @ (1 / rows.weight), *sums)
+
+    def __add__(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def gaps(self, like: Gaps) -> Gaps:
+        """The same notion and groups, among these rows."""
+        share, n_rows = self.weight / self.weight.sum(), round(self.rows.sum())
+        return Gaps.checked(
+            like.notion, replace(like.census, share=share, rows=self.rows, n_rows=n_rows)
+        )
+
+    def means(self, k: int, gaps: Gaps) -> Means:
+        """One rule's rates, with their covariance."""
+        return Moments(self.weight, self.approved[k], self.squares[[0, k + 1, k + 1]]).means(
+            gaps.members
+        )
+
+
+def outcomes_on(
+    rows: Rows[Block], rules: Sequence[DecisionModel], chance: LinearModel, amounts: Amounts
+) -> Outcomes:
+    """One pass, in which the rules share each part's mapped features."""
+    return rows.fold(partial(_of_block, rules, chance, amounts), Outcomes.__add__)
+
+
+def _of_block(
+    rules: Sequence[DecisionModel], chance: LinearModel, amounts: Amounts, block: Block
+) -> Outcomes:
+    return Outcomes.of(rules, Applicants.of([block], chance, amounts), variances=True)

@@ -1,0 +1,298 @@
+"""The stages of finding a policy: fit, trace, set the cut-offs, measure, choose and bound."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse as sp
+
+from fairfront.data.arrays import Bools, Floats, Ints, scale_rows
+from fairfront.data.folds import make_folds
+from fairfront.data.portions import portion, rows_where
+from fairfront.data.recodings import group_notes
+from fairfront.data.rows import Rows, add
+from fairfront.data.sample import Block, Sample
+from fairfront.disqualification.rule import Rule
+from fairfront.errors import InfeasibleError, InputError
+from fairfront.hypotheses.base import Hypothesis, Problem
+from fairfront.hypotheses.decisions.family import Applicants, Quota
+from fairfront.hypotheses.decisions.outcomes import Outcomes, outcomes_on
+from fairfront.hypotheses.decisions.rules import DecisionModel
+from fairfront.hypotheses.decisions.terms import Amounts
+from fairfront.hypotheses.learners.drawing import uniform
+from fairfront.hypotheses.models import LinearModel
+from fairfront.measures.notions import Gaps
+from fairfront.measures.parity import Parity, Prices
+from fairfront.messages import Note, Option
+from fairfront.programs.selection import Selection, solve_selection
+from fairfront.programs.solvers import Solvers
+from fairfront.results import policy_words, summaries
+from fairfront.results.policy import Policy
+from fairfront.results.policy_figures import PathFigures, PolicyDetails, Question, Source
+from fairfront.search import policy_choice
+from fairfront.search.policy_path import Tracer, decide
+
+_STEPS = 25
+# The walk keeps the last rule that passes, so coarse steps would give away value.
+_STEPS_TO_WALK = 80
+# Of five folds, three fit the scores and two are held out.
+_FOLDS, _FITTING_FOLDS = 5, 3
+# Of rows that are not in memory, the most that are brought in.
+_MOST_ROWS, _MOST_NUMBERS = 200_000, 20_000_000
+_TOL = 1e-4
+
+
+class PolicyFit:
+    """A class's path of rules on a sample.
+
+    The sample's rows play three parts. ``local`` are those in memory, on which cut-offs are set.
+    The scores and the path are fitted on all of them or, with ``confidence``, on 60%. Figures are
+    of the ``judged`` rows: all those of the sample or, with ``confidence``, all but that 60%.
+    """
+
+    def __init__(
+        self,
+        hypothesis: Hypothesis,
+        question: Question,
+        sample: Sample,
+        notion: str,
+        total_weight: float,
+        seed: int,
+        tick: Callable[[], object],
+    ) -> None:
+        self._question, self._sample, self._total_weight = question, sample, total_weight
+        terms, self._gaps = question.terms, Gaps.checked(notion, sample.census)
+        self._amounts = terms.amounts
+        self._quota = Quota(terms.approval_rate, terms.budget and terms.budget / total_weight)
+        self._local = fitting = sample if sample.rows.in_memory else _draw(sample, seed)
+        self._judged = sample.rows
+        if question.confidence is not None:
+            fitted = self._fitting_rows(seed)
+            fitting = portion(self._local, partial(np.isin, test_elements=fitted))
+            self._judged = rows_where(
+                sample.rows, partial(np.isin, test_elements=fitted, invert=True)
+            )
+        gaps, loss = Gaps.checked(notion, fitting.census), hypothesis.read_loss(None)
+        problem = Problem(fitting, gaps, loss, Solvers(None), _TOL, tick)
+        self._family = family = hypothesis.policies(problem, self._amounts, self._quota)
+        self._traced = Applicants.of(
+            fitting.blocks(), family.chance, self._amounts, family.out_of_fold
+        )
+        # Otherwise the figures are those of the very rows and scores that were traced.
+        self._measured_anew = fitting is not sample
+        tracer = Tracer(family, self._traced, gaps, self._quota, question.parity, tick)
+        self._steps = tracer.trace(_STEPS_TO_WALK if self._measured_anew else _STEPS)
+        if not tracer.affordable(self._steps[0]):
+            raise InfeasibleError(
+                "{rate} and {budget} cannot both hold with this class: the least spending found is "
+                "{best:,.6g}. Raise the budget, or approve fewer.",
+                rate=Option("approval_rate", terms.approval_rate),
+                budget=Option("budget", terms.budget),
+                best=self._steps[0].spending * total_weight,
+            )
+
+    def _fitting_rows(self, seed: int) -> Ints:
+        census = self._local.census
+        counts = self._gaps.members @ census.rows
+        if round(counts.min(), 6) < _FOLDS:
+            # Even at the most hopeful rates, so few rows can show nothing.
+            even = np.full((len(self._gaps.strata), self._gaps.n_groups), 0.5)
+            raise self._too_few(even, np.maximum(counts, 1) * (1 - _FITTING_FOLDS / _FOLDS))
+        folds = make_folds(self._local, self._gaps.strata, _FOLDS, seed)
+        return np.flatnonzero((folds >= 0) & (folds < _FITTING_FOLDS))
+
+    @cached_property
+    def _deployed(self) -> Applicants:
+        """The local rows, with the scores that new rows would get."""
+        if not (self._measured_anew or self._family.out_of_fold):
+            return self._traced
+        return Applicants.of(self._local.blocks(), self._family.chance, self._amounts)
+
+    def _prices(self, k: int) -> Prices:
+        """A cut-off taken from other scores would drift, so it is set on those deployed."""
+        prices = self._steps[k].prices
+        if self._quota == Quota() or self._deployed is self._traced:
+            return prices
+        return decide(self._family, self._deployed, prices.multipliers, self._quota)[0]
+
+    def _outcomes_on(self, rows: Rows[Block]) -> Outcomes:
+        return outcomes_on(rows, self._rules, self._family.chance, self._amounts)
+
+    @cached_property
+    def _rules(self) -> list[DecisionModel]:
+        return [self._family.rule(self._prices(k)) for k in range(len(self._steps))]
+
+    def policy(
+        self, exchange: Rule | None, validation: Rows[Block] | None, notes: Sequence[Note]
+    ) -> Policy:
+        if self._measured_anew:
+            outcomes = self._outcomes_on(self._judged)
+        else:
+            traced = [self._family.rule(step.prices) for step in self._steps]
+            outcomes = Outcomes.of(traced, self._traced, variances=False)
+        path = self._figures(outcomes)
+        k = self._choose(exchange, path, outcomes)
+        checked, assured = self._validate(validation, k)
+        multipliers = np.array([_price_of_parity(s.prices, self._gaps).sum() for s in self._steps])
+        question, n_rows = self._question, self._sample.census.n_rows
+        kept = PolicyDetails(
+            question,
+            n_rows,
+            self._total_weight,
+            self._source,
+            path,
+            multipliers,
+            k,
+            checked,
+            assured,
+        )
+        prices = self._prices(k)
+        rule = self._family.rule(prices)
+        margins = rule.margin_mapped(self._deployed.X, self._deployed.stakes)
+        every = (*notes, *policy_words.cautions(kept), *self._notes(margins))
+        return Policy.of(
+            rule,
+            self._upper_bound(path, k),
+            self._shadow_prices(prices, path.rates[k], margins),
+            every,
+            kept,
+        )
+
+    @property
+    def _source(self) -> Source:
+        if self._question.confidence is not None:
+            return "held_out"
+        return "out_of_fold" if self._family.out_of_fold and not self._measured_anew else "training"
+
+    def _figures(self, outcomes: Outcomes) -> PathFigures:
+        sums = (
+            own / outcomes.weight.sum()
+            for own in (outcomes.approved, outcomes.gained, outcomes.ledger)
+        )
+        return PathFigures(outcomes.gaps(self._gaps), *sums)
+
+    def _choose(self, exchange: Rule | None, path: PathFigures, outcomes: Outcomes) -> int:
+        parity, confidence = self._question.parity, self._question.confidence
+        if exchange is not None:
+            return policy_choice.best_fair(exchange, path.rates, path.ledger[:, 0])
+        if confidence is None:
+            return policy_choice.first_within(parity, path.rates)
+        traced, means = (
+            np.array([step.rates for step in self._steps]),
+            partial(outcomes.means, gaps=path.gaps),
+        )
+        if (
+            k := policy_choice.last_shown(parity, confidence, traced, path.gaps, means)
+        ) is not None:
+            return k
+        policy_choice.first_within(parity, traced)
+        raise self._too_few(traced[-1], means(0).effective_rows)
+
+    def _too_few(self, rates: Floats, rows: Floats) -> InfeasibleError:
+        question, n_rows = self._question, self._sample.census.n_rows
+        assert question.confidence is not None
+        return policy_choice.too_few_rows(question.parity, question.confidence, rates, rows, n_rows)
+
+    def _validate(
+        self, rows: Rows[Block] | None, k: int
+    ) -> tuple[PathFigures | None, tuple[float, float] | None]:
+        if rows is None:
+            return None, None
+        try:
+            path = self._figures(outcomes := self._outcomes_on(rows))
+        except InputError as error:
+            text = "In {option}: {cause}"
+            raise InputError(text, option=Option("validation"), cause=error.message) from error
+        return path, policy_choice.assured(outcomes.means(k, path.gaps), path.gaps.n_groups)
+
+    def _upper_bound(self, path: PathFigures, k: int) -> float:
+        """The program with the true groups, at the policy's own approval rate if that is fixed."""
+        figures, quota, question = path.figures(k), self._quota, self._question
+        parity = question.parity if question.gamma is None else Parity(gap=figures.gap)
+        quota = Quota(
+            quota.approval_rate and figures.approval_rate,
+            quota.budget and max(quota.budget, figures.spending),
+        )
+        chance, start, rows = self._family.chance, self._steps[k].prices, self._traced
+        if self._measured_anew and self._judged.in_memory:
+            rows = Applicants.of(self._judged.map(lambda block: block), chance, self._amounts)
+        elif self._measured_anew:
+            rows = self._deployed
+        program = partial(_selection, path.gaps, parity, quota)
+        local = program(rows)
+        local = replace(local, weight=local.weight / local.weight.sum())
+        prices = solve_selection(local, replace(start, multipliers=start.multipliers / 4))
+        if self._judged.in_memory:
+            bound = local.bound(prices)
+        else:
+            surplus = partial(_surplus, program, prices, chance, self._amounts)
+            total, weight = self._judged.fold(surplus, add)
+            bound = float(total / weight) + local.allowance(prices)
+        return bound + 1e-12 * abs(bound)  # so that rounding cannot put it below the value
+
+    def _shadow_prices(self, prices: Prices, rates: Floats, margins: Floats) -> dict[str, float]:
+        by_stratum, quota = _price_of_parity(prices, self._gaps), self._quota
+        found = {"max_gap": float(by_stratum.sum())}
+        if self._question.min_ratio is not None:
+            found = {"min_ratio": float(by_stratum @ rates.max(axis=1))}
+        if quota.approval_rate is not None:
+            found["approval_rate"] = prices.approval
+        if quota.budget is not None:
+            found["budget"] = prices.spending
+            if not self._family.prices_cost and quota.approval_rate is None:
+                # More budget goes to the rows nearest the cut-off.
+                near = np.argsort(np.abs(margins))[: round(len(margins) ** 0.5)]
+                found["budget"] = prices.approval / (float(self._deployed.cost[near].mean()) or 1)
+        return found
+
+    def _notes(self, margins: Floats) -> list[Note]:
+        sample, weight = self._sample, self._deployed.weight
+        notes = [*summaries.small_cell_notes(self._gaps), *sample.notes, *group_notes(sample)]
+        if self._quota.is_short(rate := float(weight @ (margins > 0)), weight):
+            text = (
+                "Only {rate:.1%} of these rows are approved, though {option}. The next rows tie, "
+                "and tied rows that do not all fit are all declined. Finer features break ties."
+            )
+            option = Option("approval_rate", self._quota.approval_rate)
+            notes.append(Note.warning("ties_at_cut", text, rate=rate, option=option))
+        if (drawn := round(self._local.census.rows.sum())) < round(sample.census.rows.sum()):
+            text = (
+                "The scores, the path and the cut-offs were found on {drawn:,} rows drawn at "
+                "random, so an approval rate or a budget holds on the rest only within sampling "
+                "error. The choice, the figures and the bound also use the rows not drawn."
+            )
+            notes.append(Note("policy_subsample", text, drawn=drawn))
+        return [*notes, *self._family.notes]
+
+
+def _draw(sample: Sample, seed: int) -> Sample:
+    size = min(_MOST_ROWS, _MOST_NUMBERS / max(float(sample.profile.filled.sum()), 1))
+    return portion(sample, partial(_is_drawn, size / sample.census.rows.sum(), seed))
+
+
+def _is_drawn(share: float, seed: int, index: Ints) -> Bools:
+    return uniform(index, seed + 2) < share
+
+
+def _price_of_parity(prices: Prices, gaps: Gaps) -> Floats:
+    """The dual of each stratum's limit: all that is paid for raising its lowest rates."""
+    return np.asarray(np.maximum(-prices.multipliers, 0).reshape(-1, gaps.n_groups).sum(axis=1))
+
+
+def _selection(gaps: Gaps, parity: Parity, quota: Quota, rows: Applicants) -> Selection:
+    contrasts = scale_rows(rows.cells, 1 / rows.weight) @ sp.csr_array(gaps.averaging.T)
+    limits = quota.approval_rate, rows.cost, quota.budget
+    return Selection(rows.weight, rows.worth, contrasts, gaps.n_groups, parity, *limits)
+
+
+def _surplus(
+    program: Callable[[Applicants], Selection],
+    prices: Prices,
+    chance: LinearModel,
+    amounts: Amounts,
+    block: Block,
+) -> tuple[float, ...]:
+    """One part's sum of positive margins, and its weight."""
+    margins = program(Applicants.of([block], chance, amounts)).margins(prices)
+    return float(block.weight @ np.maximum(margins, 0)), float(block.weight.sum())

@@ -1,0 +1,206 @@
+"""A policy in plain words, and the cautions that go with it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fairfront.data.groups import spoken
+from fairfront.measures.notions import ZERO
+from fairfront.messages import Note, Option
+from fairfront.results.policy_figures import PathFigures, PolicyDetails, PolicyFigures, Question
+from fairfront.results.summaries import paragraphs
+
+RATES = {
+    "demographic_parity": "approval rate",
+    "equal_opportunity": "true positive rate",
+    "predictive_equality": "false positive rate",
+    "equalized_odds": "true or false positive rate",
+}
+_NEARLY_ALL = 0.9
+_MUCH_MORE = 0.1
+# Levelling down: the group that was worst off gains less than this share of what others lose.
+_LEVELLED = 0.25
+
+
+def summary(kept: PolicyDetails, upper_bound: float, notes: Sequence[Note]) -> str:
+    warnings = [note for note in notes if note.level == "warning"]
+    lines = [_asked(kept), _who(kept), _policy(kept), *_cost(kept, upper_bound), *_sureness(kept)]
+    others = [note for note in notes if note.level != "warning"]
+    return "\n".join(filter(None, [paragraphs([], warnings), paragraphs(lines, others)]))
+
+
+def _money(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _target(question: Question) -> str:
+    if question.min_ratio is not None:
+        return f"a ratio of at least {question.min_ratio:g}"
+    if question.max_gap is not None:
+        return f"a gap of at most {question.max_gap:g}"
+    return f"γ = {question.gamma:g}"
+
+
+def _asked(kept: PolicyDetails) -> str:
+    question, gaps = kept.question, kept.path.gaps
+    terms, amounts = question.terms, question.terms.amounts
+    good, bad, cost = (
+        repr(own) if isinstance(own, str) else f"{own:g}" for own in vars(amounts).values()
+    )
+    wanted = [f"{_target(question)} between the groups' {RATES[gaps.notion]}s"]
+    if terms.approval_rate is not None:
+        wanted.append(f"approving {100 * terms.approval_rate:g}%")
+    if terms.budget is not None:
+        wanted.append(f"a budget of {_money(terms.budget)} at a cost of {cost} for each approval")
+    return (
+        f"{kept.n_rows:,} people in {gaps.n_groups} groups. The good outcome is "
+        f"{gaps.census.labels[1]!r}; an approval is worth {good} with it and {bad} without. "
+        f"Asked for: {', '.join(wanted)}. Class: {question.hypothesis}."
+    )
+
+
+def _extremes(kept: PolicyDetails, k: int) -> tuple[int, int]:
+    """The highest and the lowest rate of the stratum that is furthest from the target."""
+    rates, parity = kept.path.rates[k], kept.question.parity
+    worst = np.argmax([parity.unfairness(row[None]) * row.any() for row in rates])
+    order = np.argsort(rates[worst], kind="stable") + worst * rates.shape[1]
+    return int(order[-1]), int(order[0])
+
+
+def _rates(kept: PolicyDetails, k: int) -> str:
+    path, (high, low) = kept.path, _extremes(kept, k)
+    rates, figures = path.rates[k].ravel(), path.figures(k)
+    if not figures.approval_rate:
+        return "approves nobody"
+    return (
+        f"approves {rates[low]:.1%} of {path.gaps.describe(low)} and {rates[high]:.1%} of "
+        f"{path.gaps.describe(high)}: {_standing(figures)}, with {figures.approval_rate:.1%} of "
+        "everyone approved"
+    )
+
+
+def _standing(figures: PolicyFigures) -> str:
+    ratio = "undefined" if math.isnan(figures.ratio) else f"{figures.ratio:.3f}"
+    return f"ratio {ratio}, gap {figures.gap:.3f}"
+
+
+def _who(kept: PolicyDetails) -> str:
+    return f"With no target, the best rule {_rates(kept, 0)}."
+
+
+def _policy(kept: PolicyDetails) -> str:
+    if not kept.chosen:
+        return "That rule is the policy: the target changes nothing."
+    return f"This policy {_rates(kept, kept.chosen)}."
+
+
+def _cost(kept: PolicyDetails, upper_bound: float) -> list[str]:
+    before, after = kept.path.figures(0), kept.path.figures(kept.chosen)
+    lost = before.value - after.value
+    share = f"{lost / before.value:.2%}, or " if before.value > 0 else ""
+    swaps = [
+        f"{cells.sum():.1%} are swapped {way}"
+        + (f" (bad rate {cells[:, 0].sum() / cells.sum():.1%})" if cells.any() else "")
+        for way, cells in kept.path.swapped(kept.chosen).items()
+    ]
+    value = f"The expected payoff for each applicant is {_money(after.value)}"
+    if kept.chosen:
+        value += (
+            f", against {_money(before.value)}: a cost of {share}"
+            f"{_money(lost * kept.total_weight)} over all these people. "
+            f"Of them, {' and '.join(swaps)}"
+        )
+    spent = f" It spends {_money(after.spending * kept.total_weight)}."
+    return [
+        f"{value}.{spent * (kept.question.terms.budget is not None)}",
+        f"By these scores, no selection of these rows on these terms is worth more than "
+        f"{_money(upper_bound)}, even one that reads the group.",
+    ]
+
+
+def _sureness(kept: PolicyDetails) -> list[str]:
+    question = kept.question
+    if question.confidence is not None:
+        line = (
+            f"With {100 * question.confidence:g}% confidence, the target holds on new people from "
+            f"the same population. The figures above are of the {kept.path.gaps.census.n_rows:,} "
+            "rows that were held out to show it."
+        )
+    elif question.gamma is not None:
+        line = "No rule on the path disqualifies this one on these rows. New people may differ."
+    elif kept.chosen:
+        line = (
+            "The target is met on these rows. On new people it is about as likely as not to hold."
+        )
+    else:
+        line = "The target is met on these rows. Nothing is shown about new people."
+    if kept.validation is None or kept.assured is None:
+        return [line]
+    before, after = kept.validation.figures(0), kept.validation.figures(kept.chosen)
+    return [
+        line,
+        f"On {kept.validation.gaps.census.n_rows:,} validation rows: {_standing(after)}, "
+        f"{after.approval_rate:.1%} approved, and a real payoff of {_money(after.realised_value)} "
+        f"for each applicant against {_money(before.realised_value)} with no target. They show, at "
+        f"95% each, a ratio of at least {math.floor(1000 * kept.assured[0]) / 1000:.3f} and a gap "
+        f"of at most {math.ceil(1000 * kept.assured[1]) / 1000:.3f}.",
+    ]
+
+
+def cautions(kept: PolicyDetails) -> list[Note]:
+    notes = [*_volume(kept.path, kept.chosen), *_levelling(kept), *_missed(kept)]
+    if kept.source == "out_of_fold":
+        text = (
+            "The figures are of out-of-fold scores, as new people would get. Deciding these same "
+            "rows again gives other figures, since the learners have seen them."
+        )
+        notes.append(Note("out_of_fold_figures", text))
+    if kept.source != "held_out" and kept.question.gamma is None:
+        text = "{option} leaves a margin, so that the target holds on new people at that level."
+        notes.append(Note("no_confidence", text, option=Option("confidence", 0.95)))
+    return notes
+
+
+def _volume(path: PathFigures, k: int) -> list[Note]:
+    before, after = path.figures(0).approval_rate, path.figures(k).approval_rate
+    fields = {"before": before, "after": after, "option": Option("approval_rate")}
+    if after - before > (0.02 if after > _NEARLY_ALL else _MUCH_MORE):
+        text = (
+            "The target was reached by approving {how_many}: {before:.0%} became {after:.0%}. "
+            "{option} holds the volume fixed."
+        )
+        how_many = "nearly everyone" if after > _NEARLY_ALL else "many more people"
+        return [Note.warning("approves_nearly_all", text, how_many=how_many, **fields)]
+    if not ZERO < before < 1 - ZERO:
+        text = (
+            "Even with no target, the best rule approves {before:.0%} of people. Check {payoffs}, "
+            "where a loss is a negative number, or set {option}."
+        )
+        return [Note.warning("trivial_baseline", text, payoffs=Option("payoffs"), **fields)]
+    return []
+
+
+def _levelling(kept: PolicyDetails) -> list[Note]:
+    gaps, low = kept.path.gaps, _extremes(kept, 0)[1]
+    change = (kept.path.approved[kept.chosen] - kept.path.approved[0]).reshape(-1, 2).sum(axis=1)
+    gained, lost = change[low % gaps.n_groups], -change[change < 0].sum()
+    if lost < 0.005 or gained >= _LEVELLED * lost:
+        return []
+    text = (
+        "The target was reached mostly by levelling down. Groups lose approvals amounting to "
+        "{lost:.1%} of all applicants, while those of {group} change by {gained:+.1%}."
+    )
+    group = spoken(gaps.cell(low)[0])
+    return [
+        Note.warning("levelling_down", text, lost=float(lost), gained=float(gained), group=group)
+    ]
+
+
+def _missed(kept: PolicyDetails) -> list[Note]:
+    question, path = kept.question, kept.validation
+    if path is None or question.gamma is not None or question.parity.holds(path.rates[kept.chosen]):
+        return []
+    text = "The policy misses {target} on the validation rows: {standing}."
+    standing = _standing(path.figures(kept.chosen))
+    return [Note.warning("missed_on_validation", text, target=_target(question), standing=standing)]

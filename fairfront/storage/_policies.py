@@ -1,0 +1,92 @@
+"""Policies to and from their records."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from fairfront.data.sample import Census
+from fairfront.hypotheses.base import ClassRecord
+from fairfront.hypotheses.decisions.rules import DecisionModel
+from fairfront.hypotheses.decisions.terms import Terms
+from fairfront.hypotheses.records import restore
+from fairfront.measures.notions import Gaps
+from fairfront.results.details import details
+from fairfront.results.policy import Policy
+from fairfront.results.policy_figures import PathFigures, PolicyDetails, Question
+from fairfront.storage import _schema as schema
+from fairfront.storage._models import read_inputs, write_inputs
+from fairfront.storage._results import read_notes, write_notes, write_population
+
+_TARGETS = ("min_ratio", "max_gap", "gamma", "confidence")
+
+
+def write_policy(policy: Policy) -> dict[str, Any]:
+    kept = details(policy)
+    question, amounts = kept.question, kept.question.terms.amounts
+    return {
+        "kind": "policy",
+        "settings": {
+            "hypothesis": asdict(question.hypothesis),
+            "notion": kept.path.gaps.notion,
+            **{name: getattr(question, name) for name in _TARGETS},
+            "payoffs": [amounts.positive, amounts.negative],
+            "cost": amounts.cost or None,
+            "approval_rate": question.terms.approval_rate,
+            "budget": question.terms.budget,
+        },
+        "upper_bound": policy.upper_bound,
+        "shadow_prices": policy.shadow_prices,
+        "notes": write_notes(policy.notes),
+        "rows": int(kept.n_rows),
+        "total_weight": kept.total_weight,
+        "figures_from": kept.source,
+        "chosen_rule": kept.chosen,
+        "multipliers": kept.multipliers.tolist(),
+        "path": _write_path(kept.path),
+        "validation": kept.validation and _write_path(kept.validation),
+        "validation_bounds": kept.assured and list(kept.assured),
+        "inputs": write_inputs(policy.rule.inputs),
+        "rule": policy.rule.record(),
+    }
+
+
+def read_policy(saved: schema.SavedPolicy) -> Policy:
+    asked, bounds = saved.settings, saved.validation_bounds
+    terms = Terms.read(asked.payoffs, asked.cost, asked.approval_rate, asked.budget)
+    targets = (getattr(asked, name) for name in _TARGETS)
+    kept = PolicyDetails(
+        Question(ClassRecord(**vars(asked.hypothesis)), terms, *targets),
+        saved.rows,
+        saved.total_weight,
+        saved.figures_from,
+        _read_path(saved.path, asked.notion),
+        np.array(saved.multipliers),
+        saved.chosen_rule,
+        _read_path(saved.validation, asked.notion) if saved.validation else None,
+        (bounds[0], bounds[1]) if bounds else None,
+    )
+    rule = restore(DecisionModel, read_inputs(saved.inputs), saved.rule.kind, saved.rule.params)
+    notes = read_notes(saved.notes)
+    return Policy.of(rule, saved.upper_bound, dict(saved.shadow_prices), notes, kept)
+
+
+def _write_path(path: PathFigures) -> dict[str, Any]:
+    value, realised, spending = path.ledger.T.tolist()
+    return {
+        "population": write_population(path.gaps),
+        "approved": path.approved.tolist(),
+        "swapped_in": path.gained.tolist(),
+        "value": value,
+        "realised_value": realised,
+        "spending": spending,
+    }
+
+
+def _read_path(saved: schema.PolicyPath, notion: str) -> PathFigures:
+    people = saved.population
+    labels = people.negative_label, people.positive_label
+    shares, rows = np.array(people.cell_shares), np.array(people.cell_rows)
+    gaps = Gaps.checked(notion, Census(tuple(people.groups), labels, shares, rows, people.rows))
+    ledger = np.column_stack([saved.value, saved.realised_value, saved.spending])
+    return PathFigures(gaps, np.array(saved.approved), np.array(saved.swapped_in), ledger)
