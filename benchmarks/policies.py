@@ -131,7 +131,7 @@ def confidence(given) -> page.Section:
         "short",
         "refused",
         "mean ratio",
-        "value that the margin costs",
+        "value lost",
     ]
     return page.Section(page.table([*header, "short with no margin"], rows), tuple(failures))
 

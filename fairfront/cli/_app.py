@@ -14,6 +14,7 @@ import click
 from fairfront.cli import _flags as flags
 from fairfront.cli._class_flags import class_options, seed
 from fairfront.cli._failures import DONE, guarded
+from fairfront.cli._policy_flags import policy_options
 
 _PEOPLE = "--label repaid --positive yes --group sex"
 
@@ -97,6 +98,31 @@ def solve() -> None:
 @flags.scheduler
 def frontier() -> None:
     """Trace the trade-off between loss and gap, and show what each gamma would choose.
+
+    FILE is a table with one row for each person, or a folder of Parquet files.
+    """
+
+
+@_command(
+    "_policy",
+    "Find the best decisions at a required approval ratio.",
+    f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n"
+    "      --approval-rate 0.7 --confidence 0.95 --out policy.json",
+    f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n"
+    "      --around score --payoffs interest,loss --cost amount --budget 5e6",
+)
+@flags.people
+@flags.features
+@policy_options
+@class_options
+@flags.output("--out", "FILE", "Save the policy, as JSON, for the command predict.")
+@seed
+@flags.plot
+@flags.as_json
+@flags.reading
+@flags.scheduler
+def policy() -> None:
+    """Find the most valuable group-blind rule for approving people that meets a target.
 
     FILE is a table with one row for each person, or a folder of Parquet files.
     """

@@ -102,6 +102,11 @@ loss = fairness(
 )
 measures = _together(notion, gain, loss)
 
+limits = _together(
+    model("--min-coef", "FEATURE=X", "A coefficient's least value.", type=_limit, multiple=True),
+    model("--max-coef", "FEATURE=X", "A coefficient's greatest value.", type=_limit, multiple=True),
+    model("--max-norm", "X", "A limit on the norm of the standardised coefficients.", type=float),
+)
 hypothesis = _together(
     model(
         "--class class_name",
@@ -110,9 +115,7 @@ hypothesis = _together(
         default=next(iter(CLASSES)),
         **_one_of(*CLASSES),
     ),
-    model("--min-coef", "FEATURE=X", "A coefficient's least value.", type=_limit, multiple=True),
-    model("--max-coef", "FEATURE=X", "A coefficient's greatest value.", type=_limit, multiple=True),
-    model("--max-norm", "X", "A limit on the norm of the standardised coefficients.", type=float),
+    limits,
     model(
         "--use-group",
         "HOW",

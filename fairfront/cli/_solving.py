@@ -38,7 +38,7 @@ def solve(flags: Flags) -> int:
     rule = DecisionRule.read(flags.threshold, flags.approval_rate)
     check_outputs([flags.out, flags.report, flags.plot], [flags.file])
     terminal = Terminal(flags.as_json)
-    with _inputs(flags, terminal) as inputs:
+    with opened_inputs(flags, terminal) as inputs:
         options, (X, A, y) = _options(flags, inputs), inputs.data
         if gamma is None:
             result = trace_frontier(X, A, y, **options, **inputs.people).select(**limits)
@@ -74,7 +74,7 @@ def solve(flags: Flags) -> int:
 def frontier(flags: Flags) -> int:
     check_outputs([flags.out, flags.plot], [flags.file])
     terminal = Terminal(flags.as_json)
-    with _inputs(flags, terminal) as inputs:
+    with opened_inputs(flags, terminal) as inputs:
         options, (X, A, y) = _options(flags, inputs), inputs.data
         result = trace_frontier(X, A, y, flags.points, **options, **inputs.people)
     choices = result.gamma_table()
@@ -103,7 +103,7 @@ def frontier(flags: Flags) -> int:
 
 
 @contextmanager
-def _inputs(flags: Flags, terminal: Terminal) -> Iterator[Inputs]:
+def opened_inputs(flags: Flags, terminal: Terminal) -> Iterator[Inputs]:
     """The table, and for a folder the cluster that it needs while the block runs."""
     _showing.check_plot(flags.plot)
     if not names_folder(flags):

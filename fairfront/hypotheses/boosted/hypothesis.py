@@ -87,7 +87,7 @@ class Boosted(Hypothesis):
         return BoostedOracle(problem, inputs, basis, limits, notes)
 
     def policies(self, problem: Problem, amounts: Amounts, quota: Quota) -> RuleFamily:
-        sample, seed, monotone = problem.sample, int(self.seed), self._directions()
+        sample, seed, monotone = problem.sample, int(self.seed), read_monotone(self.monotone)
         fit = cross_fit(sample, problem.gaps, monotone=monotone, exclude=self.exclude, seed=seed)
         return boosted_family(sample.encoder, fit, amounts)
 
