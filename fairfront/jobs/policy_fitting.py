@@ -81,7 +81,9 @@ class PolicyFit:
         )
         # Otherwise the figures are those of the very rows and scores that were traced.
         self._measured_anew = fitting is not sample
-        tracer = Tracer(family, self._traced, gaps, self._quota, question.parity, tick)
+        self._tracer = tracer = Tracer(
+            family, self._traced, gaps, self._quota, question.parity, tick
+        )
         self._steps = tracer.trace(_STEPS_TO_WALK if self._measured_anew else _STEPS)
         if not tracer.affordable(self._steps[0]):
             raise InfeasibleError(
@@ -129,8 +131,8 @@ class PolicyFit:
         if self._measured_anew:
             outcomes = self._outcomes_on(self._judged)
         else:
-            traced = [self._family.rule(step.prices) for step in self._steps]
-            outcomes = Outcomes.of(traced, self._traced, variances=False)
+            decisions = map(self._tracer.approved, self._steps)
+            outcomes = Outcomes.of(decisions, self._traced, variances=False)
         path = self._figures(outcomes)
         k = self._choose(exchange, path, outcomes)
         checked, assured = self._validate(validation, k)
@@ -222,7 +224,7 @@ class PolicyFit:
         program = partial(_selection, path.gaps, parity, quota)
         local = program(rows)
         local = replace(local, weight=local.weight / local.weight.sum())
-        prices = solve_selection(local, replace(start, multipliers=start.multipliers / 4))
+        prices = solve_selection(local, start)
         if self._judged.in_memory:
             bound = local.bound(prices)
         else:

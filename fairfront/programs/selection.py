@@ -8,7 +8,7 @@ cut need no variable of their own. So rows are pooled, and a pool is split whene
 its rows on both sides. Once none is, the duals are those of the program with a variable a row.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cvxpy as cp
@@ -24,6 +24,8 @@ from fairfront.programs.solvers import LOCK, run
 # Rows nearest the cut that start with a variable each.
 _ALONE = 200
 _MOST_ROUNDS = 60
+# Among many rows, the duals of this many tell which are near the cut.
+_TO_AIM = 20_000
 # Limits may be broken at this price, in units of the mean worth, so that every pooling is feasible.
 _PENALTY = 1e4
 # An interior point's duals come first, since a vertex's put some rows exactly on the cut.
@@ -47,6 +49,17 @@ class Selection:
     budget: float | None = None
     offsets: Floats | float = 0.0
 
+    def thinned(self, most: int) -> "Selection":
+        """The same limits on evenly spaced rows."""
+        some = slice(None, None, 1 + len(self.weight) // most)
+        return replace(
+            self,
+            weight=self.weight[some] / self.weight[some].sum(),
+            worth=self.worth[some],
+            contrasts=self.contrasts[some],
+            cost=None if self.cost is None else self.cost[some],
+        )
+
     def margins(self, prices: Prices) -> Floats:
         margins = self.worth - self.contrasts @ prices.multipliers - prices.approval
         return np.asarray(margins if self.cost is None else margins - prices.spending * self.cost)
@@ -65,6 +78,8 @@ class Selection:
 def solve_selection(rows: Selection, start: Prices, tol: float = 1e-8) -> Prices:
     """Prices whose bound is within ``tol`` of the optimum, relative to the mean size of a worth."""
     unit = float(rows.weight @ np.abs(rows.worth)) or 1.0
+    if len(rows.weight) > 2 * _TO_AIM:
+        start = solve_selection(rows.thinned(_TO_AIM), start, tol=1e-5)
     pools = _first_pools(rows, rows.margins(start))
     best, least = start, np.inf
     for _ in range(_MOST_ROUNDS):

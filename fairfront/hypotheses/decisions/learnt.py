@@ -67,6 +67,9 @@ class PricedFamily(RuleFamily):
             chance.inputs, chance, penalties, self._amounts, prices.approval, prices.spending
         )
 
+    def scores(self, multipliers: Floats, rows: Applicants) -> Floats:
+        return rows.worth - rows.X.dense @ np.append(0, multipliers)
+
     def contrasts(self, rows: Applicants) -> Floats:
         return rows.X.dense[:, 1:]
 

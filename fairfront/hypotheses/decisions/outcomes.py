@@ -1,12 +1,12 @@
 """What some rules do on some rows, as sums that the parts of a table can add up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
 
-from fairfront.data.arrays import Floats, scale_rows
+from fairfront.data.arrays import Bools, Floats, scale_rows
 from fairfront.data.rows import Rows
 from fairfront.data.sample import Block
 from fairfront.hypotheses.decisions.family import Applicants
@@ -40,12 +40,12 @@ class Outcomes:
     squares: Floats
 
     @classmethod
-    def of(cls, rules: Sequence[DecisionModel], rows: Applicants, variances: bool) -> "Outcomes":
+    def of(cls, decisions: Iterable[Bools], rows: Applicants, variances: bool) -> "Outcomes":
         cells, across = rows.cells, rows.cells.T.tocsr()
         squares = [(across @ cells).toarray()]
         approved, gained, ledger, declined = [], [], [], None
-        for rule in rules:
-            chosen = (rule.margin_mapped(rows.X, rows.stakes) > 0).astype(np.float64)
+        for decided in decisions:
+            chosen = decided.astype(np.float64)
             declined = 1 - chosen if declined is None else declined
             approved.append(chosen @ cells)
             gained.append((chosen * declined) @ cells)
@@ -82,4 +82,6 @@ def outcomes_on(
 def _of_block(
     rules: Sequence[DecisionModel], chance: LinearModel, amounts: Amounts, block: Block
 ) -> Outcomes:
-    return Outcomes.of(rules, Applicants.of([block], chance, amounts), variances=True)
+    rows = Applicants.of([block], chance, amounts)
+    decisions = (rule.margin_mapped(rows.X, rows.stakes) > 0 for rule in rules)
+    return Outcomes.of(decisions, rows, variances=True)
