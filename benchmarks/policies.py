@@ -117,7 +117,8 @@ def confidence(given) -> page.Section:
         )
         short = int(np.sum(ratios < _RATIO))
         rows.append([
-            name, n_groups, f"{n:,}", f"{short} of {runs}", runs - len(ratios), f"{ratios.mean():.3f}",
+            name, n_groups, f"{n:,}", f"{short} of {runs}", runs - len(ratios),
+            f"{ratios.mean():.3f}",
             f"{1 - values.mean() / plain_values.mean():.1%}",
             f"{np.sum(plain_ratios < _RATIO)} of {len(plain_ratios)}",
         ])  # fmt: skip

@@ -31,12 +31,13 @@ def policy(flags: Flags) -> int:
         raise InputError("Give one target: --min-ratio, such as 0.8, or --max-gap.")
     check_outputs([flags.out, flags.plot], [flags.file, *filter(None, [flags.validation])])
     terminal = Terminal(flags.as_json)
-    default = "boosted" if flags.around is None else None
-    own = {"class_name": flags.class_name or default, "use_group": None}
     with opened_inputs(flags, terminal) as inputs:
+        X, A, y = inputs.data
         result = solve_policy(
-            *inputs.data,
-            hypothesis=hypothesis_of(Flags(**vars(flags) | own), inputs),
+            X,
+            A,
+            y,
+            hypothesis=hypothesis_of(Flags(**vars(flags), use_group=None), inputs),
             payoffs=_payoffs(flags.payoffs, inputs),
             cost=None if flags.cost is None else _amount(flags.cost, inputs),
             validation=None if flags.validation is None else _validation(flags, inputs, terminal),

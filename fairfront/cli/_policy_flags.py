@@ -35,6 +35,7 @@ _FLAGS = (
         "--class class_name",
         "NAME",
         "boosted (default); or a class such as logistic, for one model and one cut-off.",
+        default="boosted",
         type=click.Choice(list(CLASSES), case_sensitive=False),
     ),
     flags.limits,

@@ -68,7 +68,7 @@ class PricedFamily(RuleFamily):
         )
 
     def scores(self, multipliers: Floats, rows: Applicants) -> Floats:
-        return rows.worth - rows.X.dense @ np.append(0, multipliers)
+        return np.asarray(rows.worth - rows.X.dense @ np.append(0, multipliers))
 
     def contrasts(self, rows: Applicants) -> Floats:
         return rows.X.dense[:, 1:]
