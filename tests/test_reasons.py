@@ -1,5 +1,6 @@
 """Reasons, against the coefficients, the table of points, LightGBM and the scores themselves."""
 
+import json
 from dataclasses import replace
 from itertools import permutations, product
 from pathlib import Path
@@ -8,7 +9,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import logit
+from scipy.special import expit, logit
 
 import fairfront as ff
 from fairfront.data.arrays import Matrix
@@ -136,6 +137,29 @@ def test_around_gives_the_shapley_values_of_its_score():
         inside &= np.abs(score(order[: k + 1]) - 0.5) < 0.4999
     assert inside.sum() > 30
     check_ranked(model.reasons(new)[inside], pd.DataFrame(expected, columns=new.columns)[inside])
+
+
+def test_an_audits_alternative_counts_the_old_score(tmp_path):
+    def old(rows):
+        return expit(np.log(rows["income"].fillna(2e4).to_numpy()) * 2 - 21)
+
+    ff.save(ff.audit(old(X), X, A, y, 0.5).alternative, tmp_path / "model.json")
+    model = ff.load(tmp_path / "model.json")
+    table = model.reasons(NEW, 6, scores=old(NEW))
+    assert total(table) == pytest.approx(logit(model.predict_score(NEW, scores=old(NEW))))
+    own = model.score_coef * (logit(old(NEW)) - logit(old(X)).mean())
+    check_ranked(table, all_effects(model, NEW).assign(**{"(old score)": own}))
+
+
+@pytest.mark.parametrize(
+    ("name", "link"), [("solution", lambda z: z.clip(0, 1)), ("correction", expit)]
+)
+def test_models_of_format_1_have_reasons(name, link):
+    rows = pd.DataFrame(json.loads((SAVED / "scores.json").read_text("utf-8")))
+    saved = ff.load(SAVED / f"{name}.json")
+    model = getattr(saved, "model", saved)
+    found = total(model.reasons(rows, **{"scores": rows["old"]} if name == "correction" else {}))
+    assert link(found) == pytest.approx(rows[name].to_numpy())
 
 
 def test_a_new_feature_map_gets_reasons_for_nothing(logistic):

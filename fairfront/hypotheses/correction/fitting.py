@@ -122,7 +122,8 @@ class Corrector:
     def model(self, correction: Correction) -> CorrectedModel:
         packed = correction.packed
         shift = LinearModel.unpack(self._inputs, self._packing, packed[:-1], "identity")
-        return CorrectedModel(self._inputs, shift, 1 + float(packed[-1]), self._limits)
+        slope, mean = 1 + float(packed[-1]), float(self.block.weight @ self.logits)
+        return CorrectedModel(self._inputs, shift, slope, self._limits, reference_logit=mean)
 
 
 def _standardiser(design: Matrix, weight: Floats, fixed: Bools) -> Floats:

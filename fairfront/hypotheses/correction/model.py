@@ -1,6 +1,6 @@
 """A model that corrects another model's scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,10 @@ from fairfront.data.containers import as_features
 from fairfront.data.scores import read_scores
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.models import Fitted, LinearModel
+from fairfront.hypotheses.reasons import OLD_SCORE, Explanation, reasons_table
 from fairfront.hypotheses.records import require, restore
 from fairfront.measures.calibration import Calibration
+from fairfront.messages import Message
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +36,7 @@ class CorrectedModel(Fitted):
     score_coef: float
     score_limits: tuple[float, float]
     calibration: Calibration | None = None  # from the old scores as given to ``s``
+    reference_logit: float = 0.0  # of ``s``, its mean in training; format 1 has none
 
     kind = "correction"
 
@@ -46,15 +49,18 @@ class CorrectedModel(Fitted):
         highest_score: float,
         shift: dict[str, Any],
         calibration: dict[str, list[float]] | None = None,
+        reference_logit: float = 0.0,
     ) -> Self:
         require(0 <= lowest_score <= highest_score <= 1, "the scores' limits are out of order")
         linear = restore(LinearModel, inputs, LinearModel.kind, shift)
         points = None if calibration is None else Calibration.from_record(calibration)
-        return cls(inputs, linear, score_coefficient, (lowest_score, highest_score), points)
+        limits = lowest_score, highest_score
+        return cls(inputs, linear, score_coefficient, limits, points, reference_logit)
 
     def params(self) -> dict[str, Any]:
         limits = dict(zip(("lowest_score", "highest_score"), self.score_limits, strict=True))
         own = {"score_coefficient": self.score_coef, **limits, "shift": self.shift.params()}
+        own["reference_logit"] = self.reference_logit
         return own | ({"calibration": self.calibration.record()} if self.calibration else {})
 
     @property
@@ -81,12 +87,27 @@ class CorrectedModel(Fitted):
         -------
         ndarray, shape (n,)
         """
+        old = self._old_logits(X, scores)
+        return np.asarray(expit(self.score_coef * old + self.shift.predict_score(X)))
+
+    def reasons(self, X: Any, top: int = 4, *, scores: Any) -> Any:  # type: ignore[override]
+        """As for any model. The old ``scores`` are one more reason, named "(old score)"."""
+        old = {OLD_SCORE: self.score_coef * (self._old_logits(X, scores) - self.reference_logit)}
+        return reasons_table(self.explanation(), self.inputs.encoder, X, None, top, old)
+
+    def explanation(self) -> Explanation:
+        intercept = self.intercept + self.score_coef * self.reference_logit
+        own = self.inputs.explain(intercept, self.coef, "log odds")
+        text = "{row} with an old score that stands for a probability of {old:.4g}"
+        words = Message(text, row=own.reference, old=expit(self.reference_logit))
+        return replace(own, reference=words)
+
+    def _old_logits(self, X: Any, scores: Any) -> Floats:
         table = as_features(X)  # refuses a Dask collection
         rows = {"X": X if hasattr(X, "shape") else table}
         given = read_scores(scores, "scores", rows, points=self.calibration is not None)
         given = self.calibration(given) if self.calibration else given
-        old = logit(np.clip(given, *self.score_limits))
-        return np.asarray(expit(self.score_coef * old + self.shift.predict_score(X)))
+        return np.asarray(logit(np.clip(given, *self.score_limits)))
 
     def __repr__(self) -> str:
         return f"<correction of given scores by {len(self.coef)} features>"

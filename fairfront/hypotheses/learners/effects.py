@@ -45,7 +45,7 @@ class LearntEffects:
         slopes = by_chance[:, :, None] * (expit(self._start + step) - expit(self._start)) / step
         ridge, trees = np.zeros((len(X), len(self.encoder.columns))), np.zeros_like(features)
         for pair, (of_ridge, of_trees) in zip(self._pairs, slopes / FOLDS, strict=True):
-            for k, forest in enumerate(pair.forests):
+            for k, forest in enumerate(pair.forests if of_ridge.any() or of_trees.any() else ()):
                 own = column_effects(self.encoder, fenced, pair.ridge[k, 1:], self._average)
                 ridge += of_ridge[k, :, None] * own
                 trees += of_trees[k] * contributions(forest, features)
