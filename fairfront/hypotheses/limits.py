@@ -67,8 +67,9 @@ class WithLimits(Hypothesis):
                 restrictions.add_ball(self.max_norm)
             if self.constraints:
                 restrictions.add_own(self.constraints)
-            problem.solvers.check_cones(restrictions.constraints)
-        return restrictions if restrictions.constraints or always else None
+            if restrictions.general or problem.solvers.chosen:
+                problem.solvers.check_cones(restrictions.limits)
+        return restrictions if restrictions.limits or always else None
 
 
 def _is_range(pair: object) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse as sp
 
 from fairfront.data.groups import Group
 from fairfront.errors import InputError, SolverError
@@ -90,7 +91,8 @@ class Formulation(Coefficients):
             embedding = Embedding(problem, self._own, self._restrictions, solver)
         for _ in range(_MAX_ROUNDS):
             with LOCK:
-                rows = [bounds.cuts @ self._theta <= bounds.limits] if len(bounds.limits) else []
+                cuts = sp.csr_array(bounds.cuts)
+                rows = [cuts @ self._theta <= bounds.limits] if len(bounds.limits) else []
                 theta, packed = embedding.solve(rows)
             if not bounds.add(bounds.scan([packed])[0], theta):
                 return self._oracle.model(packed)

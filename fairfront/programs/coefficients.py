@@ -29,6 +29,7 @@ class Coordinates:
         spread = np.where(basis.spread > 0, basis.spread, 1.0)
         self.to_packed = np.diag(np.concatenate([[1], 1 / spread]))
         self.to_packed[0, 1:] = -basis.mean / spread
+        self.varying = 1 + np.flatnonzero(basis.spread)
         self.unit = spread * basis.packing.unit
         to_theta = basis.from_packed @ self.to_packed
         self.to_theta = sp.csr_array(np.where(np.abs(to_theta) < 1e-13, 0, to_theta))

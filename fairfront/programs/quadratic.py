@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cvxpy as cp
@@ -14,6 +14,7 @@ from fairfront.data.arrays import Floats, Sparse
 from fairfront.errors import InfeasibleError, SolverError
 from fairfront.measures.notions import Gaps
 from fairfront.measures.support import Support
+from fairfront.programs.active_set import Step
 from fairfront.programs.fairness import SCALE, FairProblem, multiplier_of
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.solvers import FEASIBLE, LOCK, Solvers
@@ -55,6 +56,11 @@ class Optimum:
     support: Support
     prices: dict[str, float | Floats]
     gap: float  # the relative duality gap
+
+    @property
+    def exact(self) -> bool:
+        """Where λ is small, an error δ in the loss hides a gain of up to sqrt(κδ)."""
+        return bool(self.gap <= np.clip(1e-6 * self.multiplier, *_AIM))
 
     def checked(self) -> "Optimum":
         """An inexact optimum can still point to violated rows, but it cannot be an answer."""
@@ -118,8 +124,7 @@ class QuadraticProgram:
                 if (found := self._check(stated, target, converged)) is None:
                     return None
                 near_misses.append(found)
-                # Where λ is small, an error δ in the loss hides a gain of up to sqrt(κδ).
-                return found if found.gap <= np.clip(1e-6 * found.multiplier, *_AIM) else None
+                return found if found.exact else None
 
             try:
                 return self._solvers.solve(stated.problem, accept, osqp_first=self._osqp_first)
@@ -142,25 +147,29 @@ class QuadraticProgram:
 
     def _check(self, stated: FairProblem, target: Target, converged: bool) -> Optimum | None:
         """The solver's answer, with the gap that its duals leave: infinite if it breaks a cut."""
-        q, packed = self.quadratic, None
-        move = np.array(self._move.value)
-        # The duals fold all constraints into one that H obeys: normal·move ≤ offset.
-        normal, offset = np.zeros(len(move)), 0.0
-        if self.restrictions:
-            if not converged or (values := self.restrictions.values()) is None:
+        own, move, packed = self.restrictions, np.array(self._move.value), None
+        normal, slack = np.zeros(len(move)), 0.0
+        if own:
+            if not converged or (values := own.values()) is None:
                 return None
-            move, packed = values[0] - q.centre, values[1]
-            normal = self._link[0].dual_value / SCALE
-            offset = normal @ move + self.restrictions.slackness() / SCALE
+            move, packed = values[0] - self.quadratic.centre, values[1]
+            normal, slack = self._link[0].dual_value / SCALE, own.slackness() / SCALE
+        room = self._room - self._cuts @ move
         for cut in self._cut:
             duals = np.maximum(cut.dual_value, 0) / SCALE
-            normal, offset = normal + self._cuts.T @ duals, offset + duals @ self._room
+            normal, slack = normal + self._cuts.T @ duals, slack + duals @ room
+        step = Step(move, stated.multipliers(), normal, slack, packed, own.prices() if own else {})
+        found = self.judge(target, step)
+        return found if (room >= -FEASIBLE).all() else replace(found, gap=math.inf)
+
+    def judge(self, target: Target, step: Step) -> Optimum:
+        """A feasible step from the centre, with the support and the gap that its duals give."""
+        q, move, nu = self.quadratic, step.move, step.multipliers
         means = q.means_at(move)
-        nu = stated.multipliers()
         # A slope below this is a solver's rendering of zero.
         nu = nu * (multiplier_of(self.gaps, nu) > 1e-13)
         multiplier, imbalance = multiplier_of(self.gaps, nu), self.gaps.imbalance(means)
-        support = self._support(nu, normal, float(offset), means)
+        support = self._support(nu, step.normal, float(step.normal @ move + step.slack), means)
         excess = target.excess(imbalance)
         gap = q.loss(move) - support.loss - support.multiplier * (support.imbalance - imbalance)
         # Complementary slackness of the fairness term completes the duality gap.
@@ -169,10 +178,8 @@ class QuadraticProgram:
         else:
             gap += multiplier * max(target.bound - imbalance, 0)
             gap += (target.multiplier - multiplier) * excess * (excess > FEASIBLE)
-        prices = self.restrictions.prices() if self.restrictions else {}
-        feasible = (self._cuts @ move - self._room <= FEASIBLE).all()
-        gap = gap / (1 + multiplier + q.loss(move)) if feasible else math.inf
-        return Optimum(q.centre + move, packed, multiplier, support, prices, gap)
+        gap /= 1 + multiplier + q.loss(move)
+        return Optimum(q.centre + move, step.packed, multiplier, support, step.prices, gap)
 
     def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:
         """The curve under the frontier that these duals prove, however inexact they are."""

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -13,6 +13,7 @@ from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats
 from fairfront.errors import InfeasibleError, InputError
+from fairfront.messages import Note
 from fairfront.programs.balancing import Limit, balance
 from fairfront.programs.coefficients import Coefficients, Coordinates
 from fairfront.programs.fairness import SCALE
@@ -26,6 +27,15 @@ _UNSEEN = 1e-10
 _RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
 
 
+class Bound(NamedTuple):
+    """``side`` times a standardised coefficient is at most, or equal to, ``limit``."""
+
+    position: int
+    side: float
+    limit: float
+    equal: bool
+
+
 class Restrictions:
     """Labelled constraints on a model's coefficients. ``theta`` is the model in the basis."""
 
@@ -33,6 +43,11 @@ class Restrictions:
         self.coordinates = coordinates
         self.theta = coordinates.to_theta @ coordinates.standard
         self._limits: dict[str, Limit] = {}
+        self.bounds: dict[str, Bound] = {}
+        self.radius = 0.0  # of the ball, if there is one
+        self.general = False  # whether there are other limits than those two kinds
+        self.notes: list[Note] = []
+        self._ball = cp.Parameter(2, nonneg=True)
         self._low = np.full(len(coordinates.feature_names), -np.inf)
         self._high = -self._low
 
@@ -72,17 +87,28 @@ class Restrictions:
         if label in self._limits:
             label = f"{label} (position {k})"
         self._limits[label] = Limit(_RELATIONS[relation](value, limit), size)
+        side = -1.0 if relation == ">=" else 1.0
+        self.bounds[label] = Bound(
+            k, side * np.sign(unit), side * bound * abs(unit), relation == "=="
+        )
 
     def add_ball(self, radius: float) -> None:
-        varying = 1 + np.flatnonzero(self.coordinates.basis.spread)
-        if len(varying):
-            self._limits["max_norm"] = Limit(cp.norm(self.coordinates.standard[varying]) <= radius)
+        """A second call changes the radius, in programs that are already stated too."""
+        if len(varying := self.coordinates.varying):
+            # As with a far bound, a huge radius is scaled down.
+            self.radius, size = radius, 1 / max(radius, 1)
+            self._ball.value = np.array([size, size * radius])
+            if (ball := self._limits.get("max_norm")) is None:
+                scaled = self._ball[0] * self.coordinates.standard[varying]
+                ball = Limit(cp.norm(scaled) <= self._ball[1])
+            self._limits["max_norm"] = Limit(ball.constraint, size)
 
     def add_own(self, build: Callable[[Coefficients], Any]) -> None:
         for name, constraint in _labelled(build, Coefficients(self.coordinates)).items():
             _check(name, constraint)
             if str(name) in (_RESERVED, *self._limits):
                 raise InputError(f"The label {name!r} of a constraint is taken. Rename it.")
+            self.general = True
             self._limits[str(name)] = balance(constraint, self.coordinates.standard)
 
     def values(self) -> tuple[Floats, Floats] | None:
@@ -118,6 +144,11 @@ class Restrictions:
         to_theta, rank = self.coordinates.to_theta, self.coordinates.basis.rank
         return np.asarray(linalg.qr(to_theta.T.toarray())[0][:, rank:])
 
+    def from_theta(self) -> Floats:
+        """The map from the basis to the standardised coefficients of least norm."""
+        some = linalg.solve_triangular(self.coordinates.to_packed, self.coordinates.basis.to_packed)
+        return np.asarray(some - self.null @ (self.null.T @ some))
+
     @cached_property
     def _ties(self) -> Ties:
         return Ties(self.coordinates.standard, self.null, self.limits)
@@ -144,6 +175,12 @@ class Restrictions:
             value = value * limit.unit / SCALE
             prices[name] = float(value.item()) if value.size == 1 else value
         return prices
+
+    def plain_prices(self, duals: Floats, ball: float) -> dict[str, float | Floats]:
+        """The same from the duals of ``bounds``, and of the ball."""
+        units = np.abs(self.coordinates.unit[[bound.position for bound in self.bounds.values()]])
+        prices = dict(zip(self.bounds, (duals * units).tolist(), strict=True))
+        return prices | ({"max_norm": ball} if self.radius else {})
 
     def conflict(
         self, score_bounds: list[Any], others: Mapping[str, Any] = {}, always: Iterable[Any] = ()

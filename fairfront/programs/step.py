@@ -1,6 +1,5 @@
 """One convex step of the logistic class: a quadratic model of the loss, with linearised means."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import cvxpy as cp
@@ -10,18 +9,11 @@ from scipy import linalg
 from fairfront.data.arrays import Floats
 from fairfront.errors import InfeasibleError
 from fairfront.measures.notions import Gaps
+from fairfront.programs.active_set import ActiveSet, Local, Step
 from fairfront.programs.fairness import SCALE, FairProblem
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.solvers import LOCK, Solvers
 from fairfront.programs.target import Form, Target
-
-
-@dataclass(frozen=True)
-class Step:
-    move: Floats
-    multipliers: Floats
-    packed: Floats | None  # the restricted coefficients after a full step
-    prices: dict[str, float | Floats]
 
 
 class StepProgram:
@@ -35,23 +27,22 @@ class StepProgram:
         self, to_theta: Floats, n_means: int, restrictions: Restrictions | None, solvers: Solvers
     ) -> None:
         self.restrictions, self._solvers, self._to_theta = restrictions, solvers, to_theta
+        self._active_set = ActiveSet(to_theta, restrictions)
         rank = len(to_theta)
         size = rank if restrictions else min(rank, n_means)
         self._stated: dict[tuple[Form, float], FairProblem] = {}
         with LOCK:
             self._u = cp.Variable(size)
             self._means, self._pull = cp.Parameter(n_means), cp.Parameter((n_means, size))
-            self._limits = []
-            if restrictions:
-                self._theta, self._stretch = cp.Parameter(rank), cp.Parameter((rank, rank))
-                link = self._theta + self._stretch @ self._u == restrictions.theta
-                self._limits = [link, *restrictions.constraints]
+            self._theta, self._stretch = cp.Parameter(rank), cp.Parameter((rank, rank))
 
     def state(self, gaps: Gaps, form: Form) -> FairProblem:
         if (key := (form, gaps.sign)) not in self._stated:
             cost = cp.quad_form(self._u, SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
             means = self._means + self._pull @ self._u
-            self._stated[key] = FairProblem(gaps, form, cost, means, self._limits, False)
+            own, theta = self.restrictions, self._theta
+            limits = [theta + self._stretch @ self._u == own.theta, *own.constraints] if own else []
+            self._stated[key] = FairProblem(gaps, form, cost, means, limits, False)
         return self._stated[key]
 
     def solve(
@@ -65,14 +56,14 @@ class StepProgram:
         jacobian: Floats,
     ) -> Step:
         """The step from ``at``. ``root`` is the upper Cholesky factor ``R`` of the curvature."""
+        local = Local(at, root, gradient, means, jacobian)
+        # With no limit and no bound, the program is one linear system, which needs no solver.
+        direct = not self._solvers.chosen or (target.bound is None and not self.restrictions)
+        if direct and (step := self._active_set.solve(gaps, target, local)):
+            return step
         back = partial(linalg.solve_triangular, root, check_finite=False)
         whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
         free, pull = -whitened[:, 0], whitened[:, 1:].T
-        weighted = target.bound is None and (gaps.single or not target.multiplier)
-        if weighted and not self.restrictions:
-            # Nothing is constrained, so the program is one linear system.
-            nu = target.multiplier * gaps.direction(means)
-            return Step(back(free - nu @ pull), nu, None, {})
         with LOCK:
             self._means.value = means + pull @ free
             if self.restrictions:
@@ -88,10 +79,10 @@ class StepProgram:
                 nu, move = stated.multipliers(), back(free + span @ self._u.value)
                 if not self.restrictions:
                     fits = self._is_optimal(gaps, target, nu)
-                    return Step(move, nu, None, {}) if fits else None
+                    return Step(move, nu, 0 * move) if fits else None
                 if not converged or (values := self.restrictions.values()) is None:
                     return None
-                return Step(move, nu, values[1], self.restrictions.prices())
+                return Step(move, nu, 0 * move, 0.0, values[1], self.restrictions.prices())
 
             try:
                 return self._solvers.solve(stated.problem, accept)

@@ -18,9 +18,9 @@ from fairfront.hypotheses.models import LinearModel, Link
 from fairfront.hypotheses.oracle import Figures, Oracle, Solved
 from fairfront.measures.notions import Gaps
 from fairfront.messages import Message, Note, Option
+from fairfront.programs.active_set import ActiveSet, Local
 from fairfront.programs.quadratic import Optimum, Quadratic, QuadraticProgram
 from fairfront.programs.restrictions import Restrictions
-from fairfront.programs.shortlist import Shortlist
 from fairfront.programs.solvers import FEASIBLE
 from fairfront.programs.target import Target
 
@@ -70,8 +70,7 @@ class LeastSquaresOracle(Oracle):
         self._program = QuadraticProgram(
             self.quadratic, gaps, restrictions, solvers, osqp_first=basis.n_dense > _WIDE
         )
-        guessable = bounded and restrictions is None
-        self._shortlist = Shortlist(self.quadratic, basis.factor) if guessable else None
+        self._active_set = ActiveSet(np.eye(basis.rank), restrictions)
         self._cuts: Ints = np.arange(0)
         self._batch = max(50, min(basis.rank, 200))
         self._clipped_loss = np.nan  # of plain least squares, which is the first model scanned
@@ -103,8 +102,7 @@ class LeastSquaresOracle(Oracle):
     def solve(self, target: Target) -> Solved:
         if self.basis.rows.in_memory:
             return self._real_point(target)
-        self._guess(target)
-        optimum = self._within_pool(target)
+        optimum = self._within_pool(target, self._guess(target))
         figures = self._unclipped_figures(optimum.theta)
         return replace(self._point(target, optimum, figures), provisional=True)
 
@@ -125,25 +123,29 @@ class LeastSquaresOracle(Oracle):
         for _ in range(_MAX_ROUNDS):
             # Guesses are far cheaper than solves, so let them find the rows.
             guess = self._guess(target)
-            if guess is not None and self.basis.rows.in_memory and self._scan(guess) is None:
+            figures = self._scan(guess) if guess else None
+            if guess and not figures:
                 continue
-            optimum = self._within_pool(target)
-            if (figures := self._scan(optimum.theta, optimum.packed)) is not None:
+            optimum = self._within_pool(target, guess)
+            if figures := figures if optimum is guess else self._scan(optimum):
                 return self._point(target, optimum, figures)
         raise SolverError(_STUCK)
 
-    def _guess(self, target: Target) -> Floats | None:
-        """Give the program the rows that are likely to bind, and return the likely optimum."""
-        cuts, limits = self.bounds.cuts, self.bounds.limits
-        guess = self._shortlist.guess(self.gaps, target, cuts, limits) if self._shortlist else None
-        if guess is None:
-            return None
-        if not np.isin(guess.binding, self._cuts).all():
-            self._use(guess.binding)
-        return guess.theta
+    def _guess(self, target: Target) -> Optimum | None:
+        """The optimum within the pool by the active-set method, where that finds one."""
+        q, cuts, zero = self.quadratic, self.bounds.cuts, np.zeros(self.basis.rank)
+        local = Local(q.centre, np.sqrt(2) * self.basis.factor, zero, q.means_at(zero), q.means)
+        step = self._active_set.solve(
+            self.gaps, target, local, (cuts, -self.bounds.excess(q.centre))
+        )
+        return self._program.judge(target, step) if step else None
 
-    def _within_pool(self, target: Target) -> Optimum:
-        """Row generation between the program's cuts and the pool."""
+    def _within_pool(self, target: Target, guess: Optimum | None) -> Optimum:
+        """An exact guess; or row generation between the program's cuts and the pool."""
+        if guess and guess.exact and not self.solvers.chosen:
+            return guess
+        if not np.isin(self._active_set.binding(), self._cuts).all():
+            self._use(self._active_set.binding())
         for round_ in range(_MAX_ROUNDS):
             found = self._program.solve(target)
             excess = self.bounds.excess(found.theta)
@@ -160,14 +162,14 @@ class LeastSquaresOracle(Oracle):
 
     def _use(self, rows: Ints) -> None:
         self._cuts = rows
-        self._program.set_cuts(self.bounds.cuts[rows], self.bounds.limits[rows])
+        self._program.set_cuts(sp.csr_array(self.bounds.cuts[rows]), self.bounds.limits[rows])
 
-    def _scan(self, theta: Floats, packed: Floats | None = None) -> Figures | None:
+    def _scan(self, optimum: Optimum) -> Figures | None:
         """A model's real figures; or None, having added the rows on which it leaves [0, 1]."""
-        (scan,) = self.bounds.scan([self.basis.to_packed @ theta if packed is None else packed])
+        (scan,) = self.bounds.scan([self._packed(optimum)])
         if np.isnan(self._clipped_loss):
             self._clipped_loss = scan.figures.loss
-        return None if self.bounds.add(scan, theta) else scan.figures
+        return None if self.bounds.add(scan, optimum.theta) else scan.figures
 
     def model(self, packed: Floats) -> LinearModel:
         link: Link = "clip" if self.bounded else "identity"
@@ -189,7 +191,8 @@ class LeastSquaresOracle(Oracle):
 
     @property
     def notes(self) -> list[Note]:
-        return self._bounds_notes + self.solvers.notes + wide_note(self.basis, self.gaps)
+        limits = self.restrictions.notes if self.restrictions else []
+        return limits + self._bounds_notes + self.solvers.notes + wide_note(self.basis, self.gaps)
 
 
 def _bounds_note(share: float) -> Note:

@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse as sp
 
-from fairfront.data.arrays import Floats, Ints, Matrix, Sparse
+from fairfront.data.arrays import Floats, Ints, Matrix
 from fairfront.data.basis import Basis, widen
 from fairfront.data.rows import add
 from fairfront.data.sample import Block
@@ -71,7 +70,7 @@ class ScoreBounds:
 
     def __init__(self, basis: Basis, most: int, look: Look = _scan) -> None:
         self._basis, self._look = basis, partial(look, most)
-        self.cuts, self.limits = sp.csr_array((0, basis.rank)), np.empty(0)
+        self.cuts, self.limits = np.empty((0, basis.rank)), np.empty(0)
 
     def scan(self, models: list[Floats]) -> tuple[Scan, ...]:
         """One pass for any number of models, given as packed coefficients."""
@@ -89,10 +88,10 @@ class ScoreBounds:
         if not (cuts @ theta - limits > FEASIBLE).any():
             return False
         new = ~np.isin(_signature(cuts, limits), _signature(self.cuts, self.limits))
-        self.cuts = sp.vstack([self.cuts, sp.csr_array(cuts[new])], format="csr")
+        self.cuts = np.vstack([self.cuts, cuts[new]])
         self.limits = np.concatenate([self.limits, limits[new]])
         return True
 
 
-def _signature(cuts: Sparse, limits: Floats) -> Floats:
+def _signature(cuts: Floats, limits: Floats) -> Floats:
     return np.asarray(cuts @ np.cos(np.arange(cuts.shape[1])) + limits).round(10)

@@ -16,7 +16,8 @@ from fairfront.errors import SolverError
 from fairfront.hypotheses.logistic.derivatives import Derivatives, Evaluator, Query
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.messages import Option
-from fairfront.programs.step import Step, StepProgram
+from fairfront.programs.active_set import Step
+from fairfront.programs.step import StepProgram
 from fairfront.programs.target import Form, Target
 
 _MAX_STEPS = 300
@@ -73,11 +74,13 @@ class Descent:
         for _ in range(_MAX_STEPS):
             step, decrement = self._step(now, damping, mirror)
             multiplier = float(np.maximum(step.multipliers, 0).sum())
-            left = 0 if stalled and decrement < _ROUNDING else decrement
+            # Room that is left under a limit is worth its price, however flat the loss.
+            gap = decrement + max(float(step.normal @ step.move) + step.slack, 0.0)
+            left = 0 if stalled and gap < _ROUNDING else gap
             if self._converged(now, left, multiplier):
                 if not damping:
                     nu = step.multipliers
-                    return replace(now, multipliers=nu, decrement=decrement, prices=step.prices)
+                    return replace(now, multipliers=nu, decrement=gap, prices=step.prices)
                 damping = 0.0
                 continue
             weighted = self.target.bound is None

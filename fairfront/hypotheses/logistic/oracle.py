@@ -157,6 +157,7 @@ class LogisticOracle(Oracle):
     def notes(self) -> list[Note]:
         landscape = self._landscape
         notes = landscape.solvers.notes + wide_note(landscape.basis, self.gaps)
+        notes += self.restrictions.notes if self.restrictions else []
         if doubt := landscape.doubt:
             notes.append(
                 Note.warning("extreme_values", "nothing global is proved. {why}", why=doubt)
