@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairfront.data.basis import build_basis
+from fairfront.data.basis import Basis, build_basis
 from fairfront.errors import InputError
 from fairfront.hypotheses.base import ClassRecord, Problem
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.least_squares.oracle import LeastSquaresOracle
 from fairfront.hypotheses.limits import WithLimits
+from fairfront.programs.restrictions import Restrictions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +25,9 @@ class Linear(WithLimits):
     use_group : None, "intercept" or "interactions"
         Give each group its own intercept, or all its own coefficients. Using the group at
         decision time is unlawful in many settings.
-    max_norm : float, optional
-        A limit on the Euclidean norm of the standardised coefficients.
+    max_norm : float or "cv", optional
+        A limit on the Euclidean norm of the standardised coefficients. "cv" picks it once, by
+        cross-validating the most accurate model.
     coef_bounds : dict, optional
         ``{feature: (low, high)}``, by name or position, in the units of ``X``. None is no limit.
     constraints : callable, optional
@@ -49,4 +51,9 @@ class Linear(WithLimits):
         """With ``expose``, the coefficients are cvxpy variables even if nothing limits them."""
         basis = build_basis(inputs.features.transform_training(problem.sample))
         limits = self.restrictions(problem, inputs, basis, linear=True, always=expose)
+        return self.oracle_in(problem, inputs, basis, limits)
+
+    def oracle_in(
+        self, problem: Problem, inputs: Inputs, basis: Basis, limits: Restrictions | None
+    ) -> LeastSquaresOracle:
         return LeastSquaresOracle(problem, inputs, basis, limits, bounded=bool(self.bounded))

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from fairfront.data.basis import build_basis
+from fairfront.data.basis import Basis, build_basis
 from fairfront.hypotheses.base import Problem
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.limits import WithLimits
 from fairfront.hypotheses.logistic.landscape import Landscape
 from fairfront.hypotheses.logistic.oracle import LogisticOracle
+from fairfront.programs.restrictions import Restrictions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,4 +25,9 @@ class Logistic(WithLimits):
     def oracle(self, problem: Problem, inputs: Inputs) -> LogisticOracle:
         basis = build_basis(inputs.features.transform_training(problem.sample))
         limits = self.restrictions(problem, inputs, basis, linear=False)
+        return self.oracle_in(problem, inputs, basis, limits)
+
+    def oracle_in(
+        self, problem: Problem, inputs: Inputs, basis: Basis, limits: Restrictions | None
+    ) -> LogisticOracle:
         return LogisticOracle(Landscape(problem, inputs, basis, limits))
