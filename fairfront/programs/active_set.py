@@ -154,7 +154,7 @@ class ActiveSet:
             free = _without(found[0].normals, _back(root, self._in_ball.T @ coef, trans="T"))
             ridge = max(ridge + over * float(coef @ coef) / max(float(free @ free), 1e-200), 0.0)
             if not low < ridge < high:
-                ridge = (low * high) ** 0.5 if low > 0 else high / 10
+                ridge = (low * high) ** 0.5 if low > 0 else high / 10 * (low == 0)
             if not low < ridge < min(high, 1 / _TIE):
                 break
         return 0.0, None
@@ -200,9 +200,14 @@ class ActiveSet:
                 return None
             shift, binds = -_back(root, normals @ weights), (weights != 0) | equal[chosen]
             excess = rows @ shift - room
-            if not (
-                np.where(binds, np.abs(excess[chosen]), excess[chosen]) <= allowed[chosen]
-            ).all():
+            if np.abs(missed := excess[chosen[binds]]).max(initial=0) > _VIOLATED / 1000:
+                # Nearly opposite rows cost the duals some digits. One refinement restores them.
+                nudge = _fit(normals[:, binds].T, missed)
+                weights[binds] += _fit(normals[:, binds], nudge)
+                shift -= _back(root, nudge)
+                excess = rows @ shift - room
+            wrong = np.where(binds, np.abs(excess[chosen]), excess[chosen]) > allowed[chosen]
+            if wrong.any() or not np.isfinite(shift).all() or (weights[~equal[chosen]] < 0).any():
                 return None
             chosen, broken = chosen[binds], np.flatnonzero(excess > allowed)
             if not len(broken):
