@@ -1,4 +1,4 @@
-"""Held-out log loss of ``Logistic(max_norm="cv")``, against scikit-learn's LogisticRegressionCV."""
+"""Held-out log loss of ``Logistic(max_norm="cv")``, against LogisticRegressionCV."""
 
 import time
 import warnings
@@ -55,9 +55,8 @@ def run(quick, folder):
         losses = (f"{loss:.4f}" for loss in (plain, ours, theirs))
         ratios = f"{ours / theirs:.4f} ({worst:.4f})", f"{seconds[1] / seconds[2]:.1f}"
         rows.append((name, *losses, *ratios))
-        failures += [f"{name}: {ours / theirs:.4f} times the peer's loss"] * int(
-            ours > TARGET * theirs
-        )
+        if ours > TARGET * theirs:
+            failures.append(f"{name}: {ours / theirs:.4f} times the peer's loss")
     header = "data", "no limit", '`"cv"`', "peer", "ratio (worst split)", "ratio of CPU times"
     method = (
         "Held-out log loss of the most accurate `Logistic` model, over five splits that train on "

@@ -1,5 +1,7 @@
 """The ball: its quick solver against the cone program, and its radius by cross-validation."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,10 +112,15 @@ def test_the_radius_leaves_room_for_the_other_limits(kind):
     least = {ff.Linear: 0.1, ff.Logistic: 3}[kind]
     bounded = by_cv(kind, data, coef_bounds={4: (least, None)})
     assert radius_of(bounded) >= least * X[:, 4].std()
-    own = by_cv(kind, data, constraints=lambda m: [m.coef[4] >= least])
-    assert own.loss == pytest.approx(bounded.loss, abs=1e-6)
-    with pytest.raises(ff.InfeasibleError, match="constraints"):
-        by_cv(kind, data, constraints=lambda m: [m.coef[0] >= 1, m.coef[0] <= 0])
+
+
+def test_constraints_of_your_own_hold_in_the_folds_too():
+    data, unbounded = noisy(60, 2), partial(ff.Linear, bounded=False)
+    bounded = by_cv(unbounded, data, coef_bounds={1: (0.1, None)})
+    own = by_cv(unbounded, data, constraints=lambda m: [m.coef[1] >= 0.1])
+    assert radius_of(own) == radius_of(bounded)
+    with pytest.raises(ff.InfeasibleError, match=r"together: constraints.0.; constraints.1.\."):
+        by_cv(ff.Linear, data, constraints=lambda m: [m.coef[0] >= 1, m.coef[0] <= 0])
 
 
 def test_weights_count_and_units_do_not():
@@ -138,7 +145,7 @@ def test_dask_draws_the_rows_that_memory_does(monkeypatch):
 
 def test_too_few_rows_for_the_folds():
     X, A = np.arange(40.0)[:, None], np.arange(40) % 2
-    with pytest.raises(ff.InputError, match="max_norm='cv' needs 5 rows .* only 4 have y = 1"):
+    with pytest.raises(ff.InputError, match=r"max_norm='cv' needs 5 rows .* only 4 have y = 1"):
         by_cv(ff.Logistic, (X, A, 1 * (np.arange(40) < 4)))
     with pytest.raises(ff.InputError, match="positive number or 'cv'"):
         ff.Linear(max_norm="auto")

@@ -154,6 +154,7 @@ def stop_early(monkeypatch, when):
         return "optimal"
 
     monkeypatch.setattr(solvers, "run", hasty)
+    monkeypatch.setattr("fairfront.programs.active_set.ActiveSet.solve", lambda *_: None)
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", "logistic"])

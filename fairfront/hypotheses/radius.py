@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def choose_radius(problem: Problem, mapped: Sample, start: Start) -> tuple[float
         )
         for k in range(_FOLDS)
     ]
-    radius = _least(lambda radius: sum(fold.held_out_loss(radius) for fold in folds))
+    radius = _least(partial(_held_out_loss, folds))
     text = _CHOSEN + _DRAWN * (len(rows.X) < round(mapped.census.rows.sum()))
     return radius, Note(
         "max_norm_cv", text, option=_CV, radius=radius, folds=_FOLDS, rows=len(rows.X)
@@ -107,11 +108,7 @@ class _Fold:
     fits: dict[float, Solved] = field(default_factory=dict)
 
     def held_out_loss(self, radius: float) -> float:
-        """Infinite if the other limits leave no model in so small a ball."""
-        try:
-            fit = self.fits[radius] = self._fit(radius)
-        except (InfeasibleError, SolverError):
-            return math.inf
+        fit = self.fits[radius] = self._fit(radius)
         self.problem.tick()
         scores, held = fit.model.score_mapped(self.held.X), self.held
         return float(loss_terms(self.problem.loss, scores, held.weight, held.positive).sum())
@@ -126,3 +123,10 @@ class _Fold:
         # A descent must start within the ball.
         local = self.oracle.local_search
         return local.baseline_from(self.fits[max(smaller)]) if local else self.oracle.baseline()
+
+
+def _held_out_loss(folds: list[_Fold], radius: float) -> float:
+    try:
+        return sum(fold.held_out_loss(radius) for fold in folds)
+    except (InfeasibleError, SolverError):  # the other limits may leave no model in a small ball
+        return math.inf

@@ -7,6 +7,7 @@ there is none, the caller states the program in cvxpy.
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -30,7 +31,7 @@ _back = partial(linalg.solve_triangular, check_finite=False)
 
 
 class Local(NamedTuple):
-    """Around ``at``, the loss is ``gradient·d + |root d|²/2`` and the means ``means + jacobian d``."""
+    """Near ``at``: the loss ``gradient·d + |root d|²/2``, and the means ``means + jacobian d``."""
 
     at: Floats
     root: Floats  # upper triangular
@@ -65,8 +66,11 @@ class _Vertex(NamedTuple):
     normals: Floats  # of the rows that bind, in the whitened coordinates
 
 
+_Found = tuple[_Vertex, Floats] | None  # with the multipliers of the means
+
+
 class ActiveSet:
-    """For moves ``d`` that change the model by ``to_theta @ d``. Each solve starts from the last."""
+    """For moves ``d`` that change the model by ``to_theta @ d``. A solve starts from the last."""
 
     def __init__(self, to_theta: Floats, restrictions: Restrictions | None) -> None:
         self._restrictions, self._rank = restrictions, len(to_theta)
@@ -98,9 +102,8 @@ class ActiveSet:
             local = Local(at, root, gradient, local.means, jacobian)
         limits = self._limits(local.at, cuts or (np.empty((0, rank)), np.empty(0)))
         within = partial(self._within, gaps, target, pairs, limits)
-        ridge, found = (
-            self._on_ball(own, local, within) if own and own.radius else (0.0, within(local))
-        )
+        ball = own is not None and own.radius
+        ridge, found = self._on_ball(ball, local, within) if ball else (0.0, within(local))
         if found is None:
             return None
         (move, duals, _), multipliers = found
@@ -132,20 +135,20 @@ class ActiveSet:
         return _Rows(np.vstack([own, rows]), np.append(limit - own @ at, room), equal)
 
     def _on_ball(
-        self, own: Restrictions, local: Local, within: "partial[tuple[_Vertex, Floats] | None]"
-    ) -> tuple[float, tuple[_Vertex, Floats] | None]:
+        self, radius: float, local: Local, within: Callable[[Local], _Found]
+    ) -> tuple[float, _Found]:
         """The ridge that holds the coefficients in the ball, and the optimum under it."""
         hessian, ridge, low, high = local.root.T @ local.root, self._ridge, -1.0, np.inf
         pull = self._in_ball.T @ (self._in_ball @ local.at)
         for _ in range(_MAX_ROUNDS):
-            root, failed = (
-                linalg.lapack.dpotrf(hessian + ridge * self._ball) if ridge else (local.root, 0)
-            )
+            root, failed = local.root, False
+            if ridge:
+                root, failed = linalg.lapack.dpotrf(hessian + ridge * self._ball)
             ridged = local._replace(root=root, gradient=local.gradient + ridge * pull)
             if failed or (found := within(ridged)) is None:
                 break
             coef = self._in_ball @ (local.at + found[0].move)
-            over = float(np.linalg.norm(coef)) / own.radius - 1
+            over = float(np.linalg.norm(coef)) / radius - 1
             if abs(over) <= _ON_BALL or (over < 0 and not ridge):
                 self._ridge = ridge
                 return ridge, found
@@ -161,8 +164,8 @@ class ActiveSet:
 
     def _within(
         self, gaps: Gaps, target: Target, pairs: Floats, limits: _Rows, local: Local
-    ) -> tuple[_Vertex, Floats] | None:
-        """The optimum within linear limits, and the multipliers of its means."""
+    ) -> _Found:
+        """The optimum within linear limits."""
         count, direction = len(limits.room), gaps.direction(gaps.share)
         if target.bound is not None:
             both = _Rows(

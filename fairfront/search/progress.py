@@ -36,9 +36,7 @@ def counting(progress: object, total: int | None, unit: str) -> Iterator[Callabl
             counts[what] += 1
             if wanted and time.monotonic() >= show_from:
                 text = "fairfront: " + ", ".join(f"{n} {name}" for name, n in counts.items())
-                bar().update(
-                    *bar().task_ids, completed=counts[unit], description=text, refresh=True
-                )
+                bar().update(*bar().task_ids, completed=counts[unit], description=text)
 
         if wanted:
             stack.callback(ON_PASS.reset, ON_PASS.set(partial(count, "passes over the rows")))
