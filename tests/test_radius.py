@@ -115,7 +115,7 @@ def test_the_radius_leaves_room_for_the_other_limits(kind):
 
 
 def test_constraints_of_your_own_hold_in_the_folds_too():
-    data, unbounded = noisy(60, 2), partial(ff.Linear, bounded=False)
+    data, unbounded = noisy(60, 3), partial(ff.Linear, bounded=False)
     bounded = by_cv(unbounded, data, coef_bounds={1: (0.1, None)})
     own = by_cv(unbounded, data, constraints=lambda m: [m.coef[1] >= 0.1])
     assert radius_of(own) == radius_of(bounded)
@@ -149,3 +149,5 @@ def test_too_few_rows_for_the_folds():
         by_cv(ff.Logistic, (X, A, 1 * (np.arange(40) < 4)))
     with pytest.raises(ff.InputError, match="positive number or 'cv'"):
         ff.Linear(max_norm="auto")
+    with pytest.raises(ff.InputError, match="Pass a positive number, or"):
+        ff.Around("score", max_norm="cv")

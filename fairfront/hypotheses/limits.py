@@ -34,10 +34,11 @@ class WithLimits(Hypothesis):
                 f"use_group={self.use_group!r} is unknown. Use None, 'intercept' or 'interactions'."
             )
         norm = self.max_norm
-        by_cv = isinstance(norm, str) and norm == "cv"
+        offers_cv = type(self).oracle_in is not WithLimits.oracle_in
+        by_cv = offers_cv and isinstance(norm, str) and norm == "cv"
         if not (norm is None or by_cv or (isinstance(norm, Real) and 0 < norm < math.inf)):
-            text = "{option} is not usable. Pass a positive number or 'cv', or leave it out."
-            raise InputError(text, option=Option("max_norm", norm))
+            text = "{option} is not usable. Pass a positive number{cv}, or leave it out."
+            raise InputError(text, option=Option("max_norm", norm), cv=" or 'cv'" * offers_cv)
         if self.constraints is not None and not callable(self.constraints):
             raise InputError("constraints must be a function, such as lambda m: [m.coef[0] >= 0].")
         if not isinstance(self.coef_bounds, Mapping | None):
