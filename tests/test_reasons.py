@@ -209,6 +209,36 @@ def test_the_correction_draws_only_on_the_columns_that_its_proxy_reads():
     assert size.idxmax() == "owner"
 
 
+@pytest.mark.parametrize(
+    ("hypothesis", "terms"),
+    [
+        ("boosted", {"payoffs": ("age", "loss"), "cost": "age", "budget": 9000}),
+        ("linear", {}),
+        (ff.Scorecard(monotone={"debt": -1}, max_norm=None), {"approval_rate": 0.5}),
+        (ff.Around("old"), {"payoffs": (1, "loss")}),
+        (ff.Around("old", max_norm=3), {}),
+    ],
+)
+def test_a_policys_effects_add_up_to_its_margin(hypothesis, terms):
+    old = model_of("logistic").predict_score
+    rows, new = (own.assign(old=old(own), loss=-0.5 - own["debt"] / 50) for own in (X, NEW))
+    policy = ff.solve_policy(rows, A, y, min_ratio=0.95, hypothesis=hypothesis, **terms)
+    table = policy.reasons(new)
+    assert total(table) == pytest.approx(policy.margin(new), abs=1e-6)
+    assert table["reason_1"].nunique() > 1
+
+
+def test_a_cost_is_charged_to_its_own_column_and_never_guessed():
+    rows = X[NUMBERS].assign(size=np.random.default_rng(0).uniform(1, 9, len(y)), old=y / 2 + 0.3)
+    family = ff.Around("old", exclude=["size"])
+    policy = ff.solve_policy(rows, A, y, min_ratio=0.9, hypothesis=family, cost="size", budget=700)
+    expected = policy.margin(rows) - policy.margin(rows.assign(size=rows["size"].mean()))
+    assert np.ptp(expected) > 0.1
+    assert all_effects(policy.rule, rows)["size"].to_numpy() == pytest.approx(expected)
+    with pytest.raises(ff.InputError, match="'size' is missing"):
+        policy.reasons(rows.assign(size=np.nan))
+
+
 def test_the_table_keeps_the_index_and_does_not_depend_on_slabs(logistic, monkeypatch):
     rows = NEW.set_axis(NEW.index[::-1] // 2)[NEW.columns[::-1]].assign(id="x")
     table = logistic.reasons(rows, top=99)

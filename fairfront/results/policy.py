@@ -106,6 +106,10 @@ class Policy(PolicyOutcome, Detailed[PolicyDetails]):
         """
         return self.margin(X) > 0
 
+    def reasons(self, X: Any, top: int = 4) -> pd.DataFrame:
+        """For each row, the columns that lowered its margin most, as a model's ``reasons`` does."""
+        return self.rule.reasons(X, top)
+
     def to_frame(self) -> pd.DataFrame:
         """The path, from the baseline to the fairest rule: what each ratio and gap costs."""
         kept = details(self)

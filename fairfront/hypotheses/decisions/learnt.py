@@ -16,8 +16,10 @@ from fairfront.hypotheses.decisions.family import Applicants, RuleFamily
 from fairfront.hypotheses.decisions.rules import PricedRule
 from fairfront.hypotheses.decisions.terms import Amounts
 from fairfront.hypotheses.features import FeatureMap, Inputs
+from fairfront.hypotheses.learners.effects import LearntEffects
 from fairfront.hypotheses.learners.fitted import Estimates, Learners
 from fairfront.hypotheses.models import LinearModel
+from fairfront.hypotheses.reasons import Reference
 from fairfront.measures.parity import Prices
 
 if TYPE_CHECKING:
@@ -48,6 +50,12 @@ class LearntChances(FeatureMap):
 
     def transform(self, X: Matrix) -> Matrix:
         return as_columns(self.learners.predict(X))
+
+    def reference(self, encoder: Encoder) -> Reference:
+        return LearntEffects(self.learners, encoder, as_columns).reference()
+
+    def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
+        return LearntEffects(self.learners, encoder, as_columns).effects(X, coef)
 
 
 def as_columns(estimates: Estimates) -> Matrix:

@@ -8,9 +8,11 @@ from scipy.special import expit
 
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.containers import as_features, is_dask
+from fairfront.hypotheses.decisions.reasons import explain_margin
 from fairfront.hypotheses.decisions.terms import Amounts, Stakes
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.models import Fitted, LinearModel
+from fairfront.hypotheses.reasons import Explanation
 from fairfront.hypotheses.records import require, restore
 
 _SLAB = 16_384
@@ -34,6 +36,11 @@ class DecisionModel(Fitted):
         table = as_features(X)
         self.amounts.refuse_missing(table)
         return self.margin_encoded(self.inputs.encoder.transform(table))
+
+    def reasons(self, X: Any, top: int = 4, *, A: Any = None) -> Any:
+        if not is_dask(X):
+            self.amounts.refuse_missing(as_features(X))
+        return super().reasons(X, top)
 
     def _margin_piece(self, X: Any, A: Any) -> Floats:
         return self.margin(X)
@@ -70,6 +77,10 @@ class PricedRule(DecisionModel):
         margins = stakes.worth(self.chance.score_mapped(X))
         margins -= X.affine(np.append(self.approval_price, self.penalties))
         return margins - self.spending_price * stakes.cost if self.spending_price else margins
+
+    def explanation(self) -> Explanation:
+        charges = np.append(self.approval_price, self.penalties)
+        return explain_margin(self.chance, charges, self.amounts, self.spending_price)
 
     def params(self) -> dict[str, Any]:
         return {
@@ -117,6 +128,10 @@ class CutoffRule(DecisionModel):
 
     def margin_mapped(self, X: Matrix, stakes: Stakes) -> Floats:
         return replace(self.model, link="identity").score_mapped(X) - self.index_cutoff
+
+    def explanation(self) -> Explanation:
+        own = self.model.explanation()
+        return replace(own, value=own.value - self.index_cutoff, unit="margin")
 
     def params(self) -> dict[str, Any]:
         return {"model": self.model.record(), "index_cutoff": self.index_cutoff}
