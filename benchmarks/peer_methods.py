@@ -146,23 +146,27 @@ def _fairgbm(split: Split):
         return np.load(scores)
 
 
-def trace(hypothesis, train: Rows) -> ff.Frontier:
-    return ff.trace_frontier(*train, hypothesis=hypothesis)
+def trace(train: Rows) -> ff.Frontier:
+    return ff.trace_frontier(*train, hypothesis="boosted")
 
 
-def _fairfront(hypothesis):
+def _boosted(split: Split):
     """The frontier's models, from the most accurate on, and on past zero."""
+    models = [point.model for point in trace(split.train).points]
+    # The models share their learners, which need read the rows only once.
+    inputs = models[0].inputs
+    columns = inputs.features.transform(inputs.encoder.transform(split.test.X))
+    return [model.score_mapped(columns) for model in models]
 
-    def sweep(split: Split):
-        points = sorted(trace(hypothesis(), split.train).points, key=lambda p: -p.imbalance)
-        return [point.model.predict_score(split.test.X) for point in points]
 
-    return sweep
+def _logistic(split: Split):
+    best = ff.solve_gamma_fair(*split.train, np.inf, hypothesis=ff.Logistic(max_norm="cv"))
+    return [best.model.predict_score(split.test.X)]
 
 
 OURS = {
-    "fairfront Boosted": _fairfront(lambda: "boosted"),
-    "fairfront Logistic, cv": _fairfront(lambda: ff.Logistic(max_norm="cv")),
+    "fairfront Boosted": _boosted,
+    "fairfront Logistic, cv": _logistic,
 }
 PLAIN = {"LogisticRegressionCV": _plain(Split.logistic), "LightGBM": _plain(Split.trees)}
 PEERS = {

@@ -1,14 +1,50 @@
 """Compare fairfront with other packages by the held-out Brier score at equal held-out gap."""
 
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import lightgbm
 import numpy as np
+from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedShuffleSplit
 
-from benchmarks import data
-from benchmarks.peer_methods import Rows, Split
+from benchmarks import data, page
+from benchmarks.peer_methods import FAIRGBM_PYTHON, OURS, PEERS, PLAIN, Rows, Split, fit_grid, trace
+from fairfront.results.frontier import USUAL_GAMMAS
 
 _SPLITS = 5
 _MOST_ROWS = 8000
+_BOOSTED, _LOGISTIC = OURS
+_BRIER, _GAP, _LOG_LOSS = range(3)
+_ALLOWED = 0.01
+
+
+def run(quick: bool, folder: Path | None) -> page.Section:
+    """Figures are held by data set and method, as one array of settings by measures a split."""
+    methods = OURS | PLAIN | {m: f for m, f in PEERS.items() if FAIRGBM_PYTHON or m != "FairGBM"}
+    figures, timings = {}, []
+    for name in data.available(folder):
+        own = list(splits(data.load(name, folder), quick))
+        figures[name] = {
+            m: [measure(sweep, split) for split in own] for m, sweep in methods.items()
+        }
+        timings.append([name, *_speed_and_proofs(own)])
+    versions = ", ".join(f"{p} {version(p)}" for p in ("lightgbm", "fairlearn"))
+    absent = " FairGBM was left out, since FAIRGBM_PYTHON is not set." * (not FAIRGBM_PYTHON)
+    header = ["data", "`Boosted`", "`GridSearch`, tuned trees", "ratio", "ratio to default trees"]
+    parts = [
+        f"With {versions}.{absent}",
+        *([] if quick else [_plot(figures)]),
+        "### The most accurate model",
+        _accuracy(figures),
+        "### At equal held-out gap",
+        _at_equal_gap(figures),
+        "### CPU seconds for a frontier, and its certificates",
+        page.table([*header, "global certificates"], timings),
+    ]
+    return page.Section("\n\n".join(parts))
 
 
 def splits(source: data.Data, quick: bool):
@@ -36,3 +72,110 @@ def measure(sweep, split: Split) -> np.ndarray:
     scores, y = np.array(list(sweep(split))), split.test.y
     log_loss = -np.log(np.where(y, scores, 1 - scores).clip(1e-15)).mean(axis=1)
     return np.column_stack([((scores - y) ** 2).mean(axis=1), split.test.gap(scores), log_loss])
+
+
+def _speed_and_proofs(own: list[Split]) -> list[str]:
+    """Our time includes all tuning. The peer's trees are tuned beforehand, for free."""
+    seconds, scopes = np.zeros(3), []
+    for split in own:
+        learners = split.trees(), lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1)
+        marks = [time.process_time()]
+        frontier = trace(split.train)
+        for learner in learners:
+            marks.append(time.process_time())
+            fit_grid(learner, split.train, 15)
+        seconds += np.diff([*marks, time.process_time()]) / len(own)
+        chosen = (
+            frontier.select(g, gain=gain) for g in USUAL_GAMMAS for gain in ("directed", "absolute")
+        )
+        scopes += [solution.certificate.scope for solution in chosen]
+    numbers = [*seconds[:2], *(seconds[0] / seconds[1:])]
+    return [*(f"{value:.2f}" for value in numbers), f"{scopes.count('global')} of {len(scopes)}"]
+
+
+def _accuracy(figures: dict) -> str:
+    rows = []
+    for name, methods in figures.items():
+        first = {m: np.mean([v[0] for v in values], axis=0) for m, values in methods.items()}
+        boosted, ridge, trees = (first[m][_BRIER] for m in (_BOOSTED, *PLAIN))
+        ours, theirs = (first[m][_LOG_LOSS] for m in (_LOGISTIC, "LogisticRegressionCV"))
+        excess = f"{boosted / min(ridge, trees) - 1:+.1%}", f"{ours / theirs - 1:+.1%}"
+        rows.append([name, *(f"{v:.4f}" for v in (boosted, ridge, trees)), excess[0]])
+        rows[-1] += [f"{ours:.4f}", f"{theirs:.4f}", excess[1]]
+    brier = ["Brier: `Boosted`", *PLAIN, "against the better"]
+    log_loss = ['log loss: `Logistic(max_norm="cv")`', "LogisticRegressionCV", "against it"]
+    return page.table(["data", *brier, *log_loss], rows)
+
+
+def brier_at(ours: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Our Brier score where our path first falls to each gap. A gap past zero counts as zero."""
+    wanted = np.maximum(gaps, 0) if ours[0, _GAP] > 0 else np.full(len(gaps), np.inf)
+    if (ours[:, _GAP].min() > wanted).any():
+        raise ValueError("Our frontier does not reach a peer's gap.")
+    last = (ours[:, _GAP] <= wanted[:, None]).argmax(axis=1)
+    paths = (ours[[k, max(k - 1, 0)]] for k in last)
+    return np.array(
+        [np.interp(w, p[:, _GAP], p[:, _BRIER]) for w, p in zip(wanted, paths, strict=True)]
+    )
+
+
+def _best_settings(values: list[np.ndarray]) -> np.ndarray:
+    """Those that no other beats in both mean Brier score and mean gap."""
+    mean = np.mean(values, axis=0)
+    gap = np.maximum(mean[:, _GAP], 0)
+    order = np.lexsort((gap, mean[:, _BRIER]))
+    return order[np.append(True, gap[order][1:] < np.minimum.accumulate(gap[order])[:-1])]
+
+
+def _at_equal_gap(figures: dict) -> str:
+    rows = []
+    for name, methods in figures.items():
+        for peer in (method for method in methods if method in PEERS):
+            theirs = np.array(methods[peer])[:, _best_settings(methods[peer])]
+            pairs = zip(methods[_BOOSTED], theirs[:, :, _GAP], strict=True)
+            ours = np.array([brier_at(*pair) for pair in pairs])
+            single = ours / theirs[:, :, _BRIER] - 1
+            excess = ours.mean(axis=0) / theirs[:, :, _BRIER].mean(axis=0) - 1
+            gaps = theirs[:, :, _GAP].mean(axis=0)
+            lost = [f"{e:+.2%} at {g:.3f}" for e, g in zip(excess, gaps, strict=True) if e > 0]
+            rows.append(
+                [
+                    name,
+                    peer,
+                    f"{gaps.max():.3f} to {gaps.min():.3f}",
+                    f"{excess.mean():+.1%}",
+                    f"{', '.join(lost) or 'none'} (of {len(gaps)})",
+                    f"{(single > _ALLOWED).sum()} of {single.size}; worst {single.max():+.1%}",
+                ]
+            )
+    header = [
+        "data",
+        "peer",
+        "its gaps",
+        "our Brier score",
+        "settings that beat ours, and their gap",
+    ]
+    return page.table([*header, "single splits lost by over 1%"], rows)
+
+
+def _plot(figures: dict) -> str:
+    figure = Figure(figsize=(11.5, 4.5), layout="constrained")
+    axes = figure.subplots(1, len(figures), squeeze=False)[0]
+    for ax, (name, methods) in zip(axes, figures.items(), strict=True):
+        ax.axvline(0, color="0.8", linewidth=1)
+        # Each split's curve is read at the same shares of its own gap.
+        starts = np.array([v[0, _GAP] for v in methods[_BOOSTED]])
+        gaps = np.linspace(starts, np.minimum(starts, 0), 30).T
+        ours = np.mean([brier_at(v, g) for v, g in zip(methods[_BOOSTED], gaps, strict=True)], 0)
+        ax.plot(gaps.mean(axis=0), ours, color=page.COLOURS[0], linewidth=2.5, label=_BOOSTED)
+        for k, peer in enumerate(method for method in methods if method in PEERS):
+            mean = np.mean(methods[peer], axis=0)[_best_settings(methods[peer])]
+            style = {"color": page.COLOURS[k + 2], "marker": page.MARKERS[k], "markersize": 5}
+            ax.plot(mean[:, _GAP], mean[:, _BRIER], ":", label=peer, **style)
+        ax.locator_params(axis="x", nbins=5)
+        ax.set(title=name, xlabel="held-out gap in mean score")
+    axes[0].set_ylabel("held-out Brier score (lower is better)")
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
+    return page.picture(figure, "peers-scores", "Brier score against the gap, on held-out rows")
