@@ -14,6 +14,7 @@ from benchmarks.definition import Cells
 
 _COARSE_NODES = 30_000
 _FINE_NODES = 64
+_MOST_NODES = 128
 _KEPT_NODES = 12
 _ROUNDS = 36
 _OWN_LEVELS = 12
@@ -84,6 +85,20 @@ class _Bounded(Family):
         return moved
 
 
+class _Around(Family):
+    """The first feature is a score ``s``. The values are shifts ``z`` in ``s + s(1 − s)·z``."""
+
+    def admit(self, theta):
+        s, z = self.cells.X[:, :1], self.design @ theta
+        # Each is at most 1 in the class: the score's two bounds, and the widest shift.
+        used = np.max([z * s, z * (s - 1), np.abs(z) / 100], axis=(0, 1))
+        return theta / np.maximum(used, 1)
+
+    def measure(self, values):
+        s = self.cells.X[:, :1]
+        return super().measure(s + s * (1 - s) * values)
+
+
 class _Table(Family):
     def admit(self, theta):
         return np.clip(theta, 0, 1)
@@ -103,12 +118,19 @@ def family(kind: str, cells: Cells) -> Family:
         return _Table(cells, np.eye(len(cells.X)), unit)
     if kind == "mixture":
         return _Simplex(cells, cells.X, unit)
-    spread = cells.X.std(axis=0)
-    standard = (cells.X - cells.X.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    X = cells.X[:, 1:] if kind == "around" else cells.X
+    if kind == "boosted":
+        # Its columns are nearly collinear, which would leave a grid's valleys too narrow.
+        left, values, _ = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+        X = left[:, values > 1e-9 * values[0]]
+    spread = X.std(axis=0)
+    standard = (X - X.mean(axis=0)) / np.where(spread > 0, spread, 1)
     design = np.column_stack([np.ones(len(standard)), standard])
     # Dense near zero, and wide enough to reach scores that are all but 0 or 1.
     wide = np.sinh(np.linspace(-4.5, 4.5, 201))
-    if kind == "linear":
+    if kind == "around":
+        return _Around(cells, design, wide / 10)
+    if kind in ("linear", "boosted"):
         return _Bounded(cells, design, wide / wide[-1])
     if kind == "unbounded":
         return Family(cells, design, wide / 10)
@@ -148,6 +170,8 @@ def _refine(family: Family, found: Models, levels, width: float, rng) -> Models:
     side = max(round(_FINE_NODES ** (1 / size)), 2)
     lattice = np.array(list(product(np.linspace(-1, 1, side), repeat=size)))
     lattice /= lattice.std()
+    # With many parameters, some corners stand for all.
+    lattice = rng.permutation(lattice)[:_MOST_NODES] if len(lattice) > _MOST_NODES else lattice
     reach = width * (1 + np.abs(centre).max(axis=1) / 4)
     axes = reach[:, None, None] * np.eye(size)
     weights = np.log(_KEPT_NODES + 0.5) - np.log(np.arange(1, _KEPT_NODES + 1))

@@ -9,6 +9,7 @@ import fairfront as ff
 from benchmarks.definition import ZERO, Cells, Definition
 from benchmarks.exhaustive import Family, Models, family, join, search
 from benchmarks.problems import Problem
+from fairfront.data.sample import read_sample
 from fairfront.results.details import details
 
 GAMMAS = (0.002, 0.02, 0.1, 0.4)
@@ -123,26 +124,46 @@ def examine(problem: Problem, answers: Answers) -> Verdict:
 
 def _oriented_family(problem: Problem, baseline) -> Family:
     """The problem's class, signed as fairfront signs it: the baseline's gap is not negative."""
-    rows = (problem.X, problem.A, problem.y, problem.weight, problem.notion)
+    rows = (_columns(problem, baseline.model), problem.A, problem.y, problem.weight, problem.notion)
     cells = Cells.count(*rows, by_group=problem.kind == "tabular")
-    scores = baseline.model.predict_score(cells.X, cells.group)
-    if cells.imbalance(scores[:, None])[0] < 0:
-        cells = replace(cells, contrasts=-cells.contrasts)
-    return family(problem.kind, cells)
+    members = family(problem.kind, cells)
+    if members.measure(_values(problem.kind, cells, [baseline.model]))[1][0] < 0:
+        return replace(members, cells=replace(cells, contrasts=-cells.contrasts))
+    return members
+
+
+def _columns(problem: Problem, model) -> np.ndarray:
+    """What the class is linear in. Learnt columns and fences define it, so are taken as given."""
+    features = model.inputs.features
+    if problem.kind == "boosted":
+        sample = read_sample(problem.X, problem.A, problem.y, sample_weight=problem.weight)
+        return np.vstack([b.X.toarray() for b in features.transform_training(sample).blocks()])
+    if problem.kind == "around":
+        s, fences = problem.X[:, 0], features.fences
+        x = np.column_stack([np.log(s / (1 - s)), problem.X[:, 1:]])
+        return np.column_stack([s, x.clip(fences.low, fences.high)])
+    return problem.X
+
+
+def _values(kind: str, cells: Cells, models: list) -> np.ndarray:
+    """What the family's design would give for these models, by cell and model."""
+    if kind == "tabular":
+        return np.column_stack([m.predict_score(cells.X, cells.group) for m in models])
+    X = cells.X[:, 1:] if kind == "around" else cells.X
+    return X @ np.array([m.coef for m in models]).T + [m.intercept for m in models]
 
 
 def _remeasure(members: Family, points, verdict: Verdict, where: str) -> Models:
     """The points' figures from their models, which must be in the class and as reported."""
     cells, kind, models = members.cells, verdict.problem.kind, [p.model for p in points]
-    if kind == "tabular":
-        values = np.column_stack([m.predict_score(cells.X, cells.group) for m in models])
-    else:
-        coef, intercept = np.array([m.coef for m in models]), [m.intercept for m in models]
-        values = cells.X @ coef.T + intercept
-    outside = 0.0
-    if kind in ("linear", "tabular", "mixture"):
+    values, outside = _values(kind, cells, models), 0.0
+    if kind in ("linear", "tabular", "mixture", "boosted"):
         outside, values = max(-values.min(), values.max() - 1), np.clip(values, 0, 1)
+    if kind == "around":
+        s = cells.X[:, :1]
+        outside = np.maximum(values * s, values * (s - 1)).max() - 1
     if kind == "mixture":
+        coef, intercept = np.array([m.coef for m in models]), [m.intercept for m in models]
         outside = max(-coef.min(), *np.abs(coef.sum(axis=1) - 1), *np.abs(intercept))
     if outside > _BOUND_SLACK:
         verdict.findings.append(Finding("outside the class", outside, where))

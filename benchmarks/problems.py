@@ -20,11 +20,14 @@ CLASSES = {
     "mixture": {"hypothesis": ff.Mixture()},
     "logistic": {"hypothesis": ff.Logistic()},
     "logistic-squared": {"hypothesis": ff.Logistic(), "loss": "squared"},
+    "around": {"hypothesis": ff.Around(0)},
+    "boosted": {"hypothesis": ff.Boosted()},
 }
 SHAPES = ("plain", "rare", "separable", "opposite", "nonconvex", "several")
 MAX_FEATURES, MAX_CELLS, MAX_MIXED = 3, 6, 4
 
 _SEEDS = 6
+_FOLDS = 5
 _PROJECTIONS = {
     "Adult": ("education-num", "marital-status=Married-civ-spouse", "hours-per-week"),
     "COMPAS": ("priors_count", "age", "c_charge_degree=F"),
@@ -81,16 +84,19 @@ def _seeded(name: str, kind: str, shape: str, seed: int) -> Problem:
     else:
         places = rng.normal(size=(6 + 4 * width, width))
     while True:
-        where, A, y = _draw(shape, places, n_groups, rng)
-        if len(set(zip(A, y, strict=True))) == 2 * n_groups:
+        where, A, y = _draw(shape, places, n_groups, rng, 1000 if kind == "boosted" else 400)
+        cells = np.bincount(2 * A + y, minlength=2 * n_groups)
+        if cells.min() >= (_FOLDS if kind == "boosted" else 1):
             break
     X = places[where]
     if kind == "mixture":
         X = _scores_to_mix(X, y, 1 + width, rng)
+    if kind == "around":
+        X = np.column_stack([_scores_to_mix(X, y, 1, rng), X[:, :2]])
     return Problem(name, kind, X, A, y, notion=notion)
 
 
-def _draw(shape: str, places: np.ndarray, n_groups: int, rng, n: int = 400):
+def _draw(shape: str, places: np.ndarray, n_groups: int, rng, n: int):
     """Rows that repeat a few distinct places, which keeps the grid cheap."""
     if shape == "nonconvex":
         # Groups and labels clump with no trend, so the ways to close the gap lie far apart.
@@ -128,6 +134,11 @@ def _projection(name: str, kind: str, source: data.Data, columns: tuple[str, ...
     X, y = counts[table.columns].to_numpy(), counts["y"].to_numpy()
     if kind == "mixture":
         X = _scores_to_mix(X, y, 3, np.random.default_rng(0))
+    if kind == "around":
+        X = np.column_stack([_scores_to_mix(X, y, 1, np.random.default_rng(0)), X])
+    if kind == "boosted":
+        # Folds are dealt by row, so rows stay apart.
+        return Problem(name, kind, table.to_numpy(), source.A, source.y)
     return Problem(name, kind, X, counts["A"].to_numpy(str), y, counts["count"].to_numpy(float))
 
 
