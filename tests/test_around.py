@@ -192,3 +192,16 @@ def test_a_score_of_the_other_label_gets_a_warning():
     right, wrong = (ff.trace_frontier(X, A, v, 2, hypothesis=ff.Around("pd")) for v in (y, 1 - y))
     assert "reversed_score" in [note.code for note in wrong.notes]
     assert "reversed_score" not in [note.code for note in right.notes]
+
+
+def test_calibrated_points_give_one_answer_either_way_up(tmp_path):
+    X, A, y = people()
+    kind, forms = ff.Around("pd", calibrate=True), [X, X.assign(pd=600 - 50 * logit(X.pd))]
+    rising, falling = (ff.solve_gamma_fair(x, A, y, 0, hypothesis=kind) for x in forms)
+    ff.save(falling, tmp_path / "points.json")
+    model = ff.load(tmp_path / "points.json").model
+    assert falling.loss == pytest.approx(squared_loss(model.predict_score(forms[1]), y), abs=1e-10)
+    assert falling.loss == pytest.approx(rising.loss, abs=2e-4)
+    assert falling.frontier.own_score.loss < squared_loss(X.pd.to_numpy(), y)
+    assert "lower chance" in " ".join(falling.notes)
+    assert len(model.reasons(forms[1].head(3)))

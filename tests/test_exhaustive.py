@@ -114,3 +114,12 @@ def test_rewriting_one_section_leaves_the_others(tmp_path):
     path.write_text(text)
     page.rewrite("a", "new", path)
     assert path.read_text() == text.replace("old", "new")
+
+
+@pytest.mark.parametrize("name", ["around/separable/2", "boosted/rare/0"])
+def test_the_mapped_classes_pass_at_a_fine_resolution(name):
+    problem = problems.build(name)
+    verdict = examine(problem, ask(problem, [GAMMA]))
+    assert not verdict.findings
+    assert set(verdict.scopes) == {"global"}
+    assert np.median(np.abs(verdict.errors)) < 1e-7

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import fairfront as ff
+from fairfront.data.sample import read_sample
+from fairfront.hypotheses.models import training_scores
 from tests.oracles import STRATA, contrasts, log_loss, squared_loss
 
 TOL = 1e-4
@@ -20,8 +22,12 @@ CLASSES = {
     "logistic": ff.Logistic(),
     "tabular": ff.Tabular(),
     "mixture": ff.Mixture(),
+    "around": ff.Around(0),
+    "boosted": ff.Boosted(),
 }
-CONVEX = ["linear", "unbounded", "tabular", "mixture"]
+# Folds are dealt by row, so another order or a repeated row is another class.
+FIXED = tuple(kind for kind in CLASSES if kind != "boosted")
+CONVEX = ["linear", "unbounded", "tabular", "mixture", "around", "boosted"]
 SOLVED = {}
 
 
@@ -56,7 +62,14 @@ class Problem:
 
     def scores(self, model):
         A = ff.GroupProbabilities(self.A) if self.A.ndim == 2 else self.A
+        if self.kind == "boosted":
+            return training_scores([model], self.sample)[0]
         return model.predict_score(self.X, A)
+
+    @property
+    def sample(self):
+        A = ff.GroupProbabilities(self.A) if self.A.ndim == 2 else self.A
+        return read_sample(self.X, A, self.y, sample_weight=self.weight)
 
 
 @st.composite
@@ -68,6 +81,10 @@ def problems(draw, kinds=tuple(CLASSES)):
     X = rng.normal(size=(n, 3)) + rng.normal(size=(n_groups, 3))[A] / 2
     y = (rng.random(n) < expit(X @ rng.normal(size=3))).astype(int)
     y[: 2 * n_groups] = np.repeat([0, 1], n_groups)
+    if kind == "boosted":
+        y[: 10 * n_groups] = np.repeat([0, 1], 5 * n_groups)
+    if kind == "around":
+        X[:, 0] = expit(X[:, 0] / 2)
     X = {"tabular": np.sign(X[:, :2]), "mixture": expit(X)}.get(kind, X)
     if draw(st.sampled_from([False, False, True])):
         A = 0.7 * np.eye(n_groups)[A] + 0.3 / n_groups
@@ -143,11 +160,12 @@ def test_loss_never_rises_with_gamma(problem):
 
 
 @examples(20)
-@given(problems())
+@given(problems(FIXED))
 def test_names_order_and_units_change_nothing(problem):
     rng = np.random.default_rng(0)
     order = rng.permutation(len(problem.y))
     units = 1 if problem.kind == "mixture" else np.array([1e-7, -3, 1e9])[: problem.X.shape[1]]
+    units = [1, -3, 1e9] if problem.kind == "around" else units
     A = problem.A[:, ::-1] if problem.A.ndim == 2 else np.array(list("dcba"))[problem.A]
     weight = None if problem.weight is None else 1e5 * problem.weight[order]
     changed = replace(
@@ -157,7 +175,7 @@ def test_names_order_and_units_change_nothing(problem):
 
 
 @examples(20)
-@given(problems())
+@given(problems(FIXED))
 def test_a_weight_is_the_row_repeated(problem):
     counts = np.random.default_rng(1).integers(0, 3, len(problem.y))
     counts[:8] = 2
@@ -177,12 +195,25 @@ def members(problem, result, rng):
         _, cell = np.unique(np.column_stack([problem.X, problem.A]), axis=0, return_inverse=True)
         noise = size * rng.normal(size=(3000, cell.max() + 1))
         return (mix @ [problem.scores(m) for m in models] + noise[:, cell]).clip(0, 1)
-    coef = mix @ [[m.intercept, *m.coef] for m in models] + size * rng.normal(size=(3000, 4))
+    coef = mix @ [[m.intercept, *m.coef] for m in models]
+    coef += size * rng.normal(size=coef.shape)
     if problem.kind == "mixture":
         shares = np.abs(coef[:, 1:])
         return shares / shares.sum(axis=1, keepdims=True) @ problem.X.T
-    raw = coef[:, :1] + coef[:, 1:] @ problem.X.T
-    if problem.kind == "linear":
+    features, X = models[0].inputs.features, problem.X
+    if problem.kind == "boosted":
+        X = features.transform_training(problem.sample).blocks()[0].X.toarray()
+    if problem.kind == "around":
+        X = np.column_stack([logit(X[:, 0]), X[:, 1:]]).clip(
+            features.fences.low, features.fences.high
+        )
+    raw = coef[:, :1] + coef[:, 1:] @ X.T
+    if problem.kind == "around":
+        s = problem.X[:, 0]
+        return s + s * (1 - s) * raw / np.maximum(raw * s, raw * (s - 1)).max(axis=1)[:, None].clip(
+            1
+        )
+    if problem.kind in ("linear", "boosted"):
         return 0.5 + (raw - 0.5) / np.abs(2 * raw - 1).max(axis=1, keepdims=True).clip(1)
     return expit(raw).clip(1e-15, 1 - 1e-15) if problem.kind == "logistic" else raw
 
@@ -217,3 +248,16 @@ def test_a_convex_frontier_is_convex_with_its_multipliers_as_slopes(problem):
     rise, run = np.diff(table["loss"]), -np.diff(table["imbalance"])
     assert (rise >= table["multiplier"][:-1] * run - 1e-8).all()
     assert (rise <= table["multiplier"][1:] * run + 1e-8).all()
+
+
+@pytest.mark.parametrize("kind", ["around", "boosted"])
+def test_the_mapped_classes_surely_meet_the_two_main_properties(kind):
+    """The draws above spread over many classes, and might miss these."""
+
+    @examples(3)
+    @given(problems([kind]))
+    def check(problem):
+        test_multiplying_the_loss_changes_nothing.hypothesis.inner_test(problem)
+        test_no_sampled_member_breaks_the_certificate.hypothesis.inner_test(problem)
+
+    check()

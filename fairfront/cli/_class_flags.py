@@ -18,6 +18,7 @@ def _direction(typed: str) -> tuple[str, int]:
 
 _FLAGS = (
     model("--around", "COL", "Correct your own model, whose probabilities this column holds."),
+    model("--calibrate", None, "That column holds points or ranks, either way up.", is_flag=True),
     model(
         "--monotone",
         "COL=up|down",

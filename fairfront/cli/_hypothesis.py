@@ -24,6 +24,7 @@ def hypothesis_of(flags: Flags, inputs: Inputs) -> Hypothesis:
         "max_norm": flags.max_norm,
         "coef_bounds": bounds or None,
         "score": None if flags.around is None else _column(flags.around, inputs),
+        "calibrate": flags.calibrate or None,
         "monotone": _directions(flags, inputs) or None,
         "exclude": _columns(flags.not_for_gap, inputs) or None,
         "max_bins": flags.max_bins,

@@ -16,6 +16,8 @@ from fairfront.hypotheses.learners.fitted import interior
 from fairfront.hypotheses.models import LinearModel
 from fairfront.hypotheses.reasons import Explanation
 from fairfront.hypotheses.records import require
+from fairfront.measures.calibration import Calibration
+from fairfront.messages import Option
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class AroundColumns(FeatureMap):
     score: int
     name: str
     fences: Fences
+    calibration: Calibration | None = None
 
     kind = "around"
 
@@ -36,8 +39,12 @@ class AroundColumns(FeatureMap):
         low[self.score], high[self.score] = -np.inf, np.inf
         return Fences(low, high).clip(X)
 
+    def given(self, X: Matrix) -> Floats:
+        """The user's scores as they came."""
+        return X.affine(np.eye(1, 1 + X.width, 1 + self.score)[0])
+
     def scores(self, X: Matrix) -> Floats:
-        s = X.affine(np.eye(1, 1 + X.width, 1 + self.score)[0])
+        s = self.given(X) if self.calibration is None else self.calibration(self.given(X))
         if len(s):
             check_range(self.name, s.min(), s.max())
         return s
@@ -55,25 +62,35 @@ class AroundColumns(FeatureMap):
         return Matrix(values, X.sparse[:, sparse], at, X.sparse_at[sparse])
 
     def params(self) -> dict[str, Any]:
-        return {"score": self.score} | self.fences.record().model_dump()
+        calibration = self.calibration.record() if self.calibration else None
+        return {"score": self.score, "calibration": calibration} | self.fences.record().model_dump()
 
     @classmethod
     def from_params(
-        cls, encoder: Encoder, /, score: int, low: list[float], high: list[float]
+        cls,
+        encoder: Encoder,
+        /,
+        score: int,
+        low: list[float],
+        high: list[float],
+        calibration: dict[str, list[float]] | None,
     ) -> Self:
         names = encoder.feature_names
         require(0 <= score < len(names), "the score is not one of the features")
-        return cls(score, names[score], Fences.read(FencesRecord(low=low, high=high), len(names)))
+        fences = Fences.read(FencesRecord(low=low, high=high), len(names))
+        found = None if calibration is None else Calibration.from_record(calibration)
+        return cls(score, names[score], fences, found)
 
 
 def check_range(name: str, low: float, high: float) -> None:
     if low < 0 or high > 1:
         raise InputError(
             "The score {name!r} runs from {low:g} to {high:g}, but must be the probability of the "
-            "positive label. Turn points or percentages into probabilities first.",
+            "positive label. For points, ranks or percentages, fit with {calibrate}.",
             name=name,
             low=low,
             high=high,
+            calibrate=Option("calibrate", True),
         )
 
 

@@ -13,7 +13,7 @@ from fairfront.data.arrays import Ints
 from fairfront.data.basis import Basis, build_basis
 from fairfront.data.containers import listing
 from fairfront.data.sample import Block, Sample
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.hypotheses.around.features import AroundColumns, check_range
 from fairfront.hypotheses.around.oracle import AroundOracle, ScoredBlock
 from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
@@ -30,6 +30,7 @@ from fairfront.hypotheses.learners.columns import (
 from fairfront.hypotheses.learners.drawing import draw_rows
 from fairfront.hypotheses.learners.fences import Fences
 from fairfront.hypotheses.limits import WithLimits
+from fairfront.measures.calibration import calibrate
 from fairfront.messages import Note, Option
 from fairfront.programs.coefficients import Coefficients
 from fairfront.programs.restrictions import Restrictions
@@ -37,6 +38,10 @@ from fairfront.programs.restrictions import Restrictions
 # A row's bounds limit the shift however small its v is, so a few scores of 1e-15 would forbid any
 # recalibration. Past 1 in 1,000 the logit is held still.
 _WIDEST_LOGIT = 7.0
+_CALIBRATED = (
+    "{name!r} was turned into probabilities by a monotone map fitted to these rows: more means a "
+    "{direction} chance of the positive label. Losses and gaps are in those probabilities."
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,9 @@ class Around(Hypothesis):
     ----------
     score : str or int
         The column of ``X`` that holds your model's probability of the positive label.
+    calibrate : bool
+        The column holds points, ranks or deciles, in either direction. A monotone map, fitted to
+        these rows, turns them into ``s``.
     exclude : list, optional
         Columns, by name or position, that the correction may not read.
     coef_bounds : dict, optional
@@ -62,6 +70,7 @@ class Around(Hypothesis):
 
     score: str | int | None = None
     _: KW_ONLY
+    calibrate: bool = False
     exclude: Iterable[Any] = ()
     coef_bounds: Mapping[Any, tuple[float | None, float | None]] | None = None
     constraints: Callable[[Any], Any] | None = None
@@ -75,6 +84,8 @@ class Around(Hypothesis):
                 "{option} needs the name of the column that holds your model's scores.",
                 option=Option("Around"),
             )
+        if not isinstance(self.calibrate, bool | np.bool_):
+            raise unusable("calibrate", self.calibrate, "Pass True or False.")
         as_columns(self.exclude)
         self._limits()
 
@@ -87,7 +98,12 @@ class Around(Hypothesis):
         norm = None if self.max_norm is None else float(self.max_norm)
         (score,), constrained = as_columns(self.score), bool(self.coef_bounds or self.constraints)
         params = {"score": score, "exclude": as_columns(self.exclude), "max_norm": norm}
-        parts = ["group-blind", *([f"max_norm {norm:g}"] if norm else [])]
+        params["calibrate"] = bool(self.calibrate)
+        parts = [
+            "group-blind",
+            *["calibrated"] * bool(self.calibrate),
+            *([f"max_norm {norm:g}"] if norm else []),
+        ]
         title = f"around {score!r} ({', '.join(parts + ['constrained'] * constrained)})"
         return ClassRecord(self._name, params, title, constrained=constrained)
 
@@ -115,7 +131,8 @@ class Around(Hypothesis):
         limits = self._limits(constraints=own and (lambda m: own(_Correction(m, scored))))
         return inputs, basis, limits.restrictions(problem, inputs, basis, linear=True)
 
-    def _score_feature(self, sample: Sample) -> int:
+    def _score_feature(self, sample: Sample) -> AroundColumns:
+        """The map with no fences yet but the logit's."""
         position = column_position(sample.encoder, self.score, "Around")
         column = sample.encoder.columns[position]
         if column.levels is not None or column.flags_missing:
@@ -125,8 +142,14 @@ class Around(Hypothesis):
                 name=column.name,
             )
         k = int(np.searchsorted(owners(sample.encoder), position))
-        check_range(column.name, sample.profile.low[k], sample.profile.high[k])
-        return k
+        widest = np.full(len(sample.encoder.feature_names), _WIDEST_LOGIT)
+        features = AroundColumns(k, column.name, Fences(-widest, widest))
+        if not self.calibrate:
+            check_range(column.name, sample.profile.low[k], sample.profile.high[k])
+            return features
+        drawn = draw_rows(sample, 0)
+        found = calibrate(features.given(drawn.X), drawn.weight, drawn.positive)
+        return replace(features, calibration=found.map)
 
 
 def _scored(features: AroundColumns, block: Block) -> Block:
@@ -135,26 +158,29 @@ def _scored(features: AroundColumns, block: Block) -> Block:
     return ScoredBlock(features.regressors(X), *people, features.scores(X))
 
 
-def _fenced(sample: Sample, score: int, excluded: Ints) -> tuple[AroundColumns, list[Note]]:
+def _fenced(
+    sample: Sample, features: AroundColumns, excluded: Ints
+) -> tuple[AroundColumns, list[Note]]:
     """The feature map, and a note if it caps any value."""
     names, drawn = sample.encoder.feature_names, draw_rows(sample, 0)
-    widest = np.full(len(names), _WIDEST_LOGIT)
-    features = AroundColumns(score, names[score], Fences(-widest, widest))
     if np.isin(features.scores(drawn.X), (0, 1)).all():
         raise InputError(
             "The score {name!r} is 0 or 1 in every row, which leaves no room for a correction. "
             "Pass your model's probabilities, not its decisions.",
-            name=names[score],
+            name=features.name,
         )
     found = Fences.of(features.regressors(drawn.X), drawn.weight)
     read = ~np.isin(np.arange(len(names)), excluded)
     beyond = (sample.profile.low < found.low) | (sample.profile.high > found.high)
-    capped = [names[k] for k in np.flatnonzero(read & beyond) if k != score]
+    capped = [names[k] for k in np.flatnonzero(read & beyond) if k != features.score]
     text = (
         "So that outliers cannot limit the correction, it reads the extreme values of {columns} as "
         "the nearest ordinary ones."
     )
     notes = [Note("capped_outliers", text, columns=listing(capped))] * bool(capped)
+    if features.calibration:
+        way = "higher" if features.calibration.rising else "lower"
+        notes.append(Note("calibrated_score", _CALIBRATED, name=features.name, direction=way))
     return replace(features, fences=Fences(found.low * read, found.high * read)), notes
 
 
