@@ -16,17 +16,19 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from fairfront.data.arrays import Floats
-from fairfront.data.containers import is_dask, listing, plain
+from fairfront.data.containers import as_column, is_dask, listing, plain
 from fairfront.data.wording import failing
-from fairfront.errors import InputError
+from fairfront.errors import InputError, read_number
 from fairfront.hypotheses.base import Hypothesis, read_hypothesis
 from fairfront.hypotheses.models import LinearModel
 from fairfront.jobs.evaluate import evaluate
-from fairfront.jobs.solve import solve_gamma_fair
+from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import check_notion
 from fairfront.measures.scalings import can_pickle
+from fairfront.results.frontier import Solution
 
+_USUAL_GAMMA = 0.05
 _GROUPS = "sensitive_features"
 _ROUTING = (
     "call sklearn.set_config(enable_metadata_routing=True) and pass sensitive_features=A to the "
@@ -43,7 +45,10 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     gamma : float
-        The exchange rate, from 0 to infinity. Smaller demands more fairness.
+        The exchange rate, from 0 to infinity. Smaller demands more fairness. If it is so large
+        that the most accurate model stands, ``fit`` warns and gives the γ at which it matters.
+    max_gap, max_loss_increase : float, optional
+        One of these may choose the model instead of ``gamma``, as in :meth:`Frontier.select`.
     hypothesis : str or hypothesis class
         "linear", "logistic", or any other class, such as ``Logistic(max_norm=1)``.
     loss, notion, gain, scaling, tol, solver
@@ -72,10 +77,16 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     __metadata_request__predict_proba: ClassVar = {_GROUPS: True}
     __metadata_request__score: ClassVar = {_GROUPS: True}
 
+    # For a pickle from before there were these.
+    max_gap: float | None = None
+    max_loss_increase: float | None = None
+
     def __init__(
         self,
-        gamma: float = 0.05,
+        gamma: float = _USUAL_GAMMA,
         *,
+        max_gap: float | None = None,
+        max_loss_increase: float | None = None,
         hypothesis: str | Hypothesis = "logistic",
         loss: str | Loss | None = None,
         notion: str = "equal_opportunity",
@@ -86,6 +97,8 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         solver: str | None = None,
     ) -> None:
         self.gamma = gamma
+        self.max_gap = max_gap
+        self.max_loss_increase = max_loss_increase
         self.hypothesis = hypothesis
         self.loss = loss
         self.notion = notion
@@ -94,6 +107,13 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.pos_label = pos_label
         self.tol = tol
         self.solver = solver
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. ``hypothesis__max_norm`` also works if the class is given by name."""
+        if any(name.startswith("hypothesis__") for name in params):
+            params["hypothesis"] = read_hypothesis(params.get("hypothesis", self.hypothesis))
+        super().set_params(**params)
+        return self
 
     def fit(
         self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
@@ -122,27 +142,30 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"The class {record} gives scores outside [0, 1], which predict_proba cannot "
                 "return. Leave out bounded=False, or call solve_gamma_fair."
             )
-        X = self._checked(X, reset=True)
+        limit, X = self._limit(), self._checked(X, reset=True)
         y, classes = _read_labels(y)
         positive = _positive(classes, self.pos_label)
-        self.solution_ = solve_gamma_fair(
-            X,
-            sensitive_features,
-            y,
-            self.gamma,
-            hypothesis=self.hypothesis,
-            loss=self.loss,
-            notion=self.notion,
-            gain=self.gain,
-            scaling=self.scaling,
-            sample_weight=sample_weight,
-            pos_label=plain(classes[positive]),
-            tol=self.tol,
-            solver=self.solver,
-            progress=False,
-        )
-        self.classes_, self._positive = classes, positive
+        shared = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", "solver")
+        options: dict[str, Any] = {name: getattr(self, name) for name in shared} | {
+            "sample_weight": sample_weight,
+            "pos_label": plain(classes[positive]),
+            "progress": False,
+        }
+        if limit:
+            solution = trace_frontier(X, sensitive_features, y, **options).select(**limit)
+        else:
+            solution = solve_gamma_fair(X, sensitive_features, y, self.gamma, **options)
+            _warn_if_idle(solution)
+        self.solution_, self.classes_, self._positive = solution, classes, positive
         return self
+
+    def _limit(self) -> dict[str, Any]:
+        """The one limit that replaces γ, if there is one."""
+        given = {"max_gap": self.max_gap, "max_loss_increase": self.max_loss_increase}
+        limit = {name: value for name, value in given.items() if value is not None}
+        if len(limit) + (self.gamma not in (None, _USUAL_GAMMA)) > 1:
+            raise InputError("Set only one of gamma, max_gap and max_loss_increase.")
+        return {n: read_number(n, v, "Pass a number of 0 or more.") for n, v in limit.items()}
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """Each row's score for each of ``classes_``, shape (n, 2).
@@ -196,6 +219,8 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Tables keep their text and missing values, which scikit-learn's check would refuse."""
         with failing("X cannot be used", ValueError):
             if hasattr(X, "columns"):
+                if isinstance(X, pd.DataFrame) and len({isinstance(n, str) for n in X.columns}) > 1:
+                    X = X.rename(columns=str)  # scikit-learn refuses names of mixed types
                 return validate_data(self, X, reset=reset, skip_check_array=True)
             return validate_data(self, X, reset=reset, accept_sparse="csr")
 
@@ -221,12 +246,27 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return state
 
 
+def _warn_if_idle(solution: Solution) -> None:
+    """An infinite γ asks for the most accurate model, and a balanced one needs no change."""
+    matters = solution.frontier.effective_unfairness
+    if solution.model is solution.baseline.model and solution.gamma < np.inf and matters > 0:
+        warnings.warn(
+            f"gamma={solution.gamma:g} changed nothing: the fit is the most accurate model, with "
+            f"its gap of {solution.imbalance:.3g}. It starts to matter below about {matters:.2g}. "
+            "Lower it, set max_gap or max_loss_increase, or set it to inf if this is meant.",
+            stacklevel=3,
+        )
+
+
 def _read_labels(y: Any) -> tuple[Any, Any]:
     """The labels as one column, and the two classes in order."""
     if y is None:
         raise InputError("GammaFairClassifier requires y to be passed, but the target y is None.")
     with failing("y cannot be used", ValueError):
         values = column_or_1d(y, warn=True)
+        if isinstance(y, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
+            # scikit-learn turns nullable booleans and integers into floats.
+            values = np.asarray(as_column(y, "y"))
         if (absent := pd.isna(values)).any():
             raise ValueError(f"y is missing (NaN) at row {absent.argmax()}. Drop such rows.")
         assert_all_finite(values, input_name="y")
@@ -238,7 +278,9 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
             f"{listing(map(plain, classes))}. Pass labels with two values."
         )
     # A series keeps its index, so that rows out of step with X are noticed.
-    return pd.Series(values, y.index) if isinstance(y, pd.Series) else values, classes
+    return pd.Series(values, y.index) if isinstance(
+        y, pd.Series | pd.DataFrame
+    ) else values, classes
 
 
 def _positive(classes: Any, pos_label: Any) -> int:

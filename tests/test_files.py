@@ -86,7 +86,7 @@ def test_round_trip_keeps_cells_and_adds_scores(read, tmp_path, name):
         ('x,y\n1,"a\n2,b\n3,"c\n', "quote .* line 2"),
         ("x,x,y\n1,2,a\n", "2 columns named 'x'"),
         (gzip.compress(CLEAN.encode())[:-9], "Cannot unpack"),
-        (column(1, "ten", 3), "'ten' on line 3.*--na 'ten'.*--text 'x'"),
+        (column(1, "ten", 3), "'ten' on line 3.*--na x=ten.*--text 'x'"),
         (column(1, "1e999"), "'1e999' on line 3"),
         (column("1.234", "12"), "'1.234' on line 2.*--decimal"),
         (column("1.5", "2,5"), "mixes decimal points and commas"),

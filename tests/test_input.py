@@ -283,7 +283,8 @@ def test_prediction_matches_columns_by_name_and_checks_groups():
     expected = np.column_stack([X, A == 0, A == 1]) @ model.coef + model.intercept
     shuffled = table[["c", "a", "b"]].assign(name="x")
     np.testing.assert_allclose(model.predict_score(shuffled, A), expected, atol=1e-7)
-    assert model.predict_score(100 * X, A).max() == 1
+    with pytest.warns(UserWarning, match="outside its training range"):
+        assert model.predict_score(100 * X, A).max() == 1
     for given, message in [
         ((table[["a", "c"]], A), r"lacks the column\(s\) 'b'"),
         ((X[:, :2], A), "fitted on 3"),

@@ -4,6 +4,8 @@ import io
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import copy_context
 from functools import wraps
 from importlib import import_module
 from types import SimpleNamespace
@@ -13,7 +15,7 @@ import click
 
 from fairfront.cli import _flags as flags
 from fairfront.cli._class_flags import class_options, seed
-from fairfront.cli._failures import DONE, guarded
+from fairfront.cli._failures import DONE, PIPE_CLOSED, guarded, interrupted
 from fairfront.cli._policy_flags import policy_options
 
 _PEOPLE = "--label repaid --positive yes --group sex"
@@ -187,11 +189,12 @@ def audit() -> None:
 @flags.threshold
 @flags.output("--out", "FILE", "A .csv, .tsv, .parquet or .xlsx file.", required=True)
 @flags.output("--score-column", "NAME", "The new column's name; score by default.", default="score")
+@flags.output("--reasons", "N", "Add the N columns that lowered each score most.", type=flags.SOME)
 @flags.as_json
 @flags.reading
 @flags.scheduler
 def predict() -> None:
-    """Write every row of FILE, in order and as typed, with its score from MODEL.
+    """Write every row of FILE, in order and as typed, with its score or decision from MODEL.
 
     MODEL is what --out saved. If FILE is a folder of Parquet files, --out is a new folder.
     """
@@ -212,9 +215,16 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # As an exception, a request to stop removes any temporary file on its way out.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        sys.exit(app.main(arguments, "fairfront", standalone_mode=False) or DONE)
+        status = copy_context().run(app.main, arguments, "fairfront", standalone_mode=False) or DONE
     except click.ClickException as error:
-        error.show()
-        sys.exit(error.exit_code)
+        status = error.exit_code
+        with suppress(OSError):
+            error.show()
+    except (click.Abort, KeyboardInterrupt):
+        status = interrupted()
+    except SystemExit as stop:
+        # Click's own status for help that is piped to nobody is 1, which is a verdict here.
+        status = PIPE_CLOSED if isinstance(stop.__context__, BrokenPipeError) else stop.code
     finally:
         signal.signal(signal.SIGTERM, previous)
+    sys.exit(status)

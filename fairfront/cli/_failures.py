@@ -4,8 +4,10 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 
 from fairfront.cli._wording import flag
+from fairfront.data.atomic import WRITTEN
 from fairfront.errors import FairfrontError, InputError, printable
 
 DONE, DISQUALIFIED, BAD_INPUT, NOT_SOLVED, DEFECT = range(5)
@@ -14,6 +16,7 @@ INTERRUPTED, PIPE_CLOSED = 130, 141
 
 def guarded(work: Callable[[], int]) -> int:
     """Run a command. No failure may end in Python's own status 1, which is a verdict here."""
+    WRITTEN.set([])
     try:
         status = work()
         sys.stdout.flush()
@@ -24,21 +27,38 @@ def guarded(work: Callable[[], int]) -> int:
     except MemoryError:
         return _fail(NOT_SOLVED, "Out of memory. Give the table as a folder of Parquet files.")
     except KeyboardInterrupt:
-        return _fail(INTERRUPTED, "Interrupted. No file was left half written.")
+        return interrupted()
     except BrokenPipeError:
         _abandon_stdout()
         return PIPE_CLOSED
     except OSError as error:
         _abandon_stdout()
         return _fail(BAD_INPUT, f"Cannot read or write: {error}.")
-    except Exception:
-        traceback.print_exc()
+    except Exception as error:
+        if _interrupts(error):
+            return interrupted()
+        with suppress(OSError):
+            traceback.print_exc()
         return _fail(DEFECT, "This is a defect in fairfront. Please report the lines above.")
     return status
 
 
+def interrupted() -> int:
+    return _fail(INTERRUPTED, "Interrupted. No file was left half written.")
+
+
+def _interrupts(error: BaseException | None) -> bool:
+    """Ctrl-C while a compiled library loads arrives as the cause of another error."""
+    return error is not None and (
+        isinstance(error, KeyboardInterrupt) or _interrupts(error.__cause__ or error.__context__)
+    )
+
+
 def _fail(status: int, message: str) -> int:
-    print(f"Error: {printable(message)}", file=sys.stderr)
+    if written := WRITTEN.get():
+        message += f" Already written, and new: {', '.join(written)}. Other files are as they were."
+    with suppress(OSError):
+        print(f"Error: {printable(message)}", file=sys.stderr)
     return status
 
 

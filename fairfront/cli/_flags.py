@@ -10,7 +10,7 @@ import click
 from fairfront.hypotheses import CLASSES
 
 Decorator = Callable[[Any], Any]
-AMOUNT, _COUNT = click.FloatRange(0), click.IntRange(0)
+AMOUNT, SOME, _COUNT = click.FloatRange(0), click.IntRange(1), click.IntRange(0)
 
 
 class _Flag(click.Option):
@@ -40,6 +40,10 @@ def _limit(typed: str) -> tuple[str, float]:
     return feature, value
 
 
+def _radius(typed: str) -> float | str:
+    return "cv" if typed.lower() == "cv" else float(click.FLOAT(typed))
+
+
 def _under(heading: str) -> Callable[..., Decorator]:
     def flag(names: str, metavar: str | None, text: str, **more: Any) -> Decorator:
         return click.option(
@@ -63,7 +67,7 @@ decision, output, _file = _under("Decisions"), _under("Output"), _under("Reading
 people = _together(
     click.argument("file"),
     column("--label", "COL", "The outcome, with two values.", required=True),
-    column("--positive", "VALUE", "The good outcome. Not needed for 0/1, no/yes or false/true."),
+    column("--positive", "VALUE", "The good outcome. If not given, 1, yes or true is assumed."),
     column("--group", "COLS", "The group. Several give their intersections.", multiple=True),
     column(
         "--group-probabilities",
@@ -105,7 +109,12 @@ measures = _together(notion, gain, loss)
 limits = _together(
     model("--min-coef", "FEATURE=X", "A coefficient's least value.", type=_limit, multiple=True),
     model("--max-coef", "FEATURE=X", "A coefficient's greatest value.", type=_limit, multiple=True),
-    model("--max-norm", "X", "A limit on the norm of the standardised coefficients.", type=float),
+    model(
+        "--max-norm",
+        "X",
+        "A limit on the norm of the standardised coefficients, or cv to pick it by cross-validation.",
+        type=_radius,
+    ),
 )
 hypothesis = _together(
     model(
@@ -150,7 +159,7 @@ reading = _together(
     _file("--sheet", "NAME", "A worksheet's name or number."),
     _file("--text", "COLS", "These hold categories.", multiple=True),
     _file("--number", "COLS", "These hold numbers; other cells are missing.", multiple=True),
-    _file("--na", "WORD", "One more word for a missing value.", multiple=True),
+    _file("--na", "[COL=]VALUE", "A code for missing, in one column or all.", multiple=True),
     _file("--drop-incomplete", None, "Leave out, and count, incomplete rows.", is_flag=True),
 )
 scheduler = _file("--scheduler", "ADDRESS", "For a Parquet folder: the Dask cluster to use.")

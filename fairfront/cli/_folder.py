@@ -45,7 +45,7 @@ _AS_STORED = (
     "A folder's columns are fitted as they are stored, and only null is missing. Of the flags for "
     "reading a file, only --text, --decimal and --drop-incomplete apply."
 )
-_TEXT = (pa.string(), pa.large_string())
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 @contextmanager
@@ -170,9 +170,11 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     frame = frame.astype(forced) if forced else frame
     positive = _positive(roles.label, values[roles.label], flags.positive)
     levels = {name: len(values[name]) for name in texts}
-    return Inputs(
-        flags.file, frame, roles, (*features,), levels, positive, rows - dropped, dropped, (*notes,)
+    counts, assumed = (rows - dropped, dropped), flags.positive is None
+    read = Inputs(
+        flags.file, frame, roles, (*features,), levels, positive, *counts, (*notes,), assumed
     )
+    return read.with_direction(values[roles.label])
 
 
 def _survey(part: pd.DataFrame, _: int, needed: list[str], texts: list[str]) -> tuple[Any, ...]:
@@ -194,6 +196,8 @@ def _holds_levels(frame: Any, name: str, flags: Flags) -> bool:
                 read, stored = files.select(table).frame[name], table.cells[name].type
             except InputError as error:
                 raise InputError(f"{error} {_AS_STORED}") from error
+            if pa.types.is_duration(stored):
+                raise InputError(f"Column {name!r} of {flags.file} holds durations. Store days.")
             if stored in _TEXT and read.dtype == float and read.notna().any():
                 raise InputError(
                     f"Column {name!r} of {flags.file} holds numbers, but stores them as text. "

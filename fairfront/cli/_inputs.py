@@ -1,7 +1,9 @@
 """From a file and the flags that name its columns to the arguments of a job."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,12 +12,18 @@ import pandas as pd
 
 from fairfront.cli import files
 from fairfront.cli._terminal import Terminal
+from fairfront.cli.files._selection import Selection, idle_codes
 from fairfront.cli.files._text import positive_value
 from fairfront.data.groups import GroupProbabilities
+from fairfront.data.reading import Readings
 from fairfront.errors import InputError
-from fairfront.messages import Note
+from fairfront.messages import Note, Option
 
 Flags = SimpleNamespace
+_SHARES = "It must hold probabilities, from 0 to 1."
+_ADVERSE = re.compile(
+    r"(?i)default|delinq|dlq|fraud|recid|bad|charge.?off|churn|reject|denied|fail"
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,22 @@ class Inputs:
     n_rows: int
     dropped: int
     notes: tuple[Note, ...]
+    assumed: bool = False  # that `positive` is the good outcome
+
+    def with_direction(self, labels: list[Any]) -> "Inputs":
+        """Say so if the good outcome was assumed, and warn if its name suggests a bad one."""
+        if not self.assumed:
+            return self
+        text = (
+            "It was assumed that {label} = {positive} is the good outcome, which decides whose "
+            "gap is measured. If it is the bad one, give {other}."
+        )
+        other = Option("pos_label", next(value for value in labels if value != self.positive))
+        make = Note.warning if _ADVERSE.search(self.roles.label) else Note
+        note = make(
+            "positive_assumed", text, label=self.roles.label, positive=self.positive, other=other
+        )
+        return replace(self, notes=(note, *self.notes))
 
     @property
     def in_memory(self) -> bool:
@@ -98,8 +122,9 @@ class Inputs:
         roles = self.roles
         groups = (" × " if roles.groups else ", ").join(roles.groups or roles.probabilities)
         return (
-            f"{self.n_rows:,} rows of {Path(self.source).name}. The good outcome is {roles.label} "
-            f"= {self.positive}; the groups are {'by ' * bool(roles.groups)}{groups}"
+            f"{self.n_rows:,} rows of {Path(self.source).name}. The good outcome is "
+            f"{'assumed to be ' * self.assumed}{roles.label} = {self.positive}; "
+            f"the groups are {'by ' * bool(roles.groups)}{groups}"
             f"{''.join(f'; the weight is {name}' for name in roles.weight)}."
         )
 
@@ -146,25 +171,69 @@ def names_folder(flags: Flags) -> bool:
     return folder
 
 
+@contextmanager
+def opened(path: str, flags: Flags) -> Iterator[files.Table]:
+    """A file's table. A second header row causes errors of many kinds, so each then names it."""
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder, and this needs its rows in memory. Give one file.")
+    table = files.read_table(path, read_options(flags))
+    try:
+        yield table.noting(*idle_codes(table)) if path == flags.file else table
+    except InputError as error:
+        for note in (note for note in table.notes if note.code == "second_header"):
+            raise InputError("{cause} {error}", cause=note, error=error.message) from error
+        raise
+
+
 def read_file(flags: Flags) -> Inputs:
-    if Path(flags.file).is_dir():
-        raise InputError(
-            f"{flags.file} is a folder, and this command needs its rows in memory. Give one file."
+    with opened(flags.file, flags) as table:
+        roles = Roles.read(table, flags)
+        chosen = files.select(table, roles.values, roles.numbers, roles.features, roles.exclude)
+        labels = chosen.frame[roles.label]
+        positive = positive_value(labels, flags.positive)
+        inputs = _gathered(table, chosen, roles, positive, flags)
+    return inputs.with_direction(list(labels.cat.categories))
+
+
+def read_like(first: Inputs, path: str, flags: Flags) -> Inputs:
+    """A second file, with the columns, types, spellings and missing codes of the first."""
+    roles, frame = first.roles, first.frame
+    known = {
+        name: list(v.cat.categories) if v.dtype != float else None for name, v in frame.items()
+    }
+    with opened(path, flags) as table:
+        chosen = files.select(
+            table, roles.values, roles.numbers, first.features, (), known, Readings.of(frame)
         )
-    table = files.read_table(flags.file, read_options(flags))
-    roles = Roles.read(table, flags)
-    chosen = files.select(table, roles.values, roles.numbers, roles.features, roles.exclude)
+        second = _gathered(table, chosen, roles, first.positive, flags)
+    return replace(second, notes=tuple(note.about(Path(path).name) for note in second.notes))
+
+
+def _gathered(
+    table: files.Table, chosen: Selection, roles: Roles, positive: Any, flags: Flags
+) -> Inputs:
     frame, features = chosen.frame, chosen.features
     check_range(frame, roles.weight, float("inf"), "Weights are 0 or more.")
-    check_shares(frame, [*roles.scores, *roles.probabilities])
-    positive = positive_value(frame[roles.label], flags.positive)
+    check_shares(frame, roles.probabilities)
+    if not getattr(flags, "calibrate", False):
+        check_range(frame, roles.scores, 1, f"{_SHARES} For points or deciles, add --calibrate.")
     levels = {name: frame[name].nunique() for name in features if frame[name].dtype != float}
-    kept, dropped, notes = len(frame), len(table) - len(frame), chosen.table.notes
-    return Inputs(flags.file, frame, roles, features, levels, positive, kept, dropped, notes)
+    counts, notes = (len(frame), len(table) - len(frame)), chosen.table.notes
+    return Inputs(
+        table.source,
+        frame,
+        roles,
+        features,
+        levels,
+        positive,
+        *counts,
+        notes,
+        flags.positive is None,
+    )
 
 
 def check_shares(frame: pd.DataFrame, names: Iterable[str]) -> None:
-    check_range(frame, names, 1, "It must hold probabilities, from 0 to 1: rescale it first.")
+    check_range(frame, names, 1, _SHARES)
 
 
 def check_range(frame: pd.DataFrame, names: Iterable[str], most: float, remedy: str) -> None:

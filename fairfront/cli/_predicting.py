@@ -1,52 +1,58 @@
 """The command ``predict``."""
 
-import warnings
 from collections.abc import Hashable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fairfront.cli import _inputs, files
 from fairfront.cli._failures import DONE
 from fairfront.cli._inputs import Flags
+from fairfront.cli._reasons import reason_columns
 from fairfront.cli._terminal import Terminal
 from fairfront.cli.files._writing import check_writable
 from fairfront.data.atomic import StrPath, check_outputs, new_folder
 from fairfront.data.columns import MISSING
+from fairfront.data.doubts import heard_by
 from fairfront.data.encoding import Encoder
-from fairfront.errors import InputError, UnseenValuesWarning
+from fairfront.errors import InputError
 from fairfront.hypotheses.correction.model import CorrectedModel
-from fairfront.hypotheses.models import Model
+from fairfront.hypotheses.decisions.rules import CutoffRule, DecisionModel
+from fairfront.hypotheses.models import Fitted
 from fairfront.measures.decisions import DecisionRule
 from fairfront.messages import Note
 from fairfront.results.frontier import Frontier, Solution
+from fairfront.results.policy import Policy
 from fairfront.storage import load
 
 _NOTES_SHOWN = 10
-Scorer = Model | CorrectedModel
-Scored = tuple[int, list[Note]]  # how many rows, and the notes on them
+
+
+@dataclass(frozen=True)
+class _Scored:
+    rows: int
+    columns: list[str]  # the new ones
+    notes: list[Note]
 
 
 def predict(flags: Flags) -> int:
     DecisionRule.read(flags.threshold, None)
     check_outputs([flags.out], [flags.file, flags.model])
     model, terminal = _model(flags), Terminal(flags.as_json)
-    with terminal.busy(f"Scoring {flags.file}"), warnings.catch_warnings():
-        # The notes say this, with the line.
-        warnings.filterwarnings("ignore", category=UnseenValuesWarning)
+    with terminal.busy(f"Scoring {flags.file}"):
         if _inputs.names_folder(flags):
-            rows, notes = _folder(model, flags)
+            done = _folder(model, flags)
         else:
-            table = files.read_table(flags.file, _inputs.read_options(flags))
-            rows, notes = _score(table, model, flags, flags.out)
-    terminal.say(
-        f"Scored {rows:,} rows, in the column {flags.score_column}.", notes=notes, most=_NOTES_SHOWN
-    )
+            with _inputs.opened(flags.file, flags) as table:
+                done = _score(table, model, flags, flags.out)
+    where = f"column{'s' * (len(done.columns) > 1)} {', '.join(done.columns)}"
+    terminal.say(f"Scored {done.rows:,} rows, in the {where}.", notes=done.notes, most=_NOTES_SHOWN)
     terminal.wrote("scores", flags.out)
-    terminal.finish({"rows": rows, "columns": _new_columns(flags), "notes": notes})
+    terminal.finish(vars(done))
     return DONE
 
 
-def _model(flags: Flags) -> Scorer:
+def _model(flags: Flags) -> Any:
     saved = load(flags.model)
     if isinstance(saved, Frontier) != (flags.gamma is not None):
         raise InputError(
@@ -58,6 +64,9 @@ def _model(flags: Flags) -> Scorer:
         raise InputError(f"--gain chooses from a frontier, and {flags.model} holds one model.")
     chosen = saved.select(flags.gamma, gain=flags.gain) if isinstance(saved, Frontier) else saved
     model = chosen.model if isinstance(chosen, Solution) else chosen
+    model = model.rule if isinstance(model, Policy) else model
+    if isinstance(model, DecisionModel) and flags.threshold is not None:
+        raise InputError(f"{flags.model} holds a policy, which decides without --threshold.")
     if isinstance(model, CorrectedModel) != bool(flags.score):
         raise InputError(
             f"--score names old scores to correct, and {flags.model} corrects none. "
@@ -75,53 +84,86 @@ def _model(flags: Flags) -> Scorer:
     return model
 
 
-def _new_columns(flags: Flags) -> list[str]:
-    return [flags.score_column, *[f"{flags.score_column}_approved"] * (flags.threshold is not None)]
-
-
-def _folder(model: Scorer, flags: Flags) -> Scored:
+def _folder(model: Fitted, flags: Flags) -> _Scored:
     from fairfront.cli import _folder as folder  # Dask is optional
 
     # Arrow's own types, so that whole numbers with gaps are not written back as floats.
     with folder.opened(flags, dtype_backend="pyarrow") as frame, new_folder(flags.out) as out:
-        done = folder.each_part(frame, _score_part, model, flags, out)
-    notes = [note.about(f"Part {k}") for k, (_, own) in enumerate(done) for note in own]
-    return sum(rows for rows, _ in done), notes
+        parts = dict(enumerate(folder.each_part(frame, _score_part, model, flags, out)))
+    done = {k: part for k, part in parts.items() if part is not None}
+    # What is said of a column's cells is said of one part; the rest is said once.
+    notes = [
+        note.about(f"Part {k}") if "first" in note.fields else note
+        for k, part in done.items()
+        for note in part.notes
+    ]
+    columns = next((part.columns for part in done.values()), [])
+    return _Scored(sum(part.rows for part in done.values()), columns, list(dict.fromkeys(notes)))
 
 
-def _score_part(part: Any, k: int, model: Scorer, flags: Flags, out: Path) -> Scored:
+def _score_part(part: Any, k: int, model: Fitted, flags: Flags, out: Path) -> _Scored | None:
     from fairfront.cli._folder import as_table
 
     if part.empty:
-        return 0, []
+        return None
     table = as_table(part, f"part {k} of {flags.file}", _inputs.read_options(flags))
     return _score(table, model, flags, out / f"part-{k:06}.parquet")
 
 
-def _score(table: files.Table, model: Scorer, flags: Flags, out: StrPath) -> Scored:
-    check_writable(table, _new_columns(flags), out)
-    encoder, old = model.inputs.encoder, table.find_all(flags.score)
-    if len(old) > 1:
-        raise InputError("--score takes one column: the scores to correct.")
-    shares = table.find_all(flags.group_probabilities) if encoder.use_group else []
-    groups = (
-        _known_groups(table.find_all(flags.group), encoder)
-        if encoder.use_group and not shares
-        else {}
-    )
-    given = files.select(table, list(groups), old + shares, [], known=groups)
-    _inputs.check_shares(given.frame, old + shares)
+def _score(table: files.Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
+    check_writable(table, [] if isinstance(model, DecisionModel) else [flags.score_column], out)
+    encoder = model.inputs.encoder
     known = {c.name: c.levels and [v for v in c.levels if v != MISSING] for c in encoder.columns}
-    chosen = files.select(given.table, features=list(known), known=known)
+    readings = {column.name: column.reading for column in encoder.columns}
+    table, others = _other_inputs(table, model, flags)
+    chosen = files.select(table, features=list(known), known=known, readings=readings)
+    heard: list[Note] = []
+    with heard_by(heard.append):
+        added = _new_columns(model, chosen.frame, others, flags)
+        if flags.reasons:
+            reasons = model.reasons(chosen.frame, flags.reasons, **others)
+            columns, reference = reason_columns(reasons, flags.score_column)
+            added, heard = added | columns, [*heard, reference]
+    notes = [
+        *chosen.table.notes,
+        *_unseen_notes(chosen.frame, encoder),
+        # The notes above say this with the file's own lines.
+        *(note for note in heard if note.code != "unseen_in_training"),
+        *files.write_table(chosen.table, added, out),
+    ]
+    return _Scored(len(chosen.table), list(added), list(dict.fromkeys(notes)))
+
+
+def _other_inputs(
+    table: files.Table, model: Fitted, flags: Flags
+) -> tuple[files.Table, dict[str, Any]]:
+    """The rows that have all else that the model needs, and that as arguments for scoring."""
+    encoder = model.inputs.encoder
     if isinstance(model, CorrectedModel):
-        scores = model.predict_score(chosen.frame, scores=given.frame[old])
-    else:
-        A = _inputs.group_of(given.frame, list(groups), shares) if encoder.use_group else None
-        scores = model.predict_score(chosen.frame, A)
-    values = [scores] if flags.threshold is None else [scores, 1 * (scores >= flags.threshold)]
-    table = chosen.table
-    written = files.write_table(table, dict(zip(_new_columns(flags), values, strict=True)), out)
-    return len(table), [*table.notes, *_unseen_notes(chosen.frame, encoder), *written]
+        if len(old := table.find_all(flags.score)) > 1:
+            raise InputError("--score takes one column: the scores to correct.")
+        given = files.select(table, [], old, [], known={})
+        _inputs.check_shares(given.frame, [] if getattr(model, "calibration", None) else old)
+        return given.table, {"scores": given.frame}
+    if not encoder.use_group:
+        return table, {}
+    shares = table.find_all(flags.group_probabilities)
+    groups = {} if shares else _known_groups(table.find_all(flags.group), encoder)
+    given = files.select(table, list(groups), shares, [], known=groups)
+    _inputs.check_shares(given.frame, shares)
+    return given.table, {"A": _inputs.group_of(given.frame, list(groups), shares)}
+
+
+def _new_columns(model: Any, X: Any, others: dict[str, Any], flags: Flags) -> dict[str, Any]:
+    name = flags.score_column
+    if isinstance(model, DecisionModel):
+        own = {name: model.model.predict_score(X)} if isinstance(model, CutoffRule) else {}
+        prefix, margin = f"{name}_" * (name != "score"), model.margin(X)
+        return own | {f"{prefix}margin": margin, f"{prefix}decision": 1 * (margin > 0)}
+    scores = model.predict_score(X, **others)
+    if flags.threshold is None:
+        return {name: scores}
+    return {name: scores, f"{name}_approved": 1 * (scores >= flags.threshold)}
 
 
 def _unseen_notes(frame: Any, encoder: Encoder) -> list[Note]:

@@ -5,12 +5,17 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from fairfront.data.wording import failing
 from fairfront.errors import InputError
 
+_PREFIX = ".fairfront-"
 StrPath = str | os.PathLike[str]
+
+# If set, gets each output as it takes its place, so that a later failure can say what is new.
+WRITTEN: ContextVar[list[str] | None] = ContextVar("written", default=None)
 
 
 @contextmanager
@@ -53,10 +58,12 @@ def new_folder(path: StrPath) -> Iterator[Path]:
 def _beside(path: StrPath, suffixes: str = "") -> Iterator[Path]:
     """A free name in the folder of `path`. Whatever is left under it afterwards is removed."""
     _check_target(path)
-    temporary = Path(os.path.realpath(path)).parent / f".fairfront-{secrets.token_hex(8)}{suffixes}"
+    temporary = Path(os.path.realpath(path)).parent / f"{_PREFIX}{secrets.token_hex(8)}{suffixes}"
     try:
         with failing(f"Cannot write {path}", OSError):
             yield temporary
+        if (written := WRITTEN.get()) is not None and not temporary.parent.name.startswith(_PREFIX):
+            written.append(str(path))
     finally:
         with suppress(OSError):
             # Workers may still be writing after a failure. Under a new name, they can add no file.

@@ -1,6 +1,7 @@
 """Rows held by Dask. It schedules every pass; only the results of a pass reach this process."""
 
 import itertools
+import sys
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, TypeVar
@@ -14,11 +15,12 @@ from dask.dataframe.dispatch import make_meta
 
 from fairfront.data.arrays import Floats
 from fairfront.data.containers import as_features, check_lengths, is_dask, take
+from fairfront.data.doubts import heard_by
 from fairfront.data.encoding import check_width
 from fairfront.data.parts import Piece, pieces
 from fairfront.data.rows import Part_co, Rows, report_pass
-from fairfront.errors import InputError
-from fairfront.messages import Option
+from fairfront.errors import InputError, UnseenValuesWarning
+from fairfront.messages import Note, Option
 
 T = TypeVar("T")
 Stages = tuple[Callable[[Any], Any], ...]
@@ -185,9 +187,22 @@ def _score_together(
     return _score_partition(X, score, A, partition_info)
 
 
+def _on_worker() -> bool:
+    try:
+        return "distributed" in sys.modules and bool(sys.modules["distributed"].get_worker())
+    except ValueError:
+        return False
+
+
+def _tell_client(note: Note) -> None:
+    """A worker's own warnings go only to its log."""
+    sys.modules["distributed"].warn(note.worded(), UnseenValuesWarning)
+
+
 def _score_partition(X: Any, score: Scorer, A: Any, partition_info: Any) -> Any:
     try:
-        scores = score(X, A)
+        with heard_by(_tell_client if _on_worker() else None):
+            scores = score(X, A)
     except InputError as error:
         k = partition_info["number"]
         raise InputError("In partition {k}: {why}", k=k, why=error.message) from error

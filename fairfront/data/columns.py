@@ -14,9 +14,11 @@ from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Ints, Matrix
 from fairfront.data.containers import refuse
+from fairfront.data.doubts import Repeats, far_outside, text_notes
+from fairfront.data.reading import Reading
 from fairfront.data.wording import failing
 from fairfront.errors import InputError
-from fairfront.messages import Hint
+from fairfront.messages import Hint, Note
 
 MAX_FEATURES = 2000
 MISSING = "<missing>"
@@ -45,7 +47,7 @@ def named_columns(frame: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
 
 def is_text(values: pd.Series, name: str) -> bool | None:
     """Whether a column holds categories or numbers; None if it is empty and could be either."""
-    if values.dtype.type is pd.CategoricalDtype.type:  # of an Arrow dictionary too
+    if _is_categorical(values):
         return True
     if values.dtype.kind in "biuf":
         return False
@@ -54,7 +56,7 @@ def is_text(values: pd.Series, name: str) -> bool | None:
         return None
     kind = pd.api.types.infer_dtype(present)
     if kind.startswith(("mixed", "unknown")):
-        kind = _kind_by_type(set(map(type, present)), name)
+        kind = _kind_by_type(present, name)
     if kind in _NUMBER_KINDS or kind in ("string", "unicode-string"):
         return kind not in _NUMBER_KINDS
     raise InputError(
@@ -65,8 +67,13 @@ def is_text(values: pd.Series, name: str) -> bool | None:
     )
 
 
-def _kind_by_type(types: set[type], name: str) -> str:
+def _is_categorical(values: pd.Series) -> bool:
+    return values.dtype.type is pd.CategoricalDtype.type  # of an Arrow dictionary too
+
+
+def _kind_by_type(present: pd.Series, name: str) -> str:
     """For a column that pandas has no one word for, such as decimals among integers."""
+    types = set(map(type, present))
     others = {kind for kind in types if not issubclass(kind, Real | Decimal | np.bool_)}
     if not others:
         return "floating"
@@ -74,15 +81,18 @@ def _kind_by_type(types: set[type], name: str) -> str:
         return min(kind.__name__ for kind in others)
     if all(issubclass(kind, str) for kind in types):
         return "string"
-    raise _mixed(name)
+    raise _mixed(name, next(value for value in present if isinstance(value, str)))
 
 
-def _mixed(name: str) -> InputError:
+def _mixed(name: str, word: str) -> InputError:
     how = Hint(
         " with pandas.to_numeric if it is a number, or with .astype(str) if it is a category"
     )
     return InputError(
-        "Column {name!r} of {X} mixes text with other values. Convert it{how}.", name=name, how=how
+        "Column {name!r} of {X} mixes text, such as {word!r}, with other values. Convert it{how}.",
+        name=name,
+        word=word,
+        how=how,
     )
 
 
@@ -116,15 +126,45 @@ class Tally:
     present: float = 0.0
     total: float = 0.0
     levels: Counter[str] = field(default_factory=Counter)
+    declared: bool = False  # as categorical
+    low: float = np.inf
+    high: float = -np.inf
+    repeats: Repeats = field(default_factory=Repeats)
 
     def __add__(self, other: "Tally") -> "Tally":
         if {self.text, other.text} == {True, False}:
-            raise _mixed(self.name)
-        levels = self.levels + other.levels
-        _check_levels(self.name, len(levels), np.inf)
-        text = other.text if self.text is None else self.text
-        sums = self.present + other.present, self.total + other.total
-        return Tally(self.name, text, self.missing_rows + other.missing_rows, *sums, levels)
+            raise _mixed(self.name, max(self.levels + other.levels, default=""))
+        return Tally(
+            self.name,
+            other.text if self.text is None else self.text,
+            self.missing_rows + other.missing_rows,
+            self.present + other.present,
+            self.total + other.total,
+            self.levels + other.levels,
+            self.declared or other.declared,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.repeats + other.repeats,
+        ).checked(np.inf)
+
+    def checked(self, n_rows: float) -> "Tally":
+        if (count := len(self.levels)) > min(MAX_FEATURES, max(_FEW_LEVELS, n_rows / 2)):
+            why = "".join(f" {note.worded()}" for note in self.doubts() if "words" in note.fields)
+            raise InputError(
+                "Column {name!r} of {X} is text with at least {count:,} distinct values, like an "
+                "identifier. Drop it, merge its rare values, or convert it if it is a number or "
+                "date.{why}",
+                name=self.name,
+                count=count,
+                why=why,
+            )
+        return self
+
+    def doubts(self) -> list[Note]:
+        if not self.text:
+            return list(self.repeats.notes(self.name))
+        present = {level: mass for level, mass in self.levels.items() if level != MISSING}
+        return [] if self.declared else list(text_notes(self.name, present))
 
 
 def check_finite(frame: pd.DataFrame, start: int) -> None:
@@ -138,25 +178,16 @@ def tally(values: pd.Series, name: str, weight: Floats) -> Tally:
     text = is_text(values, name)
     if text is False:
         numbers = _floats(values, name)
-        present = ~np.isnan(numbers)
-        total = float(np.einsum("i,i", weight, np.where(present, numbers, 0)))
-        return Tally(name, text, int((~present).sum()), float(weight.sum(where=present)), total)
+        if (absent := np.isnan(numbers)).any():
+            numbers, weight = numbers[~absent], weight[~absent]
+        sums = int(absent.sum()), float(weight.sum()), float(np.einsum("i,i", weight, numbers))
+        low, high = float(numbers.min(initial=np.inf)), float(numbers.max(initial=-np.inf))
+        return Tally(name, text, *sums, low=low, high=high, repeats=Repeats.of(numbers))
     codes, levels = _levels(values)
-    _check_levels(name, len(levels), np.inf)
-    result = Tally(name, text, int(values.isna().sum()))
+    result = Tally(name, text, int(values.isna().sum()), declared=_is_categorical(values))
     for level, mass in zip(levels, np.bincount(codes, weight, len(levels)).tolist(), strict=True):
         result.levels[level] += mass
-    return result
-
-
-def _check_levels(name: str, count: int, n_rows: float) -> None:
-    if count > MAX_FEATURES or count > max(_FEW_LEVELS, n_rows / 2):
-        raise InputError(
-            "Column {name!r} of {X} is text with at least {count:,} distinct values, like an "
-            "identifier. Drop it, merge its rare values, or convert it if it is a number or date.",
-            name=name,
-            count=count,
-        )
+    return result.checked(np.inf)
 
 
 @dataclass(frozen=True)
@@ -172,17 +203,19 @@ class Column:
     average: tuple[float, ...] = (0.0,)
     levels: tuple[str, ...] | None = None
     flags_missing: bool = False
+    reading: Reading = field(default_factory=Reading)
+    span: tuple[float, float] | None = None  # the least and greatest number in training
 
     @classmethod
-    def from_tally(cls, sums: Tally, n_rows: int) -> "Column":
+    def from_tally(cls, sums: Tally, n_rows: int, reading: Reading) -> "Column":
         if not sums.text:
             mean = sums.total / sums.present if sums.present > 0 else 0.0
-            return cls(sums.name, (mean,), flags_missing=sums.missing_rows > 0)
-        _check_levels(sums.name, len(sums.levels), n_rows - sums.missing_rows)
-        levels = tuple(sorted(sums.levels))
+            span = (sums.low, sums.high) if sums.low <= sums.high else None
+            return cls(sums.name, (mean,), None, sums.missing_rows > 0, reading, span)
+        levels = tuple(sorted(sums.checked(n_rows - sums.missing_rows).levels))
         whole = sum(sums.levels.values())
         shares = tuple(sums.levels[level] / whole for level in levels)
-        return cls(sums.name, shares[len(levels) == 2 :], levels)
+        return cls(sums.name, shares[len(levels) == 2 :], levels, reading=reading)
 
     @property
     def features(self) -> list[str]:
@@ -203,7 +236,7 @@ class Column:
                 "Column {name!r} of {X} holds categories, but held numbers in training. "
                 "Convert it{how}.",
                 name=self.name,
-                how=Hint(" with pandas.to_numeric"),
+                how=Hint(" with pandas.to_numeric. Dask's from_pandas turns objects into text"),
             )
         numbers = _floats(values, self.name)
         absent = np.isnan(numbers)
@@ -211,6 +244,23 @@ class Column:
         if self.flags_missing:
             return Matrix.of(np.column_stack([filled, absent])), 0
         return Matrix.of(filled[:, None]), int(absent.sum())
+
+    def far_note(self, values: pd.Series) -> Note | None:
+        """A warning for new numbers that training says nothing about."""
+        if self.span is None or values.isna().all():
+            return None
+        numbers = _floats(values, self.name)
+        if not (far := far_outside(numbers, *self.span)).any():
+            return None
+        text = (
+            "Column {column!r} is well outside its training range, {low:.12g} to {high:.12g}, in "
+            "{rows:,} row(s), first {value:.12g} at {first}. Those scores are guesses: check the "
+            "column's unit and its codes for missing values."
+        ) + " Training read 35% as 0.35." * (self.reading.unit == "%")
+        k, (low, high) = far.argmax(), self.span
+        first = f"{values.index.name or 'index'} {values.index[k]}"
+        found = {"rows": far.sum(), "value": numbers[k], "first": first}
+        return Note.warning("outside_range", text, column=self.name, low=low, high=high, **found)
 
     def _encode_text(self, values: pd.Series, levels: tuple[str, ...]) -> tuple[Matrix, int]:
         codes, found = _levels(values)

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats
-from fairfront.data.wording import failing
+from fairfront.data.wording import failing, quoted
 from fairfront.errors import InputError
 from fairfront.messages import Hint, Message, Option
 from fairfront.messages import listing as listing
@@ -32,7 +34,55 @@ def _from_other_libraries(values: Any, name: str) -> Any:
         raise InputError(f"{name} is a mapping. Pass pandas.DataFrame({name}) instead.")
     problem = f"{name} has a column that pandas cannot hold"
     with failing(problem, ValueError, NotImplementedError, remedy="Cast it to float or text."):
-        return values.to_pandas() if hasattr(type(values), "to_pandas") else values
+        if isinstance(values, pa.Table):
+            values = plain_table(values)
+        elif isinstance(values, pa.Array | pa.ChunkedArray):
+            values = _plain_arrow(values)
+        return _plain_pandas(values.to_pandas() if hasattr(type(values), "to_pandas") else values)
+
+
+def _plain_arrow(values: Any) -> Any:
+    """The same values, out of the layouts that pandas, or Arrow itself, cannot work on."""
+    stored = values.type
+    if pa.types.is_run_end_encoded(stored):
+        return _plain_arrow(pc.run_end_decode(values))
+    if pa.types.is_dictionary(stored):
+        text = pa.types.is_string_view(stored.value_type)
+        kind = pa.large_string() if text else stored.value_type
+        return values.cast(pa.dictionary(pa.int32(), kind, stored.ordered))
+    simpler = {
+        pa.string_view(): pa.large_string(),
+        pa.binary_view(): pa.large_binary(),
+        pa.float16(): pa.float32(),
+    }
+    return next((values.cast(new) for old, new in simpler.items() if stored == old), values)
+
+
+def plain_table(table: pa.Table) -> pa.Table:
+    columns = [_plain_arrow(column) for column in table.columns]
+    return (
+        pa.table(columns, table.column_names, metadata=table.schema.metadata) if columns else table
+    )
+
+
+def _plain_pandas(values: Any) -> Any:
+    if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
+        series = pd.Series(values)
+        array = pd.arrays.ArrowExtensionArray(_plain_arrow(pa.array(series.array)))
+        return pd.Series(array, series.index, name=series.name)
+    if isinstance(values, pd.DataFrame):
+        backed = [k for k, dtype in enumerate(values.dtypes) if isinstance(dtype, pd.ArrowDtype)]
+        values = values.copy(deep=False) if backed else values
+        for k in backed:
+            values.isetitem(k, _plain_pandas(values.iloc[:, k]).array)
+    return values
+
+
+def stored_index(values: Any) -> list[str]:
+    """The named columns of an Arrow table that pandas takes for its index."""
+    saved = values.schema.pandas_metadata if isinstance(values, pa.Table | pa.RecordBatch) else None
+    names = (n if isinstance(n, str) else n["name"] for n in (saved or {}).get("index_columns", ()))
+    return [str(name) for name in names if name and not str(name).startswith("__index_level_")]
 
 
 def _array(values: Any, name: str) -> Any:
@@ -91,7 +141,8 @@ def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
         numbers = np.asarray(array, dtype=np.float64)
     except (TypeError, ValueError) as error:
         hint = " or pass a data frame, whose text columns are encoded" if name == "X" else ""
-        problem = Message("{name} is not numeric ({why}).", name=Option(name), why=str(error))
+        why = _first_word(values, start) or str(error)
+        problem = Message("{name} is not numeric ({why}).", name=Option(name), why=why)
         raise InputError(
             "{problem} Convert it to numbers{hint}.", problem=problem, hint=Hint(hint)
         ) from error
@@ -99,6 +150,19 @@ def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
     remedy = Message("Fill or drop it{hint}.", hint=Hint(hint))
     refuse(~np.isfinite(numbers), "{name} is missing or infinite", remedy, start, name=Option(name))
     return numbers
+
+
+def _first_word(values: Any, start: int) -> str | None:
+    """The first text that is no number, and its place."""
+    if (array := np.asarray(values)).dtype.kind in "OU":
+        for (row, *column), value in np.ndenumerate(array):
+            if isinstance(value, str) and pd.isna(pd.to_numeric(value, errors="coerce")):
+                return f"{quoted(str(value))} at {_place(start + row, column)}, counting from 0"
+    return None
+
+
+def _place(row: Any, column: list[Any]) -> str:
+    return f"row {row}" + (f", column {column[0]}" if column else "")
 
 
 def factorize(values: pd.Series, name: str) -> Any:
@@ -110,11 +174,14 @@ def factorize(values: pd.Series, name: str) -> Any:
 
 def refuse(bad: Any, problem: str, remedy: str, start: int = 0, **fields: Any) -> None:
     """Raise at the first true entry, naming its place. `problem` is a template for `fields`."""
-    if bad.sum():
+    if count := bad.sum():
         row, *column = np.unravel_index(bad.argmax(), bad.shape)
-        place = f"row {start + row}" + (f", column {column[0]}" if column else "")
-        what = Message(problem, **fields)
-        raise InputError("{what} at {at} (counting from 0). {fix}", what=what, at=place, fix=remedy)
+        # Later parts of the rows have not been looked at.
+        more = f", the first of at least {count:,}" * bool(count > 1)
+        at = f"{_place(start + row, column)} (counting from 0){more}"
+        raise InputError(
+            "{what} at {at}. {fix}", what=Message(problem, **fields), at=at, fix=remedy
+        )
 
 
 def check_lengths(lengths: Mapping[str, int]) -> None:

@@ -1,6 +1,5 @@
 """From the user's ``X`` and ``A`` to the features of a model, in training and afterwards."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +10,11 @@ from scipy import sparse as sp
 from fairfront.data.arrays import Matrix, Sparse
 from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
 from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, refuse
+from fairfront.data.doubts import warn
 from fairfront.data.groups import Group, label, read_membership, split
-from fairfront.errors import InputError, UnseenValuesWarning
-from fairfront.messages import listing
+from fairfront.data.reading import Readings
+from fairfront.errors import InputError
+from fairfront.messages import Note, listing
 
 
 def check_width(count: int) -> None:
@@ -40,6 +41,10 @@ def checked_features(X: Any, start: int) -> Any:
     bad = sp.csr_array((~np.isfinite(X.data), X.indices, X.indptr), X.shape)
     refuse(bad, "X is missing or infinite", "Fill or drop it.", start)
     return X
+
+
+def _dense(values: Any) -> Any:
+    return (values.toarray() if sp.issparse(values) else values).ravel()
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,7 @@ class Encoder:
 
     def transform(self, X: Any, A: Any = None) -> Matrix:
         """The features of new rows. Warns of values that training did not see."""
-        table = self._own_columns(as_features(X))
+        table = self._without_codes(self._own_columns(as_features(X)))
         shares = None
         if self.use_group:
             if A is None:
@@ -107,19 +112,47 @@ class Encoder:
             frame = as_frame(values, "A")
             check_aligned({"X": X, "A": values}, {"X": table, "A": frame})
             shares = read_membership(frame, names).among(self.groups)
-        matrix, unseen = self.encode(checked_features(table, 0), shares)
+        table = checked_features(table, 0)
+        matrix, unseen = self.encode(table, shares)
         if where := ", ".join(f"{name!r} in {count:,} row(s)" for name, count in unseen.items()):
-            warnings.warn(
-                f"X has missing values or categories that training did not see: {where}. "
-                "They are scored as the column's training average.",
-                UnseenValuesWarning,
-                stacklevel=3,
+            text = (
+                "{X} has missing values or categories that training did not see: {where}. "
+                "They are scored as the column's training average."
             )
+            warn(Note.warning("unseen_in_training", text, where=where))
+        for note in self._far_notes(table):
+            warn(note)
         return matrix
+
+    def _without_codes(self, X: Any) -> Any:
+        """Rows from Python, with the missing codes of the file that the model was fitted on."""
+        coded = {k: c.reading for k, c in enumerate(self.columns) if c.reading.missing_codes}
+        if not coded or sp.issparse(X) or Readings.of(X):
+            return X
+        frame = pd.DataFrame(X).copy(deep=False)
+        for k, reading in coded.items():
+            frame.isetitem(k, reading.without_codes(frame.iloc[:, k]))
+        return frame
+
+    def _far_notes(self, X: Any) -> list[Note]:
+        """For checked rows."""
+        if isinstance(X, pd.DataFrame):
+            found = (c.far_note(X.iloc[:, k]) for k, c in enumerate(self.columns) if c.span)
+        elif X.shape[0]:
+            # Only columns that leave their range are taken out of an array.
+            low, high = np.reshape([c.span or (-np.inf, np.inf) for c in self.columns], (-1, 2)).T
+            least, most = (_dense(ends) for ends in (X.min(axis=0), X.max(axis=0)))
+            wide = np.flatnonzero((least < low) | (most > high))
+            found = (self.columns[k].far_note(pd.Series(_dense(X[:, [k]]))) for k in wide)
+        else:
+            return []
+        return [note for note in found if note is not None]
 
     def _own_columns(self, X: Any) -> Any:
         names = [column.name for column in self.columns]
         if self.named and isinstance(X, pd.DataFrame):
+            if indexed := [n for n in X.index.names if n in names and n not in X.columns]:
+                X = X.reset_index(indexed)
             where = pd.Index(column_names(X)).get_indexer(names)
             if absent := [name for name, k in zip(names, where, strict=True) if k < 0]:
                 raise InputError(

@@ -1,7 +1,7 @@
 """A validated sample: blocks of encoded rows, and what is known of them all."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -11,12 +11,14 @@ from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Ints, Matrix, Sparse, scale_rows
 from fairfront.data.columns import Column, Tally, named_columns, tally
-from fairfront.data.containers import listing
+from fairfront.data.containers import is_dask, listing, stored_index
 from fairfront.data.encoding import Encoder, check_width
 from fairfront.data.groups import Group, check_count, in_order, split
 from fairfront.data.parts import Part, checked_parts
 from fairfront.data.profile import Profile
+from fairfront.data.reading import Reading, Readings
 from fairfront.data.rows import Rows
+from fairfront.data.titles import Titles
 from fairfront.errors import InputError
 from fairfront.messages import Hint, Note, Option
 
@@ -68,6 +70,7 @@ class Census:
     share: Floats
     rows: Floats
     n_rows: int  # of the input, with those of weight zero
+    titles: Titles = field(default_factory=Titles)
 
 
 @dataclass(frozen=True)
@@ -158,13 +161,32 @@ def read_sample(
     if survey.tallies is None:
         columns = tuple(Column(f"x{k}") for k in range(survey.width))
     else:
-        columns = tuple(Column.from_tally(sums, survey.n_rows) for sums in survey.tallies)
+        read = Readings.of(X)
+        columns = tuple(
+            Column.from_tally(sums, survey.n_rows, read.get(sums.name, Reading()))
+            for sums in survey.tallies
+        )
     encoder = Encoder(columns, survey.tallies is not None, groups, use_group)
     check_width(len(encoder.feature_names))
     rows = parts.derive(partial(_encode, encoder, labels[1], survey.weight))
     share, count, profile, sums = rows.fold(partial(_count, not rows.in_memory), _merge_counts)
-    census = Census(groups, labels, share, count, survey.n_rows)
-    return Sample(rows, census, encoder, profile, _notes(survey.tallies or []), sums)
+    census = Census(groups, labels, share, count, survey.n_rows, Titles.of(A, y))
+    if survey.tallies is None:
+        encoder = _measured(encoder, profile)
+    return Sample(rows, census, encoder, profile, (*_notes(X, survey.tallies or []),), sums)
+
+
+def _measured(encoder: Encoder, profile: Profile) -> Encoder:
+    """Give an array's columns their training means and ranges."""
+    width = len(encoder.columns)
+    means = profile.mean[:width]
+    spans: list[Any] = list(zip(profile.low.tolist(), profile.high.tolist(), strict=True))[:width]
+    if encoder.use_group == "interactions":
+        # Each column is split among the groups, whose ranges say little of its own.
+        count = len(encoder.groups)
+        means, spans = profile.mean[:-count].reshape(count, width).sum(axis=0), [None] * width
+    own = zip(encoder.columns, means.tolist(), spans, strict=True)
+    return replace(encoder, columns=tuple(replace(c, average=(m,), span=s) for c, m, s in own))
 
 
 def _order_labels(found: set[Any], pos_label: Any) -> tuple[Any, Any]:
@@ -213,11 +235,27 @@ def _merge_counts(a: _Counts, b: _Counts) -> _Counts:
     return a[0] + b[0], a[1] + b[1], a[2].merge(b[2]), sums
 
 
-def _notes(tallies: list[Tally]) -> tuple[Note, ...]:
-    missing = [(sums.name, sums.missing_rows) for sums in tallies if sums.missing_rows]
-    text = (
-        "Values are missing in {where}. No row was dropped: being missing is a feature of its "
-        "own, and a missing number is set to the column's mean."
-    )
-    where = ", ".join(f"{name!r} ({rows:,})" for name, rows in missing)
-    return (Note("missing_values", text, where=where, columns=missing),) if missing else ()
+def _notes(X: Any, tallies: list[Tally]) -> Iterator[Note]:
+    if missing := [(sums.name, sums.missing_rows) for sums in tallies if sums.missing_rows]:
+        text = (
+            "Values are missing in {where}. No row was dropped: being missing is a feature of its "
+            "own, and a missing number is set to the column's mean."
+        )
+        where = ", ".join(f"{name!r} ({rows:,})" for name, rows in missing)
+        yield Note("missing_values", text, where=where, columns=missing)
+    yield from (doubts := [note for sums in tallies for note in sums.doubts()])
+    if is_dask(X) and any(note.code == "numbers_as_text" for note in doubts):
+        text = "Dask's from_pandas turns columns of objects into text. Convert them before it."
+        yield Note("dask_text", text)
+    if indexed := stored_index(X):
+        text = (
+            "{X} stores {columns} as a pandas index, which is not used as a feature. "
+            "To use it, call reset_index before the table is made."
+        )
+        yield Note.warning("stored_index", text, columns=indexed)
+    if isinstance(X, pd.DataFrame) and (twice := X.columns[X.columns.duplicated()]).size:
+        text = (
+            "{X} has more than one column named {columns}. Each is a feature, the later ones "
+            "with a suffix, and a limit on one does not bind the others. Drop any copy."
+        )
+        yield Note.warning("repeated_columns", text, columns=list(map(str, twice.unique())))

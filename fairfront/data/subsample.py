@@ -1,4 +1,4 @@
-"""A small stand-in for rows that are dear to pass over."""
+"""A small stand-in for rows that are costly to pass over."""
 
 from functools import partial
 

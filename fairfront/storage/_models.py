@@ -1,11 +1,13 @@
 """Fitted models to and from their records."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 from fairfront.data.columns import Column
 from fairfront.data.containers import plain
 from fairfront.data.encoding import Encoder
+from fairfront.data.reading import Reading
 from fairfront.errors import InputError
 from fairfront.hypotheses.features import FeatureMap, Inputs
 from fairfront.hypotheses.models import Fitted
@@ -54,14 +56,19 @@ def read_inputs(saved: schema.Inputs) -> Inputs:
 
 
 def _write_column(column: Column) -> dict[str, Any]:
+    reading = asdict(column.reading) | {"missing_codes": list(column.reading.missing_codes)}
+    shared = {"name": column.name, "reading": reading}
     if column.levels is None:
         own = {"fill": column.average[0], "missing_indicator": column.flags_missing}
-        return {"type": "number", "name": column.name, **own}
+        return {"type": "number", **shared, **own, "range": column.span and list(column.span)}
     levels, unseen = list(column.levels), list(column.average)
-    return {"type": "category", "name": column.name, "levels": levels, "unseen": unseen}
+    return {"type": "category", **shared, "levels": levels, "unseen": unseen}
 
 
 def _read_column(saved: schema.NumberColumn | schema.CategoryColumn) -> Column:
+    how = saved.reading
+    reading = Reading(tuple(how.missing_codes), how.unit, how.decimal, how.words_are_missing)
     if isinstance(saved, schema.NumberColumn):
-        return Column(saved.name, (saved.fill,), flags_missing=saved.missing_indicator)
-    return Column(saved.name, tuple(saved.unseen), tuple(saved.levels))
+        span = (saved.range[0], saved.range[1]) if saved.range else None
+        return Column(saved.name, (saved.fill,), None, saved.missing_indicator, reading, span)
+    return Column(saved.name, tuple(saved.unseen), tuple(saved.levels), reading=reading)

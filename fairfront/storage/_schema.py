@@ -62,11 +62,22 @@ class Record(BaseModel):
     model_config = STRICT
 
 
+class Reading(Record):
+    """The defaults are for format 1, which did not record how a column was read."""
+
+    missing_codes: list[str] = []
+    unit: str | None = None
+    decimal: Literal[".", ","] | None = None
+    words_are_missing: bool = False
+
+
 class NumberColumn(Record):
     type: Literal["number"]
     name: str
     fill: float
     missing_indicator: bool
+    range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    reading: Reading = Reading()
 
 
 class CategoryColumn(Record):
@@ -74,6 +85,7 @@ class CategoryColumn(Record):
     name: str
     levels: Annotated[list[str], Field(min_length=1)]
     unseen: list[float]
+    reading: Reading = Reading()
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,9 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fairfront.cli.files import _numbers, _text
-from fairfront.cli.files._numbers import matches, number_pattern
-from fairfront.cli.files._table import Table
+from fairfront.cli.files import _text
+from fairfront.cli.files._table import Table, as_text
+from fairfront.data import numerals
+from fairfront.data.numerals import matches, number_pattern
+from fairfront.data.reading import Reading
 from fairfront.data.wording import counted, failing, quoted
 from fairfront.errors import InputError
 from fairfront.messages import Note, listing
@@ -22,8 +25,6 @@ Mask = NDArray[np.bool_]
 # Each level becomes a coefficient. Past these counts a column is an identifier or free text.
 _MAX_LEVELS = 1000
 _MAX_MOSTLY_UNIQUE_LEVELS = 50
-# Bands and grades, such as "36 months" or "B2", have fewer numbers than amounts and dates do.
-_MAX_NUMBERED_LEVELS = 30
 _WHEN = {"--number": "all such cells do", "--text": "the column holds categories"}
 
 
@@ -39,14 +40,36 @@ class Column:
     texts: pa.Array
     codes: NDArray[np.int32]
     notes: list[Note]
+    fitted: Reading | None  # how a model's training read it
 
     @classmethod
-    def of(cls, table: Table, name: str, notes: list[Note]) -> Self:
+    def of(cls, table: Table, name: str, notes: list[Note], fitted: Reading | None = None) -> Self:
+        cells = table.column(name)
+        if pa.types.is_duration(cells.type):
+            # A model that recorded no unit was fitted on the stored ticks.
+            ticks = fitted is not None and fitted.unit is None
+            days = cells.cast(pa.int64()) if ticks else cells.to_pandas() / pd.Timedelta(days=1)
+            cells = pa.chunked_array([pa.array(days)])
         problem = f"Column {quoted(name)} of {table.source} holds neither numbers nor text"
         with failing(problem, pa.ArrowException, remedy="Leave it out with --exclude."):
-            texts = pc.utf8_trim_whitespace(table.cells[name].cast(pa.string())).fill_null("")
-        encoded = texts.combine_chunks().dictionary_encode()
-        return cls(table, name, encoded.dictionary, np.asarray(encoded.indices), notes)
+            coded = pc.utf8_trim_whitespace(as_text(cells)).combine_chunks().dictionary_encode()
+        return cls(table, name, coded.dictionary, np.asarray(coded.indices), notes, fitted)
+
+    @cached_property
+    def reading(self) -> Reading:
+        """What a model must know to read new rows alike."""
+        fitted, options = self.fitted or Reading(), self.table.options
+        codes = dict.fromkeys([*fitted.missing_codes, *self.table.missing_codes(self.name)])
+        lenient = fitted.words_are_missing or self.name in self.table.find_all(options.number)
+        return Reading(tuple(codes), "", options.decimal, lenient)
+
+    def unit(self) -> str:
+        """The percent or currency sign of a column of numbers, or the unit of a duration."""
+        if pa.types.is_duration(self.table.column(self.name).type):
+            return "days"
+        signed = self.texts.filter(matches(self.texts, r"[\p{Sc}%％]") & ~self.missing(frozenset()))
+        numbers = signed.filter(matches(numerals.bare(signed), numerals.NUMBER))
+        return str(numerals.units(numbers[:1])[0]) if len(numbers) else ""
 
     def truth_as_digits(self) -> Self:
         """A model fitted on a boolean column knows it as a number."""
@@ -54,19 +77,29 @@ class Column:
         return replace(self, texts=pc.coalesce(found.cast(pa.string()), self.texts))
 
     def missing(self, words: frozenset[str]) -> Mask:
-        """Mark blanks, the given words and the user's ``--na`` words."""
-        given = [word.strip().lower() for word in self.table.options.na]
-        found = pc.is_in(pc.utf8_lower(self.texts), pa.array(["", *words, *given]))
-        return np.asarray(found, dtype=np.bool_)
+        """Mark blanks, the given words and the user's own codes."""
+        found = pc.is_in(pc.utf8_lower(self.texts), pa.array(["", *words]))
+        return np.asarray(found, dtype=np.bool_) | self._coded
+
+    def holds(self, codes: Sequence[str]) -> Mask:
+        if not codes:
+            return np.zeros(len(self.texts), dtype=np.bool_)
+        mark = numerals.decimal_evidence(pa.table([self.texts], ["texts"])) or self.reading.decimal
+        mark = mark or (self.fitted and self.fitted.decimal) or self.table.decimal
+        return numerals.is_code(self.texts, codes, mark or ".")
+
+    @cached_property
+    def _coded(self) -> Mask:
+        return self.holds(self.reading.missing_codes)
 
     def as_feature(self) -> NDArray[np.float64] | pd.Categorical:
         """Return numbers or levels, whichever the cells plainly are."""
         present = ~self.missing(_text.MISSING_NUMBER)
-        bare = _numbers.bare(self.texts)
-        numeric = present & matches(bare, _numbers.NUMBER)
+        bare = numerals.bare(self.texts)
+        numeric = present & matches(bare, numerals.NUMBER)
         ways_out = f"Give --text {quoted(self.name)} to treat it as categories, or --exclude it."
         if not present.any() or self._mostly(numeric, present):
-            padded = numeric & matches(self.texts, _numbers.LEADING_ZERO)
+            padded = numeric & matches(self.texts, numerals.LEADING_ZERO)
             if padded.any():
                 raise self._error(
                     f"has leading zeros, as codes do: {self._first(padded)}. If it is a quantity, "
@@ -79,9 +112,7 @@ class Column:
             raise self._error(
                 f"has {levels:,} different texts in {rows:,} rows, like an identifier. {ways_out}"
             )
-        numbered = present & matches(self.texts, r"\d")
-        digits = pc.replace_substring_regex(self.texts.filter(numbered), r"\D", "")
-        if len(digits.unique()) > _MAX_NUMBERED_LEVELS and self._mostly(numbered, present):
+        if self._mostly(numbered := present & numerals.amounts(self.texts), present):
             raise self._error(
                 f"has {levels:,} different texts with numbers in them, such as "
                 f"{self._first(numbered)}. If they are amounts or dates, write them as plain "
@@ -89,30 +120,39 @@ class Column:
             )
         return self.as_levels(_text.MISSING)
 
-    def as_numbers(self, *remedies: str, lenient: bool = False) -> NDArray[np.float64]:
-        """Return floats, NaN where missing. If `lenient`, words count as missing too.
+    def as_numbers(self, *remedies: str) -> NDArray[np.float64]:
+        """Return floats, NaN where missing.
 
         `remedies` are the flags, of --number and --text, that an error may offer.
         """
         present = ~self.missing(_text.MISSING_NUMBER)
-        bare = _numbers.bare(self.texts)
+        bare = numerals.bare(self.texts)
         decimal, readable = self._decimal(bare, present)
         values = np.full(len(self.texts), np.nan)
-        values[readable] = _numbers.to_floats(bare.filter(readable), decimal)
+        values[readable] = numerals.to_floats(bare.filter(readable), decimal)
         if bare is not self.texts:
             values /= self._divisor(readable)
         stray = present & ~np.isfinite(values)
         if stray.any():
             self._refuse_dates(present, offer_text="--text" in remedies)
             found = f"{self._count(stray, 'cell')} without a number, first {self._first(stray)}"
-            if not lenient or not readable.any():
-                word = quoted(self.texts[self.codes[np.argmax(stray[self.codes])]].as_py())
+            if not (
+                self.reading.words_are_missing and remedies and (readable.any() or self.fitted)
+            ):
+                word = self.texts[self.codes[np.argmax(stray[self.codes])]].as_py()
                 others = "".join(f", or {r} {quoted(self.name)} if {_WHEN[r]}" for r in remedies)
-                remedy = f"Correct the file, or give --na {word} if that means missing{others}"
-                raise self._error(f"has {found}. {remedy}.")
+                remedy = f"give {_text.na_flag(self.name, word)} if that means missing{others}"
+                raise self._error(f"has {found}. Correct the file, or {remedy}.")
             text = "Column {column!r} has {found}; taken as missing."
             self._warn("taken_as_missing", text, stray, found=found)
             values[stray] = np.nan
+        if self.fitted and self.fitted.unit not in (None, self.unit()) and readable.any():
+            text = (
+                "Column {column!r} is in {now}, as in {first}, but was in {then} in training. "
+                "Nothing was converted, except that 35% is always read as 0.35."
+            )
+            now, then = (unit or "plain numbers" for unit in (self.unit(), self.fitted.unit))
+            self._warn("other_unit", text, readable, now=now, then=then)
         return values[self.codes]
 
     def as_levels(self, missing_words: frozenset[str]) -> pd.Categorical:
@@ -134,7 +174,11 @@ class Column:
         spellings = self.texts.to_pylist()
         found = _text.known_levels(spellings, known)
         seen = np.array([level is not None for level in found], dtype=np.bool_)
-        present = (seen | ~self.missing(_text.MISSING)) & ~self.missing(frozenset())
+        if self.table.column(
+            self.name
+        ).null_count:  # then a blank is no level, even if one is known
+            seen &= ~self.missing(frozenset())
+        present = (seen | ~self.missing(_text.MISSING)) & ~self._coded
         unseen = present & ~seen
         if closed and unseen.any():
             raise self._error(
@@ -160,8 +204,12 @@ class Column:
     def _decimal(self, bare: pa.Array, present: Mask) -> tuple[str, Mask]:
         """Return the column's decimal mark, and which texts are numbers with it."""
         readable = {mark: present & matches(bare, number_pattern(mark)) for mark in ".,"}
-        stored = self.table.cells[self.name].type
-        if pa.types.is_floating(stored) or pa.types.is_decimal(stored):
+        stored = self.table.column(self.name).type
+        if (
+            pa.types.is_floating(stored)
+            or pa.types.is_decimal(stored)
+            or pa.types.is_duration(stored)
+        ):
             return ".", readable["."]
         if given := self.table.options.decimal:
             if (other := (readable["."] | readable[","]) & ~readable[given]).any():
@@ -173,10 +221,18 @@ class Column:
                 f"mixes decimal points and commas: {self._first(point)} and "
                 f"{self._first(comma)}. Correct the file."
             )
-        if point.any() or comma.any():
-            mark = "." if point.any() else ","
-        else:
-            mark = self._decimal_of_file(bare, present & matches(bare, _numbers.TWO_READINGS))
+        doubtful = present & matches(bare, numerals.TWO_READINGS)
+        own, fitted = (
+            "." if point.any() else "," if comma.any() else None,
+            self.fitted and self.fitted.decimal,
+        )
+        mark = own or fitted or self._decimal_of_file(bare, doubtful)
+        if fitted and doubtful.any() and {mark, self.table.decimal or mark} != {fitted}:
+            text = (
+                "In column {column!r}, {first} was read with the decimal mark {mark!r}, but this "
+                "file and the training file differ in theirs. If wrongly, give --decimal."
+            )
+            self._warn("decimal_assumed", text, doubtful, mark=mark)
         return mark, readable[mark]
 
     def _decimal_of_file(self, bare: pa.Array, doubtful: Mask) -> str:
@@ -203,7 +259,7 @@ class Column:
 
     def _divisor(self, readable: Mask) -> float:
         """Return 100 for percentages, which is how a spreadsheet stores them, else 1."""
-        units = _numbers.units(self.texts)
+        units = numerals.units(self.texts)
         found = set(units.filter(readable).unique().to_pylist())
         kinds = sorted(found if "%" in found else found - {""})
         if len(kinds) > 1:
@@ -214,7 +270,7 @@ class Column:
         return 100.0 if "%" in found else 1.0
 
     def _refuse_dates(self, present: Mask, *, offer_text: bool = True) -> None:
-        dates = present & matches(self.texts, _numbers.DATE)
+        dates = present & matches(self.texts, numerals.DATE)
         if self._mostly(dates, present):
             remedy = "Replace it with a number, such as an age in days"
             if offer_text:
@@ -225,9 +281,7 @@ class Column:
             raise self._error(f"holds dates or times, such as {self._first(dates)}. {remedy}.")
 
     def _mostly(self, some: Mask, present: Mask) -> bool:
-        """By rows or by distinct texts: one word in most rows must not hide a column of numbers."""
-        by_rows = 2 * some[self.codes].sum() >= present[self.codes].sum()
-        return bool(some.any() and (by_rows or 2 * some.sum() > present.sum()))
+        return numerals.mostly(some, np.bincount(self.codes, minlength=len(some)) * present)
 
     def _count(self, marked: Mask, noun: str) -> str:
         return counted(int(marked[self.codes].sum()), noun)

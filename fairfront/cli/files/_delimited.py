@@ -37,6 +37,7 @@ def read_delimited(data: bytes, source: str, options: ReadOptions) -> Table:
     remedy = "Try utf-8, utf-16 or a Windows code page such as cp1252."
     with failing(problem, LookupError, UnicodeError, remedy=remedy):
         text = data.decode(encoding).removeprefix("\ufeff").encode()
+    csv.field_size_limit(2**31 - 1)  # or a long cell is taken for a quote left open
     separator = _separator(text, options)
     try:
         table = build_table(_rows(text, separator, source, strict=True), source, "line", options)

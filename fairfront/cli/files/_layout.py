@@ -8,9 +8,9 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 import pyarrow as pa
 
-from fairfront.cli.files._numbers import matches
 from fairfront.cli.files._table import ReadOptions, Table
-from fairfront.cli.files._text import tidy
+from fairfront.cli.files._text import MISSING_NUMBER, fold, tidy
+from fairfront.data.numerals import matches
 from fairfront.data.wording import counted, listed, quoted
 from fairfront.errors import InputError
 from fairfront.messages import Note
@@ -51,6 +51,12 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
         title = quoted(" ".join(head[0][1]).strip())
         text = f"Skipped {counted(start, unit)} above the table, starting with {{title}}."
         notes.append(Note("skipped_title", text, lines=start, title=title))
+    if has_header and _looks_like_names(body[0][1], [cells for _, cells in body[1:]]):
+        text = (
+            "The first row of data, on {unit} {line}, looks like a second header. If it holds the "
+            "names, give --header-row {line}; otherwise remove it."
+        )
+        notes.append(Note.warning("second_header", text, unit=unit, line=body[0][0]))
     top = head[start][0] if has_header or start else 0
     # Blank lines at the end of a file are no rows, unless they hold separators.
     if skipped := [n for n, cells in empty.items() if n > top and (n < lines[-1] or cells > 1)]:
@@ -128,6 +134,16 @@ def _looks_like_data(cells: list[str], below: list[list[str]]) -> bool:
     headings = [(cell, column) for cell, column in columns if cell.strip() and _numeric(column)]
     numbers = [bool(_NUMBER.fullmatch(cell)) for cell, _ in headings]
     return any(numbers) and all(_NUMBER.fullmatch(c) or c in column for c, column in headings)
+
+
+def _looks_like_names(cells: list[str], below: list[list[str]]) -> bool:
+    """No cell occurs again in its column, and only words or blanks stand above the numbers."""
+    columns = list(zip(cells, zip_longest(*below, fillvalue=""), strict=False))
+    above = [cell for cell, column in columns if _numeric(column) and cell.strip()]
+    words = [
+        cell for cell in above if fold(cell) not in MISSING_NUMBER and not _NUMBER.fullmatch(cell)
+    ]
+    return bool(words) and words == above and not any(c and c in column for c, column in columns)
 
 
 def _numeric(cells: Iterable[str]) -> bool:

@@ -4,12 +4,14 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas.core.arrays.arrow.extension_types  # noqa: F401  (so that Arrow knows a period)
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -18,15 +20,16 @@ from fairfront.cli.files._layout import renamed
 from fairfront.cli.files._table import ReadOptions, Table
 from fairfront.cli.files._workbook import read_workbook
 from fairfront.data.atomic import StrPath
+from fairfront.data.containers import plain_table
 from fairfront.data.wording import failing, listed
 from fairfront.errors import InputError
 
 _ZIP = b"PK\x03\x04"
 _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
     b"\x1f\x8b": gzip.decompress,
-    b"BZh": bz2.decompress,
+    rb"BZh\d1AY&SY": bz2.decompress,
     b"\xfd7zXZ": lzma.decompress,
-    b"\x28\xb5\x2f\xfd": lambda data: pa.input_stream(pa.py_buffer(data), "zstd").read(),
+    b"\\(\xb5\x2f\xfd": lambda data: pa.input_stream(pa.py_buffer(data), "zstd").read(),
 }
 _DAMAGED = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
@@ -44,11 +47,11 @@ def read_table(path: StrPath, options: ReadOptions | None = None) -> Table:
         return read_workbook(data, source, options)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{source} is an old or password-protected workbook. Save it as xlsx.")
-    if data[257:262] == b"ustar":
+    if data[257:265] in (b"ustar\x0000", b"ustar  \0"):
         raise InputError(f"{source} is a tar archive. Unpack it and give the table itself.")
     if options.sheet is not None:
         raise InputError(f"--sheet is for xlsx workbooks, and {source} is not one.")
-    if not data.startswith(b"PAR1"):
+    if not (data.startswith(b"PAR1") and b"\0" in data):  # a heading may start so too
         return read_delimited(data, source, options)
     with failing(f"{source} is a damaged Parquet file", pa.ArrowException, OSError):
         cells = pq.ParquetFile(pa.BufferReader(data)).read()
@@ -59,7 +62,7 @@ def read_table(path: StrPath, options: ReadOptions | None = None) -> Table:
 
 def _unpacked(data: bytes, source: str) -> bytes:
     for signature, decompress in _DECOMPRESSORS.items():
-        if data.startswith(signature):
+        if re.match(signature, data):
             return decompress(data)
     if not data.startswith(_ZIP):
         return data
@@ -79,11 +82,19 @@ def _unpacked(data: bytes, source: str) -> bytes:
 def arrow_table(cells: pa.Table, source: str, options: ReadOptions) -> Table:
     """Wrap cells that already have their types."""
     names = renamed(cells.column_names, options, source)
+    unnamed = [name for name in names if name.startswith("__index_level_")]
+    # pandas saves an evenly spaced index as its ends, and not as a column.
+    for index in (cells.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"] and (name := str(index["name"])) not in names:
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == len(cells):
+                cells = cells.add_column(0, name, pa.array(values))
+                names, unnamed = [name, *names], [name, *unnamed]
     return Table(
         source=source,
         options=options,
-        cells=cells.rename_columns(names).replace_schema_metadata(),
+        cells=plain_table(cells).rename_columns(names).replace_schema_metadata(),
         lines=np.arange(1, cells.num_rows + 1, dtype=np.int64),
         short=np.zeros(cells.num_rows, dtype=np.bool_),
-        unnamed=tuple(name for name in names if name.startswith("__index_level_")),
+        unnamed=tuple(unnamed),
     )

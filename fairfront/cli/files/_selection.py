@@ -1,21 +1,25 @@
 """Choose the columns and rows that a job uses, and type them."""
 
 import re
-from collections.abc import Container, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fairfront.cli.files import _text
 from fairfront.cli.files._column import Column, Mask
-from fairfront.cli.files._table import ReadOptions, Table
-from fairfront.data.wording import counted, listed, quoted
+from fairfront.cli.files._table import ReadOptions, Table, as_text
+from fairfront.data.reading import Reading, Readings
+from fairfront.data.wording import counted, listed, quoted, suggestion
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
 Names = Sequence[str]
+_FOOTER_ROWS = 20
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
@@ -45,6 +49,7 @@ def select(
     features: Names | None = None,
     exclude: Names = (),
     known: Mapping[str, Sequence[Hashable] | None] | None = None,
+    readings: Mapping[str, Reading] | None = None,
 ) -> Selection:
     """Type the columns in use. The frame's names are those in `known`, else the file's.
 
@@ -61,6 +66,8 @@ def select(
     known
         For columns that a model knows: the levels of text, or `None` for numbers. A feature's
         unseen level stays in the frame, after the known ones, and is reported in the notes.
+    readings
+        How those columns were read in training. The frame carries its own: see `Readings`.
     """
     as_text, as_number = (
         set(table.find_all(getattr(table.options, n))) for n in ("text", "number")
@@ -69,6 +76,7 @@ def select(
         raise InputError(f"{listed(sorted(both))} is given to both --text and --number.")
     names = {table.find(name): name for name in known or ()}
     levels = {own: known[name] for own, name in names.items() if known}
+    fitted = {table.find(name): reading for name, reading in (readings or {}).items()}
     words = {
         name: _text.MISSING_VALUE - {_text.fold(str(level)) for level in levels.get(name) or ()}
         for name in map(table.find, values)
@@ -80,7 +88,7 @@ def select(
     words |= dict.fromkeys(number_names, _text.MISSING_NUMBER)
     notes: list[Note] = []
     chosen = feature_names(table, features, exclude, words, notes)
-    table = _complete_rows(table, words, totals=known is None)
+    table = _complete_rows(table, words, fitted, fitting=known is None)
 
     def typed(column: Column) -> Any:
         name = column.name
@@ -88,17 +96,20 @@ def select(
             return column.as_known_levels(seen, closed=name in words)
         if name in words:
             return column.as_numbers() if name in number_names else column.as_levels(words[name])
-        column = column.truth_as_digits() if name in levels else column
-        if name in as_number:
-            return column.as_numbers(lenient=True)
-        if name in levels:
-            return column.as_numbers("--number")
+        if name in levels or name in as_number:
+            return (column.truth_as_digits() if name in levels else column).as_numbers("--number")
         return column.as_levels(frozenset()) if name in as_text else column.as_feature()
 
-    used = dict.fromkeys([*words, *chosen])
-    columns = {names.get(name, name): typed(Column.of(table, name, notes)) for name in used}
+    columns, read = {}, Readings()
+    for own in dict.fromkeys([*words, *chosen]):
+        column, name = Column.of(table, own, notes, fitted.get(own)), names.get(own, own)
+        columns[name] = typed(column)
+        unit = column.unit() if columns[name].dtype == float else ""
+        read[name] = replace(column.reading, unit=unit)
     frame = pd.DataFrame(columns, index=pd.Index(table.lines, name=table.unit), copy=False)
-    return Selection(frame, tuple(names.get(n, n) for n in chosen), table.noting(*notes))
+    return Selection(
+        read.attach(frame), tuple(names.get(n, n) for n in chosen), table.noting(*notes)
+    )
 
 
 def feature_names(
@@ -108,27 +119,57 @@ def feature_names(
     if asked is None:
         asked = [name for name in table.columns if name not in taken and name not in excluded]
         if unnamed := [name for name in asked if name in table.unnamed]:
-            text = "Not used as features, for want of a heading: {columns:20}."
+            text = "Not used as features, being an index or without a heading: {columns:20}."
             notes.append(Note("unnamed_columns", text, columns=unnamed))
         excluded.update(unnamed)
     return [name for name in dict.fromkeys(map(table.find, asked)) if name not in excluded]
 
 
-def _totals_row(table: Table) -> Mask:
-    """Mark a last row that starts with "Total", unless other rows start that way too."""
+def idle_codes(table: Table) -> Iterator[Note]:
+    """Warn of each ``--na`` that matches no cell."""
+    for typed in table.options.na:
+        own, code = table.scoped(typed)
+        plain = [
+            f.name
+            for f in table.cells.schema
+            if not (pa.types.is_nested(f.type) or "binary" in str(f.type))
+        ]
+        if not any(
+            Column.of(table, name, []).holds([code]).any() for name in ([own] if own else plain)
+        ):
+            hint = suggestion(typed.partition("=")[0], plain) * ("=" in typed and not own)
+            text = "--na {code!r} matches no cell, so it changed nothing.{hint}"
+            yield Note.warning("idle_code", text, code=typed, hint=hint)
+
+
+def _footer(table: Table) -> Mask:
+    """Mark a last row that alone starts with "Total", and last rows that hold only a remark."""
     marked = np.zeros(len(table), dtype=np.bool_)
-    first = table.cells.column(0)
-    last = first[-1].as_py()
-    if isinstance(last, str) and _TOTAL.fullmatch(last.strip()):
-        marked[-1] = first.to_pylist().count(last) == 1
+    for k in reversed(range(len(table))):
+        first, *others = (column[k].as_py() for column in table.cells.columns)
+        if not isinstance(first, str):
+            break
+        remark = len(others) > 1 and all(cell == "" for cell in others) and " " in first.strip()
+        if not (remark or _TOTAL.fullmatch(first.strip())) or len(table) - k > _FOOTER_ROWS:
+            break
+        marked[k] = pc.sum(pc.equal(as_text(table.cells[0]), first)).as_py() == 1
     return marked
 
 
-def _complete_rows(table: Table, words: dict[str, frozenset[str]], *, totals: bool) -> Table:
+def _complete_rows(
+    table: Table, words: dict[str, frozenset[str]], fitted: dict[str, Reading], *, fitting: bool
+) -> Table:
     """Refuse or drop the rows that lack a cell. `words` mean missing, in each needed column."""
-    faults = {"too few cells": table.short, "totals": _totals_row(table) & totals}
+    footer = _footer(table) & all(note.code != "dropped_rows" for note in table.notes)
+    if footer.any() and not (fitting or table.options.drop_incomplete):
+        text = "Totals or remarks seem to begin on {unit} {first}. Give --drop-incomplete if so."
+        table = table.noting(
+            Note.warning("footer", text, unit=table.unit, first=table.lines[footer][0])
+        )
+        footer[:] = False
+    faults = {"too few cells": table.short, "totals or remarks": footer}
     for name in words:
-        column = Column.of(table, name, [])
+        column = Column.of(table, name, [], fitted.get(name))
         faults[f"no {quoted(name)}"] = column.missing(words[name])[column.codes]
     keep, found = np.ones(len(table), dtype=np.bool_), []
     for fault, marked in faults.items():

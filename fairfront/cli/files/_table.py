@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fairfront.cli.files._numbers import decimal_evidence
 from fairfront.cli.files._text import fold
+from fairfront.data.numerals import decimal_evidence
 from fairfront.data.wording import listed, quoted, suggestion
 from fairfront.errors import InputError
 from fairfront.messages import Note
@@ -49,7 +49,7 @@ class Table:
     short
         True for rows that had too few cells, and were filled up with blanks.
     unnamed
-        Columns without a heading, such as a saved row index.
+        Columns without a heading, and a saved row index.
     separator, encoding
         Those of a text file, else `None`.
     notes
@@ -84,6 +84,19 @@ class Table:
         cells = self.cells.filter(rows)
         return replace(self, cells=cells, lines=self.lines[rows], short=self.short[rows])
 
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.cells.column(self.columns.index(name))
+
+    def missing_codes(self, name: str) -> list[str]:
+        """The values of ``--na`` that apply to a column."""
+        return [code for own, code in map(self.scoped, self.options.na) if own in (None, name)]
+
+    def scoped(self, typed: str) -> tuple[str | None, str]:
+        """Split ``COL=VALUE``. Either may hold "=", and what names no column is all one value."""
+        known = set(map(fold, self.columns))
+        cuts = [k for k, c in enumerate(typed) if c == "=" and fold(typed[:k]) in known]
+        return (self.find(typed[: cuts[-1]]), typed[cuts[-1] + 1 :]) if cuts else (None, typed)
+
     def noting(self, *notes: Note) -> Self:
         return replace(self, notes=(*self.notes, *notes))
 
@@ -96,12 +109,13 @@ class Table:
     def find(self, name: str) -> str:
         """Return the file's spelling of a column name, whatever its case and spacing."""
         columns = self.columns
-        matches = [c for c in columns if c == name] or [c for c in columns if fold(c) == fold(name)]
-        if len(matches) == 1:
-            return matches[0]
+        exact = [k for k, column in enumerate(columns) if column == name]
+        matches = exact or [k for k, column in enumerate(columns) if fold(column) == fold(name)]
+        if matches and all(self.cells[k].equals(self.cells[matches[0]]) for k in matches[1:]):
+            return columns[matches[0]]
         if matches:
             raise InputError(
-                f"{self.source} has {len(matches)} columns named {quoted(name)}. "
+                f"{self.source} has {len(matches)} columns named {quoted(name)}, which differ. "
                 "Rename them in the file or with --names."
             )
         hint = suggestion(name, columns)
@@ -111,3 +125,10 @@ class Table:
             flags = "--header-row or --separator" if self.separator else "--header-row"
             message += f" They come from {self.unit} {self.header_line}; if wrongly, give {flags}."
         raise InputError(message)
+
+
+def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Cells as a CSV file would spell them. Arrow would give a period or duration as its ticks."""
+    if isinstance(cells.type, pa.ExtensionType) or pa.types.is_duration(cells.type):
+        cells = pa.chunked_array([cells.to_pandas().astype("string")])
+    return cells.cast(pa.string()).fill_null("")

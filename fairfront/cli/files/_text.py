@@ -1,6 +1,7 @@
 """Text values: which spellings are one value, and which words mean that there is none."""
 
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
@@ -59,6 +60,11 @@ def spelt(typed: str, names: Sequence[str]) -> str:
     return str(known_levels([typed], names)[0] or typed)
 
 
+def na_flag(name: str, value: str) -> str:
+    """The flag that makes a value missing in one column, and leaves the others alone."""
+    return f"--na {shlex.quote(f'{name}={value}')}"
+
+
 def positive_value(labels: pd.Series, typed: str | None = None) -> str:
     """Return the positive value of a selected label column, which must hold two values.
 
@@ -74,8 +80,8 @@ def positive_value(labels: pd.Series, typed: str | None = None) -> str:
         first = labels.index[np.argmax(labels == rarest)]
         raise InputError(
             f"{start}, and needs exactly two. The rarest, {quoted(rarest)}, is first on "
-            f"{labels.index.name} {first}. If it means unknown, give --na {quoted(rarest)} "
-            "--drop-incomplete."
+            f"{labels.index.name} {first}. If it means unknown, give "
+            f"{na_flag(labels.name, rarest)} --drop-incomplete."
         )
     if typed is not None:
         if (value := spelt(typed, values)) in values:

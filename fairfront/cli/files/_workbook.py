@@ -10,23 +10,48 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import accumulate, pairwise
 from typing import Any
 from zipfile import BadZipFile
 
-import openpyxl
+from openpyxl.cell.text import Text
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils.escape import unescape
+from openpyxl.worksheet.cell_range import CellRange
+from openpyxl.xml.constants import SHARED_STRINGS
+from openpyxl.xml.functions import iterparse
 
 from fairfront.cli.files._layout import Row, build_table, length
-from fairfront.cli.files._numbers import TWO_READINGS
 from fairfront.cli.files._table import ReadOptions, Table
 from fairfront.cli.files._text import fold
+from fairfront.data.numerals import TWO_READINGS
 from fairfront.data.wording import failing, listed, quoted, suggestion
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
 _DAMAGED = (BadZipFile, zlib.error, KeyError, OSError, SyntaxError, TypeError, ValueError)
 _CODE_FORMAT = re.compile(r'0+((-|\\-|"-")0+)*')
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="(\w+:\w+)"')
+# A formula's cell, its other attributes, and its saved result.
+_FORMULA = re.compile(
+    rb'<(?:\w+:)?c r="(\w+)"([^>]*)>\s*'
+    rb"<(?:\w+:)?f\b[^>]*(?:/>|>[^<]*<[^>]*>)\s*(?:<(?:\w+:)?v>([^<]*))?"
+)
+
+
+class _Reader(ExcelReader):  # type: ignore[misc]
+    def read_strings(self) -> None:
+        """As saved. openpyxl would half decode them, and make _x005F_x000D_ a line break."""
+        if part := self.package.find(SHARED_STRINGS):
+            nodes = iterparse(io.BytesIO(self.archive.read(part.PartName[1:])))
+            self.shared_strings = [
+                Text.from_tree(n).content for _, n in nodes if n.tag[-3:] == "}si"
+            ]
+
+    def source(self, title: str) -> bytes:
+        """A sheet's XML. Read row by row, openpyxl shows neither merges nor formulas."""
+        target = next(part.target for own, part in self.parser.find_sheets() if own.name == title)
+        return bytes(self.archive.read(target))
 
 
 def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
@@ -34,13 +59,35 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
         failing(f"{source} is a damaged workbook", *_DAMAGED, remedy="Save it again."),
         # openpyxl warns of styles and extensions that it would not save again.
         warnings.catch_warnings(action="ignore", category=UserWarning),
-        closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as book,
     ):
-        sheet = _sheet(book.worksheets, source, options.sheet)
-        table = build_table(_rows(sheet, options.decimal or "."), source, "row", options)
-    if options.sheet is None and len(book.worksheets) > 1:
+        reader = _Reader(io.BytesIO(data), read_only=True, data_only=True)
+        reader.read()
+        sheet = _sheet(reader.wb.worksheets, source, options.sheet)
+        xml, settings = (
+            reader.source(sheet.title),
+            reader.archive.read(reader.parser.workbook_part_name),
+        )
+        merged = [CellRange(found.decode()) for found in _MERGED.findall(xml)]
+        table = build_table(_rows(sheet, merged, options.decimal or "."), source, "row", options)
+    if options.sheet is None and len(reader.wb.worksheets) > 1:
         text = "Read the sheet {sheet!r}. Choose another with --sheet."
-        return table.noting(Note("sheet_chosen", text, sheet=sheet.title))
+        table = table.noting(Note("sheet_chosen", text, sheet=sheet.title))
+    if inside := [cells.coord for cells in merged if cells.max_row >= table.lines[0]]:
+        text = (
+            "Cells are merged at {ranges:3}. Each row has the value, in the first of the columns."
+        )
+        table = table.noting(Note.warning("merged_cells", text, ranges=inside[:20]))
+    # A program that cannot calculate saves no result, or saves 0 and asks for it on opening.
+    unsure = (b"", b"0") if re.search(rb'fullCalcOnLoad="(1|true)"', settings) else (b"",)
+    found = (m.groups(b"") for m in _FORMULA.finditer(xml))
+    if cells := [
+        at.decode() for at, kind, value in found if value in unsure and b'"str"' not in kind
+    ]:
+        text = (
+            "{count:,} formula(s), first in {first}, seem never to have been calculated, and were "
+            "read as blank or 0. Open the workbook in a spreadsheet, recalculate it and save it."
+        )
+        return table.noting(Note.warning("uncalculated", text, count=len(cells), first=cells[0]))
     return table
 
 
@@ -70,9 +117,16 @@ def _has_row(sheet: Any, cells: int) -> bool:
     return any(sum(value is not None for value in row) >= cells for row in sheet.values)
 
 
-def _rows(sheet: Any, decimal: str) -> Iterator[Row]:
+def _rows(sheet: Any, merged: list[Any], decimal: str) -> Iterator[Row]:
+    ends = {(cells.min_row, cells.min_col - 1): cells.max_row for cells in merged}
+    running: dict[int, tuple[int, str]] = {}  # by column, a merge's last row and its value
     for number, cells in enumerate(sheet.iter_rows(), start=1):
         texts = [_text(cell, decimal) for cell in cells]
+        running |= {k: (ends[number, k], t) for k, t in enumerate(texts) if (number, k) in ends}
+        for k, (last, text) in running.items():
+            if number <= last and any(texts):
+                texts += [""] * (k + 1 - len(texts))
+                texts[k] = text
         yield number, texts[: length(texts)]
 
 
@@ -91,7 +145,7 @@ def _text(cell: Any, decimal: str) -> str:
         return (text + "0" if re.match(TWO_READINGS, text) else text).replace(".", decimal)
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return str(value)
+    return str(unescape(str(value)))
 
 
 def _as_shown(value: int, number_format: str) -> str:

@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,10 +14,10 @@ import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 from openpyxl.cell import WriteOnlyCell
 
-from fairfront.cli.files._numbers import NUMBER, matches
-from fairfront.cli.files._table import Table
+from fairfront.cli.files._table import Table, as_text
 from fairfront.cli.files._text import fold
 from fairfront.data.atomic import StrPath, replacing
+from fairfront.data.numerals import NUMBER, matches
 from fairfront.data.wording import counted, quoted
 from fairfront.errors import InputError
 from fairfront.messages import Note
@@ -58,7 +57,7 @@ def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> 
     kind, compression = _format(path)
     cells = table.cells
     for name, values in added.items():
-        cells = cells.append_column(name, pa.array(np.asarray(values), from_pandas=True))
+        cells = cells.append_column(name, pa.array(values, from_pandas=True))
     with replacing(path) as temporary:
         if kind == ".parquet":
             pq.write_table(cells, temporary)
@@ -86,7 +85,7 @@ def _format(path: StrPath) -> tuple[str, str]:
 
 def _strings(column: pa.ChunkedArray) -> pa.ChunkedArray:
     try:
-        return column.cast(pa.string()).fill_null("")
+        return as_text(column)
     except pa.ArrowException:  # Parquet's lists, records and raw bytes
         return pa.chunked_array([["" if v is None else str(v) for v in column.to_pylist()]])
 

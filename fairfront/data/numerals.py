@@ -1,5 +1,7 @@
 """Numbers and dates as people write them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +26,15 @@ _DAYS = (
     rf"(\d{{1,2}}[- ]?)?{_MONTH}[- ]?(\d{{1,2}},? )?\d\d(\d\d)?",
     r"\d{4}年\d{1,2}月(\d{1,2}日)?",
 )
-DATE = rf"(?i)^(\pL{{3,9}},? )?({'|'.join(_DAYS)})(,?[T :]{_TIME}.*)?$|^{_TIME}(:\d\d.*| ?[ap]m)?$"
+_CLOCK = rf"(-?\d+ days?,? \+?)?{_TIME}(:\d\d.*| ?[ap]m)?"
+DATE = rf"(?i)^(\pL{{3,9}},? )?({'|'.join(_DAYS)})(,?[T :]{_TIME}.*)?$|^{_CLOCK}$"
+# Two amounts with a dash or "to" between them, as in 735-739, or an interval, as in (20, 25].
+_AMOUNT = rf"-?{_CURRENCY}?\d[\d.,]*(%|k)?"
+_BAND = (
+    rf"(?i)^{_AMOUNT} ?(-|–|—|to|\.\.) ?<?{_AMOUNT}( ?\pL+)?$|^[\[(]{_AMOUNT}[,;] ?{_AMOUNT}[\])]$"
+)
+# Grades and terms, such as "B2" or "36 months", have fewer numbers than amounts and dates do.
+_MAX_NUMBERED_LEVELS = 30
 LEADING_ZERO = r"^0\d+$"
 # Three digits after one mark: a fraction in one country and thousands in the next.
 TWO_READINGS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -79,3 +89,34 @@ def decimal_evidence(sample: pa.Table) -> str | None:
                 marks |= {"."} if (point & ~comma).any() else set()
                 marks |= {","} if (comma & ~point).any() else set()
     return marks.pop() if len(marks) == 1 else None
+
+
+def is_code(texts: pa.Array, codes: Sequence[str], decimal: str = ".") -> NDArray[np.bool_]:
+    """Mark the texts that are one of the codes: in any case or, for numbers, by value."""
+    words = pa.array([code.strip().lower() for code in codes], pa.string())
+    found = np.asarray(pc.is_in(pc.utf8_lower(texts), words), dtype=np.bool_)
+    if np.isfinite(wanted := values(words)).any():
+        return found | np.isin(values(texts, decimal), wanted)
+    return found
+
+
+def values(texts: pa.Array, decimal: str = ".") -> NDArray[np.float64]:
+    """Each text's number, else NaN. `decimal` settles those with two readings, and 007 is none."""
+    plain, numbers = bare(texts), np.full(len(texts), np.nan)
+    for mark in sorted(".,", key=decimal.__eq__):
+        readable = matches(plain, number_pattern(mark)) & ~matches(plain, LEADING_ZERO)
+        numbers[readable] = to_floats(plain.filter(readable), mark)
+    return numbers
+
+
+def mostly(some: NDArray[np.bool_], rows: NDArray[np.number]) -> bool:
+    """By rows or by distinct texts: one word in most rows must not hide a column of numbers."""
+    by_rows = 2 * rows[some].sum() >= rows.sum()
+    return bool(some.any() and (by_rows or 2 * some.sum() > np.count_nonzero(rows)))
+
+
+def amounts(texts: pa.Array) -> NDArray[np.bool_]:
+    """Mark the texts that hold a number, such as "1120 EUR", if they are too many to be grades."""
+    numbered = matches(texts, r"\d") & ~matches(texts, _BAND)
+    digits = pc.replace_substring_regex(texts.filter(numbered), r"\D", "")
+    return numbered & (len(digits.unique()) > _MAX_NUMBERED_LEVELS)

@@ -1,0 +1,113 @@
+"""Warnings about columns that can be fitted or scored, but may not mean what the user thinks."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fairfront.data import numerals
+from fairfront.data.arrays import Floats
+from fairfront.errors import UnseenValuesWarning
+from fairfront.messages import Note
+
+_LISTENER: ContextVar[Callable[[Note], object] | None] = ContextVar("listener", default=None)
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)\W*$|^id[\W_])|[a-z](ID|Id)$")
+_FIRST_VALUES = 4096
+_FEW_ROWS = 20
+# In widths of the training range. A long tail seldom goes so far; another unit or a 9999 does.
+_FAR = 3
+
+
+@contextmanager
+def heard_by(listener: Callable[[Note], object] | None) -> Iterator[None]:
+    """Within the block, warnings about new rows go to `listener`, and not to Python's."""
+    before = _LISTENER.set(listener)
+    try:
+        yield
+    finally:
+        _LISTENER.reset(before)
+
+
+def warn(note: Note) -> None:
+    if (listener := _LISTENER.get()) is not None:
+        listener(note)
+    else:
+        warnings.warn(note.worded(), UnseenValuesWarning, stacklevel=4)
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """How often whole numbers repeat, among the first values of each part of a column."""
+
+    values: int = 0
+    seen: int = 0
+    by_chance: float = 0.0  # if they were drawn evenly from their range
+
+    @classmethod
+    def of(cls, numbers: Floats) -> Self:
+        first = numbers[:_FIRST_VALUES]
+        if not (n := len(first)) or (first % 1).any():
+            return cls(n, n)
+        return cls(n, n - len(np.unique(first)), n * (n - 1) / 2 / (float(np.ptp(first)) + 1))
+
+    def __add__(self, other: Self) -> "Repeats":
+        sums = self.values + other.values, self.seen + other.seen
+        return Repeats(*sums, self.by_chance + other.by_chance)
+
+    def notes(self, name: str) -> Iterator[Note]:
+        """Amounts in a wide range are all different too, so that alone is no sign."""
+        never = self.seen == 0 and self.by_chance > 10
+        named = _ID_NAME.search(name) and 2 * self.seen < self.values
+        if self.values >= _FEW_ROWS and (never or named):
+            text = (
+                "Column {column!r} holds whole numbers that seldom or never repeat, like an "
+                "identifier, and is used as a feature. Leave it out, unless it is a quantity."
+            )
+            yield Note.warning("identifier_feature", text, column=name)
+
+
+def text_notes(name: str, levels: Mapping[str, float]) -> Iterator[Note]:
+    """For text that was not declared categorical. `levels` gives the weight of each value."""
+    spelt, weight = np.array(list(levels), dtype=object), np.array(list(levels.values()))
+    texts = pa.array([text.strip().encode(errors="replace") for text in levels], pa.string())
+    numbers = numerals.matches(numerals.bare(texts), numerals.NUMBER)
+    kinds = {
+        "numbers": numbers,
+        "dates or times": numerals.matches(texts, numerals.DATE),
+        "amounts": numerals.amounts(texts),
+    }
+    for kind, marked in kinds.items():
+        # Two numbers give the same model either way.
+        if marked.sum() > 2 and numerals.mostly(marked, weight):
+            words = sorted(spelt[~marked])
+            text = (
+                "Column {column!r} holds {kind} as text, such as {example!r}"
+                + ", and also {words:3}" * bool(words)
+                + ". Each value becomes a category. Convert the column to numbers, or make it "
+                "categorical if that is meant."
+            )
+            found = {"kind": kind, "example": min(spelt[marked]), "words": words[:20]}
+            yield Note.warning("numbers_as_text", text, column=name, **found)
+            return
+    if (alike := pd.Index([t.strip().casefold() for t in levels]).duplicated(keep=False)).any():
+        text = (
+            "Column {column!r} has {values}, which differ only in case or spaces but count apart."
+        )
+        yield Note.warning("several_spellings", text, column=name, values=sorted(spelt[alike]))
+
+
+def far_outside(numbers: Any, low: Any, high: Any) -> Any:
+    """Mark values far from the training range, or all of them if none is inside it."""
+    margin = np.where(high > low, _FAR * (high - low), np.inf)
+    far = (numbers < low - margin) | (numbers > high + margin)
+    outside = (numbers < low) | (numbers > high)
+    count = outside.sum(axis=0)
+    apart = (count >= _FEW_ROWS) & (count == (numbers == numbers).sum(axis=0)) & (high > low)
+    return far | (outside & apart)
