@@ -207,7 +207,8 @@ def test_users_text_stays_text_in_the_terminal_and_the_plot(loans, run):
     odd = loans.rename(columns=names).replace({"sex": {"F": "[/red]:smile:", "M": "gain='x'"}})
     odd.to_csv("loans.csv", index=False)
     scores = " ".join(f"--score '{name}'" for name in names.values())
-    out = run(f"compare loans.csv {PEOPLE} --positive yes {scores} --threshold 0.5 --plot a.png").out
+    flags = f"--positive yes {scores} --threshold 0.5 --plot a.png"
+    out = run(f"compare loans.csv {PEOPLE} {flags}").out
     assert "\x1b" not in out
     for text in ("[bold]$x^$", "max_gap é, \\x1b[2J", "[/red]:smile:", "gain='x'"):
         assert text in out

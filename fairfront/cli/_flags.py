@@ -112,7 +112,7 @@ limits = _together(
     model(
         "--max-norm",
         "X",
-        "A limit on the norm of the standardised coefficients, or cv to pick it by cross-validation.",
+        "A limit on the norm of the standardised coefficients, or cv to cross-validate it.",
         type=_radius,
     ),
 )
