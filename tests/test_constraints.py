@@ -409,7 +409,7 @@ def test_a_conflict_with_the_range_of_scores_is_named():
         ({"constraints": lambda m: [m.coef[0] == cp.Variable(integer=True)]}, "Use formulate"),
         ({"constraints": lambda m: {"imbalance": m.coef[0] >= 0}}, "is taken"),
         ({"constraints": lambda m: [m.mean_score([1, 2]) <= 1]}, "one for each row"),
-        ({"constraints": lambda m: [m.mean_score(-np.ones(N)) <= 1]}, "negative"),
+        ({"constraints": lambda m: [m.mean_score(y - y.mean()) <= 1]}, "sum to zero"),
         ({"constraints": lambda m: [m.mean_score(np.zeros(N)) <= 1]}, "all zero"),
         ({"max_norm": 1}, "'OSQP' cannot take the cone"),
     ],

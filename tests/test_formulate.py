@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import optimize
 
 import fairfront as ff
 from tests import oracles
@@ -147,3 +148,44 @@ def test_bad_problems_are_refused():
         p.solve(cp.Problem(cp.Minimize(p.loss), [cp.norm(p.coef) <= 1]), solver="OSQP")
     with pytest.raises(ff.InputError, match="With integers, keep the problem linear"):
         p.solve(cp.Problem(cp.Minimize(p.loss), [p.coef[0] == whole]), solver="HIGHS")
+
+
+@pytest.mark.parametrize("price", [1e-6, 1, 1e6, 1e12])
+def test_the_units_of_an_objective_do_not_matter(price):
+    X, groups, labels, _ = ff.datasets.make_synthetic(400, 12)
+    p, deals = ff.formulate(X, groups, labels), cp.Variable(nonneg=True)
+    volume = p.mean_score() <= 0.4
+    problem = cp.Problem(cp.Maximize(price * deals), [deals <= 2e4 * p.mean_score(labels), volume])
+    p.solve(problem)
+    rows = np.column_stack([np.ones(400), X])
+    plain = optimize.linprog(
+        -2e4 * rows[labels == 1].mean(axis=0),
+        np.vstack([rows.mean(axis=0), rows, -rows]),
+        np.r_[0.4, np.ones(400), np.zeros(400)],
+        bounds=(None, None),
+    )
+    assert problem.value / price == pytest.approx(-plain.fun, rel=1e-6)
+    assert np.shape(volume.dual_value) == ()
+    assert volume.dual_value / price == pytest.approx(-plain.ineqlin.marginals[0], rel=1e-4)
+
+
+def test_integer_programs_without_an_answer_are_told_apart():
+    p, staff = ff.formulate(Z, A, y), cp.Variable(integer=True)
+    spare = p.mean_score() <= 0.9
+    with pytest.raises(ff.InputError, match="unbounded"):
+        p.solve(cp.Problem(cp.Maximize(staff), [spare, staff >= p.mean_score()]))
+    named = r"together: problem.constraints\[1\]; problem.constraints\[2\]\. "
+    with pytest.raises(ff.InfeasibleError, match=named):
+        p.solve(cp.Problem(cp.Maximize(staff), [spare, staff >= 0.2, staff <= 0.8]))
+
+
+@pytest.mark.parametrize("loss_per_default", [0.3, 5])
+def test_signed_weights_give_a_profit_whatever_the_sign_of_their_sum(loss_per_default):
+    p, payoff = ff.formulate(Z, A, y), np.where(y, 1, -loss_per_default)
+    assert (payoff.sum() > 0) == (loss_per_default < 1)
+    problem = cp.Problem(cp.Maximize(payoff.sum() * p.mean_score(payoff)))
+    scores = p.solve(problem).predict_score(Z)
+    rows = np.column_stack([np.ones(300), Z])
+    limits = np.vstack([rows, -rows]), np.r_[np.ones(300), np.zeros(300)]
+    best = -optimize.linprog(-payoff @ rows, *limits, bounds=(None, None)).fun
+    assert [problem.value, payoff @ scores] == pytest.approx([best, best], abs=1e-5)

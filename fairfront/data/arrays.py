@@ -15,7 +15,6 @@ Sparse: TypeAlias = Any  # a SciPy sparse array; SciPy ships no types
 # Values at a time in a dense product: the scaled copy then stays in the cache.
 _SLAB = 2**19
 _LEAST_ROWS = 1024  # or adding up the slabs of a wide matrix would cost more than it saves
-_QR_ROWS = 8192
 _MOST_PRODUCTS = 40  # for each row, on average
 
 
@@ -98,15 +97,6 @@ class Matrix:
             signed = (-(columns := self.sparse.tocsc()), columns)
             reach[:, self.sparse_at] = [part.max(axis=0).toarray().ravel() for part in signed]
         return reach
-
-    def triangle(self, coef: Floats, weights: Floats) -> Floats:
-        """The QR factor of ``[1, X] @ coef`` under weights. It keeps what squares would lose."""
-        triangle = np.zeros((coef.shape[1],) * 2)
-        for start in range(0, len(self), _QR_ROWS):
-            rows = slice(start, start + _QR_ROWS)
-            values = self.take(rows).affine(coef) * np.sqrt(weights[rows, None])
-            triangle = stack_triangles(triangle, values)
-        return triangle
 
     def affine(self, coef: Floats) -> Floats:
         """``[1, X] @ coef``, for a vector or a matrix of coefficients."""

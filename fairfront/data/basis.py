@@ -13,15 +13,21 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from fairfront.data.arrays import Floats, Ints, Matrix, stack_triangles
+from fairfront.data.arrays import Bools, Floats, Ints, Matrix, stack_triangles
 from fairfront.data.profile import Packing
 from fairfront.data.rows import Rows, add
 from fairfront.data.sample import Block, Sample
 
 # A column is weak when less than this share of its mean square is its own.
 _WEAK = 1e-4
-# A direction this small beside the numbers that cancel to give it is taken for rounding.
-_ROUNDING = 1e-10
+# Beside the centred numbers that cancel to give it, a direction needs this size to be fitted:
+# rounding then leaves six digits of its scores.
+_USABLE = 1e-10
+# Under this it is an exact dependency, blurred by our own arithmetic or by a file's 15 digits.
+_EXACT = 1e-14
+# Numbers far from zero came rounded to about this share of their size, unless they are whole.
+_LAST_PLACE = 2.0**-52
+_SLAB = 8192
 
 
 def widen(X: Matrix, extra: Floats) -> Matrix:
@@ -45,6 +51,8 @@ class Basis:
         of least standardised norm.
     mean, spread : shape (p,)
         Of the packed features.
+    lost : positions of features
+        Those chiefly in a combination that really varies, but too little to be fitted.
     """
 
     rows: Rows[Block]
@@ -58,6 +66,7 @@ class Basis:
     mean: Floats
     spread: Floats
     n_dense: int
+    lost: tuple[int, ...] = ()
 
     @property
     def rank(self) -> int:
@@ -84,11 +93,9 @@ def build_basis(sample: Sample) -> Basis:
     held_sparse = packing.sparse[live - 1]
     sparse = _extend(gram, np.array([0]), live[held_sparse])
     strong = _extend(gram, sparse, live[~held_sparse])
-    null = np.empty((size, 0))
+    null, lost = extra, tuple[int, ...]()
     if len(weak := np.setdiff1d(live, strong)):
-        offset = np.concatenate([[0], np.where(packing.sparse, 0, packing.shift / packing.unit)])
-        residuals = _residuals(gram, strong, weak)
-        extra, null = _sift(rows, residuals, scale, np.hypot(scale, offset))
+        extra, null, lost = _sift(rows, gram, strong, weak, packing)
     if extra.shape[1]:
         gram, sums = rows.fold(partial(_moments, extra), add)
     dense = np.concatenate([strong[len(sparse) :], size + np.arange(extra.shape[1])])
@@ -103,9 +110,8 @@ def build_basis(sample: Sample) -> Basis:
         to_packed -= null @ linalg.lstsq(standard * null, standard * to_packed)[0]
     from_packed = linalg.solve(reduced, mix.T @ gram[:, :size], assume_a="pos")
     sums = sums @ mix
-    return Basis(
-        rows, packing, extra, mix, reduced, sums, to_packed, from_packed, mean, spread, len(dense)
-    )
+    maps = extra, mix, reduced, sums, to_packed, from_packed
+    return Basis(rows, packing, *maps, mean, spread, len(dense), lost)
 
 
 def _moments(extra: Floats, block: Block) -> tuple[Any, ...]:
@@ -113,14 +119,18 @@ def _moments(extra: Floats, block: Block) -> tuple[Any, ...]:
     return X.gram(block.weight), X.sums(block.cells.T.tocsr())
 
 
-def _residuals(gram: Floats, base: Ints, columns: Ints) -> Floats:
-    """Coefficients of each column's residual on the base columns."""
+def _regress(gram: Floats, base: Ints, products: Floats) -> Floats:
+    """Coefficients on the base columns, for values with these products with all columns."""
     scale = np.sqrt(np.diag(gram)[base])[:, None]
     factor = linalg.cho_factor(gram[np.ix_(base, base)] / scale / scale.T)
-    out = np.zeros((len(gram), len(columns)))
-    out[base] = -linalg.cho_solve(factor, gram[np.ix_(base, columns)] / scale) / scale
-    out[columns, np.arange(len(columns))] = 1
+    out = np.zeros(products.shape)
+    out[base] = linalg.cho_solve(factor, products[base] / scale) / scale
     return out
+
+
+def _residuals(gram: Floats, base: Ints, columns: Ints) -> Floats:
+    """Coefficients of each column's residual on the base columns."""
+    return np.eye(len(gram))[:, columns] - _regress(gram, base, gram[:, columns])
 
 
 def _extend(gram: Floats, base: Ints, candidates: Ints) -> Ints:
@@ -136,17 +146,52 @@ def _extend(gram: Floats, base: Ints, candidates: Ints) -> Ints:
 
 
 def _sift(
-    rows: Rows[Block], residuals: Floats, scale: Floats, raw_scale: Floats
-) -> tuple[Floats, Floats]:
-    """Split the weak directions into those to keep, and exact dependencies."""
-    residuals = residuals / np.linalg.norm(residuals * raw_scale[:, None], axis=0)
-    triangle = rows.fold(lambda block: block.X.triangle(residuals, block.weight), stack_triangles)
-    _, values, vectors = linalg.svd(triangle, lapack_driver="gesvd")
-    directions = residuals @ vectors.T
-    keep = values > _ROUNDING
-    exact = values <= 1e-12 * np.linalg.norm(directions * scale[:, None], axis=0)
+    rows: Rows[Block], gram: Floats, strong: Ints, weak: Ints, packing: Packing
+) -> tuple[Floats, Floats, tuple[int, ...]]:
+    """Split the weak directions into those to keep, exact dependencies, and those that are lost.
+
+    Sizes are those of the centred columns, so that a shift which loses no digit changes nothing.
+    """
+    residuals, scale = _residuals(gram, strong, weak), np.sqrt(np.diag(gram))[:, None]
+    triangle, products, fractional = rows.fold(partial(_weak_sums, residuals), _add_weak)
+    offset = np.abs(packing.shift / packing.unit) * ~packing.sparse
+    rounded = fractional | (packing.shift % 1 != 0) | (np.abs(packing.shift) >= 2.0**53)
+    blur = _LAST_PLACE * np.append(0, offset * rounded)[:, None]
+    size = np.linalg.norm(residuals * (_USABLE * scale + blur), axis=0)
+    _, values, vectors = linalg.svd(triangle / size, lapack_driver="gesvd")
+    directions, products = residuals / size @ vectors.T, products / size @ vectors.T
+    # The Gram matrix's own rounding leaves up to 1e-11 of the strong columns in a residual.
+    stray = _regress(gram, strong, products)
+    directions -= stray
+    values = np.sqrt(np.maximum(values**2 - np.sum(stray * products, axis=0), 0))
+    keep = values > 1
+    lost = ~keep & (values > np.linalg.norm(directions * (_EXACT * scale + blur), axis=0))
+    parts = np.abs(directions[:, lost] * scale)[1:]
+    chief = np.flatnonzero((parts > parts.max(axis=0) / 10).any(axis=1))
+    exact = values <= _USABLE / 100 * np.linalg.norm(directions * scale, axis=0)
     # Kept directions have huge coefficients, which would magnify the others' rounding.
-    return directions[:, keep] / values[keep], directions[:, exact & ~keep.any()]
+    null = directions[:, exact & ~keep.any()]
+    return directions[:, keep] / values[keep], null, tuple(chief.tolist())
+
+
+_WeakSums = tuple[Floats, Floats, Bools]
+
+
+def _weak_sums(residuals: Floats, block: Block) -> _WeakSums:
+    """The residuals' QR factor and products with the columns; and which columns hold fractions."""
+    triangle, products = np.zeros((residuals.shape[1],) * 2), np.zeros(residuals.shape)
+    fractional = np.zeros(block.X.width, dtype=bool)
+    for start in range(0, len(block.X), _SLAB):
+        X, weight = block.X.take(rows := slice(start, start + _SLAB)), block.weight[rows]
+        values = X.affine(residuals)
+        triangle = stack_triangles(triangle, values * np.sqrt(weight[:, None]))
+        products += X.sums(values.T * weight).T
+        fractional[X.dense_at] |= (np.rint(X.dense) != X.dense).any(axis=0)
+    return triangle, products, fractional
+
+
+def _add_weak(a: _WeakSums, b: _WeakSums) -> _WeakSums:
+    return stack_triangles(a[0], b[0]), a[1] + b[1], a[2] | b[2]
 
 
 def _mix(gram: Floats, sparse: Ints, dense: Ints) -> Floats:

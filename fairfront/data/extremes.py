@@ -15,6 +15,7 @@ from fairfront.data.sample import Block
 # A row is settled when its weighted error is this small beside the mean weight.
 _SETTLED = 1e-2
 _ROUNDING = 1e-12
+_SLAB = 8192
 
 
 def extremeness(rows: Rows[Block], packed: Floats) -> Floats:
@@ -53,8 +54,14 @@ def _is_open(packed: Floats, block: Block) -> Bools:
 
 
 def _triangles(packed: Floats, columns: Floats, block: Block) -> Floats:
-    is_open = _is_open(packed, block)
-    return np.array([block.X.triangle(columns, rows.astype(float)) for rows in (is_open, ~is_open)])
+    """QR factors of the open and the settled rows. Squares would lose what is looked for."""
+    is_open, both = _is_open(packed, block), np.zeros((2, columns.shape[1], columns.shape[1]))
+    for start in range(0, len(is_open), _SLAB):
+        rows = slice(start, start + _SLAB)
+        values, chosen = block.X.take(rows).affine(columns), is_open[rows]
+        both[0] = stack_triangles(both[0], values[chosen])
+        both[1] = stack_triangles(both[1], values[~chosen])
+    return both
 
 
 def _ends(packed: Floats, block: Block) -> Floats:

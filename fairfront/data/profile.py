@@ -9,8 +9,8 @@ from fairfront.data.arrays import Bools, Floats, Matrix
 
 # A column is held sparse when it leaves its usual value in no more than this share of the rows.
 _SPARSE_SHARE = 0.2
-# A range this small beside the values is rounding, as between 0.3 and 0.1 + 0.2.
-_CONSTANT = 1e-14
+# A range of this many units in the last place is rounding, as between 0.3 and 0.1 + 0.2.
+_CONSTANT = 16
 _FIRST_ROWS = 64
 
 
@@ -73,7 +73,9 @@ class Packing:
     def of(cls, profile: Profile) -> "Packing":
         low, high = profile.low, profile.high
         span = high - low
-        constant = span <= _CONSTANT * np.maximum(np.abs(low), np.abs(high))
+        last_place = np.spacing(np.maximum(np.abs(low), np.abs(high)))
+        # Rounding does not move a number by as much as 1, unless that is less than its last place.
+        constant = (span <= _CONSTANT * last_place) & ((span < 1) | (last_place > 1))
         span = np.where(constant, 1.0, span)
         high_share = (profile.mean - low) / span
         flag = profile.two_valued & (np.minimum(high_share, 1 - high_share) <= _SPARSE_SHARE)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -182,4 +182,9 @@ def certify(curve: Curve, k: int, rule: Rule, tol: float, scale: float) -> Certi
     # At the baseline's imbalance nothing is excluded, not even what lies past it.
     least = floor(np.array([limit if limit < curve.imbalance[0] else 2 + 2 * limit]))[0]
     loss_gap = scale * max(point.loss - float(least), 0.0)
+    if not curve.covers_class:
+        # Of the other members, only this is known: no loss is negative.
+        unknown = replace(curve, supports=(), end=min(curve.end, 0))
+        proved = min(violation(unknown, point, rule, unknown.proved_floor, tol).size, _FAR)
+        everywhere = False
     return Certificate("global" if everywhere else "local", size, proved, loss_gap)

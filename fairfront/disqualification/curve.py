@@ -26,6 +26,7 @@ class Curve:
     optima_are_global : whether the models are global optima.
     end : no member has a lower imbalance. Proved.
     local_end : local search found no way lower.
+    covers_class : if not, all the above speaks only of the members that the programs reach.
     """
 
     loss: Floats
@@ -35,6 +36,7 @@ class Curve:
     optima_are_global: bool
     end: float
     local_end: float = -math.inf
+    covers_class: bool = True
 
     def proved_floor(self, t: Floats) -> Floats:
         """No member with imbalance at most ``t`` has a lower loss. Non-increasing in ``t``."""

@@ -105,6 +105,11 @@ class Oracle:
     basis: "Basis | None" = None
     restrictions: "Restrictions | None" = None
 
+    @property
+    def covers_class(self) -> bool:
+        """Whether the programs reach every member. If not, nothing is proved of the whole class."""
+        return not (self.basis and self.basis.lost)
+
     def baseline(self) -> Solved:
         """The most accurate model. It sets the sign of ``gaps``."""
         raise NotImplementedError

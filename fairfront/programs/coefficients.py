@@ -9,10 +9,13 @@ import numpy as np
 from scipy import sparse as sp
 
 from fairfront.data.basis import Basis
-from fairfront.data.containers import as_column, as_numbers, listing, refuse
+from fairfront.data.containers import as_column, as_numbers, listing
 from fairfront.data.rows import add
 from fairfront.errors import InputError
 from fairfront.programs.solvers import LOCK
+
+# Weights whose sum is this small beside their sizes cancel, but for rounding.
+_CANCELLED = 1e-12
 
 
 class Coordinates:
@@ -81,7 +84,11 @@ class Coefficients:
         return self.coef[found[0] if len(found) == 1 else found]
 
     def mean_score(self, weights: Any = None) -> Any:
-        """The mean score of the training rows, weighted by ``weights`` times ``sample_weight``."""
+        """The mean score of the training rows, weighted by ``weights`` times ``sample_weight``.
+
+        As in ``numpy.average``, weights may have either sign, and their sum is divided out. So a
+        total, such as a profit, is ``weights.sum() * mean_score(weights)``.
+        """
         at, name = self._coordinates, "The weights argument of mean_score"
         if not at.linear:
             raise InputError(
@@ -93,9 +100,12 @@ class Coefficients:
             values = as_numbers(as_column(weights, name), name)
             if len(values) != at.n_rows:
                 raise InputError(f"{name} has {len(values):,} rows. Pass one for each row of X.")
-            refuse(values < 0, f"{name} is negative", "Use weights of 0 or more.")
-            (sums,) = rows.fold(lambda b: (b.X.sums(values[None, b.index] * b.weight)[0],), add)
-            if not sums[0] > 0:
-                raise InputError("The weights of mean_score are all zero. Make some positive.")
+            signed = np.array([values, np.abs(values)])
+            ((sums, size),) = rows.fold(lambda b: (b.X.sums(signed[:, b.index] * b.weight),), add)
+            if not abs(sums[0]) > _CANCELLED * size[0]:
+                raise InputError(
+                    "The weights of mean_score are all zero or sum to zero, so they give no mean. "
+                    "For a contrast, subtract two means: m.mean_score(a) - m.mean_score(b)."
+                )
         with LOCK:
             return (sums / sums[0] @ at.to_packed) @ at.standard

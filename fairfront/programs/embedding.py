@@ -4,17 +4,21 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.settings import INFEASIBLE_OR_UNBOUNDED
 
 from fairfront.data.arrays import Floats
 from fairfront.errors import InputError, SolverError
 from fairfront.programs.balancing import balance, is_only_of
 from fairfront.programs.restrictions import Restrictions, check_numbers
-from fairfront.programs.solvers import attempts_for, holds, run
+from fairfront.programs.solvers import attempts_for, holds, is_feasible, run
 from fairfront.programs.ties import Ties, pin_unseen
 
 
-def _boost(problem: Any, solver: str | None) -> float:
-    """The factor that lifts a small objective to size 1, as solvers' tolerances assume."""
+def _boosts(problem: Any, solver: str | None) -> list[float]:
+    """Factors to try on the objective. Solvers' tolerances assume that its size is about 1.
+
+    A large one is first left as it is, since shrinking it would blur its smaller terms.
+    """
     name, _ = attempts_for(problem, solver)[0]
     try:
         with np.errstate(invalid="ignore"):
@@ -27,7 +31,7 @@ def _boost(problem: Any, solver: str | None) -> float:
         ) from error
     terms = [data[key] for key in ("P", "q", "c") if data.get(key) is not None]
     size = max((float(abs(term).max()) for term in terms if term.size), default=0.0)
-    return 1 / size if 0 < size < 1 else 1.0
+    return [1.0, 1 / size] if size > 1 else [1 / (size or 1.0)]
 
 
 class Embedding:
@@ -53,41 +57,44 @@ class Embedding:
         self._definition, *limits = self._constraints
         self._box = own[1 + len(restrictions.limits) :]
         self._pins = pin_unseen(self._standard, restrictions.null, [problem.objective, *limits])
-        self._boost = _boost(cp.Problem(problem.objective, self._constraints), solver)
+        self._boosts = _boosts(cp.Problem(problem.objective, self._constraints), solver)
 
     def solve(self, rows: list[Any]) -> tuple[Floats, Floats]:
         """The model at the optimum, in the basis and as packed coefficients."""
-        objective = self._boost * self._problem.objective
-        whole = cp.Problem(objective, self._constraints + self._pins + rows)
-        outcomes = []
-        for name, options in attempts_for(whole, self._solver):
-            # For HiGHS, cvxpy multiplies variables' infinite bounds by zeros, harmlessly.
-            with np.errstate(invalid="ignore"):
+        constraints, outcomes = self._constraints + self._pins + rows, []
+        for boost in self._boosts:
+            whole = cp.Problem(boost * self._problem.objective, constraints)
+            for name, options in attempts_for(whole, self._solver):
                 status = run(whole, name, options)
-            if status == cp.INFEASIBLE:
-                always = [self._definition, *self._pins]
-                raise self._restrictions.conflict(self._box + rows, self._theirs, always)
-            if status == cp.UNBOUNDED:
-                raise InputError(
-                    "The problem is unbounded. Add the loss, or limits on its variables."
-                )
-            if status == cp.OPTIMAL and all(holds(c) for c in whole.constraints):
-                solution = whole.solution
-                solution.opt_val /= self._boost
-                solution.dual_vars = {k: v / self._boost for k, v in solution.dual_vars.items()}
-                whole.unpack(solution)
-                self._problem.unpack(solution)
-                for label, (balanced, unit) in self._theirs.items():
-                    constraint = self._listed[label]
-                    if balanced is not constraint and balanced.dual_value is not None:
-                        constraint.save_dual_value(np.ravel(balanced.dual_value * unit, order="F"))
-                return self._restrictions.forms(self._settle())
-            status = "inaccurate" if status == cp.OPTIMAL else status
-            outcomes.append(f"{name or 'default'}: {status}")
+                if status == cp.OPTIMAL and all(holds(c) for c in constraints):
+                    self._hand_back(whole, boost)
+                    return self._restrictions.forms(self._settle())
+                outcome = "inaccurate" if status == cp.OPTIMAL else status
+                outcomes.append(f"{name or 'default'}: {outcome}")
+        # A badly scaled objective can draw a false verdict, so ask again without it.
+        if not is_feasible(constraints):
+            always = [self._definition, *self._pins]
+            raise self._restrictions.conflict(self._box + rows, self._theirs, always)
+        if status in (cp.UNBOUNDED, INFEASIBLE_OR_UNBOUNDED):
+            raise InputError("The problem is unbounded. Add the loss, or limits on its variables.")
+        tried = "; ".join(dict.fromkeys(outcomes))
         raise SolverError(
-            f"No solver reached the accuracy needed ({'; '.join(outcomes)}). Rescale the "
-            "problem's numbers, or name another solver."
+            f"No solver reached the accuracy needed ({tried}). Rescale the problem's numbers, or "
+            "name another solver."
         )
+
+    def _hand_back(self, whole: Any, boost: float) -> None:
+        """Give the user's problem its value and its duals, in their own units."""
+        solution = whole.solution
+        solution.opt_val /= boost
+        solution.dual_vars = {k: v / boost for k, v in solution.dual_vars.items()}
+        whole.unpack(solution)
+        self._problem.unpack(solution)
+        for label, (balanced, unit) in self._theirs.items():
+            constraint = self._listed[label]
+            if balanced is not constraint and balanced.dual_value is not None:
+                dual = balanced.dual_value * unit
+                constraint.dual_variables[0].save_value(np.reshape(dual, constraint.shape)[()])
 
     def _settle(self) -> Floats:
         """Of equivalent coefficients, the least that leave the rest of the solution as it is."""
@@ -95,7 +102,7 @@ class Embedding:
         best = objective.value
 
         def usable() -> bool:
-            same = abs(objective.value - best) <= 1e-10 * max(1 / self._boost, abs(best))
+            same = abs(objective.value - best) <= 1e-10 * max(1 / self._boosts[0], abs(best))
             return same and all(holds(constraint) for constraint in self._constraints)
 
         alone = [c for c in self._constraints if is_only_of(c, self._standard)]

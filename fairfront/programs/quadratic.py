@@ -166,7 +166,7 @@ class QuadraticProgram:
         """A feasible step from the centre, with the support and the gap that its duals give."""
         q, move, nu = self.quadratic, step.move, step.multipliers
         means = q.means_at(move)
-        # A slope below this is a solver's rendering of zero.
+        # A multiplier below this is a solver's rendering of zero.
         nu = nu * (multiplier_of(self.gaps, nu) > 1e-13)
         multiplier, imbalance = multiplier_of(self.gaps, nu), self.gaps.imbalance(means)
         support = self._support(nu, step.normal, float(step.normal @ move + step.slack), means)

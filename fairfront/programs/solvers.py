@@ -1,12 +1,14 @@
 """Run a cvxpy problem until some solver's answer passes the caller's own check."""
 
 import functools
+import signal
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.settings import INFEASIBLE_OR_UNBOUNDED
 
 from fairfront.errors import InfeasibleError, InputError, SolverError
 from fairfront.messages import Note, Option
@@ -133,11 +135,18 @@ class Solvers:
 
 
 def run(problem: Any, name: str | None, options: dict[str, Any]) -> str:
-    """Solve once and give the status. Unlike ``Problem.solve``, this never warns or raises."""
+    """Solve once and give the status. Unlike ``Problem.solve``, this never warns or fails."""
+    # Clarabel's pool of threads does not survive a fork, and a worker would wait on it for ever.
+    options = options | ({"max_threads": 1} if name == "CLARABEL" else {})
     try:
-        data, chain, inverse = problem.get_problem_data(name, solver_opts={})
+        # For HiGHS, cvxpy multiplies variables' infinite bounds by zeros, harmlessly.
+        with np.errstate(invalid="ignore"):
+            data, chain, inverse = problem.get_problem_data(name, solver_opts={})
         # Clarabel keeps the last call's options when it is warm started.
-        raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=dict(options))
+        raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
+        if _was_interrupted(raw):
+            signal.raise_signal(signal.SIGINT)
+            return str(cp.SOLVER_ERROR)
         solution = chain.invert(raw, inverse)
     except cp.SolverError:
         return str(cp.SOLVER_ERROR)
@@ -147,6 +156,14 @@ def run(problem: Any, name: str | None, options: dict[str, Any]) -> str:
     return str(cp.OPTIMAL if almost else solution.status)
 
 
+def _was_interrupted(raw: Any) -> bool:
+    """OSQP, ECOS and SCS catch Ctrl-C themselves, and only say so in their status."""
+    info = raw.get("info") if isinstance(raw, dict) else getattr(raw, "info", None)
+    if isinstance(info, dict):
+        return "interrupt" in f"{info.get('status')} {info.get('infostring')}".lower()
+    return "interrupt" in str(getattr(info, "status", "")).lower()
+
+
 def attempts_for(problem: Any, solver: str | None) -> list[tuple[str | None, dict[str, Any]]]:
     """The solvers and settings for a user's own problem, which may have any cone or integers."""
     if solver is None and problem.is_mixed_integer():
@@ -154,7 +171,9 @@ def attempts_for(problem: Any, solver: str | None) -> list[tuple[str | None, dic
     name = str(solver or _FALLBACK).upper()
     if name not in _installed():
         raise InputError(f"solver={solver!r} is not installed. Use one of {sorted(_installed())}.")
-    return [*_ATTEMPTS.get(name, []), (name, {})]
+    # The simplex method is not troubled by numbers of very different sizes.
+    simplex = solver is None and "HIGHS" in _installed() and problem.is_lp()
+    return [*_ATTEMPTS.get(name, []), (name, {}), *[("HIGHS", dict[str, Any]())] * simplex]
 
 
 def holds(constraint: Any) -> bool:
@@ -165,5 +184,7 @@ def holds(constraint: Any) -> bool:
 
 
 def is_feasible(constraints: list[Any]) -> bool:
-    status = run(cp.Problem(cp.Minimize(0), constraints), _FALLBACK, {})
-    return status not in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
+    problem = cp.Problem(cp.Minimize(0), constraints)
+    status = run(problem, None if problem.is_mixed_integer() else _FALLBACK, {})
+    # With no objective, nothing is unbounded.
+    return status not in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE, INFEASIBLE_OR_UNBOUNDED)

@@ -53,7 +53,7 @@ class Explorer:
     def _changed(self) -> None:
         figures = np.array([(p.loss, p.imbalance, p.multiplier) for p in self.points]).T
         proof = tuple(self._supports), self.oracle.optima_are_global, self._end, self._local_end
-        self.curve = Curve(figures[0], figures[1], figures[2], *proof)
+        self.curve = Curve(figures[0], figures[1], figures[2], *proof, self.oracle.covers_class)
         self._tick()
 
     def choice(self, rule: Rule) -> tuple[int | None, Point]:

@@ -81,6 +81,7 @@ def write_frontier(frontier: Frontier) -> Json:
         "proof": {
             "points_are_global": curve.optima_are_global,
             "least_imbalance": curve.end,
+            "covers_class": curve.covers_class,
             "least_imbalance_found": curve.local_end,
             "lower_bounds": [support._asdict() for support in curve.supports],
         },
@@ -97,6 +98,7 @@ def read_frontier(saved: schema.SavedFrontier) -> Frontier:
         proof.points_are_global,
         proof.least_imbalance,
         proof.least_imbalance_found,
+        proof.covers_class,
     )
     return Frontier(
         tuple(_read_point(point, inputs) for point in saved.points),

@@ -205,6 +205,7 @@ class Proof(Record):
     least_imbalance: Extended
     least_imbalance_found: Extended
     lower_bounds: list[LowerBound]
+    covers_class: bool = True
 
 
 class SavedFrontier(Record):

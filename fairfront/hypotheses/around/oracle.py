@@ -17,7 +17,7 @@ from fairfront.data.sample import Block
 from fairfront.hypotheses.around.features import AroundModel, corrected
 from fairfront.hypotheses.base import Problem
 from fairfront.hypotheses.features import Inputs
-from fairfront.hypotheses.least_squares.oracle import LeastSquaresOracle, least_squares, wide_note
+from fairfront.hypotheses.least_squares.oracle import LeastSquaresOracle, basis_notes, least_squares
 from fairfront.hypotheses.least_squares.score_bounds import Scan, ScoreBounds
 from fairfront.hypotheses.oracle import Figures
 from fairfront.messages import Note
@@ -98,7 +98,7 @@ class AroundOracle(LeastSquaresOracle):
             *backwards,
             *self._notes,
             *self.solvers.notes,
-            *wide_note(self.basis, self.gaps),
+            *basis_notes(self.basis, self.gaps, self.inputs),
         ]
 
 

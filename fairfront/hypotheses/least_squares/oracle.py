@@ -27,6 +27,16 @@ from fairfront.programs.target import Target
 _MAX_ROUNDS = 200
 _LOGISTIC = Option("hypothesis", "logistic")
 _STUCK = Message("Scores still left [0, 1] after many rounds. Try {option}.", option=_LOGISTIC)
+_TOO_WIDE = (
+    "There are as many independent columns as rows ({rows:,}), so the model can reproduce the "
+    "labels and its figures say nothing of new people. Drop columns, or set {option}."
+)
+_UNRESOLVED = (
+    "A combination of {columns} varies by under 1e-10 of their spread, too little to be fitted. "
+    "Models that use it were left out, so nothing is proved of the whole class. If it matters, as "
+    "the time between two dates may, put it in a column of its own in place of one of them. If it "
+    "is only rounding, drop one of them."
+)
 _COSTLY_BOUNDS = 0.25
 # Past this many dense columns a first-order solver is usually faster.
 _WIDE = 100
@@ -186,13 +196,16 @@ class LeastSquaresOracle(Oracle):
     def _point(self, target: Target, optimum: Optimum, figures: Figures) -> Solved:
         imbalance = self.gaps.imbalance(self._means(figures))
         model = self.model(self._packed(optimum))
-        dual, support = optimum.checked().multiplier, optimum.support
-        return Solved(target, model, figures, imbalance, dual, support, optimum.prices, optimum)
+        multiplier, support = optimum.checked().multiplier, optimum.support
+        return Solved(
+            target, model, figures, imbalance, multiplier, support, optimum.prices, optimum
+        )
 
     @property
     def notes(self) -> list[Note]:
         limits = self.restrictions.notes if self.restrictions else []
-        return limits + self._bounds_notes + self.solvers.notes + wide_note(self.basis, self.gaps)
+        basis = basis_notes(self.basis, self.gaps, self.inputs)
+        return limits + self._bounds_notes + self.solvers.notes + basis
 
 
 def _bounds_note(share: float) -> Note:
@@ -205,11 +218,8 @@ def _bounds_note(share: float) -> Note:
     )
 
 
-def wide_note(basis: Basis, gaps: Gaps) -> list[Note]:
-    rows = round(gaps.census.rows.sum())
-    text = (
-        "There are as many independent columns as rows ({rows:,}), so the model can reproduce "
-        "the labels and its figures say nothing of new people. Drop columns, or set {option}."
-    )
-    note = Note.warning("too_many_columns", text, rows=rows, option=Option("max_norm"))
-    return [note] * (basis.rank >= rows)
+def basis_notes(basis: Basis, gaps: Gaps, inputs: Inputs) -> list[Note]:
+    rows, lost = round(gaps.census.rows.sum()), [inputs.names[k] for k in basis.lost]
+    wide = Note.warning("too_many_columns", _TOO_WIDE, rows=rows, option=Option("max_norm"))
+    unresolved = Note.warning("unresolved_columns", _UNRESOLVED, columns=lost)
+    return [wide] * (basis.rank >= rows) + [unresolved] * bool(lost)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fairfront.data.extremes import extremeness, joint_extremeness
 from fairfront.errors import InputError, SolverError
-from fairfront.hypotheses.least_squares.oracle import wide_note
+from fairfront.hypotheses.least_squares.oracle import basis_notes
 from fairfront.hypotheses.logistic.descent import Iterate, Run
 from fairfront.hypotheses.logistic.landscape import Landscape, improves
 from fairfront.hypotheses.logistic.restarts import HIGH_MULTIPLIER, Restarts
@@ -156,7 +156,7 @@ class LogisticOracle(Oracle):
     @property
     def notes(self) -> list[Note]:
         landscape = self._landscape
-        notes = landscape.solvers.notes + wide_note(landscape.basis, self.gaps)
+        notes = landscape.solvers.notes + basis_notes(landscape.basis, self.gaps, landscape.inputs)
         notes += self.restrictions.notes if self.restrictions else []
         if doubt := landscape.doubt:
             notes.append(
