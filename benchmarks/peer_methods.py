@@ -159,15 +159,7 @@ def _boosted(split: Split):
     return [model.score_mapped(columns) for model in models]
 
 
-def _logistic(split: Split):
-    best = ff.solve_gamma_fair(*split.train, np.inf, hypothesis=ff.Logistic(max_norm="cv"))
-    return [best.model.predict_score(split.test.X)]
-
-
-OURS = {
-    "fairfront Boosted": _boosted,
-    "fairfront Logistic, cv": _logistic,
-}
+OURS = {"fairfront Boosted": _boosted}
 PLAIN = {"LogisticRegressionCV": _plain(Split.logistic), "LightGBM": _plain(Split.trees)}
 PEERS = {
     "FairGBM": _fairgbm,

@@ -1,5 +1,6 @@
 """Compare fairfront with other packages by the held-out Brier score at equal held-out gap."""
 
+import itertools
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -16,8 +17,8 @@ from fairfront.results.frontier import USUAL_GAMMAS
 
 _SPLITS = 5
 _MOST_ROWS = 8000
-_BOOSTED, _LOGISTIC = OURS
-_BRIER, _GAP, _LOG_LOSS = range(3)
+(_BOOSTED,) = OURS
+_BRIER, _GAP = range(2)
 _ALLOWED = 0.01
 
 
@@ -33,7 +34,7 @@ def run(quick: bool, folder: Path | None) -> page.Section:
         timings.append([name, *_speed_and_proofs(own)])
     versions = ", ".join(f"{p} {version(p)}" for p in ("lightgbm", "fairlearn"))
     absent = " FairGBM was left out, since FAIRGBM_PYTHON is not set." * (not FAIRGBM_PYTHON)
-    header = ["data", "`Boosted`", "`GridSearch`, tuned trees", "ratio", "ratio to default trees"]
+    header = ["data", "`Boosted`", "`GridSearch`, tuned trees", "ratio", "default trees", "ratio"]
     parts = [
         f"With {versions}.{absent}",
         *([] if quick else [_plot(figures)]),
@@ -68,43 +69,38 @@ def splits(source: data.Data, quick: bool):
 
 
 def measure(sweep, split: Split) -> np.ndarray:
-    """For each setting: the held-out Brier score, gap and log loss."""
+    """For each setting: the held-out Brier score and gap."""
     scores, y = np.array(list(sweep(split))), split.test.y
-    log_loss = -np.log(np.where(y, scores, 1 - scores).clip(1e-15)).mean(axis=1)
-    return np.column_stack([((scores - y) ** 2).mean(axis=1), split.test.gap(scores), log_loss])
+    return np.column_stack([((scores - y) ** 2).mean(axis=1), split.test.gap(scores)])
 
 
 def _speed_and_proofs(own: list[Split]) -> list[str]:
-    """Our time includes all tuning. The peer's trees are tuned beforehand, for free."""
-    seconds, scopes = np.zeros(3), []
-    for split in own:
-        learners = split.trees(), lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1)
-        marks = [time.process_time()]
+    """Times are of the first split. Ours includes all tuning; the peer is tuned beforehand."""
+    seconds, scopes = [], []
+    for split in own[::-1]:
+        start = time.process_time()
         frontier = trace(split.train)
-        for learner in learners:
-            marks.append(time.process_time())
-            fit_grid(learner, split.train, 15)
-        seconds += np.diff([*marks, time.process_time()]) / len(own)
-        chosen = (
-            frontier.select(g, gain=gain) for g in USUAL_GAMMAS for gain in ("directed", "absolute")
-        )
-        scopes += [solution.certificate.scope for solution in chosen]
-    numbers = [*seconds[:2], *(seconds[0] / seconds[1:])]
-    return [*(f"{value:.2f}" for value in numbers), f"{scopes.count('global')} of {len(scopes)}"]
+        seconds = [time.process_time() - start]
+        for gamma, gain in itertools.product(USUAL_GAMMAS, ("directed", "absolute")):
+            scopes.append(frontier.select(gamma, gain=gain).certificate.scope)
+    for learner in own[0].trees(), lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1):
+        start = time.process_time()
+        fit_grid(learner, own[0].train, 15)
+        taken = time.process_time() - start
+        seconds += [taken, seconds[0] / taken]
+    return [*(f"{value:.2f}" for value in seconds), f"{scopes.count('global')} of {len(scopes)}"]
 
 
 def _accuracy(figures: dict) -> str:
     rows = []
     for name, methods in figures.items():
-        first = {m: np.mean([v[0] for v in values], axis=0) for m, values in methods.items()}
-        boosted, ridge, trees = (first[m][_BRIER] for m in (_BOOSTED, *PLAIN))
-        ours, theirs = (first[m][_LOG_LOSS] for m in (_LOGISTIC, "LogisticRegressionCV"))
-        excess = f"{boosted / min(ridge, trees) - 1:+.1%}", f"{ours / theirs - 1:+.1%}"
-        rows.append([name, *(f"{v:.4f}" for v in (boosted, ridge, trees)), excess[0]])
-        rows[-1] += [f"{ours:.4f}", f"{theirs:.4f}", excess[1]]
-    brier = ["Brier: `Boosted`", *PLAIN, "against the better"]
-    log_loss = ['log loss: `Logistic(max_norm="cv")`', "LogisticRegressionCV", "against it"]
-    return page.table(["data", *brier, *log_loss], rows)
+        brier = np.array([[v[0, _BRIER] for v in methods[m]] for m in (_BOOSTED, *PLAIN)])
+        mean = brier.mean(axis=1)
+        better = 1 + mean[1:].argmin()
+        excess = mean[0] / mean[better] - 1, (brier[0] / brier[better]).max() - 1
+        rows.append([name, *(f"{v:.4f}" for v in mean), *(f"{e:+.1%}" for e in excess)])
+    header = ["held-out Brier score", "`Boosted`", *PLAIN, "against the better", "worst split"]
+    return page.table(header, rows)
 
 
 def brier_at(ours: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -137,14 +133,15 @@ def _at_equal_gap(figures: dict) -> str:
             single = ours / theirs[:, :, _BRIER] - 1
             excess = ours.mean(axis=0) / theirs[:, :, _BRIER].mean(axis=0) - 1
             gaps = theirs[:, :, _GAP].mean(axis=0)
-            lost = [f"{e:+.2%} at {g:.3f}" for e, g in zip(excess, gaps, strict=True) if e > 0]
+            lost = gaps[excess > 0]
+            where = f", at gaps of {lost.max():.3f} to {lost.min():.3f}" if len(lost) else ""
             rows.append(
                 [
                     name,
                     peer,
                     f"{gaps.max():.3f} to {gaps.min():.3f}",
                     f"{excess.mean():+.1%}",
-                    f"{', '.join(lost) or 'none'} (of {len(gaps)})",
+                    f"{len(lost)} of {len(gaps)}{where}; worst {excess.max():+.2%}",
                     f"{(single > _ALLOWED).sum()} of {single.size}; worst {single.max():+.1%}",
                 ]
             )
@@ -153,7 +150,7 @@ def _at_equal_gap(figures: dict) -> str:
         "peer",
         "its gaps",
         "our Brier score",
-        "settings that beat ours, and their gap",
+        "settings that beat ours",
     ]
     return page.table([*header, "single splits lost by over 1%"], rows)
 
