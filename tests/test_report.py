@@ -1,8 +1,8 @@
-"""The report as a file, and as headless Chromium shows it."""
+"""The report as a file. test_report_browser.py has it as a browser shows it."""
 
+import html as markup
 import math
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pytest
 
 import fairfront as ff
 from benchmarks.problems import build
+from fairfront.messages import Note
 
 NAMES = ["</script><img src=x>", "$x$", "=1+1"]
 X, A, y, BAYES = ff.datasets.make_synthetic(1200, 3)
@@ -31,65 +32,205 @@ def write(tmp_path):
     return html
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
-        flags = ["--disable-background-networking", "--disable-component-update"]
-        yield driver.chromium.launch(executable_path=program, args=flags)
+def text(html, part=None):
+    """What a reader sees of the page, or of the first-screen answer or the section of that id."""
+    if part:
+        html = re.search(rf'<(div|section|table|p) id="{part}".*?</\1>', html, re.DOTALL)[0]
+    html = re.sub("<(style|script)>.*?</\\1>", "", html, flags=re.DOTALL)
+    html = re.sub("<[^>]*>", "", re.sub("<(small|td|dd)[^>]*>", " ", html))
+    return " ".join(markup.unescape(html).replace("−", "-").split())
 
 
-def shown(page, name):
-    return page.locator(f"[data-figure={name}]:visible").inner_text().replace("−", "-")
+def coded(n=1600):
+    """Training and validation rows, as pandas names them, and their true chances."""
+    X, A, y, chance = ff.datasets.make_synthetic(n, 3, seed=1)
+    rows = pd.DataFrame(X, columns=["a", "b", "c"]), pd.Series(A, name="white")
+    rows = (*rows, pd.Series(y, name="repaid"), pd.Series(chance))
+    return [part[: n // 2] for part in rows], [part[n // 2 :] for part in rows]
 
 
-def test_slider_shows_the_librarys_figures_and_names_stay_text(browser, result, write, tmp_path):
-    write(result, data=DATA, notes=NAMES)
-    page, errors, requests = browser.new_page(viewport={"width": 360, "height": 700}), [], []
-    page.on("console", lambda message: errors.append(message.text))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto((tmp_path / "report.html").as_uri())
-    assert shown(page, "gap") == f"{result.imbalance:.4f}"
-    assert shown(page, "loss") == f"{result.loss:.6g}"
-    gammas = [float(p.get_attribute("data-gamma")[4:]) for p in page.locator("[data-gamma]").all()]
-    table = ff.cross_validate(*DATA, gammas, gain="absolute").to_frame()
-    for k, row in table.iterrows():
-        page.locator("#gamma").fill(str(k))
-        figures = [float(value) for value in shown(page, "held-gap").replace("to", "").split()]
-        expected = [row.imbalance, row.imbalance_low, row.imbalance_high]
-        assert figures == pytest.approx(expected, abs=5.1e-5)
-        if row.gamma != result.gamma:
-            assert float(shown(page, "gap")) == pytest.approx(row.imbalance_in_sample, abs=5.1e-5)
-        assert page.locator(f"g[data-stop='{k}']").is_visible()
-    for section in ("#warnings", "#coefficients"):
-        assert all(name in page.inner_text(section) for name in NAMES)
-    assert "goes from" in page.inner_text("#finding")
-    assert "no improvement" not in page.inner_text("#finding")
-    assert "withheld" not in page.inner_text("#decisions")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    assert (errors, len(requests), page.locator("img").count()) == ([], 1, 0)
-    page.emulate_media(media="print")
-    assert shown(page, "gap") == f"{result.imbalance:.4f}"
-    plain = browser.new_page(java_script_enabled=False)
-    plain.goto(page.url)
-    assert shown(plain, "gap") == f"{result.imbalance:.4f}"
-    assert not plain.locator("#gamma").is_visible()
+(*TRAIN, TRAIN_CHANCE), (*LATER, LATER_CHANCE) = coded(3000)
 
 
-def test_an_audits_slider_shows_its_verdicts(browser, write, tmp_path):
-    audit = ff.audit(BAYES * np.where(X[NAMES[0]] < 0.4, 0.75, 1), *DATA, 0.01)
-    write(audit, data=DATA)
-    page, seen = browser.new_page(), set()
-    page.goto((tmp_path / "report.html").as_uri())
-    for k, stop in enumerate(page.locator("[data-gamma]").all()):
-        page.locator("#gamma").fill(str(k))
-        below = float(stop.get_attribute("data-gamma")[4:]) < audit.gamma_lower_bound
-        assert shown(page, "verdict") == ("Disqualified" if below else "Not shown")
-        seen.add(below)
-    assert True in seen
-    assert not re.search(r"\bfair\b", page.inner_text("main"), re.IGNORECASE)
+def approved(decisions, A, y=None):
+    """Each group's share approved, among the positives if ``y`` is given, as a page prints it."""
+    among = np.ones(len(A), bool) if y is None else y == 1
+    return [f"{np.mean(decisions[among & (g == A)]):.1%}" for g in (0, 1)]
+
+
+def test_the_four_answers_are_of_the_validation_rows(write):
+    result, (X, A, y) = ff.solve_gamma_fair(*TRAIN, 0.005, gain="absolute"), LATER
+    dropped = Note.warning("dropped_rows", "Dropped {dropped} rows.", dropped=7)
+    html = write(
+        result, data=TRAIN, validation=LATER, threshold=0.5, source="a.csv", notes=[dropped]
+    )
+    old, new = (model.predict_score(X) for model in (result.baseline.model, result.model))
+    assert "1,500 people in a.csv, grouped by white. Another 7 rows were dropped" in text(html)
+    assert "good outcome is taken to be repaid = 1" in text(html, "data")
+    assert "white = 0 are scored lower" in text(html, "who")
+    low, high = approved(old >= 0.5, A, y)
+    assert f"approves {low} of them, against {high} of white = 1" in text(html, "who")
+    extra = np.mean((new - y) ** 2) / np.mean((old - y) ** 2) - 1
+    gap = new[(A == 1) & (y == 1)].mean() - new[(A == 0) & (y == 1)].mean()
+    assert f"{extra:.2%} more prediction error" in text(html, "cost")
+    assert "to {:.4f}, and approves {} against {}".format(gap, *approved(new >= 0.5, A, y)) in text(
+        html
+    )
+    assert f"{1 - y[new >= 0.5].mean():.1%} have the bad outcome" in text(html, "cost")
+    assert "should hold. These figures are of 1,500 validation rows" in text(html, "sure")
+    assert "γ" not in text(html, "finding")
+    assert '<a href="#warning-1">dropped rows</a>' in html
+    assert '<li id="warning-1">Dropped 7 rows.' in html
+    count = len(re.findall('<li id="warning-', html))
+    assert text(html, "alerts").startswith(f"{count} warning")
+    # Both bases of the approval ratio are named, and the second is what the command prints.
+    for rows, scores, groups in (
+        ("validation rows", new, A),
+        ("printed summary", result.model.predict_score(TRAIN[0]), TRAIN[1]),
+    ):
+        rates = pd.Series(scores >= 0.5).groupby(groups.to_numpy()).mean()
+        ratio = re.search(rf"{rows} \S+ \S+ to \S+ (\S+)", text(html, "ratios"))[1]
+        assert ratio == f"{rates.min() / rates.max():.2f}"
+
+
+def test_validation_rows_need_no_data_and_overlap_is_warned_of(write):
+    result = ff.solve_gamma_fair(*TRAIN, 0.005, gain="absolute")
+    assert "1,500 validation rows" in text(write(result, validation=LATER), "sure")
+    assert "equal a training row" in text(write(result, data=TRAIN, validation=TRAIN), "warnings")
+    with pytest.raises(ff.InputError, match="In validation: The groups are"):
+        write(result, validation=(LATER[0], LATER[1] + 1, LATER[2]))
+
+
+def test_many_rows_are_tested_on_one_split_that_keeps_a_rare_group(write, monkeypatch):
+    monkeypatch.setattr("fairfront.report._held_out.MANY_ROWS", 8000)
+    monkeypatch.setattr("fairfront.report._held_out._WHOLE_CELL", 400)
+    X, A, y, _ = ff.datasets.make_synthetic(40_000, 3)
+    keep = (A == 1) | (np.arange(len(A)) < 1500)
+    data = X[keep], A[keep], y[keep]
+    result = ff.solve_gamma_fair(*data, 0.001, gain="absolute")
+    html = write(result, data=data)
+    sizes = re.search(
+        r"of ([\d,]+) people drawn at random.* to ([\d,]+) others", text(html, "sure")
+    )
+    assert [int(n.replace(",", "")) for n in sizes.groups()] == pytest.approx([4200] * 2, rel=0.1)
+    rare = re.search(r"group 0 (\d+) (\S+) (\S+) to (\S+)", text(html, "means"))
+    positives = (data[1] == 0) & (data[2] == 1)
+    assert int(rare[1]) == pytest.approx(positives.sum() / 2, rel=0.2)
+    share = float(re.search(r"top (\S+)%", text(html, "data"))[1])
+    assert share == pytest.approx(100 * data[2].mean(), abs=2)
+
+
+def test_a_certain_mistake_leaves_the_cost_and_its_curve(write, monkeypatch):
+    monkeypatch.setattr("fairfront.report._reanalysis.slider_gammas", lambda result: [result.gamma])
+    result = ff.solve_gamma_fair(*TRAIN, 0.02, hypothesis="logistic", gain="absolute")
+    X, A, y = LATER
+    far = X.copy()
+    far.iloc[np.flatnonzero(y == 0)[0]] = 1e6 * np.sign(result.model.coef)
+    html = write(result, validation=(far, A, y))
+    assert "undefined" not in text(html, "finding")
+    assert "exactly 0 or 1" in text(html, "warnings")
+    assert re.search(r'"held-line" points="\d', html)
+
+
+def test_an_audit_labels_its_proposal_and_explains_not_shown(write):
+    audit = ff.audit(TRAIN_CHANCE, *TRAIN, 0.9, threshold=0.5)
+    assert audit.gamma_lower_bound > 0
+    assert not audit.disqualified
+    html = write(audit, data=TRAIN, validation=(LATER_CHANCE, *LATER))
+    assert f"{audit.chosen} (proposed)" in text(html, "candidates")
+    assert "too dear at this γ" in text(html, "why-not")
+    assert float(re.search(r"every γ up to (\S+)\.", text(html))[1]) < audit.gamma_lower_bound
+    new = audit.alternative.predict_score(LATER[0], scores=LATER_CHANCE)
+    assert "approves {} against {}".format(*approved(new >= 0.5, *LATER[1:])) in text(html, "cost")
+    assert "why-not" not in write(ff.audit(TRAIN_CHANCE, *TRAIN, 0))
+
+
+def test_an_audit_of_validation_rows_says_so_and_checks_them(write):
+    later = (LATER_CHANCE[:900], *(part[:900] for part in LATER))
+    audit = ff.audit(
+        300 + 500 * TRAIN_CHANCE,
+        *TRAIN,
+        0,
+        calibrate=True,
+        validation=(300 + 500 * later[0], *later[1:]),
+    )
+    html = write(audit, data=TRAIN)
+    assert (
+        text(html, "data").count("1,500 people") == text(html, "sure").count("900 validation") == 1
+    )
+    with pytest.raises(ff.InputError, match="validation is not what this result came from"):
+        write(audit, validation=(LATER_CHANCE, *LATER))
+
+
+@pytest.mark.parametrize("calibrate", [False, True])
+def test_a_comparison_sets_the_choice_beside_the_most_accurate(write, calibrate):
+    fair = ff.solve_gamma_fair(*TRAIN, 0.005, gain="absolute").model
+    scores, later = (
+        {"old": chance, "new": fair.predict_score(rows[0])}
+        for chance, rows in ((TRAIN_CHANCE, TRAIN), (LATER_CHANCE, LATER))
+    )
+    result = ff.compare(scores, *TRAIN[1:], 1e-4, gain="absolute", calibrate=calibrate)
+    loss = result.to_frame()["loss"]
+    html = write(result, data=(scores, *TRAIN[1:]))
+    assert f"{loss['new'] / loss['old'] - 1:.2%} more prediction error" in text(html, "cost")
+    assert re.search("The alternative, new, .* it is the choice", text(html, "cost"))
+    assert "white = 0 are scored lower" in text(write(result), "who")
+    html = write(result, validation=(later, *LATER[1:]), threshold=0.5)
+    low, _ = approved(LATER_CHANCE >= 0.5, *LATER[1:])
+    assert calibrate or f"old, approves {low} of them" in text(html, "who")
+    assert "1,500 validation rows" in text(html, "sure")
+    with pytest.raises(ff.InputError, match="'new' have another loss"):
+        write(result, data=(scores | {"new": TRAIN_CHANCE}, *TRAIN[1:]))
+
+
+@pytest.mark.parametrize("when", ["solved", "reported"])
+def test_a_policy_is_judged_on_validation_rows(write, when):
+    given = {"validation": LATER}
+    asked = {"min_ratio": 0.9, "hypothesis": "logistic", "payoffs": (1, -2)}
+    policy = ff.solve_policy(*TRAIN, **asked, **given if when == "solved" else {})
+    html = write(policy, data=TRAIN, **given if when == "reported" else {})
+    assert "approval rate is at least 90% of the highest" in text(html, "data")
+    assert "white = 0 are approved less often" in text(html, "who")
+    rates = approved(policy.decide(TRAIN[0]), TRAIN[1])
+    assert f"{1 - policy.value / policy.baseline.value:.2%} less expected" in text(html, "cost")
+    assert "approves {} against {}".format(*rates) in text(html, "cost")
+    low, high = sorted(pd.Series(policy.decide(LATER[0])).groupby(LATER[1].to_numpy()).mean())
+    assert f"On 1,500 validation rows the ratio is {low / high:.3f}" in text(html, "sure")
+    assert ("was missed" in text(html, "sure")) == (low / high < 0.9)
+    assert when == "solved" or "as likely as not" in text(write(policy), "sure")
+    with pytest.raises(ff.InputError, match="900 rows"):
+        write(policy, data=[part[:900] for part in TRAIN])
+
+
+def test_a_scorecard_shows_its_points_and_hides_rare_levels(write):
+    X, A, y = TRAIN
+    X = X.assign(town=["Smallville"] + ["a", "b"] * 749 + ["a"])
+    result = ff.solve_gamma_fair(X, A, y, 0.02, hypothesis="scorecard", gain="absolute")
+    html, row = write(result), result.model.points_table().iloc[0]
+    before = result.baseline.model.points_table()["points"].iloc[0]
+    assert f"{row['bin']} {before:.1f} {row['points']:.1f}" in text(html, "points")
+    assert "rare categories" in text(html, "points")
+    assert "Smallville" not in html
+
+
+def test_the_users_own_score_is_on_the_chart(write):
+    X, A, y = TRAIN
+    own = 0.9 * TRAIN_CHANCE
+    result = ff.solve_gamma_fair(X.assign(pd=own), A, y, 0.01, hypothesis=ff.Around("pd"))
+    html, gap = write(result), own[y == 1].groupby(A).mean().diff().iloc[1]
+    extra = np.mean((own - y) ** 2) / result.baseline.loss - 1
+    assert f"own score has a gap of {gap:.4f}, and {extra:.2%} more error" in text(html, "cost")
+    assert re.search('<circle class="given" cx="[\\d.]+%"', html)
+
+
+def test_a_learnt_proxy_is_disclosed_at_the_top(write):
+    result = ff.solve_gamma_fair(*TRAIN, 0.01, hypothesis="boosted", gain="absolute")
+    html = write(result, validation=LATER)
+    (note,) = (note for note in result.notes if note.code == "group_proxy")
+    assert f"{note.fields['auc']:.2f}" in text(html, "proxy")
+    assert re.search("proxy for the group|can be inferred", text(html, "alerts"))
+    assert "no coefficient for each feature" in text(html, "coefficients")
+    assert not re.search(r"\bX\b|\w=\w|[a-z]_[a-z]", text(html))
 
 
 @pytest.mark.parametrize(
@@ -103,6 +244,8 @@ def test_an_audits_slider_shows_its_verdicts(browser, write, tmp_path):
         ({"options": {"gamma": 1}}, "Use only"),
         ({"data": X}, "three things"),
         ({"notes": [1]}, "strings"),
+        ({"source": 1}, "not text"),
+        ({"validation": X}, "validation is not"),
     ],
 )
 def test_mismatches_are_refused(result, write, tmp_path, options, message):
@@ -112,7 +255,7 @@ def test_mismatches_are_refused(result, write, tmp_path, options, message):
 
 
 def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(write, monkeypatch):
-    monkeypatch.setattr("fairfront.report._reanalysis.N_FOLDS", 1000)  # skips cross-validation
+    monkeypatch.setattr("fairfront.report._held_out.N_FOLDS", 1000)  # skips cross-validation
     problem = build("logistic/separable/0")
     data = (problem.X, problem.A, problem.y)
     result = ff.solve_gamma_fair(*data, 0, hypothesis="logistic")
@@ -136,32 +279,32 @@ def test_a_loaded_result_says_what_is_absent(result, write, tmp_path):
     html = write(ff.load(tmp_path / "result.json"))
     assert "without its data" in html
     assert "held-gap" not in html
-    assert not re.search("Limit|limit of|†|allows plus", html)
+    assert not re.search("Limit|limit of|†|allows plus", text(html))
 
 
 @pytest.mark.parametrize("kind", [ff.Linear, ff.Logistic])
 def test_a_loaded_result_states_its_limits(write, tmp_path, kind):
     family = kind(max_norm=3, coef_bounds={NAMES[0]: (None, 9)})
     frontier = ff.trace_frontier(*DATA, 3, hypothesis=family, gain="absolute")
-    for limit, most, on in (("max_gap", 0.07, "gap"), ("max_loss_increase", 0.001, "extra error")):
+    for limit, most, on in (("max_gap", 0.07, "gap"), ("max_loss_increase", 0.001, "rise in loss")):
         ff.save(frontier.select(**{limit: most}), tmp_path / "result.json")
         html = write(ff.load(tmp_path / "result.json"))
-        assert f"Under a limit of {most} on the {on}, which implies γ" in html
-        assert "norm of at most 3; &lt;/script&gt;&lt;img src=x&gt; &lt;= 9</dd>" in html
+        assert f"by a limit of {most} on the {on}, which implies γ" in html
+        assert "norm is at most 3; &lt;/script&gt;&lt;img src=x&gt; &lt;= 9</dd>" in html
         assert "The stored points" in html
         assert not re.search("solve_gamma_fair|trace_frontier|hypothesis=", html)
 
 
 def test_a_squeeze_that_fails_on_held_out_rows_is_plain(write, monkeypatch):
     monkeypatch.setattr("fairfront.report._reanalysis.slider_gammas", lambda result: [result.gamma])
-    monkeypatch.setattr("fairfront.report._solution.slider_gammas", lambda result: [result.gamma])
     # One feature leaves only squeezing, and these rows are too few to show a gap.
     data = (BAYES[:150, None], A[:150], y[:150])
     result = ff.solve_gamma_fair(*data, 0.003, gain="absolute")
     html = write(result, data=data)
-    assert f"In sample: The gap shrank ({result.baseline.imbalance:.4f}" in html
+    assert "The gap shrank" in text(html, "warnings")
     before = ff.cross_validate(*data, [0.003], gain="absolute").baseline.imbalance
-    assert re.search(f"goes from {before:.4f} to .*, so no improvement is shown there", html)
+    assert f"The gap in average score is {abs(before):.4f}" in text(html, "who")
+    assert "no improvement is shown" in text(html, "sure")
 
 
 def test_the_approval_ratio_is_of_the_groups_shown(write):
@@ -170,14 +313,17 @@ def test_the_approval_ratio_is_of_the_groups_shown(write):
     audit = ff.audit(BAYES, X, groups, y, threshold=0.5)
     rest = groups != "tiny"
     shown = ff.evaluate(BAYES[rest], A[rest], y[rest], threshold=0.5).to_frame()
-    ratio = "<b>{:.2f}</b> ({:.2f} to {:.2f})".format(*shown.loc["approval_ratio"])
-    assert f"leaving out the withheld groups:\n{ratio}" in write(audit)
+    html = write(audit)
+    assert "{:.2f} {:.2f} to {:.2f}".format(*shown.loc["approval_ratio"]) in text(html, "ratios")
+    assert "It leaves out the withheld groups" in html
+    assert "This rests on few people: 6 against" in text(html, "who")
+    assert f"tiny 6 {BAYES[~rest].mean():.4f}" in text(html, "means")
     assert "over the highest" not in write(ff.audit(BAYES, X, rest, y))
 
 
 @pytest.mark.parametrize("use_group", [None, "interactions"])
 def test_a_category_with_one_outcome_is_marked_and_listed_last(write, monkeypatch, use_group):
-    monkeypatch.setattr("fairfront.report._reanalysis.N_FOLDS", 1000)  # skips cross-validation
+    monkeypatch.setattr("fairfront.report._held_out.N_FOLDS", 1000)  # skips cross-validation
     town = np.array(["a", "b"] * 600)
     town[np.flatnonzero(y == 0)[:40]] = "c"
     # A small unit makes a large coefficient too, and that is no fault.
@@ -185,8 +331,8 @@ def test_a_category_with_one_outcome_is_marked_and_listed_last(write, monkeypatc
     family = ff.Logistic(use_group=use_group)
     result = ff.solve_gamma_fair(*data, 1, hypothesis=family, gain="absolute")
     html = write(result) if use_group else write(result, data=data)
-    assert "yes-or-no feature(s) have a coefficient beyond" in html
-    names = re.findall('<th scope="row">((?:town|small).*?)</th>', html)
+    assert "of the yes-or-no features" in html
+    names = [text(name) for name in re.findall('"row">(<bdi>(?:town|small).*?)</th>', html)]
     assert re.fullmatch("town=c.* †", names[-1])
     assert not any("†" in name for name in names if name.startswith("small"))
 

@@ -6,118 +6,150 @@ from typing import Any
 
 from fairfront.data.containers import as_features
 from fairfront.data.exclusion import names_of
-from fairfront.data.scores import read_people
+from fairfront.data.validation import on_validation
 from fairfront.errors import InputError
-from fairfront.report import _tables, _words
+from fairfront.messages import Note
+from fairfront.report import _model, _notes, _people, _tables, _words
 from fairfront.report._chart import Chart, Mark
-from fairfront.report._inputs import Request, check_census, check_options, fingerprint, mismatch
-from fairfront.results.audit import Audit, reach, rounded_down, search, verdict
+from fairfront.report._held_out import probabilities, validation_rows
+from fairfront.report._inputs import Request, check_census, fingerprints, mismatch
+from fairfront.report._words import CostUnit, ranged
+from fairfront.results.audit import Audit
 from fairfront.results.details import details
+from fairfront.results.evaluation import BeforeAfter, Evaluation
 from fairfront.results.frontier import USUAL_GAMMAS
 from fairfront.results.points import title
 
 
 def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
     _check(audit, request)
-    given, change, gaps = audit.evaluation, audit.before_after, details(audit.evaluation).gaps
-    bound = audit.gamma_lower_bound
-    edge = [rounded_down(bound)] if 0 < bound < math.inf else []
-    gammas = _words.stops(0.0, *USUAL_GAMMAS, *edge, *[] if audit.gamma is None else [audit.gamma])
-    shown = [gamma for gamma in gammas if gamma < bound] or gammas[:1]
+    own, notes = details(audit.evaluation), list(audit.notes)
+    given, change = audit.evaluation, audit.before_after
+    if request.validation is not None and audit.n_folds:
+        given, change = _validated(audit, request, notes)
+        known = {note.code for note in notes}
+        fresh = [note for note in (change or given).notes if note.code not in known]
+        notes += _notes.on_both((), fresh, "On the validation rows")
+    sides = {"Audited": given} | ({"Proposed": change.after} if change else {})
+    shift = audit.alternative and audit.alternative.shift
     return {
-        "finding": [
-            _words.who(gaps, details(given).means, "the audited model"),
-            " ".join(verdict(audit)),
-        ],
-        "absent": ""
-        if request.data
-        else "This report was written without the data, so it has no "
-        "data hash. Everything else comes from the audit itself.",
-        "gamma": None if audit.gamma is None else _words.gamma(audit.gamma),
-        "gap_meaning": _words.gap_meaning(gaps),
-        "single": gaps.single,
-        "own": gammas.index(shown[-1] if audit.gamma is None else audit.gamma),
-        "stops": [_stop(audit, gamma) for gamma in gammas],
+        "audit": audit,
+        "hashes": fingerprints(request, scored=True),
+        "gaps": own.gaps,
+        "notes": notes,
+        "has_gap": details(audit).has_gap,
+        "validated": request.validation is not None or not audit.n_folds,
+        "everyone": details(audit).training.rows.sum(),
+        "tested_rows": details(given).gaps.census.rows.sum(),
+        "standing": _people.standing_of(*sides.values()),
+        "change": change and _people.Change.of(change),
+        "unit": CostUnit(given.loss, own.loss.scale),
+        "means": _people.mean_scores(details(given).gaps, dict(sides)),
+        "decisions": _tables.decisions(sides),
+        "model": _model.parameters(None, shift, own.gaps),
+        "reach": _reach(audit.gamma_lower_bound),
+        **_slider(audit),
         **_picture(audit),
-        "chosen": audit.chosen,
-        "decisions": _tables.decisions(given, None if change is None else change.after),
-        "notes": _words.notes(audit.notes),
-        **_correction(audit),
-        "search": search(audit).worded(_words.plain),
-        "columns": audit.searched,
-        "excluded": audit.excluded,
-        "cells": _tables.cells(gaps),
         "settings": {
             "γ": "none asked about" if audit.gamma is None else _words.gamma(audit.gamma),
-            "Loss and notion": title(details(given).loss, gaps),
+            "Loss and notion": title(own.loss, own.gaps),
+            "Loss of the audited scores": _words.number(audit.evaluation.loss, ".6g"),
             "Gain": "absolute",
-            "Seed": f"{audit.seed}, for {audit.n_folds} folds",
+            "Seed": str(audit.seed),
         },
-        "hash": fingerprint(request),
     }
 
 
 def _check(audit: Audit, request: Request) -> None:
-    given, gaps = audit.evaluation, details(audit.evaluation).gaps
-    known = {"loss": details(given).loss, "notion": gaps.notion, "gain": "absolute"}
-    if extra := sorted(request.options.keys() - known):
-        raise InputError(f"An audit has no option {extra[0]!r}. Leave it out of options.")
-    check_options(request.options, known)
-    if request.rule.decides and request.rule != details(given).rule:
+    own = details(audit.evaluation)
+    known = {"loss": own.loss, "notion": own.gaps.notion, "gain": "absolute"}
+    request.check_settled("An audit", known)
+    if request.rule.decides and request.rule != own.rule:
         raise InputError(
             "This audit made its decisions by another threshold or approval_rate. "
             "Pass yours to audit(), or leave it out here."
         )
+    training = details(audit).training
+    request.check_people(training)
+    if request.validation is not None and not audit.n_folds:
+        given, _ = validation_rows(request, own.gaps, scored=True)
+        check_census(given.census, own.gaps.census, "validation")
     if request.data is None:
         return
-    X, A, y = request.data
-    people = read_people(A, y, request.weight, request.positive(gaps.census))
-    check_census(people.census, gaps.census)
-    table = as_features(X)
-    if table.shape[0] != gaps.census.n_rows:
-        raise mismatch(f"X has {table.shape[0]:,} rows, not {gaps.census.n_rows:,}")
+    table, n_rows = as_features(request.data[0]), training.n_rows
+    if table.shape[0] != n_rows:
+        raise mismatch(f"X has {table.shape[0]:,} rows, not {n_rows:,}")
     if missing := sorted(set(audit.searched) - set(names_of(table))):
         raise mismatch(f"X has no column {missing[0]!r}")
 
 
-def _stop(audit: Audit, gamma: float) -> dict[str, Any]:
-    at = replace(audit, gamma=gamma)
-    found = "Disqualified" if at.disqualified else "Not shown"
-    return {"gamma": _words.gamma(gamma), "verdict": found, "why": verdict(at)[1]}
+def _validated(
+    audit: Audit, request: Request, notes: list[Note]
+) -> tuple[Evaluation, BeforeAfter | None]:
+    own = details(audit.evaluation)
+    calibration = audit.alternative.calibration if audit.alternative else None
+    if calibration is None and any(note.code == "calibrated" for note in audit.notes):
+        raise InputError(
+            "This audit found no alternative, so it kept no calibration for other rows. "
+            "Pass validation to audit() itself."
+        )
+    given, rows = validation_rows(request, own.gaps, scored=True)
+    notes += given.notes
+    with on_validation(notes):
+        incumbent = rows.beside(probabilities(given.scores, given, calibration), own.loss, own.rule)
+        if audit.alternative is None:
+            return incumbent.evaluation, None
+        corrected = audit.alternative.predict_score(given.X, scores=given.scores)
+    return incumbent.evaluation, incumbent.against(corrected)
+
+
+def _reach(bound: float) -> str:
+    """The values of γ at which a lower bound disqualifies, ends included."""
+    if math.isinf(bound):
+        return "every γ"
+    return f"every γ up to {_words.gamma(_words.just_below(bound))}" if bound > 0 else "no γ"
+
+
+def _slider(audit: Audit) -> dict[str, Any]:
+    bound = audit.gamma_lower_bound
+    edge = [_words.just_below(bound)] if 0 < bound < math.inf else []
+    asked = [] if audit.gamma is None else [audit.gamma]
+    # Where the verdict is the same at every γ, there is nothing to slide.
+    gammas = _words.stops(*([0.0, *USUAL_GAMMAS, *edge] if edge else []), *asked)
+    return {
+        "own": gammas.index((asked or edge)[0]) if gammas else 0,
+        "stops": [(gamma, replace(audit, gamma=gamma).disqualified) for gamma in gammas],
+    }
 
 
 def _picture(audit: Audit) -> dict[str, Any]:
-    gap = details(audit.evaluation).figures["imbalance"]
-    given = Mark(gap.value, 0, (gap.low, gap.high, 0, 0))
-    rows = list(audit.candidates.itertuples())
+    own, table = details(audit.evaluation), audit.candidates
+    gap, unit = own.figures["imbalance"], CostUnit(audit.evaluation.loss, own.loss.scale)
+    given, rows = Mark(gap.value, 0, (gap.low, gap.high, 0, 0)), list(table.itertuples())
     marks = [
-        Mark(r.imbalance, r.cost, (r.imbalance_low, r.imbalance_high, r.cost_low, r.cost_high))
+        Mark(
+            r.imbalance,
+            unit.of(r.cost),
+            (r.imbalance_low, r.imbalance_high, unit.of(r.cost_low), unit.of(r.cost_high)),
+        )
         for r in rows
     ]
-    chart = Chart([given, *marks], details(audit.evaluation).loss.scale)
+    chart = Chart([given, *marks], unit)
     return {
         "chart": chart,
+        "fitted_unit": unit,
         "start": chart.place(given),
-        "given_gap": _words.ranged(*gap.triple, "z.4f"),
+        "given_gap": ranged(*gap.triple, "z.4f"),
+        "looks_better": bool((table["imbalance"].abs() < abs(gap.value)).any()),
         "candidates": [
             {
                 "name": r.Index,
                 "place": chart.place(mark),
-                "gap": _words.ranged(r.imbalance, r.imbalance_low, r.imbalance_high, "z.4f"),
-                "cost": _words.ranged(r.cost, r.cost_low, r.cost_high, "+z.6f"),
-                "reach": reach(r.gamma_lower_bound),
+                "gap": ranged(r.imbalance, r.imbalance_low, r.imbalance_high, "z.4f"),
+                "gain": ranged(r.gain, r.gain_low, r.gain_high, "z.4f"),
+                "cost": unit.figure(r.cost, r.cost_low, r.cost_high),
+                "reach": _reach(r.gamma_lower_bound),
             }
             for r, mark in zip(rows, marks, strict=True)
         ],
-    }
-
-
-def _correction(audit: Audit) -> dict[str, Any]:
-    if audit.alternative is None:
-        return {"coefficients": None}
-    shift = audit.alternative.shift
-    rare = _tables.rare_features(shift, details(audit.evaluation).gaps)
-    return {
-        "coefficients": _tables.coefficients(None, shift, rare, None),
-        "score_coef": _words.number(audit.alternative.score_coef, ".4g"),
     }

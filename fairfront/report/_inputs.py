@@ -12,6 +12,8 @@ from scipy import sparse as sp
 from fairfront.data.containers import as_features, as_frame, is_dask, listing
 from fairfront.data.groups import split
 from fairfront.data.sample import Census
+from fairfront.data.scores import read_people
+from fairfront.data.titles import Titles
 from fairfront.errors import InputError
 from fairfront.hypotheses.base import ClassRecord, read_hypothesis
 from fairfront.measures.decisions import DecisionRule
@@ -25,6 +27,7 @@ _OPTIONS = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", "solver")
 @dataclass(frozen=True)
 class Request:
     data: tuple[Any, Any, Any] | None
+    validation: tuple[Any, ...] | None
     options: Any  # a dict, once checked
     weight: Any
     pos_label: Any
@@ -32,16 +35,17 @@ class Request:
     seed: int
     progress: bool | None
 
-    def checked(self) -> Self:
-        data, options = self.data, self.options
-        if data is not None:
-            if not isinstance(data, tuple | list) or len(data) != 3:
-                raise InputError("data is not three things. Pass data=(X, A, y).")
-            if any(map(is_dask, (data[0], split(data[1])[0], data[2], self.weight))):
+    def checked(self, parts: str) -> Self:
+        """``parts`` names what ``data`` should hold."""
+        if self.data is not None:
+            if not isinstance(self.data, tuple | list) or len(self.data) != 3:
+                raise InputError(f"data is not three things. Pass data=({parts}).")
+            if any(is_dask(split(part)[0]) for part in (*self.data, self.weight)):
                 raise InputError(
                     "A report needs data in memory, and got a Dask collection. "
                     "Compute it first, or leave data out for a shorter report."
                 )
+        options = self.options
         if not isinstance(options, Mapping | None):
             raise InputError("options is not a dict. Pass one such as {'hypothesis': 'logistic'}.")
         if unknown := [name for name in options or {} if name not in _OPTIONS]:
@@ -52,23 +56,40 @@ class Request:
     def positive(self, census: Census) -> Any:
         return census.labels[1] if self.pos_label is None else self.pos_label
 
+    def titles(self, census: Census) -> Titles:
+        """The result's own names for the group and the outcome, or else the data's."""
+        own = getattr(census, "titles", Titles())
+        given = Titles.of(*self.data[1:]) if self.data else Titles()
+        return Titles(own.groups or given.groups, own.outcome or given.outcome)
 
-def mismatch(what: str) -> InputError:
+    def check_people(self, census: Census) -> None:
+        if self.data is not None:
+            people = read_people(*self.data[1:], self.weight, self.positive(census))
+            check_census(people.census, census)
+
+    def check_settled(self, what: str, known: dict[str, Any]) -> None:
+        """For a result whose question the report does not ask again."""
+        if extra := sorted(self.options.keys() - known):
+            raise InputError(f"{what} has no option {extra[0]!r}. Leave it out of options.")
+        check_options(self.options, known)
+
+
+def mismatch(what: str, rows: str = "data") -> InputError:
     return InputError(
-        f"data is not what this result came from: {what}. "
-        "Pass the same X, A, y, sample_weight and pos_label, or leave data out."
+        f"{rows} is not what this result came from: {what}. "
+        f"Pass the same X, A, y, sample_weight and pos_label, or leave {rows} out."
     )
 
 
-def check_census(found: Census, known: Census) -> None:
+def check_census(found: Census, known: Census, rows: str = "data") -> None:
     if found.n_rows != known.n_rows:
-        raise mismatch(f"it has {found.n_rows:,} rows, not {known.n_rows:,}")
+        raise mismatch(f"it has {found.n_rows:,} rows, not {known.n_rows:,}", rows)
     if found.groups != known.groups:
         raise mismatch(f"its groups are {listing(found.groups)}, not {listing(known.groups)}")
     if found.labels != known.labels:
         raise mismatch(f"its negative and positive labels are {found.labels}, not {known.labels}")
     if not np.allclose(found.share, known.share, rtol=1e-8, atol=0):
-        raise mismatch("its groups and labels have other counts or weights")
+        raise mismatch("its groups and labels have other counts or weights", rows)
 
 
 def check_options(given: dict[str, Any], known: dict[str, Any]) -> None:
@@ -126,15 +147,21 @@ def _scaling(setting: Setting, given: Any) -> Any:
     return own.function if given is None else given
 
 
-def fingerprint(request: Request) -> str | None:
+def fingerprints(request: Request, *, scored: bool = False) -> dict[str, str | None]:
+    """``scored`` says that the validation rows begin with an audit's scores."""
+    other = request.validation
+    return {
+        "data": _fingerprint(*request.data, request.weight) if request.data else None,
+        "validation": _fingerprint(*other[scored:]) if other else None,
+    }
+
+
+def _fingerprint(X: Any, A: Any, y: Any, weight: Any = None) -> str:
     """SHA-256 of the values and column names, in order. A table's index does not count."""
-    if request.data is None:
-        return None
-    X, A, y = request.data
     digest, features = hashlib.sha256(), as_features(X)
     tables = [as_frame(split(A)[0], "A"), as_frame(y, "y")]
-    if request.weight is not None:
-        tables.append(as_frame(request.weight, "sample_weight"))
+    if weight is not None:
+        tables.append(as_frame(weight, "sample_weight"))
     if sp.issparse(features):
         matrix = sp.csr_array(features, dtype=np.float64, copy=True)
         matrix.sum_duplicates()

@@ -1,46 +1,49 @@
-"""Run the library's jobs on a solution's own rows."""
+"""Run the library's jobs on a solution's own rows, and on its validation rows."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from fairfront.data.arrays import Bools, Floats
 from fairfront.data.folds import make_folds
 from fairfront.data.sample import Sample
 from fairfront.data.scores import gather
+from fairfront.data.threads import threads_over_parts
+from fairfront.data.validation import on_validation
 from fairfront.errors import InfeasibleError, InputError, SolverError
-from fairfront.hypotheses.models import training_scores
+from fairfront.hypotheses.models import Model, training_scores
 from fairfront.jobs.before_after import Incumbent
 from fairfront.jobs.cross_validate import cross_validate
 from fairfront.jobs.options import Options
-from fairfront.jobs.solve import trace_frontier
+from fairfront.jobs.solve import explore
+from fairfront.measures.notions import Gaps
+from fairfront.report import _held_out
+from fairfront.report._held_out import HeldOut, changes, validation_rows
 from fairfront.report._inputs import Request, check_census, mismatch, solver_options
 from fairfront.report._words import plain, stops
 from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
 from fairfront.results.frontier import USUAL_GAMMAS, Frontier, Solution
-from fairfront.results.validation import CrossValidation
+from fairfront.results.points import FrontierPoint, Setting
+from fairfront.search.certifying import Certify
+from fairfront.search.progress import counting
 
-N_FOLDS = 5
 # Under directed gain all the movement is just below γ̂, which round values of γ would step over.
 # With a tiny cell it is far below them all.
 _BELOW_UNFAIRNESS = (0.003, 0.03, 0.1, 0.3, 0.5, 0.7, 0.85)
-_SLAB = 2048
 _SAME_LOSS = 1e-5
 
 
 @dataclass(frozen=True)
 class Reanalysis:
-    """``obstacle`` says why ``held_out`` is None. The arrays have an entry for each feature."""
+    """``chosen`` has the point of each γ. ``obstacle`` says why a test could not be run."""
 
     frontier: Frontier
-    in_sample: BeforeAfter
-    held_out: CrossValidation | None
-    obstacle: str
-    nonzero_rows: Floats
-    spread: Floats
-    binary: Bools
+    chosen: dict[float, FrontierPoint]
+    sample: Sample | None = field(default=None, repr=False)
+    in_sample: BeforeAfter | None = None
+    held_out: HeldOut | None = None
+    obstacle: str = ""
 
 
 def slider_gammas(result: Solution) -> list[float]:
@@ -49,35 +52,112 @@ def slider_gammas(result: Solution) -> list[float]:
     return stops(0.0, *USUAL_GAMMAS, *near, result.gamma)
 
 
-def reanalyse(result: Solution, data: tuple[Any, Any, Any], request: Request) -> Reanalysis:
+def reanalyse(result: Solution, request: Request) -> Reanalysis:
+    if request.validation is None:
+        return _on_own_rows(result, request)
+    # Validation rows are read first, so that a fault in them is found before the long work.
     setting = details(result).setting
-    options = solver_options(setting, request.options)
-    positive = request.positive(setting.gaps.census)
-    sample, _ = Options.read(**options).prepare(*data, request.weight, positive)
-    check_census(sample.census, setting.gaps.census)
+    given, rows = validation_rows(request, setting.gaps)
+    notes = list(given.notes)
+    with on_validation(notes):
+        matrix = result.model.inputs.encoder.transform(given.X, given.A)
+    found = _on_own_rows(result, request)
+    baseline, models = result.baseline.model, _models(found.chosen)
+    tested = changes(rows, matrix, baseline, models, setting.loss, request.rule)
+    return replace(found, held_out=HeldOut("validation", tested, notes))
+
+
+def _on_own_rows(result: Solution, request: Request) -> Reanalysis:
+    return _stored(result) if request.data is None else _solved(result, request.data, request)
+
+
+def _models(chosen: dict[float, FrontierPoint]) -> dict[float, Model]:
+    return {gamma: point.model for gamma, point in chosen.items()}
+
+
+def _choices(
+    frontier: Frontier, setting: Setting, gammas: list[float]
+) -> dict[float, FrontierPoint]:
+    """A γ at which every point is disqualified has nothing to show."""
+    found = {gamma: details(frontier).curve.scan(setting.rule(gamma)) for gamma in gammas}
+    return {gamma: frontier.points[k] for gamma, k in found.items() if k is not None}
+
+
+def _own(result: Solution) -> dict[float, FrontierPoint]:
+    return {result.gamma: result.frontier.points[details(result).index]}
+
+
+def _stored(result: Solution) -> Reanalysis:
+    setting = details(result).setting
+    lost = getattr(setting.scaling, "function", True) is None
+    chosen = _choices(result.frontier, setting, [] if lost else slider_gammas(result))
+    return Reanalysis(result.frontier, chosen | _own(result))
+
+
+def _search(
+    options: Options, sample: Sample, setting: Setting, gammas: list[float], request: Request
+) -> tuple[Frontier, dict[float, FrontierPoint]]:
+    goal = Certify(tuple(map(setting.rule, gammas)), choices_only=True)
+    with counting(request.progress, None, "points") as tick, threads_over_parts():
+        frontier = explore(options, sample, setting, goal, tick)
+    return frontier, _choices(frontier, setting, gammas)
+
+
+def _solved(result: Solution, data: tuple[Any, Any, Any], request: Request) -> Reanalysis:
+    known, gammas = details(result).setting, slider_gammas(result)
+    given = solver_options(known, request.options)
+    options, positive = Options.read(**given), request.positive(known.gaps.census)
+    with threads_over_parts():
+        sample, setting = options.prepare(*data, request.weight, positive)
+    check_census(sample.census, known.gaps.census)
     in_sample = _reproduce(result, sample, request)
-    options |= {"sample_weight": request.weight, "pos_label": positive}
-    frontier = trace_frontier(*data, **options, progress=request.progress)
+    frontier, chosen = _search(options, sample, setting, gammas, request)
     _check_class(result, frontier)
-    held_out, obstacle = None, "The sample is too small to cross-validate"
+    found = Reanalysis(frontier, chosen | _own(result), sample, in_sample)
+    if request.validation is not None:
+        return found
+    obstacle = "The sample is too small to cross-validate"
     try:
-        make_folds(sample, setting.gaps.strata, N_FOLDS, request.seed)
-        obstacle = "Cross-validation failed"
-        held_out = cross_validate(
-            *data,
-            slider_gammas(result),
-            cv=N_FOLDS,
-            seed=request.seed,
-            threshold=request.rule.threshold,
-            approval_rate=request.rule.approval_rate,
-            progress=request.progress,
-            **options,
-        )
-        obstacle = ""
+        make_folds(sample, known.gaps.strata, _held_out.N_FOLDS, request.seed)
+        obstacle = "The test on held-out rows failed"
+        if sample.census.rows.sum() > _held_out.MANY_ROWS:
+            held_out = _one_split(
+                options, sample, replace(setting, gaps=known.gaps), gammas, request
+            )
+        else:
+            held_out = _folds(data, gammas, given | {"pos_label": positive}, request)
     except (InputError, InfeasibleError, SolverError) as error:
-        obstacle = f"{obstacle}, so every figure here is in sample. {error.message.worded(plain)}"
-    sizes = _feature_sizes(result.model.inputs.features.transform_training(sample))
-    return Reanalysis(frontier, in_sample, held_out, obstacle, *sizes)
+        return replace(found, obstacle=f"{obstacle}. {error.message.worded(plain)}")
+    return replace(found, held_out=held_out)
+
+
+def _folds(data: Any, gammas: list[float], options: dict[str, Any], request: Request) -> HeldOut:
+    X, A, y = data
+    options = options | asdict(request.rule) | {"sample_weight": request.weight}
+    found = cross_validate(
+        X,
+        A,
+        y,
+        gammas,
+        cv=_held_out.N_FOLDS,
+        seed=request.seed,
+        progress=request.progress,
+        **options,
+    )
+    return HeldOut("folds", found.decisions, found.notes)
+
+
+def _one_split(
+    options: Options, sample: Sample, setting: Setting, gammas: list[float], request: Request
+) -> HeldOut:
+    fitting, rows = _held_out.split(sample, setting.gaps, request.seed)
+    drawn = replace(setting, gaps=Gaps.checked(setting.gaps.notion, fitting.census))
+    frontier, chosen = _search(options, fitting, drawn, gammas, request)
+    if len(chosen) < len(gammas):
+        raise InputError("Every model fitted to the drawn rows is disqualified at some γ.")
+    baseline, models = frontier.baseline.model, _models(chosen)
+    tested = changes(rows, rows.people.X, baseline, models, setting.loss, request.rule)
+    return HeldOut("split", tested, fitted=round(fitting.census.rows.sum()))
 
 
 def _reproduce(result: Solution, sample: Sample, request: Request) -> BeforeAfter:
@@ -114,16 +194,3 @@ def _check_class(result: Solution, traced: Frontier) -> None:
             "These options trace another frontier than this result's. Pass the class with the "
             "same limits as when it was solved, as options={'hypothesis': ...}."
         )
-
-
-def _feature_sizes(sample: Sample) -> tuple[Floats, Floats, Bools]:
-    """In how many rows each feature is not zero, its standard deviation, and whether it is 0/1."""
-    count, ones, variance = np.zeros((3, len(sample.profile.mean)))
-    for block in sample.blocks():
-        for start in range(0, len(block.weight), _SLAB):
-            rows = slice(start, start + _SLAB)
-            values = block.X.take(rows).toarray()
-            count += np.count_nonzero(values, axis=0)
-            ones += np.count_nonzero(values == 1, axis=0)
-            variance += block.weight[rows] @ (values - sample.profile.mean) ** 2
-    return count, np.sqrt(variance), ones == count

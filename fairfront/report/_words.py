@@ -1,27 +1,45 @@
 """Numbers and names as a reader sees them."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fairfront.data.groups import label
-from fairfront.measures.notions import ZERO, Gaps
-from fairfront.messages import Note, Option, warnings_first
-from fairfront.results.summaries import defined
+from markupsafe import Markup
+
+from fairfront.measures.notions import ZERO
+from fairfront.messages import Option
 
 # These reorder the text around them, so that one name could disguise the figures beside it.
 _REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
+_RIGHT_TO_LEFT = (
+    r"[\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+)
+_RIGHT_TO_LEFT_WORDS = re.compile(rf"{_RIGHT_TO_LEFT}(?:[ _\u200c\u200d-]*{_RIGHT_TO_LEFT})*")
+_LONGEST_NAME = 44
 # A committee calls no function and passes no argument.
 _OPTIONS = {
     "X": "the table",
     "A": "the grouping",
     "y": "the outcome",
+    "approval_rate": "a fixed approval rate",
+    "calibrate": "calibration",
+    "coef_bounds": "bounds on the coefficients",
+    "confidence": "a confidence level",
+    "cross_validate": "a test on held-out rows",
     "exclude": "a list of exclusions",
     "gamma": "γ",
+    "max_gap": "a limit on the gap",
+    "max_loss_increase": "a limit on the extra error",
     "max_norm": "a limit on the coefficients’ size",
+    "min_ratio": "a least ratio",
+    "payoffs": "the payoffs",
+    "pos_label": "the choice of the good outcome",
+    "sample_weight": "the weights",
     "solve_gamma_fair": "a new search",
-    "tol": "tolerance",
+    "tol": "a tolerance",
+    "validation": "the validation rows",
 }
 
 
@@ -30,32 +48,61 @@ class Figure(NamedTuple):
     interval: str = ""
 
 
-def visible(value: Any) -> Any:
-    """Control characters in plain text, spelt out. Markup from our own macros passes unchanged."""
-    if not isinstance(value, str) or hasattr(value, "__html__") or value.isprintable():
-        return value
+def _spelt_out(text: str) -> str:
     return "".join(
-        ascii(c)[1:-1] if c in _REORDERING or unicodedata.category(c) == "Cc" else c for c in value
+        ascii(c)[1:-1] if c in _REORDERING or unicodedata.category(c) == "Cc" else c for c in text
     )
 
 
+def visible(value: Any) -> Any:
+    """Plain text that cannot reorder its neighbours. Markup from our own macros is unchanged."""
+    if not isinstance(value, str) or hasattr(value, "__html__"):
+        return value
+    return _RIGHT_TO_LEFT_WORDS.sub("\u2068\\g<0>\u2069", _spelt_out(value))
+
+
+def name(value: object) -> Markup:
+    """A user's name for something, in its own direction of writing."""
+    return Markup("<bdi>{}</bdi>").format(_spelt_out(str(value)))
+
+
+def short(value: object) -> str:
+    """For the first screen, which must stay one screen. Long names tend to differ at their ends."""
+    text, half = str(value), _LONGEST_NAME // 2
+    return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
+
+
 def plain(option: Option) -> str:
-    name = _OPTIONS.get(option.name, option.name.replace("_", " "))
-    if option.value is None:
-        return name
+    words, value = _OPTIONS.get(option.name, option.name.replace("_", " ")), option.value
+    if value is None or isinstance(value, bool):
+        return words
     if option.name == "hypothesis":
-        return f"a {option.value} model"
-    return f"{option.value} {name}" if isinstance(option.value, str) else f"{name} = {option.value}"
-
-
-def notes(found: Iterable[Note]) -> list[tuple[bool, str]]:
-    """Whether each is a warning, and its sentence."""
-    return [(note.level == "warning", note.worded(plain)) for note in warnings_first(found)]
+        return f"a {value} model"
+    if option.name == "gamma":
+        return f"γ = {value}"
+    if option.name in _OPTIONS:
+        return f"{words} ({value})"
+    return f"{value} {words}" if isinstance(value, str) else f"{words} of {value}"
 
 
 def number(value: float, spec: str) -> str:
-    text = str(value) if math.isinf(value) else defined(value, spec)
+    if math.isnan(value):
+        return "undefined"
+    text = format(value, spec) if math.isfinite(value) else str(value)
     return text.replace("-", "−").replace("inf", "∞")
+
+
+def count(value: float, one: str = "", many: str = "") -> str:
+    noun = one if round(value) == 1 else many or (one and f"{one}s")
+    return f"{value:,.0f} {noun}".strip()
+
+
+def percent(value: float) -> str:
+    return number(value, "z.1%")
+
+
+def money(value: float) -> str:
+    return number(value, "z,.0f" if abs(value) >= 1000 else "z.4g")
 
 
 def gamma(value: float) -> str:
@@ -73,43 +120,43 @@ def gap(value: float) -> str:
     return number(value, ".4f" if abs(value) >= 5e-5 else ".6f")
 
 
-def cost(value: float) -> str:
-    if value == 0:
-        return "0"
-    return number(value, "+.6f" if 1e-5 <= abs(value) < 0.1 else "+.2g")
-
-
 def ranged(value: float, low: float, high: float, spec: str) -> Figure:
     if not math.isfinite(high - low):
         return Figure(number(value, spec), "no interval")
     return Figure(number(value, spec), f"{number(low, spec)} to {number(high, spec)}")
 
 
-def people(gaps: Gaps, stratum: tuple[int, ...]) -> str:
-    if len(stratum) > 1:
-        return "all people"
-    kind = "positive" if stratum == (1,) else "negative"
-    return f"people with the {kind} outcome (label {gaps.census.labels[stratum[0]]})"
+@dataclass(frozen=True)
+class CostUnit:
+    """Every cost is a share of ``whole``, unless that is too near 0 to have shares."""
 
+    whole: float
+    scale: float = 1.0
 
-def who(gaps: Gaps, means: Any, model: str) -> str:
-    """The first sentence of a finding."""
-    if abs(size := gaps.imbalance(means)) <= ZERO:
-        return f"On these rows, {model} gives the groups the same average score."
-    high, low = gaps.widest(means)
-    return (
-        f"Among {people(gaps, gaps.cell(low)[1])}, {model} scores “{label(gaps.cell(low)[0])}” "
-        f"{gap(abs(size))} lower than “{label(gaps.cell(high)[0])}” on average"
-        + ("." if gaps.single else ", its widest gap.")
-    )
+    @property
+    def relative(self) -> bool:
+        return self.whole > ZERO * self.scale
 
+    def of(self, cost: float) -> float:
+        return cost / self.whole if self.relative else cost
 
-def gap_meaning(gaps: Gaps) -> str:
-    among = " and, separately, among ".join(people(gaps, stratum) for stratum in gaps.strata)
-    if not gaps.single:
-        return f"The widest difference between two groups’ average scores, among {among}."
-    high, low = (label(group) for group in gaps.census.groups[:: int(gaps.sign)])
-    return f"The average score of “{high}” less that of “{low}”, among {among}."
+    def figure(self, cost: float, *ends: float) -> Figure:
+        sizes = [abs(self.of(value)) for value in (cost, *ends)]
+        spec = "+z.2g" if not self.relative else "+z.2%" if max(sizes) >= 1e-3 else "+z.3%"
+        # Two searches agree on one model's loss only to rounding.
+        if all(size <= 1e-8 for size in sizes):
+            return Figure("0")
+        if not ends:
+            return Figure(number(self.of(cost), spec))
+        return ranged(self.of(cost), self.of(ends[0]), self.of(ends[1]), spec)
+
+    def words(self, cost: float, what: str) -> str:
+        """As in "0.20% more prediction error"."""
+        size = self.figure(abs(cost)).value.lstrip("+")
+        if size == "0":
+            return f"no more {what}"
+        size = "under 0.001%" if size == "0.000%" else size
+        return f"{size} {'more' if cost > 0 else 'less'} {what}"
 
 
 def at_most(bound: float) -> str:
@@ -118,3 +165,16 @@ def at_most(bound: float) -> str:
         return number(bound, "z.2g")
     digits = min(1 - math.floor(math.log10(bound)), 9)
     return f"{math.ceil(bound * 10**digits) / 10**digits:.{max(digits, 0)}f}"
+
+
+def just_below(bound: float) -> float:
+    """The largest number of three digits that is less than a positive bound."""
+    inside = bound * (1 - 1e-9)
+    unit = 10.0 ** (math.floor(math.log10(inside)) - 2)
+    return float(f"{math.floor(inside / unit) * unit:.3g}")
+
+
+FILTERS = {
+    function.__name__: function
+    for function in (name, short, number, count, percent, money, gamma, gap, at_most)
+}

@@ -3,9 +3,9 @@
 import base64
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import metadata, resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -13,21 +13,46 @@ from fairfront.data.atomic import StrPath, check_outputs, replacing
 from fairfront.data.folds import check_folding
 from fairfront.errors import InputError
 from fairfront.measures.decisions import DecisionRule
-from fairfront.report import _words
+from fairfront.measures.notions import Gaps
+from fairfront.messages import Note
+from fairfront.report import _notes, _tables, _words
 from fairfront.report._audit import audit_page
+from fairfront.report._comparison import comparison_page
+from fairfront.report._held_out import N_FOLDS
 from fairfront.report._inputs import Request
-from fairfront.report._reanalysis import N_FOLDS
+from fairfront.report._people import Cast
+from fairfront.report._policy import policy_page
 from fairfront.report._solution import solution_page
 from fairfront.results.audit import Audit
+from fairfront.results.comparison import Comparison
 from fairfront.results.frontier import Solution
+from fairfront.results.policy import Policy
 from fairfront.results.summaries import FEW
 
 
+class _Kind(NamedTuple):
+    """A kind of page. ``page`` gives the template its values, with ``gaps`` and ``notes``."""
+
+    template: str
+    page: Callable[[Any, Request], dict[str, Any]]
+    data: str = "X, A, y"
+
+
+_KINDS: dict[type, _Kind] = {
+    Solution: _Kind("solution.html", solution_page),
+    Audit: _Kind("audit.html", audit_page),
+    Policy: _Kind("policy.html", policy_page),
+    Comparison: _Kind("comparison.html", comparison_page, "scores, A, y"),
+}
+
+
 def write_report(
-    result: Solution | Audit,
+    result: Solution | Audit | Policy | Comparison,
     path: StrPath,
     *,
     data: tuple[Any, Any, Any] | None = None,
+    validation: tuple[Any, ...] | None = None,
+    source: str | None = None,
     options: Mapping[str, Any] | None = None,
     sample_weight: Any = None,
     pos_label: Any = None,
@@ -37,30 +62,35 @@ def write_report(
     notes: Iterable[str] = (),
     progress: bool | None = None,
 ) -> None:
-    """Write one self-contained HTML page about a solution or an audit, for a review committee.
+    """Write one self-contained HTML page about a result, for a review committee.
 
     Parameters
     ----------
-    result : Solution or Audit
+    result : Solution, Audit, Policy or Comparison
     path : str or path
         Replaced completely or not at all.
     data : (X, A, y), optional
-        The rows that gave the result, in memory. For a solution, the whole frontier is then traced
-        and cross-validated; for an audit they give the hash only. Without them the page shows what
+        The rows that gave the result, in memory; ``(scores, A, y)`` for a comparison. A solution
+        is then solved for other γ and tested on held-out rows. Without them the page shows what
         the result holds, and says what is absent.
+    validation : optional
+        Other rows to test on, shaped as ``data``; ``(scores, X, A, y)`` for an audit. Any
+        weights go last. They affect no model.
+    source : str, optional
+        What the page calls the data, such as "loans.csv".
     options : dict, optional
         Any of ``hypothesis``, ``loss``, ``notion``, ``gain``, ``scaling``, ``tol`` and ``solver``,
         as they were given to the solver. The result knows them, except for ``coef_bounds`` and
         ``constraints``, a scaling function that was not stored, and the solver.
     sample_weight, pos_label : optional
-        As they were given to the solver or the audit. The result knows the positive label.
+        As they were given with ``data``. The result knows the positive label.
     threshold, approval_rate : float, optional
         How scores become decisions, as in :func:`evaluate`. By default the share approved is the
-        share of positives. An audit has settled this already.
+        share of positives. An audit or a policy has settled this already.
     seed : int
-        Deals a solution's rows into folds. An audit has its own.
+        Picks the rows that a solution holds out.
     notes : iterable of str
-        Your own lines, shown as text among the warnings.
+        Your own lines, shown as text after the warnings.
     progress : bool, optional
         By default a bar appears only at a terminal, during long work.
 
@@ -69,31 +99,44 @@ def write_report(
     InputError
         Also if the data or the options are not those of the result.
     """
-    if not isinstance(result, Solution | Audit):
+    if (kind := _KINDS.get(type(result))) is None:
         raise InputError(
-            f"A report is about a Solution or an Audit, and got {type(result).__name__}. "
-            "From a frontier, pass frontier.select(gamma)."
+            "A report is about a Solution, an Audit, a Policy or a Comparison, and got "
+            f"{type(result).__name__}. From a frontier, pass frontier.select(gamma)."
         )
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path={path!r} is not usable. Pass a file name, such as 'report.html'.")
+    if not isinstance(source, str | None):
+        raise InputError("source is not text. Pass a name for the data, such as 'loans.csv'.")
     check_outputs([path])
     check_folding(N_FOLDS, seed)
     lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate)
-    request = Request(data, options, sample_weight, pos_label, rule, int(seed), progress).checked()
-    if isinstance(result, Audit):
-        html = _render("audit.html", audit_page(result, request), lines)
-    else:
-        html = _render("solution.html", solution_page(result, request), lines)
+    request = Request(
+        data, validation, options, sample_weight, pos_label, rule, int(seed), progress
+    ).checked(kind.data)
+    page = kind.page(result, request)
+    html = _render(kind.template, page | _shared(page, request, lines) | {"source": source})
     with replacing(path) as temporary:
         # The policy's hashes are of exact bytes, so line ends must not be translated.
         temporary.write_bytes(html.encode("utf-8", "backslashreplace"))
 
 
-def _read_notes(notes: object) -> list[str]:
+def _read_notes(notes: object) -> list[Any]:
     lines = list(notes) if isinstance(notes, Iterable) and not isinstance(notes, str) else [notes]
     if not all(isinstance(line, str) for line in lines):
         raise InputError("notes holds something other than text. Pass a list of strings.")
-    return [str(line) for line in lines]
+    return lines
+
+
+def _shared(page: dict[str, Any], request: Request, lines: list[str]) -> dict[str, Any]:
+    gaps: Gaps = page["gaps"]
+    return {
+        "cast": Cast(request.titles(gaps.census), gaps.census.labels),
+        "everyone": page.get("everyone", gaps.census.rows.sum()),
+        "cells": _tables.cells(gaps),
+        "notes": _notes.listed([*(n for n in lines if isinstance(n, Note)), *page["notes"]]),
+        "own_notes": [str(line) for line in lines if not isinstance(line, Note)],
+    }
 
 
 def _asset(name: str) -> dict[str, str]:
@@ -101,7 +144,7 @@ def _asset(name: str) -> dict[str, str]:
     return {"text": text, "hash": base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}
 
 
-def _render(template: str, page: dict[str, Any], own_notes: list[str]) -> str:
+def _render(template: str, page: dict[str, Any]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fairfront.report"),
         autoescape=True,
@@ -110,9 +153,9 @@ def _render(template: str, page: dict[str, Any], own_notes: list[str]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters.update(_words.FILTERS)
     return environment.get_template(template).render(
         page,
-        own_notes=own_notes,
         style=_asset("style.css"),
         script=_asset("slider.js"),
         version=metadata.version("fairfront"),

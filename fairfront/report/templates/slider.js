@@ -1,12 +1,12 @@
 "use strict";
 // Every figure is already on the page. This only chooses which stop's figures are shown.
-const slider = document.getElementById("gamma");
+const slider = document.getElementById("slider");
 if (slider) {
   const show = () => {
     for (const part of document.querySelectorAll("[data-stop]")) {
       const current = part.dataset.stop === slider.value;
       part.classList.toggle("current", current);
-      if (current && part.dataset.gamma) slider.setAttribute("aria-valuetext", part.dataset.gamma);
+      if (current && part.dataset.title) slider.setAttribute("aria-valuetext", part.dataset.title);
     }
   };
   slider.addEventListener("input", show);

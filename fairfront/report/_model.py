@@ -1,0 +1,176 @@
+"""A model's parameters, in whichever form a reader can use: points, coefficients or neither."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from fairfront.data.arrays import Bools, Floats
+from fairfront.data.sample import Sample
+from fairfront.errors import InputError
+from fairfront.hypotheses.models import Fitted, LinearModel
+from fairfront.measures.notions import Gaps
+from fairfront.messages import Note
+from fairfront.report._words import number
+from fairfront.results.summaries import FEW, small_groups
+
+# In log-odds, so odds of 22,000 to 1. A category with one outcome drifts well past it.
+_EXTREME = 10
+_SLAB = 2048
+# Passed by name, so that the page's words stay true if the defaults move.
+_SCALE = {"base": 600, "odds": 50, "double": 20}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """In how many rows each feature is not zero, its standard deviation, and whether it is 0/1."""
+
+    nonzero_rows: Floats
+    spread: Floats
+    binary: Bools
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Sizes":
+        count, ones, variance = np.zeros((3, len(sample.profile.mean)))
+        for block in sample.blocks():
+            for start in range(0, len(block.weight), _SLAB):
+                rows = slice(start, start + _SLAB)
+                values = block.X.take(rows).toarray()
+                count += np.count_nonzero(values, axis=0)
+                ones += np.count_nonzero(values == 1, axis=0)
+                variance += block.weight[rows] @ (values - sample.profile.mean) ** 2
+        return cls(count, np.sqrt(variance), ones == count)
+
+
+def parameters(
+    before: Fitted | None, after: Fitted | None, gaps: Gaps, sample: Sample | None = None
+) -> dict[str, Any]:
+    """``sample`` holds the encoded rows that the models were fitted on, if they are at hand."""
+    found: dict[str, Any] = {"points": None, "coefficients": None, "notes": []}
+    if not isinstance(after, LinearModel):
+        return found
+    old = before if isinstance(before, LinearModel) else None
+    if points := _points(old, after, gaps):
+        return found | {"points": points}
+    own = after.inputs.encoder.feature_names
+    if not set(own) & set(after.feature_names):  # columns that were learnt have no plain meaning
+        return found
+    sizes = None
+    if sample is not None:
+        mapped = after.feature_names != own
+        sizes = Sizes.of(after.inputs.features.transform_training(sample) if mapped else sample)
+    rare = _rare_features(after, gaps)
+    if sizes is not None:
+        rare |= (sizes.nonzero_rows > 0) & (sizes.nonzero_rows < FEW)
+    extreme = _extreme_features(old or after, after, sizes) & ~rare
+    text = (
+        "A coefficient is beyond ±{limit} for {count} of the yes-or-no features, which usually "
+        "pushes a score to almost 0 or 1. That happens when everyone in a category had the same "
+        "outcome, and may not hold for new people. They are marked † among the coefficients."
+    )
+    note = Note.warning("extreme_coefficients", text, count=extreme.sum(), limit=_EXTREME)
+    table = _coefficients(old, after, rare, sizes.spread if sizes else None, extreme)
+    return found | {"coefficients": table, "notes": [note] * bool(extreme.any())}
+
+
+def _points(before: LinearModel | None, after: LinearModel, gaps: Gaps) -> dict[str, Any] | None:
+    try:
+        tables = [model.points_table(**_SCALE) for model in (before, after) if model is not None]
+    except InputError:  # a model says for itself whether it has points
+        return None
+    total, rare = gaps.census.rows.sum(), set[tuple[str, str]]()
+    for column in after.inputs.encoder.columns:
+        shares = zip(column.levels or (), column.average, strict=False)
+        rare |= {(column.name, level) for level, share in shares if round(share * total, 6) < FEW}
+    features: dict[str, list[Any]] = {}
+    for k, (feature, label) in enumerate(zip(tables[0]["feature"], tables[0]["bin"], strict=True)):
+        # A bin lists its categories, of which a rare one would be about a person or two.
+        names = sorted((level for own, level in rare if own == feature), key=len, reverse=True)
+        kept = f" | {label} | "
+        for level in names:
+            kept = kept.replace(f" | {level} | ", " | ")
+        shown = [kept[3:-3], "rare categories" * (kept != f" | {label} | ")]
+        points = [table["points"].iloc[k] for table in tables]
+        features.setdefault(feature, []).append((" | ".join(filter(None, shown)), points))
+    return {"features": features, "paired": before is not None, **_SCALE}
+
+
+def points_of(score: float) -> float:
+    """The total of points that stands for a score."""
+    return float(
+        _SCALE["base"] + _SCALE["double"] * (logit(score) - np.log(_SCALE["odds"])) / np.log(2)
+    )
+
+
+def _extreme_features(before: LinearModel, after: LinearModel, sizes: Sizes | None) -> Bools:
+    """The 0/1 features that all but decide a logistic score."""
+    encoder = after.inputs.encoder
+    levels = [column.levels is not None for column in encoder.columns for _ in column.features]
+    known = _by_feature(after, levels, [True] * len(encoder.groups), operator.and_)
+    large = np.maximum(np.abs(before.coef), np.abs(after.coef)) > _EXTREME
+    return np.asarray((sizes.binary if sizes else known) & large & (after.link == "logistic"))
+
+
+def _rare_features(model: LinearModel, gaps: Gaps) -> Bools:
+    """Categories so rare that their name and coefficient would be about a person or two."""
+    encoder, total = model.inputs.encoder, gaps.census.rows.sum()
+    rare: list[bool] = []
+    for column in encoder.columns:
+        if column.levels is None:
+            rare += [False] * len(column.features)
+        else:
+            rare += [bool(round(share * total, 6) < FEW) for share in column.average]
+    return _by_feature(model, rare, small_groups(gaps).tolist(), operator.or_)
+
+
+def _by_feature(
+    model: LinearModel, plain: list[bool], groups: list[bool], both: Callable[[bool, bool], bool]
+) -> Bools:
+    """Marks on the plain features and the groups, for those that the model reads by that name."""
+    encoder = model.inputs.encoder
+    if encoder.use_group == "interactions":
+        plain = [both(own, group) for group in groups for own in plain]
+    marked = set(compress(encoder.feature_names, plain + groups))
+    return np.array([name in marked for name in model.feature_names], dtype=bool)
+
+
+def _coefficients(
+    before: LinearModel | None,
+    after: LinearModel,
+    rare: Bools,
+    spread: Floats | None,
+    extreme: Bools,
+) -> dict[str, Any]:
+    """Largest change first: per standard deviation if ``spread`` is known. Extremes last."""
+    old = np.zeros(len(after.coef)) if before is None else before.coef
+    # A coefficient held at its bound moves only by rounding.
+    change = np.where(np.isclose(after.coef, old, rtol=1e-9, atol=0), 0, after.coef - old)
+    size = np.where(extreme, 0, change if spread is None else change * spread)
+    order = [k for k in np.lexsort((-np.abs(size), extreme)).tolist() if not rare[k]]
+    # Without a common unit, bars would compare dollars with years.
+    longest = 0 if spread is None else np.abs(size[order]).max(initial=0)
+    names = after.feature_names
+    rows = [
+        {
+            "name": names[k],
+            "extreme": extreme[k],
+            "before": number(old[k], "z.4g"),
+            "after": number(after.coef[k], "z.4g"),
+            "change": number(change[k], "+z.3g") if change[k] else "0",
+            "bar": round(50 * float(size[k] / longest), 1) if longest else 0,
+        }
+        for k in order
+    ]
+    return {
+        "rows": rows,
+        "withheld": int(rare.sum()),
+        "extreme": int(extreme.sum()),
+        "bars": bool(longest),
+        "paired": before is not None,
+        "log_odds": after.link == "logistic",
+        "intercepts": [number(m.intercept, "z.4g") for m in (before, after) if m is not None],
+    }

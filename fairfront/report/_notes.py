@@ -1,0 +1,63 @@
+"""Notes as a page lists them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fairfront.messages import Note, warnings_first
+from fairfront.report._words import plain
+
+# What a link at the top calls a warning. Those that matter most come first.
+_SUBJECTS = {
+    "dropped_rows": "dropped rows",
+    "group_among_features": "the group is an input",
+    "group_proxy": "proxy for the group",
+    "proxy": "proxy for the group",
+    "missed_on_validation": "target missed",
+    "validation_overlap": "validation rows were seen",
+    "uncalibrated": "poor probabilities",
+    "small_cells": "small groups",
+    "levelling_down": "levelling down",
+    "approves_nearly_all": "many more approved",
+    "squeezed": "same people approved",
+    "unmoved_decisions": "same people approved",
+    "backwards": "scores run backwards",
+    "flat_scores": "nearly constant scores",
+    "estimated_groups": "estimated groups",
+    "extreme_coefficients": "extreme scores",
+    "capped_loss": "extreme scores",
+    "separated": "extreme scores",
+    "unseen_values": "rare categories",
+    "direction_varies": "direction unsure",
+    "hidden_gaps": "which rows were audited",
+}
+_PROXIES = ("group_among_features", "group_proxy", "proxy")
+_LINKED = 4
+
+
+def listed(found: Iterable[Note]) -> dict[str, Any]:
+    rank = {code: k for k, code in enumerate(_SUBJECTS)}
+    notes = warnings_first(sorted(found, key=lambda note: rank.get(note.code, len(rank))))
+    warnings = [note for note in notes if note.level == "warning"]
+    links: dict[str, int] = {}
+    for k, note in enumerate(warnings):
+        if note.code in _SUBJECTS:
+            links.setdefault(_SUBJECTS[note.code], k + 1)
+    dropped = [n for n in notes if n.code == "dropped_rows" and "about" not in n.fields]
+    return {
+        "warnings": [note.worded(plain) for note in warnings],
+        "links": list(links.items())[:_LINKED],
+        "others": [note.worded(plain) for note in notes[len(warnings) :]],
+        "proxies": [note.worded(plain) for note in notes if note.code in _PROXIES],
+        "codes": {note.code for note in notes},
+        "dropped": dropped[0].fields.get("dropped") if dropped else None,
+    }
+
+
+def on_both(fitted: Iterable[Note], tested: Iterable[Note], where: str) -> list[Note]:
+    """A warning that both kinds of rows raise is one warning, given with the tested figures."""
+    fitted, tested = list(fitted), list(tested)
+    codes = {note.code for note in tested}
+    return [
+        *(note if note in fitted else note.about(where) for note in tested),
+        *(note.about("On the fitted rows") for note in fitted if note.code not in codes),
+    ]

@@ -1,0 +1,142 @@
+"""Each kind of page as headless Chromium shows it, with awkward names."""
+
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairfront as ff
+
+MARKUP, HEBREW, LONG = "</script><img src=x>", "נשים מהצפון 12", "Very_long_name_" * 9
+_X, _A, _Y, CHANCE = ff.datasets.make_synthetic(1200, 3)
+DATA = (
+    pd.DataFrame(_X, columns=[MARKUP, "גיל", LONG]),
+    pd.Series(np.array([HEBREW, MARKUP + LONG])[_A], name="مجموعة"),
+    pd.Series(_Y, name=LONG),
+)
+SCORES = {MARKUP: CHANCE, LONG + HEBREW: 0.2 + 0.6 * CHANCE}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        yield driver.chromium.launch(executable_path=program, args=flags)
+
+
+@pytest.fixture(scope="module")
+def results():
+    return {
+        "solution": ff.solve_gamma_fair(*DATA, 0.03, gain="absolute"),
+        "audit": ff.audit(CHANCE, *DATA, 0.01),
+        "policy": ff.solve_policy(*DATA, min_ratio=0.9, hypothesis="logistic"),
+        "comparison": ff.compare(SCORES, *DATA[1:], 0.01),
+    }
+
+
+@pytest.fixture(scope="module")
+def address(browser, results, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    for kind, result in results.items():
+        data = (SCORES, *DATA[1:]) if kind == "comparison" else DATA
+        ff.write_report(result, folder / f"{kind}.html", data=data, source=LONG, notes=[MARKUP])
+    return lambda kind: (folder / f"{kind}.html").as_uri()
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page() as page:
+        yield page
+
+
+def shown(page, name):
+    return page.locator(f"[data-figure={name}]:visible").inner_text().replace("−", "-")
+
+
+def stops(page):
+    return [stop.get_attribute("data-title") for stop in page.locator("[data-title]").all()]
+
+
+@pytest.mark.parametrize("kind", ["solution", "audit", "policy", "comparison"])
+def test_the_answers_fit_the_first_screen_and_names_stay_text(page, address, kind):
+    errors, requests = [], []
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address(kind))
+    assert (errors, len(requests), page.locator("img").count()) == ([], 1, 0)
+    assert MARKUP in page.inner_text("#warnings")
+    assert MARKUP + LONG in page.inner_text("#record")
+    assert len(set(stops(page))) == len(stops(page))
+    for media, width, height in (("screen", 390, 844), ("screen", 1280, 720), ("print", 673, 1000)):
+        page.emulate_media(media=media)
+        page.set_viewport_size({"width": width, "height": height})
+        box = page.locator(".answers").bounding_box()
+        assert box["y"] + box["height"] <= height
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    # In a right-to-left run, "a = b" would be drawn as "b = a".
+    column, value = (page.locator("#who bdi").nth(k).bounding_box() for k in (0, 1))
+    assert page.locator("#who bdi").nth(1).inner_text() == HEBREW
+    assert column["x"] < value["x"]
+
+
+def test_the_slider_shows_the_librarys_figures(browser, page, address, results):
+    result = results["solution"]
+    page.goto(address("solution"))
+    assert shown(page, "gap") == f"{result.imbalance:.4f}"
+    extra = 100 * (result.loss / result.baseline.loss - 1)
+    assert float(shown(page, "cost").rstrip("%")) == pytest.approx(extra, abs=0.0051)
+    gammas = [float(title[4:]) for title in stops(page)]
+    track, tick = (page.locator(part).bounding_box() for part in ("#slider", "#own-tick path"))
+    at = (tick["x"] + tick["width"] / 2 - track["x"]) / track["width"]
+    assert round(at * (len(gammas) - 1)) == gammas.index(result.gamma)
+    table, seen = ff.cross_validate(*DATA, gammas, gain="absolute").to_frame(), []
+    page.locator("#slider").press("Home")
+    for k, row in table.iterrows():
+        figures = [float(value) for value in shown(page, "held-gap").replace("to", "").split()]
+        expected = [row.imbalance, row.imbalance_low, row.imbalance_high]
+        assert figures == pytest.approx(expected, abs=2.5e-4)  # each search is within 2·tol
+        seen.append(float(shown(page, "gap")))
+        assert seen[-1] == pytest.approx(row.imbalance_in_sample, abs=2.5e-4)
+        assert page.locator(f"g[data-stop='{k}']").is_visible()
+        page.locator("#slider").press("ArrowRight")
+    assert len(set(seen)) == len(seen) > 5
+    page.emulate_media(media="print")
+    assert shown(page, "gap") == f"{result.imbalance:.4f}"
+    with browser.new_page(java_script_enabled=False) as plain:
+        plain.goto(page.url)
+        assert shown(plain, "gap") == f"{result.imbalance:.4f}"
+        assert not plain.locator("#slider").is_visible()
+
+
+def test_an_audits_slider_agrees_with_its_text(page, address, results):
+    page.goto(address("audit"))
+    reach = re.search(r"scores at every γ(?: up to (\S+))?\.", page.inner_text(".panel"))
+    most, seen = float(reach[1] or "inf"), set()
+    assert most <= results["audit"].gamma_lower_bound
+    for k, title in enumerate(stops(page)):
+        page.locator("#slider").fill(str(k))
+        seen.add(below := float(title[4:]) <= most)
+        assert shown(page, "verdict") == ("Disqualified" if below else "Not shown")
+    assert seen == {True, False}
+    assert not re.search(r"\bfair\b", page.inner_text("main"), re.IGNORECASE)
+
+
+def test_a_policys_slider_walks_its_path(page, address, results):
+    policy, path = results["policy"], results["policy"].to_frame()
+    page.goto(address("policy"))
+    assert shown(page, "ratio") == f"{policy.ratio:.3f}"
+    lost = path["value_lost"] / policy.baseline.value
+    rules = list(zip(path["ratio"].round(3), 100 * lost, strict=True))
+    ratios = []
+    for k in range(len(stops(page))):
+        page.locator("#slider").fill(str(k))
+        ratios.append(float(shown(page, "ratio")))
+        cost = float(shown(page, "cost").rstrip("%"))
+        assert any(rule == pytest.approx((ratios[-1], cost), abs=0.0051) for rule in rules)
+    assert ratios == sorted(set(ratios))
+    assert ratios[0] < 0.9 < ratios[-1]
