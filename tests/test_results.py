@@ -94,7 +94,9 @@ def test_the_summary_and_the_group_table_hold_the_real_figures():
     result = ff.solve_gamma_fair(X, A, Y, 0.005, gain="absolute")
     text, scores = " ".join(str(result).split()), result.model.predict_score(X)
     assert "scores $x$ low lower than high" in text
-    assert f"{result.baseline.imbalance:.4f} -> {result.imbalance:.4f}" in text
+    assert f"by {result.baseline.imbalance:.4f} on average" in text
+    extra = result.loss / result.baseline.loss - 1
+    assert f"narrows the gap to {result.imbalance:.4f}, for {extra:.2%} more" in text
     assert "smallest cell ($x$ low positives)" in text
     for group, row in result.by_group.iterrows():
         assert row["rows"] == ((group == A) & (Y == 1)).sum()

@@ -58,7 +58,7 @@ class Request:
 
     def titles(self, census: Census) -> Titles:
         """The result's own names for the group and the outcome, or else the data's."""
-        own = getattr(census, "titles", Titles())
+        own = census.titles
         given = Titles.of(*self.data[1:]) if self.data else Titles()
         return Titles(own.groups or given.groups, own.outcome or given.outcome)
 

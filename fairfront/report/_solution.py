@@ -170,9 +170,7 @@ def _restrictions(result: Solution) -> list[str]:
         how = ", chosen by cross-validation" * (norm == "cv")
         radius = next((n.fields["radius"] for n in result.notes if n.code == "max_norm_cv"), norm)
         if not isinstance(radius, str | None):
-            found.append(
-                f"the standardised coefficients’ Euclidean norm is at most {radius:g}{how}"
-            )
+            found.append(f"the standardised coefficients’ norm is at most {radius:g}{how}")
     if family.constrained:
         labels = (name for point in result.frontier.points for name in point.shadow_prices)
         found += [name for name in dict.fromkeys(labels) if not (norm and name == "max_norm")]

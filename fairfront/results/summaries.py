@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Bools
-from fairfront.data.groups import label, spoken
+from fairfront.data.groups import label
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
 from fairfront.errors import printable
@@ -27,6 +27,10 @@ FEW = 10
 # Scores whose standard deviation is below this share of the labels' rank almost nobody.
 _FLAT_SCORES = 0.05
 _COSTLY_BOUNDS = 0.25
+_UNTESTED = (
+    "These figures are of the fitted rows, and new people may differ. A report tests on held-out "
+    "rows, and shows approvals."
+)
 # How summaries name options. A face sets it while it prints a result.
 WORDING: ContextVar[Wording] = ContextVar("wording", default=str)
 
@@ -57,15 +61,43 @@ def is_flat(spread: float, gaps: Gaps) -> bool:
     return bool(spread < _FLAT_SCORES * np.sqrt(rate * (1 - rate)))
 
 
+def opening(gaps: Gaps) -> str:
+    """Whose data, and which outcome."""
+    census, titles = gaps.census, gaps.census.titles
+    by = " and ".join(titles.groups)
+    grouped = f"grouped by {by}" if by else f"in {gaps.n_groups} groups"
+    return (
+        f"{census.rows.sum():,.0f} people, {grouped}. "
+        f"The good outcome is taken to be {titles.label(census.labels[1])}."
+    )
+
+
 def _who(setting: Setting, baseline: FrontierPoint) -> str:
-    gaps = setting.gaps
+    gaps, titles = setting.gaps, setting.gaps.census.titles
     if baseline.imbalance <= ZERO:
         return "The most accurate model has no gap between the groups."
     high, low = gaps.widest(setting.means(baseline))
+    rows, stratum = gaps.members @ gaps.census.rows, gaps.cell(low)[1]
+    among = f"people with {titles.label(gaps.census.labels[stratum[0]])}"
     return (
-        f"Among {gaps.people(low)}, the most accurate model scores {spoken(gaps.cell(low)[0])} "
-        f"lower than {spoken(gaps.cell(high)[0])} by {number(baseline.imbalance)} on average"
-        + ("." if gaps.single else ", its widest gap.")
+        f"Among {among if len(stratum) == 1 else 'everyone'}, the most accurate model scores "
+        f"{titles.group(gaps.cell(low)[0])} lower than {titles.group(gaps.cell(high)[0])} by "
+        f"{number(baseline.imbalance)} on average{'' if gaps.single else ', its widest gap'} "
+        f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
+    )
+
+
+def _cost(setting: Setting, baseline: FrontierPoint, loss: float, imbalance: float) -> str:
+    """What a model does to the gap, and for how much, as the end of a sentence."""
+    rise, size = loss - baseline.loss, number(abs(imbalance))
+    if baseline.loss <= ZERO * setting.loss.scale:
+        more = f"{rise:.2g}"
+    else:
+        more = f"{rise / baseline.loss:.2%}" if rise >= 1e-4 * baseline.loss else "under 0.01%"
+    does = "narrows the gap to" if imbalance > 0 else "reverses the gap, to"
+    return (
+        f"{'closes the gap' if size == '0' else f'{does} {size}'}, for {more} more prediction "
+        f"error ({setting.loss.name} loss {baseline.loss:.6g} -> {loss:.6g})."
     )
 
 
@@ -78,7 +110,7 @@ def direction(gaps: Gaps) -> str:
 
 def eta_line(gaps: Gaps) -> str:
     smallest = gaps.describe(int(gaps.share.argmin()))
-    return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest})."
+    return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest}), which scales γ."
 
 
 def proof(certificate: Certificate) -> str:
@@ -101,14 +133,17 @@ def proof(certificate: Certificate) -> str:
 
 def solution(result: "Solution") -> str:
     setting, baseline = details(result).setting, result.baseline
-    cost = result.loss - baseline.loss
-    share = f", {cost / baseline.loss:+.2%}" if baseline.loss > 1e-6 * setting.loss.scale else ""
+    cost = f"The chosen model is that same one ({setting.loss.name} loss {result.loss:.6g})."
+    if details(result).index:
+        cost = f"The chosen model {_cost(setting, baseline, result.loss, result.imbalance)}"
     lines = [
-        f"γ = {result.gamma:.4g}, {setting.gain} gain: {setting.title}.",
+        opening(setting.gaps),
         _who(setting, baseline),
-        f"Gap: {number(baseline.imbalance)} -> {number(result.imbalance)}. "
-        f"Loss: {baseline.loss:.6g} -> {result.loss:.6g} ({cost:+.2g}{share}).",
-        proof(result.certificate) + " New rows may differ.",
+        cost,
+        _UNTESTED,
+        f"Method: {setting.title}. The exchange rate between gap and error is γ = "
+        f"{result.gamma:.4g} (smaller demands more fairness), with {setting.gain} gain.",
+        proof(result.certificate),
         eta_line(setting.gaps),
     ]
     return paragraphs(lines, result.notes)
@@ -117,13 +152,24 @@ def solution(result: "Solution") -> str:
 def frontier(result: "Frontier") -> str:
     setting, points = details(result).setting, result.points
     fairest = min(points, key=lambda point: abs(point.imbalance))
+    cost = f"No fairer model was found ({setting.loss.name} loss {fairest.loss:.6g})."
+    unfairness = (
+        f"Effective unfairness: {result.effective_unfairness:.4g}. Below that exchange rate γ "
+        "between gap and error, one of these points disqualifies the most accurate model. More "
+        "points could only raise it."
+    )
+    if result.effective_unfairness == np.inf:
+        unfairness = "Effective unfairness: infinite, since a point is fairer at no cost in error."
+    if fairest is not points[0]:
+        cost = f"The fairest model {_cost(setting, points[0], fairest.loss, fairest.imbalance)}"
     lines = [
-        f"Frontier of {len(points)} point(s), {setting.gain} gain: {setting.title}.",
+        opening(setting.gaps),
         _who(setting, points[0]),
-        f"Its loss is {points[0].loss:.6g}. The least imbalanced model has gap "
-        f"{number(fairest.imbalance)} and loss {fairest.loss:.6g}, on these rows.",
-        f"Effective unfairness: {result.effective_unfairness:.4g}, the γ below which one of these "
-        "points disqualifies the most accurate model. More points could only raise it.",
+        cost,
+        _UNTESTED,
+        f"Method: a frontier of {len(points)} point{'s' * (len(points) > 1)}; {setting.title}, "
+        f"{setting.gain} gain.",
+        unfairness,
         eta_line(setting.gaps),
     ]
     return paragraphs(lines, result.notes)

@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from fairfront.data.arrays import Floats
 from fairfront.data.sample import Census
+from fairfront.data.titles import Titles
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
 from fairfront.hypotheses.base import ClassRecord
@@ -167,6 +168,8 @@ def write_population(gaps: Gaps) -> schema.Population:
         positive_label=storable(census.labels[1], "label"),
         cell_shares=census.share.tolist(),
         cell_rows=census.rows.tolist(),
+        group_columns=list(census.titles.groups),
+        outcome_column=census.titles.outcome,
         gap_sign=1 if gaps.sign > 0 else -1,
     )
 
@@ -178,6 +181,7 @@ def _read_setting(saved: schema.Settings, people: schema.Population) -> Setting:
         np.array(people.cell_shares),
         np.array(people.cell_rows),
         people.rows,
+        Titles(tuple(people.group_columns), people.outcome_column),
     )
     gaps = replace(Gaps.checked(saved.notion, census), sign=float(people.gap_sign))
     loss = LOSSES[saved.loss](saved.loss_scale)

@@ -169,6 +169,8 @@ class Population(Record):
     cell_shares: list[NotNegative]
     cell_rows: list[NotNegative]
     gap_sign: Literal[1, -1]
+    group_columns: list[str] = []
+    outcome_column: str | None = None
 
 
 class PriceArray(Record):
