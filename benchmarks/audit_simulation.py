@@ -1,7 +1,8 @@
 """How often the audit is wrong, on populations whose truth is known, and how long it takes.
 
 Run ``python -m benchmarks.audit_simulation``. It exits with status 1 if a target is missed.
-Coverage is judged for each candidate in each population, where docs/audit.md lists known misses.
+Coverage is judged for each candidate in each population. ``--only POPULATION ROWS RUNS`` repeats
+one case's coverage with more runs, to tell a miss from chance.
 ``--quick`` makes few runs, so it fails only on a miss that chance cannot explain.
 """
 
@@ -9,6 +10,7 @@ import argparse
 import sys
 import time
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -97,6 +99,7 @@ def one_sample(population, models, n, run, rng):
     folds = make_folds(sample, gaps.strata, N_FOLDS, seed=0)
     for coef, questions in models:
         corrector = Corrector(sample, score(coef, X), folds, gaps, ff.SquaredLoss())
+        corrector.fit = cache(corrector.fit)  # the true figures are of the same fits
         candidates, _ = Trial.cross_fitted(corrector).judge()
         bound = candidates["gamma_lower_bound"].max()
         if run == 0:
@@ -111,16 +114,23 @@ def one_sample(population, models, n, run, rng):
                     yield "coverage", column, recipe.name, hit
 
 
-def simulate(runs):
+def simulate(runs, only=None):
     """Outcomes by (table, population, rows, column, candidate)."""
     outcomes = defaultdict(list)
     for k, (name, population) in enumerate(POPULATIONS.items()):
-        models = audited_models(population)
+        if only not in (None, name):
+            continue
+        models = [(BAYES, [])] if only else audited_models(population)
         for n, run in ((n, run) for n, count in runs.items() for run in range(count)):
             rng = np.random.default_rng([k, n, run])
             for table, column, candidate, hit in one_sample(population, models, n, run, rng):
                 outcomes[table, name, n, column, candidate].append(hit)
-        print(f"{name}: done", file=sys.stderr, flush=True)
+        rates = {
+            key[2:]: round(100 * np.mean(v), 1).item()
+            for key, v in outcomes.items()
+            if key[1] == name
+        }
+        print(f"{name}: {rates}", file=sys.stderr, flush=True)
     return outcomes
 
 
@@ -194,14 +204,20 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a few runs of each case")
     parser.add_argument("--boosted", action="store_true", help="audit boosted models instead")
     parser.add_argument("--data", type=Path, help="a folder with compas.csv and german.data")
+    parser.add_argument("--only", nargs=3, metavar=("POPULATION", "ROWS", "RUNS"))
     options, start = parser.parse_args(), time.process_time()
     quick = options.quick
     if options.boosted:
         boosted_bounds(options.data)
         return 0
     with threadpool_limits(1):
-        audit, fit = adult_time(1 if quick else 5)
+        if options.only:
+            name, rows, runs = options.only
+            outcomes = simulate({int(rows): int(runs)}, name)
+            print(tables(outcomes)["coverage"], *(missed := [*misses(outcomes, quick)]), sep="\n")
+            return int(bool(missed))
         outcomes = simulate(QUICK_RUNS if quick else RUNS)
+        audit, fit = adult_time(1 if quick else 5)
     for table, shown in tables(outcomes).items():
         print(f"\n{table}, %\n{shown}")
     print(f"\nAdult: audit {audit:.2f} s, one fit {fit:.2f} s, ratio {audit / fit:.2f}")

@@ -130,7 +130,7 @@ def test_the_joint_covariance_matches_the_jackknife():
     np.testing.assert_allclose(ours.covariance, expected, rtol=0.01, atol=1e-12)
 
 
-def duel_of(before, after, covariance):
+def comparison_of(before, after, covariance):
     A, y = np.tile(np.arange(len(before)), 2), np.repeat([0, 1], len(before))
     gaps = Gaps.checked("equal_opportunity", read_sample(y[:, None], A, y).census)
     free = Estimate.normal(-1.0, 0.0)
@@ -150,7 +150,10 @@ def duel_of(before, after, covariance):
 )
 def test_no_gain_is_rarely_mistaken_for_one(before, after):
     size, runs = 2 * len(before), 1500
-    comparison, scaling = duel_of(before, after, 1e-4 * np.eye(size)), ff.SquaredLoss().scaling(0.1)
+    comparison, scaling = (
+        comparison_of(before, after, 1e-4 * np.eye(size)),
+        ff.SquaredLoss().scaling(0.1),
+    )
     draws = np.random.default_rng(0).normal(scale=0.01, size=(runs, size))
     alarms = sum(comparison(noise).gamma_lower_bound(scaling, 1) > 0 for noise in draws)
     assert stats.binomtest(alarms, runs, 0.05, alternative="greater").pvalue > 0.01
@@ -160,14 +163,14 @@ def test_no_gain_is_rarely_mistaken_for_one(before, after):
 def test_the_gap_must_stand_out_among_all_pairs(n_groups, z):
     last = np.eye(n_groups)[-1] * z * 0.01
     covariance = 1e-4 / 2 * np.eye(2 * n_groups)
-    assert duel_of(1.001 * last, 0 * last, covariance)(0).has_gap
-    assert not duel_of(0.999 * last, 0 * last, covariance)(0).has_gap
+    assert comparison_of(1.001 * last, 0 * last, covariance)(0).has_gap
+    assert not comparison_of(0.999 * last, 0 * last, covariance)(0).has_gap
 
 
 def test_a_small_paired_gain_is_shown_though_gaps_tie():
     before = np.array([0, 0, 0.2, 0.2])
     covariance = 1e-4 * np.kron(np.outer([1, 0.9], [1, 0.9]), np.eye(4))
-    low, high = duel_of(before, 0.9 * before, covariance)(0).gain_interval
+    low, high = comparison_of(before, 0.9 * before, covariance)(0).gain_interval
     assert 0.015 < low < 0.02 < high < 0.025
 
 

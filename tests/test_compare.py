@@ -164,7 +164,7 @@ def test_a_thousand_models_are_not_copied():
     tracemalloc.stop()
     assert peak < 1000 * bayes.nbytes / 8
     assert len(result.to_frame()) == 1000
-    assert len(str(result).splitlines()) < 30
+    assert len(str(result).splitlines()) < 40
 
 
 def test_names_stay_text():

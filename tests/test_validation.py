@@ -140,3 +140,10 @@ def test_a_certain_mistake_leaves_the_log_loss_finite():
     )
     assert np.isfinite(found.to_frame()).all(axis=None)
     assert "capped_loss" in codes(found.decisions[1].notes)
+
+
+def test_a_new_category_is_a_note_on_the_validation_rows():
+    old, new = (pd.DataFrame({"x": X[rows, 0], "town": "Graz"}) for rows in (OLD, NEW))
+    new.loc[3, "town"] = "Linz"
+    found = ff.cross_validate(old, *TRAINING[1:], [1], validation=(new, *LATER[1:]))
+    assert [note for note in found.notes if "Validation rows" in note and "town" in note]

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from fairfront.cli import _flags as flags
+from fairfront.cli import _judging_flags as judging
 from fairfront.cli._class_flags import class_options, seed
 from fairfront.cli._failures import DONE, PIPE_CLOSED, guarded, interrupted
 from fairfront.cli._policy_flags import policy_options
@@ -137,16 +138,19 @@ def policy() -> None:
 )
 @flags.people
 @flags.column("--score", "COLS", "Each model's scores, in [0, 1].", multiple=True, required=True)
+@judging.calibrate
 @flags.gamma
 @flags.measures
 @flags.decision_rule
+@flags.report
 @flags.plot
 @flags.as_json
 @flags.reading
+@flags.scheduler
 def compare() -> None:
     """Rank models by effective unfairness and, given --gamma, choose the most accurate fair one.
 
-    FILE holds their scores, for rows that none was trained on.
+    FILE holds their scores, for rows that none was trained on. It may be a folder of Parquet files.
     """
 
 
@@ -157,6 +161,8 @@ def compare() -> None:
 )
 @flags.people
 @flags.column("--score", "COL", "The model's scores, in [0, 1].", multiple=True, required=True)
+@judging.calibrate
+@judging.validation
 @flags.features
 @flags.fairness("--gamma", "X", "Exit with status 1 if disqualified at this rate.", type=float)
 @flags.notion

@@ -1,10 +1,14 @@
 """The commands ``compare`` and ``audit``, which judge scores that the file holds."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fairfront.cli import _showing
 from fairfront.cli._failures import DISQUALIFIED, DONE
-from fairfront.cli._inputs import Flags, Inputs, read_file
+from fairfront.cli._inputs import Flags, Inputs, read_file, read_like
+from fairfront.cli._reporting import report
+from fairfront.cli._solving import opened_inputs
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
 from fairfront.errors import InputError
@@ -12,7 +16,6 @@ from fairfront.jobs.audit import audit as audit_scores
 from fairfront.jobs.compare import compare as compare_scores
 from fairfront.jobs.evaluate import evaluate
 from fairfront.measures.decisions import DecisionRule
-from fairfront.report import write_report
 from fairfront.results import comparison
 from fairfront.results.details import details
 from fairfront.results.evaluation import rule_words
@@ -22,23 +25,23 @@ from fairfront.storage import save
 
 def compare(flags: Flags) -> int:
     rule = DecisionRule.read(flags.threshold, flags.approval_rate)
-    _showing.check_plot(flags.plot)
-    check_outputs([flags.plot], [flags.file])
+    check_outputs([flags.plot, flags.report], [flags.file])
     terminal = Terminal(flags.as_json)
-    inputs = _read(flags, terminal)
-    _, A, y = inputs.data
-    scores, options = inputs.frame[inputs.roles.scores], _options(flags, inputs)
-    cut = {name: options.pop(name) for name in ("threshold", "approval_rate")}
-    result = compare_scores(scores, A, y, flags.gamma, gain=flags.gain, **options)
-    terminal.say(*comparison.opening(result))
+    with opened_inputs(flags, terminal) as inputs:
+        _, A, y = inputs.data
+        scores, options = inputs.frame[inputs.roles.scores], _options(flags, inputs)
+        cut = {name: options.pop(name) for name in ("threshold", "approval_rate")}
+        result = compare_scores(scores, A, y, flags.gamma, gain=flags.gain, **options)
+        names = inputs.roles.scores if rule.decides else []
+        decisions = {name: evaluate(scores[name], A, y, **cut, **options) for name in names}
+    terminal.say(*comparison.findings(result))
     _show_ranking(result, terminal)
     terminal.say(comparison.closing(result), notes=result.notes)
-    decisions = {
-        name: evaluate(scores[name], A, y, **cut, **options) for name in scores if rule.decides
-    }
     if decisions:
         _showing.show_decisions(f"{rule_words(rule)}:", decisions, terminal)
     _showing.write_plot(result, flags.plot, terminal)
+    rows = {"data": (scores, A, y)} if inputs.in_memory else {}
+    report(result, flags, inputs, terminal, **rows, **cut)
     terminal.finish(
         {
             "input": inputs.record(),
@@ -56,11 +59,8 @@ def compare(flags: Flags) -> int:
 def _show_ranking(result: comparison.Comparison, terminal: Terminal) -> None:
     rows = []
     for name, row in result.to_frame().iterrows():
-        figures = (
-            f"{row['loss']:.6g}",
-            number(row["imbalance"]),
-            f"{row['effective_unfairness']:.4g}",
-        )
+        unfairness = comparison.unfairness_words(row["effective_unfairness"])
+        figures = f"{row['loss']:.6g}", number(row["imbalance"]), unfairness
         others = (row["witness"] or "", row["fairer_alternative"] or "")
         verdict = "best" if row.get("best") else "disqualified" if row.get("disqualified") else ""
         rows.append([name, *figures, *others, verdict])
@@ -69,13 +69,16 @@ def _show_ranking(result: comparison.Comparison, terminal: Terminal) -> None:
 
 
 def audit(flags: Flags) -> int:
-    check_outputs([flags.out, flags.report], [flags.file])
+    check_outputs([flags.out, flags.report], [flags.file, flags.validation])
     terminal = Terminal(flags.as_json)
-    inputs = _read(flags, terminal)
+    inputs = _read(partial(read_file, flags), flags.file, terminal)
     name, *others = inputs.roles.scores
     if others:
         raise InputError("An audit takes one --score column. The command compare takes several.")
-    options = _options(flags, inputs)
+    options, later = _options(flags, inputs), None
+    if (path := flags.validation) is not None:
+        later = _read(partial(read_like, inputs, path, flags), path, terminal)
+        options["validation"] = later.frame[name], *later.data, later.people["sample_weight"]
     with terminal.busy("Searching for a correction"):
         result = audit_scores(
             inputs.frame[name], *inputs.data, flags.gamma, seed=flags.seed, **options
@@ -86,15 +89,13 @@ def audit(flags: Flags) -> int:
     elif flags.out is not None and result.alternative is not None:
         save(result.alternative, flags.out)
         terminal.wrote("alternative", flags.out)
-    if flags.report is not None:
-        barred = f"Excluded from the search: {', '.join(inputs.roles.exclude)}."
-        notes = [inputs.description, *[barred] * bool(inputs.roles.exclude), *inputs.notes]
-        write_report(result, flags.report, data=inputs.data, notes=notes, **inputs.people)
-        terminal.wrote("report", flags.report)
+    notes = later.notes if later else ()
+    report(result, flags, inputs, terminal, validation=options.get("validation"), notes=notes)
     after = result.before_after and _showing.evaluation_record(result.before_after.after)
     terminal.finish(
         {
             "input": inputs.record(),
+            "validation": later and later.record(),
             "gamma": result.gamma,
             "eta": result.evaluation.eta,
             "disqualified": result.disqualified,
@@ -109,13 +110,13 @@ def audit(flags: Flags) -> int:
     return DISQUALIFIED if result.disqualified else DONE
 
 
-def _read(flags: Flags, terminal: Terminal) -> Inputs:
-    with terminal.busy(f"Reading {flags.file}"):
-        inputs = read_file(flags)
+def _read(read: Callable[[], Inputs], path: str, terminal: Terminal) -> Inputs:
+    with terminal.busy(f"Reading {path}"):
+        inputs = read()
     inputs.announce(terminal)
     return inputs
 
 
 def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:
-    shared = ("loss", "notion", "threshold", "approval_rate")
+    shared = ("calibrate", "loss", "notion", "threshold", "approval_rate")
     return {name: getattr(flags, name) for name in shared} | inputs.people

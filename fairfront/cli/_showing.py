@@ -42,8 +42,10 @@ def show_decisions(title: str, evaluations: Mapping[str, Evaluation], terminal: 
         for name, evaluation in evaluations.items():
             figures = evaluation.by_group.iloc[k]
             rates = [defined(figures[rate], ".1%") for rate in RATE_WORDS]
-            rows.append([label(group), name, *rates, defined(figures["auc"], ".3f")])
-    terminal.table(title, ["group", "scores", *RATE_WORDS.values(), "AUC"], rows)
+            ratio, auc = defined(figures["approval_ratio"], ".2f"), defined(figures["auc"], ".3f")
+            rows.append([label(group), name, rates[0], ratio, *rates[1:], auc])
+    approved, *others = RATE_WORDS.values()
+    terminal.table(title, ["group", "scores", approved, "ratio to highest", *others, "AUC"], rows)
 
 
 def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
@@ -71,6 +73,8 @@ def model_record(model: Any) -> dict[str, Any] | None:
         return None
     coef = dict(zip(model.feature_names, model.coef, strict=True))
     own = {"score_coef": model.score_coef} if hasattr(model, "score_coef") else {}
+    if calibration := getattr(model, "calibration", None):
+        own["calibration"] = calibration.record()
     return {"intercept": model.intercept, "coef": coef, **own}
 
 

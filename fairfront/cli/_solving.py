@@ -120,7 +120,7 @@ def opened_inputs(flags: Flags, terminal: Terminal) -> Iterator[Inputs]:
 
 
 def _announced(inputs: Inputs, terminal: Terminal) -> Inputs:
-    if not inputs.features:
+    if inputs.roles.features != [] and not inputs.features:
         raise InputError(f"No column of {inputs.source} is left as a feature. Exclude fewer.")
     inputs.announce(terminal)
     return inputs

@@ -24,4 +24,8 @@ _NAMES = {
 
 def flag(option: Option) -> str:
     name = _NAMES.get(option.name, "--" + option.name.replace("_", "-"))
-    return name if option.value is None else f"{name} {shlex.quote(str(option.value))}"
+    return (
+        name
+        if option.value is None or option.value is True
+        else f"{name} {shlex.quote(str(option.value))}"
+    )

@@ -1,7 +1,6 @@
 """The user's own validation rows, on which a fit is judged and which never enter it."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.containers import as_features, as_frame, check_aligned, is_dask
+from fairfront.data.doubts import heard_by
 from fairfront.data.exclusion import names_of
 from fairfront.data.sample import Block, Census
 from fairfront.data.scores import gather, people_inputs, read_people
@@ -71,15 +71,13 @@ def read_validation(
 @contextmanager
 def on_validation(notes: list[Note]) -> Iterator[None]:
     """For work on these rows: errors say whose they are, and warnings are added to ``notes``."""
-    text = "In {validation}: {why}"
+    heard: list[Note] = []
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
+        with heard_by(heard.append):
             yield
     except InputError as error:
-        raise InputError(text, why=error.message) from error
-    said = (w.message.args[0] for w in caught if isinstance(w.message, UserWarning))
-    notes += [Note.warning("validation_rows", text, why=why) for why in dict.fromkeys(said)]
+        raise InputError("In {validation}: {why}", why=error.message) from error
+    notes += [note.about("Validation rows") for note in dict.fromkeys(heard)]
 
 
 def _overlap(training: tuple[Any, Any], validation: tuple[Any, Any]) -> list[Note]:

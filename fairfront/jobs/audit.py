@@ -247,7 +247,9 @@ def _conclude(
     # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
     best = int(np.lexsort((table["imbalance"].abs(), -bounds))[0])
     alternative = _alternative(corrector, best, found) if bounds[best] > 0 else None
-    change = None if alternative is None else old.against(trial.held_out[best])
+    change = (
+        None if alternative is None else old.against(trial.held_out[best], trial.comparison(best))
+    )
     sums = calibration.residual_sums(trial.given, people.weight, people.positive)
     notes = cautions.calibrated(found, gaps) or cautions.uncalibrated(
         calibration.calibration_error(sums), gaps

@@ -20,7 +20,6 @@ from fairfront.measures.losses import (
     capped_losses,
     read_loss,
     row_losses,
-    unscaled_scaling,
 )
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.paired import paired_means
@@ -76,11 +75,15 @@ class Incumbent:
         self._ranks = _percentiles(self._block)
         self.evaluation = _measure(self._block, gaps, loss, rule.or_usual(gaps.census))
 
-    def against(self, scores: Floats) -> BeforeAfter:
+    def against(self, scores: Floats, paired: PairedComparison | None = None) -> BeforeAfter:
+        """``paired`` supplies the gap's and the cost's intervals, if they allow for a fit."""
         before, old = self.evaluation, self._block
         gaps, loss, new = details(before).gaps, details(before).loss, with_scores(old, scores)
         after = _measure(new, gaps, loss, details(before).rule)
-        extra = capped_losses(loss, scores_of(new), new) - capped_losses(loss, scores_of(old), old)
+        if paired is None:
+            paired = _paired(gaps, loss, old, new)
+        else:
+            details(after).figures["imbalance"] = paired.imbalance
         rows = gaps.census.rows.reshape(-1, 2).sum(axis=1)
         notes = (
             *self._squeezed(after, new),
@@ -90,8 +93,10 @@ class Incumbent:
             *(note if note in before.notes else note.about("After") for note in after.notes),
             *small_cell_notes(gaps),
         )
-        cost = weighted_mean(old.weight, extra).times(loss.scale)
-        kept = BeforeAfterDetails(cost, _narrowed(gaps, old, new))
+        # The audit's test of a gain. At no cost, any gain that it shows gives a positive bound.
+        free, scaling = replace(paired, cost=Estimate.normal(0, 0)), SquaredLoss().scaling(gaps.eta)
+        narrowed = free.gamma_lower_bound(scaling, 1) > 0
+        kept = BeforeAfterDetails(paired.cost.times(loss.scale), narrowed)
         return BeforeAfter(before, after, notes, kept)
 
     def _squeezed(self, after: Evaluation, new: Block) -> list[Note]:
@@ -110,11 +115,11 @@ def _measure(block: Block, gaps: Gaps, loss: Loss, rule: DecisionRule) -> Evalua
     return replace(found, notes=(*found.notes, *cautions.capped_loss(wrong, len(block.weight))))
 
 
-def _narrowed(gaps: Gaps, old: Block, new: Block) -> bool:
-    """The audit's test of a gain. At no cost, any gain that it shows gives a positive bound."""
-    means = paired_means(gaps, old.cells, scores_of(old), scores_of(new))
-    comparison = PairedComparison(gaps, means, Estimate.normal(0, 0))
-    return comparison.gamma_lower_bound(unscaled_scaling(SquaredLoss(), gaps.eta), 1) > 0
+def _paired(gaps: Gaps, loss: Loss, old: Block, new: Block) -> PairedComparison:
+    first, second = scores_of(old), scores_of(new)
+    extra = capped_losses(loss, second, old) - capped_losses(loss, first, old)
+    means = paired_means(gaps, old.cells, first, second)
+    return PairedComparison(gaps, means, weighted_mean(old.weight, extra))
 
 
 def _percentiles(block: Block) -> Floats:

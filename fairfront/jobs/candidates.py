@@ -61,10 +61,10 @@ class Trial:
     def judge(self) -> tuple[pd.DataFrame, bool]:
         """The table that ``Audit.candidates`` describes, and whether the scores have a gap."""
         scaling, rows = unscaled_scaling(self.loss, self.gaps.eta), []
-        for duel in map(self.comparison, range(len(RECIPES))):
-            left, paid = duel.imbalance, duel.cost.times(self.loss.scale)
-            gain = self.gaps.imbalance(duel.means.value[: len(self.gaps.share)]) - left.value
-            bound = duel.gamma_lower_bound(scaling, len(RECIPES))
-            rows.append((*left.triple, gain, *duel.gain_interval, *paid.triple, bound))
+        for paired in map(self.comparison, range(len(RECIPES))):
+            left, paid = paired.imbalance, paired.cost.times(self.loss.scale)
+            gain = self.gaps.imbalance(paired.means.value[: len(self.gaps.share)]) - left.value
+            bound = paired.gamma_lower_bound(scaling, len(RECIPES))
+            rows.append((*left.triple, gain, *paired.gain_interval, *paid.triple, bound))
         names = pd.Index([recipe.name for recipe in RECIPES], name="candidate")
-        return pd.DataFrame(rows, names, [*_FIGURES, "gamma_lower_bound"]), duel.has_gap
+        return pd.DataFrame(rows, names, [*_FIGURES, "gamma_lower_bound"]), paired.has_gap

@@ -1,7 +1,7 @@
 """What an audit found."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -10,9 +10,20 @@ from fairfront.data.sample import Census
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.messages import Message, Note
 from fairfront.results.details import Detailed, details
-from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket, who
+from fairfront.results.evaluation import (
+    GAMMA,
+    INTERVALS,
+    BeforeAfter,
+    Evaluation,
+    bracket,
+    effect,
+    group_lines,
+    who,
+)
 from fairfront.results.points import title
-from fairfront.results.summaries import eta_line, paragraphs
+from fairfront.results.summaries import eta_line, opening, paragraphs
+
+_DOUBT = "But the scores are badly calibrated, which alone can decide this: see the warning."
 
 
 @dataclass(frozen=True)
@@ -88,22 +99,28 @@ class Audit(Detailed[AuditDetails]):
     def __repr__(self) -> str:
         given, change = self.evaluation, self.before_after
         gaps = details(given).gaps
+        rows = "held-out" if self.n_folds else "validation"
         lines = [
-            " ".join(verdict(self)),
-            f"Audit of {gaps.census.rows.sum():,.0f} rows: {title(details(given).loss, gaps)}. "
-            "Brackets hold 95% intervals.",
+            f"Audit{'' if self.n_folds else ' on validation rows'}: {opening(gaps)}",
             who(given),
         ]
-        if change is not None:
-            lines.append(
-                f"On held-out rows the correction {self.chosen!r} leaves a gap of "
-                f"{bracket(details(change.after).figures['imbalance'], '.4f')} and changes the "
-                f"loss by {bracket(details(change).loss_change, '+.2g')}."
-            )
-        # The decisions' own notes are among the audit's.
-        decisions = [] if change is None else [repr(replace(change, notes=()))]
-        closing = paragraphs([search(self), eta_line(gaps)], self.notes)
-        return "\n".join([paragraphs(lines), *decisions, closing])
+        if change is None:
+            lines.append("No fairer alternative was shown.")
+        else:
+            lines += [
+                f"On {rows} rows, a correction that never reads the group ({self.chosen!r}) "
+                f"{effect(given, change.after)} The change in loss is "
+                f"{bracket(details(change).loss_change, '+.2g')}.",
+                *group_lines(given, change.after),
+            ]
+        doubted = any(note.code == "uncalibrated" for note in self.notes)
+        lines += [
+            " ".join([*verdict(self), *[_DOUBT] * doubted]),
+            INTERVALS,
+            search(self),
+            f"Method: {title(details(given).loss, gaps)}. {GAMMA} {eta_line(gaps)}",
+        ]
+        return paragraphs(lines, self.notes)
 
 
 def reach(bound: float) -> str:

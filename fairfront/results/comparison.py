@@ -18,9 +18,9 @@ from fairfront.measures.notions import ZERO, Gaps
 from fairfront.messages import Message, Note
 from fairfront.results import plots
 from fairfront.results.details import Detailed, details
-from fairfront.results.evaluation import Evaluation
+from fairfront.results.evaluation import GAMMA, INTERVALS, Evaluation, effect, who
 from fairfront.results.points import title
-from fairfront.results.summaries import direction, eta_line, number, paragraphs
+from fairfront.results.summaries import direction, eta_line, number, opening, paragraphs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -114,7 +114,7 @@ class Comparison(Detailed[ComparisonDetails]):
         if standings.best is not None and standings.best not in shown:
             shown[-1] = standings.best
         lines = [
-            *opening(self),
+            *findings(self),
             f"In order of effective unfairness. {direction(self._details.gaps)}",
             *(_model_line(self._details, k) for k in shown),
             *[f"  to_frame() has the other {count - _LISTED:,}."] * (count > _LISTED),
@@ -123,16 +123,34 @@ class Comparison(Detailed[ComparisonDetails]):
         return paragraphs(lines, self.notes)
 
 
-def opening(result: Comparison) -> list[str]:
-    at = "" if result.gamma is None else f" at γ = {result.gamma:.4g}"
-    gain = "directed" if details(result).standings.directed else "absolute"
-    setting = title(details(result).loss, details(result).gaps)
-    count = len(details(result).names)
-    return [f"{count:,} model(s){at}, {gain} gain: {setting}.", _verdict(result)]
+def findings(result: Comparison) -> list[str]:
+    found, standings = details(result), details(result).standings
+    first, accurate = standings.most_accurate, found.evaluations[standings.most_accurate]
+    lines = [
+        f"{len(found.names):,} model(s) on {opening(found.gaps)}",
+        f"The most accurate is {found.names[first]!r}. {who(accurate)}",
+        _verdict(result),
+    ]
+    if standings.best not in (None, first):
+        change = effect(accurate, found.evaluations[standings.choice])
+        lines.append(f"In place of the most accurate, {result.best!r} {change}")
+    return [
+        *lines,
+        f"{INTERVALS} The verdicts are not tests: they hold among these models, on these rows.",
+    ]
 
 
 def closing(result: Comparison) -> str:
-    return f"Verdicts hold among these models, on these rows. {eta_line(details(result).gaps)}"
+    found = details(result)
+    return (
+        f"Method: {'directed' if found.standings.directed else 'absolute'} gain, "
+        f"{title(found.loss, found.gaps)}. {GAMMA} A model's effective unfairness is the least γ "
+        f"at which no other disqualifies it. {eta_line(found.gaps)}"
+    )
+
+
+def unfairness_words(unfairness: float) -> str:
+    return f"{unfairness:.4g}" if math.isfinite(unfairness) else "beyond every γ"
 
 
 def _verdict(result: Comparison) -> str:
@@ -142,11 +160,12 @@ def _verdict(result: Comparison) -> str:
             "{best!r} has the least effective unfairness. Pass {gamma} to choose a model.",
             best=result.best,
         )
+    at = "any γ" if result.gamma is None else f"γ = {result.gamma:.4g}"
     if standings.best is not None:
-        return f"Best: {result.best!r}, the most accurate model that no other disqualifies."
+        return f"Best: {result.best!r}, the most accurate model that no other disqualifies at {at}."
     other = details(result).name(standings.best_absolute)
     return Message(
-        f"No model is fair at {'any' if result.gamma is None else 'this'} γ. Their gaps run in "
+        f"No model is fair at {at}. Their gaps run in "
         "opposite directions, and directed gain credits passing zero, so even the least imbalanced "
         "is disqualified. {absolute} chooses {other!r}.",
         absolute=ABSOLUTE,
@@ -159,8 +178,7 @@ def _model_line(found: ComparisonDetails, k: int) -> str:
     unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
     line = (
         f"  {found.names[k]!r}: loss {standings.loss[k] * found.loss.scale:.6g}, "
-        f"gap {number(standings.imbalance[k])}, effective unfairness "
-        + (f"{unfairness:.4g}" if math.isfinite(unfairness) else "infinite")
+        f"gap {number(standings.imbalance[k])}, effective unfairness {unfairness_words(unfairness)}"
     )
     if witness is None:
         return line + "."

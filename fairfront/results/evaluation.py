@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairfront.data.arrays import Floats
-from fairfront.data.groups import Group, label, spoken
-from fairfront.measures.decisions import DecisionRule
+from fairfront.data.groups import Group, label
+from fairfront.measures.decisions import DecisionRule, among, approval_ratios
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.ranking import Cut
@@ -15,9 +15,11 @@ from fairfront.measures.uncertainty import Estimate, Moments
 from fairfront.messages import Message, Note
 from fairfront.results.details import Detailed, details
 from fairfront.results.points import title
-from fairfront.results.summaries import defined, eta_line, number, paragraphs
+from fairfront.results.summaries import SMALL_CELL, defined, eta_line, number, opening, paragraphs
 
 _GROUPS_SHOWN = 8
+INTERVALS = "Brackets hold 95% intervals for new people drawn as these were."
+GAMMA = "γ is the rate at which accuracy is traded for a narrower gap; smaller is stricter."
 RATE_WORDS = {
     "approval_rate": "approved",
     "true_positive_rate": "true positive rate",
@@ -93,19 +95,15 @@ class Evaluation(Detailed[EvaluationDetails]):
 
     def __repr__(self) -> str:
         figures, gaps = self._details.figures, self._details.gaps
+        loss = bracket(figures["loss"], ".6g") if math.isfinite(self.loss) else "see the warning"
         lines = [
-            f"Scores of {gaps.census.rows.sum():,.0f} rows: {title(self._details.loss, gaps)}. "
-            "Brackets hold 95% intervals.",
+            opening(gaps),
             who(self),
-            f"Loss: {bracket(figures['loss'], '.6g')}. AUC: {bracket(figures['auc'], '.3f')}.",
+            *(group_lines(self) if self._details.rule.decides else ()),
+            f"Loss: {loss}. AUC: {bracket(figures['auc'], '.3f')}. {INTERVALS}",
+            f"Method: {title(self._details.loss, gaps)}. {eta_line(gaps)}",
         ]
-        if self._details.rule.decides:
-            lines += [
-                f"{rule_words(self._details.rule)}, the lowest group's approval rate over the "
-                f"highest's is {bracket(figures['approval_ratio'], '.3f')}.",
-                *_group_lines(self),
-            ]
-        return paragraphs([*lines, eta_line(gaps)], self.notes)
+        return paragraphs(lines, self.notes)
 
 
 @dataclass(frozen=True)
@@ -139,15 +137,9 @@ class BeforeAfter(Detailed[BeforeAfterDetails]):
         return table[["scores", *self.before.by_group.columns]]
 
     def __repr__(self) -> str:
-        before, after = self.before, self.after
-        lines = [
-            f"Gap: {number(before.imbalance)} -> {number(after.imbalance)}. "
-            f"Loss: {before.loss:.6g} -> {after.loss:.6g}. "
-            f"AUC: {before.auc:.3f} -> {after.auc:.3f}.",
-            f"{rule_words(details(before).rule)}:",
-            *_group_lines(before, after),
-        ]
-        return paragraphs(lines, self.notes)
+        rule = f"{rule_words(details(self.before).rule)}, before -> after:"
+        lines = [f"The change {effect(self.before, self.after)}", rule]
+        return paragraphs([*lines, *group_lines(self.before, self.after)], self.notes)
 
 
 def bracket(estimate: Estimate, spec: str) -> str:
@@ -165,25 +157,67 @@ def rule_words(rule: DecisionRule) -> str:
 
 
 def who(result: Evaluation) -> str:
-    gaps, gap = details(result).gaps, details(result).figures["imbalance"]
+    """Who is worse off: in approvals, and then in the scores that the notion compares."""
+    found, gap = details(result), details(result).figures["imbalance"]
+    gaps, rates = found.gaps, among(found.approvals, (0, 1)).value
+    sizes = gaps.census.rows.reshape(-1, 2).sum(axis=1)
+    named = [
+        gaps.census.titles.group(group) + f" (only {size:.0f} people)" * bool(size < SMALL_CELL)
+        for group, size in zip(gaps.census.groups, sizes, strict=True)
+    ]
+    low, high = int(rates.argmin()), int(rates.argmax())
+    text = f"{rule_words(found.rule.or_usual(gaps.census))}, "
+    if rates[high] - rates[low] <= ZERO:
+        text += f"every group has {rates[low]:.1%} approved. "
+    else:
+        text += (
+            f"{named[low]} is approved least: {rates[low]:.1%}, against {rates[high]:.1%} for "
+            f"{named[high]}, an approval ratio of {bracket(approval_ratio(result), '.2f')}. "
+        )
     if abs(gap.value) <= ZERO:
-        return f"The groups' mean scores do not differ: the gap is {bracket(gap, 'z.4f')}."
-    high, low = gaps.widest(details(result).means)
+        return f"{text}The groups' mean scores do not differ: the gap is {bracket(gap, 'z.4f')}."
+    high, low = gaps.widest(found.means)
+    stratum = gaps.cell(low)[1]
+    outcome = gaps.census.titles.label(gaps.census.labels[stratum[0]])
     return (
-        f"Among {gaps.people(low)}, {spoken(gaps.cell(low)[0])} is scored lower than "
-        f"{spoken(gaps.cell(high)[0])} on average. The {'gap' if gaps.single else 'widest gap'} is "
-        f"{bracket(gap, '.4f')}."
+        f"{text}Among {'everyone' if len(stratum) > 1 else f'people with {outcome}'}, "
+        f"{named[low % gaps.n_groups]} is scored lower than {named[high % gaps.n_groups]} on "
+        f"average. The {'gap' if gaps.single else 'widest gap'} is {bracket(gap, '.4f')}."
     )
 
 
-def _group_lines(*results: Evaluation) -> list[str]:
-    groups = details(results[0]).gaps.census.groups
-    lines = []
+def approval_ratio(result: Evaluation) -> Estimate:
+    """The lowest group's approval rate over the highest's, under the usual rule if none is set."""
+    return approval_ratios(details(result).approvals)[1]
+
+
+def effect(before: Evaluation, after: Evaluation) -> str:
+    """What an alternative does and costs, as the rest of a sentence."""
+    return (
+        f"takes the approval ratio from {defined(approval_ratio(before).value, '.2f')} to "
+        f"{bracket(approval_ratio(after), '.2f')}, and the gap from {number(before.imbalance)} to "
+        f"{bracket(details(after).figures['imbalance'], 'z.4f')}. It has "
+        f"{extra_error(before, after)}: the loss goes from {before.loss:.5g} to {after.loss:.5g}, "
+        f"and AUC from {defined(before.auc, '.3f')} to {defined(after.auc, '.3f')}."
+    )
+
+
+def extra_error(before: Evaluation, after: Evaluation) -> str:
+    rise = after.loss - before.loss
+    relative = before.loss > ZERO * details(before).loss.scale
+    size = f"{abs(rise) / before.loss:.2%}" if relative else f"{abs(rise):.2g}"
+    return f"{size} {'less' if rise < 0 else 'more'} prediction error"
+
+
+def group_lines(*results: Evaluation) -> list[str]:
+    groups, lines = details(results[0]).gaps.census.groups, []
     for g, group in enumerate(groups[:_GROUPS_SHOWN]):
         rates = [
             f"{words} " + " -> ".join(defined(r.by_group[name].iloc[g], ".1%") for r in results)
             for name, words in RATE_WORDS.items()
         ]
+        ratios = (defined(r.by_group["approval_ratio"].iloc[g], ".2f") for r in results)
+        rates.insert(1, f"ratio {' -> '.join(ratios)}")
         lines.append(f"  {label(group)}: {', '.join(rates)}.")
     if (more := len(groups) - _GROUPS_SHOWN) > 0:
         lines.append(Message("  {by_group} has the other {n} group(s).", n=more))

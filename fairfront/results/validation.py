@@ -12,14 +12,23 @@ from fairfront.errors import InputError
 from fairfront.messages import Note
 from fairfront.results import plots
 from fairfront.results.details import Detailed, details
-from fairfront.results.evaluation import BeforeAfter, Evaluation, bracket
+from fairfront.results.evaluation import (
+    GAMMA,
+    INTERVALS,
+    BeforeAfter,
+    Evaluation,
+    bracket,
+    extra_error,
+    who,
+)
 from fairfront.results.points import Setting
-from fairfront.results.summaries import direction, number, paragraphs
+from fairfront.results.summaries import direction, eta_line, number, opening, paragraphs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LISTED = 12
+_POOLED = " Read those: a gap closed in every fold pools to nearly 0 whatever the noise."
 _FIGURES = {
     "imbalance": "gap in mean score",
     "loss": "loss",
@@ -87,16 +96,19 @@ class CrossValidation(Detailed[CrossValidationDetails]):
         # Neighbouring γ often choose the same models, and then share a line.
         runs = [list(run) for _, run in groupby(self.decisions, self._outcome)]
         shown = [runs[k] for k in _spaced(len(runs))]
+        gaps, folds = details(self.baseline).gaps, self._details.n_folds
+        rows = f"Held out over {folds} fold(s)" if folds else "On validation rows"
         lines = [
-            f"Held out over {self._details.n_folds} folds, {setting.gain} gain: {setting.title}.",
-            f"{direction(setting.gaps)} Brackets hold 95% intervals; "
-            "read those, since a gap closed in every fold pools to nearly 0 whatever the noise.",
+            f"{rows}: {opening(gaps)}",
+            f"The most accurate model has loss {self.baseline.loss:.5g}. {who(self.baseline)}",
+            f"What the model chosen at each γ does instead. {direction(gaps)}",
             *(
-                _line(_span(run), self.decisions[run[0]].after, self._details.in_sample[run[0]])
+                _line(_span(run), self.decisions[run[0]], self._details.in_sample[run[0]])
                 for run in shown
             ),
-            _line("most accurate", self.baseline, None),
             *[f"  to_frame() has all {len(self.decisions)} values of γ."] * (len(runs) > _LISTED),
+            INTERVALS + _POOLED * (folds > 1),
+            f"Method: {setting.gain} gain, {setting.title}. {GAMMA} {eta_line(setting.gaps)}",
         ]
         return paragraphs(lines, (*self._pointer(), *self.notes))
 
@@ -124,11 +136,12 @@ def _spaced(count: int) -> list[int]:
     return [round(k) for k in np.linspace(0, count - 1, min(count, _LISTED)).tolist()]
 
 
-def _line(name: str, held_out: Evaluation, in_sample: dict[str, float] | None) -> str:
-    fitted = "" if in_sample is None else f" ({number(in_sample['imbalance'])} in sample)"
+def _line(name: str, change: BeforeAfter, in_sample: dict[str, float]) -> str:
+    figures = details(change.after).figures
     return (
-        f"  {name}: gap {bracket(details(held_out).figures['imbalance'], 'z.4f')}{fitted}, "
-        f"loss {held_out.loss:.5g}, AUC {held_out.auc:.3f}."
+        f"  {name}: gap {bracket(figures['imbalance'], 'z.4f')} "
+        f"({number(in_sample['imbalance'])} in sample), approval ratio "
+        f"{bracket(figures['approval_ratio'], '.2f')}, {extra_error(change.before, change.after)}."
     )
 
 

@@ -1,0 +1,70 @@
+"""Points, validation files and folders on the command line, and the order of the summaries."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import fairfront as ff
+
+PEOPLE = "--label repaid --group sex"
+FEATURES = ["income", "debt", "years"]
+
+
+def test_points_are_audited_on_a_validation_file_and_corrected(loans, run):
+    loans["points"] = (850 - 500 * loans["old"]).round()
+    first, later = loans[:900], loans[900:]
+    first.to_csv("first.csv", index=False)
+    later.iloc[:, ::-1].to_csv("later.csv", index=False)
+    audit = f"audit first.csv {PEOPLE} --features {','.join(FEATURES)} --score points"
+    assert "--calibrate" in run(audit, 2).err
+    audit += " --calibrate --validation later.csv"
+    assert "later.csv" in run(f"{audit} --out later.csv", 2).err
+    found = run(f"{audit} --out new.json --report a.html --json").json
+
+    given, rows = ((t["points"], t[FEATURES], t["sex"], t["repaid"]) for t in (first, later))
+    expected = ff.audit(*given, validation=rows, calibrate=True, pos_label="yes")
+    assert found["gamma_lower_bound"] == pytest.approx(expected.gamma_lower_bound)
+    assert found["validation"]["rows"] == len(later)
+    assert "validation" in Path("a.html").read_text("utf-8")
+    run("predict new.json later.csv --score points --out scored.csv")
+    scores = expected.alternative.predict_score(later, scores=later["points"])
+    assert list(pd.read_csv("scored.csv")["score"]) == pytest.approx(list(scores))
+
+
+def test_a_folder_is_compared_as_its_rows_in_one_file_are(loans, run):
+    Path("loans").mkdir()
+    for k, part in enumerate((loans[:400], loans[400:])):
+        part.to_parquet(f"loans/{k}.parquet")
+    flags = f"{PEOPLE} --score old,true --weight weight --gamma 0.05 --json"
+    found, expected = (run(f"compare {name} {flags}").json for name in ("loans", "loans.csv"))
+    assert found["models"] == [pytest.approx(row) for row in expected["models"]]
+
+
+def test_tables_of_decisions_have_the_approval_ratio_and_nothing_infinite(loans, run):
+    out = run(f"compare loans.csv {PEOPLE} --score old,true --threshold 0.5 --report a.html").out
+    assert "true" in Path("a.html").read_text("utf-8")
+    rates = (loans["old"] >= 0.5).groupby(loans["sex"]).mean()
+    assert f"{rates.min():.1%} {rates.min() / rates.max():.2f}" in " ".join(out.split())
+    assert "beyond every γ" in out
+    assert " inf" not in out
+
+
+@pytest.mark.parametrize("job", ["evaluate", "audit", "compare", "cross_validate"])
+def test_summaries_answer_in_a_committees_order(loans, job):
+    old, X, people = loans["old"], loans[FEATURES], (loans["sex"], loans["repaid"])
+    first = {
+        "evaluate": (old, *people),
+        "audit": (old, X, *people),
+        "compare": ({"old": old, "true": loans["true"]}, *people, 0.05),
+        "cross_validate": (X, *people, [0.01]),
+    }
+    text = " ".join(str(getattr(ff, job)(*first[job], pos_label="yes")).split())
+    cost = ["prediction error"] * (job in ("audit", "cross_validate"))
+    answers = ["repaid = yes", "is approved least", *cost, "for new people", "Method:", "η ="]
+    places = [text.index(answer) for answer in answers]
+    assert places == sorted(places)
+    if job == "evaluate":
+        approved = old.rank(ascending=False) <= (loans["repaid"] == "yes").sum()
+        rates = approved.groupby(loans["sex"]).mean()
+        assert f"sex = {rates.idxmin()} is approved least: {rates.min():.1%}" in text
