@@ -100,6 +100,8 @@ def test_validation_rows_are_measured_and_change_nothing(policy, data):
     alone = ff.solve_policy(*data, min_ratio=0.8, hypothesis=AROUND, approval_rate=0.4)
     assert np.array_equal(alone.margin(X), policy.margin(X))
     assert alone.validation is None
+    seen = ff.solve_policy(*data, min_ratio=0.8, hypothesis=AROUND, validation=data)
+    assert "validation_overlap" in codes(seen) - codes(policy)
     assert policy.validation.ratio == pytest.approx(ratio(policy.decide(X), A))
     assert policy.validation.realised_value == pytest.approx(
         np.mean(policy.decide(X) * (2 * y - 1))
@@ -374,7 +376,7 @@ def test_a_missing_payoff_on_a_new_row_is_never_filled_in(data):
         ({"hypothesis": ff.Tabular()}, "never reads the group"),
         ({"hypothesis": "logistic", "payoffs": (-1, 1)}, "no reason to approve"),
         ({"validation": (1, 2)}, r"\(X, A, y\)"),
-        ({"validation": people(50, 3)}, "validation.*'c'"),
+        ({"validation": (people(50)[0], *people(50, 3)[1:])}, "validation.*'c'"),
     ],
 )
 def test_bad_input_names_its_cause(options, words, data):

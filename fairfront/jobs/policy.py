@@ -1,14 +1,14 @@
 """Find the most valuable group-blind decisions that meet a target on the groups' rates."""
 
+from dataclasses import replace
 from typing import Any
 
-from fairfront.data.containers import as_column, as_numbers, is_dask
+from fairfront.data.containers import as_column, as_features, as_numbers, is_dask
 from fairfront.data.folds import check_folding
 from fairfront.data.groups import GroupProbabilities
-from fairfront.data.portions import read_like
-from fairfront.data.rows import Rows
 from fairfront.data.sample import Block, Sample, read_sample
 from fairfront.data.threads import threads_over_parts
+from fairfront.data.validation import on_validation, read_validation
 from fairfront.disqualification.rule import Rule, read_gamma
 from fairfront.errors import InputError
 from fairfront.hypotheses.base import Hypothesis, read_hypothesis
@@ -45,7 +45,7 @@ def solve_policy(
     cost: float | str | None = None,
     budget: float | None = None,
     confidence: float | None = None,
-    validation: tuple[Any, Any, Any] | None = None,
+    validation: tuple[Any, ...] | None = None,
     seed: int = 0,
     sample_weight: Any = None,
     pos_label: Any = None,
@@ -81,7 +81,7 @@ def solve_policy(
     confidence : float, optional
         Make the target hold on new people with this probability, by holding out 40% of the rows.
     validation : (X, A, y), optional
-        Other rows on which to measure the policy. They never affect it.
+        Other rows on which to measure the policy. They never affect it. Weights may come last.
     seed : int
         Picks the rows that are held out.
     sample_weight, pos_label, progress
@@ -113,10 +113,11 @@ def solve_policy(
     with counting(progress, None, "rules") as tick, threads_over_parts():
         sample = read_sample(X, A, y, sample_weight=sample_weight, pos_label=pos_label)
         _check_amounts(terms.amounts, sample)
-        new_rows = _read_validation(validation, sample, terms.amounts)
+        notes = [_ESTIMATED] * isinstance(A, GroupProbabilities)
+        new_rows = _read_validation(validation, (X, y, sample_weight), sample, terms.amounts, notes)
         total = _total_weight(sample_weight, sample)
         fit = PolicyFit(chosen, question, sample, notion, total, seed, tick)
-        return fit.policy(exchange, new_rows, [_ESTIMATED] * isinstance(A, GroupProbabilities))
+        return fit.policy(exchange, new_rows, notes)
 
 
 def _read_target(
@@ -163,17 +164,21 @@ def _check_amounts(amounts: Amounts, sample: Sample) -> None:
         )
 
 
-def _read_validation(validation: Any, sample: Sample, amounts: Amounts) -> Rows[Block] | None:
-    if validation is None:
+def _read_validation(
+    given: object,
+    training: tuple[Any, Any, Any],
+    sample: Sample,
+    amounts: Amounts,
+    notes: list[Note],
+) -> Block | None:
+    """The rows in the sample's encoding. What there is to say of them is added to ``notes``."""
+    if given is None:
         return None
-    if not isinstance(validation, tuple | list) or len(validation) != 3:
-        raise InputError("{option} must be (X, A, y).", option=Option("validation"))
-    try:
-        amounts.refuse_missing(validation[0])
-        return read_like(sample, *validation)
-    except InputError as error:
-        text = "In {option}: {cause}"
-        raise InputError(text, option=Option("validation"), cause=error.message) from error
+    rows = read_validation(given, training, sample.census)
+    notes += rows.notes
+    with on_validation(notes):
+        amounts.refuse_missing(table := as_features(rows.X))
+        return replace(rows.people, X=sample.encoder.transform(table).take(rows.people.index))
 
 
 def _total_weight(sample_weight: Any, sample: Sample) -> float:

@@ -11,10 +11,11 @@ from fairfront.data.arrays import Bools, Floats, Ints, scale_rows
 from fairfront.data.folds import make_folds
 from fairfront.data.portions import portion, rows_where
 from fairfront.data.recodings import group_notes
-from fairfront.data.rows import Rows, add
+from fairfront.data.rows import LocalRows, Rows, add
 from fairfront.data.sample import Block, Sample
+from fairfront.data.validation import on_validation
 from fairfront.disqualification.rule import Rule
-from fairfront.errors import InfeasibleError, InputError
+from fairfront.errors import InfeasibleError
 from fairfront.hypotheses.base import Hypothesis, Problem
 from fairfront.hypotheses.decisions.family import Applicants, Quota
 from fairfront.hypotheses.decisions.outcomes import Outcomes, outcomes_on
@@ -126,7 +127,7 @@ class PolicyFit:
         return [self._family.rule(self._prices(k)) for k in range(len(self._steps))]
 
     def policy(
-        self, exchange: Rule | None, validation: Rows[Block] | None, notes: Sequence[Note]
+        self, exchange: Rule | None, validation: Block | None, notes: Sequence[Note]
     ) -> Policy:
         if self._measured_anew:
             outcomes = self._outcomes_on(self._judged)
@@ -197,15 +198,12 @@ class PolicyFit:
         return policy_choice.too_few_rows(question.parity, question.confidence, rates, rows, n_rows)
 
     def _validate(
-        self, rows: Rows[Block] | None, k: int
+        self, rows: Block | None, k: int
     ) -> tuple[PathFigures | None, tuple[float, float] | None]:
         if rows is None:
             return None, None
-        try:
-            path = self._figures(outcomes := self._outcomes_on(rows))
-        except InputError as error:
-            text = "In {option}: {cause}"
-            raise InputError(text, option=Option("validation"), cause=error.message) from error
+        with on_validation([]):
+            path = self._figures(outcomes := self._outcomes_on(LocalRows([rows])))
         return path, policy_choice.assured(outcomes.means(k, path.gaps), path.gaps.n_groups)
 
     def _upper_bound(self, path: PathFigures, k: int) -> float:

@@ -9,6 +9,7 @@ its rows on both sides. Once none is, the duals are those of the program with a 
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import cvxpy as cp
@@ -21,8 +22,8 @@ from fairfront.errors import SolverError
 from fairfront.measures.parity import Parity, Prices
 from fairfront.programs.solvers import LOCK, run
 
-# Rows nearest the cut that start with a variable each.
-_ALONE = 200
+# In each round, this many rows nearest the cut get a variable each.
+_ALONE = 120
 _MOST_ROUNDS = 60
 # Among many rows, the duals of this many tell which are near the cut.
 _TO_AIM = 20_000
@@ -86,10 +87,15 @@ def solve_selection(rows: Selection, start: Prices, tol: float = 1e-8) -> Prices
         prices, value = _solve_pooled(rows, pools, unit)
         if (bound := rows.bound(prices)) < least:
             best, least = prices, bound
-        finer = pd.factorize(2 * pools + (rows.margins(prices) > 0))[0]
-        if least - value <= tol * unit or finer.max() == pools.max():
+        if least - value <= tol * unit:
             break
-        pools = finer
+        margins = rows.margins(prices)
+        finer = pd.factorize(2 * pools + (margins > 0))[0]
+        if finer.max() == pools.max():
+            break
+        near = np.argpartition(np.abs(margins), min(_ALONE, len(margins) - 1))[:_ALONE]
+        finer[near] = -1 - np.arange(len(near))
+        pools = pd.factorize(finer)[0]
     return best
 
 
@@ -109,37 +115,60 @@ def _first_pools(rows: Selection, margins: Floats) -> Ints:
     return np.asarray(pd.factorize(np.where(rank < _ALONE, rank, pooled))[0])
 
 
+class _PooledProgram:
+    """The program for some number of pools. Compiling takes longer than solving, so it is kept."""
+
+    def __init__(self, pools: int, rates: int, n_groups: int, fixed: bool, budgeted: bool) -> None:
+        # Each pool's worth; its part in each rate, in the approvals and in the spending.
+        self.worth, self.uses = cp.Parameter(pools), cp.Parameter((rates + 2, pools))
+        self.sides, self.ratio, self.gap = cp.Parameter(rates + 2), cp.Parameter(), cp.Parameter()
+        approved, excess = cp.Variable(pools), cp.Variable(2)
+        used, slack = self.uses @ approved - self.sides, cp.Variable(rates + 2)
+        lowest, highest = (cp.Variable(rates // n_groups) for _ in range(2))
+        stratum = np.arange(rates) // n_groups
+        self.priced = used == slack
+        limits = [
+            self.priced,
+            approved >= 0,
+            approved <= 1,
+            excess >= 0,
+            lowest[stratum] <= slack[:rates],
+            slack[:rates] <= highest[stratum],
+            self.ratio * highest - lowest <= self.gap + excess[0],
+            *[slack[-2] == 0] * fixed,
+            *[slack[-1] <= excess[1]] * budgeted,
+        ]
+        objective = cp.Maximize(self.worth @ approved - _PENALTY * cp.sum(excess))
+        self.problem = cp.Problem(objective, limits)
+
+
+_program = lru_cache(maxsize=8)(_PooledProgram)
+
+
 def _solve_pooled(rows: Selection, pools: Ints, unit: float) -> tuple[Prices, float]:
     """The duals and the optimal value when each pool's rows share one variable."""
-    n = len(pools)
+    n, rates = rows.contrasts.shape
+    fixed, budgeted = rows.approval_rate is not None, rows.budget is not None
+    # Empty pools fill the program up to one of a few sizes.
+    size = 2 ** int(max(pools.max(), 2 * _ALONE)).bit_length()
     # Sums over rows, not means, keep a single row's figures above the solvers' tolerances.
-    adding = sp.csc_array((n * rows.weight, pools, np.arange(n + 1)))
-    cost = np.zeros(n) if rows.cost is None else rows.cost
+    adding = sp.csc_array((n * rows.weight, pools, np.arange(n + 1)), shape=(size, n))
+    cost = rows.cost if budgeted and rows.cost is not None else np.zeros(n)
     cost_unit = float(rows.weight @ cost) or 1.0
+    parts = adding @ rows.contrasts
+    parts = parts.toarray() if sp.issparse(parts) else parts
+    limits = rows.approval_rate or 0, (rows.budget or 0) / cost_unit
     with LOCK:
-        approved, excess = cp.Variable(adding.shape[0], bounds=[0, 1]), cp.Variable(2, nonneg=True)
-        rates = cp.Variable(rows.contrasts.shape[1])
-        lowest, highest = (cp.Variable(rates.size // rows.n_groups) for _ in range(2))
-        stratum = np.arange(rates.size) // rows.n_groups
-        limits: dict[str, Any] = {
-            "rates": (adding @ rows.contrasts).T @ approved + n * rows.offsets == rates,
-            "lowest": lowest[stratum] <= rates,
-            "highest": rates <= highest[stratum],
-            "parity": rows.parity.ratio * highest - lowest <= n * rows.parity.gap + excess[0],
-        }
-        if rows.approval_rate is not None:
-            limits["approval"] = adding.sum(axis=1) @ approved == n * rows.approval_rate
-        if rows.budget is not None:
-            spent = (adding @ cost / cost_unit) @ approved
-            limits["spending"] = spent <= n * rows.budget / cost_unit + excess[1]
-        worth = (adding @ rows.worth / unit) @ approved
-        problem = cp.Problem(cp.Maximize(worth - _PENALTY * cp.sum(excess)), [*limits.values()])
-        if not any(run(problem, name, options) == cp.OPTIMAL for name, options in _ATTEMPTS):
+        program = _program(size, rates, rows.n_groups, fixed, budgeted)
+        program.worth.value = adding @ rows.worth / unit
+        program.uses.value = np.vstack([parts.T, adding.sum(axis=1), adding @ cost / cost_unit])
+        program.sides.value = n * np.append(np.zeros(rates) - rows.offsets, limits)
+        program.ratio.value, program.gap.value = rows.parity.ratio, n * rows.parity.gap
+        if not any(run(program.problem, *attempt) == cp.OPTIMAL for attempt in _ATTEMPTS):
             raise SolverError(
                 "No solver could solve the selection's linear program. Use payoffs and costs of "
                 "less extreme size."
             )
-    duals = {name: unit * limit.dual_value for name, limit in limits.items()}
-    spending = max(float(duals.get("spending", 0)), 0) / cost_unit
-    prices = Prices(duals["rates"], float(duals.get("approval", 0)), spending)
-    return prices, unit * problem.value / n
+        duals, value = unit * program.priced.dual_value, unit * program.problem.value / n
+    spending = max(float(duals[-1]), 0) / cost_unit * budgeted
+    return Prices(duals[:rates], float(duals[-2]) * fixed, spending), value

@@ -35,10 +35,10 @@ class Step:
     packed: NDArray[np.uint8]
     rates: Floats
     approval_rate: float
-    value: float
     spending: float
     # The mean over approved rows of the score at no multipliers, then of each contrast.
     estimates: Floats
+    within_limits: bool
 
 
 class Tracer:
@@ -86,11 +86,12 @@ class Tracer:
         rows, family = self._rows, self._family
         prices, approved = decide(family, rows, multipliers, self._quota)
         chosen = approved.astype(np.float64)
-        cell_sums, (value, _, spending) = chosen @ rows.cells, rows.ledger @ chosen
+        cell_sums, spending = rows.across @ chosen, rows.ledger[2] @ chosen
         self._tick()
         rates, estimates = self._table(cell_sums), self._estimating @ chosen
-        packed = np.packbits(approved)
-        return Step(prices, packed, rates, float(cell_sums.sum()), value, spending, estimates)
+        sums = float(cell_sums.sum()), float(spending), estimates
+        meets = within(spending, self._quota.budget) and self._parity.holds(rates)
+        return Step(prices, np.packbits(approved), rates, *sums, meets)
 
     def _table(self, cell_sums: Floats) -> Floats:
         return (self._gaps.averaging @ cell_sums).reshape(-1, self._gaps.n_groups)
@@ -185,17 +186,15 @@ class Tracer:
 
     def _may_hold(self, parity: Parity, a: Step, b: Step) -> bool:
         """Whether the limit could hold if only the rows that differ were decided anew."""
-        first, second = self.approved(a), self.approved(b)
-        differ = np.flatnonzero(first != second)
-        cells = self._rows.cells[differ]
-        most = a.rates + self._table(second[differ] @ cells)
-        least = a.rates - self._table(first[differ] @ cells)
+        either = np.unpackbits(a.packed | b.packed, count=len(self._base))
+        most = self._table(self._rows.across @ either.astype(np.float64))
+        least = a.rates + b.rates - most
         return bool((most.min(1) - parity.ratio * least.max(1)).min() + parity.gap >= -1e-12)
 
     def _may_do_better(self, earlier: list[Step], a: Step, b: Step) -> bool:
         if self._exhaustive:
             return True
-        met = any(self.affordable(step) and self._parity.holds(step.rates) for step in earlier)
+        met = any(step.within_limits for step in earlier)
         return not met and self._may_hold(self._parity, a, b)
 
     def _split(

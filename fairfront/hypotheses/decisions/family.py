@@ -76,6 +76,11 @@ class Applicants:
         return np.broadcast_to(self.stakes.cost, self.weight.shape)
 
     @cached_property
+    def across(self) -> Sparse:
+        """Cells by rows."""
+        return self.cells.T.tocsr()
+
+    @cached_property
     def ledger(self) -> Floats:
         """Each row's part in the value, in the value by real labels, and in the spending."""
         realised = self.stakes.worth(self.positive / self.weight)

@@ -41,17 +41,17 @@ class Outcomes:
 
     @classmethod
     def of(cls, decisions: Iterable[Bools], rows: Applicants, variances: bool) -> "Outcomes":
-        cells, across = rows.cells, rows.cells.T.tocsr()
-        squares = [(across @ cells).toarray()]
+        across = rows.across
+        squares = [_products(rows, np.ones(len(rows.weight)))]
         approved, gained, ledger, declined = [], [], [], None
         for decided in decisions:
             chosen = decided.astype(np.float64)
             declined = 1 - chosen if declined is None else declined
-            approved.append(chosen @ cells)
-            gained.append((chosen * declined) @ cells)
+            approved.append(across @ chosen)
+            gained.append(across @ (chosen * declined))
             ledger.append(rows.ledger @ chosen)
             if variances:
-                squares.append((across @ scale_rows(cells, chosen)).toarray())
+                squares.append(_products(rows, chosen))
         sums = map(np.array, (approved, gained, ledger, squares))
         return cls(across.sum(axis=1), across @ (1 / rows.weight), *sums)
 
@@ -70,6 +70,12 @@ class Outcomes:
         return Moments(self.weight, self.approved[k], self.squares[[0, k + 1, k + 1]]).means(
             gaps.members
         )
+
+
+def _products(rows: Applicants, chosen: Floats) -> Floats:
+    if rows.cells.nnz == len(chosen):  # each row is in one cell
+        return np.diag(rows.across @ (rows.weight * chosen))
+    return np.asarray((rows.across @ scale_rows(rows.cells, chosen)).toarray())
 
 
 def outcomes_on(
