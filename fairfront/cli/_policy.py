@@ -9,7 +9,7 @@ import numpy as np
 from fairfront.cli import _showing, files
 from fairfront.cli._failures import DONE
 from fairfront.cli._hypothesis import hypothesis_of
-from fairfront.cli._inputs import Flags, Inputs, read_file
+from fairfront.cli._inputs import Flags, Inputs, read_like
 from fairfront.cli._solving import opened_inputs
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
@@ -73,16 +73,13 @@ def _amount(typed: str, inputs: Inputs) -> float | str:
         return name
 
 
-def _validation(flags: Flags, inputs: Inputs, terminal: Terminal) -> tuple[Any, Any, Any]:
-    """Another file's rows, with the same columns in the same roles and types."""
-    own = {"file": flags.validation, "features": inputs.features, "exclude": (), "weight": None}
+def _validation(flags: Flags, inputs: Inputs, terminal: Terminal) -> tuple[Any, ...]:
+    if not inputs.in_memory:
+        raise InputError("--validation goes with one file, not a folder. Leave it out.")
     with terminal.busy(f"Reading {flags.validation}"):
-        other = read_file(Flags(**vars(flags) | own | {"text": (*flags.text, *inputs.levels)}))
+        other = read_like(inputs, flags.validation, flags)
     terminal.say(notes=other.notes)
-    X, A, y = other.data
-    labels = list(inputs.frame[inputs.roles.label].unique())
-    negative = next(value for value in labels if value != inputs.positive)
-    return X, A, (y == other.positive).map({True: inputs.positive, False: negative})
+    return *other.data, other.people["sample_weight"]
 
 
 def _percent(value: float) -> str:

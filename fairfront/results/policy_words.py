@@ -114,8 +114,8 @@ def _cost(kept: PolicyDetails, upper_bound: float) -> list[str]:
     spent = f" It spends {_money(after.spending * kept.total_weight)}."
     return [
         f"{value}.{spent * (kept.question.terms.budget is not None)}",
-        f"By these scores, no selection of these rows on these terms is worth more than "
-        f"{_money(upper_bound)}, even one that reads the group.",
+        f"By these scores, no selection of these rows that meets the target and the terms is "
+        f"worth more than {_money(upper_bound)}, even one that reads the group.",
     ]
 
 

@@ -89,7 +89,7 @@ class Boosted(Hypothesis):
     def policies(self, problem: Problem, amounts: Amounts, quota: Quota) -> RuleFamily:
         sample, seed, monotone = problem.sample, int(self.seed), read_monotone(self.monotone)
         fit = cross_fit(sample, problem.gaps, monotone=monotone, exclude=self.exclude, seed=seed)
-        return boosted_family(sample.encoder, fit, amounts)
+        return boosted_family(sample.encoder, fit, amounts, monotone=bool(monotone))
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
         return {}

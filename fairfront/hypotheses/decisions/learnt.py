@@ -21,9 +21,18 @@ from fairfront.hypotheses.learners.fitted import Estimates, Learners
 from fairfront.hypotheses.models import LinearModel
 from fairfront.hypotheses.reasons import Reference
 from fairfront.measures.parity import Prices
+from fairfront.messages import Note, Option
 
 if TYPE_CHECKING:
     from fairfront.hypotheses.learners.crossfit import CrossFit
+
+_NOT_MONOTONE = Note.warning(
+    "monotone_chance_only",
+    "{option} binds the chance of a good outcome. The decisions are sure to follow it only under "
+    "demographic parity, with payoffs and cost that are numbers. A class with coefficients always "
+    "keeps its limits.",
+    option=Option("monotone"),
+)
 
 
 def chance_and_contrasts(n_rates: int) -> tuple[str, ...]:
@@ -82,9 +91,13 @@ class PricedFamily(RuleFamily):
         return rows.X.dense[:, 1:]
 
 
-def boosted_family(encoder: Encoder, fit: "CrossFit", amounts: Amounts) -> PricedFamily:
+def boosted_family(
+    encoder: Encoder, fit: "CrossFit", amounts: Amounts, monotone: bool
+) -> PricedFamily:
     family = PricedFamily(Inputs(encoder, LearntChances(fit.learners)), amounts)
     family.out_of_fold, family.notes = partial(_out_of_fold, fit), fit.notes
+    if monotone and (fit.learners.notion != "demographic_parity" or amounts.columns):
+        family.notes = (_NOT_MONOTONE, *fit.notes)
     return family
 
 
