@@ -8,6 +8,7 @@ import json
 import sys
 import time
 import tracemalloc
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -27,38 +28,32 @@ _RATIO, _CONFIDENCE = 0.8, 0.95
 def peers(given) -> page.Section:
     """Held-out error at each peer's own held-out ratio of approval rates, or gap in TPR."""
     known = json.loads(given.cache.read_text()) if given.cache and given.cache.exists() else {}
-    rows, failures = [], []
-    for notion in policy_peers.ASKED:
-        means = []
-        for name in data.available(given.data):
-            splits = list(policy_peers.splits(data.load(name, given.data)))[
-                : 1 if given.quick else None
-            ]
-            found = {peer: [] for peer in policy_peers.PEERS}
-            for k, (train, test) in enumerate(splits):
-                path = _held_out_path(train, test, notion)
-                for peer, figures in found.items():
-                    if (key := f"{name}/{k}/{notion}/{peer}") not in known:
-                        known[key] = policy_peers.held_out(peer, train, test, notion)
-                    error, *rates = known[key]
-                    fairness = min(rates) / max(rates) if "parity" in notion else -np.ptp(rates)
-                    figures.append((abs(fairness), error, *_error_at(path, fairness)))
-            for peer, figures in found.items():
-                level, theirs, ours, reached = np.mean(figures, axis=0)
-                means.append(ours - theirs)
-                cells = f"{level:.3f}", f"{theirs:.4f}", f"{ours:.4f}", f"{ours - theirs:+.4f}"
-                rows.append([notion, name, peer, *cells, f"{reached * len(splits):.0f}"])
-                if ours - theirs > _MOST_EXCESS:
-                    failures.append(f"{notion}, {name}, {peer}: error {ours - theirs:+.4f}")
-        for peer, mean in zip(
-            policy_peers.PEERS, np.reshape(means, (-1, 3)).mean(axis=0), strict=True
-        ):
-            rows.append([notion, "mean", peer, "", "", "", f"{mean:+.4f}", ""])
-            failures += [f"{notion}, {peer}: mean error {mean:+.4f}"] * bool(mean >= 0)
+    found = []
+    for notion, name in product(policy_peers.ASKED, data.available(given.data)):
+        splits = policy_peers.splits(data.load(name, given.data))
+        for k, (train, test) in enumerate(islice(splits, 1 if given.quick else None)):
+            path = _held_out_path(train, test, notion)
+            for peer in policy_peers.PEERS:
+                if (key := f"{name}/{k}/{notion}/{peer}") not in known:
+                    known[key] = policy_peers.held_out(peer, train, test, notion)
+                error, *rates = known[key]
+                fairness = min(rates) / max(rates) if "parity" in notion else -np.ptp(rates)
+                # Our first rule that is as fair, so that the test labels pick no lucky one.
+                for ours in path["error"][path["fairness"] >= fairness].iloc[:1]:
+                    found.append((notion, name, peer, abs(fairness), error, ours))
     if given.cache:
         given.cache.write_text(json.dumps(known))
-    header = ["notion", "data", "peer", "its ratio or gap", "its error", "ours", "difference"]
-    return page.Section(page.table([*header, "splits matched"], rows), tuple(failures))
+    keys = ["notion", "data", "peer"]
+    splits = pd.DataFrame(found, columns=[*keys, "its ratio or gap", "its error", "ours"])
+    table = splits.groupby(keys, sort=False).mean()
+    table["difference"] = excess = table["ours"] - table["its error"]
+    table = table.map("{:.4f}".format).assign(splits=splits.groupby(keys).size()).reset_index()
+    means = excess.groupby(["notion", "peer"]).mean()
+    failures = [*excess[excess > _MOST_EXCESS].items(), *means[means >= 0].items()]
+    return page.Section(
+        page.table(table.columns, table.to_numpy()),
+        tuple(f"{', '.join(key)}: error {value:+.4f}" for key, value in failures),
+    )
 
 
 def _held_out_path(train, test, notion: str) -> pd.DataFrame:
@@ -69,14 +64,6 @@ def _held_out_path(train, test, notion: str) -> pd.DataFrame:
     # With payoffs of 1 and −1, the error is the share of positives less the real payoff.
     error = test.y.mean() - path["validation_realised_value"]
     return pd.DataFrame({"fairness": fairness, "error": error})
-
-
-def _error_at(path: pd.DataFrame, fairness: float) -> tuple[float, bool]:
-    """Of the first rule that is as fair, or else of the fairest. Test labels pick nothing."""
-    reached = path["fairness"] >= fairness
-    return path["error"][
-        reached.idxmax() if reached.any() else path["fairness"].idxmax()
-    ], reached.any()
 
 
 def population(n: int, n_groups: int, rng) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:

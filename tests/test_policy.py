@@ -229,6 +229,11 @@ def test_an_unreachable_target_gives_the_best_value_which_is_then_reached(data):
     assert ff.solve_policy(*data, min_ratio=best, **options).ratio == pytest.approx(best, abs=0.01)
 
 
+def test_terms_that_approve_nobody_are_named_as_the_cause(data):
+    with pytest.raises(ff.InfeasibleError, match="approves nobody"):
+        ff.solve_policy(*data, min_ratio=0.8, hypothesis=AROUND, cost="amount", budget=0.5)
+
+
 def test_boosted_sets_its_rate_on_deployed_scores_and_nearly_holds_on_new_people(boosted, data):
     X, A, _ = people(20_000, seed=2)
     assert boosted.decide(data[0]).sum() == 600
@@ -321,6 +326,18 @@ def test_dask_figures_are_of_all_rows_when_the_fit_is_on_a_draw(monkeypatch):
     assert 0.8 <= found.ratio == pytest.approx(ratio(found.decide(X), A))
     exact = ff.solve_policy(X, A, y, **options).upper_bound
     assert exact - 1e-8 <= found.upper_bound < 1.005 * exact
+
+
+def test_confidence_on_dask_is_shown_on_all_rows_that_fitted_nothing(monkeypatch):
+    dd = pytest.importorskip("dask.dataframe")
+    monkeypatch.setattr("fairfront.jobs.policy_fitting._MOST_ROWS", 1500)
+    X, A, y = people(6000)
+    table = dd.from_pandas(X.assign(A=A, y=y), npartitions=2)
+    options = {"min_ratio": 0.8, "hypothesis": "logistic", "confidence": 0.95}
+    found = ff.solve_policy(table[list(X.columns)], table["A"], table["y"], **options)
+    assert found.by_group["rows"].sum() == pytest.approx(6000 - 0.6 * 1500, abs=60)
+    assert 0.82 < found.ratio < 0.86
+    assert found.value <= found.upper_bound
 
 
 def test_policies_load_whole_and_without_a_solver(policy, boosted, data, tmp_path):

@@ -180,7 +180,7 @@ class PolicyFit:
         if exchange is not None:
             return policy_choice.best_fair(exchange, path.rates, path.ledger[:, 0])
         if confidence is None:
-            return policy_choice.first_within(parity, path.rates)
+            return policy_choice.first_within(parity, path.rates, path.gaps)
         traced, means = (
             np.array([step.rates for step in self._steps]),
             partial(outcomes.means, gaps=path.gaps),
@@ -189,7 +189,7 @@ class PolicyFit:
             k := policy_choice.last_shown(parity, confidence, traced, path.gaps, means)
         ) is not None:
             return k
-        policy_choice.first_within(parity, traced)
+        policy_choice.first_within(parity, traced, path.gaps)
         raise self._too_few(traced[-1], means(0).effective_rows)
 
     def _too_few(self, rates: Floats, rows: Floats) -> InfeasibleError:

@@ -18,16 +18,29 @@ from fairfront.messages import Option
 _POWER = 0.8
 
 
-def first_within(parity: Parity, rates: Floats) -> int:
+def first_within(parity: Parity, rates: Floats, gaps: Gaps) -> int:
     """Value falls along the path, so the first rule within the limit is the best."""
     for k, table in enumerate(rates):
         if parity.holds(table):
             return k
-    least = min(map(parity.unfairness, rates))
+    if not rates[0].any():
+        raise InfeasibleError(
+            "Even with no target the best rule approves nobody, and none on its path meets "
+            "{target}. Check that {payoffs} make some approvals pay, that {rate} or {budget} has "
+            "room for some, and that the scores are not all tied.",
+            target=_target(parity),
+            payoffs=Option("payoffs"),
+            rate=Option("approval_rate"),
+            budget=Option("budget"),
+        )
+    fairest = min(rates, key=parity.unfairness)
+    least, (high, low) = parity.unfairness(fairest), gaps.widest(fairest.ravel())
     raise InfeasibleError(
         "No group-blind rule on this class's path meets {target} under these terms. The best "
-        "reachable is {shown:g}. Ask for that, or loosen the terms, the class's limits or the "
-        "choice of features.",
+        "reachable is {shown:g}, with {low} furthest below {high}. Ask for that, merge small "
+        "groups, or loosen the terms, the class's limits or the choice of features.",
+        low=gaps.describe(low),
+        high=gaps.describe(high),
         target=_target(parity),
         best=1 - least if parity.relative else least,
         # Rounded to the side that can be reached.
