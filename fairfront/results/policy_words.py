@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fairfront.data.groups import spoken
-from fairfront.measures.notions import ZERO
+from fairfront.measures.notions import ZERO, Gaps
 from fairfront.messages import Note, Option
 from fairfront.results.policy_figures import PathFigures, PolicyDetails, PolicyFigures, Question
-from fairfront.results.summaries import paragraphs
+from fairfront.results.summaries import opening, paragraphs
 
 RATES = {
     "demographic_parity": "approval rate",
@@ -44,6 +44,8 @@ def _target(question: Question) -> str:
 
 def _asked(kept: PolicyDetails) -> str:
     question, gaps = kept.question, kept.path.gaps
+    # The figures may be of fewer rows than were given.
+    everyone = replace(gaps, census=replace(gaps.census, rows=np.array([kept.n_rows])))
     terms, amounts = question.terms, question.terms.amounts
     good, bad, cost = (
         repr(own) if isinstance(own, str) else f"{own:g}" for own in vars(amounts).values()
@@ -54,8 +56,7 @@ def _asked(kept: PolicyDetails) -> str:
     if terms.budget is not None:
         wanted.append(f"a budget of {_money(terms.budget)} at a cost of {cost} for each approval")
     return (
-        f"{kept.n_rows:,} people in {gaps.n_groups} groups. The good outcome is "
-        f"{gaps.census.labels[1]!r}; an approval is worth {good} with it and {bad} without. "
+        f"{opening(everyone)} An approval is worth {good} with it and {bad} without. "
         f"Asked for: {', '.join(wanted)}. Class: {question.hypothesis}."
     )
 
@@ -68,14 +69,20 @@ def _extremes(kept: PolicyDetails, k: int) -> tuple[int, int]:
     return int(order[-1]), int(order[0])
 
 
+def _people(gaps: Gaps, mean: int) -> str:
+    (group, labels), titles = gaps.cell(mean), gaps.census.titles
+    among = f" with {titles.label(gaps.census.labels[labels[0]])}" * (len(labels) == 1)
+    return f"{titles.group(group)}{among}"
+
+
 def _rates(kept: PolicyDetails, k: int) -> str:
     path, (high, low) = kept.path, _extremes(kept, k)
     rates, figures = path.rates[k].ravel(), path.figures(k)
     if not figures.approval_rate:
         return "approves nobody"
     return (
-        f"approves {rates[low]:.1%} of {path.gaps.describe(low)} and {rates[high]:.1%} of "
-        f"{path.gaps.describe(high)}: {_standing(figures)}, with {figures.approval_rate:.1%} of "
+        f"approves {rates[low]:.1%} of {_people(path.gaps, low)} and {rates[high]:.1%} of "
+        f"{_people(path.gaps, high)}: {_standing(figures)}, with {figures.approval_rate:.1%} of "
         "everyone approved"
     )
 
@@ -191,7 +198,7 @@ def _levelling(kept: PolicyDetails) -> list[Note]:
         "The target was reached mostly by levelling down. Groups lose approvals amounting to "
         "{lost:.1%} of all applicants, while those of {group} change by {gained:+.1%}."
     )
-    group = spoken(gaps.cell(low)[0])
+    group = gaps.census.titles.group(gaps.cell(low)[0])
     return [
         Note.warning("levelling_down", text, lost=float(lost), gained=float(gained), group=group)
     ]

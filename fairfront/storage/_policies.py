@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fairfront.data.sample import Census
+from fairfront.data.titles import Titles
 from fairfront.hypotheses.base import ClassRecord
 from fairfront.hypotheses.decisions.rules import DecisionModel
 from fairfront.hypotheses.decisions.terms import Terms
@@ -87,6 +88,8 @@ def _read_path(saved: schema.PolicyPath, notion: str) -> PathFigures:
     people = saved.population
     labels = people.negative_label, people.positive_label
     shares, rows = np.array(people.cell_shares), np.array(people.cell_rows)
-    gaps = Gaps.checked(notion, Census(tuple(people.groups), labels, shares, rows, people.rows))
+    titles = Titles(tuple(people.group_columns), people.outcome_column)
+    census = Census(tuple(people.groups), labels, shares, rows, people.rows, titles)
+    gaps = Gaps.checked(notion, census)
     ledger = np.column_stack([saved.value, saved.realised_value, saved.spending])
     return PathFigures(gaps, np.array(saved.approved), np.array(saved.swapped_in), ledger)
