@@ -11,7 +11,7 @@ from benchmarks import data, page
 
 SECTIONS = ("accuracy", "bounds", "peers", "speed")
 # These print figures that stand on other pages.
-SCRIPTS = ("audit_simulation", "coverage", "sparse_memory", "large_csv", "cluster")
+SCRIPTS = ("policies", "audit_simulation", "coverage", "sparse_memory", "large_csv", "cluster")
 _QUICK = ("accuracy", "bounds")
 
 
