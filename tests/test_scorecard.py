@@ -160,6 +160,14 @@ def test_every_model_of_a_monotone_frontier_is_monotone():
             assert (sign * np.diff(point.model.predict_score(rows))).min() >= -1e-15
 
 
+def test_the_default_radius_shrinks_the_points_of_a_small_sample():
+    small, (new, _, outcome) = applicants(200, seed=2), applicants(3000, seed=3)
+    losses = [
+        log_loss(outcome, fit(own, small).model.predict_score(new)) for own in ("scorecard", FREE)
+    ]
+    assert losses[0] < losses[1] - 0.01
+
+
 @pytest.mark.parametrize("notion", ["predictive_equality", "equalized_odds", "demographic_parity"])
 def test_notions_with_many_estimated_groups_and_weights(notion):
     rng = np.random.default_rng(0)

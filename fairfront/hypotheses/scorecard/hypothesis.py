@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Scorecard(Logistic):
 
     monotone: Mapping[Any, int] | None = None
     max_bins: int = 6
-    max_norm: Any = 2.0
+    max_norm: float | Literal["cv"] | None = "cv"
     # Bins change with the rows, so their coefficients have no names that a limit could use.
     use_group: None = field(default=None, init=False, repr=False)
     coef_bounds: None = field(default=None, init=False, repr=False)
