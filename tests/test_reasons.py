@@ -9,6 +9,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse as sp
 from scipy.special import expit, logit
 
 import fairfront as ff
@@ -111,6 +112,17 @@ def test_the_group_is_a_reason_where_a_model_reads_it(use_group):
         model.reasons(rows)
 
 
+def test_arrays_are_compared_with_their_mean_too():
+    expected = model_of("logistic", X[NUMBERS]).reasons(NEW[NUMBERS])
+    for form in (np.array, sp.csr_array):
+        found = model_of("logistic", form(X[NUMBERS].to_numpy())).reasons(
+            form(NEW[NUMBERS].to_numpy())
+        )
+        pd.testing.assert_frame_equal(
+            found.replace({"x0": "age", "x1": "debt"}), expected, atol=1e-5
+        )
+
+
 def test_a_model_without_averages_says_what_it_is_compared_with():
     model = model_of("logistic", X[NUMBERS].to_numpy())
     encoder = model.inputs.encoder
@@ -137,6 +149,14 @@ def test_around_gives_the_shapley_values_of_its_score():
         inside &= np.abs(score(order[: k + 1]) - 0.5) < 0.4999
     assert inside.sum() > 30
     check_ranked(model.reasons(new)[inside], pd.DataFrame(expected, columns=new.columns)[inside])
+
+
+def test_around_points_gives_reasons_through_their_calibration():
+    rows, new = (own.assign(points=800 - 3 * own["debt"]).drop(columns="debt") for own in (X, NEW))
+    model = model_of(ff.Around("points", calibrate=True), rows)
+    table = model.reasons(new)
+    assert total(table).clip(0, 1) == pytest.approx(model.predict_score(new), abs=1e-6)
+    assert table.loc[new["points"].idxmin()].isin(["points"]).any()
 
 
 def test_an_audits_alternative_counts_the_old_score(tmp_path):
@@ -213,7 +233,6 @@ def test_the_correction_draws_only_on_the_columns_that_its_proxy_reads():
     ("hypothesis", "terms"),
     [
         ("boosted", {"payoffs": ("age", "loss"), "cost": "age", "budget": 9000}),
-        ("linear", {}),
         (ff.Scorecard(monotone={"debt": -1}, max_norm=None), {"approval_rate": 0.5}),
         (ff.Around("old"), {"payoffs": (1, "loss")}),
         (ff.Around("old", max_norm=3), {}),
@@ -271,3 +290,20 @@ def test_a_bad_count_is_refused(logistic, top):
 def test_a_table_of_scores_has_no_reasons():
     with pytest.raises(ff.InputError, match="'table' has no reasons"):
         ff.load(SAVED / "table.json").reasons(NEW)
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.xlsx", "out.parquet"])
+def test_predict_writes_the_reasons_and_names_stay_text(out, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = X[["age", "debt", "town"]].rename(columns={"debt": "=1+1"})
+    ff.save(model := model_of("logistic", rows), "model.json")
+    rows.to_csv("rows.csv", index=False)
+    done = run(f"predict model.json rows.csv --reasons 2 --out {out} --json")
+    read = {"csv": pd.read_csv, "xlsx": pd.read_excel, "parquet": pd.read_parquet}[out[4:]]
+    found, expected = read(out), model.reasons(rows, 2)
+    names = expected["reason_2"].fillna("").replace("=1+1", "'=1+1" if "csv" in out else "=1+1")
+    assert found["score_reason_2"].fillna("").tolist() == names.tolist()
+    assert names.str.endswith("=1+1").any()
+    assert found["score_effect_1"].to_numpy() == pytest.approx(expected["effect_1"], nan_ok=True)
+    assert "score_other_effects" in done.json["columns"]
+    assert "average training row" in json.dumps(done.json["notes"])

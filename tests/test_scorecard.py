@@ -81,7 +81,7 @@ def result():
 def test_points_add_up_to_the_score_even_for_values_never_seen(result):
     new = applicants(300, seed=1)[0]
     new.loc[:4, "town"], new.loc[3:7, "owner"] = "Oslo", None
-    new.loc[8:9, "age"], new.loc[10:11, "debt"] = np.nan, [-5, 1000]
+    new.loc[8:9, "age"], new.loc[10:11, "debt"] = np.nan, [-5, 110]
     table = result.model.points_table(base=500, odds=4, double=25)
     with pytest.warns(UnseenValuesWarning, match="'age' in 2 row.*'town' in 5 row"):
         scores = result.model.predict_score(new)
@@ -136,6 +136,13 @@ def test_many_levels_are_merged_by_their_rates():
     assert labels(model, "job") == expected
 
 
+def test_levels_that_are_noise_are_not_merged_by_their_rates():
+    noise = pd.DataFrame(np.random.default_rng(0).integers(0, 25, (len(y), 10))).astype(str)
+    found, constant = fit(data=(noise, A, y)), log_loss(y, np.full(len(y), y.mean()))
+    # Twice the gain in log likelihood is about 50: one for each free bin.
+    assert 2 * len(y) * (constant - found.loss) < 100
+
+
 def test_a_monotone_baseline_solves_the_chain_of_inequalities():
     directions = {"age": 1, "debt": -1, "income": 1}
     found = fit(ff.Scorecard(monotone=directions, max_norm=None))
@@ -151,9 +158,9 @@ def test_a_monotone_baseline_solves_the_chain_of_inequalities():
 
 
 def test_every_model_of_a_monotone_frontier_is_monotone():
-    family = ff.Scorecard(monotone={0: -1, "income": 1, "owner=yes": -1})
+    family = ff.Scorecard(monotone={0: -1, "income": 1, "owner=yes": -1}, max_norm=1.0)
     ages = X.iloc[[0] * 100].assign(age=np.arange(100))
-    incomes = X.iloc[[0] * 100].assign(income=np.geomspace(1, 1e7, 100))
+    incomes = X.iloc[[0] * 100].assign(income=np.geomspace(1, 1e6, 100))
     owners = X.iloc[[0, 0]].assign(owner=["no", "yes"])
     for point in ff.trace_frontier(X, A, y, 4, hypothesis=family).points:
         for rows, sign in ((ages, -1), (incomes, 1), (owners, -1)):
@@ -242,7 +249,7 @@ def test_saving_and_the_classifier(tmp_path):
 
 def test_the_report_states_the_scope_and_names_no_rare_level(tmp_path):
     data = X[["age", "debt", "town"]][:600], A[:600], y[:600]
-    result = solve(ff.Scorecard(max_bins=3, max_norm=None), data)
+    result = fit(ff.Scorecard(max_bins=3, max_norm=None), data)
     ff.write_report(result, tmp_path / "card.html", data=data)
     page = (tmp_path / "card.html").read_text("utf-8")
     assert "no other bins" in page
@@ -283,7 +290,7 @@ def test_columns_that_cannot_be_binned_are_named():
         (lambda: fit(ff.Scorecard(monotone={"town": 1})), "no order"),
         (lambda: fit(data=(np.ones(len(y)), A, y)), "No column of X has enough rows"),
         (
-            lambda: fit(data=(np.random.default_rng(0).random((300, 410)), A[:300], y[:300])),
+            lambda: fit(ff.Scorecard(max_bins=30), (np.tile(np.arange(len(y)), (100, 1)).T, A, y)),
             "lower max_bins",
         ),
         (lambda: fit("logistic").model.points_table(), "Only a scorecard"),

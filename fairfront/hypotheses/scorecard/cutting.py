@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import chdtri, xlogy
 
 from fairfront.data.arrays import Floats, Ints, Matrix, Sparse
 from fairfront.data.columns import MISSING, Column
@@ -61,7 +61,7 @@ class Cutter:
         return Intervals(cuts=[float(places[k - 1]) for k in ends[1:-1]], shares=shares.tolist())
 
     def _level_sets(self, column: Column, features: Floats | Sparse) -> LevelSets:
-        """Rare levels are pooled. Then levels are set in order of their rates, and cut."""
+        """Rare levels are pooled. Then levels are set in order of their rates or sizes, and cut."""
         levels, average = np.array(column.levels, dtype=object), np.array(column.average)
         both = np.array([self.weight, self.positive])
         sums = both @ features
@@ -75,9 +75,11 @@ class Cutter:
             own_pool = np.where(rare, -1, np.arange(len(levels)))
             _, pools = np.unique(own_pool[~missing], return_inverse=True)
             pooled = np.array([np.bincount(pools, own[~missing]) for own in sums], dtype=float)
-            rates = np.round(pooled[1] / np.maximum(pooled[0], _ROUNDING), 9)
-            order = np.argsort(rates, kind="stable")
-            ends = self._split(pooled[:, order], 0, 0.0)
+            # Grouping like rates would find a pattern in noise, which no later step could see.
+            by_rate = pooled.shape[1] <= self.max_bins or _rates_differ(pooled)
+            key = pooled[1] / np.maximum(pooled[0], _ROUNDING) if by_rate else pooled[0]
+            order = np.argsort(np.round(key, 6), kind="stable")
+            ends = self._split(pooled[:, order], 0, 0.0 if by_rate else math.inf)
             bins[~missing] = np.searchsorted(ends[1:], np.argsort(order), side="right")[pools]
             bins[missing] = len(ends) - 1
         shares = np.bincount(bins, average).tolist()
@@ -112,6 +114,13 @@ def _likelihood(sums: Floats) -> Floats:
     """The binomial log likelihood of bins, each at its own rate."""
     rate = np.clip(sums[1] / sums[0], 0, 1)
     return np.asarray(sums[0] * (xlogy(rate, rate) + xlogy(1 - rate, 1 - rate)))
+
+
+def _rates_differ(sums: Floats) -> bool:
+    """By the likelihood-ratio test, at 5%."""
+    sums = sums[:, sums[0] > 0]
+    gain = _likelihood(sums).sum() - _likelihood(sums.sum(axis=1))
+    return bool(2 * gain > chdtri(sums.shape[1] - 1, 0.05))
 
 
 def _places(values: Floats, weight: Floats) -> Floats:
