@@ -228,7 +228,7 @@ def test_a_learnt_proxy_is_disclosed_at_the_top(write):
     html = write(result, validation=LATER)
     (note,) = (note for note in result.notes if note.code == "group_proxy")
     assert f"{note.fields['auc']:.2f}" in text(html, "proxy")
-    assert re.search("proxy for the group|can be inferred", text(html, "alerts"))
+    assert re.search("proxy for the group|an estimate of the group", text(html, "alerts"))
     assert "no coefficient for each feature" in text(html, "coefficients")
     assert not re.search(r"\bX\b|\w=\w|[a-z]_[a-z]", text(html))
 

@@ -35,6 +35,7 @@ _LINKED = 4
 
 
 def listed(found: Iterable[Note]) -> dict[str, Any]:
+    """Notes on a proxy have a section of their own, so their place among the warnings is None."""
     rank = {code: k for k, code in enumerate(_SUBJECTS)}
     notes = warnings_first(sorted(found, key=lambda note: rank.get(note.code, len(rank))))
     warnings = [note for note in notes if note.level == "warning"]
@@ -44,9 +45,9 @@ def listed(found: Iterable[Note]) -> dict[str, Any]:
             links.setdefault(_SUBJECTS[note.code], k + 1)
     dropped = [n for n in notes if n.code == "dropped_rows" and "about" not in n.fields]
     return {
-        "warnings": [note.worded(plain) for note in warnings],
+        "warnings": [None if note.code in _PROXIES else note.worded(plain) for note in warnings],
         "links": list(links.items())[:_LINKED],
-        "others": [note.worded(plain) for note in notes[len(warnings) :]],
+        "others": [n.worded(plain) for n in notes[len(warnings) :] if n.code not in _PROXIES],
         "proxies": [note.worded(plain) for note in notes if note.code in _PROXIES],
         "codes": {note.code for note in notes},
         "dropped": dropped[0].fields.get("dropped") if dropped else None,

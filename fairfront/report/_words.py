@@ -6,6 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from markupsafe import Markup
 
 from fairfront.measures.notions import ZERO
@@ -20,6 +21,7 @@ _RIGHT_TO_LEFT_WORDS = re.compile(rf"{_RIGHT_TO_LEFT}(?:[ _\u200c\u200d-]*{_RIGH
 _LONGEST_NAME = 44
 # A committee calls no function and passes no argument.
 _OPTIONS = {
+    "Around": "a correction",
     "X": "the table",
     "A": "the grouping",
     "y": "the outcome",
@@ -106,7 +108,9 @@ def money(value: float) -> str:
 
 
 def gamma(value: float) -> str:
-    return number(value, ".4g")
+    if not 0 < value < 1e-4:
+        return number(value, ".4g")
+    return np.format_float_positional(value, 4, fractional=False, trim="-")
 
 
 def stops(*gammas: float) -> list[float]:
