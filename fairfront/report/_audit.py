@@ -8,6 +8,7 @@ from fairfront.data.containers import as_features
 from fairfront.data.exclusion import names_of
 from fairfront.data.validation import on_validation
 from fairfront.errors import InputError
+from fairfront.measures.uncertainty import Estimate
 from fairfront.messages import Note
 from fairfront.report import _model, _notes, _people, _tables, _words
 from fairfront.report._chart import Chart, Mark
@@ -42,7 +43,7 @@ def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
         "everyone": details(audit).training.rows.sum(),
         "tested_rows": details(given).gaps.census.rows.sum(),
         "standing": _people.standing_of(*sides.values()),
-        "change": change and _people.Change.of(change),
+        "change": change and _change(audit, change),
         "unit": CostUnit(given.loss, own.loss.scale),
         "means": _people.mean_scores(details(given).gaps, dict(sides)),
         "decisions": _tables.decisions(sides),
@@ -101,6 +102,19 @@ def _validated(
             return incumbent.evaluation, None
         corrected = audit.alternative.predict_score(given.X, scores=given.scores)
     return incumbent.evaluation, incumbent.against(corrected)
+
+
+def _change(audit: Audit, change: BeforeAfter) -> _people.Change:
+    found = _people.Change.of(change)
+    if change is not audit.before_after:
+        return found
+    # The audit's own intervals also allow for the folds sharing their training rows.
+    row = audit.candidates.loc[audit.chosen]
+    gap, cost = (
+        Estimate(row[name], math.nan, row[f"{name}_low"], row[f"{name}_high"])
+        for name in ("imbalance", "cost")
+    )
+    return replace(found, gap=gap, cost=cost)
 
 
 def _reach(bound: float) -> str:
