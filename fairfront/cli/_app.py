@@ -68,6 +68,7 @@ def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
 @flags.measures
 @flags.hypothesis
 @class_options
+@judging.validation
 @flags.decision_rule
 @flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
 @flags.report
@@ -119,7 +120,7 @@ def frontier() -> None:
 @policy_options
 @class_options
 @flags.output("--out", "FILE", "Save the policy, as JSON, for the command predict.")
-@seed
+@flags.report
 @flags.plot
 @flags.as_json
 @flags.reading

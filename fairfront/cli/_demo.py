@@ -27,7 +27,8 @@ def demo(flags: Flags) -> int:
         raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
     model, plot, report = (folder / name for name in ("model.json", "frontier.png", "report.html"))
     check_outputs([model, plot, report])
-    X, A, y = data = load_adult(raw=True)
+    X, A, y = load_adult(raw=True)
+    data = X, A, (y := y.rename("income over $50,000"))
     terminal.say(_CREDIT, f"{len(y):,} rows; groups by sex. Features: {', '.join(X)}.", "")
     linear = solve_gamma_fair(X, A, y, 0.09)
     terminal.summary(f"{linear}\n")
@@ -36,7 +37,7 @@ def demo(flags: Flags) -> int:
     save(logistic, model)
     terminal.wrote("model", model)
     _showing.write_plot(logistic, plot, terminal)
-    write_report(logistic, report, data=data, notes=[_CREDIT])
+    write_report(logistic, report, data=data, source="the Adult census data", notes=[_CREDIT])
     terminal.wrote("report", report)
     results = {"linear": linear, "logistic": logistic}
     terminal.finish({name: _showing.solution_record(result) for name, result in results.items()})

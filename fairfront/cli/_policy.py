@@ -10,6 +10,7 @@ from fairfront.cli import _showing, files
 from fairfront.cli._failures import DONE
 from fairfront.cli._hypothesis import hypothesis_of
 from fairfront.cli._inputs import Flags, Inputs, read_like
+from fairfront.cli._reporting import report
 from fairfront.cli._solving import opened_inputs
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
@@ -29,7 +30,9 @@ _PATH_LINES = 8
 def policy(flags: Flags) -> int:
     if (flags.min_ratio is None) == (flags.max_gap is None):
         raise InputError("Give one target: --min-ratio, such as 0.8, or --max-gap.")
-    check_outputs([flags.out, flags.plot], [flags.file, *filter(None, [flags.validation])])
+    check_outputs(
+        [flags.out, flags.plot, flags.report], [flags.file, *filter(None, [flags.validation])]
+    )
     terminal = Terminal(flags.as_json)
     with opened_inputs(flags, terminal) as inputs:
         X, A, y = inputs.data
@@ -51,6 +54,7 @@ def policy(flags: Flags) -> int:
         save(result, flags.out)
         terminal.wrote("policy", flags.out)
     _showing.write_plot(result, flags.plot, terminal)
+    report(result, flags, inputs, terminal)
     terminal.finish({"input": inputs.record(), **_record(result)})
     return DONE
 

@@ -2,26 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from typing import Any
 
 from fairfront.cli import _showing
 from fairfront.cli._failures import DONE
 from fairfront.cli._hypothesis import hypothesis_of
-from fairfront.cli._inputs import Flags, Inputs, names_folder, read_file
+from fairfront.cli._inputs import Flags, Inputs, names_folder, read_file, read_like
+from fairfront.cli._reporting import report
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
 from fairfront.data.sample import read_sample
+from fairfront.data.validation import on_validation, read_validation
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
 from fairfront.hypotheses.models import training_scores
-from fairfront.jobs.before_after import before_after
+from fairfront.jobs.before_after import Incumbent, before_after
 from fairfront.jobs.evaluate import evaluate
 from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
 from fairfront.measures.decisions import DecisionRule
+from fairfront.measures.notions import Gaps
 from fairfront.messages import Note
-from fairfront.report import write_report
 from fairfront.results.details import details
-from fairfront.results.evaluation import rule_words
+from fairfront.results.evaluation import Evaluation, bracket, rule_words
 from fairfront.results.frontier import Solution
 from fairfront.results.summaries import number
 from fairfront.storage import save
@@ -36,38 +39,24 @@ def solve(flags: Flags) -> int:
         )
     gamma = None if flags.gamma is None else read_gamma(flags.gamma)
     rule = DecisionRule.read(flags.threshold, flags.approval_rate)
-    check_outputs([flags.out, flags.report, flags.plot], [flags.file])
+    check_outputs([flags.out, flags.report, flags.plot], [flags.file, flags.validation])
     terminal = Terminal(flags.as_json)
     with opened_inputs(flags, terminal) as inputs:
         options, (X, A, y) = _options(flags, inputs), inputs.data
+        later = _read_validation(flags, inputs, terminal)
         if gamma is None:
             result = trace_frontier(X, A, y, **options, **inputs.people).select(**limits)
         else:
             result = solve_gamma_fair(X, A, y, gamma, **options, **inputs.people)
         terminal.summary(result)
         decisions = _decisions(result, inputs, rule, terminal)
+    validation = later and _validated(result, inputs, later, rule, terminal)
     _save(result, "model", flags, terminal)
-    if flags.report is not None:
-        absent = (
-            "A report does not read a folder's rows, so it has no held-out figures. The command "
-            "prints the decisions if it is given --threshold or --approval-rate."
-        )
-        write_report(
-            result,
-            flags.report,
-            threshold=flags.threshold,
-            approval_rate=flags.approval_rate,
-            seed=flags.seed,
-            notes=[inputs.description, *inputs.notes, *[absent] * (not inputs.in_memory)],
-            **(
-                {"data": inputs.data, "options": options, **inputs.people}
-                if inputs.in_memory
-                else {}
-            ),
-        )
-        terminal.wrote("report", flags.report)
-    record = _showing.solution_record(result)
-    terminal.finish({"input": inputs.record(), **record, "decisions": decisions})
+    given = {"validation": later and (*later.data, later.people["sample_weight"]), **asdict(rule)}
+    notes = later.notes if later else ()
+    report(result, flags, inputs, terminal, options=options, seed=flags.seed, notes=notes, **given)
+    record = {"input": inputs.record(), **_showing.solution_record(result)}
+    terminal.finish(record | {"decisions": decisions, "validation": validation})
     return DONE
 
 
@@ -158,7 +147,45 @@ def _decisions(
         notes = [note for note in change.notes if note not in result.notes]
     else:
         before, after = (evaluate(m.predict_score(X, A), A, y, **options) for m in models)
-    title = f"{rule_words(details(before).rule)}, on these rows:"
+    return _shown(before, after, notes, "these rows", terminal)
+
+
+def _read_validation(flags: Flags, inputs: Inputs, terminal: Terminal) -> Inputs | None:
+    if flags.validation is None:
+        return None
+    if not inputs.in_memory:
+        raise InputError("--validation needs FILE to be one file, not a folder. Leave it out.")
+    with terminal.busy(f"Reading {flags.validation}"):
+        later = read_like(inputs, flags.validation, flags)
+    terminal.say(notes=later.notes)
+    return later
+
+
+def _validated(
+    result: Solution, inputs: Inputs, later: Inputs, rule: DecisionRule, terminal: Terminal
+) -> dict[str, Any]:
+    setting, (X, _, y) = details(result).setting, inputs.data
+    given = (*later.data, later.people["sample_weight"])
+    rows = read_validation(given, (X, y, inputs.people["sample_weight"]), setting.gaps.census)
+    notes = list(rows.notes)
+    with on_validation(notes):
+        gaps = replace(Gaps.checked(setting.gaps.notion, rows.census), sign=setting.gaps.sign)
+        old, new = (m.predict_score(rows.X, rows.A) for m in (result.baseline.model, result.model))
+    change = Incumbent(rows.people, old, gaps, setting.loss, rule).against(new)
+    before, after = change.before, change.after
+    terminal.say(
+        f"On {later.n_rows:,} validation rows, the gap goes from {number(before.imbalance)} to "
+        f"{bracket(details(after).figures['imbalance'], 'z.4f')}, and the loss from "
+        f"{before.loss:.6g} to {after.loss:.6g}. The bracket holds a 95% interval."
+    )
+    notes += [note for note in change.notes if note not in result.notes]
+    return {"input": later.record(), **_shown(before, after, notes, "those rows", terminal)}
+
+
+def _shown(
+    before: Evaluation, after: Evaluation, notes: list[Note], rows: str, terminal: Terminal
+) -> dict[str, Any]:
+    title = f"{rule_words(details(before).rule)}, on {rows}:"
     _showing.show_decisions(title, {"most accurate": before, "chosen": after}, terminal)
     terminal.say(notes=notes)
     records = map(_showing.evaluation_record, (before, after))

@@ -209,6 +209,8 @@ def _figures(kept: PolicyDetails, k: int) -> dict[str, Figure]:
                 f"{prefix}ratio": Figure(number(own.ratio, ".3f")),
                 f"{prefix}gap": Figure(_words.gap(own.gap)),
                 f"{prefix}approved": Figure(percent(own.approval_rate)),
-                f"{prefix}cost": Figure(unit.figure(unit.whole - getattr(own, value)).value.lstrip("+")),
+                f"{prefix}cost": Figure(
+                    unit.figure(unit.whole - getattr(own, value)).value.lstrip("+")
+                ),
             }
     return found
