@@ -1,5 +1,6 @@
 """Policies as users meet them. Every figure is recomputed from the decisions."""
 
+import contextlib
 import json
 import pickle
 import subprocess
@@ -176,6 +177,17 @@ def test_an_approval_rate_and_a_budget_hold_together_or_are_refused(data):
     with pytest.raises(ff.InfeasibleError) as caught:
         ff.solve_policy(*data, budget=1000, **options)
     assert caught.value.message.fields["best"] == pytest.approx(X["amount"].nsmallest(600).sum())
+
+
+def test_one_cutoff_never_overspends_on_rows_that_were_held_out(data):
+    X, A, y = data
+    options = {"min_ratio": 0.6, "hypothesis": "logistic", "approval_rate": 0.4, "confidence": 0.9}
+    for seed in range(3):
+        free = ff.solve_policy(X, A, y, seed=seed, **options)
+        budget = X["amount"] @ free.decide(X) - 1
+        with contextlib.suppress(ff.InfeasibleError):
+            found = ff.solve_policy(X, A, y, seed=seed, cost="amount", budget=budget, **options)
+            assert X["amount"] @ found.decide(X) <= budget
 
 
 @pytest.mark.parametrize("kind", [ff.Logistic, ff.Linear])

@@ -17,6 +17,7 @@ from fairfront.data.validation import on_validation
 from fairfront.disqualification.rule import Rule
 from fairfront.errors import InfeasibleError
 from fairfront.hypotheses.base import Hypothesis, Problem
+from fairfront.hypotheses.decisions.cutting import within
 from fairfront.hypotheses.decisions.family import Applicants, Quota
 from fairfront.hypotheses.decisions.outcomes import Outcomes, outcomes_on
 from fairfront.hypotheses.decisions.rules import DecisionModel
@@ -32,7 +33,7 @@ from fairfront.results import policy_words, summaries
 from fairfront.results.policy import Policy
 from fairfront.results.policy_figures import PathFigures, PolicyDetails, Question, Source
 from fairfront.search import policy_choice
-from fairfront.search.policy_path import Tracer, decide
+from fairfront.search.policy_path import Step, Tracer, decide
 
 _STEPS = 25
 # The walk keeps the last rule that passes, so coarse steps would give away value.
@@ -82,24 +83,30 @@ class PolicyFit:
         )
         # Otherwise the figures are those of the very rows and scores that were traced.
         self._measured_anew = fitting is not sample
-        self._tracer = tracer = Tracer(
-            family, self._traced, gaps, self._quota, question.parity, tick
-        )
-        self._steps = tracer.trace(_STEPS_TO_WALK if self._measured_anew else _STEPS)
-        if not tracer.affordable(self._steps[0]):
+        self._tracer = Tracer(family, self._traced, gaps, self._quota, question.parity, tick)
+        self._steps = self._tracer.trace(_STEPS_TO_WALK if self._measured_anew else _STEPS)
+        self._cuts: dict[Step, tuple[Prices, float]] = {}
+        if terms.approval_rate and terms.budget:
+            self._steps = self._affordable(self._steps)
+
+    def _affordable(self, steps: list[Step]) -> list[Step]:
+        """A cut can always meet the approval rate or the budget, but not always both."""
+        terms, budget = self._question.terms, self._quota.budget
+        if not within(least := self._cut(steps[0])[1], budget):
             raise InfeasibleError(
                 "{rate} and {budget} cannot both hold with this class: the least spending found is "
                 "{best:,.6g}. Raise the budget, or approve fewer.",
                 rate=Option("approval_rate", terms.approval_rate),
                 budget=Option("budget", terms.budget),
-                best=self._steps[0].spending * total_weight,
+                best=least * self._total_weight,
             )
+        return [step for step in steps if within(self._cut(step)[1], budget)]
 
     def _fitting_rows(self, seed: int) -> Ints:
         census = self._local.census
         counts = self._gaps.members @ census.rows
         if round(counts.min(), 6) < _FOLDS:
-            # Even at the most hopeful rates, so few rows can show nothing.
+            # Too few to split, so the rows needed are reckoned for a rule at parity.
             even = np.full((len(self._gaps.strata), self._gaps.n_groups), 0.5)
             raise self._too_few(even, np.maximum(counts, 1) * (1 - _FITTING_FOLDS / _FOLDS))
         folds = make_folds(self._local, self._gaps.strata, _FOLDS, seed)
@@ -112,19 +119,22 @@ class PolicyFit:
             return self._traced
         return Applicants.of(self._local.blocks(), self._family.chance, self._amounts)
 
-    def _prices(self, k: int) -> Prices:
-        """A cut-off taken from other scores would drift, so it is set on those deployed."""
-        prices = self._steps[k].prices
+    def _cut(self, step: Step) -> tuple[Prices, float]:
+        """A rule's prices and spending. Cut-offs would drift, so are set on deployed scores."""
         if self._quota == Quota() or self._deployed is self._traced:
-            return prices
-        return decide(self._family, self._deployed, prices.multipliers, self._quota)[0]
+            return step.prices, step.spending
+        if step not in self._cuts:
+            rows = self._deployed
+            prices, approved = decide(self._family, rows, step.prices.multipliers, self._quota)
+            self._cuts[step] = prices, float(rows.ledger[2] @ approved)
+        return self._cuts[step]
 
     def _outcomes_on(self, rows: Rows[Block]) -> Outcomes:
         return outcomes_on(rows, self._rules, self._family.chance, self._amounts)
 
     @cached_property
     def _rules(self) -> list[DecisionModel]:
-        return [self._family.rule(self._prices(k)) for k in range(len(self._steps))]
+        return [self._family.rule(self._cut(step)[0]) for step in self._steps]
 
     def policy(
         self, exchange: Rule | None, validation: Block | None, notes: Sequence[Note]
@@ -150,7 +160,7 @@ class PolicyFit:
             checked,
             assured,
         )
-        prices = self._prices(k)
+        prices, _ = self._cut(self._steps[k])
         rule = self._family.rule(prices)
         margins = rule.margin_mapped(self._deployed.X, self._deployed.stakes)
         every = (*notes, *policy_words.cautions(kept), *self._notes(margins))

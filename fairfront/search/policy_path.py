@@ -70,13 +70,13 @@ class Tracer:
         kept = [first]
         for step in steps:
             if (
-                self.affordable(step)
+                self._affordable(step)
                 and self._unfairness(step) < self._unfairness(kept[-1]) - 1e-12
             ):
                 kept.append(step)
         return kept
 
-    def affordable(self, step: Step) -> bool:
+    def _affordable(self, step: Step) -> bool:
         return within(step.spending, self._quota.budget)
 
     def approved(self, step: Step) -> Bools:
