@@ -119,8 +119,8 @@ def family(kind: str, cells: Cells) -> Family:
     if kind == "mixture":
         return _Simplex(cells, cells.X, unit)
     X = cells.X[:, 1:] if kind == "around" else cells.X
-    if kind == "boosted":
-        # Its columns are nearly collinear, which would leave a grid's valleys too narrow.
+    if kind in ("boosted", "around"):
+        # Their columns are nearly collinear, which would leave a grid's valleys too narrow.
         left, values, _ = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
         X = left[:, values > 1e-9 * values[0]]
     spread = X.std(axis=0)

@@ -92,7 +92,9 @@ def _seeded(name: str, kind: str, shape: str, seed: int) -> Problem:
     if kind == "mixture":
         X = _scores_to_mix(X, y, 1 + width, rng)
     if kind == "around":
-        X = np.column_stack([_scores_to_mix(X, y, 1, rng), X[:, :2]])
+        # The score knows something of each place that the features do not.
+        known = np.column_stack([X, rng.normal(size=len(places))[where]])
+        X = np.column_stack([_scores_to_mix(known, y, 1, rng), X[:, :2]])
     return Problem(name, kind, X, A, y, notion=notion)
 
 
@@ -135,7 +137,7 @@ def _projection(name: str, kind: str, source: data.Data, columns: tuple[str, ...
     if kind == "mixture":
         X = _scores_to_mix(X, y, 3, np.random.default_rng(0))
     if kind == "around":
-        X = np.column_stack([_scores_to_mix(X, y, 1, np.random.default_rng(0)), X])
+        X = np.column_stack([_scores_to_mix(X**2, y, 1, np.random.default_rng(0)), X])
     if kind == "boosted":
         # Folds are dealt by row, so rows stay apart.
         return Problem(name, kind, table.to_numpy(), source.A, source.y)
