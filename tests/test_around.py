@@ -182,7 +182,7 @@ def test_new_rows_need_a_probability_too():
     X, A, y = people(60)
     model = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd")).baseline.model
     with pytest.raises(ff.InputError, match="must be the probability"):
-        model.predict_score(X.assign(pd=100 * X.pd))
+        model.predict_score(X.assign(pd=X.pd + 0.1))
     with pytest.raises(ff.InputError, match="Did you mean 'pd'"):
         ff.trace_frontier(X, A, y, hypothesis=ff.Around("pd1"))
 

@@ -99,7 +99,8 @@ def test_figures_are_out_of_fold_and_say_so(solved):
 def test_scores_stay_strictly_inside_the_unit_interval():
     X, A, _ = people(300)
     model = ff.solve_gamma_fair(X, A, X.income > 0.5, 1, **OPTIONS).model
-    scores = model.predict_score(X.assign(income=np.linspace(-1e300, 1e300, len(X))))
+    with pytest.warns(UserWarning, match="outside its training range"):
+        scores = model.predict_score(X.assign(income=np.linspace(-1e300, 1e300, len(X))))
     assert 0 < scores.min() < 0.01
     assert 0.99 < scores.max() < 1
 
@@ -153,7 +154,7 @@ def test_the_proxy_is_disclosed_and_can_be_denied_a_column(solved):
     X, inputs = people(50, seed=3)[0], blind.baseline.model.inputs
     a, b = (
         inputs.features.learners.predict(inputs.encoder.transform(rows))
-        for rows in (X, X.assign(hobby=9.0, income=3.0))
+        for rows in (X, X.assign(hobby=3.0, income=3.0))
     )
     np.testing.assert_array_equal(a.q, b.q)
     assert np.abs(a.s - b.s).max() > 0.1
