@@ -7,7 +7,6 @@ import numpy as np
 
 from fairfront.data.arrays import Floats
 from fairfront.data.encoding import Encoder
-from fairfront.data.groups import Group, spoken
 from fairfront.hypotheses.learners.columns import owners
 from fairfront.measures.notions import Gaps
 from fairfront.messages import Note, Option
@@ -31,7 +30,7 @@ class Disclosure:
     """
 
     auc: float
-    group: Group
+    group: str
     among: str
     sources: dict[str, float]
 
@@ -40,7 +39,7 @@ class Disclosure:
         shares = np.bincount(owners(encoder), importance, len(encoder.columns))
         order = [k for k in np.argsort(-shares, kind="stable") if shares[k] > 0]
         sources = {encoder.columns[k].name: float(shares[k] / shares.sum()) for k in order}
-        return cls(auc, gaps.cell(mean)[0], gaps.people(mean), sources)
+        return cls(auc, gaps.census.titles.group(gaps.cell(mean)[0]), gaps.people(mean), sources)
 
     @property
     def note(self) -> Note:
@@ -52,7 +51,7 @@ class Disclosure:
             "{auc:.2f} (0.5 is chance), and draws most on {sources}. Using a proxy may be treated "
             "like using the group; {option} keeps columns out of it.",
             among=self.among,
-            group=spoken(self.group),
+            group=self.group,
             auc=self.auc,
             sources=", ".join(f"{name!r} ({share:.0%})" for name, share in top) or "no column",
             option=Option("exclude"),
