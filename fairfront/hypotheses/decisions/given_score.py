@@ -10,7 +10,8 @@ from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.encoding import Encoder
 from fairfront.hypotheses.around.features import AroundColumns
 from fairfront.hypotheses.decisions.learnt import as_columns, chance_and_contrasts
-from fairfront.hypotheses.features import FeatureMap
+from fairfront.hypotheses.features import FeatureMap, average_row, summing
+from fairfront.hypotheses.learners.effects import secants
 from fairfront.hypotheses.learners.fitted import Estimates, learnt_groups
 from fairfront.hypotheses.records import require, restore
 from fairfront.measures.notions import NOTIONS
@@ -31,13 +32,34 @@ class GivenChances(FeatureMap):
         return chance_and_contrasts(self.shares.size)
 
     def transform(self, X: Matrix) -> Matrix:
-        logits = self.columns.regressors(self.columns.transform(X)).affine(self.proxies.T)
+        return self._from_parts(self._parts(X))
+
+    def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
+        """Each logit is a sum over the columns, and counts by the slope in it."""
+        average, affine = Matrix.of(average_row(encoder)[None]), np.append(0, coef)
+        slopes = secants(
+            lambda at: self._from_parts(at).affine(affine), *map(self._parts, (average, X))
+        )
+        moved = self._regressors(X).toarray() - self._regressors(average).toarray()
+        effects = moved * (slopes[1:].T @ self.proxies[:, 1:])
+        scores = self.columns.scores(X) - self.columns.scores(average)
+        effects[:, self.columns.score] += slopes[0] * scores
+        return np.asarray(effects @ summing(encoder))
+
+    def _regressors(self, X: Matrix) -> Matrix:
+        return self.columns.regressors(self.columns.transform(X))
+
+    def _parts(self, X: Matrix) -> Floats:
+        """The score and then each proxy's logit, by rows."""
+        return np.vstack([self.columns.scores(X), self._regressors(X).affine(self.proxies.T).T])
+
+    def _from_parts(self, parts: Floats) -> Matrix:
+        s, logits = parts[0], parts[1:].T
         q = expit(np.clip(logits, -30, 30)).reshape(
-            len(X), len(self.shares), len(self.proxies) // len(self.shares)
+            len(s), len(self.shares), len(self.proxies) // len(self.shares)
         )
         q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
         q /= q.sum(axis=-1, keepdims=True)
-        s = self.columns.scores(X)
         return as_columns(Estimates(s[None], q[None], NOTIONS[self.notion], self.shares))
 
     def params(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class LearntEffects:
         fenced, features = self.learners.fences.clip(X), X.toarray().T.copy()
         logits = np.array([self._logits(pair, X, fenced) for pair in self._pairs])
         start, end = expit(self._start).mean(axis=2), expit(logits).mean(axis=2)
-        by_chance = _secants(lambda at: self._mapped(at).affine(np.append(0, coef)), start, end)
+        by_chance = secants(lambda at: self._mapped(at).affine(np.append(0, coef)), start, end)
         step = _lengthened(logits - self._start)
         slopes = by_chance[:, :, None] * (expit(self._start + step) - expit(self._start)) / step
         ridge, trees = np.zeros((len(X), len(self.encoder.columns))), np.zeros_like(features)
@@ -82,7 +82,7 @@ def _lengthened(step: Floats) -> Floats:
     return np.where(np.abs(step) < _LEAST_STEP, _LEAST_STEP, step)
 
 
-def _secants(value: Callable[[Floats], Floats], start: Floats, end: Floats) -> Floats:
+def secants(value: Callable[[Floats], Floats], start: Floats, end: Floats) -> Floats:
     """The slope in each input as they move to ``end`` in turn. The last axis is the rows.
 
     It is the mean over an order of the inputs and its reverse.
