@@ -11,7 +11,15 @@ from benchmarks import data, page
 
 SECTIONS = ("accuracy", "bounds", "peers", "speed")
 # These print figures that stand on other pages.
-SCRIPTS = ("policies", "audit_simulation", "coverage", "sparse_memory", "large_csv", "cluster")
+SCRIPTS = (
+    "policies",
+    "scorecard",
+    "audit_simulation",
+    "coverage",
+    "sparse_memory",
+    "large_csv",
+    "cluster",
+)
 _QUICK = ("accuracy", "bounds")
 
 

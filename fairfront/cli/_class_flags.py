@@ -32,7 +32,7 @@ _FLAGS = (
         "Keep these out of the boosted class's group proxy, or out of --around's correction.",
         multiple=True,
     ),
-    model("--max-bins", "N", "The most bins for a number in a scorecard.", type=int),
+    model("--max-bins", "N", "The most bins for a column in a scorecard.", type=int),
 )
 seed = model(
     "--seed", "N", "Deals the rows into folds; 0 by default.", type=click.IntRange(0), default=0
