@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -16,6 +17,7 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -255,3 +257,40 @@ def test_a_fit_with_a_lambda_is_pickled_and_never_refitted_without_it(name, opti
 def test_a_named_function_is_pickled():
     ours = fitted(1, hypothesis=ff.Linear(constraints=small_first))
     assert pickle.loads(pickle.dumps(ours)).hypothesis.constraints is small_first
+
+
+def test_a_gamma_that_does_nothing_is_named_with_one_that_does():
+    with pytest.warns(UserWarning, match="gamma=0.5 changed nothing") as caught:
+        idle = fitted(0.5).solution_
+    named = float(str(caught[0].message).split("below about ")[1].split(". ")[0])
+    with warnings.catch_warnings(action="error"):
+        assert fitted(0.9 * named).solution_.imbalance < 0.99 * idle.imbalance
+        assert fitted(np.inf).solution_.loss == pytest.approx(idle.loss)
+    assert fitted(1.1 * named).solution_.loss == pytest.approx(idle.loss)
+
+
+def test_a_limit_chooses_instead_of_gamma():
+    assert 0.01 < gap(fitted(max_gap=0.02).predict_proba(X)[:, 1]) <= 0.02
+    losses = [log_loss(y, c.predict_proba(X)) for c in (fitted(max_loss_increase=0.005), fitted(1))]
+    assert 0.003 < losses[0] - losses[1] <= 0.005
+    for options in ({"gamma": 0.01}, {"max_loss_increase": 1}):
+        with pytest.raises(ff.InputError, match="only one of"):
+            fitted(max_gap=0.02, **options)
+
+
+@pytest.mark.parametrize("dtype", ["boolean", "Int64", "bool[pyarrow]", "category"])
+def test_labels_keep_their_type_and_index_and_columns_may_have_any_names(dtype):
+    table, labels = pd.DataFrame(X, columns=["a", 1, (2, 3)]), pd.DataFrame({"y": y}).astype(dtype)
+    ours = ff.GammaFairClassifier(1).fit(table, labels["y"], sensitive_features=A)
+    assert ours.predict(table).dtype.kind == ("b" if "bool" in dtype else "i")
+    np.testing.assert_allclose(ours.predict_proba(table), fitted(1).predict_proba(X), atol=1e-9)
+    with (
+        pytest.warns(UserWarning, match="column-vector"),
+        pytest.raises(ff.InputError, match="index"),
+    ):
+        ours.fit(table, labels[::-1], sensitive_features=A)
+
+
+def test_set_params_reaches_into_a_class_that_is_given_by_name():
+    hypothesis = ff.GammaFairClassifier().set_params(hypothesis__max_norm=1).hypothesis
+    assert (type(hypothesis), hypothesis.max_norm) == (ff.Logistic, 1)

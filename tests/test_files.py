@@ -15,7 +15,7 @@ import pytest
 from openpyxl.utils.escape import unescape
 
 from fairfront.cli import files
-from fairfront.cli.files._text import positive_value
+from fairfront.cli._values import positive_value
 from fairfront.data.atomic import check_outputs, new_folder, replacing
 from fairfront.errors import InputError
 

@@ -15,14 +15,16 @@ from pyarrow import fs
 
 from fairfront.cli import files
 from fairfront.cli._inputs import Flags, Inputs, Roles, read_options
+from fairfront.cli._values import positive_value
 from fairfront.cli.files._reading import arrow_table
 from fairfront.cli.files._selection import dropping, feature_names
-from fairfront.cli.files._text import MISSING_VALUE, fold, positive_value
+from fairfront.cli.files._text import MISSING_VALUE, fold
+from fairfront.data.arrow import stored_index
 from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.groups import MAX_GROUPS
 from fairfront.data.wording import failing, listed, quoted
 from fairfront.errors import InputError
-from fairfront.messages import listing
+from fairfront.messages import Note, listing
 
 try:
     import dask
@@ -81,6 +83,14 @@ def _file_names(source: str) -> list[Path]:
     if not names:
         raise InputError(f"The folder {source} holds no .parquet file.")
     return names
+
+
+def lost_indexes(source: str) -> list[Note]:
+    """Dask leaves out an evenly spaced index, which pandas saves as its ends."""
+    schema = pq.read_schema(Path(source, _file_names(source)[0]))
+    lost = [name for name in stored_index(schema) if name not in schema.names]
+    text = "The index {columns} is not written. To keep it, save the files after reset_index()."
+    return [Note.warning("stored_index", text, columns=lost)] if lost else []
 
 
 def _keys(path: Path) -> dict[str, str]:

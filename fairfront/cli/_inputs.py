@@ -12,8 +12,8 @@ import pandas as pd
 
 from fairfront.cli import files
 from fairfront.cli._terminal import Terminal
-from fairfront.cli.files._selection import Selection, idle_codes
-from fairfront.cli.files._text import positive_value
+from fairfront.cli._values import idle_codes, positive_value
+from fairfront.cli.files._selection import Selection
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.reading import Readings
 from fairfront.errors import InputError

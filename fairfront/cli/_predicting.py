@@ -92,7 +92,7 @@ def _folder(model: Fitted, flags: Flags) -> _Scored:
         parts = dict(enumerate(folder.each_part(frame, _score_part, model, flags, out)))
     done = {k: part for k, part in parts.items() if part is not None}
     # What is said of a column's cells is said of one part; the rest is said once.
-    notes = [
+    notes = folder.lost_indexes(flags.file) + [
         note.about(f"Part {k}") if "first" in note.fields else note
         for k, part in done.items()
         for note in part.notes

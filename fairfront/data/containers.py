@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats
+from fairfront.data.arrow import to_pandas
 from fairfront.data.wording import failing, quoted
 from fairfront.errors import InputError
 from fairfront.messages import Hint, Message, Option
@@ -32,57 +31,9 @@ def _from_other_libraries(values: Any, name: str) -> Any:
         return np.where(np.ma.getmaskarray(values), None, values.data)  # type: ignore[call-overload]
     if isinstance(values, Mapping):
         raise InputError(f"{name} is a mapping. Pass pandas.DataFrame({name}) instead.")
-    problem = f"{name} has a column that pandas cannot hold"
-    with failing(problem, ValueError, NotImplementedError, remedy="Cast it to float or text."):
-        if isinstance(values, pa.Table):
-            values = plain_table(values)
-        elif isinstance(values, pa.Array | pa.ChunkedArray):
-            values = _plain_arrow(values)
-        return _plain_pandas(values.to_pandas() if hasattr(type(values), "to_pandas") else values)
-
-
-def _plain_arrow(values: Any) -> Any:
-    """The same values, out of the layouts that pandas, or Arrow itself, cannot work on."""
-    stored = values.type
-    if pa.types.is_run_end_encoded(stored):
-        return _plain_arrow(pc.run_end_decode(values))
-    if pa.types.is_dictionary(stored):
-        text = pa.types.is_string_view(stored.value_type)
-        kind = pa.large_string() if text else stored.value_type
-        return values.cast(pa.dictionary(pa.int32(), kind, stored.ordered))
-    simpler = {
-        pa.string_view(): pa.large_string(),
-        pa.binary_view(): pa.large_binary(),
-        pa.float16(): pa.float32(),
-    }
-    return next((values.cast(new) for old, new in simpler.items() if stored == old), values)
-
-
-def plain_table(table: pa.Table) -> pa.Table:
-    columns = [_plain_arrow(column) for column in table.columns]
-    return (
-        pa.table(columns, table.column_names, metadata=table.schema.metadata) if columns else table
-    )
-
-
-def _plain_pandas(values: Any) -> Any:
-    if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
-        series = pd.Series(values)
-        array = pd.arrays.ArrowExtensionArray(_plain_arrow(pa.array(series.array)))
-        return pd.Series(array, series.index, name=series.name)
-    if isinstance(values, pd.DataFrame):
-        backed = [k for k, dtype in enumerate(values.dtypes) if isinstance(dtype, pd.ArrowDtype)]
-        values = values.copy(deep=False) if backed else values
-        for k in backed:
-            values.isetitem(k, _plain_pandas(values.iloc[:, k]).array)
-    return values
-
-
-def stored_index(values: Any) -> list[str]:
-    """The named columns of an Arrow table that pandas takes for its index."""
-    saved = values.schema.pandas_metadata if isinstance(values, pa.Table | pa.RecordBatch) else None
-    names = (n if isinstance(n, str) else n["name"] for n in (saved or {}).get("index_columns", ()))
-    return [str(name) for name in names if name and not str(name).startswith("__index_level_")]
+    problem, remedy = f"{name} has a column that pandas cannot hold", "Cast it to float or text."
+    with failing(problem, TypeError, ValueError, NotImplementedError, remedy=remedy):
+        return to_pandas(values)
 
 
 def _array(values: Any, name: str) -> Any:

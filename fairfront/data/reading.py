@@ -38,12 +38,8 @@ class Reading:
         if values.dtype.kind in "iuf":
             codes = numerals.values(pa.array(self.missing_codes, pa.string()))
             codes /= 100 if self.unit == "%" else 1
-            # As a float32, -9.9 is another number.
-            codes = (
-                codes.astype(np.float32)
-                if "32" in values.dtype.name and values.dtype.kind == "f"
-                else codes
-            )
+            if values.dtype.kind == "f":  # as a float32, -9.9 is another number
+                codes = codes.astype(np.dtype(f"f{getattr(values.dtype, 'itemsize', 8)}"))
             return values.mask(np.isin(values.to_numpy(float, na_value=np.nan), codes))
         rows, found = pd.factorize(values)
         texts = pa.array([str(value).strip() for value in found], pa.string())

@@ -10,8 +10,9 @@ import pandas as pd
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Ints, Matrix, Sparse, scale_rows
+from fairfront.data.arrow import stored_index
 from fairfront.data.columns import Column, Tally, named_columns, tally
-from fairfront.data.containers import is_dask, listing, stored_index
+from fairfront.data.containers import is_dask, listing
 from fairfront.data.encoding import Encoder, check_width
 from fairfront.data.groups import Group, check_count, in_order, split
 from fairfront.data.parts import Part, checked_parts

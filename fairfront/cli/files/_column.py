@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fairfront.cli.files import _text
-from fairfront.cli.files._table import Table, as_text
+from fairfront.cli.files._table import Table
 from fairfront.data import numerals
+from fairfront.data.arrow import as_text
 from fairfront.data.numerals import matches, number_pattern
 from fairfront.data.reading import Reading
 from fairfront.data.wording import counted, failing, quoted
@@ -63,16 +64,25 @@ class Column:
         lenient = fitted.words_are_missing or self.name in self.table.find_all(options.number)
         return Reading(tuple(codes), "", options.decimal, lenient)
 
+    @cached_property
     def unit(self) -> str:
         """The percent or currency sign of a column of numbers, or the unit of a duration."""
         if pa.types.is_duration(self.table.column(self.name).type):
             return "days"
-        signed = self.texts.filter(matches(self.texts, r"[\p{Sc}%％]") & ~self.missing(frozenset()))
-        numbers = signed.filter(matches(numerals.bare(signed), numerals.NUMBER))
-        return str(numerals.units(numbers[:1])[0]) if len(numbers) else ""
+        if (bare := numerals.bare(self.texts)) is self.texts:
+            return ""
+        units, numbers = numerals.units(self.texts), matches(bare, numerals.NUMBER) & ~self._coded
+        found = set(units.filter(numbers).unique().to_pylist())
+        kinds = sorted(found if "%" in found else found - {""})
+        if len(kinds) > 1:
+            one, other = (self._first(numbers & np.asarray(pc.equal(units, k))) for k in kinds[:2])
+            raise self._error(f"mixes units: {one} and {other}. Correct the file.")
+        return "".join(kinds)
 
     def truth_as_digits(self) -> Self:
         """A model fitted on a boolean column knows it as a number."""
+        if self.reading.words_are_missing:
+            return self
         found = pc.index_in(pc.utf8_lower(self.texts), pa.array(["false", "true"]))
         return replace(self, texts=pc.coalesce(found.cast(pa.string()), self.texts))
 
@@ -130,15 +140,13 @@ class Column:
         decimal, readable = self._decimal(bare, present)
         values = np.full(len(self.texts), np.nan)
         values[readable] = numerals.to_floats(bare.filter(readable), decimal)
-        if bare is not self.texts:
-            values /= self._divisor(readable)
+        values /= 100 if self.unit == "%" else 1  # as a spreadsheet stores a percentage
         stray = present & ~np.isfinite(values)
         if stray.any():
             self._refuse_dates(present, offer_text="--text" in remedies)
             found = f"{self._count(stray, 'cell')} without a number, first {self._first(stray)}"
-            if not (
-                self.reading.words_are_missing and remedies and (readable.any() or self.fitted)
-            ):
+            lenient = self.reading.words_are_missing and (readable.any() or self.fitted)
+            if not (lenient and remedies):
                 word = self.texts[self.codes[np.argmax(stray[self.codes])]].as_py()
                 others = "".join(f", or {r} {quoted(self.name)} if {_WHEN[r]}" for r in remedies)
                 remedy = f"give {_text.na_flag(self.name, word)} if that means missing{others}"
@@ -146,12 +154,12 @@ class Column:
             text = "Column {column!r} has {found}; taken as missing."
             self._warn("taken_as_missing", text, stray, found=found)
             values[stray] = np.nan
-        if self.fitted and self.fitted.unit not in (None, self.unit()) and readable.any():
+        if self.fitted and self.fitted.unit not in (None, self.unit) and readable.any():
             text = (
                 "Column {column!r} is in {now}, as in {first}, but was in {then} in training. "
                 "Nothing was converted, except that 35% is always read as 0.35."
             )
-            now, then = (unit or "plain numbers" for unit in (self.unit(), self.fitted.unit))
+            now, then = (unit or "plain numbers" for unit in (self.unit, self.fitted.unit))
             self._warn("other_unit", text, readable, now=now, then=then)
         return values[self.codes]
 
@@ -174,9 +182,7 @@ class Column:
         spellings = self.texts.to_pylist()
         found = _text.known_levels(spellings, known)
         seen = np.array([level is not None for level in found], dtype=np.bool_)
-        if self.table.column(
-            self.name
-        ).null_count:  # then a blank is no level, even if one is known
+        if self.table.column(self.name).null_count:  # then a blank is never a level
             seen &= ~self.missing(frozenset())
         present = (seen | ~self.missing(_text.MISSING)) & ~self._coded
         unseen = present & ~seen
@@ -205,11 +211,7 @@ class Column:
         """Return the column's decimal mark, and which texts are numbers with it."""
         readable = {mark: present & matches(bare, number_pattern(mark)) for mark in ".,"}
         stored = self.table.column(self.name).type
-        if (
-            pa.types.is_floating(stored)
-            or pa.types.is_decimal(stored)
-            or pa.types.is_duration(stored)
-        ):
+        if pa.types.is_floating(stored) or pa.types.is_decimal(stored) or self.unit == "days":
             return ".", readable["."]
         if given := self.table.options.decimal:
             if (other := (readable["."] | readable[","]) & ~readable[given]).any():
@@ -222,17 +224,15 @@ class Column:
                 f"{self._first(comma)}. Correct the file."
             )
         doubtful = present & matches(bare, numerals.TWO_READINGS)
-        own, fitted = (
-            "." if point.any() else "," if comma.any() else None,
-            self.fitted and self.fitted.decimal,
-        )
+        own = "." if point.any() else "," if comma.any() else None
+        fitted = self.fitted and self.fitted.decimal
         mark = own or fitted or self._decimal_of_file(bare, doubtful)
-        if fitted and doubtful.any() and {mark, self.table.decimal or mark} != {fitted}:
+        if fitted and fitted != own and doubtful.any():
             text = (
-                "In column {column!r}, {first} was read with the decimal mark {mark!r}, but this "
-                "file and the training file differ in theirs. If wrongly, give --decimal."
+                "In column {column!r}, {first} was read with the decimal mark {mark!r}. Training "
+                "was given {fitted!r}. Give --decimal to settle it for this file."
             )
-            self._warn("decimal_assumed", text, doubtful, mark=mark)
+            self._warn("decimal_assumed", text, doubtful, mark=mark, fitted=fitted)
         return mark, readable[mark]
 
     def _decimal_of_file(self, bare: pa.Array, doubtful: Mask) -> str:
@@ -256,18 +256,6 @@ class Column:
         )
         self._warn("decimal_assumed", text, shown, reading=reading, mark=mark)
         return mark
-
-    def _divisor(self, readable: Mask) -> float:
-        """Return 100 for percentages, which is how a spreadsheet stores them, else 1."""
-        units = numerals.units(self.texts)
-        found = set(units.filter(readable).unique().to_pylist())
-        kinds = sorted(found if "%" in found else found - {""})
-        if len(kinds) > 1:
-            first, second = (readable & np.asarray(pc.equal(units, kind)) for kind in kinds[:2])
-            raise self._error(
-                f"mixes units: {self._first(first)} and {self._first(second)}. Correct the file."
-            )
-        return 100.0 if "%" in found else 1.0
 
     def _refuse_dates(self, present: Mask, *, offer_text: bool = True) -> None:
         dates = present & matches(self.texts, numerals.DATE)

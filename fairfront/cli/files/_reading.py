@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import pandas.core.arrays.arrow.extension_types  # noqa: F401  (so that Arrow knows a period)
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -19,8 +18,8 @@ from fairfront.cli.files._delimited import read_delimited
 from fairfront.cli.files._layout import renamed
 from fairfront.cli.files._table import ReadOptions, Table
 from fairfront.cli.files._workbook import read_workbook
+from fairfront.data.arrow import plain_table, range_indexes
 from fairfront.data.atomic import StrPath
-from fairfront.data.containers import plain_table
 from fairfront.data.wording import failing, listed
 from fairfront.errors import InputError
 
@@ -83,13 +82,9 @@ def arrow_table(cells: pa.Table, source: str, options: ReadOptions) -> Table:
     """Wrap cells that already have their types."""
     names = renamed(cells.column_names, options, source)
     unnamed = [name for name in names if name.startswith("__index_level_")]
-    # pandas saves an evenly spaced index as its ends, and not as a column.
-    for index in (cells.schema.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and index["name"] and (name := str(index["name"])) not in names:
-            values = range(index["start"], index["stop"], index["step"])
-            if len(values) == len(cells):
-                cells = cells.add_column(0, name, pa.array(values))
-                names, unnamed = [name, *names], [name, *unnamed]
+    for name, values in range_indexes(cells).items():
+        cells, names = cells.add_column(0, name, pa.array(values)), [name, *names]
+        unnamed.append(name)
     return Table(
         source=source,
         options=options,

@@ -1,20 +1,20 @@
 """Choose the columns and rows that a job uses, and type them."""
 
 import re
-from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairfront.cli.files import _text
 from fairfront.cli.files._column import Column, Mask
-from fairfront.cli.files._table import ReadOptions, Table, as_text
+from fairfront.cli.files._table import ReadOptions, Table
+from fairfront.data.arrow import as_text
 from fairfront.data.reading import Reading, Readings
-from fairfront.data.wording import counted, listed, quoted, suggestion
+from fairfront.data.wording import counted, listed, quoted
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
@@ -69,10 +69,9 @@ def select(
     readings
         How those columns were read in training. The frame carries its own: see `Readings`.
     """
-    as_text, as_number = (
-        set(table.find_all(getattr(table.options, n))) for n in ("text", "number")
-    )
-    if both := as_text & as_number:
+    as_levels = set(table.find_all(table.options.text))
+    as_number = set(table.find_all(table.options.number))
+    if both := as_levels & as_number:
         raise InputError(f"{listed(sorted(both))} is given to both --text and --number.")
     names = {table.find(name): name for name in known or ()}
     levels = {own: known[name] for own, name in names.items() if known}
@@ -81,7 +80,7 @@ def select(
         name: _text.MISSING_VALUE - {_text.fold(str(level)) for level in levels.get(name) or ()}
         for name in map(table.find, values)
     }
-    words |= dict.fromkeys(as_text & words.keys(), frozenset[str]())
+    words |= dict.fromkeys(as_levels & words.keys(), frozenset[str]())
     number_names = [table.find(name) for name in numbers]
     if both := set(number_names) & words.keys():
         raise InputError(f"{listed(both)} cannot be a weight or score and a label or group too.")
@@ -98,18 +97,17 @@ def select(
             return column.as_numbers() if name in number_names else column.as_levels(words[name])
         if name in levels or name in as_number:
             return (column.truth_as_digits() if name in levels else column).as_numbers("--number")
-        return column.as_levels(frozenset()) if name in as_text else column.as_feature()
+        return column.as_levels(frozenset()) if name in as_levels else column.as_feature()
 
     columns, read = {}, Readings()
     for own in dict.fromkeys([*words, *chosen]):
         column, name = Column.of(table, own, notes, fitted.get(own)), names.get(own, own)
         columns[name] = typed(column)
-        unit = column.unit() if columns[name].dtype == float else ""
+        unit = column.unit if columns[name].dtype == float else ""
         read[name] = replace(column.reading, unit=unit)
     frame = pd.DataFrame(columns, index=pd.Index(table.lines, name=table.unit), copy=False)
-    return Selection(
-        read.attach(frame), tuple(names.get(n, n) for n in chosen), table.noting(*notes)
-    )
+    features = tuple(names.get(name, name) for name in chosen)
+    return Selection(read.attach(frame), features, table.noting(*notes))
 
 
 def feature_names(
@@ -123,23 +121,6 @@ def feature_names(
             notes.append(Note("unnamed_columns", text, columns=unnamed))
         excluded.update(unnamed)
     return [name for name in dict.fromkeys(map(table.find, asked)) if name not in excluded]
-
-
-def idle_codes(table: Table) -> Iterator[Note]:
-    """Warn of each ``--na`` that matches no cell."""
-    for typed in table.options.na:
-        own, code = table.scoped(typed)
-        plain = [
-            f.name
-            for f in table.cells.schema
-            if not (pa.types.is_nested(f.type) or "binary" in str(f.type))
-        ]
-        if not any(
-            Column.of(table, name, []).holds([code]).any() for name in ([own] if own else plain)
-        ):
-            hint = suggestion(typed.partition("=")[0], plain) * ("=" in typed and not own)
-            text = "--na {code!r} matches no cell, so it changed nothing.{hint}"
-            yield Note.warning("idle_code", text, code=typed, hint=hint)
 
 
 def _footer(table: Table) -> Mask:
@@ -163,9 +144,8 @@ def _complete_rows(
     footer = _footer(table) & all(note.code != "dropped_rows" for note in table.notes)
     if footer.any() and not (fitting or table.options.drop_incomplete):
         text = "Totals or remarks seem to begin on {unit} {first}. Give --drop-incomplete if so."
-        table = table.noting(
-            Note.warning("footer", text, unit=table.unit, first=table.lines[footer][0])
-        )
+        note = Note.warning("footer", text, unit=table.unit, first=table.lines[footer][0])
+        table = table.noting(note)
         footer[:] = False
     faults = {"too few cells": table.short, "totals or remarks": footer}
     for name in words:
@@ -174,9 +154,8 @@ def _complete_rows(
     keep, found = np.ones(len(table), dtype=np.bool_), []
     for fault, marked in faults.items():
         if len(lines := table.lines[marked & keep]):
-            found.append(
-                f"{counted(len(lines), 'row')} (first on {table.unit} {lines[0]}) with {fault}"
-            )
+            rows = counted(len(lines), "row")
+            found.append(f"{rows} (first on {table.unit} {lines[0]}) with {fault}")
             keep &= ~marked
     if not found:
         return table

@@ -125,10 +125,3 @@ class Table:
             flags = "--header-row or --separator" if self.separator else "--header-row"
             message += f" They come from {self.unit} {self.header_line}; if wrongly, give {flags}."
         raise InputError(message)
-
-
-def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Cells as a CSV file would spell them. Arrow would give a period or duration as its ticks."""
-    if isinstance(cells.type, pa.ExtensionType) or pa.types.is_duration(cells.type):
-        cells = pa.chunked_array([cells.to_pandas().astype("string")])
-    return cells.cast(pa.string()).fill_null("")

@@ -29,7 +29,7 @@ from fairfront.data.wording import failing, listed, quoted, suggestion
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
-_DAMAGED = (BadZipFile, zlib.error, KeyError, OSError, SyntaxError, TypeError, ValueError)
+_DAMAGED = (BadZipFile, zlib.error, LookupError, OSError, SyntaxError, TypeError, ValueError)
 _CODE_FORMAT = re.compile(r'0+((-|\\-|"-")0+)*')
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="(\w+:\w+)"')
 # A formula's cell, its other attributes, and its saved result.

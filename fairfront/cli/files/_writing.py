@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 from openpyxl.cell import WriteOnlyCell
 
-from fairfront.cli.files._table import Table, as_text
+from fairfront.cli.files._table import Table
 from fairfront.cli.files._text import fold
+from fairfront.data.arrow import as_text
 from fairfront.data.atomic import StrPath, replacing
 from fairfront.data.numerals import NUMBER, matches
 from fairfront.data.wording import counted, quoted

@@ -1,0 +1,393 @@
+"""New rows are read as the fit read its own, and a doubtful column is named."""
+
+import json
+import subprocess
+import sys
+import warnings
+import zipfile
+from decimal import Decimal
+from pathlib import Path
+
+import click
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import fairfront as ff
+from fairfront.cli import files
+from fairfront.data.sample import read_sample
+
+N = 120
+ROW = np.arange(N)
+Z, A, Y, _ = ff.datasets.make_synthetic(N, 2)
+DEBT = np.random.default_rng(0).integers(5, 60, N)
+TABLE = pd.DataFrame({"pay": Z[:, 0].round(2), "debt": DEBT, "sex": A, "y": Y})
+SOLVE = "--label y --positive 1 --group sex --class linear --gamma inf --out m.json --json"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def fit(X):
+    return ff.solve_gamma_fair(X, A, Y, np.inf)
+
+
+def own_scores(X):
+    return fit(X).model.predict_score(X)
+
+
+def details(done):
+    return {note["code"]: note["fields"] for note in done.json["note_details"]}
+
+
+def predicted(run, file="t.csv", flags=""):
+    done = run(f"predict m.json {file} {flags} --out o.parquet --json")
+    return pd.read_parquet("o.parquet"), details(done)
+
+
+def doubts(column, name="c"):
+    notes = read_sample(pd.DataFrame({name: column}), A, Y).notes
+    return {note.code: note.fields for note in notes if note.level == "warning"}
+
+
+# How a column of whole numbers is written, what that means, and the flags that say so.
+GAP = ROW % 7 == 0
+FORMS = {
+    "plain": (lambda v: f"{v}", lambda v: v, None, ""),
+    "blank": (lambda v: f"{v}", lambda v: v, "", ""),
+    "percent": (lambda v: f"{v}%", lambda v: v / 100, "n/a", ""),
+    "money": (lambda v: f"${100 * v:,}.00", lambda v: 100 * v, "-", ""),
+    "code": (lambda v: f"{v}", lambda v: v, "-9.0", "--na {}=-9"),
+    "coded percent": (lambda v: f"{2 * v}%", lambda v: v / 50, "1", "--na {}=1.0"),
+    "words": (lambda v: f"{v}", lambda v: v, "True", "--number {}"),
+    "padded": (lambda v: f"{v:04}", lambda v: v, None, "--number {}"),
+    "text": (
+        lambda v: ["Ayr", "AYR ", "Ely"][v % 3],
+        lambda v: "aab"[v % 3],
+        "none",
+        "--na {}=NONE",
+    ),
+    "forced text": (lambda v: ["NA", "07", "7"][v % 3], lambda v: "abc"[v % 3], "", "--text {}"),
+    "bands": (lambda v: f"{v // 9}-{v // 9 + 1}", lambda v: f"b{v // 9}", "NULL", ""),
+}
+
+
+@settings(max_examples=15, suppress_health_check=list(HealthCheck))
+@given(
+    forms=st.lists(st.sampled_from(list(FORMS)), min_size=1, max_size=4),
+    suffix=st.sampled_from(["csv", "tsv", "xlsx", "parquet"]),
+    seed=st.integers(0, 99),
+)
+def test_predicting_on_the_fitted_file_gives_the_fits_own_scores(run, forms, suffix, seed):
+    cells, meant, flags = {"sex": A, "y": Y}, {}, ""
+    for k, form in enumerate(forms):
+        spell, mean, absent, flag = FORMS[form]
+        rng = np.random.default_rng([seed, k])
+        values, gap = rng.integers(5, 60, N), rng.permutation(GAP) & (absent is not None)
+        cells[f"c{k}"] = pd.Series(map(spell, values)).mask(gap, absent)
+        meant[f"c{k}"] = pd.Series(map(mean, values)).mask(gap)
+        flags += " " + flag.format(f"c{k}")
+    table, name = pd.DataFrame(cells), f"t.{suffix}"
+    if suffix in ("csv", "tsv"):
+        table.to_csv(name, sep=",\t"[suffix == "tsv"], index=False)
+    else:
+        (table.to_excel if suffix == "xlsx" else table.to_parquet)(name, index=False)
+    loss = run(f"solve {name} {SOLVE} {flags}").json["loss"]
+    scored, notes = predicted(run, name)
+    assert np.mean((scored["score"] - Y) ** 2) == pytest.approx(loss, abs=1e-9)
+    np.testing.assert_allclose(scored["score"], own_scores(pd.DataFrame(meant)), atol=1e-5)
+    assert notes.keys() <= {"taken_as_missing"}
+
+
+def test_a_model_applies_its_missing_codes_in_python_too(run):
+    coded = TABLE.assign(debt=np.where(GAP, -9.9, DEBT), town=np.array(["a", "b", "??"])[ROW % 3])
+    coded.to_csv("t.csv", index=False)
+    run(f"solve t.csv {SOLVE} --na -9.90 --na town=??")
+    expected = own_scores(coded[["pay", "debt", "town"]].replace({-9.9: np.nan, "??": np.nan}))
+    for kind in ("float64", "float32", "Float32", "float[pyarrow]"):
+        new = coded.astype({"debt": kind})
+        np.testing.assert_allclose(ff.load("m.json").model.predict_score(new), expected, atol=1e-5)
+        assert new["debt"].notna().all()
+
+
+def test_a_code_for_one_column_spares_the_others_and_an_idle_one_is_named(run):
+    TABLE.assign(y=np.where(GAP, 7, Y)).to_csv("t.csv", index=False)
+    assert "--na y=7 --drop-incomplete" in run(f"solve t.csv {SOLVE}", 2).err
+    done = run(f"solve t.csv {SOLVE} --na Y=7 --na dept=7 --drop-incomplete")
+    assert (DEBT[~GAP] == 7).any()
+    assert ff.load("m.json").model.feature_names == ("pay", "debt")
+    assert details(done)["idle_code"] == {"code": "dept=7", "hint": " Did you mean 'debt'?"}
+
+
+def test_the_fits_decimal_mark_settles_new_rows(run):
+    TABLE.assign(pay=ROW % 3, debt=[f"{v}.000" for v in DEBT]).to_csv("t.csv", index=False)
+    run(f"solve t.csv {SOLVE} --decimal ,")
+    scored, notes = predicted(run)
+    np.testing.assert_allclose(scored["score"], own_scores(np.c_[ROW % 3, DEBT]), atol=1e-6)
+    assert notes["decimal_assumed"]["mark"] == ","
+
+
+@pytest.mark.parametrize(("then", "now"), [("{}%", "{}"), ("{}", "{}%"), ("${}", "€{}")])
+def test_another_unit_is_named(run, then, now):
+    TABLE.assign(debt=list(map(then.format, DEBT))).to_csv("t.csv", index=False)
+    TABLE.assign(debt=list(map(now.format, DEBT))).to_csv("new.csv", index=False)
+    run(f"solve t.csv {SOLVE}")
+    assert predicted(run, "new.csv")[1]["other_unit"]["column"] == "debt"
+
+
+def test_a_model_that_recorded_nothing_reads_as_it_used_to():
+    model = ff.load(Path(__file__).parent / "saved/format-1/solution.json").model
+    columns = model.inputs.encoder.columns
+    assert {(c.span, c.reading.unit, c.reading.missing_codes) for c in columns} == {
+        (None, None, ())
+    }
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, np.asarray])
+def test_values_far_outside_training_are_named_after_loading(make):
+    X = TABLE[["pay", "debt"]]
+    ff.save(fit(make(X)).model, "m.json")
+    model, name = ff.load("m.json"), "debt" if make is pd.DataFrame else "x1"
+    model.predict_score(make(X.assign(debt=2 * DEBT)))
+    span = f"'{name}' is well outside its training range, {DEBT.min()} to {DEBT.max()}"
+    with pytest.warns(UserWarning, match=f"{span}, in 1 row.*9999 at index 7"):
+        model.predict_score(make(X.assign(debt=np.where(ROW == 7, 9999, DEBT))))
+    with pytest.warns(UserWarning, match=f"{span}, in {N} row"):
+        model.predict_score(make(X.assign(debt=DEBT / 100)))
+
+
+def test_durations_are_days_and_periods_are_dates(run):
+    days = pd.to_timedelta(DEBT, unit="D")
+    for unit in ("s", "ns"):
+        TABLE.assign(debt=days.as_unit(unit)).to_parquet(f"{unit}.parquet")
+    run(f"solve s.parquet {SOLVE}")
+    plain = fit(TABLE[["pay", "debt"]]).model
+    np.testing.assert_allclose(ff.load("m.json").model.coef, plain.coef)
+    np.testing.assert_allclose(predicted(run, "ns.parquet")[0]["score"], plain.predict_score(TABLE))
+    TABLE.assign(month=pd.period_range("2020-01", periods=N, freq="M")).to_parquet("p.parquet")
+    assert "dates or times, such as '2020-01'" in run(f"solve p.parquet {SOLVE}", 2).err
+    run("predict m.json p.parquet --out o.csv")
+    assert pd.read_csv("o.csv")["month"][1] == "2020-02"
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(50, 50 + N), pd.Index(ROW[::-1] ** 2)])
+@pytest.mark.parametrize("source", ["t/0.parquet", "t"])
+def test_predict_keeps_or_names_a_named_index(run, index, source):
+    if source == "t":
+        pytest.importorskip("distributed")
+    ff.save(fit(TABLE[["pay", "debt"]]), "m.json")
+    Path("t").mkdir()
+    TABLE.set_axis(index.rename("who")).to_parquet("t/0.parquet")
+    scored, notes = predicted(run, source)
+    if source == "t" and isinstance(index, pd.RangeIndex):
+        assert notes["stored_index"]["columns"] == ["who"]
+    else:
+        assert list(scored["who"]) == list(index)
+
+
+def test_an_index_in_python_is_named_in_a_fit_and_found_for_scoring():
+    X = TABLE[["pay", "debt"]]
+    indexed = pa.Table.from_pandas(X.set_index("debt"))
+    assert {n.code: n.fields for n in fit(indexed).notes}["stored_index"] == {"columns": ["debt"]}
+    np.testing.assert_array_equal(fit(X).model.predict_score(indexed), own_scores(X))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pa.string_view(), *(pa.dictionary(i, pa.string()) for i in (pa.uint8(), pa.uint64()))],
+    ids=str,
+)
+def test_arrow_layouts_read_as_plain_text(kind):
+    def stored(values):
+        return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values).cast(kind)))
+
+    towns, words = ["a", "b", "c", None] * (N // 4), np.array(["no", "yes"])
+    X = pd.DataFrame({"town": stored(towns)})
+    expected = fit(pd.DataFrame({"town": towns})).loss
+    for table in (X, pa.table(X)):
+        found = ff.solve_gamma_fair(
+            table, stored(words[A]), stored(words[Y]), np.inf, pos_label="yes"
+        )
+        assert found.loss == pytest.approx(expected)
+
+
+def test_python_names_text_that_is_no_category():
+    amounts = pd.Series(DEBT).astype(str)
+    assert doubts(amounts.mask(ROW == 7, "Exempt"))["numbers_as_text"]["words"] == ["Exempt"]
+    assert doubts(amounts + "%")["numbers_as_text"]["kind"] == "numbers"
+    assert doubts(amounts + " EUR")["numbers_as_text"]["kind"] == "amounts"
+    assert doubts("1/1/19" + (amounts + "0").str[:2])["numbers_as_text"]["kind"] == "dates or times"
+    assert doubts(["Ayr", "ayr ", "Ely"] * 40)["several_spellings"]["values"] == ["Ayr", "ayr "]
+    for fine in (amounts.astype("category"), amounts + "-" + amounts, ["0", "1"] * 60):
+        assert doubts(fine) == {}
+    with pytest.raises(ff.InputError, match="as text, such as '1', and also 'Exempt'"):
+        doubts(pd.Series(ROW).astype(str).mask(ROW == 0, "Exempt"))
+    with pytest.raises(ff.InputError, match="'Exempt' at row 7, column 1"):
+        fit(np.c_[Z[:, 0].astype(object), np.where(ROW == 7, "Exempt", amounts)])
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected"),
+    [
+        ("applicant", 1000 + ROW, True),
+        ("LoanID", ROW**4, True),
+        ("customer_id", 5000 + ROW * 2 // 3, True),
+        ("income", 20_000 + ROW**3, False),
+        ("paid", DEBT, False),
+        ("branch_id", ROW % 5, False),
+    ],
+)
+def test_identifiers_are_told_from_amounts(name, values, expected):
+    assert ("identifier_feature" in doubts(values, name)) == expected
+
+
+def test_missing_groups_are_counted():
+    with pytest.raises(ff.InputError, match=f"row 0 .*at least {GAP.sum()}"):
+        ff.solve_gamma_fair(Z, np.where(GAP, None, A), Y, 1)
+
+
+def test_dask_names_objects_that_it_made_text_and_passes_on_its_workers_warnings(cluster):
+    import dask.dataframe as dd
+    from distributed import Client
+
+    objects = dd.from_pandas(pd.DataFrame({"c": list(map(Decimal, DEBT.tolist()))}), 1)
+    assert {"numbers_as_text", "dask_text"} <= {
+        note.code for note in read_sample(objects, A, Y).notes
+    }
+    model = fit(TABLE[["debt"]]).model
+    with Client(cluster) as client, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.predict_score(dd.from_pandas(TABLE.assign(debt=9999), 1)).compute()
+        client.submit(int).result()  # the warning was sent before this answer
+    assert any("'debt' is well outside" in str(warning.message) for warning in caught)
+
+
+def test_identical_columns_are_one_and_both_are_written_back(run):
+    TABLE[[*TABLE, "debt"]].to_csv("t.csv", index=False)
+    assert run(f"solve t.csv {SOLVE}").json["input"]["features"] == ["pay", "debt"]
+    run("predict m.json t.csv --out o.csv")
+    assert Path("o.csv").read_text().startswith("pay,debt,sex,y,debt,score\n")
+
+
+def test_a_second_header_points_to_its_row(run):
+    Path("t.csv").write_text("X1,X2,X3,y\n" + TABLE.to_csv(index=False))
+    assert "give --header-row 2" in run(f"solve t.csv {SOLVE}", 2).err
+    assert "second_header" not in details(run(f"solve t.csv {SOLVE} --header-row 2"))
+
+
+@pytest.mark.parametrize("footer", ["Total,9,1,1\n", "Source: the bank,,,\nPage 1 of 1,,,\n"])
+def test_predict_drops_a_footer_only_when_told(run, footer):
+    Path("t.csv").write_text(TABLE.to_csv(index=False) + footer)
+    run(f"solve t.csv {SOLVE} --drop-incomplete")
+    scored, notes = predicted(run, flags="--drop-incomplete")
+    np.testing.assert_allclose(scored["score"], own_scores(TABLE[["pay", "debt"]]))
+    assert notes["dropped_rows"]["dropped"] == footer.count("\n")
+    assert predicted(run, flags="--number pay")[1]["footer"]["first"] == N + 2
+
+
+@pytest.mark.parametrize("heading", ["PAR1", "BZh9", "x" * 257 + "ustar"])
+def test_no_heading_or_long_cell_changes_the_format(heading):
+    Path("t.csv").write_text(f'{heading},b\n1,"{"z" * 200_000}"\n2,y\n')
+    assert files.read_table("t.csv").cells.to_pydict() == {
+        heading: ["1", "2"],
+        "b": ["z" * 200_000, "y"],
+    }
+
+
+def test_merged_cells_are_filled_and_formulas_without_results_named():
+    book = openpyxl.Workbook()
+    for row in [["Title"], ["x", "town", "y"], [1, "Ayr", 0], [2, None, "=1*1"], [3, None, 1]]:
+        book.active.append(row)
+    book.active.merge_cells("A1:C1")
+    book.active.merge_cells("B3:B4")
+    book.save("t.xlsx")
+    table = files.read_table("t.xlsx")
+    assert table.cells["town"].to_pylist() == ["Ayr", "Ayr", ""]
+    notes = {note.code: note.fields for note in table.notes}
+    assert (notes["merged_cells"]["ranges"], notes["uncalculated"]["first"]) == (["B3:B4"], "C4")
+
+
+def test_a_workbooks_escapes_are_read_once():
+    """In the table of shared strings, where Excel keeps text."""
+    pd.DataFrame({"x": ["@0", "@1"], "y": 1}).to_excel("a.xlsx", index=False, engine="openpyxl")
+    texts, space = ["a_x000D_b", "_x005F_x000D_"], openpyxl.xml.constants
+    with zipfile.ZipFile("a.xlsx") as old, zipfile.ZipFile("t.xlsx", "w") as new:
+        shared = "".join(f"<si><t>{text}</t></si>" for text in texts)
+        new.writestr("xl/s.xml", f'<sst xmlns="{space.SHEET_MAIN_NS}">{shared}</sst>')
+        part = f'<Override PartName="/xl/s.xml" ContentType="{space.SHARED_STRINGS}"/>'
+        for name in old.namelist():
+            xml = old.read(name).decode().replace("<Override", f"{part}<Override", 1)
+            for k in "01":
+                xml = xml.replace(f'"inlineStr"><is><t>@{k}</t></is>', f'"s"><v>{k}</v>')
+            new.writestr(name, xml)
+    assert files.read_table("t.xlsx").cells["x"].to_pylist() == ["a\rb", "_x000D_"]
+
+
+@pytest.mark.parametrize(("label", "level"), [("y", "information"), ("default", "warning")])
+def test_an_assumed_direction_is_said_to_be(run, label, level):
+    TABLE.rename(columns={"y": label}).to_csv("t.csv", index=False)
+    line = f"solve t.csv {SOLVE}".replace("--label y --positive 1", f"--label {label}")
+    done = run(line)
+    (note,) = (n for n in done.json["note_details"] if n["code"] == "positive_assumed")
+    assert (note["level"], note["text"].endswith("give --positive 0.")) == (level, True)
+    assert f"assumed to be {label} = 1" in done.err
+    assert "assumed" not in run(f"{line} --positive 0").err
+
+
+def test_predict_applies_a_policy_and_loads_no_solver(run):
+    X = TABLE[["pay", "debt"]]
+    policy = ff.solve_policy(X, A, Y, min_ratio=0.8, hypothesis="logistic")
+    ff.save(policy, "p.json")
+    ff.save(fit(X), "m.json")
+    TABLE.to_csv("t.csv", index=False)
+    code = """if True:
+        import sys
+        from fairfront.cli import main
+        for name in "pm":
+            try:
+                main(f"predict {name}.json t.csv --reasons 1 --out {name}.csv".split())
+            except SystemExit as stop:
+                assert stop.code == 0
+        print(sorted({name.partition(".")[0] for name in sys.modules}))"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = json.loads(done.stdout.splitlines()[-1].replace("'", '"'))
+    assert {"pandas", "cvxpy", "clarabel", "matplotlib", "sklearn"} & {*loaded} == {"pandas"}
+    scored = pd.read_csv("p.csv")
+    np.testing.assert_array_equal(scored["decision"], policy.decide(X))
+    np.testing.assert_allclose(scored["score"], policy.model.predict_score(X))
+    assert "decides without" in run("predict p.json t.csv --threshold 0.5 --out o.csv", 2).err
+
+
+def test_a_stored_float32_score_at_the_threshold_is_approved(run):
+    old = np.where(DEBT < 30, 0.7, 0.2)
+    model = ff.solve_gamma_fair(pd.DataFrame({"old": old}), A, Y, 1, hypothesis="mixture").model
+    ff.save(model, "m.json")
+    TABLE.assign(old=old.astype("float32")).to_parquet("t.parquet")
+    scored, _ = predicted(run, "t.parquet", "--threshold 0.7")
+    np.testing.assert_array_equal(scored["score_approved"], DEBT < 30)
+
+
+def test_ctrl_c_before_the_work_starts_is_no_verdict(run, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    def fail_to_load(_):
+        raise ImportError from KeyboardInterrupt()
+
+    monkeypatch.setattr("fairfront.cli._app.import_module", fail_to_load)
+    assert "Interrupted" in run("demo", 130).err
+    monkeypatch.setattr(click.Command, "parse_args", stop)
+    assert "Interrupted" in run("demo", 130).err
+
+
+def test_a_late_failure_says_which_files_are_new(run, monkeypatch):
+    TABLE.to_csv("t.csv", index=False)
+    monkeypatch.setattr("fairfront.cli._solving.write_report", lambda *a, **k: 1 / 0)
+    assert "Already written, and new: m.json." in run(f"solve t.csv {SOLVE} --report r.html", 4).err
+    assert "Already" not in run(f"solve absent.csv {SOLVE}", 2).err
