@@ -1,14 +1,16 @@
-"""Run every Python and shell example in the docs, page by page, in an empty folder."""
+"""Run every Python and shell example in the docs, page by page, in an empty folder.
+
+A text block is what the example before it prints.
+"""
 
 import os
 import re
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import numpy as np
-import pandas as pd
 import pytest
 import sklearn
 
@@ -16,38 +18,51 @@ import fairfront as ff
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^```(python|bash|text)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-\d+)?)")
 
 
-def stand_in_for_compas(folder):
-    """The real file is not ours to ship, so its page runs on made-up rows with its columns."""
-    rng, n = np.random.default_rng(0), 4000
-    race = rng.choice(["African-American", "Caucasian", "Other"], n, p=[0.45, 0.45, 0.1])
-    first, age = race == "African-American", rng.integers(18, 70, n)
-    priors = rng.poisson(2 + 2 * first)
-    table = {
-        "sex": rng.choice(["Female", "Male"], n),
-        "age": age,
-        "age_cat": np.where(age < 25, "Less than 25", "25 - 45"),
-        "race": race,
-        **{f"juv_{kind}_count": rng.poisson(0.2, n) for kind in ("fel", "misd", "other")},
-        "priors_count": priors,
-        "c_charge_degree": rng.choice(["F", "M"], n),
-        "decile_score": (priors + rng.integers(1, 5, n)).clip(1, 10),
-        "two_year_recid": (rng.random(n) < 0.2 + priors / 12).astype(int),
-    }
-    pd.DataFrame(table).to_csv(folder / "compas.csv", index=False)
+def shows(expected, printed):
+    """Whether the words are the same, and each number is to within one in its last digit.
+
+    Lines may wrap differently, and … stands for anything.
+    """
+    pieces = [NUMBER.split(" ".join(piece.split())) for piece in expected.split("…")]
+    pattern = ".*?".join(NUMBER.pattern.join(map(re.escape, piece[::2])) for piece in pieces)
+    found = re.fullmatch(pattern, " ".join(printed.split()))
+    numbers = [Decimal(number) for piece in pieces for number in piece[1::2]]
+    return bool(found) and all(
+        abs(Decimal(got) - wanted) <= (wanted.as_tuple().exponent < 0) * last_digit(wanted)
+        for got, wanted in zip(found.groups(), numbers, strict=True)
+    )
+
+
+def last_digit(number):
+    return Decimal(1).scaleb(number.as_tuple().exponent)
+
+
+@pytest.mark.parametrize(
+    ("printed", "same"),
+    [
+        ("Gap: 0.0650 in\n  12 rows, and more.", True),
+        ("Gap: 0.0651 in 12 rows, and more.", False),
+        ("Gap: 0.0649 in 13 rows, and more.", False),
+        ("Loss: 0.0649 in 12 rows, and more.", False),
+        ("Gap: 0.0649 in 12 rows, and more. Warning", False),
+    ],
+)
+def test_the_comparison_of_output_notices_a_change(printed, same):
+    assert shows("Gap: 0.0649 in 12 rows, … more.", printed) == same
 
 
 def run_shell(code, run):
     """A block of plain fairfront commands runs in this process, which saves their imports."""
     lines = code.replace("\\\n", " ").strip().splitlines()
     if all(re.fullmatch(r"fairfront [^|&;<>$`*?~#(){}]+", line) for line in lines):
-        for line in lines:
-            run(line.removeprefix("fairfront "))
-    else:
-        done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stderr
+        return "".join(run(line.removeprefix("fairfront ")).out for line in lines)
+    done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @pytest.fixture
@@ -65,16 +80,17 @@ def test_the_program_is_installed(shell, run):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_examples_run(page, tmp_path, shell, run, capsys):
-    stand_in_for_compas(tmp_path)
+def test_examples_run(page, shell, run, capsys):
     namespace = {"__name__": "example"}
     with sklearn.config_context():  # undoes a page's settings
         for language, code in BLOCK.findall(page.read_text("utf-8")):
             if language == "python":
                 exec(compile(code, page.name, "exec"), namespace)
-                capsys.readouterr()
+                printed = capsys.readouterr().out
+            elif language == "bash":
+                printed = run_shell(code, run)
             else:
-                run_shell(code, run)
+                assert shows(code, printed), printed
     plt.close("all")
 
 
