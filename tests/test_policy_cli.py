@@ -52,6 +52,7 @@ def test_the_command_allocates_a_budget_as_the_library_does(run, tmp_path):
     assert record["validation"]["ratio"] == pytest.approx(rates.min() / rates.max())
     assert [group["group"] for group in record["by_group"]] == ["F", "M"]
     assert "--confidence 0.95" in " ".join(text.split())
+    assert "--not-for-gap keeps columns out" in " ".join(text.split())
     assert "this policy" in text
     assert "of sex = F and" in " ".join(str(ff.load("policy.json")).split())
     assert (tmp_path / "path.svg").stat().st_size

@@ -35,7 +35,7 @@ def policy(flags: Flags) -> int:
     )
     terminal = Terminal(flags.as_json)
     with opened_inputs(flags, terminal) as inputs:
-        X, A, y = inputs.data
+        (X, A, y), other = inputs.data, _validation(flags, inputs, terminal)
         result = solve_policy(
             X,
             A,
@@ -43,7 +43,7 @@ def policy(flags: Flags) -> int:
             hypothesis=hypothesis_of(Flags(**vars(flags), use_group=None), inputs),
             payoffs=_payoffs(flags.payoffs, inputs),
             cost=None if flags.cost is None else _amount(flags.cost, inputs),
-            validation=None if flags.validation is None else _validation(flags, inputs, terminal),
+            validation=None if other is None else (*other.data, other.people["sample_weight"]),
             **{name: getattr(flags, name) for name in _AS_GIVEN},
             **inputs.people,
         )
@@ -54,7 +54,7 @@ def policy(flags: Flags) -> int:
         save(result, flags.out)
         terminal.wrote("policy", flags.out)
     _showing.write_plot(result, flags.plot, terminal)
-    report(result, flags, inputs, terminal)
+    report(result, flags, inputs, terminal, notes=() if other is None else other.notes)
     terminal.finish({"input": inputs.record(), **_record(result)})
     return DONE
 
@@ -77,13 +77,15 @@ def _amount(typed: str, inputs: Inputs) -> float | str:
         return name
 
 
-def _validation(flags: Flags, inputs: Inputs, terminal: Terminal) -> tuple[Any, ...]:
+def _validation(flags: Flags, inputs: Inputs, terminal: Terminal) -> Inputs | None:
+    if flags.validation is None:
+        return None
     if not inputs.in_memory:
         raise InputError("--validation goes with one file, not a folder. Leave it out.")
     with terminal.busy(f"Reading {flags.validation}"):
         other = read_like(inputs, flags.validation, flags)
     terminal.say(notes=other.notes)
-    return *other.data, other.people["sample_weight"]
+    return other
 
 
 def _percent(value: float) -> str:

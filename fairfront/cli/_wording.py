@@ -19,6 +19,7 @@ _NAMES = {
     "sample_weight": "--weight",
     "scores": "--score",
     "solve_gamma_fair": "the command solve",
+    "the class's exclude": "--not-for-gap",
 }
 
 

@@ -164,7 +164,7 @@ def cautions(kept: PolicyDetails) -> list[Note]:
         )
         notes.append(Note("out_of_fold_figures", text))
     if kept.source != "held_out" and kept.question.gamma is None:
-        text = "{option} leaves a margin, so that the target holds on new people at that level."
+        text = "Give {option} to leave a margin, so that the target holds on new people."
         notes.append(Note("no_confidence", text, option=Option("confidence", 0.95)))
     return notes
 

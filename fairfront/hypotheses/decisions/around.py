@@ -32,7 +32,7 @@ _ROWS_A_FEATURE, _LEAST_ROWS = 500, 20_000
 _OWN = Note(
     "score_taken_as_given",
     "Your score is taken as the true chance of a good outcome, so the expected payoffs and the "
-    "bound are only as right as it is. realised_value uses the labels instead.",
+    "bound are only as right as it is. The realised value uses the real outcomes instead.",
 )
 
 

@@ -54,7 +54,7 @@ class Disclosure:
             group=self.group,
             auc=self.auc,
             sources=", ".join(f"{name!r} ({share:.0%})" for name, share in top) or "no column",
-            option=Option("exclude"),
+            option=Option("the class's exclude"),
         )
 
 
