@@ -253,7 +253,7 @@ def test_the_report_states_the_scope_and_names_no_rare_level(tmp_path):
     ff.write_report(result, tmp_path / "card.html", data=data)
     page = (tmp_path / "card.html").read_text("utf-8")
     assert "no other bins" in page
-    assert f"debt&lt;{result.model.inputs.features.columns[1].cuts[0]:g}" in page
+    assert all(label in page for label in labels(result.model, "debt")[:-1])
     assert "Chur" not in page
 
 
