@@ -54,7 +54,7 @@ def test_squeezed_scores():
 
 
 def test_levelling_down():
-    assert "levelling down: 1 fell" in notes(shifted(-0.5 * A), threshold=0.5)
+    assert "levelling down: group 1 fell" in notes(shifted(-0.5 * A), threshold=0.5)
     assert "levelling down" not in notes(shifted(0.5 * (1 - A)), threshold=0.5)
     assert "levelling down" not in notes(shifted(0.3 - 0.6 * A), threshold=0.5)
     assert "levelling down" not in notes(shifted(-3 * A), threshold=0.5)  # the gap grew
@@ -101,7 +101,7 @@ def test_a_small_groups_rates_stay_out_of_the_notes():
     groups[np.flatnonzero(y)[SCORES[y == 1].argsort()[-6:]]] = 1
     after = np.where(groups, np.where(groups.cumsum() > 5, 0, 1), SCORES)
     found = " ".join(before_after(SCORES, after, groups, y, threshold=0.5).notes)
-    assert "levelling down: 1 fell, while 0 went from" in found
+    assert "levelling down: group 1 fell, while group 0 went from" in found
 
 
 def test_only_a_smaller_absolute_gap_counts_as_narrowed():

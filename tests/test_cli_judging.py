@@ -27,6 +27,10 @@ def test_points_are_audited_on_a_validation_file_and_corrected(loans, run):
     assert found["gamma_lower_bound"] == pytest.approx(expected.gamma_lower_bound)
     assert found["validation"]["rows"] == len(later)
     assert "validation" in Path("a.html").read_text("utf-8")
+    compare = f"compare first.csv {PEOPLE} --score points,old --calibrate --validation later.csv"
+    assert "--report" in run(compare, 2).err
+    run(f"{compare} --report b.html")
+    assert "validation rows" in Path("b.html").read_text("utf-8")
     run("predict new.json later.csv --score points --out scored.csv")
     scores = expected.alternative.predict_score(later, scores=later["points"])
     assert list(pd.read_csv("scored.csv")["score"]) == pytest.approx(list(scores))

@@ -140,6 +140,7 @@ def policy() -> None:
 @flags.people
 @flags.column("--score", "COLS", "Each model's scores, in [0, 1].", multiple=True, required=True)
 @judging.calibrate
+@judging.validation
 @flags.gamma
 @flags.measures
 @flags.decision_rule

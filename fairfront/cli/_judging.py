@@ -6,7 +6,7 @@ from typing import Any
 
 from fairfront.cli import _showing
 from fairfront.cli._failures import DISQUALIFIED, DONE
-from fairfront.cli._inputs import Flags, Inputs, read_file, read_like
+from fairfront.cli._inputs import Flags, Inputs, names_folder, read_file, read_like
 from fairfront.cli._reporting import report
 from fairfront.cli._solving import opened_inputs
 from fairfront.cli._terminal import Terminal
@@ -25,10 +25,16 @@ from fairfront.storage import save
 
 def compare(flags: Flags) -> int:
     rule = DecisionRule.read(flags.threshold, flags.approval_rate)
-    check_outputs([flags.plot, flags.report], [flags.file])
+    check_outputs([flags.plot, flags.report], [flags.file, flags.validation])
+    if flags.validation is not None and (flags.report is None or names_folder(flags)):
+        raise InputError(
+            "In compare, --validation adds to the page about a file. Give one file and --report, "
+            "or compare the validation rows themselves."
+        )
     terminal = Terminal(flags.as_json)
     with opened_inputs(flags, terminal) as inputs:
         _, A, y = inputs.data
+        later = _validation(inputs, flags, terminal)
         scores, options = inputs.frame[inputs.roles.scores], _options(flags, inputs)
         cut = {name: options.pop(name) for name in ("threshold", "approval_rate")}
         result = compare_scores(scores, A, y, flags.gamma, gain=flags.gain, **options)
@@ -40,7 +46,10 @@ def compare(flags: Flags) -> int:
     if decisions:
         _showing.show_decisions(f"{rule_words(rule)}:", decisions, terminal)
     _showing.write_plot(result, flags.plot, terminal)
-    rows = {"data": (scores, A, y)} if inputs.in_memory else {}
+    rows: dict[str, Any] = {"data": (scores, A, y)} if inputs.in_memory else {}
+    if later:
+        given = later.frame[inputs.roles.scores], *later.data[1:], later.people["sample_weight"]
+        rows |= {"validation": given, "notes": later.notes}
     report(result, flags, inputs, terminal, **rows, **cut)
     terminal.finish(
         {
@@ -75,9 +84,8 @@ def audit(flags: Flags) -> int:
     name, *others = inputs.roles.scores
     if others:
         raise InputError("An audit takes one --score column. The command compare takes several.")
-    options, later = _options(flags, inputs), None
-    if (path := flags.validation) is not None:
-        later = _read(partial(read_like, inputs, path, flags), path, terminal)
+    options, later = _options(flags, inputs), _validation(inputs, flags, terminal)
+    if later:
         options["validation"] = later.frame[name], *later.data, later.people["sample_weight"]
     with terminal.busy("Searching for a correction"):
         result = audit_scores(
@@ -108,6 +116,11 @@ def audit(flags: Flags) -> int:
         }
     )
     return DISQUALIFIED if result.disqualified else DONE
+
+
+def _validation(first: Inputs, flags: Flags, terminal: Terminal) -> Inputs | None:
+    path = flags.validation
+    return None if path is None else _read(partial(read_like, first, path, flags), path, terminal)
 
 
 def _read(read: Callable[[], Inputs], path: str, terminal: Terminal) -> Inputs:

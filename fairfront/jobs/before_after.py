@@ -84,11 +84,10 @@ class Incumbent:
             paired = _paired(gaps, loss, old, new)
         else:
             details(after).figures["imbalance"] = paired.imbalance
-        rows = gaps.census.rows.reshape(-1, 2).sum(axis=1)
         notes = (
             *self._squeezed(after, new),
             *cautions.levelling_down(before, after),
-            *cautions.proxy(_group_aucs(old, new), rows, gaps.census.groups),
+            *cautions.proxy(_group_aucs(old, new), gaps),
             *(note.about("Before") for note in before.notes if note not in after.notes),
             *(note if note in before.notes else note.about("After") for note in after.notes),
             *small_cell_notes(gaps),

@@ -100,16 +100,21 @@ class Gaps:
         """The stratum of a mean, in words."""
         return _PEOPLE[self.cell(mean)[1]]
 
-    def describe(self, mean: int) -> str:
+    def name(self, group: Group) -> str:
+        """Text speaks for itself, but a code such as 0 needs its column's name."""
+        codes = group if isinstance(group, tuple) else (group,)
+        plain = all(isinstance(code, str) for code in codes)
+        return label(group) if plain else self.census.titles.group(group)
+
+    def describe(self, mean: int, *, titled: bool = False) -> str:
+        """A cell in words. Names of columns in results are not ``titled``: programs read them."""
         group, stratum = self.cell(mean)
+        name, people = self.name(group) if titled else spoken(group), _PEOPLE[stratum]
         if len(stratum) > 1:
-            return spoken(group)
-        bare = isinstance(group, str | tuple)
-        return (
-            f"{label(group)} {_PEOPLE[stratum]}"
-            if bare
-            else f"{_PEOPLE[stratum]} of {spoken(group)}"
-        )
+            return name
+        if name == label(group):
+            return f"{name} {people}"
+        return f"{people} {'of' if name == spoken(group) else 'with'} {name}"
 
     def widest(self, means: Floats) -> tuple[int, int]:
         """The higher and the lower mean of the widest gap."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fairfront.data.arrays import Floats
-from fairfront.data.groups import Group, GroupProbabilities, label
+from fairfront.data.groups import GroupProbabilities
 from fairfront.data.sample import Census
 from fairfront.data.scores import CALIBRATE
 from fairfront.measures.calibration import Calibration
@@ -156,10 +156,10 @@ def squeezed(
     if removed < _SHRUNK or old - new > _MINOR * removed * old:
         return []
     text = (
-        f"The gap shrank ({number(before.imbalance)} -> {number(after.imbalance)}) mainly because "
-        "the scores were squeezed together. The ranking is nearly the same (rank correlation "
-        "{correlation:.3f}; gap in mean percentile {before:.1f} -> {after:.1f}), so at a "
-        "fixed approval rate much the same people are approved."
+        f"The gap shrank from {number(before.imbalance)} to {number(after.imbalance)} mainly "
+        "because the scores were squeezed together. The ranking is nearly the same (rank "
+        "correlation {correlation:.3f}; gap in mean percentile from {before:.1f} to {after:.1f}), "
+        "so at a fixed approval rate much the same people are approved."
     )
     figures = {"correlation": correlation, "before": 100 * old, "after": 100 * new}
     return [Note.warning("squeezed", text, **figures, gaps=[before.imbalance, after.imbalance])]
@@ -176,7 +176,10 @@ def levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
         if high != low and narrowed and fall >= _FALL and rise < _MINOR * fall:
             groups, small = gaps.census.groups, small_groups(gaps)
             # A report withholds a small group's rates, and shows this note.
-            fields: dict[str, object] = {"higher": label(groups[high]), "lower": label(groups[low])}
+            fields: dict[str, object] = {
+                "higher": gaps.name(groups[high]),
+                "lower": gaps.name(groups[low]),
+            }
             text = "The gap in {rate} narrowed by levelling down: {higher} fell"
             if not small[high]:
                 text += " from {higher_before:.1%} to {higher_after:.1%}"
@@ -190,8 +193,9 @@ def levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
     return []
 
 
-def proxy(aucs: Floats, rows: Floats, groups: tuple[Group, ...]) -> list[Note]:
+def proxy(aucs: Floats, gaps: Gaps) -> list[Note]:
     """``aucs`` says how well the change in score tells each group from the rest."""
+    rows, groups = gaps.census.rows.reshape(-1, 2).sum(axis=1), gaps.census.groups
     # Half of a small cell keeps the chance of reaching the limit by luck negligible.
     enough = np.minimum(rows, rows.sum() - rows) >= SMALL_CELL / 2
     aucs = np.where(enough, aucs, 0.5).round(9)
@@ -201,7 +205,7 @@ def proxy(aucs: Floats, rows: Floats, groups: tuple[Group, ...]) -> list[Note]:
         "The correction is a proxy for the group: the change in score alone tells {group} from "
         "the rest with AUC {auc:.2f}. Where using the group is barred, this may be too."
     )
-    return [Note.warning("proxy", text, group=label(groups[int(aucs.argmax())]), auc=aucs.max())]
+    return [Note.warning("proxy", text, group=gaps.name(groups[aucs.argmax()]), auc=aucs.max())]
 
 
 def crowded(widths: dict[str, int], census: Census) -> list[Note]:
