@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import data, page
 
-SECTIONS = ("accuracy", "bounds", "peers", "speed")
+SECTIONS = ("accuracy", "bounds", "peers", "regularisation", "speed")
 # These print figures that stand on other pages.
 SCRIPTS = (
     "policies",

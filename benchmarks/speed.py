@@ -7,8 +7,11 @@ import multiprocessing
 import resource
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import starmap
+from tempfile import TemporaryDirectory
 
 import cvxpy as cp
 import numpy as np
@@ -78,6 +81,10 @@ def row(work, times, unit, target):
     )
 
 
+def ratio(work, ours, unit, target, units):
+    return work, ours, f"{ours / unit:.1f} {units}", f"{target:g}", ours / unit <= target
+
+
 def faster(work, ours, theirs, target):
     return (
         work,
@@ -121,6 +128,10 @@ def adult(quick):
     ff.solve_gamma_fair(*data, 0.02)  # loads the libraries
     linear = certified(data, gammas, repeats)
     logistic = certified(data, gammas, repeats, hypothesis="logistic")
+    balls = [
+        certified(data, gammas, repeats, hypothesis=kind(max_norm=radius))
+        for kind, radius in ((ff.Linear, 0.08), (ff.Logistic, 2))
+    ]
     line = seconds(partial(ff.trace_frontier, *data, 20), repeats)
     curve = seconds(partial(ff.trace_frontier, *data, 20, hypothesis="logistic"), repeats)
     crossed = (X, ff.datasets.load_adult(group=["race", "sex"]).A, y)
@@ -131,9 +142,11 @@ def adult(quick):
     unit = seconds(partial(newton().fit, X, y), 2 * repeats - 1)
     rows = [
         ("Adult, one scikit-learn fit", unit, "the unit", "", None),
-        row("Adult, certified linear solve", linear, unit, 1.5),
-        row("Adult, 20 logistic points", [curve], unit, 2),
+        row("Adult, certified linear solve", linear, unit, 1.2),
+        row("Adult, 20 logistic points", [curve], unit, 1.5),
         row("Adult, certified logistic solve", logistic, unit, 6),
+        ratio("Adult, linear in a ball", max(balls[0]), max(linear), 1.5, "solves without one"),
+        ratio("Adult, logistic in a ball", max(balls[1]), max(logistic), 1.5, "solves without one"),
         row("Adult, race × sex, equalized odds, linear", odds, unit, 15),
         ("Adult, peak memory of all the above", None, f"{peak / 1e9:.2f} GB", "1 GB", peak < 1e9),
     ]
@@ -160,10 +173,10 @@ def tall():
         name: [certified(d, SYNTHETIC_GAMMAS, 1, hypothesis=name) for d in (data, tenth)]
         for name in ("linear", "logistic")
     }
-    memory = peak_bytes() / X.nbytes
+    held = peak_bytes() / X.nbytes
     unit = seconds(partial(newton().fit, X, y), 3)
     rows = [("1,000,000 × 50, one scikit-learn fit", unit, "the unit", "", None)]
-    for (name, (large, small)), target in zip(times.items(), (2, 8), strict=True):
+    for (name, (large, small)), target in zip(times.items(), (1, 5), strict=True):
         growth = sum(large) / sum(small)
         rows.append(row(f"1,000,000 × 50, certified {name}", large, unit, target))
         rows.append(
@@ -180,9 +193,9 @@ def tall():
         (
             "1,000,000 × 50, peak memory of the process",
             None,
-            f"{memory:.1f} times `X`",
+            f"{held:.1f} times `X`",
             "3 times",
-            memory <= 3,
+            held <= 3,
         ),
     ]
 
@@ -198,10 +211,43 @@ def wide():
     ]
 
 
+def memory():
+    """Absolute gain takes the most, since it tightens the global bound."""
+    X, *_ = data = ff.datasets.make_synthetic(20_000, 200)[:3]
+    solve = partial(ff.solve_gamma_fair, gamma=0.05, hypothesis="logistic", gain="absolute")
+    solve(X[:500, :3], data[1][:500], data[2][:500])
+    tracemalloc.start()
+    solve(*data)
+    times = 1 + tracemalloc.get_traced_memory()[1] / X.nbytes
+    work = "20,000 × 200, logistic, `X` and the most allocated beside it"
+    return [(work, None, f"{times:.1f} times `X`", "2.5 times", times <= 2.5)]
+
+
+def report_seconds(n_rows, n_features):
+    """Of a logistic solve, and of its report."""
+    data = ff.datasets.make_synthetic(n_rows, n_features)[:3]
+    start = time.perf_counter()
+    result = ff.solve_gamma_fair(*data, 0.025, hypothesis="logistic")
+    solved = time.perf_counter() - start
+    with TemporaryDirectory() as folder:
+        return solved, seconds(partial(ff.write_report, result, f"{folder}/r.html", data=data), 1)
+
+
+def reports():
+    report_seconds(200, 2)  # loads the libraries
+    (_, ten), (_, twelve), (solved, large) = starmap(
+        report_seconds, [(1000, 10), (1000, 12), (1_000_000, 50)]
+    )
+    return [
+        ratio("1,000 × 10, logistic report", ten, twelve, 1, "reports of 1,000 × 12"),
+        ratio("1,000,000 × 50, logistic report", large, solved, 8, "solves"),
+    ]
+
+
 def run(quick):
     """The table, as Markdown. Each case has its own process, so that its memory is its own."""
     lines = ["| work | seconds | measured | target | met |", "|---|---|---|---|---|"]
-    for case in [partial(adult, quick)] + [tall, wide] * (not quick):
+    for case in [partial(adult, quick)] + [tall, wide, memory, reports] * (not quick):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             for work, time_taken, measured, target, met in pool.submit(case).result():
                 cells = work, f"{time_taken:.2f}" if time_taken else "", measured, target

@@ -74,7 +74,10 @@ class Matrix:
         return len(self.dense_at) + len(self.sparse_at)
 
     def take(self, rows: Ints | slice) -> "Matrix":
-        return Matrix(self.dense[rows], self.sparse[rows], self.dense_at, self.sparse_at)
+        dense = self.dense[rows]
+        # SciPy is slow to pick rows even of no columns.
+        sparse = self.sparse[rows] if len(self.sparse_at) else sp.csr_array((len(dense), 0))
+        return Matrix(dense, sparse, self.dense_at, self.sparse_at)
 
     def times(self, factors: Floats) -> "Matrix":
         """Each row multiplied by its factor."""

@@ -27,8 +27,6 @@ _MAX_GAP_ROWS = 5000
 _TIE, _TIE_COST = 1e-11, 1e-9
 _FIRST_RIDGE = 1e-3
 
-_back = partial(linalg.solve_triangular, check_finite=False)
-
 
 class Local(NamedTuple):
     """Near ``at``: the loss ``gradient·d + |root d|²/2``, and the means ``means + jacobian d``."""
@@ -154,7 +152,7 @@ class ActiveSet:
                 return ridge, found
             low, high = (ridge, high) if over > 0 else (low, ridge)
             # 1/|coef| is nearly linear in the ridge. The rows that bind take some freedom away.
-            free = _without(found[0].normals, _back(root, self._in_ball.T @ coef, trans="T"))
+            free = _without(found[0].normals, _back(root, self._in_ball.T @ coef, transposed=True))
             ridge = max(ridge + over * float(coef @ coef) / max(float(free @ free), 1e-200), 0.0)
             if not low < ridge < high:
                 ridge = (low * high) ** 0.5 if low > 0 else high / 10 * (low == 0)
@@ -193,12 +191,14 @@ class ActiveSet:
     def _nearest(self, root: Floats, gradient: Floats, limits: _Rows, count: int) -> _Vertex | None:
         """Row generation, from those of the first ``count`` rows that bound the last optimum."""
         rows, equal, allowed = limits.rows, limits.equal, _VIOLATED * (1 + np.abs(limits.room))
-        origin = -linalg.cho_solve((root, False), gradient, check_finite=False)
+        origin = -_back(root, _back(root, gradient, transposed=True))
         room, batch = limits.room - rows @ origin, max(len(root) // 2, 20)
         chosen = np.union1d(self._binding, np.flatnonzero(equal))
         chosen = np.append(chosen, count) if len(room) == count + 1 and not equal[-1] else chosen
         for _ in range(_MAX_ROUNDS):
-            normals = _back(root, rows[chosen].T, trans="T") if len(chosen) else rows[chosen].T
+            normals = (
+                _back(root, rows[chosen].T, transposed=True) if len(chosen) else rows[chosen].T
+            )
             if (weights := _duals(normals, room[chosen], equal[chosen])) is None:
                 return None
             shift, binds = -_back(root, normals @ weights), (weights != 0) | equal[chosen]
@@ -235,6 +235,11 @@ def _pairs(gaps: Gaps, target: Target) -> Floats | None:
     return np.array([a - b for own in strata for a, b in itertools.permutations(own, 2)])
 
 
+def _back(root: Floats, values: Floats, transposed: bool = False) -> Floats:
+    """Solve a triangular system. At these sizes SciPy's wrapper costs more than the solve."""
+    return np.asarray(linalg.lapack.dtrtrs(root, values, trans=int(transposed))[0])
+
+
 def _without(columns: Floats, values: Floats) -> Floats:
     """What is left of the values after least squares on the columns."""
     return values - columns @ _fit(columns, values) if columns.shape[1] else values
@@ -250,6 +255,8 @@ def _duals(normals: Floats, room: Floats, equal: Bools) -> Floats | None:
     # In units of the distance to the farthest broken row, the nearest point is about 1 away.
     if (unit := (np.where(equal, np.abs(room), -room) / length).max(initial=0)) <= 1e-100:
         return np.zeros(len(room))
+    if len(room) == 1:
+        return np.asarray(-room / length**2)
     system = np.vstack([normals, room / unit]) / -length
     weights, wanted = np.zeros(len(room)), np.eye(1, len(system), len(normals))[0]
     if not equal.all():

@@ -9,7 +9,13 @@ from fairfront.disqualification.rule import Point, Rule
 from fairfront.errors import SolverError
 from fairfront.messages import Option
 from fairfront.search.explorer import SAME_IMBALANCE, Explorer
-from fairfront.search.local_optima import MAX_RANDOM_STARTS, prove, restart, restart_at_random
+from fairfront.search.local_optima import (
+    MAX_RANDOM_STARTS,
+    is_proved,
+    prove,
+    restart,
+    restart_at_random,
+)
 from fairfront.search.tracing import find_peak
 
 _MAX_STEPS = 400
@@ -30,6 +36,8 @@ def certify(explorer: Explorer, goal: Certify) -> None:
         if not goal.choices_only:
             find_peak(explorer, rule.scaling, rule.directed)
         _close_in(explorer, rule)
+        if is_proved(explorer, rule):
+            continue
         for _ in range(MAX_RANDOM_STARTS):
             if not restart_at_random(explorer, rule.directed):
                 break

@@ -17,6 +17,15 @@ _STALLED = 0.8  # a plain bound that leaves this share of the violation has stop
 _STALLED_TIGHT, _MAX_STALLS = 0.95, 3  # tight bounds build on each other, so get more patience
 
 
+def is_proved(explorer: Explorer, rule: Rule) -> bool:
+    """Whether the choice is a global optimum that no model disqualifies, so no restart can help."""
+    (k, choice), curve = explorer.choice(rule), explorer.curve
+    if curve.optima_are_global:
+        return True
+    loose = loosest(curve, choice, rule, curve.proved_floor)
+    return bool(explorer.points[k or 0].support) and loose.size <= PASSING * explorer.tol
+
+
 def restart(explorer: Explorer, points: list[Solved]) -> bool:
     """Solve the points again from a cold start. Says whether any improved."""
     local = explorer.oracle.local_search

@@ -42,6 +42,8 @@ _COSTLY_BOUNDS = 0.25
 _WIDE = 100
 # A pass over a cluster's rows is costly, so each brings back many more of them.
 _POOL_ROWS = {True: 400, False: 4000}
+# From here on, reading the rows once for many points repays solving a few of them again.
+_MANY_ROWS = 200_000
 
 
 def least_squares(basis: Basis, gaps: Gaps) -> Quadratic:
@@ -57,8 +59,8 @@ class LeastSquaresOracle(Oracle):
     """Rows pass through three sets: all of them, a pool found by scans, and a program's own cuts.
 
     A point solved within the pool already gives a true bound. It is a real model once a scan has
-    found no row outside [0, 1]. In memory that scan is made at once; otherwise points wait, and
-    ``confirm`` scans them together.
+    found no row outside [0, 1]. On a small table that scan is made at once; otherwise points
+    wait, and ``confirm`` scans them together.
     """
 
     basis: Basis
@@ -110,7 +112,7 @@ class LeastSquaresOracle(Oracle):
         return point
 
     def solve(self, target: Target) -> Solved:
-        if self.basis.rows.in_memory:
+        if self.basis.rows.in_memory and self.gaps.census.n_rows < _MANY_ROWS:
             return self._real_point(target)
         optimum = self._within_pool(target, self._guess(target))
         figures = self._unclipped_figures(optimum.theta)

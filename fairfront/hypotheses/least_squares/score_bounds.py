@@ -1,7 +1,7 @@
 """Find the rows whose linear scores leave [0, 1], and keep them as cuts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,8 @@ class Scan:
         return cls(figures, X.take(rows), sides, limits, excess[rows], most)
 
     def __add__(self, other: "Scan") -> "Scan":
+        if not len(other.excess):
+            return replace(self, figures=self.figures + other.figures)
         both = np.hstack([[scan.sides, scan.limits, scan.excess] for scan in (self, other)])
         sides, limits, excess = both[:, keep := _worst(both[2], self.most)]
         rows = Matrix.stack([self.rows, other.rows]).take(keep)
@@ -75,7 +77,11 @@ class ScoreBounds:
     def scan(self, models: list[Floats]) -> tuple[Scan, ...]:
         """One pass for any number of models, given as packed coefficients."""
         look, packed = self._look, np.array(models).T
-        return self._basis.rows.fold(lambda b: tuple(look(b, z) for z in b.X.affine(packed).T), add)
+
+        def scan(block: Block) -> tuple[Scan, ...]:
+            return tuple(look(block, z) for z in np.ascontiguousarray(block.X.affine(packed).T))
+
+        return self._basis.rows.fold(scan, add)
 
     def excess(self, theta: Floats) -> Floats:
         return np.asarray(self.cuts @ theta - self.limits)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -16,10 +17,17 @@ from fairfront.programs.target import Target
 
 HIGH_MULTIPLIER = 100.0
 _FLAT = 1e-5
-# Random models find nothing in many dimensions, and each costs a score for every distinct row.
-_MOST_RANK = 12
-_MOST_SCORES = 3_000_000
-_MODELS = (150, 3000)
+# A random model costs a score for every distinct row, and is less likely to help the more
+# dimensions it has. So their number tapers off with both, until too few are left to try.
+_MOST_WORK = 12_000_000  # models times rows times rank
+_MODELS = (30, 3000)
+
+
+class _Drawn(NamedTuple):
+    models: Floats
+    losses: Floats
+    imbalances: Floats
+    known: int  # points, when they were drawn
 
 
 class Restarts:
@@ -28,6 +36,7 @@ class Restarts:
     def __init__(self, landscape: Landscape, small: Landscape | None) -> None:
         self._landscape, self._small = landscape, small
         self._rng = np.random.default_rng(0)
+        self._drawn: _Drawn | None = None
 
     @property
     def warm_starts(self) -> list[Solved]:
@@ -59,6 +68,7 @@ class Restarts:
             raise next(end for end in ends if isinstance(end, SolverError))
         best = min(found, key=lambda end: end.derivatives.figures.loss)
         landscape.gaps, landscape.points = landscape.gaps.oriented(best.derivatives.means), []
+        self._drawn = None
         return best
 
     def baseline_from(self, start: Solved) -> Solved:
@@ -79,28 +89,36 @@ class Restarts:
         return better
 
     def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
-        landscape, basis, gaps = self._landscape, self._landscape.basis, self._landscape.gaps
-        count = int(_MOST_SCORES / landscape.evaluator.n_distinct)
-        if landscape.restrictions or basis.rank > _MOST_RANK or count < _MODELS[0]:
+        landscape = self._landscape
+        count = int(_MOST_WORK / (landscape.evaluator.n_distinct * landscape.basis.rank))
+        if landscape.restrictions or count < _MODELS[0]:
             return []
-        models, to_packed = self._draw(min(count, _MODELS[1])), landscape.evaluator.to_packed
+        # A draw serves every γ, until it leads somewhere or the known points have doubled.
+        if self._drawn is None or len(landscape.points) > 2 * self._drawn.known:
+            self._drawn = self._scored(self._draw(min(count, _MODELS[1])))
+        models, losses, widths, _ = self._drawn
+        widths = np.maximum(widths, least)
+        # The floor is infinite past where local search ended. Rank those models by their gap.
+        lead = np.minimum(floor(widths), losses + 1 - widths) - losses
+        if lead[best := int(lead.argmax())] <= BETTER:
+            return []
+        self._drawn = None
+        target = Target(float(widths[best]), HIGH_MULTIPLIER)
+        start = models[best], landscape.evaluator.to_packed @ models[best], landscape.zero[2]
+        (end,) = landscape.drive([landscape.descent(target).start(*start)])
+        return [landscape.keep(target, end)] if isinstance(end, Iterate) else []
+
+    def _scored(self, models: Floats) -> _Drawn:
+        landscape, gaps = self._landscape, self._landscape.gaps
         block = landscape.evaluator.distinct_rows()
-        z, weight = block.X.affine(to_packed @ models.T), block.weight[:, None]
+        z, weight = block.X.affine(landscape.evaluator.to_packed @ models.T), block.weight[:, None]
         scores, positive = expit(z), block.positive[:, None]
         losses = logit_losses(z, scores, weight, positive, landscape.squared).sum(axis=0)
         means = (gaps.averaging @ (block.cells.T @ scores)).T.reshape(len(z.T), -1, gaps.n_groups)
         widths = np.ptp(means, axis=2).max(axis=1)
         if gaps.single:
             widths = gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
-        widths = np.maximum(widths, least)
-        # The floor is infinite past where local search ended. Rank those models by their gap.
-        lead = np.minimum(floor(widths), losses + 1 - widths) - losses
-        if lead[best := int(lead.argmax())] <= BETTER:
-            return []
-        target = Target(float(widths[best]), HIGH_MULTIPLIER)
-        start = models[best], to_packed @ models[best], landscape.zero[2]
-        (end,) = landscape.drive([landscape.descent(target).start(*start)])
-        return [landscape.keep(target, end)] if isinstance(end, Iterate) else []
+        return _Drawn(models, losses, widths, len(landscape.points))
 
     def _draw(self, count: int) -> Floats:
         """Rival optima are mostly steeper or flatter tilts of known ones, so sizes vary widely."""

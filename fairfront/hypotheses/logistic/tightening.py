@@ -8,16 +8,18 @@ level set narrows the ranges again. Once the sum is convex, the local optimum is
 
 import contextlib
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from fairfront.data.arrays import Bools, Floats
+from fairfront.data.arrays import Bools, Floats, Matrix, stack_triangles
 from fairfront.hypotheses.logistic.row_terms import RowTerms
 
 _MAX_ROUNDS = 25
 _SATURATED = 1e-6
+_SLAB = 2048  # rows at a time, so that the rows are never held twice
 # The weights tried for the old, convex bound in its blend with a new one.
 _SHARES = np.concatenate([[0], np.geomspace(1e-4, 0.05, 12), np.linspace(0.1, 1, 19)])
 
@@ -35,10 +37,9 @@ def tighten(
     if not (curved := second > _SATURATED).any():
         return -np.inf
     # Nothing confines a separated rare level, so its rows keep the envelope's tangents.
-    unit = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    span = linalg.orth(unit[curved].T, rcond=1e-6)
-    confined = np.linalg.norm(unit - unit @ span @ span.T, axis=1) <= 1e-9
-    problem = _Problem(rows @ span, weight, confined, float(weight @ value))
+    span, confined = _span(rows, curved)
+    Z = rows if span.shape[1] == len(span) else rows @ span
+    problem = _Problem(Z, weight, confined, float(weight @ value))
     away = span.T @ (optimum - relaxed)
     value = np.where(confined, value, under + tangent * (problem.Z @ away))
     with contextlib.suppress(linalg.LinAlgError):
@@ -46,6 +47,19 @@ def tighten(
             slope = np.where(confined, slope, tangent)
             return _narrow(problem, bound.moved(away), terms, z, value, slope)
     return -np.inf
+
+
+def _slabs(rows: Floats) -> list[slice]:
+    return [slice(start, start + _SLAB) for start in range(0, len(rows), _SLAB)]
+
+
+def _span(rows: Floats, chosen: Bools) -> tuple[Floats, Bools]:
+    """Orthonormal axes of the chosen rows' span, and which of all the rows lie in it."""
+    size, length = rows.shape[1], np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    units = ((rows[slab] / length[slab])[chosen[slab]] for slab in _slabs(rows))
+    span = linalg.orth(reduce(stack_triangles, units, np.zeros((size, size))).T, rcond=1e-6)
+    outside = rows @ linalg.null_space(span.T) / length
+    return span if outside.size else np.eye(size), np.linalg.norm(outside, axis=1) <= 1e-9
 
 
 class _Quadratic(NamedTuple):
@@ -73,7 +87,7 @@ class _Problem:
     ceiling: float  # the objective of the local optimum
 
     def sum(self, value: Floats, slope: Floats, curvature: Floats) -> _Quadratic:
-        hessian = self.Z.T @ (self.Z * (self.weight * curvature * self.confined)[:, None])
+        hessian = Matrix.of(self.Z).gram(self.weight * curvature * self.confined)[1:, 1:]
         return _Quadratic(float(self.weight @ value), (self.weight * slope) @ self.Z, hessian)
 
 
@@ -102,8 +116,7 @@ def _narrow(
         if blends.least(0) > -np.inf:
             break
         share = min(_SHARES, key=blends.volume)
-        for tried in (share / 2, share, (1 + share) / 2):
-            ranges = np.minimum(ranges, blends.ranges(tried))
+        ranges = np.minimum(ranges, blends.ranges(share / 2, share, (1 + share) / 2))
         bound = exact.blend(bound, share)
         if np.median((ranges.sum(axis=0) / before)[problem.confined]) > 0.99:
             break
@@ -117,7 +130,7 @@ class _Blends:
         bends, axes = linalg.eigh(new.hessian, convex.hessian)
         self._new = _Quadratic(new.value, new.gradient @ axes, bends)
         self._convex = _Quadratic(convex.value, convex.gradient @ axes, np.ones(len(bends)))
-        self._Z, self._ceiling = problem.Z @ axes, problem.ceiling
+        self._Z, self._axes, self._ceiling = problem.Z, axes, problem.ceiling
 
     def least(self, share: float) -> float:
         value, gradient, bends = self._new.blend(self._convex, share)
@@ -131,13 +144,16 @@ class _Blends:
     def volume(self, share: float) -> float:
         return float(np.log(self._squared_axes(share)).sum())
 
-    def ranges(self, share: float) -> Floats:
-        """How far down and how far up each logit can move inside the ellipsoid."""
-        if self.least(share) == -np.inf:
-            return np.full((2, len(self._Z)), np.inf)
-        _, gradient, bends = self._new.blend(self._convex, share)
-        radius, middle = (
-            np.sqrt(self._Z**2 @ self._squared_axes(share)),
-            self._Z @ (gradient / bends),
-        )
-        return np.array([radius + middle, radius - middle])
+    def ranges(self, *shares: float) -> Floats:
+        """How far down and how far up each logit can move inside all these ellipsoids."""
+        ranges = np.full((2, len(self._Z)), np.inf)
+        if not (bounded := [share for share in shares if self.least(share) > -np.inf]):
+            return ranges
+        blends = [self._new.blend(self._convex, share) for share in bounded]
+        centres = np.column_stack([blend.gradient / blend.hessian for blend in blends])
+        squares = np.column_stack([self._squared_axes(share) for share in bounded])
+        for slab in _slabs(self._Z):
+            Z = self._Z[slab] @ self._axes
+            radius, middle = np.sqrt(Z**2 @ squares), Z @ centres
+            ranges[:, slab] = np.min([radius + middle, radius - middle], axis=2)
+        return ranges
