@@ -65,7 +65,7 @@ def test_the_four_answers_are_of_the_validation_rows(write):
         result, data=TRAIN, validation=LATER, threshold=0.5, source="a.csv", notes=[dropped]
     )
     old, new = (model.predict_score(X) for model in (result.baseline.model, result.model))
-    assert "1,500 people in a.csv, grouped by white. Another 7 rows were dropped" in text(html)
+    assert "1,500 people in a.csv, grouped by white. 7 more rows were dropped" in text(html)
     assert "good outcome is taken to be repaid = 1" in text(html, "data")
     assert "white = 0 are scored lower" in text(html, "who")
     low, high = approved(old >= 0.5, A, y)

@@ -49,6 +49,9 @@ class Reanalysis:
 def slider_gammas(result: Solution) -> list[float]:
     most = result.frontier.effective_unfairness
     near = [float(f"{most * share:.2g}") for share in _BELOW_UNFAIRNESS if 0 < most < np.inf]
+    if details(result).setting.gaps.census.rows.sum() > _held_out.MANY_ROWS:
+        # Each γ takes several passes over all the rows.
+        return stops(0.0, *near[2::2], USUAL_GAMMAS[-1], result.gamma)
     return stops(0.0, *USUAL_GAMMAS, *near, result.gamma)
 
 
