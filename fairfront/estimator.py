@@ -16,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from fairfront.data.arrays import Floats
+from fairfront.data.arrow import to_pandas
 from fairfront.data.containers import as_column, is_dask, listing, plain
 from fairfront.data.wording import failing
 from fairfront.errors import InputError, read_number
@@ -262,6 +263,7 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
     """The labels as one column, and the two classes in order."""
     if y is None:
         raise InputError("GammaFairClassifier requires y to be passed, but the target y is None.")
+    y = to_pandas(y) if isinstance(y, pd.Series | pd.DataFrame) else y
     with failing("y cannot be used", ValueError):
         values = column_or_1d(y, warn=True)
         if isinstance(y, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):

@@ -210,11 +210,23 @@ def test_arrow_layouts_read_as_plain_text(kind):
     towns, words = ["a", "b", "c", None] * (N // 4), np.array(["no", "yes"])
     X = pd.DataFrame({"town": stored(towns)})
     expected = fit(pd.DataFrame({"town": towns})).loss
+    classifier = ff.GammaFairClassifier(np.inf, pos_label="yes")
+    assert list(classifier.fit(X, stored(words[Y]), sensitive_features=A).classes_) == ["no", "yes"]
     for table in (X, pa.table(X)):
         found = ff.solve_gamma_fair(
             table, stored(words[A]), stored(words[Y]), np.inf, pos_label="yes"
         )
         assert found.loss == pytest.approx(expected)
+
+
+def test_odd_cells_are_missing_or_refused():
+    hidden = pa.array(["a", None, "b"] * 40).dictionary_encode(null_encoding="encode")
+    assert fit(pa.table({"c": hidden})).model.feature_names == ("c=<missing>", "c=a", "c=b")
+    assert doubts(pd.Series(["a\ud800", "b"] * 60, dtype=object)) == {}
+    ticks = np.array([0.5, *ROW[1:].astype("m8[s]")], dtype=object)
+    for X in (ticks, pd.DataFrame({"c": ticks})):
+        with pytest.raises(ff.InputError, match=r"durations|timedelta"):
+            fit(X)
 
 
 def test_python_names_text_that_is_no_category():

@@ -30,7 +30,10 @@ def _plain_arrow(values: Any) -> Any:
     if pa.types.is_dictionary(stored):
         text = pa.types.is_string_view(stored.value_type)
         kind = pa.large_string() if text else stored.value_type
-        return values.cast(pa.dictionary(pa.int32(), kind, stored.ordered))
+        values = values.cast(pa.dictionary(pa.int32(), kind, stored.ordered))
+        # pandas sees a null only among the indices, and not in the dictionary.
+        hidden = any(chunk.dictionary.null_count for chunk in getattr(values, "chunks", [values]))
+        return values.cast(kind).dictionary_encode() if hidden else values
     simpler = {
         pa.string_view(): pa.large_string(),
         pa.binary_view(): pa.large_binary(),

@@ -75,6 +75,7 @@ def _kind_by_type(present: pd.Series, name: str) -> str:
     """For a column that pandas has no one word for, such as decimals among integers."""
     types = set(map(type, present))
     others = {kind for kind in types if not issubclass(kind, Real | Decimal | np.bool_)}
+    others |= types & {np.timedelta64}  # which NumPy counts as an integer
     if not others:
         return "floating"
     if not any(issubclass(kind, str) for kind in others):
@@ -250,11 +251,11 @@ class Column:
         if self.span is None or values.isna().all():
             return None
         numbers = _floats(values, self.name)
-        if not (far := far_outside(numbers, *self.span)).any():
+        if np.isnan(numbers).all() or not (far := far_outside(numbers, *self.span)).any():
             return None
         text = (
-            "Column {column!r} is well outside its training range, {low:.12g} to {high:.12g}, in "
-            "{rows:,} row(s), first {value:.12g} at {first}. Those scores are guesses: check the "
+            "Column {column!r} is well outside its training range, {low:.7g} to {high:.7g}, in "
+            "{rows:,} row(s), first {value:.7g} at {first}. Those scores are guesses: check the "
             "column's unit and its codes for missing values."
         ) + " Training read 35% as 0.35." * (self.reading.unit == "%")
         k, (low, high) = far.argmax(), self.span
@@ -264,7 +265,7 @@ class Column:
 
     def _encode_text(self, values: pd.Series, levels: tuple[str, ...]) -> tuple[Matrix, int]:
         codes, found = _levels(values)
-        known = pd.Index(levels).get_indexer(found)
+        known = pd.Index(levels, dtype=object).get_indexer(pd.Index(found, dtype=object))
         # One row for each level, and a last one, reached by -1, for the unseen.
         own = sp.eye_array(len(levels), format="csr")[:, int(len(levels) == 2) :]
         table = sp.vstack([own, sp.csr_array([self.average])], format="csr")

@@ -89,6 +89,8 @@ def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
+        if array.dtype == object and {np.timedelta64, np.datetime64} & set(map(type, array.flat)):
+            raise TypeError("it holds dates or durations")
         numbers = np.asarray(array, dtype=np.float64)
     except (TypeError, ValueError) as error:
         hint = " or pass a data frame, whose text columns are encoded" if name == "X" else ""

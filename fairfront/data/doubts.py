@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from fairfront.data import numerals
-from fairfront.data.arrays import Floats
+from fairfront.data.arrays import Bools, Floats
 from fairfront.errors import UnseenValuesWarning
 from fairfront.messages import Note
 
@@ -55,7 +55,8 @@ class Repeats:
         first = numbers[:_FIRST_VALUES]
         if not (n := len(first)) or (first % 1).any():
             return cls(n, n)
-        return cls(n, n - len(np.unique(first)), n * (n - 1) / 2 / (float(np.ptp(first)) + 1))
+        width = float(first.max()) - float(first.min()) + 1
+        return cls(n, n - len(np.unique(first)), n * (n - 1) / 2 / width)
 
     def __add__(self, other: Self) -> "Repeats":
         sums = self.values + other.values, self.seen + other.seen
@@ -96,18 +97,19 @@ def text_notes(name: str, levels: Mapping[str, float]) -> Iterator[Note]:
             found = {"kind": kind, "example": min(spelt[marked]), "words": words[:20]}
             yield Note.warning("numbers_as_text", text, column=name, **found)
             return
-    if (alike := pd.Index([t.strip().casefold() for t in levels]).duplicated(keep=False)).any():
+    folded = pd.Index([text.strip().casefold() for text in levels], dtype=object)
+    if (alike := folded.duplicated(keep=False)).any():
         text = (
             "Column {column!r} has {values}, which differ only in case or spaces but count apart."
         )
         yield Note.warning("several_spellings", text, column=name, values=sorted(spelt[alike]))
 
 
-def far_outside(numbers: Any, low: Any, high: Any) -> Any:
-    """Mark values far from the training range, or all of them if none is inside it."""
-    margin = np.where(high > low, _FAR * (high - low), np.inf)
-    far = (numbers < low - margin) | (numbers > high + margin)
-    outside = (numbers < low) | (numbers > high)
-    count = outside.sum(axis=0)
-    apart = (count >= _FEW_ROWS) & (count == (numbers == numbers).sum(axis=0)) & (high > low)
-    return far | (outside & apart)
+def far_outside(numbers: Floats, low: float, high: float, few: int = _FEW_ROWS) -> Bools:
+    """Mark values far from the training range, or all of them if they lie to one side of it."""
+    if low == high:  # the fit learnt nothing from the column
+        return np.zeros(len(numbers), dtype=np.bool_)
+    least, most = np.nanmin(numbers), np.nanmax(numbers)
+    apart = (most < low or least > high) and np.isfinite(numbers).sum() >= few
+    margin = 0 if apart else _FAR * (high - low)
+    return (numbers < low - margin) | (numbers > high + margin)

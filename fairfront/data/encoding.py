@@ -10,7 +10,7 @@ from scipy import sparse as sp
 from fairfront.data.arrays import Matrix, Sparse
 from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
 from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, refuse
-from fairfront.data.doubts import warn
+from fairfront.data.doubts import far_outside, warn
 from fairfront.data.groups import Group, label, read_membership, split
 from fairfront.data.reading import Readings
 from fairfront.errors import InputError
@@ -139,10 +139,10 @@ class Encoder:
         if isinstance(X, pd.DataFrame):
             found = (c.far_note(X.iloc[:, k]) for k, c in enumerate(self.columns) if c.span)
         elif X.shape[0]:
-            # Only columns that leave their range are taken out of an array.
-            low, high = np.reshape([c.span or (-np.inf, np.inf) for c in self.columns], (-1, 2)).T
-            least, most = (_dense(ends) for ends in (X.min(axis=0), X.max(axis=0)))
-            wide = np.flatnonzero((least < low) | (most > high))
+            # Only a column with an end that is far out is taken out of an array.
+            ends = np.column_stack([_dense(X.min(axis=0)), _dense(X.max(axis=0))])
+            spans = [(k, c.span) for k, c in enumerate(self.columns) if c.span]
+            wide = [k for k, span in spans if far_outside(ends[k], *span, few=0).any()]
             found = (self.columns[k].far_note(pd.Series(_dense(X[:, [k]]))) for k in wide)
         else:
             return []
