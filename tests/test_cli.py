@@ -263,3 +263,11 @@ def test_the_demo_gives_the_reference_figures_and_ends_with_the_report(tmp_path,
     assert logistic["certificate"]["scope"] == "global"
     assert done.err.endswith("report.html.\n")
     assert all(Path(path).stat().st_size > 1000 for path in done.json["written"].values())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs EPIPE")
+def test_help_that_is_piped_to_nobody_is_no_verdict():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as closed:
+        assert process("--help", stdout=closed).returncode == 141

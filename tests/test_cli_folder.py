@@ -44,7 +44,7 @@ def test_out_of_core_with_incomplete_rows_decisions_and_a_report(loans, run):
         r.json["decisions"]["before"]["by_group"][0]["approval_rate"] for r in (found, expected)
     ]
     assert rates[0] == pytest.approx(rates[1])
-    assert "no held-out figures" in Path("a.html").read_text("utf-8")
+    assert "written without the rows" in Path("a.html").read_text("utf-8")
 
 
 def test_on_the_cluster_that_it_is_told_to_use(loans, run, cluster):

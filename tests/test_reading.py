@@ -18,7 +18,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import fairfront as ff
-from fairfront.cli import files
+from fairfront.cli import _inputs, files
 from fairfront.data.sample import read_sample
 
 N = 120
@@ -280,6 +280,25 @@ def test_dask_names_objects_that_it_made_text_and_passes_on_its_workers_warnings
     assert any("'debt' is well outside" in str(warning.message) for warning in caught)
 
 
+def test_a_second_file_reads_as_the_first(monkeypatch, run):
+    def read(flags):
+        first = _inputs.read_file(flags)
+        seen.extend([first.frame, _inputs.read_like(first, "u.csv", flags).frame])
+        return 0
+
+    first = TABLE.assign(debt=np.where(GAP, -9, DEBT), town=np.array(["Ayr", "7", "Ely"])[ROW % 3])
+    first.to_csv("t.csv", index=False)
+    # By itself, this file's town would be a number.
+    second = first[1::3].rename(columns=str.upper).astype({"DEBT": float, "Y": float})
+    second.to_csv("u.csv", sep=";", decimal=",", index=False)
+    seen = []
+    monkeypatch.setattr("fairfront.cli._solving.solve", read)
+    run(f"solve t.csv {SOLVE} --na debt=-9")
+    pd.testing.assert_frame_equal(
+        seen[1].reset_index(drop=True), seen[0][1::3].reset_index(drop=True)
+    )
+
+
 def test_identical_columns_are_one_and_both_are_written_back(run):
     TABLE[[*TABLE, "debt"]].to_csv("t.csv", index=False)
     assert run(f"solve t.csv {SOLVE}").json["input"]["features"] == ["pay", "debt"]
@@ -400,6 +419,6 @@ def test_ctrl_c_before_the_work_starts_is_no_verdict(run, monkeypatch):
 
 def test_a_late_failure_says_which_files_are_new(run, monkeypatch):
     TABLE.to_csv("t.csv", index=False)
-    monkeypatch.setattr("fairfront.cli._solving.write_report", lambda *a, **k: 1 / 0)
+    monkeypatch.setattr("fairfront.cli._reporting.write_report", lambda *a, **k: 1 / 0)
     assert "Already written, and new: m.json." in run(f"solve t.csv {SOLVE} --report r.html", 4).err
     assert "Already" not in run(f"solve absent.csv {SOLVE}", 2).err

@@ -232,7 +232,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         status = interrupted()
     except SystemExit as stop:
         # Click's own status for help that is piped to nobody is 1, which is a verdict here.
-        status = PIPE_CLOSED if isinstance(stop.__context__, BrokenPipeError) else stop.code
+        status = PIPE_CLOSED if stop.code == 1 else stop.code
     finally:
         signal.signal(signal.SIGTERM, previous)
     sys.exit(status)
