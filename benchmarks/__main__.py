@@ -14,6 +14,7 @@ SECTIONS = ("accuracy", "bounds", "peers", "regularisation", "speed")
 SCRIPTS = (
     "policies",
     "scorecard",
+    "restarts",
     "audit_simulation",
     "coverage",
     "sparse_memory",

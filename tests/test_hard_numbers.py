@@ -91,3 +91,20 @@ def test_sign_limits_on_separable_rows_with_an_outlier(seed):
         tol=1e-14,
     )
     assert result.loss == pytest.approx(best.fun, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("span", "most", "scope"),
+    [(1e6, None, "global"), (3e10, None, "local"), (3e10, 1e-9, "global")],
+)
+def test_a_cone_solver_is_not_trusted_with_a_faint_difference(span, most, scope):
+    start = (START * span).astype(np.int64)
+    columns = [DEBT, start, start + WAIT]
+    bounds = {2: (most and -most, most)}
+    found = fit(
+        columns, ff.Linear(constraints=lambda m: [m.coef[0] >= 0], coef_bounds=bounds), 0.01
+    )
+    exact = fit(columns, ff.Linear(coef_bounds=bounds | {0: (0, None)}), 0.01)
+    assert (found.certificate.scope, exact.certificate.scope) == (scope, "global")
+    assert ("faint_combination" in [note.code for note in found.notes]) == (scope == "local")
+    assert scope == "local" or found.loss == pytest.approx(exact.loss, abs=1e-5)

@@ -108,7 +108,8 @@ class Oracle:
     @property
     def covers_class(self) -> bool:
         """Whether the programs reach every member. If not, nothing is proved of the whole class."""
-        return not (self.basis and self.basis.lost)
+        doubted = self.restrictions and self.restrictions.doubted
+        return not (doubted or (self.basis and self.basis.lost))
 
     def baseline(self) -> Solved:
         """The most accurate model. It sets the sign of ``gaps``."""

@@ -14,7 +14,7 @@ from scipy import sparse as sp
 from fairfront.data.arrays import Floats
 from fairfront.errors import InfeasibleError, InputError
 from fairfront.messages import Note
-from fairfront.programs.balancing import Limit, balance
+from fairfront.programs.balancing import Limit, balance, values_kept
 from fairfront.programs.coefficients import Coefficients, Coordinates
 from fairfront.programs.fairness import SCALE
 from fairfront.programs.solvers import holds, is_feasible
@@ -24,6 +24,15 @@ from fairfront.programs.ties import Ties, pin_unseen
 _RESERVED = "imbalance"
 # Moving a standardised coefficient this far changes no loss that the accuracy checks can see.
 _UNSEEN = 1e-10
+# A solver's tolerances hide a direction in which standardised coefficients move the scores this
+# little. That matters only if the limits let the coefficients go this far along it.
+_FAINT, _FAR = 1e-6, 1e4
+_DOUBT = Note.warning(
+    "faint_combination",
+    "Some columns nearly cancel, and under these limits the solver cannot be trusted with their "
+    "difference, so nothing is proved of the whole class. Put the difference in a column of its "
+    "own in place of one of them, or drop one.",
+)
 _RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
 
 
@@ -46,6 +55,7 @@ class Restrictions:
         self.bounds: dict[str, Bound] = {}
         self.radius = 0.0  # of the ball, if there is one
         self.general = False  # whether there are other limits than those two kinds
+        self.doubted = False  # whether a solver was given more than it can resolve
         self.notes: list[Note] = []
         self._ball = cp.Parameter(2, nonneg=True)
         self._low = np.full(len(coordinates.feature_names), -np.inf)
@@ -115,7 +125,21 @@ class Restrictions:
         """The solver's model, in the basis and as packed coefficients; None if infeasible."""
         if not all(holds(constraint) for constraint in self.limits):
             return None
+        if not self.doubted and self._reaches_faint_direction:
+            self.doubted, self.notes = True, [*self.notes, _DOUBT]
         return self.forms(self.settled(self._ties, lambda: True))
+
+    @cached_property
+    def _reaches_faint_direction(self) -> bool:
+        if not self.coordinates.basis.extra.shape[1]:
+            return False
+        _, sizes, axes = linalg.svd(self.coordinates.to_theta.toarray(), full_matrices=False)
+        faint, standard = axes[sizes < _FAINT], self.coordinates.standard
+        leaves = [leaf for c in self.limits for leaf in (*c.variables(), *c.dual_variables)]
+        with values_kept([standard, *leaves]):
+            far = (way @ standard >= _FAR for way in (*faint, *-faint))
+            ordinary = cp.abs(self.theta) <= _FAR / 100  # scores
+            return any(is_feasible([*self.limits, ordinary, limit]) for limit in far)
 
     def solved(self) -> Floats:
         """The solver's standardised coefficients."""

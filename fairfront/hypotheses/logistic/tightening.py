@@ -19,7 +19,7 @@ from fairfront.hypotheses.logistic.row_terms import RowTerms
 
 _MAX_ROUNDS = 25
 _SATURATED = 1e-6
-_SLAB = 2048  # rows at a time, so that the rows are never held twice
+_SLAB = 512  # rows at a time, so that the rows are never held twice
 # The weights tried for the old, convex bound in its blend with a new one.
 _SHARES = np.concatenate([[0], np.geomspace(1e-4, 0.05, 12), np.linspace(0.1, 1, 19)])
 
