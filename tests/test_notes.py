@@ -117,5 +117,5 @@ def test_errors_at_the_terminal_name_flags(loans, run, flags, said):
 def test_an_audit_names_no_argument_at_the_terminal_or_on_the_page(loans, run):
     done = run(f"audit loans.csv {PEOPLE} --score old --features income,debt --report page.html")
     assert "2 column(s) of the table" in " ".join(done.out.split())
-    assert "2 column(s) of the table" in Path("page.html").read_text("utf-8")
+    assert "log-odds and\n2 columns." in Path("page.html").read_text("utf-8")
     assert "2 column(s) of X" in " ".join(repr(ff.audit(BAYES, X[:, :2], A, y)).split())

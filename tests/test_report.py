@@ -173,11 +173,11 @@ def test_a_comparison_sets_the_choice_beside_the_most_accurate(write, calibrate)
     loss = result.to_frame()["loss"]
     html = write(result, data=(scores, *TRAIN[1:]))
     assert f"{loss['new'] / loss['old'] - 1:.2%} more prediction error" in text(html, "cost")
-    assert re.search("The alternative, new, .* it is the choice", text(html, "cost"))
+    assert re.search("The alternative, “new”, .* it is the choice", text(html, "cost"))
     assert "white = 0 are scored lower" in text(write(result), "who")
     html = write(result, validation=(later, *LATER[1:]), threshold=0.5)
     low, _ = approved(LATER_CHANCE >= 0.5, *LATER[1:])
-    assert calibrate or f"old, approves {low} of them" in text(html, "who")
+    assert calibrate or f"“old”, approves {low} of them" in text(html, "who")
     assert "1,500 validation rows" in text(html, "sure")
     with pytest.raises(ff.InputError, match="'new' have another loss"):
         write(result, data=(scores | {"new": TRAIN_CHANCE}, *TRAIN[1:]))
@@ -202,14 +202,15 @@ def test_a_policy_is_judged_on_validation_rows(write, when):
         write(policy, data=[part[:900] for part in TRAIN])
 
 
-def test_a_scorecard_shows_its_points_and_hides_rare_levels(write):
+@pytest.mark.parametrize("common", [["Big", "Big"], ["Big", "Vast"]])
+def test_a_scorecard_shows_its_points_and_hides_rare_levels(write, common):
     X, A, y = TRAIN
-    X = X.assign(town=["Smallville"] + ["a", "b"] * 749 + ["a"])
+    X = X.assign(town=["Smallville", "Big", *common * 749])
     result = ff.solve_gamma_fair(X, A, y, 0.02, hypothesis="scorecard", gain="absolute")
     html, row = write(result), result.model.points_table().iloc[0]
     before = result.baseline.model.points_table()["points"].iloc[0]
     assert f"{row['bin']} {before:.1f} {row['points']:.1f}" in text(html, "points")
-    assert "rare categories" in text(html, "points")
+    assert re.search("Big.* rare categories|rare categories.* Big", text(html, "points"))
     assert "Smallville" not in html
 
 
@@ -221,6 +222,13 @@ def test_the_users_own_score_is_on_the_chart(write):
     extra = np.mean((own - y) ** 2) / result.baseline.loss - 1
     assert f"own score has a gap of {gap:.4f}, and {extra:.2%} more error" in text(html, "cost")
     assert re.search('<circle class="given" cx="[\\d.]+%"', html)
+
+
+def test_decisions_are_compared_as_given(write):
+    scores = {"lax": 1.0 * (TRAIN_CHANCE > 0.3), "strict": 1.0 * (TRAIN_CHANCE > 0.5)}
+    html = write(ff.compare(scores, *TRAIN[1:]), data=(scores, *TRAIN[1:]))
+    low, high = approved(scores["strict"], *TRAIN[1:])
+    assert f"“strict”, approves {low} of them, against {high}" in text(html, "who")
 
 
 def test_a_learnt_proxy_is_disclosed_at_the_top(write):

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairfront.data.arrays import Floats
 from fairfront.data.containers import as_frame
 from fairfront.data.validation import on_validation
 from fairfront.errors import InputError
 from fairfront.jobs.scored import People
+from fairfront.measures.decisions import DecisionRule
+from fairfront.measures.losses import Loss
 from fairfront.messages import Note
 from fairfront.report import _notes, _people, _tables, _words
 from fairfront.report._chart import Chart, Mark
@@ -91,7 +94,7 @@ def _on_own_rows(
         (block,) = scored.rows.map(lambda rows: rows)
         found.append(block.X.toarray())
     rows = OtherRows(replace(block, index=np.arange(len(block.index))), kept.gaps)
-    change = rows.beside(found[0], kept.loss, request.rule).against(found[1])
+    change = _beside(rows, found[0], found[1], kept.loss, request.rule)
     for each, k in zip((change.before, change.after), pair, strict=True):
         then = kept.standings.loss[k], kept.standings.imbalance[k]
         if not np.allclose((each.loss / kept.loss.scale, each.imbalance), then, 0, 1e-7):
@@ -109,7 +112,15 @@ def _on_validation(
         old, new = (
             probabilities(_column(result, k, given.X), given, kept.calibrations[k]) for k in pair
         )
-    return rows.beside(old, kept.loss, request.rule).against(new)
+    return _beside(rows, old, new, kept.loss, request.rule)
+
+
+def _beside(
+    rows: OtherRows, old: Floats, new: Floats, loss: Loss, rule: DecisionRule
+) -> BeforeAfter:
+    if not rule.decides and np.isin([old, new], (0, 1)).all():  # they are decisions already
+        rule = DecisionRule(threshold=1.0)
+    return rows.beside(old, loss, rule).against(new)
 
 
 def _findings(result: Comparison, change: BeforeAfter | None, two: bool) -> dict[str, Any]:

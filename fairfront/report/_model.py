@@ -84,7 +84,9 @@ def _points(before: LinearModel | None, after: LinearModel, gaps: Gaps) -> dict[
         return None
     total, rare = gaps.census.rows.sum(), set[tuple[str, str]]()
     for column in after.inputs.encoder.columns:
-        shares = zip(column.levels or (), column.average, strict=False)
+        # Of two levels, only the second has a feature and an average.
+        first = [1 - sum(column.average)] * (len(column.levels or ()) > len(column.average))
+        shares = zip(column.levels or (), [*first, *column.average], strict=False)
         rare |= {(column.name, level) for level, share in shares if round(share * total, 6) < FEW}
     features: dict[str, list[Any]] = {}
     for k, (feature, label) in enumerate(zip(tables[0]["feature"], tables[0]["bin"], strict=True)):

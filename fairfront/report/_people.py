@@ -33,7 +33,8 @@ class Cast:
         values = group if several and isinstance(group, tuple) else (group,)
         if len(values) != len(self.titles.groups):
             text = self.titles.group(group)
-            return name(text if full else short(text))
+            quoted = Markup("“{}”" if isinstance(group, str | tuple) and not full else "{}")
+            return quoted.format(name(text if full else short(text)))
         pairs = zip(self.titles.groups, values, strict=True)
         return Markup(" &amp; ").join(_equals(title, value, full) for title, value in pairs)
 

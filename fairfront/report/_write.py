@@ -130,9 +130,14 @@ def _read_notes(notes: object) -> list[Any]:
 
 def _shared(page: dict[str, Any], request: Request, lines: list[str]) -> dict[str, Any]:
     gaps: Gaps = page["gaps"]
+    census = gaps.census
+    everyone = page.get("everyone", census.rows.sum())
     return {
-        "cast": Cast(request.titles(gaps.census), gaps.census.labels),
-        "everyone": page.get("everyone", gaps.census.rows.sum()),
+        "cast": Cast(request.titles(census), census.labels),
+        "everyone": everyone,
+        "weightless": round(census.n_rows - census.rows.sum())
+        if everyone == census.rows.sum()
+        else 0,
         "cells": _tables.cells(gaps),
         "notes": _notes.listed([*(n for n in lines if isinstance(n, Note)), *page["notes"]]),
         "own_notes": [str(line) for line in lines if not isinstance(line, Note)],

@@ -109,7 +109,7 @@ def direction(gaps: Gaps) -> str:
 
 
 def eta_line(gaps: Gaps) -> str:
-    smallest = gaps.describe(int(gaps.share.argmin()))
+    smallest = gaps.describe(int(gaps.share.argmin()), titled=True)
     return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest}), which scales γ."
 
 
@@ -246,7 +246,7 @@ def small_cell_notes(gaps: Gaps) -> list[Note]:
     small = [k for k in np.argsort(rows, kind="stable").tolist() if round(rows[k]) < SMALL_CELL]
     if not small:
         return []
-    listed = ", ".join(f"{gaps.describe(k)} ({rows[k]:.0f})" for k in small[:4])
+    listed = ", ".join(f"{gaps.describe(k, titled=True)} ({rows[k]:.0f})" for k in small[:4])
     more = f" and {len(small) - 4} more" if len(small) > 4 else ""
     text = (
         "Small cells, in rows: {listed}. Their mean scores are noisy, so the gap may not hold on "
