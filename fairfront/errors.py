@@ -32,7 +32,9 @@ class UnseenValuesWarning(UserWarning):
 
 
 def unusable(name: str, value: object, remedy: str) -> InputError:
-    return InputError("{given} is not usable. {remedy}", given=Option(name, value), remedy=remedy)
+    # An option without a value is its bare name, and only Python can pass None.
+    given = f"{name}=None" if value is None else Option(name, value)
+    return InputError("{given} is not usable. {remedy}", given=given, remedy=remedy)
 
 
 def read_number(name: str, value: object, remedy: str, most: float = math.inf) -> float:

@@ -178,7 +178,7 @@ def test_plots(result):
     [
         ({"cv": 1}, "cv=1"),
         ({"cv": 2.5}, "cv=2.5"),
-        ({"seed": None}, "seed.* is not usable"),
+        ({"seed": None}, "seed=None"),
         ({"gammas": []}, "Pass a list"),
         ({"gammas": 0.1}, "Pass a list"),
         ({"gammas": [-1]}, "gamma=-1"),

@@ -8,11 +8,11 @@ from typing import Any, Self
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.sample import Sample, read_sample
 from fairfront.disqualification.rule import read_gain
-from fairfront.errors import InputError
+from fairfront.errors import unusable
 from fairfront.hypotheses.base import Hypothesis, read_hypothesis
 from fairfront.measures.losses import Loss, unscaled_scaling
 from fairfront.measures.notions import Gaps, check_notion
-from fairfront.messages import Note, Option
+from fairfront.messages import Note
 from fairfront.programs.solvers import read_solver
 from fairfront.results.points import Setting
 
@@ -52,8 +52,7 @@ class Options:
         check_notion(notion)
         read_gain(gain, single=True)
         if not (isinstance(tol, Real) and _LEAST_TOL <= tol <= 0.1):
-            text = "{option} is not usable. Pass a number from {least} to 0.1."
-            raise InputError(text, option=Option("tol", tol), least=_LEAST_TOL)
+            raise unusable("tol", tol, f"Pass a number from {_LEAST_TOL} to 0.1.")
         return cls(family, chosen, notion, gain, scaling, float(tol), read_solver(solver))
 
     def prepare(
