@@ -370,3 +370,22 @@ def test_edge_cases_are_drawn_inside_the_chart(write, features, gamma, options):
     assert places
     assert all(0 <= place <= 100 for place in places)
     assert "held-gap" in html
+
+
+def test_commands_name_the_file_and_use_validation_rows(loans, run, tmp_path):
+    first, later = loans[:900].copy(), loans[900:]
+    first.loc[3, "sex"] = None
+    first.to_csv("first.csv", index=False)
+    later.to_csv("later.csv", index=False)
+    flags = "first.csv --label repaid --positive yes --group sex --features income,debt,years "
+    flags += "--class linear --drop-incomplete --validation later.csv --report page.html"
+    found = run(f"solve {flags} --gamma 0.005 --gain absolute --out model.json --json").json
+    html = (tmp_path / "page.html").read_text("utf-8")
+    assert "899 people in first.csv, grouped by sex. 1 more row was dropped" in text(html, "data")
+    good = later[later["repaid"] == "yes"]
+    scores = ff.load("model.json").model.predict_score(good)
+    gap = abs(pd.Series(scores).groupby(good["sex"].to_numpy()).mean().diff().iloc[1])
+    assert abs(found["validation"]["after"]["imbalance"]["value"]) == pytest.approx(gap)
+    assert f"{gap:.4f}" in text(html, "cost")
+    run(f"policy {flags} --min-ratio 0.9")
+    assert "On 600 validation rows" in text((tmp_path / "page.html").read_text("utf-8"), "sure")
