@@ -13,7 +13,7 @@ Bools: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any  # a SciPy sparse array; SciPy ships no types
 
 # Values at a time in a dense product: the scaled copy then stays in the cache.
-_SLAB = 2**19
+_SLAB = 2**17
 _LEAST_ROWS = 1024  # or adding up the slabs of a wide matrix would cost more than it saves
 _MOST_PRODUCTS = 40  # for each row, on average
 
