@@ -51,14 +51,13 @@ def report(verdicts: list[Verdict], *, plot: bool = False) -> page.Section:
         + (", so this search is **inconclusive**." if 2 * unresolved >= len(errors) else "."),
         "### Frontier",
         _frontier_table(by_class),
-        "### Chosen model",
-        _choice_table(by_class),
         "### Certificates",
         _certificate_table(by_class),
         *([_by_count(verdicts)] if plot else []),
-        "### Every miss",
-        page.table(header, rows) if rows else "None.",
     ]
+    misses = page.table(header, rows) if rows else "None."
+    lists = f"### Chosen model\n\n{_choice_table(by_class)}\n\n### Every miss\n\n{misses}"
+    parts.append(page.appendix("accuracy", "Each choice, and every miss", lists) if plot else lists)
     return page.Section("\n\n".join(parts), failures)
 
 

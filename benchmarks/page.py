@@ -32,6 +32,15 @@ def picture(figure: Figure, name: str, description: str) -> str:
     return f"![{description}](img/{name}.png)"
 
 
+def appendix(name: str, title: str, markdown: str) -> str:
+    """Write long generated lists to a file of their own, and give the link to it."""
+    path = ROOT / "benchmarks" / "results" / f"{name}.md"
+    path.parent.mkdir(exist_ok=True)
+    source = f"Written by `python -m benchmarks {name}`. [The method](../../docs/benchmarks.md)."
+    path.write_text(f"# {title}\n\n{source}\n\n{markdown}\n", encoding="utf-8")
+    return f"[{title}](../benchmarks/results/{name}.md)."
+
+
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
