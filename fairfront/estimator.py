@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from fairfront.data.arrays import Floats
 from fairfront.data.arrow import to_pandas
 from fairfront.data.containers import as_column, is_dask, listing, plain
+from fairfront.data.doubts import warn_of_columns
 from fairfront.data.wording import failing
 from fairfront.errors import InputError, read_number
 from fairfront.hypotheses.base import Hypothesis, read_hypothesis
@@ -157,6 +158,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         else:
             solution = solve_gamma_fair(X, sensitive_features, y, self.gamma, **options)
             _warn_if_idle(solution)
+        warn_of_columns(solution.notes)
         self.solution_, self.classes_, self._positive = solution, classes, positive
         return self
 

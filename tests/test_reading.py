@@ -18,6 +18,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import fairfront as ff
+from fairfront import cli
 from fairfront.cli import _inputs, files
 from fairfront.data.sample import read_sample
 
@@ -170,6 +171,9 @@ def test_durations_are_days_and_periods_are_dates(run):
     plain = fit(TABLE[["pay", "debt"]]).model
     np.testing.assert_allclose(ff.load("m.json").model.coef, plain.coef)
     np.testing.assert_allclose(predicted(run, "ns.parquet")[0]["score"], plain.predict_score(TABLE))
+    for debt in (days, pd.Series(days).astype("duration[ms][pyarrow]")):
+        scores = ff.load("m.json").model.predict_score(TABLE.assign(debt=debt))
+        np.testing.assert_allclose(scores, plain.predict_score(TABLE))
     TABLE.assign(month=pd.period_range("2020-01", periods=N, freq="M")).to_parquet("p.parquet")
     assert "dates or times, such as '2020-01'" in run(f"solve p.parquet {SOLVE}", 2).err
     run("predict m.json p.parquet --out o.csv")
@@ -251,12 +255,69 @@ def test_python_names_text_that_is_no_category():
         ("LoanID", ROW**4, True),
         ("customer_id", 5000 + ROW * 2 // 3, True),
         ("income", 20_000 + ROW**3, False),
+        ("customerid", ROW**4, True),
+        ("acct_num", ROW**4, True),
+        ("SSN", ROW**4, True),
+        ("price index", 100 + ROW**3, False),
+        ("unpaid", ROW**4, False),
         ("paid", DEBT, False),
         ("branch_id", ROW % 5, False),
     ],
 )
 def test_identifiers_are_told_from_amounts(name, values, expected):
     assert ("identifier_feature" in doubts(values, name)) == expected
+
+
+def test_an_identifier_is_named_in_an_array():
+    notes = read_sample(np.c_[DEBT, 1000 + ROW, Z], A, Y).notes
+    assert [(note.code, note.fields["column"]) for note in notes] == [("identifier_feature", "x1")]
+
+
+def test_the_classifier_warns_of_doubtful_columns():
+    X = pd.DataFrame({"debt": pd.Series(DEBT).astype(str).mask(ROW == 7, "Exempt"), "id": ROW})
+    with pytest.warns(UserWarning, match="'debt' .*Exempt|'id' .*identifier") as caught:
+        ff.GammaFairClassifier(np.inf).fit(X, Y, sensitive_features=A)
+    assert len(caught) == 2
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, np.asarray])
+def test_a_long_tail_is_told_from_a_code_or_a_unit(make):
+    amounts = np.random.default_rng(0).lognormal(8, 2, (N, 1))
+    model, new = fit(make(amounts)).model, np.tile(amounts, (10, 1))
+    new[:2, 0] = amounts.max() * np.array([5, 8])
+    with warnings.catch_warnings(action="error"):
+        model.predict_score(make(new))
+    code, lone, negative = new.copy(), new.copy(), new.copy()
+    code[1], lone[1], negative[1] = new[0], 100 * amounts.max(), -new[0]
+    for rows in (code, lone, negative, 100 * new, new[:1]):
+        with pytest.warns(UserWarning, match="outside its training range"):
+            model.predict_score(make(rows))
+
+
+@pytest.mark.parametrize("band", [">={} & <{}", "{} <= age < {}", "> {} to {} DM", "{}-{}"])
+def test_bands_are_categories_however_written(run, band):
+    bands = [band.format(k, k + 5) for k in 5 * (ROW % 40)]
+    assert doubts(bands) == {}
+    TABLE.assign(band=bands).to_csv("t.csv", index=False)
+    assert run(f"solve t.csv {SOLVE}").json["input"]["levels"] == {"band": 40}
+
+
+def test_rows_without_the_score_to_correct_are_incomplete(run):
+    TABLE.assign(old=np.where(GAP, -1, 0.3 + DEBT / 200)).to_csv("t.csv", index=False)
+    line = "solve t.csv --label y --group sex --around old --gamma inf --na old=-1 --json"
+    assert "(first on line 2) with no 'old'" in run(line, 2).err
+    read = run(f"{line} --drop-incomplete --validation t.csv").json["input"]
+    assert (read["dropped"], read["features"]) == (GAP.sum(), ["pay", "debt", "old"])
+
+
+def test_ctrl_c_while_the_commands_load_is_no_verdict(monkeypatch):
+    def interrupted(name):
+        raise RuntimeError from KeyboardInterrupt()
+
+    monkeypatch.delitem(vars(cli), "_app", raising=False)
+    monkeypatch.setitem(vars(cli), "__getattr__", interrupted)
+    with pytest.raises(SystemExit, match="130"):
+        cli.main(["--help"])
 
 
 def test_missing_groups_are_counted():

@@ -13,7 +13,7 @@ import pandas as pd
 from fairfront.cli import files
 from fairfront.cli._terminal import Terminal
 from fairfront.cli._values import idle_codes, positive_value
-from fairfront.cli.files._selection import Selection
+from fairfront.cli.files._selection import Selection, feature_names
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.reading import Readings
 from fairfront.errors import InputError
@@ -37,6 +37,7 @@ class Roles:
     scores: list[str]
     features: list[str] | None
     exclude: list[str]
+    around: list[str]  # a feature that every row needs; one or none
 
     @classmethod
     def read(cls, table: files.Table, flags: Flags) -> "Roles":
@@ -52,6 +53,7 @@ class Roles:
             named("score"),
             (named("features") or None) if hasattr(flags, "features") else [],
             named("exclude"),
+            [] if getattr(flags, "around", None) is None else [table.find(flags.around)],
         )
         if roles.label in (*roles.groups, *(roles.features or ())):
             raise InputError(f"{roles.label!r} is the label, so it cannot be a group or a feature.")
@@ -188,7 +190,11 @@ def opened(path: str, flags: Flags) -> Iterator[files.Table]:
 def read_file(flags: Flags) -> Inputs:
     with opened(flags.file, flags) as table:
         roles = Roles.read(table, flags)
-        chosen = files.select(table, roles.values, roles.numbers, roles.features, roles.exclude)
+        notes: list[Note] = []
+        taken = roles.values + roles.numbers
+        features = feature_names(table, roles.features, roles.exclude, taken, notes)
+        needed = roles.numbers + roles.around
+        chosen = files.select(table.noting(*notes), roles.values, needed, features)
         labels = chosen.frame[roles.label]
         positive = positive_value(labels, flags.positive)
         inputs = _gathered(table, chosen, roles, positive, flags)
@@ -198,12 +204,13 @@ def read_file(flags: Flags) -> Inputs:
 def read_like(first: Inputs, path: str, flags: Flags) -> Inputs:
     """A second file, with the columns, types, spellings and missing codes of the first."""
     roles, frame = first.roles, first.frame
+    needed = roles.numbers + roles.around
     known = {
         name: list(v.cat.categories) if v.dtype != float else None for name, v in frame.items()
     }
     with opened(path, flags) as table:
         chosen = files.select(
-            table, roles.values, roles.numbers, first.features, (), known, Readings.of(frame)
+            table, roles.values, needed, first.features, (), known, Readings.of(frame)
         )
         second = _gathered(table, chosen, roles, first.positive, flags)
     return replace(second, notes=tuple(note.about(Path(path).name) for note in second.notes))

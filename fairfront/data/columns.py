@@ -14,7 +14,7 @@ from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Ints, Matrix
 from fairfront.data.containers import refuse
-from fairfront.data.doubts import Repeats, far_outside, text_notes
+from fairfront.data.doubts import Repeats, far_outside, long_tail, text_notes
 from fairfront.data.reading import Reading
 from fairfront.data.wording import failing
 from fairfront.errors import InputError
@@ -253,12 +253,15 @@ class Column:
         numbers = _floats(values, self.name)
         if np.isnan(numbers).all() or not (far := far_outside(numbers, *self.span)).any():
             return None
+        low, high = self.span
+        if long_tail(numbers[far], len(numbers), low, self.average[0], high):
+            return None
         text = (
             "Column {column!r} is well outside its training range, {low:.7g} to {high:.7g}, in "
             "{rows:,} row(s), first {value:.7g} at {first}. Those scores are guesses: check the "
             "column's unit and its codes for missing values."
         ) + " Training read 35% as 0.35." * (self.reading.unit == "%")
-        k, (low, high) = far.argmax(), self.span
+        k = far.argmax()
         first = f"{values.index.name or 'index'} {values.index[k]}"
         found = {"rows": far.sum(), "value": numbers[k], "first": first}
         return Note.warning("outside_range", text, column=self.name, low=low, high=high, **found)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,11 +18,19 @@ from fairfront.errors import UnseenValuesWarning
 from fairfront.messages import Note
 
 _LISTENER: ContextVar[Callable[[Note], object] | None] = ContextVar("listener", default=None)
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)\W*$|^id[\W_])|[a-z](ID|Id)$")
+_HOLDERS = "account|acct|applicant|application|client|customer|loan|member|person|record|row|user"
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|key|no|nr|num|number|ssn)\W*$|^id[\W_]|^index$|"
+    rf"({_HOLDERS})[\W_]?(id|key|index|no|nr|num|number|#)$)|[a-z](ID|Id)$"
+)
+_OF_COLUMNS = {"identifier_feature", "numbers_as_text", "several_spellings", "stored_index"}
 _FIRST_VALUES = 4096
 _FEW_ROWS = 20
 # In widths of the training range. A long tail seldom goes so far; another unit or a 9999 does.
 _FAR = 3
+# Among many new rows, a skewed amount does go so far in about this share, or less.
+_TAIL_SHARE = 1 / 500
+_FARTHEST = 30
 
 
 @contextmanager
@@ -40,6 +48,13 @@ def warn(note: Note) -> None:
         listener(note)
     else:
         warnings.warn(note.worded(), UnseenValuesWarning, stacklevel=4)
+
+
+def warn_of_columns(notes: Iterable[Note]) -> None:
+    """For a fit whose notes the user is not shown."""
+    for note in notes:
+        if note.code in _OF_COLUMNS:
+            warnings.warn(note.worded(), stacklevel=3)
 
 
 @dataclass(frozen=True)
@@ -113,3 +128,15 @@ def far_outside(numbers: Floats, low: float, high: float, few: int = _FEW_ROWS) 
     apart = (most < low or least > high) and np.isfinite(numbers).sum() >= few
     margin = 0 if apart else _FAR * (high - low)
     return (numbers < low - margin) | (numbers > high + margin)
+
+
+def long_tail(far: Floats, rows: int, low: float, mean: float, high: float) -> bool:
+    """Whether the far values among some rows only continue the tail that training saw.
+
+    A change of unit moves many rows, and a code for missing repeats.
+    """
+    if len(far) > _TAIL_SHARE * rows or len(np.unique(far)) < len(far) or not low < mean < high:
+        return False
+    skew = (high - mean) / (mean - low)
+    below, above = (min(side, _FARTHEST) * (high - low) for side in (1 / skew, skew))
+    return bool(low - below <= far.min() and far.max() <= high + above)

@@ -125,8 +125,9 @@ class Encoder:
         return matrix
 
     def _without_codes(self, X: Any) -> Any:
-        """Rows from Python, with the missing codes of the file that the model was fitted on."""
-        coded = {k: c.reading for k, c in enumerate(self.columns) if c.reading.missing_codes}
+        """Rows from Python, read as the file that the model was fitted on."""
+        readings = enumerate(column.reading for column in self.columns)
+        coded = {k: own for k, own in readings if own.missing_codes or own.unit == "days"}
         if not coded or sp.issparse(X) or Readings.of(X):
             return X
         frame = pd.DataFrame(X).copy(deep=False)

@@ -32,6 +32,8 @@ DATE = rf"(?i)^(\pL{{3,9}},? )?({'|'.join(_DAYS)})(,?[T :]{_TIME}.*)?$|^{_CLOCK}
 _AMOUNT = rf"-?{_CURRENCY}?\d[\d.,]*(%|k)?"
 _BAND = (
     rf"(?i)^{_AMOUNT} ?(-|–|—|to|\.\.) ?<?{_AMOUNT}( ?\pL+)?$|^[\[(]{_AMOUNT}[,;] ?{_AMOUNT}[\])]$"
+    # Or with a sign of inequality, as in >=20 & <25 and 20 <= age < 25.
+    rf"|^[<>≤≥]\D*{_AMOUNT}[^\d.,]+{_AMOUNT}\D*$|^{_AMOUNT}\D*[<>≤≥]\D*{_AMOUNT}\D*$"
 )
 # Grades and terms, such as "B2" or "36 months", have fewer numbers than amounts and dates do.
 _MAX_NUMBERED_LEVELS = 30

@@ -34,7 +34,9 @@ class Reading:
     words_are_missing: bool = False
 
     def without_codes(self, values: pd.Series) -> pd.Series:
-        """A column that was given in Python, with its missing codes made missing."""
+        """A column that was given in Python, with durations as days and its codes as missing."""
+        if self.unit == "days" and values.dtype.kind == "m":
+            values = (values / pd.Timedelta(days=1)).astype(float)
         if values.dtype.kind in "iuf":
             codes = numerals.values(pa.array(self.missing_codes, pa.string()))
             codes /= 100 if self.unit == "%" else 1

@@ -13,6 +13,7 @@ from fairfront.data.arrays import Floats, Ints, Matrix, Sparse, scale_rows
 from fairfront.data.arrow import stored_index
 from fairfront.data.columns import Column, Tally, named_columns, tally
 from fairfront.data.containers import is_dask, listing
+from fairfront.data.doubts import Repeats
 from fairfront.data.encoding import Encoder, check_width
 from fairfront.data.groups import Group, check_count, in_order, split
 from fairfront.data.parts import Part, checked_parts
@@ -116,6 +117,7 @@ class _Survey:
     groups: set[Group]
     width: int
     tallies: list[Tally] | None
+    repeats: list[Repeats]  # of a dense array's columns
 
     @classmethod
     def of(cls, part: Part) -> "_Survey":
@@ -124,14 +126,16 @@ class _Survey:
             tallies = [tally(values, name, part.weight) for name, values in named_columns(part.X)]
         labels = {part.labels[k] for k in np.flatnonzero(np.bincount(part.y))}
         weight = float(part.weight.sum())
-        return cls(part.n_rows, weight, labels, part.A.present(), part.X.shape[1], tallies)
+        repeats = list(map(Repeats.of, part.X.T)) if isinstance(part.X, np.ndarray) else []
+        return cls(part.n_rows, weight, labels, part.A.present(), part.X.shape[1], tallies, repeats)
 
     def merge(self, other: "_Survey") -> "_Survey":
         labels, groups = self.labels | other.labels, self.groups | other.groups
         check_count(len(groups))
         tallies = self.tallies and list(map(Tally.__add__, self.tallies, other.tallies or []))
         rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
-        return _Survey(rows, weight, labels, groups, self.width, tallies)
+        repeats = list(map(Repeats.__add__, self.repeats, other.repeats))
+        return _Survey(rows, weight, labels, groups, self.width, tallies, repeats)
 
 
 def read_sample(
@@ -174,7 +178,8 @@ def read_sample(
     census = Census(groups, labels, share, count, survey.n_rows, Titles.of(A, y))
     if survey.tallies is None:
         encoder = _measured(encoder, profile)
-    return Sample(rows, census, encoder, profile, (*_notes(X, survey.tallies or []),), sums)
+    doubts = (note for k, own in enumerate(survey.repeats) for note in own.notes(f"x{k}"))
+    return Sample(rows, census, encoder, profile, (*doubts, *_notes(X, survey.tallies or [])), sums)
 
 
 def _measured(encoder: Encoder, profile: Profile) -> Encoder:
