@@ -308,6 +308,16 @@ def test_rows_without_the_score_to_correct_are_incomplete(run):
     assert "(first on line 2) with no 'old'" in run(line, 2).err
     read = run(f"{line} --drop-incomplete --validation t.csv").json["input"]
     assert (read["dropped"], read["features"]) == (GAP.sum(), ["pay", "debt", "old"])
+    read = run(f"{line} --drop-incomplete --features debt").json["input"]
+    assert read["features"] == ["debt", "old"]
+
+
+def test_the_header_of_a_second_file_is_no_row(run):
+    Path("t.csv").write_text(TABLE[:50].to_csv(index=False) + TABLE[50:].to_csv(index=False))
+    assert "(first on line 52) with the header again" in run(f"solve t.csv {SOLVE}", 2).err
+    run(f"solve t.csv {SOLVE} --drop-incomplete")
+    scored, _ = predicted(run, flags="--drop-incomplete")
+    np.testing.assert_allclose(scored["score"], own_scores(TABLE[["pay", "debt"]]))
 
 
 def test_ctrl_c_while_the_commands_load_is_no_verdict(monkeypatch):

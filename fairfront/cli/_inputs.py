@@ -194,7 +194,7 @@ def read_file(flags: Flags) -> Inputs:
         taken = roles.values + roles.numbers
         features = feature_names(table, roles.features, roles.exclude, taken, notes)
         needed = roles.numbers + roles.around
-        chosen = files.select(table.noting(*notes), roles.values, needed, features)
+        chosen = files.select(table.noting(*notes), roles.values, needed, features + roles.around)
         labels = chosen.frame[roles.label]
         positive = positive_value(labels, flags.positive)
         inputs = _gathered(table, chosen, roles, positive, flags)

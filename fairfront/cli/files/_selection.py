@@ -148,6 +148,9 @@ def _complete_rows(
         table = table.noting(note)
         footer[:] = False
     faults = {"too few cells": table.short, "totals or remarks": footer}
+    if table.header_line is not None and len(names := table.columns) > 1:  # files joined end to end
+        same = (pc.equal(table.cells[k], names[k]) for k in (-2, -1))
+        faults["the header again"] = np.asarray(pc.and_(*same))
     for name in words:
         column = Column.of(table, name, [], fitted.get(name))
         faults[f"no {quoted(name)}"] = column.missing(words[name])[column.codes]
