@@ -1,5 +1,7 @@
 """The class around a score, judged by the plain row-by-row program."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit, logit
 
 import fairfront as ff
+from fairfront.hypotheses.features import Columns
 from tests.oracles import contrasts, squared_loss
 
 
@@ -75,6 +78,25 @@ def test_the_frontier_is_that_of_the_row_by_row_program(limits, notion, n_groups
         assert point.loss == pytest.approx(squared_loss(scores, y, weight), abs=1e-10)
     assert frontier.own_score.loss == pytest.approx(squared_loss(s, y, weight))
     assert abs(frontier.own_score.imbalance) == pytest.approx(np.abs(C @ s).max())
+
+
+def test_cross_validation_widens_the_ball_only_for_a_score_that_needs_correcting(tmp_path):
+    X, A, _ = people(600)
+    luck, radii = np.random.default_rng(1).random(600), []
+    for slope in (0, 1.5):
+        y = luck < expit(logit(X.pd) - slope * (X.late - 2))
+        found = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd", max_norm="cv"))
+        notes = {note.code: note for note in found.notes}
+        radii.append(notes["max_norm_cv"].fields["radius"])
+    assert radii[0] < 0.3
+    assert radii[1] > 0.7
+    assert "radius_for_accuracy" in notes
+    fixed = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd", max_norm=radii[1]))
+    np.testing.assert_allclose(found.baseline.model.coef, fixed.baseline.model.coef)
+    ff.save(found, tmp_path / "cv.json")
+    assert "max_norm cv" in str(ff.load(tmp_path / "cv.json"))
+    policy = ff.solve_policy(X, A, y, min_ratio=0.1, hypothesis=ff.Around("pd", max_norm="cv"))
+    assert notes["max_norm_cv"] in policy.notes
 
 
 def test_a_sign_limit_stops_the_reward_for_late_payments():
@@ -185,6 +207,13 @@ def test_new_rows_need_a_probability_too():
         model.predict_score(X.assign(pd=X.pd + 0.1))
     with pytest.raises(ff.InputError, match="Did you mean 'pd'"):
         ff.trace_frontier(X, A, y, hypothesis=ff.Around("pd1"))
+
+
+def test_a_saved_correction_without_its_score_is_refused():
+    X, A, y = people(60)
+    model = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd")).baseline.model
+    with pytest.raises(ValueError, match="no score to correct"):
+        type(model).from_params(replace(model.inputs, features=Columns()), **model.params())
 
 
 def test_a_score_of_the_other_label_gets_a_warning():

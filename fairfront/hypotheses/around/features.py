@@ -107,6 +107,12 @@ class AroundModel(LinearModel):
 
     kind = "around_model"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            isinstance(self.inputs.features, AroundColumns), "the model has no score to correct"
+        )
+
     def score_mapped(self, X: Matrix) -> Floats:
         features = self.inputs.features
         assert isinstance(features, AroundColumns)

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from numbers import Integral
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -29,7 +29,8 @@ from fairfront.hypotheses.learners.columns import (
 )
 from fairfront.hypotheses.learners.drawing import draw_rows
 from fairfront.hypotheses.learners.fences import Fences
-from fairfront.hypotheses.limits import WithLimits
+from fairfront.hypotheses.least_squares.linear import Linear
+from fairfront.hypotheses.radius import choose_radius
 from fairfront.measures.calibration import calibrate
 from fairfront.messages import Note, Option
 from fairfront.programs.coefficients import Coefficients
@@ -41,6 +42,12 @@ _WIDEST_LOGIT = 7.0
 _CALIBRATED = (
     "{name!r} was turned into probabilities by a monotone map fitted to these rows: more means a "
     "{direction} chance of the positive label. Losses and gaps are in those probabilities."
+)
+_LITTLE_ROOM = Note.warning(
+    "radius_for_accuracy",
+    "That radius was chosen for accuracy alone. The better your score, the smaller it is, and the "
+    "fewer fairer corrections can challenge it. To admit more, give {option} a larger number.",
+    option=Option("max_norm"),
 )
 
 
@@ -64,8 +71,9 @@ class Around(Hypothesis):
         ``{feature: (low, high)}`` for ``w``, in the units of ``X``. None is no limit.
     constraints : callable, optional
         As for :class:`Linear`; ``m.coef`` is ``w`` and ``m.intercept`` is ``b``.
-    max_norm : float, optional
-        A limit on the Euclidean norm of ``w`` for standardised features.
+    max_norm : float or "cv", optional
+        A limit on the Euclidean norm of ``w`` for standardised features. "cv" picks it once, by
+        cross-validating the most accurate correction.
     """
 
     score: str | int | None = None
@@ -74,7 +82,7 @@ class Around(Hypothesis):
     exclude: Iterable[Any] = ()
     coef_bounds: Mapping[Any, tuple[float | None, float | None]] | None = None
     constraints: Callable[[Any], Any] | None = None
-    max_norm: float | None = None
+    max_norm: float | Literal["cv"] | None = None
 
     _name = "around"
 
@@ -89,46 +97,63 @@ class Around(Hypothesis):
         as_columns(self.exclude)
         self._limits()
 
-    def _limits(self, **changed: Any) -> WithLimits:
+    def _limits(self, **changed: Any) -> Linear:
         """The shift is limited as a linear model is."""
         given = {name: getattr(self, name) for name in ("max_norm", "coef_bounds", "constraints")}
-        return WithLimits(**given | changed)
+        return Linear(**given | changed)
 
     def record(self) -> ClassRecord:
-        norm = None if self.max_norm is None else float(self.max_norm)
+        norm = self._limits().record().params["max_norm"]
         (score,), constrained = as_columns(self.score), bool(self.coef_bounds or self.constraints)
         params = {"score": score, "exclude": as_columns(self.exclude), "max_norm": norm}
         params["calibrate"] = bool(self.calibrate)
         parts = [
             "group-blind",
             *["calibrated"] * bool(self.calibrate),
-            *([f"max_norm {norm:g}"] if norm else []),
+            *(["max_norm cv" if norm == "cv" else f"max_norm {norm:g}"] if norm else []),
         ]
         title = f"around {score!r} ({', '.join(parts + ['constrained'] * constrained)})"
         return ClassRecord(self._name, params, title, constrained=constrained)
 
     def start(self, problem: Problem) -> AroundOracle:
         features, notes = self._columns(problem.sample)
-        inputs, basis, restrictions = self._shifts(problem, features)
-        return AroundOracle(problem, inputs, basis, restrictions, features.name, notes)
+        radius, chosen = self._radius(problem, features)
+        return self._oracle(features, notes + chosen, problem, radius)
 
     def policies(self, problem: Problem, amounts: Amounts, quota: Quota) -> RuleFamily:
         features, _ = self._columns(problem.sample)
-        if self.coef_bounds or self.constraints or self.max_norm:
-            return LimitedFamily(problem, *self._shifts(problem, features), amounts, quota)
-        return free_family(problem, features, amounts)
+        if not (self.coef_bounds or self.constraints or self.max_norm):
+            return free_family(problem, features, amounts)
+        radius, chosen = self._radius(problem, features)
+        shifts = self._shifts(problem, features, radius)
+        family: RuleFamily = LimitedFamily(problem, *shifts, amounts, quota)
+        family.notes += tuple(chosen)
+        return family
 
     def _columns(self, sample: Sample) -> tuple[AroundColumns, list[Note]]:
         excluded = excluded_features(sample.encoder, self.exclude)
         return _fenced(sample, self._score_feature(sample), excluded)
 
+    def _radius(self, problem: Problem, features: AroundColumns) -> tuple[float | None, list[Note]]:
+        if not isinstance(self.max_norm, str):
+            return self.max_norm, []
+        mapped = features.transform_training(problem.sample)
+        radius, note = choose_radius(problem, mapped, partial(self._oracle, features, []))
+        return radius, [note, _LITTLE_ROOM]
+
+    def _oracle(
+        self, features: AroundColumns, notes: list[Note], problem: Problem, radius: float | None
+    ) -> AroundOracle:
+        return AroundOracle(problem, *self._shifts(problem, features, radius), features.name, notes)
+
     def _shifts(
-        self, problem: Problem, features: AroundColumns
+        self, problem: Problem, features: AroundColumns, radius: float | None
     ) -> tuple[Inputs, Basis, Restrictions | None]:
         sample, inputs = problem.sample, Inputs(problem.sample.encoder, features)
         scored = sample.with_rows(sample.rows.derive(partial(_scored, features)))
         basis, own = build_basis(scored), self.constraints
-        limits = self._limits(constraints=own and (lambda m: own(_Correction(m, scored))))
+        constraints = own and (lambda m: own(_Correction(m, scored)))
+        limits = self._limits(max_norm=radius, constraints=constraints)
         return inputs, basis, limits.restrictions(problem, inputs, basis, linear=True)
 
     def _score_feature(self, sample: Sample) -> AroundColumns:
