@@ -19,6 +19,8 @@ _KEPT_NODES = 12
 _ROUNDS = 36
 _OWN_LEVELS = 12
 _BETWEEN = 48
+_PROJECTIONS = 4
+_REACH = 1 / 50
 _BATCH_SCORES = 40_000  # keeps the scores of a batch in cache
 
 
@@ -85,6 +87,30 @@ class _Bounded(Family):
         return moved
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Boxed(_Bounded):
+    """The weights of the columns have limits too. Those hold 0, so shrinking keeps them."""
+
+    to_theta: np.ndarray
+    to_weights: np.ndarray
+    limits: np.ndarray
+
+    def admit(self, theta):
+        # Clipping a weight alone would move the scores far, so the free weights make up for it.
+        weights, limits = self.to_weights @ theta[1:], self.limits[:, :, None]
+        joint, held = self.to_weights @ self.to_weights.T, np.zeros(weights.shape, dtype=bool)
+        for _ in range(_PROJECTIONS):
+            excess = weights - np.clip(weights, *limits)
+            held[np.abs(excess).argmax(axis=0), np.arange(held.shape[1])] |= excess.any(axis=0)
+            system = joint * (held.T[:, :, None] & held.T[:, None]) + 1e-9 * np.diag(
+                joint.diagonal() + 1
+            )
+            pull = np.linalg.solve(system, (excess * held).T[:, :, None])[:, :, 0]
+            weights = weights - joint @ pull.T
+        weights = np.clip(weights, *limits)
+        return super().admit(np.vstack([theta[:1], self.to_theta @ weights]))
+
+
 class _Around(Family):
     """The first feature is a score ``s``. The values are shifts ``z`` in ``s + s(1 − s)·z``."""
 
@@ -111,8 +137,15 @@ class _Simplex(Family):
         return weights / weights.sum(axis=0)
 
 
-def family(kind: str, cells: Cells) -> Family:
-    """The class called ``kind`` in ``problems.CLASSES``."""
+def boosted_limits(rows: int, columns: int) -> np.ndarray:
+    """The least and the greatest weight of each column, as docs/classes.md states them."""
+    reach = np.sqrt(rows) * _REACH
+    high = np.array([1 + reach, reach, reach, (1 + reach) / 2, *[reach] * (columns - 4)])
+    return np.array([[0, *-high[1:]], high])
+
+
+def family(kind: str, cells: Cells, rows: int = 0) -> Family:
+    """The class called ``kind`` in ``problems.CLASSES``. Only the boosted one needs ``rows``."""
     unit = np.linspace(0, 1, 201)
     if kind == "tabular":
         return _Table(cells, np.eye(len(cells.X)), unit)
@@ -130,7 +163,12 @@ def family(kind: str, cells: Cells) -> Family:
     wide = np.sinh(np.linspace(-4.5, 4.5, 201))
     if kind == "around":
         return _Around(cells, design, wide / 10)
-    if kind in ("linear", "boosted"):
+    if kind == "boosted":
+        to_theta = standard.T @ (cells.X - cells.X.mean(axis=0)) / len(X)
+        maps = {"to_theta": to_theta, "to_weights": np.linalg.pinv(to_theta)}
+        limits = boosted_limits(rows, cells.X.shape[1])
+        return _Boxed(cells, design, wide / wide[-1], limits=limits, **maps)
+    if kind == "linear":
         return _Bounded(cells, design, wide / wide[-1])
     if kind == "unbounded":
         return Family(cells, design, wide / 10)

@@ -7,7 +7,7 @@ import numpy as np
 
 import fairfront as ff
 from benchmarks.definition import ZERO, Cells, Definition
-from benchmarks.exhaustive import Family, Models, family, join, search
+from benchmarks.exhaustive import Family, Models, boosted_limits, family, join, search
 from benchmarks.problems import Problem
 from fairfront.data.sample import read_sample
 from fairfront.results.details import details
@@ -126,7 +126,7 @@ def _oriented_family(problem: Problem, baseline) -> Family:
     """The problem's class, signed as fairfront signs it: the baseline's gap is not negative."""
     rows = (_columns(problem, baseline.model), problem.A, problem.y, problem.weight, problem.notion)
     cells = Cells.count(*rows, by_group=problem.kind == "tabular")
-    members = family(problem.kind, cells)
+    members = family(problem.kind, cells, len(problem.y))
     if members.measure(_values(problem.kind, cells, [baseline.model]))[1][0] < 0:
         return replace(members, cells=replace(cells, contrasts=-cells.contrasts))
     return members
@@ -165,6 +165,10 @@ def _remeasure(members: Family, points, verdict: Verdict, where: str) -> Models:
     if kind == "mixture":
         coef, intercept = np.array([m.coef for m in models]), [m.intercept for m in models]
         outside = max(-coef.min(), *np.abs(coef.sum(axis=1) - 1), *np.abs(intercept))
+    if kind == "boosted":
+        coef = np.array([m.coef for m in models])
+        low, high = boosted_limits(len(verdict.problem.y), coef.shape[1])
+        outside = max(outside, np.max(low - coef), np.max(coef - high))
     if outside > _BOUND_SLACK:
         verdict.findings.append(Finding("outside the class", outside, where))
     measured = np.array(members.measure(values))

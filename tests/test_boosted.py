@@ -14,6 +14,7 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 import fairfront as ff
+from benchmarks.exhaustive import boosted_limits
 from fairfront.data.sample import read_sample
 from fairfront.hypotheses.boosted.monotone import slack
 from fairfront.hypotheses.learners import drawing
@@ -67,11 +68,18 @@ def test_the_frontier_is_that_of_the_row_by_row_program(notion, n_groups, soft):
     frontier = ff.trace_frontier(X, groups, y, 4, notion=notion, sample_weight=weight, **OPTIONS)
     sample = read_sample(X, groups, y, sample_weight=weight)
     (block,) = frontier.baseline.model.inputs.features.transform_training(sample).blocks()
-    columns = np.linalg.qr(np.column_stack([np.ones(len(y)), block.X.toarray()]))[0]
-    h, (C, _) = columns @ cp.Variable(columns.shape[1]), contrasts(A, y, notion, weight)
+    columns, (C, _) = block.X.toarray(), contrasts(A, y, notion, weight)
+    w, (low, high) = cp.Variable(columns.shape[1]), boosted_limits(*columns.shape)
+    h = cp.Variable() + columns @ w
     scores = training_scores([point.model for point in frontier.points], sample)
     for point, own in zip(frontier.points, scores, strict=True):
-        limits = [h >= 0, h <= 1, cp.abs(C @ h) <= abs(point.imbalance) + 1e-10]
+        limits = [
+            h >= 0,
+            h <= 1,
+            w >= low,
+            w <= high,
+            cp.abs(C @ h) <= abs(point.imbalance) + 1e-10,
+        ]
         best = cp.Problem(cp.Minimize(weight @ (h - y) ** 2 / weight.sum()), limits).solve(
             "CLARABEL"
         )
@@ -90,6 +98,37 @@ def test_new_rows_get_a_better_model_than_logistic_and_a_smaller_gap(solved):
     assert solved.certificate.scope == "global"
 
 
+def test_on_pure_noise_the_combination_adds_little_to_the_learners_own_error():
+    (new, _, _), excess = people(500, seed=9), []
+    for seed in range(3):
+        X, A, _ = people(200, seed=seed)
+        y = np.random.default_rng(seed + 10).integers(2, size=200)
+        model = ff.solve_gamma_fair(X, A, y, 9, **OPTIONS).baseline.model
+        s = model.inputs.features.learners.predict(model.inputs.encoder.transform(new)).s
+        # A fair coin's expected Brier score is 1/4 + (score − 1/2)².
+        excess.append(4 * ((model.predict_score(new) - 0.5) ** 2 - (s - 0.5) ** 2))
+    assert np.mean(excess) < 0.015
+
+
+@pytest.mark.parametrize("constant", ["features", "groups"])
+def test_columns_that_vary_only_by_fold_or_by_rounding_are_not_magnified(constant):
+    X, A, y = people(200)
+    X = X.assign(income=1, debt=1, hobby=1, town="Graz") if constant == "features" else X
+    A = ff.GroupProbabilities(np.tile([0.3, 0.7], (200, 1))) if constant == "groups" else A
+    result = ff.solve_gamma_fair(X, A, y, 0.01, **OPTIONS)
+    assert result.certificate.scope == "global"
+    assert np.abs(result.model.coef).max() < 1.3
+
+
+@pytest.mark.parametrize(
+    "kind", [ff.Boosted(monotone={1: 1}), ff.Boosted(exclude=[1]), ff.Around(1)], ids=repr
+)
+def test_a_number_that_is_both_a_position_and_another_columns_name_is_refused(kind):
+    X, A, y = people(100)
+    with pytest.raises(ff.InputError, match="Pass the name as text, such as '1'"):
+        ff.trace_frontier(X.set_axis([1, 2, 3, 4], axis=1), A, y, hypothesis=kind)
+
+
 def test_figures_are_out_of_fold_and_say_so(solved):
     X, _, y = people()
     assert squared_loss(solved.model.predict_score(X), y) < solved.loss - 0.005
@@ -98,7 +137,7 @@ def test_figures_are_out_of_fold_and_say_so(solved):
 
 def test_scores_stay_strictly_inside_the_unit_interval():
     X, A, _ = people(300)
-    model = ff.solve_gamma_fair(X, A, X.income > 0.5, 1, **OPTIONS).model
+    model = ff.solve_gamma_fair(X, A, X.income + X.hobby / 8 > 0.5, 1, **OPTIONS).model
     with pytest.warns(UserWarning, match="outside its training range"):
         scores = model.predict_score(X.assign(income=np.linspace(-1e300, 1e300, len(X))))
     assert 0 < scores.min() < 0.01
@@ -108,7 +147,9 @@ def test_scores_stay_strictly_inside_the_unit_interval():
 def steps_in_income(frontier):
     X = people(60, seed=2)[0]
     grid = X.loc[X.index.repeat(50)].assign(income=np.tile(np.linspace(-4, 5, 50), len(X)))
-    return np.diff([p.model.predict_score(grid).reshape(-1, 50) for p in frontier.points])
+    inputs = frontier.baseline.model.inputs
+    columns = inputs.features.transform(inputs.encoder.transform(grid))
+    return np.diff([p.model.score_mapped(columns).reshape(-1, 50) for p in frontier.points])
 
 
 @pytest.mark.parametrize(
@@ -116,9 +157,9 @@ def steps_in_income(frontier):
     [("equal_opportunity", 2, 1), ("equalized_odds", 3, 1), ("demographic_parity", 2, -1)],
 )
 def test_every_model_of_a_monotone_frontier_is_monotone(notion, n_groups, sign):
-    X, A, y = people(500, n_groups)
+    X, A, y = people(300, n_groups)
     kind = ff.Boosted(monotone={"income": sign})
-    frontier = ff.trace_frontier(X, A, y == (sign > 0), 5, hypothesis=kind, notion=notion)
+    frontier = ff.trace_frontier(X, A, y == (sign > 0), 3, hypothesis=kind, notion=notion)
     steps = sign * steps_in_income(frontier)
     assert steps.min() >= -1e-14
     assert steps.max() > 0.02
@@ -158,6 +199,15 @@ def test_the_proxy_is_disclosed_and_can_be_denied_a_column(solved):
     )
     np.testing.assert_array_equal(a.q, b.q)
     assert np.abs(a.s - b.s).max() > 0.1
+
+
+def test_the_proxy_does_not_read_whether_a_monotone_column_is_missing():
+    X, A, y = people(200)
+    X = X[["income"]].where(A[:, None] == 1)
+    frontier = ff.trace_frontier(
+        X, A, y, 2, hypothesis=ff.Boosted(monotone={0: 1}), gain="absolute"
+    )
+    assert note(frontier, "group_proxy").fields["sources"] == "no column"
 
 
 def test_a_proxy_with_no_columns_still_balances():

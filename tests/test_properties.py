@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 
 import fairfront as ff
+from benchmarks.exhaustive import boosted_limits
 from fairfront.data.sample import read_sample
 from fairfront.hypotheses.models import training_scores
 from tests.oracles import STRATA, contrasts, log_loss, squared_loss
@@ -203,6 +204,7 @@ def members(problem, result, rng):
     features, X = models[0].inputs.features, problem.X
     if problem.kind == "boosted":
         X = features.transform_training(problem.sample).blocks()[0].X.toarray()
+        coef[:, 1:] = coef[:, 1:].clip(*boosted_limits(*X.shape))
     if problem.kind == "around":
         X = np.column_stack([logit(X[:, 0]), X[:, 1:]]).clip(
             features.fences.low, features.fences.high

@@ -1,5 +1,6 @@
 """The boosted class."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from fairfront.data.basis import build_basis
 from fairfront.data.folds import check_folding
 from fairfront.data.sample import Block
 from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
-from fairfront.hypotheses.boosted.features import LearntColumns
+from fairfront.hypotheses.boosted.features import N_PLAIN, LearntColumns
 from fairfront.hypotheses.boosted.monotone import slack
 from fairfront.hypotheses.boosted.oracle import BoostedOracle
 from fairfront.hypotheses.decisions.family import Quota, RuleFamily
@@ -27,10 +28,14 @@ from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.solvers import LOCK
 
 _SCOPE = (
-    "The certificate covers every {kind}combination of {count} columns made from these fitted "
-    "ridge and tree learners, not all boosted trees. It and the figures are of out-of-fold scores. "
-    "New rows get the mean of the {folds} folds' learners, which flatters the training rows."
+    "The certificate covers {kind}combinations of {count} columns made from these fitted ridge and "
+    "tree learners, not all boosted trees: the learners' own score, which may be flattened, with "
+    "corrections whose weights are at most {reach:.2g}. It and the figures are of out-of-fold "
+    "scores. New rows get the mean of the {folds} folds' learners, which flatters the training "
+    "rows."
 )
+# On this many rows a correction may weigh as much as the score itself.
+_FULL_WEIGHT_ROWS = 2500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,13 +82,15 @@ class Boosted(Hypothesis):
         if monotone:
             features = replace(features, ranges=_ranges(problem, features, fit))
         inputs = Inputs(sample.encoder, features)
-        basis, limits = build_basis(features.out_of_fold(sample, fit.folds)), None
-        if monotone:
-            with LOCK:
-                limits = Restrictions(Coordinates(basis, inputs.names, sample.census.n_rows, True))
+        basis = build_basis(features.out_of_fold(sample, fit.folds))
+        reach = math.sqrt(round(sample.census.rows.sum()) / _FULL_WEIGHT_ROWS)
+        with LOCK:
+            limits = Restrictions(Coordinates(basis, inputs.names, sample.census.n_rows, True))
+            limits.add_bounds(_weight_bounds(len(inputs.names), reach))
+            if monotone:
                 limits.add_own(lambda m: {"monotone": slack(features, m.coef, cp.abs) >= 0})
         fields = {"kind": "monotone " * bool(monotone), "count": len(inputs.names), "folds": FOLDS}
-        notes = [Note("boosted_scope", _SCOPE, **fields), *fit.notes]
+        notes = [Note("boosted_scope", _SCOPE, reach=reach, **fields), *fit.notes]
         return BoostedOracle(problem, inputs, basis, limits, notes)
 
     def policies(self, problem: Problem, amounts: Amounts, quota: Quota) -> RuleFamily:
@@ -93,6 +100,16 @@ class Boosted(Hypothesis):
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
         return {}
+
+
+def _weight_bounds(count: int, reach: float) -> dict[int, tuple[float, float]]:
+    """A box that holds the constants and each learner alone, and widens as sampling error falls.
+
+    Learners that find nothing give nearly constant columns, and free weights would magnify those
+    until they fitted the noise.
+    """
+    own = {0: (0.0, 1 + reach), N_PLAIN - 1: (-(1 + reach) / 2, (1 + reach) / 2)}
+    return dict.fromkeys(range(count), (-reach, reach)) | own
 
 
 def _ranges(problem: Problem, features: LearntColumns, fit: CrossFit) -> Any:

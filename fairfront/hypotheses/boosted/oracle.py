@@ -17,7 +17,7 @@ class BoostedOracle(LeastSquaresOracle):
         problem: Problem,
         inputs: Inputs,
         basis: Basis,
-        restrictions: Restrictions | None,
+        restrictions: Restrictions,
         notes: list[Note],
     ) -> None:
         super().__init__(problem, inputs, basis, restrictions)

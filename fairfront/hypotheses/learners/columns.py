@@ -22,13 +22,17 @@ def owners(encoder: Encoder) -> Ints:
 
 
 def excluded_features(encoder: Encoder, exclude: Iterable[Any]) -> Ints:
-    columns = excluded_positions(exclude, [column.name for column in encoder.columns])
+    names = [column.name for column in encoder.columns]
+    for column in as_columns(exclude):
+        _check_one_meaning(names, column, "exclude")
+    columns = excluded_positions(exclude, names)
     return np.flatnonzero(np.isin(owners(encoder), columns))
 
 
 def column_position(encoder: Encoder, column: object, option: str) -> int:
     """Where the column is that an option gives by name or by position."""
     names = [own.name for own in encoder.columns]
+    _check_one_meaning(names, column, option)
     if isinstance(column, Integral) and 0 <= int(column) < len(names):
         return int(column)
     if isinstance(column, str) and column in names:
@@ -40,6 +44,18 @@ def column_position(encoder: Encoder, column: object, option: str) -> int:
         column=column,
         hint=f"Did you mean {close[0]!r}?" if close else f"Use one of {listing(names)}.",
     )
+
+
+def _check_one_meaning(names: list[str], column: object, option: str) -> None:
+    """A table's columns may be labelled by numbers that are not their positions."""
+    if isinstance(column, Integral) and str(column) in names and names.index(str(column)) != column:
+        raise InputError(
+            "{option} has {column}, which counts as a position, but the column named {column} is "
+            "elsewhere in X. Pass the name as text, such as {name!r}.",
+            option=Option(option),
+            column=int(column),
+            name=str(column),
+        )
 
 
 def monotone_signs(encoder: Encoder, monotone: Mapping[Any, int]) -> Ints:

@@ -13,7 +13,7 @@ from fairfront.data.rows import ON_PASS
 from fairfront.data.sample import Block, Sample
 from fairfront.data.threads import each, threads_over_parts
 from fairfront.hypotheses.learners.boosting import fit_forests, import_lightgbm
-from fairfront.hypotheses.learners.columns import excluded_features, monotone_signs
+from fairfront.hypotheses.learners.columns import excluded_features, monotone_signs, owners
 from fairfront.hypotheses.learners.disclosure import Disclosure, auc
 from fairfront.hypotheses.learners.drawing import as_sparse
 from fairfront.hypotheses.learners.fences import Fences
@@ -54,7 +54,9 @@ def cross_fit(
     columns of ``exclude``.
     """
     signs = monotone_signs(sample.encoder, monotone or {})
-    free = np.setdiff1d(np.flatnonzero(signs == 0), excluded_features(sample.encoder, exclude))
+    owner = owners(sample.encoder)  # a monotone column's flag of missing values stays out too
+    unordered = np.flatnonzero(~np.isin(owner, owner[signs != 0]))
+    free = np.setdiff1d(unordered, excluded_features(sample.encoder, exclude))
     import_lightgbm()
     folds, block = deal(sample, gaps, seed)
     fold, fences = folds.fold, Fences.of(block.X, block.weight)
