@@ -287,6 +287,7 @@ def test_a_long_tail_is_told_from_a_code_or_a_unit(make):
     new[:2, 0] = amounts.max() * np.array([5, 8])
     with warnings.catch_warnings(action="error"):
         model.predict_score(make(new))
+        model.predict_score(make(new[1:N]))
     code, lone, negative = new.copy(), new.copy(), new.copy()
     code[1], lone[1], negative[1] = new[0], 100 * amounts.max(), -new[0]
     for rows in (code, lone, negative, 100 * new, new[:1]):

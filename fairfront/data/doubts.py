@@ -28,7 +28,7 @@ _FIRST_VALUES = 4096
 _FEW_ROWS = 20
 # In widths of the training range. A long tail seldom goes so far; another unit or a 9999 does.
 _FAR = 3
-# Among many new rows, a skewed amount does go so far in about this share, or less.
+# Among many new rows, a skewed amount does go so far in one row, or about this share.
 _TAIL_SHARE = 1 / 500
 _FARTHEST = 30
 
@@ -135,7 +135,8 @@ def long_tail(far: Floats, rows: int, low: float, mean: float, high: float) -> b
 
     A change of unit moves many rows, and a code for missing repeats.
     """
-    if len(far) > _TAIL_SHARE * rows or len(np.unique(far)) < len(far) or not low < mean < high:
+    few = len(far) <= max(rows >= _FEW_ROWS, _TAIL_SHARE * rows)
+    if not few or len(np.unique(far)) < len(far) or not low < mean < high:
         return False
     skew = (high - mean) / (mean - low)
     below, above = (min(side, _FARTHEST) * (high - low) for side in (1 / skew, skew))
