@@ -273,11 +273,13 @@ def test_an_identifier_is_named_in_an_array():
     assert [(note.code, note.fields["column"]) for note in notes] == [("identifier_feature", "x1")]
 
 
-def test_the_classifier_warns_of_doubtful_columns():
+def test_the_classifier_and_formulate_warn_of_doubtful_columns():
     X = pd.DataFrame({"debt": pd.Series(DEBT).astype(str).mask(ROW == 7, "Exempt"), "id": ROW})
     with pytest.warns(UserWarning, match="'debt' .*Exempt|'id' .*identifier") as caught:
         ff.GammaFairClassifier(np.inf).fit(X, Y, sensitive_features=A)
     assert len(caught) == 2
+    with pytest.warns(UserWarning, match="'id' .*identifier"):
+        ff.formulate(X[["id"]], A, Y)
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, np.asarray])

@@ -7,6 +7,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse as sp
 
+from fairfront.data.doubts import warn_of_columns
 from fairfront.data.groups import Group
 from fairfront.errors import InputError, SolverError
 from fairfront.hypotheses.base import Hypothesis, Problem
@@ -125,6 +126,7 @@ def formulate(
             "coefficients. Use Linear(...), or Logistic(constraints=...) with solve_gamma_fair."
         )
     sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
+    warn_of_columns(sample.notes)
     problem = Problem(sample, setting.gaps, options.loss, Solvers(None), options.tol)
     inputs = Inputs(sample.encoder, options.hypothesis.feature_map(problem))
     return Formulation(options.hypothesis.oracle(problem, inputs, expose=True), options.loss.scale)
