@@ -1,9 +1,9 @@
 """How often the audit is wrong, on populations whose truth is known, and how long it takes.
 
-Run ``python -m benchmarks.audit_simulation``. It exits with status 1 if a target is missed.
-Coverage is judged for each candidate in each population. ``--only POPULATION ROWS RUNS`` repeats
-one case's coverage with more runs, to tell a miss from chance.
-``--quick`` makes few runs, so it fails only on a miss that chance cannot explain.
+Run ``python -m benchmarks.audit_simulation``. Every rate outside its target is printed, and so is
+coverage over 97%, which costs power but breaks no promise. Of so many rates some stray by chance,
+so the status is 1 only if a rate's exact 99.9% interval lies wholly outside its target.
+``--only POPULATION ROWS RUNS`` repeats one case's coverage with more runs.
 """
 
 import argparse
@@ -32,13 +32,17 @@ from fairfront.jobs.audit import N_FOLDS
 from fairfront.jobs.candidates import Trial
 from fairfront.measures.notions import Gaps
 
-RUNS = {1_000: 500, 20_000: 200}
+RUNS = {1_000: 800, 20_000: 400}
 QUICK_RUNS = {1_000: 20, 20_000: 2}
+# Coverage needs the most runs, and only the Bayes predictor. The others join every fourth run.
+EVERY = 4
 MOST_FITS = 15
+CONFIDENCE = 0.999
+CONSERVATIVE = 0.97
 TARGETS = {
     "false alarms": (0, 0.05),
     "found": (0.95, 1),
-    "coverage": (0.93, 0.97),
+    "coverage": (0.93, 1),
 }
 
 
@@ -123,7 +127,8 @@ def simulate(runs, only=None):
         models = [(BAYES, [])] if only else audited_models(population)
         for n, run in ((n, run) for n, count in runs.items() for run in range(count)):
             rng = np.random.default_rng([k, n, run])
-            for table, column, candidate, hit in one_sample(population, models, n, run, rng):
+            audited = models[:1] if run % EVERY else models
+            for table, column, candidate, hit in one_sample(population, audited, n, run, rng):
                 outcomes[table, name, n, column, candidate].append(hit)
         rates = {
             key[2:]: round(100 * np.mean(v), 1).item()
@@ -149,19 +154,24 @@ def span(rates):
     return f"{min(rates):.1f}" + f" to {max(rates):.1f}" * (len(rates) > 1)
 
 
-def misses(outcomes, quick):
-    """Every rate outside its target, with the interval that tells a miss from chance."""
+def remarks(outcomes):
+    """Every rate outside its target and every conservative interval, as (verdict, its figures)."""
     for (table, name, n, column, candidate), hits in outcomes.items():
         least, most = TARGETS[table]
         rate = np.mean(hits)
-        test = binomtest(int(sum(hits)), len(hits))
-        low, high = test.proportion_ci(0.9999) if quick else (rate, rate)
-        if high < least or low > most:
-            low, high = test.proportion_ci()
-            yield (
-                f"{table}, {name}, {n:,} rows, {column}, {candidate}: {rate:.1%} "
-                f"[{low:.1%}, {high:.1%}], target {least:.0%} to {most:.0%}"
-            )
+        low, high = binomtest(int(sum(hits)), len(hits)).proportion_ci(CONFIDENCE)
+        figures = f"{table}, {name}, {n:,} rows, {column}, {candidate}: {rate:.1%} of {len(hits)}"
+        if not least <= rate <= most:
+            verdict = "Missed" if high < least or low > most else "Off target, perhaps by chance"
+            yield verdict, f"{figures} [{low:.1%}, {high:.1%}], target {least:.0%} to {most:.0%}"
+        elif table == "coverage" and rate > CONSERVATIVE:
+            yield "Conservative", figures
+
+
+def status(found):
+    for verdict, figures in sorted(found):
+        print(f"{verdict}: {figures}")
+    return int(any(verdict == "Missed" for verdict, _ in found))
 
 
 def boosted_bounds(folder):
@@ -193,9 +203,9 @@ def adult_time(repeats):
     ]
     times = np.empty((repeats, len(jobs)))
     for index in np.ndindex(times.shape):
-        start = time.perf_counter()
+        start = time.process_time()
         jobs[index[1]]()
-        times[index] = time.perf_counter() - start
+        times[index] = time.process_time() - start
     return times.min(axis=0)
 
 
@@ -214,17 +224,17 @@ def main():
         if options.only:
             name, rows, runs = options.only
             outcomes = simulate({int(rows): int(runs)}, name)
-            print(tables(outcomes)["coverage"], *(missed := [*misses(outcomes, quick)]), sep="\n")
-            return int(bool(missed))
+            print(tables(outcomes)["coverage"])
+            return status([*remarks(outcomes)])
         outcomes = simulate(QUICK_RUNS if quick else RUNS)
         audit, fit = adult_time(1 if quick else 5)
     for table, shown in tables(outcomes).items():
         print(f"\n{table}, %\n{shown}")
     print(f"\nAdult: audit {audit:.2f} s, one fit {fit:.2f} s, ratio {audit / fit:.2f}")
     print(f"Processor time: {time.process_time() - start:.0f} s")
-    missed = [*misses(outcomes, quick), *["time on Adult"] * int(audit > MOST_FITS * fit)]
-    print("\n".join(f"Missed: {miss}" for miss in missed) or "No limit was broken.")
-    return int(bool(missed))
+    return status(
+        [*remarks(outcomes), *[("Missed", "time on Adult")] * int(audit > MOST_FITS * fit)]
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """How the audit's simulation reports its rates, and judges them."""
 
-from benchmarks.audit_simulation import misses, tables
+from benchmarks.audit_simulation import remarks, status, tables
 
 
 def outcomes(column, counts, runs=500):
@@ -14,26 +14,29 @@ def outcomes(column, counts, runs=500):
     return found
 
 
+def verdicts(*given, **options):
+    return [verdict for verdict, _ in remarks(outcomes(*given, **options))]
+
+
 def test_one_candidates_shortfall_is_not_averaged_away():
-    found = outcomes("cost", (482, 481, 460))
-    (miss,) = misses(found, quick=False)
-    assert "cost, c: 92.0%" in miss
-    assert tables(found)["coverage"].split() == [
-        "cost",
-        "four",
-        "groups",
-        "1000",
-        "92.0",
-        "to",
-        "96.4",
-    ]
+    found = outcomes("cost", (482, 481, 440))
+    ((_, figures),) = missed = list(remarks(found))
+    assert "cost, c: 88.0%" in figures
+    assert status(missed) == 1
+    assert tables(found)["coverage"].endswith("88.0 to 96.4")
 
 
-def test_the_widest_gap_has_the_same_target():
-    assert len(list(misses(outcomes("imbalance", (498, 498, 498)), quick=False))) == 3
-    assert list(misses(outcomes("imbalance", (465, 475, 485)), quick=False)) == []
+def test_wide_intervals_are_reported_but_pass():
+    assert verdicts("imbalance", (498, 498, 498)) == ["Conservative"] * 3
+    assert status(list(remarks(outcomes("imbalance", (498, 498, 498))))) == 0
+    assert verdicts("imbalance", (465, 475, 485)) == []
 
 
-def test_a_quick_run_fails_only_beyond_chance():
-    assert list(misses(outcomes("cost", (16, 19, 20), runs=20), quick=True)) == []
-    assert len(list(misses(outcomes("cost", (8, 19, 20), runs=20), quick=True))) == 1
+def test_a_shortfall_is_always_shown_but_fails_only_beyond_chance():
+    assert verdicts("cost", (16, 19, 19), runs=20) == ["Off target, perhaps by chance"]
+    assert verdicts("cost", (8, 19, 19), runs=20) == ["Missed"]
+
+
+def test_false_alarms_fail():
+    found = {("false alarms", "weights", 1000, "Bayes", "best"): [k < 50 for k in range(500)]}
+    assert status(list(remarks(found))) == 1
