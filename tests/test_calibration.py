@@ -78,6 +78,48 @@ def test_validation_points_use_the_training_rows_map():
     assert result.evaluation.loss == pytest.approx(np.mean((scores - later[3]) ** 2))
 
 
+@pytest.mark.parametrize("k", range(len(RECODINGS)))
+def test_a_recoding_changes_no_verdict_on_validation_rows(k):
+    later = np.isin(POINTS, POINTS[:4000]) & (np.arange(6000) >= 4000)
+
+    def candidates(points):
+        first, rows = ([v[own] for v in (points, X, A, y)] for own in (slice(4000), later))
+        return ff.audit(*first, calibrate=True, validation=rows).candidates
+
+    pd.testing.assert_frame_equal(candidates(POINTS), candidates(RECODINGS[k]), rtol=1e-7)
+
+
+def test_a_thinned_map_is_the_same_either_way_round():
+    up, down = (calibrate(sign * TRUE, np.ones(6000), 1.0 * y) for sign in (1, -1))
+    assert len(up.map.points) < 1000
+    # A step is 1/50 of a normal score, and the probability rises by under 1/2 for each of those.
+    np.testing.assert_allclose(up.map(TRUE), up.ordered, atol=0.01)
+    np.testing.assert_allclose(up.map(SQUEEZED), down.map(-SQUEEZED), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("change", "warned"), [(0, False), (40, True), (-1000, True)])
+def test_validation_points_on_another_scale_draw_a_warning(change, warned):
+    later = POINTS[4000:] + change, X[4000:], A[4000:], y[4000:]
+    result = ff.audit(POINTS[:4000], X[:4000], A[:4000], y[:4000], calibrate=True, validation=later)
+    assert bool(noted(result, "uncalibrated")) == warned
+
+
+@pytest.mark.parametrize("code", [0, 9999])
+def test_a_code_for_no_score_draws_a_warning(code):
+    coded = np.where(np.arange(6000) % 8, POINTS, code)
+    assert noted(ff.evaluate(coded, A, y, calibrate=True), "uncalibrated")
+    assert noted(ff.audit(coded, X, A, y, calibrate=True), "uncalibrated")
+    both = ff.compare({"plain": POINTS, "coded": coded}, A, y, calibrate=True)
+    assert [fields["model"] for fields in noted(both, "uncalibrated")] == ["coded"]
+
+
+def test_calibrate_is_true_or_false():
+    with pytest.raises(ff.InputError, match="True or False"):
+        ff.evaluate(TRUE, A, y, calibrate="no")
+    with pytest.raises(ff.InputError, match="True or False"):
+        ff.audit(TRUE, X, A, y, calibrate="no")
+
+
 def test_badly_calibrated_scores_draw_a_warning_and_others_none():
     (found,) = noted(ff.evaluate(TRUE**2, A, y), "uncalibrated")
     assert found["error"] == pytest.approx(np.sqrt(np.mean((TRUE - TRUE**2) ** 2)), abs=0.015)

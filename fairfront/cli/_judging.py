@@ -1,7 +1,5 @@
 """The commands ``compare`` and ``audit``, which judge scores that the file holds."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from fairfront.cli import _showing
@@ -80,7 +78,9 @@ def _show_ranking(result: comparison.Comparison, terminal: Terminal) -> None:
 def audit(flags: Flags) -> int:
     check_outputs([flags.out, flags.report], [flags.file, flags.validation])
     terminal = Terminal(flags.as_json)
-    inputs = _read(partial(read_file, flags), flags.file, terminal)
+    with terminal.busy(f"Reading {flags.file}"):
+        inputs = read_file(flags)
+    inputs.announce(terminal)
     name, *others = inputs.roles.scores
     if others:
         raise InputError("An audit takes one --score column. The command compare takes several.")
@@ -119,15 +119,12 @@ def audit(flags: Flags) -> int:
 
 
 def _validation(first: Inputs, flags: Flags, terminal: Terminal) -> Inputs | None:
-    path = flags.validation
-    return None if path is None else _read(partial(read_like, first, path, flags), path, terminal)
-
-
-def _read(read: Callable[[], Inputs], path: str, terminal: Terminal) -> Inputs:
-    with terminal.busy(f"Reading {path}"):
-        inputs = read()
-    inputs.announce(terminal)
-    return inputs
+    if flags.validation is None:
+        return None
+    with terminal.busy(f"Reading {flags.validation}"):
+        later = read_like(first, flags.validation, flags)
+    terminal.say(f"{later.n_rows:,} validation rows of {flags.validation}.", notes=later.notes)
+    return later
 
 
 def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:

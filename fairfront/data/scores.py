@@ -18,7 +18,7 @@ from fairfront.data.containers import (
 )
 from fairfront.data.groups import split
 from fairfront.data.sample import Block, Sample, read_sample
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.messages import Hint, Message, Option
 
 CALIBRATE = Option("calibrate", True)
@@ -26,6 +26,11 @@ _RANGE_REMEDY = Message(
     "Pass probabilities or 0/1 decisions. Points, deciles and logits need {calibrate}.",
     calibrate=CALIBRATE,
 )
+
+
+def check_calibrate(value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise unusable("calibrate", value, "Pass True or False.")
 
 
 def read_scores(scores: Any, name: str, people: dict[str, Any], *, points: bool = False) -> Floats:

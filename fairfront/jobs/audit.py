@@ -14,7 +14,7 @@ from fairfront.data.folds import check_folding, make_folds
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.recodings import group_recodings, label_recodings
 from fairfront.data.sample import Block, Sample, read_sample
-from fairfront.data.scores import gather, people_inputs, read_scores
+from fairfront.data.scores import check_calibrate, gather, people_inputs, read_scores
 from fairfront.data.threads import threads_over_parts
 from fairfront.data.validation import Validation, on_validation, read_validation
 from fairfront.disqualification.rule import read_gamma
@@ -77,7 +77,8 @@ def audit(
         As in :func:`evaluate`. The alternative then takes scores on their own scale.
     validation : (scores, X, A, y), optional
         Other rows, with any weights last. The corrections are then fitted once, on all the first
-        rows, and every figure and the verdict are of these.
+        rows, and every figure and the verdict are of these. They also choose which correction is
+        the alternative, which the verdict allows for, but change no coefficient or calibration.
     exclude : str, int or a sequence of them
         Columns of ``X`` that no correction may read, by name or by position from 0. A name also
         covers one-hot columns called ``name=level``.
@@ -104,6 +105,7 @@ def audit(
             "Use loss='squared'."
         )
     check_folding(N_FOLDS, seed)
+    check_calibrate(calibrate)
     table = as_features(X)
     others = people_inputs(A, y, sample_weight)
     others |= {"X": X if hasattr(X, "shape") else table}
@@ -218,7 +220,15 @@ def _on_validation(
         _refuse_infinite(loss, given, people)
     notes += rows.notes
     gaps = gaps.oriented(gaps.averaging @ (given @ people.cells))
-    return Trial(people, given, scores, scores[:, None], gaps, loss)
+    trial = Trial(people, given, scores, scores[:, None], gaps, loss)
+    notes += cautions.shifted(_error(trial), gaps) if found else []
+    return trial
+
+
+def _error(trial: Trial) -> float:
+    """In the calibration of the given scores."""
+    sums = calibration.residual_sums(trial.given, trial.people.weight, trial.people.positive)
+    return calibration.calibration_error(sums)
 
 
 def _alternative(corrector: Corrector, k: int, found: Calibration | None) -> CorrectedModel | None:
@@ -238,7 +248,7 @@ def _conclude(
     corrector: Corrector, found: Calibration | None, trial: Trial, old: Incumbent, search: _Search
 ) -> Audit:
     """The result, but for the options that it only repeats."""
-    evaluation, gaps, people = old.evaluation, trial.gaps, trial.people
+    evaluation, gaps = old.evaluation, trial.gaps
     # Every correction would win by undoing the mistake, and the gap would name the wrong group.
     for fault in cautions.backwards(evaluation):
         raise InputError(fault)
@@ -250,10 +260,7 @@ def _conclude(
     change = (
         None if alternative is None else old.against(trial.held_out[best], trial.comparison(best))
     )
-    sums = calibration.residual_sums(trial.given, people.weight, people.positive)
-    notes = cautions.calibrated(found, gaps) or cautions.uncalibrated(
-        calibration.calibration_error(sums), gaps
-    )
+    notes = cautions.calibrated(found, gaps) or cautions.uncalibrated(_error(trial), gaps)
     if change is None:
         notes += [*evaluation.notes, *small_cell_notes(gaps)]
         notes += [cautions.NO_ALTERNATIVE] if bounds[best] > 0 else []

@@ -125,7 +125,7 @@ def _measure(
     if sums[1::2].sum() <= gaps.census.share[1::2].sum() * sums.sum():
         notes = cautions.under_chance(ranked(scored).auc(), gaps, whose, model=name)
     notes = notes or cautions.uncalibrated(error, gaps, whose, model=name)
-    notes += cautions.calibrated(scored.calibration, gaps, whose)
+    notes += cautions.calibrated(scored.calibration, gaps, whose, model=name)
     return total, gaps.averaging @ sums, scored.calibration, notes
 
 

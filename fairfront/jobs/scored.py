@@ -14,6 +14,7 @@ from fairfront.data.rows import LocalRows, Rows, add
 from fairfront.data.sample import Block, Census
 from fairfront.data.scores import (
     CALIBRATE,
+    check_calibrate,
     gather,
     people_inputs,
     read_lazy_scores,
@@ -67,6 +68,7 @@ class People:
         return given, sample.census, gather(sample)
 
     def scored(self, scores: Any, name: str, calibrated: bool) -> Scored:
+        check_calibrate(calibrated)
         if any(map(is_dask, (scores, split(self.A)[0], self.y, self.weight))):
             if calibrated:
                 raise InputError(

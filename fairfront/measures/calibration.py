@@ -18,18 +18,24 @@ from fairfront.measures.ranking import midranks
 _N_FOLDS = 5
 _EDGES = np.array([-np.inf, *np.linspace(-2, 2, 7), np.inf])  # of the line's pieces
 _GRID = 50  # steps to a unit of normal score, in which rows are summed and the map is stored
+_MOST_STORED = 1000  # distinct points. Up to this, the map holds each, and recodings agree on them
 _LEAST_SLOPE = 1e-3  # so that the order of the points is kept exactly
 # Prior standard deviations, which matter only with few rows: of a coefficient, and of a bend.
 _SIZE, _BEND = 5.0, 0.3
 _BINS = expit(np.linspace(-6, 6, 25))
+_RANK_BANDS = np.linspace(-3, 3, len(_BINS))  # in normal scores
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """A monotone map. Its log-odds are interpolated between the points, and level beyond them."""
+    """A monotone map. Its log-odds are interpolated between the points, and level beyond them.
+
+    ``error`` is the :func:`calibration_error` that it left on its own rows. It is not saved.
+    """
 
     points: Floats
     log_odds: Floats
+    error: float = 0.0
 
     def __call__(self, points: Floats) -> Floats:
         return np.asarray(expit(np.interp(points, self.points, self.log_odds)))
@@ -73,7 +79,7 @@ def calibrate(
     z = ndtri(np.clip(midranks(np.bincount(level, weight).astype(float)), 1e-12, 1 - 1e-12))
     if z[level] @ (positive - weight * positive.sum() / weight.sum()) < 0:
         z = -z
-    grid, first, step = np.unique((z * _GRID).round(), return_index=True, return_inverse=True)
+    grid, step = np.unique((z * _GRID).round(), return_inverse=True)
     design, pieces = _pieces(grid / _GRID), _pieces(z)
     per_row = weight.sum() / (weight @ weight)  # unequal weights count as fewer rows
 
@@ -84,8 +90,14 @@ def calibrate(
     held_out = np.empty(len(points))
     for fold in np.unique(folds):
         held_out[folds == fold] = log_odds(folds != fold)[level[folds == fold]]
-    whole, kept = log_odds(np.ones(len(points))), np.union1d(first, [len(levels) - 1])
-    return Calibrated(Calibration(levels[kept], whole[kept]), expit(held_out), expit(whole)[level])
+    whole = log_odds(np.ones(len(points)))
+    # Both ends of each step are kept, so that the direction of the points does not matter.
+    moves = np.diff(step, prepend=-1, append=-1) != 0
+    kept = moves[:-1] | moves[1:] | (len(levels) <= _MOST_STORED)
+    # By rank, since the fit gives one probability to a stretch in which the rate turns back.
+    ordered, bands = expit(whole)[level], np.searchsorted(_RANK_BANDS, z)[level]
+    error = calibration_error(residual_sums(ordered, weight, positive, bands))
+    return Calibrated(Calibration(levels[kept], whole[kept], error), expit(held_out), ordered)
 
 
 def _pieces(z: Floats) -> Floats:
@@ -112,9 +124,12 @@ def _fit(design: Floats, rows: Floats, positives: Floats) -> Floats:
     return np.asarray(found.x)
 
 
-def residual_sums(scores: Floats, weight: Floats, positive: Floats) -> Floats:
-    """What :func:`calibration_error` needs, by bands of the score. Those of different rows add."""
-    band, residual = np.searchsorted(_BINS, scores), positive - weight * scores
+def residual_sums(
+    scores: Floats, weight: Floats, positive: Floats, band: Ints | None = None
+) -> Floats:
+    """What :func:`calibration_error` needs, by default in bands of the score. Parts' sums add."""
+    band = np.searchsorted(_BINS, scores) if band is None else band
+    residual = positive - weight * scores
     terms = weight, residual, residual**2, weight * scores * (1 - scores)
     return np.array([np.bincount(band, term, len(_BINS) + 1) for term in terms])
 

@@ -30,7 +30,8 @@ class DecisionRule:
                 "Both {threshold} and {rate} were given. Pass only one.",
                 rate=Option("approval_rate"),
             )
-        return cls(_share("threshold", threshold), _share("approval_rate", approval_rate))
+        cut = _share("threshold", threshold, "Pass a probability, from 0 to 1, even for points.")
+        return cls(cut, _share("approval_rate", approval_rate, "Pass a number from 0 to 1."))
 
     @property
     def decides(self) -> bool:
@@ -41,8 +42,8 @@ class DecisionRule:
         return self if self.decides else DecisionRule(None, float(census.share[1::2].sum()))
 
 
-def _share(name: str, value: object) -> float | None:
-    return None if value is None else read_number(name, value, "Pass a number from 0 to 1.", 1)
+def _share(name: str, value: object, remedy: str) -> float | None:
+    return None if value is None else read_number(name, value, remedy, 1)
 
 
 def among(moments: Moments, labels: tuple[int, ...]) -> Means:

@@ -47,8 +47,8 @@ class Audit(Detailed[AuditDetails]):
         disqualified at every smaller γ. It is 0 if nothing was shown, and infinite if a
         correction was shown to be both fairer and no less accurate.
     alternative : CorrectedModel or None
-        The candidate that sets the bound, fitted again on all rows. Apply it with
-        ``predict_score(X, scores=old_scores)``. None if no candidate was shown to be fairer.
+        The candidate that sets the bound, fitted again on all rows but any validation rows. Apply
+        it with ``predict_score(X, scores=old_scores)``. None if none was shown to be fairer.
     chosen : str or None
         The alternative's row in ``candidates``.
     candidates : DataFrame
@@ -159,6 +159,8 @@ def search(audit: Audit) -> Message:
     how = f"cross-fitted on {audit.n_folds} folds with seed {audit.seed}"
     if not audit.n_folds:
         how = f"fitted on {details(audit).training.rows.sum():,.0f} other rows"
+        if audit.chosen:
+            how += ". The validation rows chose among them, which the verdict allows for"
     return Message(
         f"Searched: {len(audit.candidates)} corrections to the score's log-odds, linear in those "
         f"log-odds and {columns}, {how}."

@@ -1,4 +1,4 @@
-"""Notes on what a small gap in scores can hide. Each function gives one note or none."""
+"""Notes on what a small gap in scores can hide. Most functions give one note or none."""
 
 import math
 
@@ -77,18 +77,34 @@ def under_chance(auc: Estimate, gaps: Gaps, scores: str, **more: object) -> list
 def uncalibrated(
     error: float, gaps: Gaps, scores: str = "The scores", **more: object
 ) -> list[Note]:
-    rate = gaps.census.share[1::2].sum()
     text = (
         "{scores} are badly calibrated: they miss the real rate of the positive outcome by about "
         "{error:.2f}. Their loss and gap, and any verdict, then reflect their scale as well as "
         "how they rank people. If they are points or ranks, use {calibrate}."
     )
-    fields = {"scores": scores, "error": error, "calibrate": CALIBRATE, **more}
+    return _miscalibrated(text, error, gaps, scores=scores, calibrate=CALIBRATE, **more)
+
+
+def shifted(error: float, gaps: Gaps) -> list[Note]:
+    """``error`` is that of the training rows' calibration on validation rows."""
+    text = (
+        "Calibrated on the training rows, the scores miss the real rate of the positive outcome "
+        "in {validation} by about {error:.2f}. Check that both use one scale. If they do, the "
+        "people or the score have changed, and the figures and the verdict reflect that too."
+    )
+    return _miscalibrated(text, error, gaps, validation=Option("validation"))
+
+
+def _miscalibrated(text: str, error: float, gaps: Gaps, **fields: object) -> list[Note]:
+    rate = gaps.census.share[1::2].sum()
     bad = error > _MISCALIBRATED * math.sqrt(rate * (1 - rate))
-    return [Note.warning("uncalibrated", text, **fields)] if bad else []
+    return [Note.warning("uncalibrated", text, error=error, **fields)] if bad else []
 
 
-def calibrated(found: Calibration | None, gaps: Gaps, scores: str = "The scores") -> list[Note]:
+def calibrated(
+    found: Calibration | None, gaps: Gaps, scores: str = "The scores", **more: object
+) -> list[Note]:
+    """The map's direction, and a warning if no monotone map fits."""
     if found is None:
         return []
     text = (
@@ -100,7 +116,15 @@ def calibrated(found: Calibration | None, gaps: Gaps, scores: str = "The scores"
     first, last = found(found.points[[0, -1]])
     fields = {"least": least, "most": most, "first": first, "last": last, "positive": positive}
     direction = "higher" if found.rising else "lower"
-    return [Note("calibrated", text, scores=scores, direction=direction, **fields)]
+    misfit = (
+        "{scores} still miss the real rate of the positive outcome by about {error:.2f} once "
+        "calibrated, which can decide a verdict. The rate may not move one way with them: look "
+        'for codes, such as 0 or 9999 for "no score", and judge those rows apart.'
+    )
+    return [
+        Note("calibrated", text, scores=scores, direction=direction, **fields),
+        *_miscalibrated(misfit, found.error, gaps, scores=scores, **more),
+    ]
 
 
 def capped_loss(wrong: int, rows: int) -> list[Note]:
