@@ -1,5 +1,6 @@
 """The commands ``compare`` and ``audit``, which judge scores that the file holds."""
 
+from dataclasses import replace
 from typing import Any
 
 from fairfront.cli import _showing
@@ -9,6 +10,7 @@ from fairfront.cli._reporting import report
 from fairfront.cli._solving import opened_inputs
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
+from fairfront.data.reading import Readings
 from fairfront.errors import InputError
 from fairfront.jobs.audit import audit as audit_scores
 from fairfront.jobs.compare import compare as compare_scores
@@ -95,7 +97,8 @@ def audit(flags: Flags) -> int:
     if flags.out is not None and result.alternative is None:
         terminal.say(f"No fairer alternative was shown, so {flags.out} was not written.")
     elif flags.out is not None and result.alternative is not None:
-        save(result.alternative, flags.out)
+        codes = Readings.of(inputs.frame)[name].missing_codes
+        save(replace(result.alternative, missing_codes=codes), flags.out)
         terminal.wrote("alternative", flags.out)
     notes = later.notes if later else ()
     report(result, flags, inputs, terminal, validation=options.get("validation"), notes=notes)

@@ -15,6 +15,7 @@ from fairfront.data.atomic import StrPath, check_outputs, new_folder
 from fairfront.data.columns import MISSING
 from fairfront.data.doubts import heard_by
 from fairfront.data.encoding import Encoder
+from fairfront.data.reading import Reading
 from fairfront.errors import InputError
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.hypotheses.decisions.rules import CutoffRule, DecisionModel
@@ -142,7 +143,8 @@ def _other_inputs(
     if isinstance(model, CorrectedModel):
         if len(old := table.find_all(flags.score)) > 1:
             raise InputError("--score takes one column: the scores to correct.")
-        given = files.select(table, [], old, [], known={})
+        read = dict.fromkeys(old, Reading(model.missing_codes, unit=None))
+        given = files.select(table, [], old, [], known={}, readings=read)
         _inputs.check_shares(given.frame, [] if getattr(model, "calibration", None) else old)
         return given.table, {"scores": given.frame}
     if not encoder.use_group:

@@ -4,10 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, logit
 
 from fairfront.data.arrays import Floats
-from fairfront.data.containers import as_features
+from fairfront.data.columns import Column
+from fairfront.data.containers import as_features, refuse
+from fairfront.data.doubts import warn
+from fairfront.data.reading import Reading
 from fairfront.data.scores import read_scores
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.models import Fitted, LinearModel
@@ -37,6 +41,7 @@ class CorrectedModel(Fitted):
     score_limits: tuple[float, float]
     calibration: Calibration | None = None  # from the old scores as given to ``s``
     reference_logit: float = 0.0  # of ``s``, its mean in training; format 1 has none
+    missing_codes: tuple[str, ...] = ()  # that the audit's file used for an old score
 
     kind = "correction"
 
@@ -50,17 +55,20 @@ class CorrectedModel(Fitted):
         shift: dict[str, Any],
         calibration: dict[str, list[float]] | None = None,
         reference_logit: float = 0.0,
+        missing_codes: list[str] | None = None,
     ) -> Self:
         require(0 <= lowest_score <= highest_score <= 1, "the scores' limits are out of order")
         linear = restore(LinearModel, inputs, LinearModel.kind, shift)
         points = None if calibration is None else Calibration.from_record(calibration)
         limits = lowest_score, highest_score
-        return cls(inputs, linear, score_coefficient, limits, points, reference_logit)
+        codes = tuple(missing_codes or ())
+        return cls(inputs, linear, score_coefficient, limits, points, reference_logit, codes)
 
     def params(self) -> dict[str, Any]:
         limits = dict(zip(("lowest_score", "highest_score"), self.score_limits, strict=True))
         own = {"score_coefficient": self.score_coef, **limits, "shift": self.shift.params()}
         own["reference_logit"] = self.reference_logit
+        own |= {"missing_codes": list(self.missing_codes)} if self.missing_codes else {}
         return own | ({"calibration": self.calibration.record()} if self.calibration else {})
 
     @property
@@ -106,7 +114,16 @@ class CorrectedModel(Fitted):
         table = as_features(X)  # refuses a Dask collection
         rows = {"X": X if hasattr(X, "shape") else table}
         given = read_scores(scores, "scores", rows, points=self.calibration is not None)
-        given = self.calibration(given) if self.calibration else given
+        if self.missing_codes:
+            coded = Reading(self.missing_codes).without_codes(pd.Series(given)).isna().to_numpy()
+            refuse(coded, "scores holds the audit's code for a missing score", "Drop such rows.")
+        if self.calibration:
+            span = float(self.calibration.points[0]), float(self.calibration.points[-1])
+            if far := Column(OLD_SCORE, (sum(span) / 2,), span=span).far_note(
+                pd.Series(given, scores.index if isinstance(scores, pd.Series) else None)
+            ):
+                warn(far)
+            given = self.calibration(given)
         return np.asarray(logit(np.clip(given, *self.score_limits)))
 
     def __repr__(self) -> str:
