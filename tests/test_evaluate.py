@@ -165,6 +165,18 @@ def test_rows_that_are_not_in_memory_give_nearly_the_same(policy):
     assert "bins" not in " ".join(exact.notes)
 
 
+@pytest.mark.parametrize("top", [0.3, 0.7])  # as narrow floats, one is above and one below
+@pytest.mark.parametrize(
+    ("kind", "taken"), [("f4", np.float32), ("f4", float), ("f2", np.float16), ("f8", float)]
+)
+def test_a_threshold_taken_from_the_scores_approves_those_at_it(top, kind, taken):
+    _, A, y = draw()
+    scores = np.where(y, top, 0.2).astype(kind)
+    table = ff.evaluate(scores, A, y, threshold=taken(scores.max())).by_group
+    assert list(table.true_positive_rate) == pytest.approx([1, 1])
+    assert list(table.false_positive_rate) == [0, 0]
+
+
 @pytest.mark.parametrize("kind", ["float32", "float16", "Float32", "float[pyarrow]", "dask"])
 def test_a_narrow_float_at_the_threshold_is_approved(kind):
     _, A, y = draw()

@@ -65,6 +65,14 @@ def _widened(values: Floats, dtype: Any) -> Floats:
     return shortest
 
 
+def reachable(threshold: float, dtype: Any) -> float:
+    """A threshold taken from narrow scores, lowered as far as widening lowers those scores."""
+    kind = dtype if _narrow(dtype) else np.dtype("f4")  # float() hides a float32, but not its value
+    if float(kind.type(threshold)) != threshold:
+        return threshold
+    return min(threshold, float(_widened(np.array(threshold), kind)))
+
+
 def _widened_block(dtype: Any, block: Block) -> Block:
     return replace(block, X=Matrix.of(_widened(block.X.toarray(), dtype)))
 

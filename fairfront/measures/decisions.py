@@ -7,6 +7,7 @@ import numpy as np
 
 from fairfront.data.arrays import Floats
 from fairfront.data.sample import Census
+from fairfront.data.scores import reachable
 from fairfront.errors import InputError, read_number
 from fairfront.measures.uncertainty import Estimate, Means, Moments, largest, pairs, wilson
 from fairfront.messages import Option
@@ -31,6 +32,7 @@ class DecisionRule:
                 rate=Option("approval_rate"),
             )
         cut = _share("threshold", threshold, "Pass a probability, from 0 to 1, even for points.")
+        cut = None if cut is None else reachable(cut, np.asarray(threshold).dtype)
         return cls(cut, _share("approval_rate", approval_rate, "Pass a number from 0 to 1."))
 
     @property
