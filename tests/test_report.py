@@ -24,6 +24,18 @@ def result():
 
 
 @pytest.fixture
+def one_gamma(monkeypatch):
+    """For tests that are not about the slider, each stop of which is six more searches."""
+    monkeypatch.setattr("fairfront.report._reanalysis.slider_gammas", lambda result: [result.gamma])
+
+
+@pytest.fixture
+def few_gammas(monkeypatch):
+    monkeypatch.setattr("fairfront.report._reanalysis.USUAL_GAMMAS", (0.05,))
+    monkeypatch.setattr("fairfront.report._reanalysis._BELOW_UNFAIRNESS", (0.5,))
+
+
+@pytest.fixture
 def write(tmp_path):
     def html(result, **options):
         ff.write_report(result, tmp_path / "report.html", **options)
@@ -73,9 +85,10 @@ def test_the_four_answers_are_of_the_validation_rows(write):
     extra = np.mean((new - y) ** 2) / np.mean((old - y) ** 2) - 1
     gap = new[(A == 1) & (y == 1)].mean() - new[(A == 0) & (y == 1)].mean()
     assert f"{extra:.2%} more prediction error" in text(html, "cost")
-    assert "to {:.4f}, and approves {} against {}".format(gap, *approved(new >= 0.5, A, y)) in text(
-        html
-    )
+    rates = approved(new >= 0.5, A, y)
+    now, was = (float(b[:-1]) - float(a[:-1]) for a, b in (rates, (low, high)))
+    assert f"to {gap:.4f}, and those groups’ approvals become {' and '.join(rates)}" in text(html)
+    assert f"{now:.1f} points apart ({was:.1f} before)" in text(html, "cost")
     assert f"{1 - y[new >= 0.5].mean():.1%} have the bad outcome" in text(html, "cost")
     assert "should hold. These figures are of 1,500 validation rows" in text(html, "sure")
     assert "γ" not in text(html, "finding")
@@ -93,7 +106,7 @@ def test_the_four_answers_are_of_the_validation_rows(write):
         assert ratio == f"{rates.min() / rates.max():.2f}"
 
 
-def test_validation_rows_need_no_data_and_overlap_is_warned_of(write):
+def test_validation_rows_need_no_data_and_overlap_is_warned_of(write, one_gamma):
     result = ff.solve_gamma_fair(*TRAIN, 0.005, gain="absolute")
     assert "1,500 validation rows" in text(write(result, validation=LATER), "sure")
     assert "equal a training row" in text(write(result, data=TRAIN, validation=TRAIN), "warnings")
@@ -120,8 +133,7 @@ def test_many_rows_are_tested_on_one_split_that_keeps_a_rare_group(write, monkey
     assert share == pytest.approx(100 * data[2].mean(), abs=2)
 
 
-def test_a_certain_mistake_leaves_the_cost_and_its_curve(write, monkeypatch):
-    monkeypatch.setattr("fairfront.report._reanalysis.slider_gammas", lambda result: [result.gamma])
+def test_a_certain_mistake_leaves_the_cost_and_its_curve(write, one_gamma):
     result = ff.solve_gamma_fair(*TRAIN, 0.02, hypothesis="logistic", gain="absolute")
     X, A, y = LATER
     far = X.copy()
@@ -138,10 +150,11 @@ def test_an_audit_labels_its_proposal_and_explains_not_shown(write):
     assert not audit.disqualified
     html = write(audit, data=TRAIN, validation=(LATER_CHANCE, *LATER))
     assert f"{audit.chosen} (proposed)" in text(html, "candidates")
+    assert "no fairer one is shown to be worth its cost" in text(html, "finding")
     assert "too dear at this γ" in text(html, "why-not")
     assert float(re.search(r"every γ up to (\S+)\.", text(html))[1]) < audit.gamma_lower_bound
     new = audit.alternative.predict_score(LATER[0], scores=LATER_CHANCE)
-    assert "approves {} against {}".format(*approved(new >= 0.5, *LATER[1:])) in text(html, "cost")
+    assert "become {} and {}".format(*approved(new >= 0.5, *LATER[1:])) in text(html, "cost")
     assert "why-not" not in write(ff.audit(TRAIN_CHANCE, *TRAIN, 0))
 
 
@@ -190,28 +203,70 @@ def test_a_policy_is_judged_on_validation_rows(write, when):
     policy = ff.solve_policy(*TRAIN, **asked, **given if when == "solved" else {})
     html = write(policy, data=TRAIN, **given if when == "reported" else {})
     assert "approval rate is at least 90% of the highest" in text(html, "data")
+    assert "that meets the target and the terms has an expected payoff" in text(html, "proof")
     assert "white = 0 are approved less often" in text(html, "who")
     rates = approved(policy.decide(TRAIN[0]), TRAIN[1])
     assert f"{1 - policy.value / policy.baseline.value:.2%} less expected" in text(html, "cost")
-    assert "approves {} against {}".format(*rates) in text(html, "cost")
+    assert "become {} and {}".format(*rates) in text(html, "cost")
     low, high = sorted(pd.Series(policy.decide(LATER[0])).groupby(LATER[1].to_numpy()).mean())
     assert f"On 1,500 validation rows the ratio is {low / high:.3f}" in text(html, "sure")
     assert ("was missed" in text(html, "sure")) == (low / high < 0.9)
-    assert when == "solved" or "as likely as not" in text(write(policy), "sure")
+    assert when == "solved" or "as likely to be missed" in text(write(policy), "sure")
     with pytest.raises(ff.InputError, match="900 rows"):
         write(policy, data=[part[:900] for part in TRAIN])
 
 
-@pytest.mark.parametrize("common", [["Big", "Big"], ["Big", "Vast"]])
-def test_a_scorecard_shows_its_points_and_hides_rare_levels(write, common):
+def test_a_scorecard_shows_its_points_and_hides_rare_levels(write):
     X, A, y = TRAIN
-    X = X.assign(town=["Smallville", "Big", *common * 749])
-    result = ff.solve_gamma_fair(X, A, y, 0.02, hypothesis="scorecard", gain="absolute")
-    html, row = write(result), result.model.points_table().iloc[0]
-    before = result.baseline.model.points_table()["points"].iloc[0]
-    assert f"{row['bin']} {before:.1f} {row['points']:.1f}" in text(html, "points")
-    assert re.search("Big.* rare categories|rare categories.* Big", text(html, "points"))
-    assert "Smallville" not in html
+    # The rare level comes first, last, and as part of a common one's name.
+    towns = {
+        "first": ["Aville"] + ["Big"] * 1499,
+        "last": ["Zville"] + ["Big"] * 1499,
+        "part": ["Old", "Vast"] + ["Old | New", "Vast"] * 749,
+    }
+    X = X[["a"]].assign(**towns)
+    result = ff.solve_gamma_fair(X, A, y, 0.02, hypothesis=ff.Scorecard(max_norm=None))
+    html, table = write(result), result.model.points_table()
+    table["before"] = result.baseline.model.points_table()["points"]
+    shown = re.findall(
+        '"row">(.*?)</th><td>(.*?)</td><td>(.*?)</td></tr>',
+        html.split('id="points"')[1].split("</table>")[0],
+    )
+    for (label, *points), row in zip(shown, table.itertuples(), strict=True):
+        assert [text(n) for n in points] == [f"{row.before:.1f}", f"{row.points:.1f}"]
+        if row.bin.startswith("["):
+            ends = [end for end in row.bin[1:-1].split(", ") if "inf" not in end]
+            assert re.findall(r"-?[\d.]+", text(label)) == ends
+    words = text(html, "points")
+    assert [words.count(w) for w in ("“Big”", "“Old | New”", "rare categories")] == [2, 1, 3]
+    assert not re.search("ville|“Old”|inf|<", words)
+
+
+@pytest.mark.parametrize(("kind", "local"), [("linear", False), ("logistic", True)])
+def test_a_partial_proof_names_its_cause(write, kind, local):
+    start = 17 * 10**14 + (np.random.default_rng(0).random(len(y)) * 3e13).astype(np.int64)
+    times = np.column_stack([start, start + (100 * BAYES).astype(np.int64)])
+    result = ff.solve_gamma_fair(times, A, y, math.inf, hypothesis=kind)
+    for words in (" ".join(str(result).split()), text(write(result), "proof")):
+        assert "for part of the class only" in words
+        assert ("local optim" in words) == local
+
+
+def test_a_comparison_doubts_only_the_scores_that_it_sets_side_by_side(write):
+    scores = {"old": TRAIN_CHANCE, "poor": TRAIN_CHANCE**3, "worse": TRAIN_CHANCE**4}
+    html = write(ff.compare(scores, *TRAIN[1:], math.inf))
+    assert "poor probabilities" in text(html, "alerts")
+    assert "Caution" not in text(html, "sure")
+    del scores["old"]
+    assert "Caution" in text(write(ff.compare(scores, *TRAIN[1:])), "sure")
+
+
+def test_a_policys_ratio_of_many_groups_is_not_given_as_that_of_two(write):
+    X, A, y = TRAIN
+    policy = ff.solve_policy(X, A + 2 * (X["c"] > 1), y, min_ratio=0.8, hypothesis="linear")
+    assert f"least ratio between any two groups is {policy.ratio:.3f}" in text(
+        write(policy), "cost"
+    )
 
 
 def test_the_users_own_score_is_on_the_chart(write):
@@ -231,12 +286,13 @@ def test_decisions_are_compared_as_given(write):
     assert f"“strict”, approves {low} of them, against {high}" in text(html, "who")
 
 
-def test_a_learnt_proxy_is_disclosed_at_the_top(write):
+def test_a_learnt_proxy_is_disclosed_at_the_top(write, one_gamma):
     result = ff.solve_gamma_fair(*TRAIN, 0.01, hypothesis="boosted", gain="absolute")
     html = write(result, validation=LATER)
     (note,) = (note for note in result.notes if note.code == "group_proxy")
     assert f"{note.fields['auc']:.2f}" in text(html, "proxy")
     assert re.search("proxy for the group|an estimate of the group", text(html, "alerts"))
+    assert "a list of exclusions keeps" in text(html, "proxy")
     assert "no coefficient for each feature" in text(html, "coefficients")
     assert not re.search(r"\bX\b|\w=\w|[a-z]_[a-z]", text(html))
 
@@ -262,7 +318,9 @@ def test_mismatches_are_refused(result, write, tmp_path, options, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(write, monkeypatch):
+def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(
+    write, monkeypatch, few_gammas
+):
     monkeypatch.setattr("fairfront.report._held_out.N_FOLDS", 1000)  # skips cross-validation
     problem = build("logistic/separable/0")
     data = (problem.X, problem.A, problem.y)
@@ -270,7 +328,7 @@ def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(write, 
     assert "too small to cross-validate" in write(result, data=data)
 
 
-def test_limits_must_be_given_again_and_be_the_same(write):
+def test_limits_must_be_given_again_and_be_the_same(write, one_gamma):
     own, other = (ff.Linear(coef_bounds={"$x$": (low, None)}) for low in (0, 0.05))
     result = ff.solve_gamma_fair(*DATA, 0.05, hypothesis=own)
     with pytest.raises(ff.InputError, match="does not keep"):
@@ -303,8 +361,7 @@ def test_a_loaded_result_states_its_limits(write, tmp_path, kind):
         assert not re.search("solve_gamma_fair|trace_frontier|hypothesis=", html)
 
 
-def test_a_squeeze_that_fails_on_held_out_rows_is_plain(write, monkeypatch):
-    monkeypatch.setattr("fairfront.report._reanalysis.slider_gammas", lambda result: [result.gamma])
+def test_a_squeeze_that_fails_on_held_out_rows_is_plain(write, one_gamma):
     # One feature leaves only squeezing, and these rows are too few to show a gap.
     data = (BAYES[:150, None], A[:150], y[:150])
     result = ff.solve_gamma_fair(*data, 0.003, gain="absolute")
@@ -330,7 +387,9 @@ def test_the_approval_ratio_is_of_the_groups_shown(write):
 
 
 @pytest.mark.parametrize("use_group", [None, "interactions"])
-def test_a_category_with_one_outcome_is_marked_and_listed_last(write, monkeypatch, use_group):
+def test_a_category_with_one_outcome_is_marked_and_listed_last(
+    write, monkeypatch, one_gamma, use_group
+):
     monkeypatch.setattr("fairfront.report._held_out.N_FOLDS", 1000)  # skips cross-validation
     town = np.array(["a", "b"] * 600)
     town[np.flatnonzero(y == 0)[:40]] = "c"
@@ -345,7 +404,7 @@ def test_a_category_with_one_outcome_is_marked_and_listed_last(write, monkeypatc
     assert not any("†" in name for name in names if name.startswith("small"))
 
 
-def test_tiny_cells_and_rare_levels_are_withheld(write):
+def test_tiny_cells_and_rare_levels_are_withheld(write, one_gamma):
     groups = A.astype(object)
     groups[np.flatnonzero(y)[:2]] = "tiny"
     table = X.assign(town=["Smallville"] + ["a", "b"] * 599 + ["a"])
@@ -364,7 +423,10 @@ def test_tiny_cells_and_rare_levels_are_withheld(write):
         (X * 0, 0.05, {}),
     ],
 )
-def test_edge_cases_are_drawn_inside_the_chart(write, features, gamma, options):
+def test_edge_cases_are_drawn_inside_the_chart(
+    write, monkeypatch, few_gammas, features, gamma, options
+):
+    monkeypatch.setattr("fairfront.report._held_out.N_FOLDS", 2)
     html = write(ff.solve_gamma_fair(features, A, y, gamma, **options), data=(features, A, y))
     places = [float(value) for value in re.findall(r' c[xy]="([^"]+)%"', html)]
     assert places
@@ -372,7 +434,7 @@ def test_edge_cases_are_drawn_inside_the_chart(write, features, gamma, options):
     assert "held-gap" in html
 
 
-def test_commands_name_the_file_and_use_validation_rows(loans, run, tmp_path):
+def test_commands_name_the_file_and_use_validation_rows(loans, run, tmp_path, one_gamma):
     first, later = loans[:900].copy(), loans[900:]
     first.loc[3, "sex"] = None
     first.to_csv("first.csv", index=False)
@@ -389,3 +451,5 @@ def test_commands_name_the_file_and_use_validation_rows(loans, run, tmp_path):
     assert f"{gap:.4f}" in text(html, "cost")
     run(f"policy {flags} --min-ratio 0.9")
     assert "On 600 validation rows" in text((tmp_path / "page.html").read_text("utf-8"), "sure")
+    run(f"audit {flags.replace('--class linear', '--score old')}")
+    assert "those of the column old" in text((tmp_path / "page.html").read_text("utf-8"))

@@ -41,9 +41,13 @@ def results():
 @pytest.fixture(scope="module")
 def address(browser, results, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
-    for kind, result in results.items():
-        data = (SCORES, *DATA[1:]) if kind == "comparison" else DATA
-        ff.write_report(result, folder / f"{kind}.html", data=data, source=LONG, notes=[MARKUP])
+    with pytest.MonkeyPatch.context() as patch:  # fewer stops, for speed
+        patch.setattr("fairfront.report._reanalysis.USUAL_GAMMAS", (1.0,))
+        patch.setattr("fairfront.report._reanalysis._BELOW_UNFAIRNESS", (0.03, 0.3, 0.7))
+        patch.setattr("fairfront.report._policy._MOST_STOPS", 8)
+        for kind, result in results.items():
+            data = (SCORES, *DATA[1:]) if kind == "comparison" else DATA
+            ff.write_report(result, folder / f"{kind}.html", data=data, source=LONG, notes=[MARKUP])
     return lambda kind: (folder / f"{kind}.html").as_uri()
 
 
@@ -104,7 +108,7 @@ def test_the_slider_shows_the_librarys_figures(browser, page, address, results):
         assert seen[-1] == pytest.approx(row.imbalance_in_sample, abs=2.5e-4)
         assert page.locator(f"g[data-stop='{k}']").is_visible()
         page.locator("#slider").press("ArrowRight")
-    assert len(set(seen)) == len(seen) > 5
+    assert len(set(seen)) == len(seen) == len(gammas) >= 5
     page.emulate_media(media="print")
     assert shown(page, "gap") == f"{result.imbalance:.4f}"
     with browser.new_page(java_script_enabled=False) as plain:

@@ -6,6 +6,7 @@ from typing import Any
 from fairfront.cli._inputs import Flags, Inputs
 from fairfront.cli._terminal import Terminal
 from fairfront.report import write_report
+from fairfront.results.audit import Audit
 
 
 def report(result: Any, flags: Flags, inputs: Inputs, terminal: Terminal, **given: Any) -> None:
@@ -14,7 +15,9 @@ def report(result: Any, flags: Flags, inputs: Inputs, terminal: Terminal, **give
         return
     arguments = {"data": inputs.data, **inputs.people} if inputs.in_memory else {}
     weights = [f"Rows are weighted by {name}." for name in inputs.roles.weight]
-    notes = [*inputs.notes, *weights, *given.pop("notes", ())]
+    scores = [f"The scores are those of the column {name}." for name in inputs.roles.scores]
+    audited = scores * isinstance(result, Audit)  # a comparison names its models itself
+    notes = [*inputs.notes, *weights, *audited, *given.pop("notes", ())]
     source = Path(inputs.source).name
     write_report(result, flags.report, source=source, notes=notes, **arguments | given)
     terminal.wrote("report", flags.report)

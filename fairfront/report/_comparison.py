@@ -55,6 +55,7 @@ def comparison_page(result: Comparison, request: Request) -> dict[str, Any]:
         "notes": notes,
         "validated": request.validation is not None,
         "directed": standings.directed,
+        "poor": _poorly_calibrated(result, (accurate, other), change),
         **_picture(result, accurate, other),
         **_findings(result, change, other != accurate),
         "settings": {
@@ -63,6 +64,16 @@ def comparison_page(result: Comparison, request: Request) -> dict[str, Any]:
             "Gain": gain,
         },
     }
+
+
+def _poorly_calibrated(
+    result: Comparison, pair: tuple[int, int], change: BeforeAfter | None
+) -> bool:
+    """Only of the two models that the first screen speaks of."""
+    poor = [note.fields["model"] for note in result.notes if note.code == "uncalibrated"]
+    poor += [k for n in result.notes if n.code == "more_uncalibrated" for k in n.fields["names"]]
+    named = set(map(str, poor)) & {str(details(result).names[k]) for k in pair}
+    return bool(named or (change and any(note.code == "uncalibrated" for note in change.notes)))
 
 
 def _tabled(rows: Any) -> Any:

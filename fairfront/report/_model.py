@@ -3,19 +3,21 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 from scipy.special import logit
 
 from fairfront.data.arrays import Bools, Floats
+from fairfront.data.columns import MISSING, Column
 from fairfront.data.sample import Sample
-from fairfront.errors import InputError
 from fairfront.hypotheses.models import Fitted, LinearModel
+from fairfront.hypotheses.scorecard.bins import Bins, Intervals, LevelSets
 from fairfront.measures.notions import Gaps
 from fairfront.messages import Note
-from fairfront.report._words import number
+from fairfront.report._words import name, number
 from fairfront.results.summaries import FEW, small_groups
 
 # In log-odds, so odds of 22,000 to 1. A category with one outcome drifts well past it.
@@ -78,27 +80,40 @@ def parameters(
 
 
 def _points(before: LinearModel | None, after: LinearModel, gaps: Gaps) -> dict[str, Any] | None:
-    try:
-        tables = [model.points_table(**_SCALE) for model in (before, after) if model is not None]
-    except InputError:  # a model says for itself whether it has points
+    if not isinstance(bins := after.inputs.features, Bins):
         return None
-    total, rare = gaps.census.rows.sum(), set[tuple[str, str]]()
-    for column in after.inputs.encoder.columns:
-        # Of two levels, only the second has a feature and an average.
-        first = [1 - sum(column.average)] * (len(column.levels or ()) > len(column.average))
-        shares = zip(column.levels or (), [*first, *column.average], strict=False)
-        rare |= {(column.name, level) for level, share in shares if round(share * total, 6) < FEW}
-    features: dict[str, list[Any]] = {}
-    for k, (feature, label) in enumerate(zip(tables[0]["feature"], tables[0]["bin"], strict=True)):
-        # A bin lists its categories, of which a rare one would be about a person or two.
-        names = sorted((level for own, level in rare if own == feature), key=len, reverse=True)
-        kept = f" | {label} | "
-        for level in names:
-            kept = kept.replace(f" | {level} | ", " | ")
-        shown = [kept[3:-3], "rare categories" * (kept != f" | {label} | ")]
-        points = [table["points"].iloc[k] for table in tables]
-        features.setdefault(feature, []).append((" | ".join(filter(None, shown)), points))
+    tables = [model.points_table(**_SCALE) for model in (before, after) if model is not None]
+    points = zip(*(table["points"] for table in tables), strict=True)
+    features = {}
+    for column, own in zip(after.inputs.encoder.columns, bins.columns, strict=True):
+        labels = _ranges(own) if isinstance(own, Intervals) else _sets(own, column, gaps)
+        features[column.name] = [(label, next(points)) for label in labels]
     return {"features": features, "paired": before is not None, **_SCALE}
+
+
+def _ranges(bins: Intervals) -> list[str]:
+    """A number's rows of the table of points, in words."""
+    cuts = [number(cut + 0.0, "").removesuffix(".0") for cut in bins.cuts]
+    if not cuts:
+        return ["any number", "missing"]
+    between = [f"{low} to under {high}" for low, high in pairwise(cuts)]
+    return [f"under {cuts[0]}", *between, f"{cuts[-1]} or more", "missing"]
+
+
+def _sets(bins: LevelSets, column: Column, gaps: Gaps) -> list[Markup]:
+    """A category's rows of the table of points. A rare level would be about a person or two."""
+    # Of two levels, only the second has a feature and an average.
+    shares = [1 - column.average[0]] * (len(bins.bins) == 2) + list(column.average)
+    sets: list[dict[Markup, None]] = [{} for _ in bins.shares]
+    for level, share, k in zip(column.levels or (), shares, bins.bins, strict=True):
+        if level == MISSING:
+            sets[k][Markup("missing")] = None
+        else:
+            rare = round(share * gaps.census.rows.sum(), 6) < FEW
+            sets[k][Markup("rare categories") if rare else Markup("“{}”").format(name(level))] = (
+                None
+            )
+    return [*(Markup(", ").join(own) for own in sets), Markup("any new category")]
 
 
 def points_of(score: float) -> float:

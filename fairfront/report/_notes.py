@@ -28,7 +28,7 @@ _SUBJECTS = {
     "separated": "extreme scores",
     "unseen_values": "rare categories",
     "direction_varies": "direction unsure",
-    "hidden_gaps": "which rows were audited",
+    "hidden_gaps": "the audit takes its rows on trust",
 }
 _PROXIES = ("group_among_features", "group_proxy", "proxy")
 _LINKED = 4

@@ -81,10 +81,10 @@ class Standing:
         return round(min(self.low.people, self.high.people)) < SMALL_CELL
 
     @property
-    def unmoved(self) -> bool:
-        """Whether the difference in approvals changed by under a tenth of itself."""
-        old, new = (high - low for high, low in zip(self.high.rates, self.low.rates, strict=True))
-        return abs(new - old) < 0.1 * abs(old)
+    def points_apart(self) -> list[float]:
+        """The differences of the rates as they are printed, so that a reader's sums agree."""
+        pairs = zip(self.high.rates, self.low.rates, strict=True)
+        return [100 * (round(high, 3) - round(low, 3)) for high, low in pairs]
 
     @property
     def shows_rates(self) -> bool:

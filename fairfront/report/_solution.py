@@ -15,6 +15,7 @@ from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
 from fairfront.results.frontier import Solution
 from fairfront.results.points import FrontierPoint
+from fairfront.results.summaries import reach
 
 _LIMITED = {"max_gap": "the gap", "max_loss_increase": "the rise in loss"}
 
@@ -179,7 +180,11 @@ def _restrictions(result: Solution) -> list[str]:
 
 def _proof(result: Solution) -> dict[str, Any]:
     setting, encoder = details(result).setting, result.model.inputs.encoder
+    curve = details(result.frontier).curve
     return {
+        "reach": reach(curve),
+        "local": not curve.optima_are_global,
+        "partial": not curve.covers_class,
         "family": str(setting.hypothesis),
         "loss": setting.loss.name,
         "restrictions": _restrictions(result),

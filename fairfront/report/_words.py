@@ -40,6 +40,7 @@ _OPTIONS = {
     "pos_label": "the choice of the good outcome",
     "sample_weight": "the weights",
     "solve_gamma_fair": "a new search",
+    "the class's exclude": "a list of exclusions",
     "tol": "a tolerance",
     "validation": "the validation rows",
 }
@@ -80,6 +81,8 @@ def plain(option: Option) -> str:
         return words
     if option.name == "hypothesis":
         return f"a {value} model"
+    if option.name == "max_norm" and value == "cv":
+        return "a search for the best limit on the coefficients’ size"
     if option.name == "gamma":
         return f"γ = {value}"
     if option.name in _OPTIONS:

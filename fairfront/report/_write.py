@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from importlib import metadata, resources
 from typing import Any, NamedTuple
 
@@ -149,7 +150,9 @@ def _asset(name: str) -> dict[str, str]:
     return {"text": text, "hash": base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}
 
 
-def _render(template: str, page: dict[str, Any]) -> str:
+@cache
+def _environment() -> jinja2.Environment:
+    """Kept, since compiling the templates takes longer than filling them."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fairfront.report"),
         autoescape=True,
@@ -159,7 +162,12 @@ def _render(template: str, page: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(_words.FILTERS)
-    return environment.get_template(template).render(
+    return environment
+
+
+def _render(template: str, page: dict[str, Any]) -> str:
+    page_template = _environment().get_template(template)
+    return page_template.render(
         page,
         style=_asset("style.css"),
         script=_asset("slider.js"),

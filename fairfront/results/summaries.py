@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Bools
-from fairfront.data.groups import label
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
 from fairfront.errors import printable
@@ -105,7 +104,7 @@ def direction(gaps: Gaps) -> str:
     if not gaps.single:
         return "Each gap is the model's widest."
     lower = gaps.cell(int(gaps.sign > 0))[0]
-    return f"A positive gap scores {label(lower)} lower, among {gaps.people(0)}."
+    return f"A positive gap scores {gaps.name(lower)} lower, among {gaps.people(0)}."
 
 
 def eta_line(gaps: Gaps) -> str:
@@ -113,7 +112,16 @@ def eta_line(gaps: Gaps) -> str:
     return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest}), which scales γ."
 
 
-def proof(certificate: Certificate) -> str:
+def reach(curve: Curve) -> str:
+    """Why a certificate is not of the whole class."""
+    causes = {
+        "from local optima only": not curve.optima_are_global,
+        "for part of the class only": not curve.covers_class,
+    }
+    return " and ".join(words for words, holds in causes.items() if holds)
+
+
+def proof(certificate: Certificate, curve: Curve) -> str:
     if certificate.max_violation == np.inf:
         return "Nothing is proved: the stored points do not bound what a challenger can gain."
     excess, saving = certificate.max_violation, certificate.loss_gap
@@ -126,7 +134,7 @@ def proof(certificate: Certificate) -> str:
     if certificate.scope == "global":
         return f"Proved on these rows: no model in the class {promise}"
     return (
-        f"Shown on these rows, from local optima only: no model {promise} For the whole class, "
+        f"Shown on these rows, {reach(curve)}: no model {promise} For the whole class, "
         f"the proved bound on the excess gain is {certificate.global_violation:.1e}."
     )
 
@@ -143,7 +151,7 @@ def solution(result: "Solution") -> str:
         _UNTESTED,
         f"Method: {setting.title}. The exchange rate between gap and error is γ = "
         f"{result.gamma:.4g} (smaller demands more fairness), with {setting.gain} gain.",
-        proof(result.certificate),
+        proof(result.certificate, details(result.frontier).curve),
         eta_line(setting.gaps),
     ]
     return paragraphs(lines, result.notes)
