@@ -251,7 +251,8 @@ def test_boosted_sets_its_rate_on_deployed_scores_and_nearly_holds_on_new_people
     assert boosted.decide(data[0]).sum() == 600
     assert ratio(boosted.decide(X), A) == pytest.approx(0.8, abs=0.08)
     assert {"group_proxy", "out_of_fold_figures"} <= codes(boosted)
-    assert "about as likely as not" in " ".join(str(boosted).split())
+    words = "by out-of-fold scores. On new people it is about as likely as not"
+    assert words in " ".join(str(boosted).split())
 
 
 def test_confidence_leaves_a_margin_that_holds_on_new_people():
@@ -275,6 +276,16 @@ def test_too_few_rows_say_how_many_would_do():
     assert needed == pytest.approx((1.645 + 0.842) ** 2 * 0.87 / 0.04**2 / 0.4, rel=0.35)
 
 
+def test_a_handful_of_rows_is_blamed_on_their_number_not_on_the_target():
+    options = {"min_ratio": 0.8, "hypothesis": AROUND, "approval_rate": 0.5, "confidence": 0.95}
+    for seed in range(4):
+        with pytest.raises(ff.InfeasibleError, match="30 rows are too few") as caught:
+            ff.solve_policy(*people(30, seed=seed), **options)
+        # At parity the slack is 0.1, with a variance of 0.82 over the held-out rows.
+        needed = (1.645 + 0.842) ** 2 * 0.82 / 0.1**2 / 0.4
+        assert caught.value.message.fields["rows_needed"] == pytest.approx(needed, rel=0.35)
+
+
 def test_gamma_chooses_the_most_valuable_rule_that_none_disqualifies(data):
     def scaling(gamma, cost):
         return np.sqrt(gamma * cost)
@@ -292,13 +303,54 @@ def test_tied_rows_are_decided_alike_and_a_shortfall_is_a_warning():
     found = ff.solve_policy(X, A, y, min_ratio=0.8, hypothesis=AROUND, approval_rate=0.5)
     assert np.array_equal(found.decide(X), s == 0.9)
     assert "ties_at_cut" in codes(found)
+    # A selection that splits the tie meets the terms, so the bound covers it.
+    assert found.upper_bound == pytest.approx((40 * 0.8 + 20 * 0.2) / 120)
+    capped = ff.solve_policy(X, A, y, min_ratio=0.8, hypothesis=AROUND, cost=1, budget=60)
+    assert np.array_equal(capped.decide(X), s == 0.9)
+    assert "Only 66.7% of the budget" in str(capped)
 
 
 def test_a_correction_breaks_ties_in_a_coarse_score(data):
     X = data[0].assign(s=data[0]["s"].round(1).clip(0.05, 0.95))
     found = ff.solve_policy(X, *data[1:], min_ratio=0.8, hypothesis=AROUND, approval_rate=0.4)
     assert found.baseline.approval_rate == pytest.approx(0.4) == found.approval_rate
-    assert found.baseline.value == pytest.approx((2 * X["s"].nlargest(600) - 1).sum() / 1500)
+    best = (2 * X["s"].nlargest(600) - 1).sum() / 1500
+    assert found.baseline.value == pytest.approx(best)
+    capped = ff.solve_policy(X, *data[1:], min_ratio=0.8, hypothesis=AROUND, cost=1, budget=600)
+    assert capped.baseline.value == pytest.approx(best)
+    assert "ties_at_cut" not in codes(capped)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_policy_is_the_best_rule_on_its_path_within_the_target(seed):
+    X, A, y = people(300, seed=seed)
+    X = X.assign(amount=np.exp(X["amount"] / 2), s=X["s"].round(1).clip(0.05, 0.95))
+    options = {"hypothesis": AROUND, "payoffs": ("amount", -5), "cost": "amount", "budget": 1500}
+    found = ff.solve_policy(X, A, y, min_ratio=0.7, **options)
+    assert found.value == found.to_frame().query("ratio >= 0.7")["value"].max()
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_norm": 3}])
+def test_a_score_that_the_labels_contradict_draws_a_warning(limits, data, policy):
+    X, A, y = data
+
+    def found(s, **more):
+        around = ff.Around("s", **limits, **more)
+        options = {"max_gap": 0.3, "hypothesis": around, "approval_rate": 0.4}
+        return codes(ff.solve_policy(X.assign(s=s), A, y, **options))
+
+    faults = {"backwards", "uncalibrated", "calibrated_score"}
+    assert not faults & codes(policy)
+    assert faults & found(1 - X["s"]) == {"backwards"}
+    assert faults & found(X["s"] ** 3) == {"uncalibrated"}
+    assert faults & found(1 - X["s"], calibrate=True) == {"calibrated_score"}
+
+
+def test_approvals_that_move_to_other_groups_are_not_levelling_down():
+    X, A, y = people(1500, 3)
+    kept = (A != "a") | (np.arange(1500) < 90)
+    options = {"min_ratio": 0.95, "hypothesis": AROUND, "approval_rate": 0.5}
+    assert "levelling_down" not in codes(ff.solve_policy(X[kept], A[kept], y[kept], **options))
 
 
 @pytest.mark.parametrize(
@@ -307,6 +359,7 @@ def test_a_correction_breaks_ties_in_a_coarse_score(data):
         ({"min_ratio": 0.97, "payoffs": (5, -1)}, "approves_nearly_all"),
         ({"max_gap": 0.01, "payoffs": (1, -8)}, "levelling_down"),
         ({"min_ratio": 0.8, "payoffs": (1, 5)}, "trivial_baseline"),
+        ({"max_gap": 0.3, "payoffs": (1, 5), "approval_rate": 0.4}, "payoffs_backwards"),
     ],
 )
 def test_cheap_ways_to_a_target_draw_a_warning_that_comes_first(target, code, data, policy):
@@ -387,6 +440,14 @@ def test_a_missing_payoff_on_a_new_row_is_never_filled_in(data):
     found = ff.solve_policy(*data, min_ratio=0.8, hypothesis=AROUND, payoffs=("amount", -5))
     with pytest.raises(ff.InputError, match="'amount' is missing"):
         found.decide(X.assign(amount=X["amount"].mask(X.index == 3)))
+
+
+def test_an_unusable_cost_on_a_new_row_is_refused_whatever_its_name(data):
+    X = data[0].rename(columns={"amount": "{k}"})
+    found = ff.solve_policy(X, *data[1:], min_ratio=0.8, hypothesis=AROUND, cost="{k}", budget=2e3)
+    for value, fault in ((-5.0, "negative"), (np.nan, "missing")):
+        with pytest.raises(ff.InputError, match=rf"'\{{k\}}' is {fault} at row 3"):
+            found.decide(X.assign(**{"{k}": X["{k}"].mask(X.index == 3, value)}))
 
 
 @pytest.mark.parametrize(

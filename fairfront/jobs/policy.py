@@ -177,7 +177,7 @@ def _read_validation(
     rows = read_validation(given, training, sample.census)
     notes += rows.notes
     with on_validation(notes):
-        amounts.refuse_missing(table := as_features(rows.X))
+        amounts.refuse_unusable(table := as_features(rows.X))
         return replace(rows.people, X=sample.encoder.transform(table).take(rows.people.index))
 
 

@@ -19,11 +19,13 @@ from fairfront.errors import InfeasibleError
 from fairfront.hypotheses.base import Hypothesis, Problem
 from fairfront.hypotheses.decisions.cutting import within
 from fairfront.hypotheses.decisions.family import Applicants, Quota
+from fairfront.hypotheses.decisions.one_model import ONE_CUTOFF
 from fairfront.hypotheses.decisions.outcomes import Outcomes, outcomes_on
 from fairfront.hypotheses.decisions.rules import DecisionModel
 from fairfront.hypotheses.decisions.terms import Amounts
 from fairfront.hypotheses.learners.drawing import uniform
 from fairfront.hypotheses.models import LinearModel
+from fairfront.jobs import policy_checks
 from fairfront.measures.notions import Gaps
 from fairfront.measures.parity import Parity, Prices
 from fairfront.messages import Note, Option
@@ -94,8 +96,9 @@ class PolicyFit:
         terms, budget = self._question.terms, self._quota.budget
         if not within(least := self._cut(steps[0])[1], budget):
             raise InfeasibleError(
-                "{rate} and {budget} cannot both hold with this class: the least spending found is "
-                "{best:,.6g}. Raise the budget, or approve fewer.",
+                "No rule was found that meets both {rate} and {budget}: the least spending found "
+                "is {best:,.9g}. Raise the budget, or approve fewer. {class_}",
+                class_="" if self._family.prices_cost else ONE_CUTOFF,
                 rate=Option("approval_rate", terms.approval_rate),
                 budget=Option("budget", terms.budget),
                 best=least * self._total_weight,
@@ -163,7 +166,7 @@ class PolicyFit:
         prices, _ = self._cut(self._steps[k])
         rule = self._family.rule(prices)
         margins = rule.margin_mapped(self._deployed.X, self._deployed.stakes)
-        every = (*notes, *policy_words.cautions(kept), *self._notes(margins))
+        every = (*notes, *policy_words.cautions(kept), *self._notes(prices, margins))
         return Policy.of(
             rule,
             self._upper_bound(path, k),
@@ -190,7 +193,8 @@ class PolicyFit:
         if exchange is not None:
             return policy_choice.best_fair(exchange, path.rates, path.ledger[:, 0])
         if confidence is None:
-            return policy_choice.first_within(parity, path.rates, path.gaps)
+            merits = [step.merit for step in self._steps]
+            return policy_choice.best_within(parity, path.rates, merits, path.gaps)
         traced, means = (
             np.array([step.rates for step in self._steps]),
             partial(outcomes.means, gaps=path.gaps),
@@ -199,8 +203,10 @@ class PolicyFit:
             k := policy_choice.last_shown(parity, confidence, traced, path.gaps, means)
         ) is not None:
             return k
-        policy_choice.first_within(parity, traced, path.gaps)
-        raise self._too_few(traced[-1], means(0).effective_rows)
+        rows = means(0).effective_rows
+        if not parity.holds(fairest := policy_choice.with_finer_steps(traced[-1], rows)):
+            raise policy_choice.unreachable(parity, traced, path.gaps)
+        raise self._too_few(fairest, rows)
 
     def _too_few(self, rates: Floats, rows: Floats) -> InfeasibleError:
         question, n_rows = self._question, self._sample.census.n_rows
@@ -217,26 +223,34 @@ class PolicyFit:
         return path, policy_choice.assured(outcomes.means(k, path.gaps), path.gaps.n_groups)
 
     def _upper_bound(self, path: PathFigures, k: int) -> float:
-        """The program with the true groups, at the policy's own approval rate if that is fixed."""
+        """The program with the true groups.
+
+        Ties or held-out rows can move the policy off its terms, so both its own figures and the
+        terms are covered.
+        """
         figures, quota, question = path.figures(k), self._quota, self._question
         parity = question.parity if question.gamma is None else Parity(gap=figures.gap)
-        quota = Quota(
-            quota.approval_rate and figures.approval_rate,
-            quota.budget and max(quota.budget, figures.spending),
-        )
-        chance, start, rows = self._family.chance, self._steps[k].prices, self._traced
+        budget, rates = quota.budget and max(quota.budget, figures.spending), [quota.approval_rate]
+        if quota.approval_rate and abs(quota.approval_rate - figures.approval_rate) > 1e-12:
+            rates.append(figures.approval_rate)
+        chance, rows = self._family.chance, self._traced
         if self._measured_anew and self._judged.in_memory:
             rows = Applicants.of(self._judged.map(lambda block: block), chance, self._amounts)
         elif self._measured_anew:
             rows = self._deployed
-        program = partial(_selection, path.gaps, parity, quota)
+        programs = (partial(_selection, path.gaps, parity, Quota(rate, budget)) for rate in rates)
+        return max(self._bound(program, rows, self._steps[k].prices) for program in programs)
+
+    def _bound(
+        self, program: Callable[[Applicants], Selection], rows: Applicants, start: Prices
+    ) -> float:
         local = program(rows)
         local = replace(local, weight=local.weight / local.weight.sum())
         prices = solve_selection(local, start)
         if self._judged.in_memory:
             bound = local.bound(prices)
         else:
-            surplus = partial(_surplus, program, prices, chance, self._amounts)
+            surplus = partial(_surplus, program, prices, self._family.chance, self._amounts)
             total, weight = self._judged.fold(surplus, add)
             bound = float(total / weight) + local.allowance(prices)
         return bound + 1e-12 * abs(bound)  # so that rounding cannot put it below the value
@@ -256,16 +270,16 @@ class PolicyFit:
                 found["budget"] = prices.approval / (float(self._deployed.cost[near].mean()) or 1)
         return found
 
-    def _notes(self, margins: Floats) -> list[Note]:
-        sample, weight = self._sample, self._deployed.weight
-        notes = [*summaries.small_cell_notes(self._gaps), *sample.notes, *group_notes(sample)]
-        if self._quota.is_short(rate := float(weight @ (margins > 0)), weight):
-            text = (
-                "Only {rate:.1%} of these rows are approved, though {option}. The next rows tie, "
-                "and tied rows that do not all fit are all declined. Finer features break ties."
-            )
-            option = Option("approval_rate", self._quota.approval_rate)
-            notes.append(Note.warning("ties_at_cut", text, rate=rate, option=option))
+    def _notes(self, prices: Prices, margins: Floats) -> list[Note]:
+        sample, rows = self._sample, self._deployed
+        notes = [
+            *policy_checks.of_score(rows, self._family.given_score, self._gaps),
+            *policy_checks.of_payoffs(rows),
+            *policy_checks.of_ties(rows, self._quota, prices, margins > 0),
+            *summaries.small_cell_notes(self._gaps),
+            *sample.notes,
+            *group_notes(sample),
+        ]
         if (drawn := round(self._local.census.rows.sum())) < round(sample.census.rows.sum()):
             text = (
                 "The scores, the path and the cut-offs were found on {drawn:,} rows drawn at "

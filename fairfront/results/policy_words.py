@@ -19,7 +19,7 @@ RATES = {
 }
 _NEARLY_ALL = 0.9
 _MUCH_MORE = 0.1
-# Levelling down: the group that was worst off gains less than this share of what others lose.
+# Levelling down: the groups that gain get less than this share of the approvals that others lose.
 _LEVELLED = 0.25
 
 
@@ -112,22 +112,36 @@ def _cost(kept: PolicyDetails, upper_bound: float) -> list[str]:
         for way, cells in kept.path.swapped(kept.chosen).items()
     ]
     value = f"The expected payoff for each applicant is {_money(after.value)}"
+    real = f"By the real outcomes it is {_money(after.realised_value)}"
     if kept.chosen:
-        value += (
-            f", against {_money(before.value)}: a cost of {share}"
-            f"{_money(lost * kept.total_weight)} over all these people. "
-            f"Of them, {' and '.join(swaps)}"
-        )
-    spent = f" It spends {_money(after.spending * kept.total_weight)}."
+        cost = f"a cost of {share}{_money(lost * kept.total_weight)} over all these people"
+        value += f", against {_money(before.value)}: {cost if lost > 0 else 'no cost'}"
+        real += f", against {_money(before.realised_value)}. Of everyone, {' and '.join(swaps)}"
+    rows = "the held-out rows" if kept.source == "held_out" else "these rows"
     return [
-        f"{value}.{spent * (kept.question.terms.budget is not None)}",
-        f"By these scores, no selection of these rows that meets the target and the terms is "
+        f"{value}. {real}.{_spent(kept)}",
+        f"By these scores, no selection of {rows} that meets the target and the terms is "
         f"worth more than {_money(upper_bound)}, even one that reads the group.",
     ]
 
 
+def _spent(kept: PolicyDetails) -> str:
+    if kept.question.terms.budget is None:
+        return ""
+    spent = _money(kept.path.figures(kept.chosen).spending * kept.total_weight)
+    if kept.source != "held_out":
+        return f" It spends {spent}."
+    return (
+        f" Its cut-off is set to meet the budget. Scaled up from the held-out rows alone, it would "
+        f"spend {spent}."
+    )
+
+
 def _sureness(kept: PolicyDetails) -> list[str]:
     question = kept.question
+    met = "The target is met on these rows" + ", by out-of-fold scores" * (
+        kept.source == "out_of_fold"
+    )
     if question.confidence is not None:
         line = (
             f"With {100 * question.confidence:g}% confidence, the target holds on new people from "
@@ -138,10 +152,11 @@ def _sureness(kept: PolicyDetails) -> list[str]:
         line = "No rule on the path disqualifies this one on these rows. New people may differ."
     elif kept.chosen:
         line = (
-            "The target is met on these rows. On new people it is about as likely as not to hold."
+            f"{met}. On new people it is about as likely as not to hold, and less likely with "
+            "many groups or features."
         )
     else:
-        line = "The target is met on these rows. Nothing is shown about new people."
+        line = f"{met}. Nothing is shown about new people."
     if kept.validation is None or kept.assured is None:
         return [line]
     before, after = kept.validation.figures(0), kept.validation.figures(kept.chosen)
@@ -189,19 +204,15 @@ def _volume(path: PathFigures, k: int) -> list[Note]:
 
 
 def _levelling(kept: PolicyDetails) -> list[Note]:
-    gaps, low = kept.path.gaps, _extremes(kept, 0)[1]
     change = (kept.path.approved[kept.chosen] - kept.path.approved[0]).reshape(-1, 2).sum(axis=1)
-    gained, lost = change[low % gaps.n_groups], -change[change < 0].sum()
+    gained, lost = change[change > 0].sum(), -change[change < 0].sum()
     if lost < 0.005 or gained >= _LEVELLED * lost:
         return []
     text = (
         "The target was reached mostly by levelling down. Groups lose approvals amounting to "
-        "{lost:.1%} of all applicants, while those of {group} change by {gained:+.1%}."
+        "{lost:.1%} of all applicants, while the others gain {gained:.1%}."
     )
-    group = gaps.census.titles.group(gaps.cell(low)[0])
-    return [
-        Note.warning("levelling_down", text, lost=float(lost), gained=float(gained), group=group)
-    ]
+    return [Note.warning("levelling_down", text, lost=float(lost), gained=float(gained))]
 
 
 def _missed(kept: PolicyDetails) -> list[Note]:

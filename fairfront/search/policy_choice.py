@@ -1,7 +1,7 @@
 """Which rule on the path to deploy. Rates are tables of strata by groups, one for each rule."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -18,13 +18,19 @@ from fairfront.messages import Option
 _POWER = 0.8
 
 
-def first_within(parity: Parity, rates: Floats, gaps: Gaps) -> int:
-    """Value falls along the path, so the first rule within the limit is the best."""
-    for k, table in enumerate(rates):
-        if parity.holds(table):
-            return k
+def best_within(
+    parity: Parity, rates: Floats, merits: Sequence[tuple[float, float]], gaps: Gaps
+) -> int:
+    """The baseline if it is within the limit, and otherwise the best rule that is."""
+    meeting = [k for k, table in enumerate(rates) if parity.holds(table)]
+    if not meeting:
+        raise unreachable(parity, rates, gaps)
+    return 0 if meeting[0] == 0 else max(meeting, key=merits.__getitem__)
+
+
+def unreachable(parity: Parity, rates: Floats, gaps: Gaps) -> InfeasibleError:
     if not rates[0].any():
-        raise InfeasibleError(
+        return InfeasibleError(
             "Even with no target the best rule approves nobody, and none on its path meets "
             "{target}. Check that {payoffs} make some approvals pay, that {rate} or {budget} has "
             "room for some, and that the scores are not all tied.",
@@ -35,7 +41,7 @@ def first_within(parity: Parity, rates: Floats, gaps: Gaps) -> int:
         )
     fairest = min(rates, key=parity.unfairness)
     least, (high, low) = parity.unfairness(fairest), gaps.widest(fairest.ravel())
-    raise InfeasibleError(
+    return InfeasibleError(
         "No group-blind rule on this class's path meets {target} under these terms. The best "
         "reachable is {shown:g}, with {low} furthest below {high}. Ask for that, merge small "
         "groups, or loosen the terms, the class's limits or the choice of features.",
@@ -74,6 +80,12 @@ def last_shown(
             break
         shown = k
     return shown
+
+
+def with_finer_steps(rates: Floats, rows: Floats) -> Floats:
+    """The rates with what one row accounts for taken off each gap, as more rows would allow."""
+    step = 1 / rows.reshape(rates.shape)
+    return np.asarray(np.minimum(rates + step, rates.max(axis=1, keepdims=True)))
 
 
 def too_few_rows(

@@ -36,6 +36,8 @@ class Step:
     rates: Floats
     approval_rate: float
     spending: float
+    # Which of two rules is better: the one less short of the approval rate, then the more valuable.
+    merit: tuple[float, float]
     # The mean over approved rows of the score at no multipliers, then of each contrast.
     estimates: Floats
     within_limits: bool
@@ -74,7 +76,12 @@ class Tracer:
                 and self._unfairness(step) < self._unfairness(kept[-1]) - 1e-12
             ):
                 kept.append(step)
-        return kept
+        # Ties and whole rows can leave the best rule within the limits behind a fairer one.
+        meeting = (step for step in steps if step.within_limits)
+        best = max(meeting, key=lambda step: step.merit, default=first)
+        if first.within_limits or best in kept:
+            return kept
+        return [first, *sorted([*kept[1:], best], key=self._unfairness, reverse=True)]
 
     def _affordable(self, step: Step) -> bool:
         return within(step.spending, self._quota.budget)
@@ -89,9 +96,16 @@ class Tracer:
         cell_sums, spending = rows.across @ chosen, rows.ledger[2] @ chosen
         self._tick()
         rates, estimates = self._table(cell_sums), self._estimating @ chosen
-        sums = float(cell_sums.sum()), float(spending), estimates
+        rate, value = float(cell_sums.sum()), float(rows.ledger[0] @ chosen)
+        sums = rate, float(spending), self._merit(prices, rate, value), estimates
         meets = within(spending, self._quota.budget) and self._parity.holds(rates)
         return Step(prices, np.packbits(approved), rates, *sums, meets)
+
+    def _merit(self, prices: Prices, rate: float, value: float) -> tuple[float, float]:
+        missing = (self._quota.approval_rate or rate) - rate
+        short = missing if self._quota.is_short(rate, self._rows.weight) else 0.0
+        # Where the last approvals lose money, leaving some out earns no credit.
+        return -round(short, 12), value + min(prices.approval, 0) * missing
 
     def _table(self, cell_sums: Floats) -> Floats:
         return (self._gaps.averaging @ cell_sums).reshape(-1, self._gaps.n_groups)
@@ -102,7 +116,11 @@ class Tracer:
     def _baseline(self) -> Step:
         """The most valuable rule. If ties in worth leave it short, the correction breaks them."""
         first = self._step(self._zero)
-        if not self._quota.is_short(first.approval_rate, self._rows.weight):
+        rows, quota = self._rows, self._quota
+        if not (
+            quota.is_short(first.approval_rate, rows.weight)
+            or quota.is_unspent(first.prices, first.spending, rows.ledger[2])
+        ):
             return first
         untied = self._step(_TIE_BREAK * self._direction(first))
         return untied if untied.approval_rate > first.approval_rate else first

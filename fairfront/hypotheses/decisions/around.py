@@ -14,7 +14,7 @@ from fairfront.hypotheses.decisions.cutting import cut
 from fairfront.hypotheses.decisions.family import Applicants, Quota, RuleFamily
 from fairfront.hypotheses.decisions.given_score import GivenChances
 from fairfront.hypotheses.decisions.learnt import PricedFamily
-from fairfront.hypotheses.decisions.moves import Moves, nearness
+from fairfront.hypotheses.decisions.moves import MOVED, Moves, nearness
 from fairfront.hypotheses.decisions.rules import PricedRule
 from fairfront.hypotheses.decisions.terms import Amounts
 from fairfront.hypotheses.features import Inputs
@@ -31,8 +31,8 @@ from fairfront.programs.restrictions import Restrictions
 _ROWS_A_FEATURE, _LEAST_ROWS = 500, 20_000
 _OWN = Note(
     "score_taken_as_given",
-    "Your score is taken as the true chance of a good outcome, so the expected payoffs and the "
-    "bound are only as right as it is. The realised value uses the real outcomes instead.",
+    "The chance of a good outcome comes from your score, so the expected payoffs and the bound are "
+    "only as right as it is.",
 )
 
 
@@ -58,8 +58,21 @@ def free_family(problem: Problem, columns: AroundColumns, amounts: Amounts) -> R
     shares = gaps.share.reshape(-1, gaps.n_groups)
     features = GivenChances(columns, gaps.notion, shares, np.array(proxies))
     family = PricedFamily(Inputs(encoder, features), amounts)
-    family.notes = _OWN, max(disclosures, key=lambda own: own.auc).note
+    _take_score(family, columns, max(disclosures, key=lambda own: own.auc).note)
     return family
+
+
+def _take_score(family: RuleFamily, columns: AroundColumns, proxy: Note) -> None:
+    family.notes = _OWN, proxy
+    if columns.calibration is None:
+        family.given_score = columns.name
+        return
+    text = (
+        "{name!r} was turned into probabilities by a monotone map fitted to the labels: more means "
+        "a {direction} chance of a good outcome."
+    )
+    way = "higher" if columns.calibration.rising else "lower"
+    family.notes += (Note("calibrated_score", text, name=columns.name, direction=way),)
 
 
 def _fewer(block: Block, most: int) -> Block:
@@ -87,8 +100,6 @@ def _task(part: Floats, whole: Floats, width: int) -> Task:
 class LimitedFamily(RuleFamily):
     """Approve by the worth at ``s + s(1 − s)·(b + w·x)``, with ``b`` and ``w`` in their limits."""
 
-    notes = (_OWN,)
-
     def __init__(
         self,
         problem: Problem,
@@ -98,7 +109,9 @@ class LimitedFamily(RuleFamily):
         amounts: Amounts,
         quota: Quota,
     ) -> None:
-        self._amounts = amounts
+        assert isinstance(inputs.features, AroundColumns)
+        self._amounts, self._columns = amounts, inputs.features
+        _take_score(self, self._columns, MOVED)
         none = np.zeros(1 + len(inputs.names))
         self.chance = AroundModel.unpack(inputs, basis.packing, none, "clip")
         rows = Applicants.of(problem.sample.blocks(), self.chance, amounts)
@@ -112,9 +125,7 @@ class LimitedFamily(RuleFamily):
         return PricedRule(model.inputs, model, np.zeros(len(model.coef)), *terms)
 
     def contrasts(self, rows: Applicants) -> Floats:
-        columns = self.chance.inputs.features
-        assert isinstance(columns, AroundColumns)
-        return -_gain(rows)[:, None] * self._moves.per_multiplier(columns.regressors(rows.X))
+        return -_gain(rows)[:, None] * self._moves.per_multiplier(self._columns.regressors(rows.X))
 
 
 def _gain(rows: Applicants) -> Floats:

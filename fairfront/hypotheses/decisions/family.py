@@ -29,6 +29,12 @@ class Quota:
         missing = (self.approval_rate or 0) - approval_rate
         return missing > max(0.005, float(weight.max()) * (1 - 1e-9))
 
+    def is_unspent(self, prices: Prices, spending: float, by_row: Floats) -> bool:
+        """Whether the budget sets the cut, yet over 0.5% of it, and any row's cost, is left."""
+        if self.budget is None or self.approval_rate or not (prices.approval or prices.spending):
+            return False
+        return self.budget - spending > max(0.005 * self.budget, float(by_row.max()) * (1 - 1e-9))
+
 
 @dataclass(frozen=True, eq=False)
 class Applicants:
@@ -98,11 +104,14 @@ class RuleFamily:
         Whether a rule can charge each row for its cost. If not, a budget only moves the cut-off.
     out_of_fold : callable, optional
         The training rows' mapped features from learners that did not see them.
+    given_score : str, optional
+        The column that is taken as the chance, with no fit to the labels.
     """
 
     chance: LinearModel
     prices_cost = True
     out_of_fold: Callable[[Block], Matrix] | None = None
+    given_score: str | None = None
     notes: tuple[Note, ...] = ()
 
     def rule(self, prices: Prices) -> DecisionModel:

@@ -16,7 +16,7 @@ from fairfront.data.basis import Basis
 from fairfront.errors import SolverError
 from fairfront.hypotheses.base import Problem
 from fairfront.hypotheses.models import LinearModel
-from fairfront.messages import Option
+from fairfront.messages import Note, Option
 from fairfront.programs.coefficients import Coordinates
 from fairfront.programs.nearest import Nearest
 from fairfront.programs.restrictions import Restrictions
@@ -24,6 +24,11 @@ from fairfront.programs.solvers import FEASIBLE, LOCK
 
 _MOST_ROUNDS = 100
 _ROWS_A_ROUND = 100
+MOVED = Note(
+    "moved_by_group",
+    "The group is not an input, but the coefficients are moved by a regression of the group on the "
+    "features, which then act as a proxy for it.",
+)
 
 
 class Moves:

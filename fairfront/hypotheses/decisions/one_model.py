@@ -11,7 +11,7 @@ from fairfront.errors import InputError
 from fairfront.hypotheses.base import Problem
 from fairfront.hypotheses.decisions.cutting import cut, threshold
 from fairfront.hypotheses.decisions.family import Applicants, Quota, RuleFamily
-from fairfront.hypotheses.decisions.moves import Moves, nearness
+from fairfront.hypotheses.decisions.moves import MOVED, Moves, nearness
 from fairfront.hypotheses.decisions.rules import CutoffRule
 from fairfront.hypotheses.decisions.terms import Amounts
 from fairfront.hypotheses.models import LinearModel
@@ -20,7 +20,7 @@ from fairfront.measures.parity import Prices
 from fairfront.messages import Note, Option
 
 _BOOSTED = Option("hypothesis", "boosted")
-_ONE_CUTOFF = Note(
+ONE_CUTOFF = Note(
     "one_cutoff",
     "The policy is one model and one cut-off, so it cannot rank rows by their own payoffs or "
     "costs. {boosted} and {around} can.",
@@ -61,7 +61,7 @@ class OneModelFamily(RuleFamily):
         self._moves = Moves(
             problem, basis, oracle.restrictions, baseline, mean, kernel, gain, bounded
         )
-        self.notes = (*oracle.notes, *[_ONE_CUTOFF] * bool(amounts.columns))
+        self.notes = (*oracle.notes, MOVED, *[ONE_CUTOFF] * bool(amounts.columns))
 
     def rule(self, prices: Prices) -> CutoffRule:
         model = (

@@ -34,12 +34,12 @@ class DecisionModel(Fitted):
 
             return cast(Floats, lazy_scores(self._margin_piece, {"X": X}))
         table = as_features(X)
-        self.amounts.refuse_missing(table)
+        self.amounts.refuse_unusable(table)
         return self.margin_encoded(self.inputs.encoder.transform(table))
 
     def reasons(self, X: Any, top: int = 4, *, A: Any = None) -> Any:
         if not is_dask(X):
-            self.amounts.refuse_missing(as_features(X))
+            self.amounts.refuse_unusable(as_features(X))
         return super().reasons(X, top)
 
     def _margin_piece(self, X: Any, A: Any) -> Floats:

@@ -64,14 +64,20 @@ class Amounts:
                     name=name,
                 )
 
-    def refuse_missing(self, table: Any) -> None:
+    def refuse_unusable(self, table: Any) -> None:
         """A feature that is missing on a new row is filled in, but money is never guessed."""
         names = column_names(table) if isinstance(table, pd.DataFrame) else []
         for k, name in enumerate(names):
             if name in self.columns:
-                remedy = "Give every row a number."
-                problem = f"The payoff or cost {name!r} is missing"
-                refuse(table.iloc[:, k].isna().to_numpy(), problem, remedy)
+                problem, remedy = (
+                    "The payoff or cost {name!r} is missing",
+                    "Give every row a number.",
+                )
+                refuse(table.iloc[:, k].isna().to_numpy(), problem, remedy, name=name)
+            if name == self.cost:
+                costs = pd.to_numeric(table.iloc[:, k], errors="coerce").astype(float).to_numpy()
+                problem = "The cost {name!r} is negative"
+                refuse(costs < 0, problem, "Costs must be 0 or more.", name=name)
 
     def of(self, encoder: Encoder, X: Matrix) -> Stakes:
         def values(amount: Amount) -> Floats | float:
