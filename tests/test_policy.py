@@ -13,6 +13,9 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 import fairfront as ff
+from fairfront.measures.parity import Parity
+from fairfront.measures.uncertainty import Means
+from fairfront.search.policy_choice import too_few_rows
 
 AROUND = ff.Around("s")
 
@@ -273,7 +276,16 @@ def test_too_few_rows_say_how_many_would_do():
         ff.solve_policy(*people(300), **options)
     # At parity the slack is 0.04, with a variance of 0.87 over the held-out 40% of the rows.
     needed = caught.value.message.fields["rows_needed"]
-    assert needed == pytest.approx((1.645 + 0.842) ** 2 * 0.87 / 0.04**2 / 0.4, rel=0.35)
+    assert needed == pytest.approx((1.645 + 1.282) ** 2 * 0.87 / 0.04**2 / 0.4, rel=0.35)
+
+
+def test_the_rows_said_to_be_needed_mostly_pass_every_pair_of_many_groups():
+    parity, even = Parity.of_ratio(0.8), np.full((1, 5), 0.5)
+    error = too_few_rows(parity, 0.95, even, np.full(5, 20.0), 100)
+    rows = np.full(5, error.message.fields["rows_needed"] // 5)
+    drawn = np.random.default_rng(0).binomial(rows, 0.5, (200, 5)) / rows
+    means = (Means(rate, np.diag(rate * (1 - rate) / rows), rows) for rate in drawn)
+    assert 0.75 < np.mean([parity.least_slack(own, 5, 0.95) >= 0 for own in means]) < 0.95
 
 
 def test_a_handful_of_rows_is_blamed_on_their_number_not_on_the_target():
@@ -282,7 +294,7 @@ def test_a_handful_of_rows_is_blamed_on_their_number_not_on_the_target():
         with pytest.raises(ff.InfeasibleError, match="30 rows are too few") as caught:
             ff.solve_policy(*people(30, seed=seed), **options)
         # At parity the slack is 0.1, with a variance of 0.82 over the held-out rows.
-        needed = (1.645 + 0.842) ** 2 * 0.82 / 0.1**2 / 0.4
+        needed = (1.645 + 1.282) ** 2 * 0.82 / 0.1**2 / 0.4
         assert caught.value.message.fields["rows_needed"] == pytest.approx(needed, rel=0.35)
 
 

@@ -14,7 +14,7 @@ from fairfront.measures.parity import Parity, widest_gap
 from fairfront.measures.uncertainty import Means
 from fairfront.messages import Option
 
-# The rows that are said to be needed would show the limit this often.
+# The rows that are said to be needed would show the limit about this often.
 _POWER = 0.8
 
 
@@ -92,7 +92,9 @@ def too_few_rows(
     parity: Parity, confidence: float, rates: Floats, rows: Floats, n_rows: int
 ) -> InfeasibleError:
     """``rates`` are the fairest rule's, and ``rows`` the effective held-out rows behind each."""
-    level = float(ndtr(ndtri(confidence) + ndtri(_POWER)))
+    # Every ordered pair of groups must pass, so they share the chance of failing.
+    pairs = rates.size * (rates.shape[1] - 1)
+    level = float(ndtr(ndtri(confidence) + ndtri(1 - (1 - _POWER) / pairs)))
     factors = 1.1 ** np.arange(4, 150)
     enough = (f for f in factors if _expected_slack(parity, rates, f * rows, level) >= 0)
     if (factor := next(enough, None)) is None:
