@@ -252,6 +252,13 @@ def test_a_partial_proof_names_its_cause(write, kind, local):
         assert ("local optim" in words) == local
 
 
+def test_a_summary_names_the_column_of_a_group_coded_as_text():
+    _, A, y = TRAIN
+    words = " ".join(str(ff.compare({"old": TRAIN_CHANCE}, A.astype(str), y)).split())
+    assert "scores white = 0 lower, among people with repaid = 1" in words
+    assert f"cell (white = {y.groupby(A).sum().idxmin()}, among people with repaid = 1)" in words
+
+
 def test_a_comparison_doubts_only_the_scores_that_it_sets_side_by_side(write):
     scores = {"old": TRAIN_CHANCE, "poor": TRAIN_CHANCE**3, "worse": TRAIN_CHANCE**4}
     html = write(ff.compare(scores, *TRAIN[1:], math.inf))

@@ -83,11 +83,15 @@ def _points(before: LinearModel | None, after: LinearModel, gaps: Gaps) -> dict[
     if not isinstance(bins := after.inputs.features, Bins):
         return None
     tables = [model.points_table(**_SCALE) for model in (before, after) if model is not None]
-    points = zip(*(table["points"] for table in tables), strict=True)
+    rows = zip(tables[0]["bin"], *(table["points"] for table in tables), strict=True)
     features = {}
     for column, own in zip(after.inputs.encoder.columns, bins.columns, strict=True):
         labels = _ranges(own) if isinstance(own, Intervals) else _sets(own, column, gaps)
-        features[column.name] = [(label, next(points)) for label in labels]
+        # A range keeps its name in points_table(). That of a set may list a rare level.
+        features[column.name] = [
+            (label, "" if column.levels else exact, points)
+            for label, (exact, *points) in zip(labels, rows, strict=False)
+        ]
     return {"features": features, "paired": before is not None, **_SCALE}
 
 

@@ -76,10 +76,9 @@ def _who(setting: Setting, baseline: FrontierPoint) -> str:
     if baseline.imbalance <= ZERO:
         return "The most accurate model has no gap between the groups."
     high, low = gaps.widest(setting.means(baseline))
-    rows, stratum = gaps.members @ gaps.census.rows, gaps.cell(low)[1]
-    among = f"people with {titles.label(gaps.census.labels[stratum[0]])}"
+    rows = gaps.members @ gaps.census.rows
     return (
-        f"Among {among if len(stratum) == 1 else 'everyone'}, the most accurate model scores "
+        f"Among {_among(gaps, low)}, the most accurate model scores "
         f"{titles.group(gaps.cell(low)[0])} lower than {titles.group(gaps.cell(high)[0])} by "
         f"{number(baseline.imbalance)} on average{'' if gaps.single else ', its widest gap'} "
         f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
@@ -100,15 +99,25 @@ def _cost(setting: Setting, baseline: FrontierPoint, loss: float, imbalance: flo
     )
 
 
+def _among(gaps: Gaps, k: int) -> str:
+    census, stratum = gaps.census, gaps.cell(k)[1]
+    if len(stratum) > 1:
+        return "everyone"
+    return f"people with {census.titles.label(census.labels[stratum[0]])}"
+
+
 def direction(gaps: Gaps) -> str:
     if not gaps.single:
         return "Each gap is the model's widest."
-    lower = gaps.cell(int(gaps.sign > 0))[0]
-    return f"A positive gap scores {gaps.name(lower)} lower, among {gaps.people(0)}."
+    lower = gaps.census.titles.group(gaps.cell(int(gaps.sign > 0))[0])
+    return f"A positive gap scores {lower} lower, among {_among(gaps, 0)}."
 
 
 def eta_line(gaps: Gaps) -> str:
-    smallest = gaps.describe(int(gaps.share.argmin()), titled=True)
+    k, titles = int(gaps.share.argmin()), gaps.census.titles
+    smallest = gaps.describe(k)
+    if titles.groups:
+        smallest = f"{titles.group(gaps.cell(k)[0])}, among {_among(gaps, k)}"
     return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest}), which scales γ."
 
 
