@@ -109,7 +109,9 @@ def _among(gaps: Gaps, k: int) -> str:
 def direction(gaps: Gaps) -> str:
     if not gaps.single:
         return "Each gap is the model's widest."
-    lower = gaps.census.titles.group(gaps.cell(int(gaps.sign > 0))[0])
+    group = gaps.cell(int(gaps.sign > 0))[0]
+    if not any(map(str.isalpha, lower := gaps.name(group))):  # a code, even if it was read as text
+        lower = gaps.census.titles.group(group)
     return f"A positive gap scores {lower} lower, among {_among(gaps, 0)}."
 
 
