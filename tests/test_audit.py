@@ -381,7 +381,7 @@ def test_too_few_rows_names_the_cell():
         ({"exclude": [6]}, "position 6, but X has 6"),
         ({"exclude": [True]}, "names or positions"),
         ({"gamma": -1}, "gamma=-1"),
-        ({"seed": None}, "seed is not usable"),
+        ({"seed": None}, "seed=None is not usable"),
         ({"notion": "parity"}, "notion='parity'"),
         ({"loss": "zero_one"}, "0/1 loss"),
         ({"loss": "log", "scores": np.zeros(N)}, "log loss is infinite"),

@@ -163,7 +163,7 @@ def test_jobs_that_need_the_rows_refuse_without_reading_them(table):
         lambda: ff.audit(scores, X, lazy["pair"], y),
         lambda: ff.cross_validate(lazy[FEATURES], A, y),
         lambda: ff.cross_validate(X, A, lazy["y"]),
-        lambda: ff.compare({"one": scores}, A, lazy["y"]),
+        lambda: ff.compare({"one": scores}, A, lazy["y"], calibrate=True),
         lambda: ff.GammaFairClassifier().fit(X, y, sensitive_features=A).predict(lazy[FEATURES]),
         lambda: correction.predict_score(lazy[FEATURES], scores=scores),
     ):

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fairfront as ff
@@ -119,3 +120,17 @@ def test_an_audit_names_no_argument_at_the_terminal_or_on_the_page(loans, run):
     assert "2 column(s) of the table" in " ".join(done.out.split())
     assert "log-odds and\n2 columns." in Path("page.html").read_text("utf-8")
     assert "2 column(s) of X" in " ".join(repr(ff.audit(BAYES, X[:, :2], A, y)).split())
+
+
+def test_a_label_that_sounds_bad_says_how_to_turn_it_round():
+    X, A, y, _ = ff.datasets.make_synthetic(300, 2)
+
+    def said(name, **options):
+        notes = ff.solve_gamma_fair(X, A, pd.Series(y, name=name), 1, **options).notes
+        return [note for note in notes if note.code == "positive_assumed"]
+
+    (note,) = said("default")
+    assert note.level == "warning"
+    assert "default = 1" in note
+    assert "pos_label=0" in note
+    assert said("default", pos_label=1) == said("repaid") == []

@@ -1,6 +1,5 @@
 """From a file and the flags that name its columns to the arguments of a job."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -16,14 +15,12 @@ from fairfront.cli._values import idle_codes, positive_value
 from fairfront.cli.files._selection import Selection, feature_names
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.reading import Readings
+from fairfront.data.titles import assumed_outcome
 from fairfront.errors import InputError
-from fairfront.messages import Note, Option
+from fairfront.messages import Note
 
 Flags = SimpleNamespace
 _SHARES = "It must hold probabilities, from 0 to 1."
-_ADVERSE = re.compile(
-    r"(?i)default|delinq|dlq|fraud|recid|bad|charge.?off|churn|reject|denied|fail"
-)
 
 
 @dataclass(frozen=True)
@@ -92,15 +89,8 @@ class Inputs:
         """Say so if the good outcome was assumed, and warn if its name suggests a bad one."""
         if not self.assumed:
             return self
-        text = (
-            "It was assumed that {label} = {positive} is the good outcome, which decides whose "
-            "gap is measured. If it is the bad one, give {other}."
-        )
-        other = Option("pos_label", next(value for value in labels if value != self.positive))
-        make = Note.warning if _ADVERSE.search(self.roles.label) else Note
-        note = make(
-            "positive_assumed", text, label=self.roles.label, positive=self.positive, other=other
-        )
+        other = next(value for value in labels if value != self.positive)
+        note = assumed_outcome(self.roles.label, self.positive, other)
         return replace(self, notes=(note, *self.notes))
 
     @property

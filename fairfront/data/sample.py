@@ -20,7 +20,7 @@ from fairfront.data.parts import Part, checked_parts
 from fairfront.data.profile import Profile
 from fairfront.data.reading import Reading, Readings
 from fairfront.data.rows import Rows
-from fairfront.data.titles import Titles
+from fairfront.data.titles import Titles, assumed_outcome
 from fairfront.errors import InputError
 from fairfront.messages import Hint, Note, Option
 
@@ -179,7 +179,12 @@ def read_sample(
     if survey.tallies is None:
         encoder = _measured(encoder, profile)
     doubts = (note for k, own in enumerate(survey.repeats) for note in own.notes(f"x{k}"))
-    return Sample(rows, census, encoder, profile, (*doubts, *_notes(X, survey.tallies or [])), sums)
+    notes = (*doubts, *_notes(X, survey.tallies or []))
+    # In Python 1 is positive by convention, so only a name that suggests otherwise is worth a word.
+    assumed = assumed_outcome(census.titles.outcome or "", labels[1], labels[0])
+    if pos_label is None and assumed.level == "warning":
+        notes = (assumed, *notes)
+    return Sample(rows, census, encoder, profile, notes, sums)
 
 
 def _measured(encoder: Encoder, profile: Profile) -> Encoder:

@@ -1,9 +1,15 @@
 """What the user calls the group and the outcome, so that a result can say "white = 0"."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
 from fairfront.data.groups import Group, spoken
+from fairfront.messages import Note, Option
+
+_ADVERSE = re.compile(
+    r"(?i)default|delinq|dlq|fraud|recid|bad|charge.?off|churn|reject|denied|fail"
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,18 @@ class Titles:
 
     def label(self, value: object) -> str:
         return f"{self.outcome or 'outcome'} = {value}"
+
+
+def assumed_outcome(label: str, positive: object, other: object) -> Note:
+    """That the good outcome was assumed. It is a warning if the name suggests a bad one."""
+    return (Note.warning if _ADVERSE.search(label) else Note)(
+        "positive_assumed",
+        "It was assumed that {label} = {positive} is the good outcome, which decides whose "
+        "gap is measured. If it is the bad one, give {other}.",
+        label=label,
+        positive=positive,
+        other=Option("pos_label", other),
+    )
 
 
 def _column_names(values: Any) -> tuple[str, ...]:

@@ -28,8 +28,8 @@ _SAME_LOSS = 1e-7
 _CV = Option("max_norm", "cv")
 _CHOSEN = (
     "{option} chose a radius of {radius:g}, at which the most accurate model did best in {folds}-"
-    "fold cross-validation on {rows:,} rows. It was then held fixed: the certificate covers the "
-    "models within it."
+    "fold cross-validation on {rows:,} rows. It was then held fixed, so only the models within "
+    "it were considered."
 )
 _DRAWN = " Those rows are a random draw, so the radius may be smaller than all rows would bear."
 

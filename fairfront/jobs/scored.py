@@ -72,8 +72,8 @@ class People:
         if any(map(is_dask, (scores, split(self.A)[0], self.y, self.weight))):
             if calibrated:
                 raise InputError(
-                    "{calibrate} ranks the rows, so it needs them in memory. Pass a sample of "
-                    "them, or probabilities.",
+                    "{calibrate} ranks the rows, so it needs them in memory and not on Dask. Pass "
+                    "a sample of them, or probabilities.",
                     calibrate=CALIBRATE,
                 )
             sample = read_lazy_scores(scores, name, self.A, self.y, self.weight, self.pos_label)

@@ -103,7 +103,7 @@ class Gaps:
     def name(self, group: Group) -> str:
         """Text speaks for itself, but a code such as 0 needs its column's name."""
         codes = group if isinstance(group, tuple) else (group,)
-        plain = all(isinstance(code, str) for code in codes)
+        plain = all(isinstance(code, str) and any(map(str.isalpha, code)) for code in codes)
         return label(group) if plain else self.census.titles.group(group)
 
     def describe(self, mean: int, *, titled: bool = False) -> str:
