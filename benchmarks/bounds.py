@@ -36,4 +36,16 @@ def run(quick: bool, folder: Path | None) -> page.Section:
             bounds = [f"{proof.max_violation:.1e}", f"{proof.global_violation:.1e}"]
             rows.append([*case, *gaps, proof.scope, *bounds])
     header = "data, notion, gain, γ, gap before, after, scope, `max_violation`, `global_violation`"
-    return page.Section(page.table(header.split(", "), rows), tuple(failures))
+    cases = page.table(header.split(", "), rows)
+    link = cases if quick else page.appendix("bounds", "The bound in each case", cases)
+    return page.Section(f"{_summary(rows)}\n\n{link}", tuple(failures))
+
+
+def _summary(rows: list[list]) -> str:
+    lines = []
+    for rule in dict.fromkeys(tuple(row[1:3]) for row in rows):
+        own = [row for row in rows if tuple(row[1:3]) == rule]
+        proved = sum(row[6] == "global" for row in own)
+        worst = max(float(row[8] or "inf") for row in own)
+        lines.append([*rule, f"{proved} of {len(own)}", f"{worst:.1e}"])
+    return page.table(["notion", "gain", "global", "largest `global_violation`"], lines)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairfront.data.arrays import Floats
-from fairfront.data.groups import Group, label
+from fairfront.data.groups import Group
 from fairfront.measures.decisions import DecisionRule, among, approval_ratios
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import ZERO, Gaps
@@ -210,7 +210,8 @@ def extra_error(before: Evaluation, after: Evaluation) -> str:
 
 
 def group_lines(*results: Evaluation) -> list[str]:
-    groups, lines = details(results[0]).gaps.census.groups, []
+    gaps, lines = details(results[0]).gaps, []
+    groups = gaps.census.groups
     for g, group in enumerate(groups[:_GROUPS_SHOWN]):
         rates = [
             f"{words} " + " -> ".join(defined(r.by_group[name].iloc[g], ".1%") for r in results)
@@ -218,7 +219,7 @@ def group_lines(*results: Evaluation) -> list[str]:
         ]
         ratios = (defined(r.by_group["approval_ratio"].iloc[g], ".2f") for r in results)
         rates.insert(1, f"ratio {' -> '.join(ratios)}")
-        lines.append(f"  {label(group)}: {', '.join(rates)}.")
+        lines.append(f"  {gaps.name(group)}: {', '.join(rates)}.")
     if (more := len(groups) - _GROUPS_SHOWN) > 0:
         lines.append(Message("  {by_group} has the other {n} group(s).", n=more))
     return lines
