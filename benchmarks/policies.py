@@ -79,11 +79,17 @@ def population(n: int, n_groups: int, rng) -> tuple[pd.DataFrame, np.ndarray, np
 
 def confidence(given) -> page.Section:
     """How often the population's ratio falls short, and what the margin costs."""
-    settings = [("around", 2, 4000, 1), ("around", 4, 6000, 1), ("boosted", 2, 4000, 4)]
+    # Class, groups, rows, people in the population, and one run in how many is also made with no
+    # margin. Boosted is slower to fit and to apply.
+    settings = [
+        ("around", 2, 4000, 100_000, 8),
+        ("around", 4, 6000, 100_000, 8),
+        ("boosted", 2, 4000, 25_000, 16),
+    ]
     rows, failures = [], []
-    for name, n_groups, n, slowness in settings:
-        rng, runs = np.random.default_rng(n_groups), (32 if given.quick else given.runs) // slowness
-        everyone, groups, _ = population(100_000, n_groups, rng)
+    for name, n_groups, n, people, fewer in settings:
+        rng, runs = np.random.default_rng(n_groups), 32 if given.quick else given.runs
+        everyone, groups, _ = population(people, n_groups, rng)
         around, worth = name == "around", 2 * everyone["chance"].to_numpy() - 1
         options = {"hypothesis": ff.Around("chance") if around else name, "approval_rate": 0.5}
         found = {None: [], _CONFIDENCE: []}
@@ -91,7 +97,7 @@ def confidence(given) -> page.Section:
             X, A, y = population(n, n_groups, rng)
             X = X if around else X.drop(columns="chance")
             # The runs without a margin only show what it costs, so fewer of them will do.
-            for level in [_CONFIDENCE, None][: 1 + (run < runs / 8)]:
+            for level in [_CONFIDENCE, None][: 1 + (run < runs / fewer)]:
                 try:
                     policy = ff.solve_policy(X, A, y, min_ratio=_RATIO, confidence=level, **options)
                 except ff.InfeasibleError:
@@ -165,7 +171,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="holds COMPAS and German")
     parser.add_argument("--cache", type=Path, metavar="FILE", help="keeps the peers' figures")
-    parser.add_argument("--runs", type=int, default=400, help="simulated runs; fewer for Boosted")
+    parser.add_argument("--runs", type=int, default=400, help="simulated runs")
     parser.add_argument("--quick", action="store_true")
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
