@@ -132,3 +132,11 @@ def test_the_mapped_classes_pass_at_a_fine_resolution(name, monkeypatch):
     assert not verdict.findings
     assert set(verdict.scopes) == {"global"}
     assert np.median(np.abs(verdict.errors)) < 1e-7
+
+
+@pytest.mark.parametrize("gamma", [0.2, 0.4])
+def test_a_frontier_that_ends_on_a_plateau_of_saturated_models_is_certified(gamma):
+    problem = problems.build("logistic-squared/separable/5")
+    result = ff.solve_gamma_fair(problem.X, problem.A, problem.y, gamma, **problem.options)
+    assert result.certificate.max_violation <= 1e-4
+    assert result.imbalance == result.baseline.imbalance

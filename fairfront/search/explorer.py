@@ -113,6 +113,11 @@ class Explorer:
         steepest = float(self.curve.multiplier[k - 1 : k + 1].max())
         penalty = min(max(_HEADROOM * steepest, 1.0), self.oracle.max_multiplier)
         point = self._solve(Target(float(imbalance), penalty, rough))
+        past_end = imbalance < self.points[-1].imbalance and not self.oracle.optima_are_global
+        if past_end and point and point not in self.points:
+            # On a plateau at the end, no point is kept to raise the next try's penalty.
+            penalty = self.oracle.max_multiplier
+            point = self._solve(Target(float(imbalance), penalty, rough))
         # A point that stopped short of its bound raises the next try's penalty, so allow that try.
         short = point is not None and point in self.points and reaches(point.multiplier, penalty)
         if not short or penalty == self.oracle.max_multiplier:
