@@ -218,7 +218,7 @@ def test_labels_groups_and_orientation():
     assert "\x1b" not in str(result)
     both = ff.evaluate(scores, pd.DataFrame({"a": A, "b": np.arange(900) % 2}), y, threshold=0.5)
     assert list(both.by_group.index) == [(0, 0), (0, 1), (1, 0), (1, 1)]
-    assert "0 & 1: approved" in str(both)
+    assert "a = 0 & b = 1: approved" in str(both)
 
 
 def test_degenerate_cells_and_scores():

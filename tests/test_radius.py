@@ -149,5 +149,5 @@ def test_too_few_rows_for_the_folds():
         by_cv(ff.Logistic, (X, A, 1 * (np.arange(40) < 4)))
     with pytest.raises(ff.InputError, match="positive number or 'cv'"):
         ff.Linear(max_norm="auto")
-    with pytest.raises(ff.InputError, match="Pass a positive number, or"):
-        ff.Around("score", max_norm="cv")
+    with pytest.raises(ff.InputError, match="positive number or 'cv'"):
+        ff.Around("score", max_norm="auto")
