@@ -9,9 +9,9 @@ import numpy as np
 from fairfront.cli import _showing, files
 from fairfront.cli._failures import DONE
 from fairfront.cli._hypothesis import hypothesis_of
-from fairfront.cli._inputs import Flags, Inputs, read_like
+from fairfront.cli._inputs import Flags, Inputs
 from fairfront.cli._reporting import report
-from fairfront.cli._solving import opened_inputs
+from fairfront.cli._solving import opened_inputs, validation_of
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
 from fairfront.data.groups import label
@@ -35,7 +35,7 @@ def policy(flags: Flags) -> int:
     )
     terminal = Terminal(flags.as_json)
     with opened_inputs(flags, terminal) as inputs:
-        (X, A, y), other = inputs.data, _validation(flags, inputs, terminal)
+        (X, A, y), other = inputs.data, validation_of(flags, inputs, terminal)
         result = solve_policy(
             X,
             A,
@@ -75,17 +75,6 @@ def _amount(typed: str, inputs: Inputs) -> float | str:
         return float(typed.replace("−", "-"))
     except ValueError:
         return name
-
-
-def _validation(flags: Flags, inputs: Inputs, terminal: Terminal) -> Inputs | None:
-    if flags.validation is None:
-        return None
-    if not inputs.in_memory:
-        raise InputError("--validation goes with one file, not a folder. Leave it out.")
-    with terminal.busy(f"Reading {flags.validation}"):
-        other = read_like(inputs, flags.validation, flags)
-    terminal.say(notes=other.notes)
-    return other
 
 
 def _percent(value: float) -> str:

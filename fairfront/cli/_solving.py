@@ -43,7 +43,7 @@ def solve(flags: Flags) -> int:
     terminal = Terminal(flags.as_json)
     with opened_inputs(flags, terminal) as inputs:
         options, (X, A, y) = _options(flags, inputs), inputs.data
-        later = _read_validation(flags, inputs, terminal)
+        later = validation_of(flags, inputs, terminal)
         if gamma is None:
             result = trace_frontier(X, A, y, **options, **inputs.people).select(**limits)
         else:
@@ -150,7 +150,7 @@ def _decisions(
     return _shown(before, after, notes, "these rows", terminal)
 
 
-def _read_validation(flags: Flags, inputs: Inputs, terminal: Terminal) -> Inputs | None:
+def validation_of(flags: Flags, inputs: Inputs, terminal: Terminal) -> Inputs | None:
     if flags.validation is None:
         return None
     if not inputs.in_memory:

@@ -10,7 +10,7 @@ from fairfront.data.sample import Block, Sample, read_sample
 from fairfront.data.threads import threads_over_parts
 from fairfront.data.validation import on_validation, read_validation
 from fairfront.disqualification.rule import Rule, read_gamma
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.hypotheses.base import Hypothesis, read_hypothesis
 from fairfront.hypotheses.decisions.terms import Amounts, Terms, is_number
 from fairfront.jobs.options import UserFunction
@@ -130,14 +130,11 @@ def _read_target(
         text = "Give one target: {min_ratio}, such as 0.8, or {max_gap}, or {gamma} with {scaling}."
         raise InputError(text, **options)
     if min_ratio is not None and not (is_number(min_ratio) and 0 < min_ratio <= 1):
-        text = "{option} is not usable. Pass a number above 0 and at most 1, such as 0.8."
-        raise InputError(text, option=Option("min_ratio", min_ratio))
+        raise unusable("min_ratio", min_ratio, "Pass a number above 0 and at most 1, such as 0.8.")
     if max_gap is not None and not (is_number(max_gap) and 0 <= max_gap <= 1):
-        text = "{option} is not usable. Pass a number from 0 to 1, such as 0.05."
-        raise InputError(text, option=Option("max_gap", max_gap))
+        raise unusable("max_gap", max_gap, "Pass a number from 0 to 1, such as 0.05.")
     if confidence is not None and not (is_number(confidence) and 0.5 <= confidence < 1):
-        text = "{option} is not usable. Pass a number from 0.5 to below 1, such as 0.95."
-        raise InputError(text, option=Option("confidence", confidence))
+        raise unusable("confidence", confidence, "Pass a number from 0.5 to below 1, such as 0.95.")
     if (gamma is None) != (scaling is None):
         raise InputError(
             "{gamma} and {scaling} go together, since decisions have no scaling of their own. "

@@ -13,7 +13,7 @@ from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.columns import column_names
 from fairfront.data.containers import listing, refuse
 from fairfront.data.encoding import Encoder
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.messages import Option
 
 # A number, or the name of a column of X.
@@ -107,8 +107,9 @@ class Terms:
                 option=Option("payoffs", payoffs),
             )
         if approval_rate is not None and not (is_number(approval_rate) and 0 < approval_rate < 1):
-            text = "{option} is not usable. Pass a share between 0 and 1, such as 0.7."
-            raise InputError(text, option=Option("approval_rate", approval_rate))
+            raise unusable(
+                "approval_rate", approval_rate, "Pass a share between 0 and 1, such as 0.7."
+            )
         if (cost is None) != (budget is None):
             raise InputError(
                 "{cost} and {budget} go together: what each approval uses, and the most that all "
@@ -117,11 +118,9 @@ class Terms:
                 budget=Option("budget"),
             )
         if not (cost is None or isinstance(cost, str) or _is_positive(cost)):
-            text = "{option} is not usable. Pass a positive number, or the name of a column."
-            raise InputError(text, option=Option("cost", cost))
+            raise unusable("cost", cost, "Pass a positive number, or the name of a column.")
         if not (budget is None or _is_positive(budget)):
-            text = "{option} is not usable. Pass a positive number: the total for these rows."
-            raise InputError(text, option=Option("budget", budget))
+            raise unusable("budget", budget, "Pass a positive number: the total for these rows.")
         given: list[Any] = [*payoffs, 0 if cost is None else cost]
         amounts = Amounts(*(str(own) if isinstance(own, str) else float(own) for own in given))
         return cls(amounts, approval_rate and float(approval_rate), budget and float(budget))
