@@ -21,7 +21,7 @@ def main() -> None:
     bound, scan = figure.subplots(1, 2, sharey=True)
     for axes in (bound, scan):
         axes.plot(*zip(*((p.imbalance, p.loss) for p in fine.points), strict=True), color=BLUE)
-        axes.set_xlabel("imbalance")
+        axes.set_xlabel("gap")
         axes.spines[["top", "right"]].set_visible(False)
     height = points[-1].loss - least
     bound.set(ylabel="loss", ylim=(least - 0.15 * height, least + 1.1 * height))
@@ -30,7 +30,7 @@ def main() -> None:
     bound.lines[0].set_label("the frontier")
     lines = np.array([p.loss + p.multiplier * (p.imbalance - t) for p in points])
     bound.plot(t, lines.T, color=GREY, lw=0.8)[0].set_label("supporting lines, of slope −λ")
-    bound.fill_between(t, 0, lines.max(axis=0), color="#eeeeee", label="no model can be here")
+    bound.fill_between(t, 0, lines.max(axis=0), color="#eeeeee", label="under the floor: no model")
     bound.scatter([p.imbalance for p in points], [p.loss for p in points], color=BLUE, zorder=3)
 
     scan.set_title(f"The scan at γ = {GAMMA}")

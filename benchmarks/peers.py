@@ -35,15 +35,19 @@ def run(quick: bool, folder: Path | None) -> page.Section:
     versions = ", ".join(f"{p} {version(p)}" for p in ("lightgbm", "fairlearn"))
     absent = " FairGBM was left out, since FAIRGBM_PYTHON is not set." * (not FAIRGBM_PYTHON)
     header = ["data", "`Boosted`", "`GridSearch`, tuned trees", "ratio", "default trees", "ratio"]
+    tables = [
+        "### At equal held-out gap",
+        _at_equal_gap(figures),
+        "### CPU seconds for a frontier, and its certificates",
+        page.table([*header, "global certificates"], timings),
+    ]
+    title, detail = "Each peer at equal held-out gap, and CPU times", "\n\n".join(tables)
     parts = [
         f"With {versions}.{absent}",
         *([] if quick else [_plot(figures)]),
         "### The most accurate model",
         _accuracy(figures),
-        "### At equal held-out gap",
-        _at_equal_gap(figures),
-        "### CPU seconds for a frontier, and its certificates",
-        page.table([*header, "global certificates"], timings),
+        detail if quick else page.appendix("peers", title, detail),
     ]
     return page.Section("\n\n".join(parts))
 
