@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import expit
 
 import fairfront as ff
+from fairfront.results.details import details
 
 _ROWS = 12
 
@@ -33,7 +34,7 @@ def check(seed: int) -> Checked:
     values = every @ worth / _ROWS
 
     # The family is given by the estimated contrasts, which every policy of these rows shares.
-    inputs = ff.solve_policy(X, group, y, max_gap=1, **options).rule.inputs
+    inputs = details(ff.solve_policy(X, group, y, max_gap=1, **options)).rule.inputs
     contrasts = inputs.features.transform(inputs.encoder.transform(X)).toarray()[:, 1:]
     members = _family(worth, contrasts, group, ratio, rate)
     in_family = np.array([row.tobytes() in members for row in every.astype(bool)])

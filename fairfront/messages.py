@@ -85,6 +85,11 @@ class Message(str):
                 text += words if text and text[-2:] != ". " else words[:1].upper() + words[1:]
         return text
 
+    def __dir__(self) -> list[str]:
+        """To users it is a string with data. The other attributes serve the library."""
+        public = {*dir(str), "code", "level", "fields"}
+        return [name for name in super().__dir__() if name in public]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return str.__new__, (type(self), str(self)), vars(self)
 

@@ -48,6 +48,9 @@ def test_the_command_allocates_a_budget_as_the_library_does(run, tmp_path):
     rates = later.assign(approved=expected.decide(later)).groupby("sex")["approved"].mean()
     assert status == 0
     assert np.array_equal(ff.load("policy.json").decide(later), expected.decide(later))
+    settings = record["settings"]
+    assert (settings["payoffs"], settings["cost"]) == (["Amount", -5], "Amount")
+    assert (settings["hypothesis"]["name"], settings["budget"]) == ("around", 1500)
     assert record["value"] == pytest.approx(expected.value)
     assert record["validation"]["ratio"] == pytest.approx(rates.min() / rates.max())
     assert [group["group"] for group in record["by_group"]] == ["F", "M"]

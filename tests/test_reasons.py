@@ -20,6 +20,7 @@ from fairfront.hypotheses.features import FeatureMap, Inputs, average_row
 from fairfront.hypotheses.learners.boosting import as_forest
 from fairfront.hypotheses.learners.shapley import contributions, expected_logit
 from fairfront.hypotheses.models import LinearModel
+from fairfront.results.details import details
 from tests.test_scorecard import applicants, in_bins
 
 X, A, y = applicants(600)
@@ -253,7 +254,7 @@ def test_a_cost_is_charged_to_its_own_column_and_never_guessed():
     policy = ff.solve_policy(rows, A, y, min_ratio=0.9, hypothesis=family, cost="size", budget=700)
     expected = policy.margin(rows) - policy.margin(rows.assign(size=rows["size"].mean()))
     assert np.ptp(expected) > 0.1
-    assert all_effects(policy.rule, rows)["size"].to_numpy() == pytest.approx(expected)
+    assert all_effects(details(policy).rule, rows)["size"].to_numpy() == pytest.approx(expected)
     with pytest.raises(ff.InputError, match="'size' is missing"):
         policy.reasons(rows.assign(size=np.nan))
 

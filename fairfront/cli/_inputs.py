@@ -110,6 +110,10 @@ class Inputs:
         return {"sample_weight": weight, "pos_label": self.positive}
 
     @property
+    def as_validation(self) -> tuple[Any, Any, Any, Any]:
+        return *self.data, self.people["sample_weight"]
+
+    @property
     def description(self) -> str:
         roles = self.roles
         groups = (" × " if roles.groups else ", ").join(roles.groups or roles.probabilities)

@@ -5,9 +5,9 @@ from typing import Any
 
 from fairfront.cli import _showing
 from fairfront.cli._failures import DISQUALIFIED, DONE
-from fairfront.cli._inputs import Flags, Inputs, names_folder, read_file, read_like
+from fairfront.cli._inputs import Flags, Inputs, names_folder, read_file
+from fairfront.cli._opening import opened_inputs, validation_of
 from fairfront.cli._reporting import report
-from fairfront.cli._solving import opened_inputs
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
 from fairfront.data.reading import Readings
@@ -34,7 +34,7 @@ def compare(flags: Flags) -> int:
     terminal = Terminal(flags.as_json)
     with opened_inputs(flags, terminal) as inputs:
         _, A, y = inputs.data
-        later = _validation(inputs, flags, terminal)
+        later = validation_of(flags, inputs, terminal)
         scores, options = inputs.frame[inputs.roles.scores], _options(flags, inputs)
         cut = {name: options.pop(name) for name in ("threshold", "approval_rate")}
         result = compare_scores(scores, A, y, flags.gamma, gain=flags.gain, **options)
@@ -48,7 +48,7 @@ def compare(flags: Flags) -> int:
     _showing.write_plot(result, flags.plot, terminal)
     rows: dict[str, Any] = {"data": (scores, A, y)} if inputs.in_memory else {}
     if later:
-        given = later.frame[inputs.roles.scores], *later.data[1:], later.people["sample_weight"]
+        given = later.frame[inputs.roles.scores], *later.as_validation[1:]
         rows |= {"validation": given, "notes": later.notes}
     report(result, flags, inputs, terminal, **rows, **cut)
     terminal.finish(
@@ -86,9 +86,9 @@ def audit(flags: Flags) -> int:
     name, *others = inputs.roles.scores
     if others:
         raise InputError("An audit takes one --score column. The command compare takes several.")
-    options, later = _options(flags, inputs), _validation(inputs, flags, terminal)
+    options, later = _options(flags, inputs), validation_of(flags, inputs, terminal)
     if later:
-        options["validation"] = later.frame[name], *later.data, later.people["sample_weight"]
+        options["validation"] = later.frame[name], *later.as_validation
     with terminal.busy("Searching for a correction"):
         result = audit_scores(
             inputs.frame[name], *inputs.data, flags.gamma, seed=flags.seed, **options
@@ -119,15 +119,6 @@ def audit(flags: Flags) -> int:
         }
     )
     return DISQUALIFIED if result.disqualified else DONE
-
-
-def _validation(first: Inputs, flags: Flags, terminal: Terminal) -> Inputs | None:
-    if flags.validation is None:
-        return None
-    with terminal.busy(f"Reading {flags.validation}"):
-        later = read_like(first, flags.validation, flags)
-    terminal.say(f"{later.n_rows:,} validation rows of {flags.validation}.", notes=later.notes)
-    return later
 
 
 def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The command ``policy``."""
 
 import math
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,13 @@ from fairfront.cli import _showing, files
 from fairfront.cli._failures import DONE
 from fairfront.cli._hypothesis import hypothesis_of
 from fairfront.cli._inputs import Flags, Inputs
+from fairfront.cli._opening import opened_inputs, validation_of
 from fairfront.cli._reporting import report
-from fairfront.cli._solving import opened_inputs, validation_of
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
 from fairfront.data.groups import label
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.jobs.policy import solve_policy
-from fairfront.messages import Option
 from fairfront.results.details import details
 from fairfront.results.policy import Policy
 from fairfront.results.policy_figures import PolicyFigures, PolicyOutcome
@@ -30,9 +29,7 @@ _PATH_LINES = 8
 def policy(flags: Flags) -> int:
     if (flags.min_ratio is None) == (flags.max_gap is None):
         raise InputError("Give one target: --min-ratio, such as 0.8, or --max-gap.")
-    check_outputs(
-        [flags.out, flags.plot, flags.report], [flags.file, *filter(None, [flags.validation])]
-    )
+    check_outputs([flags.out, flags.plot, flags.report], [flags.file, flags.validation])
     terminal = Terminal(flags.as_json)
     with opened_inputs(flags, terminal) as inputs:
         (X, A, y), other = inputs.data, validation_of(flags, inputs, terminal)
@@ -40,10 +37,10 @@ def policy(flags: Flags) -> int:
             X,
             A,
             y,
-            hypothesis=hypothesis_of(Flags(**vars(flags), use_group=None), inputs),
+            hypothesis=hypothesis_of(flags, inputs),
             payoffs=_payoffs(flags.payoffs, inputs),
             cost=None if flags.cost is None else _amount(flags.cost, inputs),
-            validation=None if other is None else (*other.data, other.people["sample_weight"]),
+            validation=other.as_validation if other else None,
             **{name: getattr(flags, name) for name in _AS_GIVEN},
             **inputs.people,
         )
@@ -61,10 +58,7 @@ def policy(flags: Flags) -> int:
 
 def _payoffs(typed: str, inputs: Inputs) -> tuple[float | str, float | str]:
     if len(parts := typed.split(",")) != 2:
-        raise InputError(
-            "{option} is not usable. Give two numbers or columns with a comma between: 1,-5.",
-            option=Option("payoffs", typed),
-        )
+        raise unusable("payoffs", typed, "Give two numbers or columns with a comma between: 1,-5.")
     return _amount(parts[0], inputs), _amount(parts[1], inputs)
 
 
@@ -132,7 +126,11 @@ def _outcome(outcome: PolicyOutcome) -> dict[str, Any]:
 def _record(result: Policy) -> dict[str, Any]:
     kept, validation = details(result), result.validation
     return {
-        "settings": asdict(kept.question) | {"notion": kept.path.gaps.notion},
+        "settings": {
+            "hypothesis": _showing.class_record(kept.question.hypothesis),
+            "notion": kept.path.gaps.notion,
+            **kept.question.options,
+        },
         "figures_from": kept.source,
         **_outcome(result),
         "upper_bound": result.upper_bound,

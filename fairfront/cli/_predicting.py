@@ -22,6 +22,7 @@ from fairfront.hypotheses.decisions.rules import CutoffRule, DecisionModel
 from fairfront.hypotheses.models import Fitted
 from fairfront.measures.decisions import DecisionRule
 from fairfront.messages import Note
+from fairfront.results.details import details
 from fairfront.results.frontier import Frontier, Solution
 from fairfront.results.policy import Policy
 from fairfront.storage import load
@@ -65,7 +66,7 @@ def _model(flags: Flags) -> Any:
         raise InputError(f"--gain chooses from a frontier, and {flags.model} holds one model.")
     chosen = saved.select(flags.gamma, gain=flags.gain) if isinstance(saved, Frontier) else saved
     model = chosen.model if isinstance(chosen, Solution) else chosen
-    model = model.rule if isinstance(model, Policy) else model
+    model = details(model).rule if isinstance(model, Policy) else model
     if isinstance(model, DecisionModel) and flags.threshold is not None:
         raise InputError(f"{flags.model} holds a policy, which decides without --threshold.")
     if isinstance(model, CorrectedModel) != bool(flags.score):
@@ -145,7 +146,7 @@ def _other_inputs(
             raise InputError("--score takes one column: the scores to correct.")
         read = dict.fromkeys(old, Reading(model.missing_codes, unit=None))
         given = files.select(table, [], old, [], known={}, readings=read)
-        _inputs.check_shares(given.frame, [] if getattr(model, "calibration", None) else old)
+        _inputs.check_shares(given.frame, [] if model.calibration else old)
         return given.table, {"scores": given.frame}
     if not encoder.use_group:
         return table, {}

@@ -11,6 +11,7 @@ from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import StrPath, replacing
 from fairfront.data.groups import label
 from fairfront.errors import InputError
+from fairfront.hypotheses.base import ClassRecord
 from fairfront.results.details import details
 from fairfront.results.evaluation import RATE_WORDS, Evaluation
 from fairfront.results.frontier import Solution
@@ -56,11 +57,14 @@ def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
+def class_record(own: ClassRecord) -> dict[str, Any]:
+    facts = {name: getattr(own, name) for name in ("use_group", "bounded", "constrained")}
+    return {"name": own.kind, "max_norm": None, **own.params, **facts}
+
+
 def setting_record(setting: Setting) -> dict[str, Any]:
-    own = setting.hypothesis
     return {
-        "hypothesis": {"name": own.kind, "max_norm": None, **own.params}
-        | {name: getattr(own, name) for name in ("use_group", "bounded", "constrained")},
+        "hypothesis": class_record(setting.hypothesis),
         "loss": setting.loss.name,
         "notion": setting.gaps.notion,
         "gain": setting.gain,

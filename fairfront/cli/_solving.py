@@ -1,14 +1,13 @@
 """The commands ``solve`` and ``frontier``."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
 from fairfront.cli import _showing
 from fairfront.cli._failures import DONE
 from fairfront.cli._hypothesis import hypothesis_of
-from fairfront.cli._inputs import Flags, Inputs, names_folder, read_file, read_like
+from fairfront.cli._inputs import Flags, Inputs
+from fairfront.cli._opening import opened_inputs, validation_of
 from fairfront.cli._reporting import report
 from fairfront.cli._terminal import Terminal
 from fairfront.data.atomic import check_outputs
@@ -52,7 +51,7 @@ def solve(flags: Flags) -> int:
         decisions = _decisions(result, inputs, rule, terminal)
     validation = later and _validated(result, inputs, later, rule, terminal)
     _save(result, "model", flags, terminal)
-    given = {"validation": later and (*later.data, later.people["sample_weight"]), **asdict(rule)}
+    given = {"validation": later and later.as_validation, **asdict(rule)}
     notes = later.notes if later else ()
     report(result, flags, inputs, terminal, options=options, seed=flags.seed, notes=notes, **given)
     record = {"input": inputs.record(), **_showing.solution_record(result)}
@@ -91,30 +90,6 @@ def frontier(flags: Flags) -> int:
     return DONE
 
 
-@contextmanager
-def opened_inputs(flags: Flags, terminal: Terminal) -> Iterator[Inputs]:
-    """The table, and for a folder the cluster that it needs while the block runs."""
-    _showing.check_plot(flags.plot)
-    if not names_folder(flags):
-        with terminal.busy(f"Reading {flags.file}"):
-            inputs = read_file(flags)
-        yield _announced(inputs, terminal)
-        return
-    from fairfront.cli import _folder  # Dask is optional
-
-    with _folder.opened(flags) as frame:
-        with terminal.busy(f"Reading {flags.file}"):
-            inputs = _folder.read_folder(frame, flags)
-        yield _announced(inputs, terminal)
-
-
-def _announced(inputs: Inputs, terminal: Terminal) -> Inputs:
-    if inputs.roles.features != [] and not inputs.features:
-        raise InputError(f"No column of {inputs.source} is left as a feature. Exclude fewer.")
-    inputs.announce(terminal)
-    return inputs
-
-
 def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:
     shared = {name: getattr(flags, name) for name in ("loss", "notion", "gain", "tol", "solver")}
     return {"hypothesis": hypothesis_of(flags, inputs), **shared}
@@ -150,23 +125,13 @@ def _decisions(
     return _shown(before, after, notes, "these rows", terminal)
 
 
-def validation_of(flags: Flags, inputs: Inputs, terminal: Terminal) -> Inputs | None:
-    if flags.validation is None:
-        return None
-    if not inputs.in_memory:
-        raise InputError("--validation needs FILE to be one file, not a folder. Leave it out.")
-    with terminal.busy(f"Reading {flags.validation}"):
-        later = read_like(inputs, flags.validation, flags)
-    terminal.say(notes=later.notes)
-    return later
-
-
 def _validated(
     result: Solution, inputs: Inputs, later: Inputs, rule: DecisionRule, terminal: Terminal
 ) -> dict[str, Any]:
     setting, (X, _, y) = details(result).setting, inputs.data
-    given = (*later.data, later.people["sample_weight"])
-    rows = read_validation(given, (X, y, inputs.people["sample_weight"]), setting.gaps.census)
+    rows = read_validation(
+        later.as_validation, (X, y, inputs.people["sample_weight"]), setting.gaps.census
+    )
     notes = list(rows.notes)
     with on_validation(notes):
         gaps = replace(Gaps.checked(setting.gaps.notion, rows.census), sign=setting.gaps.sign)

@@ -145,6 +145,11 @@ class Hypothesis:
         vars(self).update(vars(type(self)(**known | params)))
         return self
 
+    def __dir__(self) -> list[str]:
+        """Users are offered the parameters. The other methods serve the library, and may change."""
+        public = {*self.get_params(), "get_params", "set_params"}
+        return [name for name in super().__dir__() if name in public or name.startswith("_")]
+
 
 def _parameters(kind: type[Hypothesis]) -> list[str]:
     own = inspect.signature(kind).parameters.values()

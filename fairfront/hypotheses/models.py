@@ -20,6 +20,9 @@ from fairfront.hypotheses.records import Recorded, require
 
 Link = Literal["clip", "identity", "logistic"]
 _SLAB = 16_384
+# What users are offered. A model's other attributes serve the library, and may change.
+_PUBLIC = {"feature_names", "predict_score", "reasons", "coef", "intercept", "points_table"}
+_PUBLIC |= {"score_coef", "score_limits"}  # of an audit's correction
 _UNITS = {"logistic": "log odds", "clip": "unclipped score", "identity": "score"}
 
 
@@ -60,6 +63,9 @@ class Fitted(Recorded):
     def explanation(self) -> Explanation:
         """The score as a sum over the user's columns. It is all that :meth:`reasons` needs."""
         raise no_reasons(self.kind)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name in _PUBLIC or name.startswith("_")]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -32,7 +32,7 @@ from fairfront.messages import Note, Option
 from fairfront.programs.selection import Selection, solve_selection
 from fairfront.programs.solvers import Solvers
 from fairfront.results import policy_words, summaries
-from fairfront.results.policy import Policy
+from fairfront.results.policy import Policy, make_policy
 from fairfront.results.policy_figures import PathFigures, PolicyDetails, Question, Source
 from fairfront.search import policy_choice
 from fairfront.search.policy_path import Step, Tracer, decide
@@ -152,7 +152,10 @@ class PolicyFit:
         checked, assured = self._validate(validation, k)
         multipliers = np.array([_price_of_parity(s.prices, self._gaps).sum() for s in self._steps])
         question, n_rows = self._question, self._sample.census.n_rows
+        prices, _ = self._cut(self._steps[k])
+        rule = self._family.rule(prices)
         kept = PolicyDetails(
+            rule,
             question,
             n_rows,
             self._total_weight,
@@ -163,16 +166,13 @@ class PolicyFit:
             checked,
             assured,
         )
-        prices, _ = self._cut(self._steps[k])
-        rule = self._family.rule(prices)
         margins = rule.margin_mapped(self._deployed.X, self._deployed.stakes)
         every = (*notes, *policy_words.cautions(kept), *self._notes(prices, margins))
-        return Policy.of(
-            rule,
+        return make_policy(
+            kept,
             self._upper_bound(path, k),
             self._shadow_prices(prices, path.rates[k], margins),
             every,
-            kept,
         )
 
     @property

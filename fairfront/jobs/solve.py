@@ -8,12 +8,11 @@ from typing import Any
 from fairfront.data.recodings import group_notes
 from fairfront.data.sample import Sample
 from fairfront.data.threads import threads_over_parts
-from fairfront.disqualification.rule import Rule, read_gamma
-from fairfront.errors import InputError
+from fairfront.disqualification.rule import read_gamma
+from fairfront.errors import unusable
 from fairfront.hypotheses.base import Hypothesis, Problem
 from fairfront.jobs.options import Options, UserFunction
 from fairfront.measures.losses import Loss
-from fairfront.messages import Option
 from fairfront.programs.solvers import Solvers
 from fairfront.results import summaries
 from fairfront.results.frontier import Frontier, FrontierDetails, Solution
@@ -91,7 +90,7 @@ def solve_gamma_fair(
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
     with counting(progress, None, "points") as tick, threads_over_parts():
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
-        goal = Certify((Rule(gamma, setting.scaling, setting.gain == "directed"),))
+        goal = Certify((setting.rule(gamma),))
         return explore(options, sample, setting, goal, tick).select(gamma)
 
 
@@ -130,11 +129,7 @@ def trace_frontier(
     if n_points is not None and not (
         isinstance(n_points, Integral) and 2 <= n_points <= _MAX_POINTS
     ):
-        raise InputError(
-            "{option} is not usable. Pass a whole number from 2 to {most:,}.",
-            option=Option("n_points", n_points),
-            most=_MAX_POINTS,
-        )
+        raise unusable("n_points", n_points, f"Pass a whole number from 2 to {_MAX_POINTS:,}.")
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
     with counting(progress, n_points, "points") as tick, threads_over_parts():
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)

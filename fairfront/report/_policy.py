@@ -51,7 +51,7 @@ def policy_page(policy: Policy, request: Request) -> dict[str, Any]:
         "everyone": kept.n_rows if kept.source == "held_out" else path.gaps.census.rows.sum(),
         "least_points": model["points"] and _model.points_of(policy.cutoff or 0.0),
         "model": model,
-        "columns": [column.name for column in policy.rule.inputs.encoder.columns],
+        "columns": [column.name for column in kept.rule.inputs.encoder.columns],
         **_picture(kept),
         "settings": {
             "Class and notion": f"{kept.question.hypothesis}, {path.gaps.notion.replace('_', ' ')}"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Bools, Floats
-from fairfront.hypotheses.decisions.rules import CutoffRule, DecisionModel
+from fairfront.hypotheses.decisions.rules import CutoffRule
 from fairfront.hypotheses.models import LinearModel
 from fairfront.messages import Note
 from fairfront.results import policy_words
@@ -44,34 +44,13 @@ class Policy(PolicyOutcome, Detailed[PolicyDetails]):
         the payoff gained for each further unit of budget.
     validation : PolicyOutcome or None
         The figures and tables on the validation rows.
-    rule : DecisionModel
     notes : tuple of Note
     """
 
-    rule: DecisionModel
     upper_bound: float
     shadow_prices: dict[str, float]
     notes: tuple[Note, ...]
     _details: PolicyDetails = field(repr=False)
-
-    @classmethod
-    def of(
-        cls,
-        rule: DecisionModel,
-        upper_bound: float,
-        shadow_prices: dict[str, float],
-        notes: tuple[Note, ...],
-        kept: PolicyDetails,
-    ) -> "Policy":
-        outcome = vars(kept.path.outcome(kept.chosen))
-        return cls(
-            **outcome,
-            rule=rule,
-            upper_bound=upper_bound,
-            shadow_prices=shadow_prices,
-            notes=notes,
-            _details=kept,
-        )
 
     @property
     def validation(self) -> PolicyOutcome | None:
@@ -81,15 +60,15 @@ class Policy(PolicyOutcome, Detailed[PolicyDetails]):
     @property
     def model(self) -> LinearModel | None:
         """For a class with coefficients, the model whose score must exceed ``cutoff``."""
-        return self.rule.model if isinstance(self.rule, CutoffRule) else None
+        return rule.model if isinstance(rule := self._details.rule, CutoffRule) else None
 
     @property
     def cutoff(self) -> float | None:
-        return self.rule.cutoff if isinstance(self.rule, CutoffRule) else None
+        return rule.cutoff if isinstance(rule := self._details.rule, CutoffRule) else None
 
     def margin(self, X: Any) -> Floats:
         """How far each row is above the cut; see :meth:`decide`."""
-        return self.rule.margin(X)
+        return self._details.rule.margin(X)
 
     def decide(self, X: Any) -> Bools:
         """Approve or decline each row, by itself and without its group.
@@ -108,7 +87,7 @@ class Policy(PolicyOutcome, Detailed[PolicyDetails]):
 
     def reasons(self, X: Any, top: int = 4) -> pd.DataFrame:
         """For each row, the columns that lowered its margin most, as a model's ``reasons`` does."""
-        return self.rule.reasons(X, top)
+        return self._details.rule.reasons(X, top)
 
     def to_frame(self) -> pd.DataFrame:
         """The path, from the baseline to the fairest rule: what each ratio and gap costs."""
@@ -150,3 +129,12 @@ class Policy(PolicyOutcome, Detailed[PolicyDetails]):
             f"<Policy: ratio {self.ratio:.3f}, gap {self.gap:.4f}, approves "
             f"{self.approval_rate:.1%}, value {self.value:.6g}>"
         )
+
+
+def make_policy(
+    kept: PolicyDetails, upper_bound: float, prices: dict[str, float], notes: tuple[Note, ...]
+) -> Policy:
+    chosen = vars(kept.path.outcome(kept.chosen))
+    return Policy(
+        **chosen, upper_bound=upper_bound, shadow_prices=prices, notes=notes, _details=kept
+    )

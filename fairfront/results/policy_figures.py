@@ -1,13 +1,14 @@
 """The figures of a policy's path, all derived from each rule's sums by group and label."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Floats
 from fairfront.hypotheses.base import ClassRecord
+from fairfront.hypotheses.decisions.rules import DecisionModel
 from fairfront.hypotheses.decisions.terms import Terms
 from fairfront.measures.notions import Gaps
 from fairfront.measures.parity import Parity, least_ratio, widest_gap
@@ -54,6 +55,21 @@ class Question:
         if self.min_ratio is not None:
             return Parity.of_ratio(self.min_ratio)
         return Parity(gap=self.max_gap or 0.0)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The targets and terms, by their names in ``solve_policy``."""
+        amounts = self.terms.amounts
+        return {
+            "min_ratio": self.min_ratio,
+            "max_gap": self.max_gap,
+            "gamma": self.gamma,
+            "confidence": self.confidence,
+            "payoffs": [amounts.positive, amounts.negative],
+            "cost": amounts.cost or None,
+            "approval_rate": self.terms.approval_rate,
+            "budget": self.terms.budget,
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +143,7 @@ def _share(part: Floats, whole: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class PolicyDetails:
+    rule: DecisionModel
     question: Question
     n_rows: int
     total_weight: float

@@ -13,28 +13,21 @@ from fairfront.hypotheses.decisions.terms import Terms
 from fairfront.hypotheses.records import restore
 from fairfront.measures.notions import Gaps
 from fairfront.results.details import details
-from fairfront.results.policy import Policy
+from fairfront.results.policy import Policy, make_policy
 from fairfront.results.policy_figures import PathFigures, PolicyDetails, Question
 from fairfront.storage import _schema as schema
 from fairfront.storage._models import read_inputs, write_inputs
 from fairfront.storage._results import read_notes, write_notes, write_population
 
-_TARGETS = ("min_ratio", "max_gap", "gamma", "confidence")
-
 
 def write_policy(policy: Policy) -> dict[str, Any]:
     kept = details(policy)
-    question, amounts = kept.question, kept.question.terms.amounts
     return {
         "kind": "policy",
         "settings": {
-            "hypothesis": asdict(question.hypothesis),
+            "hypothesis": asdict(kept.question.hypothesis),
             "notion": kept.path.gaps.notion,
-            **{name: getattr(question, name) for name in _TARGETS},
-            "payoffs": [amounts.positive, amounts.negative],
-            "cost": amounts.cost or None,
-            "approval_rate": question.terms.approval_rate,
-            "budget": question.terms.budget,
+            **kept.question.options,
         },
         "upper_bound": policy.upper_bound,
         "shadow_prices": policy.shadow_prices,
@@ -47,16 +40,17 @@ def write_policy(policy: Policy) -> dict[str, Any]:
         "path": _write_path(kept.path),
         "validation": kept.validation and _write_path(kept.validation),
         "validation_bounds": kept.assured and list(kept.assured),
-        "inputs": write_inputs(policy.rule.inputs),
-        "rule": policy.rule.record(),
+        "inputs": write_inputs(kept.rule.inputs),
+        "rule": kept.rule.record(),
     }
 
 
 def read_policy(saved: schema.SavedPolicy) -> Policy:
     asked, bounds = saved.settings, saved.validation_bounds
     terms = Terms.read(asked.payoffs, asked.cost, asked.approval_rate, asked.budget)
-    targets = (getattr(asked, name) for name in _TARGETS)
+    targets = asked.min_ratio, asked.max_gap, asked.gamma, asked.confidence
     kept = PolicyDetails(
+        restore(DecisionModel, read_inputs(saved.inputs), saved.rule.kind, saved.rule.params),
         Question(ClassRecord(**vars(asked.hypothesis)), terms, *targets),
         saved.rows,
         saved.total_weight,
@@ -67,9 +61,7 @@ def read_policy(saved: schema.SavedPolicy) -> Policy:
         _read_path(saved.validation, asked.notion) if saved.validation else None,
         (bounds[0], bounds[1]) if bounds else None,
     )
-    rule = restore(DecisionModel, read_inputs(saved.inputs), saved.rule.kind, saved.rule.params)
-    notes = read_notes(saved.notes)
-    return Policy.of(rule, saved.upper_bound, dict(saved.shadow_prices), notes, kept)
+    return make_policy(kept, saved.upper_bound, dict(saved.shadow_prices), read_notes(saved.notes))
 
 
 def _write_path(path: PathFigures) -> dict[str, Any]:

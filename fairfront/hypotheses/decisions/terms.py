@@ -101,10 +101,11 @@ class Terms:
     def read(cls, payoffs: Any, cost: object, approval_rate: Any, budget: Any) -> Self:
         pair = isinstance(payoffs, tuple | list | np.ndarray) and len(payoffs) == 2
         if not pair or not all(isinstance(own, str) or is_number(own) for own in payoffs):
-            raise InputError(
-                "{option} is not usable. Pass what approving a positive and a negative are worth: "
-                "two numbers, such as 1 and -5, or names of columns.",
-                option=Option("payoffs", payoffs),
+            raise unusable(
+                "payoffs",
+                payoffs,
+                "Pass what approving a positive and a negative are worth: two numbers, such as 1 "
+                "and -5, or names of columns.",
             )
         if approval_rate is not None and not (is_number(approval_rate) and 0 < approval_rate < 1):
             raise unusable(

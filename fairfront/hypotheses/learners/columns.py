@@ -11,7 +11,7 @@ from fairfront.data.arrays import Ints
 from fairfront.data.containers import listing
 from fairfront.data.encoding import Encoder
 from fairfront.data.exclusion import excluded_positions
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.messages import Option
 
 
@@ -106,10 +106,10 @@ def read_monotone(monotone: Any) -> dict[str | int, int]:
     given = {} if monotone is None else monotone
     pairs = list(given.items()) if isinstance(given, Mapping) else given
     if not (isinstance(pairs, list) and all(map(_is_direction, pairs))):
-        raise InputError(
-            "{option} is not usable. Give each column +1 if the score may only rise with it, "
-            "or -1 if it may only fall.",
-            option=Option("monotone", monotone),
+        raise unusable(
+            "monotone",
+            monotone,
+            "Give each column +1 if the score may only rise with it, or -1 if it may only fall.",
         )
     return {as_columns(column)[0]: int(sign) for column, sign in pairs}
 

@@ -11,7 +11,7 @@ from fairfront.data.arrays import Ints
 from fairfront.data.basis import Basis
 from fairfront.data.columns import MAX_FEATURES, MISSING
 from fairfront.data.encoding import Encoder
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.hypotheses.base import ClassRecord, Problem
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.learners.columns import monotone_signs, owners, read_monotone
@@ -73,8 +73,8 @@ class Scorecard(Logistic):
         super().__post_init__()
         read_monotone(self.monotone)
         if not (isinstance(self.max_bins, Integral) and 2 <= self.max_bins <= _MOST_BINS):
-            text = "{option} is not usable. Pass a whole number from 2 to {most}."
-            raise InputError(text, option=Option("max_bins", self.max_bins), most=_MOST_BINS)
+            remedy = f"Pass a whole number from 2 to {_MOST_BINS}."
+            raise unusable("max_bins", self.max_bins, remedy)
 
     def record(self) -> ClassRecord:
         directions = [list(pair) for pair in read_monotone(self.monotone).items()]

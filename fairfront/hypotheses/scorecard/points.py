@@ -6,7 +6,7 @@ from numbers import Real
 import pandas as pd
 
 from fairfront.data.arrays import Floats
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.scorecard.bins import Bins
 from fairfront.messages import Option
@@ -23,8 +23,7 @@ def points_table(
     for name, value, least in (("base", base, -math.inf), ("odds", odds, 0), ("double", double, 0)):
         if isinstance(value, bool) or not (isinstance(value, Real) and least < value < math.inf):
             wanted = "positive" if least == 0 else "finite"
-            text = "{name}={value!r} is not usable. Pass a {wanted} number."
-            raise InputError(text, name=name, value=value, wanted=wanted)
+            raise unusable(name, value, f"Pass a {wanted} number.")
     factor = double / math.log(2)
     average = intercept + features.reference(inputs.encoder).mapped.toarray()[0] @ coef
     each = (base + factor * (average - math.log(odds))) / len(columns)
