@@ -51,6 +51,18 @@ def test_a_penalty_on_a_proxy_is_found_and_undone():
     assert "Verdict: disqualified at γ = 1." in words(result)
 
 
+def test_a_cell_of_four_hides_no_gap_between_large_groups():
+    s, X, A, y = honest(600)
+    four = np.isin(np.arange(len(y)), np.flatnonzero(y)[:4])
+    groups = np.where(four, 2, A)
+    large = ff.evaluate(s[~four], A[~four], y[~four]).to_frame().loc["imbalance"]
+    assert large["low"] > large["value"] / 3
+    training = np.where(np.arange(len(y)) < 40, 2, A)
+    result = ff.audit(s, X, training, y, validation=(s, X, groups, y))
+    assert "There is a gap, but no correction was shown" in words(result)
+    assert "merging the small groups" in words(result)
+
+
 def test_the_verdict_turns_at_the_bound():
     bound = ff.audit(*honest()).gamma_lower_bound
     assert 0 < bound < 1

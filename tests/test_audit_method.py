@@ -135,7 +135,7 @@ def comparison_of(before, after, covariance):
     gaps = Gaps.checked("equal_opportunity", read_sample(y[:, None], A, y).census)
     free = Estimate.normal(-1.0, 0.0)
     return lambda noise: PairedComparison(
-        gaps, PairedMeans(np.r_[before, after] + noise, covariance, 1e9), free
+        gaps, PairedMeans(np.r_[before, after] + noise, covariance, np.full(len(before), 1e9)), free
     )
 
 

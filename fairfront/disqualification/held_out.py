@@ -19,6 +19,8 @@ from fairfront.measures.scalings import Scaling
 from fairfront.measures.uncertainty import Estimate, Means, imbalance, pairs
 
 LEVEL = 0.05
+# One heavy row can be nearly all of a cell, and then nothing is known of its variance.
+_MEASURED = 2
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,10 @@ class PairedComparison:
     means: PairedMeans
     cost: Estimate
 
-    def _quantile(self, tail: float) -> float:
-        """Student's, since a small cell's variance is itself uncertain."""
-        return -float(stdtrit(max(self.means.fewest_rows - 1, 1), tail))
+    def _quantile(self, tail: float, rows: Floats | None = None) -> Floats:
+        """Student's, since a small cell's variance is itself uncertain: by default the smallest."""
+        rows = self.means.rows.min() if rows is None else rows
+        return np.asarray(-stdtrit(np.maximum(rows - 1, 1), tail))
 
     @cached_property
     def _pairs(self) -> tuple[Ints, Ints]:
@@ -43,12 +46,12 @@ class PairedComparison:
         old = np.vstack([once, once[:, ::-1]])
         return old, old + len(self.gaps.share)
 
-    def _least(self, terms: Ints, tail: float) -> Floats:
+    def _least(self, terms: Ints, tail: float, rows: Floats | None = None) -> Floats:
         """Lower bounds on ``means[i] − means[j] + means[k] − ...``, one for each row of terms."""
         signs = (-1.0) ** np.arange(terms.shape[1])
         variance = self.means.covariance[terms[:, :, None], terms[:, None, :]] @ signs @ signs
         error = np.sqrt(np.maximum(variance, 0))
-        return np.asarray(self.means.value[terms] @ signs - self._quantile(tail) * error)
+        return np.asarray(self.means.value[terms] @ signs - self._quantile(tail, rows) * error)
 
     def _least_fall(self, first: Ints, second: Ints, tail: float) -> float:
         """A lower bound on the first predictor's absolute imbalance less the second's.
@@ -70,9 +73,9 @@ class PairedComparison:
     def imbalance(self) -> Estimate:
         """The challenger's."""
         own = slice(len(self.gaps.share), None)
-        rows = np.array(self.means.fewest_rows)
         return imbalance(
-            self.gaps, Means(self.means.value[own], self.means.covariance[own, own], rows)
+            self.gaps,
+            Means(self.means.value[own], self.means.covariance[own, own], self.means.rows),
         )
 
     @property
@@ -89,9 +92,9 @@ class PairedComparison:
     def has_gap(self) -> bool:
         """Whether the incumbent's imbalance differs from zero, at ``LEVEL`` over all its gaps."""
         old = self._pairs[0]
-        # One heavy row can be nearly all of a cell, and then nothing is known of its variance.
-        measured = self.means.fewest_rows >= 2
-        return measured and bool(self._least(old, LEVEL / len(old)).max() > ZERO)
+        # Each gap is judged by its own two cells, so that a tiny group hides no other's gap.
+        rows = self.means.rows[old].min(axis=1)
+        return bool(((rows >= _MEASURED) & (self._least(old, LEVEL / len(old), rows) > ZERO)).any())
 
     def gamma_lower_bound(self, scaling: Scaling, challengers: int) -> float:
         """The γ below which the least absolute gain still outweighs the greatest cost.
@@ -100,7 +103,7 @@ class PairedComparison:
         """
         tail = LEVEL / challengers
         gain = self._least_fall(*self._pairs, tail)
-        if not self.has_gap or gain <= ZERO:
+        if self.means.rows.min() < _MEASURED or not self.has_gap or gain <= ZERO:
             return 0.0
         cost = self.cost.value + self._quantile(tail) * self.cost.se
         return scaling.least_gamma(np.array([gain]), np.array([cost]))[0]

@@ -18,7 +18,7 @@ class PairedMeans(NamedTuple):
 
     value: Floats
     covariance: Floats
-    fewest_rows: float  # effective rows in the smallest cell
+    rows: Floats  # the effective rows of each cell
 
 
 def paired_means(
@@ -48,4 +48,4 @@ def paired_means(
         block = (own + i * count, own + j * count)
         pooled = (covariance[block].reshape(table.shape) * table**2).sum(axis=1) / table.sum(axis=1)
         covariance[block] += _BORROWED_ROWS * (pooled[:, None] / table**2).ravel()
-    return PairedMeans(np.append(shares @ first, shares @ second), covariance, float(rows.min()))
+    return PairedMeans(np.append(shares @ first, shares @ second), covariance, rows)

@@ -147,8 +147,10 @@ def verdict(audit: Audit) -> tuple[str, str]:
         why = "There is a gap, but no correction was shown to narrow it"
     else:
         why = "These rows cannot tell the gap from zero"
-    crowded = any(note.code == "many_features" for note in audit.notes)
-    remedy = "fewer features" if crowded else "a wider search"
+    codes = {note.code for note in audit.notes}
+    remedy = "fewer features" if "many_features" in codes else "a wider search"
+    if "small_cells" in codes and len(audit.evaluation.by_group) > 2:
+        remedy = "merging the small groups"
     return f"Verdict: not shown{at}.", f"{why}; more rows or {remedy} might show more."
 
 
