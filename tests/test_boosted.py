@@ -201,6 +201,17 @@ def test_the_proxy_is_disclosed_and_can_be_denied_a_column(solved):
     assert np.abs(a.s - b.s).max() > 0.1
 
 
+def test_the_proxy_note_does_not_lead_with_a_tiny_group():
+    X, A, y = people(400)
+    tiny = np.arange(len(y)) < 24
+    X["hobby"] -= 20 * tiny  # which gives them away
+    options = OPTIONS | {"notion": "demographic_parity"}
+    frontier = ff.trace_frontier(X, np.where(tiny, 2, A), y, 2, **options)
+    proxy = note(frontier, "group_proxy").fields
+    assert proxy["group"] in ("group 0", "group 1")
+    assert 0.84 < proxy["auc"] < 0.94
+
+
 def test_the_proxy_does_not_read_whether_a_monotone_column_is_missing():
     X, A, y = people(200)
     X = X[["income"]].where(A[:, None] == 1)

@@ -14,7 +14,7 @@ from fairfront.data.sample import Block, Sample
 from fairfront.data.threads import each, threads_over_parts
 from fairfront.hypotheses.learners.boosting import fit_forests, import_lightgbm
 from fairfront.hypotheses.learners.columns import excluded_features, monotone_signs, owners
-from fairfront.hypotheses.learners.disclosure import Disclosure, auc
+from fairfront.hypotheses.learners.disclosure import Disclosure, auc, sharpest
 from fairfront.hypotheses.learners.drawing import as_sparse
 from fairfront.hypotheses.learners.fences import Fences
 from fairfront.hypotheses.learners.fitted import Estimates, Learners, Pair, learnt_groups
@@ -76,9 +76,9 @@ def cross_fit(
         q = folds.out_of_fold(learners, block).q.mean(axis=0)
     others = members.sum(axis=2, keepdims=True) - members
     aucs = [auc(q[:, t, g], members[:, t, g], others[:, t, g]) for t, g in learnt]
-    k = int(np.argmax(aucs))
-    mean = learnt[k][0] * gaps.n_groups + learnt[k][1]
-    disclosure = Disclosure.of(gaps, sample.encoder, mean, aucs[k], fits[k][1])
+    means = [t * gaps.n_groups + g for t, g in learnt]
+    k = sharpest(gaps, means, aucs)
+    disclosure = Disclosure.of(gaps, sample.encoder, means[k], aucs[k], fits[k][1])
     notes = (disclosure.note, *_draw_notes(len(fold), round(sample.census.rows.sum())))
     return CrossFit(
         replace(learners, outcome=pairs[-1] if outcome else None), folds, disclosure, notes

@@ -9,11 +9,14 @@ from fairfront.data.arrays import Floats
 from fairfront.data.encoding import Encoder
 from fairfront.hypotheses.learners.columns import owners
 from fairfront.measures.notions import Gaps
+from fairfront.measures.ranking import midranks
 from fairfront.messages import Note, Option
 
 _SHOWN = 3
 # From here on, the features all but give the group away.
 _REVEALING = 0.9
+# With fewer rows in a group, or outside it, a high AUC may be luck.
+_ENOUGH_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -62,4 +65,11 @@ def auc(scores: Floats, positive: Floats, negative: Floats) -> float:
     """The chance that a positive outranks a negative. Each row has a weight as either."""
     rank = np.unique(scores, return_inverse=True)[1]
     above, below = np.bincount(rank, positive), np.bincount(rank, negative)
-    return float(above @ (np.cumsum(below) - below / 2) / (above.sum() * below.sum()))
+    return float(above @ midranks(below.astype(np.float64)) / above.sum())
+
+
+def sharpest(gaps: Gaps, means: list[int], aucs: list[float]) -> int:
+    """Which of these cells' AUCs to disclose: the highest, of those with enough rows if any has."""
+    rows = (gaps.members @ gaps.census.rows).reshape(-1, gaps.n_groups)
+    fewer = np.minimum(rows, rows.sum(axis=1, keepdims=True) - rows).ravel()[means]
+    return int(np.lexsort((np.negative(aucs), fewer.round(6) < _ENOUGH_ROWS))[0])
