@@ -134,3 +134,12 @@ def test_a_label_that_sounds_bad_says_how_to_turn_it_round():
     assert "default = 1" in note
     assert "pos_label=0" in note
     assert said("default", pos_label=1) == said("repaid") == []
+
+
+@pytest.mark.parametrize("kind", [ff.Linear, ff.Logistic])
+def test_too_many_columns_advises_max_norm_only_if_it_is_not_set(kind):
+    X, A, y = np.random.default_rng(0).normal(size=(16, 20)), np.arange(16) // 8, np.arange(16) % 2
+    for radius in (None, 0.1):
+        result = ff.solve_gamma_fair(X, A, y, np.inf, hypothesis=kind(max_norm=radius))
+        (note,) = (note for note in result.notes if note.code == "too_many_columns")
+        assert ("set max_norm" in note) == (radius is None)

@@ -98,7 +98,7 @@ class AroundOracle(LeastSquaresOracle):
             *backwards,
             *self._notes,
             *self.solvers.notes,
-            *basis_notes(self.basis, self.gaps, self.inputs),
+            *basis_notes(self.basis, self.gaps, self.inputs, self.restrictions),
         ]
 
 

@@ -31,6 +31,10 @@ _TOO_WIDE = (
     "There are as many independent columns as rows ({rows:,}), so the model can reproduce the "
     "labels and its figures say nothing of new people. Drop columns, or set {option}."
 )
+_WIDE_BUT_LIMITED = (
+    "There are as many independent columns as rows ({rows:,}), so only the class's limits keep the "
+    "model from reproducing the labels, and its figures flatter it. Judge it on held-out rows."
+)
 _UNRESOLVED = (
     "A combination of {columns} varies by under 1e-10 of their spread, too little to be fitted. "
     "Models that use it were left out, so nothing is proved of the whole class. If it matters, as "
@@ -206,7 +210,7 @@ class LeastSquaresOracle(Oracle):
     @property
     def notes(self) -> list[Note]:
         limits = self.restrictions.notes if self.restrictions else []
-        basis = basis_notes(self.basis, self.gaps, self.inputs)
+        basis = basis_notes(self.basis, self.gaps, self.inputs, self.restrictions)
         return limits + self._bounds_notes + self.solvers.notes + basis
 
 
@@ -220,8 +224,11 @@ def _bounds_note(share: float) -> Note:
     )
 
 
-def basis_notes(basis: Basis, gaps: Gaps, inputs: Inputs) -> list[Note]:
+def basis_notes(
+    basis: Basis, gaps: Gaps, inputs: Inputs, limits: Restrictions | None
+) -> list[Note]:
     rows, lost = round(gaps.census.rows.sum()), [inputs.names[k] for k in basis.lost]
-    wide = Note.warning("too_many_columns", _TOO_WIDE, rows=rows, option=Option("max_norm"))
+    text = _WIDE_BUT_LIMITED if limits and limits.radius else _TOO_WIDE
+    wide = Note.warning("too_many_columns", text, rows=rows, option=Option("max_norm"))
     unresolved = Note.warning("unresolved_columns", _UNRESOLVED, columns=lost)
     return [wide] * (basis.rank >= rows) + [unresolved] * bool(lost)

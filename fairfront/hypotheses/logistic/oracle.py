@@ -156,7 +156,8 @@ class LogisticOracle(Oracle):
     @property
     def notes(self) -> list[Note]:
         landscape = self._landscape
-        notes = landscape.solvers.notes + basis_notes(landscape.basis, self.gaps, landscape.inputs)
+        basis = basis_notes(landscape.basis, self.gaps, landscape.inputs, self.restrictions)
+        notes = landscape.solvers.notes + basis
         notes += self.restrictions.notes if self.restrictions else []
         if doubt := landscape.doubt:
             notes.append(
