@@ -1,6 +1,7 @@
 """Run every Python and shell example in the docs, page by page, in an empty folder.
 
-A text block is what the example before it prints.
+An example that prints must be followed by a text block, which is compared with what it printed.
+An `sh` block needs the reader's own files, so only its flags are checked.
 """
 
 import os
@@ -19,6 +20,7 @@ import fairfront as ff
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|bash|text)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+FLAG = re.compile(r"--[a-z][a-z-]+")
 NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-\d+)?)")
 
 
@@ -77,27 +79,75 @@ def test_the_program_is_installed(shell, run):
     assert ff.__version__ in Path("version").read_text()
 
 
+def run_examples(text, run, capsys):
+    namespace, printed = {"__name__": "example"}, ""
+    for language, code in BLOCK.findall(text):
+        if language == "text":
+            assert code.strip("… \n"), "This text block would match anything."
+            assert shows(code, printed), f"The output differs:\n{printed}"
+            printed = ""
+            continue
+        assert not printed, f"No text block shows:\n{printed}"
+        if language == "python":
+            exec(compile(code, "example", "exec"), namespace)
+            printed = capsys.readouterr().out
+        else:
+            printed = run_shell(code, run)
+    assert not printed, f"No text block shows:\n{printed}"
+
+
+@pytest.mark.parametrize(
+    ("blocks", "complaint"),
+    [
+        (["python\nprint(0.25)", "text\n0.35"], "differs"),
+        (["bash\nfairfront --version", "text\nanother program"], "differs"),
+        (["python\nprint(1)", "text\n1", "python\npass", "text\n1"], "differs"),
+        (["python\nprint(1)", "text\n…"], "match anything"),
+        (["python\nprint(1)", "python\npass"], "No text block"),
+        (["bash\nfairfront --version"], "No text block"),
+    ],
+)
+def test_wrong_or_unshown_output_fails(blocks, complaint, run, capsys):
+    with pytest.raises(AssertionError, match=complaint):
+        run_examples("".join(f"```{block}\n```\n" for block in blocks), run, capsys)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
 def test_examples_run(page, shell, run, capsys):
-    namespace = {"__name__": "example"}
     with sklearn.config_context():  # undoes a page's settings
-        for language, code in BLOCK.findall(page.read_text("utf-8")):
-            if language == "python":
-                exec(compile(code, page.name, "exec"), namespace)
-                printed = capsys.readouterr().out
-            elif language == "bash":
-                printed = run_shell(code, run)
-            else:
-                assert shows(code, printed), printed
+        run_examples(page.read_text("utf-8"), run, capsys)
     plt.close("all")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_flag_in_the_manual_exists(run):
+    commands = re.findall(r"^  ([a-z]+)  ", run("--help").out, re.MULTILINE)
+    flags = {command: set(FLAG.findall(run(f"{command} --help").out)) for command in commands}
+    text = "\n".join(page.read_text("utf-8") for page in PAGES).replace("\\\n", " ")
+    lines = re.findall(r"^fairfront ([a-z]+) (.*--.*)", text, re.MULTILINE)
+    assert lines
+    assert [line for command, line in lines if set(FLAG.findall(line)) - flags[command]] == []
+    named = set(re.findall(rf"`({FLAG.pattern})", text)) - {"--untuned"}  # a benchmark's
+    assert named - set().union(*flags.values()) == set()
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *sorted((ROOT / "benchmarks").rglob("*.md"))],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
+)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_the_readme_lists_every_page_and_the_reference_every_name():
