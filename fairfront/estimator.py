@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from fairfront.data.arrays import Floats
 from fairfront.data.arrow import to_pandas
-from fairfront.data.containers import as_column, is_dask, listing, plain
+from fairfront.data.containers import as_column, is_dask, plain
 from fairfront.data.doubts import warn_of_columns
 from fairfront.data.wording import failing
 from fairfront.errors import InputError, read_number
@@ -28,9 +28,11 @@ from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
 from fairfront.measures.losses import Loss
 from fairfront.measures.notions import check_notion
 from fairfront.measures.scalings import can_pickle
+from fairfront.messages import listing
 from fairfront.results.frontier import Solution
 
 _USUAL_GAMMA = 0.05
+_OBVIOUS_LABELS = ([0, 1], [-1, 1])
 _GROUPS = "sensitive_features"
 _ROUTING = (
     "call sklearn.set_config(enable_metadata_routing=True) and pass sensitive_features=A to the "
@@ -281,17 +283,16 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
             f"Only binary classification is supported. y holds {len(classes)} class(es): "
             f"{listing(map(plain, classes))}. Pass labels with two values."
         )
-    # A series keeps its index, so that rows out of step with X are noticed.
-    return pd.Series(values, y.index) if isinstance(
-        y, pd.Series | pd.DataFrame
-    ) else values, classes
+    if isinstance(y, pd.Series | pd.DataFrame):
+        values = pd.Series(values, y.index)  # so that rows out of step with X are noticed
+    return values, classes
 
 
 def _positive(classes: Any, pos_label: Any) -> int:
     """The position of the positive label."""
     labels = [plain(value) for value in classes]
     if pos_label is None:
-        if labels not in ([0, 1], [-1, 1]):
+        if labels not in _OBVIOUS_LABELS:
             warnings.warn(
                 f"{labels[1]!r} is taken as the positive label, because it sorts after "
                 f"{labels[0]!r}. That decides whose gap is measured, so set pos_label.",
@@ -370,7 +371,7 @@ class _ImbalanceScorer:
         if sensitive_features is None:
             raise InputError(f"The imbalance scorer got no sensitive_features. First {_ROUTING}")
         labels = [plain(value) for value in estimator.classes_]
-        if self._pos_label is None and labels not in ([0, 1], [-1, 1]):
+        if self._pos_label is None and labels not in _OBVIOUS_LABELS:
             raise InputError(
                 f"Which of {listing(labels)} is positive is not obvious. "
                 "Name it with imbalance_scorer(pos_label=...)."

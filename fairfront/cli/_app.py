@@ -14,8 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from fairfront.cli import _flags as flags
-from fairfront.cli import _judging_flags as judging
-from fairfront.cli._class_flags import class_options, seed
+from fairfront.cli._class_flags import class_options
 from fairfront.cli._failures import DONE, PIPE_CLOSED, guarded, interrupted
 from fairfront.cli._policy_flags import policy_options
 
@@ -62,13 +61,14 @@ def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
 )
 @flags.people
 @flags.features
+@flags.validation
 @flags.gamma
 @flags.fairness("--max-gap", "X", "Instead of --gamma: the largest gap allowed.", type=flags.AMOUNT)
 @flags.fairness("--max-loss-increase", "X", "Or the most loss to give up.", type=flags.AMOUNT)
 @flags.measures
 @flags.hypothesis
 @class_options
-@judging.validation
+@flags.seed
 @flags.decision_rule
 @flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
 @flags.report
@@ -93,7 +93,7 @@ def solve() -> None:
 @flags.measures
 @flags.hypothesis
 @class_options
-@seed
+@flags.seed
 @flags.model("--points", "N", "How many points to solve; up to 60 by default.", type=int)
 @flags.output("--out", "FILE", "Save every point's model, as JSON.")
 @flags.plot
@@ -117,8 +117,10 @@ def frontier() -> None:
 )
 @flags.people
 @flags.features
+@flags.validation
 @policy_options
 @class_options
+@flags.seed
 @flags.output("--out", "FILE", "Save the policy, as JSON, for the command predict.")
 @flags.report
 @flags.plot
@@ -139,8 +141,8 @@ def policy() -> None:
 )
 @flags.people
 @flags.column("--score", "COLS", "Each model's scores, in [0, 1].", multiple=True, required=True)
-@judging.calibrate
-@judging.validation
+@flags.calibrate
+@flags.validation
 @flags.gamma
 @flags.measures
 @flags.decision_rule
@@ -163,12 +165,13 @@ def compare() -> None:
 )
 @flags.people
 @flags.column("--score", "COL", "The model's scores, in [0, 1].", multiple=True, required=True)
-@judging.calibrate
-@judging.validation
+@flags.calibrate
+@flags.validation
 @flags.features
 @flags.fairness("--gamma", "X", "Exit with status 1 if disqualified at this rate.", type=float)
-@flags.notion
+@flags.notion("equal_opportunity")
 @flags.loss
+@flags.seed
 @flags.decision_rule
 @flags.output("--out", "FILE", "Save the fairer alternative, if one is found, as JSON.")
 @flags.report

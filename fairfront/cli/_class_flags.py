@@ -1,10 +1,8 @@
 """The flags that only some hypothesis classes take."""
 
-from typing import Any
-
 import click
 
-from fairfront.cli._flags import model
+from fairfront.cli._flags import model, together
 
 _DIRECTIONS = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
 
@@ -16,7 +14,7 @@ def _direction(typed: str) -> tuple[str, int]:
     return column, sign
 
 
-_FLAGS = (
+class_options = together(
     model("--around", "COL", "Correct your own model, whose probabilities this column holds."),
     model("--calibrate", None, "That column holds points or ranks, either way up.", is_flag=True),
     model(
@@ -34,12 +32,3 @@ _FLAGS = (
     ),
     model("--max-bins", "N", "The most bins for a column in a scorecard.", type=int),
 )
-seed = model(
-    "--seed", "N", "Deals the rows into folds; 0 by default.", type=click.IntRange(0), default=0
-)
-
-
-def class_options(function: Any) -> Any:
-    for flag in reversed(_FLAGS):
-        function = flag(function)
-    return function

@@ -11,6 +11,7 @@ from fairfront.hypotheses import CLASSES
 
 Decorator = Callable[[Any], Any]
 AMOUNT, SOME, _COUNT = click.FloatRange(0), click.IntRange(1), click.IntRange(0)
+_NOTIONS = ("equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity")
 
 
 class _Flag(click.Option):
@@ -53,18 +54,24 @@ def _under(heading: str) -> Callable[..., Decorator]:
     return flag
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def together(*decorators: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
 
 
-def _one_of(*choices: str) -> dict[str, Any]:
+def one_of(*choices: str) -> dict[str, Any]:
     return {"type": click.Choice(choices, case_sensitive=False)}
 
 
 column, fairness, model = _under("Columns"), _under("Fairness"), _under("Model")
 decision, output, _file = _under("Decisions"), _under("Output"), _under("Reading the file")
 
-people = _together(
+
+def notion(default: str) -> Decorator:
+    text = f"Which rates are compared: {', '.join(_NOTIONS)}. By default {default}."
+    return fairness("--notion", "NAME", text, default=default, **one_of(*_NOTIONS))
+
+
+people = together(
     click.argument("file"),
     column("--label", "COL", "The outcome, with two values.", required=True),
     column("--positive", "VALUE", "The good outcome. If not given, 1, yes or true is assumed."),
@@ -77,36 +84,36 @@ people = _together(
     ),
     column("--weight", "COL", "Each row's sampling weight."),
 )
-features = _together(
+features = together(
     column("--features", "COLS", "Use only these. By default, all other columns.", multiple=True),
     column("--exclude", "COLS", "Do not use these as features.", multiple=True),
 )
 
+calibrate = column(
+    "--calibrate",
+    None,
+    "The scores are points or deciles, running either way: turn them into probabilities.",
+    is_flag=True,
+)
+validation = column("--validation", "FILE", "Judge on these other rows, with the same columns.")
 gamma = fairness(
     "--gamma", "X", "The exchange rate, usually below 1. Smaller demands more fairness.", type=float
-)
-notion = fairness(
-    "--notion",
-    "NAME",
-    "equal_opportunity (default), predictive_equality, equalized_odds or demographic_parity.",
-    default="equal_opportunity",
-    **_one_of("equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"),
 )
 gain = fairness(
     "--gain",
     "NAME",
     "directed (default for one gap) credits passing zero; absolute gives a smoother dial.",
-    **_one_of("directed", "absolute"),
+    **one_of("directed", "absolute"),
 )
 loss = fairness(
     "--loss",
     "NAME",
     "squared or log. By default log for the logistic class, and otherwise squared.",
-    **_one_of("squared", "log"),
+    **one_of("squared", "log"),
 )
-measures = _together(notion, gain, loss)
+measures = together(notion("equal_opportunity"), gain, loss)
 
-limits = _together(
+limits = together(
     model("--min-coef", "FEATURE=X", "A coefficient's least value.", type=_limit, multiple=True),
     model("--max-coef", "FEATURE=X", "A coefficient's greatest value.", type=_limit, multiple=True),
     model(
@@ -116,43 +123,41 @@ limits = _together(
         type=_radius,
     ),
 )
-hypothesis = _together(
+hypothesis = together(
     model(
         "--class class_name",
         "NAME",
         f"{', '.join(CLASSES)}. The first is the default.",
         default=next(iter(CLASSES)),
-        **_one_of(*CLASSES),
+        **one_of(*CLASSES),
     ),
     limits,
     model(
         "--use-group",
         "HOW",
         "Give each group its own intercept, or interactions. Unlawful in many settings.",
-        **_one_of("intercept", "interactions"),
+        **one_of("intercept", "interactions"),
     ),
     model("--tol", "X", "The certificate's tolerance; 1e-4 by default.", type=float, default=1e-4),
-    model("--solver", "NAME", "CLARABEL, OSQP or ECOS.", **_one_of("CLARABEL", "OSQP", "ECOS")),
+    model("--solver", "NAME", "CLARABEL, OSQP or ECOS.", **one_of("CLARABEL", "OSQP", "ECOS")),
 )
 
 threshold = decision("--threshold", "X", "Approve scores of at least this.", type=float)
-decision_rule = _together(
+decision_rule = together(
     threshold,
     decision("--approval-rate", "X", "Or approve this share, from the top down.", type=float),
 )
 
-report = _together(
-    output("--report", "FILE", "Write an HTML page for a review committee."),
-    output("--seed", "N", "Deals the rows into folds; 0 by default.", type=_COUNT, default=0),
-)
+seed = model("--seed", "N", "Deals the rows into folds; 0 by default.", type=_COUNT, default=0)
+report = output("--report", "FILE", "Write an HTML page for a review committee.")
 plot = output("--plot", "FILE", "Draw the result, as .png, .svg or .pdf.")
 as_json = output(
     "--json as_json", None, "Print JSON on stdout, and all else on stderr.", is_flag=True
 )
 
-reading = _together(
+reading = together(
     _file("--separator", "CHAR", "One character, tab or space. The usual ones are found."),
-    _file("--decimal", "MARK", "'.' or ',', when no number shows which.", **_one_of(".", ",")),
+    _file("--decimal", "MARK", "'.' or ',', when no number shows which.", **one_of(".", ",")),
     _file("--encoding", "NAME", "Such as cp1250. UTF-8, UTF-16 and Windows-1252 are found."),
     _file("--header-row", "N", "The line that holds the names; 0 for none.", type=_COUNT),
     _file("--names", "A,B,...", "Names for a file without a header."),

@@ -16,6 +16,7 @@ from fairfront.cli.files._selection import Selection, feature_names
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.reading import Readings
 from fairfront.data.titles import assumed_outcome
+from fairfront.data.wording import counted
 from fairfront.errors import InputError
 from fairfront.messages import Note
 
@@ -125,7 +126,7 @@ class Inputs:
         )
 
     def announce(self, terminal: Terminal) -> None:
-        sizes = {name: f" ({n:,} level{'s' * (n != 1)})" for name, n in self.levels.items()}
+        sizes = {name: f" ({counted(n, 'level')})" for name, n in self.levels.items()}
         names = ", ".join(name + sizes.get(name, "") for name in self.features)
         features = f"Features ({len(self.features)}): {names}."
         terminal.say(self.description, *[features] * bool(self.features), notes=self.notes)

@@ -1,27 +1,15 @@
 """The flags of the command ``policy``."""
 
-from typing import Any
-
-import click
-
 from fairfront.cli import _flags as flags
 from fairfront.hypotheses import CLASSES
 
-_NOTIONS = ("demographic_parity", "equal_opportunity", "predictive_equality", "equalized_odds")
-_FLAGS = (
+policy_options = flags.together(
     flags.fairness("--min-ratio", "X", "The least ratio of two groups' rates.", type=float),
     flags.fairness("--max-gap", "X", "Or their largest difference.", type=float),
-    flags.fairness(
-        "--notion",
-        "NAME",
-        f"Which rates: {', '.join(_NOTIONS)}. The first, of approvals, is the default.",
-        default=_NOTIONS[0],
-        type=click.Choice(_NOTIONS, case_sensitive=False),
-    ),
+    flags.notion("demographic_parity"),
     flags.fairness(
         "--confidence", "X", "Make it hold on new people at this level, such as 0.95.", type=float
     ),
-    flags.fairness("--validation", "FILE", "Other rows, on which to measure the policy."),
     flags.decision("--approval-rate", "X", "The share to approve; or whatever pays.", type=float),
     flags.decision(
         "--payoffs",
@@ -36,13 +24,7 @@ _FLAGS = (
         "NAME",
         "boosted (default); or a class such as logistic, for one model and one cut-off.",
         default="boosted",
-        type=click.Choice(list(CLASSES), case_sensitive=False),
+        **flags.one_of(*CLASSES),
     ),
     flags.limits,
 )
-
-
-def policy_options(function: Any) -> Any:
-    for flag in reversed(_FLAGS):
-        function = flag(function)
-    return function

@@ -18,6 +18,12 @@ StrPath = str | os.PathLike[str]
 WRITTEN: ContextVar[list[str] | None] = ContextVar("written", default=None)
 
 
+def checked_path(path: object) -> StrPath:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path is a {type(path).__name__}. Pass a file name, as text or a Path.")
+    return path
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and move it onto `path` if the block succeeds.

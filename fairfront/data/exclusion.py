@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from fairfront.data.columns import column_names
-from fairfront.data.containers import listing
 from fairfront.data.wording import suggestion
 from fairfront.errors import InputError
+from fairfront.messages import listing
 
 
 def names_of(table: Any) -> list[str]:

@@ -16,13 +16,12 @@ from fairfront.data.containers import (
     as_numbers,
     factorize,
     is_dask,
-    listing,
     plain,
     refuse,
     take,
 )
 from fairfront.errors import InputError
-from fairfront.messages import Hint, Option
+from fairfront.messages import Hint, Option, listing
 
 Group: TypeAlias = Hashable
 

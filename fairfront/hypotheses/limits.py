@@ -8,12 +8,11 @@ from numbers import Real
 from typing import Any, Literal
 
 from fairfront.data.basis import Basis, build_basis
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.oracle import Oracle
 from fairfront.hypotheses.radius import choose_radius
-from fairfront.messages import Option
 from fairfront.programs.coefficients import Coefficients, Coordinates
 from fairfront.programs.restrictions import Restrictions
 from fairfront.programs.solvers import LOCK
@@ -37,8 +36,8 @@ class WithLimits(Hypothesis):
         offers_cv = type(self).oracle_in is not WithLimits.oracle_in
         by_cv = offers_cv and isinstance(norm, str) and norm == "cv"
         if not (norm is None or by_cv or (isinstance(norm, Real) and 0 < norm < math.inf)):
-            text = "{option} is not usable. Pass a positive number{cv}, or leave it out."
-            raise InputError(text, option=Option("max_norm", norm), cv=" or 'cv'" * offers_cv)
+            wanted = "a positive number" + " or 'cv'" * offers_cv
+            raise unusable("max_norm", norm, f"Pass {wanted}, or leave it out.")
         if self.constraints is not None and not callable(self.constraints):
             raise InputError("constraints must be a function, such as lambda m: [m.coef[0] >= 0].")
         if not isinstance(self.coef_bounds, Mapping | None):

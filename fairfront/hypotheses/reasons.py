@@ -11,7 +11,7 @@ import pandas as pd
 
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.encoding import Encoder
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.messages import Message, Note, Option
 
 GROUP, OLD_SCORE = "(group)", "(old score)"
@@ -63,8 +63,7 @@ def no_reasons(what: str) -> InputError:
 
 def check_top(top: object) -> None:
     if isinstance(top, bool) or not isinstance(top, Integral) or int(top) < 1:
-        text = "{option} is not usable. Pass the number of reasons for each row, 1 or more."
-        raise InputError(text, option=Option("top", top))
+        raise unusable("top", top, "Pass the number of reasons for each row, 1 or more.")
 
 
 def reasons_table(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Floats, Ints
-from fairfront.data.containers import as_features, as_frame, listing
+from fairfront.data.containers import as_features, as_frame
 from fairfront.data.exclusion import columns_named, excluded_positions, names_of
 from fairfront.data.folds import check_folding, make_folds
 from fairfront.data.groups import GroupProbabilities
@@ -28,7 +28,7 @@ from fairfront.measures.calibration import Calibration
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss, read_loss, row_losses
 from fairfront.measures.notions import ZERO, Gaps
-from fairfront.messages import Note, Option
+from fairfront.messages import Note, Option, listing
 from fairfront.results import cautions
 from fairfront.results.audit import Audit, AuditDetails
 from fairfront.results.summaries import small_cell_notes

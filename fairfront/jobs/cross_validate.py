@@ -16,7 +16,7 @@ from fairfront.data.scores import gather, people_inputs, read_people
 from fairfront.data.threads import threads_over_parts
 from fairfront.data.validation import Validation, on_validation, read_validation
 from fairfront.disqualification.rule import read_gamma
-from fairfront.errors import FairfrontError, InputError
+from fairfront.errors import FairfrontError, InputError, unusable
 from fairfront.hypotheses.base import Hypothesis
 from fairfront.jobs.before_after import Incumbent
 from fairfront.jobs.fold_fits import Fit, Fitter, for_folds
@@ -134,7 +134,7 @@ def _read_gammas(gammas: object) -> tuple[float, ...]:
     listed = gammas if isinstance(gammas, Iterable) and not isinstance(gammas, str) else ()
     values = {read_gamma(gamma) for gamma in listed}
     if not values:
-        raise InputError(f"gammas={gammas!r} is not usable. Pass a list, such as [0.01, 0.1].")
+        raise unusable("gammas", gammas, "Pass a list, such as [0.01, 0.1].")
     return tuple(sorted(values))
 
 

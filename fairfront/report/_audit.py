@@ -8,9 +8,8 @@ from fairfront.data.containers import as_features
 from fairfront.data.exclusion import names_of
 from fairfront.data.validation import on_validation
 from fairfront.errors import InputError
-from fairfront.measures.uncertainty import Estimate
 from fairfront.messages import Note
-from fairfront.report import _model, _notes, _people, _tables, _words
+from fairfront.report import _model, _notes, _people, _words
 from fairfront.report._chart import Chart, Mark
 from fairfront.report._held_out import probabilities, validation_rows
 from fairfront.report._inputs import Request, check_census, fingerprints, mismatch
@@ -28,9 +27,7 @@ def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
     given, change = audit.evaluation, audit.before_after
     if request.validation is not None and audit.n_folds:
         given, change = _validated(audit, request, notes)
-        known = {note.code for note in notes}
-        fresh = [note for note in (change or given).notes if note.code not in known]
-        notes += _notes.on_both((), fresh, "On the validation rows")
+        notes += _notes.new_kinds((change or given).notes, notes, "On the validation rows")
     sides = {"Audited": given} | ({"Proposed": change.after} if change else {})
     shift = audit.alternative and audit.alternative.shift
     return {
@@ -41,12 +38,7 @@ def audit_page(audit: Audit, request: Request) -> dict[str, Any]:
         "has_gap": details(audit).has_gap,
         "validated": request.validation is not None or not audit.n_folds,
         "everyone": details(audit).training.rows.sum(),
-        "tested_rows": details(given).gaps.census.rows.sum(),
-        "standing": _people.standing_of(*sides.values()),
-        "change": change and _change(audit, change),
-        "unit": CostUnit(given.loss, own.loss.scale),
-        "means": _people.mean_scores(details(given).gaps, dict(sides)),
-        "decisions": _tables.decisions(sides),
+        **_people.findings(sides, change),
         "model": _model.parameters(None, shift, own.gaps),
         "reach": _reach(audit.gamma_lower_bound),
         **_slider(audit),
@@ -102,19 +94,6 @@ def _validated(
             return incumbent.evaluation, None
         corrected = audit.alternative.predict_score(given.X, scores=given.scores)
     return incumbent.evaluation, incumbent.against(corrected)
-
-
-def _change(audit: Audit, change: BeforeAfter) -> _people.Change:
-    found = _people.Change.of(change)
-    if change is not audit.before_after:
-        return found
-    # The audit's own intervals also allow for the folds sharing their training rows.
-    row = audit.candidates.loc[audit.chosen]
-    gap, cost = (
-        Estimate(row[name], math.nan, row[f"{name}_low"], row[f"{name}_high"])
-        for name in ("imbalance", "cost")
-    )
-    return replace(found, gap=gap, cost=cost)
 
 
 def _reach(bound: float) -> str:

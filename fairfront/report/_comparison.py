@@ -15,7 +15,7 @@ from fairfront.jobs.scored import People
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss
 from fairfront.messages import Note
-from fairfront.report import _notes, _people, _tables, _words
+from fairfront.report import _notes, _people, _words
 from fairfront.report._chart import Chart, Mark
 from fairfront.report._held_out import OtherRows, lined_up, probabilities, validation_rows
 from fairfront.report._inputs import Request, fingerprints, mismatch
@@ -46,8 +46,7 @@ def comparison_page(result: Comparison, request: Request) -> dict[str, Any]:
         change = _on_validation(result, request, (accurate, other), notes)
     if change is not None and other != accurate:
         where = "On the validation rows" if request.validation else "Between the two models"
-        codes = {note.code for note in notes}
-        notes += _notes.on_both((), [n for n in change.notes if n.code not in codes], where)
+        notes += _notes.new_kinds(change.notes, notes, where)
     return {
         "result": result,
         "hashes": fingerprints(request),
@@ -140,15 +139,7 @@ def _findings(result: Comparison, change: BeforeAfter | None, two: bool) -> dict
         means = details(kept.evaluations[kept.standings.most_accurate]).means
         return {"standing": _people.standing(kept.gaps, means), "change": None, "decisions": None}
     sides = {"Most accurate": change.before} | ({"Alternative": change.after} if two else {})
-    gaps = details(change.before).gaps
-    return {
-        "standing": _people.standing_of(*sides.values()),
-        "change": _people.Change.of(change),
-        "unit": CostUnit(change.before.loss, details(result).loss.scale),
-        "means": _people.mean_scores(gaps, dict(sides)),
-        "decisions": _tables.decisions(sides),
-        "tested_rows": gaps.census.rows.sum(),
-    }
+    return _people.findings(sides, change)
 
 
 def _picture(result: Comparison, accurate: int, other: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.containers import as_features, as_frame, is_dask, listing
+from fairfront.data.containers import as_features, as_frame, is_dask
 from fairfront.data.groups import split
 from fairfront.data.sample import Census
 from fairfront.data.scores import read_people
@@ -19,6 +19,7 @@ from fairfront.hypotheses.base import ClassRecord, read_hypothesis
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import read_loss
 from fairfront.measures.scalings import UserScaling
+from fairfront.messages import listing
 from fairfront.results.points import Setting
 
 _OPTIONS = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", "solver")

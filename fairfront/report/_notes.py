@@ -57,8 +57,13 @@ def listed(found: Iterable[Note]) -> dict[str, Any]:
 def on_both(fitted: Iterable[Note], tested: Iterable[Note], where: str) -> list[Note]:
     """A warning that both kinds of rows raise is one warning, given with the tested figures."""
     fitted, tested = list(fitted), list(tested)
-    codes = {note.code for note in tested}
     return [
         *(note if note in fitted else note.about(where) for note in tested),
-        *(note.about("On the fitted rows") for note in fitted if note.code not in codes),
+        *new_kinds(fitted, tested, "On the fitted rows"),
     ]
+
+
+def new_kinds(found: Iterable[Note], known: Iterable[Note], where: str) -> list[Note]:
+    """The notes whose codes are not among the known ones, headed by where they were found."""
+    codes = {note.code for note in known}
+    return [note.about(where) for note in found if note.code not in codes]

@@ -12,7 +12,8 @@ from fairfront.data.titles import Titles
 from fairfront.measures.decisions import RATES
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.uncertainty import Estimate
-from fairfront.report._words import Figure, name, ranged, short
+from fairfront.report import _tables
+from fairfront.report._words import CostUnit, Figure, name, ranged, short
 from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter, Evaluation
 from fairfront.results.summaries import SMALL_CELL, small_groups
@@ -104,7 +105,7 @@ def standing(gaps: Gaps, values: Floats, *rates: Floats, clear: bool | None = No
     return Standing(gaps.cell(low)[1], side(low), side(high), size, not gaps.single, clear)
 
 
-def standing_of(*found: Evaluation) -> Standing:
+def _standing_of(*found: Evaluation) -> Standing:
     """By the first evaluation's scores, with each one's approvals."""
     gaps, gap = details(found[0]).gaps, details(found[0]).figures["imbalance"]
     columns = [_RATE_AMONG[stratum] for stratum in gaps.strata]
@@ -128,7 +129,7 @@ class Change:
         if change.before.imbalance < 0:
             gap = Estimate(-gap.value, gap.se, -gap.high, -gap.low)
         sums = [details(each).approvals for each in (change.before, change.after)]
-        bad = [s.total[::2].sum() / s.total.sum() for s in sums if s and s.total.sum()]
+        bad = [s.total[::2].sum() / s.total.sum() for s in sums if s.total.sum()]
         kept = details(change)
         shown = tuple(bad) if len(bad) == 2 else ()
         return cls(abs(change.before.imbalance), gap, kept.loss_change, kept.narrowed, shown)
@@ -136,6 +137,20 @@ class Change:
     @property
     def gap_bounded(self) -> bool:
         return math.isfinite(self.gap.high - self.gap.low)
+
+
+def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[str, Any]:
+    """What a page says of one or two sets of scores, all on the same rows."""
+    first = next(iter(sides.values()))
+    gaps = details(first).gaps
+    return {
+        "standing": _standing_of(*sides.values()),
+        "change": change and Change.of(change),
+        "unit": CostUnit(first.loss, details(first).loss.scale),
+        "means": mean_scores(gaps, dict(sides)),
+        "decisions": _tables.decisions(sides),
+        "tested_rows": gaps.census.rows.sum(),
+    }
 
 
 def mean_scores(gaps: Gaps, sides: dict[str, Evaluation | Floats]) -> dict[str, Any]:

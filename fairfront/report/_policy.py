@@ -21,7 +21,7 @@ from fairfront.report._words import CostUnit, Figure, number, percent
 from fairfront.results.details import details
 from fairfront.results.policy import Policy
 from fairfront.results.policy_figures import PathFigures, PolicyDetails
-from fairfront.results.policy_words import RATES
+from fairfront.results.policy_words import RATES, rounded_outwards
 from fairfront.results.summaries import FEW, small_groups
 from fairfront.search.policy_choice import assured
 
@@ -131,13 +131,12 @@ def _tested(policy: Policy, request: Request, notes: list[Note]) -> dict[str, An
         rates, bounds = kept.validation.rates[kept.chosen], kept.assured
     else:
         return None
-    question = kept.question
-    # Rounded so that neither bound claims more than was shown.
+    question, (least, most) = kept.question, rounded_outwards(*bounds)
     if question.min_ratio is not None:
-        value, bound = least_ratio(rates), math.floor(1000 * bounds[0]) / 1000
+        value, bound = least_ratio(rates), least
         shown = bounds[0] >= question.min_ratio
     else:
-        value, bound = widest_gap(rates), math.ceil(1000 * bounds[1]) / 1000
+        value, bound = widest_gap(rates), most
         shown = bounds[1] <= (question.max_gap or 0)
     holds = question.parity.holds(rates)
     return {

@@ -23,7 +23,7 @@ from fairfront.report._inputs import Request, check_census, mismatch, solver_opt
 from fairfront.report._words import plain, stops
 from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
-from fairfront.results.frontier import USUAL_GAMMAS, Frontier, Solution
+from fairfront.results.frontier import USUAL_GAMMAS, Frontier, Solution, chosen_point
 from fairfront.results.points import FrontierPoint, Setting
 from fairfront.search.certifying import Certify
 from fairfront.search.progress import counting
@@ -87,7 +87,7 @@ def _choices(
 
 
 def _own(result: Solution) -> dict[float, FrontierPoint]:
-    return {result.gamma: result.frontier.points[details(result).index]}
+    return {result.gamma: chosen_point(result)}
 
 
 def _stored(result: Solution) -> Reanalysis:
@@ -168,7 +168,7 @@ def _reproduce(result: Solution, sample: Sample, request: Request) -> BeforeAfte
     setting = details(result).setting
     if sample.encoder.feature_names != result.model.inputs.encoder.feature_names:
         raise mismatch("its columns, their order or their categories differ")
-    points = result.baseline, result.frontier.points[details(result).index]
+    points = result.baseline, chosen_point(result)
     old, new = training_scores([point.model for point in points], sample)
     change = Incumbent(gather(sample), old, setting.gaps, setting.loss, request.rule).against(new)
     for found, point in zip((change.before, change.after), points, strict=True):

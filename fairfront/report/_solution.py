@@ -13,7 +13,7 @@ from fairfront.report._reanalysis import Reanalysis, reanalyse
 from fairfront.report._words import CostUnit, Figure, number, ranged
 from fairfront.results.details import details
 from fairfront.results.evaluation import BeforeAfter
-from fairfront.results.frontier import Solution
+from fairfront.results.frontier import Solution, chosen_point
 from fairfront.results.points import FrontierPoint
 from fairfront.results.summaries import reach
 
@@ -59,7 +59,7 @@ def _findings(result: Solution, change: BeforeAfter | None) -> dict[str, Any]:
     """All on one basis: the test rows if there are any, and otherwise the fitted ones."""
     setting = details(result).setting
     if change is None:
-        points = result.baseline, result.frontier.points[details(result).index]
+        points = result.baseline, chosen_point(result)
         before, after = map(setting.means, points)
         return {
             "standing": _people.standing(setting.gaps, before),
@@ -70,16 +70,7 @@ def _findings(result: Solution, change: BeforeAfter | None) -> dict[str, Any]:
             ),
             "decisions": None,
         }
-    sides = {"Most accurate": change.before, "Proposed": change.after}
-    gaps = details(change.before).gaps
-    return {
-        "standing": _people.standing_of(*sides.values()),
-        "change": _people.Change.of(change),
-        "unit": CostUnit(change.before.loss, setting.loss.scale),
-        "means": _people.mean_scores(gaps, dict(sides)),
-        "decisions": _tables.decisions(sides),
-        "tested_rows": gaps.census.rows.sum(),
-    }
+    return _people.findings({"Most accurate": change.before, "Proposed": change.after}, change)
 
 
 def _limit(result: Solution) -> str:
@@ -188,7 +179,7 @@ def _proof(result: Solution) -> dict[str, Any]:
         "family": str(setting.hypothesis),
         "loss": setting.loss.name,
         "restrictions": _restrictions(result),
-        "directed": setting.gain == "directed",
+        "directed": setting.directed,
         "columns": [column.name for column in encoder.columns],
         "uses_group": encoder.use_group is not None,
     }

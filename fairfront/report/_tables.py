@@ -35,13 +35,13 @@ def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
 def ratios(*found: Evaluation) -> list[Figure]:
     """Among the groups shown: with their rates, a ratio over all would give a withheld one away."""
     kept = np.repeat(~small_groups(details(found[0]).gaps), 2)
-    figures = []
-    for sums in (details(each).approvals for each in found):
-        if sums is not None and kept.sum() > 2:
-            products = sums.products[:, kept][:, :, kept]
-            _, least = approval_ratios(Moments(sums.weight[kept], sums.total[kept], products))
-            figures.append(ranged(*least.triple, ".2f"))
-    return figures
+    if kept.sum() <= 2:
+        return []
+    shown = (
+        Moments(sums.weight[kept], sums.total[kept], sums.products[:, kept][:, :, kept])
+        for sums in (details(each).approvals for each in found)
+    )
+    return [ranged(*approval_ratios(sums)[1].triple, ".2f") for sums in shown]
 
 
 def _rates(found: Evaluation, g: int) -> list[Figure]:

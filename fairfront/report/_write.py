@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib import metadata, resources
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from fairfront.data.atomic import StrPath, check_outputs, replacing
+from fairfront.data.atomic import StrPath, check_outputs, checked_path, replacing
 from fairfront.data.folds import check_folding
 from fairfront.errors import InputError
 from fairfront.measures.decisions import DecisionRule
@@ -105,11 +104,9 @@ def write_report(
             "A report is about a Solution, an Audit, a Policy or a Comparison, and got "
             f"{type(result).__name__}. From a frontier, pass frontier.select(gamma)."
         )
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path={path!r} is not usable. Pass a file name, such as 'report.html'.")
     if not isinstance(source, str | None):
         raise InputError("source is not text. Pass a name for the data, such as 'loans.csv'.")
-    check_outputs([path])
+    check_outputs([checked_path(path)])
     check_folding(N_FOLDS, seed)
     lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate)
     request = Request(

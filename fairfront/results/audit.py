@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fairfront.data.containers import listing
 from fairfront.data.sample import Census
 from fairfront.hypotheses.correction.model import CorrectedModel
-from fairfront.messages import Message, Note
+from fairfront.messages import Message, Note, listing
 from fairfront.results.details import Detailed, details
 from fairfront.results.evaluation import (
     GAMMA,

@@ -15,7 +15,15 @@ from fairfront.measures.uncertainty import Estimate, Moments
 from fairfront.messages import Message, Note
 from fairfront.results.details import Detailed, details
 from fairfront.results.points import title
-from fairfront.results.summaries import SMALL_CELL, defined, eta_line, number, opening, paragraphs
+from fairfront.results.summaries import (
+    SMALL_CELL,
+    among_whom,
+    defined,
+    eta_line,
+    number,
+    opening,
+    paragraphs,
+)
 
 _GROUPS_SHOWN = 8
 INTERVALS = "Brackets hold 95% intervals for new people drawn as these were."
@@ -177,10 +185,8 @@ def who(result: Evaluation) -> str:
     if abs(gap.value) <= ZERO:
         return f"{text}The groups' mean scores do not differ: the gap is {bracket(gap, 'z.4f')}."
     high, low = gaps.widest(found.means)
-    stratum = gaps.cell(low)[1]
-    outcome = gaps.census.titles.label(gaps.census.labels[stratum[0]])
     return (
-        f"{text}Among {'everyone' if len(stratum) > 1 else f'people with {outcome}'}, "
+        f"{text}Among {among_whom(gaps, low)}, "
         f"{named[low % gaps.n_groups]} is scored lower than {named[high % gaps.n_groups]} on "
         f"average. The {'gap' if gaps.single else 'widest gap'} is {bracket(gap, '.4f')}."
     )

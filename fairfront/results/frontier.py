@@ -116,7 +116,7 @@ class Frontier(Detailed[FrontierDetails]):
         else:
             within = self._within_gap if "max_gap" in limit else self._within_loss
             k, wanted = within(*limit.values())
-            rule = setting.rule(curve.unfairness(k, setting.scaling, setting.gain == "directed")[0])
+            rule = setting.rule(curve.unfairness(k, setting.scaling, setting.directed)[0])
         certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
         notes = summaries.choice_notes(setting, curve, self.points[k], k, rule.gamma, certificate)
         notes += summaries.coarseness_notes(curve, k, float(wanted))
@@ -128,7 +128,7 @@ class Frontier(Detailed[FrontierDetails]):
         setting = self._details.setting
         if gain is not None:
             setting = replace(setting, gain=read_gain(gain, setting.gaps.single))
-        if setting.gain == "directed" != self._details.setting.gain:
+        if setting.directed and not self._details.setting.directed:
             raise InputError(
                 "This frontier stops at zero, and directed gain needs the points past it. "
                 "Trace it again with {directed}.",
@@ -217,21 +217,17 @@ class Solution(Detailed[SolutionDetails]):
     _details: SolutionDetails
 
     @property
-    def _point(self) -> FrontierPoint:
-        return self.frontier.points[self._details.index]
-
-    @property
     def model(self) -> Model:
-        return self._point.model
+        return chosen_point(self).model
 
     @property
     def loss(self) -> float:
-        return self._point.loss
+        return chosen_point(self).loss
 
     @property
     def imbalance(self) -> float:
         """Signed so that the baseline's is not negative. With several gaps, the widest."""
-        return self._point.imbalance
+        return chosen_point(self).imbalance
 
     @property
     def baseline(self) -> FrontierPoint:
@@ -252,12 +248,12 @@ class Solution(Detailed[SolutionDetails]):
     @property
     def shadow_prices(self) -> dict[str, object]:
         """The loss saved per unit of slack: in ``"imbalance"``, and in each constraint by label."""
-        return {"imbalance": self._point.multiplier} | dict(self._point.shadow_prices)
+        return {"imbalance": chosen_point(self).multiplier} | dict(chosen_point(self).shadow_prices)
 
     @property
     def by_group(self) -> pd.DataFrame:
         """Each compared cell's size, and its mean score before and after."""
-        return summaries.by_group(self._details.setting, self.baseline, self._point)
+        return summaries.by_group(self._details.setting, self.baseline, chosen_point(self))
 
     def to_frame(self) -> pd.DataFrame:
         """The frontier's table, with the chosen point marked."""
@@ -278,3 +274,7 @@ class Solution(Detailed[SolutionDetails]):
 
     def __repr__(self) -> str:
         return summaries.solution(self)
+
+
+def chosen_point(solution: Solution) -> FrontierPoint:
+    return solution.frontier.points[details(solution).index]

@@ -63,12 +63,11 @@ def _frame(ax: "Axes", setting: Setting, curve: Curve, left: float) -> None:
 def draw_frontier(setting: Setting, curve: Curve, own: Point | None, ax: "Axes | None") -> "Axes":
     ax = axes(ax)
     _draw_points(ax, setting, curve)
-    caption(
-        ax, gap_label(setting.gaps), f"{setting.loss.name} loss on the training rows", setting.title
-    )
+    loss = f"{setting.loss.name} loss on the training rows"
+    caption(ax, gap_label(setting.gaps), loss, setting.title)
     ax.ticklabel_format(useOffset=False)
     # Far past zero the loss is so much higher that it would flatten the part people choose from.
-    _frame(ax, setting, curve, -curve.imbalance[0] * (0.5 if setting.gain == "directed" else 0.1))
+    _frame(ax, setting, curve, -curve.imbalance[0] * (0.5 if setting.directed else 0.1))
     if own is not None:
         _mark_own_score(ax, own)
     ax.legend(frameon=False, loc="best" if own else "upper right")
@@ -92,7 +91,7 @@ def _draw_boundary(ax: "Axes", setting: Setting, chosen: Point, gamma: float) ->
     if abs(chosen.imbalance) > ZERO:
         cost = np.linspace(0, 1, 200) ** 2 * max(top - chosen.loss, 0)
         allowed = setting.scaling(gamma, cost / setting.loss.scale)
-        stop = left if setting.gain == "directed" else 0
+        stop = left if setting.directed else 0
         edge = np.maximum(chosen.imbalance - allowed, stop)
         edge, loss = np.append(chosen.imbalance, edge), np.append(bottom, chosen.loss + cost)
         ax.fill_betweenx(loss, stop, edge, color=ORANGE, alpha=0.12, linewidth=0)
@@ -112,7 +111,7 @@ def draw_choice(
     _draw_boundary(ax, setting, chosen, gamma)
     ax.legend(frameon=False, loc="best" if own else "upper right")
     # Under directed gain the challenger that decides the choice may lie far outside the picture.
-    _, witness = curve.unfairness(k, setting.scaling, setting.gain == "directed")
+    _, witness = curve.unfairness(k, setting.scaling, setting.directed)
     if witness is not None and curve.imbalance[witness] < ax.get_xlim()[0]:
         inset = ax.inset_axes((0.64, 0.36, 0.34, 0.3))
         _draw_points(inset, setting, curve)

@@ -49,8 +49,12 @@ class Setting:
     def title(self) -> str:
         return f"{self.hypothesis}, {title(self.loss, self.gaps)}"
 
+    @property
+    def directed(self) -> bool:
+        return self.gain == "directed"
+
     def rule(self, gamma: float) -> Rule:
-        return Rule(gamma, self.scaling, self.gain == "directed")
+        return Rule(gamma, self.scaling, self.directed)
 
     def means(self, point: FrontierPoint) -> Floats:
         return self.gaps.averaging @ details(point).cell_sums

@@ -160,14 +160,19 @@ def _sureness(kept: PolicyDetails) -> list[str]:
     if kept.validation is None or kept.assured is None:
         return [line]
     before, after = kept.validation.figures(0), kept.validation.figures(kept.chosen)
+    ratio, gap = rounded_outwards(*kept.assured)
     return [
         line,
         f"On {kept.validation.gaps.census.n_rows:,} validation rows: {_standing(after)}, "
         f"{after.approval_rate:.1%} approved, and a real payoff of {_money(after.realised_value)} "
         f"for each applicant against {_money(before.realised_value)} with no target. They show, at "
-        f"95% each, a ratio of at least {math.floor(1000 * kept.assured[0]) / 1000:.3f} and a gap "
-        f"of at most {math.ceil(1000 * kept.assured[1]) / 1000:.3f}.",
+        f"95% each, a ratio of at least {ratio:.3f} and a gap of at most {gap:.3f}.",
     ]
+
+
+def rounded_outwards(least_ratio: float, widest_gap: float) -> tuple[float, float]:
+    """To three places, so that neither bound claims more than was shown."""
+    return math.floor(1000 * least_ratio) / 1000, math.ceil(1000 * widest_gap) / 1000
 
 
 def cautions(kept: PolicyDetails) -> list[Note]:

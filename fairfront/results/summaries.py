@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Bools
+from fairfront.data.wording import counted
 from fairfront.disqualification.certificate import Certificate
 from fairfront.disqualification.curve import Curve
 from fairfront.errors import printable
@@ -25,7 +26,6 @@ SMALL_CELL = 100
 FEW = 10
 # Scores whose standard deviation is below this share of the labels' rank almost nobody.
 _FLAT_SCORES = 0.05
-_COSTLY_BOUNDS = 0.25
 _UNTESTED = (
     "These figures are of the fitted rows, and new people may differ. A report tests on held-out "
     "rows, and shows approvals."
@@ -39,7 +39,7 @@ def paragraphs(lines: Iterable[str], notes: Iterable[Note] = (), most: int | Non
     wording, ordered = WORDING.get(), warnings_first(notes)
     every = [Message(line).worded(wording) for line in lines]
     if count := sum(note.level == "warning" for note in ordered):
-        every.append(f"{count} warning{'s' * (count > 1)}:")
+        every.append(f"{counted(count, 'warning')}:")
     every += ["Note: " * (n.level != "warning") + n.text(wording) for n in ordered[:most]]
     if most is not None and len(ordered) > most:
         every.append(Message("{notes} has the other {n:,}.", n=len(ordered) - most).worded(wording))
@@ -78,7 +78,7 @@ def _who(setting: Setting, baseline: FrontierPoint) -> str:
     high, low = gaps.widest(setting.means(baseline))
     rows = gaps.members @ gaps.census.rows
     return (
-        f"Among {_among(gaps, low)}, the most accurate model scores "
+        f"Among {among_whom(gaps, low)}, the most accurate model scores "
         f"{titles.group(gaps.cell(low)[0])} lower than {titles.group(gaps.cell(high)[0])} by "
         f"{number(baseline.imbalance)} on average{'' if gaps.single else ', its widest gap'} "
         f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
@@ -99,7 +99,7 @@ def _cost(setting: Setting, baseline: FrontierPoint, loss: float, imbalance: flo
     )
 
 
-def _among(gaps: Gaps, k: int) -> str:
+def among_whom(gaps: Gaps, k: int) -> str:
     census, stratum = gaps.census, gaps.cell(k)[1]
     if len(stratum) > 1:
         return "everyone"
@@ -112,14 +112,14 @@ def direction(gaps: Gaps) -> str:
     group = gaps.cell(int(gaps.sign > 0))[0]
     if not any(map(str.isalpha, lower := gaps.name(group))):  # a code, even if it was read as text
         lower = gaps.census.titles.group(group)
-    return f"A positive gap scores {lower} lower, among {_among(gaps, 0)}."
+    return f"A positive gap scores {lower} lower, among {among_whom(gaps, 0)}."
 
 
 def eta_line(gaps: Gaps) -> str:
     k, titles = int(gaps.share.argmin()), gaps.census.titles
     smallest = gaps.describe(k)
     if titles.groups:
-        smallest = f"{titles.group(gaps.cell(k)[0])}, among {_among(gaps, k)}"
+        smallest = f"{titles.group(gaps.cell(k)[0])}, among {among_whom(gaps, k)}"
     return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest}), which scales γ."
 
 
@@ -186,7 +186,7 @@ def frontier(result: "Frontier") -> str:
         _who(setting, points[0]),
         cost,
         _UNTESTED,
-        f"Method: a frontier of {len(points)} point{'s' * (len(points) > 1)}; {setting.title}, "
+        f"Method: a frontier of {counted(len(points), 'point')}; {setting.title}, "
         f"{setting.gain} gain.",
         unfairness,
         eta_line(setting.gaps),
@@ -220,7 +220,7 @@ def choice_notes(
         )
         notes.append(Note("balance_out_of_reach", text, proved=curve.optima_are_global))
     elif k == 0 and len(curve.loss) > 1:
-        least, _ = curve.unfairness(0, setting.scaling, setting.gain == "directed")
+        least, _ = curve.unfairness(0, setting.scaling, setting.directed)
         text = "γ changed nothing: this is the most accurate model."
         text += " A γ below {gamma:.3g} moves it." * (least > 0)
         notes.append(Note("baseline_chosen", text, gamma=least))
@@ -273,17 +273,6 @@ def small_cell_notes(gaps: Gaps) -> list[Note]:
     )
     cells = [(gaps.describe(k), round(rows[k], 6)) for k in small]
     return [Note.warning("small_cells", text, listed=listed + more, cells=cells)]
-
-
-def bounds_notes(cost: float | None) -> list[Note]:
-    if cost is None:
-        return []
-    text = (
-        "Holding scores in [0, 1] gave up {cost:.0%} of the variance that clipped least squares "
-        "explains. {logistic} needs no such bounds and often ranks people better."
-    )
-    note = Note.warning if cost > _COSTLY_BOUNDS else Note
-    return [note("bounds_cost", text, cost=cost, logistic=Option("hypothesis", "logistic"))]
 
 
 def failed_point(target: object, why: str) -> Note:

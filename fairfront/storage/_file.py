@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import os
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from fairfront.data.atomic import StrPath, replacing
+from fairfront.data.atomic import StrPath, checked_path, replacing
 from fairfront.errors import InputError
 from fairfront.hypotheses.models import Fitted
 from fairfront.hypotheses.records import UnknownKind, require
@@ -52,7 +51,7 @@ def save(result: Solution | Frontier | Policy | Fitted, path: StrPath) -> None:
         raise InputError(f"Cannot save this result: {_first(error)}. Fit it again.") from error
     document["sha256"] = _digest(document["content"])
     text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
-    with replacing(_checked(path)) as temporary:
+    with replacing(checked_path(path)) as temporary:
         # A lone surrogate in a name has no UTF-8 form, and this writes JSON's own escape for it.
         temporary.write_bytes(f"{text}\n".encode(errors="backslashreplace"))
 
@@ -74,7 +73,7 @@ def load(path: StrPath) -> Any:
     InputError
         If the file is missing, damaged, edited, of another format or from a newer release.
     """
-    document = _parse(_checked(path))
+    document = _parse(checked_path(path))
     _check_header(document, path)
     try:
         saved = schema.File.model_validate(_upgraded(document))
@@ -120,12 +119,6 @@ def _read(saved: Any) -> Any:
     if isinstance(saved, schema.SavedFrontier):
         return read_frontier(saved)
     return read_model(read_inputs(saved.inputs), saved.model)
-
-
-def _checked(path: object) -> StrPath:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path is a {type(path).__name__}. Pass a file name, as text or a Path.")
-    return path
 
 
 def _digest(content: object) -> str:

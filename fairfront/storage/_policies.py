@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fairfront.data.sample import Census
-from fairfront.data.titles import Titles
 from fairfront.hypotheses.base import ClassRecord
 from fairfront.hypotheses.decisions.rules import DecisionModel
 from fairfront.hypotheses.decisions.terms import Terms
 from fairfront.hypotheses.records import restore
-from fairfront.measures.notions import Gaps
 from fairfront.results.details import details
 from fairfront.results.policy import Policy, make_policy
 from fairfront.results.policy_figures import PathFigures, PolicyDetails, Question
 from fairfront.storage import _schema as schema
 from fairfront.storage._models import read_inputs, write_inputs
-from fairfront.storage._results import read_notes, write_notes, write_population
+from fairfront.storage._results import read_notes, read_population, write_notes, write_population
+
+_BOUNDS = ("least_ratio", "widest_gap")
 
 
 def write_policy(policy: Policy) -> dict[str, Any]:
@@ -39,7 +38,7 @@ def write_policy(policy: Policy) -> dict[str, Any]:
         "multipliers": kept.multipliers.tolist(),
         "path": _write_path(kept.path),
         "validation": kept.validation and _write_path(kept.validation),
-        "validation_bounds": kept.assured and list(kept.assured),
+        "validation_bounds": kept.assured and dict(zip(_BOUNDS, kept.assured, strict=True)),
         "inputs": write_inputs(kept.rule.inputs),
         "rule": kept.rule.record(),
     }
@@ -59,7 +58,7 @@ def read_policy(saved: schema.SavedPolicy) -> Policy:
         np.array(saved.multipliers),
         saved.chosen_rule,
         _read_path(saved.validation, asked.notion) if saved.validation else None,
-        (bounds[0], bounds[1]) if bounds else None,
+        (bounds.least_ratio, bounds.widest_gap) if bounds else None,
     )
     return make_policy(kept, saved.upper_bound, dict(saved.shadow_prices), read_notes(saved.notes))
 
@@ -77,11 +76,6 @@ def _write_path(path: PathFigures) -> dict[str, Any]:
 
 
 def _read_path(saved: schema.PolicyPath, notion: str) -> PathFigures:
-    people = saved.population
-    labels = people.negative_label, people.positive_label
-    shares, rows = np.array(people.cell_shares), np.array(people.cell_rows)
-    titles = Titles(tuple(people.group_columns), people.outcome_column)
-    census = Census(tuple(people.groups), labels, shares, rows, people.rows, titles)
-    gaps = Gaps.checked(notion, census)
+    gaps = read_population(saved.population, notion)
     ledger = np.column_stack([saved.value, saved.realised_value, saved.spending])
     return PathFigures(gaps, np.array(saved.approved), np.array(saved.swapped_in), ledger)

@@ -174,7 +174,7 @@ def write_population(gaps: Gaps) -> schema.Population:
     )
 
 
-def _read_setting(saved: schema.Settings, people: schema.Population) -> Setting:
+def read_population(people: schema.Population, notion: str) -> Gaps:
     census = Census(
         tuple(people.groups),
         (people.negative_label, people.positive_label),
@@ -183,7 +183,11 @@ def _read_setting(saved: schema.Settings, people: schema.Population) -> Setting:
         people.rows,
         Titles(tuple(people.group_columns), people.outcome_column),
     )
-    gaps = replace(Gaps.checked(saved.notion, census), sign=float(people.gap_sign))
+    return replace(Gaps.checked(notion, census), sign=float(people.gap_sign))
+
+
+def _read_setting(saved: schema.Settings, people: schema.Population) -> Setting:
+    gaps = read_population(people, saved.notion)
     loss = LOSSES[saved.loss](saved.loss_scale)
     scaling = _read_scaling(saved.scaling, loss, gaps)
     hypothesis = ClassRecord(**vars(saved.hypothesis))

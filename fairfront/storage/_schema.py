@@ -55,6 +55,7 @@ Value = Annotated[Any, AfterValidator(_typed)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Gain = Literal["directed", "absolute"]
+Notion = Literal["equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"]
 ScalingKind = Literal["standard", "custom"]
 
 
@@ -151,9 +152,7 @@ class Settings(Record):
     hypothesis: Hypothesis
     loss: Literal["squared", "log"]
     loss_scale: Positive
-    notion: Literal[
-        "equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"
-    ]
+    notion: Notion
     gain: Gain
     scaling: ScalingKind
     tol: Positive
@@ -171,6 +170,10 @@ class Population(Record):
     gap_sign: Literal[1, -1]
     group_columns: list[str] = []
     outcome_column: str | None = None
+
+    def check_cells(self, *others: list[float]) -> None:
+        cells, lists = 2 * len(self.groups), (self.cell_shares, self.cell_rows, *others)
+        require(all(len(v) == cells for v in lists), f"lists over cells need {cells} numbers")
 
 
 class PriceArray(Record):
@@ -222,10 +225,7 @@ class SavedFrontier(Record):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        people = self.population
-        cells = 2 * len(people.groups)
-        lists = [people.cell_shares, people.cell_rows, *(p.cell_score_sums for p in self.points)]
-        require(all(len(v) == cells for v in lists), f"lists over cells need {cells} numbers")
+        self.population.check_cells(*(point.cell_score_sums for point in self.points))
         return self
 
 
@@ -257,7 +257,7 @@ class SavedSolution(Record):
 
 class PolicySettings(Record):
     hypothesis: Hypothesis
-    notion: str
+    notion: Notion
     min_ratio: Annotated[float, Field(gt=0, le=1)] | None
     max_gap: NotNegative | None
     gamma: Annotated[Extended, Field(ge=0)] | None
@@ -280,13 +280,17 @@ class PolicyPath(Record):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        people = self.population
-        cells = 2 * len(people.groups)
-        lists = [people.cell_shares, people.cell_rows, *self.approved, *self.swapped_in]
-        require(all(len(v) == cells for v in lists), f"lists over cells need {cells} numbers")
+        self.population.check_cells(*self.approved, *self.swapped_in)
         by_rule = (self.approved, self.swapped_in, self.value, self.realised_value, self.spending)
         require(len({len(own) for own in by_rule}) == 1, "the lists over rules differ in length")
         return self
+
+
+class ValidationBounds(Record):
+    """One-sided, at 95% each."""
+
+    least_ratio: float
+    widest_gap: float
 
 
 class SavedPolicy(Record):
@@ -302,7 +306,7 @@ class SavedPolicy(Record):
     multipliers: list[float]
     path: PolicyPath
     validation: PolicyPath | None
-    validation_bounds: Annotated[list[float], Field(min_length=2, max_length=2)] | None
+    validation_bounds: ValidationBounds | None
     inputs: Inputs
     rule: Part
 
