@@ -21,6 +21,7 @@ from fairfront.errors import InputError
 from fairfront.messages import Note
 
 Flags = SimpleNamespace
+_CAUSES = ("second_header", "nul_characters")
 _SHARES = "It must hold probabilities, from 0 to 1."
 
 
@@ -170,14 +171,14 @@ def names_folder(flags: Flags) -> bool:
 
 @contextmanager
 def opened(path: str, flags: Flags) -> Iterator[files.Table]:
-    """A file's table. A second header row causes errors of many kinds, so each then names it."""
+    """A file's table. Two faults cause errors of many kinds, so each error then names them."""
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder, and this needs its rows in memory. Give one file.")
     table = files.read_table(path, read_options(flags))
     try:
         yield table.noting(*idle_codes(table)) if path == flags.file else table
     except InputError as error:
-        for note in (note for note in table.notes if note.code == "second_header"):
+        for note in (note for note in table.notes if note.code in _CAUSES):
             raise InputError("{cause} {error}", cause=note, error=error.message) from error
         raise
 

@@ -47,6 +47,9 @@ def read_delimited(data: bytes, source: str, options: ReadOptions) -> Table:
     if encoding == "cp1252" and not options.encoding:
         hint = "Read {file} as Windows-1252. If letters look wrong, give --encoding."
         table = table.noting(Note("encoding_assumed", hint, file=source))
+    if b"\0" in text[:8]:
+        hint = "{file} may be UTF-16 with no byte-order mark: give --encoding utf-16le or utf-16be."
+        table = table.noting(Note.warning("nul_characters", hint, file=source))
     if encoding == "utf_8" and data.startswith("\ufeff".encode()):
         encoding = "utf_8_sig"
     return replace(table, separator=separator, encoding=encoding)
