@@ -11,6 +11,7 @@ import pytest
 import fairfront as ff
 from benchmarks.problems import build
 from fairfront.messages import Note
+from tests.oracles import contrasts, log_loss
 
 NAMES = ["</script><img src=x>", "$x$", "=1+1"]
 X, A, y, BAYES = ff.datasets.make_synthetic(1200, 3)
@@ -332,7 +333,21 @@ def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(
     problem = build("logistic/separable/0")
     data = (problem.X, problem.A, problem.y)
     result = ff.solve_gamma_fair(*data, 0, hypothesis="logistic")
-    assert "too small to cross-validate" in write(result, data=data)
+    # A point lies far under another's tangent, as none can in a convex class.
+    points = result.frontier.points
+    tangents = [
+        (p.loss + p.multiplier * (p.imbalance - q.imbalance), q) for p in points for q in points
+    ]
+    assert max(height - q.loss for height, q in tangents) > 0.01
+
+    html = write(result, data=data)
+    assert "too small to cross-validate" in html
+    old, new = (p.model.predict_score(problem.X) for p in (result.baseline, result))
+    (contrast,), _ = contrasts(problem.A, problem.y)
+    assert f"The gap in average score is {abs(contrast @ old):.4f}" in text(html)
+    assert abs(contrast @ new) < 1e-6
+    extra = log_loss(new, problem.y) / log_loss(old, problem.y) - 1
+    assert f"{extra:.2%} more prediction error" in text(html)
 
 
 def test_limits_must_be_given_again_and_be_the_same(write, one_gamma):
