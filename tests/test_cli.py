@@ -1,6 +1,7 @@
 """Each command gives what the library gives, and each failure its status and a plain message."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -271,3 +272,27 @@ def test_help_that_is_piped_to_nobody_is_no_verdict():
     os.close(reader)
     with os.fdopen(writer, "w") as closed:
         assert process("--help", stdout=closed).returncode == 141
+
+
+@pytest.mark.parametrize("encoding", ["utf-16le", "utf-16be"])
+def test_utf_16_without_a_byte_order_mark_is_named_as_the_cause(loans, run, encoding):
+    loans.to_csv("wide.csv", index=False, encoding=encoding)
+    flags = "--label repaid --group sex --score old --json"
+    assert re.search(f"no byte-order mark.*{encoding}", run(f"compare wide.csv {flags}", 2).err)
+    told = run(f"compare wide.csv {flags} --encoding {encoding}").json
+    assert told["models"] == run(f"compare loans.csv {flags}").json["models"]
+    assert not any("UTF-16" in note for note in told["input"]["notes"])
+
+
+@pytest.mark.parametrize("source", ["few.csv", "few"])
+def test_decisions_are_of_the_cross_fitted_scores_that_the_figures_are_of(loans, run, source):
+    pytest.importorskip("distributed")
+    few = loans[:300][["income", "debt", "sex", "repaid"]]
+    few.to_csv("few.csv", index=False)
+    Path("few").mkdir()
+    few.to_parquet("few/part.parquet")
+    flags = "--label repaid --group sex --class boosted --gamma inf --threshold 0.5"
+    found = run(f"solve {source} {flags} --out model.json --json").json
+    assert found["decisions"]["after"]["loss"]["value"] == pytest.approx(found["loss"], abs=1e-9)
+    deployed = ff.load("model.json").model.predict_score(few)
+    assert np.mean((deployed - (few["repaid"] == "yes")) ** 2) < found["loss"] - 1e-3

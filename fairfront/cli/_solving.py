@@ -16,8 +16,7 @@ from fairfront.data.validation import on_validation, read_validation
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import InputError
 from fairfront.hypotheses.models import training_scores
-from fairfront.jobs.before_after import Incumbent, before_after
-from fairfront.jobs.evaluate import evaluate
+from fairfront.jobs.before_after import Incumbent, before_after, lazy_evaluations
 from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.notions import Gaps
@@ -103,25 +102,21 @@ def _decisions(
         return None
     X, A, y = inputs.data
     models = result.baseline.model, result.model
-    options = {
-        "threshold": rule.threshold,
-        "approval_rate": rule.approval_rate,
-        "loss": details(result).setting.loss,
-        "notion": details(result).setting.gaps.notion,
-        **inputs.people,
-    }
-    notes: list[Note] = []
+    setting = details(result).setting
+    sample = read_sample(X, A, y, use_group=setting.hypothesis.use_group, **inputs.people)
+    # Not predict_score, by which a cross-fitted model would flatter the rows that it learnt from.
     if inputs.in_memory:
-        # A cross-fitted model's own scores would flatter the rows that it was trained on.
-        use_group = details(result).setting.hypothesis.use_group
-        old, new = training_scores(
-            models, read_sample(X, A, y, use_group=use_group, **inputs.people)
-        )
-        change = before_after(old, new, A, y, **options)
+        old, new = training_scores(models, sample)
+        options: dict[str, Any] = {
+            "loss": setting.loss,
+            "notion": setting.gaps.notion,
+            **asdict(rule),
+        }
+        change = before_after(old, new, A, y, **options, **inputs.people)
         before, after = change.before, change.after
         notes = [note for note in change.notes if note not in result.notes]
     else:
-        before, after = (evaluate(m.predict_score(X, A), A, y, **options) for m in models)
+        (before, after), notes = lazy_evaluations(models, sample, setting, rule), []
     return _shown(before, after, notes, "these rows", terminal)
 
 
