@@ -1,10 +1,11 @@
-"""Programs written against release 41b2e08 keep working, and its files load whole.
+"""Programs written against release 41b2e08 keep working, and saved files load whole.
 
 Additions pass, and removals and changes fail. The wording of new notes and errors is free.
 """
 
 import json
 import math
+import re
 from functools import cache
 from pathlib import Path
 
@@ -13,11 +14,16 @@ import pandas as pd
 import pytest
 
 import fairfront as ff
-from tests import release
+from fairfront.data.sample import read_sample
+from fairfront.hypotheses import CLASSES, RECORDS
+from fairfront.hypotheses.models import training_scores
+from tests import format_2, release
 
 FOLDER = Path(__file__).parent / "saved" / "release-41b2e08"
 THEN = {path.stem: json.loads(path.read_text()) for path in FOLDER.glob("*.json")}
 PEOPLE = pd.read_csv(FOLDER / "people.csv")
+FORMAT_2 = FOLDER.parent / "format-2"
+EXPECTED = json.loads((FORMAT_2 / "expected.json").read_text("utf-8"))
 
 ROUNDING = 1e-12  # another machine's BLAS
 OBJECTIVE = 1e-7  # a solver's accuracy in the loss
@@ -168,3 +174,36 @@ def test_the_releases_files_load_whole_and_survive_saving_again(name, tmp_path):
     ff.save(ff.load(path), tmp_path / name)
     assert differences(release.loaded(PEOPLE, tmp_path / name), then, ROUNDING) == []
     assert str(ff.load(tmp_path / name)) == str(ff.load(path))
+
+
+@pytest.mark.parametrize("name", EXPECTED["files"])
+def test_files_of_format_2_load_whole_and_survive_saving_again(name, tmp_path):
+    loaded, then = ff.load(FORMAT_2 / f"{name}.json"), EXPECTED["files"][name]
+    assert differences(format_2.described(name, loaded), then, ROUNDING) == []
+    ff.save(loaded, tmp_path / "again.json")
+    again = ff.load(tmp_path / "again.json")
+    assert differences(format_2.described(name, again), then, ROUNDING) == []
+    assert str(again) == str(loaded)
+    if isinstance(loaded, ff.Solution | ff.Policy):
+        ff.write_report(loaded, tmp_path / "report.html")
+        assert "sex" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", EXPECTED["predict"])
+def test_files_of_format_2_still_say_how_to_read_new_rows(name):
+    now = format_2.predicted(FORMAT_2 / f"{name}.json")
+    assert differences(now, EXPECTED["predict"][name], ROUNDING) == []
+
+
+def test_a_saved_boosted_model_still_finds_its_training_rows_folds():
+    """A report on a loaded result needs this, and the file holds only the seed."""
+    loaded, rows = ff.load(FORMAT_2 / "boosted.json"), format_2.FITTED
+    sample = read_sample(rows[format_2.FEATURES], rows["sex"], rows["repaid"])
+    (scores,) = training_scores([loaded.model], sample)
+    assert np.mean((scores - rows["repaid"]) ** 2) == pytest.approx(loaded.loss, abs=OBJECTIVE)
+
+
+def test_each_class_model_and_feature_map_has_a_saved_file():
+    texts = (path.read_text("utf-8") for path in FOLDER.parent.glob("format-*/*.json"))
+    kinds = {kind for text in texts for kind in re.findall(r'"kind": "(\w+)"', text)}
+    assert kinds >= {*CLASSES, *RECORDS}
