@@ -90,7 +90,7 @@ def test_the_summary_never_clears_a_model(gamma):
     for phrase in (
         "training rows",
         "approved applicants",
-        "4 column(s)",
+        "4 columns",
         "Excluded: 'x1'",
         "seed 7",
     ):

@@ -117,9 +117,9 @@ def test_errors_at_the_terminal_name_flags(loans, run, flags, said):
 
 def test_an_audit_names_no_argument_at_the_terminal_or_on_the_page(loans, run):
     done = run(f"audit loans.csv {PEOPLE} --score old --features income,debt --report page.html")
-    assert "2 column(s) of the table" in " ".join(done.out.split())
+    assert "2 columns of the table" in " ".join(done.out.split())
     assert "log-odds and\n2 columns." in Path("page.html").read_text("utf-8")
-    assert "2 column(s) of X" in " ".join(repr(ff.audit(BAYES, X[:, :2], A, y)).split())
+    assert "2 columns of X" in " ".join(repr(ff.audit(BAYES, X[:, :2], A, y)).split())
 
 
 def test_a_label_that_sounds_bad_says_how_to_turn_it_round():

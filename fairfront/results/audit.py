@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairfront.data.sample import Census
+from fairfront.data.wording import counted
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.messages import Message, Note, listing
 from fairfront.results.details import Detailed, details
@@ -155,7 +156,7 @@ def verdict(audit: Audit) -> tuple[str, str]:
 
 def search(audit: Audit) -> Message:
     """What was searched."""
-    columns = "{width:,} column(s) of {X} ({searched:4})" if audit.searched else "no column of {X}"
+    columns = "{width} of {X} ({searched:4})" if audit.searched else "no column of {X}"
     barred = f" Excluded: {listing(audit.excluded)}." if audit.excluded else ""
     how = f"cross-fitted on {audit.n_folds} folds with seed {audit.seed}"
     if not audit.n_folds:
@@ -166,7 +167,7 @@ def search(audit: Audit) -> Message:
         f"Searched: {len(audit.candidates)} corrections to the score's log-odds, linear in those "
         f"log-odds and {columns}, {how}."
         "{barred} The verdict is a statistical test at about the 5% level, not a legal finding.",
-        width=len(audit.searched),
+        width=counted(len(audit.searched), "column"),
         searched=list(audit.searched),
         barred=barred,
     )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from fairfront.data.wording import counted
 from fairfront.disqualification.ranking import Standings
 from fairfront.disqualification.rule import ABSOLUTE
 from fairfront.errors import printable
@@ -127,7 +128,7 @@ def findings(result: Comparison) -> list[str]:
     found, standings = details(result), details(result).standings
     first, accurate = standings.most_accurate, found.evaluations[standings.most_accurate]
     lines = [
-        f"{len(found.names):,} model(s) on {opening(found.gaps)}",
+        f"{counted(len(found.names), 'model')} on {opening(found.gaps)}",
         f"The most accurate is {found.names[first]!r}. {who(accurate)}",
         _verdict(result),
     ]

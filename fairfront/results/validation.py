@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from fairfront.data.wording import counted
 from fairfront.errors import InputError
 from fairfront.messages import Note
 from fairfront.results import plots
@@ -97,7 +98,7 @@ class CrossValidation(Detailed[CrossValidationDetails]):
         runs = [list(run) for _, run in groupby(self.decisions, self._outcome)]
         shown = [runs[k] for k in _spaced(len(runs))]
         gaps, folds = details(self.baseline).gaps, self._details.n_folds
-        rows = f"Held out over {folds} fold(s)" if folds else "On validation rows"
+        rows = f"Held out over {counted(folds, 'fold')}" if folds else "On validation rows"
         lines = [
             f"{rows}: {opening(gaps)}",
             f"The most accurate model has loss {self.baseline.loss:.5g}. {who(self.baseline)}",
