@@ -16,6 +16,7 @@ from openpyxl.utils.escape import unescape
 
 from fairfront.cli import files
 from fairfront.cli._values import positive_value
+from fairfront.cli.files._selection import feature_names
 from fairfront.data.atomic import check_outputs, new_folder, replacing
 from fairfront.errors import InputError
 
@@ -34,7 +35,8 @@ def read(tmp_path):
 
 
 def assert_clean(table):
-    chosen = files.select(table, values=["y", "sex"], exclude=["id"])
+    features = feature_names(table, None, ["id"], ["y", "sex"], [])
+    chosen = files.select(table, values=["y", "sex"], features=features)
     pay, city = (chosen.frame[table.find(name)] for name in ("pay", "city"))
     np.testing.assert_array_equal(pay, [1200.5, -3, np.nan])
     assert list(city) == ["Köln", "Bern", "Köln"]

@@ -206,7 +206,7 @@ def read_like(first: Inputs, path: str, flags: Flags) -> Inputs:
     }
     with opened(path, flags) as table:
         chosen = files.select(
-            table, roles.values, needed, first.features, (), known, Readings.of(frame)
+            table, roles.values, needed, first.features, known, Readings.of(frame)
         )
         second = _gathered(table, chosen, roles, first.positive, flags)
     return replace(second, notes=tuple(note.about(Path(path).name) for note in second.notes))

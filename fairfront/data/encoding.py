@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Matrix, Sparse
+from fairfront.data.arrays import Ints, Matrix, Sparse
 from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
 from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, refuse
 from fairfront.data.doubts import far_outside, warn
@@ -63,6 +63,12 @@ class Encoder:
     def plain_features(self) -> list[str]:
         """The features before any use of the group."""
         return [name for column in self.columns for name in column.features]
+
+    @property
+    def owners(self) -> Ints:
+        """For each plain feature, the position of its column."""
+        widths = [len(column.features) for column in self.columns]
+        return np.repeat(np.arange(len(widths)), widths)
 
     @property
     def feature_names(self) -> tuple[str, ...]:

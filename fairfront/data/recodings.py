@@ -74,10 +74,10 @@ def _recodings(sample: Sample, classify: Callable[[Block], Ints | None]) -> list
 
     One such level of a text column counts for the whole, since the other levels sum to 1 less it.
     """
-    owners = [k for k, column in enumerate(sample.encoder.columns) for _ in column.features]
+    owners = sample.encoder.owners
     steady = sample.rows.fold(partial(_Steady.of, classify, len(owners)), _Steady.merge)
     varies = (sample.profile.low < sample.profile.high)[: len(owners)]
-    return sorted({owners[k] for k in np.flatnonzero(steady.features & varies)})
+    return sorted(set(owners[steady.features & varies].tolist()))
 
 
 def _features(X: Matrix, at: Ints) -> Floats:

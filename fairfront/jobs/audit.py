@@ -10,7 +10,7 @@ import pandas as pd
 from fairfront.data.arrays import Floats, Ints
 from fairfront.data.containers import as_features, as_frame
 from fairfront.data.exclusion import columns_named, excluded_positions, names_of
-from fairfront.data.folds import check_folding, make_folds
+from fairfront.data.folds import check_seed, make_folds
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.recodings import group_recodings, label_recodings
 from fairfront.data.sample import Block, Sample, read_sample
@@ -104,7 +104,7 @@ def audit(
             "0/1 loss has no anchored scaling, and is accepted only by compare and evaluate. "
             "Use loss='squared'."
         )
-    check_folding(N_FOLDS, seed)
+    check_seed(seed)
     check_calibrate(calibrate)
     table = as_features(X)
     others = people_inputs(A, y, sample_weight)

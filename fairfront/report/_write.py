@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from fairfront.data.atomic import StrPath, check_outputs, checked_path, replacing
-from fairfront.data.folds import check_folding
+from fairfront.data.folds import check_seed
 from fairfront.errors import InputError
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.notions import Gaps
@@ -18,7 +18,6 @@ from fairfront.messages import Note
 from fairfront.report import _notes, _tables, _words
 from fairfront.report._audit import audit_page
 from fairfront.report._comparison import comparison_page
-from fairfront.report._held_out import N_FOLDS
 from fairfront.report._inputs import Request
 from fairfront.report._people import Cast
 from fairfront.report._policy import policy_page
@@ -107,7 +106,7 @@ def write_report(
     if not isinstance(source, str | None):
         raise InputError("source is not text. Pass a name for the data, such as 'loans.csv'.")
     check_outputs([checked_path(path)])
-    check_folding(N_FOLDS, seed)
+    check_seed(seed)
     lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate)
     request = Request(
         data, validation, options, sample_weight, pos_label, rule, int(seed), progress

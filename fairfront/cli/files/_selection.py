@@ -47,7 +47,6 @@ def select(
     values: Names = (),
     numbers: Names = (),
     features: Names | None = None,
-    exclude: Names = (),
     known: Mapping[str, Sequence[Hashable] | None] | None = None,
     readings: Mapping[str, Reading] | None = None,
 ) -> Selection:
@@ -61,8 +60,6 @@ def select(
         Weight and score columns: floats, needed in every row.
     features
         Floats or categoricals, NaN where missing. By default, all other named columns.
-    exclude
-        Columns that are not features.
     known
         For columns that a model knows: the levels of text, or `None` for numbers. A feature's
         unseen level stays in the frame, after the known ones, and is reported in the notes.
@@ -86,7 +83,7 @@ def select(
         raise InputError(f"{listed(both)} cannot be a weight or score and a label or group too.")
     words |= dict.fromkeys(number_names, _text.MISSING_NUMBER)
     notes: list[Note] = []
-    chosen = feature_names(table, features, exclude, words, notes)
+    chosen = feature_names(table, features, (), words, notes)
     table = _complete_rows(table, words, fitted, fitting=known is None)
 
     def typed(column: Column) -> Any:
