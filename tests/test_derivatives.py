@@ -1,48 +1,71 @@
-"""A pass that cuts its parts into slabs gives the sums of the whole parts."""
+"""A pass over slabs, for many queries at once, gives the plain row-by-row derivatives."""
 
 import itertools
 
 import numpy as np
 import pytest
 from scipy import sparse as sp
+from scipy.special import expit
 
 import fairfront as ff
 from fairfront.data.basis import build_basis
 from fairfront.data.sample import read_sample
 from fairfront.hypotheses.logistic import derivatives
+from fairfront.hypotheses.logistic.row_terms import RowTerms
 from fairfront.measures.notions import Gaps
 
 
-@pytest.mark.parametrize("n_extra", [0, 2])
+def plain_terms(kind, z, y, mu):
+    """Each row's loss and its slope, and the curvature of the loss plus ``mu`` times the score."""
+    if kind == "envelope":
+        return RowTerms(y, mu, envelope=True).at(z)
+    s = expit(z)
+    v = s * (1 - s)
+    if kind == "squared":
+        return (s - y) ** 2, 2 * (s - y) * v, 2 * v**2 + (2 * (s - y) + mu) * v * (1 - 2 * s)
+    return np.logaddexp(0, z) - y * z, s - y, v + mu * v * (1 - 2 * s)
+
+
+@pytest.mark.parametrize("weak", [False, True])
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("n_groups", [2, 3])
-def test_slabs_add_up_to_the_part_for_every_kind_of_query(monkeypatch, n_groups, sparse, n_extra):
+def test_slabs_and_batches_add_up_for_every_kind_of_query(monkeypatch, n_groups, sparse, weak):
     rng = np.random.default_rng(0)
     X, A, y, _ = ff.datasets.make_synthetic(500, 6, n_groups=n_groups)
     if sparse:
-        X = sp.csr_array(X * (rng.random(X.shape) < 0.05))
-    sample = read_sample(X, A, y, sample_weight=rng.uniform(0.5, 2, 500))
-    gaps = Gaps.checked("equal_opportunity", sample.census)
-    (part,) = build_basis(sample).rows.map(lambda block: derivatives._prepare(gaps, False, block))
-    assert bool(part.block.X.sparse.nnz) == sparse
-    queries = [
-        derivatives.Query(
-            rng.normal(size=7),
-            rng.normal(size=7) if moved else None,
-            rng.normal(size=n_groups),
-            hessian,
-            squared=kind == "squared",
-            envelope=kind == "envelope",
-        )
-        for kind, hessian, moved in itertools.product(
-            ["log", "squared", "envelope"], [False, True], [False, True]
-        )
-    ]
-    extra = rng.normal(size=(7, n_extra))
-    monkeypatch.setattr(derivatives, "_SLAB", 64)
+        X[:, 2:] *= rng.random((500, 4)) < 0.05
+    if weak:
+        X[:, 1] = X[:, 0] + 1e-3 * X[:, 1]
+    given = rng.uniform(0.5, 2, 500)
+    sample = read_sample(sp.csr_array(X) if sparse else X, A, y, sample_weight=given)
+    gaps, basis = Gaps.checked("equal_opportunity", sample.census), build_basis(sample)
+    (block,) = basis.rows.map(lambda block: block)
+    assert (bool(block.X.sparse.nnz), bool(basis.extra.size)) == (sparse, weak)
+    monkeypatch.setattr(derivatives, "_SLAB", 0)
+    monkeypatch.setattr(derivatives, "_LEAST_ROWS", 64)
+    evaluator = derivatives.Evaluator(basis, gaps)
+    kinds = list(itertools.product(["log", "squared", "envelope"], [False, True])) * 2
+    queries = []
+    for kind, hessian in kinds:
+        models, nu = rng.normal(size=(2, 7)), rng.normal(size=n_groups)
+        flags = hessian, kind == "squared", kind == "envelope"
+        queries.append(derivatives.Query(*models, nu - nu.mean(), *flags))
+    rows, weight = np.column_stack([np.ones(500), block.X.toarray()]), given / given.sum()
+    Z, averaging = rows @ evaluator.to_packed, gaps.averaging @ block.cells.T
 
-    for query, cut in zip(queries, derivatives._sums_of_all(queries, extra, part), strict=True):
-        whole = derivatives._sums(query, extra, part)
-        found, expected = (vars(sums) | vars(sums.figures) for sums in (cut, whole))
-        for name in expected.keys() - {"figures"}:
-            assert found[name] == pytest.approx(expected[name], abs=1e-12), name
+    for (kind, hessian), query, found in zip(kinds, queries, evaluator(queries), strict=True):
+        z, before, pressure = (
+            rows @ query.packed,
+            rows @ query.origin,
+            query.multipliers @ averaging,
+        )
+        loss, slope, curvature = plain_terms(kind, z, y, pressure / weight)
+        assert found.figures.loss == pytest.approx(weight @ loss, abs=1e-11)
+        assert found.gradient == pytest.approx(weight * slope @ Z, abs=1e-11)
+        assert found.stride == pytest.approx(np.max(np.abs(z - before) / (4 + 2 * np.abs(before))))
+        expected = pytest.approx(Z.T * weight * curvature @ Z, abs=1e-10) if hessian else None
+        assert found.hessian == expected
+        if kind != "envelope":
+            assert found.means == pytest.approx(averaging @ expit(z), abs=1e-12)
+            pull = pressure * expit(z) * expit(-z) @ Z
+            assert query.multipliers @ found.jacobian == pytest.approx(pull, abs=1e-11)

@@ -109,6 +109,15 @@ class Matrix:
         values += coef[0]
         return values
 
+    def logits(self, models: Floats) -> Floats:
+        """``models @ [1, X]'``: :meth:`affine` with one contiguous row for each model."""
+        values: Floats = models[:, 1 + self.dense_at] @ self.dense.T
+        values += models[:, :1]
+        if len(self.sparse_at):
+            for row, model in zip(values, models, strict=True):
+                row += self.sparse @ model[1 + self.sparse_at]
+        return values
+
     def sums(self, weights: Sparse) -> Floats:
         """``weights @ [1, X]``: one row of column sums for each row of weights."""
         out = np.empty((weights.shape[0], 1 + self.width))
@@ -168,7 +177,7 @@ def _dense_gram(values: Floats, weights: Floats) -> Floats:
     for start in range(0, len(values), step):
         rows = slice(start, start + step)
         scaled = np.multiply(values[rows], roots[rows, None], out=room[: len(values) - start])
-        negative = scaled[weights[rows] < 0]
+        negative = scaled.compress(weights[rows] < 0, axis=0)
         out += scaled.T @ scaled
         if len(negative):
             out -= 2 * (negative.T @ negative)

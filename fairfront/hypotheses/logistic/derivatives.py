@@ -1,7 +1,9 @@
 """One pass over the rows for logistic models: the loss, the means, and their derivatives."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -17,8 +19,9 @@ from fairfront.hypotheses.oracle import Figures
 from fairfront.measures.losses import logit_losses
 from fairfront.measures.notions import Gaps
 
-# Few enough rows to stay in a shared cache while every query reads them.
-_SLAB = 8192
+# Few enough dense values to stay in a shared cache while every query reads them.
+_SLAB, _LEAST_ROWS = 2**19, 4096
+_BATCH = 8  # queries whose logits are held at once
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Query:
     """
 
     packed: Floats
-    origin: Floats | None  # where the step began
+    origin: Floats  # where the step began
     multipliers: Floats
     hessian: bool
     squared: bool
@@ -62,91 +65,93 @@ class _Sums:
 
 
 @dataclass(frozen=True)
-class _Prepared:
+class _Slab:
     block: Block
     contrasts: Sparse  # means by rows; a single gap needs one dense row only
-    kept: bool  # between passes, with its recent logits
-    recent: dict[bytes, Floats] = field(default_factory=dict)
-
-    def take(self, rows: slice) -> "_Prepared":
-        return _Prepared(self.block.take(rows), self.contrasts[:, rows], kept=False)
+    by_cell: Sparse  # the block's cells, transposed
 
     def pressure(self, multipliers: Floats) -> Floats:
         """Each row's coefficient in ``multipliers·means``."""
-        return np.asarray(multipliers[: self.contrasts.shape[0]] @ self.contrasts)
-
-    def logits(self, packed: Floats) -> Floats:
-        """A step usually begins where the last one ended, so remember the last two."""
-        key = packed.tobytes()
-        self.recent[key] = (
-            self.recent.pop(key) if key in self.recent else self.block.X.affine(packed)
-        )
-        if len(self.recent) > 2:
-            del self.recent[next(iter(self.recent))]
-        return self.recent[key]
+        if sp.issparse(self.contrasts):
+            return np.asarray(multipliers @ self.contrasts)
+        return np.asarray(multipliers[0] * self.contrasts[0])
 
 
-def _prepare(gaps: Gaps, kept: bool, block: Block) -> _Prepared:
+def _prepare(gaps: Gaps, kept: bool, block: Block) -> list[_Slab]:
     if kept:  # only then is the work repaid over later passes
         block = merge_equal(block)
         if block.X.sparse.nnz:
             # Sparse products run twice as fast over rows of equal length.
             block = block.take(np.argsort(np.diff(block.X.sparse.indptr), kind="stable"))
-        block = replace(block, X=block.X.ready_for_grams())
-    if gaps.single:
-        return _Prepared(block, (block.cells @ (gaps.averaging[0] - gaps.averaging[1]))[None], kept)
-    return _Prepared(block, sp.csr_array(sp.csr_array(gaps.averaging) @ block.cells.T), kept)
+    step, slabs = max(_SLAB // max(len(block.X.dense_at), 1), _LEAST_ROWS), []
+    for start in range(0, max(len(block.X), 1), step):
+        own = block.take(slice(start, start + step)) if len(block.X) > step else block
+        own, by_cell = replace(own, X=own.X.ready_for_grams()) if kept else own, own.cells.T
+        if gaps.single:
+            contrasts = (own.cells @ (gaps.averaging[0] - gaps.averaging[1]))[None]
+        else:
+            contrasts = sp.csr_array(sp.csr_array(gaps.averaging) @ by_cell)
+        slabs.append(_Slab(own, contrasts, by_cell))
+    return slabs
 
 
-def _sums(query: Query, extra: Floats, prepared: _Prepared) -> _Sums:
-    block = prepared.block
-    weight, positive = block.weight, block.positive
-    before = None if query.origin is None else prepared.logits(query.origin)
-    z = prepared.logits(query.packed)
-    stride = 0 if before is None else (np.abs(z - before) / (4 + 2 * np.abs(before))).max(initial=0)
-    pressure = prepared.pressure(query.multipliers)
+def _sums_of_part(queries: list[Query], extra: Floats, slabs: list[_Slab]) -> tuple[_Sums, ...]:
+    batches = [queries[k : k + _BATCH] for k in range(0, len(queries), _BATCH)]
+    each = (tuple(s for batch in batches for s in _sums(batch, extra, slab)) for slab in slabs)
+    return reduce(add, each)
+
+
+def _sums(queries: list[Query], extra: Floats, slab: _Slab) -> Iterator[_Sums]:
+    """Reading the rows costs more than the arithmetic, so the queries share two products."""
+    X, contrasts = slab.block.X, slab.contrasts
+    models = np.array([model for query in queries for model in (query.packed, query.origin)])
+    logits = X.logits(models).reshape(len(queries), 2, -1)
+    found = [_terms(query, extra, slab, *own) for query, own in zip(queries, logits, strict=True)]
+    for terms, room in zip(found, logits, strict=True):
+        room[0] = terms.slope
+        room[1] = 0 if sp.issparse(contrasts) else contrasts[0] * terms.variance
+    gradients = X.sums(logits.reshape(len(models), -1)).reshape(len(queries), 2, -1)
+    for terms, own in zip(found, gradients, strict=True):
+        if sp.issparse(contrasts):
+            data = contrasts.data * terms.variance[contrasts.indices]
+            pulls = sp.csr_array((data, contrasts.indices, contrasts.indptr), shape=contrasts.shape)
+            own = np.vstack([own[0], X.sums(pulls)])
+        yield _Sums(terms.figures, own, terms.gram, terms.stride)
+
+
+class _Terms(NamedTuple):
+    figures: Figures
+    gram: Floats | None
+    stride: float
+    slope: Floats  # of each row's term of the objective
+    variance: Floats  # the slope of its score
+
+
+def _terms(query: Query, extra: Floats, slab: _Slab, z: Floats, before: Floats) -> _Terms:
+    weight, positive = slab.block.weight, slab.block.positive
+    stride = (np.abs(z - before) / (2 + np.abs(before))).max(initial=0) / 2
     if query.envelope:
+        pressure = slab.pressure(query.multipliers)
         inner, bent = clip_to_envelope(z, pressure / weight)
         z, beyond = inner, (weight * (pressure > 0) - positive) @ (z - inner)
     small = np.exp(-np.abs(z))
     inverse = 1 / (1 + small)
     score = np.maximum(small, z >= 0) * inverse
     variance = small * inverse * inverse
-    residual = weight * score - positive
+    weighted = weight * score
+    residual = weighted - positive
     loss = float(logit_losses(z, score, weight, positive, query.squared).sum())
-    first = 2 * residual * variance if query.squared else residual
+    slope = 2 * residual * variance if query.squared else residual
     gram = None
     if query.hessian:
         turn = 1 - 2 * score
         own = 2 * (weight * variance + residual * turn) if query.squared else weight
-        second = variance * (own + pressure * turn)
-        gram = widen(block.X, extra).gram(second * ~bent if query.envelope else second)
+        second = variance * (own + slab.pressure(query.multipliers) * turn)
+        gram = widen(slab.block.X, extra).gram(second * ~bent if query.envelope else second)
     if query.envelope:
-        loss += float(pressure @ score + beyond)
-        gradients = block.X.sums((first + pressure * variance)[None])
-    else:
-        gradients = _gradients(prepared, first, variance)
-    figures = Figures(loss, block.cells.T @ score, float(weight * score @ score))
-    return _Sums(figures, gradients, gram, float(stride))
-
-
-def _gradients(prepared: _Prepared, first: Floats, variance: Floats) -> Floats:
-    """Of the loss, and then of each contrast."""
-    X, contrasts = prepared.block.X, prepared.contrasts
-    if not sp.issparse(contrasts):
-        return X.sums(np.vstack([first, contrasts * variance]))
-    data = contrasts.data * variance[contrasts.indices]
-    pulls = sp.csr_array((data, contrasts.indices, contrasts.indptr), shape=contrasts.shape)
-    return np.vstack([X.sums(first[None]), X.sums(pulls)])
-
-
-def _sums_of_all(queries: list[Query], extra: Floats, prepared: _Prepared) -> tuple[_Sums, ...]:
-    X = prepared.block.X
-    # A kept block is not cut: it would lose its cached logits and products.
-    if prepared.kept or len(queries) == 1 or len(X) <= _SLAB:
-        return tuple(_sums(query, extra, prepared) for query in queries)
-    slabs = (prepared.take(slice(k, k + _SLAB)) for k in range(0, len(X), _SLAB))
-    return reduce(add, (_sums_of_all(queries, extra, slab) for slab in slabs))
+        loss, slope = loss + float(pressure @ score + beyond), slope + pressure * variance
+    figures = Figures(loss, slab.by_cell @ score, float(weighted @ score))
+    return _Terms(figures, gram, float(stride), slope, variance)
 
 
 class Evaluator:
@@ -158,21 +163,27 @@ class Evaluator:
         self.to_theta: Floats = linalg.solve_triangular(basis.factor, np.eye(basis.rank))
         self.to_packed = basis.to_packed @ self.to_theta
         kept = self._rows.in_memory
-        self.n_distinct = sum(self._rows.map(lambda p: len(p.block.X))) if kept else np.inf
+        self.n_distinct = sum(len(slab.block.X) for slab in self._slabs()) if kept else np.inf
         self._mix = basis.mix @ self.to_theta
 
     def __call__(self, queries: list[Query]) -> list[Derivatives]:
-        totals = self._rows.fold(partial(_sums_of_all, queries, self._extra), add)
+        totals = self._rows.fold(partial(_sums_of_part, queries, self._extra), add)
         return [self._derivatives(sums) for sums in totals]
 
+    def _slabs(self) -> list[_Slab]:
+        return [slab for part in self._rows.map(list) for slab in part]
+
     def distinct_rows(self) -> Block:
-        return Block.stack(*self._rows.map(lambda part: part.block))
+        return Block.stack(*(slab.block for slab in self._slabs()))
 
     def dense_terms(self, multipliers: Floats) -> tuple[Floats, Floats, RowTerms]:
         """The distinct rows in orthonormal coordinates, with their weights and their terms."""
-        block = self.distinct_rows()
-        pressure = np.concatenate(self._rows.map(lambda part: part.pressure(multipliers)))
-        rows, weight, positive = block.X.affine(self.to_packed), block.weight, block.positive
+        rows, slabs = np.empty((int(self.n_distinct), len(self.to_theta))), self._slabs()
+        own = [(s.block.weight, s.block.positive, s.pressure(multipliers)) for s in slabs]
+        weight, positive, pressure = np.concatenate(own, axis=1)
+        start = 0
+        for X in (slab.block.X for slab in slabs):  # so that the rows are never held twice
+            rows[start : (start := start + len(X))] = X.affine(self.to_packed)
         return rows, weight, RowTerms(positive / weight, pressure / weight)
 
     def _derivatives(self, sums: _Sums) -> Derivatives:

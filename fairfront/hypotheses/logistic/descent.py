@@ -25,6 +25,7 @@ _MAX_BACKTRACKS = 30
 _OLDEST = 3  # steps for which a Hessian is updated and not computed
 # Below this decrement the quadratic model is trusted over the merit function.
 _NEAR = 1e-4
+_SHORT = 0.1  # a stride over which a new Hessian still holds
 # With huge coefficients, rounding hides a fall in loss of this size. The certificate is charged.
 _ROUNDING = 1e-9
 
@@ -62,7 +63,7 @@ class Descent:
         self, at: Floats, packed: Floats, multipliers: Floats, guess: Floats | None = None
     ) -> Run:
         """Descend from a model that has not been evaluated. A guessed Hessian serves one step."""
-        derivatives = yield self._query(packed, None, multipliers, hessian=guess is None)
+        derivatives = yield self._query(packed, packed, multipliers, hessian=guess is None)
         hessian, age = (derivatives.hessian, 0) if guess is None else (guess, _OLDEST + 1)
         assert hessian is not None
         return (yield from self.resume(Iterate(at, packed, derivatives, hessian, multipliers, age)))
@@ -89,8 +90,7 @@ class Descent:
             # Separated rows shrink the decrement by e at each step, for ever. Leap ahead.
             creeping = 0.25 < decrement / last < 0.5 and decrement < _NEAR and stretch == 1
             stretch = 4.0 if creeping and step.packed is None and not multiplier else 1.0
-            fresh = decrement > min(_NEAR, last / 20) or now.age > _OLDEST
-            old = now.derivatives
+            old, fresh = now.derivatives, _needs_hessian(now, decrement, last)
             now, size = yield from self._search(now, step, decrement, penalty, stretch, fresh)
             stalled |= size < 1e-3 and decrement < _ROUNDING
             # Where the true curvature was far below the stand-in's, trust the stand-in less.
@@ -189,11 +189,20 @@ class Descent:
     def _merit(self, loss: float, means: Floats, penalty: float) -> float:
         return loss + penalty * self.target.excess(self.gaps.imbalance(means))
 
-    def _query(self, packed: Floats, origin: Floats | None, nu: Floats, *, hessian: bool) -> Query:
+    def _query(self, packed: Floats, origin: Floats, nu: Floats, *, hessian: bool) -> Query:
         if self.envelope is None:
             return Query(packed, origin, nu, hessian, self.squared)
         # The bound is only as good as the last decrement, so its Hessian is never reused.
         return Query(packed, origin, self.envelope, hessian=True, squared=False, envelope=True)
+
+
+def _needs_hessian(now: Iterate, decrement: float, last: float) -> bool:
+    """Whether to compute the Hessian where this step ends. ``last`` is the previous decrement."""
+    if decrement > last / 20 or now.age > _OLDEST:
+        return True
+    # A row's curvature changes only as its logit moves, and steps shrink as the decrement's root.
+    short = last < np.inf and now.derivatives.stride * (decrement / last) ** 0.5 < _SHORT
+    return decrement > _NEAR and not (short and now.age == 0)
 
 
 def _failure(how: str) -> SolverError:
