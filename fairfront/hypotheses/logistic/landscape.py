@@ -26,6 +26,7 @@ from fairfront.programs.target import Target
 
 # Two runs to one optimum differ by about the stopping decrement. More is another optimum.
 BETTER = 1e-7
+_ON_BOUND = 1e-5
 Start = tuple[Floats, Floats, Floats]  # a model in the basis and packed, and its multipliers
 
 
@@ -114,5 +115,7 @@ class Landscape:
 def improves(new: Solved, old: Solved) -> bool:
     missed = new.target.excess(new.imbalance) - old.target.excess(old.imbalance)
     # The two meet a bound only to within a tolerance, which is worth the bound's own multiplier.
-    near = old.target.bound is not None and abs(missed) <= 1e-5
+    if abs(apart := new.imbalance - old.imbalance) <= _ON_BOUND and old.target.bound:
+        missed = apart
+    near = old.target.bound is not None and abs(missed) <= _ON_BOUND
     return new.loss + (old if near else old.target).multiplier * missed < old.loss - BETTER

@@ -23,8 +23,6 @@ _EXTREME, _JOINTLY_EXTREME, _TOO_EXTREME = 1e6, 1e8, 1e9
 _SATURATING = 1e-2
 # From here on, a search on a subsample repays itself in memory too.
 _MANY_ROWS = 400_000
-# A subsample's point is about this far, in imbalance or multiplier, from the real one.
-_SUBSAMPLE_ERROR = 0.01
 # Distinct rows times rank. A dense copy of so many takes 40 MB.
 _MOST_DENSE = 5_000_000
 
@@ -50,7 +48,7 @@ class LogisticOracle(Oracle):
 
     def baseline(self) -> Solved:
         landscape = self._landscape
-        runs = [landscape.descent(Target()).start(*self.local_search.cold_start(Target()))]
+        runs = [self.local_search.from_zero(Target())]
         if landscape.squared:
             runs.append(self._through_log_loss())
         best = self.local_search.most_accurate(runs)
@@ -100,15 +98,24 @@ class LogisticOracle(Oracle):
         descent, known = self._landscape.descent(target), self._landscape.points
         nearest = min(known, key=distance)
         warm = min(self.local_search.warm_starts, key=distance, default=None)
-        if warm is not None and distance(warm) + _SUBSAMPLE_ERROR < distance(nearest):
-            start = self.local_search.from_subsample(warm.state)
-            runs = [descent.start(*start, warm.state.hessian)]
+        if warm is not None and distance(warm) < distance(nearest) and self._is_far(nearest, warm):
+            runs = [self.local_search.from_subsample(descent, warm.state, nearest.state.at)]
         else:
             runs = [descent.resume(nearest.state)]
         above = [p for p in known if target.bound is not None and p.imbalance > target.bound]
         if above and (before := min(above, key=distance)) is not nearest:
             runs.append(descent.resume(before.state))
         return [*runs, descent.start(*self._landscape.zero)]
+
+    def _is_far(self, real: Solved, warm: Solved) -> bool:
+        """Whether a step from a real point would end further off than the subsample's point is.
+
+        A Newton step about squares the decrement, and the baselines show the subsample's error.
+        """
+        decrement = (warm.multiplier - real.multiplier) * (warm.imbalance - real.imbalance)
+        baseline: Iterate = self._landscape.points[0].state
+        error = self.local_search.warm_starts[0].state.at - baseline.at
+        return bool(decrement**2 > error @ baseline.hessian @ error)
 
     def _first_sound(self, target: Target, runs: list[Run]) -> Run:
         """Try starts in turn until one ends on the bound, below every fairer model's loss."""

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from fairfront.data.arrays import Floats
 from fairfront.errors import SolverError
-from fairfront.hypotheses.logistic.descent import Iterate, Run
+from fairfront.hypotheses.logistic.descent import Descent, Iterate, Run
 from fairfront.hypotheses.logistic.landscape import BETTER, Landscape, Start, improves
 from fairfront.hypotheses.oracle import Solved
 from fairfront.measures.losses import logit_losses
@@ -21,6 +21,7 @@ _FLAT = 1e-5
 # dimensions it has. So their number tapers off with both, until too few are left to try.
 _MOST_WORK = 12_000_000  # models times rows times rank
 _MODELS = (30, 3000)
+_IN_CACHE = 2**14  # scores at a time
 
 
 class _Drawn(NamedTuple):
@@ -43,23 +44,38 @@ class Restarts:
         small = self._small
         return small.points if small and small.gaps.sign == self._landscape.gaps.sign else []
 
-    def from_subsample(self, end: Iterate) -> Start:
-        """A start from a subsample's optimum, without the rare levels that it alone separates."""
-        if self._landscape.restrictions:
-            return end.at, end.packed, end.multipliers
-        values, vectors = np.linalg.eigh(end.hessian)
-        flat = vectors[:, np.abs(values) < _FLAT]
-        at = end.at - flat @ (flat.T @ end.at)
-        return at, self._landscape.evaluator.to_packed @ at, end.multipliers
+    def from_subsample(self, descent: Descent, end: Iterate, real: Floats) -> Run:
+        """From a subsample's optimum. It cannot judge rare levels, so they are as in ``real``."""
+        at, packed = end.at, end.packed
+        if not self._landscape.restrictions:
+            values, vectors = np.linalg.eigh(end.hessian)
+            flat = vectors[:, np.abs(values) < _FLAT]
+            at = at - flat @ (flat.T @ (at - real))
+            packed = self._landscape.evaluator.to_packed @ at
+        return descent.start(at, packed, end.multipliers, end.hessian)
 
-    def cold_start(self, target: Target) -> Start:
-        """Zero; or where passes are costly, the subsample's optimum as reached from zero."""
-        if self._small is not None:
-            descent = replace(self._small.descent(target), gaps=self._landscape.gaps)
-            (end,) = self._small.drive([descent.start(*self._landscape.zero)])
-            if isinstance(end, Iterate):
-                return self.from_subsample(end)
-        return self._landscape.zero
+    def _on_subsample(self, target: Target, start: Start) -> Solved | None:
+        if (small := self._small) is None:
+            return None
+        (end,) = small.drive(
+            [replace(small.descent(target), gaps=self._landscape.gaps).start(*start)]
+        )
+        return self._landscape.point(target, end) if isinstance(end, Iterate) else None
+
+    def from_zero(self, target: Target, known: Solved | None = None) -> Run:
+        """A descent from zero. Where passes are costly, the subsample takes the first steps.
+
+        If on the subsample a ``known`` optimum leads to the same place as zero, that is the end.
+        """
+        descent, zero = self._landscape.descent(target), self._landscape.zero
+        if (cold := self._on_subsample(target, zero)) is None:
+            return (yield from descent.start(*zero))
+        if known:
+            end: Iterate = known.state
+            warm = self._on_subsample(target, (end.at, end.packed, end.multipliers))
+            if warm and not improves(cold, warm) and not improves(warm, cold):
+                return end
+        return (yield from self.from_subsample(descent, cold.state, zero[0]))
 
     def most_accurate(self, runs: Sequence[Run]) -> Iterate:
         """The best end of some descents. It orients the gaps, which voids earlier points."""
@@ -78,8 +94,10 @@ class Restarts:
     def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
         landscape, points = self._landscape, [point for point in points if point.support is None]
         runs = [
-            d.resume(start.state) if start else d.start(*self.cold_start(d.target))
-            for d in (landscape.descent(point.target) for point in points)
+            landscape.descent(p.target).resume(start.state)
+            if start
+            else self.from_zero(p.target, p)
+            for p in points
         ]
         better = []
         for old, end in zip(points, landscape.drive(runs), strict=True):
@@ -111,10 +129,14 @@ class Restarts:
     def _scored(self, models: Floats) -> _Drawn:
         landscape, gaps = self._landscape, self._landscape.gaps
         block = landscape.evaluator.distinct_rows()
-        z, weight = block.X.affine(landscape.evaluator.to_packed @ models.T), block.weight[:, None]
-        scores, positive = expit(z), block.positive[:, None]
-        losses = logit_losses(z, scores, weight, positive, landscape.squared).sum(axis=0)
-        means = (gaps.averaging @ (block.cells.T @ scores)).T.reshape(len(z.T), -1, gaps.n_groups)
+        packed, by_cell = models @ landscape.evaluator.to_packed.T, block.cells.T
+        losses, sums = np.empty(len(models)), np.empty((len(gaps.census.share), len(models)))
+        step = max(_IN_CACHE // len(block.X), 1)
+        for some in (slice(k, k + step) for k in range(0, len(models), step)):
+            scores = expit(z := block.X.logits(packed[some]))
+            terms = logit_losses(z, scores, block.weight, block.positive, landscape.squared)
+            losses[some], sums[:, some] = terms.sum(axis=1), by_cell @ scores.T
+        means = (gaps.averaging @ sums).T.reshape(len(models), -1, gaps.n_groups)
         widths = np.ptp(means, axis=2).max(axis=1)
         if gaps.single:
             widths = gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
