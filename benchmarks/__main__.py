@@ -20,12 +20,15 @@ SCRIPTS = (
     "sparse_memory",
     "large_csv",
     "cluster",
+    "scale",
 )
+_TAKE_DATA = ("policies", "scorecard")
 _QUICK = ("accuracy", "bounds")
 
 
-def _script(part: str, quick: bool) -> tuple[str, ...]:
+def _script(part: str, quick: bool, folder: Path | None) -> tuple[str, ...]:
     command = [sys.executable, "-m", f"benchmarks.{part}", *["--quick"] * quick]
+    command += ["--data", str(folder.resolve())] if folder and part in _TAKE_DATA else []
     status = subprocess.run(command, cwd=page.ROOT, check=False).returncode
     return (f"exit status {status}",) if status else ()
 
@@ -67,7 +70,7 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"\n## {part}\n", flush=True)
         start = time.perf_counter()
         if part in SCRIPTS:
-            found = _script(part, given.quick)
+            found = _script(part, given.quick, given.data)
         else:
             found = _section(part, given.quick, given.data)
         failures += [f"{part}: {failure}" for failure in found]

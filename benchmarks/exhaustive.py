@@ -138,7 +138,7 @@ class _Simplex(Family):
 
 
 def boosted_limits(rows: int, columns: int) -> np.ndarray:
-    """The least and the greatest weight of each column, as docs/classes.md states them."""
+    """The least and the greatest weight of each column, as docs/method.md states them."""
     reach = np.sqrt(rows) * _REACH
     high = np.array([1 + reach, reach, reach, (1 + reach) / 2, *[reach] * (columns - 4)])
     return np.array([[0, *-high[1:]], high])

@@ -1,7 +1,7 @@
 """Time and memory of each job on a Parquet folder, at two sizes, on Dask's local scheduler.
 
-``python -m benchmarks.scale`` writes 20,000,000 rows (3.4 GB) to a temporary folder, and takes
-about half an hour. Each job has a process of its own, so that its peak memory is its own.
+``python -m benchmarks.scale`` writes 20,000,000 rows (4 GB) to a temporary folder, and takes
+about an hour. Each job has a process of its own, so that its peak memory is its own.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import dask
 import dask.dataframe as dd
@@ -26,6 +27,15 @@ from fairfront.data.rows import ON_PASS
 FILE_ROWS = 100_000
 FEATURES = [*(f"x{j}" for j in range(19)), "region"]
 GAMMA = 0.02
+MOST_GROWTH = 1.5  # in peak memory, for ten times the rows
+
+
+class Run(NamedTuple):
+    seconds: float
+    passes: int
+    peak: int
+    disk: int
+    figures: tuple[float, float]  # loss and gap; for a policy, value and ratio
 
 
 def write(folder, files, rows):
@@ -83,12 +93,58 @@ JOBS = {
 
 
 def measure(name, files, threads):
-    """Seconds, passes, peak bytes and two of the job's figures. No ``threads`` means in memory."""
-    passes = [None]  # counting the partitions' rows is the first
-    table = (dd if threads else pd).read_parquet(files)
-    if threads:
-        ON_PASS.set(lambda: passes.append(None))
-    start = time.perf_counter()
-    with dask.config.set(scheduler="threads", num_workers=threads):
-        figures = JOBS[name](table)
-    return time.perf_counter() - start, len(passes), peak_bytes(), figures
+    """No ``threads`` means in memory."""
+    table, passes, disk = (dd if threads else pd).read_parquet(files), [None], [0]
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def on_pass():
+            passes.append(None)  # counting the partitions' rows was the first
+            disk.append(sum(file.stat().st_size for file in Path(scratch).glob("*/*")))
+
+        ON_PASS.set(on_pass if threads else None)
+        start = time.process_time()
+        with dask.config.set(scheduler="threads", num_workers=threads, temporary_directory=scratch):
+            figures = JOBS[name](table)
+    return Run(time.process_time() - start, len(passes), peak_bytes(), max(disk), figures)
+
+
+def apart(*job):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, *job).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)}; by default all")
+    parser.add_argument("--quick", action="store_true", help="check the path on a small table")
+    parser.add_argument("--files", type=int, default=200, help=f"each of {FILE_ROWS:,} rows")
+    parser.add_argument("--threads", type=int, default=1)
+    given = parser.parse_args()
+    count, rows = (10, 2000) if given.quick else (given.files, FILE_ROWS)
+    print(f"{given.threads} thread(s), on {page.hardware()}.\n")
+    print("| job | rows | where | CPU seconds | passes | peak GB | temporary GB | figures |")
+    print("|---" * 8 + "|")
+    sound = True
+    with tempfile.TemporaryDirectory() as folder:
+        files = write(Path(folder), count, rows)
+        tenth = files[: max(count // 10, 1)]
+        for name in given.jobs or JOBS:
+            runs = []
+            for used, threads in (tenth, None), (tenth, given.threads), (files, given.threads):
+                runs.append(run := apart(name, used, threads))
+                print(
+                    f"| {name} | {len(used) * rows:,} | {'Dask' if threads else 'memory'} | "
+                    f"{run.seconds:.0f} | {run.passes} | {run.peak / 1e9:.2f} | "
+                    f"{run.disk / 1e9:.2f} | {', '.join(f'{v:.9f}' for v in run.figures)} |",
+                    flush=True,
+                )
+            local, small, large = runs
+            # A policy in memory traces its path on all rows, and on Dask on a draw.
+            allowed = 0.01 if name == "solve_policy" else 2e-4
+            sound &= np.allclose(local.figures, small.figures, rtol=0, atol=allowed)
+            sound &= given.quick or large.peak <= MOST_GROWTH * small.peak
+    return 0 if sound else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -15,9 +15,9 @@ from threadpoolctl import threadpool_limits
 
 import fairfront as ff
 from benchmarks.exhaustive import boosted_limits
+from fairfront.data import drawing
 from fairfront.data.sample import read_sample
 from fairfront.hypotheses.boosted.monotone import slack
-from fairfront.hypotheses.learners import drawing
 from fairfront.hypotheses.learners.fitted import Estimates
 from fairfront.hypotheses.models import training_scores
 from tests.oracles import contrasts, squared_loss

@@ -158,3 +158,16 @@ def test_floats_taken_as_text_are_known_again_in_python(loans, run, source):
     assert np.average(errors, weights=loans["weight"]) == pytest.approx(found["loss"])
     run(f"predict model.json {source} --out scored.parquet")
     np.testing.assert_allclose(pd.read_parquet("scored.parquet")["score"], scores)
+
+
+@pytest.mark.parametrize("kind", ["--around old", "--class scorecard", "--class boosted"])
+def test_the_classes_that_map_their_rows(loans, run, kind):
+    loans.to_parquet("loans.parquet")
+    write(loans)
+    flags = f"{FLAGS.replace('id,old,true', 'id,true')} {kind} --threshold 0.5 --json"
+    found, expected = (run(f"solve {source} {flags}").json for source in ("loans", "loans.parquet"))
+    assert_same(found, expected)
+    for record in (found, expected):
+        assert record["decisions"]["before"]["loss"]["value"] == pytest.approx(
+            expected["baseline"]["loss"]
+        )

@@ -3,6 +3,8 @@
 import itertools
 import os
 import signal
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -345,3 +347,94 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_answer(table, client, hypo
     client.wait_for_workers(2, timeout=120)
     assert int((tmp_path / "killed").read_text()) in workers
     assert_same(spread, ff.solve_gamma_fair(X, A, y, 0.005, **options))
+
+
+MAPPED = {
+    "around": ff.Around("old"),
+    "boosted": ff.Boosted(),
+    "scorecard": ff.Scorecard(max_norm=None),
+}
+
+
+@pytest.fixture(scope="module")
+def scored():
+    X, A, y, bayes = ff.datasets.make_synthetic(1500, 2)
+    return pd.DataFrame(X, columns=["a", "b"]).assign(old=bayes), pd.Series(A), pd.Series(y)
+
+
+def trace(X, A, y, name):
+    return ff.trace_frontier(X, A, y, 3, hypothesis=MAPPED[name], gain="absolute")
+
+
+@pytest.mark.parametrize("name", MAPPED)
+def test_mapped_rows_are_stored_for_the_job_and_no_longer(scored, name, tmp_path):
+    (X, A, y), files = scored, []
+
+    def read(part):
+        files.append(len(list(tmp_path.glob("*/*"))))
+        return part
+
+    lazy = cut(X, [0, 700, 700, 1500]).map_partitions(read, meta=X.iloc[:0])
+    with dask.config.set(scheduler="synchronous", temporary_directory=str(tmp_path)):
+        spread = trace(lazy, A, y, name)
+    # Once they are stored, only the check that X does not hold the group reads the input.
+    assert files.count(2) == 2
+    assert not list(tmp_path.iterdir())
+    ends = [[(p.loss, p.imbalance) for p in f.points[::2]] for f in (spread, trace(X, A, y, name))]
+    np.testing.assert_allclose(*ends, atol=1e-5)
+
+
+def test_an_interrupted_job_leaves_no_file(scored, tmp_path):
+    X, A, y = scored
+
+    def read(part):
+        if list(tmp_path.glob("*/*")):
+            raise KeyboardInterrupt
+        return part
+
+    lazy = cut(X, [0, 700, 1500]).map_partitions(read, meta=X.iloc[:0])
+    options = {"scheduler": "synchronous", "temporary_directory": str(tmp_path)}
+    with dask.config.set(options), pytest.raises(KeyboardInterrupt):
+        trace(lazy, A, y, "around")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_cannot_hold_temporary_files_is_named(scored, tmp_path):
+    X, A, y = scored
+    with (
+        dask.config.set(temporary_directory=str(tmp_path / "absent")),
+        pytest.raises(ff.InputError, match=r"temporary files: No such.*DASK_TEMPORARY_DIRECTORY"),
+    ):
+        trace(cut(X, [0, 1500]), A, y, "around")
+
+
+def test_a_cluster_stores_mapped_rows_on_its_workers_and_frees_them(scored, client, tmp_path):
+    X, A, y = scored
+    with client.as_current(), dask.config.set(temporary_directory=str(tmp_path / "absent")):
+        spread = trace(cut(X, [0, 700, 1500]), A, y, "scorecard")
+    assert spread.baseline.loss == pytest.approx(trace(X, A, y, "scorecard").baseline.loss)
+    deadline = time.monotonic() + 30
+    while any(client.has_what().values()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(client.has_what().values())
+
+
+@pytest.mark.parametrize("name", [*MAPPED, "policy"])
+def test_rows_that_change_before_a_draw_are_refused(scored, name):
+    (X, A, y), rng = scored, np.random.default_rng(0)
+
+    def shuffled(part):
+        return part.sample(frac=1, random_state=rng).set_index(part.index)
+
+    lazy = cut(X, [0, 1500]).map_partitions(shuffled, meta=X.iloc[:0])
+    job = partial(trace, name=name) if name in MAPPED else partial(ff.solve_policy, min_ratio=0.8)
+    with pytest.raises(ff.InputError, match="other rows when they were read again"):
+        job(lazy, A, y)
+
+
+def test_the_mean_of_a_corrected_score_can_be_limited(scored):
+    X, A, y = scored
+    limited = ff.Around("old", constraints=lambda m: [m.mean_score() <= 0.35])
+    result = ff.solve_gamma_fair(cut(X, [0, 700, 1500]), A, y, 0.02, hypothesis=limited)
+    assert X["old"].mean() > 0.4
+    assert result.model.predict_score(X).mean() == pytest.approx(0.35, abs=1e-6)

@@ -123,7 +123,7 @@ def test_a_damaged_record_is_refused_or_still_gives_probabilities(fit):
                 parent[key] = damage
             try:
                 found = Learners.read(record, 3).predict(rows)
-            except ff.InputError:
+            except ValueError:
                 refused += 1
             else:
                 assert replace(found, p=expected.p).q.sum(axis=-1) == pytest.approx(1)

@@ -394,7 +394,7 @@ def test_dask_rows_give_the_policy_of_rows_in_memory(policy, data):
 
 def test_dask_figures_are_of_all_rows_when_the_fit_is_on_a_draw(monkeypatch):
     dd = pytest.importorskip("dask.dataframe")
-    monkeypatch.setattr("fairfront.jobs.policy_fitting._MOST_ROWS", 1500)
+    monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1500)
     X, A, y = people(6000)
     table = dd.from_pandas(X.assign(A=A, y=y), npartitions=3)
     options = {"min_ratio": 0.8, "hypothesis": AROUND}
@@ -407,7 +407,7 @@ def test_dask_figures_are_of_all_rows_when_the_fit_is_on_a_draw(monkeypatch):
 
 def test_confidence_on_dask_is_shown_on_all_rows_that_fitted_nothing(monkeypatch):
     dd = pytest.importorskip("dask.dataframe")
-    monkeypatch.setattr("fairfront.jobs.policy_fitting._MOST_ROWS", 1500)
+    monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1500)
     X, A, y = people(6000)
     table = dd.from_pandas(X.assign(A=A, y=y), npartitions=2)
     options = {"min_ratio": 0.8, "hypothesis": "logistic", "confidence": 0.95}

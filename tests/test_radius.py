@@ -135,7 +135,7 @@ def test_weights_count_and_units_do_not():
 
 def test_dask_draws_the_rows_that_memory_does(monkeypatch):
     da = pytest.importorskip("dask.array")
-    monkeypatch.setattr("fairfront.hypotheses.learners.drawing.MOST_ROWS", 1000)
+    monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1000)
     data = noisy(3000, 4)
     here = by_cv(ff.Linear, data)
     there = by_cv(ff.Linear, [da.from_array(part, chunks=700) for part in data])

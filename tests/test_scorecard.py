@@ -15,8 +15,8 @@ from sklearn.metrics import log_loss
 from sklearn.tree import DecisionTreeClassifier
 
 import fairfront as ff
+from fairfront.data import drawing
 from fairfront.errors import UnseenValuesWarning
-from fairfront.hypotheses.learners import drawing
 from fairfront.hypotheses.records import restore
 from fairfront.hypotheses.scorecard.bins import Bins
 from fairfront.results.details import details

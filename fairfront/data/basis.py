@@ -82,6 +82,7 @@ def build_basis(sample: Sample) -> Basis:
     """One pass; two if some columns are weak; three if any of those is kept."""
     packing = Packing.of(sample.profile)
     rows = sample.rows.derive(lambda block: replace(block, X=packing.pack(block.X)))
+    rows = rows.stored() if sample.mapped else rows
     size = 1 + len(packing.shift)
     extra = np.empty((size, 0))
     gram, sums = rows.fold(partial(_moments, extra), add)

@@ -1,9 +1,13 @@
 """Rows held by Dask. It schedules every pass; only the results of a pass reach this process."""
 
 import itertools
+import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import reduce
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import dask
@@ -11,6 +15,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.base import get_scheduler, named_schedulers
 from dask.dataframe.dispatch import make_meta
 
 from fairfront.data.arrays import Floats
@@ -19,6 +24,8 @@ from fairfront.data.doubts import heard_by
 from fairfront.data.encoding import check_width
 from fairfront.data.parts import Piece, pieces
 from fairfront.data.rows import Part_co, Rows, report_pass
+from fairfront.data.storing import CLEAN_UP, from_bytes, to_bytes
+from fairfront.data.wording import failing
 from fairfront.errors import InputError, UnseenValuesWarning
 from fairfront.messages import Note, Option
 
@@ -27,29 +34,31 @@ Stages = tuple[Callable[[Any], Any], ...]
 Scorer = Callable[[Any, Any], Floats]  # of X and A
 
 _FAN_IN = 8
+_LOCAL = tuple(named_schedulers[name] for name in ("sync", "threads", "processes"))
 _KEEP_ORDER = "Blockwise", "IO", "Concat", "Repartition", "_DelayedExpr"
 
 
-def _run(stages: Stages, combine: Any, start: int, given: dict[str, Any]) -> Any:
+def _run(stages: Stages, combine: Any, parts_of: Any, *partition: Any) -> Any:
     """Everything done to one partition, as one task, so that no step's output is kept."""
-    results = (reduce(lambda x, stage: stage(x), stages, piece) for piece in pieces(start, given))
+    results = (reduce(lambda x, stage: stage(x), stages, part) for part in parts_of(*partition))
     return reduce(combine, results)
 
 
+@dataclass(frozen=True, eq=False)
 class DaskRows(Rows[Part_co]):
     """Partitions that are read, checked and encoded afresh in each pass, so that none must fit."""
 
-    in_memory = False
+    partitions: list[tuple[Any, ...]]
+    parts_of: Callable[..., Iterator[Any]] = pieces
+    stages: Stages = ()
 
-    def __init__(self, cut: list[Piece], stages: Stages = ()) -> None:
-        self._pieces, self._stages = cut, stages
+    in_memory = False
 
     def map(self, fn: Callable[[Part_co], T]) -> list[T]:
         return self.fold(lambda part: [fn(part)], list.__add__)
 
     def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
-        stages, join = _opaque((*self._stages, fn)), _opaque(combine)
-        level = [dask.delayed(_run)(stages, join, start, given) for start, given in self._pieces]
+        level = self._tasks(fn, join := _opaque(combine))
         while len(level) > 1:
             groups = [level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN)]
             level = [dask.delayed(reduce)(join, group) for group in groups]
@@ -57,8 +66,40 @@ class DaskRows(Rows[Part_co]):
         report_pass()
         return result
 
+    def _tasks(self, fn: Callable[[Part_co], Any], join: Any) -> list[Any]:
+        stages = _opaque((*self.stages, fn))
+        return [dask.delayed(_run)(stages, join, self.parts_of, *own) for own in self.partitions]
+
     def derive(self, fn: Callable[[Part_co], T]) -> Rows[T]:
-        return DaskRows(self._pieces, (*self._stages, fn))
+        return DaskRows(self.partitions, self.parts_of, (*self.stages, fn))
+
+    def stored(self) -> Rows[Part_co]:
+        """A cluster's workers spill to their own disks. A local scheduler cannot, so gets files."""
+        if (job := CLEAN_UP.get()) is None or self.parts_of is from_bytes:
+            return self
+        tasks = self._tasks(to_bytes, operator.add)
+        if get_scheduler(collections=tasks) in _LOCAL:
+            with _writing():
+                place = dask.config.get("temporary-directory", None)
+                folder = job.enter_context(TemporaryDirectory(prefix="fairfront-", dir=place))
+            paths = [Path(folder, str(k)) for k in range(len(tasks))]
+            dask.compute(*map(dask.delayed(_write), paths, tasks))
+            kept = [(dask.delayed(Path.read_bytes)(path),) for path in paths]
+        else:
+            kept = [(task,) for task in dask.persist(*tasks)]
+        job.callback(kept.clear)  # which frees the workers, whoever still holds these rows
+        report_pass()
+        return DaskRows(kept, from_bytes)
+
+
+def _writing() -> Any:
+    remedy = "Set the environment variable DASK_TEMPORARY_DIRECTORY to a folder with room."
+    return failing("Cannot write this job's temporary files", OSError, remedy=remedy)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with _writing():
+        path.write_bytes(content)
 
 
 def _opaque(value: object) -> Any:
@@ -140,7 +181,7 @@ def _aligned(given: dict[str, Any], *, keep_empty: bool = False) -> tuple[list[P
 
 
 def dask_rows(given: dict[str, Any]) -> Rows[Piece]:
-    return DaskRows(_aligned(given)[0])
+    return DaskRows([*_aligned(given)[0]])
 
 
 def lazy_scores(score: Scorer, given: dict[str, Any]) -> Any:

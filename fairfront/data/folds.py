@@ -8,7 +8,7 @@ import numpy as np
 
 from fairfront.data.arrays import Bools, Floats, Ints, Sparse
 from fairfront.data.containers import as_column, check_aligned, factorize, refuse
-from fairfront.data.sample import Census, Sample
+from fairfront.data.sample import Block, Census, Sample
 from fairfront.errors import InputError, unusable
 from fairfront.messages import Message
 
@@ -38,16 +38,30 @@ def make_folds(
     seed: int,
     clusters: Ints | None = None,
 ) -> Ints:
-    """Each input row's fold, stratified by group and label; −1 for a row of weight zero.
+    """Each input row's fold, as :func:`deal_rows` gives it; −1 for a row of weight zero."""
+    census, blocks = sample.census, sample.blocks()
+    folds = np.full(census.n_rows, -1, dtype=np.intp)
+    index = np.concatenate([block.index for block in blocks])
+    folds[index] = deal_rows(census, blocks, strata, n_folds, seed, clusters)
+    return folds
+
+
+def deal_rows(
+    census: Census,
+    blocks: Sequence[Block],
+    strata: Sequence[tuple[int, ...]],
+    n_folds: int,
+    seed: int,
+    clusters: Ints | None = None,
+) -> Ints:
+    """The fold of each of these blocks' rows, stratified by group and label.
 
     ``strata`` holds the sets of labels among whom groups are compared, as ``Gaps.strata`` does.
     Each such cell needs a row for every fold. With group probabilities its rows are counted in
     expectation, and a row is dealt with the group in which it weighs most. The rows of one of
     the ``clusters`` go where its first row is dealt.
     """
-    census = sample.census
     _check_cells(census, strata, n_folds)
-    blocks = sample.blocks()
     per_share = 1 / np.where(census.share > 0, census.share, 1)
     cell = np.concatenate([_heaviest(block.cells, per_share) for block in blocks])
     index = np.concatenate([block.index for block in blocks])
@@ -59,9 +73,7 @@ def make_folds(
     shuffled = np.random.default_rng(seed).permutation(len(first))
     # One deal through all the cells keeps both the cells and the folds even to within a row.
     order = shuffled[np.argsort(cell[first][shuffled], kind="stable")]
-    folds = np.full(census.n_rows, -1, dtype=np.intp)
-    folds[index] = (np.argsort(order) % n_folds)[cluster]
-    return folds
+    return np.asarray(np.argsort(order) % n_folds)[cluster]
 
 
 def read_clusters(groups: Any, people: dict[str, Any]) -> Ints:

@@ -36,6 +36,9 @@ class Rows(Protocol[Part_co]):
     def derive(self, fn: Callable[[Part_co], T]) -> "Rows[T]":
         """New parts made from these, which stay where these are."""
 
+    def stored(self) -> "Rows[Part_co]":
+        """The same parts, made once for the rest of the job and not again in each pass."""
+
 
 class LocalRows(Rows[Part_co]):
     """Parts held in this process."""
@@ -53,6 +56,9 @@ class LocalRows(Rows[Part_co]):
 
     def derive(self, fn: Callable[[Part_co], T]) -> Rows[T]:
         return LocalRows(self.map(fn))
+
+    def stored(self) -> Rows[Part_co]:
+        return self
 
 
 def add(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,6 +1,6 @@
 """A validated sample: blocks of encoded rows, and what is known of them all."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from scipy import sparse as sp
 from fairfront.data.arrays import Floats, Ints, Matrix, Sparse, scale_rows
 from fairfront.data.arrow import stored_index
 from fairfront.data.columns import Column, Tally, named_columns, tally
-from fairfront.data.containers import is_dask, listing
+from fairfront.data.containers import is_dask
 from fairfront.data.doubts import Repeats
 from fairfront.data.encoding import Encoder, check_width
 from fairfront.data.groups import Group, check_count, in_order, split
@@ -22,7 +22,7 @@ from fairfront.data.reading import Reading, Readings
 from fairfront.data.rows import Rows
 from fairfront.data.titles import Titles, assumed_outcome
 from fairfront.errors import InputError
-from fairfront.messages import Hint, Note, Option
+from fairfront.messages import Hint, Note, Option, listing
 
 # Rounding moves a mean by less than this share of the feature's size; another row order, by more.
 _SAME = 1e-9
@@ -52,6 +52,14 @@ class Block:
         per_row: tuple[Any, ...] = self.cells, self.weight, self.positive, self.index
         return Block(self.X.take(rows), *(values[rows] for values in per_row))
 
+    def cell_sums(self) -> Floats:
+        return self.X.sums(self.cells.T.tocsr())[:, 1:]
+
+    def reweighted(self, factor: Floats | float) -> "Block":
+        cells = scale_rows(self.cells, np.broadcast_to(factor, self.weight.shape))
+        weight, positive = self.weight * factor, self.positive * factor
+        return replace(self, cells=cells, weight=weight, positive=positive)
+
     @staticmethod
     def stack(*blocks: "Block") -> "Block":
         return Block(
@@ -74,6 +82,14 @@ class Census:
     n_rows: int  # of the input, with those of weight zero
     titles: Titles = field(default_factory=Titles)
 
+    @property
+    def group_rows(self) -> Floats:
+        return np.asarray(self.rows.reshape(-1, 2).sum(axis=1))
+
+    @property
+    def base_rate(self) -> float:
+        return float(self.share[1::2].sum())
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -83,6 +99,7 @@ class Sample:
     profile: Profile
     notes: tuple[Note, ...]
     cell_sums: Floats | None  # of the features, for rows that are read anew in each pass
+    mapped: bool = False  # whether the features were made from the user's, which takes time
 
     def check_unchanged(self, cell_sums: Floats) -> None:
         """Refuse rows whose features summed to something else in a later pass."""
@@ -97,10 +114,18 @@ class Sample:
                 how=Hint(".persist() or after "),
             )
 
+    def checked_map(self, fn: Callable[[Block], Block]) -> list[Block]:
+        """``rows.map``, in a pass that also checks that the rows are still the same."""
+        if self.cell_sums is None:
+            return self.rows.map(fn)
+        blocks, sums = zip(*self.rows.map(lambda b: (fn(b), b.cell_sums())), strict=True)
+        self.check_unchanged(np.sum(sums, axis=0))
+        return list(blocks)
+
     def with_rows(self, rows: Rows[Block]) -> "Sample":
         """The same people with other features. ``encoder`` still describes the user's columns."""
         _, _, profile, sums = rows.fold(partial(_count, not rows.in_memory), _merge_counts)
-        return replace(self, rows=rows, profile=profile, cell_sums=sums)
+        return replace(self, rows=rows, profile=profile, cell_sums=sums, mapped=True)
 
     def blocks(self) -> list[Block]:
         """All the rows, brought into this process."""
@@ -237,7 +262,7 @@ _Counts = tuple[Floats, Floats, Profile, Floats | None]
 def _count(with_sums: bool, block: Block) -> _Counts:
     cells = block.cells.T
     rows = cells @ (1 / block.weight)
-    sums = block.X.sums(cells.tocsr())[:, 1:] if with_sums else None
+    sums = block.cell_sums() if with_sums else None
     return cells.sum(axis=1), rows, Profile.of(block.X, block.weight), sums
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from fairfront.data.containers import listing
 from fairfront.data.sample import Sample
 from fairfront.errors import InputError
 from fairfront.hypotheses import CLASSES
@@ -17,7 +16,7 @@ from fairfront.hypotheses.oracle import Oracle
 from fairfront.hypotheses.records import register
 from fairfront.measures.losses import Loss, read_loss
 from fairfront.measures.notions import Gaps
-from fairfront.messages import Option
+from fairfront.messages import Option, listing
 
 if TYPE_CHECKING:
     from fairfront.hypotheses.decisions.family import Quota, RuleFamily
@@ -120,8 +119,8 @@ class Hypothesis:
             )
         if chosen.name not in self._losses:
             raise InputError(
-                "The {name} class does not go with {loss} loss: its scores can reach 0 or 1, where "
-                "that loss is infinite. Use {option}, or {other}.",
+                "The {name} class does not go with {loss} loss: it is fitted by least squares, "
+                "which can give scores of 0 or 1, or all but. Use {option}, or {other}.",
                 name=self._name,
                 loss=chosen.name,
                 option=Option("loss", self._losses[0]),

@@ -48,12 +48,12 @@ class FeatureMap(Recorded):
         gives their Shapley values if they interact in pairs at most. A map may know a faster way.
         """
         values, effects = X.toarray(), np.zeros((len(X), len(encoder.columns)))
-        ends, affine = np.cumsum([0, *_widths(encoder)]), np.append(0, coef)
+        owners, affine = encoder.owners, np.append(0, coef)
         for way in (1, -1):
             at = np.tile(average_row(encoder), (len(X), 1))
             before = self.transform(Matrix.of(at)).affine(affine)
             for k in range(len(encoder.columns))[::way]:
-                at[:, ends[k] : ends[k + 1]] = values[:, ends[k] : ends[k + 1]]
+                at[:, owners == k] = values[:, owners == k]
                 after = self.transform(Matrix.of(at)).affine(affine)
                 effects[:, k] += (after - before) / 2
                 before = after
@@ -112,14 +112,9 @@ def average_words(encoder: Encoder) -> Message:
     return Message("the average training row" if known else "a row of zeros")
 
 
-def _widths(encoder: Encoder) -> list[int]:
-    return [len(column.features) for column in encoder.columns]
-
-
 def summing(encoder: Encoder) -> Sparse:
     """Features by columns: a product with it adds up each column's features."""
-    widths = _widths(encoder)
-    return sp.eye_array(len(widths), format="csr")[np.repeat(np.arange(len(widths)), widths)]
+    return sp.eye_array(len(encoder.columns), format="csr")[encoder.owners]
 
 
 def column_effects(encoder: Encoder, X: Matrix, coef: Floats, centre: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """Fitted models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Self, cast
@@ -97,8 +97,7 @@ class Model(Fitted):
         return self.score_encoded(self.inputs.encoder.transform(X, A))
 
     def score_encoded(self, X: Matrix) -> Floats:
-        slabs = (X.take(slice(k, k + _SLAB)) for k in range(0, max(len(X), 1), _SLAB))
-        return np.concatenate([self.score_mapped(self.inputs.features.transform(s)) for s in slabs])
+        return in_slabs(lambda rows: self.score_mapped(self.inputs.features.transform(rows)), X)
 
     def _score_piece(self, names: Any, X: Any, A: Any) -> Floats:
         return self.predict_score(
@@ -187,6 +186,12 @@ class LinearModel(Model):
     def __repr__(self) -> str:
         kind = "logistic" if self.link == "logistic" else "linear"
         return f"<{kind} model of {len(self.coef)} features>"
+
+
+def in_slabs(score: Callable[[Matrix], Floats], X: Matrix) -> Floats:
+    """Some rows at a time, since mapped features can be far wider than ``X``."""
+    starts = range(0, max(len(X), 1), _SLAB)
+    return np.concatenate([score(X.take(slice(k, k + _SLAB))) for k in starts])
 
 
 def training_scores(models: Sequence[Model], sample: Sample) -> Floats:

@@ -7,19 +7,20 @@ from functools import partial
 
 import numpy as np
 
-from fairfront.data.arrays import scale_rows
-from fairfront.data.folds import make_folds
+from fairfront.data.drawing import draw_rows
+from fairfront.data.folds import deal_rows
 from fairfront.data.rows import LocalRows
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InfeasibleError, InputError, SolverError
 from fairfront.hypotheses.base import Problem
-from fairfront.hypotheses.learners.drawing import draw_rows
 from fairfront.hypotheses.oracle import Oracle, Solved
 from fairfront.measures.losses import loss_terms
 from fairfront.messages import Note, Option
 from fairfront.programs.solvers import LOCK, Solvers
 
 _FOLDS = 5
+# Rows times folds. Each fold holds its own copy of the rows, and on many rows few folds suffice.
+_MOST_FITTED = 250_000
 # From a model that is as good as constant, to one that separates the labels.
 _RADII = 2.0 ** np.arange(-7, 11)
 _PATIENCE = 2  # doublings in a row that do not help
@@ -31,6 +32,7 @@ _CHOSEN = (
     "fold cross-validation on {rows:,} rows. It was then held fixed, so only the models within "
     "it were considered."
 )
+_FEWER_FOLDS = " With so many rows, only {used} of the folds had to be held out."
 _DRAWN = " Those rows are a random draw, so the radius may be smaller than all rows would bear."
 
 Start = Callable[[Problem, float], Oracle]
@@ -40,7 +42,8 @@ def choose_radius(problem: Problem, mapped: Sample, start: Start) -> tuple[float
     """``start`` makes the class's oracle for a fold of the mapped rows, within a radius."""
     _check_rows(mapped)
     rows = draw_rows(mapped, 0)
-    dealt = make_folds(replace(mapped, rows=LocalRows([rows])), (), _FOLDS, 0)[rows.index]
+    dealt = deal_rows(mapped.census, [rows], (), _FOLDS, 0)
+    used = int(np.clip(_MOST_FITTED // len(dealt), 1, _FOLDS))
     # The folds' retries say nothing of the answer, so they get no note.
     problem = replace(problem, solvers=Solvers(problem.solvers.chosen))
     folds = [
@@ -49,13 +52,17 @@ def choose_radius(problem: Problem, mapped: Sample, start: Start) -> tuple[float
             rows.take(np.flatnonzero(dealt == k)),
             start,
         )
-        for k in range(_FOLDS)
+        for k in range(used)
     ]
     radius = _least(partial(_held_out_loss, folds))
-    text = _CHOSEN + _DRAWN * (len(rows.X) < round(mapped.census.rows.sum()))
-    return radius, Note(
-        "max_norm_cv", text, option=_CV, radius=radius, folds=_FOLDS, rows=len(rows.X)
-    )
+    drawn = len(dealt) < round(mapped.census.rows.sum())
+    text = _CHOSEN + _FEWER_FOLDS * (used < _FOLDS) + _DRAWN * drawn
+    counts = {"folds": _FOLDS, "used": used, "rows": len(dealt)}
+    return radius, Note("max_norm_cv", text, option=_CV, radius=radius, **counts)
+
+
+def _only(sample: Sample, rows: Block) -> Sample:
+    return sample.with_rows(LocalRows([rows.reweighted(1 / rows.weight.sum())]))
 
 
 def _check_rows(sample: Sample) -> None:
@@ -69,13 +76,6 @@ def _check_rows(sample: Sample) -> None:
             count=counts.min(),
             label=sample.census.labels[counts.argmin()],
         )
-
-
-def _only(sample: Sample, rows: Block) -> Sample:
-    factors = np.full(len(rows.X), 1 / rows.weight.sum())
-    weight, positive = rows.weight * factors, rows.positive * factors
-    block = Block(rows.X, scale_rows(rows.cells, factors), weight, positive, rows.index)
-    return sample.with_rows(LocalRows([block]))
 
 
 def _least(loss_at: Callable[[float], float]) -> float:

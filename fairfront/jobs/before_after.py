@@ -1,6 +1,6 @@
 """What a change of scores does to decisions, and what the change in the gap hides."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.rows import LocalRows
 from fairfront.data.sample import Block, Sample
 from fairfront.data.scores import gather, order_of, read_people, read_scores, scores_of, with_scores
+from fairfront.data.storing import storing
 from fairfront.disqualification.held_out import PairedComparison
 from fairfront.hypotheses.models import Model
 from fairfront.jobs.evaluate import measure
@@ -26,7 +27,7 @@ from fairfront.measures.losses import (
 )
 from fairfront.measures.notions import ZERO, Gaps
 from fairfront.measures.paired import paired_means
-from fairfront.measures.ranking import Bins, ScoreDistribution, midranks
+from fairfront.measures.ranking import ScoreDistribution, midranks
 from fairfront.measures.uncertainty import Estimate, weighted_mean
 from fairfront.messages import Note
 from fairfront.results import cautions
@@ -71,15 +72,17 @@ def before_after(
 
 def lazy_evaluations(
     models: Sequence[Model], sample: Sample, setting: Setting, rule: DecisionRule
-) -> Iterator[Evaluation]:
+) -> list[Evaluation]:
     """Of the scores behind a frontier's figures, on training rows that are not in memory."""
-    mapped = models[0].inputs.features.transform_training(sample)
-    for model in models:
-        own = mapped.with_rows(mapped.rows.derive(partial(_scored_by, model)))
-        assert own.cell_sums is not None
-        gaps = setting.gaps.oriented(setting.gaps.averaging @ own.cell_sums[:, 0])
-        bins = Bins(float(own.profile.low[0]), float(own.profile.high[0]))
-        yield measure(Scored(own.rows, own.census, bins), gaps, setting.loss, rule)
+    found = []
+    with storing():
+        mapped = models[0].inputs.features.transform_training(sample)
+        for model in models:
+            own = mapped.with_rows(mapped.rows.derive(partial(_scored_by, model)))
+            assert own.cell_sums is not None
+            gaps = setting.gaps.oriented(setting.gaps.averaging @ own.cell_sums[:, 0])
+            found.append(measure(Scored.binned(own), gaps, setting.loss, rule))
+    return found
 
 
 def _scored_by(model: Model, block: Block) -> Block:

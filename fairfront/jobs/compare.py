@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.arrays import Floats
-from fairfront.data.containers import as_frame, is_dask, listing
+from fairfront.data.containers import as_frame, is_dask
 from fairfront.disqualification.ranking import Standings
 from fairfront.disqualification.rule import read_gain, read_gamma
 from fairfront.errors import InputError
@@ -18,7 +18,7 @@ from fairfront.measures.calibration import Calibration
 from fairfront.measures.decisions import DecisionRule
 from fairfront.measures.losses import Loss, read_loss, unscaled_scaling
 from fairfront.measures.notions import Gaps, check_notion
-from fairfront.messages import Note, Option
+from fairfront.messages import Note, Option, listing
 from fairfront.results import cautions
 from fairfront.results.comparison import Comparison, ComparisonDetails
 from fairfront.results.summaries import small_cell_notes
@@ -122,7 +122,7 @@ def _measure(
     whose, notes = f"The scores of {name!r}", []
     # Sorting every model would take most of the time, so only those are ranked whose mean
     # among positives is no higher than among everyone.
-    if sums[1::2].sum() <= gaps.census.share[1::2].sum() * sums.sum():
+    if sums[1::2].sum() <= gaps.census.base_rate * sums.sum():
         notes = cautions.under_chance(ranked(scored).auc(), gaps, whose, model=name)
     notes = notes or cautions.uncalibrated(error, gaps, whose, model=name)
     notes += cautions.calibrated(scored.calibration, gaps, whose, model=name)

@@ -157,7 +157,7 @@ def _table(gaps: Gaps, scores: Moments, columns: dict[str, Floats]) -> pd.DataFr
     census = gaps.census
     share = census.share.reshape(-1, 2)
     table = {
-        "rows": census.rows.reshape(-1, 2).sum(axis=1).round(6),
+        "rows": census.group_rows.round(6),
         "effective_rows": decisions.among(scores, (0, 1)).effective_rows.round(6),
         "share": share.sum(axis=1),
         "base_rate": share[:, 1] / share.sum(axis=1),

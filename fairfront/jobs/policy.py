@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from fairfront.data.containers import as_column, as_features, as_numbers, is_dask
-from fairfront.data.folds import check_folding
+from fairfront.data.folds import check_seed
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.sample import Block, Sample, read_sample
+from fairfront.data.storing import storing
 from fairfront.data.threads import threads_over_parts
 from fairfront.data.validation import on_validation, read_validation
 from fairfront.disqualification.rule import Rule, read_gamma
@@ -100,7 +101,7 @@ def solve_policy(
     chosen, terms = read_hypothesis(hypothesis), Terms.read(payoffs, cost, approval_rate, budget)
     exchange = _read_target(min_ratio, max_gap, gamma, scaling, confidence)
     check_notion(notion)
-    check_folding(2, seed)
+    check_seed(seed)
     numbers = (None if v is None else float(v) for v in (min_ratio, max_gap, gamma, confidence))
     question = Question(chosen.record(), terms, *numbers)
     if question.hypothesis.use_group:
@@ -110,7 +111,7 @@ def solve_policy(
             title=question.hypothesis.title,
             option=Option("hypothesis", "logistic"),
         )
-    with counting(progress, None, "rules") as tick, threads_over_parts():
+    with counting(progress, None, "rules") as tick, threads_over_parts(), storing():
         sample = read_sample(X, A, y, sample_weight=sample_weight, pos_label=pos_label)
         _check_amounts(terms.amounts, sample)
         notes = [_ESTIMATED] * isinstance(A, GroupProbabilities)

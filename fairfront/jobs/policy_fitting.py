@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Bools, Floats, Ints, scale_rows
-from fairfront.data.folds import make_folds
-from fairfront.data.portions import portion, rows_where
+from fairfront.data.drawing import draw_size, portion, rows_where, uniform
+from fairfront.data.folds import deal_rows
 from fairfront.data.recodings import group_notes
 from fairfront.data.rows import LocalRows, Rows, add
 from fairfront.data.sample import Block, Sample
@@ -23,7 +23,6 @@ from fairfront.hypotheses.decisions.one_model import ONE_CUTOFF
 from fairfront.hypotheses.decisions.outcomes import Outcomes, outcomes_on
 from fairfront.hypotheses.decisions.rules import DecisionModel
 from fairfront.hypotheses.decisions.terms import Amounts
-from fairfront.hypotheses.learners.drawing import uniform
 from fairfront.hypotheses.models import LinearModel
 from fairfront.jobs import policy_checks
 from fairfront.measures.notions import Gaps
@@ -42,8 +41,6 @@ _STEPS = 25
 _STEPS_TO_WALK = 80
 # Of five folds, three fit the scores and two are held out.
 _FOLDS, _FITTING_FOLDS = 5, 3
-# Of rows that are not in memory, the most that are brought in.
-_MOST_ROWS, _MOST_NUMBERS = 200_000, 20_000_000
 _TOL = 1e-4
 
 
@@ -112,8 +109,8 @@ class PolicyFit:
             # Too few to split, so the rows needed are reckoned for a rule at parity.
             even = np.full((len(self._gaps.strata), self._gaps.n_groups), 0.5)
             raise self._too_few(even, np.maximum(counts, 1) * (1 - _FITTING_FOLDS / _FOLDS))
-        folds = make_folds(self._local, self._gaps.strata, _FOLDS, seed)
-        return np.flatnonzero((folds >= 0) & (folds < _FITTING_FOLDS))
+        folds = deal_rows(census, blocks := self._local.blocks(), self._gaps.strata, _FOLDS, seed)
+        return np.concatenate([block.index for block in blocks])[folds < _FITTING_FOLDS]
 
     @cached_property
     def _deployed(self) -> Applicants:
@@ -132,8 +129,14 @@ class PolicyFit:
             self._cuts[step] = prices, float(rows.ledger[2] @ approved)
         return self._cuts[step]
 
-    def _outcomes_on(self, rows: Rows[Block]) -> Outcomes:
-        return outcomes_on(rows, self._rules, self._family.chance, self._amounts)
+    def _applicants(self, rows: Rows[Block]) -> Rows[Applicants]:
+        return rows.derive(partial(_as_applicants, self._family.chance, self._amounts))
+
+    @cached_property
+    def _judged_applicants(self) -> Rows[Applicants]:
+        """The figures and the bound each take a pass, and learners are slow to score."""
+        rows = self._applicants(self._judged)
+        return rows.stored() if self._family.out_of_fold else rows
 
     @cached_property
     def _rules(self) -> list[DecisionModel]:
@@ -143,7 +146,7 @@ class PolicyFit:
         self, exchange: Rule | None, validation: Block | None, notes: Sequence[Note]
     ) -> Policy:
         if self._measured_anew:
-            outcomes = self._outcomes_on(self._judged)
+            outcomes = outcomes_on(self._judged_applicants, self._rules)
         else:
             decisions = map(self._tracer.approved, self._steps)
             outcomes = Outcomes.of(decisions, self._traced, variances=False)
@@ -219,7 +222,8 @@ class PolicyFit:
         if rows is None:
             return None, None
         with on_validation([]):
-            path = self._figures(outcomes := self._outcomes_on(LocalRows([rows])))
+            outcomes = outcomes_on(self._applicants(LocalRows([rows])), self._rules)
+            path = self._figures(outcomes)
         return path, policy_choice.assured(outcomes.means(k, path.gaps), path.gaps.n_groups)
 
     def _upper_bound(self, path: PathFigures, k: int) -> float:
@@ -250,8 +254,7 @@ class PolicyFit:
         if self._judged.in_memory:
             bound = local.bound(prices)
         else:
-            surplus = partial(_surplus, program, prices, self._family.chance, self._amounts)
-            total, weight = self._judged.fold(surplus, add)
+            total, weight = self._judged_applicants.fold(partial(_surplus, program, prices), add)
             bound = float(total / weight) + local.allowance(prices)
         return bound + 1e-12 * abs(bound)  # so that rounding cannot put it below the value
 
@@ -291,8 +294,8 @@ class PolicyFit:
 
 
 def _draw(sample: Sample, seed: int) -> Sample:
-    size = min(_MOST_ROWS, _MOST_NUMBERS / max(float(sample.profile.filled.sum()), 1))
-    return portion(sample, partial(_is_drawn, size / sample.census.rows.sum(), seed))
+    """Every row has the same chance, so that those left over are a fair test."""
+    return portion(sample, partial(_is_drawn, draw_size(sample) / sample.census.rows.sum(), seed))
 
 
 def _is_drawn(share: float, seed: int, index: Ints) -> Bools:
@@ -310,13 +313,13 @@ def _selection(gaps: Gaps, parity: Parity, quota: Quota, rows: Applicants) -> Se
     return Selection(rows.weight, rows.worth, contrasts, gaps.n_groups, parity, *limits)
 
 
+def _as_applicants(chance: LinearModel, amounts: Amounts, block: Block) -> Applicants:
+    return Applicants.of([block], chance, amounts)
+
+
 def _surplus(
-    program: Callable[[Applicants], Selection],
-    prices: Prices,
-    chance: LinearModel,
-    amounts: Amounts,
-    block: Block,
+    program: Callable[[Applicants], Selection], prices: Prices, rows: Applicants
 ) -> tuple[float, ...]:
     """One part's sum of positive margins, and its weight."""
-    margins = program(Applicants.of([block], chance, amounts)).margins(prices)
-    return float(block.weight @ np.maximum(margins, 0)), float(block.weight.sum())
+    margins = program(rows).margins(prices)
+    return float(rows.weight @ np.maximum(margins, 0)), float(rows.weight.sum())

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fairfront.data.arrays import Floats
 from fairfront.data.containers import is_dask
 from fairfront.data.groups import split
 from fairfront.data.rows import LocalRows, Rows, add
-from fairfront.data.sample import Block, Census
+from fairfront.data.sample import Block, Census, Sample
 from fairfront.data.scores import (
     CALIBRATE,
     check_calibrate,
@@ -39,6 +39,12 @@ class Scored:
     census: Census
     rank: Ranking = np.asarray
     calibration: Calibration | None = None
+
+    @classmethod
+    def binned(cls, sample: Sample) -> Self:
+        """Ranked in bins, for rows that are too many to sort."""
+        bins = Bins(float(sample.profile.low[0]), float(sample.profile.high[0]))
+        return cls(sample.rows, sample.census, bins)
 
     def totals(self, loss: Loss) -> tuple[float, Floats, float]:
         """The unscaled loss, the scores' sums by cell, and the error in their calibration."""
@@ -76,9 +82,8 @@ class People:
                     "a sample of them, or probabilities.",
                     calibrate=CALIBRATE,
                 )
-            sample = read_lazy_scores(scores, name, self.A, self.y, self.weight, self.pos_label)
-            bins = Bins(float(sample.profile.low[0]), float(sample.profile.high[0]))
-            return Scored(sample.rows, sample.census, bins)
+            people = self.A, self.y, self.weight, self.pos_label
+            return Scored.binned(read_lazy_scores(scores, name, *people))
         given, census, block = self._in_memory
         values, found = read_scores(scores, name, given, points=calibrated), None
         if calibrated:

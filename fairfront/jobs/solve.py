@@ -7,6 +7,7 @@ from typing import Any
 
 from fairfront.data.recodings import group_notes
 from fairfront.data.sample import Sample
+from fairfront.data.storing import storing
 from fairfront.data.threads import threads_over_parts
 from fairfront.disqualification.rule import read_gamma
 from fairfront.errors import unusable
@@ -88,7 +89,7 @@ def solve_gamma_fair(
     """
     gamma = read_gamma(gamma)
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
-    with counting(progress, None, "points") as tick, threads_over_parts():
+    with counting(progress, None, "points") as tick, threads_over_parts(), storing():
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
         goal = Certify((setting.rule(gamma),))
         return explore(options, sample, setting, goal, tick).select(gamma)
@@ -131,7 +132,7 @@ def trace_frontier(
     ):
         raise unusable("n_points", n_points, f"Pass a whole number from 2 to {_MAX_POINTS:,}.")
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
-    with counting(progress, n_points, "points") as tick, threads_over_parts():
+    with counting(progress, n_points, "points") as tick, threads_over_parts(), storing():
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
         goal = Trace(setting.scaling, setting.gain == "directed", n_points)
         return explore(options, sample, setting, goal, tick)

@@ -41,7 +41,7 @@ class DecisionRule:
 
     def or_usual(self, census: Census) -> "DecisionRule":
         """If none was given, as many are approved as are positive."""
-        return self if self.decides else DecisionRule(None, float(census.share[1::2].sum()))
+        return self if self.decides else DecisionRule(None, census.base_rate)
 
 
 def _share(name: str, value: object, remedy: str) -> float | None:

@@ -8,6 +8,7 @@ from scipy.special import logit
 
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.encoding import Encoder
+from fairfront.data.scores import CALIBRATE
 from fairfront.errors import InputError
 from fairfront.hypotheses.around.reasons import explain_correction
 from fairfront.hypotheses.features import FeatureMap
@@ -17,7 +18,12 @@ from fairfront.hypotheses.models import LinearModel
 from fairfront.hypotheses.reasons import Explanation
 from fairfront.hypotheses.records import require
 from fairfront.measures.calibration import Calibration
-from fairfront.messages import Option
+from fairfront.messages import Note
+
+_CALIBRATED = (
+    "{name!r} was turned into probabilities by a monotone map fitted to these rows: more means a "
+    "{direction} chance of the positive label. The figures are in those probabilities."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +44,13 @@ class AroundColumns(FeatureMap):
         low, high = self.fences.low.copy(), self.fences.high.copy()
         low[self.score], high[self.score] = -np.inf, np.inf
         return Fences(low, high).clip(X)
+
+    @property
+    def calibration_notes(self) -> tuple[Note, ...]:
+        if self.calibration is None:
+            return ()
+        way = "higher" if self.calibration.rising else "lower"
+        return (Note("calibrated_score", _CALIBRATED, name=self.name, direction=way),)
 
     def given(self, X: Matrix) -> Floats:
         """The user's scores as they came."""
@@ -90,7 +103,7 @@ def check_range(name: str, low: float, high: float) -> None:
             name=name,
             low=low,
             high=high,
-            calibrate=Option("calibrate", True),
+            calibrate=CALIBRATE,
         )
 
 

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from numbers import Integral
-from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
 
-from fairfront.data.arrays import Ints
+from fairfront.data.arrays import Floats, Ints
 from fairfront.data.basis import Basis, build_basis
-from fairfront.data.containers import listing
+from fairfront.data.drawing import draw_rows
+from fairfront.data.rows import add
 from fairfront.data.sample import Block, Sample
-from fairfront.errors import InputError, unusable
+from fairfront.data.scores import check_calibrate
+from fairfront.errors import InputError
 from fairfront.hypotheses.around.features import AroundColumns, check_range
 from fairfront.hypotheses.around.oracle import AroundOracle, ScoredBlock
 from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
@@ -25,24 +26,18 @@ from fairfront.hypotheses.learners.columns import (
     as_columns,
     column_position,
     excluded_features,
-    owners,
 )
-from fairfront.hypotheses.learners.drawing import draw_rows
 from fairfront.hypotheses.learners.fences import Fences
 from fairfront.hypotheses.least_squares.linear import Linear
 from fairfront.hypotheses.radius import choose_radius
 from fairfront.measures.calibration import calibrate
-from fairfront.messages import Note, Option
+from fairfront.messages import Note, Option, listing
 from fairfront.programs.coefficients import Coefficients
 from fairfront.programs.restrictions import Restrictions
 
 # A row's bounds limit the shift however small its v is, so a few scores of 1e-15 would forbid any
 # recalibration. Past 1 in 1,000 the logit is held still.
 _WIDEST_LOGIT = 7.0
-_CALIBRATED = (
-    "{name!r} was turned into probabilities by a monotone map fitted to these rows: more means a "
-    "{direction} chance of the positive label. Losses and gaps are in those probabilities."
-)
 _LITTLE_ROOM = Note.warning(
     "radius_for_accuracy",
     "That radius was chosen for accuracy alone. The better your score, the smaller it is, and the "
@@ -92,8 +87,7 @@ class Around(Hypothesis):
                 "{option} needs the name of the column that holds your model's scores.",
                 option=Option("Around"),
             )
-        if not isinstance(self.calibrate, bool | np.bool_):
-            raise unusable("calibrate", self.calibrate, "Pass True or False.")
+        check_calibrate(self.calibrate)
         as_columns(self.exclude)
         self._limits()
 
@@ -166,7 +160,7 @@ class Around(Hypothesis):
                 "drop the rows that your model did not score.",
                 name=column.name,
             )
-        k = int(np.searchsorted(owners(sample.encoder), position))
+        k = int(np.searchsorted(sample.encoder.owners, position))
         widest = np.full(len(sample.encoder.feature_names), _WIDEST_LOGIT)
         features = AroundColumns(k, column.name, Fences(-widest, widest))
         if not self.calibrate:
@@ -203,9 +197,7 @@ def _fenced(
         "the nearest ordinary ones."
     )
     notes = [Note("capped_outliers", text, columns=listing(capped))] * bool(capped)
-    if features.calibration:
-        way = "higher" if features.calibration.rising else "lower"
-        notes.append(Note("calibrated_score", _CALIBRATED, name=features.name, direction=way))
+    notes += features.calibration_notes
     return replace(features, fences=Fences(found.low * read, found.high * read)), notes
 
 
@@ -219,9 +211,12 @@ class _Correction:
 
     def mean_score(self, weights: Any = None) -> Any:
         self._shift.mean_score(weights)  # checks them
-        s, mass = np.zeros((2, self._scored.census.n_rows))
-        for index, weight, score in self._scored.rows.map(attrgetter("index", "weight", "score")):
-            s[index], mass[index] = score, weight
-        given = 1.0 if weights is None else np.asarray(weights, dtype=float).ravel()
-        share, v = mass * given / np.sum(mass * given), s * (1 - s)
-        return share @ s + share @ v * self._shift.mean_score(given * v)
+        given = None if weights is None else np.asarray(weights, dtype=float).ravel()
+        mass, own, moved = self._scored.rows.fold(partial(_score_sums, given), add)
+        return (own + moved[0] * self.intercept + moved[1:] @ self.coef) / mass
+
+
+def _score_sums(given: Floats | None, block: Any) -> tuple[Any, ...]:
+    """The weight, the score's sum, and what each coefficient adds to that sum."""
+    s, weight = block.score, block.weight * (1 if given is None else given[block.index])
+    return weight.sum(), weight @ s, block.X.sums((weight * s * (1 - s))[None])[0]

@@ -91,7 +91,7 @@ class AroundOracle(LeastSquaresOracle):
     def notes(self) -> list[Note]:
         gap = self.gaps.imbalance(self.gaps.averaging @ self._own.cell_sums)
         own = Note("own_score", _OWN, name=self._name, loss=self._scale * self._own.loss, gap=gap)
-        sums, rate = self._own.cell_sums, self.gaps.census.share[1::2].sum()
+        sums, rate = self._own.cell_sums, self.gaps.census.base_rate
         backwards = [_REVERSED] * bool(sums[1::2].sum() < (1 - 1e-9) * rate * sums.sum())
         return [
             own,

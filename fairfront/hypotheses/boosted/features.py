@@ -119,9 +119,9 @@ class LearntColumns(FeatureMap):
         return self.out_of_fold(sample, folds)
 
     def out_of_fold(self, sample: Sample, folds: Folds) -> Sample:
-        return sample.with_rows(sample.rows.derive(partial(self._out_of_fold_block, folds)))
+        return sample.with_rows(sample.rows.derive(partial(self._block, folds)).stored())
 
-    def _out_of_fold_block(self, folds: Folds, block: Block) -> Block:
+    def _block(self, folds: Folds, block: Block) -> Block:
         return replace(block, X=self.columns(folds.out_of_fold(self.learners, block)))
 
     def params(self) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class LearntColumns(FeatureMap):
         cls, encoder: Encoder, /, learners: dict[str, Any], seed: int, ranges: list[float] | None
     ) -> Self:
         own = cls(Learners.read(learners, len(encoder.feature_names)), seed)
-        require(own.learners.outcome and seed >= 0, "the learners are incomplete")
+        require(seed >= 0, "the seed is negative")
         require(own.learners.shares.shape[1] == len(encoder.groups), "the groups do not match")
         if ranges is None:
             return own

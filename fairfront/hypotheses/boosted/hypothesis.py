@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from fairfront.data.basis import build_basis
-from fairfront.data.folds import check_folding
+from fairfront.data.folds import check_seed
 from fairfront.data.sample import Block
 from fairfront.hypotheses.base import ClassRecord, Hypothesis, Problem
 from fairfront.hypotheses.boosted.features import N_PLAIN, LearntColumns
@@ -65,7 +65,7 @@ class Boosted(Hypothesis):
     _name = "boosted"
 
     def __post_init__(self) -> None:
-        check_folding(FOLDS, self.seed)
+        check_seed(self.seed)
         as_columns(self.exclude)
         read_monotone(self.monotone)
 
@@ -75,10 +75,14 @@ class Boosted(Hypothesis):
         title = f"boosted (learnt group proxy{', monotone' * bool(directions)})"
         return ClassRecord(self._name, params | {"seed": int(self.seed)}, title)
 
+    def _fit(self, problem: Problem) -> CrossFit:
+        monotone, seed = read_monotone(self.monotone), int(self.seed)
+        sample, gaps = problem.sample, problem.gaps
+        return cross_fit(sample, gaps, monotone=monotone, exclude=self.exclude, seed=seed)
+
     def start(self, problem: Problem) -> BoostedOracle:
-        sample, seed, monotone = problem.sample, int(self.seed), read_monotone(self.monotone)
-        fit = cross_fit(sample, problem.gaps, monotone=monotone, exclude=self.exclude, seed=seed)
-        features = LearntColumns(fit.learners, seed)
+        sample, monotone, fit = problem.sample, read_monotone(self.monotone), self._fit(problem)
+        features = LearntColumns(fit.learners, int(self.seed))
         if monotone:
             features = replace(features, ranges=_ranges(problem, features, fit))
         inputs = Inputs(sample.encoder, features)
@@ -94,9 +98,8 @@ class Boosted(Hypothesis):
         return BoostedOracle(problem, inputs, basis, limits, notes)
 
     def policies(self, problem: Problem, amounts: Amounts, quota: Quota) -> RuleFamily:
-        sample, seed, monotone = problem.sample, int(self.seed), read_monotone(self.monotone)
-        fit = cross_fit(sample, problem.gaps, monotone=monotone, exclude=self.exclude, seed=seed)
-        return boosted_family(sample.encoder, fit, amounts, monotone=bool(monotone))
+        fit = self._fit(problem)
+        return boosted_family(problem.sample.encoder, fit, amounts, monotone=bool(self.monotone))
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
         return {}

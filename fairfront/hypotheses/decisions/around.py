@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from fairfront.data.arrays import Floats
 from fairfront.data.basis import Basis
-from fairfront.data.sample import Block
+from fairfront.data.drawing import draw_rows
 from fairfront.hypotheses.around.features import AroundColumns, AroundModel
 from fairfront.hypotheses.base import Problem
 from fairfront.hypotheses.decisions.cutting import cut
@@ -18,11 +18,10 @@ from fairfront.hypotheses.decisions.moves import MOVED, Moves, nearness
 from fairfront.hypotheses.decisions.rules import PricedRule
 from fairfront.hypotheses.decisions.terms import Amounts
 from fairfront.hypotheses.features import Inputs
-from fairfront.hypotheses.learners.disclosure import Disclosure, auc
-from fairfront.hypotheses.learners.drawing import as_sparse, draw_rows
+from fairfront.hypotheses.learners.disclosure import Disclosure, auc, sharpest
 from fairfront.hypotheses.learners.fitted import FOLDS, learnt_groups
 from fairfront.hypotheses.learners.ridge import Standardised, fit_ridge
-from fairfront.hypotheses.learners.task import Task
+from fairfront.hypotheses.learners.task import Task, as_sparse
 from fairfront.measures.parity import Prices
 from fairfront.messages import Note
 from fairfront.programs.restrictions import Restrictions
@@ -40,11 +39,11 @@ def free_family(problem: Problem, columns: AroundColumns, amounts: Amounts) -> R
     """With no limits, the linear program's own rule, with ridge logistic models of the group."""
     gaps, encoder = problem.gaps, problem.sample.encoder
     most = max(_LEAST_ROWS, _ROWS_A_FEATURE * len(encoder.feature_names))
-    drawn = _fewer(draw_rows(problem.sample, 0), most)
+    drawn = draw_rows(problem.sample, 0, most, least_in_cell=most / (8 * gaps.n_groups))
     X = columns.regressors(columns.transform(drawn.X))
     standardised = Standardised(as_sparse(X))
     members = (drawn.cells @ gaps.members.T).reshape(len(X), -1, gaps.n_groups)
-    proxies, disclosures = [], []
+    proxies, means, disclosures = [], [], []
     for stratum in range(len(gaps.strata)):
         for group in learnt_groups(gaps.n_groups):
             task = _task(members[:, stratum, group], members[:, stratum].sum(axis=1), X.width)
@@ -53,48 +52,29 @@ def free_family(problem: Problem, columns: AroundColumns, amounts: Amounts) -> R
             proxies.append(coef.mean(axis=0))
             unseen = expit(X.affine(coef.T)[task.rows, task.fold])
             told = auc(unseen, task.weight * task.target, task.weight * (1 - task.target))
-            mean = stratum * gaps.n_groups + group
+            means.append(mean := stratum * gaps.n_groups + group)
             disclosures.append(Disclosure.of(gaps, encoder, mean, told, importance))
     shares = gaps.share.reshape(-1, gaps.n_groups)
     features = GivenChances(columns, gaps.notion, shares, np.array(proxies))
     family = PricedFamily(Inputs(encoder, features), amounts)
-    _take_score(family, columns, max(disclosures, key=lambda own: own.auc).note)
+    k = sharpest(gaps, means, [own.auc for own in disclosures])
+    _take_score(family, columns, disclosures[k].note)
     return family
 
 
 def _take_score(family: RuleFamily, columns: AroundColumns, proxy: Note) -> None:
     family.notes = _OWN, proxy
-    if columns.calibration is None:
-        family.given_score = columns.name
-        return
-    text = (
-        "{name!r} was turned into probabilities by a monotone map fitted to the labels: more means "
-        "a {direction} chance of a good outcome."
-    )
-    way = "higher" if columns.calibration.rising else "lower"
-    family.notes += (Note("calibrated_score", text, name=columns.name, direction=way),)
-
-
-def _fewer(block: Block, most: int) -> Block:
-    """About ``most`` rows, with more than their share from small cells, and reweighted."""
-    if len(block.index) <= most:
-        return block
-    counts = (1 / block.weight) @ block.cells
-    floor = most / (4 * len(counts)) / np.maximum(counts, 1)
-    chance = block.cells @ np.clip(floor, most / len(block.index), 1) / block.weight
-    rows = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
-    kept = block.take(rows)
-    return replace(kept, cells=(kept.cells / chance[rows, None]).tocsr())
+    family.notes += columns.calibration_notes
+    family.given_score = None if columns.calibration else columns.name
 
 
 def _task(part: Floats, whole: Floats, width: int) -> Task:
-    rows = np.flatnonzero(whole)
-    target = np.clip(part[rows] / whole[rows], 0, 1)
+    none = np.zeros(len(whole), np.intp)
+    task = Task.of(none, np.zeros(width, np.intp), lambda: None, part, whole, np.arange(width))
     # Dealing the shuffled rows in order of their target stratifies the folds.
-    fold, shuffled = np.empty(len(rows), np.intp), np.random.default_rng(0).permutation(len(rows))
-    fold[shuffled[np.argsort(target[shuffled], kind="stable")]] = np.arange(len(rows)) % FOLDS
-    weight, free = whole[rows] / whole[rows].mean(), np.zeros(width, np.intp)
-    return Task(rows, target, weight, fold, np.arange(width), free, lambda: None)
+    shuffled = np.random.default_rng(0).permutation(len(task.rows))
+    order = shuffled[np.argsort(task.target[shuffled], kind="stable")]
+    return replace(task, fold=np.argsort(order) % FOLDS)
 
 
 class LimitedFamily(RuleFamily):

@@ -9,7 +9,7 @@ from scipy.special import expit
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.encoding import Encoder
 from fairfront.hypotheses.around.features import AroundColumns
-from fairfront.hypotheses.decisions.learnt import as_columns, chance_and_contrasts
+from fairfront.hypotheses.decisions.learnt import chance_and_contrasts, rule_features
 from fairfront.hypotheses.features import FeatureMap, average_row, summing
 from fairfront.hypotheses.learners.effects import secants
 from fairfront.hypotheses.learners.fitted import Estimates, learnt_groups
@@ -54,13 +54,8 @@ class GivenChances(FeatureMap):
         return np.vstack([self.columns.scores(X), self._regressors(X).affine(self.proxies.T).T])
 
     def _from_parts(self, parts: Floats) -> Matrix:
-        s, logits = parts[0], parts[1:].T
-        q = expit(np.clip(logits, -30, 30)).reshape(
-            len(s), len(self.shares), len(self.proxies) // len(self.shares)
-        )
-        q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
-        q /= q.sum(axis=-1, keepdims=True)
-        return as_columns(Estimates(s[None], q[None], NOTIONS[self.notion], self.shares))
+        q = expit(np.clip(parts[1:].T, -30, 30))
+        return rule_features(Estimates.of(parts[:1], q[None], self.notion, self.shares))
 
     def params(self) -> dict[str, Any]:
         return {

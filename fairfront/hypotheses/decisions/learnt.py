@@ -58,16 +58,16 @@ class LearntChances(FeatureMap):
         return chance_and_contrasts(self.learners.shares.size)
 
     def transform(self, X: Matrix) -> Matrix:
-        return as_columns(self.learners.predict(X))
+        return rule_features(self.learners.predict(X))
 
     def reference(self, encoder: Encoder) -> Reference:
-        return LearntEffects(self.learners, encoder, as_columns).reference()
+        return LearntEffects(self.learners, encoder, rule_features).reference()
 
     def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
-        return LearntEffects(self.learners, encoder, as_columns).effects(X, coef)
+        return LearntEffects(self.learners, encoder, rule_features).effects(X, coef)
 
 
-def as_columns(estimates: Estimates) -> Matrix:
+def rule_features(estimates: Estimates) -> Matrix:
     return Matrix.of(np.column_stack([estimates.s, estimates.d()]))
 
 
@@ -102,4 +102,4 @@ def boosted_family(
 
 
 def _out_of_fold(fit: "CrossFit", block: Block) -> Matrix:
-    return as_columns(fit.out_of_fold(block))
+    return rule_features(fit.out_of_fold(block))

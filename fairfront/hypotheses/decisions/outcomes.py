@@ -8,11 +8,8 @@ import numpy as np
 
 from fairfront.data.arrays import Bools, Floats, scale_rows
 from fairfront.data.rows import Rows
-from fairfront.data.sample import Block
 from fairfront.hypotheses.decisions.family import Applicants
 from fairfront.hypotheses.decisions.rules import DecisionModel
-from fairfront.hypotheses.decisions.terms import Amounts
-from fairfront.hypotheses.models import LinearModel
 from fairfront.measures.notions import Gaps
 from fairfront.measures.uncertainty import Means, Moments
 
@@ -78,16 +75,11 @@ def _products(rows: Applicants, chosen: Floats) -> Floats:
     return np.asarray((rows.across @ scale_rows(rows.cells, chosen)).toarray())
 
 
-def outcomes_on(
-    rows: Rows[Block], rules: Sequence[DecisionModel], chance: LinearModel, amounts: Amounts
-) -> Outcomes:
+def outcomes_on(rows: Rows[Applicants], rules: Sequence[DecisionModel]) -> Outcomes:
     """One pass, in which the rules share each part's mapped features."""
-    return rows.fold(partial(_of_block, rules, chance, amounts), Outcomes.__add__)
+    return rows.fold(partial(_of_part, rules), Outcomes.__add__)
 
 
-def _of_block(
-    rules: Sequence[DecisionModel], chance: LinearModel, amounts: Amounts, block: Block
-) -> Outcomes:
-    rows = Applicants.of([block], chance, amounts)
+def _of_part(rules: Sequence[DecisionModel], rows: Applicants) -> Outcomes:
     decisions = (rule.margin_mapped(rows.X, rows.stakes) > 0 for rule in rules)
     return Outcomes.of(decisions, rows, variances=True)

@@ -11,11 +11,9 @@ from fairfront.data.containers import as_features, is_dask
 from fairfront.hypotheses.decisions.reasons import explain_margin
 from fairfront.hypotheses.decisions.terms import Amounts, Stakes
 from fairfront.hypotheses.features import Inputs
-from fairfront.hypotheses.models import Fitted, LinearModel
+from fairfront.hypotheses.models import Fitted, LinearModel, in_slabs
 from fairfront.hypotheses.reasons import Explanation
 from fairfront.hypotheses.records import require, restore
-
-_SLAB = 16_384
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,11 +44,11 @@ class DecisionModel(Fitted):
         return self.margin(X)
 
     def margin_encoded(self, X: Matrix) -> Floats:
-        encoder, features = self.inputs.encoder, self.inputs.features
-        slabs = (X.take(slice(k, k + _SLAB)) for k in range(0, max(len(X), 1), _SLAB))
-        return np.concatenate(
-            [self.margin_mapped(features.transform(s), self.amounts.of(encoder, s)) for s in slabs]
-        )
+        return in_slabs(self._margin_slab, X)
+
+    def _margin_slab(self, X: Matrix) -> Floats:
+        stakes = self.amounts.of(self.inputs.encoder, X)
+        return self.margin_mapped(self.inputs.features.transform(X), stakes)
 
     def margin_mapped(self, X: Matrix, stakes: Stakes) -> Floats:
         """The margins of rows that the feature map has transformed."""

@@ -1,6 +1,5 @@
 """What an approval is worth and costs, and how many may be given."""
 
-import difflib
 import math
 from dataclasses import dataclass
 from numbers import Real
@@ -11,10 +10,11 @@ import pandas as pd
 
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.data.columns import column_names
-from fairfront.data.containers import listing, refuse
+from fairfront.data.containers import refuse
 from fairfront.data.encoding import Encoder
+from fairfront.data.wording import suggestion
 from fairfront.errors import InputError, unusable
-from fairfront.messages import Option
+from fairfront.messages import Option, listing
 
 # A number, or the name of a column of X.
 Amount: TypeAlias = float | str
@@ -49,12 +49,11 @@ class Amounts:
         for name in self.columns:
             option = Option("cost" if name == self.cost else "payoffs")
             if name not in columns:
-                close = difflib.get_close_matches(name, columns, n=1)
                 raise InputError(
-                    "{option} names {name!r}, which is not among the features. {hint}",
+                    "{option} names {name!r}, which is not among the features.{hint}",
                     option=option,
                     name=name,
-                    hint=f"Did you mean {close[0]!r}?" if close else f"Use {listing(columns)}.",
+                    hint=suggestion(name, columns) or f" Use {listing(columns)}.",
                 )
             if columns[name].levels is not None or columns[name].flags_missing:
                 raise InputError(

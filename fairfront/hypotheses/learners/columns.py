@@ -1,6 +1,5 @@
 """From the columns that a user names to the features that they became."""
 
-import difflib
 from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -8,17 +7,11 @@ from typing import Any
 import numpy as np
 
 from fairfront.data.arrays import Ints
-from fairfront.data.containers import listing
 from fairfront.data.encoding import Encoder
 from fairfront.data.exclusion import excluded_positions
+from fairfront.data.wording import suggestion
 from fairfront.errors import InputError, unusable
-from fairfront.messages import Option
-
-
-def owners(encoder: Encoder) -> Ints:
-    """For each feature, the position of its column."""
-    widths = [len(column.features) for column in encoder.columns]
-    return np.repeat(np.arange(len(widths)), widths)
+from fairfront.messages import Option, listing
 
 
 def excluded_features(encoder: Encoder, exclude: Iterable[Any]) -> Ints:
@@ -26,7 +19,7 @@ def excluded_features(encoder: Encoder, exclude: Iterable[Any]) -> Ints:
     for column in as_columns(exclude):
         _check_one_meaning(names, column, "exclude")
     columns = excluded_positions(exclude, names)
-    return np.flatnonzero(np.isin(owners(encoder), columns))
+    return np.flatnonzero(np.isin(encoder.owners, columns))
 
 
 def column_position(encoder: Encoder, column: object, option: str) -> int:
@@ -37,12 +30,11 @@ def column_position(encoder: Encoder, column: object, option: str) -> int:
         return int(column)
     if isinstance(column, str) and column in names:
         return names.index(column)
-    close = difflib.get_close_matches(str(column), names, n=1)
     raise InputError(
-        "{option} names {column!r}, which is not a column of X. {hint}",
+        "{option} names {column!r}, which is not a column of X.{hint}",
         option=Option(option),
         column=column,
-        hint=f"Did you mean {close[0]!r}?" if close else f"Use one of {listing(names)}.",
+        hint=suggestion(str(column), names) or f" Use one of {listing(names)}.",
     )
 
 
@@ -60,7 +52,7 @@ def _check_one_meaning(names: list[str], column: object, option: str) -> None:
 
 def monotone_signs(encoder: Encoder, monotone: Mapping[Any, int]) -> Ints:
     """For each feature: +1 if the score may only rise with it, −1 if only fall, otherwise 0."""
-    features, owner = encoder.plain_features, owners(encoder)
+    features, owner = encoder.plain_features, encoder.owners
     signs = np.zeros(len(features), dtype=np.intp)
     for name, sign in monotone.items():
         if name in features and len(encoder.columns[owner[features.index(name)]].features) == 1:

@@ -2,25 +2,24 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fairfront.data.arrays import Floats, Ints, Sparse
+from fairfront.data.arrays import Floats, Sparse
 from fairfront.data.rows import ON_PASS
 from fairfront.data.sample import Block, Sample
 from fairfront.data.threads import each, threads_over_parts
 from fairfront.hypotheses.learners.boosting import fit_forests, import_lightgbm
-from fairfront.hypotheses.learners.columns import excluded_features, monotone_signs, owners
+from fairfront.hypotheses.learners.columns import excluded_features, monotone_signs
 from fairfront.hypotheses.learners.disclosure import Disclosure, auc, sharpest
-from fairfront.hypotheses.learners.drawing import as_sparse
 from fairfront.hypotheses.learners.fences import Fences
 from fairfront.hypotheses.learners.fitted import Estimates, Learners, Pair, learnt_groups
 from fairfront.hypotheses.learners.folds import Folds, deal
 from fairfront.hypotheses.learners.ridge import Standardised, fit_ridge
-from fairfront.hypotheses.learners.task import Task
+from fairfront.hypotheses.learners.task import Task, as_sparse
 from fairfront.measures.notions import Gaps
 from fairfront.messages import Note
 
@@ -46,33 +45,30 @@ def cross_fit(
     monotone: Mapping[Any, int] | None = None,
     exclude: Iterable[Any] = (),
     seed: int = 0,
-    outcome: bool = True,
 ) -> CrossFit:
-    """Learn ``P(y = 1 | x)``, unless ``outcome`` is false, and ``P(group | x, stratum)``.
+    """Learn ``P(y = 1 | x)`` and ``P(group | x, stratum)``.
 
     The first is monotone in the columns of ``monotone``. The second reads neither those nor the
     columns of ``exclude``.
     """
     signs = monotone_signs(sample.encoder, monotone or {})
-    owner = owners(sample.encoder)  # a monotone column's flag of missing values stays out too
+    owner = sample.encoder.owners  # a monotone column's flag of missing values stays out too
     unordered = np.flatnonzero(~np.isin(owner, owner[signs != 0]))
     free = np.setdiff1d(unordered, excluded_features(sample.encoder, exclude))
     import_lightgbm()
     folds, block = deal(sample, gaps, seed)
     fold, fences = folds.fold, Fences.of(block.X, block.weight)
     X, standardised = as_sparse(block.X), Standardised(as_sparse(fences.clip(block.X)))
-    task = partial(_task, fold, signs, _listener())
+    task = partial(Task.of, fold, signs, _listener())
     members = (block.cells @ gaps.members.T).reshape(len(fold), -1, gaps.n_groups)
     learnt = [(t, g) for t in range(len(gaps.strata)) for g in learnt_groups(gaps.n_groups)]
     tasks = [task(members[:, t, g], members[:, t].sum(axis=1), free) for t, g in learnt]
-    tasks += [task(block.positive, block.weight, np.arange(len(signs)))] * outcome
+    tasks.append(task(block.positive, block.weight, np.arange(len(signs))))
     with threads_over_parts():
         fits = list(each(partial(_fit, X, standardised, seed), tasks, len(tasks)))
         pairs = tuple(pair for pair, _ in fits)
         shares = gaps.share.reshape(-1, gaps.n_groups)
-        learners = Learners(
-            gaps.notion, shares, fences, standardised.centre, None, pairs[: len(learnt)]
-        )
+        learners = Learners(gaps.notion, shares, fences, standardised.centre, pairs[-1], pairs[:-1])
         q = folds.out_of_fold(learners, block).q.mean(axis=0)
     others = members.sum(axis=2, keepdims=True) - members
     aucs = [auc(q[:, t, g], members[:, t, g], others[:, t, g]) for t, g in learnt]
@@ -80,9 +76,7 @@ def cross_fit(
     k = sharpest(gaps, means, aucs)
     disclosure = Disclosure.of(gaps, sample.encoder, means[k], aucs[k], fits[k][1])
     notes = (disclosure.note, *_draw_notes(len(fold), round(sample.census.rows.sum())))
-    return CrossFit(
-        replace(learners, outcome=pairs[-1] if outcome else None), folds, disclosure, notes
-    )
+    return CrossFit(learners, folds, disclosure, notes)
 
 
 def _listener() -> Callable[[], None]:
@@ -94,20 +88,6 @@ def _listener() -> Callable[[], None]:
             listener()
 
     return on_pass
-
-
-def _task(
-    fold: Ints,
-    signs: Ints,
-    on_pass: Callable[[], None],
-    part: Floats,
-    whole: Floats,
-    features: Ints,
-) -> Task:
-    """Learn the share that ``part`` is of each row's weight ``whole``."""
-    rows = np.flatnonzero(whole)
-    target, weight = np.clip(part[rows] / whole[rows], 0, 1), whole[rows] / whole[rows].mean()
-    return Task(rows, target, weight, fold[rows], features, signs[features], on_pass)
 
 
 def _fit(X: Sparse, standardised: Standardised, seed: int, task: Task) -> tuple[Pair, Floats]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from fairfront.data.arrays import Floats
 from fairfront.data.encoding import Encoder
-from fairfront.hypotheses.learners.columns import owners
 from fairfront.measures.notions import Gaps
 from fairfront.measures.ranking import midranks
 from fairfront.messages import Note, Option
@@ -39,7 +38,7 @@ class Disclosure:
 
     @classmethod
     def of(cls, gaps: Gaps, encoder: Encoder, mean: int, auc: float, importance: Floats) -> Self:
-        shares = np.bincount(owners(encoder), importance, len(encoder.columns))
+        shares = np.bincount(encoder.owners, importance, len(encoder.columns))
         order = [k for k in np.argsort(-shares, kind="stable") if shares[k] > 0]
         sources = {encoder.columns[k].name: float(shares[k] / shares.sum()) for k in order}
         return cls(auc, gaps.census.titles.group(gaps.cell(mean)[0]), gaps.people(mean), sources)

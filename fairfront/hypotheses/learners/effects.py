@@ -53,7 +53,6 @@ class LearntEffects:
 
     @cached_property
     def _pairs(self) -> list[Pair]:
-        assert self.learners.outcome is not None
         return [self.learners.outcome, *self.learners.proxies]
 
     @cached_property

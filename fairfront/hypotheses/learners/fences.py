@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse as sp
 
 from fairfront.data.arrays import Floats, Matrix
-from fairfront.hypotheses.learners.records import Record, require
+from fairfront.hypotheses.learners.records import Record
+from fairfront.hypotheses.records import require
 
 # A column's bulk leaves out this share of its distinct values at each end, and at least one, but
 # always spans these quantiles. An outlier lies beyond the bulk by more than the bulk's width: in a

@@ -9,7 +9,8 @@ from scipy.special import expit
 from fairfront.data.arrays import Floats, Matrix
 from fairfront.hypotheses.learners.fences import Fences, FencesRecord
 from fairfront.hypotheses.learners.forest import Forest, ForestRecord
-from fairfront.hypotheses.learners.records import Record, pack, require, unpack
+from fairfront.hypotheses.learners.records import Record, pack, unpack
+from fairfront.hypotheses.records import require
 from fairfront.measures.notions import NOTIONS
 
 FOLDS = 5
@@ -29,7 +30,7 @@ class LearnersRecord(Record):
     shares: list[float]
     fences: FencesRecord
     centre: list[float]
-    outcome: PairRecord | None
+    outcome: PairRecord
     proxies: list[PairRecord]
 
 
@@ -61,7 +62,7 @@ class Estimates:
     Attributes
     ----------
     p : shape (2, n)
-        ``P(y = 1 | x)``; NaN if the outcome was not learnt.
+        ``P(y = 1 | x)``.
     q : shape (2, n, n_strata, n_groups)
         ``P(group | x, stratum)``.
     """
@@ -71,18 +72,25 @@ class Estimates:
     strata: tuple[tuple[int, ...], ...]
     shares: Floats  # of the sample, by stratum and group
 
+    @classmethod
+    def of(cls, p: Floats, q: Floats, notion: str, shares: Floats) -> Self:
+        """The last axis of ``q`` holds each stratum's :func:`learnt_groups` in turn."""
+        q = q.reshape(*p.shape, len(shares), q.shape[-1] // len(shares))
+        q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
+        return cls(p, q / q.sum(axis=-1, keepdims=True), NOTIONS[notion], shares)
+
     @property
     def s(self) -> Floats:
         """The mean of the two ``p``."""
         return np.asarray(self.p.mean(axis=0))
 
-    def d(self, s: Floats | None = None) -> Floats:
+    def d(self) -> Floats:
         """``P(cell | x) / P(cell)`` for each mean of ``Gaps``, shape (n, n_means).
 
         ``E[h·d[:, m]]`` estimates mean ``m`` of any ``h(x)`` without the group, so a gap's contrast
-        is the difference of two columns. ``s`` replaces the learnt ``P(y = 1 | x)``.
+        is the difference of two columns.
         """
-        s = self.s if s is None else s
+        s = self.s
         within = np.column_stack([sum((1 - s, s)[y] for y in labels) for labels in self.strata])
         ratios = within[:, :, None] * self.q.mean(axis=0) / self.shares
         return np.asarray(ratios.reshape(len(s), self.shares.size))
@@ -99,7 +107,7 @@ class Learners:
     shares: Floats
     fences: Fences
     centre: Floats
-    outcome: Pair | None
+    outcome: Pair
     proxies: tuple[Pair, ...]
 
     def predict(self, X: Matrix, fold: int | None = None) -> Estimates:
@@ -115,15 +123,14 @@ class Learners:
             logits = np.array([ridge, [pair.forests[k].logit(X) for k in folds]])
             return np.asarray(expit(logits).mean(axis=1))
 
-        p = np.full((2, len(X)), np.nan) if self.outcome is None else chance(self.outcome)
-        return self.estimates(p, np.stack([chance(pair) for pair in self.proxies], axis=-1))
+        return self.estimates(
+            chance(self.outcome), np.stack([chance(pair) for pair in self.proxies], axis=-1)
+        )
 
     def estimates(self, p: Floats, q: Floats) -> Estimates:
         """From each learner's probabilities: ``q`` has shape (2, n, len(proxies))."""
         p, q = (np.clip(own, _SUREST, 1 - _SUREST) for own in (p, q))
-        q = q.reshape(2, p.shape[1], len(self.shares), len(self.proxies) // len(self.shares))
-        q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
-        return Estimates(p, q / q.sum(axis=-1, keepdims=True), NOTIONS[self.notion], self.shares)
+        return Estimates.of(p, q, self.notion, self.shares)
 
     def record(self) -> dict[str, Any]:
         """Plain JSON values."""
@@ -132,14 +139,14 @@ class Learners:
             shares=self.shares.ravel().tolist(),
             fences=self.fences.record(),
             centre=self.centre.tolist(),
-            outcome=self.outcome.record() if self.outcome else None,
+            outcome=self.outcome.record(),
             proxies=[pair.record() for pair in self.proxies],
         ).model_dump()
 
     @classmethod
     def read(cls, record: object, width: int) -> Self:
-        """Learners of ``width`` features from their record, or an ``InputError``."""
-        saved = LearnersRecord.checked(record)
+        """Learners of ``width`` features from their record, or a ``ValueError``."""
+        saved = LearnersRecord.model_validate(record)
         require(saved.notion in NOTIONS, "the learners' notion is unknown")
         n_strata = len(NOTIONS[saved.notion])
         n_groups, spare = divmod(len(saved.shares), n_strata)
@@ -153,7 +160,7 @@ class Learners:
             np.reshape(saved.shares, (n_strata, n_groups)),
             Fences.read(saved.fences, width),
             np.array(saved.centre),
-            Pair.read(saved.outcome, width) if saved.outcome else None,
+            Pair.read(saved.outcome, width),
             tuple(Pair.read(pair, width) for pair in saved.proxies),
         )
 

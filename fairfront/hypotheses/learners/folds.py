@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairfront.data.arrays import Ints
-from fairfront.data.folds import make_folds
-from fairfront.data.rows import LocalRows
+from fairfront.data.drawing import draw_rows, uniform
+from fairfront.data.folds import deal_rows
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError
-from fairfront.hypotheses.learners.drawing import draw_rows, uniform
 from fairfront.hypotheses.learners.fitted import FOLDS, Estimates, Learners
 from fairfront.measures.notions import Gaps
 from fairfront.messages import Option
@@ -47,6 +46,5 @@ def deal(sample: Sample, gaps: Gaps, seed: int) -> tuple[Folds, Block]:
             option=Option("hypothesis", "logistic"),
         )
     block = draw_rows(sample, seed)
-    rows = LocalRows([replace(block, index=np.arange(len(block.index)))])
-    drawn = replace(sample, rows=rows, census=replace(sample.census, n_rows=len(block.index)))
-    return Folds(block.index, make_folds(drawn, gaps.strata, FOLDS, seed), seed), block
+    fold = deal_rows(sample.census, [block], gaps.strata, FOLDS, seed)
+    return Folds(block.index, fold, seed), block

@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairfront.data.arrays import Floats, Ints, Matrix
-from fairfront.hypotheses.learners.records import Record, pack, require, unpack
+from fairfront.hypotheses.learners.records import Record, pack, unpack
+from fairfront.hypotheses.records import require
 
 LEAVES = 12
-# Rows at a time: a byte for each tree and row then stays in the cache.
-_SLAB = 1024
+# Rows, and trees whose values are looked up, at a time. The work then stays in the cache.
+_SLAB, _TREES = 4096, 8
+# The leaves whose numbers have each binary digit, the highest first.
+_DIGITS = [np.flatnonzero(np.arange(LEAVES) & value) for value in (8, 4, 2, 1)]
 
 
 class ForestRecord(Record):
@@ -51,22 +54,43 @@ class Forest:
     counts: Floats
 
     @cached_property
-    def _used(self) -> tuple[Ints, Ints]:
-        return np.unique(self.features, return_inverse=True)
+    def _used(self) -> Ints:
+        return np.unique(self.features)
+
+    @cached_property
+    def _tests_by_feature(self) -> list[Ints]:
+        return [np.flatnonzero(self.features == k) for k in self._used]
 
     def logit(self, X: Matrix) -> Floats:
         out = np.zeros(len(X))
-        used, place = self._used
         first = np.arange(len(self.values))[:, None] * LEAVES
         for start in range(0, len(X), _SLAB):
-            columns = _columns(X.take(slice(start, start + _SLAB)), used)
-            passed = columns[place] > self.thresholds[:, None]
-            leaf = np.zeros((len(self.values), columns.shape[1]), dtype=np.uint8)
-            for k in range(LEAVES - 1):
-                moves = (leaf == self.parents[:, k, None]) & passed[self.tests[:, k]]
-                np.maximum(leaf, moves.view(np.uint8) * np.uint8(k + 1), out=leaf)
-            out[start : start + _SLAB] = self.values.take(first + leaf).sum(axis=0)
+            rows = X.take(slab := slice(start, start + _SLAB))
+            leaf = self._leaves(self._passed(rows), len(rows))
+            for trees in (slice(t, t + _TREES) for t in range(0, len(leaf), _TREES)):
+                out[slab] += self.values.take(first[trees] + leaf[trees]).sum(axis=0)
         return out
+
+    def _passed(self, X: Matrix) -> NDArray[np.uint8]:
+        """For each test, the rows that pass it, as bits."""
+        passed = np.empty((len(self.features), -(-len(X) // 8)), dtype=np.uint8)
+        for column, tests in zip(_columns(X, self._used), self._tests_by_feature, strict=True):
+            passed[tests] = np.packbits(column > self.thresholds[tests, None], axis=1)
+        return passed
+
+    def _leaves(self, passed: NDArray[np.uint8], n_rows: int) -> NDArray[np.uint8]:
+        """Each row's leaf in each tree. Sets of rows are bits, so eight rows move at a time."""
+        trees = np.arange(len(self.values))
+        members = np.zeros((LEAVES + 1, len(trees), passed.shape[1]), dtype=np.uint8)
+        members[0] = 255
+        for k, (parents, tests) in enumerate(zip(self.parents.T, self.tests.T, strict=True)):
+            members[k + 1] = members[parents, trees] & passed[tests]
+            members[parents, trees] ^= members[k + 1]
+        leaf = np.zeros((len(trees), n_rows), dtype=np.uint8)
+        for digit in _DIGITS:
+            leaf += leaf
+            leaf += np.unpackbits(np.bitwise_or.reduce(members[digit]), axis=1, count=n_rows)
+        return leaf
 
     def record(self) -> ForestRecord:
         arrays = {name: pack(getattr(self, name), dtype) for name, dtype in _TYPES.items()}

@@ -1,36 +1,17 @@
 """Arrays and checks for the learners' records. Nothing in a record is run or handed to C code."""
 
 import base64
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel
 
-from fairfront.errors import InputError
+from fairfront.hypotheses.records import STRICT, require
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, strict=True)
-
-    @classmethod
-    def checked(cls, record: object) -> Self:
-        try:
-            return cls.model_validate(record)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise damaged(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-
-
-def damaged(cause: str) -> InputError:
-    return InputError(
-        "The saved model is damaged ({cause}). Use an unedited copy, or fit it again.", cause=cause
-    )
-
-
-def require(holds: object, cause: str) -> None:
-    if not holds:
-        raise damaged(cause)
+    model_config = STRICT
 
 
 def pack(values: NDArray[Any], dtype: str) -> str:
@@ -42,6 +23,6 @@ def unpack(text: str, dtype: str, shape: tuple[int, ...], name: str) -> NDArray[
     try:
         values = np.frombuffer(base64.b64decode(text, validate=True), dtype).reshape(shape)
     except ValueError:
-        raise damaged(f"{name} does not decode to the right number of values") from None
+        raise ValueError(f"{name} does not decode to the right number of values") from None
     require(np.isfinite(values).all(), f"{name} is not finite")
     return values

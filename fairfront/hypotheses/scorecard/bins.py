@@ -67,6 +67,16 @@ class Intervals(BaseModel):
         codes[values[:, 1:].any(axis=1)] = len(self.cuts) + 1
         return sp.eye_array(len(self.shares), format="csr")[codes]
 
+    def mapped(self, features: Floats | Sparse) -> Sparse:
+        """``members @ design``, as CSC. Comparing is several times faster than that product."""
+        values = as_dense(features).T
+        missing = values[1:] != 0
+        steps = (values[0] >= np.array(self.cuts)[:, None]) == (self.directions > 0)[:, None]
+        rows = list(map(np.flatnonzero, [*(steps & ~missing.any(axis=0)), *missing]))
+        ends, shape = np.cumsum([0, *map(len, rows)]), (values.shape[1], len(rows))
+        index = np.concatenate([np.arange(0), *rows], dtype=np.int32)
+        return sp.csc_array((np.ones(len(index)), index, ends.astype(np.int32)), shape=shape)
+
     def listed(self, column: Column, values: Floats) -> list[tuple[str, float]]:
         """Each bin's label and value, so that any row finds its own."""
         ends = map(_plain, [-np.inf, *self.cuts, np.inf])
@@ -110,6 +120,9 @@ class LevelSets(BaseModel):
             second = as_dense(features)
             features = sp.csr_array(np.hstack([1 - second, second]))
         return sp.csr_array(features) @ sp.eye_array(len(self.shares), format="csr")[self.bins]
+
+    def mapped(self, features: Floats | Sparse) -> Sparse:
+        return (self.members(features) @ sp.csr_array(self.design())).tocsc()
 
     def listed(self, column: Column, values: Floats) -> list[tuple[str, float]]:
         labels = [*self._labels(list(column.levels or ())), UNSEEN]
@@ -155,15 +168,9 @@ class Bins(FeatureMap):
     def _designs(self) -> list[Floats]:
         return [bins.design() for bins in self.columns]
 
-    def _members(self, X: Matrix) -> Iterator[Sparse]:
-        pairs = zip(self.columns, split_columns(self.encoder, X), strict=True)
-        return (bins.members(features) for bins, features in pairs)
-
     def transform(self, X: Matrix) -> Matrix:
-        pairs = zip(self._members(X), self._designs, strict=True)
-        whole = sp.hstack([rows @ sp.csr_array(design) for rows, design in pairs], format="csr")
-        whole.sort_indices()
-        return Matrix.of(whole)
+        pairs = zip(self.columns, split_columns(self.encoder, X), strict=True)
+        return Matrix.of(sp.hstack([bins.mapped(own) for bins, own in pairs], format="csc"))
 
     def values(self, coef: Floats) -> list[Floats]:
         """For each column, what each of its bins adds to the log odds, beyond the average."""
@@ -177,8 +184,8 @@ class Bins(FeatureMap):
         return Reference(Matrix.of(np.concatenate(means)[None]), words)
 
     def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
-        pairs = zip(self._members(X), self.values(coef), strict=True)
-        return np.column_stack([rows @ values for rows, values in pairs])
+        parts = zip(self.columns, split_columns(encoder, X), self.values(coef), strict=True)
+        return np.column_stack([bins.members(own) @ values for bins, own, values in parts])
 
 
 def split_columns(encoder: Encoder, X: Matrix) -> Iterator[Floats | Sparse]:

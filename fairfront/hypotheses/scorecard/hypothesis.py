@@ -10,12 +10,12 @@ import numpy as np
 from fairfront.data.arrays import Ints
 from fairfront.data.basis import Basis
 from fairfront.data.columns import MAX_FEATURES, MISSING
+from fairfront.data.drawing import draw_rows
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError, unusable
 from fairfront.hypotheses.base import ClassRecord, Problem
 from fairfront.hypotheses.features import Inputs
-from fairfront.hypotheses.learners.columns import monotone_signs, owners, read_monotone
-from fairfront.hypotheses.learners.drawing import draw_rows
+from fairfront.hypotheses.learners.columns import monotone_signs, read_monotone
 from fairfront.hypotheses.logistic.hypothesis import Logistic
 from fairfront.hypotheses.scorecard.bins import Bins
 from fairfront.hypotheses.scorecard.cutting import Cutter
@@ -101,7 +101,7 @@ class Scorecard(Logistic):
     def _signs(self, encoder: Encoder) -> Ints:
         """Each column's monotone direction, or 0."""
         signs = monotone_signs(encoder, read_monotone(self.monotone))
-        return np.bincount(owners(encoder), signs, len(encoder.columns)).astype(np.intp)
+        return np.bincount(encoder.owners, signs, len(encoder.columns)).astype(np.intp)
 
 
 def _check_width(count: int) -> None:
