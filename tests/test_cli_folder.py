@@ -171,3 +171,21 @@ def test_the_classes_that_map_their_rows(loans, run, kind):
         assert record["decisions"]["before"]["loss"]["value"] == pytest.approx(
             expected["baseline"]["loss"]
         )
+
+
+def test_a_policy_and_a_comparison(loans, run):
+    loans.to_parquet("loans.parquet")
+    write(loans)
+    people = "--label repaid --group sex --weight weight --json"
+    terms = "--exclude id,true --around old --min-ratio 0.9 --approval-rate 0.4"
+    found, expected = (run(f"policy {s} {people} {terms}").json for s in ("loans", "loans.parquet"))
+    for name in ("ratio", "value", "approval_rate", "upper_bound"):
+        assert found[name] == pytest.approx(expected[name], abs=2e-3)
+    assert found["ratio"] >= 0.9
+    terms = "--score old,true --gamma 0.02"
+    found, expected = (
+        run(f"compare {s} {people} {terms}").json for s in ("loans", "loans.parquet")
+    )
+    assert found["best"] == expected["best"]
+    for ours, theirs in zip(found["models"], expected["models"], strict=True):
+        assert ours == pytest.approx(theirs)

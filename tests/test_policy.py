@@ -405,6 +405,21 @@ def test_dask_figures_are_of_all_rows_when_the_fit_is_on_a_draw(monkeypatch):
     assert exact - 1e-8 <= found.upper_bound < 1.005 * exact
 
 
+@pytest.mark.parametrize("confidence", [None, 0.9])
+@pytest.mark.parametrize("hypothesis", [AROUND, "logistic"], ids=["around", "logistic"])
+@pytest.mark.parametrize("terms", [{"approval_rate": 0.3}, {"cost": "amount", "budget": 9000}])
+def test_limits_hold_on_the_rows_that_were_not_drawn(monkeypatch, terms, hypothesis, confidence):
+    dd = pytest.importorskip("dask.dataframe")
+    monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1500)
+    X, A, y = people(6000)
+    options = {"min_ratio": 0.8, "hypothesis": hypothesis, "confidence": confidence}
+    found = ff.solve_policy(dd.from_pandas(X, npartitions=1), A, y, **options, **terms)
+    approved = found.decide(X)
+    used = X.amount[approved].sum() / 9000 if "budget" in terms else approved.mean() / 0.3
+    assert 0.97 < used <= 1 + 1e-10
+    assert ratio(approved, A) >= 0.8
+
+
 def test_confidence_on_dask_is_shown_on_all_rows_that_fitted_nothing(monkeypatch):
     dd = pytest.importorskip("dask.dataframe")
     monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1500)

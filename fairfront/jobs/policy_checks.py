@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from fairfront.data.arrays import Bools
 from fairfront.data.sample import Block
 from fairfront.data.scores import CALIBRATE
 from fairfront.hypotheses.decisions.family import Applicants, Quota
 from fairfront.measures.calibration import calibration_error, residual_sums
 from fairfront.measures.notions import Gaps
-from fairfront.measures.parity import Prices
 from fairfront.measures.ranking import ScoreDistribution
 from fairfront.messages import Note, Option
 from fairfront.results import cautions
+from fairfront.search.policy_cuts import Cutoff
 
 # Enough rows to see any fault in a score that matters.
 _ROWS = 50_000
@@ -54,8 +53,8 @@ def of_payoffs(rows: Applicants) -> list[Note]:
     return [Note.warning("payoffs_backwards", text, share=share, payoffs=Option("payoffs"))]
 
 
-def of_ties(rows: Applicants, quota: Quota, prices: Prices, approved: Bools) -> list[Note]:
-    rate, spending = float(rows.weight @ approved), float(rows.ledger[2] @ approved)
+def of_ties(rows: Applicants, quota: Quota, cutoff: Cutoff) -> list[Note]:
+    prices, rate, spending = cutoff
     if quota.is_short(rate, rows.weight):
         text = "Only {rate:.1%} of these rows are approved, though {option}. " + _TIED
         option = Option("approval_rate", quota.approval_rate)

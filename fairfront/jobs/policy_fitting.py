@@ -34,7 +34,8 @@ from fairfront.results import policy_words, summaries
 from fairfront.results.policy import Policy, make_policy
 from fairfront.results.policy_figures import PathFigures, PolicyDetails, Question, Source
 from fairfront.search import policy_choice
-from fairfront.search.policy_path import Step, Tracer, decide
+from fairfront.search.policy_cuts import Cutoff, cutoff_on, held_on_all
+from fairfront.search.policy_path import Step, Tracer
 
 _STEPS = 25
 # The walk keeps the last rule that passes, so coarse steps would give away value.
@@ -67,13 +68,14 @@ class PolicyFit:
         self._amounts = terms.amounts
         self._quota = Quota(terms.approval_rate, terms.budget and terms.budget / total_weight)
         self._local = fitting = sample if sample.rows.in_memory else _draw(sample, seed)
-        self._judged = sample.rows
+        self._judged, unjudged = sample.rows, []
         if question.confidence is not None:
             fitted = self._fitting_rows(seed)
             fitting = portion(self._local, partial(np.isin, test_elements=fitted))
             self._judged = rows_where(
                 sample.rows, partial(np.isin, test_elements=fitted, invert=True)
             )
+            unjudged = [rows_where(sample.rows, partial(np.isin, test_elements=fitted))]
         gaps, loss = Gaps.checked(notion, fitting.census), hypothesis.read_loss(None)
         problem = Problem(fitting, gaps, loss, Solvers(None), _TOL, tick)
         self._family = family = hypothesis.policies(problem, self._amounts, self._quota)
@@ -84,14 +86,26 @@ class PolicyFit:
         self._measured_anew = fitting is not sample
         self._tracer = Tracer(family, self._traced, gaps, self._quota, question.parity, tick)
         self._steps = self._tracer.trace(_STEPS_TO_WALK if self._measured_anew else _STEPS)
-        self._cuts: dict[Step, tuple[Prices, float]] = {}
+        self._cuts: dict[Step, Cutoff] = {}
         if terms.approval_rate and terms.budget:
-            self._steps = self._affordable(self._steps)
+            self._keep_affordable()
+        if self._n_drawn and self._quota != Quota():
+            everyone = [self._judged_applicants, *map(self._applicants, unjudged)]
+            cutoffs = list(map(self._cut, self._steps))
+            held = held_on_all(family, self._deployed, everyone, cutoffs, self._quota)
+            self._cuts = dict(zip(self._steps, held, strict=True))
+            self._keep_affordable()
 
-    def _affordable(self, steps: list[Step]) -> list[Step]:
+    @property
+    def _n_drawn(self) -> int:
+        """0 if all rows are in memory."""
+        drawn, rows = (round(own.census.rows.sum()) for own in (self._local, self._sample))
+        return int(drawn * (drawn < rows))
+
+    def _keep_affordable(self) -> None:
         """A cut can always meet the approval rate or the budget, but not always both."""
-        terms, budget = self._question.terms, self._quota.budget
-        if not within(least := self._cut(steps[0])[1], budget):
+        terms, budget, steps = self._question.terms, self._quota.budget, self._steps
+        if not within(least := self._cut(steps[0]).spending, budget):
             raise InfeasibleError(
                 "No rule was found that meets both {rate} and {budget}: the least spending found "
                 "is {best:,.9g}. Raise the budget, or approve fewer. {class_}",
@@ -100,7 +114,7 @@ class PolicyFit:
                 budget=Option("budget", terms.budget),
                 best=least * self._total_weight,
             )
-        return [step for step in steps if within(self._cut(step)[1], budget)]
+        self._steps = [step for step in steps if within(self._cut(step).spending, budget)]
 
     def _fitting_rows(self, seed: int) -> Ints:
         census = self._local.census
@@ -119,28 +133,27 @@ class PolicyFit:
             return self._traced
         return Applicants.of(self._local.blocks(), self._family.chance, self._amounts)
 
-    def _cut(self, step: Step) -> tuple[Prices, float]:
-        """A rule's prices and spending. Cut-offs would drift, so are set on deployed scores."""
+    def _cut(self, step: Step) -> Cutoff:
+        """Cut-offs would drift, so are set on deployed scores."""
         if self._quota == Quota() or self._deployed is self._traced:
-            return step.prices, step.spending
+            return Cutoff(step.prices, step.approval_rate, step.spending)
         if step not in self._cuts:
-            rows = self._deployed
-            prices, approved = decide(self._family, rows, step.prices.multipliers, self._quota)
-            self._cuts[step] = prices, float(rows.ledger[2] @ approved)
+            multipliers = step.prices.multipliers
+            self._cuts[step] = cutoff_on(self._family, self._deployed, multipliers, self._quota)
         return self._cuts[step]
 
     def _applicants(self, rows: Rows[Block]) -> Rows[Applicants]:
-        return rows.derive(partial(_as_applicants, self._family.chance, self._amounts))
+        """Stored if learners score them, which is slow."""
+        scored = rows.derive(partial(_as_applicants, self._family.chance, self._amounts))
+        return scored.stored() if self._family.out_of_fold else scored
 
     @cached_property
     def _judged_applicants(self) -> Rows[Applicants]:
-        """The figures and the bound each take a pass, and learners are slow to score."""
-        rows = self._applicants(self._judged)
-        return rows.stored() if self._family.out_of_fold else rows
+        return self._applicants(self._judged)
 
     @cached_property
     def _rules(self) -> list[DecisionModel]:
-        return [self._family.rule(self._cut(step)[0]) for step in self._steps]
+        return [self._family.rule(self._cut(step).prices) for step in self._steps]
 
     def policy(
         self, exchange: Rule | None, validation: Block | None, notes: Sequence[Note]
@@ -155,7 +168,7 @@ class PolicyFit:
         checked, assured = self._validate(validation, k)
         multipliers = np.array([_price_of_parity(s.prices, self._gaps).sum() for s in self._steps])
         question, n_rows = self._question, self._sample.census.n_rows
-        prices, _ = self._cut(self._steps[k])
+        prices = (cutoff := self._cut(self._steps[k])).prices
         rule = self._family.rule(prices)
         kept = PolicyDetails(
             rule,
@@ -170,7 +183,7 @@ class PolicyFit:
             assured,
         )
         margins = rule.margin_mapped(self._deployed.X, self._deployed.stakes)
-        every = (*notes, *policy_words.cautions(kept), *self._notes(prices, margins))
+        every = (*notes, *policy_words.cautions(kept), *self._notes(cutoff))
         return make_policy(
             kept,
             self._upper_bound(path, k),
@@ -273,21 +286,20 @@ class PolicyFit:
                 found["budget"] = prices.approval / (float(self._deployed.cost[near].mean()) or 1)
         return found
 
-    def _notes(self, prices: Prices, margins: Floats) -> list[Note]:
+    def _notes(self, cutoff: Cutoff) -> list[Note]:
         sample, rows = self._sample, self._deployed
         notes = [
             *policy_checks.of_score(rows, self._family.given_score, self._gaps),
             *policy_checks.of_payoffs(rows),
-            *policy_checks.of_ties(rows, self._quota, prices, margins > 0),
+            *policy_checks.of_ties(rows, self._quota, cutoff),
             *summaries.small_cell_notes(self._gaps),
             *sample.notes,
             *group_notes(sample),
         ]
-        if (drawn := round(self._local.census.rows.sum())) < round(sample.census.rows.sum()):
+        if drawn := self._n_drawn:
             text = (
-                "The scores, the path and the cut-offs were found on {drawn:,} rows drawn at "
-                "random, so an approval rate or a budget holds on the rest only within sampling "
-                "error. The choice, the figures and the bound also use the rows not drawn."
+                "The scores and the path of rules were found on {drawn:,} rows drawn at random. "
+                "The cut-offs, the choice, the figures and the bound also use the rows not drawn."
             )
             notes.append(Note("policy_subsample", text, drawn=drawn))
         return [*notes, *self._family.notes]
