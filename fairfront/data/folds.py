@@ -20,12 +20,6 @@ class Split(NamedTuple):
     test: Bools
 
 
-def check_folding(n_folds: object, seed: object) -> None:
-    if not isinstance(n_folds, Integral) or int(n_folds) < 2:
-        raise unusable("cv", n_folds, "Pass a whole number of folds, 2 or more.")
-    check_seed(seed)
-
-
 def check_seed(seed: object) -> None:
     if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
         raise unusable("seed", seed, "Pass a whole number, 0 or more.")

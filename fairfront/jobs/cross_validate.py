@@ -10,7 +10,7 @@ import numpy as np
 
 from fairfront.data.arrays import Bools, Floats
 from fairfront.data.containers import as_column, as_features
-from fairfront.data.folds import Split, check_folding, make_folds, read_clusters, read_splits
+from fairfront.data.folds import Split, check_seed, make_folds, read_clusters, read_splits
 from fairfront.data.sample import Block
 from fairfront.data.scores import gather, people_inputs, read_people
 from fairfront.data.threads import threads_over_parts
@@ -95,7 +95,9 @@ def cross_validate(
     InputError, InfeasibleError, SolverError
     """
     values, rule = _read_gammas(gammas), DecisionRule.read(threshold, approval_rate)
-    check_folding(cv if isinstance(cv, Number | str | None) else 2, seed)
+    if isinstance(cv, Number | str | None) and not (isinstance(cv, Integral) and int(cv) >= 2):
+        raise unusable("cv", cv, "Pass a whole number of folds, 2 or more.")
+    check_seed(seed)
     if validation is not None and not (groups is None and isinstance(cv, int) and cv == 5):
         raise InputError("{validation} replaces the folds. Leave out {cv} and {g}.", g=_GROUPS)
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)

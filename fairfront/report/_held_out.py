@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fairfront.data.arrays import Floats, Matrix, scale_rows
-from fairfront.data.rows import LocalRows
+from fairfront.data.arrays import Floats, Matrix
+from fairfront.data.drawing import as_sample
 from fairfront.data.sample import Block, Census, Sample
 from fairfront.data.scores import people_inputs, read_scores
 from fairfront.data.validation import Validation, on_validation, read_validation
@@ -106,19 +106,10 @@ def split(sample: Sample, gaps: Gaps, seed: int) -> tuple[Sample, OtherRows]:
         for block in sample.blocks():
             chance = block.cells @ by_cell / block.weight
             kept = np.flatnonzero(wanted(luck[block.index] / chance))
-            blocks.append(_reweighted(block.take(kept), 1 / chance[kept]))
-        whole = Block.stack(*blocks)
-        whole = _reweighted(whole, np.full(len(whole.weight), 1 / whole.weight.sum()))
-        share, rows = whole.cells.sum(axis=0), (1 / whole.weight) @ whole.cells
-        counted = replace(census, share=share, rows=rows)
-        return replace(sample.with_rows(LocalRows([whole])), census=counted)
+            blocks.append(block.take(kept).reweighted(1 / chance[kept]))
+        return as_sample(sample, [Block.stack(*blocks)])
 
     fitting, testing = half(lambda u: u < 0.5), half(lambda u: (u >= 0.5) & (u < 1))
     (people,) = testing.blocks()
     people = replace(people, index=np.arange(len(people.index)))
     return fitting, OtherRows.of(people, testing.census, gaps)
-
-
-def _reweighted(block: Block, factor: Floats) -> Block:
-    weight, positive = block.weight * factor, block.positive * factor
-    return replace(block, cells=scale_rows(block.cells, factor), weight=weight, positive=positive)

@@ -102,7 +102,7 @@ def _decisions(path: PathFigures, k: int) -> dict[str, Any]:
 def _swaps(path: PathFigures, k: int) -> list[tuple[Any, list[str]]]:
     """Each group's share swapped in and their bad rate, then the same for those swapped out."""
     census, table = path.gaps.census, path.outcome(k).swaps
-    people, found = census.rows.reshape(-1, 2).sum(axis=1), []
+    people, found = census.group_rows, []
     for g in np.flatnonzero(~small_groups(path.gaps)):
         row = []
         for way in ("in", "out"):

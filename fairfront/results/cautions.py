@@ -96,7 +96,7 @@ def shifted(error: float, gaps: Gaps) -> list[Note]:
 
 
 def _miscalibrated(text: str, error: float, gaps: Gaps, **fields: object) -> list[Note]:
-    rate = gaps.census.share[1::2].sum()
+    rate = gaps.census.base_rate
     bad = error > _MISCALIBRATED * math.sqrt(rate * (1 - rate))
     return [Note.warning("uncalibrated", text, error=error, **fields)] if bad else []
 
@@ -219,7 +219,7 @@ def levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
 
 def proxy(aucs: Floats, gaps: Gaps) -> list[Note]:
     """``aucs`` says how well the change in score tells each group from the rest."""
-    rows, groups = gaps.census.rows.reshape(-1, 2).sum(axis=1), gaps.census.groups
+    rows, groups = gaps.census.group_rows, gaps.census.groups
     # Half of a small cell keeps the chance of reaching the limit by luck negligible.
     enough = np.minimum(rows, rows.sum() - rows) >= SMALL_CELL / 2
     aucs = np.where(enough, aucs, 0.5).round(9)

@@ -168,7 +168,7 @@ def who(result: Evaluation) -> str:
     """Who is worse off: in approvals, and then in the scores that the notion compares."""
     found, gap = details(result), details(result).figures["imbalance"]
     gaps, rates = found.gaps, among(found.approvals, (0, 1)).value
-    sizes = gaps.census.rows.reshape(-1, 2).sum(axis=1)
+    sizes = gaps.census.group_rows
     named = [
         gaps.census.titles.group(group) + f" (only {size:.0f} people)" * bool(size < SMALL_CELL)
         for group, size in zip(gaps.census.groups, sizes, strict=True)

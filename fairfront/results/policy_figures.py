@@ -107,7 +107,7 @@ class PathFigures:
     def _by_group(self, k: int) -> pd.DataFrame:
         census = self.gaps.census
         negatives, positives = census.share.reshape(-1, 2).T
-        columns = {"rows": census.rows.reshape(-1, 2).sum(axis=1).round(6)}
+        columns = {"rows": census.group_rows.round(6)}
         rules = {"before": self.approved[0], "after": self.approved[k]}
         found = {}
         for when, approved in rules.items():

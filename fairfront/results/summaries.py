@@ -56,7 +56,7 @@ def defined(value: float, spec: str) -> str:
 
 
 def is_flat(spread: float, gaps: Gaps) -> bool:
-    rate = gaps.census.share[1::2].sum()
+    rate = gaps.census.base_rate
     return bool(spread < _FLAT_SCORES * np.sqrt(rate * (1 - rate)))
 
 
