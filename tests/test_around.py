@@ -132,6 +132,16 @@ def test_sure_scores_stay_put_but_strictly_inside():
     np.testing.assert_allclose(scores[sure], X.pd[sure], atol=2e-9)
 
 
+def test_a_new_row_without_a_score_is_refused_and_not_given_the_mean():
+    X, A, y = people()
+    model = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd")).baseline.model
+    policy = ff.solve_policy(X, A, y, min_ratio=0.8, hypothesis=ff.Around("pd"))
+    new = X[:5].assign(pd=[0.2, 0.4, 0.6, None, 0.8])
+    for use in (model.predict_score, model.reasons, policy.decide, policy.reasons):
+        with pytest.raises(ff.InputError, match=r"The score 'pd' is missing .*row 3"):
+            use(new)
+
+
 def test_partitioned_rows_give_the_same_answer():
     dd = pytest.importorskip("dask.dataframe")
     X, A, y = people()

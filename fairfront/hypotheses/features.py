@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse as sp
@@ -20,6 +20,9 @@ class FeatureMap(Recorded):
 
     # What users should know of how it was fitted. They go with the result, not the map's record.
     notes: tuple[Note, ...] = ()
+
+    def check(self, X: Any) -> None:
+        """Refuse new rows for which the encoder's filling of missing values would not do."""
 
     def names(self, encoder: Encoder) -> tuple[str, ...]:
         return encoder.feature_names

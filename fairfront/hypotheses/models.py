@@ -58,7 +58,11 @@ class Fitted(Recorded):
         """
         if is_dask(X):
             return lazy_reasons(partial(self.reasons, top=top), self.inputs.encoder, X)
+        self._check(X)
         return reasons_table(self.explanation(), self.inputs.encoder, X, A, top)
+
+    def _check(self, X: Any) -> None:
+        self.inputs.features.check(X)
 
     def explanation(self) -> Explanation:
         """The score as a sum over the user's columns. It is all that :meth:`reasons` needs."""
@@ -94,6 +98,7 @@ class Model(Fitted):
             grouped = self.inputs.encoder.use_group and A is not None
             given = {"X": X} | ({"A": values} if grouped else {})
             return cast(Floats, lazy_scores(partial(self._score_piece, names), given))
+        self._check(X)
         return self.score_encoded(self.inputs.encoder.transform(X, A))
 
     def score_encoded(self, X: Matrix) -> Floats:

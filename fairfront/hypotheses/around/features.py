@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import logit
 
 from fairfront.data.arrays import Floats, Matrix
+from fairfront.data.columns import column_names
+from fairfront.data.containers import as_features, refuse
 from fairfront.data.encoding import Encoder
 from fairfront.data.scores import CALIBRATE
 from fairfront.errors import InputError
@@ -39,6 +42,14 @@ class AroundColumns(FeatureMap):
     calibration: Calibration | None = None
 
     kind = "around"
+
+    def check(self, X: Any) -> None:
+        table = as_features(X)
+        names = column_names(table) if isinstance(table, pd.DataFrame) else []
+        if self.name in names:
+            absent = table.iloc[:, names.index(self.name)].isna().to_numpy()
+            remedy = "There is nothing to correct: score those rows first, or leave them out."
+            refuse(absent, "The score {name!r} is missing", remedy, name=self.name)
 
     def transform(self, X: Matrix) -> Matrix:
         low, high = self.fences.low.copy(), self.fences.high.copy()

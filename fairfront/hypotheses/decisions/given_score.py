@@ -28,6 +28,9 @@ class GivenChances(FeatureMap):
 
     kind = "given_chances"
 
+    def check(self, X: Any) -> None:
+        self.columns.check(X)
+
     def names(self, encoder: Encoder) -> tuple[str, ...]:
         return chance_and_contrasts(self.shares.size)
 

@@ -31,14 +31,12 @@ class DecisionModel(Fitted):
             from fairfront.data.cluster import lazy_scores
 
             return cast(Floats, lazy_scores(self._margin_piece, {"X": X}))
-        table = as_features(X)
-        self.amounts.refuse_unusable(table)
+        self._check(table := as_features(X))
         return self.margin_encoded(self.inputs.encoder.transform(table))
 
-    def reasons(self, X: Any, top: int = 4, *, A: Any = None) -> Any:
-        if not is_dask(X):
-            self.amounts.refuse_unusable(as_features(X))
-        return super().reasons(X, top)
+    def _check(self, X: Any) -> None:
+        self.inputs.features.check(table := as_features(X))
+        self.amounts.refuse_unusable(table)
 
     def _margin_piece(self, X: Any, A: Any) -> Floats:
         return self.margin(X)
