@@ -32,7 +32,6 @@ MOST_GROWTH = 1.5  # in peak memory, for ten times the rows
 
 class Run(NamedTuple):
     seconds: float
-    passes: int
     peak: int
     disk: int
     figures: tuple[float, float]  # loss and gap; for a policy, value and ratio
@@ -94,18 +93,17 @@ JOBS = {
 
 def measure(name, files, threads):
     """No ``threads`` means in memory."""
-    table, passes, disk = (dd if threads else pd).read_parquet(files), [None], [0]
+    table, disk = (dd if threads else pd).read_parquet(files), [0]
     with tempfile.TemporaryDirectory() as scratch:
 
         def on_pass():
-            passes.append(None)  # counting the partitions' rows was the first
             disk.append(sum(file.stat().st_size for file in Path(scratch).glob("*/*")))
 
-        ON_PASS.set(on_pass if threads else None)
+        ON_PASS.set(on_pass)
         start = time.process_time()
         with dask.config.set(scheduler="threads", num_workers=threads, temporary_directory=scratch):
             figures = JOBS[name](table)
-    return Run(time.process_time() - start, len(passes), peak_bytes(), max(disk), figures)
+    return Run(time.process_time() - start, peak_bytes(), max(disk), figures)
 
 
 def apart(*job):
@@ -122,8 +120,8 @@ def main():
     given = parser.parse_args()
     count, rows = (10, 2000) if given.quick else (given.files, FILE_ROWS)
     print(f"{given.threads} thread(s), on {page.hardware()}.\n")
-    print("| job | rows | where | CPU seconds | passes | peak GB | temporary GB | figures |")
-    print("|---" * 8 + "|")
+    print("| job | rows | where | CPU seconds | peak GB | temporary GB | figures |")
+    print("|---" * 7 + "|")
     sound = True
     with tempfile.TemporaryDirectory() as folder:
         files = write(Path(folder), count, rows)
@@ -134,7 +132,7 @@ def main():
                 runs.append(run := apart(name, used, threads))
                 print(
                     f"| {name} | {len(used) * rows:,} | {'Dask' if threads else 'memory'} | "
-                    f"{run.seconds:.0f} | {run.passes} | {run.peak / 1e9:.2f} | "
+                    f"{run.seconds:.0f} | {run.peak / 1e9:.2f} | "
                     f"{run.disk / 1e9:.2f} | {', '.join(f'{v:.9f}' for v in run.figures)} |",
                     flush=True,
                 )
