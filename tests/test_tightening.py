@@ -6,9 +6,10 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import fairfront as ff
+from fairfront.data.arrays import Matrix
 from fairfront.hypotheses.logistic.oracle import LogisticOracle
 from fairfront.hypotheses.logistic.row_terms import RowTerms
-from fairfront.hypotheses.logistic.tightening import tighten
+from fairfront.hypotheses.logistic.tightening import Design, tighten
 
 
 def term(z, label, mu):
@@ -62,7 +63,8 @@ def test_the_bound_is_under_every_basin_whichever_it_starts_from(rare_level):
         terms = RowTerms(label, mu)
         ends = sorted((descend(rows, weight, terms, w) for w in starts), key=lambda end: end.fun)
         relaxed = descend(rows, weight, RowTerms(label, mu, envelope=True), ends[0].x)
-        bounds = [tighten(rows, weight, terms, end.x, relaxed.x) for end in (ends[0], ends[-1])]
+        design = Design.of([Matrix.of(rows)], np.eye(1 + rows.shape[1])[:, 1:])
+        bounds = [tighten(design, weight, terms, end.x, relaxed.x) for end in (ends[0], ends[-1])]
         assert max(bounds) <= weight @ term(rows @ ends[0].x, label, mu) + 1e-8
         closed += relaxed.fun + 1e-4 < ends[0].fun < bounds[0] + 1e-7
         rivals += ends[-1].fun > ends[0].fun + 1e-4 and max(bounds) > -np.inf

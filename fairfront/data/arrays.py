@@ -135,7 +135,7 @@ class Matrix:
         d, s = 1 + self.dense_at, 1 + self.sparse_at
         out = np.empty((1 + self.width, 1 + self.width))
         out[0] = out[:, 0] = self.sums(weights[None])[0]
-        out[np.ix_(d, d)] = _dense_gram(self.dense, weights)
+        out[np.ix_(d, d)] = dense_gram(self.dense, weights)
         if len(s):
             scaled = scale_rows(self.sparse, weights).T
             if self.products is None:
@@ -167,7 +167,8 @@ def stack_triangles(upper: Floats, lower: Floats) -> Floats:
     return np.asarray(np.linalg.qr(np.concatenate([upper, lower], axis=-2), mode="r"))
 
 
-def _dense_gram(values: Floats, weights: Floats) -> Floats:
+def dense_gram(values: Floats, weights: Floats) -> Floats:
+    """``values' diag(weights) values``."""
     # A product of a matrix with itself runs at half the cost, so split the weights by sign.
     out = np.zeros((values.shape[1],) * 2)
     roots = np.sqrt(np.abs(weights))

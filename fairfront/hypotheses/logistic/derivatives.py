@@ -15,6 +15,7 @@ from fairfront.data.merging import merge_equal
 from fairfront.data.rows import add
 from fairfront.data.sample import Block
 from fairfront.hypotheses.logistic.row_terms import RowTerms, clip_to_envelope
+from fairfront.hypotheses.logistic.tightening import Design
 from fairfront.hypotheses.oracle import Figures
 from fairfront.measures.losses import logit_losses
 from fairfront.measures.notions import Gaps
@@ -176,14 +177,12 @@ class Evaluator:
     def distinct_rows(self) -> Block:
         return Block.stack(*(slab.block for slab in self._slabs()))
 
-    def dense_terms(self, multipliers: Floats) -> tuple[Floats, Floats, RowTerms]:
+    def row_terms(self, multipliers: Floats) -> tuple[Design, Floats, RowTerms]:
         """The distinct rows in orthonormal coordinates, with their weights and their terms."""
-        rows, slabs = np.empty((int(self.n_distinct), len(self.to_theta))), self._slabs()
+        slabs = self._slabs()
         own = [(s.block.weight, s.block.positive, s.pressure(multipliers)) for s in slabs]
         weight, positive, pressure = np.concatenate(own, axis=1)
-        start = 0
-        for X in (slab.block.X for slab in slabs):  # so that the rows are never held twice
-            rows[start : (start := start + len(X))] = X.affine(self.to_packed)
+        rows = Design.of([slab.block.X for slab in slabs], self.to_packed)
         return rows, weight, RowTerms(positive / weight, pressure / weight)
 
     def _derivatives(self, sums: _Sums) -> Derivatives:

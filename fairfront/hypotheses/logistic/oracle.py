@@ -23,8 +23,8 @@ _EXTREME, _JOINTLY_EXTREME, _TOO_EXTREME = 1e6, 1e8, 1e9
 _SATURATING = 1e-2
 # From here on, a search on a subsample repays itself in memory too.
 _MANY_ROWS = 400_000
-# Distinct rows times rank. A dense copy of so many takes 40 MB.
-_MOST_DENSE = 5_000_000
+# Distinct rows times rank. Tightening passes over them hundreds of times.
+_MOST_TIGHTENED = 5_000_000
 
 
 class LogisticOracle(Oracle):
@@ -141,7 +141,7 @@ class LogisticOracle(Oracle):
     @property
     def can_tighten(self) -> bool:
         landscape = self._landscape
-        few = landscape.evaluator.n_distinct * landscape.basis.rank <= _MOST_DENSE
+        few = landscape.evaluator.n_distinct * landscape.basis.rank <= _MOST_TIGHTENED
         return landscape.provable and not landscape.restrictions and few
 
     def supports(self, points: Sequence[Solved], *, tight: bool = False) -> list[Support]:
@@ -154,7 +154,7 @@ class LogisticOracle(Oracle):
             if isinstance(end, Iterate):
                 least = end.derivatives.figures.loss
                 if tight:
-                    terms = landscape.evaluator.dense_terms(point.state.multipliers)
+                    terms = landscape.evaluator.row_terms(point.state.multipliers)
                     least = max(least, tighten(*terms, point.state.at, end.at))
                 loss = least - end.decrement - point.multiplier * point.imbalance
                 lines.append(Support(point.imbalance, loss, point.multiplier))

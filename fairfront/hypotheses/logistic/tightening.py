@@ -7,6 +7,7 @@ level set narrows the ranges again. Once the sum is convex, the local optimum is
 """
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -14,18 +15,44 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fairfront.data.arrays import Bools, Floats, Matrix, stack_triangles
+from fairfront.data.arrays import Bools, Floats, Matrix, dense_gram, stack_triangles
+from fairfront.data.rows import add
 from fairfront.hypotheses.logistic.row_terms import RowTerms
 
 _MAX_ROUNDS = 25
 _SATURATED = 1e-6
-_SLAB = 512  # rows at a time, so that the rows are never held twice
+_SLAB, _LEAST_ROWS = 2**17, 512  # values at a time
 # The weights tried for the old, convex bound in its blend with a new one.
 _SHARES = np.concatenate([[0], np.geomspace(1e-4, 0.05, 12), np.linspace(0.1, 1, 19)])
 
 
+@dataclass(frozen=True)
+class Design:
+    """The matrix ``[1, X] @ axes``. It is formed a slab at a time, so no row is held twice."""
+
+    parts: list[Matrix]
+    axes: Floats
+
+    @classmethod
+    def of(cls, parts: list[Matrix], axes: Floats) -> "Design":
+        step = max(_SLAB // len(axes), _LEAST_ROWS)
+        cut = [X.take(slice(k, k + step)) for X in parts for k in range(0, len(X), step)]
+        return cls(cut, axes)
+
+    def along(self, axes: Floats) -> "Design":
+        return Design(self.parts, self.axes @ axes)
+
+    def slabs(self) -> Iterator[tuple[slice, Floats]]:
+        start = 0
+        for X in self.parts:
+            yield slice(start, start := start + len(X)), X.affine(self.axes)
+
+    def __matmul__(self, model: Floats) -> Floats:
+        return np.concatenate([z for _, z in self.along(model).slabs()])
+
+
 def tighten(
-    rows: Floats, weight: Floats, terms: RowTerms, optimum: Floats, relaxed: Floats
+    rows: Design, weight: Floats, terms: RowTerms, optimum: Floats, relaxed: Floats
 ) -> float:
     """A lower bound on the weighted sum of the rows' terms, or −∞ if none is found.
 
@@ -38,8 +65,7 @@ def tighten(
         return -np.inf
     # Nothing confines a separated rare level, so its rows keep the envelope's tangents.
     span, confined = _span(rows, curved)
-    Z = rows if span.shape[1] == len(span) else rows @ span
-    problem = _Problem(Z, weight, confined, float(weight @ value))
+    problem = _Problem(rows.along(span), weight, confined, float(weight @ value))
     away = span.T @ (optimum - relaxed)
     value = np.where(confined, value, under + tangent * (problem.Z @ away))
     with contextlib.suppress(linalg.LinAlgError):
@@ -49,17 +75,17 @@ def tighten(
     return -np.inf
 
 
-def _slabs(rows: Floats) -> list[slice]:
-    return [slice(start, start + _SLAB) for start in range(0, len(rows), _SLAB)]
-
-
-def _span(rows: Floats, chosen: Bools) -> tuple[Floats, Bools]:
+def _span(rows: Design, chosen: Bools) -> tuple[Floats, Bools]:
     """Orthonormal axes of the chosen rows' span, and which of all the rows lie in it."""
-    size, length = rows.shape[1], np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-    units = ((rows[slab] / length[slab])[chosen[slab]] for slab in _slabs(rows))
-    span = linalg.orth(reduce(stack_triangles, units, np.zeros((size, size))).T, rcond=1e-6)
-    outside = rows @ linalg.null_space(span.T) / length
-    return span if outside.size else np.eye(size), np.linalg.norm(outside, axis=1) <= 1e-9
+    size = rows.axes.shape[1]
+    triangle, length = np.zeros((size, size)), np.empty(len(chosen))
+    for at, Z in rows.slabs():
+        length[at] = np.linalg.norm(Z, axis=1)
+        triangle = stack_triangles(triangle, (Z / length[at, None])[chosen[at]])
+    span = linalg.orth(triangle.T, rcond=1e-6)
+    rest = rows.along(linalg.null_space(span.T))
+    outside = np.concatenate([np.linalg.norm(Z, axis=1) for _, Z in rest.slabs()])
+    return span if span.shape[1] < size else np.eye(size), outside / length <= 1e-9
 
 
 class _Quadratic(NamedTuple):
@@ -81,14 +107,15 @@ class _Quadratic(NamedTuple):
 
 @dataclass(frozen=True)
 class _Problem:
-    Z: Floats
+    Z: Design
     weight: Floats
     confined: Bools
     ceiling: float  # the objective of the local optimum
 
     def sum(self, value: Floats, slope: Floats, curvature: Floats) -> _Quadratic:
-        hessian = Matrix.of(self.Z).gram(self.weight * curvature * self.confined)[1:, 1:]
-        return _Quadratic(float(self.weight @ value), (self.weight * slope) @ self.Z, hessian)
+        first, second = self.weight * slope, self.weight * curvature * self.confined
+        parts = ((first[at] @ Z, dense_gram(Z, second[at])) for at, Z in self.Z.slabs())
+        return _Quadratic(float(self.weight @ value), *reduce(add, parts))
 
 
 def _confine(problem: _Problem, envelope: RowTerms, centre: Floats) -> _Quadratic | None:
@@ -130,7 +157,8 @@ class _Blends:
         bends, axes = linalg.eigh(new.hessian, convex.hessian)
         self._new = _Quadratic(new.value, new.gradient @ axes, bends)
         self._convex = _Quadratic(convex.value, convex.gradient @ axes, np.ones(len(bends)))
-        self._Z, self._axes, self._ceiling = problem.Z, axes, problem.ceiling
+        self._Z, self._ceiling = problem.Z.along(axes), problem.ceiling
+        self._n_rows = len(problem.weight)
 
     def least(self, share: float) -> float:
         value, gradient, bends = self._new.blend(self._convex, share)
@@ -146,14 +174,13 @@ class _Blends:
 
     def ranges(self, *shares: float) -> Floats:
         """How far down and how far up each logit can move inside all these ellipsoids."""
-        ranges = np.full((2, len(self._Z)), np.inf)
+        ranges = np.full((2, self._n_rows), np.inf)
         if not (bounded := [share for share in shares if self.least(share) > -np.inf]):
             return ranges
         blends = [self._new.blend(self._convex, share) for share in bounded]
         centres = np.column_stack([blend.gradient / blend.hessian for blend in blends])
         squares = np.column_stack([self._squared_axes(share) for share in bounded])
-        for slab in _slabs(self._Z):
-            Z = self._Z[slab] @ self._axes
+        for slab, Z in self._Z.slabs():
             radius, middle = np.sqrt(Z**2 @ squares), Z @ centres
             ranges[:, slab] = np.min([radius + middle, radius - middle], axis=2)
         return ranges
