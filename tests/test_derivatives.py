@@ -44,27 +44,29 @@ def test_slabs_and_batches_add_up_for_every_kind_of_query(monkeypatch, n_groups,
     monkeypatch.setattr(derivatives, "_SLAB", 0)
     monkeypatch.setattr(derivatives, "_LEAST_ROWS", 64)
     evaluator = derivatives.Evaluator(basis, gaps)
-    kinds = list(itertools.product(["log", "squared", "envelope"], [False, True])) * 2
+    kinds = list(itertools.product(["log", "squared", "envelope"], [False, True], [False, True]))
     queries = []
-    for kind, hessian in kinds:
-        models, nu = rng.normal(size=(2, 7)), rng.normal(size=n_groups)
+    for kind, hessian, far in kinds:
+        origin, nu = rng.normal(size=7), rng.normal(size=n_groups)
+        models = origin + rng.normal(size=7) * (10 if far else 0.1), origin
         flags = hessian, kind == "squared", kind == "envelope"
         queries.append(derivatives.Query(*models, nu - nu.mean(), *flags))
     rows, weight = np.column_stack([np.ones(500), block.X.toarray()]), given / given.sum()
     Z, averaging = rows @ evaluator.to_packed, gaps.averaging @ block.cells.T
 
-    for (kind, hessian), query, found in zip(kinds, queries, evaluator(queries), strict=True):
-        z, before, pressure = (
-            rows @ query.packed,
-            rows @ query.origin,
-            query.multipliers @ averaging,
-        )
+    for (kind, hessian, far), query, found in zip(kinds, queries, evaluator(queries), strict=True):
+        z, before = rows @ query.packed, rows @ query.origin
+        pressure = query.multipliers @ averaging
         loss, slope, curvature = plain_terms(kind, z, y, pressure / weight)
         assert found.figures.loss == pytest.approx(weight @ loss, abs=1e-11)
         assert found.gradient == pytest.approx(weight * slope @ Z, abs=1e-11)
-        assert found.stride == pytest.approx(np.max(np.abs(z - before) / (4 + 2 * np.abs(before))))
-        expected = pytest.approx(Z.T * weight * curvature @ Z, abs=1e-10) if hessian else None
-        assert found.hessian == expected
+        stride = np.max(np.abs(z - before) / (4 + 2 * np.abs(before)))
+        assert (stride > 1) == far
+        assert stride - 1e-12 <= found.stride <= max(stride, 1) + 1e-12
+        if hessian and not far:
+            assert found.hessian == pytest.approx(Z.T * weight * curvature @ Z, abs=1e-10)
+        else:
+            assert found.hessian is None
         if kind != "envelope":
             assert found.means == pytest.approx(averaging @ expit(z), abs=1e-12)
             pull = pressure * expit(z) * expit(-z) @ Z

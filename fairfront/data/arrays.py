@@ -1,6 +1,7 @@
 """Array types, and a matrix that keeps its sparse columns sparse."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ Sparse: TypeAlias = Any  # a SciPy sparse array; SciPy ships no types
 # Values at a time in a dense product: the scaled copy then stays in the cache.
 _SLAB = 2**17
 _LEAST_ROWS = 1024  # or adding up the slabs of a wide matrix would cost more than it saves
+_NARROW = 16  # columns, up to which a symmetric product saves nothing
 _MOST_PRODUCTS = 40  # for each row, on average
 
 
@@ -111,7 +113,7 @@ class Matrix:
 
     def logits(self, models: Floats) -> Floats:
         """``models @ [1, X]'``: :meth:`affine` with one contiguous row for each model."""
-        values: Floats = models[:, 1 + self.dense_at] @ self.dense.T
+        values = _times(models[:, 1 + self.dense_at], self.dense.T)
         values += models[:, :1]
         if len(self.sparse_at):
             for row, model in zip(values, models, strict=True):
@@ -122,12 +124,12 @@ class Matrix:
         """``weights @ [1, X]``: one row of column sums for each row of weights."""
         out = np.empty((weights.shape[0], 1 + self.width))
         out[:, 0] = weights.sum(axis=1)
-        out[:, 1 + self.dense_at] = weights @ self.dense
+        out[:, 1 + self.dense_at] = _times(weights, self.dense)
         if sp.issparse(weights):
             out[:, 1 + self.sparse_at] = (weights @ self.sparse).toarray()
         elif len(self.sparse_at):
-            columns = self.sparse.T  # one vector at a time is faster than SciPy's many at once
-            out[:, 1 + self.sparse_at] = [columns @ row for row in weights]
+            # One vector at a time is faster than SciPy's many at once.
+            out[:, 1 + self.sparse_at] = [self._columns @ row for row in weights]
         return out
 
     def gram(self, weights: Floats) -> Floats:
@@ -135,17 +137,22 @@ class Matrix:
         d, s = 1 + self.dense_at, 1 + self.sparse_at
         out = np.empty((1 + self.width, 1 + self.width))
         out[0] = out[:, 0] = self.sums(weights[None])[0]
-        out[np.ix_(d, d)] = dense_gram(self.dense, weights)
-        if len(s):
+        if self.products is not None:
+            weighted = np.multiply(self.dense, weights[:, None], order="C")
+            half, cross = (self.products @ weights).reshape(len(s), -1), self._columns @ weighted
+            out[np.ix_(s, s)] = half + half.T - np.diag(half.diagonal())
+        elif len(s):
             scaled = scale_rows(self.sparse, weights).T
-            if self.products is None:
-                out[np.ix_(s, s)] = (scaled @ self.sparse).toarray()
-            else:
-                half = (self.products @ weights).reshape(len(s), len(s))
-                out[np.ix_(s, s)] = half + half.T - np.diag(half.diagonal())
-            cross = scaled @ self.dense
+            out[np.ix_(s, s)], cross = (scaled @ self.sparse).toarray(), scaled @ self.dense
+        if len(s):
             out[np.ix_(s, d)], out[np.ix_(d, s)] = cross, cross.T
+        narrow = self.products is not None and len(d) <= _NARROW
+        out[np.ix_(d, d)] = weighted.T @ self.dense if narrow else dense_gram(self.dense, weights)
         return out
+
+    @cached_property
+    def _columns(self) -> Sparse:
+        return self.sparse.T
 
     def ready_for_grams(self) -> "Matrix":
         """With each row's products of sparse entries stored, so that a Gram matrix is one sum."""
@@ -160,7 +167,16 @@ class Matrix:
         data = np.repeat(X.data, later) * X.data[second]
         place = np.repeat(X.indices * width, later) + X.indices[second]
         parts = (data, place.astype(np.int32), ends.astype(np.int32))
-        return replace(self, products=sp.csc_array(parts, shape=(width**2, len(self))))
+        products = sp.csc_array(parts, shape=(width**2, len(self)))
+        # The dense columns beside sparse ones are often few, and short rows are slow to loop over.
+        return replace(self, dense=np.asfortranarray(self.dense), products=products)
+
+
+def _times(rows: Sparse, values: Floats) -> Floats:
+    """``rows @ values``. For two rows, BLAS's copy of the values costs more than it saves."""
+    if sp.issparse(rows) or len(rows) > 2:
+        return np.asarray(rows @ values)
+    return np.asarray(rows[:, None] @ values)[:, 0]
 
 
 def stack_triangles(upper: Floats, lower: Floats) -> Floats:

@@ -17,7 +17,7 @@ from fairfront.data.sample import Block
 from fairfront.hypotheses.logistic.row_terms import RowTerms, clip_to_envelope
 from fairfront.hypotheses.logistic.tightening import Design
 from fairfront.hypotheses.oracle import Figures
-from fairfront.measures.losses import logit_losses
+from fairfront.measures.losses import SquaredLoss, loss_terms
 from fairfront.measures.notions import Gaps
 
 # Few enough dense values to stay in a shared cache while every query reads them.
@@ -49,7 +49,9 @@ class Derivatives:
     gradient: Floats
     jacobian: Floats
     hessian: Floats | None
-    stride: float  # the largest move of a logit z from the origin, as a share of 4 + 2|z|
+    # The largest move of a logit z from the origin, as a share of 4 + 2|z|. Up to 1 it may be
+    # only a bound. Past 1 the step will be taken back, so it gets no Hessian.
+    stride: float
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class _Slab:
     block: Block
     contrasts: Sparse  # means by rows; a single gap needs one dense row only
     by_cell: Sparse  # the block's cells, transposed
+    negative: Floats  # the weight with label 0
 
     def pressure(self, multipliers: Floats) -> Floats:
         """Each row's coefficient in ``multipliers·means``."""
@@ -92,7 +95,7 @@ def _prepare(gaps: Gaps, kept: bool, block: Block) -> list[_Slab]:
             contrasts = (own.cells @ (gaps.averaging[0] - gaps.averaging[1]))[None]
         else:
             contrasts = sp.csr_array(sp.csr_array(gaps.averaging) @ by_cell)
-        slabs.append(_Slab(own, contrasts, by_cell))
+        slabs.append(_Slab(own, contrasts, by_cell, own.weight - own.positive))
     return slabs
 
 
@@ -130,21 +133,27 @@ class _Terms(NamedTuple):
 
 def _terms(query: Query, extra: Floats, slab: _Slab, z: Floats, before: Floats) -> _Terms:
     weight, positive = slab.block.weight, slab.block.positive
-    stride = (np.abs(z - before) / (2 + np.abs(before))).max(initial=0) / 2
+    # Where no logit moves by more than 4, a bound on the stride will do.
+    if (stride := (moved := np.abs(z - before)).max(initial=0) / 4) > 1:
+        stride = (moved / (4 + 2 * np.abs(before))).max()
     if query.envelope:
         pressure = slab.pressure(query.multipliers)
         inner, bent = clip_to_envelope(z, pressure / weight)
         z, beyond = inner, (weight * (pressure > 0) - positive) @ (z - inner)
-    small = np.exp(-np.abs(z))
-    inverse = 1 / (1 + small)
-    score = np.maximum(small, z >= 0) * inverse
-    variance = small * inverse * inverse
+    size = np.abs(z)
+    small = np.exp(-size)
+    large = 1 / (1 + small)  # the score or its complement
+    score, variance = np.maximum(small, z >= 0) * large, small * large * large
     weighted = weight * score
     residual = weighted - positive
-    loss = float(logit_losses(z, score, weight, positive, query.squared).sum())
+    if query.squared:
+        loss = float(loss_terms(SquaredLoss(), score, weight, positive).sum())
+    else:  # as sums of terms that are not negative, so it stays exact far out
+        above = np.maximum(z, 0)
+        loss = float(slab.negative @ above + positive @ (size - above) - weight @ np.log(large))
     slope = 2 * residual * variance if query.squared else residual
     gram = None
-    if query.hessian:
+    if query.hessian and stride <= 1:
         turn = 1 - 2 * score
         own = 2 * (weight * variance + residual * turn) if query.squared else weight
         second = variance * (own + slab.pressure(query.multipliers) * turn)
