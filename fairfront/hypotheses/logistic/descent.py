@@ -6,7 +6,7 @@ That lets many descents share each pass over the rows.
 
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import linalg
@@ -25,7 +25,9 @@ _MAX_BACKTRACKS = 30
 _OLDEST = 3  # steps for which a Hessian is updated and not computed
 # Below this decrement the quadratic model is trusted over the merit function.
 _NEAR = 1e-4
-_SHORT = 0.1  # a stride over which a new Hessian still holds
+_ENOUGH = 1e-8  # the largest decrement at which a descent may end
+_LEAP = 10.0  # the longest step, as a multiple of Newton's
+_SLOW = 1 / 20  # the ratio of one decrement to the last that calls for a new Hessian
 # With huge coefficients, rounding hides a fall in loss of this size. The certificate is charged.
 _ROUNDING = 1e-9
 
@@ -44,6 +46,13 @@ class Iterate:
     prices: dict[str, float | Floats] = field(default_factory=dict)
 
 
+class Guess(NamedTuple):
+    """A Hessian from elsewhere. It serves one step, or if trusted, while steps converge fast."""
+
+    hessian: Floats
+    trusted: bool
+
+
 Run: TypeAlias = Generator[Query, Derivatives, Iterate]
 
 
@@ -60,16 +69,21 @@ class Descent:
     envelope: Floats | None = None
 
     def start(
-        self, at: Floats, packed: Floats, multipliers: Floats, guess: Floats | None = None
+        self, at: Floats, packed: Floats, multipliers: Floats, guess: Guess | None = None
     ) -> Run:
-        """Descend from a model that has not been evaluated. A guessed Hessian serves one step."""
+        """Descend from a model that has not been evaluated."""
         derivatives = yield self._query(packed, packed, multipliers, hessian=guess is None)
-        hessian, age = (derivatives.hessian, 0) if guess is None else (guess, _OLDEST + 1)
+        hessian, trusted = guess or (derivatives.hessian, False)
         assert hessian is not None
-        return (yield from self.resume(Iterate(at, packed, derivatives, hessian, multipliers, age)))
+        age = _OLDEST + 1 if guess and not trusted else 0
+        now = Iterate(at, packed, derivatives, hessian, multipliers, age)
+        return (yield from self.resume(now, np.inf if trusted else _NEAR))
 
-    def resume(self, now: Iterate) -> Run:
-        """Descend from an evaluated model. The first step extrapolates along the frontier."""
+    def resume(self, now: Iterate, reach: float = _NEAR) -> Run:
+        """Descend from an evaluated model. The first step extrapolates along the frontier.
+
+        The Hessian is kept over that step if its decrement is within ``reach``.
+        """
         damping, penalty, last, stretch, mirror = 0.0, 0.0, np.inf, 1.0, 1.0
         stalled = False
         for _ in range(_MAX_STEPS):
@@ -89,8 +103,12 @@ class Descent:
             penalty = min(penalty, self.target.multiplier)
             # Separated rows shrink the decrement by e at each step, for ever. Leap ahead.
             creeping = 0.25 < decrement / last < 0.5 and decrement < _NEAR and stretch == 1
-            stretch = 4.0 if creeping and step.packed is None and not multiplier else 1.0
-            old, fresh = now.derivatives, _needs_hessian(now, decrement, last)
+            leap = np.clip(np.log(decrement / self._enough(multiplier)) + 1, 1, _LEAP)
+            stretch = float(leap) if creeping and step.packed is None else 1.0
+            # A Hessian is kept if, at the present rate, three more steps would be enough.
+            rate = decrement / last
+            slow = rate > _SLOW or decrement * rate**3 > _ENOUGH if rate else decrement > reach
+            old, fresh = now.derivatives, slow or now.age > _OLDEST
             now, size = yield from self._search(now, step, decrement, penalty, stretch, fresh)
             stalled |= size < 1e-3 and decrement < _ROUNDING
             # Where the true curvature was far below the stand-in's, trust the stand-in less.
@@ -107,7 +125,7 @@ class Descent:
         """A loss that is off by δ hides a gain of δ/λ, or at most sqrt(δ/η) where λ is small."""
         if self.envelope is not None:
             multiplier = float(np.maximum(self.envelope, 0).sum())
-        enough = max(min(multiplier * self.tol / 50, 1e-8), (self.tol / 8) ** 2 * self.gaps.eta)
+        enough = max(min(multiplier * self.tol / 50, _ENOUGH), (self.tol / 8) ** 2 * self.gaps.eta)
         # With restrictions, steps come from a larger program that is solved less exactly.
         return max(enough, 1e-11 if self.program.restrictions else 1e-15)
 
@@ -194,15 +212,6 @@ class Descent:
             return Query(packed, origin, nu, hessian, self.squared)
         # The bound is only as good as the last decrement, so its Hessian is never reused.
         return Query(packed, origin, self.envelope, hessian=True, squared=False, envelope=True)
-
-
-def _needs_hessian(now: Iterate, decrement: float, last: float) -> bool:
-    """Whether to compute the Hessian where this step ends. ``last`` is the previous decrement."""
-    if decrement > last / 20 or now.age > _OLDEST:
-        return True
-    # A row's curvature changes only as its logit moves, and steps shrink as the decrement's root.
-    short = last < np.inf and now.derivatives.stride * (decrement / last) ** 0.5 < _SHORT
-    return decrement > _NEAR and not (short and now.age == 0)
 
 
 def _failure(how: str) -> SolverError:

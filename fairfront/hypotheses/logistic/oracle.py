@@ -97,25 +97,16 @@ class LogisticOracle(Oracle):
 
         descent, known = self._landscape.descent(target), self._landscape.points
         nearest = min(known, key=distance)
-        warm = min(self.local_search.warm_starts, key=distance, default=None)
-        if warm is not None and distance(warm) < distance(nearest) and self._is_far(nearest, warm):
-            runs = [self.local_search.from_subsample(descent, warm.state, nearest.state.at)]
+        restarts = self.local_search
+        warm = min(restarts.warm_starts, key=distance, default=None)
+        if warm and distance(warm) < distance(nearest) and restarts.beats(warm, nearest):
+            runs = [restarts.from_subsample(descent, warm, nearest.state.at)]
         else:
             runs = [descent.resume(nearest.state)]
         above = [p for p in known if target.bound is not None and p.imbalance > target.bound]
         if above and (before := min(above, key=distance)) is not nearest:
             runs.append(descent.resume(before.state))
         return [*runs, descent.start(*self._landscape.zero)]
-
-    def _is_far(self, real: Solved, warm: Solved) -> bool:
-        """Whether a step from a real point would end further off than the subsample's point is.
-
-        A Newton step about squares the decrement, and the baselines show the subsample's error.
-        """
-        decrement = (warm.multiplier - real.multiplier) * (warm.imbalance - real.imbalance)
-        baseline: Iterate = self._landscape.points[0].state
-        error = self.local_search.warm_starts[0].state.at - baseline.at
-        return bool(decrement**2 > error @ baseline.hessian @ error)
 
     def _first_sound(self, target: Target, runs: list[Run]) -> Run:
         """Try starts in turn until one ends on the bound, below every fairer model's loss."""

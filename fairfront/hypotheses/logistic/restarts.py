@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from fairfront.data.arrays import Floats
 from fairfront.errors import SolverError
-from fairfront.hypotheses.logistic.descent import Descent, Iterate, Run
+from fairfront.hypotheses.logistic.descent import Descent, Guess, Iterate, Run
 from fairfront.hypotheses.logistic.landscape import BETTER, Landscape, Start, improves
 from fairfront.hypotheses.oracle import Solved
 from fairfront.measures.losses import logit_losses
@@ -17,6 +17,7 @@ from fairfront.programs.target import Target
 
 HIGH_MULTIPLIER = 100.0
 _FLAT = 1e-5
+_ALIKE = 2.0  # the most by which curvatures may differ, as a ratio
 # A random model costs a score for every distinct row, and is less likely to help the more
 # dimensions it has. So their number tapers off with both, until too few are left to try.
 _MOST_WORK = 12_000_000  # models times rows times rank
@@ -38,21 +39,43 @@ class Restarts:
         self._landscape, self._small = landscape, small
         self._rng = np.random.default_rng(0)
         self._drawn: _Drawn | None = None
+        self._work: float = _MOST_WORK
 
     @property
     def warm_starts(self) -> list[Solved]:
         small = self._small
         return small.points if small and small.gaps.sign == self._landscape.gaps.sign else []
 
-    def from_subsample(self, descent: Descent, end: Iterate, real: Floats) -> Run:
+    def beats(self, warm: Solved, real: Solved) -> bool:
+        """Whether a subsample's point is a better start than a step from a real one.
+
+        A Newton step about squares the decrement, and the baselines show the subsample's error.
+        """
+        decrement = (warm.multiplier - real.multiplier) * (warm.imbalance - real.imbalance)
+        baseline: Iterate = self._landscape.points[0].state
+        error = self.warm_starts[0].state.at - baseline.at
+        return bool(decrement**2 > error @ baseline.hessian @ error)
+
+    def _is_alike(self) -> bool:
+        """Whether at the baselines, the subsample's curvature is near the real one every way."""
+        if not (self._landscape.points and self.warm_starts):
+            return False
+        real, small = (p[0].state.hessian for p in (self._landscape.points, self.warm_starts))
+        gaps = _ALIKE * real - small, _ALIKE * small - real
+        return all(np.linalg.eigvalsh(gap)[0] > 0 for gap in gaps)
+
+    def from_subsample(self, descent: Descent, warm: Solved, real: Floats) -> Run:
         """From a subsample's optimum. It cannot judge rare levels, so they are as in ``real``."""
+        end: Iterate = warm.state
         at, packed = end.at, end.packed
         if not self._landscape.restrictions:
             values, vectors = np.linalg.eigh(end.hessian)
             flat = vectors[:, np.abs(values) < _FLAT]
             at = at - flat @ (flat.T @ (at - real))
             packed = self._landscape.evaluator.to_packed @ at
-        return descent.start(at, packed, end.multipliers, end.hessian)
+        # A support is a proof that rests on the decrement, so it gets a Hessian of all the rows.
+        guess = Guess(end.hessian, trusted=warm.support is None and self._is_alike())
+        return descent.start(at, packed, end.multipliers, guess)
 
     def _on_subsample(self, target: Target, start: Start) -> Solved | None:
         if (small := self._small) is None:
@@ -75,7 +98,7 @@ class Restarts:
             warm = self._on_subsample(target, (end.at, end.packed, end.multipliers))
             if warm and not improves(cold, warm) and not improves(warm, cold):
                 return end
-        return (yield from self.from_subsample(descent, cold.state, zero[0]))
+        return (yield from self.from_subsample(descent, cold, zero[0]))
 
     def most_accurate(self, runs: Sequence[Run]) -> Iterate:
         """The best end of some descents. It orients the gaps, which voids earlier points."""
@@ -108,12 +131,14 @@ class Restarts:
 
     def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
         landscape = self._landscape
-        count = int(_MOST_WORK / (landscape.evaluator.n_distinct * landscape.basis.rank))
-        if landscape.restrictions or count < _MODELS[0]:
+        size = landscape.evaluator.n_distinct * landscape.basis.rank
+        if landscape.restrictions or _MOST_WORK / size < _MODELS[0]:
             return []
         # A draw serves every γ, until it leads somewhere or the known points have doubled.
         if self._drawn is None or len(landscape.points) > 2 * self._drawn.known:
-            self._drawn = self._scored(self._draw(min(count, _MODELS[1])))
+            # Each draw that led nowhere halves the next.
+            self._work = self._work / 2 if self._drawn else _MOST_WORK
+            self._drawn = self._scored(self._draw(int(np.clip(self._work / size, *_MODELS))))
         models, losses, widths, _ = self._drawn
         widths = np.maximum(widths, least)
         # The floor is infinite past where local search ended. Rank those models by their gap.
