@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from benchmarks import page, problems
 from benchmarks.definition import NOTIONS
@@ -49,14 +48,13 @@ def report(verdicts: list[Verdict], *, plot: bool = False) -> page.Section:
         f"**{missed}**. Promises broken: **{len(failures)}**. The grid left {unresolved:,} of "
         f"{len(errors):,} points unresolved"
         + (", so this search is **inconclusive**." if 2 * unresolved >= len(errors) else "."),
-        "### Frontier",
-        _frontier_table(by_class),
         "### Certificates",
         _certificate_table(by_class),
-        *([_by_count(verdicts)] if plot else []),
     ]
     misses = page.table(header, rows) if rows else "None."
-    lists = f"### Chosen model\n\n{_choice_table(by_class)}\n\n### Every miss\n\n{misses}"
+    tables = ["### Frontier", _frontier_table(by_class), *([_by_count(verdicts)] if plot else [])]
+    tables += ["### Chosen model", _choice_table(by_class), "### Every miss", misses]
+    lists = "\n\n".join(tables)
     parts.append(page.appendix("accuracy", "Each choice, and every miss", lists) if plot else lists)
     return page.Section("\n\n".join(parts), failures)
 
@@ -138,17 +136,7 @@ def _by_count(verdicts: list[Verdict]) -> str:
         ]
     )
     median, worst = np.median(errors, axis=0), errors.max(axis=0)
-    figure = Figure(figsize=(6.5, 3.6), layout="constrained")
-    ax = figure.subplots()
     labels = ("best stored model", "straight lines")
-    for k, label in enumerate(labels):
-        style = {"color": page.COLOURS[3 * k], "marker": page.MARKERS[3 * k]}
-        ax.loglog(POINT_COUNTS, median[:, k], label=f"{label}, median", **style)
-        ax.loglog(POINT_COUNTS, worst[:, k], ":", label=f"{label}, worst", **style)
-    ax.set_xticks(POINT_COUNTS, map(str, POINT_COUNTS))
-    ax.set_xticks([], minor=True)
-    ax.set(xlabel="n_points", ylabel="error ÷ loss spanned")
-    ax.legend(frameon=False)
     header = ["n_points", *(f"{label}, {of}" for label in labels for of in ("median", "worst"))]
     rows = [
         [count, *(f"{of[j, k]:.2%}" for k in range(2) for of in (median, worst))]
@@ -160,7 +148,6 @@ def _by_count(verdicts: list[Verdict]) -> str:
             f"On {len(errors)} of the problems, under absolute gain: the largest error in loss at "
             "any imbalance, as a share of the loss that the frontier spans.",
             page.table(header, rows),
-            page.picture(figure, "accuracy-points", "Error against the number of points"),
         ]
     )
 
