@@ -10,7 +10,7 @@ from scipy.special import xlog1py, xlogy
 
 from fairfront.data.arrays import Floats
 from fairfront.data.sample import Block
-from fairfront.errors import InputError
+from fairfront.errors import InputError, unusable
 from fairfront.measures.scalings import RootScaling, Scaling, UserScaling
 
 
@@ -24,7 +24,7 @@ class Loss:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.scale, Real) and 0 < self.scale < math.inf):
-            raise InputError(f"scale={self.scale!r} is not usable. Pass a positive number.")
+            raise unusable("scale", self.scale, "Pass a positive number.")
 
     def scaling(self, eta: float) -> Scaling:
         """This loss's ``f(gamma, cost)``, where ``eta`` is the smallest cell's share."""

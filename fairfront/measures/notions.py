@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from fairfront.data.arrays import Floats
-from fairfront.data.containers import listing
 from fairfront.data.groups import Group, label, spoken
 from fairfront.data.sample import Census
 from fairfront.errors import InputError
+from fairfront.messages import listing
 
 # An imbalance this small is zero: it has no direction, and nothing disqualifies it.
 ZERO = 1e-6

@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse as sp
 
 from fairfront.data.basis import Basis
-from fairfront.data.containers import as_column, as_numbers, listing
+from fairfront.data.containers import as_column, as_numbers
 from fairfront.data.rows import add
 from fairfront.errors import InputError
+from fairfront.messages import listing
 from fairfront.programs.solvers import LOCK
 
 # Weights whose sum is this small beside their sizes cancel, but for rounding.

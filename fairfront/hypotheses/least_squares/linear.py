@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fairfront.data.basis import Basis, build_basis
-from fairfront.errors import InputError
+from fairfront.errors import unusable
 from fairfront.hypotheses.base import ClassRecord, Problem
 from fairfront.hypotheses.features import Inputs
 from fairfront.hypotheses.least_squares.oracle import LeastSquaresOracle
@@ -41,7 +41,7 @@ class Linear(WithLimits):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.bounded, bool | np.bool_):
-            raise InputError(f"bounded={self.bounded!r} is not usable. Pass True or False.")
+            raise unusable("bounded", self.bounded, "Pass True or False.")
 
     def record(self) -> ClassRecord:
         own = super().record()
