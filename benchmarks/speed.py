@@ -4,27 +4,32 @@ Run it on an idle machine: ``python -m benchmarks speed``.
 """
 
 import multiprocessing
+import os
 import resource
 import sys
 import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import starmap
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 from scipy.linalg import qr
 from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 import fairfront as ff
+from benchmarks import page
 
 # Each certified solve is timed at all of these, and the slowest counts. The answers are the
 # balanced model, one in between, and the most accurate model.
 ADULT_GAMMAS = (0.02, 0.09, 0.2)
 SYNTHETIC_GAMMAS = (0.005, 0.025, 0.1)
+_REPORT_SEEDS = 8
+_FASTER = "times faster"
 
 
 def standardised_adult(group="sex"):
@@ -61,38 +66,42 @@ def peak_bytes():
     )
 
 
-def certified(data, gammas, repeats, **options):
-    def solve(gamma):
-        if not ff.solve_gamma_fair(*data, gamma, **options).certificate.max_violation <= 1e-4:
-            raise AssertionError("A timed solve was not certified.")
-
-    return [seconds(partial(solve, gamma), repeats) for gamma in gammas]
+def in_turn(jobs, repeats):
+    """The median time of each job. They take turns, so that a slow spell slows all alike."""
+    rounds = [[seconds(job, 1) for job in jobs.values()] for _ in range(repeats)]
+    return dict(zip(jobs, np.median(rounds, axis=0).tolist(), strict=True))
 
 
-def row(work, times, unit, target):
-    ratios = [t / unit for t in times]
-    spread = f" (fastest γ: {min(ratios):.1f})" * (len(ratios) > 1)
-    return (
-        work,
-        max(times),
-        f"{max(ratios):.1f} fits{spread}",
-        f"{target:g} fits",
-        max(ratios) <= target,
-    )
+def certified(data, gamma, **options):
+    if not ff.solve_gamma_fair(*data, gamma, **options).certificate.max_violation <= 1e-4:
+        raise AssertionError("A timed solve was not certified.")
 
 
-def ratio(work, ours, unit, target, units):
-    return work, ours, f"{ours / unit:.1f} {units}", f"{target:g}", ours / unit <= target
+def at_each(gammas, data, **options):
+    return [seconds(partial(certified, data, gamma, **options), 1) for gamma in gammas]
 
 
-def faster(work, ours, theirs, target):
-    return (
-        work,
-        ours,
-        f"{theirs / ours:.0f} times faster ({theirs:.1f} s)",
-        f"{target} times",
-        theirs / ours >= target,
-    )
+class Row(NamedTuple):
+    work: str
+    figure: float
+    target: float | None = None
+    unit: str = "fits"
+    seconds: float | None = None
+
+    @property
+    def met(self):
+        return self.figure >= self.target if self.unit == _FASTER else self.figure <= self.target
+
+    def __str__(self):
+        if self.target is None:
+            return f"{self.figure:.2f} s"
+        text = f"{self.figure:.{0 if self.unit == _FASTER else 2}f}"
+        text = text if self.met else f"**{text}**"
+        return text + f" ({self.seconds:.1f} s)" if self.seconds else text
+
+
+def ratio(work, ours, unit, target, units="fits"):
+    return Row(work, ours / unit, target, units, ours)
 
 
 def plain_point(X, A, y, bound):
@@ -123,91 +132,79 @@ def grid_search_seconds(X, A, y):
 
 
 def adult(quick):
-    X, A, y = data = standardised_adult()
-    repeats, gammas = (1, ADULT_GAMMAS[:1]) if quick else (5, ADULT_GAMMAS)
-    ff.solve_gamma_fair(*data, 0.02)  # loads the libraries
-    linear = certified(data, gammas, repeats)
-    logistic = certified(data, gammas, repeats, hypothesis="logistic")
-    balls = [
-        certified(data, gammas, repeats, hypothesis=kind(max_norm=radius))
-        for kind, radius in ((ff.Linear, 0.08), (ff.Logistic, 2))
-    ]
-    line = seconds(partial(ff.trace_frontier, *data, 20), repeats)
-    curve = seconds(partial(ff.trace_frontier, *data, 20, hypothesis="logistic"), repeats)
+    X, _, y = data = standardised_adult()
     crossed = (X, ff.datasets.load_adult(group=["race", "sex"]).A, y)
-    odds = certified(
-        crossed, (0.0001, 0.001, 0.01)[: len(gammas)], repeats, notion="equalized_odds"
-    )
-    peak = peak_bytes()
-    unit = seconds(partial(newton().fit, X, y), 2 * repeats - 1)
-    rows = [
-        ("Adult, one scikit-learn fit", unit, "the unit", "", None),
-        row("Adult, certified linear solve", linear, unit, 1.2),
-        row("Adult, 20 logistic points", [curve], unit, 1.5),
-        row("Adult, certified logistic solve", logistic, unit, 6),
-        ratio("Adult, linear in a ball", max(balls[0]), max(linear), 1.5, "solves without one"),
-        ratio("Adult, logistic in a ball", max(balls[1]), max(logistic), 1.5, "solves without one"),
-        row("Adult, race × sex, equalized odds, linear", odds, unit, 15),
-        ("Adult, peak memory of all the above", None, f"{peak / 1e9:.2f} GB", "1 GB", peak < 1e9),
+    solves = {
+        "linear": (ADULT_GAMMAS, data, {}),
+        "logistic": (ADULT_GAMMAS, data, {"hypothesis": "logistic"}),
+        "linear ball": (ADULT_GAMMAS, data, {"hypothesis": ff.Linear(max_norm=0.08)}),
+        "logistic ball": (ADULT_GAMMAS, data, {"hypothesis": ff.Logistic(max_norm=2)}),
+        "odds": ((0.0001, 0.001, 0.01), crossed, {"notion": "equalized_odds"}),
+    }
+    jobs = {
+        (name, gamma): partial(certified, rows, gamma, **options)
+        for name, (gammas, rows, options) in solves.items()
+        for gamma in gammas[: 1 if quick else None]
+    }
+    jobs["curve", None] = partial(ff.trace_frontier, *data, 20, hypothesis="logistic")
+    jobs["unit", None] = partial(newton().fit, X, y)
+    certified(data, 0.02)  # loads the libraries
+    times = in_turn(jobs, 1 if quick else 5)
+    t = {name: max(times[job] for job in jobs if job[0] == name) for name, _ in jobs}
+    without = "solves without one"
+    return [
+        Row("Adult, one scikit-learn fit", unit := t["unit"]),
+        ratio("Adult, certified linear solve", t["linear"], unit, 1.2),
+        ratio("Adult, 20 logistic points", t["curve"], unit, 1.5),
+        ratio("Adult, certified logistic solve", t["logistic"], unit, 6),
+        ratio("Adult, linear in a ball", t["linear ball"], t["linear"], 1.5, without),
+        ratio("Adult, logistic in a ball", t["logistic ball"], t["logistic"], 1.5, without),
+        ratio("Adult, race × sex, equalized odds, linear", t["odds"], unit, 15),
+        Row("Adult, peak memory of all the above", peak_bytes() / 1e9, 1, "GB"),
     ]
-    if not quick:
-        rows.append(
-            faster("Adult, 20 linear points against plain cvxpy", line, plain_seconds(A, y), 100)
-        )
-        rows.append(
-            faster(
-                "Adult, 20 logistic points against `GridSearch`",
-                curve,
-                grid_search_seconds(*data),
-                10,
-            )
-        )
-    return rows
+
+
+def slow_peers():
+    _, A, y = data = standardised_adult()
+    line, curve = (
+        seconds(partial(ff.trace_frontier, *data, 20, hypothesis=name), 5)
+        for name in ("linear", "logistic")
+    )
+    plain, grid = plain_seconds(A, y), grid_search_seconds(*data)
+    return [
+        Row("Adult, 20 linear points against plain cvxpy", plain / line, 100, _FASTER, line),
+        Row("Adult, 20 logistic points against `GridSearch`", grid / curve, 10, _FASTER, curve),
+    ]
 
 
 def tall():
     X, _, y = data = ff.datasets.make_synthetic(1_000_000, 50)[:3]
     tenth = ff.datasets.make_synthetic(100_000, 50)[:3]
-    ff.solve_gamma_fair(*tenth, 0.02)
+    certified(tenth, 0.02)
     times = {
-        name: [certified(d, SYNTHETIC_GAMMAS, 1, hypothesis=name) for d in (data, tenth)]
+        name: [at_each(SYNTHETIC_GAMMAS, rows, hypothesis=name) for rows in (data, tenth)]
         for name in ("linear", "logistic")
     }
     held = peak_bytes() / X.nbytes
     unit = seconds(partial(newton().fit, X, y), 3)
-    rows = [("1,000,000 × 50, one scikit-learn fit", unit, "the unit", "", None)]
+    rows = [Row("1,000,000 × 50, one scikit-learn fit", unit)]
     for (name, (large, small)), target in zip(times.items(), (1, 5), strict=True):
+        rows.append(ratio(f"1,000,000 × 50, certified {name}", max(large), unit, target))
         growth = sum(large) / sum(small)
-        rows.append(row(f"1,000,000 × 50, certified {name}", large, unit, target))
-        rows.append(
-            (
-                f"Ten times the rows, {name}",
-                None,
-                f"{growth:.1f} times the time",
-                "12 times",
-                growth <= 12,
-            )
-        )
-    return [
-        *rows,
-        (
-            "1,000,000 × 50, peak memory of the process",
-            None,
-            f"{held:.1f} times `X`",
-            "3 times",
-            held <= 3,
-        ),
-    ]
+        rows.append(Row(f"Ten times the rows, {name}", growth, 12, "times the time"))
+    rows.append(Row("1,000,000 × 50, peak memory of the process", held, 3, "times `X`"))
+    solved, reported = report_seconds(data)
+    return [*rows, ratio("1,000,000 × 50, logistic report", reported, solved, 8, "solves")]
 
 
 def wide():
     X, _, y = data = ff.datasets.make_synthetic(20_000, 300)[:3]
-    ff.solve_gamma_fair(X[:, :3], *data[1:], 0.02)
-    times = certified(data, SYNTHETIC_GAMMAS, 1)
+    certified((X[:, :3], *data[1:]), 0.02)
+    times = at_each(SYNTHETIC_GAMMAS, data)
     unit = seconds(partial(newton().fit, X, y), 3)
     return [
-        ("20,000 × 300, one scikit-learn fit", unit, "the unit", "", None),
-        row("20,000 × 300, certified linear", times, unit, 10),
+        Row("20,000 × 300, one scikit-learn fit", unit),
+        ratio("20,000 × 300, certified linear", max(times), unit, 10),
     ]
 
 
@@ -220,12 +217,11 @@ def memory():
     solve(*data)
     times = 1 + tracemalloc.get_traced_memory()[1] / X.nbytes
     work = "20,000 × 200, logistic, `X` and the most allocated beside it"
-    return [(work, None, f"{times:.1f} times `X`", "2.5 times", times <= 2.5)]
+    return [Row(work, times, 2.5, "times `X`")]
 
 
-def report_seconds(n_rows, n_features):
+def report_seconds(data):
     """Of a logistic solve, and of its report."""
-    data = ff.datasets.make_synthetic(n_rows, n_features)[:3]
     start = time.perf_counter()
     result = ff.solve_gamma_fair(*data, 0.025, hypothesis="logistic")
     solved = time.perf_counter() - start
@@ -233,32 +229,52 @@ def report_seconds(n_rows, n_features):
         return solved, seconds(partial(ff.write_report, result, f"{folder}/r.html", data=data), 1)
 
 
-def reports():
-    report_seconds(200, 2)  # loads the libraries
-    (_, ten), (_, twelve), (solved, large) = starmap(
-        report_seconds, [(1000, 10), (1000, 12), (1_000_000, 50)]
-    )
-    return [
-        ratio("1,000 × 10, logistic report", ten, twelve, 1, "reports of 1,000 × 12"),
-        ratio("1,000,000 × 50, logistic report", large, solved, 8, "solves"),
-    ]
+def small_reports():
+    """The work differs more between seeds than between widths, so both meet several, in turn."""
+    report_seconds(ff.datasets.make_synthetic(200, 2)[:3])  # loads the libraries
+    times = {10: [], 12: []}
+    for seed in range(_REPORT_SEEDS):
+        for width in sorted(times, reverse=bool(seed % 2)):
+            data = ff.datasets.make_synthetic(1000, width, seed=seed)[:3]
+            times[width].append(report_seconds(data)[1])
+    ten, twelve = map(np.mean, times.values())
+    return [ratio("1,000 × 10, logistic report", ten, twelve, 1, "report of 1,000 × 12")]
+
+
+def _limited(case, threads):
+    with threadpool_limits(threads):
+        return case()
+
+
+def _measured(case, threads):
+    """In a process of its own, so that its memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_limited, case, threads).result()
 
 
 def run(quick):
-    """The table, as Markdown. Each case has its own process, so that its memory is its own."""
-    lines = ["| work | seconds | measured | target | met |", "|---|---|---|---|---|"]
-    for case in [partial(adult, quick)] + [tall, wide, memory, reports] * (not quick):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            for work, time_taken, measured, target, met in pool.submit(case).result():
-                cells = work, f"{time_taken:.2f}" if time_taken else "", measured, target
-                verdict = "" if met is None else "yes" if met else "**no**"
-                lines.append(f"| {' | '.join(cells)} | {verdict} |")
+    """The table, as Markdown."""
+    both, alone = (1, os.cpu_count()), (1,)
+    cases = [(partial(adult, quick), both)]
+    if not quick:
+        cases += [(slow_peers, alone), (tall, both), (wide, both)]
+        cases += [(memory, alone), (small_reports, alone)]
+    lines = []
+    for case, settings in cases:
+        for first, *rest in zip(*(_measured(case, n) for n in settings), strict=True):
+            if first.target is None:
+                target, met = "the unit", ""
+            else:
+                target = f"{first.target:g} {first.unit}"
+                met = "yes" if all(row.met for row in (first, *rest)) else "**no**"
+            lines.append((first.work, first, rest[0] if rest else "", target, met))
     method = (
         'The unit is one `LogisticRegression(C=inf, solver="newton-cholesky")` fit on the same '
         "array, with the same cores, in the same process. Adult is standardised, without its "
-        "collinear columns; its times are medians of five. A certified solve uses the default "
-        f"gain and is timed at three values of γ (Adult by sex: {ADULT_GAMMAS}; synthetic: "
-        f"{SYNTHETIC_GAMMAS}), of which the slowest counts. Plain cvxpy's time is ten times "
-        "that of two points."
+        "collinear columns; its times are medians of five, taken in turn. A certified solve uses "
+        f"the default gain and is timed at three values of γ (Adult by sex: {ADULT_GAMMAS}; "
+        f"synthetic: {SYNTHETIC_GAMMAS}), of which the slowest counts. Plain cvxpy's time is ten "
+        f"times that of two points. The small reports are means over {_REPORT_SEEDS} seeds."
     )
-    return "\n".join([method, "", *lines])
+    table = page.table(("work", "one thread", "all cores", "target", "met"), lines)
+    return f"{method}\n\n{table}"
