@@ -17,6 +17,7 @@ Sparse: TypeAlias = Any  # a SciPy sparse array; SciPy ships no types
 _SLAB = 2**17
 _LEAST_ROWS = 1024  # or adding up the slabs of a wide matrix would cost more than it saves
 _NARROW = 16  # columns, up to which a symmetric product saves nothing
+_JOINED = 64
 _MOST_PRODUCTS = 40  # for each row, on average
 
 
@@ -95,12 +96,15 @@ class Matrix:
 
     def reach(self) -> Floats:
         """The greatest ``−x`` and the greatest ``x`` of each column; −∞ if there are no rows."""
-        reach = np.full((2, self.width), -np.inf)
-        if len(self):
-            reach[:, self.dense_at] = -self.dense.min(axis=0), self.dense.max(axis=0)
-        if len(self) and len(self.sparse_at):
-            signed = (-(columns := self.sparse.tocsc()), columns)
-            reach[:, self.sparse_at] = [part.max(axis=0).toarray().ravel() for part in signed]
+        reach, X = np.empty((2, self.width)), self.sparse
+        reach[:, self.dense_at] = (
+            -_down(np.minimum, self.dense, np.inf),
+            _down(np.maximum, self.dense, -np.inf),
+        )
+        holds_zero = np.bincount(X.indices, minlength=X.shape[1]) < len(self)
+        for row, values in zip(reach, (-X.data, X.data), strict=True):
+            row[self.sparse_at] = np.where(holds_zero, 0, -np.inf)
+            np.maximum.at(row, self.sparse_at[X.indices], values)
         return reach
 
     def affine(self, coef: Floats) -> Floats:
@@ -170,6 +174,15 @@ class Matrix:
         products = sp.csc_array(parts, shape=(width**2, len(self)))
         # The dense columns beside sparse ones are often few, and short rows are slow to loop over.
         return replace(self, dense=np.asfortranarray(self.dense), products=products)
+
+
+def _down(extreme: np.ufunc, values: Floats, initial: float) -> Floats:
+    """An extreme of each column. NumPy is slow over short rows, so many are taken as one."""
+    whole = len(values) - len(values) % _JOINED
+    if whole and values.flags.c_contiguous:
+        joined = extreme.reduce(values[:whole].reshape(whole // _JOINED, _JOINED, values.shape[1]))
+        values = np.vstack([joined, values[whole:]])
+    return np.asarray(extreme.reduce(values, initial=initial))
 
 
 def _times(rows: Sparse, values: Floats) -> Floats:
