@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 import fairfront as ff
+from benchmarks.restarts import PATHS, on_path
+from fairfront.hypotheses.logistic import oracle, restarts
+from fairfront.hypotheses.logistic.derivatives import Evaluator
+from fairfront.hypotheses.logistic.landscape import improves
 from fairfront.hypotheses.logistic.restarts import Restarts
+from fairfront.hypotheses.oracle import Figures, Solved
+from fairfront.programs.target import Target
 
 
 def test_linear_points_that_wait_for_one_scan_give_the_same_answer(monkeypatch):
@@ -32,3 +38,71 @@ def test_random_starts_are_tried_at_any_rank_unless_the_choice_is_proved(
     result = ff.solve_gamma_fair(X, A, y, gamma, hypothesis="logistic", gain="absolute")
     assert bool(drawn) == restarted
     assert restarted or result.certificate.scope == "global"
+
+
+def spy(monkeypatch, owner, name):
+    """The arguments and the result of each call."""
+    calls, real = [], getattr(owner, name)
+
+    def recorded(*args):
+        calls.append((args, result := real(*args)))
+        return result
+
+    monkeypatch.setattr(owner, name, recorded)
+    return calls
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_a_subsample_saves_hessians_and_its_own_serve_only_if_it_is_alike(monkeypatch, rare):
+    X, A, y, _ = ff.datasets.make_synthetic(30_000, 4)
+    X = np.column_stack([X, np.arange(len(X))[:, None] % 5000 == np.arange(6 * rare)])
+    monkeypatch.setattr(restarts, "_MOST_WORK", 0)
+    passes, alike = spy(monkeypatch, Evaluator, "__call__"), spy(monkeypatch, Restarts, "_is_alike")
+
+    def solve():
+        passes.clear()
+        result = ff.solve_gamma_fair(X, A, y, 0.02, hypothesis="logistic")
+        whole = [queries for (own, queries), _ in passes if own.n_distinct == len(X)]
+        return result, sum(query.hessian for queries in whole for query in queries)
+
+    plain, plain_hessians = solve()
+    monkeypatch.setattr(oracle, "_MANY_ROWS", 0)
+    guided, hessians = solve()
+    assert any(result for _, result in alike) != rare
+    assert rare or hessians < plain_hessians / 2
+    assert guided.imbalance == pytest.approx(plain.imbalance, abs=2e-4)
+    # Each point is stationary on all the rows, whichever Hessian led to it.
+    rows, cells = np.column_stack([np.ones(len(X)), X]), [(g == A) & (y == 1) for g in np.unique(A)]
+    contrast = cells[0] / cells[0].sum() - cells[1] / cells[1].sum()
+    contrast *= np.sign(contrast @ guided.baseline.model.predict_score(X))
+    for point in guided.frontier.points:
+        s, pressure = point.model.predict_score(X), point.multiplier * contrast
+        gradient = ((s - y) / len(X) + pressure * s * (1 - s)) @ rows
+        hessian = rows.T * (s * (1 - s) * (1 / len(X) + pressure * (1 - 2 * s))) @ rows
+        assert (
+            abs(gradient @ np.linalg.solve(hessian + 1e-9 * np.eye(len(hessian)), gradient)) < 3e-8
+        )
+
+
+def test_two_ends_beside_one_bound_differ_only_by_more_than_its_price():
+    def end(imbalance, saving=0.0):
+        figures = Figures(0.5 - 2 * imbalance - saving, np.zeros(4), 0.0)
+        return Solved(Target(0.03, 20.0), None, figures, imbalance, 2.0, None)
+
+    under, on = end(0.03 - 4e-6), end(0.03)
+    assert not improves(on, under)
+    assert not improves(under, on)
+    assert improves(end(0.03, saving=1e-6), under)
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [*zip(PATHS, [(True, True, False), (False, False, False), (False, False, True)], strict=True)],
+)
+def test_the_benchmark_of_restarts_takes_each_path(monkeypatch, path, expected):
+    used = (Restarts, "_draw"), (oracle, "tighten"), (Restarts, "from_subsample")
+    calls = [spy(monkeypatch, *place) for place in used]
+    X, A, y, _ = ff.datasets.make_synthetic(400, 3)
+    with on_path(path):
+        ff.solve_gamma_fair(X, A, y, 0.02, hypothesis="logistic", gain="absolute")
+    assert tuple(map(bool, calls)) == expected
