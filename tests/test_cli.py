@@ -221,15 +221,16 @@ def test_a_defect_is_not_taken_for_a_verdict(loans, run, monkeypatch):
     assert "defect" in run(f"{AUDIT} --score old", 4).err
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_while_writing_leaves_the_old_file(loans, run, monkeypatch, number, status):
+@pytest.mark.parametrize("name", [n for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)])
+def test_a_signal_while_writing_leaves_the_old_file(loans, run, monkeypatch, name):
     Path("model.json").write_text("old")
+    number = getattr(signal, name)
     monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(number))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    previous = signal.signal(number, signal.default_int_handler)
     try:
-        run(f"{SOLVE} --class linear --gamma 1 --out model.json", status)
+        run(f"{SOLVE} --class linear --gamma 1 --out model.json", 128 + number)
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(number, previous)
     assert Path("model.json").read_text() == "old"
     assert sorted(path.name for path in Path().iterdir()) == ["loans.csv", "model.json"]
 

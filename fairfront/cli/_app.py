@@ -224,7 +224,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # Many Windows code pages have no γ.
         sys.stdout.reconfigure(errors="backslashreplace")
     # As an exception, a request to stop removes any temporary file on its way out.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Windows has no SIGHUP, and nohup has asked for it to be ignored.
+    stops = signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)
+    previous = {stop: own for stop in stops if (own := signal.getsignal(stop)) != signal.SIG_IGN}
+    for number in previous:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         status = copy_context().run(app.main, arguments, "fairfront", standalone_mode=False) or DONE
     except click.ClickException as error:
@@ -237,5 +241,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # Click's own status for help that is piped to nobody is 1, which is a verdict here.
         status = PIPE_CLOSED if stop.code == 1 else stop.code
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
     sys.exit(status)
