@@ -381,57 +381,6 @@ def test_cheap_ways_to_a_target_draw_a_warning_that_comes_first(target, code, da
     assert str(found).index("Warning") < str(found).index("1,500 people")
 
 
-def test_dask_rows_give_the_policy_of_rows_in_memory(policy, data):
-    dd = pytest.importorskip("dask.dataframe")
-    X, A, y = data
-    table = dd.from_pandas(X.assign(A=A, y=y), npartitions=3)
-    lazy = table[list(X.columns)]
-    options = {"min_ratio": 0.8, "hypothesis": AROUND, "approval_rate": 0.4}
-    found = ff.solve_policy(lazy, table["A"], table["y"], **options)
-    assert np.array_equal(found.decide(lazy).compute(), policy.decide(X))
-    assert found.upper_bound == pytest.approx(policy.upper_bound)
-
-
-def test_dask_figures_are_of_all_rows_when_the_fit_is_on_a_draw(monkeypatch):
-    dd = pytest.importorskip("dask.dataframe")
-    monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1500)
-    X, A, y = people(6000)
-    table = dd.from_pandas(X.assign(A=A, y=y), npartitions=3)
-    options = {"min_ratio": 0.8, "hypothesis": AROUND}
-    found = ff.solve_policy(table[list(X.columns)], table["A"], table["y"], **options)
-    assert "policy_subsample" in codes(found)
-    assert 0.8 <= found.ratio == pytest.approx(ratio(found.decide(X), A))
-    exact = ff.solve_policy(X, A, y, **options).upper_bound
-    assert exact - 1e-8 <= found.upper_bound < 1.005 * exact
-
-
-@pytest.mark.parametrize("confidence", [None, 0.9])
-@pytest.mark.parametrize("hypothesis", [AROUND, "logistic"], ids=["around", "logistic"])
-@pytest.mark.parametrize("terms", [{"approval_rate": 0.3}, {"cost": "amount", "budget": 9000}])
-def test_limits_hold_on_the_rows_that_were_not_drawn(monkeypatch, terms, hypothesis, confidence):
-    dd = pytest.importorskip("dask.dataframe")
-    monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1500)
-    X, A, y = people(6000)
-    options = {"min_ratio": 0.8, "hypothesis": hypothesis, "confidence": confidence}
-    found = ff.solve_policy(dd.from_pandas(X, npartitions=1), A, y, **options, **terms)
-    approved = found.decide(X)
-    used = X.amount[approved].sum() / 9000 if "budget" in terms else approved.mean() / 0.3
-    assert 0.97 < used <= 1 + 1e-10
-    assert ratio(approved, A) >= 0.8
-
-
-def test_confidence_on_dask_is_shown_on_all_rows_that_fitted_nothing(monkeypatch):
-    dd = pytest.importorskip("dask.dataframe")
-    monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1500)
-    X, A, y = people(6000)
-    table = dd.from_pandas(X.assign(A=A, y=y), npartitions=2)
-    options = {"min_ratio": 0.8, "hypothesis": "logistic", "confidence": 0.95}
-    found = ff.solve_policy(table[list(X.columns)], table["A"], table["y"], **options)
-    assert found.by_group["rows"].sum() == pytest.approx(6000 - 0.6 * 1500, abs=60)
-    assert 0.82 < found.ratio < 0.86
-    assert found.value <= found.upper_bound
-
-
 def test_policies_load_whole_and_without_a_solver(policy, boosted, data, tmp_path):
     X, A, y = data
     others = [

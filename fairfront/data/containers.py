@@ -12,7 +12,6 @@ from fairfront.data.arrow import to_pandas
 from fairfront.data.wording import failing, quoted
 from fairfront.errors import InputError
 from fairfront.messages import Hint, Message, Option
-from fairfront.messages import listing as listing
 
 
 def is_dask(values: object) -> bool:

@@ -1,7 +1,8 @@
 """Passes over rows that are held in parts. Everything above this file sees only their results."""
 
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -64,3 +65,9 @@ class LocalRows(Rows[Part_co]):
 def add(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     """Add two tuples of sums, term by term."""
     return tuple(x + y for x, y in zip(a, b, strict=True))
+
+
+def summed(tables: Iterable[Rows[Any]], fn: Callable[[Any], T]) -> T:
+    """The sum of ``fn`` over the parts of all these tables."""
+    totals: list[T] = [rows.fold(fn, operator.add) for rows in tables]
+    return functools.reduce(operator.add, totals)

@@ -7,11 +7,9 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Bools, Floats, Ints, scale_rows
-from fairfront.data.drawing import draw_size, portion, rows_where, uniform
-from fairfront.data.folds import deal_rows
+from fairfront.data.arrays import Floats, Matrix, scale_rows
 from fairfront.data.recodings import group_notes
-from fairfront.data.rows import LocalRows, Rows, add
+from fairfront.data.rows import LocalRows, Rows, summed
 from fairfront.data.sample import Block, Sample
 from fairfront.data.validation import on_validation
 from fairfront.disqualification.rule import Rule
@@ -25,6 +23,7 @@ from fairfront.hypotheses.decisions.rules import DecisionModel
 from fairfront.hypotheses.decisions.terms import Amounts
 from fairfront.hypotheses.models import LinearModel
 from fairfront.jobs import policy_checks
+from fairfront.jobs.policy_rows import FOLDS, HELD_OUT, PolicyRows
 from fairfront.measures.notions import Gaps
 from fairfront.measures.parity import Parity, Prices
 from fairfront.messages import Note, Option
@@ -40,17 +39,15 @@ from fairfront.search.policy_path import Step, Tracer
 _STEPS = 25
 # The walk keeps the last rule that passes, so coarse steps would give away value.
 _STEPS_TO_WALK = 80
-# Of five folds, three fit the scores and two are held out.
-_FOLDS, _FITTING_FOLDS = 5, 3
+_RETRACES = 2
 _TOL = 1e-4
 
 
 class PolicyFit:
     """A class's path of rules on a sample.
 
-    The sample's rows play three parts. ``local`` are those in memory, on which cut-offs are set.
-    The scores and the path are fitted on all of them or, with ``confidence``, on 60%. Figures are
-    of the ``judged`` rows: all those of the sample or, with ``confidence``, all but that 60%.
+    Figures are of all the rows or, with ``confidence``, of those held out. No row is judged by a
+    learner that was fitted on it.
     """
 
     def __init__(
@@ -67,15 +64,11 @@ class PolicyFit:
         terms, self._gaps = question.terms, Gaps.checked(notion, sample.census)
         self._amounts = terms.amounts
         self._quota = Quota(terms.approval_rate, terms.budget and terms.budget / total_weight)
-        self._local = fitting = sample if sample.rows.in_memory else _draw(sample, seed)
-        self._judged, unjudged = sample.rows, []
+        self._rows = PolicyRows.of(sample, self._amounts, seed)
         if question.confidence is not None:
-            fitted = self._fitting_rows(seed)
-            fitting = portion(self._local, partial(np.isin, test_elements=fitted))
-            self._judged = rows_where(
-                sample.rows, partial(np.isin, test_elements=fitted, invert=True)
-            )
-            unjudged = [rows_where(sample.rows, partial(np.isin, test_elements=fitted))]
+            self._check_splittable()
+            self._rows = self._rows.holding_out(sample, self._gaps.strata, seed)
+        fitting = self._rows.fitting
         gaps, loss = Gaps.checked(notion, fitting.census), hypothesis.read_loss(None)
         problem = Problem(fitting, gaps, loss, Solvers(None), _TOL, tick)
         self._family = family = hypothesis.policies(problem, self._amounts, self._quota)
@@ -83,24 +76,38 @@ class PolicyFit:
             fitting.blocks(), family.chance, self._amounts, family.out_of_fold
         )
         # Otherwise the figures are those of the very rows and scores that were traced.
-        self._measured_anew = fitting is not sample
-        self._tracer = Tracer(family, self._traced, gaps, self._quota, question.parity, tick)
-        self._steps = self._tracer.trace(_STEPS_TO_WALK if self._measured_anew else _STEPS)
-        self._cuts: dict[Step, Cutoff] = {}
-        if terms.approval_rate and terms.budget:
-            self._keep_affordable()
-        if self._n_drawn and self._quota != Quota():
-            everyone = [self._judged_applicants, *map(self._applicants, unjudged)]
-            cutoffs = list(map(self._cut, self._steps))
-            held = held_on_all(family, self._deployed, everyone, cutoffs, self._quota)
-            self._cuts = dict(zip(self._steps, held, strict=True))
-            self._keep_affordable()
+        self._measured_anew = self._rows.unseen is not None
+        tracer = partial(Tracer, family, self._traced, gaps, self._quota, question.parity, tick)
+        self._follow(tracer())
+        if self._rows.n_drawn and question.confidence is None and question.gamma is None:
+            self._retrace(tracer)
 
-    @property
-    def _n_drawn(self) -> int:
-        """0 if all rows are in memory."""
-        drawn, rows = (round(own.census.rows.sum()) for own in (self._local, self._sample))
-        return int(drawn * (drawn < rows))
+    def _follow(self, tracer: Tracer) -> None:
+        """Trace the path, set its cut-offs, and measure its rules."""
+        self._steps = tracer.trace(_STEPS_TO_WALK if self._measured_anew else _STEPS)
+        self._cuts: dict[Step, Cutoff] = {}
+        if self._rows.n_drawn and self._quota != Quota():
+            cutoffs = list(map(self._cut, self._steps))
+            held = held_on_all(self._family, self._deployed, self._everyone, cutoffs, self._quota)
+            self._cuts = dict(zip(self._steps, held, strict=True))
+        if self._quota.approval_rate and self._quota.budget:
+            self._keep_affordable()
+        if self._measured_anew:
+            self._outcomes = outcomes_on(self._judged, self._rules())
+        else:
+            decisions = map(tracer.approved, self._steps)
+            self._outcomes = Outcomes.of(decisions, self._traced, variances=False)
+
+    def _retrace(self, tracer: Callable[[Floats], Tracer]) -> None:
+        """A target can be tighter than a draw's sampling error. Aim off by that error."""
+        parity, errors = self._question.parity, np.zeros_like(self._steps[0].rates)
+        for _ in range(_RETRACES):
+            rates = self._figures(self._outcomes).rates
+            if any(map(parity.holds, rates)):
+                return
+            k = int(np.argmin(list(map(parity.unfairness, rates))))
+            errors = errors + rates[k] - self._steps[k].rates
+            self._follow(tracer(errors))
 
     def _keep_affordable(self) -> None:
         """A cut can always meet the approval rate or the budget, but not always both."""
@@ -116,22 +123,19 @@ class PolicyFit:
             )
         self._steps = [step for step in steps if within(self._cut(step).spending, budget)]
 
-    def _fitting_rows(self, seed: int) -> Ints:
-        census = self._local.census
-        counts = self._gaps.members @ census.rows
-        if round(counts.min(), 6) < _FOLDS:
+    def _check_splittable(self) -> None:
+        counts = self._gaps.members @ self._rows.local.census.rows
+        if round(counts.min(), 6) < FOLDS:
             # Too few to split, so the rows needed are reckoned for a rule at parity.
             even = np.full((len(self._gaps.strata), self._gaps.n_groups), 0.5)
-            raise self._too_few(even, np.maximum(counts, 1) * (1 - _FITTING_FOLDS / _FOLDS))
-        folds = deal_rows(census, blocks := self._local.blocks(), self._gaps.strata, _FOLDS, seed)
-        return np.concatenate([block.index for block in blocks])[folds < _FITTING_FOLDS]
+            raise self._too_few(even, np.maximum(counts, 1) * HELD_OUT)
 
     @cached_property
     def _deployed(self) -> Applicants:
         """The local rows, with the scores that new rows would get."""
         if not (self._measured_anew or self._family.out_of_fold):
             return self._traced
-        return Applicants.of(self._local.blocks(), self._family.chance, self._amounts)
+        return Applicants.of(self._rows.local.blocks(), self._family.chance, self._amounts)
 
     def _cut(self, step: Step) -> Cutoff:
         """Cut-offs would drift, so are set on deployed scores."""
@@ -142,29 +146,34 @@ class PolicyFit:
             self._cuts[step] = cutoff_on(self._family, self._deployed, multipliers, self._quota)
         return self._cuts[step]
 
-    def _applicants(self, rows: Rows[Block]) -> Rows[Applicants]:
+    def _applicants(self, rows: Rows[Block] | None, out_of_fold: bool = False) -> Rows[Applicants]:
         """Stored if learners score them, which is slow."""
-        scored = rows.derive(partial(_as_applicants, self._family.chance, self._amounts))
-        return scored.stored() if self._family.out_of_fold else scored
+        assert rows is not None
+        family = self._family
+        mapped = family.out_of_fold if out_of_fold else None
+        scored = rows.derive(partial(_as_applicants, family.chance, self._amounts, mapped))
+        return scored.stored() if family.out_of_fold else scored
 
     @cached_property
-    def _judged_applicants(self) -> Rows[Applicants]:
-        return self._applicants(self._judged)
+    def _judged(self) -> list[Rows[Applicants]]:
+        unseen = self._applicants(self._rows.unseen)
+        if self._question.confidence is not None:
+            return [unseen]
+        return [unseen, self._applicants(self._rows.others, out_of_fold=True)]
 
     @cached_property
+    def _everyone(self) -> list[Rows[Applicants]]:
+        """With the scores that are deployed."""
+        return [self._judged[0], self._applicants(self._rows.others)]
+
     def _rules(self) -> list[DecisionModel]:
         return [self._family.rule(self._cut(step).prices) for step in self._steps]
 
     def policy(
         self, exchange: Rule | None, validation: Block | None, notes: Sequence[Note]
     ) -> Policy:
-        if self._measured_anew:
-            outcomes = outcomes_on(self._judged_applicants, self._rules)
-        else:
-            decisions = map(self._tracer.approved, self._steps)
-            outcomes = Outcomes.of(decisions, self._traced, variances=False)
-        path = self._figures(outcomes)
-        k = self._choose(exchange, path, outcomes)
+        path = self._figures(self._outcomes)
+        k = self._choose(exchange, path)
         checked, assured = self._validate(validation, k)
         multipliers = np.array([_price_of_parity(s.prices, self._gaps).sum() for s in self._steps])
         question, n_rows = self._question, self._sample.census.n_rows
@@ -195,7 +204,7 @@ class PolicyFit:
     def _source(self) -> Source:
         if self._question.confidence is not None:
             return "held_out"
-        return "out_of_fold" if self._family.out_of_fold and not self._measured_anew else "training"
+        return "out_of_fold" if self._family.out_of_fold else "training"
 
     def _figures(self, outcomes: Outcomes) -> PathFigures:
         sums = (
@@ -204,7 +213,7 @@ class PolicyFit:
         )
         return PathFigures(outcomes.gaps(self._gaps), *sums)
 
-    def _choose(self, exchange: Rule | None, path: PathFigures, outcomes: Outcomes) -> int:
+    def _choose(self, exchange: Rule | None, path: PathFigures) -> int:
         parity, confidence = self._question.parity, self._question.confidence
         if exchange is not None:
             return policy_choice.best_fair(exchange, path.rates, path.ledger[:, 0])
@@ -213,7 +222,7 @@ class PolicyFit:
             return policy_choice.best_within(parity, path.rates, merits, path.gaps)
         traced, means = (
             np.array([step.rates for step in self._steps]),
-            partial(outcomes.means, gaps=path.gaps),
+            partial(self._outcomes.means, gaps=path.gaps),
         )
         if (
             k := policy_choice.last_shown(parity, confidence, traced, path.gaps, means)
@@ -235,7 +244,7 @@ class PolicyFit:
         if rows is None:
             return None, None
         with on_validation([]):
-            outcomes = outcomes_on(self._applicants(LocalRows([rows])), self._rules)
+            outcomes = outcomes_on([self._applicants(LocalRows([rows]))], self._rules())
             path = self._figures(outcomes)
         return path, policy_choice.assured(outcomes.means(k, path.gaps), path.gaps.n_groups)
 
@@ -250,11 +259,10 @@ class PolicyFit:
         budget, rates = quota.budget and max(quota.budget, figures.spending), [quota.approval_rate]
         if quota.approval_rate and abs(quota.approval_rate - figures.approval_rate) > 1e-12:
             rates.append(figures.approval_rate)
-        chance, rows = self._family.chance, self._traced
-        if self._measured_anew and self._judged.in_memory:
-            rows = Applicants.of(self._judged.map(lambda block: block), chance, self._amounts)
-        elif self._measured_anew:
-            rows = self._deployed
+        rows = self._deployed if self._rows.n_drawn else self._traced
+        if self._rows.unseen is not None and not self._rows.n_drawn:
+            held_out = self._rows.unseen.map(lambda block: block)
+            rows = Applicants.of(held_out, self._family.chance, self._amounts)
         programs = (partial(_selection, path.gaps, parity, Quota(rate, budget)) for rate in rates)
         return max(self._bound(program, rows, self._steps[k].prices) for program in programs)
 
@@ -264,11 +272,11 @@ class PolicyFit:
         local = program(rows)
         local = replace(local, weight=local.weight / local.weight.sum())
         prices = solve_selection(local, start)
-        if self._judged.in_memory:
-            bound = local.bound(prices)
-        else:
-            total, weight = self._judged_applicants.fold(partial(_surplus, program, prices), add)
+        if self._rows.n_drawn:
+            total, weight = summed(self._judged, partial(_surplus, program, prices))
             bound = float(total / weight) + local.allowance(prices)
+        else:
+            bound = local.bound(prices)
         return bound + 1e-12 * abs(bound)  # so that rounding cannot put it below the value
 
     def _shadow_prices(self, prices: Prices, rates: Floats, margins: Floats) -> dict[str, float]:
@@ -296,22 +304,13 @@ class PolicyFit:
             *sample.notes,
             *group_notes(sample),
         ]
-        if drawn := self._n_drawn:
+        if drawn := self._rows.n_drawn:
             text = (
                 "The scores and the path of rules were found on {drawn:,} rows drawn at random. "
                 "The cut-offs, the choice, the figures and the bound also use the rows not drawn."
             )
             notes.append(Note("policy_subsample", text, drawn=drawn))
         return [*notes, *self._family.notes]
-
-
-def _draw(sample: Sample, seed: int) -> Sample:
-    """Every row has the same chance, so that those left over are a fair test."""
-    return portion(sample, partial(_is_drawn, draw_size(sample) / sample.census.rows.sum(), seed))
-
-
-def _is_drawn(share: float, seed: int, index: Ints) -> Bools:
-    return uniform(index, seed + 2) < share
 
 
 def _price_of_parity(prices: Prices, gaps: Gaps) -> Floats:
@@ -325,13 +324,15 @@ def _selection(gaps: Gaps, parity: Parity, quota: Quota, rows: Applicants) -> Se
     return Selection(rows.weight, rows.worth, contrasts, gaps.n_groups, parity, *limits)
 
 
-def _as_applicants(chance: LinearModel, amounts: Amounts, block: Block) -> Applicants:
-    return Applicants.of([block], chance, amounts)
+def _as_applicants(
+    chance: LinearModel, amounts: Amounts, mapped: Callable[[Block], Matrix] | None, block: Block
+) -> Applicants:
+    return Applicants.of([block], chance, amounts, mapped)
 
 
 def _surplus(
     program: Callable[[Applicants], Selection], prices: Prices, rows: Applicants
-) -> tuple[float, ...]:
+) -> Floats:
     """One part's sum of positive margins, and its weight."""
     margins = program(rows).margins(prices)
-    return float(rows.weight @ np.maximum(margins, 0)), float(rows.weight.sum())
+    return np.array([rows.weight @ np.maximum(margins, 0), rows.weight.sum()])

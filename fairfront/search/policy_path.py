@@ -52,7 +52,10 @@ class Tracer:
         quota: Quota,
         parity: Parity,
         tick: Callable[[], object],
+        errors: Floats | float = 0.0,
     ) -> None:
+        """``errors`` are added to every rule's rates, where these rows stand for many more."""
+        self._errors = errors
         self._family, self._rows, self._gaps = family, rows, gaps
         self._quota, self._parity, self._tick = quota, parity, tick
         self._zero = np.zeros(len(gaps.share))
@@ -108,7 +111,7 @@ class Tracer:
         return -round(short, 12), value + min(prices.approval, 0) * missing
 
     def _table(self, cell_sums: Floats) -> Floats:
-        return (self._gaps.averaging @ cell_sums).reshape(-1, self._gaps.n_groups)
+        return (self._gaps.averaging @ cell_sums).reshape(-1, self._gaps.n_groups) + self._errors
 
     def _unfairness(self, step: Step) -> float:
         return self._parity.unfairness(step.rates)

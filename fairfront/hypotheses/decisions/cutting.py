@@ -10,7 +10,7 @@ from fairfront.hypotheses.decisions.family import Quota
 
 # Scores this close, beside their usual size, differ only by rounding.
 _TIE = 1e-11
-_ROUNDING = 1 + 1e-10
+ROUNDING = 1 + 1e-10
 _FEW = 2000
 _HALVINGS = 24
 
@@ -36,7 +36,7 @@ def cut(
 
 
 def within(spent: float, budget: float | None) -> bool:
-    return budget is None or spent <= budget * _ROUNDING
+    return budget is None or spent <= budget * ROUNDING
 
 
 def _cut_twice(
@@ -61,7 +61,7 @@ def _cut_twice(
 def threshold(scores: Floats, mass: Floats, limit: float) -> float:
     """The lowest cut with at most ``limit`` of the mass above it, midway between two scores."""
     tie = _TIE * float(np.median(np.abs(scores[:: 1 + len(scores) // _FEW])))
-    first = _first_declined(scores, mass, limit * _ROUNDING)
+    first = _first_declined(scores, mass, limit * ROUNDING)
     edge = first + tie + _TIE * abs(first)
     above = scores[scores > edge]
     return float((edge + above.min()) / 2) if len(above) else edge

@@ -102,6 +102,8 @@ class RuleFamily:
         The estimate of ``P(y = 1 | x)`` by which every rule is valued. All share its inputs.
     prices_cost : bool
         Whether a rule can charge each row for its cost. If not, a budget only moves the cut-off.
+    margin_unit : float
+        The payoff that one unit of a rule's margin stands for.
     out_of_fold : callable, optional
         The training rows' mapped features from learners that did not see them.
     given_score : str, optional
@@ -110,6 +112,7 @@ class RuleFamily:
 
     chance: LinearModel
     prices_cost = True
+    margin_unit = 1.0
     out_of_fold: Callable[[Block], Matrix] | None = None
     given_score: str | None = None
     notes: tuple[Note, ...] = ()
@@ -119,7 +122,7 @@ class RuleFamily:
 
     def scores(self, multipliers: Floats, rows: Applicants) -> Floats:
         """The margins in units of payoff, before any price on approvals or spending."""
-        return self.rule(Prices(multipliers)).margin_mapped(rows.X, rows.stakes)
+        return self.margin_unit * self.rule(Prices(multipliers)).margin_mapped(rows.X, rows.stakes)
 
     def contrasts(self, rows: Applicants) -> Floats:
         """Rows by rates: what a unit of each multiplier takes off a score, if no limit binds."""

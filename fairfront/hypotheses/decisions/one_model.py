@@ -55,9 +55,9 @@ class OneModelFamily(RuleFamily):
         worth = raw.stakes.worth(self.chance.score_mapped(raw.X))
         self._cutoff, free = _reference_cut(index, worth, raw, quota)
         kernel = nearness(index - self._cutoff, weight)
-        self._slope, at_cut = _local_line(index - self._cutoff, worth, weight * kernel)
+        self.margin_unit, at_cut = _local_line(index - self._cutoff, worth, weight * kernel)
         self._at_cut = 0.0 if free else max(at_cut, 0) if quota.approval_rate is None else at_cut
-        gain, bounded = np.full(len(index), self._slope), baseline.link == "clip"
+        gain, bounded = np.full(len(index), self.margin_unit), baseline.link == "clip"
         self._moves = Moves(
             problem, basis, oracle.restrictions, baseline, mean, kernel, gain, bounded
         )
@@ -67,14 +67,11 @@ class OneModelFamily(RuleFamily):
         model = (
             self._moves.model(prices.multipliers) if prices.multipliers.any() else self._baseline
         )
-        cutoff = self._cutoff + (prices.approval - self._at_cut) / self._slope
+        cutoff = self._cutoff + (prices.approval - self._at_cut) / self.margin_unit
         return CutoffRule(model.inputs, model, cutoff)
 
-    def scores(self, multipliers: Floats, rows: Applicants) -> Floats:
-        return self._slope * super().scores(multipliers, rows)
-
     def contrasts(self, rows: Applicants) -> Floats:
-        return -self._slope * self._moves.per_multiplier(rows.X)
+        return -self.margin_unit * self._moves.per_multiplier(rows.X)
 
 
 def _calibration(centred: Floats, rows: Applicants) -> tuple[float, float]:

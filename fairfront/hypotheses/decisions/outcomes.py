@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fairfront.data.arrays import Bools, Floats, scale_rows
-from fairfront.data.rows import Rows
+from fairfront.data.rows import Rows, summed
 from fairfront.hypotheses.decisions.family import Applicants
 from fairfront.hypotheses.decisions.rules import DecisionModel
 from fairfront.measures.notions import Gaps
@@ -75,9 +75,9 @@ def _products(rows: Applicants, chosen: Floats) -> Floats:
     return np.asarray((rows.across @ scale_rows(rows.cells, chosen)).toarray())
 
 
-def outcomes_on(rows: Rows[Applicants], rules: Sequence[DecisionModel]) -> Outcomes:
+def outcomes_on(tables: Iterable[Rows[Applicants]], rules: Sequence[DecisionModel]) -> Outcomes:
     """One pass, in which the rules share each part's mapped features."""
-    return rows.fold(partial(_of_part, rules), Outcomes.__add__)
+    return summed(tables, partial(_of_part, rules))
 
 
 def _of_part(rules: Sequence[DecisionModel], rows: Applicants) -> Outcomes:
