@@ -84,6 +84,21 @@ def test_a_subsample_saves_hessians_and_its_own_serve_only_if_it_is_alike(monkey
         )
 
 
+@pytest.mark.parametrize(("gain", "gamma"), [("directed", 0.025), ("absolute", 0.015)])
+def test_a_large_table_pays_for_no_bound_that_could_prove_nothing(monkeypatch, gain, gamma):
+    data, options = ff.datasets.make_synthetic(30_000, 4)[:3], {"hypothesis": "logistic"}
+    monkeypatch.setattr(restarts, "_MOST_WORK", 0)
+    monkeypatch.setattr(oracle, "_MOST_TIGHTENED", 0)
+    plain = ff.solve_gamma_fair(*data, gamma, gain=gain, **options)
+    monkeypatch.setattr(oracle, "_MANY_ROWS", 0)
+    passes = spy(monkeypatch, Evaluator, "__call__")
+    large = ff.solve_gamma_fair(*data, gamma, gain=gain, **options)
+    bounded = {own.n_distinct for (own, queries), _ in passes if queries[0].envelope}
+    assert bounded == ({30_000} if gain == "absolute" else set())
+    assert gain == "absolute" or plain.certificate.global_violation > 0.1
+    assert large.imbalance == pytest.approx(plain.imbalance, abs=2e-4)
+
+
 def test_two_ends_beside_one_bound_differ_only_by_more_than_its_price():
     def end(imbalance, saving=0.0):
         figures = Figures(0.5 - 2 * imbalance - saving, np.zeros(4), 0.0)

@@ -1,12 +1,14 @@
 """Repair poor local optima by restarts, and prove the others global where that can be done."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from fairfront.disqualification.certificate import PASSING, loosest
 from fairfront.disqualification.rule import Rule
 from fairfront.hypotheses.oracle import LocalSearch, LowerBounds, Solved
+from fairfront.measures.support import Support
 from fairfront.search.explorer import SAME_LOSS, Explorer
 
 MAX_RANDOM_STARTS = 8
@@ -56,6 +58,12 @@ def prove(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> None:
     """Add global bounds where the proof is loosest, for as long as they help."""
     (k, choice), tol = explorer.choice(rule), explorer.tol
     done, wanted, before = [], explorer.points[k or 0], math.inf
+    if explorer.oracle.costly_passes and rule.directed:
+        # The one bound that is afforded cannot lie above the choice's own tangent.
+        tangent = Support(wanted.imbalance, wanted.loss, wanted.multiplier)
+        best = replace(explorer.curve, supports=(*explorer.curve.supports, tangent))
+        if loosest(best, choice, rule, best.proved_floor).size > _HOPELESS:
+            return
     most = _MAX_COSTLY_BOUNDS["directed" if rule.directed else "absolute"]
     for _ in range(most if explorer.oracle.costly_passes else _MAX_BOUNDS):
         done.append(wanted)

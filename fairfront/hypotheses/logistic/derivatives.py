@@ -21,7 +21,7 @@ from fairfront.measures.losses import SquaredLoss, loss_terms
 from fairfront.measures.notions import Gaps
 
 # Few enough dense values to stay in a shared cache while every query reads them.
-_SLAB, _LEAST_ROWS = 2**19, 4096
+_SLAB, _LEAST_ROWS = 2**18, 4096
 _BATCH = 8  # queries whose logits are held at once
 
 

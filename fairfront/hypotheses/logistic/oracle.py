@@ -40,7 +40,8 @@ class LogisticOracle(Oracle):
         small = landscape.on_subsample() if self.costly_passes else None
         self.subsample = LogisticOracle(small, is_subsample=True) if small else None
         self.local_search = Restarts(landscape, small)
-        self.lower_bounds = self
+        # A bound on a subsample proves nothing of all the rows.
+        self.lower_bounds = None if is_subsample else self
 
     @property
     def gaps(self) -> Gaps:  # type: ignore[override]
