@@ -381,6 +381,22 @@ def test_cheap_ways_to_a_target_draw_a_warning_that_comes_first(target, code, da
     assert str(found).index("Warning") < str(found).index("1,500 people")
 
 
+def test_a_budget_that_only_fairer_rules_can_meet_is_met(data):
+    X, A, y = data
+    X = X.assign(amount=X.amount + 5 * (A == "b"))
+    options = {"min_ratio": 0.8, "hypothesis": "logistic", "approval_rate": 0.3, "cost": "amount"}
+    free = ff.solve_policy(X, A, y, budget=1e6, **options)
+    budget = 1.02 * X.amount[free.decide(X)].sum()
+    assert free.baseline.spending * len(X) > budget
+    found = ff.solve_policy(X, A, y, budget=budget, **options)
+    assert X.amount[found.decide(X)].sum() <= budget
+    assert found.value == pytest.approx(free.value, rel=0.01)
+    assert found.baseline.spending * len(X) <= budget
+    with pytest.raises(ff.InfeasibleError, match="least spending found") as caught:
+        ff.solve_policy(X, A, y, budget=budget / 10, **options)
+    assert caught.value.message.fields["best"] < budget
+
+
 def test_policies_load_whole_and_without_a_solver(policy, boosted, data, tmp_path):
     X, A, y = data
     others = [

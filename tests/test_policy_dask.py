@@ -132,3 +132,24 @@ def test_confidence_is_shown_on_two_fifths_of_all_rows():
     assert found.by_group["rows"].sum() == pytest.approx(4000, abs=150)
     assert 0.82 < found.ratio < 0.87
     assert found.value <= found.upper_bound
+
+
+def test_ties_are_broken_as_finely_as_in_memory():
+    X, A, y = people(12_000)
+    X["s"] = X.s.round(1).clip(0.1, 0.9)
+    found = on_dask(X, A, y, max_gap=0.9, hypothesis=AROUND, cost=1, budget=3000)
+    assert 2995 <= found.decide(X).sum() <= 3000
+    assert "ties_at_cut" not in codes(found)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bound_stays_of_use_when_the_terms_are_out_of_reach_on_the_draw(seed):
+    X, A, y = people(12_000)
+    terms = {
+        "approval_rate": 0.3,
+        "cost": "amount",
+        "budget": 1.01 * X.amount.nsmallest(3600).sum(),
+    }
+    found = on_dask(X, A, y, min_ratio=0.8, hypothesis=AROUND, seed=seed, **terms)
+    exact = ff.solve_policy(X, A, y, min_ratio=0.8, hypothesis=AROUND, **terms).upper_bound
+    assert exact - 1e-8 <= found.upper_bound < 1.5 * exact

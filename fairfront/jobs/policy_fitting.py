@@ -112,7 +112,7 @@ class PolicyFit:
     def _keep_affordable(self) -> None:
         """A cut can always meet the approval rate or the budget, but not always both."""
         terms, budget, steps = self._question.terms, self._quota.budget, self._steps
-        if not within(least := self._cut(steps[0]).spending, budget):
+        if not within(least := min(self._cut(step).spending for step in steps), budget):
             raise InfeasibleError(
                 "No rule was found that meets both {rate} and {budget}: the least spending found "
                 "is {best:,.9g}. Raise the budget, or approve fewer. {class_}",
@@ -193,6 +193,8 @@ class PolicyFit:
         )
         margins = rule.margin_mapped(self._deployed.X, self._deployed.stakes)
         every = (*notes, *policy_words.cautions(kept), *self._notes(cutoff))
+        if not k:  # the target does not bind, even if it took a correction to meet the terms
+            prices = replace(prices, multipliers=np.zeros_like(prices.multipliers))
         return make_policy(
             kept,
             self._upper_bound(path, k),
@@ -264,17 +266,19 @@ class PolicyFit:
             held_out = self._rows.unseen.map(lambda block: block)
             rows = Applicants.of(held_out, self._family.chance, self._amounts)
         programs = (partial(_selection, path.gaps, parity, Quota(rate, budget)) for rate in rates)
-        return max(self._bound(program, rows, self._steps[k].prices) for program in programs)
+        return max(self._bound(program, rows, self._steps[k]) for program in programs)
 
     def _bound(
-        self, program: Callable[[Applicants], Selection], rows: Applicants, start: Prices
+        self, program: Callable[[Applicants], Selection], rows: Applicants, step: Step
     ) -> float:
         local = program(rows)
         local = replace(local, weight=local.weight / local.weight.sum())
-        prices = solve_selection(local, start)
+        prices = solve_selection(local, step.prices)
         if self._rows.n_drawn:
-            total, weight = summed(self._judged, partial(_surplus, program, prices))
-            bound = float(total / weight) + local.allowance(prices)
+            # Terms that all the rows just allow can be out of the draw's reach, and its duals wild.
+            tried = prices, self._cut(step).prices
+            *totals, weight = summed(self._judged, partial(_surplus, program, tried))
+            bound = float(min(np.divide(totals, weight) + list(map(local.allowance, tried))))
         else:
             bound = local.bound(prices)
         return bound + 1e-12 * abs(bound)  # so that rounding cannot put it below the value
@@ -331,8 +335,8 @@ def _as_applicants(
 
 
 def _surplus(
-    program: Callable[[Applicants], Selection], prices: Prices, rows: Applicants
+    program: Callable[[Applicants], Selection], tried: Sequence[Prices], rows: Applicants
 ) -> Floats:
-    """One part's sum of positive margins, and its weight."""
-    margins = program(rows).margins(prices)
-    return np.array([rows.weight @ np.maximum(margins, 0), rows.weight.sum()])
+    """One part's sum of positive margins at each set of prices, then its weight."""
+    totals = (rows.weight @ np.maximum(own, 0) for own in map(program(rows).margins, tried))
+    return np.array([*totals, rows.weight.sum()])

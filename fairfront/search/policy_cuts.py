@@ -15,8 +15,9 @@ from fairfront.hypotheses.decisions.rules import DecisionModel
 from fairfront.measures.parity import Prices
 from fairfront.search.policy_path import decide
 
-# Histograms within histograms place a cut to about 1e-10 of the margins' usual size.
-_BINS, _PASSES = 2048, 3
+# Histograms within histograms place a cut to 4e-12 of the margins' usual size, about as finely as
+# ties are told apart in memory.
+_BINS, _PASSES = 8192, 3
 # Keys lie in [−1, 1]. These ends are uneven, so that no round number, where rows tie, is an edge.
 _LOWEST, _WIDTH = -1.003, 2.0 + np.pi / 100
 # How far under the budget each attempt aims, as a share of it. The last asks for no spending.

@@ -72,6 +72,8 @@ class Tracer:
         self._split(steps, 6, lambda _, a, b: self._may_hold(Parity(), a, b))
         splits = max(25, min(_MOST_SPLITS, 2_000_000 // len(self._base)))
         self._split(steps, splits, self._may_do_better)
+        # Where a rule cannot price cost, a fairer one may be the first that the budget allows.
+        first = next(filter(self._affordable, steps), min(steps, key=lambda step: step.spending))
         kept = [first]
         for step in steps:
             if (
