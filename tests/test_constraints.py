@@ -118,6 +118,8 @@ def test_own_constraints_and_their_prices_match_the_plain_program(name, notion, 
         (lambda w, u: cp.sum_squares(w) <= 0.01 / u**2, 2),
         (lambda w, u: cp.square(w[1]) <= 0.0001 / u**2, 2),
         (lambda w, u: cp.quad_form(w, np.eye(5) + 0.5) <= 0.01 / u**2, 2),
+        (lambda w, u: cp.quad_form(w, np.eye(5) + 0.5) + w[0] / u <= 0.01 / u**2, 2),
+        (lambda w, u: cp.quad_form(w, -np.eye(5) - 0.5) - w[0] / u >= -0.01 / u**2, 2),
     ],
 )
 def test_units_change_nothing(limit, degree, kind):
@@ -132,6 +134,43 @@ def test_units_change_nothing(limit, degree, kind):
         got = solved(unit)
         assert got.loss == pytest.approx(wanted.loss, abs=1e-8)
         assert got.shadow_prices["constraints[0]"] / unit**degree == pytest.approx(price, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        lambda w, c: cp.square(3 * w[0]) <= c,
+        lambda w, c: cp.quad_over_lin(6 * w[0], 4) <= c,
+        lambda w, c: cp.quad_form(w, np.diag([9.0, 0])) <= c,
+        lambda w, c: cp.quad_form(w, np.diag([-9.0, 0])) >= -c,
+    ],
+)
+def test_every_way_to_limit_a_square_has_the_price_of_the_closed_form(limit):
+    two, c = Z[:, :2], 0.0009
+    hypothesis = ff.Linear(constraints=lambda m: {"square": limit(m.coef, c)})
+    baseline = ff.trace_frontier(two, A, y, 2, hypothesis=hypothesis).baseline
+    rest = np.column_stack([np.ones(N), two[:, 1]])
+    x, target = (v - rest @ np.linalg.lstsq(rest, v)[0] for v in (two[:, 0], y))
+    coef = np.sign(x @ target) * c**0.5 / 3
+    assert baseline.model.coef[0] == pytest.approx(coef, rel=1e-6)
+    price = np.mean(x * (target - coef * x)) * coef / c
+    assert baseline.shadow_prices["square"] == pytest.approx(price, rel=1e-4)
+
+
+def test_a_price_at_a_kink_lies_between_the_two_slopes():
+    # With no weight on x1, the two rows at the top tie at 1. Which one binds depends on its sign.
+    x0 = np.append(np.clip(y + Z[:, 0] / 4, -1, 2)[2:], [6, 6])
+    two = np.column_stack([x0, np.append((Z[:, 1] - y / 5)[2:], [-8, 8])])
+    labels, groups = np.append(y[2:], [1, 1]), np.append(A[2:], [0, 1])
+    hypothesis = ff.Linear(coef_bounds={1: (0, None)})
+    baseline = ff.trace_frontier(two, groups, labels, 2, hypothesis=hypothesis).baseline
+
+    def plain(d):
+        return oracles.row_by_row(two, labels, None, None, limits=lambda w, b, s: [w[1] >= -d])
+
+    relaxing, tightening = ((plain(0) - plain(d)) / d for d in (1e-4, -1e-4))
+    assert tightening - relaxing > 0.1
+    assert relaxing - 1e-5 <= baseline.shadow_prices["x1 >= 0"] <= tightening
 
 
 def test_a_generator_of_constraints_with_a_variable_of_its_own():

@@ -80,13 +80,26 @@ def balance(constraint: Any, standard: Any) -> Limit:
 
 def _without_square(constraint: Any) -> tuple[Any, float]:
     """``|x|² ≤ c`` as ``|x| ≤ √c``, whose cone solvers take to full accuracy."""
-    left, right = constraint.args
-    squares = isinstance(left, atoms.quad_over_lin) and left.is_scalar() and right.is_scalar()
-    if not (squares and right.is_constant() and right.value > 0 and left.args[0].is_affine()):
+    sign = -1 if constraint.args[0].is_constant() else 1  # -1: a concave form, held from below
+    square, limit = constraint.args[::sign]
+    simple = _degree(square) == 2 and square.is_scalar() and square.args[0].is_affine()
+    if not (simple and limit.is_scalar() and limit.is_constant() and sign * limit.value > 0):
         return constraint.expr, 1.0
-    divisor = left.args[1].value.item()
-    radius = float(np.sqrt(divisor * right.value.item()))
-    return cp.norm(cp.vec(left.args[0], order="F")) - radius, divisor / (2 * radius)
+    x, radius = cp.vec(square.args[0], order="F"), float(np.sqrt(sign * limit.value).item())
+    if isinstance(square, atoms.QuadForm):
+        x = _root(sign * sp.csr_array(square.args[1].value).toarray()) @ x
+    elif isinstance(square, atoms.quad_over_lin):
+        x = x / np.sqrt(square.args[1].value.item())
+    return cp.norm(x) - radius, 1 / (2 * radius)
+
+
+def _root(matrix: Floats) -> Floats:
+    """``R`` with ``R'R = matrix``, which may be singular and in very different units."""
+    size = np.sqrt(np.abs(np.diag(matrix)))
+    size[size == 0] = 1
+    values, vectors = np.linalg.eigh(matrix / np.outer(size, size))
+    values[values < len(values) * np.finfo(float).eps * values[-1]] = 0  # rounding
+    return np.asarray(np.sqrt(values)[:, None] * vectors.T * size)
 
 
 def _degree(atom: Any) -> float | None:
