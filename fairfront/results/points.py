@@ -25,7 +25,8 @@ class FrontierPoint(Point, Detailed[Figures]):
         The shadow price of fairness: the loss saved for each unit of imbalance allowed.
     model : Model
     shadow_prices : dict
-        For each constraint by its label, the loss saved for each unit that it is relaxed.
+        For each constraint by its label, the loss saved for each unit that it is relaxed. At a
+        kink of the loss the saving may be less.
     """
 
     multiplier: float
