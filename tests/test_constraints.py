@@ -157,6 +157,32 @@ def test_every_way_to_limit_a_square_has_the_price_of_the_closed_form(limit):
     assert baseline.shadow_prices["square"] == pytest.approx(price, rel=1e-4)
 
 
+def test_a_quadratic_form_with_a_row_of_rounding_matches_the_plain_program():
+    matrix = np.eye(5) + 0.5
+    matrix[2] = matrix[:, 2] = [2e-17, -1e-15, 3e-31, -1e-16, -9e-16]
+    hypothesis = ff.Linear(constraints=lambda m: [cp.quad_form(m.coef, matrix) <= 0.01])
+    baseline = ff.trace_frontier(Z, A, y, 2, hypothesis=hypothesis).baseline
+
+    def limits(coef, intercept, scores):
+        rest = coef[[0, 1, 3, 4]]
+        return [cp.norm(cp.hstack([rest, cp.sum(rest) / 2**0.5])) <= 0.1]
+
+    wanted = oracles.row_by_row(Z, y, None, None, limits=limits)
+    assert baseline.loss == pytest.approx(wanted, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    "square", [cp.sum_squares, lambda w: cp.square(w[0]), lambda w: cp.quad_form(w, np.eye(5) + 1)]
+)
+def test_a_limit_on_a_square_follows_its_parameter(square):
+    most = cp.Parameter(nonneg=True, value=1e-3)
+    p = ff.formulate(Z, A, y, hypothesis=ff.Linear(constraints=lambda m: [square(m.coef) <= most]))
+    for value in (1e-3, 1e-4):
+        most.value = value
+        model = p.solve(cp.Problem(cp.Minimize(p.loss)))
+        assert square(cp.Constant(model.coef)).value == pytest.approx(value, rel=1e-5)
+
+
 def test_a_price_at_a_kink_lies_between_the_two_slopes():
     # With no weight on x1, the two rows at the top tie at 1. Which one binds depends on its sign.
     x0 = np.append(np.clip(y + Z[:, 0] / 4, -1, 2)[2:], [6, 6])

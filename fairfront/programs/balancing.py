@@ -69,7 +69,7 @@ def balance(constraint: Any, standard: Any) -> Limit:
     if not (own and isinstance(constraint, Inequality | Equality) and _scales(constraint.expr)):
         return Limit(constraint)
     with values_kept([standard]), np.errstate(all="ignore"):
-        expression, unit = _without_square(constraint)
+        expression, unit = _without_square(constraint, standard)
         reach = _size(expression, standard)
         standard.save_value(np.zeros(standard.size))
         limit = np.nan_to_num(np.abs(expression.value), posinf=0)
@@ -78,28 +78,38 @@ def balance(constraint: Any, standard: Any) -> Limit:
     return Limit(row == 0 if isinstance(constraint, Equality) else row <= 0, unit / size)
 
 
-def _without_square(constraint: Any) -> tuple[Any, float]:
+def _without_square(constraint: Any, standard: Any) -> tuple[Any, float]:
     """``|x|² ≤ c`` as ``|x| ≤ √c``, whose cone solvers take to full accuracy."""
+    unchanged = constraint.expr, 1.0
     sign = -1 if constraint.args[0].is_constant() else 1  # -1: a concave form, held from below
     square, limit = constraint.args[::sign]
     simple = _degree(square) == 2 and square.is_scalar() and square.args[0].is_affine()
-    if not (simple and limit.is_scalar() and limit.is_constant() and sign * limit.value > 0):
-        return constraint.expr, 1.0
+    fixed = limit.is_scalar() and limit.is_constant() and not constraint.parameters()
+    if not (simple and fixed and sign * limit.value > 0):
+        return unchanged
     x, radius = cp.vec(square.args[0], order="F"), float(np.sqrt(sign * limit.value).item())
     if isinstance(square, atoms.QuadForm):
-        x = _root(sign * sp.csr_array(square.args[1].value).toarray()) @ x
+        matrix = sign * sp.csr_array(square.args[1].value).toarray()
+        if (root := _root(matrix, _size(x, standard))) is None:
+            return unchanged
+        x = root @ x
     elif isinstance(square, atoms.quad_over_lin):
         x = x / np.sqrt(square.args[1].value.item())
     return cp.norm(x) - radius, 1 / (2 * radius)
 
 
-def _root(matrix: Floats) -> Floats:
-    """``R`` with ``R'R = matrix``, which may be singular and in very different units."""
+def _root(matrix: Floats, ordinary: Floats) -> Floats | None:
+    """``R`` with ``R'R = matrix``, if that holds for every entry. It may be singular.
+
+    ``ordinary`` is the size of each entry of the vector, which may be in very different units.
+    """
     size = np.sqrt(np.abs(np.diag(matrix)))
-    size[size == 0] = 1
-    values, vectors = np.linalg.eigh(matrix / np.outer(size, size))
-    values[values < len(values) * np.finfo(float).eps * values[-1]] = 0  # rounding
-    return np.asarray(np.sqrt(values)[:, None] * vectors.T * size)
+    # A row that is only rounding must not be scaled up to look like the others.
+    size = np.maximum(size, 1e-4 * (np.max(size * ordinary) or 1) / ordinary)
+    sizes = np.outer(size, size)
+    values, vectors = np.linalg.eigh(matrix / sizes)
+    root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * size
+    return root if (np.abs(root.T @ root - matrix) <= 1e-12 * sizes).all() else None
 
 
 def _degree(atom: Any) -> float | None:
