@@ -153,3 +153,14 @@ def test_the_bound_stays_of_use_when_the_terms_are_out_of_reach_on_the_draw(seed
     found = on_dask(X, A, y, min_ratio=0.8, hypothesis=AROUND, seed=seed, **terms)
     exact = ff.solve_policy(X, A, y, min_ratio=0.8, hypothesis=AROUND, **terms).upper_bound
     assert exact - 1e-8 <= found.upper_bound < 1.5 * exact
+
+
+@pytest.mark.parametrize("hypothesis", ["logistic", "linear", AROUND], ids=str)
+def test_the_bound_holds_under_a_budget_alone(hypothesis):
+    X, A, y = people(12_000)
+    options = {"min_ratio": 0.8, "hypothesis": hypothesis, "cost": "amount", "budget": 6000}
+    found = on_dask(X, A, y, **options)
+    assert found.value <= found.upper_bound
+    exact = ff.solve_policy(X, A, y, **options).upper_bound
+    # The chances are fitted on the draw, so they differ a little.
+    assert found.upper_bound == pytest.approx(exact, rel=0.1)

@@ -62,8 +62,13 @@ class Selection:
         )
 
     def margins(self, prices: Prices) -> Floats:
-        margins = self.worth - self.contrasts @ prices.multipliers - prices.approval
-        return np.asarray(margins if self.cost is None else margins - prices.spending * self.cost)
+        """Only a limit that is set can have a price. Any other would make ``bound`` too low."""
+        margins = self.worth - self.contrasts @ prices.multipliers
+        if self.approval_rate is not None:
+            margins -= prices.approval
+        if self.cost is not None and self.budget is not None:
+            margins -= prices.spending * self.cost
+        return np.asarray(margins)
 
     def allowance(self, prices: Prices) -> float:
         """The most that the priced terms can add up to in any selection within the limits."""
