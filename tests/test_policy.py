@@ -397,6 +397,16 @@ def test_a_budget_that_only_fairer_rules_can_meet_is_met(data):
     assert caught.value.message.fields["best"] < budget
 
 
+def test_a_correction_cannot_meet_the_terms_by_clipping_scores_into_a_tie(data):
+    X, A, y = data
+    options = {"hypothesis": ff.Around("s", max_norm=0.5), "max_gap": 0.02, "approval_rate": 0.6}
+    with pytest.raises(ff.InfeasibleError, match="best reachable"):
+        ff.solve_policy(X, A, y, **options)
+    with pytest.raises(ff.InfeasibleError, match="least spending found") as caught:
+        ff.solve_policy(X, A, y, cost="amount", budget=1500, **options)
+    assert caught.value.message.fields["best"] == pytest.approx(X.amount.nsmallest(900).sum())
+
+
 def test_policies_load_whole_and_without_a_solver(policy, boosted, data, tmp_path):
     X, A, y = data
     others = [

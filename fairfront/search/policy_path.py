@@ -5,6 +5,7 @@ A rule sees only estimated contrasts. Where it stands on the path is judged by t
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +73,7 @@ class Tracer:
         self._split(steps, 6, lambda _, a, b: self._may_hold(Parity(), a, b))
         splits = max(25, min(_MOST_SPLITS, 2_000_000 // len(self._base)))
         self._split(steps, splits, self._may_do_better)
+        steps[1:] = filter(self._fills_quota, steps[1:])
         # Where a rule cannot price cost, a fairer one may be the first that the budget allows.
         first = next(filter(self._affordable, steps), min(steps, key=lambda step: step.spending))
         kept = [first]
@@ -90,6 +92,17 @@ class Tracer:
 
     def _affordable(self, step: Step) -> bool:
         return within(step.spending, self._quota.budget)
+
+    def _fills_quota(self, step: Step) -> bool:
+        """Rows that tie uncorrected excuse a shortfall. Ties from clipping a correction do not."""
+        short = partial(self._quota.is_short, weight=self._rows.weight)
+        return not (short(step.approval_rate) and short(step.approval_rate + self._largest_tie))
+
+    @cached_property
+    def _largest_tie(self) -> float:
+        rounded = np.round(self._base / (np.abs(self._base).mean() or 1), 9)
+        tie = np.unique(rounded, return_inverse=True)[1]
+        return float(np.bincount(tie, self._rows.weight).max())
 
     def approved(self, step: Step) -> Bools:
         return np.unpackbits(step.packed, count=len(self._base)).view(bool)
