@@ -221,6 +221,17 @@ def test_a_defect_is_not_taken_for_a_verdict(loans, run, monkeypatch):
     assert "defect" in run(f"{AUDIT} --score old", 4).err
 
 
+def test_a_stop_keeps_its_status_though_the_terminal_cannot_be_cleared(loans, run, monkeypatch):
+    def stopped(*_):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            raise OSError("Input/output error")
+
+    monkeypatch.setattr("fairfront.cli._terminal.Terminal.finish", stopped)
+    run(f"{SOLVE} --class linear --gamma 1", 143)
+
+
 @pytest.mark.parametrize("name", [n for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)])
 def test_a_signal_while_writing_leaves_the_old_file(loans, run, monkeypatch, name):
     Path("model.json").write_text("old")

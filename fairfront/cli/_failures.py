@@ -33,9 +33,13 @@ def guarded(work: Callable[[], int]) -> int:
         return PIPE_CLOSED
     except OSError as error:
         _abandon_stdout()
+        # When the terminal closes, clearing a spinner from it fails on the way out.
+        if stop := _behind(error, SystemExit):
+            raise stop from None
         return _fail(BAD_INPUT, f"Cannot read or write: {error}.")
     except Exception as error:
-        if _interrupts(error):
+        # Ctrl-C while a compiled library loads arrives as the cause of another error.
+        if _behind(error, KeyboardInterrupt):
             return interrupted()
         with suppress(OSError):
             traceback.print_exc()
@@ -47,11 +51,11 @@ def interrupted() -> int:
     return _fail(INTERRUPTED, "Interrupted. No file was left half written.")
 
 
-def _interrupts(error: BaseException | None) -> bool:
-    """Ctrl-C while a compiled library loads arrives as the cause of another error."""
-    return error is not None and (
-        isinstance(error, KeyboardInterrupt) or _interrupts(error.__cause__ or error.__context__)
-    )
+def _behind(error: BaseException | None, kind: type[BaseException]) -> BaseException | None:
+    """The exception of this kind, if any, that led to the error."""
+    if error is None or isinstance(error, kind):
+        return error
+    return _behind(error.__cause__ or error.__context__, kind)
 
 
 def _fail(status: int, message: str) -> int:
