@@ -75,8 +75,6 @@ class PolicyFit:
         self._traced = Applicants.of(
             fitting.blocks(), family.chance, self._amounts, family.out_of_fold
         )
-        # Otherwise the figures are those of the very rows and scores that were traced.
-        self._measured_anew = self._rows.unseen is not None
         tracer = partial(Tracer, family, self._traced, gaps, self._quota, question.parity, tick)
         self._follow(tracer())
         if self._rows.n_drawn and question.confidence is None and question.gamma is None:
@@ -84,7 +82,7 @@ class PolicyFit:
 
     def _follow(self, tracer: Tracer) -> None:
         """Trace the path, set its cut-offs, and measure its rules."""
-        self._steps = tracer.trace(_STEPS_TO_WALK if self._measured_anew else _STEPS)
+        self._steps = tracer.trace(_STEPS if self._rows.unseen is None else _STEPS_TO_WALK)
         self._cuts: dict[Step, Cutoff] = {}
         if self._rows.n_drawn and self._quota != Quota():
             cutoffs = list(map(self._cut, self._steps))
@@ -92,11 +90,12 @@ class PolicyFit:
             self._cuts = dict(zip(self._steps, held, strict=True))
         if self._quota.approval_rate and self._quota.budget:
             self._keep_affordable()
-        if self._measured_anew:
-            self._outcomes = outcomes_on(self._judged, self._rules())
-        else:
+        if self._rows.unseen is None:
+            # The figures are those of the very rows and scores that were traced.
             decisions = map(tracer.approved, self._steps)
             self._outcomes = Outcomes.of(decisions, self._traced, variances=False)
+        else:
+            self._outcomes = outcomes_on(self._judged, self._rules())
 
     def _retrace(self, tracer: Callable[[Floats], Tracer]) -> None:
         """A target can be tighter than a draw's sampling error. Aim off by that error."""
@@ -133,7 +132,7 @@ class PolicyFit:
     @cached_property
     def _deployed(self) -> Applicants:
         """The local rows, with the scores that new rows would get."""
-        if not (self._measured_anew or self._family.out_of_fold):
+        if self._rows.unseen is None and not self._family.out_of_fold:
             return self._traced
         return Applicants.of(self._rows.local.blocks(), self._family.chance, self._amounts)
 
@@ -261,8 +260,11 @@ class PolicyFit:
         budget, rates = quota.budget and max(quota.budget, figures.spending), [quota.approval_rate]
         if quota.approval_rate and abs(quota.approval_rate - figures.approval_rate) > 1e-12:
             rates.append(figures.approval_rate)
-        rows = self._deployed if self._rows.n_drawn else self._traced
-        if self._rows.unseen is not None and not self._rows.n_drawn:
+        if self._rows.unseen is None:
+            rows = self._traced
+        elif self._rows.n_drawn:
+            rows = self._deployed
+        else:
             held_out = self._rows.unseen.map(lambda block: block)
             rows = Applicants.of(held_out, self._family.chance, self._amounts)
         programs = (partial(_selection, path.gaps, parity, Quota(rate, budget)) for rate in rates)
