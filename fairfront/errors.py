@@ -1,10 +1,151 @@
-"""The errors that fairfront raises, and how users' names appear in messages."""
+"""Errors and notes. Both are data, so that each interface can name an option in its own way."""
 
 import math
+import string
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, Self, TypeAlias
 
-from fairfront.messages import Message, Option
+from fairfront.text import counted, listing, printable
+
+Level: TypeAlias = Literal["information", "warning"]
+_WARNING = "Warning: "
+
+
+@dataclass(frozen=True)
+class Option:
+    """Something that the user passes or calls, by its name in Python, perhaps with a value."""
+
+    name: str
+    value: Any = None
+
+    def __str__(self) -> str:
+        return self.name if self.value is None else f"{self.name}={self.value!r}"
+
+
+class Hint(Option):
+    """Advice that only a Python programmer can follow. Other wordings leave it out."""
+
+
+Wording: TypeAlias = Callable[[Option], str]
+Parts: TypeAlias = tuple[str | Option, ...]
+
+
+def fill(template: str, fields: Mapping[str, Any]) -> Parts:
+    """As ``str.format``, but options stay apart. A template without fields is plain text.
+
+    A name that is not among the fields is the option of that name. A list is shown by
+    :func:`listing`, with the format as its limit.
+    """
+    if not fields:
+        return template.parts if isinstance(template, Message) else (template,)
+    formatter, parts = string.Formatter(), list[str | Option]()
+    for text, name, spec, conversion in formatter.parse(template):
+        parts.append(text)
+        if name is None:
+            continue
+        if isinstance(value := fields.get(name, Option(name)), Message):
+            parts += value.parts
+        elif isinstance(value, Option):
+            parts.append(value)
+        elif isinstance(value, list):
+            parts.append(listing(value, int(spec or 6)))
+        else:
+            parts.append(format(formatter.convert_field(value, conversion), spec or ""))
+    return tuple(part for part in parts if part)
+
+
+class Message(str):
+    """Text in Python's wording that can be worded again. Users' text belongs in the fields."""
+
+    parts: Parts
+    fields: dict[str, Any]
+
+    def __new__(cls, template: str = "", /, **fields: Any) -> Self:
+        return cls.of(fill(template, fields), fields)
+
+    @classmethod
+    def of(cls, parts: Parts, fields: dict[str, Any], prefix: str = "") -> Self:
+        message = str.__new__(cls, prefix + "".join(map(str, parts)))
+        message.parts, message.fields = parts, fields
+        return message
+
+    def worded(self, wording: Wording = str) -> str:
+        """The sentence, without a warning's prefix. ``str`` is Python's own wording."""
+        text = ""
+        for part in self.parts:
+            if isinstance(part, str) or wording is str:
+                text += str(part)
+            elif not isinstance(part, Hint):
+                words = wording(part)
+                text += words if text and text[-2:] != ". " else words[:1].upper() + words[1:]
+        return text
+
+    def __dir__(self) -> list[str]:
+        """To users it is a string with data. The other attributes serve the library."""
+        public = {*dir(str), "code", "level", "fields"}
+        return [name for name in super().__dir__() if name in public]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str.__new__, (type(self), str(self)), vars(self)
+
+
+class Note(Message):
+    """Something to know about a result. As text, a warning begins with "Warning: ".
+
+    Attributes
+    ----------
+    code : str
+        What kind of note it is. Unlike the wording, it stays the same between releases.
+    level : "information" or "warning"
+    fields : dict
+        The names and figures that the sentence holds.
+    """
+
+    code: str
+    level: Level
+
+    def __new__(cls, code: str, template: str, /, **fields: Any) -> Self:
+        return cls.make(code, "information", fill(template, fields), fields)
+
+    @classmethod
+    def warning(cls, code: str, template: str, /, **fields: Any) -> Self:
+        return cls.make(code, "warning", fill(template, fields), fields)
+
+    @classmethod
+    def make(cls, code: str, level: Level, parts: Parts, fields: dict[str, Any]) -> Self:
+        data = {name: _datum(v) for name, v in fields.items() if not isinstance(v, Option)}
+        note = cls.of(parts, data, _WARNING * (level == "warning"))
+        note.code, note.level = code, level
+        return note
+
+    def about(self, subject: str) -> Self:
+        """The same note, headed by what it is about, such as "Held out"."""
+        about = ", ".join([subject, *filter(None, [self.fields.get("about")])])
+        parts = (f"{subject}: ", *self.parts)
+        return self.make(self.code, self.level, parts, self.fields | {"about": about})
+
+    def text(self, wording: Wording) -> str:
+        return _WARNING * (self.level == "warning") + self.worded(wording)
+
+
+def warnings_first(notes: Iterable[Note]) -> list[Note]:
+    """Each note once."""
+    once: dict[str, Note] = {}
+    for note in sorted(notes, key=lambda note: note.level != "warning"):
+        once.setdefault(note.worded(), note)
+    return list(once.values())
+
+
+def _datum(value: Any) -> Any:
+    """In JSON's types."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_datum(item) for item in value]
+    return value if isinstance(value, int | float | None) else str(value)
 
 
 class FairfrontError(Exception):
@@ -44,6 +185,30 @@ def read_number(name: str, value: object, remedy: str, most: float = math.inf) -
     return float(value)
 
 
-def printable(text: str) -> str:
-    """Show control characters, so that no name can move the cursor or start a line."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+@contextmanager
+def failing(problem: str, *kinds: type[Exception], remedy: str = "") -> Iterator[None]:
+    """Report a library's errors of these kinds as bad input, with the library's own reason."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        raise InputError(f"{problem}: {reason.rstrip('.')}. {remedy}".rstrip()) from error
+
+
+def paragraphs(
+    lines: Iterable[str],
+    notes: Iterable[Note] = (),
+    wording: Wording = str,
+    most: int | None = None,
+) -> str:
+    """Wrapped lines, then the counted warnings, then the other notes. No control characters."""
+    ordered = warnings_first(notes)
+    every = [Message(line).worded(wording) for line in lines]
+    if count := sum(note.level == "warning" for note in ordered):
+        every.append(f"{counted(count, 'warning')}:")
+    every += ["Note: " * (n.level != "warning") + n.text(wording) for n in ordered[:most]]
+    if most is not None and len(ordered) > most:
+        every.append(Message("{notes} has the other {n:,}.", n=len(ordered) - most).worded(wording))
+    return "\n".join(textwrap.fill(printable(line), 100, subsequent_indent="  ") for line in every)

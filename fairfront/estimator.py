@@ -15,21 +15,18 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from fairfront.data.arrays import Floats
-from fairfront.data.arrow import to_pandas
-from fairfront.data.containers import as_column, is_dask, plain
-from fairfront.data.doubts import warn_of_columns
-from fairfront.data.wording import failing
-from fairfront.errors import InputError, read_number
-from fairfront.hypotheses.base import Hypothesis, read_hypothesis
-from fairfront.hypotheses.models import LinearModel
-from fairfront.jobs.evaluate import evaluate
-from fairfront.jobs.solve import solve_gamma_fair, trace_frontier
-from fairfront.measures.losses import Loss
-from fairfront.measures.notions import check_notion
-from fairfront.measures.scalings import can_pickle
-from fairfront.messages import listing
-from fairfront.results.frontier import Solution
+from fairfront.data.column_checks import warn_of_columns
+from fairfront.data.containers import as_column, is_dask, python_scalar, to_pandas
+from fairfront.errors import InputError, failing, read_number
+from fairfront.evaluation.evaluate import evaluate
+from fairfront.frontier.result import Solution
+from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
+from fairfront.linalg.matrix import Floats
+from fairfront.metrics.gaps import check_notion
+from fairfront.metrics.losses import Loss, can_pickle
+from fairfront.models.base import Hypothesis, read_hypothesis
+from fairfront.models.fitted import LinearModel
+from fairfront.text import listing
 
 _USUAL_GAMMA = 0.05
 _OBVIOUS_LABELS = ([0, 1], [-1, 1])
@@ -152,7 +149,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         shared = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", "solver")
         options: dict[str, Any] = {name: getattr(self, name) for name in shared} | {
             "sample_weight": sample_weight,
-            "pos_label": plain(classes[positive]),
+            "pos_label": python_scalar(classes[positive]),
             "progress": False,
         }
         if limit:
@@ -281,7 +278,7 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
     if len(classes) != 2:
         raise InputError(
             f"Only binary classification is supported. y holds {len(classes)} class(es): "
-            f"{listing(map(plain, classes))}. Pass labels with two values."
+            f"{listing(map(python_scalar, classes))}. Pass labels with two values."
         )
     if isinstance(y, pd.Series | pd.DataFrame):
         values = pd.Series(values, y.index)  # so that rows out of step with X are noticed
@@ -290,7 +287,7 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
 
 def _positive(classes: Any, pos_label: Any) -> int:
     """The position of the positive label."""
-    labels = [plain(value) for value in classes]
+    labels = [python_scalar(value) for value in classes]
     if pos_label is None:
         if labels not in _OBVIOUS_LABELS:
             warnings.warn(
@@ -370,7 +367,7 @@ class _ImbalanceScorer:
     ) -> float:
         if sensitive_features is None:
             raise InputError(f"The imbalance scorer got no sensitive_features. First {_ROUTING}")
-        labels = [plain(value) for value in estimator.classes_]
+        labels = [python_scalar(value) for value in estimator.classes_]
         if self._pos_label is None and labels not in _OBVIOUS_LABELS:
             raise InputError(
                 f"Which of {listing(labels)} is positive is not obvious. "

@@ -1,1 +1,1 @@
-"""A validated sample, and the passes over its rows."""
+"""The user's tables and groups: validation, encoding, sampling, and passes over the rows."""

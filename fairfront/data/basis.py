@@ -13,13 +13,18 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from fairfront.data.arrays import Bools, Floats, Ints, Matrix, stack_triangles
-from fairfront.data.profile import Packing
-from fairfront.data.rows import Rows, add
+from fairfront.data.passes import Rows, add
 from fairfront.data.sample import Block, Sample
+from fairfront.linalg.basis import (
+    Packing,
+    independent_columns,
+    orthonormalise,
+    regress,
+    residual_coefficients,
+    widen,
+)
+from fairfront.linalg.matrix import Bools, Floats, Ints, stack_triangles
 
-# A column is weak when less than this share of its mean square is its own.
-_WEAK = 1e-4
 # Beside the centred numbers that cancel to give it, a direction needs this size to be fitted:
 # rounding then leaves six digits of its scores.
 _USABLE = 1e-10
@@ -30,8 +35,7 @@ _LAST_PLACE = 2.0**-52
 _SLAB = 8192
 
 
-def widen(X: Matrix, extra: Floats) -> Matrix:
-    return Matrix.join([X, Matrix.of(X.affine(extra))]) if extra.shape[1] else X
+_WeakSums = tuple[Floats, Floats, Bools]
 
 
 @dataclass(frozen=True)
@@ -92,15 +96,15 @@ def build_basis(sample: Sample) -> Basis:
     scale = np.sqrt(np.diag(gram))
     live = 1 + np.flatnonzero(~packing.constant)
     held_sparse = packing.sparse[live - 1]
-    sparse = _extend(gram, np.array([0]), live[held_sparse])
-    strong = _extend(gram, sparse, live[~held_sparse])
+    sparse = independent_columns(gram, np.array([0]), live[held_sparse])
+    strong = independent_columns(gram, sparse, live[~held_sparse])
     null, lost = extra, tuple[int, ...]()
     if len(weak := np.setdiff1d(live, strong)):
         extra, null, lost = _sift(rows, gram, strong, weak, packing)
     if extra.shape[1]:
         gram, sums = rows.fold(partial(_moments, extra), add)
     dense = np.concatenate([strong[len(sparse) :], size + np.arange(extra.shape[1])])
-    mix, k = _mix(gram, sparse, dense), len(sparse)
+    mix, k = orthonormalise(gram, sparse, dense), len(sparse)
     reduced = np.eye(k + len(dense))
     reduced[:k, :k] = mix[:, :k].T @ gram @ mix[:, :k]
     mean = gram[0, 1:size]
@@ -120,32 +124,6 @@ def _moments(extra: Floats, block: Block) -> tuple[Any, ...]:
     return X.gram(block.weight), X.sums(block.cells.T.tocsr())
 
 
-def _regress(gram: Floats, base: Ints, products: Floats) -> Floats:
-    """Coefficients on the base columns, for values with these products with all columns."""
-    scale = np.sqrt(np.diag(gram)[base])[:, None]
-    factor = linalg.cho_factor(gram[np.ix_(base, base)] / scale / scale.T)
-    out = np.zeros(products.shape)
-    out[base] = linalg.cho_solve(factor, products[base] / scale) / scale
-    return out
-
-
-def _residuals(gram: Floats, base: Ints, columns: Ints) -> Floats:
-    """Coefficients of each column's residual on the base columns."""
-    return np.eye(len(gram))[:, columns] - _regress(gram, base, gram[:, columns])
-
-
-def _extend(gram: Floats, base: Ints, candidates: Ints) -> Ints:
-    """The base columns, then as many candidates as are not weak."""
-    if not len(candidates):
-        return base
-    scale = np.sqrt(np.diag(gram)[candidates])
-    left = gram[candidates] @ _residuals(gram, base, candidates) / np.outer(scale, scale)
-    if left.diagonal().max() <= _WEAK:  # LAPACK always takes its first pivot
-        return base
-    _, pivots, rank, _ = linalg.lapack.dpstrf(left, tol=_WEAK)
-    return np.concatenate([base, np.sort(candidates[pivots[:rank] - 1])])
-
-
 def _sift(
     rows: Rows[Block], gram: Floats, strong: Ints, weak: Ints, packing: Packing
 ) -> tuple[Floats, Floats, tuple[int, ...]]:
@@ -153,7 +131,7 @@ def _sift(
 
     Sizes are those of the centred columns, so that a shift which loses no digit changes nothing.
     """
-    residuals, scale = _residuals(gram, strong, weak), np.sqrt(np.diag(gram))[:, None]
+    residuals, scale = residual_coefficients(gram, strong, weak), np.sqrt(np.diag(gram))[:, None]
     triangle, products, fractional = rows.fold(partial(_weak_sums, residuals), _add_weak)
     offset = np.abs(packing.shift / packing.unit) * ~packing.sparse
     rounded = fractional | (packing.shift % 1 != 0) | (np.abs(packing.shift) >= 2.0**53)
@@ -162,7 +140,7 @@ def _sift(
     _, values, vectors = linalg.svd(triangle / size, lapack_driver="gesvd")
     directions, products = residuals / size @ vectors.T, products / size @ vectors.T
     # The Gram matrix's own rounding leaves up to 1e-11 of the strong columns in a residual.
-    stray = _regress(gram, strong, products)
+    stray = regress(gram, strong, products)
     directions -= stray
     values = np.sqrt(np.maximum(values**2 - np.sum(stray * products, axis=0), 0))
     keep = values > 1
@@ -173,9 +151,6 @@ def _sift(
     # Kept directions have huge coefficients, which would magnify the others' rounding.
     null = directions[:, exact & ~keep.any()]
     return directions[:, keep] / values[keep], null, tuple(chief.tolist())
-
-
-_WeakSums = tuple[Floats, Floats, Bools]
 
 
 def _weak_sums(residuals: Floats, block: Block) -> _WeakSums:
@@ -193,13 +168,3 @@ def _weak_sums(residuals: Floats, block: Block) -> _WeakSums:
 
 def _add_weak(a: _WeakSums, b: _WeakSums) -> _WeakSums:
     return stack_triangles(a[0], b[0]), a[1] + b[1], a[2] | b[2]
-
-
-def _mix(gram: Floats, sparse: Ints, dense: Ints) -> Floats:
-    kept = np.zeros((len(gram), len(sparse)))
-    kept[sparse, np.arange(len(sparse))] = 1 / np.sqrt(np.diag(gram)[sparse])
-    if not len(dense):
-        return kept
-    rest = _residuals(gram, sparse, dense) / np.sqrt(np.diag(gram)[dense])
-    lower = linalg.cholesky(rest.T @ gram @ rest, lower=True)
-    return np.hstack([kept, linalg.solve_triangular(lower, rest.T, lower=True).T])

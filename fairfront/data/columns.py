@@ -1,4 +1,4 @@
-"""What each column of a table holds, and the features it becomes."""
+"""How a file's cells became a column's values. A model keeps this, to read new rows alike."""
 
 import itertools
 from collections import Counter
@@ -6,25 +6,77 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Floats, Ints, Matrix
+from fairfront.data import numerals
+from fairfront.data.column_checks import Repeats, far_outside, long_tail, text_notes
 from fairfront.data.containers import refuse
-from fairfront.data.doubts import Repeats, far_outside, long_tail, text_notes
-from fairfront.data.reading import Reading
-from fairfront.data.wording import failing
-from fairfront.errors import InputError
-from fairfront.messages import Hint, Note
+from fairfront.errors import Hint, InputError, Note, failing
+from fairfront.linalg.matrix import Floats, Ints, Matrix
+
+_KEY = "fairfront.readings"
 
 MAX_FEATURES = 2000
 MISSING = "<missing>"
 _NUMBER_KINDS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
 # Below this many levels a text column is never taken for an identifier.
 _FEW_LEVELS = 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How one column was read.
+
+    Attributes
+    ----------
+    missing_codes
+        The user's own words and numbers for a missing value.
+    unit
+        "%", a currency sign, "days" for a duration, or "". `None` if it was not recorded.
+    decimal
+        The decimal mark, if the user gave it.
+    words_are_missing
+        Whether any cell without a number counted as missing.
+    """
+
+    missing_codes: tuple[str, ...] = ()
+    unit: str | None = ""
+    decimal: str | None = None
+    words_are_missing: bool = False
+
+    def without_codes(self, values: pd.Series) -> pd.Series:
+        """A column that was given in Python, with durations as days and its codes as missing."""
+        if self.unit == "days" and values.dtype.kind == "m":
+            values = (values / pd.Timedelta(days=1)).astype(float)
+        if values.dtype.kind in "iuf":
+            codes = numerals.values(pa.array(self.missing_codes, pa.string()))
+            codes /= 100 if self.unit == "%" else 1
+            if values.dtype.kind == "f":  # as a float32, -9.9 is another number
+                codes = codes.astype(np.dtype(f"f{getattr(values.dtype, 'itemsize', 8)}"))
+            return values.mask(np.isin(values.to_numpy(float, na_value=np.nan), codes))
+        rows, found = pd.factorize(values)
+        texts = pa.array([str(value).strip() for value in found], pa.string())
+        return values.mask(np.append(numerals.is_code(texts, self.missing_codes), False)[rows])
+
+
+class Readings(dict[str, Reading]):
+    """By column. They travel in a data frame's ``attrs``, through any job, to the encoder."""
+
+    @classmethod
+    def of(cls, X: Any) -> Self:
+        return cls(X.attrs.get(_KEY, {}) if isinstance(X, pd.DataFrame) else {})
+
+    def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
+        frame.attrs[_KEY] = self
+        return frame
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # pandas copies attrs for each column that is taken
 
 
 def column_names(frame: pd.DataFrame) -> list[str]:

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Ints, Matrix, Sparse
-from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
+from fairfront.data.column_checks import far_outside, warn
+from fairfront.data.columns import MAX_FEATURES, Column, Readings, check_finite, column_names
 from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, refuse
-from fairfront.data.doubts import far_outside, warn
-from fairfront.data.groups import Group, label, read_membership, split
-from fairfront.data.reading import Readings
-from fairfront.errors import InputError
-from fairfront.messages import Note, listing
+from fairfront.data.groups import Group, group_name, read_membership, split_groups
+from fairfront.errors import InputError, Note
+from fairfront.linalg.matrix import Ints, Matrix, Sparse
+from fairfront.text import listing
 
 
 def check_width(count: int) -> None:
@@ -73,7 +72,7 @@ class Encoder:
     @property
     def feature_names(self) -> tuple[str, ...]:
         names = self.plain_features
-        flags = [f"group={label(group)}" for group in self.groups]
+        flags = [f"group={group_name(group)}" for group in self.groups]
         if self.use_group == "interactions":
             names = [f"{name} × {flag}" for flag in flags for name in names]
         return tuple(names + flags if self.use_group else names)
@@ -114,7 +113,7 @@ class Encoder:
         if self.use_group:
             if A is None:
                 raise InputError("This model uses the group. Pass A as well as X.")
-            values, names = split(A)
+            values, names = split_groups(A)
             frame = as_frame(values, "A")
             check_aligned({"X": X, "A": values}, {"X": table, "A": frame})
             shares = read_membership(frame, names).among(self.groups)

@@ -1,33 +1,38 @@
 """Who belongs to which group."""
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Sparse
 from fairfront.data.containers import (
     as_features,
     as_frame,
     as_numbers,
     factorize,
     is_dask,
-    plain,
+    python_scalar,
     refuse,
     take,
 )
-from fairfront.errors import InputError
-from fairfront.messages import Hint, Option, listing
+from fairfront.errors import Hint, InputError, Note, Option
+from fairfront.linalg.matrix import Sparse
+from fairfront.text import listing
 
 Group: TypeAlias = Hashable
 
 MAX_GROUPS = 100
 # Published probabilities are often rounded to three or four places.
 _SUM_TOLERANCE = 5e-3
+
+_ADVERSE = re.compile(
+    r"(?i)default|delinq|dlq|fraud|recid|bad|charge.?off|churn|reject|denied|fail"
+)
 
 
 class GroupProbabilities:
@@ -52,7 +57,7 @@ class GroupProbabilities:
         if not isinstance(names, Iterable):
             raise InputError(f"groups={groups!r} is not a list. Pass one name for each column.")
         self.probabilities = probabilities
-        self.groups: tuple[Group, ...] = tuple(plain(name) for name in names)
+        self.groups: tuple[Group, ...] = tuple(python_scalar(name) for name in names)
         if width < 2 or len(self.groups) != width or len(set(self.groups)) != width:
             raise InputError(
                 f"GroupProbabilities has {width} column(s), named {listing(self.groups)}. "
@@ -96,7 +101,7 @@ class Membership:
         return sp.csr_array((shares.data, columns[shares.indices], shares.indptr), shape=shape)
 
 
-def split(A: Any) -> tuple[Any, tuple[Group, ...] | None]:
+def split_groups(A: Any) -> tuple[Any, tuple[Group, ...] | None]:
     """The values of ``A``, and the groups' names if the values are probabilities."""
     return (A.probabilities, A.groups) if isinstance(A, GroupProbabilities) else (A, None)
 
@@ -125,7 +130,7 @@ def read_membership(
         own, values = factorize(column, "A")
         check(own < 0, "{A} is missing")
         check_count(len(values))
-        found = [plain(value) for value in values]
+        found = [python_scalar(value) for value in values]
         endless = np.array([value in (np.inf, -np.inf) for value in found], dtype=bool)
         check(endless[own], "{A} is infinite")
         codes, pairs = pd.factorize(codes * len(found) + own)
@@ -157,9 +162,53 @@ def in_order(groups: Iterable[Group]) -> tuple[Group, ...]:
 
 def spoken(group: Group) -> str:
     """A group's name in a sentence, where a bare 0 or False would be misread."""
-    return label(group) if isinstance(group, str | tuple) else f"group {group}"
+    return group_name(group) if isinstance(group, str | tuple) else f"group {group}"
 
 
-def label(group: Group) -> str:
+def group_name(group: Group) -> str:
     """A group's name for people."""
     return " & ".join(map(str, group)) if isinstance(group, tuple) else str(group)
+
+
+@dataclass(frozen=True)
+class Titles:
+    """The names of the columns of ``A`` and ``y``. Arrays and group probabilities have none."""
+
+    groups: tuple[str, ...] = ()
+    outcome: str | None = None
+
+    @classmethod
+    def of(cls, A: Any, y: Any) -> Self:
+        return cls(_column_names(A), next(iter(_column_names(y)), None))
+
+    def group(self, group: Group) -> str:
+        values = group if isinstance(group, tuple) and len(self.groups) > 1 else (group,)
+        if len(values) != len(self.groups):
+            return spoken(group)
+        return " & ".join(f"{name} = {v}" for name, v in zip(self.groups, values, strict=True))
+
+    def label(self, value: object) -> str:
+        return f"{self.outcome or 'outcome'} = {value}"
+
+
+def assumed_outcome(label: str, positive: object, other: object) -> Note:
+    """That the good outcome was assumed. It is a warning if the name suggests a bad one."""
+    return (Note.warning if _ADVERSE.search(label) else Note)(
+        "positive_assumed",
+        "It was assumed that {label} = {positive} is the good outcome, which decides whose "
+        "gap is measured. If it is the bad one, give {other}.",
+        label=label,
+        positive=positive,
+        other=Option("pos_label", other),
+    )
+
+
+def _column_names(values: Any) -> tuple[str, ...]:
+    # A table also answers to the name of any of its columns, so its type is asked.
+    if hasattr(type(values), "column_names"):
+        names = values.column_names
+    elif hasattr(type(values), "columns"):
+        names = values.columns
+    else:
+        names = [getattr(values, "name", None)] if hasattr(values, "to_frame") else []
+    return tuple(names) if all(isinstance(name, str) and name for name in names) else ()

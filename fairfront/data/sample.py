@@ -9,23 +9,109 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.arrays import Floats, Ints, Matrix, Sparse, scale_rows
-from fairfront.data.arrow import stored_index
-from fairfront.data.columns import Column, Tally, named_columns, tally
-from fairfront.data.containers import is_dask
-from fairfront.data.doubts import Repeats
-from fairfront.data.encoding import Encoder, check_width
-from fairfront.data.groups import Group, check_count, in_order, split
-from fairfront.data.parts import Part, checked_parts
-from fairfront.data.profile import Profile
-from fairfront.data.reading import Reading, Readings
-from fairfront.data.rows import Rows
-from fairfront.data.titles import Titles, assumed_outcome
-from fairfront.errors import InputError
-from fairfront.messages import Hint, Note, Option, listing
+from fairfront.data.column_checks import Repeats
+from fairfront.data.columns import Column, Reading, Readings, Tally, named_columns, tally
+from fairfront.data.containers import (
+    as_column,
+    as_features,
+    as_frame,
+    as_numbers,
+    check_aligned,
+    factorize,
+    is_dask,
+    python_scalar,
+    refuse,
+    stored_index,
+    take,
+)
+from fairfront.data.encoding import Encoder, check_width, checked_features
+from fairfront.data.groups import (
+    Group,
+    Membership,
+    Titles,
+    assumed_outcome,
+    check_count,
+    in_order,
+    read_membership,
+    split_groups,
+)
+from fairfront.data.passes import Job, LocalRows, Piece, Rows, pieces
+from fairfront.errors import Hint, InputError, Note, Option
+from fairfront.linalg.basis import Profile
+from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse, scale_rows
+from fairfront.text import listing
 
 # Rounding moves a mean by less than this share of the feature's size; another row order, by more.
 _SAME = 1e-9
+
+
+_Counts = tuple[Floats, Floats, Profile, Floats | None]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Validated rows, without those of weight zero. ``y`` holds positions in ``labels``."""
+
+    X: Any
+    A: Membership
+    y: Ints
+    labels: list[Any]
+    weight: Floats
+    index: Ints
+    n_rows: int
+
+
+def convert(given: dict[str, Any], start: int = 0) -> dict[str, Any]:
+    """``X``, ``A``, ``y`` and perhaps ``sample_weight`` in standard containers, aligned."""
+    readers = {"X": as_features, "A": as_frame}
+    converted = {name: readers.get(name, as_column)(values, name) for name, values in given.items()}
+    check_width(converted["X"].shape[1])
+    check_aligned(given, converted, start)
+    return converted
+
+
+def checked_parts(X: Any, A: Any, y: Any, sample_weight: Any, job: Job) -> Rows[Part]:
+    values, names = split_groups(A)
+    given = {"X": X, "A": values, "y": y}
+    if sample_weight is not None:
+        given["sample_weight"] = sample_weight
+    if any(is_dask(values) for values in given.values()):
+        # Dask is optional, and is there if its collections are.
+        from fairfront.data.dask_rows import dask_rows
+
+        return dask_rows(given, job).derive(_converted).derive(partial(check_part, names))
+    return LocalRows(list(pieces(0, convert(given)))).derive(partial(check_part, names))
+
+
+def _converted(piece: Piece) -> Piece:
+    return piece[0], convert(piece[1], piece[0])
+
+
+def check_part(names: tuple[Group, ...] | None, piece: Piece) -> Part:
+    """Validate the rows that begin at a given row. ``names`` marks ``A`` as probabilities."""
+    start, given = piece
+    A = read_membership(given["A"], names, start)
+    y, labels = factorize(given["y"], "y")
+    refuse(y < 0, "{y} is missing", "Drop the rows that have no label.", start, y=Option("y"))
+    if len(labels) > 10:
+        raise InputError(
+            "{y} must hold two labels, but holds {n:,}, such as {labels}. "
+            "If it is continuous, cut it at a threshold.",
+            n=len(labels),
+            labels=[python_scalar(value) for value in labels[:3]],
+        )
+    X = checked_features(given["X"], start)
+    n = len(y)
+    weight, index = np.ones(n), np.arange(start, start + n)
+    if "sample_weight" in given:
+        weight = as_numbers(given["sample_weight"], "sample_weight", start)
+        remedy = "Use weights of 0 or more."
+        refuse(weight < 0, "{name} is negative", remedy, start, name=Option("sample_weight"))
+    if not weight.all():
+        keep = np.flatnonzero(weight)
+        X, y, weight, index = take(X, keep), y[keep], weight[keep], index[keep]
+        A = Membership(A.groups, A.shares[keep])
+    return Part(X, A, y, [python_scalar(value) for value in labels], weight, index, n)
 
 
 @dataclass(frozen=True)
@@ -72,7 +158,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Census:
+class GroupCounts:
     """The size of each cell, as a share of the weight and in rows; cell ``2g + y``."""
 
     groups: tuple[Group, ...]
@@ -94,7 +180,7 @@ class Census:
 @dataclass(frozen=True)
 class Sample:
     rows: Rows[Block]
-    census: Census
+    counts: GroupCounts
     encoder: Encoder
     profile: Profile
     notes: tuple[Note, ...]
@@ -106,7 +192,7 @@ class Sample:
         if self.cell_sums is None:
             return
         size = np.maximum(np.abs(self.profile.low), np.abs(self.profile.high))
-        if (np.abs(cell_sums - self.cell_sums) > _SAME * np.outer(self.census.share, size)).any():
+        if (np.abs(cell_sums - self.cell_sums) > _SAME * np.outer(self.counts.share, size)).any():
             raise InputError(
                 "The input gave other rows when they were read again. A join, a shuffle or a "
                 "random step can do that. Take {X}, {A} and {y} from one table, after {how}"
@@ -171,9 +257,10 @@ def read_sample(
     sample_weight: Any = None,
     pos_label: Any = None,
     use_group: str | None = None,
+    job: Job | None = None,
 ) -> Sample:
     """Validate and encode the user's input, in two passes. The input is never changed."""
-    parts = checked_parts(X, A, y, sample_weight)
+    parts = checked_parts(X, A, y, sample_weight, job or Job())
     survey = parts.fold(_Survey.of, _Survey.merge)
     if not survey.n_rows:
         raise InputError("{X}, {A} and {y} have no rows. Pass one row per person.", X=Option("X"))
@@ -181,7 +268,7 @@ def read_sample(
         how = "is zero in every row" if survey.weight == 0 else "overflows when summed"
         raise InputError("{sample_weight} {how}. Pass positive weights of ordinary size.", how=how)
     labels = _order_labels(survey.labels, pos_label)
-    groups = in_order(split(A)[1] or survey.groups)
+    groups = in_order(split_groups(A)[1] or survey.groups)
     if len(groups) < 2:
         raise InputError(
             "{A} holds one group only, {group!r}. A gap needs at least two: "
@@ -200,16 +287,16 @@ def read_sample(
     check_width(len(encoder.feature_names))
     rows = parts.derive(partial(_encode, encoder, labels[1], survey.weight))
     share, count, profile, sums = rows.fold(partial(_count, not rows.in_memory), _merge_counts)
-    census = Census(groups, labels, share, count, survey.n_rows, Titles.of(A, y))
+    counts = GroupCounts(groups, labels, share, count, survey.n_rows, Titles.of(A, y))
     if survey.tallies is None:
         encoder = _measured(encoder, profile)
     doubts = (note for k, own in enumerate(survey.repeats) for note in own.notes(f"x{k}"))
     notes = (*doubts, *_notes(X, survey.tallies or []))
     # In Python 1 is positive by convention, so only a name that suggests otherwise is worth a word.
-    assumed = assumed_outcome(census.titles.outcome or "", labels[1], labels[0])
+    assumed = assumed_outcome(counts.titles.outcome or "", labels[1], labels[0])
     if pos_label is None and assumed.level == "warning":
         notes = (assumed, *notes)
-    return Sample(rows, census, encoder, profile, notes, sums)
+    return Sample(rows, counts, encoder, profile, notes, sums)
 
 
 def _measured(encoder: Encoder, profile: Profile) -> Encoder:
@@ -256,9 +343,6 @@ def _encode(encoder: Encoder, pos_label: Any, total: float, part: Part) -> Block
     return Block(encoder.encode(part.X, shares)[0], cells, weight, weight * y, part.index)
 
 
-_Counts = tuple[Floats, Floats, Profile, Floats | None]
-
-
 def _count(with_sums: bool, block: Block) -> _Counts:
     cells = block.cells.T
     rows = cells @ (1 / block.weight)
@@ -295,3 +379,37 @@ def _notes(X: Any, tallies: list[Tally]) -> Iterator[Note]:
             "with a suffix, and a limit on one does not bind the others. Drop any copy."
         )
         yield Note.warning("repeated_columns", text, columns=list(map(str, twice.unique())))
+
+
+def merge_equal(block: Block) -> Block:
+    """The block with one row for each distinct row of features."""
+    X, n = block.X, len(block.X)
+    codes, found = pd.factorize(_fingerprint(X))
+    if len(found) == n:
+        return block
+    first = np.empty(len(found), dtype=np.intp)
+    first[codes[::-1]] = np.arange(n)[::-1]
+    # Equal fingerprints only suggest equal rows. A row that differs stays on its own.
+    twins = X.take(first[codes])
+    differs = (twins.dense != X.dense).any(axis=1) | (
+        np.diff((twins.sparse != X.sparse).indptr) > 0
+    )
+    alone = np.flatnonzero(differs)
+    codes[alone] = len(first) + np.arange(len(alone))
+    first = np.concatenate([first, alone])
+    gather = sp.csr_array((np.ones(n), (codes, np.arange(n))), shape=(len(first), n))
+    return Block(
+        X.take(first),
+        gather @ block.cells,
+        gather @ block.weight,
+        gather @ block.positive,
+        block.index[first],
+    )
+
+
+def _fingerprint(X: Matrix) -> Floats:
+    direction = np.random.default_rng(0).uniform(1, 2, X.width)
+    size = np.abs(X.dense[:1024]).max(axis=0, initial=0)
+    # einsum, unlike BLAS, rounds every row in the same way.
+    dense = np.einsum("ij,j->i", X.dense, direction[X.dense_at] / np.where(size > 0, size, 1))
+    return np.asarray(dense + X.sparse @ direction[X.sparse_at])

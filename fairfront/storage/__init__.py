@@ -1,5 +1,178 @@
 """Save solutions, frontiers and models as JSON, and load them. See ``docs/saving.md``."""
 
-from fairfront.storage._file import load, save
+import hashlib
+import json
+from importlib import metadata
+from pathlib import Path
+from typing import Any
 
-__all__ = ["load", "save"]
+from pydantic import ValidationError
+
+from fairfront.errors import InputError
+from fairfront.frontier.result import Frontier, Solution
+from fairfront.models.features import UnknownKind, require
+from fairfront.models.fitted import Fitted
+from fairfront.policy.result import Policy
+from fairfront.storage import format1, schema
+from fairfront.storage.atomic import StrPath, checked_path, replacing
+from fairfront.storage.records import (
+    read_frontier,
+    read_inputs,
+    read_model,
+    read_policy,
+    read_solution,
+    write_frontier,
+    write_model,
+    write_policy,
+    write_solution,
+)
+
+_FORMAT, _VERSION = "fairfront", 2
+_REMEDY = "Restore it from a copy, or save the result again."
+
+
+def save(result: Solution | Frontier | Policy | Fitted, path: StrPath) -> None:
+    """Write a solution, a frontier, a policy or a model to a JSON file, completely or not at all.
+
+    The file holds the encoding of the columns, the coefficients and, for a solution or a frontier,
+    the settings and the certificate. It holds no code and no training rows. It does hold the levels
+    of text columns and, for a table of scores, each distinct row of features with its score.
+
+    Parameters
+    ----------
+    result : Solution, Frontier, Policy or a fitted model
+    path : str or path-like
+        A file that exists is replaced.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be written, or a group or label is not text, a number, a boolean or a
+        tuple of those.
+    """
+    version = f"fairfront {metadata.version('fairfront')}"
+    header = {"format": _FORMAT, "version": _VERSION, "written_by": version, "sha256": ""}
+    try:
+        document = schema.File.model_validate(header | {"content": _write(result)}).model_dump()
+    except ValidationError as error:
+        raise InputError(f"Cannot save this result: {_first(error)}. Fit it again.") from error
+    document["sha256"] = _digest(document["content"])
+    text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
+    with replacing(checked_path(path)) as temporary:
+        # A lone surrogate in a name has no UTF-8 form, and this writes JSON's own escape for it.
+        temporary.write_bytes(f"{text}\n".encode(errors="backslashreplace"))
+
+
+def load(path: StrPath) -> Any:
+    """Read what :func:`save` wrote, in this release or an earlier one. No code is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    Solution, Frontier, Policy or a fitted model
+        Whichever was saved. Its scores are identical to the original's.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, edited, of another format or from a newer release.
+    """
+    document = _parse(checked_path(path))
+    _check_header(document, path)
+    try:
+        saved = schema.File.model_validate(_upgraded(document))
+        same = saved.sha256 == _digest(document["content"])
+        require(same, "its content does not match its checksum, so it has been changed")
+        return _read(saved.content)
+    except UnknownKind as error:
+        raise InputError(f"Cannot load {path}: {error}") from error
+    except (ValueError, RecursionError) as error:
+        problem = _first(error) if isinstance(error, ValidationError) else str(error).rstrip(".")
+        raise InputError(f"{path} is damaged: {problem}. {_REMEDY}") from error
+
+
+def _upgraded(document: Any) -> Any:
+    if document.get("version") != 1:
+        return document
+    try:
+        return document | {"content": format1.upgrade(document["content"])}
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise ValueError(f"at content, a field is missing or misshapen ({error})") from error
+
+
+def _write(result: object) -> dict[str, Any]:
+    if isinstance(result, Solution):
+        return write_solution(result)
+    if isinstance(result, Frontier):
+        return write_frontier(result)
+    if isinstance(result, Policy):
+        return write_policy(result)
+    if isinstance(result, Fitted):
+        return write_model(result)
+    raise InputError(
+        f"Cannot save this {type(result).__name__}. Call save(result, path) with a Solution, a "
+        "Frontier, a Policy or a model, such as an audit's alternative or a classifier's solution_."
+    )
+
+
+def _read(saved: Any) -> Any:
+    if isinstance(saved, schema.SavedPolicy):
+        return read_policy(saved)
+    if isinstance(saved, schema.SavedSolution):
+        return read_solution(saved)
+    if isinstance(saved, schema.SavedFrontier):
+        return read_frontier(saved)
+    return read_model(read_inputs(saved.inputs), saved.model)
+
+
+def _digest(content: object) -> str:
+    """Of the values and not the bytes, so that indentation and line endings may change."""
+    # Other JSON tools write 1.0 as 1.
+    values = json.loads(json.dumps(content), parse_float=_plainest)
+    canonical = json.dumps(values, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def _plainest(number: str) -> float:
+    return int(value) if (value := float(number)).is_integer() else value
+
+
+def _parse(path: StrPath) -> Any:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if data.startswith(b"\x80"):
+        raise InputError(
+            f"{path} looks like a pickle, which load never runs. "
+            "If you trust it, read it with pickle or joblib."
+        )
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not complete JSON ({error}): it is cut short, damaged or not a fairfront "
+            f"file. {_REMEDY}"
+        ) from error
+
+
+def _check_header(document: Any, path: StrPath) -> None:
+    if not isinstance(document, dict) or document.get("format") != _FORMAT:
+        raise InputError(f"{path} is JSON, but not a fairfront file. Pass a file that save wrote.")
+    version = document.get("version")
+    if isinstance(version, int) and version > _VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {_VERSION}. "
+            "Upgrade fairfront."
+        )
+
+
+def _first(error: ValidationError) -> str:
+    first = error.errors()[0]
+    problem = first["msg"].removeprefix("Value error, ")
+    # A model or a feature map checks its own parameters, and does not know its place in the file.
+    place = "content…params." * (error.title != "File") + ".".join(map(str, first["loc"]))
+    return f"at {place or 'the top'}, {problem[0].lower()}{problem[1:]}"

@@ -1,0 +1,36 @@
+from . import datasets as datasets
+from .data.groups import GroupProbabilities as GroupProbabilities
+from .errors import FairfrontError as FairfrontError
+from .errors import InfeasibleError as InfeasibleError
+from .errors import InputError as InputError
+from .errors import SolverError as SolverError
+from .estimator import GammaFairClassifier as GammaFairClassifier
+from .estimator import imbalance_scorer as imbalance_scorer
+from .evaluation.audit import audit as audit
+from .evaluation.compare import compare as compare
+from .evaluation.cross_validate import cross_validate as cross_validate
+from .evaluation.evaluate import evaluate as evaluate
+from .frontier.certificate import Certificate as Certificate
+from .frontier.formulate import formulate as formulate
+from .frontier.result import Frontier as Frontier
+from .frontier.result import Solution as Solution
+from .frontier.rule import Point as Point
+from .frontier.rule import disqualifies as disqualifies
+from .frontier.solve import solve_gamma_fair as solve_gamma_fair
+from .frontier.solve import trace_frontier as trace_frontier
+from .metrics.losses import LogLoss as LogLoss
+from .metrics.losses import SquaredLoss as SquaredLoss
+from .models.around import Around as Around
+from .models.boosted import Boosted as Boosted
+from .models.least_squares import Linear as Linear
+from .models.least_squares import Mixture as Mixture
+from .models.logistic import Logistic as Logistic
+from .models.scorecard import Scorecard as Scorecard
+from .models.tabular import Tabular as Tabular
+from .policy.result import Policy as Policy
+from .policy.solve import solve_policy as solve_policy
+from .report import write_report as write_report
+from .storage import load as load
+from .storage import save as save
+
+__version__: str

@@ -1,0 +1,245 @@
+"""The commands and their help. Nothing heavy is imported until one runs."""
+
+import io
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from functools import wraps
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import click
+
+from fairfront.cli import flags
+from fairfront.cli.flags import class_options, policy_options
+from fairfront.cli.status import DONE, PIPE_CLOSED, guarded, interrupted
+
+_PEOPLE = "--label repaid --positive yes --group sex"
+
+
+def _examples(*commands: str) -> str:
+    # Click leaves a paragraph unwrapped if it starts with \b.
+    return "\b\nExamples:\n" + "\n".join(f"  fairfront {command}" for command in commands)
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=_examples("demo", f"solve loans.csv {_PEOPLE} --gamma 0.05 --report report.html"),
+)
+@click.version_option(package_name="fairfront", prog_name="fairfront")
+def app() -> None:
+    """Is there a less discriminatory model that is nearly as accurate?
+
+    Reads CSV, TSV, Parquet and xlsx. COLS are column names, separated by commas.
+
+    Exit status: 0 done, 1 audit disqualified, 2 bad input, 3 infeasible or solver failure.
+    """
+
+
+def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
+    """Declare a command by its flags and help. The function of its name in `module` runs it."""
+
+    def declare(declared: Callable[[], None]) -> click.Command:
+        def work(flags: SimpleNamespace) -> Any:
+            return getattr(import_module(f"fairfront.cli.{module}"), declared.__name__)(flags)
+
+        run = wraps(declared)(lambda **given: guarded(lambda: work(SimpleNamespace(**given))))
+        return app.command(cls=flags.Command, short_help=summary, epilog=_examples(*examples))(run)
+
+    return declare
+
+
+@_command(
+    "solve",
+    "Find the most accurate model that nothing disqualifies.",
+    f"solve loans.csv {_PEOPLE} --gamma 0.05 \\\n      --report report.html --out model.json",
+    f"solve loans.xlsx {_PEOPLE} --max-gap 0.02 \\\n      --exclude id --min-coef income=0",
+)
+@flags.people
+@flags.features
+@flags.validation
+@flags.gamma
+@flags.fairness("--max-gap", "X", "Instead of --gamma: the largest gap allowed.", type=flags.AMOUNT)
+@flags.fairness("--max-loss-increase", "X", "Or the most loss to give up.", type=flags.AMOUNT)
+@flags.measures
+@flags.hypothesis
+@class_options
+@flags.seed
+@flags.decision_rule
+@flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
+@flags.report
+@flags.plot
+@flags.as_json
+@flags.reading
+@flags.scheduler
+def solve() -> None:
+    """Find the most accurate model that no fairer alternative disqualifies.
+
+    FILE is a table with one row for each person, or a folder of Parquet files.
+    """
+
+
+@_command(
+    "solve",
+    "Trace the trade-off between loss and gap, to choose gamma.",
+    f"frontier loans.csv {_PEOPLE} --plot frontier.png",
+)
+@flags.people
+@flags.features
+@flags.measures
+@flags.hypothesis
+@class_options
+@flags.seed
+@flags.model("--points", "N", "How many points to solve; up to 60 by default.", type=int)
+@flags.output("--out", "FILE", "Save every point's model, as JSON.")
+@flags.plot
+@flags.as_json
+@flags.reading
+@flags.scheduler
+def frontier() -> None:
+    """Trace the trade-off between loss and gap, and show what each gamma would choose.
+
+    FILE is a table with one row for each person, or a folder of Parquet files.
+    """
+
+
+@_command(
+    "solve",
+    "Find the best decisions at a required approval ratio.",
+    f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n"
+    "      --approval-rate 0.7 --confidence 0.95 --out policy.json",
+    f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n"
+    "      --around score --payoffs interest,loss --cost amount --budget 5e6",
+)
+@flags.people
+@flags.features
+@flags.validation
+@policy_options
+@class_options
+@flags.seed
+@flags.output("--out", "FILE", "Save the policy, as JSON, for the command predict.")
+@flags.report
+@flags.plot
+@flags.as_json
+@flags.reading
+@flags.scheduler
+def policy() -> None:
+    """Find the most valuable group-blind rule for approving people that meets a target.
+
+    FILE is a table with one row for each person, or a folder of Parquet files.
+    """
+
+
+@_command(
+    "judge",
+    "Rank models that you already have.",
+    f"compare scored.csv {_PEOPLE} --score old,new --gamma 0.05",
+)
+@flags.people
+@flags.column("--score", "COLS", "Each model's scores, in [0, 1].", multiple=True, required=True)
+@flags.calibrate
+@flags.validation
+@flags.gamma
+@flags.measures
+@flags.decision_rule
+@flags.report
+@flags.plot
+@flags.as_json
+@flags.reading
+@flags.scheduler
+def compare() -> None:
+    """Rank models by effective unfairness and, given --gamma, choose the most accurate fair one.
+
+    FILE holds their scores, for rows that none was trained on. It may be a folder of Parquet files.
+    """
+
+
+@_command(
+    "judge",
+    "Test a model's scores for a fairer alternative.",
+    f"audit scored.csv {_PEOPLE} --score old \\\n      --gamma 0.05 --report audit.html",
+)
+@flags.people
+@flags.column("--score", "COL", "The model's scores, in [0, 1].", multiple=True, required=True)
+@flags.calibrate
+@flags.validation
+@flags.features
+@flags.fairness("--gamma", "X", "Exit with status 1 if disqualified at this rate.", type=float)
+@flags.notion("equal_opportunity")
+@flags.loss
+@flags.seed
+@flags.decision_rule
+@flags.output("--out", "FILE", "Save the fairer alternative, if one is found, as JSON.")
+@flags.report
+@flags.as_json
+@flags.reading
+def audit() -> None:
+    """Test whether a group-blind correction disqualifies a model's scores on new people.
+
+    FILE holds its scores for rows that it was not trained on, with those it turned down.
+    """
+
+
+@_command(
+    "predict",
+    "Score new rows with a saved model.",
+    "predict model.json applicants.csv --out scored.csv",
+    "predict alternative.json applicants.csv --score old --out corrected.xlsx",
+)
+@click.argument("model")
+@click.argument("file")
+@flags.column("--score", "COL", "The old scores, for an audit's alternative.", multiple=True)
+@flags.column("--group", "COLS", "The group, for a model that uses it.", multiple=True)
+@flags.column("--group-probabilities", "COLS", "Or its probabilities.", multiple=True)
+@flags.fairness("--gamma", "X", "Chooses the model, if MODEL is a saved frontier.", type=float)
+@flags.gain
+@flags.threshold
+@flags.output("--out", "FILE", "A .csv, .tsv, .parquet or .xlsx file.", required=True)
+@flags.output("--score-column", "NAME", "The new column's name; score by default.", default="score")
+@flags.output("--reasons", "N", "Add the N columns that lowered each score most.", type=flags.SOME)
+@flags.as_json
+@flags.reading
+@flags.scheduler
+def predict() -> None:
+    """Write every row of FILE, in order and as typed, with its score or decision from MODEL.
+
+    MODEL is what --out saved. If FILE is a folder of Parquet files, --out is a new folder.
+    """
+
+
+@_command("solve", "Solve the Adult census data, and write a report.", "demo --out my-demo")
+@flags.output("--out", "FOLDER", "Where its files go; out by default.", default="out")
+@flags.as_json
+def demo() -> None:
+    """Solve all 48,842 rows of Adult with both classes, and write a plot and a report."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run a command, and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Many Windows code pages have no γ.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # As an exception, a request to stop removes any temporary file on its way out.
+    # Windows has no SIGHUP, and nohup has asked for it to be ignored.
+    stops = signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)
+    previous = {stop: own for stop in stops if (own := signal.getsignal(stop)) != signal.SIG_IGN}
+    for number in previous:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        status = copy_context().run(app.main, arguments, "fairfront", standalone_mode=False) or DONE
+    except click.ClickException as error:
+        status = error.exit_code
+        with suppress(OSError):
+            error.show()
+    except (click.Abort, KeyboardInterrupt):
+        status = interrupted()
+    except SystemExit as stop:
+        # Click's own status for help that is piped to nobody is 1, which is a verdict here.
+        status = PIPE_CLOSED if stop.code == 1 else stop.code
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    sys.exit(status)

@@ -1,0 +1,293 @@
+"""Give one column its type, or say which cell stands in the way."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fairfront.cli.files.table import (
+    MISSING,
+    MISSING_NUMBER,
+    Table,
+    known_levels,
+    merged_levels,
+    na_flag,
+    tidy,
+)
+from fairfront.data import numerals
+from fairfront.data.columns import Reading
+from fairfront.data.containers import as_text
+from fairfront.data.numerals import matches, number_pattern
+from fairfront.errors import InputError, Note, failing
+from fairfront.text import counted, listing, quoted
+
+Mask = NDArray[np.bool_]
+
+# Each level becomes a coefficient. Past these counts a column is an identifier or free text.
+_MAX_LEVELS = 1000
+_MAX_MOSTLY_UNIQUE_LEVELS = 50
+_WHEN = {"--number": "all such cells do", "--text": "the column holds categories"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column as its distinct texts and a code for each row, so that each text is judged once.
+
+    Every mask here has one entry per distinct text. Remarks for the user go to `notes`.
+    """
+
+    table: Table
+    name: str
+    texts: pa.Array
+    codes: NDArray[np.int32]
+    notes: list[Note]
+    fitted: Reading | None  # how a model's training read it
+
+    @classmethod
+    def of(cls, table: Table, name: str, notes: list[Note], fitted: Reading | None = None) -> Self:
+        cells = table.column(name)
+        if pa.types.is_duration(cells.type):
+            # A model that recorded no unit was fitted on the stored ticks.
+            ticks = fitted is not None and fitted.unit is None
+            days = cells.cast(pa.int64()) if ticks else cells.to_pandas() / pd.Timedelta(days=1)
+            cells = pa.chunked_array([pa.array(days)])
+        problem = f"Column {quoted(name)} of {table.source} holds neither numbers nor text"
+        with failing(problem, pa.ArrowException, remedy="Leave it out with --exclude."):
+            coded = pc.utf8_trim_whitespace(as_text(cells)).combine_chunks().dictionary_encode()
+        return cls(table, name, coded.dictionary, np.asarray(coded.indices), notes, fitted)
+
+    @cached_property
+    def reading(self) -> Reading:
+        """What a model must know to read new rows alike."""
+        fitted, options = self.fitted or Reading(), self.table.options
+        codes = dict.fromkeys([*fitted.missing_codes, *self.table.missing_codes(self.name)])
+        lenient = fitted.words_are_missing or self.name in self.table.find_all(options.number)
+        return Reading(tuple(codes), "", options.decimal, lenient)
+
+    @cached_property
+    def unit(self) -> str:
+        """The percent or currency sign of a column of numbers, or the unit of a duration."""
+        if pa.types.is_duration(self.table.column(self.name).type):
+            return "days"
+        if (bare := numerals.bare(self.texts)) is self.texts:
+            return ""
+        units, numbers = numerals.units(self.texts), matches(bare, numerals.NUMBER) & ~self._coded
+        found = set(units.filter(numbers).unique().to_pylist())
+        kinds = sorted(found if "%" in found else found - {""})
+        if len(kinds) > 1:
+            one, other = (self._first(numbers & np.asarray(pc.equal(units, k))) for k in kinds[:2])
+            raise self._error(f"mixes units: {one} and {other}. Correct the file.")
+        return "".join(kinds)
+
+    def truth_as_digits(self) -> Self:
+        """A model fitted on a boolean column knows it as a number."""
+        if self.reading.words_are_missing:
+            return self
+        found = pc.index_in(pc.utf8_lower(self.texts), pa.array(["false", "true"]))
+        return replace(self, texts=pc.coalesce(found.cast(pa.string()), self.texts))
+
+    def missing(self, words: frozenset[str]) -> Mask:
+        """Mark blanks, the given words and the user's own codes."""
+        found = pc.is_in(pc.utf8_lower(self.texts), pa.array(["", *words]))
+        return np.asarray(found, dtype=np.bool_) | self._coded
+
+    def holds(self, codes: Sequence[str]) -> Mask:
+        if not codes:
+            return np.zeros(len(self.texts), dtype=np.bool_)
+        mark = numerals.decimal_evidence(pa.table([self.texts], ["texts"])) or self.reading.decimal
+        mark = mark or (self.fitted and self.fitted.decimal) or self.table.decimal
+        return numerals.is_code(self.texts, codes, mark or ".")
+
+    @cached_property
+    def _coded(self) -> Mask:
+        return self.holds(self.reading.missing_codes)
+
+    def as_feature(self) -> NDArray[np.float64] | pd.Categorical:
+        """Return numbers or levels, whichever the cells plainly are."""
+        present = ~self.missing(MISSING_NUMBER)
+        bare = numerals.bare(self.texts)
+        numeric = present & matches(bare, numerals.NUMBER)
+        ways_out = f"Give --text {quoted(self.name)} to treat it as categories, or --exclude it."
+        if not present.any() or self._mostly(numeric, present):
+            padded = numeric & matches(self.texts, numerals.LEADING_ZERO)
+            if padded.any():
+                raise self._error(
+                    f"has leading zeros, as codes do: {self._first(padded)}. If it is a quantity, "
+                    f"give --number {quoted(self.name)}. {ways_out}"
+                )
+            return self.as_numbers("--number", "--text")
+        self._refuse_dates(present)
+        levels, rows = present.sum(), present[self.codes].sum()
+        if levels > _MAX_LEVELS or levels > max(_MAX_MOSTLY_UNIQUE_LEVELS, rows / 2):
+            raise self._error(
+                f"has {levels:,} different texts in {rows:,} rows, like an identifier. {ways_out}"
+            )
+        if self._mostly(numbered := present & numerals.amounts(self.texts), present):
+            raise self._error(
+                f"has {levels:,} different texts with numbers in them, such as "
+                f"{self._first(numbered)}. If they are amounts or dates, write them as plain "
+                f"numbers, without a unit. {ways_out}"
+            )
+        return self.as_levels(MISSING)
+
+    def as_numbers(self, *remedies: str) -> NDArray[np.float64]:
+        """Return floats, NaN where missing.
+
+        `remedies` are the flags, of --number and --text, that an error may offer.
+        """
+        present = ~self.missing(MISSING_NUMBER)
+        bare = numerals.bare(self.texts)
+        decimal, readable = self._decimal(bare, present)
+        values = np.full(len(self.texts), np.nan)
+        values[readable] = numerals.to_floats(bare.filter(readable), decimal)
+        values /= 100 if self.unit == "%" else 1  # as a spreadsheet stores a percentage
+        stray = present & ~np.isfinite(values)
+        if stray.any():
+            self._refuse_dates(present, offer_text="--text" in remedies)
+            found = f"{self._count(stray, 'cell')} without a number, first {self._first(stray)}"
+            lenient = self.reading.words_are_missing and (readable.any() or self.fitted)
+            if not (lenient and remedies):
+                word = self.texts[self.codes[np.argmax(stray[self.codes])]].as_py()
+                others = "".join(f", or {r} {quoted(self.name)} if {_WHEN[r]}" for r in remedies)
+                remedy = f"give {na_flag(self.name, word)} if that means missing{others}"
+                raise self._error(f"has {found}. Correct the file, or {remedy}.")
+            text = "Column {column!r} has {found}; taken as missing."
+            self._warn("taken_as_missing", text, stray, found=found)
+            values[stray] = np.nan
+        if self.fitted and self.fitted.unit not in (None, self.unit) and readable.any():
+            text = (
+                "Column {column!r} is in {now}, as in {first}, but was in {then} in training. "
+                "Nothing was converted, except that 35% is always read as 0.35."
+            )
+            now, then = (unit or "plain numbers" for unit in (self.unit, self.fitted.unit))
+            self._warn("other_unit", text, readable, now=now, then=then)
+        return values[self.codes]
+
+    def as_levels(self, missing_words: frozenset[str]) -> pd.Categorical:
+        """Return a categorical in which the spellings of a value are one level."""
+        present = ~self.missing(missing_words)
+        spellings = self.texts.filter(present).to_pylist()
+        counts = np.bincount(self.codes, minlength=len(present))[present]
+        levels = merged_levels(spellings, counts.tolist())
+        merged = sorted(
+            {old for old, new in zip(spellings, levels, strict=True) if tidy(old) != new}
+        )
+        if merged:
+            text = "In column {column!r}, merged with another spelling: {spellings:5}."
+            self.notes.append(Note("merged_spellings", text, column=self.name, spellings=merged))
+        return self._categorical(present, levels, sorted(set(levels)))
+
+    def as_known_levels(self, known: Sequence[Hashable], *, closed: bool) -> pd.Categorical:
+        """Return a categorical of a model's levels, then any new ones unless `closed`."""
+        spellings = self.texts.to_pylist()
+        found = known_levels(spellings, known)
+        seen = np.array([level is not None for level in found], dtype=np.bool_)
+        if self.table.column(self.name).null_count:  # then a blank is never a level
+            seen &= ~self.missing(frozenset())
+        present = (seen | ~self.missing(MISSING)) & ~self._coded
+        unseen = present & ~seen
+        if closed and unseen.any():
+            raise self._error(
+                f"has {self._count(unseen, 'row')} with a value that the model does not know, "
+                f"first {self._first(unseen)}. It knows {listing(known)}."
+            )
+        if unseen.any():
+            text = (
+                "Column {column!r} has {count} with a value that the model has not seen, first "
+                "{first}. Those rows are scored with the column's training average."
+            )
+            self._warn("unseen_values", text, unseen, count=self._count(unseen, "row"))
+        levels = [found[i] if seen[i] else spellings[i] for i in np.flatnonzero(present)]
+        new = sorted(spellings[i] for i in np.flatnonzero(unseen))
+        return self._categorical(present, levels, [*known, *new])
+
+    def _categorical(
+        self, present: Mask, levels: Sequence[Hashable], categories: Sequence[Hashable]
+    ) -> pd.Categorical:
+        rows = np.where(present, present.cumsum() - 1, -1)[self.codes]
+        return pd.Categorical(levels, list(categories)).take(rows, allow_fill=True)
+
+    def _decimal(self, bare: pa.Array, present: Mask) -> tuple[str, Mask]:
+        """Return the column's decimal mark, and which texts are numbers with it."""
+        readable = {mark: present & matches(bare, number_pattern(mark)) for mark in ".,"}
+        stored = self.table.column(self.name).type
+        if pa.types.is_floating(stored) or pa.types.is_decimal(stored) or self.unit == "days":
+            return ".", readable["."]
+        if given := self.table.options.decimal:
+            if (other := (readable["."] | readable[","]) & ~readable[given]).any():
+                raise self._error(f"has {self._first(other)}, against --decimal {given!r}.")
+            return given, readable[given]
+        point, comma = readable["."] & ~readable[","], readable[","] & ~readable["."]
+        if point.any() and comma.any():
+            raise self._error(
+                f"mixes decimal points and commas: {self._first(point)} and "
+                f"{self._first(comma)}. Correct the file."
+            )
+        doubtful = present & matches(bare, numerals.TWO_READINGS)
+        own = "." if point.any() else "," if comma.any() else None
+        fitted = self.fitted and self.fitted.decimal
+        mark = own or fitted or self._decimal_of_file(bare, doubtful)
+        if fitted and fitted != own and doubtful.any():
+            text = (
+                "In column {column!r}, {first} was read with the decimal mark {mark!r}. Training "
+                "was given {fitted!r}. Give --decimal to settle it for this file."
+            )
+            self._warn("decimal_assumed", text, doubtful, mark=mark, fitted=fitted)
+        return mark, readable[mark]
+
+    def _decimal_of_file(self, bare: pa.Array, doubtful: Mask) -> str:
+        if not doubtful.any():
+            return "."
+        mark, separator = self.table.decimal, self.table.separator
+        # Programs that write decimal commas separate cells by something other than a comma.
+        if separator == "," and mark != "," and not (doubtful & matches(bare, ",")).any():
+            return "."
+        # Semicolons, and numbers kept as text where they could be stored, hint at decimal commas.
+        if mark is None or (mark == "." and separator in (";", None)):
+            raise self._error(
+                f"has {self._first(doubtful)}, which may be thousands or a fraction. "
+                "Give the decimal mark: --decimal '.' or --decimal ','."
+            )
+        grouped = doubtful & ~matches(bare, f"[{mark}]")
+        shown, reading = (grouped, "thousands") if grouped.any() else (doubtful, "a fraction")
+        text = (
+            "In column {column!r}, {first} was read as {reading}, since other columns use the "
+            "decimal mark {mark!r}. If wrongly, give --decimal."
+        )
+        self._warn("decimal_assumed", text, shown, reading=reading, mark=mark)
+        return mark
+
+    def _refuse_dates(self, present: Mask, *, offer_text: bool = True) -> None:
+        dates = present & matches(self.texts, numerals.DATE)
+        if self._mostly(dates, present):
+            remedy = "Replace it with a number, such as an age in days"
+            if offer_text:
+                remedy += (
+                    f"; or leave it out with --exclude {quoted(self.name)}; "
+                    f"or give --text {quoted(self.name)} to make each date a category"
+                )
+            raise self._error(f"holds dates or times, such as {self._first(dates)}. {remedy}.")
+
+    def _mostly(self, some: Mask, present: Mask) -> bool:
+        return numerals.mostly(some, np.bincount(self.codes, minlength=len(some)) * present)
+
+    def _count(self, marked: Mask, noun: str) -> str:
+        return counted(int(marked[self.codes].sum()), noun)
+
+    def _first(self, marked: Mask) -> str:
+        row = np.argmax(marked[self.codes])
+        text = self.texts[self.codes[row]].as_py()
+        return f"{quoted(text)} on {self.table.unit} {self.table.lines[row]}"
+
+    def _warn(self, code: str, text: str, marked: Mask, **fields: str) -> None:
+        where = {"rows": marked[self.codes].sum(), "first": self._first(marked)}
+        self.notes.append(Note.warning(code, text, column=self.name, **where, **fields))
+
+    def _error(self, problem: str) -> InputError:
+        return InputError(f"Column {quoted(self.name)} of {self.table.source} {problem}")

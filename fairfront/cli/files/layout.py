@@ -1,0 +1,292 @@
+"""Find the table among a file's rows: its title, its header and its body."""
+
+import csv
+import io
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice, zip_longest
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+
+from fairfront.cli.files.table import MISSING_NUMBER, ReadOptions, Table, fold, tidy
+from fairfront.data.numerals import matches
+from fairfront.errors import InputError, Note, failing
+from fairfront.text import counted, listed, quoted
+
+Row = tuple[int, list[str]]
+
+HEAD_ROWS = 200
+# Python strings take ten times the memory of Arrow's, so only a block of them lives at a time.
+_BLOCK_CELLS = 100_000
+_NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
+
+_NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+# What Excel saves in the West. Among all code pages, the guess from a few accents is often wrong.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""A line number and the cells that start there."""
+
+
+def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOptions) -> Table:
+    """Collect rows of strings under their header. Only titles and empty rows are left out."""
+    empty: dict[int, int] = {}
+    filled = _filled(rows, empty)
+    head = list(islice(filled, HEAD_ROWS + (options.header_row or 0)))
+    if not head:
+        raise InputError(f"{source} is empty.")
+    has_header = bool(options.header_row) or (options.header_row is None and not options.names)
+    if has_header:
+        start = _header_position(head, source, unit, options.header_row)
+        header, body = head[start][1], head[start + 1 :]
+    else:
+        start, width = _first_data_row(head, unit)
+        header, body = [f"column{i + 1}" for i in range(width)], head[start:]
+    if not body:
+        raise InputError(f"{source} has no rows of data below {unit} {head[start][0]}.")
+    names = renamed(header, options, source)
+    # A worksheet does not store the blank cells at the end of a row.
+    width = max(len(names), *(len(cells) for _, cells in body)) if unit == "row" else len(names)
+    names += [""] * (width - len(names))
+    columns, lines, short = _collect(chain(body, filled), names, source, unit)
+    kept = [i for i, name in enumerate(names) if name or matches(columns[i], r"[^\s\pZ]").any()]
+    notes = []
+    if start:
+        title = quoted(" ".join(head[0][1]).strip())
+        text = f"Skipped {counted(start, unit)} above the table, starting with {{title}}."
+        notes.append(Note("skipped_title", text, lines=start, title=title))
+    if has_header and _looks_like_names(body[0][1], [cells for _, cells in body[1:]]):
+        text = (
+            "The first row of data, on {unit} {line}, looks like a second header. If it holds the "
+            "names, give --header-row {line}; otherwise remove it."
+        )
+        notes.append(Note.warning("second_header", text, unit=unit, line=body[0][0]))
+    top = head[start][0] if has_header or start else 0
+    # Blank lines at the end of a file are no rows, unless they hold separators.
+    if skipped := [n for n, cells in empty.items() if n > top and (n < lines[-1] or cells > 1)]:
+        text = f"Left out {counted(len(skipped), 'empty row')}, first on {unit} {{first}}."
+        notes.append(Note("empty_rows", text, rows=len(skipped), first=skipped[0]))
+    return Table(
+        source=source,
+        options=options,
+        cells=pa.table([columns[i] for i in kept], [names[i] or f"column{i + 1}" for i in kept]),
+        lines=np.array(lines, dtype=np.int64),
+        short=np.isin(lines, short if unit == "line" else []),
+        unit=unit,
+        header_line=head[start][0] if has_header else None,
+        unnamed=tuple(f"column{i + 1}" for i in kept if not names[i]),
+        notes=tuple(notes),
+    )
+
+
+def _filled(rows: Iterable[Row], empty: dict[int, int]) -> Iterator[Row]:
+    """Yield the rows that hold something. `empty` gets each other's line and number of cells."""
+    for row in rows:
+        if any(map(str.strip, row[1])):
+            yield row
+        else:
+            empty[row[0]] = len(row[1])
+
+
+def renamed(names: list[str], options: ReadOptions, source: str) -> list[str]:
+    """Return the user's ``--names`` if there are any, else the file's own."""
+    given = options.names.split(",") if options.names else names
+    if not length(names) <= len(given) <= len(names):
+        raise InputError(
+            f"--names gives {counted(len(given), 'name')}, "
+            f"but {source} has {counted(len(names), 'column')}."
+        )
+    return [tidy(name) for name in given]
+
+
+def length(cells: list[str]) -> int:
+    """Count the cells up to the last that holds something."""
+    return max((i + 1 for i, cell in enumerate(cells) if cell.strip()), default=0)
+
+
+def _header_position(head: list[Row], source: str, unit: str, given: int | None) -> int:
+    if given is not None:
+        if given not in (lines := [line for line, _ in head]):
+            raise InputError(f"--header-row {given}: no names start on that {unit} of {source}.")
+        return lines.index(given)
+    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
+    # The upper quartile, so that neither one overlong row nor many sparse ones set the standard.
+    full = sorted(filled)[len(filled) * 3 // 4]
+    position = next(
+        i
+        for i, (_, cells) in enumerate(head)
+        # A saved row index leaves the first heading blank.
+        if filled[i] >= 0.75 * full or (filled[i] == full - 1 and not cells[0].strip())
+    )
+    line, cells = head[position]
+    if _looks_like_data(cells, [cells for _, cells in head[position + 1 :]]):
+        if position and len(head[position - 1][1]) > 1 and unit == "line":
+            above = f"{unit} {head[position - 1][0]} has too few names for its {len(cells)} cells"
+        else:
+            above = "there is no header above it"
+        raise InputError(
+            f"{unit.capitalize()} {line} of {source} looks like data ({listed(cells, 4)}), and "
+            f"{above}. Give --names A,B,... or --header-row 0 if the file has no header, "
+            f"or --header-row N for the {unit} that holds the names."
+        )
+    return position
+
+
+def _looks_like_data(cells: list[str], below: list[list[str]]) -> bool:
+    """Headings may be numbers, such as years, but then some word still heads a number column."""
+    columns = zip(cells, zip_longest(*below, fillvalue=""), strict=False)
+    headings = [(cell, column) for cell, column in columns if cell.strip() and _numeric(column)]
+    numbers = [bool(_NUMBER.fullmatch(cell)) for cell, _ in headings]
+    return any(numbers) and all(_NUMBER.fullmatch(c) or c in column for c, column in headings)
+
+
+def _looks_like_names(cells: list[str], below: list[list[str]]) -> bool:
+    """No cell occurs again in its column, and only words or blanks stand above the numbers."""
+    columns = list(zip(cells, zip_longest(*below, fillvalue=""), strict=False))
+    above = [cell for cell, column in columns if _numeric(column) and cell.strip()]
+    words = [
+        cell for cell in above if fold(cell) not in MISSING_NUMBER and not _NUMBER.fullmatch(cell)
+    ]
+    return bool(words) and words == above and not any(c and c in column for c, column in columns)
+
+
+def _numeric(cells: Iterable[str]) -> bool:
+    filled = list(filter(str.strip, cells))
+    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in filled) > len(filled)
+
+
+def _first_data_row(head: list[Row], unit: str) -> tuple[int, int]:
+    """Return where the data starts and how wide it is, in a file without a header."""
+    lengths = [len(cells) for _, cells in head]
+    width = Counter(lengths).most_common(1)[0][0] if unit == "line" else max(lengths)
+    # Anything longer than a lone cell may be an incomplete row, and must not vanish as a title.
+    start = next(i for i, n in enumerate(lengths) if n > 1 or width == 1)
+    return start, max(length(cells) for _, cells in head if len(cells) <= width)
+
+
+def _collect(
+    rows: Iterator[Row], names: list[str], source: str, unit: str
+) -> tuple[list[pa.ChunkedArray], list[int], list[int]]:
+    """Return the columns, each row's line, and the lines with too few cells."""
+    width, named = len(names), length(names)
+    chunks: list[list[pa.Array]] = [[] for _ in names]
+    lines: list[int] = []
+    short: list[int] = []
+    while True:
+        block: list[str] = []
+        for line, cells in islice(rows, _BLOCK_CELLS // width + 1):
+            if len(cells) != width:
+                if len(cells) > width and length(cells) > width:
+                    raise InputError(
+                        f"{unit.capitalize()} {line} of {source} has {length(cells)} cells, but "
+                        f"the table has {counted(width, 'column')}. Put quotes around cells that "
+                        "hold the separator, or give --separator or --header-row."
+                    )
+                if len(cells) < named:
+                    short.append(line)
+                cells = (cells + [""] * width)[:width]
+            block += cells
+            lines.append(line)
+        if not block:
+            return [pa.chunked_array(chunk) for chunk in chunks], lines, short
+        flat = pa.array(block, pa.string())
+        for i, chunk in enumerate(chunks):
+            chunk.append(flat.take(np.arange(i, len(flat), width)))
+
+
+# CSV and its relatives.
+#
+# The standard library splits the cells: unlike the readers of pandas and Arrow, it tells on
+# which line a row starts, and hands over rows of any length to be judged.
+
+
+class _QuoteError(InputError):
+    """A cell's quotes do not follow the rules of CSV."""
+
+
+def read_delimited(data: bytes, source: str, options: ReadOptions) -> Table:
+    encoding = options.encoding or _encoding(data, source)
+    problem = f"Cannot read {source} with --encoding {encoding}"
+    remedy = "Try utf-8, utf-16 or a Windows code page such as cp1252."
+    with failing(problem, LookupError, UnicodeError, remedy=remedy):
+        text = data.decode(encoding).removeprefix("\ufeff").encode()
+    csv.field_size_limit(2**31 - 1)  # or a long cell is taken for a quote left open
+    separator = _separator(text, options)
+    try:
+        table = build_table(_rows(text, separator, source, strict=True), source, "line", options)
+    except _QuoteError:
+        # Text after a closing quote, often just a space, is harmless within one line.
+        table = build_table(_rows(text, separator, source, strict=False), source, "line", options)
+    if encoding == "cp1252" and not options.encoding:
+        hint = "Read {file} as Windows-1252. If letters look wrong, give --encoding."
+        table = table.noting(Note("encoding_assumed", hint, file=source))
+    if b"\0" in text[:8]:
+        hint = "{file} may be UTF-16 with no byte-order mark: give --encoding utf-16le or utf-16be."
+        table = table.noting(Note.warning("nul_characters", hint, file=source))
+    if encoding == "utf_8" and data.startswith("\ufeff".encode()):
+        encoding = "utf_8_sig"
+    return replace(table, separator=separator, encoding=encoding)
+
+
+def _encoding(data: bytes, source: str) -> str:
+    # A table is mostly digits and punctuation, so the limit on "untidy" text is lifted.
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not matches:
+        raise InputError(
+            f"{source} is not text in UTF-8, UTF-16 or Windows-1252. If it is a table, "
+            "give --encoding, such as cp1250, cp1251, cp932 or gbk."
+        )
+    # The library's own ranking can put Windows-1252 before valid UTF-8, which is never an accident.
+    return min((name for m in matches for name in m.could_be_from_charset), key=_ENCODINGS.index)
+
+
+def _lines(text: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="")
+
+
+def _separator(text: bytes, options: ReadOptions) -> str:
+    if options.separator is not None:
+        given = _NAMED_SEPARATORS.get(options.separator.lower(), options.separator)
+        if len(given) != 1 or given in '"\r\n':
+            raise InputError(f"--separator is one character, 'tab' or 'space', not {given!r}.")
+        return given
+    skipped = max((options.header_row or 0) - 1, 0)
+    head = list(islice(filter(str.strip, islice(_lines(text), skipped, None)), HEAD_ROWS))
+    # On a tie the comma comes last, since it may be the decimal mark.
+    fits = {separator: _fit(head, separator) for separator in "\t;|,"}
+    best = max(fits, key=lambda separator: fits[separator])
+    # Any prose splits at spaces, so they count only when nearly every line agrees.
+    return " " if _fit(head, " ") > max(0.9 * len(head), 2 * fits[best]) else best
+
+
+def _fit(head: list[str], separator: str) -> int:
+    """Count the lines that this separator splits into the same number of cells."""
+    lengths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        for cells in csv.reader(head, delimiter=separator, skipinitialspace=True):
+            lengths[len(cells)] += len(cells) > 1
+    return max(lengths.values(), default=0)
+
+
+def _rows(text: bytes, separator: str, source: str, *, strict: bool) -> Iterator[Row]:
+    # Leading spaces are part of a cell as typed, unless they would hide its opening quote.
+    padded = separator == " " or (
+        b' "' in text and re.search(re.escape(separator.encode()) + b' +"', text) is not None
+    )
+    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=padded, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            if not strict and reader.line_num > line:
+                raise csv.Error("a stray quote would swallow the following rows")
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise _QuoteError(
+            f'A quote (") on line {line} of {source} is not closed properly. Close it, and '
+            'write a quote inside a cell as "".'
+        ) from error

@@ -1,0 +1,247 @@
+"""Open a file of any supported kind. Its first bytes, not its name, say which."""
+
+import bz2
+import datetime
+import gzip
+import io
+import lzma
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from openpyxl.cell.text import Text
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils.escape import unescape
+from openpyxl.worksheet.cell_range import CellRange
+from openpyxl.xml.constants import SHARED_STRINGS
+from openpyxl.xml.functions import iterparse
+
+from fairfront.cli.files.layout import Row, build_table, length, read_delimited, renamed
+from fairfront.cli.files.table import ReadOptions, Table, fold
+from fairfront.data.containers import plain_table, range_indexes
+from fairfront.data.numerals import TWO_READINGS
+from fairfront.errors import InputError, Note, failing
+from fairfront.storage.atomic import StrPath
+from fairfront.text import listed, quoted, suggestion
+
+_DAMAGED_WORKBOOK = (
+    BadZipFile,
+    zlib.error,
+    LookupError,
+    OSError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+_CODE_FORMAT = re.compile(r'0+((-|\\-|"-")0+)*')
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="(\w+:\w+)"')
+# A formula's cell, its other attributes, and its saved result.
+_FORMULA = re.compile(
+    rb'<(?:\w+:)?c r="(\w+)"([^>]*)>\s*'
+    rb"<(?:\w+:)?f\b[^>]*(?:/>|>[^<]*<[^>]*>)\s*(?:<(?:\w+:)?v>([^<]*))?"
+)
+
+_ZIP = b"PK\x03\x04"
+_DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
+    b"\x1f\x8b": gzip.decompress,
+    rb"BZh\d1AY&SY": bz2.decompress,
+    b"\xfd7zXZ": lzma.decompress,
+    b"\\(\xb5\x2f\xfd": lambda data: pa.input_stream(pa.py_buffer(data), "zstd").read(),
+}
+_DAMAGED = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+# Excel workbooks.
+#
+# openpyxl is slower than calamine, but shows error cells such as #DIV/0! and the number formats
+# that give identifiers their leading zeros.
+
+
+class _Reader(ExcelReader):  # type: ignore[misc]
+    def read_strings(self) -> None:
+        """As saved. openpyxl would half decode them, and make _x005F_x000D_ a line break."""
+        if part := self.package.find(SHARED_STRINGS):
+            nodes = iterparse(io.BytesIO(self.archive.read(part.PartName[1:])))
+            self.shared_strings = [
+                Text.from_tree(n).content for _, n in nodes if n.tag[-3:] == "}si"
+            ]
+
+    def source(self, title: str) -> bytes:
+        """A sheet's XML. Read row by row, openpyxl shows neither merges nor formulas."""
+        target = next(part.target for own, part in self.parser.find_sheets() if own.name == title)
+        return bytes(self.archive.read(target))
+
+
+def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
+    with (
+        failing(f"{source} is a damaged workbook", *_DAMAGED_WORKBOOK, remedy="Save it again."),
+        # openpyxl warns of styles and extensions that it would not save again.
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+    ):
+        reader = _Reader(io.BytesIO(data), read_only=True, data_only=True)
+        reader.read()
+        sheet = _sheet(reader.wb.worksheets, source, options.sheet)
+        xml, settings = (
+            reader.source(sheet.title),
+            reader.archive.read(reader.parser.workbook_part_name),
+        )
+        merged = [CellRange(found.decode()) for found in _MERGED.findall(xml)]
+        table = build_table(_rows(sheet, merged, options.decimal or "."), source, "row", options)
+    if options.sheet is None and len(reader.wb.worksheets) > 1:
+        text = "Read the sheet {sheet!r}. Choose another with --sheet."
+        table = table.noting(Note("sheet_chosen", text, sheet=sheet.title))
+    if inside := [cells.coord for cells in merged if cells.max_row >= table.lines[0]]:
+        text = (
+            "Cells are merged at {ranges:3}. Each row has the value, in the first of the columns."
+        )
+        table = table.noting(Note.warning("merged_cells", text, ranges=inside[:20]))
+    # A program that cannot calculate saves no result, or saves 0 and asks for it on opening.
+    unsure = (b"", b"0") if re.search(rb'fullCalcOnLoad="(1|true)"', settings) else (b"",)
+    found = (m.groups(b"") for m in _FORMULA.finditer(xml))
+    if cells := [
+        at.decode() for at, kind, value in found if value in unsure and b'"str"' not in kind
+    ]:
+        text = (
+            "{count:,} formula(s), first in {first}, seem never to have been calculated, and were "
+            "read as blank or 0. Open the workbook in a spreadsheet, recalculate it and save it."
+        )
+        return table.noting(Note.warning("uncalculated", text, count=len(cells), first=cells[0]))
+    return table
+
+
+def _sheet(sheets: list[Any], source: str, wanted: str | None) -> Any:
+    for sheet in sheets:
+        # Some programs record a wrong size, which would cut rows off.
+        sheet.reset_dimensions()
+    if wanted is None:
+        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+        # A sheet with one cell to a row holds notes, unless there is nothing else.
+        filled = [s for s in visible if _has_row(s, 2)] or [s for s in visible if _has_row(s, 1)]
+        if not filled:
+            raise InputError(f"{source} is empty.")
+        if len(filled) > 1:
+            titles = listed([sheet.title for sheet in filled])
+            raise InputError(f"{source} has the sheets {titles}. Choose one with --sheet.")
+        return filled[0]
+    names = [sheet.title for sheet in sheets]
+    keys = {str(k): sheet for k, sheet in enumerate(sheets, 1)} | {fold(s.title): s for s in sheets}
+    if fold(wanted) not in keys:
+        hint = f"{suggestion(wanted, names)} --sheet may be {listed(names)}."
+        raise InputError(f"{source} has no sheet {quoted(wanted)}.{hint}")
+    return keys[fold(wanted)]
+
+
+def _has_row(sheet: Any, cells: int) -> bool:
+    return any(sum(value is not None for value in row) >= cells for row in sheet.values)
+
+
+def _rows(sheet: Any, merged: list[Any], decimal: str) -> Iterator[Row]:
+    ends = {(cells.min_row, cells.min_col - 1): cells.max_row for cells in merged}
+    running: dict[int, tuple[int, str]] = {}  # by column, a merge's last row and its value
+    for number, cells in enumerate(sheet.iter_rows(), start=1):
+        texts = [_text(cell, decimal) for cell in cells]
+        running |= {k: (ends[number, k], t) for k, t in enumerate(texts) if (number, k) in ends}
+        for k, (last, text) in running.items():
+            if number <= last and any(texts):
+                texts += [""] * (k + 1 - len(texts))
+                texts[k] = text
+        yield number, texts[: length(texts)]
+
+
+def _text(cell: Any, decimal: str) -> str:
+    """Spell a cell as a CSV file would, so that both formats are typed by the same rules."""
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int):
+        return _as_shown(value, cell.number_format)
+    if isinstance(value, float):
+        text = repr(value)
+        # A stored 1.234 is never a thousand; a fourth decimal says so.
+        return (text + "0" if re.match(TWO_READINGS, text) else text).replace(".", decimal)
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(unescape(str(value)))
+
+
+def _as_shown(value: int, number_format: str) -> str:
+    """Apply the formats of identifiers, such as 00000 and 000-00-0000, and no other."""
+    if value < 0 or not _CODE_FORMAT.fullmatch(number_format):
+        return str(value)
+    first, *others = (group.count("0") for group in number_format.split("-"))
+    digits = str(value).zfill(first + sum(others))
+    cuts = accumulate([len(digits) - sum(others), *others], initial=0)
+    return "-".join(digits[start:end] for start, end in pairwise(cuts))
+
+
+def read_table(path: StrPath, options: ReadOptions | None = None) -> Table:
+    """Read a CSV, TSV, Parquet or xlsx file, compressed or not, leaving its cells as typed."""
+    options = options or ReadOptions()
+    source = str(path)
+    with failing(f"Cannot read {source}", OSError):
+        data = Path(path).read_bytes()
+    # zipfile's error for a password is a RuntimeError.
+    with failing(f"Cannot unpack {source}, which may be cut short", *_DAMAGED, RuntimeError):
+        data = _unpacked(data, source)
+    if data.startswith(_ZIP):
+        return read_workbook(data, source, options)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{source} is an old or password-protected workbook. Save it as xlsx.")
+    if data[257:265] in (b"ustar\x0000", b"ustar  \0"):
+        raise InputError(f"{source} is a tar archive. Unpack it and give the table itself.")
+    if options.sheet is not None:
+        raise InputError(f"--sheet is for xlsx workbooks, and {source} is not one.")
+    if not (data.startswith(b"PAR1") and b"\0" in data):  # a heading may start so too
+        return read_delimited(data, source, options)
+    with failing(f"{source} is a damaged Parquet file", pa.ArrowException, OSError):
+        cells = pq.ParquetFile(pa.BufferReader(data)).read()
+    if not cells.num_rows:
+        raise InputError(f"{source} has no rows of data.")
+    return arrow_table(cells, source, options)
+
+
+def _unpacked(data: bytes, source: str) -> bytes:
+    for signature, decompress in _DECOMPRESSORS.items():
+        if re.match(signature, data):
+            return decompress(data)
+    if not data.startswith(_ZIP):
+        return data
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = archive.namelist()
+        if "[Content_Types].xml" in names:
+            return data
+        files = [name for name in names if not name.endswith("/") and "__MACOSX" not in name]
+        if len(files) != 1:
+            raise InputError(
+                f"{source} holds {listed(files, 5)}, not one table. Unpack it, or save the "
+                "table as CSV or xlsx."
+            )
+        return archive.read(files[0])
+
+
+def arrow_table(cells: pa.Table, source: str, options: ReadOptions) -> Table:
+    """Wrap cells that already have their types."""
+    names = renamed(cells.column_names, options, source)
+    unnamed = [name for name in names if name.startswith("__index_level_")]
+    for name, values in range_indexes(cells).items():
+        cells, names = cells.add_column(0, name, pa.array(values)), [name, *names]
+        unnamed.append(name)
+    return Table(
+        source=source,
+        options=options,
+        cells=plain_table(cells).rename_columns(names).replace_schema_metadata(),
+        lines=np.arange(1, cells.num_rows + 1, dtype=np.int64),
+        short=np.zeros(cells.num_rows, dtype=np.bool_),
+        unnamed=tuple(unnamed),
+    )

@@ -1,0 +1,180 @@
+"""A file's cells before any typing, and the options that say how to read them."""
+
+import re
+import shlex
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fairfront.data.numerals import decimal_evidence
+from fairfront.errors import InputError, Note
+from fairfront.text import listed, quoted, suggestion
+
+MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+# In a text feature these can be answers in their own right, so they stay levels there.
+MISSING_VALUE = MISSING | {"?"}
+MISSING_NUMBER = MISSING_VALUE | {"-", "–", "—", ".", "none", "n.a."}
+
+_INVISIBLE = dict.fromkeys([0x00, 0x200B, 0xFEFF])
+# "1.0" is 1 and "yes." is yes, but "1.000" may be a thousand.
+_IDLE_ENDING = re.compile(r"^(-?\d+)[.,](?:00?|0{4,})$|(?<=[^\W\d_])\.$")
+
+_SAMPLE_ROWS = 2000
+
+
+def tidy(text: str) -> str:
+    """Remove differences that a reader cannot see."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
+def fold(text: str) -> str:
+    """Return the key that all spellings of one name or value share."""
+    key = tidy(unicodedata.normalize("NFKC", text)).casefold()
+    return _IDLE_ENDING.sub(r"\1", key)
+
+
+def merged_levels(spellings: Sequence[str], counts: Iterable[int]) -> list[str]:
+    """Return, for each spelling, the commonest spelling of the same value.
+
+    Ties go to the first in code-point order, so the order of the rows does not matter.
+    """
+    totals: Counter[str] = Counter()
+    for spelling, count in zip(spellings, counts, strict=True):
+        totals[tidy(spelling)] += count
+    ranked = sorted(totals, key=lambda spelling: (-totals[spelling], spelling))
+    chosen = {fold(spelling): spelling for spelling in reversed(ranked)}
+    return [chosen[fold(spelling)] for spelling in spellings]
+
+
+def known_levels(spellings: Sequence[str], known: Sequence[Hashable]) -> list[Hashable | None]:
+    """Return, for each spelling, the known level that it stands for, or `None`."""
+    # A model fitted in Python may tell "a" from "A", so an exact match comes first.
+    exact = {str(level): level for level in known}
+    folded = {fold(str(level)): level for level in reversed(known)}
+    return [exact.get(spelling, folded.get(fold(spelling))) for spelling in spellings]
+
+
+def spelt(typed: str, names: Sequence[str]) -> str:
+    """Return the name that the user meant, or what they typed if there is none."""
+    return str(known_levels([typed], names)[0] or typed)
+
+
+def na_flag(name: str, value: str) -> str:
+    """The flag that makes a value missing in one column, and leaves the others alone."""
+    return f"--na {shlex.quote(f'{name}={value}')}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """One field for each flag of the same name. `None` means "work it out from the file"."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None
+    names: str | None = None
+    sheet: str | None = None
+    text: tuple[str, ...] = ()
+    number: tuple[str, ...] = ()
+    na: tuple[str, ...] = ()
+    drop_incomplete: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    """Every row of a file, in order, with its cells as typed.
+
+    Attributes
+    ----------
+    source
+        The file's name, for messages.
+    cells
+        Strings from a text file; the file's own types from Parquet or a workbook.
+    lines
+        Where each row starts in the file, counted from 1, in units of `unit` (line or row).
+    short
+        True for rows that had too few cells, and were filled up with blanks.
+    unnamed
+        Columns without a heading, and a saved row index.
+    separator, encoding
+        Those of a text file, else `None`.
+    notes
+        What was skipped or assumed, as sentences for the user.
+    """
+
+    source: str
+    options: ReadOptions
+    cells: pa.Table
+    lines: NDArray[np.int64]
+    short: NDArray[np.bool_]
+    unit: str = "row"
+    header_line: int | None = None
+    unnamed: tuple[str, ...] = ()
+    separator: str | None = None
+    encoding: str | None = None
+    notes: tuple[Note, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells.column_names)
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark that was given or that the file's cells show, if there is one."""
+        return self.options.decimal or decimal_evidence(self.cells.slice(0, _SAMPLE_ROWS))
+
+    def keeping(self, rows: NDArray[np.bool_]) -> Self:
+        cells = self.cells.filter(rows)
+        return replace(self, cells=cells, lines=self.lines[rows], short=self.short[rows])
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.cells.column(self.columns.index(name))
+
+    def missing_codes(self, name: str) -> list[str]:
+        """The values of ``--na`` that apply to a column."""
+        return [code for own, code in map(self.scoped, self.options.na) if own in (None, name)]
+
+    def scoped(self, typed: str) -> tuple[str | None, str]:
+        """Split ``COL=VALUE``. Either may hold "=", and what names no column is all one value."""
+        known = set(map(fold, self.columns))
+        cuts = [k for k, c in enumerate(typed) if c == "=" and fold(typed[:k]) in known]
+        return (self.find(typed[: cuts[-1]]), typed[cuts[-1] + 1 :]) if cuts else (None, typed)
+
+    def noting(self, *notes: Note) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
+
+    def find_all(self, typed: Iterable[str]) -> list[str]:
+        """Find the names in a flag's values. A comma separates names, unless one holds it."""
+        known = {fold(column) for column in self.columns}
+        lists = ([text] if fold(text) in known else text.split(",") for text in typed)
+        return list(dict.fromkeys(self.find(name) for names in lists for name in names))
+
+    def find(self, name: str) -> str:
+        """Return the file's spelling of a column name, whatever its case and spacing."""
+        columns = self.columns
+        exact = [k for k, column in enumerate(columns) if column == name]
+        matches = exact or [k for k, column in enumerate(columns) if fold(column) == fold(name)]
+        if matches and all(self.cells[k].equals(self.cells[matches[0]]) for k in matches[1:]):
+            return columns[matches[0]]
+        if matches:
+            raise InputError(
+                f"{self.source} has {len(matches)} columns named {quoted(name)}, which differ. "
+                "Rename them in the file or with --names."
+            )
+        hint = suggestion(name, columns)
+        message = f"{self.source} has no column {quoted(name)}.{hint}"
+        message += f" Its columns are {listed(columns)}."
+        if not hint and self.header_line is not None:
+            flags = "--header-row or --separator" if self.separator else "--header-row"
+            message += f" They come from {self.unit} {self.header_line}; if wrongly, give {flags}."
+        raise InputError(message)

@@ -1,0 +1,247 @@
+"""A folder of Parquet files, which Dask reads in parts."""
+
+import glob
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from fairfront.cli.files.read import arrow_table
+from fairfront.cli.files.selection import dropping, feature_names, select
+from fairfront.cli.files.table import MISSING_VALUE, ReadOptions, Table, fold
+from fairfront.cli.inputs import Flags, Inputs, Roles, positive_value, read_options
+from fairfront.data.columns import MAX_FEATURES
+from fairfront.data.containers import stored_index
+from fairfront.data.groups import MAX_GROUPS
+from fairfront.errors import InputError, Note, failing
+from fairfront.text import listed, listing, quoted
+
+T = TypeVar("T")
+
+_FIRST_ROWS = 5000
+_CONNECT_SECONDS = 10
+# Enough to see that a column has too many.
+_MOST_VALUES = max(MAX_GROUPS, MAX_FEATURES) + 1
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,8}")
+_AS_STORED = (
+    "A folder's columns are fitted as they are stored, and only null is missing. Of the flags for "
+    "reading a file, only --text, --decimal and --drop-incomplete apply."
+)
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+
+try:
+    import dask
+    import dask.dataframe as dd
+    from distributed import Client
+except ImportError as error:
+    raise InputError(
+        "A folder is read by Dask, which is not installed. Install fairfront with the extra "
+        "[dask], or give one file."
+    ) from error
+
+
+@contextmanager
+def opened(flags: Flags, **options: Any) -> Iterator[Any]:
+    """The folder as a Dask frame, on the given cluster or else on the local scheduler."""
+    names = _file_names(flags.file)
+    _check_columns(flags.file, names)
+    # Dask takes each path for a pattern, and a worker may have another working directory.
+    paths = [glob.escape((Path(flags.file).resolve() / name).as_posix()) for name in names]
+    problem = f"Cannot read {flags.file} as a folder of .parquet files with the same columns"
+    with _scheduler(flags.scheduler), failing(problem, pa.ArrowException):
+        dataset = {"partitioning": _partitioning(names)}
+        yield dd.read_parquet(paths, index=False, dataset=dataset, **options)
+
+
+def _scheduler(address: str | None) -> Any:
+    if address is None:
+        # Named, so that no address in Dask's own configuration is contacted.
+        return dask.config.set(scheduler="threads")
+    problem = f"Cannot reach a Dask scheduler at {address!r}"
+    with failing(problem, OSError, ValueError, remedy="Check --scheduler."):
+        return Client(address, timeout=_CONNECT_SECONDS)
+
+
+def _file_names(source: str) -> list[Path]:
+    root = Path(source).resolve()
+    entries = fs.LocalFileSystem().get_file_info(fs.FileSelector(str(root), recursive=True))
+    names = sorted(
+        Path(e.path).relative_to(root) for e in entries if e.type != fs.FileType.Directory
+    )
+    # As Spark has it: _SUCCESS and .part.crc are no data, but _year=2024 is.
+    names = [n for n in names if not re.search(r"(^|/)(\.|_[^=/]*(/|$))", n.as_posix())]
+    if not names:
+        raise InputError(f"The folder {source} holds no .parquet file.")
+    return names
+
+
+def lost_indexes(source: str) -> list[Note]:
+    """Dask leaves out an evenly spaced index, which pandas saves as its ends."""
+    schema = pq.read_schema(Path(source, _file_names(source)[0]))
+    lost = [name for name in stored_index(schema) if name not in schema.names]
+    text = "The index {columns} is not written. To keep it, save the files after reset_index()."
+    return [Note.warning("stored_index", text, columns=lost)] if lost else []
+
+
+def _keys(path: Path) -> dict[str, str]:
+    """The columns that Hive's layout keeps in the names of folders, as in branch=007."""
+    return dict(part.split("=", 1) for part in path.parent.parts if "=" in part)
+
+
+def _check_columns(source: str, names: list[Path]) -> None:
+    """Dask goes by the first file's columns, and would lose or convert those of the others."""
+    first: set[str] = set()
+    kinds: dict[str, dict[bool, Path]] = {}
+    for name in names:
+        types = _types(source, name)
+        own = types.keys() | _keys(name).keys()
+        first = own if name == names[0] else first
+        for has, lacks, extra in ((names[0], name, first - own), (name, names[0], own - first)):
+            if extra:
+                raise InputError(
+                    f"In {source}, {has} has {listed(sorted(extra))} and {lacks} does not. "
+                    "Give every file the same columns."
+                )
+        for column, stored in types.items():
+            seen = kinds.setdefault(column, {})
+            if not pa.types.is_null(stored):
+                seen.setdefault(getattr(stored, "value_type", stored) in _TEXT, name)
+            if len(seen) > 1:
+                raise InputError(
+                    f"In {source}, {seen[True]} stores {quoted(column)} as text and {seen[False]} "
+                    "does not. Give the column one type."
+                )
+
+
+def _types(source: str, name: Path) -> dict[str, pa.DataType]:
+    path = Path(source, name)
+    remedy = "If it holds no rows of the table, move it out of the folder or start its name with _."
+    with failing(f"Cannot read {path} as Parquet", pa.ArrowException, OSError, remedy=remedy):
+        schema = pq.read_schema(path)
+    # pandas saves its row numbers in some files and not in others.
+    return {f.name: f.type for f in schema if not f.name.startswith("__index_level_")}
+
+
+def _partitioning(names: list[Path]) -> Any:
+    """Name the columns and their types.
+
+    Left to guess, Arrow takes 007 for 7 and years for categories, fails on a null, and makes
+    columns of the folders above the table's own.
+    """
+    keys = [_keys(name) for name in names]
+    if not keys[0]:
+        return None
+    whole = {n: all(_PLAIN_INTEGER.fullmatch(own.get(n, "0")) for own in keys) for n in keys[0]}
+    schema = pa.schema({name: pa.int32() if whole[name] else pa.string() for name in whole})
+    return {"flavor": "hive", "schema": schema}
+
+
+def as_table(part: pd.DataFrame, source: str, options: ReadOptions) -> Table:
+    return arrow_table(pa.Table.from_pandas(part, preserve_index=False), source, options)
+
+
+def read_folder(frame: Any, flags: Flags) -> Inputs:
+    options = read_options(flags)
+    if replace(options, text=(), decimal=None, drop_incomplete=False) != ReadOptions():
+        raise InputError(f"{flags.file} is a folder. {_AS_STORED}")
+    head = as_table(pd.DataFrame(columns=frame.columns), flags.file, options)
+    frame = frame.rename(columns=dict(zip(frame.columns, head.columns, strict=True)))
+    roles = Roles.read(head, flags)
+    needed, as_text = [*dict.fromkeys(roles.values + roles.numbers)], head.find_all(flags.text)
+    features = feature_names(head, roles.features, roles.exclude, needed, [])
+    texts = [name for name in features if name in as_text or _holds_levels(frame, name, flags)]
+    surveyed = frame[list(dict.fromkeys(needed + texts))]
+    sizes, absent, firsts, found = zip(
+        *each_part(surveyed, _survey, needed, roles.values + texts), strict=True
+    )
+    rows, dropped, notes = sum(sizes), sum(absent), []
+    if not rows:
+        raise InputError(f"{flags.file} has no rows of data.")
+    if dropped:
+        k = next(k for k, count in enumerate(absent) if count)
+        where = f"(first on row {sum(sizes[:k]) + firsts[k] + 1})"
+        fault = f"{dropped:,} row(s) with no {' or no '.join(map(repr, needed))} {where}"
+        notes.append(dropping(flags.file, options, fault, dropped, rows))
+        frame = frame.dropna(subset=needed)
+    values = {name: list(dict.fromkeys(v for own in found for v in own[name])) for name in found[0]}
+    for name in (name for name in values if name not in as_text):
+        _check_spellings(name, [str(value) for value in values[name]], feature=name in texts)
+    forced = {name: "category" for name in as_text if name in features}
+    frame = frame.astype(forced) if forced else frame
+    positive = _positive(roles.label, values[roles.label], flags.positive)
+    levels = {name: len(values[name]) for name in texts}
+    counts, assumed = (rows - dropped, dropped), flags.positive is None
+    read = Inputs(
+        flags.file, frame, roles, (*features,), levels, positive, *counts, (*notes,), assumed
+    )
+    return read.with_direction(values[roles.label])
+
+
+def _survey(part: pd.DataFrame, _: int, needed: list[str], texts: list[str]) -> tuple[Any, ...]:
+    """Rows, incomplete ones, the first of those, and the values of each column of categories."""
+    absent = part[needed].isna().any(axis=1).to_numpy()
+    values = {name: part[name][~absent].dropna().unique()[:_MOST_VALUES].tolist() for name in texts}
+    return len(part), int(absent.sum()), int(absent.argmax()) if absent.any() else None, values
+
+
+def _holds_levels(frame: Any, name: str, flags: Flags) -> bool:
+    """Whether a feature holds categories. Its first values must pass a file's checks."""
+    if frame[name].dtype.kind in "biuf":
+        return False
+    for k, part in enumerate(frame[[name]].to_delayed()):
+        if len(rows := part.dropna().head(_FIRST_ROWS).compute()):
+            source = f"the filled rows of part {k} of {flags.file}"
+            table = as_table(rows, source, ReadOptions(decimal=flags.decimal))
+            try:
+                read, stored = select(table).frame[name], table.cells[name].type
+            except InputError as error:
+                raise InputError(f"{error} {_AS_STORED}") from error
+            if pa.types.is_duration(stored):
+                raise InputError(f"Column {name!r} of {flags.file} holds durations. Store days.")
+            if stored in _TEXT and read.dtype == float and read.notna().any():
+                raise InputError(
+                    f"Column {name!r} of {flags.file} holds numbers, but stores them as text. "
+                    f"Store them as numbers, or give --text {name!r} to treat them as categories."
+                )
+            return stored in _TEXT or bool(pa.types.is_dictionary(stored))
+    return False
+
+
+def _check_spellings(name: str, values: Sequence[str], *, feature: bool) -> None:
+    """Refuse what a file's reader would merge or take as missing, where nothing can be changed."""
+    seen: dict[str, str] = {}
+    for value in values:
+        # In a feature, missing is one more category, whatever its name.
+        if not feature and fold(value) in {"", *MISSING_VALUE}:
+            raise InputError(
+                f"Column {quoted(name)} holds {quoted(value)}, which seems to mean missing. "
+                "Store it as null, or give --text if it is a value."
+            )
+        if (other := seen.setdefault(fold(value), value)) != value:
+            raise InputError(
+                f"Column {quoted(name)} holds both {quoted(other)} and {quoted(value)}. "
+                "Store one spelling, or give --text if they differ."
+            )
+
+
+def _positive(label: str, values: list[Any], typed: str | None) -> Any:
+    if len(values) != 2:
+        raise InputError(
+            f"The label {label!r} needs exactly two values, and has {listing(values)}."
+        )
+    texts = [str(value) for value in values]
+    return values[texts.index(positive_value(pd.Series(texts, name=label), typed))]
+
+
+def each_part(frame: Any, work: Callable[..., T], *arguments: Any) -> tuple[T, ...]:
+    """Call ``work(part, its number, *arguments)`` wherever each part is read."""
+    shared = [dask.delayed(argument, traverse=False) for argument in arguments]
+    tasks = (dask.delayed(work)(part, k, *shared) for k, part in enumerate(frame.to_delayed()))
+    return tuple(dask.compute(*tasks))

@@ -1,0 +1,102 @@
+"""Exit statuses, and the message that goes with each failure."""
+
+import os
+import shlex
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+from fairfront.errors import FairfrontError, InputError, Option
+from fairfront.storage.atomic import WRITTEN
+from fairfront.text import printable
+
+DONE, DISQUALIFIED, BAD_INPUT, NOT_SOLVED, DEFECT = range(5)
+INTERRUPTED, PIPE_CLOSED = 130, 141
+
+# Any other option is the flag of its own name.
+_NAMES = {
+    "X": "the table",
+    "A": "the group column",
+    "y": "the label",
+    "Around": "--around",
+    "by_group": "--json",
+    "coef_bounds": "--min-coef or --max-coef",
+    "hypothesis": "--class",
+    "n_points": "--points",
+    "notes": "--json",
+    "pos_label": "--positive",
+    "sample_weight": "--weight",
+    "scores": "--score",
+    "solve_gamma_fair": "the command solve",
+    "the class's exclude": "--not-for-gap",
+}
+
+
+def guarded(work: Callable[[], int]) -> int:
+    """Run a command. No failure may end in Python's own status 1, which is a verdict here."""
+    WRITTEN.set([])
+    try:
+        status = work()
+        sys.stdout.flush()
+    except InputError as error:
+        return _fail(BAD_INPUT, error.message.worded(flag_wording))
+    except FairfrontError as error:
+        return _fail(NOT_SOLVED, error.message.worded(flag_wording))
+    except MemoryError:
+        return _fail(NOT_SOLVED, "Out of memory. Give the table as a folder of Parquet files.")
+    except KeyboardInterrupt:
+        return interrupted()
+    except BrokenPipeError:
+        _abandon_stdout()
+        return PIPE_CLOSED
+    except OSError as error:
+        _abandon_stdout()
+        # When the terminal closes, clearing a spinner from it fails on the way out.
+        if stop := _behind(error, SystemExit):
+            raise stop from None
+        return _fail(BAD_INPUT, f"Cannot read or write: {error}.")
+    except Exception as error:
+        # Ctrl-C while a compiled library loads arrives as the cause of another error.
+        if _behind(error, KeyboardInterrupt):
+            return interrupted()
+        with suppress(OSError):
+            traceback.print_exc()
+        return _fail(DEFECT, "This is a defect in fairfront. Please report the lines above.")
+    return status
+
+
+def interrupted() -> int:
+    return _fail(INTERRUPTED, "Interrupted. No file was left half written.")
+
+
+def _behind(error: BaseException | None, kind: type[BaseException]) -> BaseException | None:
+    """The exception of this kind, if any, that led to the error."""
+    if error is None or isinstance(error, kind):
+        return error
+    return _behind(error.__cause__ or error.__context__, kind)
+
+
+def _fail(status: int, message: str) -> int:
+    if written := WRITTEN.get():
+        message += f" Already written, and new: {', '.join(written)}. Other files are as they were."
+    with suppress(OSError):
+        print(f"Error: {printable(message)}", file=sys.stderr)
+    return status
+
+
+def _abandon_stdout() -> None:
+    """Otherwise Python fails again when it flushes at exit, and changes the status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def flag_wording(option: Option) -> str:
+    name = _NAMES.get(option.name, "--" + option.name.replace("_", "-"))
+    return (
+        name
+        if option.value is None or option.value is True
+        else f"{name} {shlex.quote(str(option.value))}"
+    )

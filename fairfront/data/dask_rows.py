@@ -1,0 +1,255 @@
+"""Rows held by Dask. It schedules every pass; only the results of a pass reach this process."""
+
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.base import get_scheduler, named_schedulers
+from dask.dataframe.dispatch import make_meta
+
+from fairfront.data.column_checks import heard_by
+from fairfront.data.containers import as_features, check_lengths, is_dask, take
+from fairfront.data.encoding import check_width
+from fairfront.data.passes import (
+    Job,
+    Part_co,
+    Piece,
+    Rows,
+    from_bytes,
+    pieces,
+    to_bytes,
+)
+from fairfront.errors import InputError, Note, Option, UnseenValuesWarning, failing
+from fairfront.linalg.matrix import Floats
+
+T = TypeVar("T")
+Stages = tuple[Callable[[Any], Any], ...]
+Scorer = Callable[[Any, Any], Floats]  # of X and A
+
+_FAN_IN = 8
+_LOCAL = tuple(named_schedulers[name] for name in ("sync", "threads", "processes"))
+_KEEP_ORDER = "Blockwise", "IO", "Concat", "Repartition", "_DelayedExpr"
+
+
+def _run(stages: Stages, combine: Any, parts_of: Any, *partition: Any) -> Any:
+    """Everything done to one partition, as one task, so that no step's output is kept."""
+    results = (reduce(lambda x, stage: stage(x), stages, part) for part in parts_of(*partition))
+    return reduce(combine, results)
+
+
+@dataclass(frozen=True, eq=False)
+class DaskRows(Rows[Part_co]):
+    """Partitions that are read, checked and encoded afresh in each pass, so that none must fit."""
+
+    job: Job
+    partitions: list[tuple[Any, ...]]
+    parts_of: Callable[..., Iterator[Any]] = pieces
+    stages: Stages = ()
+
+    in_memory = False
+
+    def map(self, fn: Callable[[Part_co], T]) -> list[T]:
+        return self.fold(lambda part: [fn(part)], list.__add__)
+
+    def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
+        level = self._tasks(fn, join := _opaque(combine))
+        while len(level) > 1:
+            groups = [level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN)]
+            level = [dask.delayed(reduce)(join, group) for group in groups]
+        result: T = level[0].compute()
+        self.job.on_pass()
+        return result
+
+    def _tasks(self, fn: Callable[[Part_co], Any], join: Any) -> list[Any]:
+        stages = _opaque((*self.stages, fn))
+        return [dask.delayed(_run)(stages, join, self.parts_of, *own) for own in self.partitions]
+
+    def derive(self, fn: Callable[[Part_co], T]) -> Rows[T]:
+        return DaskRows(self.job, self.partitions, self.parts_of, (*self.stages, fn))
+
+    def stored(self) -> Rows[Part_co]:
+        """A cluster's workers spill to their own disks. A local scheduler cannot, so gets files."""
+        if (cleanup := self.job.cleanup) is None or self.parts_of is from_bytes:
+            return self
+        tasks = self._tasks(to_bytes, operator.add)
+        if get_scheduler(collections=tasks) in _LOCAL:
+            with _writing():
+                place = dask.config.get("temporary-directory", None)
+                folder = cleanup.enter_context(TemporaryDirectory(prefix="fairfront-", dir=place))
+            paths = [Path(folder, str(k)) for k in range(len(tasks))]
+            dask.compute(*map(dask.delayed(_write), paths, tasks))
+            kept = [(dask.delayed(Path.read_bytes)(path),) for path in paths]
+        else:
+            kept = [(task,) for task in dask.persist(*tasks)]
+        cleanup.callback(kept.clear)  # which frees the workers, whoever still holds these rows
+        self.job.on_pass()
+        return DaskRows(self.job, kept, from_bytes)
+
+
+def _writing() -> Any:
+    remedy = "Set the environment variable DASK_TEMPORARY_DIRECTORY to a folder with room."
+    return failing("Cannot write this job's temporary files", OSError, remedy=remedy)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with _writing():
+        path.write_bytes(content)
+
+
+def _opaque(value: object) -> Any:
+    """One node of the graph, which Dask neither searches nor hashes."""
+    return dask.delayed(value, traverse=False, pure=False)
+
+
+def _without_unused_columns(frame: Any) -> Any:
+    """Simplified, if no step moves a row.
+
+    A join or a shuffle puts rows in an arbitrary order. Simplified, X, A and y would each get a
+    shuffle of their own, and their rows would no longer belong together.
+    """
+    in_order = all(_is_kind(step, *_KEEP_ORDER) for step in frame.expr.walk())
+    return frame.simplify() if in_order else frame
+
+
+def _is_kind(step: object, *names: str) -> bool:
+    # By name, since Dask keeps these classes private. If it renames them, we only lose speed.
+    return any(kind.__name__ in names for kind in type(step).__mro__)
+
+
+def _partitions(values: Any, name: str) -> tuple[list[Any], list[Any]]:
+    """An input's partitions by rows, and their lengths, some of which may be yet to compute."""
+    if not is_dask(values):
+        values = values if isinstance(values, pd.Series) else as_features(values, name)
+        return [values], [values.shape[0]]
+    if not isinstance(values, da.Array | dd.DataFrame | dd.Series):
+        raise InputError(
+            "{name} is a Dask {kind}. Pass a Dask array, series or data frame.",
+            name=Option(name),
+            kind=type(values).__name__,
+        )
+    if not isinstance(values, da.Array):
+        # Optimising would merge the reads of a narrow column over many files, and X's partitions
+        # would pile up in memory while they wait for it.
+        parts = list(_without_unused_columns(values).to_delayed(optimize_graph=False))
+        return parts, [dask.delayed(len)(part) for part in parts]
+    parts = list((values.rechunk({1: -1}) if values.ndim > 1 else values).to_delayed().ravel())
+    sizes = zip(parts, values.chunks[0], strict=True)
+    return parts, [dask.delayed(len)(part) if np.isnan(size) else size for part, size in sizes]
+
+
+def _joined(*cuts: tuple[Any, int, int]) -> Any:
+    parts = [take(part, slice(start, stop)) for part, start, stop in cuts]
+    if len(parts) == 1:
+        return parts[0]
+    return pd.concat(parts) if hasattr(parts[0], "iloc") else np.concatenate(parts)
+
+
+def _between(parts: list[Any], edges: list[int], start: int, stop: int) -> Any:
+    """Rows ``start`` to ``stop`` of an input, however it is cut."""
+    if not is_dask(parts[0]):
+        return _opaque(take(parts[0], slice(start, stop)))
+    spans = zip(parts, edges, edges[1:], strict=False)
+    inside = [
+        (part, low, high) for part, low, high in spans if low < stop and high > max(start, low)
+    ]
+    if len(inside) == 1 and inside[0][1:] == (start, stop):
+        return inside[0][0]
+    cuts = [(part, max(start - low, 0), stop - low) for part, low, _ in inside]
+    return dask.delayed(_joined)(*(cuts or [(parts[0], 0, 0)]))
+
+
+def _aligned(given: dict[str, Any], *, keep_empty: bool = False) -> tuple[list[Piece], list[int]]:
+    """All inputs cut as the first Dask one is, and the lengths. Frames need a pass to count."""
+    if isinstance(X := given["X"], da.Array | dd.DataFrame):
+        check_width(len(X.columns) if hasattr(X, "columns") else int(np.prod(X.shape[1:])))
+    found = {name: _partitions(values, name) for name, values in given.items()}
+    (sizes,) = dask.compute({name: lengths for name, (_, lengths) in found.items()})
+    check_lengths({name: sum(lengths) for name, lengths in sizes.items()})
+    edges = {name: np.cumsum([0, *lengths]).tolist() for name, lengths in sizes.items()}
+    lead = edges[next(name for name, values in given.items() if is_dask(values))]
+    spans = [(a, b) for a, b in itertools.pairwise(lead) if b > a or keep_empty] or [(0, 0)]
+    cut = [
+        (a, {name: _between(found[name][0], edges[name], a, b) for name in given}) for a, b in spans
+    ]
+    return cut, [b - a for a, b in spans]
+
+
+def dask_rows(given: dict[str, Any], job: Job) -> Rows[Piece]:
+    return DaskRows(job, [*_aligned(given)[0]])
+
+
+def lazy_scores(score: Scorer, given: dict[str, Any]) -> Any:
+    """Each row's score, cut as ``X`` is: a series for a frame, or an array. Nothing is scored."""
+    X, scorer = given["X"], _opaque(score)
+    framed = isinstance(X, dd.DataFrame | dd.Series)
+    meta = pd.Series([], make_meta(X).index, float, "score") if framed else None
+    if framed and (together := _one_frame(X, given.get("A"))) is not None:
+        # Dask then knows that the scores line up with X, and assigns them without a shuffle.
+        table, names = together
+        return table.map_partitions(_score_together, scorer, names, meta=meta)
+    cut, lengths = _aligned(given, keep_empty=True)
+    parts = [
+        dask.delayed(_score_partition)(own["X"], scorer, own.get("A"), {"number": k})
+        for k, (_, own) in enumerate(cut)
+    ]
+    if not framed:
+        sized = zip(parts, lengths, strict=True)
+        return da.concatenate([da.from_delayed(part, (n,), dtype=float) for part, n in sized])
+    # Dask may change a frame's partitions when it plans them, and its divisions then do not fit.
+    divisions = X.divisions if len(parts) == X.npartitions else None
+    return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
+
+
+def _one_frame(X: Any, A: Any) -> tuple[Any, tuple[str, ...]] | None:
+    """``X`` with the columns of ``A``, and their names, if Dask can add them without a shuffle.
+
+    As two inputs, Dask would plan each on its own, and their rows could part.
+    """
+    if A is None:
+        return X, ()
+    if not isinstance(X, dd.DataFrame) or not isinstance(A, dd.DataFrame | dd.Series):
+        return None
+    columns = [A] if isinstance(A, dd.Series) else [A[name] for name in A.columns]
+    added = {f"__fairfront_group_{k}": column for k, column in enumerate(columns)}
+    table = X.assign(**added)
+    return (table, tuple(added)) if _is_kind(table.expr, "Blockwise") else None
+
+
+def _score_together(
+    part: Any, score: Scorer, names: tuple[str, ...], partition_info: Any = None
+) -> Any:
+    X, A = (part.drop(columns=list(names)), part[list(names)]) if names else (part, None)
+    return _score_partition(X, score, A, partition_info)
+
+
+def _on_worker() -> bool:
+    try:
+        return "distributed" in sys.modules and bool(sys.modules["distributed"].get_worker())
+    except ValueError:
+        return False
+
+
+def _tell_client(note: Note) -> None:
+    """A worker's own warnings go only to its log."""
+    sys.modules["distributed"].warn(note.worded(), UnseenValuesWarning)
+
+
+def _score_partition(X: Any, score: Scorer, A: Any, partition_info: Any) -> Any:
+    try:
+        with heard_by(_tell_client if _on_worker() else None):
+            scores = score(X, A)
+    except InputError as error:
+        k = partition_info["number"]
+        raise InputError("In partition {k}: {why}", k=k, why=error.message) from error
+    return pd.Series(scores, X.index, name="score") if hasattr(X, "iloc") else scores

@@ -1,0 +1,222 @@
+"""Passes over rows that are held in parts, and the threads, progress bar and storage of a job."""
+
+import functools
+import io
+import operator
+import pickle
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from fairfront.data.containers import take
+from fairfront.errors import InputError, Option
+
+Item = TypeVar("Item")
+
+T = TypeVar("T")
+Part_co = TypeVar("Part_co", covariant=True)
+
+# Long enough to hide Python's overhead, short enough for a pass's vectors to stay in the cache.
+PART_ROWS = 65_536
+
+
+Piece = tuple[int, dict[str, Any]]  # the first row's position, and each input's rows from there
+
+
+_QUIET_SECONDS = 1.5
+
+
+# Spend the cores on whole parts of the rows, not inside small matrix products.
+#
+# NumPy and SciPy each bring a BLAS thread pool. On column-sized matrices the two wait on each other,
+# which made a solve twice as slow as with one thread.
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _Cores:
+    """BLAS limits are process-wide: the first job in sets them, the last out restores them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._jobs = 0
+        self._limit: Any = None
+        self.count = 1
+
+    @contextmanager
+    def borrow(self) -> Iterator[None]:
+        with self._lock:
+            if not self._jobs:
+                # The user's own limit on BLAS, such as OMP_NUM_THREADS, limits us too.
+                # The largest pool counts, since some solvers bring a BLAS without threads.
+                self.count = max((pool["num_threads"] for pool in _blas().info()), default=1)
+                self._limit = _blas().limit(limits=1)
+            self._jobs += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._jobs -= 1
+                if not self._jobs:
+                    self._limit.restore_original_limits()
+                    self.count = 1
+
+
+_CORES = _Cores()
+threads_over_parts = _CORES.borrow
+
+
+def each(fn: Callable[[Item], T], items: Iterable[Item], count: int) -> Iterator[T]:
+    """``map`` in order: in threads within :func:`threads_over_parts`, otherwise in this one."""
+    if min(_CORES.count, count) < 2:
+        yield from map(fn, items)
+        return
+    with ThreadPoolExecutor(_CORES.count) as pool:
+        yield from pool.map(fn, items)
+
+
+class Rows(Protocol[Part_co]):
+    """Parts of a table, wherever they live. Each ``map`` or ``fold`` is one pass."""
+
+    in_memory: ClassVar[bool]
+
+    def map(self, fn: Callable[[Part_co], T]) -> list[T]:
+        """``fn`` of each part, in order."""
+
+    def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
+        """``fn`` of each part, combined in order. ``combine`` must be associative."""
+
+    def derive(self, fn: Callable[[Part_co], T]) -> "Rows[T]":
+        """New parts made from these, which stay where these are."""
+
+    def stored(self) -> "Rows[Part_co]":
+        """The same parts, made once for the rest of the job and not again in each pass."""
+
+
+class LocalRows(Rows[Part_co]):
+    """Parts held in this process."""
+
+    in_memory = True
+
+    def __init__(self, parts: Sequence[Part_co]) -> None:
+        self.parts = parts
+
+    def map(self, fn: Callable[[Part_co], T]) -> list[T]:
+        return list(each(fn, self.parts, len(self.parts)))
+
+    def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
+        return functools.reduce(combine, each(fn, self.parts, len(self.parts)))
+
+    def derive(self, fn: Callable[[Part_co], T]) -> Rows[T]:
+        return LocalRows(self.map(fn))
+
+    def stored(self) -> Rows[Part_co]:
+        return self
+
+
+def add(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Add two tuples of sums, term by term."""
+    return tuple(x + y for x, y in zip(a, b, strict=True))
+
+
+def summed(tables: Iterable[Rows[Any]], fn: Callable[[Any], T]) -> T:
+    """The sum of ``fn`` over the parts of all these tables."""
+    totals: list[T] = [rows.fold(fn, operator.add) for rows in tables]
+    return functools.reduce(operator.add, totals)
+
+
+def pieces(start: int, given: dict[str, Any]) -> Iterator[Piece]:
+    """Rows that begin at ``start``, cut into parts."""
+    n = given["X"].shape[0]
+    for first in range(0, max(n, 1), PART_ROWS):
+        rows = slice(first, first + PART_ROWS)
+        yield (
+            start + first,
+            {k: take(v, rows) for k, v in given.items()} if n > PART_ROWS else given,
+        )
+
+
+class _Packer(pickle.Pickler):
+    """Writes an array of zeros and ones in an eighth of the room."""
+
+    def reducer_override(self, value: Any) -> Any:
+        floats = isinstance(value, np.ndarray) and value.dtype == np.float64
+        if floats and np.array_equal(value, flags := value != 0):
+            return np.ndarray.astype, (flags, np.float64)
+        return NotImplemented
+
+
+def to_bytes(part: object) -> bytes:
+    _Packer(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(part)
+    return stream.getvalue()
+
+
+def from_bytes(joined: bytes) -> Iterator[Any]:
+    """The parts whose bytes this same job joined. No user's file is ever read this way."""
+    stream = io.BytesIO(joined)
+    while stream.tell() < len(joined):
+        yield pickle.load(stream)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What one call of the library lends to its work: a progress bar, and temporary storage.
+
+    ``tick`` is called after each piece of work, and ``on_pass`` after each slow pass over the rows.
+    ``cleanup`` is closed when the call ends. Without it, ``Rows.stored`` stores nothing.
+    """
+
+    tick: Callable[[], object] = lambda: None
+    on_pass: Callable[[], object] = lambda: None
+    cleanup: ExitStack | None = None
+
+
+@contextmanager
+def running(progress: object, total: int | None = None, unit: str = "points") -> Iterator[Job]:
+    """Run a job, with threads over the parts of its rows, and a bar that counts its ``unit``.
+
+    A ``progress`` of None shows the bar only at a terminal, and only once the work has run long.
+    """
+    if progress not in (None, True, False):
+        raise InputError(
+            "{it} is unknown. Use True, False or None.", it=Option("progress", progress)
+        )
+    # While a spinner holds the terminal, rich puts a proxy in the place of standard error.
+    free = sys.stderr and not hasattr(sys.stderr, "rich_proxied_file") and sys.stderr.isatty()
+    wanted = free if progress is None else progress
+    show_from, counts = time.monotonic() + (0 if progress else _QUIET_SECONDS), Counter[str]()
+    with ExitStack() as stack, threads_over_parts():
+        bar = cache(lambda: stack.enter_context(_bar(total)))
+
+        def count(what: str) -> None:
+            counts[what] += 1
+            if wanted and time.monotonic() >= show_from:
+                text = "fairfront: " + ", ".join(f"{n} {name}" for name, n in counts.items())
+                bar().update(*bar().task_ids, completed=counts[unit], description=text)
+
+        yield Job(partial(count, unit), partial(count, "passes over the rows"), stack)
+
+
+def _bar(total: int | None) -> Any:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Its own console, and no stream redirected, so that bars in several threads do not collide.
+    console = Console(stderr=True, force_terminal=True, force_jupyter=False)
+    erase = console.is_interactive  # a dumb terminal gets only the last state
+    bar = Progress(console=console, transient=erase, redirect_stdout=False, redirect_stderr=False)
+    bar.add_task("fairfront", total=total)
+    return bar

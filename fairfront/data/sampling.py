@@ -1,0 +1,214 @@
+"""Random samples and folds of the rows. They go by position, so partitioning changes neither."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fairfront.data.containers import as_column, check_aligned, factorize, refuse
+from fairfront.data.passes import LocalRows, Rows
+from fairfront.data.sample import Block, GroupCounts, Sample
+from fairfront.errors import InputError, Message, unusable
+from fairfront.linalg.matrix import Bools, Floats, Ints, Sparse
+
+MOST_ROWS = 200_000
+_MOST_NUMBERS = 20_000_000
+
+_SUBSAMPLE_ROWS = 40_000
+_SUBSAMPLE_NUMBERS = 2_000_000
+
+
+def uniform(index: Ints, seed: int) -> Floats:
+    """A number in [0, 1) for each position."""
+    salt = np.random.default_rng(seed).integers(2**62)
+    return np.asarray((pd.util.hash_array(index + salt) >> 11) / 2.0**53)
+
+
+def max_sampled_rows(sample: Sample) -> float:
+    """The most rows to bring into this process."""
+    return min(MOST_ROWS, _MOST_NUMBERS / max(float(sample.profile.filled.sum()), 1.0))
+
+
+def sample_rows(
+    sample: Sample, seed: int, most: float = np.inf, least_in_cell: float = 200
+) -> Block:
+    """One block in this process: all the rows, or a draw from very many.
+
+    Small cells give more than their share, and weights make up for the rows that were not drawn.
+    """
+    counts = sample.counts.rows
+    share = min(max_sampled_rows(sample), most) / round(counts.sum())
+    chances = np.minimum(np.maximum(share, least_in_cell / np.maximum(counts, 1)), 1)
+    return Block.stack(*sample.checked_map(partial(_draw, chances, seed)))
+
+
+def _draw(chances: Floats, seed: int, block: Block) -> Block:
+    if (chances == 1).all():
+        return block
+    chance = block.cells @ chances / block.weight
+    rows = np.flatnonzero(uniform(block.index, seed) < chance)
+    return block.take(rows).reweighted(1 / chance[rows])
+
+
+def rows_where(rows: Rows[Block], wanted: Callable[[Ints], Bools]) -> Rows[Block]:
+    """The rows whose positions in the input are wanted, with their weights unchanged."""
+    return rows.derive(partial(_take, wanted))
+
+
+def _take(wanted: Callable[[Ints], Bools], block: Block) -> Block:
+    return block.take(np.flatnonzero(wanted(block.index)))
+
+
+def portion(sample: Sample, wanted: Callable[[Ints], Bools]) -> Sample:
+    """The wanted rows, in this process."""
+    return as_sample(sample, sample.checked_map(partial(_take, wanted)))
+
+
+def as_sample(whole: Sample, taken: list[Block]) -> Sample:
+    """Some of its rows as a sample of their own, with weights that sum to 1 again."""
+    total = sum(block.weight.sum() for block in taken)
+    blocks = [block.reweighted(1 / total) for block in taken if len(block.index)]
+    share = np.sum([block.cells.sum(axis=0) for block in blocks], axis=0)
+    rows = np.sum([(1 / block.weight) @ block.cells for block in blocks], axis=0)
+    counts = replace(whole.counts, share=share, rows=rows)
+    return replace(whole.with_rows(LocalRows(blocks)), counts=counts)
+
+
+def subsample(rows: Rows[Block], counts: GroupCounts, width: int) -> Rows[Block] | None:
+    """A tenth of the rows at most, reweighted to the cells' true shares; None if one is missed."""
+    size = min(_SUBSAMPLE_ROWS, _SUBSAMPLE_NUMBERS / max(width, 1), counts.n_rows / 10)
+    block = rows.fold(partial(_hashed_share, size / counts.n_rows), Block.stack)
+    found = block.cells.sum(axis=0)
+    if ((found == 0) & (counts.share > 0)).any():
+        return None
+    cells = sp.csr_array(block.cells * (counts.share / np.where(found > 0, found, 1)))
+    weight, positive = cells.sum(axis=1), cells[:, 1::2].sum(axis=1)
+    return LocalRows([Block(block.X, cells, weight, positive, block.index)])
+
+
+def _hashed_share(share: float, block: Block) -> Block:
+    # Drawn by position, so that the partitioning does not change the draw.
+    return block.take(np.flatnonzero(pd.util.hash_array(block.index) < share * 2.0**64))
+
+
+class Split(NamedTuple):
+    """Masks over the input's rows."""
+
+    train: Bools
+    test: Bools
+
+
+def check_seed(seed: object) -> None:
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
+        raise unusable("seed", seed, "Pass a whole number, 0 or more.")
+
+
+def make_folds(
+    sample: Sample,
+    strata: Sequence[tuple[int, ...]],
+    n_folds: int,
+    seed: int,
+    clusters: Ints | None = None,
+) -> Ints:
+    """Each input row's fold, as :func:`deal_rows` gives it; −1 for a row of weight zero."""
+    counts, blocks = sample.counts, sample.blocks()
+    folds = np.full(counts.n_rows, -1, dtype=np.intp)
+    index = np.concatenate([block.index for block in blocks])
+    folds[index] = assign_folds(counts, blocks, strata, n_folds, seed, clusters)
+    return folds
+
+
+def assign_folds(
+    counts: GroupCounts,
+    blocks: Sequence[Block],
+    strata: Sequence[tuple[int, ...]],
+    n_folds: int,
+    seed: int,
+    clusters: Ints | None = None,
+) -> Ints:
+    """The fold of each of these blocks' rows, stratified by group and label.
+
+    ``strata`` holds the sets of labels among whom groups are compared, as ``Gaps.strata`` does.
+    Each such cell needs a row for every fold. With group probabilities its rows are counted in
+    expectation, and a row is dealt with the group in which it weighs most. The rows of one of
+    the ``clusters`` go where its first row is dealt.
+    """
+    _check_cells(counts, strata, n_folds)
+    per_share = 1 / np.where(counts.share > 0, counts.share, 1)
+    cell = np.concatenate([_heaviest(block.cells, per_share) for block in blocks])
+    index = np.concatenate([block.index for block in blocks])
+    own = index if clusters is None else clusters[index]
+    _, first, cluster = np.unique(own, return_index=True, return_inverse=True)
+    if len(first) < n_folds:
+        text = "{groups} has {count} distinct value(s), and {n} folds need at least {n}."
+        raise InputError(text, count=len(first), n=n_folds)
+    shuffled = np.random.default_rng(seed).permutation(len(first))
+    # One deal through all the cells keeps both the cells and the folds even to within a row.
+    order = shuffled[np.argsort(cell[first][shuffled], kind="stable")]
+    return np.asarray(np.argsort(order) % n_folds)[cluster]
+
+
+def read_clusters(groups: Any, people: dict[str, Any]) -> Ints:
+    """A number for each distinct value of ``groups``, which lines up with the other inputs."""
+    column = as_column(groups, "groups")
+    check_aligned(people | {"groups": groups}, people | {"groups": column})
+    codes, _ = factorize(column, "groups")
+    refuse(codes < 0, "groups is missing", "Give each such row a value of its own.")
+    return np.asarray(codes)
+
+
+def read_splits(cv: Any, X: Any, y: Any, groups: Any, clusters: Ints | None) -> list[Split]:
+    """Those of a scikit-learn splitter, or of a list of pairs of positions."""
+    rows, splits = np.arange(len(y)), []
+    try:
+        for train, test in cv.split(X, y, groups) if hasattr(cv, "split") else cv:
+            splits.append(Split(np.isin(rows, rows[train]), np.isin(rows, rows[test])))
+    except (ValueError, TypeError, IndexError) as error:
+        raise InputError(
+            "{cv} could not split the rows ({why}). Pass a number of folds, a scikit-learn "
+            "splitter, or pairs of training and test positions.",
+            why=str(error),
+        ) from error
+    who, what = (rows, "a row") if clusters is None else (clusters, "rows of one of the groups")
+    for k, split in enumerate(splits):
+        if np.isin(who[split.test], who[split.train]).any():
+            raise InputError(
+                "Split {k} of {cv} has {what} on both sides. Use a splitter that keeps them "
+                "apart, such as GroupKFold.",
+                k=k + 1,
+                what=what,
+            )
+    return splits
+
+
+def _heaviest(cells: Sparse, per_share: Floats) -> Ints:
+    """Each row's largest cell. SciPy's sparse argmax loops over the rows in Python."""
+    row = np.repeat(np.arange(cells.shape[0]), np.diff(cells.indptr))
+    order = np.lexsort((-cells.data * per_share[cells.indices], row))
+    return np.asarray(cells.indices[order[cells.indptr[:-1]]])
+
+
+def _check_cells(counts: GroupCounts, strata: Sequence[tuple[int, ...]], n_folds: int) -> None:
+    rows = counts.rows.reshape(-1, 2)
+    cells = [
+        (rows[g, list(stratum)].sum(), Message("Group {group!r} of {A}", group=group), stratum)
+        for stratum in strata
+        for g, group in enumerate(counts.groups)
+    ]
+    cells += [(rows[:, y].sum(), Message("The sample"), (y,)) for y in (0, 1)]
+    count, who, stratum = min(cells, key=lambda cell: round(cell[0], 6))
+    if round(count, 6) < n_folds:
+        wanted = " or ".join(repr(counts.labels[y]) for y in stratum)
+        raise InputError(
+            "{who} has {count:.4g} row(s) with {y} = {wanted}, and {n} folds need at least {n}. "
+            "Add rows, or merge small groups.",
+            who=who,
+            count=count,
+            wanted=wanted,
+            n=n_folds,
+        )

@@ -1,1 +1,0 @@
-"""The rule, the bounds between points and the certificate. Numbers in, verdicts out."""

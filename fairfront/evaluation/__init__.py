@@ -1,0 +1,1 @@
+"""Judging given scores and fitted models: evaluate, compare, cross_validate and audit."""

@@ -1,0 +1,386 @@
+"""What a change of scores does to decisions, and what the change in the gap hides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit, stdtrit
+
+from fairfront.data.passes import LocalRows
+from fairfront.data.sample import Block, Sample
+from fairfront.errors import Note, paragraphs
+from fairfront.evaluation import cautions
+from fairfront.evaluation.evaluate import (
+    Evaluation,
+    backwards,
+    effect,
+    group_lines,
+    measure,
+    rule_words,
+)
+from fairfront.evaluation.scores import (
+    Scored,
+    gather,
+    order_of,
+    read_people,
+    read_scores,
+    scores_of,
+    with_scores,
+)
+from fairfront.frontier.points import Setting
+from fairfront.linalg.matrix import Floats, Ints, Matrix
+from fairfront.metrics.decisions import RATES, DecisionRule, ScoreDistribution, midranks
+from fairfront.metrics.gaps import ZERO, Gaps, format_gap, small_cell_notes, small_groups
+from fairfront.metrics.intervals import (
+    Estimate,
+    Means,
+    PairedMeans,
+    imbalance,
+    paired_means,
+    pairs,
+    weighted_mean,
+)
+from fairfront.metrics.losses import (
+    Loss,
+    Scaling,
+    SquaredLoss,
+    capped_losses,
+    read_loss,
+    row_losses,
+)
+from fairfront.models.fitted import Model
+
+LEVEL = 0.05
+# One heavy row can be nearly all of a cell, and then nothing is known of its variance.
+_MEASURED = 2
+
+# The limits below are conventions for when to speak up, not tests of significance.
+_SHRUNK = 0.1  # the share of the gap that must go before we ask how it went
+_SAME_ORDER = 0.95  # rank correlation
+_MINOR = 0.25  # a part this small of a change does not explain it
+_FALL = 0.02  # in a rate
+
+
+# Confidence bounds on what a challenger gains and costs on new people.
+#
+# A gap is the difference of two means in one stratum, in either order, and the absolute imbalance
+# is the largest gap. An upper bound on a largest gap needs no correction for their number: it fails
+# only if it fails for the gap that is truly largest. A lower bound fails if it fails for any, so it
+# is corrected (Bonferroni).
+
+
+@dataclass(frozen=True)
+class PairedComparison:
+    """An incumbent and a challenger, measured on the same held-out rows.
+
+    ``means`` has the incumbent first. ``cost`` is the challenger's loss less the incumbent's.
+    """
+
+    gaps: Gaps
+    means: PairedMeans
+    cost: Estimate
+
+    def _quantile(self, tail: float, rows: Floats | None = None) -> Floats:
+        """Student's, since a small cell's variance is itself uncertain: by default the smallest."""
+        rows = self.means.rows.min() if rows is None else rows
+        return np.asarray(-stdtrit(np.maximum(rows - 1, 1), tail))
+
+    @cached_property
+    def _pairs(self) -> tuple[Ints, Ints]:
+        """The positions of the two means of every gap: the incumbent's, and the challenger's."""
+        once = np.column_stack(pairs(len(self.gaps.strata), self.gaps.n_groups))
+        old = np.vstack([once, once[:, ::-1]])
+        return old, old + len(self.gaps.share)
+
+    def _least(self, terms: Ints, tail: float, rows: Floats | None = None) -> Floats:
+        """Lower bounds on ``means[i] − means[j] + means[k] − ...``, one for each row of terms."""
+        signs = (-1.0) ** np.arange(terms.shape[1])
+        variance = self.means.covariance[terms[:, :, None], terms[:, None, :]] @ signs @ signs
+        error = np.sqrt(np.maximum(variance, 0))
+        return np.asarray(self.means.value[terms] @ signs - self._quantile(tail, rows) * error)
+
+    def _least_fall(self, first: Ints, second: Ints, tail: float) -> float:
+        """A lower bound on the first predictor's absolute imbalance less the second's.
+
+        Every gap of the second must lie under some gap of the first. Two are tried: the one that
+        looks widest, and the same gap, whose pairing removes most of the noise. They share the
+        tail, and the first shares its half among all that could have looked widest.
+        """
+        single, mirrored = self.gaps.single, second[:, ::-1]
+        # With a single gap the only choice is its sign, which ``has_gap`` has tested.
+        each = tail if single else tail / 2 / (len(first) - 1)
+        widest = np.broadcast_to(first[self._least(first, each).argmax()], first.shape)
+        fall = self._least(np.hstack([widest, mirrored]), each)
+        if not single:
+            fall = np.maximum(fall, self._least(np.hstack([first, mirrored]), tail / 2))
+        return float(fall.min())
+
+    @property
+    def imbalance(self) -> Estimate:
+        """The challenger's."""
+        own = slice(len(self.gaps.share), None)
+        return imbalance(
+            self.gaps,
+            Means(self.means.value[own], self.means.covariance[own, own], self.means.rows),
+        )
+
+    @property
+    def gain_interval(self) -> tuple[float, float]:
+        """A 95% interval for the fall in a single gap as ``gaps`` signs it, or in the widest."""
+        (old, new), tail = self._pairs, LEVEL / 2
+        if not self.gaps.single:
+            return self._least_fall(old, new, tail), -self._least_fall(new, old, tail)
+        # The second pair is the first reversed, so its lower bound is the first's upper one.
+        low, high = self._least(np.hstack([old, new[:, ::-1]]), tail)[:: int(self.gaps.sign)]
+        return float(low), -float(high)
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether the incumbent's imbalance differs from zero, at ``LEVEL`` over all its gaps."""
+        old = self._pairs[0]
+        # Each gap is judged by its own two cells, so that a tiny group hides no other's gap.
+        rows = self.means.rows[old].min(axis=1)
+        return bool(((rows >= _MEASURED) & (self._least(old, LEVEL / len(old), rows) > ZERO)).any())
+
+    def gamma_lower_bound(self, scaling: Scaling, challengers: int) -> float:
+        """The γ below which the least absolute gain still outweighs the greatest cost.
+
+        ``LEVEL`` is shared among the given number of challengers.
+        """
+        tail = LEVEL / challengers
+        gain = self._least_fall(*self._pairs, tail)
+        if self.means.rows.min() < _MEASURED or not self.has_gap or gain <= ZERO:
+            return 0.0
+        cost = self.cost.value + self._quantile(tail) * self.cost.se
+        return scaling.least_gamma(np.array([gain]), np.array([cost]))[0]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BeforeAfter:
+    """Two sets of scores for the same people, under one decision rule.
+
+    Attributes
+    ----------
+    before, after : Evaluation
+        A single gap has the same orientation in both, so ``after.imbalance`` may be negative.
+    notes : tuple of str
+        What the change in the gap hides, if anything.
+    """
+
+    before: Evaluation
+    after: Evaluation
+    notes: tuple[Note, ...]
+    # The rest is for the library's own use.
+    loss_change: Estimate  # after less before, with a paired interval
+    narrowed: bool  # whether a paired test at about the 5% level shows a smaller absolute gap
+
+    @property
+    def by_group(self) -> pd.DataFrame:
+        """Both tables by group, one above the other, told apart by the column ``scores``."""
+        tables = {"before": self.before.by_group, "after": self.after.by_group}
+        table = pd.concat([part.assign(scores=name) for name, part in tables.items()])
+        return table[["scores", *self.before.by_group.columns]]
+
+    def __repr__(self) -> str:
+        rule = f"{rule_words(self.before.rule)}, before -> after:"
+        lines = [f"The change {effect(self.before, self.after)}", rule]
+        return paragraphs([*lines, *group_lines(self.before, self.after)], self.notes)
+
+
+def squeezed(
+    before: Evaluation, after: Evaluation, rank_gaps: tuple[float, float], correlation: float
+) -> list[Note]:
+    """``rank_gaps`` are the two imbalances with each score replaced by its percentile."""
+    gap, closer = abs(before.imbalance), after.spread < before.spread
+    if gap <= ZERO or not (closer and correlation >= _SAME_ORDER):
+        return []
+    removed = 1 - abs(after.imbalance) / gap
+    old, new = map(abs, rank_gaps)
+    if removed < _SHRUNK or old - new > _MINOR * removed * old:
+        return []
+    text = (
+        f"The gap shrank from {format_gap(before.imbalance)} to {format_gap(after.imbalance)} mainly "
+        "because the scores were squeezed together. The ranking is nearly the same (rank "
+        "correlation {correlation:.3f}; gap in mean percentile from {before:.1f} to {after:.1f}), "
+        "so at a fixed approval rate much the same people are approved."
+    )
+    figures = {"correlation": correlation, "before": 100 * old, "after": 100 * new}
+    return [Note.warning("squeezed", text, **figures, gaps=[before.imbalance, after.imbalance])]
+
+
+def levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
+    """The widest gap in a rate that the notion compares narrowed, but hardly from below."""
+    gaps = before.gaps
+    for name in (name for name, labels in RATES.items() if labels in gaps.strata):
+        old, new = before.by_group[name].to_numpy(), after.by_group[name].to_numpy()
+        high, low = int(old.argmax()), int(old.argmin())
+        fall, rise = old[high] - new[high], new[low] - old[low]
+        narrowed = abs(new[high] - new[low]) <= (1 - _SHRUNK) * (old[high] - old[low])
+        if high != low and narrowed and fall >= _FALL and rise < _MINOR * fall:
+            groups, small = gaps.counts.groups, small_groups(gaps)
+            # A report withholds a small group's rates, and shows this note.
+            fields: dict[str, object] = {
+                "higher": gaps.name(groups[high]),
+                "lower": gaps.name(groups[low]),
+            }
+            text = "The gap in {rate} narrowed by levelling down: {higher} fell"
+            if not small[high]:
+                text += " from {higher_before:.1%} to {higher_after:.1%}"
+                fields |= {"higher_before": old[high], "higher_after": new[high]}
+            if small[low]:
+                text += ", while {lower} gained little or nothing."
+            else:
+                text += ", while {lower} went from {lower_before:.1%} to {lower_after:.1%}."
+                fields |= {"lower_before": old[low], "lower_after": new[low]}
+            return [Note.warning("levelling_down", text, rate=name.replace("_", " "), **fields)]
+    return []
+
+
+def unmoved_decisions(change: BeforeAfter) -> list[Note]:
+    """A note if the gap in scores fell by a quarter, and that in decisions by a quarter as much."""
+    before, after = change.before, change.after
+    rates = [name for name, labels in RATES.items() if labels in before.gaps.strata]
+    old, new = (np.ptp(e.by_group[rates].to_numpy(), axis=0).max() for e in (before, after))
+    removed = 1 - abs(after.imbalance) / before.imbalance
+    if removed < 0.25 or old - new >= 0.25 * removed * old:
+        return []
+    words = " or ".join(name.replace("_", " ") for name in rates)
+    # With the other groups' rates, the range would give away a small group's.
+    hidden = small_groups(before.gaps).any()
+    text = "Decisions gain little: the gap in scores fell by {fall:.0%}, but at this cut the gap "
+    text += "in {rate} "
+    text += "fell far less, if at all." if hidden else "went from {before:.1%} to {after:.1%}."
+    shown = {} if hidden else {"before": old, "after": new}
+    return [Note.warning("unmoved_decisions", text, fall=removed, rate=words, **shown)]
+
+
+def before_after(
+    before: Any,
+    after: Any,
+    A: Any,
+    y: Any,
+    *,
+    threshold: float | None = None,
+    approval_rate: float | None = None,
+    loss: str | Loss | None = None,
+    notion: str = "equal_opportunity",
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> BeforeAfter:
+    """Evaluate two score vectors for the same people, and note what the change hides.
+
+    The options are those of ``evaluate``. With neither ``threshold`` nor ``approval_rate``, the
+    share approved is the share of positives. The result holds no person's row.
+    """
+    rule, chosen = DecisionRule.read(threshold, approval_rate), read_loss(loss)
+    old, new = read_scores(before, "before", {"y": y}), read_scores(after, "after", {"y": y})
+    sample = read_people(A, y, sample_weight, pos_label)
+    gaps, people = Gaps.checked(notion, sample.counts), gather(sample)
+    gaps = gaps.oriented(gaps.averaging @ (old[people.index] @ people.cells))
+    change = Incumbent(people, old, gaps, chosen, rule).against(new)
+    notes = (
+        *backwards(change.before, "The scores before"),
+        *backwards(change.after, "The scores after"),
+        *change.notes,
+        *cautions.estimated_groups(A),
+    )
+    return replace(change, notes=notes)
+
+
+def lazy_evaluations(
+    models: Sequence[Model], sample: Sample, setting: Setting, rule: DecisionRule
+) -> list[Evaluation]:
+    """Of the scores behind a frontier's figures, on training rows that are not in memory."""
+    found = []
+    mapped = models[0].inputs.features.transform_training(sample)
+    for model in models:
+        own = mapped.with_rows(mapped.rows.derive(partial(_scored_by, model)))
+        assert own.cell_sums is not None
+        gaps = setting.gaps.oriented(setting.gaps.averaging @ own.cell_sums[:, 0])
+        found.append(measure(Scored.binned(own), gaps, setting.loss, rule))
+    return found
+
+
+def _scored_by(model: Model, block: Block) -> Block:
+    return replace(block, X=Matrix.of(model.score_mapped(block.X)[:, None]))
+
+
+class Incumbent:
+    """Scores to set others beside. Score vectors have one entry for each row of the input."""
+
+    def __init__(
+        self, people: Block, scores: Floats, gaps: Gaps, loss: Loss, rule: DecisionRule
+    ) -> None:
+        self._block = with_scores(people, scores)
+        self._ranks = _percentiles(self._block)
+        self.evaluation = _measure(self._block, gaps, loss, rule.or_usual(gaps.counts))
+
+    def against(self, scores: Floats, paired: PairedComparison | None = None) -> BeforeAfter:
+        """``paired`` supplies the gap's and the cost's intervals, if they allow for a fit."""
+        before, old = self.evaluation, self._block
+        gaps, loss, new = before.gaps, before.loss_function, with_scores(old, scores)
+        after = _measure(new, gaps, loss, before.rule)
+        if paired is None:
+            paired = _paired(gaps, loss, old, new)
+        else:
+            after.figures["imbalance"] = paired.imbalance
+        notes = (
+            *self._squeezed(after, new),
+            *levelling_down(before, after),
+            *cautions.proxy(_group_aucs(old, new), gaps),
+            *(note.about("Before") for note in before.notes if note not in after.notes),
+            *(note if note in before.notes else note.about("After") for note in after.notes),
+            *small_cell_notes(gaps),
+        )
+        # The audit's test of a gain. At no cost, any gain that it shows gives a positive bound.
+        free, scaling = replace(paired, cost=Estimate.normal(0, 0)), SquaredLoss().scaling(gaps.eta)
+        narrowed = free.gamma_lower_bound(scaling, 1) > 0
+        return BeforeAfter(before, after, notes, paired.cost.times(loss.scale), narrowed)
+
+    def _squeezed(self, after: Evaluation, new: Block) -> list[Note]:
+        gaps, ranks = after.gaps, np.array([self._ranks, _percentiles(new)])
+        old_gap, new_gap = (gaps.imbalance(gaps.averaging @ (row @ new.cells)) for row in ranks)
+        products = (ranks - 0.5) * new.weight @ (ranks - 0.5).T
+        spread = np.sqrt(products[0, 0] * products[1, 1])
+        correlation = float(products[0, 1] / spread) if spread > 0 else 0.0
+        return squeezed(self.evaluation, after, (old_gap, new_gap), correlation)
+
+
+def _measure(block: Block, gaps: Gaps, loss: Loss, rule: DecisionRule) -> Evaluation:
+    """One certain mistake would make a log loss infinite, and hide every difference from it."""
+    found = measure(Scored(LocalRows([block]), gaps.counts), gaps, loss, rule, capped_losses)
+    wrong = int(np.isinf(row_losses(loss, scores_of(block), block)).sum())
+    return replace(found, notes=(*found.notes, *cautions.capped_loss(wrong, len(block.weight))))
+
+
+def _paired(gaps: Gaps, loss: Loss, old: Block, new: Block) -> PairedComparison:
+    first, second = scores_of(old), scores_of(new)
+    extra = capped_losses(loss, second, old) - capped_losses(loss, first, old)
+    means = paired_means(gaps, old.cells, first, second)
+    return PairedComparison(gaps, means, weighted_mean(old.weight, extra))
+
+
+def _percentiles(block: Block) -> Floats:
+    place = np.unique(order_of(block), return_inverse=True)[1]
+    return midranks(np.bincount(place, block.weight).astype(np.float64))[place]
+
+
+def _group_aucs(old: Block, new: Block) -> Floats:
+    """How well the change tells each group from the rest, in either direction.
+
+    A correction may be added to the scores or to their log-odds, so the clearer of the two counts.
+    """
+    scores = np.array([scores_of(old), scores_of(new)])
+    best = np.full(old.cells.shape[1] // 2, 0.5)
+    for scale in (scores, logit(np.clip(scores, ZERO, 1 - ZERO))):
+        # Rounded, so that floating-point residue ranks nobody.
+        distribution = ScoreDistribution.of(old, (scale[1] - scale[0]).round(6))
+        by_cell = [midranks(distribution.weights()) @ distribution.mass, distribution.mass.sum(0)]
+        sums, share = np.reshape(by_cell, (2, -1, 2)).sum(axis=2)[:, :-1]
+        # Mann and Whitney: the AUC follows from the group's mean rank among everyone.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            best = np.fmax(best, 0.5 + np.abs(sums / share - 0.5) / (1 - share))
+    return best

@@ -1,0 +1,441 @@
+"""Judge given models against each other by the rule."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.containers import as_frame, is_dask
+from fairfront.errors import InputError, Message, Note, Option, paragraphs
+from fairfront.evaluation import cautions
+from fairfront.evaluation.evaluate import GAMMA, INTERVALS, Evaluation, effect, measure, ranked, who
+from fairfront.evaluation.scores import People, Scored
+from fairfront.frontier import plots
+from fairfront.frontier.points import method_title
+from fairfront.frontier.rule import (
+    ABSOLUTE,
+    Point,
+    Rule,
+    effective_unfairness,
+    read_gain,
+    read_gamma,
+)
+from fairfront.frontier.solve import UserFunction
+from fairfront.linalg.matrix import Bools, Floats, Ints
+from fairfront.metrics.calibration import Calibration
+from fairfront.metrics.decisions import DecisionRule
+from fairfront.metrics.gaps import (
+    ZERO,
+    Gaps,
+    check_notion,
+    direction,
+    eta_line,
+    format_gap,
+    opening,
+    small_cell_notes,
+)
+from fairfront.metrics.losses import Loss, Scaling, read_loss, unscaled_scaling
+from fairfront.text import counted, listing, printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Equal losses summed in another order differ by less than this share. Left unequal, they would
+# turn an infinite effective unfairness into 1e14, for one of the two and by the order of the rows.
+_SAME = 1e-12
+
+_LISTED = 8
+_LABELLED = 20
+
+# How many models a kind of warning names, and how it counts the rest.
+_MORE = {
+    "backwards": (3, "{models:,} more model(s) rank the outcome backwards."),
+    "uncalibrated": (1, "{models:,} more model(s) are badly calibrated: {names}."),
+}
+
+
+@dataclass(frozen=True)
+class Standings:
+    """Each predictor's verdict. Predictors are named by position, and None is no predictor.
+
+    Attributes
+    ----------
+    witness
+        The challenger that sets the effective unfairness, and so disqualifies at every smaller γ.
+    fairer
+        The same among challengers of smaller absolute imbalance.
+    disqualified
+        At the given γ; None without one.
+    order
+        By effective unfairness, then loss, then size of imbalance.
+    best, best_absolute
+        The choice, and the one that absolute gain would make.
+    """
+
+    loss: Floats
+    imbalance: Floats
+    directed: bool
+    unfairness: Floats
+    witness: tuple[int | None, ...]
+    fairer: tuple[int | None, ...]
+    disqualified: Bools | None
+    order: Ints
+    best: int | None
+    best_absolute: int | None
+
+    @property
+    def most_accurate(self) -> int:
+        return int(np.lexsort((np.abs(self.imbalance), self.loss))[0])
+
+    @property
+    def choice(self) -> int:
+        """The best, or failing that the first in the order."""
+        return int(self.order[0]) if self.best is None else self.best
+
+    @classmethod
+    def of(
+        cls, loss: Floats, imbalance: Floats, scaling: Scaling, directed: bool, gamma: float | None
+    ) -> "Standings":
+        loss = _merge_ties(loss)
+        unfairness, witness = _challenge(loss, imbalance, scaling, directed)
+        disqualified = None
+        if gamma is not None:
+            rule = Rule(gamma, scaling, directed)
+            points = zip(loss, imbalance, strict=True)
+            disqualified = np.array([rule.margins(*p, loss, imbalance).max() > 0 for p in points])
+        size = _merge_ties(np.abs(imbalance))
+        order = np.lexsort((size, loss, _merge_ties(unfairness)))
+        if disqualified is None:
+            best = int(order[0]) if unfairness.min() < np.inf else None
+        else:
+            best = next((int(k) for k in np.lexsort((size, loss)) if not disqualified[k]), None)
+        fairer, absolute = witness, best
+        if directed:
+            fairer = _challenge(loss, imbalance, scaling, directed, only_smaller=True)[1]
+            absolute = cls.of(loss, imbalance, scaling, False, gamma).best
+        verdicts = (unfairness, witness, fairer, disqualified, order, best, absolute)
+        return cls(loss, imbalance, directed, *verdicts)
+
+
+def _challenge(
+    loss: Floats, imbalance: Floats, scaling: Scaling, directed: bool, only_smaller: bool = False
+) -> tuple[Floats, tuple[int | None, ...]]:
+    """Each predictor's effective unfairness and its witness, one row of the pairs at a time."""
+    size = np.abs(imbalance)
+    # Of equally strong challengers the first is named, so put the most accurate first.
+    everyone = np.lexsort((size, loss))
+    gammas, witnesses = [], []
+    for own, gap in zip(loss.tolist(), imbalance.tolist(), strict=True):
+        among = everyone[size[everyone] < abs(gap) - ZERO] if only_smaller else everyone
+        gamma, k = effective_unfairness(
+            Point(own, gap), loss[among], imbalance[among], scaling, directed
+        )
+        gammas.append(gamma)
+        witnesses.append(None if k is None or not gamma else int(among[k]))
+    return np.array(gammas), tuple(witnesses)
+
+
+def _merge_ties(values: Floats) -> Floats:
+    """Values that are not negative, with those equal but for rounding made equal."""
+    order = np.argsort(values, kind="stable")
+    rising = values[order]
+    new = np.append(True, rising[:-1] < rising[1:] * (1 - _SAME))
+    merged = np.empty_like(values)
+    merged[order] = rising[new][np.cumsum(new) - 1]
+    return merged
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Models ranked by effective unfairness. Print it for a summary."""
+
+    gamma: float | None
+    notes: tuple[Note, ...]
+    # The rest is for the library's own use.
+    names: tuple[Hashable, ...]
+    standings: Standings
+    gaps: Gaps
+    loss: Loss
+    evaluations: dict[int, Evaluation]  # of the most accurate model and the choice
+    calibrations: tuple[Calibration | None, ...]
+
+    def name(self, k: int | None) -> Hashable | None:
+        return None if k is None else self.names[k]
+
+    @property
+    def best(self) -> Hashable | None:
+        """The name of the most accurate model that none disqualifies at γ, or None if none is fair.
+
+        Without γ, the first in the ranking, unless every model is disqualified at every γ.
+        Ties go to the smaller loss, then the smaller gap, then the model that was given first.
+        """
+        return self.name(self.standings.best)
+
+    @cached_property
+    def effective_unfairness(self) -> dict[Hashable, float]:
+        """For each model, the least γ at which no other disqualifies it, in rising order.
+
+        It is 0 if none gains on it, and infinite if one does at no cost.
+        """
+        return self._ranked(self.standings.unfairness.tolist())
+
+    @cached_property
+    def witness(self) -> dict[Hashable, Hashable | None]:
+        """For each model, the one that disqualifies it at every smaller γ, or None.
+
+        Under directed gain a witness may have a larger gap, in the other direction.
+        """
+        return self._ranked([*map(self.name, self.standings.witness)])
+
+    def _ranked(self, values: Sequence[Any]) -> dict[Hashable, Any]:
+        return {self.names[k]: values[k] for k in self.standings.order}
+
+    @property
+    def eta(self) -> float:
+        """The smallest cell's share of the sample. The summary names that cell."""
+        return self.gaps.eta
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each model, in order of effective unfairness.
+
+        ``imbalance`` is signed so that the most accurate model's is not negative.
+        ``fairer_alternative`` is the strongest challenger among those with a smaller absolute gap.
+        With γ there are also ``disqualified`` and ``best``.
+        """
+        standings, name = self.standings, self.name
+        columns: dict[str, Any] = {
+            "loss": standings.loss * self.loss.scale,
+            "imbalance": standings.imbalance,
+            "effective_unfairness": standings.unfairness,
+            "witness": pd.Series(map(name, standings.witness), dtype=object),
+            "fairer_alternative": pd.Series(map(name, standings.fairer), dtype=object),
+        }
+        if standings.disqualified is not None:
+            columns["disqualified"] = standings.disqualified
+            columns["best"] = [k == standings.best for k in range(len(self.names))]
+        index = pd.Index(self.names, name="model", tupleize_cols=False)
+        return pd.DataFrame(columns).set_axis(index).iloc[standings.order]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each model's loss against its gap, on new axes unless some are given."""
+        return _draw(self, plots.axes(ax))
+
+    def __repr__(self) -> str:
+        standings, count = self.standings, len(self.names)
+        shown = standings.order[:_LISTED].tolist()
+        if standings.best is not None and standings.best not in shown:
+            shown[-1] = standings.best
+        lines = [
+            *findings(self),
+            f"In order of effective unfairness. {direction(self.gaps)}",
+            *(_model_line(self, k) for k in shown),
+            *[f"  to_frame() has the other {count - _LISTED:,}."] * (count > _LISTED),
+            closing(self),
+        ]
+        return paragraphs(lines, self.notes)
+
+
+def findings(result: Comparison) -> list[str]:
+    found, standings = result, result.standings
+    first, accurate = standings.most_accurate, found.evaluations[standings.most_accurate]
+    lines = [
+        f"{counted(len(found.names), 'model')} on {opening(found.gaps)}",
+        f"The most accurate is {found.names[first]!r}. {who(accurate)}",
+        _verdict(result),
+    ]
+    if standings.best not in (None, first):
+        change = effect(accurate, found.evaluations[standings.choice])
+        lines.append(f"In place of the most accurate, {result.best!r} {change}")
+    return [
+        *lines,
+        f"{INTERVALS} The verdicts are not tests: they hold among these models, on these rows.",
+    ]
+
+
+def closing(result: Comparison) -> str:
+    found = result
+    return (
+        f"Method: {'directed' if found.standings.directed else 'absolute'} gain, "
+        f"{method_title(found.loss, found.gaps)}. {GAMMA} A model's effective unfairness is the least γ "
+        f"at which no other disqualifies it. {eta_line(found.gaps)}"
+    )
+
+
+def unfairness_words(unfairness: float) -> str:
+    return f"{unfairness:.4g}" if math.isfinite(unfairness) else "beyond every γ"
+
+
+def _verdict(result: Comparison) -> str:
+    standings = result.standings
+    if standings.best is not None and result.gamma is None:
+        return Message(
+            "{best!r} has the least effective unfairness. Pass {gamma} to choose a model.",
+            best=result.best,
+        )
+    at = "any γ" if result.gamma is None else f"γ = {result.gamma:.4g}"
+    if standings.best is not None:
+        return f"Best: {result.best!r}, the most accurate model that no other disqualifies at {at}."
+    other = result.name(standings.best_absolute)
+    return Message(
+        f"No model is fair at {at}. Their gaps run in "
+        "opposite directions, and directed gain credits passing zero, so even the least imbalanced "
+        "is disqualified. {absolute} chooses {other!r}.",
+        absolute=ABSOLUTE,
+        other=other,
+    )
+
+
+def _model_line(found: Comparison, k: int) -> str:
+    standings = found.standings
+    unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
+    line = (
+        f"  {found.names[k]!r}: loss {standings.loss[k] * found.loss.scale:.6g}, "
+        f"gap {format_gap(standings.imbalance[k])}, effective unfairness {unfairness_words(unfairness)}"
+    )
+    if witness is None:
+        return line + "."
+    fails = standings.disqualified is not None and standings.disqualified[k]
+    line += f"; {'disqualified' if fails else 'set'} by {found.names[witness]!r}"
+    if abs(standings.imbalance[witness]) < abs(standings.imbalance[k]) - ZERO:
+        return line + "."
+    line += ", whose gap is reversed and no smaller."
+    return line if fairer is None else f"{line} A fairer alternative is {found.names[fairer]!r}."
+
+
+def _draw(result: Comparison, ax: "Axes") -> "Axes":
+    found, standings = result, result.standings
+    gap, loss = standings.imbalance, standings.loss * found.loss.scale
+    if standings.disqualified is None:
+        out, names = np.isinf(standings.unfairness), ("fair at some γ", "disqualified at every γ")
+    else:
+        out, names = standings.disqualified, (f"fair at γ = {result.gamma:.3g}", "disqualified")
+    few = len(gap) <= _LABELLED
+    styles = ((out, names[1], "x", plots.GREY), (~out, names[0], "o", plots.BLUE))
+    for which, name, marker, colour in styles:
+        if which.any():
+            ax.plot(gap[which], loss[which], marker, color=colour, ms=6 if few else 3, label=name)
+    if (best := standings.best) is not None:
+        name = "least effective unfairness" if result.gamma is None else "best"
+        ax.plot(gap[best], loss[best], "*", color=plots.ORANGE, markersize=15, label=name)
+    for k in (k for k in range(len(gap)) if few or k == best):
+        place = (gap[k], loss[k])
+        name = printable(str(result.names[k]))
+        ax.annotate(name, place, (6, 6), textcoords="offset points", size="small", parse_math=False)
+    ax.axvline(0, color=plots.GREY, linewidth=0.6)
+    ax.margins(0.12)
+    ax.ticklabel_format(useOffset=False)
+    heading = method_title(found.loss, found.gaps), direction(found.gaps)
+    return plots.caption(ax, plots.gap_label(found.gaps), "loss", *heading)
+
+
+def compare(
+    scores: Mapping[Any, Any] | pd.DataFrame,
+    A: Any,
+    y: Any,
+    gamma: float | None = None,
+    *,
+    calibrate: bool = False,
+    loss: str | Loss | None = None,
+    notion: str = "equal_opportunity",
+    gain: str | None = None,
+    scaling: UserFunction | None = None,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> Comparison:
+    """Rank models by effective unfairness and, given γ, choose the most accurate fair one.
+
+    A model's effective unfairness is the least γ at which none of the others disqualifies it.
+    The verdicts speak of these models on these rows, so use rows that none was trained on.
+
+    Parameters
+    ----------
+    scores : dict or data frame
+        Each model's name, and its probabilities or 0/1 decisions for the same rows.
+    gamma : float, optional
+        The exchange rate, from 0 to infinity. Smaller demands more fairness.
+    gain, scaling : optional
+        As in :func:`solve_gamma_fair`. "zero_one" loss has no scaling of its own, so it needs one.
+
+    The other parameters are those of :func:`evaluate`.
+    """
+    gamma = None if gamma is None else read_gamma(gamma)
+    chosen, models = read_loss(loss), _read_models(scores)
+    check_notion(notion)
+    people = People(A, y, sample_weight, pos_label)
+
+    def read(name: Hashable) -> Scored:
+        """One model is converted at a time, so memory does not grow with their number."""
+        return people.scored(models[name], f"scores[{name!r}]", calibrate)
+
+    names = tuple(models)
+    rows: list[tuple[Any, ...]] = []
+    for name in names:
+        scored = read(name)
+        if not rows:
+            gaps = Gaps.checked(notion, scored.counts)
+            directed = read_gain(gain, gaps.single) == "directed"
+            rate = unscaled_scaling(chosen, gaps.eta, scaling)
+        rows.append(_measure(name, scored, gaps, chosen))
+    losses, means, calibrations, own_notes = zip(*rows, strict=True)
+    gaps = gaps.oriented(means[np.argmin(losses)])
+    imbalances = np.array([gaps.imbalance(row) for row in means])
+    standings = Standings.of(np.array(losses), imbalances, rate, directed, gamma)
+    shown = {standings.most_accurate, standings.choice}
+    figures = {k: measure(read(names[k]), gaps, chosen, DecisionRule()) for k in shown}
+    notes = (*_thinned(own_notes), *small_cell_notes(gaps), *cautions.estimated_groups(A))
+    return Comparison(gamma, notes, names, standings, gaps, chosen, figures, calibrations)
+
+
+def _read_models(scores: Any) -> dict[Hashable, Any]:
+    if not isinstance(scores, Mapping):
+        if not hasattr(scores, "columns"):
+            raise InputError(
+                f"scores is a {type(scores).__name__}, which names no models. Pass a dict such as "
+                "{'old': s1, 'new': s2}, or a data frame with one column for each model."
+            )
+        scores = scores if is_dask(scores) else as_frame(scores, "scores")
+        if len(repeated := scores.columns[scores.columns.duplicated()].unique()):
+            raise InputError(f"scores repeats the name {listing(repeated)}. Name each model once.")
+    models = {name: scores[name] for name in getattr(scores, "columns", scores)}
+    if not models:
+        raise InputError("scores holds no model. Pass each model's scores under its name.")
+    if None in models:
+        raise InputError("A model is named None, which results use for no model. Rename it.")
+    return models
+
+
+def _measure(
+    name: Hashable, scored: Scored, gaps: Gaps, loss: Loss
+) -> tuple[float, Floats, Calibration | None, list[Note]]:
+    """A model's unscaled loss, its groups' means, its calibration and the notes on it."""
+    total, sums, error = scored.totals(loss)
+    if np.isinf(total):
+        raise InputError(
+            "The model {name!r} has infinite log loss, because a score of exactly 0 or 1 is "
+            "wrong. Clip the scores, or use {squared}.",
+            name=name,
+            squared=Option("loss", "squared"),
+        )
+    whose, notes = f"The scores of {name!r}", []
+    # Sorting every model would take most of the time, so only those are ranked whose mean
+    # among positives is no higher than among everyone.
+    if sums[1::2].sum() <= gaps.counts.base_rate * sums.sum():
+        notes = cautions.under_chance(ranked(scored).auc(), gaps, whose, model=name)
+    notes = notes or cautions.uncalibrated(error, gaps, whose, model=name)
+    notes += cautions.calibrated(scored.calibration, gaps, whose, model=name)
+    return total, gaps.averaging @ sums, scored.calibration, notes
+
+
+def _thinned(by_model: Sequence[list[Note]]) -> Iterator[Note]:
+    """The first few warnings of each kind, and a count of the rest."""
+    notes = [note for own in by_model for note in own]
+    for code, (most, text) in _MORE.items():
+        found = [note for note in notes if note.code == code]
+        yield from found[:most]
+        if names := [note.fields["model"] for note in found[most:]]:
+            yield Note.warning(f"more_{code}", text, models=len(names), names=names)
+    yield from (note for note in notes if note.code not in _MORE)

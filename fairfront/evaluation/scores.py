@@ -1,0 +1,197 @@
+"""Given scores beside the people whom they score, in memory or on Dask."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.containers import (
+    as_column,
+    as_frame,
+    as_numbers,
+    check_aligned,
+    is_dask,
+    is_narrow_float,
+    refuse,
+    widened,
+)
+from fairfront.data.groups import split_groups
+from fairfront.data.passes import LocalRows, Rows, add
+from fairfront.data.sample import Block, GroupCounts, Sample, read_sample
+from fairfront.errors import Hint, InputError, Message, Option
+from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.metrics.calibration import (
+    CALIBRATE,
+    Calibration,
+    calibrate,
+    calibration_error,
+    check_calibrate,
+    residual_sums,
+)
+from fairfront.metrics.decisions import ScoreBins
+from fairfront.metrics.losses import Loss, loss_terms
+
+_RANGE_REMEDY = Message(
+    "Pass probabilities or 0/1 decisions. Points, deciles and logits need {calibrate}.",
+    calibrate=CALIBRATE,
+)
+
+Ranking = Callable[[Floats], Floats]  # scores as they are ranked: exactly, or in bins
+
+
+def read_scores(scores: Any, name: str, people: dict[str, Any], *, points: bool = False) -> Floats:
+    """Scores, in [0, 1] unless they are ``points``, lined up with the other inputs by name."""
+    frame = as_frame(scores, name)
+    if frame.shape[1] != 1:
+        raise InputError(
+            f"{name} has {frame.shape[1]} columns. Pass one score per person, "
+            "such as predict_proba(X)[:, 1]."
+        )
+    # Only lengths and indexes are compared, so the other inputs need no second conversion.
+    sized = {key: v if hasattr(v, "shape") else as_frame(v, key) for key, v in people.items()}
+    check_aligned(people | {name: scores}, sized | {name: frame})
+    values = widened(as_numbers(frame.iloc[:, 0], name), frame.dtypes.iloc[0])
+    if not points:
+        refuse((values < 0) | (values > 1), f"{name} is outside [0, 1]", _RANGE_REMEDY)
+    return values
+
+
+def _widened_block(dtype: Any, block: Block) -> Block:
+    return replace(block, X=Matrix.of(widened(block.X.toarray(), dtype)))
+
+
+def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
+    """What scores must line up with. Pandas objects keep their index, and others become arrays."""
+    given = {"y": y, "A": split_groups(A)[0]}
+    if sample_weight is not None:
+        given["sample_weight"] = sample_weight
+    frames = {name: as_frame(values, name) for name, values in given.items()}
+    check_aligned(given, frames)
+    return {
+        name: values if isinstance(values, pd.Series | pd.DataFrame) else frames[name].to_numpy()
+        for name, values in given.items()
+    }
+
+
+def read_lazy_scores(
+    scores: Any, name: str, A: Any, y: Any, sample_weight: Any, pos_label: Any
+) -> Sample:
+    """Validate scores, groups and labels that are Dask collections."""
+    if not is_dask(scores):
+        as_frame(scores, name)  # refuses other containers by this name
+    if getattr(scores, "ndim", None) == 1:
+        scores = scores.to_frame() if hasattr(scores, "to_frame") else scores[:, None]
+    try:
+        sample = read_sample(scores, A, y, sample_weight=sample_weight, pos_label=pos_label)
+    except InputError as error:
+        # The scores stood in for X, whose hints on filling and encoding do not hold for them.
+        parts = (part for part in error.message.parts if not isinstance(part, Hint))
+        renamed = tuple(Option(name) if part == Option("X") else part for part in parts)
+        raise InputError(Message.of(renamed, {})) from None
+    column, *others = sample.encoder.columns
+    if others or column.levels is not None:
+        raise InputError(f"{name} is not one column of numbers. Pass one score per person.")
+    if column.flags_missing:
+        raise InputError(f"{name} has missing values. Fill them, or drop those rows.")
+    low, high = sample.profile.low[0], sample.profile.high[0]
+    if low < 0 or high > 1:
+        text = "{name} is outside [0, 1], from {low:g} to {high:g}. {remedy}"
+        raise InputError(text, name=name, low=low, high=high, remedy=_RANGE_REMEDY)
+    dtype = scores.dtypes.iloc[0] if hasattr(scores, "columns") else scores.dtype
+    if not is_narrow_float(dtype):
+        return sample
+    return sample.with_rows(sample.rows.derive(partial(_widened_block, dtype)))
+
+
+def read_people(A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:
+    """Groups and labels in memory, to which any number of score vectors can be attached."""
+    blank = np.zeros((len(as_column(y, "y")), 1))
+    return read_sample(blank, A, y, sample_weight=sample_weight, pos_label=pos_label)
+
+
+def gather(sample: Sample) -> Block:
+    """All rows of a sample that is in memory, as one block without features."""
+    bare = (replace(block, X=Matrix.of(np.empty((len(block.X), 0)))) for block in sample.blocks())
+    return Block.stack(*bare)
+
+
+def with_scores(block: Block, scores: Floats) -> Block:
+    """The block with its own rows of ``scores``, which has one for each row of the input.
+
+    Cross-fitted scores may have a second column, which gives their order in place of the first.
+    """
+    return replace(block, X=Matrix.of(scores.reshape(len(scores), -1)[block.index]))
+
+
+def scores_of(block: Block) -> Floats:
+    return block.X.toarray()[:, 0]
+
+
+def order_of(block: Block) -> Floats:
+    """The scores by which people are ranked and approved."""
+    return block.X.toarray()[:, -1]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows whose feature is the score."""
+
+    rows: Rows[Block]
+    counts: GroupCounts
+    rank: Ranking = np.asarray
+    calibration: Calibration | None = None
+
+    @classmethod
+    def binned(cls, sample: Sample) -> Self:
+        """Ranked in bins, for rows that are too many to sort."""
+        bins = ScoreBins(float(sample.profile.low[0]), float(sample.profile.high[0]))
+        return cls(sample.rows, sample.counts, bins)
+
+    def totals(self, loss: Loss) -> tuple[float, Floats, float]:
+        """The unscaled loss, the scores' sums by cell, and the error in their calibration."""
+        total, sums, residuals = self.rows.fold(partial(_totals, loss), add)
+        return total, sums, 0.0 if self.calibration else calibration_error(residuals)
+
+
+def _totals(loss: Loss, block: Block) -> tuple[Any, ...]:
+    scores, weight, positive = scores_of(block), block.weight, block.positive
+    total = float(loss_terms(loss, scores, weight, positive).sum())
+    return total, scores @ block.cells, residual_sums(scores, weight, positive)
+
+
+@dataclass(frozen=True)
+class People:
+    """Groups and labels, to which any number of score vectors can be attached in turn."""
+
+    A: Any
+    y: Any
+    weight: Any
+    pos_label: Any
+
+    @cached_property
+    def _in_memory(self) -> tuple[dict[str, Any], GroupCounts, Block]:
+        given = people_inputs(self.A, self.y, self.weight)
+        sample = read_people(self.A, self.y, self.weight, self.pos_label)
+        return given, sample.counts, gather(sample)
+
+    def scored(self, scores: Any, name: str, calibrated: bool) -> Scored:
+        check_calibrate(calibrated)
+        if any(map(is_dask, (scores, split_groups(self.A)[0], self.y, self.weight))):
+            if calibrated:
+                raise InputError(
+                    "{calibrate} ranks the rows, so it needs them in memory and not on Dask. Pass "
+                    "a sample of them, or probabilities.",
+                    calibrate=CALIBRATE,
+                )
+            people = self.A, self.y, self.weight, self.pos_label
+            return Scored.binned(read_lazy_scores(scores, name, *people))
+        given, counts, block = self._in_memory
+        values, found = read_scores(scores, name, given, points=calibrated), None
+        if calibrated:
+            found, *columns = calibrate(values[block.index], block.weight, block.positive)
+            values = np.zeros((counts.n_rows, 2))
+            values[block.index] = np.column_stack(columns)
+        return Scored(LocalRows([with_scores(block, values)]), counts, calibration=found)

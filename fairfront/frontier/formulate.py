@@ -1,0 +1,231 @@
+"""The linear class as plain cvxpy parts, for a user's own larger problem."""
+
+import itertools
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.settings import INFEASIBLE_OR_UNBOUNDED
+from scipy import sparse as sp
+
+from fairfront.data.column_checks import warn_of_columns
+from fairfront.data.groups import Group
+from fairfront.errors import InputError, SolverError
+from fairfront.frontier.solve import Options
+from fairfront.linalg.matrix import Floats
+from fairfront.metrics.losses import Loss
+from fairfront.models.base import Hypothesis, Problem
+from fairfront.models.features import Inputs
+from fairfront.models.fitted import LinearModel
+from fairfront.models.least_squares import LeastSquaresOracle, Linear
+from fairfront.solvers.backend import LOCK, Solvers, attempts_for, holds, is_feasible, run
+from fairfront.solvers.coefficients import Coefficients, Ties, pin_unseen
+from fairfront.solvers.constraint_scaling import is_only_of, rescale
+from fairfront.solvers.restrictions import Restrictions, check_numbers
+
+_MAX_ROUNDS = 200
+
+
+def _boosts(problem: Any, solver: str | None) -> list[float]:
+    """Factors to try on the objective. Solvers' tolerances assume that its size is about 1.
+
+    A large one is first left as it is, since shrinking it would blur its smaller terms.
+    """
+    name, _ = attempts_for(problem, solver)[0]
+    try:
+        with np.errstate(invalid="ignore"):
+            data, _, _ = problem.get_problem_data(name, solver_opts={})
+    except cp.SolverError as error:
+        raise InputError(
+            f"{name or 'The default solver'} cannot take this problem's cones or integers. Use "
+            "Clarabel for cones. With integers, keep the problem linear, or install and name a "
+            "solver such as SCIP."
+        ) from error
+    terms = [data[key] for key in ("P", "q", "c") if data.get(key) is not None]
+    size = max((float(abs(term).max()) for term in terms if term.size), default=0.0)
+    return [1.0, 1 / size] if size > 1 else [1 / (size or 1.0)]
+
+
+class Embedding:
+    """A user's problem, with the constraints of the class whether or not it lists them."""
+
+    def __init__(
+        self, problem: Any, own: list[Any], restrictions: Restrictions, solver: str | None
+    ) -> None:
+        check_numbers("The problem", problem)
+        if not problem.is_dcp():
+            raise InputError(
+                "The problem is not convex by cvxpy's rules. Minimise a convex objective, and "
+                "write each constraint as convex <= concave, or as affine == affine."
+            )
+        self._problem, self._restrictions, self._solver = problem, restrictions, solver
+        self._standard = restrictions.coordinates.standard
+        ours = {constraint.id for constraint in own}
+        listed = enumerate(problem.constraints)
+        self._listed = {f"problem.constraints[{k}]": c for k, c in listed if c.id not in ours}
+        self._theirs = {name: rescale(c, self._standard) for name, c in self._listed.items()}
+        self._constraints = own + [limit.constraint for limit in self._theirs.values()]
+        # The class's constraints define the model's scores, limit it, and box it, in that order.
+        self._definition, *limits = self._constraints
+        self._box = own[1 + len(restrictions.limits) :]
+        self._pins = pin_unseen(self._standard, restrictions.null, [problem.objective, *limits])
+        self._boosts = _boosts(cp.Problem(problem.objective, self._constraints), solver)
+
+    def solve(self, rows: list[Any]) -> tuple[Floats, Floats]:
+        """The model at the optimum, in the basis and as packed coefficients."""
+        constraints, outcomes = self._constraints + self._pins + rows, []
+        for boost in self._boosts:
+            whole = cp.Problem(boost * self._problem.objective, constraints)
+            for name, options in attempts_for(whole, self._solver):
+                status = run(whole, name, options)
+                if status == cp.OPTIMAL and all(holds(c) for c in constraints):
+                    self._hand_back(whole, boost)
+                    return self._restrictions.forms(self._settle())
+                outcome = "inaccurate" if status == cp.OPTIMAL else status
+                outcomes.append(f"{name or 'default'}: {outcome}")
+        # A badly scaled objective can draw a false verdict, so ask again without it.
+        if not is_feasible(constraints):
+            always = [self._definition, *self._pins]
+            raise self._restrictions.conflict(self._box + rows, self._theirs, always)
+        if status in (cp.UNBOUNDED, INFEASIBLE_OR_UNBOUNDED):
+            raise InputError("The problem is unbounded. Add the loss, or limits on its variables.")
+        tried = "; ".join(dict.fromkeys(outcomes))
+        raise SolverError(
+            f"No solver reached the accuracy needed ({tried}). Rescale the problem's numbers, or "
+            "name another solver."
+        )
+
+    def _hand_back(self, whole: Any, boost: float) -> None:
+        """Give the user's problem its value and its duals, in their own units."""
+        solution = whole.solution
+        solution.opt_val /= boost
+        solution.dual_vars = {k: v / boost for k, v in solution.dual_vars.items()}
+        whole.unpack(solution)
+        self._problem.unpack(solution)
+        for label, (balanced, unit) in self._theirs.items():
+            constraint = self._listed[label]
+            if balanced is not constraint and balanced.dual_value is not None:
+                dual = balanced.dual_value * unit
+                constraint.dual_variables[0].save_value(np.reshape(dual, constraint.shape)[()])
+
+    def _settle(self) -> Floats:
+        """Of equivalent coefficients, the least that leave the rest of the solution as it is."""
+        objective, restrictions = self._problem.objective, self._restrictions
+        best = objective.value
+
+        def usable() -> bool:
+            same = abs(objective.value - best) <= 1e-10 * max(1 / self._boosts[0], abs(best))
+            return same and all(holds(constraint) for constraint in self._constraints)
+
+        alone = [c for c in self._constraints if is_only_of(c, self._standard)]
+        settled = restrictions.settled(Ties(self._standard, restrictions.null, alone), usable)
+        self._standard.save_value(settled)
+        return settled
+
+
+class Formulation(Coefficients):
+    """A linear model's parts as cvxpy expressions. Made by :func:`formulate`.
+
+    Attributes
+    ----------
+    coef, intercept : affine expressions, in the units of ``X``
+    feature_names : tuple of str
+    loss : convex expression
+    gaps : affine expression, shape (n_gaps,)
+        One difference of mean scores for each pair of groups in each stratum, signed so that the
+        most accurate model's is not negative. The imbalance is ``cp.max(cp.abs(gaps))``.
+    gap_names : tuple of (higher group, lower group, among whom)
+    constraints : list
+        Those of the class. :meth:`solve` imposes them whether or not a problem lists them.
+    """
+
+    def __init__(self, oracle: LeastSquaresOracle, scale: float) -> None:
+        assert oracle.restrictions is not None
+        self._oracle, self._restrictions = oracle, oracle.restrictions
+        quadratic, basis = oracle.quadratic, oracle.basis
+        means = oracle.gaps.averaging @ oracle.baseline().figures.cell_sums
+        strata = np.arange(len(means)).reshape(-1, oracle.gaps.n_groups)
+        pairs = [
+            (a, b) if means[a] >= means[b] else (b, a)
+            for stratum in strata.tolist()
+            for a, b in itertools.combinations(stratum, 2)
+        ]
+        cell = oracle.gaps.cell
+        self.gap_names: tuple[tuple[Group, Group, str], ...] = tuple(
+            (cell(a)[0], cell(b)[0], oracle.gaps.people(a)) for a, b in pairs
+        )
+        with LOCK:
+            super().__init__(self._restrictions.coordinates)
+            theta = self._theta = cp.Variable(basis.rank)
+            distance = cp.sum_squares(basis.factor @ (theta - quadratic.centre))
+            self.loss = scale * (quadratic.least + distance)
+            self.gaps = (
+                np.array([quadratic.means[a] - quadratic.means[b] for a, b in pairs]) @ theta
+            )
+            self._own = [theta == self._restrictions.theta, *self._restrictions.limits]
+            if oracle.bounded:
+                # Scores in [0, 1] imply this box, which keeps a linear objective bounded at first.
+                box = np.sqrt(np.diag(quadratic.inverse(np.eye(basis.rank)))) + 1
+                self._own += [theta <= box, theta >= -box]
+        # A copy, so that what a user appends for one problem is not imposed on the next.
+        self.constraints = list(self._own)
+
+    def solve(self, problem: Any, *, solver: str | None = None) -> LinearModel:
+        """Solve a problem built on these parts, adding rows whose scores leave [0, 1].
+
+        Afterwards the problem's variables, duals, ``value`` and ``status`` are set as by
+        ``problem.solve()``. There is no certificate of γ-fairness.
+
+        Parameters
+        ----------
+        problem : cvxpy.Problem
+        solver : str, optional
+            Any installed cvxpy solver. By default Clarabel, or cvxpy's choice for integers.
+        """
+        if not isinstance(problem, cp.Problem):
+            raise InputError(
+                "Pass a cvxpy Problem, such as cp.Problem(cp.Minimize(p.loss), [...])."
+            )
+        bounds = self._oracle.bounds
+        with LOCK:
+            embedding = Embedding(problem, self._own, self._restrictions, solver)
+        for _ in range(_MAX_ROUNDS):
+            with LOCK:
+                cuts = sp.csr_array(bounds.cuts)
+                rows = [cuts @ self._theta <= bounds.limits] if len(bounds.limits) else []
+                theta, packed = embedding.solve(rows)
+            if not bounds.add(bounds.scan([packed])[0], theta):
+                return self._oracle.model(packed)
+        raise SolverError("Scores still left [0, 1] after many rounds. Try another solver.")
+
+
+def formulate(
+    X: Any,
+    A: Any,
+    y: Any,
+    *,
+    hypothesis: str | Hypothesis = "linear",
+    loss: str | Loss | None = None,
+    notion: str = "equal_opportunity",
+    sample_weight: Any = None,
+    pos_label: Any = None,
+) -> Formulation:
+    """State the linear class in cvxpy, at a size set by the columns and not the rows.
+
+    The parameters are those of :func:`solve_gamma_fair`; ``hypothesis`` must be linear.
+
+    Returns
+    -------
+    Formulation
+    """
+    options = Options.read(hypothesis, loss, notion)
+    if not isinstance(options.hypothesis, Linear):
+        raise InputError(
+            "formulate takes the linear class only: a logistic model's gaps are not convex in its "
+            "coefficients. Use Linear(...), or Logistic(constraints=...) with solve_gamma_fair."
+        )
+    sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
+    warn_of_columns(sample.notes)
+    problem = Problem(sample, setting.gaps, options.loss, Solvers(None), options.tol)
+    inputs = Inputs(sample.encoder, options.hypothesis.feature_map(problem))
+    return Formulation(options.hypothesis.oracle(problem, inputs, expose=True), options.loss.scale)

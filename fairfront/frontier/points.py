@@ -1,0 +1,118 @@
+"""The points of a frontier, the settings under which they were found, and notes on a choice."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fairfront.errors import Note, Option
+from fairfront.frontier.certificate import Certificate, Curve
+from fairfront.frontier.rule import Point, Rule
+from fairfront.linalg.matrix import Floats
+from fairfront.metrics.gaps import Gaps, is_flat
+from fairfront.metrics.losses import Loss, Scaling
+from fairfront.models.base import ClassRecord, ScoreSums
+from fairfront.models.fitted import Model
+
+
+@dataclass(frozen=True)
+class FrontierPoint(Point):
+    """A model on the frontier, with figures computed from its real scores.
+
+    Attributes
+    ----------
+    loss, imbalance : float
+        The imbalance is signed so that the baseline's is not negative.
+    multiplier : float
+        The shadow price of fairness: the loss saved for each unit of imbalance allowed.
+    model : Model
+    shadow_prices : dict
+        For each constraint by its label, the loss saved for each unit that it is relaxed. At a
+        kink of the loss the saving may be less.
+    """
+
+    multiplier: float
+    model: Model
+    shadow_prices: dict[str, float | Floats] = field(repr=False, compare=False)
+    sums: ScoreSums = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The question that was asked. ``scaling`` takes costs before the loss's scale."""
+
+    hypothesis: ClassRecord
+    loss: Loss
+    gaps: Gaps
+    gain: str
+    scaling: Scaling
+    tol: float
+
+    @property
+    def title(self) -> str:
+        return f"{self.hypothesis}, {method_title(self.loss, self.gaps)}"
+
+    @property
+    def directed(self) -> bool:
+        return self.gain == "directed"
+
+    def rule(self, gamma: float) -> Rule:
+        return Rule(gamma, self.scaling, self.directed)
+
+    def means(self, point: FrontierPoint) -> Floats:
+        return self.gaps.averaging @ point.sums.cell_sums
+
+
+def method_title(loss: Loss, gaps: Gaps) -> str:
+    scale = f" × {loss.scale:g}" * (loss.scale != 1)
+    return f"{loss.name.replace('zero_one', '0/1')} loss{scale}, {gaps.notion.replace('_', ' ')}"
+
+
+def choice_notes(
+    setting: Setting, curve: Curve, point: FrontierPoint, k: int, gamma: float, proved: Certificate
+) -> list[Note]:
+    notes = []
+    if curve.is_end(k):
+        reach = "is" if curve.optima_are_global else "seems"
+        text = (
+            f"Balance {reach} out of this class's reach. This is its least imbalanced member, "
+            "which is fair at every γ."
+        )
+        notes.append(Note("balance_out_of_reach", text, proved=curve.optima_are_global))
+    elif k == 0 and len(curve.loss) > 1:
+        least, _ = curve.unfairness(0, setting.scaling, setting.directed)
+        text = "γ changed nothing: this is the most accurate model."
+        text += " A γ below {gamma:.3g} moves it." * (least > 0)
+        notes.append(Note("baseline_chosen", text, gamma=least))
+    elif k == 0:
+        text = "γ changed nothing: no fairer model was found than the most accurate one."
+        notes.append(Note("no_fairer_model", text))
+    if is_flat(spread := point.sums.spread, setting.gaps):
+        text = (
+            "The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
+            "small because the model says little. Use better features, or a larger γ."
+        )
+        notes.append(Note.warning("flat_scores", text, spread=spread))
+    if setting.tol < (margin := proved.max_violation) < np.inf:
+        text = (
+            "The stored points certify this choice only to {margin:.1e}. "
+            "{solve_gamma_fair} with {at} adds the points that tighten it."
+        )
+        at = Option("gamma", float(f"{gamma:.4g}"))
+        notes.append(Note("loose_certificate", text, margin=margin, at=at))
+    return notes
+
+
+def coarseness_notes(curve: Curve, k: int, wanted: float) -> list[Note]:
+    """``wanted`` is about the imbalance that a choice free of the stored points would have."""
+    if abs(wanted - curve.imbalance[k]) <= max(curve.imbalance[0] / 15, 1e-3):
+        return []
+    text = (
+        "The stored points are far apart here: the exact choice may have a gap near {gap:.4f}. "
+        "Use {solve_gamma_fair} for one {gamma}, or trace more points."
+    )
+    return [Note("coarse_frontier", text, gap=wanted)]
+
+
+def failed_point(target: object, why: str) -> Note:
+    text = "The point for {target} failed and is left out. {why}"
+    return Note.warning("failed_point", text, target=str(target), why=why)

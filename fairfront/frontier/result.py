@@ -1,0 +1,403 @@
+"""A traced frontier, and the solutions that can be chosen from it."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.groups import Group
+from fairfront.errors import InputError, Note, Option, Wording, paragraphs, read_number
+from fairfront.frontier import plots
+from fairfront.frontier.certificate import Certificate, Curve, certify, fair_limit
+from fairfront.frontier.points import FrontierPoint, Setting, choice_notes, coarseness_notes
+from fairfront.frontier.rule import ABSOLUTE, DIRECTED, Point, read_gain, read_gamma
+from fairfront.metrics.gaps import ZERO, among_whom, eta_line, format_gap, opening
+from fairfront.metrics.losses import UserScaling
+from fairfront.models.fitted import Model
+from fairfront.text import counted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+USUAL_GAMMAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+_LOCAL = Note(
+    "local_certificate",
+    "For a proof that covers a whole class, use {boosted}, or {Around} on a score that you have.",
+    boosted=Option("hypothesis", "boosted"),
+)
+_LIMIT = "Pass a number of 0 or more."
+_UNTESTED = (
+    "These figures are of the fitted rows, and new people may differ. A report tests on held-out "
+    "rows, and shows approvals."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frontier:
+    """The trade-off between loss and imbalance in one class, on one sample.
+
+    Attributes
+    ----------
+    points : tuple of FrontierPoint
+        From the most accurate model down in imbalance. Under directed gain they go past zero.
+    effective_unfairness : float
+        The baseline's γ̂: a larger γ changes nothing. It is what the stored points witness, so it
+        errs low, and with very few points it may be far too low.
+    own_score : Point or None
+        The loss and imbalance of the score that the class is ``Around``.
+    notes : tuple of str
+        What to know about the data and the solving, including any point that failed.
+    """
+
+    points: tuple[FrontierPoint, ...]
+    effective_unfairness: float
+    notes: tuple[Note, ...]
+    # The rest is for the library's own use.
+    setting: Setting
+    curve: Curve
+    own_score: Point | None
+    radius: float | None  # of the class's ball, if it has one
+
+    @property
+    def baseline(self) -> FrontierPoint:
+        """The most accurate point."""
+        return self.points[0]
+
+    @property
+    def eta(self) -> float:
+        """The smallest cell's share of the sample."""
+        return self.setting.gaps.eta
+
+    def select(
+        self,
+        gamma: float | None = None,
+        *,
+        max_gap: float | None = None,
+        max_loss_increase: float | None = None,
+        gain: str | None = None,
+        scaling: Callable[[float, float], float] | None = None,
+    ) -> "Solution":
+        """Choose among the stored points, by exactly one of the first three arguments.
+
+        No data is needed and nothing is solved, so the certificate is only as tight as the points
+        are close; ``solve_gamma_fair`` makes it tight for one γ.
+
+        Parameters
+        ----------
+        gamma : float
+            The most accurate point that no other disqualifies.
+        max_gap : float
+            The most accurate point whose absolute imbalance is at most this.
+        max_loss_increase : float
+            The least imbalanced point whose loss exceeds the baseline's by at most this.
+            With either limit, the solution's ``gamma`` is the least at which no stored point
+            disqualifies the choice.
+        gain, scaling : optional
+            Judge by another gain or scaling than the frontier was traced with.
+        """
+        limits = {"max_gap": max_gap, "max_loss_increase": max_loss_increase}
+        limit = {name: value for name, value in limits.items() if value is not None}
+        if len(limit) + (gamma is not None) != 1:
+            raise InputError("Pass exactly one of gamma, max_gap and max_loss_increase.")
+        setting = self._with(gain, scaling)
+        curve = self.curve
+        if gamma is not None:
+            rule = setting.rule(read_gamma(gamma))
+            if (k := curve.scan(rule)) is None:
+                raise InputError("Every stored point is disqualified. Try {other}.", other=ABSOLUTE)
+            wanted = fair_limit(curve, rule, curve.floor, setting.tol)
+        else:
+            within = self._within_gap if "max_gap" in limit else self._within_loss
+            k, wanted = within(*limit.values())
+            rule = setting.rule(curve.unfairness(k, setting.scaling, setting.directed)[0])
+        certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
+        notes = choice_notes(setting, curve, self.points[k], k, rule.gamma, certificate)
+        notes += coarseness_notes(curve, k, float(wanted))
+        notes += [_LOCAL] * (certificate.scope == "local")
+        return Solution(
+            self,
+            rule.gamma,
+            certificate,
+            (*notes, *self.notes),
+            k,
+            setting,
+            {name: float(value) for name, value in limit.items()},
+        )
+
+    def _with(self, gain: str | None, scaling: object) -> Setting:
+        setting = self.setting
+        if gain is not None:
+            setting = replace(setting, gain=read_gain(gain, setting.gaps.single))
+        if setting.directed and not self.setting.directed:
+            raise InputError(
+                "This frontier stops at zero, and directed gain needs the points past it. "
+                "Trace it again with {directed}.",
+                directed=DIRECTED,
+            )
+        if scaling is not None:
+            setting = replace(setting, scaling=UserScaling.checked(scaling, setting.loss.scale))
+        return setting
+
+    def _within_gap(self, max_gap: object) -> tuple[int, float]:
+        """The choice, and about the imbalance that it would have if any point could be chosen."""
+        curve, most = self.curve, read_number("max_gap", max_gap, _LIMIT)
+        if not len(allowed := np.flatnonzero(np.abs(curve.imbalance) <= most + ZERO)):
+            raise InputError(
+                "{limit} is out of reach: the least imbalanced model has {least:.6g}. "
+                "Allow that much, or widen the class.",
+                limit=Option("max_gap", max_gap),
+                least=np.abs(curve.imbalance).min(),
+            )
+        return int(allowed[curve.loss[allowed].argmin()]), min(most, curve.imbalance[0])
+
+    def _within_loss(self, increase: object) -> tuple[int, float]:
+        curve, scale = self.curve, self.setting.loss.scale
+        most = self.baseline.loss + read_number("max_loss_increase", increase, _LIMIT)
+        allowed = np.flatnonzero([point.loss <= most for point in self.points])
+        wanted = float(np.interp(most / scale, curve.loss, curve.imbalance))
+        return int(allowed[np.abs(curve.imbalance[allowed]).argmin()]), max(wanted, 0)
+
+    def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
+        """The gap and loss that each γ selects: under both gains, if traced with directed gain."""
+        given = USUAL_GAMMAS if gammas is None else gammas
+        values = list(map(read_gamma, given if isinstance(given, Iterable) else [given]))
+        rows = []
+        for gain in dict.fromkeys([self.setting.gain, "absolute"]):
+            for gamma in values:
+                k = self.curve.scan(self._with(gain, None).rule(gamma))
+                point = self.points[k or 0]
+                gap, loss = (math.nan,) * 2 if k is None else (point.imbalance, point.loss)
+                gap = 0.0 if abs(gap) <= ZERO else gap
+                rows.append((gain, gamma, gap, loss, loss - self.baseline.loss))
+        return pd.DataFrame(rows, columns=["gain", "gamma", "imbalance", "loss", "loss_increase"])
+
+    def to_frame(self) -> pd.DataFrame:
+        """Each point's loss, imbalance and multiplier, and each group's mean score."""
+        table = pd.DataFrame(
+            [(p.loss, p.imbalance, p.multiplier) for p in self.points],
+            columns=["loss", "imbalance", "multiplier"],
+        )
+        gaps = self.setting.gaps
+        names = [f"mean score, {gaps.describe(k)}" for k in range(len(gaps.share))]
+        means = pd.DataFrame([self.setting.means(p) for p in self.points], columns=names)
+        return pd.concat([table, means], axis=1)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw loss against imbalance, on new axes unless some are given."""
+        return plots.draw_frontier(self.setting, self.curve, self.own_score, ax)
+
+    def __repr__(self) -> str:
+        return self.describe(str)
+
+    def describe(self, wording: Wording) -> str:
+        """The summary, with options named as one interface names them."""
+        return _frontier_summary(self, wording)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """A chosen model, with what it cost and what is proved about it. Print it for a summary.
+
+    Attributes
+    ----------
+    frontier : Frontier
+        The points that were solved.
+    gamma : float
+    certificate : Certificate
+    notes : tuple of str
+    """
+
+    frontier: Frontier
+    gamma: float
+    certificate: Certificate
+    notes: tuple[Note, ...]
+    # The rest is for the library's own use.
+    index: int
+    setting: Setting
+    limit: dict[str, float]  # max_gap or max_loss_increase, if one chose the point in place of γ
+
+    @property
+    def model(self) -> Model:
+        return chosen_point(self).model
+
+    @property
+    def loss(self) -> float:
+        return chosen_point(self).loss
+
+    @property
+    def imbalance(self) -> float:
+        """Signed so that the baseline's is not negative. With several gaps, the widest."""
+        return chosen_point(self).imbalance
+
+    @property
+    def baseline(self) -> FrontierPoint:
+        """The most accurate point, to show what fairness cost."""
+        return self.frontier.baseline
+
+    @property
+    def eta(self) -> float:
+        """The smallest cell's share of the sample. The summary names that cell."""
+        return self.frontier.eta
+
+    @property
+    def lower_scored(self) -> Group:
+        """The value of ``A`` on the lower side of the baseline's widest gap."""
+        gaps = self.setting.gaps
+        return gaps.cell(gaps.widest(self.setting.means(self.baseline))[1])[0]
+
+    @property
+    def shadow_prices(self) -> dict[str, object]:
+        """The loss saved per unit of slack: in ``"imbalance"``, and in each constraint by label.
+
+        At a kink of the loss, relaxing a limit may save less than its price.
+        """
+        return {"imbalance": chosen_point(self).multiplier} | dict(chosen_point(self).shadow_prices)
+
+    @property
+    def by_group(self) -> pd.DataFrame:
+        """Each compared cell's size, and its mean score before and after."""
+        return by_group(self.setting, self.baseline, chosen_point(self))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The frontier's table, with the chosen point marked."""
+        table = self.frontier.to_frame()
+        table.insert(3, "chosen", table.index == self.index)
+        return table
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the frontier, the chosen point, and the curve that no model may cross."""
+        return plots.draw_choice(
+            self.setting,
+            self.frontier.curve,
+            self.frontier.own_score,
+            self.index,
+            self.gamma,
+            ax,
+        )
+
+    def __repr__(self) -> str:
+        return self.describe(str)
+
+    def describe(self, wording: Wording) -> str:
+        """The summary, with options named as one interface names them."""
+        return _solution_summary(self, wording)
+
+
+def chosen_point(solution: Solution) -> FrontierPoint:
+    return solution.frontier.points[solution.index]
+
+
+def _who(setting: Setting, baseline: FrontierPoint) -> str:
+    gaps, titles = setting.gaps, setting.gaps.counts.titles
+    if baseline.imbalance <= ZERO:
+        return "The most accurate model has no gap between the groups."
+    high, low = gaps.widest(setting.means(baseline))
+    rows = gaps.members @ gaps.counts.rows
+    return (
+        f"Among {among_whom(gaps, low)}, the most accurate model scores "
+        f"{titles.group(gaps.cell(low)[0])} lower than {titles.group(gaps.cell(high)[0])} by "
+        f"{format_gap(baseline.imbalance)} on average{'' if gaps.single else ', its widest gap'} "
+        f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
+    )
+
+
+def _cost(setting: Setting, baseline: FrontierPoint, loss: float, imbalance: float) -> str:
+    """What a model does to the gap, and for how much, as the end of a sentence."""
+    rise, size = loss - baseline.loss, format_gap(abs(imbalance))
+    if baseline.loss <= ZERO * setting.loss.scale:
+        more = f"{rise:.2g}"
+    else:
+        more = f"{rise / baseline.loss:.2%}" if rise >= 1e-4 * baseline.loss else "under 0.01%"
+    does = "narrows the gap to" if imbalance > 0 else "reverses the gap, to"
+    return (
+        f"{'closes the gap' if size == '0' else f'{does} {size}'}, for {more} more prediction "
+        f"error ({setting.loss.name} loss {baseline.loss:.6g} -> {loss:.6g})."
+    )
+
+
+def reach(curve: Curve) -> str:
+    """Why a certificate is not of the whole class."""
+    causes = {
+        "from local optima only": not curve.optima_are_global,
+        "for part of the class only": not curve.covers_class,
+    }
+    return " and ".join(words for words, holds in causes.items() if holds)
+
+
+def proof(certificate: Certificate, curve: Curve) -> str:
+    if certificate.max_violation == np.inf:
+        return "Nothing is proved: the stored points do not bound what a challenger can gain."
+    excess, saving = certificate.max_violation, certificate.loss_gap
+    promise = (
+        "gains more than the exchange rate allows"
+        + (f" plus {excess:.1e}" if excess else "")
+        + ", and no exactly fair one has a "
+        + (f"loss more than {saving:.1e} lower." if saving else "lower loss.")
+    )
+    if certificate.scope == "global":
+        return f"Proved on these rows: no model in the class {promise}"
+    return (
+        f"Shown on these rows, {reach(curve)}: no model {promise} For the whole class, "
+        f"the proved bound on the excess gain is {certificate.global_violation:.1e}."
+    )
+
+
+def _solution_summary(result: Solution, wording: Wording) -> str:
+    setting, baseline = result.setting, result.baseline
+    cost = f"The chosen model is that same one ({setting.loss.name} loss {result.loss:.6g})."
+    if result.index:
+        cost = f"The chosen model {_cost(setting, baseline, result.loss, result.imbalance)}"
+    lines = [
+        opening(setting.gaps),
+        _who(setting, baseline),
+        cost,
+        _UNTESTED,
+        f"Method: {setting.title}. The exchange rate between gap and error is γ = "
+        f"{result.gamma:.4g} (smaller demands more fairness), with {setting.gain} gain.",
+        proof(result.certificate, result.frontier.curve),
+        eta_line(setting.gaps),
+    ]
+    return paragraphs(lines, result.notes, wording)
+
+
+def _frontier_summary(result: Frontier, wording: Wording) -> str:
+    setting, points = result.setting, result.points
+    fairest = min(points, key=lambda point: abs(point.imbalance))
+    cost = f"No fairer model was found ({setting.loss.name} loss {fairest.loss:.6g})."
+    unfairness = (
+        f"Effective unfairness: {result.effective_unfairness:.4g}. Below that exchange rate γ "
+        "between gap and error, one of these points disqualifies the most accurate model. More "
+        "points could only raise it."
+    )
+    if result.effective_unfairness == np.inf:
+        unfairness = "Effective unfairness: infinite, since a point is fairer at no cost in error."
+    if fairest is not points[0]:
+        cost = f"The fairest model {_cost(setting, points[0], fairest.loss, fairest.imbalance)}"
+    lines = [
+        opening(setting.gaps),
+        _who(setting, points[0]),
+        cost,
+        _UNTESTED,
+        f"Method: a frontier of {counted(len(points), 'point')}; {setting.title}, "
+        f"{setting.gain} gain.",
+        unfairness,
+        eta_line(setting.gaps),
+    ]
+    return paragraphs(lines, result.notes, wording)
+
+
+def by_group(setting: Setting, before: FrontierPoint, after: FrontierPoint) -> pd.DataFrame:
+    gaps = setting.gaps
+    cells = range(len(gaps.share))
+    groups = pd.Index([gaps.cell(k)[0] for k in cells], name="group", tupleize_cols=False)
+    columns = {
+        "among": [gaps.people(k) for k in cells],
+        "rows": (gaps.members @ gaps.counts.rows).round(6),
+        "share": gaps.share,
+        "mean_score_before": setting.means(before),
+        "mean_score_after": setting.means(after),
+    }
+    return pd.DataFrame(columns, index=groups)

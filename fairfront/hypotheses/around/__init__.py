@@ -1,1 +1,0 @@
-"""The convex class of corrections to a given score."""

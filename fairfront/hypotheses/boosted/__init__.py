@@ -1,1 +1,0 @@
-"""The convex class over cross-fitted learners."""

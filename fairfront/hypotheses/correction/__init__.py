@@ -1,1 +1,0 @@
-"""The corrections that an audit tries on given scores."""

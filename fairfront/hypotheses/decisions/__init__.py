@@ -1,1 +1,0 @@
-"""Group-blind rules that approve or decline, and the families that a policy is chosen from."""

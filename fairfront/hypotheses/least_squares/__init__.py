@@ -1,1 +1,0 @@
-"""Classes whose scores are linear in their parameters, under squared loss. All are convex."""

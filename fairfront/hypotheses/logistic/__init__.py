@@ -1,1 +1,0 @@
-"""The logistic class, whose gaps are not convex in its coefficients."""

@@ -1,1 +1,0 @@
-"""The logistic class over bins, and its table of points."""

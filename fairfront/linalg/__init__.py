@@ -1,0 +1,1 @@
+"""Matrices with dense and sparse columns, and their conditioning."""

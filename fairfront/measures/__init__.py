@@ -1,1 +1,0 @@
-"""Losses, fairness notions and scalings."""

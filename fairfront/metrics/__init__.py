@@ -1,0 +1,1 @@
+"""Losses, gaps, decisions and calibration, with their intervals."""

@@ -1,0 +1,153 @@
+"""From points, ranks or deciles to probabilities, and whether scores are probabilities already.
+
+The log-odds are a monotone broken line in the normal score of each row's rank. Only ranks enter,
+so every monotone recoding of the points, rising or falling, gives the same probabilities. Unlike
+isotonic regression it makes no new ties, and has no steps whose noise a challenger could remove.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit, ndtri
+
+from fairfront.errors import Option, unusable
+from fairfront.linalg.matrix import Floats, Ints
+from fairfront.metrics.decisions import midranks
+
+_N_FOLDS = 5
+_EDGES = np.array([-np.inf, *np.linspace(-2, 2, 7), np.inf])  # of the line's pieces
+_GRID = 50  # steps to a unit of normal score, in which rows are summed and the map is stored
+_MOST_STORED = 1000  # distinct points. Up to this, the map holds each, and recodings agree on them
+_LEAST_SLOPE = 1e-3  # so that the order of the points is kept exactly
+# Prior standard deviations, which matter only with few rows: of a coefficient, and of a bend.
+_SIZE, _BEND = 5.0, 0.3
+_BINS = expit(np.linspace(-6, 6, 25))
+_RANK_BANDS = np.linspace(-3, 3, len(_BINS))  # in normal scores
+
+CALIBRATE = Option("calibrate", True)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A monotone map. Its log-odds are interpolated between the points, and level beyond them.
+
+    ``error`` is the :func:`calibration_error` that it left on its own rows. It is not saved.
+    """
+
+    points: Floats
+    log_odds: Floats
+    error: float = 0.0
+
+    def __call__(self, points: Floats) -> Floats:
+        return np.asarray(expit(np.interp(points, self.points, self.log_odds)))
+
+    @property
+    def rising(self) -> bool:
+        """Whether more points mean a greater chance of the positive label."""
+        return bool(self.log_odds[-1] >= self.log_odds[0])
+
+    def record(self) -> dict[str, list[float]]:
+        return {"points": self.points.tolist(), "log_odds": self.log_odds.tolist()}
+
+    @classmethod
+    def from_record(cls, record: dict[str, list[float]]) -> Self:
+        points, log_odds = (np.array(record.get(key, [])) for key in ("points", "log_odds"))
+        if len(record) != 2 or not 0 < len(points) == len(log_odds):
+            raise ValueError("a calibration needs points, and log_odds for each")
+        steps = np.diff(log_odds)
+        if (np.diff(points) <= 0).any() or ((steps < 0).any() and (steps > 0).any()):
+            raise ValueError("a calibration must be monotone")
+        return cls(points, log_odds)
+
+
+class Calibrated(NamedTuple):
+    """The map for new rows, and the probabilities of the rows that it was fitted to."""
+
+    map: Calibration
+    cross_fitted: Floats  # each from the folds without the row: for losses and gaps
+    ordered: Floats  # from all rows, so in the points' own order: for ranks and decisions
+
+
+def calibrate(
+    points: Floats, weight: Floats, positive: Floats, folds: Ints | None = None
+) -> Calibrated:
+    """The arrays are those of a ``Block``. By default five folds are dealt within each label."""
+    if folds is None:
+        folds, n = np.empty(len(points), dtype=np.intp), len(points)
+        folds[np.lexsort((np.random.default_rng(0).random(n), positive > 0))] = np.arange(n)
+        folds %= _N_FOLDS
+    levels, level = np.unique(points, return_inverse=True)
+    z = ndtri(np.clip(midranks(np.bincount(level, weight).astype(float)), 1e-12, 1 - 1e-12))
+    if z[level] @ (positive - weight * positive.sum() / weight.sum()) < 0:
+        z = -z
+    grid, step = np.unique((z * _GRID).round(), return_inverse=True)
+    design, pieces = _pieces(grid / _GRID), _pieces(z)
+    per_row = weight.sum() / (weight @ weight)  # unequal weights count as fewer rows
+
+    def log_odds(rows: Floats) -> Floats:
+        sums = (per_row * np.bincount(step[level], rows * v) for v in (weight, positive))
+        return pieces @ _fit(design, *sums)
+
+    held_out = np.empty(len(points))
+    for fold in np.unique(folds):
+        held_out[folds == fold] = log_odds(folds != fold)[level[folds == fold]]
+    whole = log_odds(np.ones(len(points)))
+    # Both ends of each step are kept, so that the direction of the points does not matter.
+    moves = np.diff(step, prepend=-1, append=-1) != 0
+    kept = moves[:-1] | moves[1:] | (len(levels) <= _MOST_STORED)
+    # By rank, since the fit gives one probability to a stretch in which the rate turns back.
+    ordered, bands = expit(whole)[level], np.searchsorted(_RANK_BANDS, z)[level]
+    error = calibration_error(residual_sums(ordered, weight, positive, bands))
+    return Calibrated(Calibration(levels[kept], whole[kept], error), expit(held_out), ordered)
+
+
+def _pieces(z: Floats) -> Floats:
+    """A constant, and the signed length of each piece that lies between 0 and ``z``."""
+    lengths = np.clip(z[:, None], _EDGES[:-1], _EDGES[1:]) - np.clip(0, _EDGES[:-1], _EDGES[1:])
+    return np.column_stack([np.ones(len(z)), lengths])
+
+
+def _fit(design: Floats, rows: Floats, positives: Floats) -> Floats:
+    """The intercept and the slopes of greatest penalised likelihood."""
+    from scipy.optimize import minimize  # slow to import, and scoring does not need it
+
+    width, total = design.shape[1], rows.sum() + 1
+    bends = np.diff(np.eye(width)[1:], axis=0)
+    penalty = bends.T @ bends / _BEND**2 + np.eye(width) / _SIZE**2
+
+    def objective(coef: Floats) -> tuple[float, Floats]:
+        z = design @ coef
+        value = rows @ np.logaddexp(0, z) - positives @ z + coef @ penalty @ coef / 2
+        return value / total, ((rows * expit(z) - positives) @ design + penalty @ coef) / total
+
+    bounds = [(None, None), *[(_LEAST_SLOPE, None)] * (width - 1)]
+    found = minimize(objective, np.full(width, 0.5), jac=True, bounds=bounds, tol=1e-14)
+    return np.asarray(found.x)
+
+
+def residual_sums(
+    scores: Floats, weight: Floats, positive: Floats, band: Ints | None = None
+) -> Floats:
+    """What :func:`calibration_error` needs, by default in bands of the score. Parts' sums add."""
+    band = np.searchsorted(_BINS, scores) if band is None else band
+    residual = positive - weight * scores
+    terms = weight, residual, residual**2, weight * scores * (1 - scores)
+    return np.array([np.bincount(band, term, len(_BINS) + 1) for term in terms])
+
+
+def calibration_error(sums: Floats) -> float:
+    """The root mean square distance of the scores from the rate of positives at each score.
+
+    It is 0 unless that stands well out from the noise, and for 0/1 decisions, which claim no more.
+    """
+    weight, residual, square, softness = sums[:, sums[0] > 0]
+    excess, noise = (residual**2 - square) / weight, square / weight
+    clear = softness.any() and excess.sum() > 4 * math.sqrt(2 * noise @ noise)
+    return math.sqrt(excess.sum()) if clear else 0.0
+
+
+def check_calibrate(value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise unusable("calibrate", value, "Pass True or False.")

@@ -1,0 +1,176 @@
+"""The columns of the class around a score, and its model."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+
+from fairfront.data.columns import column_names
+from fairfront.data.containers import as_features, refuse
+from fairfront.data.encoding import Encoder
+from fairfront.errors import InputError, Note
+from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.metrics.calibration import CALIBRATE, Calibration
+from fairfront.models.features import (
+    FeatureMap,
+    Winsoriser,
+    WinsoriserRecord,
+    column_effects,
+    require,
+    summing,
+)
+from fairfront.models.fitted import LinearModel
+from fairfront.models.learners.estimates import interior
+from fairfront.models.reasons import Explanation
+
+_CALIBRATED = (
+    "{name!r} was turned into probabilities by a monotone map fitted to these rows: more means a "
+    "{direction} chance of the positive label. The figures are in those probabilities."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class AroundColumns(FeatureMap):
+    """Each feature within its fences, and the score as it is.
+
+    An excluded feature has both fences at 0. Keeping its place keeps every position as in ``X``.
+    """
+
+    score: int
+    name: str
+    fences: Winsoriser
+    calibration: Calibration | None = None
+
+    kind = "around"
+
+    def check(self, X: Any) -> None:
+        table = as_features(X)
+        names = column_names(table) if isinstance(table, pd.DataFrame) else []
+        if self.name in names:
+            absent = table.iloc[:, names.index(self.name)].isna().to_numpy()
+            remedy = "There is nothing to correct: score those rows first, or leave them out."
+            refuse(absent, "The score {name!r} is missing", remedy, name=self.name)
+
+    def transform(self, X: Matrix) -> Matrix:
+        low, high = self.fences.low.copy(), self.fences.high.copy()
+        low[self.score], high[self.score] = -np.inf, np.inf
+        return Winsoriser(low, high).clip(X)
+
+    @property
+    def calibration_notes(self) -> tuple[Note, ...]:
+        if self.calibration is None:
+            return ()
+        way = "higher" if self.calibration.rising else "lower"
+        return (Note("calibrated_score", _CALIBRATED, name=self.name, direction=way),)
+
+    def given(self, X: Matrix) -> Floats:
+        """The user's scores as they came."""
+        return X.affine(np.eye(1, 1 + X.width, 1 + self.score)[0])
+
+    def scores(self, X: Matrix) -> Floats:
+        s = self.given(X) if self.calibration is None else self.calibration(self.given(X))
+        if len(s):
+            check_range(self.name, s.min(), s.max())
+        return s
+
+    def regressors(self, X: Matrix) -> Matrix:
+        """What the shift is linear in: mapped rows, with the fenced logit in the score's place."""
+        z = np.clip(
+            logit(self.scores(X)), self.fences.low[self.score], self.fences.high[self.score]
+        )
+        dense, sparse = X.dense_at != self.score, X.sparse_at != self.score
+        values, at = (
+            np.column_stack([X.dense[:, dense], z]),
+            np.append(X.dense_at[dense], self.score),
+        )
+        return Matrix(values, X.sparse[:, sparse], at, X.sparse_at[sparse])
+
+    def params(self) -> dict[str, Any]:
+        calibration = self.calibration.record() if self.calibration else None
+        return {"score": self.score, "calibration": calibration} | self.fences.record().model_dump()
+
+    @classmethod
+    def from_params(
+        cls,
+        encoder: Encoder,
+        /,
+        score: int,
+        low: list[float],
+        high: list[float],
+        calibration: dict[str, list[float]] | None,
+    ) -> Self:
+        names = encoder.feature_names
+        require(0 <= score < len(names), "the score is not one of the features")
+        fences = Winsoriser.read(WinsoriserRecord(low=low, high=high), len(names))
+        found = None if calibration is None else Calibration.from_record(calibration)
+        return cls(score, names[score], fences, found)
+
+
+def check_range(name: str, low: float, high: float) -> None:
+    if low < 0 or high > 1:
+        raise InputError(
+            "The score {name!r} runs from {low:g} to {high:g}, but must be the probability of the "
+            "positive label. For points, ranks or percentages, fit with {calibrate}.",
+            name=name,
+            low=low,
+            high=high,
+            calibrate=CALIBRATE,
+        )
+
+
+def corrected(s: Floats, shift: Floats) -> Floats:
+    return interior(s + s * (1 - s) * shift)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AroundModel(LinearModel):
+    """``s + s(1 − s)·(intercept + coef·x)``, where the score's own place in ``x`` holds its logit.
+
+    ``coef`` is in the units of ``X``. To first order, ``intercept + coef·x`` shifts the log odds.
+    """
+
+    kind = "around_model"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            isinstance(self.inputs.features, AroundColumns), "the model has no score to correct"
+        )
+
+    def score_mapped(self, X: Matrix) -> Floats:
+        features = self.inputs.features
+        assert isinstance(features, AroundColumns)
+        shift = LinearModel.score_mapped(replace(self, link="identity"), features.regressors(X))
+        return corrected(features.scores(X), shift)
+
+    def explanation(self) -> Explanation:
+        assert isinstance(self.inputs.features, AroundColumns)
+        return explain_correction(self, self.inputs.features)
+
+    def __repr__(self) -> str:
+        return f"<correction of a score, from {len(self.coef)} features>"
+
+
+def explain_correction(model: LinearModel, features: "AroundColumns") -> Explanation:
+    """Of ``s + v·shift``. The product of the two factors' changes is shared evenly between them."""
+    encoder = model.inputs.encoder
+    reference = features.reference(encoder)
+    usual = features.regressors(reference.mapped).toarray()[0]
+    usual_s = float(features.scores(reference.mapped)[0])
+    usual_v, usual_shift = usual_s * (1 - usual_s), model.intercept + float(usual @ model.coef)
+    own_column = summing(encoder).indices[features.score]
+
+    def effects(X: Matrix) -> Floats:
+        mapped = features.transform(X)
+        s = features.scores(mapped)
+        v, shifts = (
+            s * (1 - s),
+            column_effects(encoder, features.regressors(mapped), model.coef, usual),
+        )
+        found = (v + usual_v)[:, None] / 2 * shifts
+        found[:, own_column] += s - usual_s + (v - usual_v) * (usual_shift + shifts.sum(axis=1) / 2)
+        return np.asarray(found)
+
+    return Explanation(effects, usual_s + usual_v * usual_shift, "unclipped score", reference.words)

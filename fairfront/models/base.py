@@ -1,0 +1,300 @@
+"""What a hypothesis class offers: its parameters, and an oracle for points of the frontier."""
+
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from fairfront.data.passes import Job
+from fairfront.data.sample import Sample
+from fairfront.errors import InputError, Note, Option, SolverError
+from fairfront.linalg.matrix import Floats, Sparse
+from fairfront.metrics.gaps import Gaps
+from fairfront.metrics.losses import Loss, SquaredLoss, loss_terms, read_loss
+from fairfront.models import CLASSES
+from fairfront.models.features import Columns, FeatureMap, Inputs, register
+from fairfront.models.fitted import Model
+from fairfront.solvers.target import Support, Target
+from fairfront.text import listing
+
+if TYPE_CHECKING:
+    from fairfront.data.basis import Basis
+    from fairfront.solvers.backend import Solvers
+    from fairfront.solvers.restrictions import Restrictions
+
+_DEFINED: dict[str, type["Hypothesis"]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreSums:
+    """Sums over all rows of a model's real scores. The loss is before its ``scale``."""
+
+    loss: float
+    cell_sums: Floats
+    mean_square: float
+
+    @classmethod
+    def squared(
+        cls, scores: Floats, cells: Sparse, weight: Floats, positive: Floats
+    ) -> "ScoreSums":
+        """Under squared loss, for rows with these weights: by cell, in all, and with label 1."""
+        loss = float(loss_terms(SquaredLoss(), scores, weight, positive).sum())
+        return cls(loss, cells.T @ scores, float(np.einsum("i,i,i", weight, scores, scores)))
+
+    def __add__(self, other: "ScoreSums") -> "ScoreSums":
+        sums, square = self.cell_sums + other.cell_sums, self.mean_square + other.mean_square
+        return ScoreSums(self.loss + other.loss, sums, square)
+
+    @property
+    def spread(self) -> float:
+        return float(max(self.mean_square - self.cell_sums.sum() ** 2, 0) ** 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """A point of the frontier. ``support`` is what it proves of the whole class, if anything."""
+
+    target: Target
+    model: Model
+    figures: ScoreSums
+    imbalance: float
+    multiplier: float
+    support: Support | None
+    prices: dict[str, float | Floats] = field(default_factory=dict)
+    state: Any = None  # whatever the oracle needs to start from here
+    provisional: bool = False  # not yet checked against all rows
+
+    @property
+    def loss(self) -> float:
+        return self.figures.loss
+
+
+class LocalSearch(Protocol):
+    """Other starts, for an oracle whose optima may be local."""
+
+    def baseline_from(self, start: Solved) -> Solved:
+        """The baseline again, from a model that beats it. It sets the sign of the gaps anew."""
+
+    def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
+        """The same targets from another start (zero by default), where that gives better."""
+
+    def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
+        """Optima reached from random models under the floor, at imbalances from ``least``."""
+
+
+class LowerBounds(Protocol):
+    """Global bounds near points that are only known to be local optima."""
+
+    @property
+    def can_tighten(self) -> bool:
+        """Whether :meth:`supports` can give tighter bounds, at a higher cost."""
+
+    def supports(self, points: Sequence[Solved], *, tight: bool = False) -> list[Support]:
+        """A line under the whole frontier for each point that allows one."""
+
+
+class Oracle:
+    """The weighted and ε-constrained programs of one class on one sample."""
+
+    gaps: Gaps
+    optima_are_global = True
+    # Whether scores stay in [0, 1], so that no gap exceeds 1.
+    bounded = True
+    # Beyond this λ, the loss is lost in the programs' rounding.
+    max_multiplier = 1e5
+    # Whether passes over the rows are worth saving at some cost in the global bound.
+    costly_passes = False
+    # The same programs on a subsample, whose points are good starts.
+    subsample: "Oracle | None" = None
+    local_search: LocalSearch | None = None
+    lower_bounds: LowerBounds | None = None
+    # The loss and imbalance of a given score that the class corrects, once the gaps have a sign.
+    own_score: tuple[float, float] | None = None
+    # For a class with coefficients: their coordinates, and the limits on them.
+    basis: "Basis | None" = None
+    restrictions: "Restrictions | None" = None
+
+    @property
+    def covers_class(self) -> bool:
+        """Whether the programs reach every member. If not, nothing is proved of the whole class."""
+        doubted = self.restrictions and self.restrictions.doubted
+        return not (doubted or (self.basis and self.basis.lost))
+
+    def baseline(self) -> Solved:
+        """The most accurate model. It sets the sign of ``gaps``."""
+        raise NotImplementedError
+
+    def solve(self, target: Target) -> Solved:
+        """The optimum of the weighted or the ε-constrained program, or a ``SolverError``."""
+        raise NotImplementedError
+
+    def solve_all(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
+        """A point for each target, or the reason for its absence."""
+        points: list[Solved | SolverError] = []
+        for target in targets:
+            try:
+                points.append(self.solve(target))
+            except SolverError as error:
+                points.append(error)
+        return points
+
+    def confirm(self, points: Sequence[Solved]) -> list[Solved | None]:
+        """The points with figures from all rows; None for a provisional one that did not hold."""
+        return list(points)
+
+    def least_imbalance(self) -> float:
+        """A proved lower bound on the absolute imbalance of every member."""
+        return 0.0
+
+    @property
+    def notes(self) -> list[Note]:
+        return []
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a class is fitted to."""
+
+    sample: Sample
+    gaps: Gaps
+    loss: Loss
+    solvers: "Solvers"
+    tol: float
+    job: Job = field(default_factory=Job)
+
+
+@dataclass(frozen=True)
+class ClassRecord:
+    """What a result keeps of its class. Constraints are code, so only their presence is kept."""
+
+    kind: str
+    params: dict[str, Any]
+    title: str
+    use_group: str | None = None
+    bounded: bool = True  # whether scores stay in [0, 1]
+    constrained: bool = False
+
+    def __str__(self) -> str:
+        return self.title
+
+    def rebuilt(self) -> "Hypothesis":
+        """The class itself, less any constraints and bounds on coefficients."""
+        try:
+            return class_named(self.kind)(**self.params)
+        except TypeError as error:
+            raise InputError(
+                f"The class {self.title} cannot be made again from the result ({error}). "
+                "Pass it again, as options={'hypothesis': ...}."
+            ) from error
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A set of predictors: those to choose from, and those that may challenge the choice.
+
+    Defining a subclass with a ``_name`` makes it known to every job, file and report.
+    """
+
+    _name: ClassVar[str]
+    _losses: ClassVar[tuple[str, ...]] = ("squared",)  # the first is the default
+
+    def __init_subclass__(cls) -> None:
+        if "_name" in vars(cls):
+            register(cls, cls._name, _DEFINED, CLASSES)
+
+    def feature_map(self, problem: Problem) -> FeatureMap:
+        """The map, fitted to the sample."""
+        return Columns()
+
+    def oracle(self, problem: Problem, inputs: Inputs) -> Oracle:
+        raise NotImplementedError
+
+    def start(self, problem: Problem) -> Oracle:
+        return self.oracle(problem, Inputs(problem.sample.encoder, self.feature_map(problem)))
+
+    def record(self) -> ClassRecord:
+        return ClassRecord(self._name, self._recorded_params(), self._name)
+
+    def _recorded_params(self, *left_out: str) -> dict[str, Any]:
+        """As they come back from a file, so that a loaded record equals a fresh one."""
+        kept = {}
+        for name in _parameters(_DEFINED[self._name]):
+            # What JSON cannot hold, such as a function, is left out.
+            with suppress(TypeError, ValueError, AttributeError):
+                text = json.dumps(getattr(self, name), default=_plain, allow_nan=False)
+                kept[name] = json.loads(text)
+        return {name: value for name, value in kept.items() if name not in left_out}
+
+    def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
+        """Those of the constraints that are the user's to relax."""
+        return prices
+
+    def read_loss(self, loss: object) -> Loss:
+        chosen = read_loss(loss, default=self._losses[0])
+        if chosen.name == "zero_one":
+            raise InputError(
+                "0/1 loss is not convex in a model's scores once they are thresholded, and has no "
+                "anchored scaling. It is accepted only by compare and evaluate. Use 'squared'."
+            )
+        if chosen.name not in self._losses:
+            raise InputError(
+                "The {name} class does not go with {loss} loss: it is fitted by least squares, "
+                "which can give scores of 0 or 1, or all but. Use {option}, or {other}.",
+                name=self._name,
+                loss=chosen.name,
+                option=Option("loss", self._losses[0]),
+                other=Option("hypothesis", "logistic"),
+            )
+        return chosen
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters by name, as scikit-learn's searches read them."""
+        return {
+            name: getattr(self, name) for name in _parameters(type(self)) if hasattr(self, name)
+        }
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters in place, as scikit-learn's searches do on their own copy."""
+        if unknown := params.keys() - (known := self.get_params()):
+            raise InputError(
+                f"The hypothesis {type(self).__name__} has no parameter {min(unknown)!r}. "
+                f"It has {listing(known) or 'none'}."
+            )
+        vars(self).update(vars(type(self)(**known | params)))
+        return self
+
+    def __dir__(self) -> list[str]:
+        """Users are offered the parameters. The other methods serve the library, and may change."""
+        public = {*self.get_params(), "get_params", "set_params"}
+        return [name for name in super().__dir__() if name in public or name.startswith("_")]
+
+
+def _parameters(kind: type[Hypothesis]) -> list[str]:
+    own = inspect.signature(kind).parameters.values()
+    named = [p.name for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    return named if len(named) == len(own) else [*named, *(field.name for field in fields(kind))]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else float(value)
+
+
+def class_named(name: object) -> type[Hypothesis]:
+    if isinstance(name, str) and name in CLASSES:
+        import_module(f"fairfront.{CLASSES[name]}")
+    if not isinstance(name, str) or name not in _DEFINED:
+        raise InputError(
+            "{option} is unknown. Use one of {names}, or a class such as Logistic(...).",
+            option=Option("hypothesis", name),
+            names=listing(CLASSES, len(CLASSES)),
+        )
+    return _DEFINED[name]
+
+
+def read_hypothesis(hypothesis: object) -> Hypothesis:
+    return hypothesis if isinstance(hypothesis, Hypothesis) else class_named(hypothesis)()

@@ -1,0 +1,190 @@
+"""The boosted class."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from fairfront.data.basis import Basis, build_basis
+from fairfront.data.column_roles import as_columns, read_monotone
+from fairfront.data.sample import Block
+from fairfront.data.sampling import check_seed
+from fairfront.errors import Note
+from fairfront.linalg.matrix import Floats
+from fairfront.models.base import ClassRecord, Hypothesis, Problem
+from fairfront.models.boosted_model import CALIBRATION, N_PLAIN, TERMS, BoostedModel, LearntColumns
+from fairfront.models.features import Inputs
+from fairfront.models.learners.crossfit import CrossFit, cross_fit
+from fairfront.models.learners.estimates import FOLDS
+from fairfront.models.least_squares import LeastSquaresOracle
+from fairfront.solvers.backend import LOCK
+from fairfront.solvers.coefficients import Coordinates
+from fairfront.solvers.restrictions import Restrictions
+
+# Control points lie within 1/512 of the slope's second derivative of the slope itself.
+_PIECES = 8
+
+_SCOPE = (
+    "The certificate covers {kind}combinations of {count} columns made from these fitted ridge and "
+    "tree learners, not all boosted trees: the learners' own score, which may be flattened, with "
+    "corrections whose weights are at most {reach:.2g}. It and the figures are of out-of-fold "
+    "scores. New rows get the mean of the {folds} folds' learners, which flatters the training "
+    "rows."
+)
+# On this many rows a correction may weigh as much as the score itself.
+_FULL_WEIGHT_ROWS = 2500
+
+
+# The condition under which a score rises with each learner's probability.
+#
+# Monotone features reach the score only through the two probabilities, and each of those is monotone
+# in them. The score is a cubic in their mean ``s``, plus ``c`` times their difference, so it rises
+# with both if its slope in ``s`` is at least ``2|c|``: for every ``s``, and every value of the proxy.
+# That slope is a quadratic, which is no lower than the least of its Bézier control points.
+
+
+def _control_points(shape: Polynomial) -> Floats:
+    slope, knots = shape.deriv(), np.linspace(0, 1, _PIECES + 1)
+    between = slope(knots[:-1]) + slope.deriv()(knots[:-1]) / (2 * _PIECES)
+    return np.concatenate([slope(knots), between])
+
+
+def slack(features: LearntColumns, coef: Any, absolute: Callable[[Any], Any] = np.abs) -> Any:
+    """Values, concave in ``coef``, that prove the score monotone if none is negative."""
+    assert features.ranges is not None
+    middle, half = features.ranges.mean(axis=0), np.diff(features.ranges, axis=0)[0] / 2
+    plain = np.column_stack([_control_points(shape) for shape in CALIBRATION])
+    least = plain @ coef[: N_PLAIN - 1] - 2 * absolute(coef[N_PLAIN - 1])
+    # One row for each contrast, since one cvxpy expression for each would be slow to compile.
+    proxies = coef[N_PLAIN:].reshape((len(features.contrasts), len(TERMS)), order="C")
+    strata = np.array([contrast.stratum for contrast in features.contrasts])
+    for rows in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
+        within = features.contrasts[rows[0]].within
+        points = np.array([_control_points(term.shape * within) for term in TERMS])
+        for learner in (0, 1):
+            slopes = proxies[rows] @ (points * [[term.mix[learner]] for term in TERMS])
+            least = least + middle[learner, rows] @ slopes - half[learner, rows] @ absolute(slopes)
+    return least
+
+
+class BoostedOracle(LeastSquaresOracle):
+    def __init__(
+        self,
+        problem: Problem,
+        inputs: Inputs,
+        basis: Basis,
+        restrictions: Restrictions,
+        notes: list[Note],
+    ) -> None:
+        super().__init__(problem, inputs, basis, restrictions)
+        self._notes = notes
+
+    def model(self, packed: Floats) -> BoostedModel:
+        linear, features = super().model(packed), self.inputs.features
+        params = linear.params()
+        if isinstance(features, LearntColumns) and features.ranges is not None:
+            # A solver meets the condition only to its tolerance. More of s makes up the rest.
+            params["coefficients"][0] -= min(float(slack(features, linear.coef).min()), 0)
+        return BoostedModel.from_params(self.inputs, **params)
+
+    @property
+    def notes(self) -> list[Note]:
+        # The linear class's note on what its bounds cost would send users to a weaker class.
+        return self._notes + self.solvers.notes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Boosted(Hypothesis):
+    """Scores linear in what ridge and boosted trees learn of the label and the group.
+
+    The learners are cross-fitted on five folds and then held fixed, so the class is convex under
+    squared loss and every certificate is global. The group is never an input, but it is estimated
+    from ``X``; a note says how well.
+
+    Parameters
+    ----------
+    monotone : dict, optional
+        ``{column: +1 or -1}``. The score never falls, or never rises, as that column alone grows.
+        These columns are also kept out of the estimate of the group.
+    exclude : list, optional
+        Columns, by name or position, that the estimate of the group may not read. They still
+        predict the label.
+    seed : int
+        Sets the folds and the trees' choice of columns.
+    """
+
+    monotone: Mapping[Any, int] | None = None
+    exclude: Iterable[Any] = ()
+    seed: int = 0
+
+    _name = "boosted"
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        as_columns(self.exclude)
+        read_monotone(self.monotone)
+
+    def record(self) -> ClassRecord:
+        directions = list(map(list, read_monotone(self.monotone).items()))
+        params = {"monotone": directions, "exclude": as_columns(self.exclude)}
+        title = f"boosted (learnt group proxy{', monotone' * bool(directions)})"
+        return ClassRecord(self._name, params | {"seed": int(self.seed)}, title)
+
+    def fit_learners(self, problem: Problem) -> CrossFit:
+        monotone, seed = read_monotone(self.monotone), int(self.seed)
+        sample, gaps = problem.sample, problem.gaps
+        return cross_fit(
+            sample,
+            gaps,
+            monotone=monotone,
+            exclude=self.exclude,
+            seed=seed,
+            on_pass=problem.job.on_pass,
+        )
+
+    def start(self, problem: Problem) -> BoostedOracle:
+        sample, monotone, fit = (
+            problem.sample,
+            read_monotone(self.monotone),
+            self.fit_learners(problem),
+        )
+        features = LearntColumns(fit.learners, int(self.seed))
+        if monotone:
+            features = replace(features, ranges=_ranges(problem, features, fit))
+        inputs = Inputs(sample.encoder, features)
+        basis = build_basis(features.out_of_fold(sample, fit.folds))
+        reach = math.sqrt(round(sample.counts.rows.sum()) / _FULL_WEIGHT_ROWS)
+        with LOCK:
+            limits = Restrictions(Coordinates(basis, inputs.names, sample.counts.n_rows, True))
+            limits.add_bounds(_weight_bounds(len(inputs.names), reach))
+            if monotone:
+                limits.add_own(lambda m: {"monotone": slack(features, m.coef, cp.abs) >= 0})
+        fields = {"kind": "monotone " * bool(monotone), "count": len(inputs.names), "folds": FOLDS}
+        notes = [Note("boosted_scope", _SCOPE, reach=reach, **fields), *fit.notes]
+        return BoostedOracle(problem, inputs, basis, limits, notes)
+
+    def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
+        return {}
+
+
+def _weight_bounds(count: int, reach: float) -> dict[int, tuple[float, float]]:
+    """A box that holds the constants and each learner alone, and widens as sampling error falls.
+
+    Learners that find nothing give nearly constant columns, and free weights would magnify those
+    until they fitted the noise.
+    """
+    own = {0: (0.0, 1 + reach), N_PLAIN - 1: (-(1 + reach) / 2, (1 + reach) / 2)}
+    return dict.fromkeys(range(count), (-reach, reach)) | own
+
+
+def _ranges(problem: Problem, features: LearntColumns, fit: CrossFit) -> Any:
+    def ends(block: Block) -> Any:
+        ratios = features.ratios(fit.out_of_fold(block))
+        return ratios.min(axis=1, initial=np.inf), ratios.max(axis=1, initial=-np.inf)
+
+    low, high = zip(*problem.sample.rows.map(ends), strict=True)
+    return np.array([np.min(low, axis=0), np.max(high, axis=0)])

@@ -1,0 +1,152 @@
+"""The columns of the boosted class, made from the learners' estimates.
+
+With ``s = P(y = 1 | x)``, the least ``L + λI`` of all group-blind scores is at ``s − λ·d/2``, where
+``d = E[c | x]`` for the gap's contrast ``c``. The columns span that, and its recalibrations.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.polynomial import Polynomial
+from scipy.special import logit
+
+from fairfront.data.encoding import Encoder
+from fairfront.data.groups import group_name
+from fairfront.data.sample import Block, Sample
+from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.metrics.gaps import NOTIONS, Gaps
+from fairfront.models.features import FeatureMap, require
+from fairfront.models.fitted import LinearModel
+from fairfront.models.learners.crossfit import Folds, deal
+from fairfront.models.learners.estimates import Estimates, Learners, LearntEffects, interior
+from fairfront.models.reasons import Reference
+
+S = Polynomial([0.0, 1.0])
+V = S * (1 - S)
+# The third stands in for v·logit s in a monotone class: that has no bounded slope.
+CALIBRATION = (S, V, V * (2 * S - 1))
+N_PLAIN = len(CALIBRATION) + 1  # with the learners' difference, which comes last
+
+
+class Term(NamedTuple):
+    """One column for each contrast: ``shape(s) · d``, with ``d`` from a mix of the learners."""
+
+    name: str
+    shape: Polynomial
+    mix: tuple[float, float]  # ridge, trees
+
+
+TERMS = (
+    Term("v·d_ridge", V, (1.0, 0.0)),
+    Term("v·d_trees", V, (0.0, 1.0)),
+    Term("s·d", S, (0.5, 0.5)),
+    Term("(1 − s)·d", 1 - S, (0.5, 0.5)),
+)
+
+
+class Contrast(NamedTuple):
+    """A group against the largest of its stratum. These span all the gaps."""
+
+    stratum: int
+    group: int
+    against: int
+    within: Polynomial  # P(stratum | x)
+
+
+@dataclass(frozen=True, eq=False)
+class LearntColumns(FeatureMap):
+    """``ranges``, for a monotone class only, holds the ends of each of :meth:`ratios`."""
+
+    learners: Learners
+    seed: int
+    ranges: Floats | None = None
+
+    kind = "boosted"
+
+    @cached_property
+    def contrasts(self) -> list[Contrast]:
+        found = []
+        for t, labels in enumerate(NOTIONS[self.learners.notion]):
+            shares = self.learners.shares[t]
+            largest, within = int(shares.argmax()), sum(((1 - S, S)[y] for y in labels), 0 * S)
+            found += [Contrast(t, g, largest, within) for g in range(len(shares)) if g != largest]
+        return found
+
+    def names(self, encoder: Encoder) -> tuple[str, ...]:
+        third = "v·logit s" if self.ranges is None else "v·(2s − 1)"
+        strata = NOTIONS[self.learners.notion]
+        cells = [
+            f"{group_name(encoder.groups[c.group])}, y = {' or '.join(map(str, strata[c.stratum]))}"
+            for c in self.contrasts
+        ]
+        proxies = (f"{term.name} [{cell}]" for cell in cells for term in TERMS)
+        return ("s", "v", third, "p_trees − p_ridge", *proxies)
+
+    def ratios(self, estimates: Estimates) -> Floats:
+        """Each ``d`` without its factor ``P(stratum | x)``: learners by rows by contrasts."""
+        scaled = estimates.q / estimates.shares
+        stratum, group, against = np.array([c[:3] for c in self.contrasts]).T
+        ratios: Floats = scaled[:, :, stratum, group] - scaled[:, :, stratum, against]
+        return ratios if self.ranges is None else np.clip(ratios, *self.ranges[:, :, None])
+
+    def columns(self, estimates: Estimates) -> Matrix:
+        s, ratios = estimates.s, self.ratios(estimates)
+        v = s * (1 - s)
+        third = v * logit(s) if self.ranges is None else CALIBRATION[2](s)
+        columns = [s, v, third, estimates.p[1] - estimates.p[0]]
+        shapes = [term.shape(s) for term in TERMS]
+        for k, contrast in enumerate(self.contrasts):
+            ridge, trees = contrast.within(s) * ratios[:, :, k]
+            for shape, term in zip(shapes, TERMS, strict=True):
+                columns.append(shape * (term.mix[0] * ridge + term.mix[1] * trees))
+        return Matrix.of(np.column_stack(columns))
+
+    def transform(self, X: Matrix) -> Matrix:
+        return self.columns(self.learners.predict(X))
+
+    def reference(self, encoder: Encoder) -> Reference:
+        return LearntEffects(self.learners, encoder, self.columns).reference()
+
+    def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
+        return LearntEffects(self.learners, encoder, self.columns).effects(X, coef)
+
+    def transform_training(self, sample: Sample) -> Sample:
+        folds, _ = deal(sample, Gaps.checked(self.learners.notion, sample.counts), self.seed)
+        return self.out_of_fold(sample, folds)
+
+    def out_of_fold(self, sample: Sample, folds: Folds) -> Sample:
+        return sample.with_rows(sample.rows.derive(partial(self._block, folds)).stored())
+
+    def _block(self, folds: Folds, block: Block) -> Block:
+        return replace(block, X=self.columns(folds.out_of_fold(self.learners, block)))
+
+    def params(self) -> dict[str, Any]:
+        ranges = None if self.ranges is None else self.ranges.ravel().tolist()
+        return {"learners": self.learners.record(), "seed": self.seed, "ranges": ranges}
+
+    @classmethod
+    def from_params(
+        cls, encoder: Encoder, /, learners: dict[str, Any], seed: int, ranges: list[float] | None
+    ) -> Self:
+        own = cls(Learners.read(learners, len(encoder.feature_names)), seed)
+        require(seed >= 0, "the seed is negative")
+        require(own.learners.shares.shape[1] == len(encoder.groups), "the groups do not match")
+        if ranges is None:
+            return own
+        require(len(ranges) == 4 * len(own.contrasts), "the ranges do not match the groups")
+        return replace(own, ranges=np.reshape(ranges, (2, 2, -1)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BoostedModel(LinearModel):
+    """``coef`` weighs the learnt columns, which ``feature_names`` names."""
+
+    kind = "boosted_model"
+
+    def score_mapped(self, X: Matrix) -> Floats:
+        return interior(super().score_mapped(X))
+
+    def __repr__(self) -> str:
+        return f"<boosted model of {len(self.inputs.encoder.columns)} columns>"

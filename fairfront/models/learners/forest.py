@@ -1,0 +1,212 @@
+"""Boosted trees as plain arrays, so that scoring needs NumPy alone."""
+
+import base64
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairfront.linalg.matrix import Floats, Ints, Matrix
+from fairfront.models.features import Record, require
+
+LEAVES = 12
+# Rows, and trees whose values are looked up, at a time. The work then stays in the cache.
+_SLAB, _TREES = 4096, 8
+# The leaves whose numbers have each binary digit, the highest first.
+_DIGITS = [np.flatnonzero(np.arange(LEAVES) & value) for value in (8, 4, 2, 1)]
+
+
+_TYPES = {
+    "features": "<u2",
+    "thresholds": "<f8",
+    "parents": "u1",
+    "tests": "<u2",
+    "values": "<f4",
+    "counts": "<u4",
+}
+
+_BITS = 1 << np.arange(LEAVES - 1)
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(LEAVES // 2)
+_NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
+# Added to each leaf's rows, so that no branch has a share of exactly zero.
+_TRACE = 1e-12
+
+
+def pack(values: NDArray[Any], dtype: str) -> str:
+    """Base64 of the values' bytes, a third of the size of their digits."""
+    return base64.b64encode(values.astype(dtype).tobytes()).decode()
+
+
+def unpack(text: str, dtype: str, shape: tuple[int, ...], name: str) -> NDArray[Any]:
+    try:
+        values = np.frombuffer(base64.b64decode(text, validate=True), dtype).reshape(shape)
+    except ValueError:
+        raise ValueError(f"{name} does not decode to the right number of values") from None
+    require(np.isfinite(values).all(), f"{name} is not finite")
+    return values
+
+
+class ForestRecord(Record):
+    """Base64 of little-endian arrays, as named in :class:`Forest`."""
+
+    trees: int
+    features: str
+    thresholds: str
+    parents: str
+    tests: str
+    values: str
+    counts: str
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """Trees whose values add up to a logit.
+
+    A row starts in leaf 0. Split ``k`` moves it from leaf ``parents[k]`` to the new leaf ``k + 1``
+    if it passes test ``tests[k]``, which is ``x[features[test]] > thresholds[test]``. A small tree
+    is filled up with splits whose parent is ``LEAVES``, where no row is. No such arrays can loop.
+
+    Attributes
+    ----------
+    features, thresholds : shape (n_tests,)
+    parents, tests : shape (n_trees, LEAVES - 1)
+    values, counts : shape (n_trees, LEAVES)
+        Each leaf's value, and its number of training rows.
+    """
+
+    features: Ints
+    thresholds: Floats
+    parents: NDArray[np.uint8]
+    tests: Ints
+    values: Floats
+    counts: Floats
+
+    @cached_property
+    def _used(self) -> Ints:
+        return np.unique(self.features)
+
+    @cached_property
+    def _tests_by_feature(self) -> list[Ints]:
+        return [np.flatnonzero(self.features == k) for k in self._used]
+
+    def logit(self, X: Matrix) -> Floats:
+        out = np.zeros(len(X))
+        first = np.arange(len(self.values))[:, None] * LEAVES
+        for start in range(0, len(X), _SLAB):
+            rows = X.take(slab := slice(start, start + _SLAB))
+            leaf = self._leaves(self._passed(rows), len(rows))
+            for trees in (slice(t, t + _TREES) for t in range(0, len(leaf), _TREES)):
+                out[slab] += self.values.take(first[trees] + leaf[trees]).sum(axis=0)
+        return out
+
+    def _passed(self, X: Matrix) -> NDArray[np.uint8]:
+        """For each test, the rows that pass it, as bits."""
+        passed = np.empty((len(self.features), -(-len(X) // 8)), dtype=np.uint8)
+        for column, tests in zip(_columns(X, self._used), self._tests_by_feature, strict=True):
+            passed[tests] = np.packbits(column > self.thresholds[tests, None], axis=1)
+        return passed
+
+    def _leaves(self, passed: NDArray[np.uint8], n_rows: int) -> NDArray[np.uint8]:
+        """Each row's leaf in each tree. Sets of rows are bits, so eight rows move at a time."""
+        trees = np.arange(len(self.values))
+        members = np.zeros((LEAVES + 1, len(trees), passed.shape[1]), dtype=np.uint8)
+        members[0] = 255
+        for k, (parents, tests) in enumerate(zip(self.parents.T, self.tests.T, strict=True)):
+            members[k + 1] = members[parents, trees] & passed[tests]
+            members[parents, trees] ^= members[k + 1]
+        leaf = np.zeros((len(trees), n_rows), dtype=np.uint8)
+        for digit in _DIGITS:
+            leaf += leaf
+            leaf += np.unpackbits(np.bitwise_or.reduce(members[digit]), axis=1, count=n_rows)
+        return leaf
+
+    def record(self) -> ForestRecord:
+        arrays = {name: pack(getattr(self, name), dtype) for name, dtype in _TYPES.items()}
+        return ForestRecord(trees=len(self.values), **arrays)
+
+    @classmethod
+    def read(cls, record: ForestRecord, width: int) -> Self:
+        require(0 < record.trees < len(record.values), "the number of trees is wrong")
+
+        def array(name: str, *shape: int) -> NDArray[Any]:
+            return unpack(getattr(record, name), _TYPES[name], shape, f"the trees' {name}")
+
+        features = array("features", -1).astype(np.intp)
+        parents = array("parents", record.trees, LEAVES - 1)
+        tests = array("tests", record.trees, LEAVES - 1).astype(np.intp)
+        require((features < max(width, 1)).all(), "a tree reads a feature that does not exist")
+        require((tests < len(features)).all(), "a tree has a test that does not exist")
+        valid = (parents <= np.arange(LEAVES - 1)) | (parents == LEAVES)
+        require(valid.all(), "a tree splits a leaf that does not exist")
+        values, counts = (
+            array(n, record.trees, LEAVES).astype(float) for n in ("values", "counts")
+        )
+        return cls(features, array("thresholds", len(features)), parents, tests, values, counts)
+
+
+def _columns(X: Matrix, wanted: Ints) -> Floats:
+    """Some features, in rising order, one to a row."""
+    out = np.zeros((len(wanted), len(X)))
+    dense, sparse = np.isin(X.dense_at, wanted), np.isin(X.sparse_at, wanted)
+    out[np.searchsorted(wanted, X.dense_at[dense])] = X.dense[:, dense].T
+    if sparse.any():
+        out[np.searchsorted(wanted, X.sparse_at[sparse])] = X.sparse[:, sparse].toarray().T
+    return out
+
+
+# LightGBM's contributions of each feature to a forest, from the saved arrays alone.
+#
+# They are the Shapley values of Lundberg, Erion and Lee (arXiv 1802.03888), in which a feature that
+# is left out follows the training rows down each branch. A leaf is then a product of one factor for
+# each feature, and Shapley's weights are an integral of that product, which quadrature gives exactly.
+# Rows that pass the same tests of a tree share its values, so those are worked out once.
+
+
+def expected_logit(forest: Forest) -> float:
+    """The mean over the training rows, from which the contributions are measured."""
+    counts = forest.counts + _TRACE
+    return float(((forest.values * counts).sum(axis=1) / counts.sum(axis=1)).sum())
+
+
+def contributions(forest: Forest, columns: Floats) -> Floats:
+    """Features by rows, as ``columns`` is. Each row's add up to its logit less the expected one."""
+    out = np.zeros_like(columns)
+    passed = columns[forest.features] > forest.thresholds[:, None]
+    table = np.empty((LEAVES - 1, 2 ** (LEAVES - 1)))
+    for t, sides in enumerate(_sides(forest)):
+        if not len(splits := np.flatnonzero(sides.any(axis=0))):
+            continue
+        tests = forest.tests[t, splits]
+        patterns = _BITS[: len(tests)] @ passed[tests]
+        seen = np.flatnonzero(np.bincount(patterns))
+        features, owner = np.unique(forest.features[tests], return_inverse=True)
+        own = _of_tree(sides[:, splits], owner, forest.values[t], forest.counts[t] + _TRACE, seen)
+        table[: len(features), seen] = own.T
+        out[features] += table[: len(features)].take(patterns, axis=1)
+    return out
+
+
+def _sides(forest: Forest) -> Ints:
+    """Trees by leaves by splits: +1 if the leaf needs the test passed, −1 if failed, else 0."""
+    sides = np.zeros((len(forest.values), LEAVES, LEAVES - 1), dtype=np.intp)
+    for k, parents in enumerate(forest.parents.T):
+        trees = np.flatnonzero(parents < LEAVES)
+        sides[trees, k + 1] = sides[trees, parents[trees]]
+        sides[trees, k + 1, k], sides[trees, parents[trees], k] = 1, -1
+    return sides
+
+
+def _of_tree(sides: Ints, owner: Ints, values: Floats, counts: Floats, patterns: Ints) -> Floats:
+    """Patterns of passed tests by the tree's features. ``owner`` is each split's feature."""
+    passing = counts @ (sides > 0) / (counts @ (sides != 0))
+    branch = np.where(sides > 0, passing, np.where(sides < 0, 1 - passing, 1))
+    reads = owner[:, None] == np.arange(owner.max() + 1)
+    # By leaf and feature: the share of rows that reach it if the feature is left out, or known.
+    left_out = np.where(reads, np.maximum(branch, _TRACE)[:, :, None], 1).prod(axis=1)
+    bits = _BITS[: len(owner), None] * reads
+    change = ((patterns[:, None, None] & (np.abs(sides) @ bits)) == (sides > 0) @ bits) - left_out
+    factors = left_out + _NODES[:, None, None, None] * change
+    whole = factors.prod(axis=-1, keepdims=True) * values[:, None]
+    return np.asarray((np.tensordot(_WEIGHTS, whole / factors, 1) * change).sum(axis=1))

@@ -1,0 +1,258 @@
+"""Ridge logistic regression and LightGBM in every fold, tuned by out-of-fold loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import optimize
+from scipy import sparse as sp
+from scipy.special import expit, logit
+
+from fairfront.errors import FairfrontError
+from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
+from fairfront.models.learners.estimates import FOLDS
+from fairfront.models.learners.forest import LEAVES, Forest
+
+# The penalty starts at the number of rows and falls by this factor, until the loss stops falling.
+_STEP = 4.0
+_WEAKEST = 0.01
+# Differences in mean log loss below this are far smaller than its sampling error.
+_NO_GAIN = 2e-5
+_SPARSE_SHARE = 0.3
+
+_MOST_TREES = 1000
+_PATIENCE = 20
+_SETTINGS = {
+    "objective": "cross_entropy",  # log loss that also takes fractions as labels
+    "learning_rate": 0.08,
+    "num_leaves": LEAVES,
+    "min_data_in_leaf": 30,
+    "feature_fraction": 0.7,
+    "lambda_l2": 1.0,  # or a leaf with one member of a rare group takes a huge step
+    "use_missing": False,  # encoding has filled and flagged them
+    "feature_pre_filter": False,
+    # The cores go to whole learners instead, so their number changes no result.
+    "num_threads": 1,
+    "deterministic": True,
+    "force_row_wise": True,
+    "verbosity": -1,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Which rows and features a learner sees, and what it must predict."""
+
+    rows: Ints
+    target: Floats  # in [0, 1]: fractions arise from group probabilities
+    weight: Floats  # with mean 1
+    fold: Ints
+    features: Ints
+    signs: Ints  # for each of those features: +1 rising, −1 falling, 0 free
+    on_pass: Callable[[], object]
+
+    @classmethod
+    def of(
+        cls,
+        fold: Ints,
+        signs: Ints,
+        on_pass: Callable[[], object],
+        part: Floats,
+        whole: Floats,
+        features: Ints,
+    ) -> Self:
+        """Learn the share that ``part`` is of each row's weight ``whole``."""
+        rows = np.flatnonzero(whole)
+        target, weight = np.clip(part[rows] / whole[rows], 0, 1), whole[rows] / whole[rows].mean()
+        return cls(rows, target, weight, fold[rows], features, signs[features], on_pass)
+
+
+def as_sparse(X: Matrix) -> Sparse:
+    """The same form however the features came, so that their container changes no result."""
+    order = np.argsort(np.concatenate([X.dense_at, X.sparse_at]))
+    whole = sp.hstack([sp.csr_array(X.dense), X.sparse], format="csr")[:, order]
+    whole.eliminate_zeros()
+    whole.sort_indices()
+    return whole
+
+
+class Standardised:
+    """``[1, (X − centre) / scale]``. The centre is the median, so sparse columns stay sparse.
+
+    A column of two values is scaled by their distance: scaling a rare flag by its spread would
+    all but free it from the penalty.
+    """
+
+    def __init__(self, X: Sparse) -> None:
+        n, self.centre, self.scale = X.shape[0], np.zeros(X.shape[1]), np.ones(X.shape[1])
+        X, columns = X.tocsc(), [sp.csc_array(np.ones((n, 1)))]
+        for k in range(X.shape[1]):
+            values, stored = np.zeros(n), slice(X.indptr[k], X.indptr[k + 1])
+            values[X.indices[stored]] = X.data[stored]
+            self.centre[k] = np.partition(values, n // 2)[n // 2]
+            rows = np.flatnonzero(values != self.centre[k])
+            moved = values[rows] - self.centre[k]
+            if len(rows):
+                self.scale[k] = size = np.abs(moved).max()
+                if np.ptp(moved):
+                    self.scale[k] *= np.std((values - self.centre[k]) / size)
+            columns.append(sp.csc_array((moved / self.scale[k], rows, [0, len(rows)]), (n, 1)))
+        self.values = sp.hstack(columns, format="csc").tocsr()
+
+
+def fit_ridge(X: Standardised, task: Task) -> tuple[Floats, Floats]:
+    """Each fold's coefficients in the units of the features, and each feature's importance."""
+    columns = np.concatenate([[0], 1 + task.features])
+    folds = _Folds(X.values[task.rows][:, columns], task)
+    coef = np.zeros((len(columns), FOLDS))
+    coef[0] = logit(np.clip(task.target @ folds.weight / folds.weight.sum(axis=0), 1e-9, 1 - 1e-9))
+    best, least, penalty = coef, np.inf, float(len(task.rows))
+    losses = [np.inf]
+    while penalty > _WEAKEST:
+        coef = folds.fit(coef, penalty)
+        losses.append(folds.held_out_loss(coef))
+        if losses[-1] < least:
+            best, least = coef, losses[-1]
+        # Under a strong penalty the gains are small but growing, so one small gain is no end.
+        gains = -np.diff(losses[-3:])
+        if len(losses) > 3 and gains[1] < min(_NO_GAIN, gains[0]):
+            break
+        penalty /= _STEP
+    whole, importance = np.zeros((FOLDS, 1 + len(X.scale))), np.zeros(len(X.scale))
+    whole[:, columns] = best.T
+    whole[:, 1:] /= X.scale
+    importance[task.features] = (best.mean(axis=1) ** 2 * folds.variance)[1:]
+    return whole, importance
+
+
+class _Folds:
+    """All the folds' problems as one, since a product with five columns costs little more."""
+
+    def __init__(self, X: Sparse, task: Task) -> None:
+        self._task, n = task, len(task.rows)
+        self._mean = task.weight @ X / n
+        self._mean[0] = 0
+        self.variance = np.maximum(task.weight @ X.power(2) / n - self._mean**2, 0)
+        self._X = X if X.nnz < _SPARSE_SHARE * np.prod(X.shape) else X.toarray()
+        self.weight = task.weight[:, None] * (task.fold[:, None] != np.arange(FOLDS))
+        self._penalised = (np.arange(X.shape[1]) > 0)[:, None]
+        signs = np.repeat(np.concatenate([[0], task.signs]), FOLDS)
+        ends = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
+        self._bounds = optimize.Bounds(*ends) if signs.any() else None
+
+    def fit(self, start: Floats, penalty: float) -> Floats:
+        # Centred, and with about unit curvature in each variable, this takes few iterations.
+        rate = float(self._task.weight @ self._task.target) / len(self.weight)
+        curvature = len(self.weight) * max(rate * (1 - rate), 1e-6) / 2 * self.variance[:, None]
+        unit = 1 / np.sqrt(curvature + penalty * self._penalised)
+        target = self._task.target[:, None]
+
+        def coefficients(variables: Floats) -> Floats:
+            coef = variables.reshape(start.shape) * unit
+            coef[0] -= self._mean @ coef
+            return np.asarray(coef)
+
+        def objective(variables: Floats) -> tuple[float, Floats]:
+            self._task.on_pass()
+            coef = coefficients(variables)
+            z, shrink = self._X @ coef, penalty * self._penalised * coef
+            value = np.vdot(self.weight, _log_loss(z, target)) + np.vdot(shrink, coef) / 2
+            slope = self._X.T @ (self.weight * (expit(z) - target))
+            slope += shrink - np.outer(self._mean, slope[0])
+            return float(value), (slope * unit).ravel()
+
+        centred = start.copy()
+        centred[0] += self._mean @ start
+        # A slope of 0.03 leaves a coefficient within some hundredths of its standard error.
+        options = {"gtol": 0.03, "ftol": 0, "maxiter": 200}
+        found = optimize.minimize(
+            objective,
+            (centred / unit).ravel(),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=self._bounds,
+            options=options,
+        )
+        return coefficients(found.x)
+
+    def held_out_loss(self, coef: Floats) -> float:
+        task = self._task
+        z = (self._X @ coef)[np.arange(len(task.fold)), task.fold]
+        return float(task.weight @ _log_loss(z, task.target) / len(z))
+
+
+def _log_loss(z: Floats, target: Floats) -> Floats:
+    return np.asarray(np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0) - target * z)
+
+
+def import_lightgbm() -> Any:
+    try:
+        import lightgbm
+    except OSError as error:
+        raise FairfrontError(
+            "LightGBM could not load ({cause}). It needs the system's OpenMP runtime: run "
+            "'brew install libomp' on macOS, 'apt-get install libgomp1' on Debian or Ubuntu, or "
+            "'dnf install libgomp' on Fedora. The linear and logistic classes work without it.",
+            cause=str(error).partition("\n")[0],
+        ) from error
+    except ImportError as error:
+        raise FairfrontError("LightGBM is not installed. Run 'pip install lightgbm'.") from error
+    return lightgbm
+
+
+def fit_forests(X: Sparse, task: Task, seed: int) -> tuple[tuple[Forest, ...], Floats]:
+    """Each fold's forest, and each feature's gain. All folds stop at one number of trees."""
+    gain, own = np.zeros(X.shape[1]), X[task.rows][:, task.features]
+    if not own.nnz:
+        return tuple(_constant(task, fold) for fold in range(FOLDS)), gain
+    lightgbm = import_lightgbm()
+    settings = _SETTINGS | {"seed": seed % 2**31}
+    if task.signs.any():
+        settings["monotone_constraints"] = task.signs.tolist()
+    found = lightgbm.cv(
+        settings,
+        lightgbm.Dataset(sp.csr_matrix(own), task.target, weight=task.weight),
+        _MOST_TREES,
+        folds=[
+            (np.flatnonzero(task.fold != k), np.flatnonzero(task.fold == k)) for k in range(FOLDS)
+        ],
+        callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False), lambda _: task.on_pass()],
+        return_cvbooster=True,
+    )["cvbooster"]
+    gain[task.features] = np.sum(found.feature_importance("gain"), axis=0)
+    return tuple(as_forest(b.model_to_string(), task.features) for b in found.boosters), gain
+
+
+def _constant(task: Task, fold: int) -> Forest:
+    rate = np.average(task.target, weights=task.weight * (task.fold != fold))
+    value = logit(np.clip(rate, 1e-9, 1 - 1e-9))
+    return as_forest(f"\nTree=0\nleaf_value={value}\nleaf_count=1", task.features)
+
+
+def as_forest(text: str, features: Any) -> Forest:
+    """The trees of LightGBM's model text, whose feature ``k`` is ``features[k]``."""
+    trees = text.partition("end of trees")[0].split("\nTree=")[1:]
+    parents = np.full((len(trees), LEAVES - 1), LEAVES, dtype=np.uint8)
+    splits = np.zeros((len(trees), LEAVES - 1, 2))
+    values, counts = np.zeros((2, len(trees), LEAVES))
+    for t, tree in enumerate(trees):
+        fields = dict(line.split("=") for line in tree.splitlines() if "=" in line)
+        n = len(leaves := fields["leaf_value"].split())
+        values[t, :n], counts[t, :n] = leaves, fields["leaf_count"].split() or 1
+        if n == 1:
+            continue
+        splits[t, : n - 1, 0] = features[list(map(int, fields["split_feature"].split()))]
+        splits[t, : n - 1, 1] = fields["threshold"].split()
+        # The left side keeps the number of the leaf that was split. Leaf j is written as ~j.
+        for k, child in reversed(list(enumerate(map(int, fields["left_child"].split())))):
+            parents[t, k] = ~child if child < 0 else parents[t, child]
+    distinct, tests = np.unique(splits.reshape(-1, 2) @ [1, 1j], return_inverse=True)
+    return Forest(
+        distinct.real.astype(np.intp),
+        distinct.imag.copy(),
+        parents,
+        tests.reshape(parents.shape),
+        values.astype(np.float32).astype(float),  # as they are saved
+        counts,
+    )

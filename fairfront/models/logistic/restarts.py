@@ -1,0 +1,282 @@
+"""The local optima of the logistic class on one sample, and other starts from which to seek more."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from fairfront.data.basis import Basis
+from fairfront.data.sampling import subsample
+from fairfront.errors import Message, SolverError
+from fairfront.linalg.matrix import Floats
+from fairfront.metrics.losses import SquaredLoss, logit_losses
+from fairfront.models.base import Problem, Solved
+from fairfront.models.features import Inputs
+from fairfront.models.fitted import LinearModel
+from fairfront.models.logistic.derivatives import Derivatives, Evaluator
+from fairfront.models.logistic.descent import Descent, Guess, Iterate, Run
+from fairfront.solvers.backend import Solvers
+from fairfront.solvers.programs import StepProgram, multiplier_of
+from fairfront.solvers.restrictions import Restrictions
+from fairfront.solvers.target import Support, Target
+
+# Two runs to one optimum differ by about the stopping decrement. More is another optimum.
+BETTER = 1e-7
+_ON_BOUND = 1e-5
+Start = tuple[Floats, Floats, Floats]  # a model in the basis and packed, and its multipliers
+
+HIGH_MULTIPLIER = 100.0
+_FLAT = 1e-5
+_ALIKE = 2.0  # the most by which curvatures may differ, as a ratio
+# A random model costs a score for every distinct row, and is less likely to help the more
+# dimensions it has. So their number tapers off with both, until too few are left to try.
+_MOST_WORK = 12_000_000  # models times rows times rank
+_MODELS = (30, 3000)
+_IN_CACHE = 2**14  # scores at a time
+
+
+class Landscape:
+    def __init__(
+        self, problem: Problem, inputs: Inputs, basis: Basis, restrictions: Restrictions | None
+    ) -> None:
+        self.problem, self.inputs, self.basis = problem, inputs, basis
+        self.gaps, self.solvers = gaps, solvers = problem.gaps, problem.solvers
+        self.restrictions, self.squared = restrictions, isinstance(problem.loss, SquaredLoss)
+        # A looser tolerance would save a step or two, and stop early on columns with outliers.
+        self.tol = min(problem.tol, 1e-4)
+        self.evaluator = Evaluator(basis, gaps)
+        self._steps = StepProgram(self.evaluator.to_theta, len(gaps.share), restrictions, solvers)
+        self.zero = self._nearest_to_constant()
+        self.points: list[Solved] = []
+        self.doubt: Message | None = None  # why the decrement cannot be trusted
+
+    @property
+    def provable(self) -> bool:
+        return not (self.squared or self.doubt)
+
+    def _nearest_to_constant(self) -> Start:
+        """The member of the class that is closest to scoring everyone at the base rate."""
+        rank, n_means = self.basis.rank, len(self.gaps.share)
+        rate, none = self.gaps.counts.share[1::2].sum(), np.zeros(n_means)
+        at = np.log(rate / (1 - rate)) * self.basis.factor[:, 0]
+        step = self._steps.solve(
+            self.gaps, Target(), at, np.eye(rank), np.zeros(rank), none, np.zeros((n_means, rank))
+        )
+        at = at + step.move
+        return at, self.evaluator.to_packed @ at if step.packed is None else step.packed, none
+
+    def on_subsample(self) -> "Landscape | None":
+        if (rows := subsample(self.basis.rows, self.gaps.counts, self.basis.rank)) is None:
+            return None
+        problem = replace(self.problem, solvers=Solvers(self.solvers.chosen))
+        return Landscape(problem, self.inputs, replace(self.basis, rows=rows), self.restrictions)
+
+    def descent(self, target: Target) -> Descent:
+        return Descent(self.evaluator, self._steps, self.gaps, target, self.squared, self.tol)
+
+    def drive(self, runs: Sequence[Run]) -> list[Iterate | SolverError]:
+        """Run descents side by side, with one pass for each round of their queries."""
+        done: dict[int, Iterate | SolverError] = {}
+        answers: dict[int, Derivatives | None] = dict.fromkeys(range(len(runs)))
+        while len(done) < len(runs):
+            queries = {}
+            for k, answer in answers.items():
+                try:
+                    queries[k] = next(runs[k]) if answer is None else runs[k].send(answer)
+                except StopIteration as stop:
+                    done[k] = stop.value
+                except SolverError as error:
+                    done[k] = error
+            if queries:
+                answers = dict(zip(queries, self.evaluator([*queries.values()]), strict=True))
+        return [done[k] for k in range(len(runs))]
+
+    def keep(self, target: Target, end: Iterate) -> Solved:
+        self.points.append(point := self.point(target, end))
+        return point
+
+    def point(self, target: Target, end: Iterate) -> Solved:
+        model = LinearModel.unpack(self.inputs, self.basis.packing, end.packed, "logistic")
+        if self.restrictions:
+            model = replace(model, coef=self.restrictions.clip(model.coef))
+        figures, imbalance = end.derivatives.figures, self.gaps.imbalance(end.derivatives.means)
+        multiplier = max(0.0, multiplier_of(self.gaps, end.multipliers))
+        support = self._support(end, imbalance, multiplier) if self.provable else None
+        return Solved(target, model, figures, imbalance, multiplier, support, end.prices, end)
+
+    def _support(self, end: Iterate, imbalance: float, multiplier: float) -> Support | None:
+        """Under log loss, each row's term is convex while its multiplier is within its weight."""
+        loss, means = end.derivatives.figures.loss - end.decrement, end.derivatives.means
+        if not end.multipliers.any():
+            # By Pinsker's inequality, moving the gap by Δ costs at least Δ²/κ.
+            kappa = float(self.gaps.direction(means) ** 2 @ (1 / self.gaps.share)) / 2
+            return Support(imbalance - (kappa * end.decrement) ** 0.5, loss, 0.0, kappa)
+        if multiplier and (np.abs(end.multipliers) <= self.gaps.share).all():
+            least = loss + float(end.multipliers @ means)
+            return Support(imbalance, least - multiplier * imbalance, multiplier)
+        return None
+
+
+def improves(new: Solved, old: Solved) -> bool:
+    missed = new.target.excess(new.imbalance) - old.target.excess(old.imbalance)
+    # The two meet a bound only to within a tolerance, which is worth the bound's own multiplier.
+    if abs(apart := new.imbalance - old.imbalance) <= _ON_BOUND and old.target.bound:
+        missed = apart
+    near = old.target.bound is not None and abs(missed) <= _ON_BOUND
+    return new.loss + (old if near else old.target).multiplier * missed < old.loss - BETTER
+
+
+class _Drawn(NamedTuple):
+    models: Floats
+    losses: Floats
+    imbalances: Floats
+    known: int  # points, when they were drawn
+
+
+class Restarts:
+    """``small`` is the same class on a subsample, where that saves costly passes."""
+
+    def __init__(self, landscape: Landscape, small: Landscape | None) -> None:
+        self._landscape, self._small = landscape, small
+        self._rng = np.random.default_rng(0)
+        self._drawn: _Drawn | None = None
+        self._work: float = _MOST_WORK
+
+    @property
+    def warm_starts(self) -> list[Solved]:
+        small = self._small
+        return small.points if small and small.gaps.sign == self._landscape.gaps.sign else []
+
+    def beats(self, warm: Solved, real: Solved) -> bool:
+        """Whether a subsample's point is a better start than a step from a real one.
+
+        A Newton step about squares the decrement, and the baselines show the subsample's error.
+        """
+        decrement = (warm.multiplier - real.multiplier) * (warm.imbalance - real.imbalance)
+        baseline: Iterate = self._landscape.points[0].state
+        error = self.warm_starts[0].state.at - baseline.at
+        return bool(decrement**2 > error @ baseline.hessian @ error)
+
+    def _is_alike(self) -> bool:
+        """Whether at the baselines, the subsample's curvature is near the real one every way."""
+        if not (self._landscape.points and self.warm_starts):
+            return False
+        real, small = (p[0].state.hessian for p in (self._landscape.points, self.warm_starts))
+        gaps = _ALIKE * real - small, _ALIKE * small - real
+        return all(np.linalg.eigvalsh(gap)[0] > 0 for gap in gaps)
+
+    def from_subsample(self, descent: Descent, warm: Solved, real: Floats) -> Run:
+        """From a subsample's optimum. It cannot judge rare levels, so they are as in ``real``."""
+        end: Iterate = warm.state
+        at, packed = end.at, end.packed
+        if not self._landscape.restrictions:
+            values, vectors = np.linalg.eigh(end.hessian)
+            flat = vectors[:, np.abs(values) < _FLAT]
+            at = at - flat @ (flat.T @ (at - real))
+            packed = self._landscape.evaluator.to_packed @ at
+        # A support is a proof that rests on the decrement, so it gets a Hessian of all the rows.
+        guess = Guess(end.hessian, trusted=warm.support is None and self._is_alike())
+        return descent.start(at, packed, end.multipliers, guess)
+
+    def _on_subsample(self, target: Target, start: Start) -> Solved | None:
+        if (small := self._small) is None:
+            return None
+        (end,) = small.drive(
+            [replace(small.descent(target), gaps=self._landscape.gaps).start(*start)]
+        )
+        return self._landscape.point(target, end) if isinstance(end, Iterate) else None
+
+    def from_zero(self, target: Target, known: Solved | None = None) -> Run:
+        """A descent from zero. Where passes are costly, the subsample takes the first steps.
+
+        If on the subsample a ``known`` optimum leads to the same place as zero, that is the end.
+        """
+        descent, zero = self._landscape.descent(target), self._landscape.zero
+        if (cold := self._on_subsample(target, zero)) is None:
+            return (yield from descent.start(*zero))
+        if known:
+            end: Iterate = known.state
+            warm = self._on_subsample(target, (end.at, end.packed, end.multipliers))
+            if warm and not improves(cold, warm) and not improves(warm, cold):
+                return end
+        return (yield from self.from_subsample(descent, cold, zero[0]))
+
+    def most_accurate(self, runs: Sequence[Run]) -> Iterate:
+        """The best end of some descents. It orients the gaps, which voids earlier points."""
+        landscape, ends = self._landscape, self._landscape.drive(runs)
+        if not (found := [end for end in ends if isinstance(end, Iterate)]):
+            raise next(end for end in ends if isinstance(end, SolverError))
+        best = min(found, key=lambda end: end.derivatives.figures.loss)
+        landscape.gaps, landscape.points = landscape.gaps.oriented(best.derivatives.means), []
+        self._drawn = None
+        return best
+
+    def baseline_from(self, start: Solved) -> Solved:
+        best = self.most_accurate([self._landscape.descent(Target()).resume(start.state)])
+        return self._landscape.keep(Target(), best)
+
+    def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
+        landscape, points = self._landscape, [point for point in points if point.support is None]
+        runs = [
+            landscape.descent(p.target).resume(start.state)
+            if start
+            else self.from_zero(p.target, p)
+            for p in points
+        ]
+        better = []
+        for old, end in zip(points, landscape.drive(runs), strict=True):
+            if isinstance(end, Iterate) and improves(landscape.point(old.target, end), old):
+                landscape.points = [point for point in landscape.points if point is not old]
+                better.append(landscape.keep(old.target, end))
+        return better
+
+    def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
+        landscape = self._landscape
+        size = landscape.evaluator.n_distinct * landscape.basis.rank
+        if landscape.restrictions or _MOST_WORK / size < _MODELS[0]:
+            return []
+        # A draw serves every γ, until it leads somewhere or the known points have doubled.
+        if self._drawn is None or len(landscape.points) > 2 * self._drawn.known:
+            # Each draw that led nowhere halves the next.
+            self._work = self._work / 2 if self._drawn else _MOST_WORK
+            self._drawn = self._scored(self._draw(int(np.clip(self._work / size, *_MODELS))))
+        models, losses, widths, _ = self._drawn
+        widths = np.maximum(widths, least)
+        # The floor is infinite past where local search ended. Rank those models by their gap.
+        lead = np.minimum(floor(widths), losses + 1 - widths) - losses
+        if lead[best := int(lead.argmax())] <= BETTER:
+            return []
+        self._drawn = None
+        target = Target(float(widths[best]), HIGH_MULTIPLIER)
+        start = models[best], landscape.evaluator.to_packed @ models[best], landscape.zero[2]
+        (end,) = landscape.drive([landscape.descent(target).start(*start)])
+        return [landscape.keep(target, end)] if isinstance(end, Iterate) else []
+
+    def _scored(self, models: Floats) -> _Drawn:
+        landscape, gaps = self._landscape, self._landscape.gaps
+        block = landscape.evaluator.distinct_rows()
+        packed, by_cell = models @ landscape.evaluator.to_packed.T, block.cells.T
+        losses, sums = np.empty(len(models)), np.empty((len(gaps.counts.share), len(models)))
+        step = max(_IN_CACHE // len(block.X), 1)
+        for some in (slice(k, k + step) for k in range(0, len(models), step)):
+            scores = expit(z := block.X.logits(packed[some]))
+            terms = logit_losses(z, scores, block.weight, block.positive, landscape.squared)
+            losses[some], sums[:, some] = terms.sum(axis=1), by_cell @ scores.T
+        means = (gaps.averaging @ sums).T.reshape(len(models), -1, gaps.n_groups)
+        widths = np.ptp(means, axis=2).max(axis=1)
+        if gaps.single:
+            widths = gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
+        return _Drawn(models, losses, widths, len(landscape.points))
+
+    def _draw(self, count: int) -> Floats:
+        """Rival optima are mostly steeper or flatter tilts of known ones, so sizes vary widely."""
+        rng, shape = self._rng, (count, 1)
+        known = np.array([point.state.at for point in self._landscape.points])
+        base = known[rng.integers(len(known), size=count)]
+        size = np.linalg.norm(base, axis=1, keepdims=True).clip(1, 30)
+        base *= np.minimum(1, size / np.linalg.norm(base, axis=1, keepdims=True).clip(1e-300))
+        tilt = rng.standard_normal(base.shape) / np.sqrt(base.shape[1])
+        tilted = base + size * 10 ** rng.uniform(-1.3, 0.5, shape) * tilt
+        return np.asarray(tilted * 10 ** rng.uniform(-0.7, 1, shape))

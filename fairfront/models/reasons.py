@@ -1,0 +1,120 @@
+"""Reasons: the columns that lowered each row's score most, against a reference."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.encoding import Encoder
+from fairfront.errors import InputError, Message, Note, Option, unusable
+from fairfront.linalg.matrix import Floats, Matrix
+
+GROUP, OLD_SCORE = "(group)", "(old score)"
+# Effects at a time, so that memory does not grow with rows times columns.
+_SLAB = 2**21
+# An effect this small, alone or beside the row's largest, is rounding or a solver's tolerance.
+_ROUNDING, _NEGLIGIBLE = 1e-12, 1e-7
+_STATED = (
+    "Reasons are the columns that lowered a row most, against {reference}. Effects are in {unit}, "
+    "in which the reference has {value:.6g}. They describe the model, not causes, and are not "
+    "legal advice."
+)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What rows are compared with: one row of a feature map's columns, and its description."""
+
+    mapped: Matrix
+    words: Message
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A model's value in ``unit``, as the reference's ``value`` plus an effect for each source.
+
+    ``effects`` takes encoded rows, and gives one column for each of :func:`sources`.
+    """
+
+    effects: Callable[[Matrix], Floats]
+    value: float
+    unit: str
+    reference: Message
+
+
+def sources(encoder: Encoder) -> list[str]:
+    """The user's columns, then the group if the model reads it."""
+    return [column.name for column in encoder.columns] + [GROUP] * bool(encoder.use_group)
+
+
+def no_reasons(what: str) -> InputError:
+    return InputError(
+        "A model of kind {what!r} has no {reasons}: its score is not a sum of one part for each "
+        "column. Use a class that has them, such as {option}.",
+        what=what,
+        option=Option("hypothesis", "scorecard"),
+    )
+
+
+def check_top(top: object) -> None:
+    if isinstance(top, bool) or not isinstance(top, Integral) or int(top) < 1:
+        raise unusable("top", top, "Pass the number of reasons for each row, 1 or more.")
+
+
+def reasons_table(
+    explanation: Explanation,
+    encoder: Encoder,
+    X: Any,
+    A: Any,
+    top: int,
+    others: Mapping[str, Floats] | None = None,
+) -> pd.DataFrame:
+    """The table of ``Model.reasons``. ``others`` are the effects of inputs outside ``X``."""
+    check_top(top)
+    encoded, others = encoder.transform(X, A), others or {}
+    if not encoder.named and not any(column.average[0] for column in encoder.columns):
+        text = "This model carries no training averages, so reasons are against a row of zeros."
+        warnings.warn(f"{text} Fit it again to compare with the average row.", stacklevel=3)
+    names = [*sources(encoder), *others]
+    step, ranked = max(_SLAB // max(len(names), 1), 1), []
+    for start in range(0, max(len(encoded), 1), step):
+        rows = slice(start, start + step)
+        effects = [explanation.effects(encoded.take(rows)), *(own[rows] for own in others.values())]
+        ranked.append(_ranked(np.column_stack(effects), top))
+    places, effects_shown, rest = map(np.concatenate, zip(*ranked, strict=True))
+    columns: dict[str, Any] = {}
+    labels = pd.array([*names, None], dtype="string")
+    for k in range(places.shape[1]):
+        columns |= {f"reason_{k + 1}": labels[places[:, k]], f"effect_{k + 1}": effects_shown[:, k]}
+    index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+    table = pd.DataFrame(columns | {"other_effects": rest}, index)
+    stated = {name: getattr(explanation, name) for name in ("reference", "unit", "value")}
+    note = Note("reasons", _STATED, **stated)
+    table.attrs = {"unit": explanation.unit, "reference": explanation.value, "note": note}
+    return table
+
+
+def _ranked(effects: Floats, top: int) -> tuple[Any, Floats, Floats]:
+    """The lowest effects' places (−1 for none) and sizes, and the sum of all the others."""
+    order = np.argsort(effects, axis=1, kind="stable")[:, :top]
+    lowest = np.take_along_axis(effects, order, axis=1)
+    least = _ROUNDING + _NEGLIGIBLE * np.abs(effects).max(axis=1, initial=0, keepdims=True)
+    shown = np.where(lowest < -least, lowest, np.nan)
+    rest = effects.sum(axis=1) - np.nansum(shown, axis=1)
+    return np.where(np.isnan(shown), -1, order), shown, rest
+
+
+def lazy_reasons(reasons: Callable[[Any], pd.DataFrame], encoder: Encoder, X: Any) -> Any:
+    """The same table as a Dask frame, cut as ``X`` is."""
+    if encoder.use_group or not hasattr(X, "columns"):
+        raise InputError(
+            "Reasons are lazy only for a Dask data frame and a group-blind model. "
+            "Ask for one partition at a time, or call .compute() first."
+        )
+    from dask.dataframe.dispatch import make_meta
+
+    return X.map_partitions(reasons, meta=reasons(make_meta(X)))

@@ -1,0 +1,271 @@
+"""The scorecard class: a logistic model over bins that are learnt one column at a time."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import chdtri, xlogy
+
+from fairfront.data.basis import Basis
+from fairfront.data.column_roles import monotone_signs, read_monotone
+from fairfront.data.columns import MAX_FEATURES, MISSING, Column
+from fairfront.data.encoding import Encoder
+from fairfront.data.sample import Block
+from fairfront.data.sampling import sample_rows
+from fairfront.errors import InputError, Note, Option, unusable
+from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
+from fairfront.models.base import ClassRecord, Problem
+from fairfront.models.features import Inputs
+from fairfront.models.logistic import Logistic
+from fairfront.models.scorecard_model import Bins, Intervals, LevelSets, as_dense, split_columns
+from fairfront.solvers.coefficients import Coefficients
+from fairfront.solvers.restrictions import Restrictions
+
+_QUANTILES = np.linspace(0, 1, 101)
+# The log likelihood that a cut must gain. The best of 100 cuts of noise gains this in about 5%.
+_EVIDENCE = 5.0
+# Shares are sums of many weights, whose rounding must not decide a comparison.
+_ROUNDING = 1e-9
+
+_MOST_BINS = 100
+_FEW_ROWS = 20
+_SCOPE = (
+    "The bins were learnt from these rows' labels and then fixed. The certificate covers other "
+    "points for these {bins:,} bins, within the limits on them, and no other bins. Figures on "
+    "these rows flatter the bins. A level that training did not see gets its column's average."
+)
+_DRAWN = (
+    "The bins were learnt on {drawn:,} of the {rows:,} rows, drawn at random within each group and "
+    "label. The points, the figures and the certificate use all rows."
+)
+_UNUSED = "The score does not depend on {columns}: too few rows differ to fill a second bin."
+_THIN = (
+    "Fewer than {few} rows set the points for missing values in {columns}. Check them before use, "
+    "or fill those values."
+)
+
+
+@dataclass(frozen=True)
+class Binner:
+    """Weights are in effective rows, so that their scale changes nothing."""
+
+    weight: Floats
+    positive: Floats
+    max_bins: int
+
+    @classmethod
+    def of(cls, block: Block, max_bins: int) -> "Binner":
+        scale = block.weight.sum() / (block.weight @ block.weight)
+        return cls(scale * block.weight, scale * block.positive, max_bins)
+
+    @property
+    def least(self) -> float:
+        """The least weight of a bin: both its rows and the number of bins can grow with n."""
+        return math.sqrt(self.weight.sum()) * (1 - _ROUNDING)
+
+    def bins(self, encoder: Encoder, X: Matrix, signs: Ints) -> Bins:
+        """``signs`` is each column's monotone direction, or 0."""
+        parts = zip(encoder.columns, split_columns(encoder, X), signs, strict=True)
+        columns = [
+            self._level_sets(column, features)
+            if column.levels
+            else self._intervals(as_dense(features), sign)
+            for column, features, sign in parts
+        ]
+        return Bins(encoder, tuple(columns))
+
+    def _intervals(self, features: Floats, sign: int) -> Intervals:
+        known = ~features[:, 1:].any(axis=1)
+        values, weight = features[known, 0], self.weight[known]
+        places = _places(values, weight)
+        codes = np.searchsorted(places, values, side="right")
+        sums = [np.bincount(codes, own, len(places) + 1) for own in (weight, self.positive[known])]
+        ends = self._split(np.array(sums), sign, _EVIDENCE)
+        sizes = [*np.add.reduceat(sums[0], ends[:-1]), self.weight[~known].sum()]
+        shares = np.array(sizes[: len(ends) - 2 + features.shape[1]]) / self.weight.sum()
+        return Intervals(cuts=[float(places[k - 1]) for k in ends[1:-1]], shares=shares.tolist())
+
+    def _level_sets(self, column: Column, features: Floats | Sparse) -> LevelSets:
+        """Rare levels are pooled. Then levels are set in order of their rates or sizes, and cut."""
+        levels, average = np.array(column.levels, dtype=object), np.array(column.average)
+        both = np.array([self.weight, self.positive])
+        sums = both @ features
+        if len(levels) == 2:
+            sums = np.column_stack([both.sum(axis=1) - sums[:, 0], sums])
+            average = np.append(1 - average, average)
+        missing = levels == MISSING
+        rare = (sums[0] < self.least) & ~missing
+        bins = np.zeros(len(levels), dtype=np.intp)
+        if not missing.all():
+            own_pool = np.where(rare, -1, np.arange(len(levels)))
+            _, pools = np.unique(own_pool[~missing], return_inverse=True)
+            pooled = np.array([np.bincount(pools, own[~missing]) for own in sums], dtype=float)
+            # Grouping like rates would find a pattern in noise, which no later step could see.
+            by_rate = pooled.shape[1] <= self.max_bins or _rates_differ(pooled)
+            key = pooled[1] / np.maximum(pooled[0], _ROUNDING) if by_rate else pooled[0]
+            order = np.argsort(np.round(key, 6), kind="stable")
+            ends = self._split(pooled[:, order], 0, 0.0 if by_rate else math.inf)
+            bins[~missing] = np.searchsorted(ends[1:], np.argsort(order), side="right")[pools]
+            bins[missing] = len(ends) - 1
+        shares = np.bincount(bins, average).tolist()
+        return LevelSets(bins=bins.tolist(), rare=rare.tolist(), shares=shares)
+
+    def _split(self, sums: Floats, sign: int, evidence: float) -> list[int]:
+        """The ends of the bins, for ordered slices with these weights: in all, and positive.
+
+        Cuts are taken best first while the labels give ``evidence`` for one. The largest bins are
+        then halved, since a column that says little alone may say more beside the others.
+        """
+        running = np.column_stack([np.zeros(2), np.cumsum(sums, axis=1)])
+        ends = [0, sums.shape[1]]
+        while len(ends) <= self.max_bins:
+            at = np.setdiff1d(np.arange(ends[-1]), ends)
+            after = np.searchsorted(ends, at)
+            left = running[:, at] - running[:, np.take(ends, after - 1)]
+            right = running[:, np.take(ends, after)] - running[:, at]
+            smaller = np.minimum(left[0], right[0])
+            if not (fits := smaller >= self.least).any():
+                break
+            at, left, right, smaller = at[fits], left[:, fits], right[:, fits], smaller[fits]
+            gain = _likelihood(left) + _likelihood(right) - _likelihood(left + right)
+            gain[sign * (right[1] / right[0] - left[1] / left[0]) < 0] = 0
+            merit = gain if gain.max() > evidence else smaller
+            best = np.argmax(merit >= merit.max() * (1 - _ROUNDING))
+            ends = sorted([*ends, int(at[best])])
+        return ends
+
+
+def _likelihood(sums: Floats) -> Floats:
+    """The binomial log likelihood of bins, each at its own rate."""
+    rate = np.clip(sums[1] / sums[0], 0, 1)
+    return np.asarray(sums[0] * (xlogy(rate, rate) + xlogy(1 - rate, 1 - rate)))
+
+
+def _rates_differ(sums: Floats) -> bool:
+    """By the likelihood-ratio test, at 5%."""
+    sums = sums[:, sums[0] > 0]
+    gain = _likelihood(sums).sum() - _likelihood(sums.sum(axis=1))
+    return bool(2 * gain > chdtri(sums.shape[1] - 1, 0.05))
+
+
+def _places(values: Floats, weight: Floats) -> Floats:
+    """Round numbers at which a cut may fall, about one for each percentile.
+
+    Percentiles of the distinct values are added, for a column that is mostly one value.
+    """
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(distinct) > len(_QUANTILES):
+        below = np.cumsum(np.bincount(codes, weight)) / weight.sum()
+        by_weight = np.searchsorted(below, _QUANTILES - _ROUNDING)
+        by_rank = np.round(_QUANTILES * (len(distinct) - 1)).astype(np.intp)
+        distinct = distinct[np.union1d(by_weight, by_rank)]
+    return np.array([_roundest(low, high) for low, high in pairwise(distinct.tolist())])
+
+
+def _roundest(low: float, high: float) -> float:
+    """A number with the fewest digits in ``(low, high]``."""
+    if low < 0 <= high:
+        return 0.0
+    middle = low / 2 + high / 2
+    rounded = (float(f"{near:.{digits}e}") for digits in range(17) for near in (middle, high))
+    return next(number for number in rounded if low < number <= high)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorecard(Logistic):
+    """:class:`Logistic` over bins, whose models have a ``points_table``. It is group-blind.
+
+    The bins are learnt from the labels, and then fixed: the certificate covers other points for
+    these bins, and no other bins.
+
+    Parameters
+    ----------
+    monotone : dict, optional
+        ``{column: +1 or -1}``. The score never falls, or never rises, as that column alone grows.
+        This binds the challengers too. The bin for missing values stays free.
+    max_bins : int
+        For each column, beside one for missing values.
+    max_norm : "cv", float or None
+        A limit on the norm of the standardised coefficients; by default, from cross-validation.
+    """
+
+    monotone: Mapping[Any, int] | None = None
+    max_bins: int = 6
+    max_norm: float | Literal["cv"] | None = "cv"
+    # Bins change with the rows, so their coefficients have no names that a limit could use.
+    use_group: None = field(default=None, init=False, repr=False)
+    coef_bounds: None = field(default=None, init=False, repr=False)
+    constraints: Callable[[Coefficients], Any] | None = field(default=None, init=False, repr=False)
+
+    _name = "scorecard"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        read_monotone(self.monotone)
+        if not (isinstance(self.max_bins, Integral) and 2 <= self.max_bins <= _MOST_BINS):
+            remedy = f"Pass a whole number from 2 to {_MOST_BINS}."
+            raise unusable("max_bins", self.max_bins, remedy)
+
+    def record(self) -> ClassRecord:
+        directions = [list(pair) for pair in read_monotone(self.monotone).items()]
+        params = self._recorded_params("monotone") | {"monotone": directions}
+        limits = f"at most {self.max_bins} bins a column{', monotone' * bool(directions)}"
+        return ClassRecord(self._name, params, f"scorecard (group-blind, {limits})")
+
+    def feature_map(self, problem: Problem) -> Bins:
+        sample, signs = problem.sample, self._signs(problem.sample.encoder)
+        drawn = sample_rows(sample, 0)
+        bins = Binner.of(drawn, self.max_bins).bins(sample.encoder, drawn.X, signs)
+        _check_width(len(bins.names(sample.encoder)))
+        return replace(bins, notes=_notes(bins, len(drawn.index), round(sample.counts.rows.sum())))
+
+    def restrictions(
+        self, problem: Problem, inputs: Inputs, basis: Basis, *, linear: bool, always: bool = False
+    ) -> Restrictions | None:
+        assert isinstance(inputs.features, Bins)
+        signs = inputs.features.signs(self._signs(inputs.encoder))
+        bounds = {int(k): (0, None) if signs[k] > 0 else (None, 0) for k in np.flatnonzero(signs)}
+        plain = Logistic(max_norm=self.max_norm, coef_bounds=bounds)
+        return plain.restrictions(problem, inputs, basis, linear=linear, always=always)
+
+    def _signs(self, encoder: Encoder) -> Ints:
+        """Each column's monotone direction, or 0."""
+        signs = monotone_signs(encoder, read_monotone(self.monotone))
+        return np.bincount(encoder.owners, signs, len(encoder.columns)).astype(np.intp)
+
+
+def _check_width(count: int) -> None:
+    if not count:
+        raise InputError(
+            "No column of {X} has enough rows with different values for two bins. Add rows or "
+            "columns, or use {option}.",
+            option=Option("hypothesis", "logistic"),
+        )
+    if count > MAX_FEATURES:
+        raise InputError(
+            "The bins give {count:,} features, and the limit is {most:,}. Drop columns, or lower "
+            "{max_bins}.",
+            count=count,
+            most=MAX_FEATURES,
+        )
+
+
+def _notes(bins: Bins, drawn: int, rows: int) -> tuple[Note, ...]:
+    pairs = list(zip(bins.encoder.columns, bins.columns, strict=True))
+    unused = [column.name for column, own in pairs if np.count_nonzero(own.shares) == 1]
+    thin = [
+        column.name
+        for column, own in pairs
+        if (column.flags_missing or MISSING in (column.levels or ()))
+        and round(own.shares[-1] * rows, 6) < _FEW_ROWS
+    ]
+    return (
+        Note("scorecard_scope", _SCOPE, bins=sum(len(own.shares) for own in bins.columns)),
+        *[Note("bins_subsample", _DRAWN, drawn=drawn, rows=rows)] * (drawn < rows),
+        *[Note("single_bin", _UNUSED, columns=unused)] * bool(unused),
+        *[Note.warning("few_missing", _THIN, few=_FEW_ROWS, columns=thin)] * bool(thin),
+    )

@@ -1,0 +1,236 @@
+"""Each column's bins, and the 0/1 features that a scorecard reads.
+
+A number's features are steps, outwards from its middle bin. They span the same scores as one
+feature for each bin, but a monotone column's chain of inequalities becomes one sign for each step,
+and a limit on the norm pulls neighbouring bins together.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+from scipy import sparse as sp
+
+from fairfront.data.columns import MISSING, Column
+from fairfront.data.encoding import Encoder
+from fairfront.errors import Message, Note, unusable
+from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
+from fairfront.models.features import STRICT, FeatureMap, require
+from fairfront.models.reasons import Reference
+
+UNSEEN, RARE = "<unseen>", "<rare>"
+
+
+class Intervals(BaseModel):
+    """A number's bins ``[cut, next cut)``, and a last for missing values if training had any."""
+
+    model_config = STRICT
+    cuts: list[float]
+    shares: list[float]  # of the training weight in each bin
+
+    def check(self, column: Column) -> None:
+        require(all(a < b for a, b in pairwise(self.cuts)), "cut points must rise")
+        fits = len(self.shares) == len(self.cuts) + 1 + column.flags_missing
+        require(fits and column.levels is None, f"the bins of {column.name!r} do not fit it")
+
+    @property
+    def directions(self) -> Ints:
+        """For each step: +1 if it marks the values from its cut up, −1 if those below."""
+        below = np.cumsum(self.shares[: len(self.cuts) + 1])
+        return np.where(below[:-1] < below[-1] / 2, -1, 1)
+
+    def design(self) -> Floats:
+        """Bins by features."""
+        n, out = len(self.cuts), np.zeros((len(self.shares), len(self.shares) - 1))
+        out[: n + 1, :n] = (np.arange(n + 1)[:, None] > np.arange(n)) == (self.directions > 0)
+        out[n + 1 :, n:] = 1
+        return out
+
+    def names(self, column: Column) -> list[str]:
+        steps = zip(self.directions, map(_plain, self.cuts), strict=True)
+        own = [f"{column.name}{'≥' if way > 0 else '<'}{cut}" for way, cut in steps]
+        return own + column.features[1:]
+
+    def signs(self, sign: int) -> Ints:
+        """The sign that each feature's coefficient must have in a monotone column, or 0."""
+        return np.pad(sign * self.directions, (0, len(self.shares) - 1 - len(self.cuts)))
+
+    def members(self, features: Floats | Sparse) -> Sparse:
+        """Rows by bins, from the column's encoded features."""
+        values = as_dense(features)
+        codes = np.searchsorted(self.cuts, values[:, 0], side="right")
+        codes[values[:, 1:].any(axis=1)] = len(self.cuts) + 1
+        return sp.eye_array(len(self.shares), format="csr")[codes]
+
+    def mapped(self, features: Floats | Sparse) -> Sparse:
+        """``members @ design``, as CSC. Comparing is several times faster than that product."""
+        values = as_dense(features).T
+        missing = values[1:] != 0
+        steps = (values[0] >= np.array(self.cuts)[:, None]) == (self.directions > 0)[:, None]
+        rows = list(map(np.flatnonzero, [*(steps & ~missing.any(axis=0)), *missing]))
+        ends, shape = np.cumsum([0, *map(len, rows)]), (values.shape[1], len(rows))
+        index = np.concatenate([np.arange(0), *rows], dtype=np.int32)
+        return sp.csc_array((np.ones(len(index)), index, ends.astype(np.int32)), shape=shape)
+
+    def listed(self, column: Column, values: Floats) -> list[tuple[str, float]]:
+        """Each bin's label and value, so that any row finds its own."""
+        ends = map(_plain, [-np.inf, *self.cuts, np.inf])
+        labels = [*(f"[{low}, {high})" for low, high in pairwise(ends)), MISSING]
+        filled = np.searchsorted(self.cuts, column.average[0], side="right")
+        missing = values[-1 if column.flags_missing else filled]
+        return list(zip(labels, [*values[: len(self.cuts) + 1], missing], strict=True))
+
+
+class LevelSets(BaseModel):
+    """A category's bins. An unseen level is spread over them as the training rows were."""
+
+    model_config = STRICT
+    bins: list[int]  # of each level
+    rare: list[bool]  # for each level: too few rows to be judged alone
+    shares: list[float]
+
+    def check(self, column: Column) -> None:
+        fits = len(self.bins) == len(self.rare) == len(column.levels or ()) > 0
+        used = set(self.bins) == set(range(len(self.shares)))
+        require(fits and used, f"the bins of {column.name!r} do not fit it")
+
+    def design(self) -> Floats:
+        count = len(self.shares)
+        return np.eye(count)[:, count <= 2 :]
+
+    def names(self, column: Column) -> list[str]:
+        """A rare level's name could point to a person, and these names go into reports."""
+        levels = [
+            RARE if rare else n for n, rare in zip(column.levels or (), self.rare, strict=True)
+        ]
+        labels = self._labels(levels)
+        return [f"{column.name}={label}" for label in labels[len(labels) <= 2 :]]
+
+    def signs(self, sign: int) -> Ints:
+        """Only a column of two levels can be monotone, in its second."""
+        return np.full(self.design().shape[1], sign * (self.bins[-1] - self.bins[0]))
+
+    def members(self, features: Floats | Sparse) -> Sparse:
+        if len(self.bins) == 2:
+            second = as_dense(features)
+            features = sp.csr_array(np.hstack([1 - second, second]))
+        return sp.csr_array(features) @ sp.eye_array(len(self.shares), format="csr")[self.bins]
+
+    def mapped(self, features: Floats | Sparse) -> Sparse:
+        return (self.members(features) @ sp.csr_array(self.design())).tocsc()
+
+    def listed(self, column: Column, values: Floats) -> list[tuple[str, float]]:
+        labels = [*self._labels(list(column.levels or ())), UNSEEN]
+        return list(zip(labels, [*values, float(values @ self.shares)], strict=True))
+
+    def _labels(self, levels: list[str]) -> list[str]:
+        sets: list[dict[str, None]] = [{} for _ in self.shares]
+        for level, k in zip(levels, self.bins, strict=True):
+            sets[k][level] = None
+        return [" | ".join(own) for own in sets]
+
+
+@dataclass(frozen=True, eq=False)
+class Bins(FeatureMap):
+    """The bins of every column. They are fixed once they are learnt."""
+
+    encoder: Encoder
+    columns: tuple[Intervals | LevelSets, ...]
+    notes: tuple[Note, ...] = ()
+
+    kind = "bins"
+
+    @classmethod
+    def from_params(cls, encoder: Encoder, columns: list[Intervals | LevelSets]) -> Self:
+        fits = len(columns) == len(encoder.columns) and not encoder.use_group
+        require(fits, "the bins do not match the columns")
+        for bins, column in zip(columns, encoder.columns, strict=True):
+            bins.check(column)
+        return cls(encoder, tuple(columns))
+
+    def params(self) -> dict[str, Any]:
+        return {"columns": [bins.model_dump() for bins in self.columns]}
+
+    def names(self, encoder: Encoder) -> tuple[str, ...]:
+        pairs = zip(self.columns, encoder.columns, strict=True)
+        return tuple(name for bins, column in pairs for name in bins.names(column))
+
+    def signs(self, of_columns: Ints) -> Ints:
+        """For each feature, the sign that keeps its column monotone in the given direction."""
+        return np.concatenate([b.signs(s) for b, s in zip(self.columns, of_columns, strict=True)])
+
+    @cached_property
+    def _designs(self) -> list[Floats]:
+        return [bins.design() for bins in self.columns]
+
+    def transform(self, X: Matrix) -> Matrix:
+        pairs = zip(self.columns, split_columns(self.encoder, X), strict=True)
+        return Matrix.of(sp.hstack([bins.mapped(own) for bins, own in pairs], format="csc"))
+
+    def values(self, coef: Floats) -> list[Floats]:
+        """For each column, what each of its bins adds to the log odds, beyond the average."""
+        ends = np.cumsum([design.shape[1] for design in self._designs])
+        raw = [d @ own for d, own in zip(self._designs, np.split(coef, ends[:-1]), strict=True)]
+        return [own - own @ bins.shares for own, bins in zip(raw, self.columns, strict=True)]
+
+    def reference(self, encoder: Encoder) -> Reference:
+        means = [b.shares @ design for b, design in zip(self.columns, self._designs, strict=True)]
+        words = Message("each column's average points in training")
+        return Reference(Matrix.of(np.concatenate(means)[None]), words)
+
+    def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
+        parts = zip(self.columns, split_columns(encoder, X), self.values(coef), strict=True)
+        return np.column_stack([bins.members(own) @ values for bins, own, values in parts])
+
+    def points_table(
+        self, coef: Floats, intercept: float, base: float, odds: float, double: float
+    ) -> pd.DataFrame:
+        """Every column gets the same average points, so no constant is left to add."""
+        columns = self.encoder.columns
+        for name, value, least in (
+            ("base", base, -math.inf),
+            ("odds", odds, 0),
+            ("double", double, 0),
+        ):
+            if isinstance(value, bool) or not (
+                isinstance(value, Real) and least < value < math.inf
+            ):
+                wanted = "positive" if least == 0 else "finite"
+                raise unusable(name, value, f"Pass a {wanted} number.")
+        factor = double / math.log(2)
+        average = intercept + self.reference(self.encoder).mapped.toarray()[0] @ coef
+        each = (base + factor * (average - math.log(odds))) / len(columns)
+        rows = [
+            (column.name, label, each + factor * value)
+            for column, bins, values in zip(columns, self.columns, self.values(coef), strict=True)
+            for label, value in bins.listed(column, values)
+        ]
+        return pd.DataFrame(rows, columns=["feature", "bin", "points"])
+
+
+def split_columns(encoder: Encoder, X: Matrix) -> Iterator[Floats | Sparse]:
+    """The encoded features of each of the user's columns in turn."""
+    sparse, start = X.sparse.tocsc(), 0
+    place = np.argsort(np.concatenate([X.dense_at, X.sparse_at]))
+    for column in encoder.columns:
+        own = place[start : start + len(column.features)]
+        start += len(own)
+        # A column's features are all dense or all sparse.
+        dense = own[0] < len(X.dense_at)
+        yield X.dense[:, own] if dense else sparse[:, own - len(X.dense_at)]
+
+
+def as_dense(features: Floats | Sparse) -> Floats:
+    return features if isinstance(features, np.ndarray) else np.asarray(features.toarray())
+
+
+def _plain(number: float) -> str:
+    """The shortest text that reads back as the number."""
+    return repr(float(number) + 0.0).removesuffix(".0")

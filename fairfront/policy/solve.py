@@ -1,0 +1,184 @@
+"""Find the most valuable group-blind decisions that meet a target on the groups' rates."""
+
+from dataclasses import replace
+from typing import Any
+
+from fairfront.data.containers import as_column, as_features, as_numbers, is_dask
+from fairfront.data.groups import GroupProbabilities
+from fairfront.data.passes import running
+from fairfront.data.sample import Block, Sample, read_sample
+from fairfront.data.sampling import check_seed
+from fairfront.errors import InputError, Note, Option, unusable
+from fairfront.evaluation.held_out import on_validation, read_validation
+from fairfront.frontier.rule import Rule, read_gamma
+from fairfront.frontier.solve import UserFunction
+from fairfront.metrics.gaps import check_notion
+from fairfront.metrics.losses import UserScaling
+from fairfront.models.base import Hypothesis, read_hypothesis
+from fairfront.policy.figures import Question
+from fairfront.policy.fitting import PolicyFit
+from fairfront.policy.result import Policy
+from fairfront.policy.terms import Amounts, Terms, is_number
+
+_ESTIMATED = Note(
+    "estimated_groups_in_policy",
+    "Groups are given as probabilities. The rates, the bound and any confidence are about the "
+    "weighted groups, and the true groups may be further apart.",
+)
+
+
+def solve_policy(
+    X: Any,
+    A: Any,
+    y: Any,
+    *,
+    min_ratio: float | None = None,
+    max_gap: float | None = None,
+    gamma: float | None = None,
+    scaling: UserFunction | None = None,
+    hypothesis: str | Hypothesis = "boosted",
+    notion: str = "demographic_parity",
+    approval_rate: float | None = None,
+    payoffs: tuple[float | str, float | str] = (1, -1),
+    cost: float | str | None = None,
+    budget: float | None = None,
+    confidence: float | None = None,
+    validation: tuple[Any, ...] | None = None,
+    seed: int = 0,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+    progress: bool | None = None,
+) -> Policy:
+    """Find the most valuable rule for approving people that meets a target on the groups' rates.
+
+    With ``s = P(y = 1 | x)`` and payoffs ``(a, b)``, an approval is worth ``u = a·s + b·(1 − s)``.
+    The rule maximises ``E[approved·u]``. It is deterministic, and never reads the group.
+
+    Parameters
+    ----------
+    X, A, y
+        Features, groups and labels, as for :func:`solve_gamma_fair`.
+    min_ratio : float, optional
+        The least ratio of the lowest group's rate to the highest's, above 0 and at most 1.
+    max_gap : float, optional
+        Or the largest difference between two groups' rates.
+    gamma, scaling : optional
+        Or an exchange rate with your own ``f(gamma, cost)``. The cost is the value lost for each
+        applicant, and the gain is the fall in the size of the gap.
+    hypothesis : "boosted", Boosted, Around, or a class with coefficients
+        A class with coefficients gives one of its models, within its limits, and one cut-off.
+    notion : str
+        Which rates are compared. By default, those of approval among everyone.
+    approval_rate : float, optional
+        The share to approve. By default, whatever pays.
+    payoffs : pair of numbers or names of columns of X
+        What approving a positive and a negative are worth. A loss is negative.
+    cost, budget : optional
+        What each approval uses, as a number or a column's name, and the most that the approvals
+        among these rows may use in all.
+    confidence : float, optional
+        Make the target hold on new people with this probability, by holding out 40% of the rows.
+    validation : (X, A, y), optional
+        Other rows on which to measure the policy. They never affect it. Weights may come last.
+    seed : int
+        Picks the rows that are held out.
+    sample_weight, pos_label, progress
+        As for :func:`solve_gamma_fair`.
+
+    Returns
+    -------
+    Policy
+
+    Raises
+    ------
+    InfeasibleError
+        With the best reachable value, or about how many rows ``confidence`` needs.
+    InputError, SolverError
+    """
+    chosen, terms = read_hypothesis(hypothesis), Terms.read(payoffs, cost, approval_rate, budget)
+    exchange = _read_target(min_ratio, max_gap, gamma, scaling, confidence)
+    check_notion(notion)
+    check_seed(seed)
+    numbers = (None if v is None else float(v) for v in (min_ratio, max_gap, gamma, confidence))
+    question = Question(chosen.record(), terms, *numbers)
+    if question.hypothesis.use_group:
+        raise InputError(
+            "A policy never reads the group, and the class {title} does. Use a group-blind one, "
+            "such as {option}.",
+            title=question.hypothesis.title,
+            option=Option("hypothesis", "logistic"),
+        )
+    with running(progress, unit="rules") as job:
+        sample = read_sample(X, A, y, sample_weight=sample_weight, pos_label=pos_label, job=job)
+        _check_amounts(terms.amounts, sample)
+        notes = [_ESTIMATED] * isinstance(A, GroupProbabilities)
+        new_rows = _read_validation(validation, (X, y, sample_weight), sample, terms.amounts, notes)
+        total = _total_weight(sample_weight, sample)
+        fit = PolicyFit(chosen, question, sample, notion, total, seed, job)
+        return fit.policy(exchange, new_rows, notes)
+
+
+def _read_target(
+    min_ratio: Any, max_gap: Any, gamma: Any, scaling: Any, confidence: Any
+) -> Rule | None:
+    """The rule of disqualification, if the target is γ."""
+    names = ("min_ratio", "max_gap", "gamma", "scaling", "confidence")
+    options = {name: Option(name) for name in names}
+    if sum(value is not None for value in (min_ratio, max_gap, gamma)) != 1:
+        text = "Give one target: {min_ratio}, such as 0.8, or {max_gap}, or {gamma} with {scaling}."
+        raise InputError(text, **options)
+    if min_ratio is not None and not (is_number(min_ratio) and 0 < min_ratio <= 1):
+        raise unusable("min_ratio", min_ratio, "Pass a number above 0 and at most 1, such as 0.8.")
+    if max_gap is not None and not (is_number(max_gap) and 0 <= max_gap <= 1):
+        raise unusable("max_gap", max_gap, "Pass a number from 0 to 1, such as 0.05.")
+    if confidence is not None and not (is_number(confidence) and 0.5 <= confidence < 1):
+        raise unusable("confidence", confidence, "Pass a number from 0.5 to below 1, such as 0.95.")
+    if (gamma is None) != (scaling is None):
+        raise InputError(
+            "{gamma} and {scaling} go together, since decisions have no scaling of their own. "
+            "Pass f(gamma, cost) with it, or use {min_ratio} or {max_gap} alone.",
+            **options,
+        )
+    if gamma is None:
+        return None
+    if confidence is not None:
+        raise InputError("{confidence} needs {min_ratio} or {max_gap}, not {gamma}.", **options)
+    return Rule(read_gamma(gamma), UserScaling.checked(scaling), directed=False)
+
+
+def _check_amounts(amounts: Amounts, sample: Sample) -> None:
+    amounts.check(sample.encoder)
+    if not isinstance(amounts.cost, str):
+        return
+    if (least := sample.profile.low[sample.encoder.plain_features.index(amounts.cost)]) < 0:
+        raise InputError(
+            "{option} falls to {least:g}. Costs must be 0 or more; put income in {payoffs}.",
+            option=Option("cost", amounts.cost),
+            least=float(least),
+            payoffs=Option("payoffs"),
+        )
+
+
+def _read_validation(
+    given: object,
+    training: tuple[Any, Any, Any],
+    sample: Sample,
+    amounts: Amounts,
+    notes: list[Note],
+) -> Block | None:
+    """The rows in the sample's encoding. What there is to say of them is added to ``notes``."""
+    if given is None:
+        return None
+    rows = read_validation(given, training, sample.counts)
+    notes += rows.notes
+    with on_validation(notes):
+        amounts.refuse_unusable(table := as_features(rows.X))
+        return replace(rows.people, X=sample.encoder.transform(table).take(rows.people.index))
+
+
+def _total_weight(sample_weight: Any, sample: Sample) -> float:
+    if sample_weight is None:
+        return float(sample.counts.n_rows)
+    if is_dask(sample_weight):
+        return float(sample_weight.sum().compute())
+    return float(as_numbers(as_column(sample_weight, "sample_weight"), "sample_weight").sum())

@@ -1,0 +1,244 @@
+"""A policy in plain words, and the cautions that go with it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fairfront.errors import Note, Option, Wording, paragraphs
+from fairfront.metrics.gaps import ZERO, Gaps, opening
+from fairfront.policy.figures import PathFigures, PolicyFigures, PolicySearch, Question
+
+RATES = {
+    "demographic_parity": "approval rate",
+    "equal_opportunity": "true positive rate",
+    "predictive_equality": "false positive rate",
+    "equalized_odds": "true or false positive rate",
+}
+_NEARLY_ALL = 0.9
+_MUCH_MORE = 0.1
+# Levelling down: the groups that gain get less than this share of the approvals that others lose.
+_LEVELLED = 0.25
+
+
+def summary(
+    search: PolicySearch, upper_bound: float, notes: Sequence[Note], wording: Wording
+) -> str:
+    warnings = [note for note in notes if note.level == "warning"]
+    lines = [
+        _asked(search),
+        _who(search),
+        _policy(search),
+        *_cost(search, upper_bound),
+        *_sureness(search),
+    ]
+    others = [note for note in notes if note.level != "warning"]
+    return "\n".join(
+        filter(None, [paragraphs([], warnings, wording), paragraphs(lines, others, wording)])
+    )
+
+
+def _money(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _target(question: Question) -> str:
+    if question.min_ratio is not None:
+        return f"a ratio of at least {question.min_ratio:g}"
+    if question.max_gap is not None:
+        return f"a gap of at most {question.max_gap:g}"
+    return f"γ = {question.gamma:g}"
+
+
+def _asked(search: PolicySearch) -> str:
+    question, gaps = search.question, search.path.gaps
+    # The figures may be of fewer rows than were given.
+    everyone = replace(gaps, counts=replace(gaps.counts, rows=np.array([search.n_rows])))
+    terms, amounts = question.terms, question.terms.amounts
+    good, bad, cost = (
+        repr(own) if isinstance(own, str) else f"{own:g}" for own in vars(amounts).values()
+    )
+    wanted = [f"{_target(question)} between the groups' {RATES[gaps.notion]}s"]
+    if terms.approval_rate is not None:
+        wanted.append(f"approving {100 * terms.approval_rate:g}%")
+    if terms.budget is not None:
+        wanted.append(f"a budget of {_money(terms.budget)} at a cost of {cost} for each approval")
+    return (
+        f"{opening(everyone)} An approval is worth {good} with it and {bad} without. "
+        f"Asked for: {', '.join(wanted)}. Class: {question.hypothesis}."
+    )
+
+
+def _extremes(search: PolicySearch, k: int) -> tuple[int, int]:
+    """The highest and the lowest rate of the stratum that is furthest from the target."""
+    rates, parity = search.path.rates[k], search.question.parity
+    worst = np.argmax([parity.unfairness(row[None]) * row.any() for row in rates])
+    order = np.argsort(rates[worst], kind="stable") + worst * rates.shape[1]
+    return int(order[-1]), int(order[0])
+
+
+def _people(gaps: Gaps, mean: int) -> str:
+    (group, labels), titles = gaps.cell(mean), gaps.counts.titles
+    among = f" with {titles.label(gaps.counts.labels[labels[0]])}" * (len(labels) == 1)
+    return f"{titles.group(group)}{among}"
+
+
+def _rates(search: PolicySearch, k: int) -> str:
+    path, (high, low) = search.path, _extremes(search, k)
+    rates, figures = path.rates[k].ravel(), path.figures(k)
+    if not figures.approval_rate:
+        return "approves nobody"
+    return (
+        f"approves {rates[low]:.1%} of {_people(path.gaps, low)} and {rates[high]:.1%} of "
+        f"{_people(path.gaps, high)}: {_standing(figures)}, with {figures.approval_rate:.1%} of "
+        "everyone approved"
+    )
+
+
+def _standing(figures: PolicyFigures) -> str:
+    ratio = "undefined" if math.isnan(figures.ratio) else f"{figures.ratio:.3f}"
+    return f"ratio {ratio}, gap {figures.gap:.3f}"
+
+
+def _who(search: PolicySearch) -> str:
+    return f"With no target, the best rule {_rates(search, 0)}."
+
+
+def _policy(search: PolicySearch) -> str:
+    if not search.chosen:
+        return "That rule is the policy: the target changes nothing."
+    return f"This policy {_rates(search, search.chosen)}."
+
+
+def _cost(search: PolicySearch, upper_bound: float) -> list[str]:
+    before, after = search.path.figures(0), search.path.figures(search.chosen)
+    lost = before.value - after.value
+    share = f"{lost / before.value:.2%}, or " if before.value > 0 else ""
+    swaps = [
+        f"{cells.sum():.1%} are swapped {way}"
+        + (f" (bad rate {cells[:, 0].sum() / cells.sum():.1%})" if cells.any() else "")
+        for way, cells in search.path.swapped(search.chosen).items()
+    ]
+    value = f"The expected payoff for each applicant is {_money(after.value)}"
+    real = f"By the real outcomes it is {_money(after.realised_value)}"
+    if search.chosen:
+        cost = f"a cost of {share}{_money(lost * search.total_weight)} over all these people"
+        value += f", against {_money(before.value)}: {cost if lost > 0 else 'no cost'}"
+        real += f", against {_money(before.realised_value)}. Of everyone, {' and '.join(swaps)}"
+    rows = "the held-out rows" if search.source == "held_out" else "these rows"
+    return [
+        f"{value}. {real}.{_spent(search)}",
+        f"By these scores, no selection of {rows} that meets the target and the terms is "
+        f"worth more than {_money(upper_bound)}, even one that reads the group.",
+    ]
+
+
+def _spent(search: PolicySearch) -> str:
+    if search.question.terms.budget is None:
+        return ""
+    spent = _money(search.path.figures(search.chosen).spending * search.total_weight)
+    if search.source != "held_out":
+        return f" It spends {spent}."
+    return (
+        f" Its cut-off is set to meet the budget. Scaled up from the held-out rows alone, it would "
+        f"spend {spent}."
+    )
+
+
+def _sureness(search: PolicySearch) -> list[str]:
+    question = search.question
+    met = "The target is met on these rows" + ", by out-of-fold scores" * (
+        search.source == "out_of_fold"
+    )
+    if question.confidence is not None:
+        line = (
+            f"With {100 * question.confidence:g}% confidence, the target holds on new people from "
+            f"the same population. The figures above are of the {search.path.gaps.counts.n_rows:,} "
+            "rows that were held out to show it."
+        )
+    elif question.gamma is not None:
+        line = "No rule on the path disqualifies this one on these rows. New people may differ."
+    elif search.chosen:
+        line = (
+            f"{met}. On new people it is about as likely as not to hold, and less likely with "
+            "many groups or features."
+        )
+    else:
+        line = f"{met}. Nothing is shown about new people."
+    if search.validation is None or search.assured is None:
+        return [line]
+    before, after = search.validation.figures(0), search.validation.figures(search.chosen)
+    ratio, gap = rounded_outwards(*search.assured)
+    return [
+        line,
+        f"On {search.validation.gaps.counts.n_rows:,} validation rows: {_standing(after)}, "
+        f"{after.approval_rate:.1%} approved, and a real payoff of {_money(after.realised_value)} "
+        f"for each applicant against {_money(before.realised_value)} with no target. They show, at "
+        f"95% each, a ratio of at least {ratio:.3f} and a gap of at most {gap:.3f}.",
+    ]
+
+
+def rounded_outwards(least_ratio: float, widest_gap: float) -> tuple[float, float]:
+    """To three places, so that neither bound claims more than was shown."""
+    return math.floor(1000 * least_ratio) / 1000, math.ceil(1000 * widest_gap) / 1000
+
+
+def cautions(search: PolicySearch) -> list[Note]:
+    notes = [*_volume(search.path, search.chosen), *_levelling(search), *_missed(search)]
+    if search.source == "out_of_fold":
+        text = (
+            "The figures are of out-of-fold scores, as new people would get. Deciding these same "
+            "rows again gives other figures, since the learners have seen them."
+        )
+        notes.append(Note("out_of_fold_figures", text))
+    if search.source != "held_out" and search.question.gamma is None:
+        text = "Give {option} to leave a margin, so that the target holds on new people."
+        notes.append(Note("no_confidence", text, option=Option("confidence", 0.95)))
+    return notes
+
+
+def _volume(path: PathFigures, k: int) -> list[Note]:
+    before, after = path.figures(0).approval_rate, path.figures(k).approval_rate
+    fields = {"before": before, "after": after, "option": Option("approval_rate")}
+    if after - before > (0.02 if after > _NEARLY_ALL else _MUCH_MORE):
+        text = (
+            "The target was reached by approving {how_many}: {before:.0%} became {after:.0%}. "
+            "{option} holds the volume fixed."
+        )
+        how_many = "nearly everyone" if after > _NEARLY_ALL else "many more people"
+        return [Note.warning("approves_nearly_all", text, how_many=how_many, **fields)]
+    if not ZERO < before < 1 - ZERO:
+        text = (
+            "Even with no target, the best rule approves {before:.0%} of people. Check {payoffs}, "
+            "where a loss is a negative number, or set {option}."
+        )
+        return [Note.warning("trivial_baseline", text, payoffs=Option("payoffs"), **fields)]
+    return []
+
+
+def _levelling(search: PolicySearch) -> list[Note]:
+    change = (
+        (search.path.approved[search.chosen] - search.path.approved[0]).reshape(-1, 2).sum(axis=1)
+    )
+    gained, lost = change[change > 0].sum(), -change[change < 0].sum()
+    if lost < 0.005 or gained >= _LEVELLED * lost:
+        return []
+    text = (
+        "The target was reached mostly by levelling down. Groups lose approvals amounting to "
+        "{lost:.1%} of all applicants, while the others gain {gained:.1%}."
+    )
+    return [Note.warning("levelling_down", text, lost=float(lost), gained=float(gained))]
+
+
+def _missed(search: PolicySearch) -> list[Note]:
+    question, path = search.question, search.validation
+    if (
+        path is None
+        or question.gamma is not None
+        or question.parity.holds(path.rates[search.chosen])
+    ):
+        return []
+    text = "The policy misses {target} on the validation rows: {standing}."
+    standing = _standing(path.figures(search.chosen))
+    return [Note.warning("missed_on_validation", text, target=_target(question), standing=standing)]

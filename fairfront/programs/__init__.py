@@ -1,1 +1,0 @@
-"""The only place that calls a solver and reads its status and duals."""

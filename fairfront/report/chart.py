@@ -1,0 +1,88 @@
+"""Where things go on the chart, in percent of its width and height.
+
+Percentages let the chart take any width while its text keeps its size.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from matplotlib.ticker import MaxNLocator
+
+from fairfront.metrics.intervals import Estimate
+from fairfront.report.words import CostUnit, number
+
+
+class Mark(NamedTuple):
+    """A gap or a ratio and its cost, with the ends of their intervals if they have any."""
+
+    x: float
+    cost: float
+    box: tuple[float, float, float, float] | None = None  # x low, high; cost low, high
+
+    @classmethod
+    def of(cls, x: Estimate, cost: Estimate, unit: CostUnit) -> "Mark":
+        value, low, high = map(unit.of, cost.triple)
+        return cls(x.value, value, (x.low, x.high, low, high))
+
+    @property
+    def drawable(self) -> bool:
+        return math.isfinite(self.x + self.cost)
+
+    @property
+    def corners(self) -> list[tuple[float, float]]:
+        if self.box is None or not all(map(math.isfinite, self.box)):
+            return []
+        left, right, low, high = self.box
+        return [(left, low), (right, low), (right, high), (left, high)]
+
+
+class Axis:
+    """A scale that is at least ``least`` long, so that residue looks flat."""
+
+    def __init__(self, values: Sequence[float], least: float, *, flip: bool, share: bool) -> None:
+        low = min(values)
+        high = max(low + least, *values)
+        margin = 0.07 * (high - low)
+        self._low, self._high, self._flip, self._share = low - margin, high + margin, flip, share
+
+    def __call__(self, value: float) -> float:
+        share = (value - self._low) / (self._high - self._low)
+        return round(100 * (1 - share if self._flip else share), 2)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        values = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(self._low, self._high)
+        digits = -math.floor(math.log10(values[1] - values[0]) + 1e-9)
+        spec = f"z,.{max(0, digits - 2)}%" if self._share else f"z,.{max(0, digits)}f"
+        return [(self(float(v)), number(v, spec)) for v in values if self._low <= v <= self._high]
+
+
+class Chart:
+    """``goal`` is the value of x that is marked by a line: no gap, or a target."""
+
+    def __init__(self, marks: Sequence[Mark], unit: CostUnit, goal: float = 0.0) -> None:
+        spots = [(goal, 0.0), *(p for m in marks if m.drawable for p in [m[:2], *m.corners])]
+        least = 1e-4 if unit.relative else 1e-5 * unit.scale
+        self.goal = goal
+        self.x = Axis([x for x, _ in spots], 1e-3, flip=False, share=False)
+        self.y = Axis([cost for _, cost in spots], least, flip=True, share=unit.relative)
+
+    def _path(self, spots: Sequence[tuple[float, float]]) -> str:
+        return " ".join(f"{self.x(x)},{self.y(cost)}" for x, cost in spots)
+
+    def line(self, marks: Sequence[Mark]) -> str:
+        return self._path([(m.x, m.cost) for m in marks if m.drawable])
+
+    def band(self, marks: Sequence[Mark]) -> list[str]:
+        """Polygons that cover each mark's box of intervals, and its sweep to the next."""
+        boxes = [m.corners for m in marks if m.corners]
+        sweeps = [[a[k - 1], a[k], b[k], b[k - 1]] for a, b in pairwise(boxes) for k in range(4)]
+        return list(dict.fromkeys(self._path(shape) for shape in (*boxes, *sweeps)))
+
+    def place(self, mark: Mark | None) -> dict[str, Any] | None:
+        if mark is None or not mark.drawable:
+            return None
+        ends = [(self.x(x), self.y(cost)) for x, cost in mark.corners[::2]]
+        return {"x": self.x(mark.x), "y": self.y(mark.cost), "ends": ends}

@@ -1,0 +1,224 @@
+"""Who the people are, and who among them is worse off."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+
+from fairfront.data.groups import Group, Titles
+from fairfront.evaluation.before_after import BeforeAfter
+from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation, rule_words
+from fairfront.linalg.matrix import Floats
+from fairfront.metrics.decisions import RATES, approval_ratios
+from fairfront.metrics.gaps import SMALL_CELL, ZERO, Gaps, small_groups
+from fairfront.metrics.intervals import Estimate, Moments
+from fairfront.report.words import CostUnit, Figure, name, ranged, short
+
+RATE_TITLES = {name: words.capitalize() for name, words in RATE_WORDS.items()}
+_COLUMNS = RATE_TITLES | {"auc": "AUC"}
+
+_MEAN_AMONG: dict[tuple[int, ...], str] = {(1,): "_positives", (0,): "_negatives", (0, 1): ""}
+_RATE_AMONG = {labels: rate for rate, labels in RATES.items()}
+
+
+def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
+    first = next(iter(sides.values()))
+    shown = ~small_groups(first.gaps)
+    return {
+        "rule": rule_words(first.rule),
+        "columns": list(_COLUMNS.values()),
+        "groups": [
+            (group, {side: _rates(found, g) for side, found in sides.items() if shown[g]})
+            for g, group in enumerate(first.gaps.counts.groups)
+        ],
+        "ratios": ratios(*sides.values()),
+        "sides": list(sides),
+        "withheld": not shown.all(),
+    }
+
+
+def ratios(*found: Evaluation) -> list[Figure]:
+    """Among the groups shown: with their rates, a ratio over all would give a withheld one away."""
+    kept = np.repeat(~small_groups(found[0].gaps), 2)
+    if kept.sum() <= 2:
+        return []
+    shown = (
+        Moments(sums.weight[kept], sums.total[kept], sums.products[:, kept][:, :, kept])
+        for sums in (each.approvals for each in found)
+    )
+    return [ranged(*approval_ratios(sums)[1].triple, ".2f") for sums in shown]
+
+
+def _rates(found: Evaluation, g: int) -> list[Figure]:
+    row = found.by_group.iloc[g]
+    return [
+        ranged(
+            row[name], row[f"{name}_low"], row[f"{name}_high"], ".3f" if name == "auc" else ".1%"
+        )
+        for name in _COLUMNS
+    ]
+
+
+def cells(gaps: Gaps) -> dict[str, Any]:
+    counts = gaps.counts
+    rows, shares = counts.rows.reshape(-1, 2), counts.share.reshape(-1, 2).sum(axis=1)
+    return {
+        "total": counts.rows.sum(),
+        "eta": gaps.eta,
+        "smallest": gaps.cell(int(gaps.share.argmin())),
+        "rows": list(zip(counts.groups, rows.tolist(), shares, strict=True)),
+    }
+
+
+@dataclass(frozen=True)
+class Cast:
+    """The user's names for the groups and the outcome, as markup."""
+
+    titles: Titles
+    labels: tuple[Any, Any]
+
+    def group(self, group: Group, *, full: bool = False) -> Markup:
+        several = isinstance(group, tuple) and len(group) == len(self.titles.groups) > 1
+        values = group if several and isinstance(group, tuple) else (group,)
+        if len(values) != len(self.titles.groups):
+            text = self.titles.group(group)
+            quoted = Markup("“{}”" if isinstance(group, str | tuple) and not full else "{}")
+            return quoted.format(name(text if full else short(text)))
+        pairs = zip(self.titles.groups, values, strict=True)
+        return Markup(" &amp; ").join(_equals(title, value, full) for title, value in pairs)
+
+    def outcome(self, label: int, *, full: bool = False) -> Markup:
+        return _equals(self.titles.outcome or "outcome", self.labels[label], full)
+
+    def among(self, stratum: tuple[int, ...]) -> Markup:
+        if len(stratum) > 1:
+            return Markup("everyone")
+        return Markup("people with {}").format(self.outcome(stratum[0]))
+
+
+def _equals(title: str, value: object, full: bool) -> Markup:
+    return Markup("{}&nbsp;=&nbsp;{}").format(
+        *(name(v if full else short(v)) for v in (title, value))
+    )
+
+
+class Side(NamedTuple):
+    """One side of a gap. ``rates`` are its shares approved, before and after, unless withheld."""
+
+    group: Group
+    people: float
+    rates: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The two sides of the widest gap. ``clear`` is None where there is no interval."""
+
+    stratum: tuple[int, ...]
+    low: Side
+    high: Side
+    gap: float
+    widest: bool
+    clear: bool | None = None
+
+    @property
+    def level(self) -> bool:
+        return self.gap <= ZERO
+
+    @property
+    def few(self) -> bool:
+        return round(min(self.low.people, self.high.people)) < SMALL_CELL
+
+    @property
+    def points_apart(self) -> list[float]:
+        """The differences of the rates as they are printed, so that a reader's sums agree."""
+        pairs = zip(self.high.rates, self.low.rates, strict=True)
+        return [100 * (round(high, 3) - round(low, 3)) for high, low in pairs]
+
+    @property
+    def shows_rates(self) -> bool:
+        return bool(self.low.rates and self.high.rates)
+
+
+def standing(gaps: Gaps, values: Floats, *rates: Floats, clear: bool | None = None) -> Standing:
+    """``values`` decides who is lowest. It and each of ``rates`` has an entry for each mean."""
+    rows, withheld = gaps.members @ gaps.counts.rows, small_groups(gaps)
+    high, low = gaps.widest(values)
+
+    def side(k: int) -> Side:
+        shown = () if withheld[k % gaps.n_groups] else tuple(float(each[k]) for each in rates)
+        return Side(gaps.cell(k)[0], float(rows[k]), shown)
+
+    size = float(values[high] - values[low])
+    return Standing(gaps.cell(low)[1], side(low), side(high), size, not gaps.single, clear)
+
+
+def _standing_of(*found: Evaluation) -> Standing:
+    """By the first evaluation's scores, with each one's approvals."""
+    gaps, gap = found[0].gaps, found[0].figures["imbalance"]
+    columns = [_RATE_AMONG[stratum] for stratum in gaps.strata]
+    rates = [each.by_group[columns].to_numpy().T.ravel() for each in found]
+    return standing(gaps, found[0].means, *rates, clear=gap.low > 0 or gap.high < 0)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What an alternative does, with a single gap signed so that the old one is not negative."""
+
+    old_gap: float
+    gap: Estimate
+    cost: Estimate
+    narrowed: bool
+    bad_rates: tuple[float, ...]
+
+    @classmethod
+    def of(cls, change: BeforeAfter) -> "Change":
+        gap = change.after.figures["imbalance"]
+        if change.before.imbalance < 0:
+            gap = Estimate(-gap.value, gap.se, -gap.high, -gap.low)
+        sums = [each.approvals for each in (change.before, change.after)]
+        bad = [s.total[::2].sum() / s.total.sum() for s in sums if s.total.sum()]
+        kept = change
+        shown = tuple(bad) if len(bad) == 2 else ()
+        return cls(abs(change.before.imbalance), gap, kept.loss_change, kept.narrowed, shown)
+
+    @property
+    def gap_bounded(self) -> bool:
+        return math.isfinite(self.gap.high - self.gap.low)
+
+
+def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[str, Any]:
+    """What a page says of one or two sets of scores, all on the same rows."""
+    first = next(iter(sides.values()))
+    gaps = first.gaps
+    return {
+        "standing": _standing_of(*sides.values()),
+        "change": change and Change.of(change),
+        "unit": CostUnit(first.loss, first.loss_function.scale),
+        "means": mean_scores(gaps, dict(sides)),
+        "decisions": decisions(sides),
+        "tested_rows": gaps.counts.rows.sum(),
+    }
+
+
+def mean_scores(gaps: Gaps, sides: dict[str, Evaluation | Floats]) -> dict[str, Any]:
+    """Every compared group's mean score. Bare means have no interval."""
+    rows = gaps.members @ gaps.counts.rows
+    return {
+        "columns": list(sides),
+        "intervals": any(isinstance(side, Evaluation) for side in sides.values()),
+        "rows": [
+            (*gaps.cell(k), rows[k], [_mean(gaps, side, k) for side in sides.values()])
+            for k in range(len(rows))
+        ],
+    }
+
+
+def _mean(gaps: Gaps, side: Evaluation | Floats, k: int) -> Figure:
+    if not isinstance(side, Evaluation):
+        return Figure(f"{side[k]:z.4f}")
+    column = "mean_score" + _MEAN_AMONG[gaps.cell(k)[1]]
+    row = side.by_group.iloc[k % gaps.n_groups]
+    return ranged(row[column], row[f"{column}_low"], row[f"{column}_high"], "z.4f")

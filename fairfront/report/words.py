@@ -1,0 +1,254 @@
+"""Numbers and names as a reader sees them."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+
+from fairfront.errors import Note, Option, warnings_first
+from fairfront.metrics.gaps import ZERO
+
+# These reorder the text around them, so that one name could disguise the figures beside it.
+_REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
+_RIGHT_TO_LEFT = (
+    r"[\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+)
+_RIGHT_TO_LEFT_WORDS = re.compile(rf"{_RIGHT_TO_LEFT}(?:[ _\u200c\u200d-]*{_RIGHT_TO_LEFT})*")
+_LONGEST_NAME = 44
+# A committee calls no function and passes no argument.
+_OPTIONS = {
+    "Around": "a correction",
+    "X": "the table",
+    "A": "the grouping",
+    "y": "the outcome",
+    "approval_rate": "a fixed approval rate",
+    "calibrate": "calibration",
+    "coef_bounds": "bounds on the coefficients",
+    "confidence": "a confidence level",
+    "cross_validate": "a test on held-out rows",
+    "exclude": "a list of exclusions",
+    "gamma": "γ",
+    "max_gap": "a limit on the gap",
+    "max_loss_increase": "a limit on the extra error",
+    "max_norm": "a limit on the coefficients’ size",
+    "min_ratio": "a least ratio",
+    "payoffs": "the payoffs",
+    "pos_label": "the choice of the good outcome",
+    "sample_weight": "the weights",
+    "solve_gamma_fair": "a new search",
+    "the class's exclude": "a list of exclusions",
+    "tol": "a tolerance",
+    "validation": "the validation rows",
+}
+
+# What a link at the top calls a warning. Those that matter most come first.
+_SUBJECTS = {
+    "dropped_rows": "dropped rows",
+    "group_among_features": "the group is an input",
+    "group_proxy": "proxy for the group",
+    "proxy": "proxy for the group",
+    "missed_on_validation": "target missed",
+    "validation_overlap": "validation rows were seen",
+    "uncalibrated": "poor probabilities",
+    "small_cells": "small groups",
+    "levelling_down": "levelling down",
+    "approves_nearly_all": "many more approved",
+    "squeezed": "same people approved",
+    "unmoved_decisions": "same people approved",
+    "backwards": "scores run backwards",
+    "flat_scores": "nearly constant scores",
+    "estimated_groups": "estimated groups",
+    "extreme_coefficients": "extreme scores",
+    "capped_loss": "extreme scores",
+    "separated": "extreme scores",
+    "unseen_values": "rare categories",
+    "direction_varies": "direction unsure",
+    "hidden_gaps": "the audit takes its rows on trust",
+}
+_PROXIES = ("group_among_features", "group_proxy", "proxy")
+_LINKED = 4
+
+
+class Figure(NamedTuple):
+    value: str
+    interval: str = ""
+
+
+def _spelt_out(text: str) -> str:
+    return "".join(
+        ascii(c)[1:-1] if c in _REORDERING or unicodedata.category(c) == "Cc" else c for c in text
+    )
+
+
+def visible(value: Any) -> Any:
+    """Plain text that cannot reorder its neighbours. Markup from our own macros is unchanged."""
+    if not isinstance(value, str) or hasattr(value, "__html__"):
+        return value
+    return _RIGHT_TO_LEFT_WORDS.sub("\u2068\\g<0>\u2069", _spelt_out(value))
+
+
+def name(value: object) -> Markup:
+    """A user's name for something, in its own direction of writing."""
+    return Markup("<bdi>{}</bdi>").format(_spelt_out(str(value)))
+
+
+def short(value: object) -> str:
+    """For the first screen, which must stay one screen. Long names tend to differ at their ends."""
+    text, half = str(value), _LONGEST_NAME // 2
+    return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
+
+
+def committee_wording(option: Option) -> str:
+    words, value = _OPTIONS.get(option.name, option.name.replace("_", " ")), option.value
+    if value is None or isinstance(value, bool):
+        return words
+    if option.name == "hypothesis":
+        return f"a {value} model"
+    if option.name == "max_norm" and value == "cv":
+        return "a search for the best limit on the coefficients’ size"
+    if option.name == "gamma":
+        return f"γ = {value}"
+    if option.name in _OPTIONS:
+        return f"{words} ({value})"
+    return f"{value} {words}" if isinstance(value, str) else f"{words} of {value}"
+
+
+def number(value: float, spec: str) -> str:
+    if math.isnan(value):
+        return "undefined"
+    text = format(value, spec) if math.isfinite(value) else str(value)
+    return text.replace("-", "−").replace("inf", "∞")
+
+
+def count(value: float, one: str = "", many: str = "") -> str:
+    noun = one if round(value) == 1 else many or (one and f"{one}s")
+    return f"{value:,.0f} {noun}".strip()
+
+
+def percent(value: float) -> str:
+    return number(value, "z.1%")
+
+
+def money(value: float) -> str:
+    return number(value, "z,.0f" if abs(value) >= 1000 else "z.4g")
+
+
+def gamma(value: float) -> str:
+    if not 0 < value < 1e-4:
+        return number(value, ".4g")
+    return np.format_float_positional(value, 4, fractional=False, trim="-")
+
+
+def stops(*gammas: float) -> list[float]:
+    """Stops that print alike would look like one stop with two answers, so the last is kept."""
+    return sorted({gamma(value): value for value in gammas}.values())
+
+
+def gap(value: float) -> str:
+    if abs(value) <= ZERO:
+        return "0"
+    return number(value, ".4f" if abs(value) >= 5e-5 else ".6f")
+
+
+def ranged(value: float, low: float, high: float, spec: str) -> Figure:
+    if not math.isfinite(high - low):
+        return Figure(number(value, spec), "no interval")
+    return Figure(number(value, spec), f"{number(low, spec)} to {number(high, spec)}")
+
+
+@dataclass(frozen=True)
+class CostUnit:
+    """Every cost is a share of ``whole``, unless that is too near 0 to have shares."""
+
+    whole: float
+    scale: float = 1.0
+
+    @property
+    def relative(self) -> bool:
+        return self.whole > ZERO * self.scale
+
+    def of(self, cost: float) -> float:
+        return cost / self.whole if self.relative else cost
+
+    def figure(self, cost: float, *ends: float) -> Figure:
+        sizes = [abs(self.of(value)) for value in (cost, *ends)]
+        spec = "+z.2g" if not self.relative else "+z.2%" if max(sizes) >= 1e-3 else "+z.3%"
+        # Two searches agree on one model's loss only to rounding.
+        if all(size <= 1e-8 for size in sizes):
+            return Figure("0")
+        if not ends:
+            return Figure(number(self.of(cost), spec))
+        return ranged(self.of(cost), self.of(ends[0]), self.of(ends[1]), spec)
+
+    def words(self, cost: float, what: str) -> str:
+        """As in "0.20% more prediction error"."""
+        size = self.figure(abs(cost)).value.lstrip("+")
+        if size == "0":
+            return f"no more {what}"
+        size = "under 0.001%" if size == "0.000%" else size
+        return f"{size} {'more' if cost > 0 else 'less'} {what}"
+
+
+def at_most(bound: float) -> str:
+    """Two digits, rounded up, so that the printed claim is never stronger than the proof."""
+    if not 0 < bound < math.inf:
+        return number(bound, "z.2g")
+    digits = min(1 - math.floor(math.log10(bound)), 9)
+    return f"{math.ceil(bound * 10**digits) / 10**digits:.{max(digits, 0)}f}"
+
+
+def just_below(bound: float) -> float:
+    """The largest number of three digits that is less than a positive bound."""
+    inside = bound * (1 - 1e-9)
+    unit = 10.0 ** (math.floor(math.log10(inside)) - 2)
+    return float(f"{math.floor(inside / unit) * unit:.3g}")
+
+
+FILTERS = {
+    function.__name__: function
+    for function in (name, short, number, count, percent, money, gamma, gap, at_most)
+}
+
+
+def listed(found: Iterable[Note]) -> dict[str, Any]:
+    """Notes on a proxy have a section of their own, so their place among the warnings is None."""
+    rank = {code: k for k, code in enumerate(_SUBJECTS)}
+    notes = warnings_first(sorted(found, key=lambda note: rank.get(note.code, len(rank))))
+    warnings = [note for note in notes if note.level == "warning"]
+    links: dict[str, int] = {}
+    for k, note in enumerate(warnings):
+        if note.code in _SUBJECTS:
+            links.setdefault(_SUBJECTS[note.code], k + 1)
+    dropped = [n for n in notes if n.code == "dropped_rows" and "about" not in n.fields]
+    return {
+        "warnings": [
+            None if note.code in _PROXIES else note.worded(committee_wording) for note in warnings
+        ],
+        "links": list(links.items())[:_LINKED],
+        "others": [
+            n.worded(committee_wording) for n in notes[len(warnings) :] if n.code not in _PROXIES
+        ],
+        "proxies": [note.worded(committee_wording) for note in notes if note.code in _PROXIES],
+        "codes": {note.code for note in notes},
+        "dropped": dropped[0].fields.get("dropped") if dropped else None,
+    }
+
+
+def on_both(fitted: Iterable[Note], tested: Iterable[Note], where: str) -> list[Note]:
+    """A warning that both kinds of rows raise is one warning, given with the tested figures."""
+    fitted, tested = list(fitted), list(tested)
+    return [
+        *(note if note in fitted else note.about(where) for note in tested),
+        *new_kinds(fitted, tested, "On the fitted rows"),
+    ]
+
+
+def new_kinds(found: Iterable[Note], known: Iterable[Note], where: str) -> list[Note]:
+    """The notes whose codes are not among the known ones, headed by where they were found."""
+    codes = {note.code for note in known}
+    return [note.about(where) for note in found if note.code not in codes]

@@ -1,1 +1,0 @@
-"""What users get back, with summaries, tables and plots."""

@@ -1,0 +1,1 @@
+"""The cvxpy programs, and the only place that calls a solver."""

@@ -1,0 +1,331 @@
+"""The weighted and the ε-constrained program, for least squares and for a logistic step."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import linalg
+from scipy import sparse as sp
+
+from fairfront.errors import InfeasibleError, SolverError
+from fairfront.linalg.matrix import Floats, Sparse
+from fairfront.metrics.gaps import Gaps
+from fairfront.solvers.active_set import ActiveSet, Local, Step
+from fairfront.solvers.backend import FEASIBLE, LOCK, Solvers
+from fairfront.solvers.restrictions import Restrictions
+from fairfront.solvers.target import Form, Support, Target
+
+# Fairness often costs 1e-4 or less. Solvers' absolute tolerances suit numbers nearer 1.
+SCALE = 100.0
+
+# The duality gap to aim for, and the most that is kept when no solver reaches that. The support is
+# built from the duals, so whatever gap remains is charged to the certificate.
+_AIM = (1e-11, 1e-9)
+_USABLE_GAP = 1e-8
+
+
+class FairProblem:
+    """Minimise ``cost``, which is times ``SCALE``, plus the fairness term of some means."""
+
+    def __init__(
+        self, gaps: Gaps, form: Form, cost: Any, means: Any, limits: list[Any], can_balance: bool
+    ) -> None:
+        self._gaps, self._signed = gaps, gaps.single and form is not Form.BALANCED
+        self._bound, self._multiplier = cp.Parameter(), cp.Parameter(nonneg=True)
+        self.excess = cp.Variable()
+        width = self._bound + self.excess
+        if form is Form.ACCURATE:
+            self._sides = []
+        elif self._signed:
+            self._sides = [gaps.direction(gaps.share) @ means <= width]
+        else:
+            # One band per stratum needs two rows for each mean, where all pairs would need many.
+            stratum = np.repeat(np.eye(len(gaps.strata)), gaps.n_groups, axis=0)
+            low = stratum @ cp.Variable(len(gaps.strata))
+            self._sides = [means <= low + width, low <= means]
+            if form is Form.BALANCED and can_balance:
+                # A band of no width has no unique duals, which costs solvers their accuracy.
+                self._sides = [means - low == 0]
+        cost = cost + self._multiplier * self.excess if self._sides else cost
+        floor = [self.excess >= 0] * (form in (Form.CONSTRAINED, Form.BALANCED))
+        self.problem = cp.Problem(cp.Minimize(cost), limits + self._sides + floor)
+
+    def aim(self, target: Target) -> None:
+        self._bound.value, self._multiplier.value = target.bound or 0.0, SCALE * target.multiplier
+
+    def multipliers(self) -> Floats:
+        """Duals ``ν`` on the means that sum to 0 in each stratum, so that ``ν·means ≤ λ·|I|``."""
+        gaps, duals = self._gaps, zip((1, -1), self._sides, strict=False)
+        net = sum((sign * side.dual_value / SCALE for sign, side in duals), 0 * gaps.share)
+        if self._signed:
+            return np.asarray(np.maximum(net, 0) * gaps.direction(gaps.share))
+        table = net.reshape(len(gaps.strata), -1)
+        return np.asarray(table - table.mean(axis=1, keepdims=True)).ravel()
+
+
+def multiplier_of(gaps: Gaps, multipliers: Floats) -> float:
+    """The ``λ`` with ``multipliers·means ≤ λ·I``. It is negative only for a signed gap."""
+    if gaps.single:
+        return float(gaps.sign * multipliers[0])
+    return float(np.maximum(multipliers, 0).sum())
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """``L(θ) = least + (θ − centre)' gram (θ − centre)``, and the means ``offset + means @ θ``."""
+
+    gram: Sparse
+    inverse: Callable[[Floats], Floats]
+    centre: Floats
+    least: float
+    means: Floats
+    offset: Floats | float = 0.0
+
+    def means_at(self, move: Any) -> Any:
+        return self.offset + self.means @ self.centre + self.means @ move
+
+    def loss(self, move: Floats) -> float:
+        return self.least + float(move @ (self.gram @ move))
+
+    def reach(self, gradient: Floats) -> float:
+        """``κ = v'G⁻¹v``: moving ``v·θ`` by Δ costs at least ``Δ²/κ``."""
+        return max(float(gradient @ self.inverse(gradient)), 1e-300)
+
+
+@dataclass(frozen=True)
+class Optimum:
+    theta: Floats
+    packed: Floats | None  # the restricted coefficients, where there are restrictions
+    multiplier: float
+    support: Support
+    prices: dict[str, float | Floats]
+    gap: float  # the relative duality gap
+
+    @property
+    def exact(self) -> bool:
+        """Where λ is small, an error δ in the loss hides a gain of up to sqrt(κδ)."""
+        return bool(self.gap <= np.clip(1e-6 * self.multiplier, *_AIM))
+
+    def checked(self) -> "Optimum":
+        """An inexact optimum can still point to violated rows, but it cannot be an answer."""
+        if not self.gap <= _USABLE_GAP:
+            raise SolverError(
+                f"Every solver's answer was inaccurate (duality gap {self.gap:.1e}). Try another "
+                "solver, or constraints and columns of less extreme size."
+            )
+        return self
+
+
+class QuadraticProgram:
+    """Minimise the loss over ``cuts @ θ ≤ limits`` and the restrictions, for any target.
+
+    Each form of the program is stated once for a set of cuts, and swept by its parameters.
+    """
+
+    def __init__(
+        self,
+        quadratic: Quadratic,
+        gaps: Gaps,
+        restrictions: Restrictions | None,
+        solvers: Solvers,
+        *,
+        osqp_first: bool = False,
+    ) -> None:
+        self.quadratic, self.gaps, self.restrictions = quadratic, gaps, restrictions
+        self._solvers, self._osqp_first = solvers, osqp_first
+        with LOCK:
+            self._move = cp.Variable(len(quadratic.centre))
+            theta = quadratic.centre + self._move
+            self._link = [theta == restrictions.theta] if restrictions else []
+        self.set_cuts(sp.csr_array((0, len(quadratic.centre))), np.empty(0))
+
+    @property
+    def can_balance(self) -> bool:
+        """Whether the class surely holds the constant scores, which are balanced."""
+        return not (self.restrictions or np.any(self.quadratic.offset))
+
+    def set_cuts(self, cuts: Sparse, limits: Floats) -> None:
+        self._cuts, self._room = cuts, limits - cuts @ self.quadratic.centre
+        self._stated: dict[Form, FairProblem] = {}
+        with LOCK:
+            self._cut = [cuts @ self._move <= self._room] if len(limits) else []
+
+    def state(self, form: Form) -> FairProblem:
+        if form not in self._stated:
+            q, move, own = self.quadratic, self._move, self.restrictions
+            limits = self._cut + self._link + (own.constraints if own else [])
+            cost = cp.quad_form(move, SCALE * q.gram, assume_PSD=True)
+            means = q.means_at(move)
+            self._stated[form] = FairProblem(self.gaps, form, cost, means, limits, self.can_balance)
+        return self._stated[form]
+
+    def solve(self, target: Target) -> Optimum:
+        with LOCK:
+            (stated := self.state(target.form)).aim(target)
+            near_misses: list[Optimum] = []
+
+            def accept(converged: bool) -> Optimum | None:
+                if (found := self._check(stated, target, converged)) is None:
+                    return None
+                near_misses.append(found)
+                return found if found.exact else None
+
+            try:
+                return self._solvers.solve(stated.problem, accept, osqp_first=self._osqp_first)
+            except SolverError:
+                if not near_misses:
+                    raise
+                return min(near_misses, key=lambda found: found.gap)
+            except InfeasibleError:
+                if self.restrictions is None:
+                    raise
+                raise self.restrictions.conflict(self._cut and self._cut + self._link) from None
+
+    def least_imbalance(self) -> float:
+        """The least absolute imbalance within the cuts, or 0 if no solver can tell."""
+        with LOCK, contextlib.suppress(SolverError):
+            (stated := self.state(Form.BALANCED)).aim(Target(0.0))
+            problem = cp.Problem(cp.Minimize(stated.excess), stated.problem.constraints)
+            return self._solvers.solve(problem, lambda done: float(problem.value) if done else None)
+        return 0.0
+
+    def _check(self, stated: FairProblem, target: Target, converged: bool) -> Optimum | None:
+        """The solver's answer, with the gap that its duals leave: infinite if it breaks a cut."""
+        own, move, packed = self.restrictions, np.array(self._move.value), None
+        normal, slack = np.zeros(len(move)), 0.0
+        if own:
+            if not converged or (values := own.values()) is None:
+                return None
+            move, packed = values[0] - self.quadratic.centre, values[1]
+            normal, slack = self._link[0].dual_value / SCALE, own.slackness() / SCALE
+        room = self._room - self._cuts @ move
+        for cut in self._cut:
+            duals = np.maximum(cut.dual_value, 0) / SCALE
+            normal, slack = normal + self._cuts.T @ duals, slack + duals @ room
+        step = Step(move, stated.multipliers(), normal, slack, packed, own.prices() if own else {})
+        found = self.judge(target, step)
+        return found if (room >= -FEASIBLE).all() else replace(found, gap=math.inf)
+
+    def judge(self, target: Target, step: Step) -> Optimum:
+        """A feasible step from the centre, with the support and the gap that its duals give."""
+        q, move, nu = self.quadratic, step.move, step.multipliers
+        means = q.means_at(move)
+        # A multiplier below this is a solver's rendering of zero.
+        nu = nu * (multiplier_of(self.gaps, nu) > 1e-13)
+        multiplier, imbalance = multiplier_of(self.gaps, nu), self.gaps.imbalance(means)
+        support = self._support(nu, step.normal, float(step.normal @ move + step.slack), means)
+        excess = target.excess(imbalance)
+        gap = q.loss(move) - support.loss - support.multiplier * (support.imbalance - imbalance)
+        # Complementary slackness of the fairness term completes the duality gap.
+        if target.bound is None:
+            gap += (target.multiplier - multiplier) ** 2 * min(support.kappa, 1e6) / 4
+        else:
+            gap += multiplier * max(target.bound - imbalance, 0)
+            gap += (target.multiplier - multiplier) * excess * (excess > FEASIBLE)
+        gap /= 1 + multiplier + q.loss(move)
+        return Optimum(q.centre + move, step.packed, multiplier, support, step.prices, gap)
+
+    def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:
+        """The curve under the frontier that these duals prove, however inexact they are."""
+        q, multiplier = self.quadratic, multiplier_of(self.gaps, nu)
+        pull = q.means.T @ nu + normal
+        move = -q.inverse(pull) / 2  # minimises the Lagrangian
+        loss = q.loss(move) + float(normal @ move) - offset
+        direction = nu / multiplier if multiplier else self.gaps.direction(means)
+        imbalance = float(direction @ q.means_at(move))
+        kappa = q.reach(q.means.T @ direction)
+        # Where constraints resist, the folded one bends the curve more than the loss alone does.
+        folded = q.reach(pull) / multiplier**2 if multiplier else math.inf
+        if folded < kappa:
+            imbalance, loss = imbalance + (loss - q.loss(move)) / multiplier, q.loss(move)
+        return Support(imbalance, loss, multiplier, min(kappa, folded))
+
+
+class StepProgram:
+    """Minimise ``g·d + |R d|²/2`` plus the fairness term of ``means + J d``.
+
+    With ``u = R d + R⁻ᵀ g`` the objective is ``|u|²/2``. Without restrictions only the part of
+    ``u`` that moves the means matters, so the program has one variable for each mean.
+    """
+
+    def __init__(
+        self, to_theta: Floats, n_means: int, restrictions: Restrictions | None, solvers: Solvers
+    ) -> None:
+        self.restrictions, self._solvers, self._to_theta = restrictions, solvers, to_theta
+        self._active_set = ActiveSet(to_theta, restrictions)
+        rank = len(to_theta)
+        size = rank if restrictions else min(rank, n_means)
+        self._stated: dict[tuple[Form, float], FairProblem] = {}
+        with LOCK:
+            self._u = cp.Variable(size)
+            self._means, self._pull = cp.Parameter(n_means), cp.Parameter((n_means, size))
+            self._theta, self._stretch = cp.Parameter(rank), cp.Parameter((rank, rank))
+
+    def state(self, gaps: Gaps, form: Form) -> FairProblem:
+        if (key := (form, gaps.sign)) not in self._stated:
+            cost = cp.quad_form(self._u, SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
+            means = self._means + self._pull @ self._u
+            own, theta = self.restrictions, self._theta
+            limits = [theta + self._stretch @ self._u == own.theta, *own.constraints] if own else []
+            self._stated[key] = FairProblem(gaps, form, cost, means, limits, False)
+        return self._stated[key]
+
+    def solve(
+        self,
+        gaps: Gaps,
+        target: Target,
+        at: Floats,
+        root: Floats,
+        gradient: Floats,
+        means: Floats,
+        jacobian: Floats,
+    ) -> Step:
+        """The step from ``at``. ``root`` is the upper Cholesky factor ``R`` of the curvature."""
+        local = Local(at, root, gradient, means, jacobian)
+        # With no limit and no bound, the program is one linear system, which needs no solver.
+        direct = not self._solvers.chosen or (target.bound is None and not self.restrictions)
+        if direct and (step := self._active_set.solve(gaps, target, local)):
+            return step
+        back = partial(linalg.solve_triangular, root, check_finite=False)
+        whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
+        free, pull = -whitened[:, 0], whitened[:, 1:].T
+        with LOCK:
+            self._means.value = means + pull @ free
+            if self.restrictions:
+                span = np.eye(len(at))
+                self._stretch.value = back(self._to_theta.T, trans="T").T
+                self._theta.value = self._to_theta @ (at + back(free))
+            else:
+                span = np.linalg.qr(pull.T)[0]
+            self._pull.value = pull @ span
+            (stated := self.state(gaps, target.form)).aim(target)
+
+            def accept(converged: bool) -> Step | None:
+                nu, move = stated.multipliers(), back(free + span @ self._u.value)
+                if not self.restrictions:
+                    fits = self._is_optimal(gaps, target, nu)
+                    return Step(move, nu, 0 * move) if fits else None
+                if not converged or (values := self.restrictions.values()) is None:
+                    return None
+                return Step(move, nu, 0 * move, 0.0, values[1], self.restrictions.prices())
+
+            try:
+                return self._solvers.solve(stated.problem, accept)
+            except InfeasibleError:
+                if self.restrictions is None:
+                    raise
+                raise self.restrictions.conflict([]) from None
+
+    def _is_optimal(self, gaps: Gaps, target: Target, nu: Floats) -> bool:
+        """Whether the duality gap is closed."""
+        u, means, pull = self._u.value, self._means.value, self._pull.value
+        excess = target.excess(gaps.imbalance(means + pull @ u))
+        multiplier = float(np.maximum(nu, 0).sum())
+        primal = u @ u / 2 + (target.multiplier if abs(excess) > 1e-8 else multiplier) * excess
+        dual = nu @ means - multiplier * (target.bound or 0) - np.sum((nu @ pull) ** 2) / 2
+        return bool(abs(primal - dual) <= 1e-9 * (1 + multiplier + abs(primal)))

@@ -1,0 +1,270 @@
+"""The limits that define a class: bounds, a norm ball and the user's own constraints."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy import linalg
+from scipy import sparse as sp
+
+from fairfront.errors import InfeasibleError, InputError, Note
+from fairfront.linalg.matrix import Floats
+from fairfront.solvers.backend import holds, is_feasible
+from fairfront.solvers.coefficients import Coefficients, Coordinates, Ties, pin_unseen
+from fairfront.solvers.constraint_scaling import Limit, rescale, values_kept
+from fairfront.solvers.programs import SCALE
+
+# Solution.shadow_prices gives the price of fairness under this label.
+_RESERVED = "imbalance"
+# Moving a standardised coefficient this far changes no loss that the accuracy checks can see.
+_UNSEEN = 1e-10
+# A solver's tolerances hide a direction in which standardised coefficients move the scores this
+# little. That matters only if the limits let the coefficients go this far along it.
+_FAINT, _FAR = 1e-6, 1e4
+_DOUBT = Note.warning(
+    "faint_combination",
+    "Some columns nearly cancel, and under these limits the solver cannot be trusted with their "
+    "difference, so nothing is proved of the whole class. Put the difference in a column of its "
+    "own in place of one of them, or drop one.",
+)
+_RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
+
+
+class Bound(NamedTuple):
+    """``side`` times a standardised coefficient is at most, or equal to, ``limit``."""
+
+    position: int
+    side: float
+    limit: float
+    equal: bool
+
+
+class Restrictions:
+    """Labelled constraints on a model's coefficients. ``theta`` is the model in the basis."""
+
+    def __init__(self, coordinates: Coordinates) -> None:
+        self.coordinates = coordinates
+        self.theta = coordinates.to_theta @ coordinates.standard
+        self._limits: dict[str, Limit] = {}
+        self.bounds: dict[str, Bound] = {}
+        self.radius = 0.0  # of the ball, if there is one
+        self.general = False  # whether there are other limits than those two kinds
+        self.doubted = False  # whether a solver was given more than it can resolve
+        self.notes: list[Note] = []
+        self._ball = cp.Parameter(2, nonneg=True)
+        self._low = np.full(len(coordinates.feature_names), -np.inf)
+        self._high = -self._low
+
+    @property
+    def limits(self) -> list[Any]:
+        """The constraints that define the class."""
+        return [limit.constraint for limit in self._limits.values()]
+
+    @cached_property
+    def constraints(self) -> list[Any]:
+        """What a solver gets if nothing else limits the coefficients. Add every limit first."""
+        limits = self.limits
+        return limits and limits + pin_unseen(self.coordinates.standard, self.null, limits)
+
+    def add_bounds(self, bounds: Mapping[Any, tuple[float | None, float | None]]) -> None:
+        # A feature may be reached twice, by name and by position. The tighter bound counts.
+        for feature, (low, high) in bounds.items():
+            for k in self.coordinates.positions(feature):
+                self._low[k] = max(self._low[k], -math.inf if low is None else low)
+                self._high[k] = min(self._high[k], math.inf if high is None else high)
+        for k, (least, most) in enumerate(zip(self._low, self._high, strict=True)):
+            if least > most:
+                name = self.coordinates.feature_names[k]
+                raise _empty([f"{name} >= {least:.15g}", f"{name} <= {most:.15g}"])
+            # As two inequalities, a pinned coefficient would have no unique prices.
+            sides = [("==", least)] if least == most else [(">=", least), ("<=", most)]
+            for relation, bound in sides:
+                if math.isfinite(bound):
+                    self._add_bound(k, relation, float(bound))
+
+    def _add_bound(self, k: int, relation: str, bound: float) -> None:
+        unit = float(self.coordinates.unit[k])
+        # Solvers fail on a far bound, such as 1e12 for "no limit", unless it is scaled down.
+        size = abs(unit) / max(1, abs(bound * unit))
+        value, limit = size / unit * self.coordinates.standard[1 + k], bound * size
+        label = f"{self.coordinates.feature_names[k]} {relation} {bound:g}"
+        if label in self._limits:
+            label = f"{label} (position {k})"
+        self._limits[label] = Limit(_RELATIONS[relation](value, limit), size)
+        side = -1.0 if relation == ">=" else 1.0
+        self.bounds[label] = Bound(
+            k, side * np.sign(unit), side * bound * abs(unit), relation == "=="
+        )
+
+    def add_ball(self, radius: float) -> None:
+        """A second call changes the radius, in programs that are already stated too."""
+        if len(varying := self.coordinates.varying):
+            # As with a far bound, a huge radius is scaled down.
+            self.radius, size = radius, 1 / max(radius, 1)
+            self._ball.value = np.array([size, size * radius])
+            if (ball := self._limits.get("max_norm")) is None:
+                scaled = self._ball[0] * self.coordinates.standard[varying]
+                ball = Limit(cp.norm(scaled) <= self._ball[1])
+            self._limits["max_norm"] = Limit(ball.constraint, size)
+
+    def add_own(self, build: Callable[[Coefficients], Any]) -> None:
+        for name, constraint in _labelled(build, Coefficients(self.coordinates)).items():
+            _check(name, constraint)
+            if str(name) in (_RESERVED, *self._limits):
+                raise InputError(f"The label {name!r} of a constraint is taken. Rename it.")
+            self.general = True
+            self._limits[str(name)] = rescale(constraint, self.coordinates.standard)
+
+    def values(self) -> tuple[Floats, Floats] | None:
+        """The solver's model, in the basis and as packed coefficients; None if infeasible."""
+        if not all(holds(constraint) for constraint in self.limits):
+            return None
+        if not self.doubted and self._reaches_faint_direction:
+            self.doubted, self.notes = True, [*self.notes, _DOUBT]
+        return self.forms(self.settled(self._ties, lambda: True))
+
+    @cached_property
+    def _reaches_faint_direction(self) -> bool:
+        if not self.coordinates.basis.extra.shape[1]:
+            return False
+        _, sizes, axes = linalg.svd(self.coordinates.to_theta.toarray(), full_matrices=False)
+        faint, standard = axes[sizes < _FAINT], self.coordinates.standard
+        leaves = [leaf for c in self.limits for leaf in (*c.variables(), *c.dual_variables)]
+        with values_kept([standard, *leaves]):
+            far = (way @ standard >= _FAR for way in (*faint, *-faint))
+            ordinary = cp.abs(self.theta) <= _FAR / 100  # scores
+            return any(is_feasible([*self.limits, ordinary, limit]) for limit in far)
+
+    def solved(self) -> Floats:
+        """The solver's standardised coefficients."""
+        return self._clipped(self.coordinates.standard.value)
+
+    def forms(self, standard: Floats) -> tuple[Floats, Floats]:
+        """Standardised coefficients in the basis, and packed."""
+        standard = self._clipped(standard)
+        return self.coordinates.to_theta @ standard, self.coordinates.to_packed @ standard
+
+    def settled(self, ties: Ties, usable: Callable[[], bool]) -> Floats:
+        """The solver's standardised coefficients, or lesser ones that are as good."""
+
+        def fits(standard: Floats) -> bool:
+            return usable() and np.abs(self._clipped(standard) - standard).max() <= _UNSEEN
+
+        return ties.settle(self.solved(), fits)
+
+    def _clipped(self, standard: Floats) -> Floats:
+        unit = self.coordinates.unit
+        return np.concatenate([standard[:1], self.clip(standard[1:] / unit) * unit])
+
+    @cached_property
+    def null(self) -> Floats:
+        """Orthonormal moves of the standardised coefficients that change no score."""
+        to_theta, rank = self.coordinates.to_theta, self.coordinates.basis.rank
+        return np.asarray(linalg.qr(to_theta.T.toarray())[0][:, rank:])
+
+    def from_theta(self) -> Floats:
+        """The map from the basis to the standardised coefficients of least norm."""
+        some = linalg.solve_triangular(self.coordinates.to_packed, self.coordinates.basis.to_packed)
+        return np.asarray(some - self.null @ (self.null.T @ some))
+
+    @cached_property
+    def _ties(self) -> Ties:
+        return Ties(self.coordinates.standard, self.null, self.limits)
+
+    def clip(self, coef: Floats) -> Floats:
+        """Coefficients moved exactly inside their bounds, so that no sign is wrong by rounding."""
+        return np.clip(coef, self._low, self._high)
+
+    def slackness(self) -> float:
+        """The inequalities' part of the duality gap."""
+        return sum(
+            float(np.sum(np.maximum(-constraint.dual_value * constraint.expr.value, 0)))
+            for constraint in self.limits
+            if isinstance(constraint, cp.constraints.Inequality)
+        )
+
+    def prices(self) -> dict[str, float | Floats]:
+        """The loss saved for each unit that a limit is relaxed."""
+        prices: dict[str, float | Floats] = {}
+        for name, limit in self._limits.items():
+            dual = limit.constraint.dual_value
+            # A cone's dual is a list whose first part prices its radius.
+            value = np.array(dual[0] if isinstance(dual, list) else dual, dtype=float)
+            value = value * limit.unit / SCALE
+            prices[name] = float(value.item()) if value.size == 1 else value
+        return prices
+
+    def plain_prices(self, duals: Floats, ball: float) -> dict[str, float | Floats]:
+        """The same from the duals of ``bounds``, and of the ball."""
+        units = np.abs(self.coordinates.unit[[bound.position for bound in self.bounds.values()]])
+        prices = dict(zip(self.bounds, (duals * units).tolist(), strict=True))
+        return prices | ({"max_norm": ball} if self.radius else {})
+
+    def conflict(
+        self, score_bounds: list[Any], others: Mapping[str, Any] = {}, always: Iterable[Any] = ()
+    ) -> InfeasibleError:
+        """An error that names constraints which cannot hold together, none of them spare."""
+        groups = {name: [limit.constraint] for name, limit in {**self._limits, **others}.items()}
+        groups |= {"scores in [0, 1]": score_bounds} if score_bounds else {}
+        names, step = list(groups), len(groups)
+        # Dropping halves, then quarters and so on, takes few solves among thousands of bounds.
+        while step > 1:
+            step = (step + 1) // 2
+            for spare in [names[k : k + step] for k in range(0, len(names), step)]:
+                rest = [name for name in names if name not in spare]
+                if rest and not is_feasible([*always, *(c for n in rest for c in groups[n])]):
+                    names = rest
+        return _empty(names)
+
+
+def _empty(labels: Iterable[str]) -> InfeasibleError:
+    return InfeasibleError(
+        f"No model meets these constraints together: {'; '.join(labels)}. Relax or drop one."
+    )
+
+
+def _labelled(build: Callable[[Coefficients], Any], model: Coefficients) -> Mapping[Any, Any]:
+    try:
+        made = build(model)
+        made = list(made) if isinstance(made, Iterator) else made
+    except InputError:
+        raise
+    except Exception as error:  # cvxpy raises a bare Exception for 0 <= x <= 1
+        raise InputError(
+            f"constraints raised {error!r}. It gets m, with m.coef[position], m.coef_of(name), "
+            "m.intercept and m.mean_score(), and returns cvxpy constraints, each one comparison "
+            "by <=, >= or ==."
+        ) from error
+    if isinstance(made, Mapping):
+        return made
+    listed = made if isinstance(made, list | tuple) else [made]
+    return {f"constraints[{k}]": constraint for k, constraint in enumerate(listed)}
+
+
+def _check(name: object, constraint: Any) -> None:
+    if not isinstance(constraint, cp.Constraint):
+        raise InputError(
+            f"{name} is {constraint!r}, not a cvxpy constraint. "
+            "Return a list or a dict of comparisons such as m.coef[0] >= 0."
+        )
+    check_numbers(str(name), constraint)
+    if not constraint.is_dcp():
+        raise InputError(
+            f"{name} is not convex by cvxpy's rules, so no certificate could hold. "
+            "Write it as convex <= concave, or as affine == affine."
+        )
+
+
+def check_numbers(name: str, part: Any) -> None:
+    """Refuse a constraint or a problem with numbers that no solver takes."""
+    for leaf in (*part.parameters(), *part.constants()):
+        if (value := leaf.value) is None:
+            raise InputError(f"{name} has a cvxpy Parameter with no value. Set its value first.")
+        if not np.isfinite(value.data if sp.issparse(value) else value).all():
+            raise InputError(
+                f"{name} holds a missing or infinite number. Fill it, or leave that limit out."
+            )

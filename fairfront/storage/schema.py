@@ -1,0 +1,331 @@
+"""Version 2 of the file format, as ``docs/saving.md`` describes it.
+
+Files in this format must load in every later release. Change nothing here that would refuse one
+or alter its meaning, and add no field: add a version, and an upgrade from this one.
+"""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
+
+from fairfront.models.features import STRICT, require
+
+_SPELLED = {"Infinity": math.inf, "-Infinity": -math.inf}
+
+
+def _from_spelling(value: object) -> object:
+    return _SPELLED.get(value, value) if isinstance(value, str) else value
+
+
+def _spell(value: float) -> float | str:
+    return value if math.isfinite(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def _not_nan(value: float) -> float:
+    require(not math.isnan(value), "NaN is not a number that a result can hold")
+    return value
+
+
+def _typed(value: Any) -> Any:
+    """JSON's own types keep groups and labels apart; an array is a tuple."""
+    if isinstance(value, list | tuple):
+        return tuple(_typed(item) for item in value)
+    known = type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
+    require(known, f"{value!r} is not text, a finite number, a boolean or an array of those")
+    return value
+
+
+# Strict JSON has no infinity, so it is spelled as text where one is allowed.
+Extended = Annotated[
+    float,
+    Field(allow_inf_nan=True),
+    BeforeValidator(_from_spelling),
+    AfterValidator(_not_nan),
+    PlainSerializer(_spell),
+]
+Value = Annotated[Any, AfterValidator(_typed)]
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+Gain = Literal["directed", "absolute"]
+Notion = Literal["equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"]
+ScalingKind = Literal["standard", "custom"]
+
+
+class Record(BaseModel):
+    model_config = STRICT
+
+
+class Reading(Record):
+    """The defaults are for format 1, which did not record how a column was read."""
+
+    missing_codes: list[str] = []
+    unit: str | None = None
+    decimal: Literal[".", ","] | None = None
+    words_are_missing: bool = False
+
+
+class NumberColumn(Record):
+    type: Literal["number"]
+    name: str
+    fill: float
+    missing_indicator: bool
+    range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    reading: Reading = Reading()
+
+
+class CategoryColumn(Record):
+    type: Literal["category"]
+    name: str
+    levels: Annotated[list[str], Field(min_length=1)]
+    unseen: list[float]
+    reading: Reading = Reading()
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        require(len(set(self.levels)) == len(self.levels), "a level is repeated")
+        width = 1 if len(self.levels) == 2 else len(self.levels)
+        require(len(self.unseen) == width, f"unseen must hold {width} number(s)")
+        return self
+
+
+class Encoding(Record):
+    columns: list[Annotated[NumberColumn | CategoryColumn, Field(discriminator="type")]]
+    match_by: Literal["name", "position"]
+    groups: list[Value]
+    use_group: Literal["intercept", "interactions"] | None
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        require(len(set(self.groups)) == len(self.groups), "a group is repeated")
+        return self
+
+
+class Part(Record):
+    """A model or a feature map. Its own class checks the parameters."""
+
+    kind: str
+    params: dict[str, Any]
+
+
+class Inputs(Record):
+    """What all the models of one file share."""
+
+    encoding: Encoding
+    features: Part
+
+
+class SavedModel(Record):
+    kind: Literal["model"]
+    inputs: Inputs
+    model: Part
+
+
+class Hypothesis(Part):
+    title: str
+    use_group: Literal["intercept", "interactions"] | None
+    bounded: bool
+    constrained: bool
+
+
+class Option(Record):
+    name: str
+    value: Any
+    python_only: bool
+
+
+class Note(Record):
+    code: str
+    level: Literal["information", "warning"]
+    parts: list[str | Option]
+    fields: dict[str, Any]
+
+
+class Settings(Record):
+    hypothesis: Hypothesis
+    loss: Literal["squared", "log"]
+    loss_scale: Positive
+    notion: Notion
+    gain: Gain
+    scaling: ScalingKind
+    tol: Positive
+
+
+class Population(Record):
+    """Lists over cells run through the groups: each one's negatives, then its positives."""
+
+    rows: Annotated[int, Field(gt=0)]
+    groups: Annotated[list[Value], Field(min_length=2)]
+    negative_label: Value
+    positive_label: Value
+    cell_shares: list[NotNegative]
+    cell_rows: list[NotNegative]
+    gap_sign: Literal[1, -1]
+    group_columns: list[str] = []
+    outcome_column: str | None = None
+
+    def check_cells(self, *others: list[float]) -> None:
+        cells, lists = 2 * len(self.groups), (self.cell_shares, self.cell_rows, *others)
+        require(all(len(v) == cells for v in lists), f"lists over cells need {cells} numbers")
+
+
+class PriceArray(Record):
+    shape: list[Annotated[int, Field(ge=0)]]
+    values: list[float]
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        require(math.prod(self.shape) == len(self.values), "values do not fill the shape")
+        return self
+
+
+class Point(Record):
+    loss: float
+    imbalance: float
+    multiplier: float
+    unscaled_loss: float
+    unscaled_multiplier: float
+    shadow_prices: dict[str, float | PriceArray]
+    cell_score_sums: list[float]
+    mean_square_score: float
+    model: Part
+
+
+class LowerBound(Record):
+    imbalance: float
+    loss: float
+    multiplier: float
+    kappa: Annotated[Extended, Field(gt=0)]
+
+
+class Proof(Record):
+    points_are_global: bool
+    least_imbalance: Extended
+    least_imbalance_found: Extended
+    lower_bounds: list[LowerBound]
+    covers_class: bool = True
+
+
+class SavedFrontier(Record):
+    kind: Literal["frontier"]
+    settings: Settings
+    effective_unfairness: Extended
+    notes: list[Note]
+    population: Population
+    inputs: Inputs
+    points: Annotated[list[Point], Field(min_length=1)]
+    proof: Proof
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        self.population.check_cells(*(point.cell_score_sums for point in self.points))
+        return self
+
+
+class Certificate(Record):
+    scope: Literal["global", "local"]
+    max_violation: Extended
+    global_violation: Extended
+    loss_gap: Extended
+
+
+class SavedSolution(Record):
+    kind: Literal["solution"]
+    gamma: Annotated[Extended, Field(ge=0)]
+    gain: Gain
+    scaling: ScalingKind
+    certificate: Certificate
+    notes: list[Note]
+    chosen_point: Annotated[int, Field(ge=0)]
+    limit: dict[Literal["max_gap", "max_loss_increase"], Annotated[Extended, Field(ge=0)]] = Field(
+        max_length=1
+    )
+    frontier: SavedFrontier
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        require(self.chosen_point < len(self.frontier.points), "chosen_point is past the last")
+        return self
+
+
+class PolicySettings(Record):
+    hypothesis: Hypothesis
+    notion: Notion
+    min_ratio: Annotated[float, Field(gt=0, le=1)] | None
+    max_gap: NotNegative | None
+    gamma: Annotated[Extended, Field(ge=0)] | None
+    confidence: Positive | None
+    payoffs: list[float | str]
+    cost: float | str | None
+    approval_rate: float | None
+    budget: float | None
+
+
+class PolicyPath(Record):
+    """Lists run over the rules. ``approved`` and ``swapped_in`` are shares of all, by cell."""
+
+    population: Population
+    approved: list[list[NotNegative]]
+    swapped_in: list[list[NotNegative]]
+    value: list[float]
+    realised_value: list[float]
+    spending: list[float]
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        self.population.check_cells(*self.approved, *self.swapped_in)
+        by_rule = (self.approved, self.swapped_in, self.value, self.realised_value, self.spending)
+        require(len({len(own) for own in by_rule}) == 1, "the lists over rules differ in length")
+        return self
+
+
+class ValidationBounds(Record):
+    """One-sided, at 95% each."""
+
+    least_ratio: float
+    widest_gap: float
+
+
+class SavedPolicy(Record):
+    kind: Literal["policy"]
+    settings: PolicySettings
+    upper_bound: float
+    shadow_prices: dict[str, float]
+    notes: list[Note]
+    rows: Annotated[int, Field(gt=0)]
+    total_weight: Positive
+    figures_from: Literal["training", "out_of_fold", "held_out"]
+    chosen_rule: Annotated[int, Field(ge=0)]
+    multipliers: list[float]
+    path: PolicyPath
+    validation: PolicyPath | None
+    validation_bounds: ValidationBounds | None
+    inputs: Inputs
+    rule: Part
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        counts = {len(path.value) for path in (self.path, self.validation) if path}
+        require(counts == {len(self.multipliers)}, "the lists over rules differ in length")
+        require(self.chosen_rule < len(self.multipliers), "chosen_rule is past the last")
+        asked = self.settings
+        targets = [asked.min_ratio, asked.max_gap, asked.gamma]
+        require(targets.count(None) == 2, "a policy has one target")
+        return self
+
+
+class File(Record):
+    format: Literal["fairfront"]
+    version: Literal[1, 2]  # as written, before any upgrade
+    written_by: str
+    sha256: str
+    content: Annotated[
+        SavedModel | SavedFrontier | SavedSolution | SavedPolicy, Field(discriminator="kind")
+    ]
