@@ -6,6 +6,8 @@ import errno
 import gzip
 import lzma
 import os
+import re
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +16,11 @@ import pandas as pd
 import pytest
 from openpyxl.utils.escape import unescape
 
-from fairfront.cli import files
-from fairfront.cli._values import positive_value
+import fairfront as ff
+from fairfront import InputError
+from fairfront.cli.files import ReadOptions, read_table, select, write_table
 from fairfront.cli.files._selection import feature_names
-from fairfront.data.atomic import check_outputs, new_folder, replacing
-from fairfront.errors import InputError
+from fairfront.data.atomic import new_folder
 
 CLEAN = "id,sex,pay,city,y\n007,F,1200.5,Köln,yes\n008,M,-3,Bern,no\n009,F,,Köln,no\n"
 GERMAN = CLEAN.replace(",", ";").replace("1200.5", "1.200,5")
@@ -29,14 +31,31 @@ def read(tmp_path):
     def read(content, **options):
         path = tmp_path / "in.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return files.read_table(path, files.ReadOptions(**options))
+        return read_table(path, ReadOptions(**options))
 
     return read
 
 
+@pytest.fixture(scope="module")
+def model():
+    X, A, y, _ = ff.datasets.make_synthetic(60, 1)
+    return ff.solve_gamma_fair(X, A, y, np.inf).model
+
+
+@pytest.fixture
+def positive(run):
+    """The label that a command takes as positive, in a file with columns y, g and s."""
+
+    def positive(path, flags=""):
+        line = f"compare {shlex.quote(str(path))} --label y --group g --score s {flags} --json"
+        return run(line).json["input"]["positive"]
+
+    return positive
+
+
 def assert_clean(table):
     features = feature_names(table, None, ["id"], ["y", "sex"], [])
-    chosen = files.select(table, values=["y", "sex"], features=features)
+    chosen = select(table, values=["y", "sex"], features=features)
     pay, city = (chosen.frame[table.find(name)] for name in ("pay", "city"))
     np.testing.assert_array_equal(pay, [1200.5, -3, np.nan])
     assert list(city) == ["Köln", "Bern", "Köln"]
@@ -70,43 +89,43 @@ def test_untidy_files_read_like_the_clean_one(read, content):
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.tsv", "t.csv.gz", "t.csv.xz"])
 def test_round_trip_keeps_cells_and_adds_scores(read, tmp_path, name):
-    files.write_table(read(CLEAN), {"score": [0.125, 0.5, 1.125]}, tmp_path / name)
-    table = files.read_table(tmp_path / name)
+    write_table(read(CLEAN), {"score": [0.125, 0.5, 1.125]}, tmp_path / name)
+    table = read_table(tmp_path / name)
     assert_clean(table)
     assert table.cells["id"].to_pylist() == ["007", "008", "009"]
-    scores = files.select(table, numbers=["score"], features=[]).frame["score"]
+    scores = select(table, numbers=["score"], features=[]).frame["score"]
     assert list(scores) == [0.125, 0.5, 1.125]
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "is empty"),
-        ("x,y\n", "no rows of data"),
+        ("", r"in\.csv.*empty"),
+        ("x,y\n", r"in\.csv.*line 1\b"),
         ("1,a\n2,b\n", "--header-row 0"),
-        ("x,y\n1,a\n2,b\n3,a\n4,b\n5,a,b\n", "Line 6 .* 3 cells"),
+        ("x,y\n1,a\n2,b\n3,a\n4,b\n5,a,b\n", r"(?i)line 6\b.* 3 "),
         ('x,y\n1,"a\n2,b\n3,"c\n', "quote .* line 2"),
-        ("x,x,y\n1,2,a\n", "2 columns named 'x'"),
-        (gzip.compress(CLEAN.encode())[:-9], "Cannot unpack"),
-        (column(1, "ten", 3), "'ten' on line 3.*--na x=ten.*--text 'x'"),
-        (column(1, "1e999"), "'1e999' on line 3"),
-        (column("1.234", "12"), "'1.234' on line 2.*--decimal"),
-        (column("1.5", "2,5"), "mixes decimal points and commas"),
-        (column("5%", "7"), "mixes units"),
-        (column("007", "8"), "leading zeros"),
-        (column("2024-01-31", "2024-02-01"), "dates.*--exclude 'x'"),
-        (column("31.01.2024", "1 Feb 2024"), "dates"),
-        (column(*(f"c{i}" for i in range(60))), "identifier"),
-        (column("15JAN2024:00:00:00", "16JAN2024:00:00:00"), "dates"),
-        (column(*[f"{i}0 EUR" for i in range(31)] * 3), "31 .*'00 EUR'.*without a unit.*--text"),
-        (column(*[f"{i}MRZ24" for i in range(1, 32)] * 3), "amounts or dates"),
-        ("x;v;y\n1.418;2.1;a\n950;2.1;b\n", "'1.418' on line 2.*--decimal"),
+        ("x,x,y\n1,2,a\n", " 2 .*'x'"),
+        (gzip.compress(CLEAN.encode())[:-9], r"in\.csv.*end-of-stream"),
+        (column(1, "ten", 3), "'ten'.*line 3.*--na x=ten.*--text 'x'"),
+        (column(1, "1e999"), "'1e999'.*line 3"),
+        (column("1.234", "12"), "'1.234'.*line 2.*--decimal"),
+        (column("1.5", "2,5"), "'x'.*'1.5'.*line 2.*'2,5'.*line 3"),
+        (column("5%", "7"), "'x'.*'7'.*line 3.*'5%'.*line 2"),
+        (column("007", "8"), "'007'.*line 2.*--number 'x'"),
+        (column("2024-01-31", "2024-02-01"), "date.*'2024-01-31'.*--exclude 'x'"),
+        (column("31.01.2024", "1 Feb 2024"), "date.*'31.01.2024'.*--exclude 'x'"),
+        (column(*(f"c{i}" for i in range(60))), "'x'.* 60 .*--text 'x'.*--exclude"),
+        (column("15JAN2024:00:00:00", "16JAN2024:00:00:00"), "date.*'15JAN2024:.*--exclude 'x'"),
+        (column(*[f"{i}0 EUR" for i in range(31)] * 3), " 31 .*'00 EUR'.*unit.*--text"),
+        (column(*[f"{i}MRZ24" for i in range(1, 32)] * 3), " 31 .*'1MRZ24'.*date.*--text"),
+        ("x;v;y\n1.418;2.1;a\n950;2.1;b\n", "'1.418'.*line 2.*--decimal"),
     ],
     ids=range(20),
 )
 def test_refusals_name_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
-        files.select(read(content), values=["y"])
+        select(read(content), values=["y"])
 
 
 @pytest.mark.parametrize(
@@ -121,13 +140,13 @@ def test_refusals_name_the_cause(read, content, message):
     ],
 )
 def test_flags_settle_a_column(read, cells, options, expected):
-    frame = files.select(read(column(*cells), **options), values=["y"]).frame
+    frame = select(read(column(*cells), **options), values=["y"]).frame
     np.testing.assert_equal(list(frame["x"]), expected)
 
 
 def test_grades_and_bands_stay_categories(read):
     grades = [f"{letter}{digit}" for letter in "ABCDEFG" for digit in range(1, 6)]
-    assert list(files.select(read(column(*grades)), features=["x"]).frame["x"]) == grades
+    assert list(select(read(column(*grades)), features=["x"]).frame["x"]) == grades
 
 
 @pytest.mark.parametrize(
@@ -143,62 +162,66 @@ def test_grades_and_bands_stay_categories(read):
     ],
 )
 def test_a_decimal_mark_from_other_columns_gets_a_note(read, content, value, reading):
-    chosen = files.select(read(content), features=["x"], known={"x": None})
+    chosen = select(read(content), features=["x"], known={"x": None})
     assert chosen.frame["x"].iloc[0] == value
-    assert [f"read as {reading}" in note for note in chosen.table.notes] == [True] * bool(reading)
+    notes = [(note.code, note.fields["reading"]) for note in chosen.table.notes]
+    assert notes == ([("decimal_assumed", reading)] if reading else [])
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet"])
 def test_doubtful_numbers_stored_as_text_need_the_decimal_mark(read, tmp_path, name):
-    files.write_table(
-        read(column("1.125", "603"), decimal=","), {"v": [0.5, 1.125]}, tmp_path / name
-    )
+    write_table(read(column("1.125", "603"), decimal=","), {"v": [0.5, 1.125]}, tmp_path / name)
     with pytest.raises(InputError, match="--decimal"):
-        files.select(files.read_table(tmp_path / name))
-    frame = files.select(files.read_table(tmp_path / name, files.ReadOptions(decimal=","))).frame
+        select(read_table(tmp_path / name))
+    frame = select(read_table(tmp_path / name, ReadOptions(decimal=","))).frame
     assert frame[["x", "v"]].to_dict("list") == {"x": [1125, 603], "v": [0.5, 1.125]}
 
 
 def test_empty_rows_are_counted(read):
     table = read("\nx,y\n1,a\n,\n\n2,b\n,\n\n")
-    assert (list(table.lines), table.notes) == (
-        [3, 6],
-        ("Left out 3 empty rows, first on line 4.",),
-    )
+    assert list(table.lines) == [3, 6]
+    (note,) = table.notes
+    assert (note.code, note.level) == ("empty_rows", "information")
+    assert note.fields == {"rows": 3, "first": 4}
     assert read(CLEAN + "\n\n").notes == ()
 
 
 def test_file_without_header(read):
     table = read("|title\nA1 6 1\nA2 48 2\n" + "A1 3 1\n" * 20, names="kind, months,y")
-    assert files.select(table, values=["y"]).frame.loc[3].to_list() == ["2", "A2", 48]
+    assert select(table, values=["y"]).frame.loc[3].to_list() == ["2", "A2", 48]
 
 
 def test_misspelt_column_gets_the_nearest_name(read):
-    with pytest.raises(InputError, match="Did you mean 'city'"):
+    with pytest.raises(InputError, match="'citty'") as caught:
         read(CLEAN).find("citty")
+    # Every column is listed once, and the nearest is also suggested.
+    assert [str(caught.value).count(name) for name in ("'city'", "'pay'")] == [2, 1]
 
 
 def test_incomplete_rows_are_refused_or_counted(read):
     table = read('x,y\n"a\nb",1\n\nc,\nd,0\ne,NA\nTotal,1\n')
-    with pytest.raises(InputError, match=r"2 rows \(first on line 5\) with no 'y'.*--drop-inc"):
-        files.select(table, values=["y"])
-    chosen = files.select(replace(table, options=files.ReadOptions(drop_incomplete=True)), ["y"])
+    with pytest.raises(InputError, match=r" 2 .*line 5\b.*'y'.*--drop-incomplete"):
+        select(table, values=["y"])
+    chosen = select(replace(table, options=ReadOptions(drop_incomplete=True)), ["y"])
     assert (list(chosen.frame.index), chosen.table.notes[-1].fields["dropped"]) == ([2, 6], 3)
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_spellings_merge_whatever_the_order(read, step):
-    table = read(column(*["yes", " YES", "Yes", "no", "no", "No"][::step]))
-    labels = files.select(table, values=["x"]).frame["x"]
+def test_spellings_merge_whatever_the_order(read, positive, tmp_path, step):
+    cells = ["yes", " YES", "Yes", "no", "no", "No"][::step]
+    table = read("y;g;s\n" + "".join(f"{cell};{k % 2};0.{k}\n" for k, cell in enumerate(cells)))
+    labels = select(table, values=["y"], features=[]).frame["y"]
     assert labels.value_counts().to_dict() == {"YES": 3, "no": 3}
-    assert positive_value(labels, "yEs") == positive_value(labels) == "YES"
+    assert positive(tmp_path / "in.csv", "--positive yEs") == positive(tmp_path / "in.csv") == "YES"
 
 
 def test_features_match_a_saved_model(read):
     known = {"City": ["KÖLN", "Graz"], "id": None}
-    chosen = files.select(read(CLEAN), features=list(known), known=known)
+    chosen = select(read(CLEAN), features=list(known), known=known)
     assert chosen.frame.to_dict("list") == {"City": ["KÖLN", "Bern", "KÖLN"], "id": [7, 8, 9]}
-    assert "'Bern' on line 3" in chosen.table.notes[0]
+    note = chosen.table.notes[0]
+    assert (note.code, note.fields["rows"]) == ("unseen_values", 1)
+    assert re.search("'Bern'.*line 3", note.fields["first"])
 
 
 def test_workbook_sheets_titles_and_formats(tmp_path):
@@ -209,32 +232,33 @@ def test_workbook_sheets_titles_and_formats(tmp_path):
     book.active["A5"].number_format = r"000\-00\-0000"
     book.create_sheet("Notes").append(["hello"])
     book.save(tmp_path / "t.xlsx")
-    assert files.read_table(tmp_path / "t.xlsx").columns == ["id", "x", "y"]
+    assert read_table(tmp_path / "t.xlsx").columns == ["id", "x", "y"]
     book["Notes"].append(["another", "table"])
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match="--sheet"):
-        files.read_table(tmp_path / "t.xlsx")
-    table = files.read_table(tmp_path / "t.xlsx", files.ReadOptions(sheet="sheet"))
+        read_table(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx", ReadOptions(sheet="sheet"))
     assert table.cells["id"].to_pylist() == ["007", "012-34-5678"]
-    with pytest.raises(InputError, match="'#DIV/0!' on row 5"):
-        files.select(table, features=["x"])
+    with pytest.raises(InputError, match=r"'#DIV/0!'.*row 5"):
+        select(table, features=["x"])
 
 
-def test_unused_parquet_columns_are_no_obstacle(tmp_path):
+def test_unused_parquet_columns_are_no_obstacle(tmp_path, positive):
     frame = pd.DataFrame({"x": [1.234, None], "y": [True, False], "tags": [[1], [2, 3]]})
-    frame.to_parquet(tmp_path / "t.parquet")
-    table = files.read_table(tmp_path / "t.parquet")
-    typed = files.select(table, values=["y"], features=["x"]).frame
-    np.testing.assert_array_equal(typed["x"], [1.234, np.nan])
-    assert positive_value(typed["y"]) == "true"
+    frame = pd.concat([frame, frame]).assign(g=list("aabb"), s=[0.9, 0.2, 0.7, 0.4])
+    frame.to_parquet(tmp_path / "t.parquet", index=False)
+    table = read_table(tmp_path / "t.parquet")
+    typed = select(table, values=["y"], features=["x"]).frame
+    np.testing.assert_array_equal(typed["x"], [1.234, np.nan] * 2)
+    assert positive(tmp_path / "t.parquet") == "true"
 
 
 def test_formulas_stay_text(read, tmp_path):
     table = read("=x;y\n=1+1;-2,5\n")
-    notes = files.write_table(table, {"score": [0.5]}, tmp_path / "o.csv")
+    notes = write_table(table, {"score": [0.5]}, tmp_path / "o.csv")
     assert (tmp_path / "o.csv").read_text() == "'=x;y;score\n'=1+1;-2,5;0,5\n"
-    assert "2 cells" in notes[0]
-    files.write_table(table, {"score": [0.5]}, tmp_path / "o.xlsx")
+    assert (notes[0].code, notes[0].fields["cells"]) == ("formulas_guarded", 2)
+    write_table(table, {"score": [0.5]}, tmp_path / "o.xlsx")
     cell = openpyxl.load_workbook(tmp_path / "o.xlsx").active["A2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s")
 
@@ -242,7 +266,7 @@ def test_formulas_stay_text(read, tmp_path):
 def test_a_workbook_keeps_text_as_text(read, tmp_path):
     texts = ["#N/A", "=A1", "a\x01b\rc", "_x000D_", "<r><t>a</t></r>", " 7 ", "_x0041\x02"]
     table = read("x,y\n" + "".join(f'"{text}",a\n' for text in texts))
-    files.write_table(table, {}, tmp_path / "o.xlsx")
+    write_table(table, {}, tmp_path / "o.xlsx")
     cells = openpyxl.load_workbook(tmp_path / "o.xlsx").active["A"][1:]
     assert [(unescape(cell.value), cell.data_type) for cell in cells] == [(t, "s") for t in texts]
 
@@ -251,33 +275,35 @@ def test_a_workbook_keeps_text_as_text(read, tmp_path):
     ("failure", "raised"),
     [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "Full"), InputError)],
 )
-def test_failed_write_leaves_the_old_file_alone(tmp_path, failure, raised):
+def test_failed_write_leaves_the_old_file_alone(tmp_path, monkeypatch, model, failure, raised):
     target = tmp_path / "out"
     target.write_text("old")
 
-    def write():
-        with replacing(target) as temporary:
-            temporary.write_text("half")
-            raise failure
+    def fail(descriptor):
+        raise failure
 
+    # A full disk may show only when the written data is flushed.
+    monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(raised):
-        write()
+        ff.save(model, target)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_written_file_has_normal_permissions(tmp_path):
+def test_written_file_has_normal_permissions(tmp_path, model):
     (tmp_path / "plain").touch()
-    with replacing(tmp_path / "out") as temporary:
-        temporary.write_text("new")
+    ff.save(model, tmp_path / "out")
     assert (tmp_path / "out").stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
-def test_output_never_replaces_an_input(tmp_path, link):
-    (tmp_path / "in").touch()
-    link(tmp_path / "in", tmp_path / "out")
-    with pytest.raises(InputError, match="would replace the input"):
-        check_outputs([tmp_path / "out"], [tmp_path / "in"])
+def test_output_never_replaces_an_input(tmp_path, monkeypatch, run, link):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.csv").write_text(CLEAN, "utf-8")
+    link(tmp_path / "in.csv", tmp_path / "out.json")
+    error = run("solve in.csv --label y --group sex --gamma 1 --out out.json", 2).err
+    assert "out.json" in error
+    assert "in.csv" in error
+    assert (tmp_path / "in.csv").read_text("utf-8") == CLEAN
 
 
 def test_a_failed_folder_goes_even_while_a_worker_still_writes(tmp_path, monkeypatch):
