@@ -109,14 +109,21 @@ def test_an_objective_that_tells_collinear_coefficients_apart_is_respected():
     assert model.coef[2] == pytest.approx(2, abs=1e-5)
 
 
+def conflict(error):
+    """The labels of the constraints that an error names."""
+    labels = ["debt >= 0", "scores in [0, 1]", *(f"problem.constraints[{k}]" for k in range(3))]
+    return {label for label in labels if label in str(error)}
+
+
 def test_conflicts_are_named():
     p = ff.formulate(TABLE, A, y, hypothesis=ff.Linear(coef_bounds={"debt": (0, None)}))
     for constraint, named in [
-        (p.coef[0] <= -0.01, r"debt >= 0; problem.constraints\[1\]\."),
-        (p.coef[0] >= 0.5, r"problem.constraints\[1\]; scores in \[0, 1\]\."),
+        (p.coef[0] <= -0.01, {"debt >= 0", "problem.constraints[1]"}),
+        (p.coef[0] >= 0.5, {"problem.constraints[1]", "scores in [0, 1]"}),
     ]:
-        with pytest.raises(ff.InfeasibleError, match=f"together: {named}"):
+        with pytest.raises(ff.InfeasibleError) as caught:
             p.solve(cp.Problem(cp.Minimize(p.loss), [p.mean_score() <= 0.9, constraint]))
+        assert conflict(caught.value) == named
 
 
 def test_a_tiny_objective_gives_the_same_model_and_scaled_prices():
@@ -132,21 +139,21 @@ def test_a_tiny_objective_gives_the_same_model_and_scaled_prices():
 
 def test_bad_problems_are_refused():
     p, whole = ff.formulate(TABLE, A, y), cp.Variable(integer=True)
-    with pytest.raises(ff.InputError, match="linear class only"):
+    with pytest.raises(ff.InputError, match=r"formulate.*linear"):
         ff.formulate(TABLE, A, y, hypothesis="logistic")
     for problem, message in [
-        (p.loss, "Pass a cvxpy Problem"),
-        (cp.Problem(cp.Maximize(p.loss)), "not convex"),
+        (p.loss, r"cp\.Problem"),
+        (cp.Problem(cp.Maximize(p.loss)), "convex"),
         (cp.Problem(cp.Minimize(p.loss + cp.Variable())), "unbounded"),
-        (cp.Problem(cp.Minimize(p.loss), [p.gaps <= cp.Parameter()]), "no value"),
+        (cp.Problem(cp.Minimize(p.loss), [p.gaps <= cp.Parameter()]), "Parameter"),
     ]:
         with pytest.raises(ff.InputError, match=message):
             p.solve(problem)
-    with pytest.raises(ff.InputError, match="'nosuch' is not installed"):
+    with pytest.raises(ff.InputError, match="solver='nosuch'"):
         p.solve(cp.Problem(cp.Minimize(p.loss)), solver="nosuch")
-    with pytest.raises(ff.InputError, match="OSQP cannot take"):
+    with pytest.raises(ff.InputError, match=r"OSQP.*cone"):
         p.solve(cp.Problem(cp.Minimize(p.loss), [cp.norm(p.coef) <= 1]), solver="OSQP")
-    with pytest.raises(ff.InputError, match="With integers, keep the problem linear"):
+    with pytest.raises(ff.InputError, match=r"HIGHS.*integer"):
         p.solve(cp.Problem(cp.Minimize(p.loss), [p.coef[0] == whole]), solver="HIGHS")
 
 
@@ -174,9 +181,9 @@ def test_integer_programs_without_an_answer_are_told_apart():
     spare = p.mean_score() <= 0.9
     with pytest.raises(ff.InputError, match="unbounded"):
         p.solve(cp.Problem(cp.Maximize(staff), [spare, staff >= p.mean_score()]))
-    named = r"together: problem.constraints\[1\]; problem.constraints\[2\]\. "
-    with pytest.raises(ff.InfeasibleError, match=named):
+    with pytest.raises(ff.InfeasibleError) as caught:
         p.solve(cp.Problem(cp.Maximize(staff), [spare, staff >= 0.2, staff <= 0.8]))
+    assert conflict(caught.value) == {"problem.constraints[1]", "problem.constraints[2]"}
 
 
 @pytest.mark.parametrize("loss_per_default", [0.3, 5])

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import fairfront as ff
-from fairfront.data import parts
 
 X, A, Y, _ = ff.datasets.make_synthetic(300, 3)
 BOTH = pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
@@ -15,6 +14,10 @@ BOTH = pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
 
 def scores(X=X, A=A, y=Y, **options):
     return ff.solve_gamma_fair(X, A, y, 0, **options).model.predict_score(X)
+
+
+def codes(result):
+    return {note.code for note in result.notes}
 
 
 @cache
@@ -99,7 +102,7 @@ def test_an_extreme_value_never_gets_a_false_global_certificate(placeholder, sco
     mild, extreme = X.copy(), X.copy()
     mild[row, 0], extreme[row, 0] = 100, placeholder
     if scope is None:
-        with pytest.raises(ff.InputError, match=r"'x0' has a range .* Mark a placeholder"):
+        with pytest.raises(ff.InputError, match=r"'x0'.*range.*placeholder"):
             ff.solve_gamma_fair(extreme, A, Y, 1, hypothesis="logistic")
         return
     expected, result = (
@@ -107,7 +110,7 @@ def test_an_extreme_value_never_gets_a_false_global_certificate(placeholder, sco
     )
     assert result.loss == pytest.approx(expected.loss, abs=1e-8)
     assert result.certificate.scope == scope
-    assert any("nothing global" in note for note in result.notes) == (scope == "local")
+    assert ("extreme_values" in codes(result)) == (scope == "local")
 
 
 def test_extreme_values_are_refused_when_they_outnumber_the_others_or_weigh_little():
@@ -117,7 +120,7 @@ def test_extreme_values_are_refused_when_they_outnumber_the_others_or_weigh_litt
     many[rows, 0] = np.linspace(1e11, 2e11, 20)
     light[rows[0], 0], weight[rows[0]] = 1e11, 1e-4
     for features, weights in ((many, None), (light, weight)):
-        with pytest.raises(ff.InputError, match="'x0' has a range"):
+        with pytest.raises(ff.InputError, match=r"'x0'.*range"):
             ff.solve_gamma_fair(features, A, Y, 1, hypothesis="logistic", sample_weight=weights)
 
 
@@ -129,7 +132,7 @@ def test_an_extreme_difference_of_ordinary_columns_is_never_certified_globally(u
     features = np.column_stack([X[:, 1], start, end])
     result = ff.solve_gamma_fair(features, A, Y, 1, hypothesis="logistic", gain="absolute")
     assert result.certificate.scope == scope
-    warned = [note for note in result.notes if "combination" in note]
+    warned = [note for note in result.notes if note.code == "extreme_values"]
     assert ["'x1'" in note and "'x2'" in note for note in warned] == [True] * (scope == "local")
 
 
@@ -156,7 +159,7 @@ def test_vanishing_weights_count_as_rows_of_no_influence():
 def test_the_number_of_parts_changes_nothing(hypothesis, monkeypatch):
     wide = np.column_stack([X, FLAG, np.arange(300) // 100, np.arange(300) >= 290])
     expected = scores(wide, hypothesis=hypothesis)
-    monkeypatch.setattr(parts, "PART_ROWS", 50)
+    monkeypatch.setattr("fairfront.data.parts.PART_ROWS", 50)
     np.testing.assert_allclose(scores(wide, hypothesis=hypothesis), expected, atol=1e-6)
 
 
@@ -176,7 +179,7 @@ def test_separable_data_gives_a_finite_model_and_a_note():
     result = ff.solve_gamma_fair(X, A, y, 0.1, hypothesis="logistic")
     assert np.isfinite(result.model.coef).all()
     np.testing.assert_array_equal(result.model.predict_score(X) > 0.5, y)
-    assert any("separate the labels" in note for note in result.notes)
+    assert "separated" in codes(result)
 
 
 @BOTH
@@ -184,7 +187,7 @@ def test_more_columns_than_rows_gives_a_finite_model_and_a_note(hypothesis):
     wide = np.random.default_rng(0).normal(size=(30, 80))
     result = ff.solve_gamma_fair(wide, A[:30], Y[:30], 0.1, hypothesis=hypothesis)
     np.testing.assert_allclose(result.model.predict_score(wide), Y[:30], atol=1e-5)
-    assert any("as many independent columns as rows" in note for note in result.notes)
+    assert "too_many_columns" in codes(result)
 
 
 def spoil(values, value, row=7):
@@ -199,51 +202,51 @@ SHARES = np.column_stack([A, 1 - A]).astype(float)
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"X": spoil(X, np.nan)}, "X is missing or infinite at row 7, column 0"),
-        ({"X": pd.DataFrame(spoil(X, np.inf))}, "'0' of X is infinite at row 7"),
-        ({"X": np.ma.masked_greater(X, 2)}, "X is missing"),
-        ({"X": np.full((300, 1), "a")}, "X is not numeric"),
-        ({"X": X + 1j}, "X is not numeric"),
-        ({"X": X[:, :, None]}, "X has shape"),
-        ({"X": np.broadcast_to(0.0, (300, 10**7))}, "limit is 2,000"),
+        ({"X": spoil(X, np.nan)}, r"\bX\b.*missing.*row 7\b.*column 0"),
+        ({"X": pd.DataFrame(spoil(X, np.inf))}, r"'0'.*\bX\b.*infinite.*row 7\b"),
+        ({"X": np.ma.masked_greater(X, 2)}, r"\bX\b.*missing.*row 16\b"),
+        ({"X": np.full((300, 1), "a")}, r"\bX\b.*'a'.*row 0"),
+        ({"X": X + 1j}, r"\bX\b.*complex128"),
+        ({"X": X[:, :, None]}, r"\bX\b.*\(300, 3, 1\)"),
+        ({"X": np.broadcast_to(0.0, (300, 10**7))}, r"10,000,000.*\b2,000"),
         ({"X": X[:0], "A": A[:0], "y": Y[:0]}, "no rows"),
-        ({"A": spoil(A, None)}, "A is missing at row 7"),
-        ({"A": ["a", np.nan] * 150}, "A is missing at row 1"),
-        ({"A": spoil(A, np.inf)}, "A is infinite at row 7"),
-        ({"A": pd.Series([[0], [1]] * 150)}, "A holds lists"),
-        ({"pos_label": np.array([0, 1])}, "not in y"),
-        ({"A": np.zeros(300)}, "one group only"),
-        ({"A": X[:, 0]}, "limit is 100 groups.*bin it"),
-        ({"A": A[1:]}, "X has 300, A has 299"),
-        ({"A": pd.Series(A), "y": pd.Series(Y)[::-1]}, "indexes of A and y disagree"),
-        ({"A": ff.GroupProbabilities(SHARES * 0.9)}, "do not sum to 1 at row 0"),
-        ({"A": ff.GroupProbabilities(2 * SHARES - 0.5)}, "negative probability"),
-        ({"y": spoil(Y, np.nan)}, "y is missing at row 7"),
-        ({"y": spoil(Y, 2)}, "two labels, but holds 3"),
-        ({"y": X[:, 0]}, "cut it at a threshold"),
-        ({"y": np.ones(300)}, "both classes"),
-        ({"y": Y + 1}, "Name it with pos_label"),
-        ({"y": Y * A}, "Group 0 of A has no positives"),
-        ({"y": Y | A, "notion": "equalized_odds"}, "Group 1 of A has no negatives"),
-        ({"y": np.column_stack([Y, Y])}, "y has 2 columns"),
-        ({"pos_label": "yes"}, "not in y"),
-        ({"sample_weight": spoil(np.ones(300), -1)}, "negative at row 7"),
-        ({"sample_weight": spoil(np.ones(300), np.nan)}, "missing or infinite at row 7"),
-        ({"sample_weight": np.zeros(300)}, "zero in every row"),
+        ({"A": spoil(A, None)}, r"\bA\b.*missing.*row 7\b"),
+        ({"A": ["a", np.nan] * 150}, r"\bA\b.*missing.*row 1\b"),
+        ({"A": spoil(A, np.inf)}, r"\bA\b.*infinite.*row 7\b"),
+        ({"A": pd.Series([[0], [1]] * 150)}, r"\bA\b.*list"),
+        ({"pos_label": np.array([0, 1])}, r"pos_label=array.*\by\b"),
+        ({"A": np.zeros(300)}, r"\bA\b.*group.*\b0\.0"),
+        ({"A": X[:, 0]}, r"\bA\b.*\b300\b.*\b100\b.*\bbin"),
+        ({"A": A[1:]}, r"\bX\b\D*300\b.*\bA\b\D*299"),
+        ({"A": pd.Series(A), "y": pd.Series(Y)[::-1]}, r"index.*\bA\b.*\by\b"),
+        ({"A": ff.GroupProbabilities(SHARES * 0.9)}, r"\bA\b.*sum.*row 0"),
+        ({"A": ff.GroupProbabilities(2 * SHARES - 0.5)}, r"\bA\b.*negative.*row 0"),
+        ({"y": spoil(Y, np.nan)}, r"\by\b.*missing.*row 7\b"),
+        ({"y": spoil(Y, 2)}, r"\by\b.*\b3\b.*0\.0, 1\.0, 2\.0"),
+        ({"y": X[:, 0]}, r"\by\b.*\b300\b.*threshold"),
+        ({"y": np.ones(300)}, r"\by\b.*\b1\b.*\b1\.0.*both"),
+        ({"y": Y + 1}, r"\by\b.*1, 2.*pos_label"),
+        ({"y": Y * A}, r"\b0\b.*\bA\b.*y = 1.*equal_opportunity"),
+        ({"y": Y | A, "notion": "equalized_odds"}, r"\b1\b.*\bA\b.*y = 0.*equalized_odds"),
+        ({"y": np.column_stack([Y, Y])}, r"\by\b.*\b2 columns"),
+        ({"pos_label": "yes"}, r"pos_label='yes'.*\by\b"),
+        ({"sample_weight": spoil(np.ones(300), -1)}, r"sample_weight.*negative.*row 7\b"),
+        ({"sample_weight": spoil(np.ones(300), np.nan)}, r"sample_weight.*missing.*row 7\b"),
+        ({"sample_weight": np.zeros(300)}, "sample_weight.*zero"),
         ({"gamma": -0.1}, "gamma=-0.1"),
         ({"gamma": np.nan}, "gamma=nan"),
         ({"gamma": "0.1"}, "gamma='0.1'"),
         ({"hypothesis": "forest"}, "hypothesis='forest'"),
-        ({"hypothesis": ff.Mixture()}, r"Mixture needs scores in \[0, 1\]"),
-        ({"loss": "log"}, "does not go with log loss"),
-        ({"loss": "zero_one"}, "only by compare"),
+        ({"hypothesis": ff.Mixture()}, r"'x0'.*Mixture.*\[0, 1\]"),
+        ({"loss": "log"}, r"linear.*\blog\b.*loss='squared'"),
+        ({"loss": "zero_one"}, "0/1.*compare"),
         ({"loss": "hinge"}, "loss='hinge'"),
         ({"notion": "parity"}, "notion='parity'"),
         ({"gain": "net"}, "gain='net'"),
-        ({"gain": "directed", "notion": "equalized_odds"}, "needs a single gap"),
+        ({"gain": "directed", "notion": "equalized_odds"}, "gain='directed'.*gain='absolute'"),
         ({"tol": 0}, "tol=0"),
         ({"solver": "GUROBI"}, "solver='GUROBI'"),
-        ({"solver": "OSQP", "hypothesis": ff.Linear(max_norm=1)}, "cannot take the cone"),
+        ({"solver": "OSQP", "hypothesis": ff.Linear(max_norm=1)}, "solver='OSQP'.*max_norm"),
         ({"progress": "yes"}, "progress='yes'"),
     ],
 )
@@ -272,7 +275,7 @@ def test_bad_options_are_refused(make):
 
 def test_tabular_refuses_continuous_columns():
     X, A, y, _ = ff.datasets.make_synthetic(11_000, 1)
-    with pytest.raises(ff.InputError, match="Bin continuous columns"):
+    with pytest.raises(ff.InputError, match=r"11,000.*Tabular.*10,000"):
         ff.solve_gamma_fair(X, A, y, 0.1, hypothesis=ff.Tabular())
 
 
@@ -283,13 +286,13 @@ def test_prediction_matches_columns_by_name_and_checks_groups():
     expected = np.column_stack([X, A == 0, A == 1]) @ model.coef + model.intercept
     shuffled = table[["c", "a", "b"]].assign(name="x")
     np.testing.assert_allclose(model.predict_score(shuffled, A), expected, atol=1e-7)
-    with pytest.warns(UserWarning, match="outside its training range"):
+    with pytest.warns(UserWarning, match=r"'[abc]'.*range"):
         assert model.predict_score(100 * X, A).max() == 1
     for given, message in [
-        ((table[["a", "c"]], A), r"lacks the column\(s\) 'b'"),
-        ((X[:, :2], A), "fitted on 3"),
-        ((table,), "Pass A"),
-        ((table, A + 1), "holds 2, which the model was not fitted on"),
+        ((table[["a", "c"]], A), r"\bX\b.*'b'"),
+        ((X[:, :2], A), r"\bX\b.*\b2\b.*\b3\b"),
+        ((table,), r"group.*\bA\b"),
+        ((table, A + 1), r"\bA\b.*\b2\b.*0, 1"),
     ]:
         with pytest.raises(ff.InputError, match=message):
             model.predict_score(*given)

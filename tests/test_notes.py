@@ -18,6 +18,12 @@ from fairfront.report._words import plain
 X, A, y, BAYES = ff.datasets.make_synthetic(300, 3)
 PEOPLE = "--label repaid --group sex"
 PYTHON = re.compile(r"\b[XAy]\b(?! [a-zγ])|of [XA]\b|pandas|\w=|sample_weight|solve_gamma_fair")
+TABLE = flag(Option("X"))
+
+
+def squashed(text):
+    """Without white space, so that it does not matter where lines are wrapped."""
+    return "".join(text.split())
 
 
 def by_code(notes):
@@ -28,14 +34,22 @@ def test_each_face_words_an_option():
     how = {"limit": Option("max_norm", 2), "kind": Option("hypothesis", "logistic")}
     message = Message("{X} is wide. {kind} takes {limit}{hint}.", **how, hint=Hint(", in Python"))
     assert message == "X is wide. hypothesis='logistic' takes max_norm=2, in Python."
-    assert message.worded(flag) == "The table is wide. --class logistic takes --max-norm 2."
-    assert message.worded(plain).startswith("The table is wide. A logistic model takes a limit")
+    assert (
+        message.worded(flag)
+        == f"{TABLE.capitalize()} is wide. --class logistic takes --max-norm 2."
+    )
+    table, limit, kind = (plain(option) for option in (Option("X"), *how.values()))
+    assert (
+        message.worded(plain) == f"{table.capitalize()} is wide. {kind.capitalize()} takes {limit}."
+    )
+    assert "logistic" in kind
+    assert not re.search(r"\bX\b|max_norm|hypothesis", f"{TABLE} {table} {limit} {kind}")
 
 
 @pytest.mark.parametrize("name", ["{X}", "gamma=1", "of X has", "Warning: {0", "or set max_norm"])
 def test_users_text_is_never_reworded(name):
     note = Note("code", "{name} in {X}", name=name).about("After")
-    assert note.worded(flag) == f"After: {name} in the table"
+    assert note.worded(flag) == f"After: {name} in {TABLE}"
     assert (note.level, note.fields) == ("information", {"name": name, "about": "After"})
 
 
@@ -44,7 +58,7 @@ def test_notes_and_errors_survive_pickling():
     copy = pickle.loads(pickle.dumps(note))
     assert (copy, vars(copy)) == ("Warning: 3 in X", vars(note))
     error = pickle.loads(pickle.dumps(ff.InputError("{n} in {X}", n=3)))
-    assert (str(error), error.message.worded(flag)) == ("3 in X", "3 in the table")
+    assert (str(error), error.message.worded(flag)) == ("3 in X", f"3 in {TABLE}")
 
 
 def test_what_can_mislead_is_a_warning_with_its_figures():
@@ -81,8 +95,11 @@ def test_a_withheld_rate_is_not_in_the_fields():
 def test_a_summary_counts_its_warnings_and_prints_them_before_other_notes():
     result = ff.evaluate((1 - BAYES).round(1), A, y, approval_rate=0.333)
     assert [note.level for note in result.notes] == ["warning", "information", "warning"]
-    heads = re.findall(r"^(\d+ warnings|Warning|Note):", repr(result), re.MULTILINE)
-    assert heads == ["2 warnings", "Warning", "Warning", "Note"]
+    summary = squashed(repr(result))
+    first, other, second = (summary.index(squashed(note)) for note in result.notes)
+    assert first < second < other
+    heading = repr(result).partition("\nWarning: ")[0].splitlines()[-1]
+    assert re.findall(r"\d+", heading) == ["2"]
 
 
 def test_json_counts_the_warnings_of_the_input_too(loans, run):
@@ -94,32 +111,39 @@ def test_json_counts_the_warnings_of_the_input_too(loans, run):
     assert found["dropped_rows"]["level"] == found["group_among_features"]["level"] == "warning"
     assert done.json["warning_count"] == done.err.count("Warning: ")
     assert done.json["notes"][0].startswith("Warning: ")
-    assert "Warning: The table holds the group, as 'copy'." in done.err
+    copied = found["group_among_features"]
+    assert copied["fields"] == {"columns": ["copy"]}
+    assert "'copy'" in copied["text"]
+    assert not PYTHON.search(copied["text"])
+    assert squashed(copied["text"]) in squashed(done.err)
 
 
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ("--group sex --gamma -1", "--gamma -1.0 is not usable"),
-        ("--group sex --threshold 0.5 --approval-rate 0.5", "--threshold and --approval-rate"),
-        ("--group id", "The group column has at least"),
-        ("--group town --gain directed", "Use --gain absolute."),
-        ("--group sex --weight nothing", "--weight is zero in every row"),
-        ("--group outcome", "of the group column has no positives (rows with the label ="),
+        ("--group sex --gamma -1", "--gamma -1.0"),
+        ("--group sex --threshold 0.5 --approval-rate 0.5", "--threshold.*--approval-rate"),
+        ("--group id", "group column.*1,500"),
+        ("--group town --gain directed", "--gain absolute"),
+        ("--group sex --weight nothing", "--weight.*zero"),
+        ("--group outcome", "'no'.*group column.*label = 'yes'"),
     ],
 )
 def test_errors_at_the_terminal_name_flags(loans, run, flags, said):
     loans.assign(nothing=0, outcome=loans["repaid"]).to_csv("more.csv", index=False)
     error = run(f"compare more.csv --label repaid --score old,true {flags}", 2).err
-    assert said in error
+    assert re.search(said, " ".join(error.split()))
     assert not PYTHON.search(error)
 
 
 def test_an_audit_names_no_argument_at_the_terminal_or_on_the_page(loans, run):
     done = run(f"audit loans.csv {PEOPLE} --score old --features income,debt --report page.html")
-    assert "2 columns of the table" in " ".join(done.out.split())
-    assert "log-odds and\n2 columns." in Path("page.html").read_text("utf-8")
-    assert "2 columns of X" in " ".join(repr(ff.audit(BAYES, X[:, :2], A, y)).split())
+    page = Path("page.html").read_text("utf-8")
+    assert "'income','debt'" in squashed(done.out)
+    assert re.search(r"\b2\s+columns", done.out)
+    assert re.search(r"\b2\s+columns", page)
+    assert not re.search(r"\bof\s+X\b", done.out + page)
+    assert re.search(r"\b2\s+columns\s+of\s+X\b", repr(ff.audit(BAYES, X[:, :2], A, y)))
 
 
 def test_a_label_that_sounds_bad_says_how_to_turn_it_round():
@@ -131,7 +155,7 @@ def test_a_label_that_sounds_bad_says_how_to_turn_it_round():
 
     (note,) = said("default")
     assert note.level == "warning"
-    assert "default = 1" in note
+    assert note.fields == {"label": "default", "positive": 1}
     assert "pos_label=0" in note
     assert said("default", pos_label=1) == said("repaid") == []
 
@@ -142,4 +166,4 @@ def test_too_many_columns_advises_max_norm_only_if_it_is_not_set(kind):
     for radius in (None, 0.1):
         result = ff.solve_gamma_fair(X, A, y, np.inf, hypothesis=kind(max_norm=radius))
         (note,) = (note for note in result.notes if note.code == "too_many_columns")
-        assert ("set max_norm" in note) == (radius is None)
+        assert ("max_norm" in note) == (radius is None)

@@ -1,5 +1,7 @@
 """An audit's alternative reads the old scores as the audit did."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,12 +22,12 @@ def test_missing_codes_and_the_range_of_points_are_kept(run, tmp_path, monkeypat
     flags = "--label y --group sex --score points --calibrate --na points=0 --drop-incomplete"
     run(f"audit t.csv {flags} --out m.json")
     predict = "predict m.json t.csv --score points --out o.csv"
-    assert "10 rows (first on line 2) with no 'points'" in run(predict, 2).err
+    assert re.search(r"\b10\b.*line 2\b.*'points'", run(predict, 2).err)
     run(f"{predict} --drop-incomplete")
     model, rest = ff.load("m.json"), table[10:]
     expected = model.predict_score(rest, scores=rest.points)
     np.testing.assert_allclose(pd.read_csv("o.csv").score, expected)
-    with pytest.raises(ff.InputError, match="code for a missing score"):
+    with pytest.raises(ff.InputError, match=r"scores.*missing.*row 0\b.*\b10\b"):
         model.predict_score(table, scores=table.points)
-    with pytest.warns(UserWarning, match="old score.* outside its training range"):
+    with pytest.warns(UserWarning, match=r"old score.*range"):
         model.predict_score(rest, scores=rest.points / 1000)
