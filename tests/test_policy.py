@@ -3,6 +3,7 @@
 import contextlib
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -42,6 +43,20 @@ def ratio(approved, A):
 
 def codes(policy):
     return {note.code for note in policy.notes}
+
+
+def squashed(text):
+    """Without white space, so that it does not matter where lines are wrapped."""
+    return "".join(text.split())
+
+
+def new_figure(error, *given):
+    """The one number in an error's message besides those given, which it must name too."""
+    texts = re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", str(error))
+    figures = {float(text.replace(",", "")) for text in texts}
+    assert figures >= set(given), error
+    (figure,) = figures - set(given)
+    return figure
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +194,7 @@ def test_an_approval_rate_and_a_budget_hold_together_or_are_refused(data):
     assert ratio(approved, A) >= 0.8
     with pytest.raises(ff.InfeasibleError) as caught:
         ff.solve_policy(*data, budget=1000, **options)
-    assert caught.value.message.fields["best"] == pytest.approx(X["amount"].nsmallest(600).sum())
+    assert new_figure(caught.value, 0.4, 1000) == pytest.approx(X["amount"].nsmallest(600).sum())
 
 
 def test_one_cutoff_never_overspends_on_rows_that_were_held_out(data):
@@ -238,14 +253,14 @@ def test_limits_and_exclusions_bind_the_correction_around_a_score(data):
 def test_an_unreachable_target_gives_the_best_value_which_is_then_reached(data):
     options = {"hypothesis": ff.Logistic(coef_bounds={"income": (1, 2)}, max_norm=1.2)}
     options |= {"approval_rate": 0.4}
-    with pytest.raises(ff.InfeasibleError, match="best reachable") as caught:
+    with pytest.raises(ff.InfeasibleError, match="min_ratio") as caught:
         ff.solve_policy(*data, min_ratio=0.95, **options)
-    best = caught.value.message.fields["shown"]
+    best = new_figure(caught.value, 0.95)
     assert ff.solve_policy(*data, min_ratio=best, **options).ratio == pytest.approx(best, abs=0.01)
 
 
 def test_terms_that_approve_nobody_are_named_as_the_cause(data):
-    with pytest.raises(ff.InfeasibleError, match="approves nobody"):
+    with pytest.raises(ff.InfeasibleError, match=r"nobody.*budget"):
         ff.solve_policy(*data, min_ratio=0.8, hypothesis=AROUND, cost="amount", budget=0.5)
 
 
@@ -253,9 +268,13 @@ def test_boosted_sets_its_rate_on_deployed_scores_and_nearly_holds_on_new_people
     X, A, _ = people(20_000, seed=2)
     assert boosted.decide(data[0]).sum() == 600
     assert ratio(boosted.decide(X), A) == pytest.approx(0.8, abs=0.08)
-    assert {"group_proxy", "out_of_fold_figures"} <= codes(boosted)
-    words = "by out-of-fold scores. On new people it is about as likely as not"
-    assert words in " ".join(str(boosted).split())
+    assert {"group_proxy", "out_of_fold_figures", "no_confidence"} <= codes(boosted)
+    # What the summary promises of new people, apart from its notes.
+    summary = squashed(str(boosted))
+    for note in boosted.notes:
+        summary = summary.replace(squashed(note), "")
+    assert "out-of-fold" in summary
+    assert squashed("as likely as not") in summary
 
 
 def test_confidence_leaves_a_margin_that_holds_on_new_people():
@@ -272,17 +291,17 @@ def test_confidence_leaves_a_margin_that_holds_on_new_people():
 
 def test_too_few_rows_say_how_many_would_do():
     options = {"min_ratio": 0.9, "hypothesis": AROUND, "approval_rate": 0.4, "confidence": 0.95}
-    with pytest.raises(ff.InfeasibleError, match="300 rows are too few") as caught:
+    with pytest.raises(ff.InfeasibleError, match="confidence") as caught:
         ff.solve_policy(*people(300), **options)
     # At parity the slack is 0.04, with a variance of 0.87 over the held-out 40% of the rows.
-    needed = caught.value.message.fields["rows_needed"]
+    needed = new_figure(caught.value, 300, 0.9, 0.95)
     assert needed == pytest.approx((1.645 + 1.282) ** 2 * 0.87 / 0.04**2 / 0.4, rel=0.35)
 
 
 def test_the_rows_said_to_be_needed_mostly_pass_every_pair_of_many_groups():
     parity, even = Parity.of_ratio(0.8), np.full((1, 5), 0.5)
     error = too_few_rows(parity, 0.95, even, np.full(5, 20.0), 100)
-    rows = np.full(5, error.message.fields["rows_needed"] // 5)
+    rows = np.full(5, int(new_figure(error, 100, 0.8, 0.95)) // 5)
     drawn = np.random.default_rng(0).binomial(rows, 0.5, (200, 5)) / rows
     means = (Means(rate, np.diag(rate * (1 - rate) / rows), rows) for rate in drawn)
     assert 0.75 < np.mean([parity.least_slack(own, 5, 0.95) >= 0 for own in means]) < 0.95
@@ -291,11 +310,11 @@ def test_the_rows_said_to_be_needed_mostly_pass_every_pair_of_many_groups():
 def test_a_handful_of_rows_is_blamed_on_their_number_not_on_the_target():
     options = {"min_ratio": 0.8, "hypothesis": AROUND, "approval_rate": 0.5, "confidence": 0.95}
     for seed in range(4):
-        with pytest.raises(ff.InfeasibleError, match="30 rows are too few") as caught:
+        with pytest.raises(ff.InfeasibleError, match="confidence") as caught:
             ff.solve_policy(*people(30, seed=seed), **options)
         # At parity the slack is 0.1, with a variance of 0.82 over the held-out rows.
         needed = (1.645 + 1.282) ** 2 * 0.82 / 0.1**2 / 0.4
-        assert caught.value.message.fields["rows_needed"] == pytest.approx(needed, rel=0.35)
+        assert new_figure(caught.value, 30, 0.8, 0.95) == pytest.approx(needed, rel=0.35)
 
 
 def test_gamma_chooses_the_most_valuable_rule_that_none_disqualifies(data):
@@ -319,7 +338,10 @@ def test_tied_rows_are_decided_alike_and_a_shortfall_is_a_warning():
     assert found.upper_bound == pytest.approx((40 * 0.8 + 20 * 0.2) / 120)
     capped = ff.solve_policy(X, A, y, min_ratio=0.8, hypothesis=AROUND, cost=1, budget=60)
     assert np.array_equal(capped.decide(X), s == 0.9)
-    assert "Only 66.7% of the budget" in str(capped)
+    (tie,) = (note for note in capped.notes if note.code == "ties_at_cut")
+    assert (tie.level, tie.fields["spent"]) == ("warning", pytest.approx(40 / 60))
+    assert f"{40 / 60:.1%}" in tie
+    assert squashed(tie) in squashed(str(capped))
 
 
 def test_a_correction_breaks_ties_in_a_coarse_score(data):
@@ -378,7 +400,10 @@ def test_cheap_ways_to_a_target_draw_a_warning_that_comes_first(target, code, da
     X = data[0][["income", "s"]]
     found = ff.solve_policy(X, *data[1:], hypothesis=AROUND, **target)
     assert code in codes(found) - codes(policy)
-    assert str(found).index("Warning") < str(found).index("1,500 people")
+    (note,) = (note for note in found.notes if note.code == code)
+    summary = squashed(str(found))
+    assert note.level == "warning"
+    assert summary.index(squashed(note)) < summary.index(f"{len(X):,}")
 
 
 def test_a_budget_that_only_fairer_rules_can_meet_is_met(data):
@@ -392,19 +417,20 @@ def test_a_budget_that_only_fairer_rules_can_meet_is_met(data):
     assert X.amount[found.decide(X)].sum() <= budget
     assert found.value == pytest.approx(free.value, rel=0.01)
     assert found.baseline.spending * len(X) <= budget
-    with pytest.raises(ff.InfeasibleError, match="least spending found") as caught:
+    with pytest.raises(ff.InfeasibleError, match=r"approval_rate.*budget") as caught:
         ff.solve_policy(X, A, y, budget=budget / 10, **options)
-    assert caught.value.message.fields["best"] < budget
+    assert new_figure(caught.value, 0.3, budget / 10) < budget
 
 
 def test_a_correction_cannot_meet_the_terms_by_clipping_scores_into_a_tie(data):
     X, A, y = data
     options = {"hypothesis": ff.Around("s", max_norm=0.5), "max_gap": 0.02, "approval_rate": 0.6}
-    with pytest.raises(ff.InfeasibleError, match="best reachable"):
+    with pytest.raises(ff.InfeasibleError, match="max_gap") as caught:
         ff.solve_policy(X, A, y, **options)
-    with pytest.raises(ff.InfeasibleError, match="least spending found") as caught:
+    assert new_figure(caught.value, 0.02) > 0.02
+    with pytest.raises(ff.InfeasibleError, match=r"approval_rate.*budget") as caught:
         ff.solve_policy(X, A, y, cost="amount", budget=1500, **options)
-    assert caught.value.message.fields["best"] == pytest.approx(X.amount.nsmallest(900).sum())
+    assert new_figure(caught.value, 0.6, 1500) == pytest.approx(X.amount.nsmallest(900).sum())
 
 
 def test_policies_load_whole_and_without_a_solver(policy, boosted, data, tmp_path):
@@ -433,14 +459,14 @@ def test_a_saved_path_that_is_cut_short_is_refused(policy, tmp_path):
     document = json.loads(path.read_text(encoding="utf-8"))
     document["content"]["path"]["value"].pop()
     path.write_text(json.dumps(document))
-    with pytest.raises(ff.InputError, match="differ in length"):
+    with pytest.raises(ff.InputError, match=r"policy\.json.*policy\.path.*length"):
         ff.load(path)
 
 
 def test_a_missing_payoff_on_a_new_row_is_never_filled_in(data):
     X = data[0]
     found = ff.solve_policy(*data, min_ratio=0.8, hypothesis=AROUND, payoffs=("amount", -5))
-    with pytest.raises(ff.InputError, match="'amount' is missing"):
+    with pytest.raises(ff.InputError, match=r"'amount'.*missing.*row 3\b"):
         found.decide(X.assign(amount=X["amount"].mask(X.index == 3)))
 
 
@@ -448,25 +474,25 @@ def test_an_unusable_cost_on_a_new_row_is_refused_whatever_its_name(data):
     X = data[0].rename(columns={"amount": "{k}"})
     found = ff.solve_policy(X, *data[1:], min_ratio=0.8, hypothesis=AROUND, cost="{k}", budget=2e3)
     for value, fault in ((-5.0, "negative"), (np.nan, "missing")):
-        with pytest.raises(ff.InputError, match=rf"'\{{k\}}' is {fault} at row 3"):
+        with pytest.raises(ff.InputError, match=rf"'\{{k\}}'.*{fault}.*row 3\b"):
             found.decide(X.assign(**{"{k}": X["{k}"].mask(X.index == 3, value)}))
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"min_ratio": None}, "Give one target"),
-        ({"max_gap": 0.1}, "Give one target"),
-        ({"min_ratio": 80}, "min_ratio=80 is not usable"),
-        ({"min_ratio": None, "gamma": 0.1}, "no scaling of their own"),
-        ({"confidence": 95}, "confidence=95 is not usable"),
-        ({"approval_rate": 70}, "approval_rate=70 is not usable"),
-        ({"payoffs": (1, np.nan)}, "payoffs=.* is not usable"),
-        ({"payoffs": ("amonut", -1)}, "Did you mean 'amount'"),
-        ({"budget": 5}, "go together"),
-        ({"cost": "income", "budget": 5}, "Costs must be 0 or more"),
-        ({"hypothesis": ff.Tabular()}, "never reads the group"),
-        ({"hypothesis": "logistic", "payoffs": (-1, 1)}, "no reason to approve"),
+        ({"min_ratio": None}, "min_ratio.*max_gap.*gamma"),
+        ({"max_gap": 0.1}, "min_ratio.*max_gap.*gamma"),
+        ({"min_ratio": 80}, "min_ratio=80"),
+        ({"min_ratio": None, "gamma": 0.1}, "gamma.*scaling.*min_ratio"),
+        ({"confidence": 95}, "confidence=95"),
+        ({"approval_rate": 70}, "approval_rate=70"),
+        ({"payoffs": (1, np.nan)}, r"payoffs=\(1, nan\)"),
+        ({"payoffs": ("amonut", -1)}, "'amonut'.*'amount'"),
+        ({"budget": 5}, "cost.*budget"),
+        ({"cost": "income", "budget": 5}, r"cost='income'.*-\d"),
+        ({"hypothesis": ff.Tabular()}, "group.*tabular"),
+        ({"hypothesis": "logistic", "payoffs": (-1, 1)}, "payoffs.*pos_label"),
         ({"validation": (1, 2)}, r"\(X, A, y\)"),
         ({"validation": (people(50)[0], *people(50, 3)[1:])}, "validation.*'c'"),
     ],

@@ -1,6 +1,7 @@
 """The command ``policy`` gives what the library gives for the same table."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -54,24 +55,30 @@ def test_the_command_allocates_a_budget_as_the_library_does(run, tmp_path):
     assert record["value"] == pytest.approx(expected.value)
     assert record["validation"]["ratio"] == pytest.approx(rates.min() / rates.max())
     assert [group["group"] for group in record["by_group"]] == ["F", "M"]
+    assert {"no_confidence", "group_proxy"} <= {note["code"] for note in record["note_details"]}
     assert "--confidence 0.95" in " ".join(text.split())
-    assert "--not-for-gap keeps columns out" in " ".join(text.split())
-    assert "this policy" in text
-    assert "of sex = F and" in " ".join(str(ff.load("policy.json")).split())
+    assert "--not-for-gap" in text
+    # The table of the path labels the chosen rule's row.
+    assert re.search(rf"[a-z] +{expected.ratio:.3f} +{expected.gap:.3f} ", text)
+    assert "sex = F" in " ".join(str(ff.load("policy.json")).split())
     assert (tmp_path / "path.svg").stat().st_size
 
 
 @pytest.mark.parametrize(
     ("arguments", "expected", "words"),
     [
-        ((), 2, "--min-ratio, such as 0.8"),
+        ((), 2, "--min-ratio.*--max-gap"),
         (("--min-ratio", "80"), 2, "--min-ratio 80"),
-        (("--min-ratio", "0.8", "--payoffs", "3"), 2, "--payoffs 3 is not usable"),
+        (("--min-ratio", "0.8", "--payoffs", "3"), 2, "--payoffs 3"),
         (("--min-ratio", "0.8", "--validation", "later.csv", "--out", "later.csv"), 2, "later.csv"),
-        (("--min-ratio", "0.97", "--confidence", "0.95", "--approval-rate", "0.3"), 3, "too few"),
+        (
+            ("--min-ratio", "0.97", "--confidence", "0.95", "--approval-rate", "0.3"),
+            3,
+            "800 .*--min-ratio 0.97.*--confidence 0.95",
+        ),
     ],
 )
 def test_failures_have_their_status_and_name_the_flag(run, arguments, expected, words):
     status, _, error = run(*arguments, "--class", "logistic")
     assert status == expected
-    assert words in error
+    assert re.search(words, error)
