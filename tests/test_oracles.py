@@ -1,5 +1,6 @@
 """The solver's numbers, against routes that share nothing with it."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -13,7 +14,7 @@ from fairfront.hypotheses.base import Problem
 from fairfront.jobs.options import Options
 from fairfront.measures.notions import Gaps
 from fairfront.programs.solvers import Solvers
-from fairfront.programs.target import Form, Target
+from fairfront.programs.target import Target
 from tests.oracles import STRATA, contrasts, log_loss, row_by_row, squared_loss
 
 X, A, Y, _ = ff.datasets.make_synthetic(400, 3)
@@ -21,10 +22,10 @@ C, ETA = contrasts(A, Y)
 C = -C  # group 1 is scored higher
 
 
-def program(hypothesis, notion="equal_opportunity"):
+def program(hypothesis, notion="equal_opportunity", solver=None):
     options, sample = Options.read(hypothesis, None, notion), read_sample(X, A, Y)
     gaps = Gaps.checked(notion, sample.census)
-    made = options.hypothesis.start(Problem(sample, gaps, options.loss, Solvers(None), 1e-4))
+    made = options.hypothesis.start(Problem(sample, gaps, options.loss, Solvers(solver), 1e-4))
     made.baseline()
     return made
 
@@ -87,7 +88,7 @@ def test_a_mixture_that_cannot_balance_gives_its_least_imbalanced_member():
     scores = np.column_stack([expit(X[:, 0] - X[:, 1]), expit(X[:, 0] / 3)])
     result = ff.solve_gamma_fair(scores, A, Y, 0, hypothesis=ff.Mixture())
     assert result.imbalance == pytest.approx((C @ scores).min(), abs=1e-6)
-    assert "out of this class's reach" in result.notes[0]
+    assert result.notes[0].code == "balance_out_of_reach"
 
 
 @pytest.mark.parametrize("use_group", ["intercept", "interactions"])
@@ -186,11 +187,24 @@ def test_weighted_and_constrained_programs_agree(hypothesis, notion):
     assert weighted.loss == pytest.approx(constrained.loss + moved, abs=2e-8)
 
 
-def test_every_program_is_dpp():
-    linear, logistic = program("linear"), program(ff.Logistic(max_norm=2))
-    for form in Form:
-        assert linear._program.state(form).problem.is_dpp()
-        assert logistic._landscape._steps.state(logistic.gaps, form).problem.is_dpp()
+@pytest.mark.parametrize(
+    "hypothesis", ["linear", ff.Logistic(max_norm=2)], ids=["linear", "logistic"]
+)
+def test_every_program_is_dpp(hypothesis, monkeypatch):
+    compiled, compile_problem = {}, cp.Problem.get_problem_data
+
+    def record(problem, *args, **kwargs):
+        compiled[id(problem)] = problem
+        return compile_problem(problem, *args, **kwargs)
+
+    monkeypatch.setattr(cp.Problem, "get_problem_data", record)
+    made = program(hypothesis, solver="CLARABEL")
+    # The most accurate, the weighted, the constrained and the balanced program.
+    for target in (Target(), Target(multiplier=0.01), Target(0.02, 100.0), Target(0.0, 100.0)):
+        compiled.clear()
+        made.solve_all([target])
+        assert compiled
+        assert all(problem.is_dpp() for problem in compiled.values())
 
 
 def test_the_envelope_lies_under_every_logistic_model():
@@ -229,7 +243,7 @@ def test_solvers_agree(hypothesis, solver):
     ours = ff.trace_frontier(X, A, Y, 4, hypothesis=hypothesis, gain="absolute")
     theirs = ff.trace_frontier(X, A, Y, 4, hypothesis=hypothesis, gain="absolute", solver=solver)
     np.testing.assert_allclose(theirs.to_frame()["loss"], ours.to_frame()["loss"], atol=1e-8)
-    assert not any("solved again" in note for note in theirs.notes)
+    assert "solved_again" not in {note.code for note in theirs.notes}
 
 
 @pytest.mark.parametrize(
@@ -271,7 +285,7 @@ def test_adult_by_race_and_sex_is_solved_at_the_first_attempt():
     C, eta = contrasts(A["race"] + A["sex"], y, "equalized_odds")
     assert np.abs(C @ result.model.predict_score(X)).max() < 1e-7
     assert result.eta == pytest.approx(eta)
-    assert not any("failed" in note for note in result.notes)
+    assert not {"solved_again", "failed_point"} & {note.code for note in result.notes}
 
 
 def test_adult_logistic_is_proved_globally_under_absolute_gain(adult):

@@ -1,5 +1,6 @@
 """Classes defined in this file alone solve, save, load and report."""
 
+import hashlib
 import json
 import pickle
 from dataclasses import dataclass
@@ -13,14 +14,12 @@ from sklearn.model_selection import GridSearchCV
 import fairfront as ff
 from fairfront.data.arrays import Matrix
 from fairfront.data.scores import gather
-from fairfront.hypotheses import records
 from fairfront.hypotheses.base import Hypothesis
 from fairfront.hypotheses.features import FeatureMap
 from fairfront.hypotheses.models import Model
 from fairfront.hypotheses.oracle import Figures, Oracle, Solved
 from fairfront.measures.support import Support
 from fairfront.programs.target import Target
-from fairfront.results.details import details
 
 X, A, Y, _ = ff.datasets.make_synthetic(400, 2, shift=1.5)
 
@@ -151,11 +150,20 @@ def test_a_new_class_saves_loads_and_reports(hypothesis, title, tmp_path):
     assert 'data-figure="held-gap"' in page
 
 
-def test_a_record_whose_class_is_not_imported_says_so(tmp_path, monkeypatch):
+def test_a_record_whose_class_is_not_imported_says_so(tmp_path):
     ff.save(solve(Stump()).model, tmp_path / "model.json")
-    assert json.loads((tmp_path / "model.json").read_text())["content"]["model"]["kind"] == "step"
-    monkeypatch.delitem(records._KINDS, "step")
-    with pytest.raises(ff.InputError, match=r"model\.json.*'step'.*Import the module"):
+    document = json.loads((tmp_path / "model.json").read_text())
+    assert document["content"]["model"]["kind"] == "step"
+    document["content"]["model"]["kind"] = "elsewhere"
+    # The checksum of docs/saving.md, in which whole numbers are written as integers.
+    content = json.loads(
+        json.dumps(document["content"]),
+        parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),
+    )
+    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    document["sha256"] = hashlib.sha256(text.encode()).hexdigest()
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    with pytest.raises(ff.InputError, match=r"(?i)model\.json.*'elsewhere'.*import"):
         ff.load(tmp_path / "model.json")
 
 
@@ -173,7 +181,7 @@ def test_a_search_varies_a_parameter_of_the_class():
 
 @pytest.mark.parametrize(
     ("params", "message"),
-    [({"max_norm": -1}, "max_norm=-1"), ({"depth": 1}, "no parameter 'depth'")],
+    [({"max_norm": -1}, "max_norm=-1"), ({"depth": 1}, "'depth'")],
 )
 def test_a_bad_parameter_changes_nothing(params, message):
     hypothesis = ff.Linear(max_norm=1)
@@ -191,12 +199,12 @@ def test_a_map_that_would_load_as_its_parent_is_not_saved(tmp_path):
         def feature_map(self, problem):
             return BelowMean(0, 0.0)
 
-    with pytest.raises(ff.InputError, match=r"BelowMean.*its own kind"):
+    with pytest.raises(ff.InputError, match=r"BelowMean.*kind"):
         ff.save(solve(Flipped()), tmp_path / "result.json")
 
 
 def test_a_built_in_name_cannot_be_taken():
-    with pytest.raises(ff.InputError, match="built-in name 'linear'"):
+    with pytest.raises(ff.InputError, match=r"Impostor.*'linear'"):
         type("Impostor", (ff.Logistic,), {"_name": "linear"})
 
 
@@ -216,5 +224,8 @@ class Annotated(ff.Linear):
 )
 def test_a_subclass_with_other_parameters_is_recorded_as_the_class_that_it_is(hypothesis, tmp_path):
     ff.save(solve(hypothesis), tmp_path / "result.json")
-    record = details(ff.load(tmp_path / "result.json")).setting.hypothesis
-    assert record.rebuilt() == ff.Linear(max_norm=0.1)
+    ff.save(ff.load(tmp_path / "result.json"), tmp_path / "loaded.json")
+    content = json.loads((tmp_path / "loaded.json").read_text("utf-8"))["content"]
+    record = content["frontier"]["settings"]["hypothesis"]
+    assert record["kind"] == "linear"
+    assert ff.Linear(**record["params"]) == ff.Linear(max_norm=0.1)

@@ -1,7 +1,10 @@
 """Invariants of the whole solver, over every class, notion and gain, weights and many groups."""
 
 import itertools
+import json
+import tempfile
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -187,6 +190,12 @@ def test_a_weight_is_the_row_repeated(problem):
     assert_same(replace(problem, weight=counts).solve(), repeated.solve())
 
 
+def saved(model):
+    with tempfile.TemporaryDirectory() as folder:
+        ff.save(model, path := Path(folder) / "model.json")
+        return json.loads(path.read_text("utf-8"))["content"]
+
+
 def members(problem, result, rng):
     """Scores of members of the class: mixtures of the frontier's models, disturbed."""
     models = [point.model for point in result.frontier.points]
@@ -201,14 +210,13 @@ def members(problem, result, rng):
     if problem.kind == "mixture":
         shares = np.abs(coef[:, 1:])
         return shares / shares.sum(axis=1, keepdims=True) @ problem.X.T
-    features, X = models[0].inputs.features, problem.X
+    X = problem.X
     if problem.kind == "boosted":
-        X = features.transform_training(problem.sample).blocks()[0].X.toarray()
+        X = models[0].inputs.features.transform_training(problem.sample).blocks()[0].X.toarray()
         coef[:, 1:] = coef[:, 1:].clip(*boosted_limits(*X.shape))
     if problem.kind == "around":
-        X = np.column_stack([logit(X[:, 0]), X[:, 1:]]).clip(
-            features.fences.low, features.fences.high
-        )
+        ranges = saved(models[0])["inputs"]["features"]["params"]
+        X = np.column_stack([logit(X[:, 0]), X[:, 1:]]).clip(ranges["low"], ranges["high"])
     raw = coef[:, :1] + coef[:, 1:] @ X.T
     if problem.kind == "around":
         s = problem.X[:, 0]
