@@ -25,12 +25,11 @@ import fairfront as ff
 from benchmarks import data
 from benchmarks.audit_populations import BAYES, PENALTY, POPULATIONS, score
 from benchmarks.speed import newton
-from fairfront.data.folds import make_folds
 from fairfront.data.sample import read_sample
-from fairfront.hypotheses.correction.fitting import RECIPES, Corrector
-from fairfront.jobs.audit import N_FOLDS
-from fairfront.jobs.candidates import Trial
-from fairfront.measures.notions import Gaps
+from fairfront.data.sampling import make_folds
+from fairfront.evaluation.audit import N_FOLDS
+from fairfront.evaluation.correction import RECIPES, Corrector, Trial
+from fairfront.metrics.gaps import Gaps
 
 RUNS = {1_000: 800, 20_000: 400}
 QUICK_RUNS = {1_000: 20, 20_000: 2}
@@ -99,7 +98,7 @@ def one_sample(population, models, n, run, rng):
     X, A, y, weight = population.draw(n, rng)
     A = ff.GroupProbabilities(A) if population.estimated else A
     sample = read_sample(X, A, y, sample_weight=weight)
-    gaps = Gaps.checked(population.notion, sample.census)
+    gaps = Gaps.checked(population.notion, sample.counts)
     folds = make_folds(sample, gaps.strata, N_FOLDS, seed=0)
     for coef, questions in models:
         corrector = Corrector(sample, score(coef, X), folds, gaps, ff.SquaredLoss())

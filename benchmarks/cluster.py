@@ -20,7 +20,7 @@ from scipy.special import expit
 
 import fairfront as ff
 from benchmarks.speed import peak_bytes
-from fairfront.data.rows import ON_PASS
+from fairfront.data.passes import ON_PASS
 
 WIDTH = 50
 FILE_ROWS = 200_000

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
+from fairfront.details import details
 from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
 import fairfront as ff
-from fairfront.jobs import fold_fits
-from fairfront.measures.notions import NOTIONS
-from fairfront.results.details import details
+from fairfront.evaluation import cross_validate as fold_fits
+from fairfront.metrics.gaps import NOTIONS
 
 POPULATION = 100_000
 ROWS = 1000

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from fairfront.details import details
 
 import fairfront as ff
 from benchmarks.definition import ZERO, Cells, Definition
 from benchmarks.exhaustive import Family, Models, boosted_limits, family, join, search
 from benchmarks.problems import Problem
 from fairfront.data.sample import read_sample
-from fairfront.results.details import details
 
 GAMMAS = (0.002, 0.02, 0.1, 0.4)
 POINT_COUNTS = (4, 8, 16, 32)

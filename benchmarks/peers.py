@@ -13,7 +13,7 @@ from sklearn.model_selection import StratifiedShuffleSplit
 
 from benchmarks import data, page
 from benchmarks.peer_methods import FAIRGBM_PYTHON, OURS, PEERS, PLAIN, Rows, Split, fit_grid, trace
-from fairfront.results.frontier import USUAL_GAMMAS
+from fairfront.frontier.result import USUAL_GAMMAS
 
 _SPLITS = 5
 _MOST_ROWS = 8000

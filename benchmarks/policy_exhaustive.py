@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from fairfront.details import details
 from scipy.special import expit
 
 import fairfront as ff
-from fairfront.results.details import details
 
 _ROWS = 12
 

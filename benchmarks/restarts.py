@@ -12,8 +12,9 @@ import numpy as np
 
 from benchmarks import page, problems
 from benchmarks.judge import GAMMAS, TARGET, judge
-from fairfront.data import subsample
-from fairfront.hypotheses.logistic import oracle, restarts
+from fairfront.data import sampling as subsample
+from fairfront.models import logistic as oracle
+from fairfront.models.logistic import restarts
 
 _DRAWN = 40_000
 
@@ -32,7 +33,7 @@ PATHS = {
     "400,000 rows or Dask: neither, and a subsample first": [
         *_LARGE,
         (oracle, "_MANY_ROWS", 0),
-        (subsample, "_draw", _resampled),
+        (subsample, "_hashed_share", _resampled),
     ],
 }
 

@@ -22,7 +22,7 @@ from scipy.special import expit, logit
 import fairfront as ff
 from benchmarks import page
 from benchmarks.speed import peak_bytes
-from fairfront.data.rows import ON_PASS
+from fairfront.data.passes import ON_PASS
 
 FILE_ROWS = 100_000
 FEATURES = [*(f"x{j}" for j in range(19)), "region"]

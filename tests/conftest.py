@@ -44,7 +44,7 @@ def cluster():
     with dask.config.set({f"distributed.worker.{key}": value for key, value in options.items()}):
         if method == "forkserver":
             # Imports are most of a worker's cost. Forked from one server, all workers share them.
-            preloaded = ["distributed", "fairfront.data.cluster", "fairfront.jobs.solve"]
+            preloaded = ["distributed", "fairfront.data.dask_rows", "fairfront.frontier.solve"]
             distributed.utils.get_mp_context().set_forkserver_preload(preloaded)
         with distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=scheduler

@@ -6,11 +6,11 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.hypotheses.features import Columns
 from matplotlib.figure import Figure
 from scipy.special import expit, logit
 
 import fairfront as ff
-from fairfront.hypotheses.features import Columns
 from tests.oracles import contrasts, squared_loss
 
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy import sparse as sp
-
 from fairfront.data.arrays import Matrix
+from scipy import sparse as sp
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

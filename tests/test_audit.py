@@ -9,12 +9,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.hypotheses.correction.fitting import Corrector
+from fairfront.results.details import details
 from scipy import sparse as sp
 from scipy.special import expit, logit
 
 import fairfront as ff
-from fairfront.hypotheses.correction.fitting import Corrector
-from fairfront.results.details import details
 from tests import oracles
 
 N = 3000

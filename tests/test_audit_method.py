@@ -5,18 +5,18 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 import pytest
-from scipy import stats
-from scipy.special import expit, logit
-
-import fairfront as ff
 from fairfront.data.folds import make_folds
-from fairfront.data.sample import read_sample
 from fairfront.disqualification.held_out import PairedComparison
 from fairfront.hypotheses.correction.fitting import Corrector, Recipe
 from fairfront.jobs.candidates import Trial
 from fairfront.measures.notions import Gaps
 from fairfront.measures.paired import PairedMeans, paired_means
 from fairfront.measures.uncertainty import Estimate
+from scipy import stats
+from scipy.special import expit, logit
+
+import fairfront as ff
+from fairfront.data.sample import read_sample
 from tests import oracles
 
 

@@ -4,13 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
+from fairfront.jobs.before_after import before_after
+from fairfront.results.details import details
 from scipy import stats
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 import fairfront as ff
-from fairfront.jobs.before_after import before_after
-from fairfront.results.details import details
 
 X, A, y, SCORES = ff.datasets.make_synthetic(4000)
 

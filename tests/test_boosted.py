@@ -9,6 +9,9 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.hypotheses.boosted.monotone import slack
+from fairfront.hypotheses.learners.fitted import Estimates
+from fairfront.hypotheses.models import training_scores
 from scipy import sparse as sp
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
@@ -17,9 +20,6 @@ import fairfront as ff
 from benchmarks.exhaustive import boosted_limits
 from fairfront.data import drawing
 from fairfront.data.sample import read_sample
-from fairfront.hypotheses.boosted.monotone import slack
-from fairfront.hypotheses.learners.fitted import Estimates
-from fairfront.hypotheses.models import training_scores
 from tests.oracles import contrasts, squared_loss
 
 OPTIONS = {"hypothesis": "boosted", "gain": "absolute"}

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.measures.calibration import Calibration, calibrate
 from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 import fairfront as ff
-from fairfront.measures.calibration import Calibration, calibrate
 
 X, A, y, TRUE = ff.datasets.make_synthetic(6000, 3)
 POINTS = (600 + 30 * logit(TRUE)).round()

@@ -5,14 +5,14 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.data.folds import make_folds
+from fairfront.data.scores import read_people
 from matplotlib.figure import Figure
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import fairfront as ff
-from fairfront.data.folds import make_folds
-from fairfront.data.scores import read_people
 from tests import oracles
 
 X, A, y, BAYES = ff.datasets.make_synthetic(900, 3)

@@ -4,15 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
+from fairfront.hypotheses.logistic import derivatives
+from fairfront.hypotheses.logistic.row_terms import RowTerms
+from fairfront.measures.notions import Gaps
 from scipy import sparse as sp
 from scipy.special import expit
 
 import fairfront as ff
 from fairfront.data.basis import build_basis
 from fairfront.data.sample import read_sample
-from fairfront.hypotheses.logistic import derivatives
-from fairfront.hypotheses.logistic.row_terms import RowTerms
-from fairfront.measures.notions import Gaps
 
 
 def plain_terms(kind, z, y, mu):

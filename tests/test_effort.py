@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-
-import fairfront as ff
-from benchmarks.restarts import PATHS, on_path
 from fairfront.hypotheses.logistic import oracle, restarts
 from fairfront.hypotheses.logistic.derivatives import Evaluator
 from fairfront.hypotheses.logistic.landscape import improves
 from fairfront.hypotheses.logistic.restarts import Restarts
 from fairfront.hypotheses.oracle import Figures, Solved
 from fairfront.programs.target import Target
+
+import fairfront as ff
+from benchmarks.restarts import PATHS, on_path
 
 
 def test_linear_points_that_wait_for_one_scan_give_the_same_answer(monkeypatch):

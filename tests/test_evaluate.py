@@ -5,12 +5,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.measures.uncertainty import Moments, largest
 from scipy import sparse as sp
 from scipy import stats
 from sklearn import metrics
 
 import fairfront as ff
-from fairfront.measures.uncertainty import Moments, largest
 from tests import oracles
 
 Z = stats.norm.ppf(0.975)

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.results.details import details
 
 import fairfront as ff
 from benchmarks import accuracy, page, problems
 from benchmarks.judge import Answers, ask, examine, judge
-from fairfront.results.details import details
 
 GAMMA = 0.002
 KEY = ("absolute", GAMMA)

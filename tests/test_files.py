@@ -18,9 +18,11 @@ from openpyxl.utils.escape import unescape
 
 import fairfront as ff
 from fairfront import InputError
-from fairfront.cli.files import ReadOptions, read_table, select, write_table
-from fairfront.cli.files._selection import feature_names
-from fairfront.data.atomic import new_folder
+from fairfront.cli.files.read import read_table
+from fairfront.cli.files.selection import feature_names, select
+from fairfront.cli.files.table import ReadOptions
+from fairfront.cli.files.write import write_table
+from fairfront.storage.atomic import new_folder
 
 CLEAN = "id,sex,pay,city,y\n007,F,1200.5,Köln,yes\n008,M,-3,Bern,no\n009,F,,Köln,no\n"
 GERMAN = CLEAN.replace(",", ";").replace("1200.5", "1.200,5")

@@ -12,16 +12,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import fairfront as ff
-from fairfront.data.arrays import Matrix
 from fairfront.data.sample import read_sample
-from fairfront.hypotheses.learners.boosting import as_forest
-from fairfront.hypotheses.learners.crossfit import cross_fit
-from fairfront.hypotheses.learners.disclosure import auc
-from fairfront.hypotheses.learners.fences import Fences
-from fairfront.hypotheses.learners.fitted import Learners
-from fairfront.hypotheses.learners.ridge import Standardised, fit_ridge
-from fairfront.hypotheses.learners.task import Task
-from fairfront.measures.notions import Gaps
+from fairfront.linalg.matrix import Matrix
+from fairfront.metrics.gaps import Gaps
+from fairfront.models.features import Winsoriser
+from fairfront.models.learners.crossfit import auc, cross_fit
+from fairfront.models.learners.estimates import Learners
+from fairfront.models.learners.training import Standardised, Task, as_forest, fit_ridge
 
 X, A, y, _ = ff.datasets.make_synthetic(800, 3)
 
@@ -33,7 +30,7 @@ def sample():
 
 @pytest.fixture(scope="module")
 def fit(sample):
-    return cross_fit(sample, Gaps.checked("equalized_odds", sample.census))
+    return cross_fit(sample, Gaps.checked("equalized_odds", sample.counts))
 
 
 @pytest.mark.parametrize("rows_in_leaf", [5, 150, 800])
@@ -93,7 +90,7 @@ def test_fences_move_outliers_and_nothing_else(form):
     clean = np.column_stack([X[:, 0], X[:, 1] + 2000, flag, rare, np.maximum(X[:, 2], 1.5) - 1.5])
     dirty = clean.copy()
     dirty[0, [0, 1, 2, 4]] = -1e9, 0, 1e6, 1e9
-    fenced = Fences.of(Matrix.of(form(dirty))).clip(Matrix.of(form(dirty))).toarray()
+    fenced = Winsoriser.of(Matrix.of(form(dirty))).clip(Matrix.of(form(dirty))).toarray()
     np.testing.assert_array_equal(fenced[1:], clean[1:])
     np.testing.assert_array_equal(fenced[0], [*clean[1:, :2].min(axis=0), 1, 0, clean[:, 4].max()])
 

@@ -10,15 +10,15 @@ import pandas as pd
 import pytest
 
 import fairfront as ff
-from fairfront.cli._wording import flag
-from fairfront.jobs.before_after import before_after
-from fairfront.messages import Hint, Message, Note, Option
-from fairfront.report._words import plain
+from fairfront.cli.status import flag_wording
+from fairfront.errors import Hint, Message, Note, Option
+from fairfront.evaluation.before_after import before_after
+from fairfront.report.words import committee_wording
 
 X, A, y, BAYES = ff.datasets.make_synthetic(300, 3)
 PEOPLE = "--label repaid --group sex"
 PYTHON = re.compile(r"\b[XAy]\b(?! [a-zγ])|of [XA]\b|pandas|\w=|sample_weight|solve_gamma_fair")
-TABLE = flag(Option("X"))
+TABLE = flag_wording(Option("X"))
 
 
 def squashed(text):
@@ -35,12 +35,12 @@ def test_each_face_words_an_option():
     message = Message("{X} is wide. {kind} takes {limit}{hint}.", **how, hint=Hint(", in Python"))
     assert message == "X is wide. hypothesis='logistic' takes max_norm=2, in Python."
     assert (
-        message.worded(flag)
+        message.worded(flag_wording)
         == f"{TABLE.capitalize()} is wide. --class logistic takes --max-norm 2."
     )
-    table, limit, kind = (plain(option) for option in (Option("X"), *how.values()))
+    table, limit, kind = (committee_wording(option) for option in (Option("X"), *how.values()))
     assert (
-        message.worded(plain) == f"{table.capitalize()} is wide. {kind.capitalize()} takes {limit}."
+        message.worded(committee_wording) == f"{table.capitalize()} is wide. {kind.capitalize()} takes {limit}."
     )
     assert "logistic" in kind
     assert not re.search(r"\bX\b|max_norm|hypothesis", f"{TABLE} {table} {limit} {kind}")
@@ -49,7 +49,7 @@ def test_each_face_words_an_option():
 @pytest.mark.parametrize("name", ["{X}", "gamma=1", "of X has", "Warning: {0", "or set max_norm"])
 def test_users_text_is_never_reworded(name):
     note = Note("code", "{name} in {X}", name=name).about("After")
-    assert note.worded(flag) == f"After: {name} in {TABLE}"
+    assert note.worded(flag_wording) == f"After: {name} in {TABLE}"
     assert (note.level, note.fields) == ("information", {"name": name, "about": "After"})
 
 
@@ -58,7 +58,7 @@ def test_notes_and_errors_survive_pickling():
     copy = pickle.loads(pickle.dumps(note))
     assert (copy, vars(copy)) == ("Warning: 3 in X", vars(note))
     error = pickle.loads(pickle.dumps(ff.InputError("{n} in {X}", n=3)))
-    assert (str(error), error.message.worded(flag)) == ("3 in X", f"3 in {TABLE}")
+    assert (str(error), error.message.worded(flag_wording)) == ("3 in X", f"3 in {TABLE}")
 
 
 def test_what_can_mislead_is_a_warning_with_its_figures():
@@ -81,7 +81,7 @@ def test_every_note_of_the_judging_jobs_has_a_code_and_plain_fields():
     assert {"group_excluded", "more_backwards", "flat_scores"} <= by_code(notes).keys()
     for note in notes:
         assert json.loads(json.dumps(note.fields)) == note.fields
-        assert not PYTHON.search(note.worded(flag) + " " + note.worded(plain))
+        assert not PYTHON.search(note.worded(flag_wording) + " " + note.worded(committee_wording))
 
 
 def test_a_withheld_rate_is_not_in_the_fields():

@@ -10,11 +10,11 @@ from sklearn.linear_model import LinearRegression
 import fairfront as ff
 from benchmarks.speed import newton
 from fairfront.data.sample import read_sample
-from fairfront.hypotheses.base import Problem
-from fairfront.jobs.options import Options
-from fairfront.measures.notions import Gaps
-from fairfront.programs.solvers import Solvers
-from fairfront.programs.target import Target
+from fairfront.frontier.solve import Options
+from fairfront.metrics.gaps import Gaps
+from fairfront.models.base import Problem
+from fairfront.solvers.backend import Solvers
+from fairfront.solvers.target import Target
 from tests.oracles import STRATA, contrasts, log_loss, row_by_row, squared_loss
 
 X, A, Y, _ = ff.datasets.make_synthetic(400, 3)
@@ -24,7 +24,7 @@ C = -C  # group 1 is scored higher
 
 def program(hypothesis, notion="equal_opportunity", solver=None):
     options, sample = Options.read(hypothesis, None, notion), read_sample(X, A, Y)
-    gaps = Gaps.checked(notion, sample.census)
+    gaps = Gaps.checked(notion, sample.counts)
     made = options.hypothesis.start(Problem(sample, gaps, options.loss, Solvers(solver), 1e-4))
     made.baseline()
     return made

@@ -12,14 +12,12 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 import fairfront as ff
-from fairfront.data.arrays import Matrix
-from fairfront.data.scores import gather
-from fairfront.hypotheses.base import Hypothesis
-from fairfront.hypotheses.features import FeatureMap
-from fairfront.hypotheses.models import Model
-from fairfront.hypotheses.oracle import Figures, Oracle, Solved
-from fairfront.measures.support import Support
-from fairfront.programs.target import Target
+from fairfront.evaluation.scores import gather
+from fairfront.linalg.matrix import Matrix
+from fairfront.models.base import Hypothesis, Oracle, ScoreSums, Solved
+from fairfront.models.features import FeatureMap
+from fairfront.models.fitted import Model
+from fairfront.solvers.target import Support, Target
 
 X, A, Y, _ = ff.datasets.make_synthetic(400, 2, shift=1.5)
 
@@ -90,7 +88,7 @@ class StepOracle(Oracle):
         gap = top - multiplier * kappa / 2
         rise = float(gap / self.lever)
         model, rows = Step(self.inputs, float(self.rate - rise * self.share), rise), self.rows
-        sums = Figures.squared(model.score_mapped(self.X), rows.cells, rows.weight, rows.positive)
+        sums = ScoreSums.squared(model.score_mapped(self.X), rows.cells, rows.weight, rows.positive)
         return Solved(
             target, model, sums, gap, multiplier, Support(gap, sums.loss, multiplier, kappa)
         )

@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 import fairfront as ff
-from fairfront.measures.parity import Parity
-from fairfront.measures.uncertainty import Means
-from fairfront.search.policy_choice import too_few_rows
+from fairfront.metrics.intervals import Means
+from fairfront.policy.choice import too_few_rows
+from fairfront.policy.terms import Parity
 
 AROUND = ff.Around("s")
 

@@ -5,8 +5,8 @@ import pytest
 
 import fairfront as ff
 from fairfront.data.sample import Block, read_sample
-from fairfront.hypotheses.decisions.terms import Amounts
-from fairfront.jobs.policy_rows import PolicyRows
+from fairfront.policy.applicants import PolicyRows
+from fairfront.policy.terms import Amounts
 from tests.test_policy import AROUND, codes, people, rates, ratio
 
 dd = pytest.importorskip("dask.dataframe")
@@ -15,7 +15,7 @@ CLASSES = pytest.mark.parametrize("hypothesis", [AROUND, "logistic"], ids=["arou
 
 @pytest.fixture(autouse=True)
 def small_draws(monkeypatch):
-    monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1500)
+    monkeypatch.setattr("fairfront.data.sampling.MOST_ROWS", 1500)
 
 
 def on_dask(X, A, y, **options):

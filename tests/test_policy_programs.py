@@ -14,11 +14,10 @@ from scipy.stats import binom
 
 import fairfront as ff
 from benchmarks import policy_exhaustive
-from fairfront.hypotheses.decisions.cutting import cut, threshold
-from fairfront.hypotheses.decisions.family import Quota
-from fairfront.measures.parity import Parity, Prices
-from fairfront.measures.uncertainty import Means
-from fairfront.programs.selection import Selection, solve_selection
+from fairfront.metrics.intervals import Means
+from fairfront.policy.cutoffs import cut, threshold
+from fairfront.policy.program import Selection, solve_selection
+from fairfront.policy.terms import Parity, Prices, Quota
 
 
 def row_by_row(weight, worth, averaging, n_groups, parity, rate, cost, budget):

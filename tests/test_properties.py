@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 import fairfront as ff
 from benchmarks.exhaustive import boosted_limits
 from fairfront.data.sample import read_sample
-from fairfront.hypotheses.models import training_scores
+from fairfront.models.fitted import training_scores
 from tests.oracles import STRATA, contrasts, log_loss, squared_loss
 
 TOL = 1e-4

@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.programs import solvers
+from fairfront.results.details import details
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import fairfront as ff
-from fairfront.programs import solvers
-from fairfront.results.details import details
 
 CLASSES = [ff.Linear, ff.Logistic]
 

@@ -9,18 +9,18 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse as sp
-from scipy.special import expit, logit
-
-import fairfront as ff
 from fairfront.data.arrays import Matrix
-from fairfront.errors import UnseenValuesWarning
 from fairfront.hypotheses import reasons as module
 from fairfront.hypotheses.features import FeatureMap, Inputs, average_row
 from fairfront.hypotheses.learners.boosting import as_forest
 from fairfront.hypotheses.learners.shapley import contributions, expected_logit
 from fairfront.hypotheses.models import LinearModel
 from fairfront.results.details import details
+from scipy import sparse as sp
+from scipy.special import expit, logit
+
+import fairfront as ff
+from fairfront.errors import UnseenValuesWarning
 from tests.test_scorecard import applicants, in_bins
 
 X, A, y = applicants(600)

@@ -7,10 +7,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.messages import Note
 
 import fairfront as ff
 from benchmarks.problems import build
-from fairfront.messages import Note
 from tests.oracles import contrasts, log_loss
 
 NAMES = ["</script><img src=x>", "$x$", "=1+1"]

@@ -8,13 +8,13 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from fairfront.programs import solvers
 from matplotlib.figure import Figure
 from sklearn.linear_model import LinearRegression
 from threadpoolctl import threadpool_info
 
 import fairfront as ff
 from fairfront.data import threads
-from fairfront.programs import solvers
 from tests.oracles import squared_loss
 
 X, CODES, Y, BAYES = ff.datasets.make_synthetic(2000, 3)

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
-import fairfront as ff
 from fairfront.disqualification.certificate import fair_limit, violation
 from fairfront.disqualification.curve import Curve
 from fairfront.disqualification.rule import Rule, effective_unfairness
 from fairfront.measures.support import Support
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fairfront as ff
 
 # On a coarse lattice, so that no draw lands within rounding of the rule's boundary.
 points = st.builds(

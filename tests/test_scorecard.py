@@ -7,6 +7,9 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.hypotheses.records import restore
+from fairfront.hypotheses.scorecard.bins import Bins
+from fairfront.results.details import details
 from scipy import sparse as sp
 from scipy.special import expit, logit
 from sklearn.base import clone
@@ -17,9 +20,6 @@ from sklearn.tree import DecisionTreeClassifier
 import fairfront as ff
 from fairfront.data import drawing
 from fairfront.errors import UnseenValuesWarning
-from fairfront.hypotheses.records import restore
-from fairfront.hypotheses.scorecard.bins import Bins
-from fairfront.results.details import details
 
 FREE = ff.Scorecard(max_norm=None)
 

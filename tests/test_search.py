@@ -13,12 +13,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from rich.console import Console
-
 from fairfront.data.rows import report_pass
 from fairfront.disqualification.certificate import certify
 from fairfront.disqualification.rule import Rule
-from fairfront.errors import SolverError
 from fairfront.hypotheses.oracle import Figures, Oracle, Solved
 from fairfront.measures.scalings import RootScaling
 from fairfront.measures.support import Support
@@ -28,6 +25,9 @@ from fairfront.search import progress
 from fairfront.search.certifying import Certify
 from fairfront.search.loop import search
 from fairfront.search.tracing import Trace
+from rich.console import Console
+
+from fairfront.errors import SolverError
 
 LOSS, TOP, TOL, ROOT = 0.1, 0.5, 1e-4, RootScaling(1.0)
 

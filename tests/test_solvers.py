@@ -9,7 +9,6 @@ import threading
 import cvxpy as cp
 import numpy as np
 import pytest
-
 from fairfront.programs.solvers import run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and signals")

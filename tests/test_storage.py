@@ -16,10 +16,10 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-
-import fairfront as ff
 from fairfront.hypotheses.correction.model import CorrectedModel
 from fairfront.results.details import details
+
+import fairfront as ff
 
 FORMAT_1 = Path(__file__).parent / "saved" / "format-1"
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize
-from scipy.special import expit
-
-import fairfront as ff
 from fairfront.data.arrays import Matrix
 from fairfront.hypotheses.logistic.oracle import LogisticOracle
 from fairfront.hypotheses.logistic.row_terms import RowTerms
 from fairfront.hypotheses.logistic.tightening import Design, tighten
+from scipy.optimize import minimize
+from scipy.special import expit
+
+import fairfront as ff
 
 
 def term(z, label, mu):

@@ -3,15 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from fairfront.data.folds import make_folds
+from fairfront.data.scores import read_people
+from fairfront.data.validation import read_validation
+from fairfront.results.details import details
 from scipy import sparse as sp
 from scipy import stats
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, RepeatedKFold
 
 import fairfront as ff
-from fairfront.data.folds import make_folds
-from fairfront.data.scores import read_people
-from fairfront.data.validation import read_validation
-from fairfront.results.details import details
 from tests.test_audit_method import search
 
 X, A, y, SCORES = ff.datasets.make_synthetic(3000, 3)

@@ -38,8 +38,8 @@ _QUIET_SECONDS = 1.5
 
 # Spend the cores on whole parts of the rows, not inside small matrix products.
 #
-# NumPy and SciPy each bring a BLAS thread pool. On column-sized matrices the two wait on each other,
-# which made a solve twice as slow as with one thread.
+# NumPy and SciPy each bring a BLAS thread pool. On column-sized matrices the two wait on each
+# other, which made a solve twice as slow as with one thread.
 
 
 @functools.cache

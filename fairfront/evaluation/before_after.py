@@ -202,8 +202,8 @@ def squeezed(
     if removed < _SHRUNK or old - new > _MINOR * removed * old:
         return []
     text = (
-        f"The gap shrank from {format_gap(before.imbalance)} to {format_gap(after.imbalance)} mainly "
-        "because the scores were squeezed together. The ranking is nearly the same (rank "
+        f"The gap shrank from {format_gap(before.imbalance)} to {format_gap(after.imbalance)} "
+        "mainly because the scores were squeezed together. The ranking is nearly the same (rank "
         "correlation {correlation:.3f}; gap in mean percentile from {before:.1f} to {after:.1f}), "
         "so at a fixed approval rate much the same people are approved."
     )

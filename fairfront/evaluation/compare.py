@@ -260,8 +260,8 @@ def closing(result: Comparison) -> str:
     found = result
     return (
         f"Method: {'directed' if found.standings.directed else 'absolute'} gain, "
-        f"{method_title(found.loss, found.gaps)}. {GAMMA} A model's effective unfairness is the least γ "
-        f"at which no other disqualifies it. {eta_line(found.gaps)}"
+        f"{method_title(found.loss, found.gaps)}. {GAMMA} A model's effective unfairness is "
+        f"the least γ at which no other disqualifies it. {eta_line(found.gaps)}"
     )
 
 
@@ -294,7 +294,8 @@ def _model_line(found: Comparison, k: int) -> str:
     unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
     line = (
         f"  {found.names[k]!r}: loss {standings.loss[k] * found.loss.scale:.6g}, "
-        f"gap {format_gap(standings.imbalance[k])}, effective unfairness {unfairness_words(unfairness)}"
+        f"gap {format_gap(standings.imbalance[k])}, "
+        f"effective unfairness {unfairness_words(unfairness)}"
     )
     if witness is None:
         return line + "."

@@ -173,8 +173,8 @@ def effect(before: Evaluation, after: Evaluation) -> str:
     """What an alternative does and costs, as the rest of a sentence."""
     return (
         f"takes the approval ratio from {defined(approval_ratio(before).value, '.2f')} to "
-        f"{bracket(approval_ratio(after), '.2f')}, and the gap from {format_gap(before.imbalance)} to "
-        f"{bracket(after.figures['imbalance'], 'z.4f')}. It has "
+        f"{bracket(approval_ratio(after), '.2f')}, and the gap from "
+        f"{format_gap(before.imbalance)} to {bracket(after.figures['imbalance'], 'z.4f')}. It has "
         f"{extra_error(before, after)}: the loss goes from {before.loss:.5g} to {after.loss:.5g}, "
         f"and AUC from {defined(before.auc, '.3f')} to {defined(after.auc, '.3f')}."
     )

@@ -1,4 +1,4 @@
-"""The conditioning of a design matrix: its columns' ranges, their packing, and a basis of their span."""
+"""Conditioning: the ranges of a matrix's columns, their packing, and a basis of their span."""
 
 from dataclasses import dataclass
 

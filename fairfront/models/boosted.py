@@ -41,10 +41,11 @@ _FULL_WEIGHT_ROWS = 2500
 
 # The condition under which a score rises with each learner's probability.
 #
-# Monotone features reach the score only through the two probabilities, and each of those is monotone
-# in them. The score is a cubic in their mean ``s``, plus ``c`` times their difference, so it rises
-# with both if its slope in ``s`` is at least ``2|c|``: for every ``s``, and every value of the proxy.
-# That slope is a quadratic, which is no lower than the least of its Bézier control points.
+# Monotone features reach the score only through the two probabilities, and each of those is
+# monotone in them. The score is a cubic in their mean ``s``, plus ``c`` times their difference, so
+# it rises with both if its slope in ``s`` is at least ``2|c|``: for every ``s``, and every value of
+# the proxy. That slope is a quadratic, which is no lower than the least of its Bézier control
+# points.
 
 
 def _control_points(shape: Polynomial) -> Floats:

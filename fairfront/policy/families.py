@@ -125,10 +125,11 @@ def _out_of_fold(fit: CrossFit, block: Block) -> Matrix:
 
 # How a model's coefficients should move to narrow the gaps in its decisions.
 #
-# Only rows near the cut change their decision. Moving the model's index by ``Δ·x`` there loses value
-# in proportion to ``E[k·(Δ·x)²]`` and moves each group's rate by ``E[k·c·Δ·x]``, for a kernel ``k``
-# about the cut and the rate's true contrast ``c``. So the best move for given multipliers is the
-# kernel-weighted regression of the priced contrast on ``x``, brought back within the class's limits.
+# Only rows near the cut change their decision. Moving the model's index by ``Δ·x`` there loses
+# value in proportion to ``E[k·(Δ·x)²]`` and moves each group's rate by ``E[k·c·Δ·x]``, for a kernel
+# ``k`` about the cut and the rate's true contrast ``c``. So the best move for given multipliers is
+# the kernel-weighted regression of the priced contrast on ``x``, brought back within the class's
+# limits.
 
 
 class Moves:

@@ -124,7 +124,7 @@ def _first_pools(rows: Selection, margins: Floats) -> Ints:
 
 
 class _PooledProgram:
-    """The program for some number of pools. Compiling takes longer than solving, so it is search."""
+    """The program for some number of pools. Compiling takes longer than solving, so it is kept."""
 
     def __init__(self, pools: int, rates: int, n_groups: int, fixed: bool, budgeted: bool) -> None:
         # Each pool's worth; its part in each rate, in the approvals and in the spending.

@@ -35,6 +35,7 @@ def policy_page(policy: Policy, request: Request) -> dict[str, Any]:
     model = parameters(None, policy.model, path.gaps)
     notes = [*policy.notes, *model["notes"]]
     tested = _tested(policy, request, notes)
+    notion = path.gaps.notion.replace("_", " ")
     return {
         "policy": policy,
         "search": search,
@@ -54,7 +55,7 @@ def policy_page(policy: Policy, request: Request) -> dict[str, Any]:
         "columns": [column.name for column in search.rule.inputs.encoder.columns],
         **_picture(search),
         "settings": {
-            "Class and notion": f"{search.question.hypothesis}, {path.gaps.notion.replace('_', ' ')}"
+            "Class and notion": f"{search.question.hypothesis}, {notion}"
         },
     }
 

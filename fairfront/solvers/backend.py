@@ -17,6 +17,8 @@ T = TypeVar("T")
 # cvxpy numbers its objects with an unlocked global counter. Hold this to build or solve anything.
 LOCK = threading.RLock()
 FEASIBLE = 1e-7
+# Fairness often costs 1e-4 or less. Solvers' absolute tolerances suit numbers nearer 1.
+SCALE = 100.0
 _FALLBACK = "CLARABEL"
 
 

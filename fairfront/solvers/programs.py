@@ -16,12 +16,9 @@ from fairfront.errors import InfeasibleError, SolverError
 from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
 from fairfront.solvers.active_set import ActiveSet, Local, Step
-from fairfront.solvers.backend import FEASIBLE, LOCK, Solvers
+from fairfront.solvers.backend import FEASIBLE, LOCK, SCALE, Solvers
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Form, Support, Target
-
-# Fairness often costs 1e-4 or less. Solvers' absolute tolerances suit numbers nearer 1.
-SCALE = 100.0
 
 # The duality gap to aim for, and the most that is kept when no solver reaches that. The support is
 # built from the duals, so whatever gap remains is charged to the certificate.

@@ -13,10 +13,9 @@ from scipy import sparse as sp
 
 from fairfront.errors import InfeasibleError, InputError, Note
 from fairfront.linalg.matrix import Floats
-from fairfront.solvers.backend import holds, is_feasible
+from fairfront.solvers.backend import SCALE, holds, is_feasible
 from fairfront.solvers.coefficients import Coefficients, Coordinates, Ties, pin_unseen
 from fairfront.solvers.constraint_scaling import Limit, rescale, values_kept
-from fairfront.solvers.programs import SCALE
 
 # Solution.shadow_prices gives the price of fairness under this label.
 _RESERVED = "imbalance"

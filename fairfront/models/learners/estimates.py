@@ -198,9 +198,10 @@ def interior(scores: Floats) -> Floats:
 
 # Each column's effect on a score that is made from the learners' estimates.
 #
-# Every learner's logit is a sum over the columns: exactly for ridge, and by LightGBM's contributions
-# for trees. Each sum is then multiplied by the score's slope in that logit, between the reference and
-# the row. The slopes are secants, so the effects add up to the score's whole change.
+# Every learner's logit is a sum over the columns: exactly for ridge, and by LightGBM's
+# contributions for trees. Each sum is then multiplied by the score's slope in that logit, between
+# the reference and the row. The slopes are secants, so the effects add up to the score's whole
+# change.
 
 
 @dataclass(frozen=True)

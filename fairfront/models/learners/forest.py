@@ -160,8 +160,8 @@ def _columns(X: Matrix, wanted: Ints) -> Floats:
 #
 # They are the Shapley values of Lundberg, Erion and Lee (arXiv 1802.03888), in which a feature that
 # is left out follows the training rows down each branch. A leaf is then a product of one factor for
-# each feature, and Shapley's weights are an integral of that product, which quadrature gives exactly.
-# Rows that pass the same tests of a tree share its values, so those are worked out once.
+# each feature, and Shapley's weights are an integral of that product, which quadrature gives
+# exactly. Rows that pass the same tests of a tree share its values, so those are worked out once.
 
 
 def expected_logit(forest: Forest) -> float:

@@ -1,4 +1,4 @@
-"""The local optima of the logistic class on one sample, and other starts from which to seek more."""
+"""The local optima of the logistic class on one sample, and restarts that seek better ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
