@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
-from fairfront.details import details
 from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
@@ -103,7 +102,7 @@ def holds(low, truth, high):
 
 def in_direction(population, result, gap):
     """The true gap, signed as the result signs it."""
-    return -gap if details(result).gaps.single and details(result).gaps.sign > 0 else gap
+    return -gap if result.gaps.single and result.gaps.sign > 0 else gap
 
 
 def cover_evaluate(population, runs, rng):

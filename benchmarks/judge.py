@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from fairfront.details import details
 
 import fairfront as ff
 from benchmarks.definition import ZERO, Cells, Definition
@@ -205,7 +204,7 @@ def _check_floor(solution, grid: Models, verdict, where: str) -> None:
     """A false bound rarely shows in the certificate, so test the bound that it is drawn from."""
     # A gap of zero has no sign, so two searches need not agree on one.
     if solution.baseline.imbalance > TOL:
-        floor = details(solution.frontier).curve.proved_floor(grid.imbalance + _ROUNDING)
+        floor = solution.frontier.curve.proved_floor(grid.imbalance + _ROUNDING)
         if (under := np.max((floor - grid.loss) / np.maximum(grid.loss, 1))) > TARGET:
             verdict.findings.append(Finding("floor", under, where))
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from fairfront.details import details
 from scipy.special import expit
 
 import fairfront as ff
@@ -34,7 +33,7 @@ def check(seed: int) -> Checked:
     values = every @ worth / _ROWS
 
     # The family is given by the estimated contrasts, which every policy of these rows shares.
-    inputs = details(ff.solve_policy(X, group, y, max_gap=1, **options)).rule.inputs
+    inputs = ff.solve_policy(X, group, y, max_gap=1, **options).search.rule.inputs
     contrasts = inputs.features.transform(inputs.encoder.transform(X)).toarray()[:, 1:]
     members = _family(worth, contrasts, group, ratio, rate)
     in_family = np.array([row.tobytes() in members for row in every.astype(bool)])

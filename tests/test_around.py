@@ -1,17 +1,18 @@
 """The class around a score, judged by the plain row-by-row program."""
 
-from dataclasses import replace
+import json
+import re
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.hypotheses.features import Columns
 from matplotlib.figure import Figure
 from scipy.special import expit, logit
 
 import fairfront as ff
 from tests.oracles import contrasts, squared_loss
+from tests.test_storage import load_document
 
 
 def people(n=400, n_groups=2, seed=0):
@@ -94,7 +95,7 @@ def test_cross_validation_widens_the_ball_only_for_a_score_that_needs_correcting
     fixed = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd", max_norm=radii[1]))
     np.testing.assert_allclose(found.baseline.model.coef, fixed.baseline.model.coef)
     ff.save(found, tmp_path / "cv.json")
-    assert "max_norm cv" in str(ff.load(tmp_path / "cv.json"))
+    assert re.search(r"max_norm\W+cv", str(ff.load(tmp_path / "cv.json")))
     policy = ff.solve_policy(X, A, y, min_ratio=0.1, hypothesis=ff.Around("pd", max_norm="cv"))
     assert notes["max_norm_cv"] in policy.notes
 
@@ -138,7 +139,7 @@ def test_a_new_row_without_a_score_is_refused_and_not_given_the_mean():
     policy = ff.solve_policy(X, A, y, min_ratio=0.8, hypothesis=ff.Around("pd"))
     new = X[:5].assign(pd=[0.2, 0.4, 0.6, None, 0.8])
     for use in (model.predict_score, model.reasons, policy.decide, policy.reasons):
-        with pytest.raises(ff.InputError, match=r"The score 'pd' is missing .*row 3"):
+        with pytest.raises(ff.InputError, match=r"'pd'.*\brow 3\b"):
             use(new)
 
 
@@ -174,9 +175,7 @@ def test_the_users_score_is_marked_with_its_sign_even_after_saving(flip, tmp_pat
 
 def test_cross_validation_and_the_classifier_take_it():
     X, A, y = people()
-    assert "around 'pd'" in str(
-        ff.cross_validate(X, A, y, [0.01], cv=2, hypothesis=ff.Around("pd"))
-    )
+    assert "'pd'" in str(ff.cross_validate(X, A, y, [0.01], cv=2, hypothesis=ff.Around("pd")))
     direct = ff.solve_gamma_fair(X, A, y, 0.01, hypothesis=ff.Around("pd")).model.predict_score(X)
     classifier = ff.GammaFairClassifier(gamma=0.01, hypothesis=ff.Around(1))
     classifier.fit(X.to_numpy(), y, sensitive_features=A)
@@ -191,17 +190,17 @@ def test_the_command_line_solves_and_predicts(loans, run):
     assert model.coef[0] == 0
     assert model.coef[1] <= 0
     np.testing.assert_allclose(pd.read_csv("scored.csv").score, model.predict_score(loans))
-    assert "--around needs" in run(f"{start} --class around", 2).err
-    assert "takes no --around" in run(f"{start} --class linear --around old", 2).err
+    assert "--around" in run(f"{start} --class around", 2).err
+    assert re.search("linear.*--around", run(f"{start} --class linear --around old", 2).err)
 
 
 @pytest.mark.parametrize(
     ("score", "message"),
     [
-        (lambda s: 850 * s, "must be the probability"),
-        (lambda s: s.round(), "not its decisions"),
-        (lambda s: s.mask(s > 0.9), "missing values"),
-        (lambda s: np.where(s > 0.5, "good", "bad"), "text"),
+        (lambda s: 850 * s, "'pd'.*calibrate=True"),
+        (lambda s: s.round(), r"'pd'.*\b0\b.*\b1\b"),
+        (lambda s: s.mask(s > 0.9), "'pd'.*missing"),
+        (lambda s: np.where(s > 0.5, "good", "bad"), "'pd'.*text"),
     ],
 )
 def test_a_score_that_is_no_probability_is_refused(score, message):
@@ -213,17 +212,20 @@ def test_a_score_that_is_no_probability_is_refused(score, message):
 def test_new_rows_need_a_probability_too():
     X, A, y = people(60)
     model = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd")).baseline.model
-    with pytest.raises(ff.InputError, match="must be the probability"):
+    with pytest.raises(ff.InputError, match=f"'pd'.*{X.pd.max() + 0.1:g}"):
         model.predict_score(X.assign(pd=X.pd + 0.1))
-    with pytest.raises(ff.InputError, match="Did you mean 'pd'"):
+    with pytest.raises(ff.InputError, match=r"'pd1'.*'pd'"):
         ff.trace_frontier(X, A, y, hypothesis=ff.Around("pd1"))
 
 
-def test_a_saved_correction_without_its_score_is_refused():
+def test_a_saved_correction_without_its_score_is_refused(tmp_path):
     X, A, y = people(60)
     model = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd")).baseline.model
-    with pytest.raises(ValueError, match="no score to correct"):
-        type(model).from_params(replace(model.inputs, features=Columns()), **model.params())
+    ff.save(model, tmp_path / "model.json")
+    document = json.loads((tmp_path / "model.json").read_text("utf-8"))
+    document["content"]["inputs"]["features"] = {"kind": "columns", "params": {}}
+    with pytest.raises(ff.InputError, match=r"edited\.json.*\bscore\b"):
+        load_document(document, tmp_path, sign=True)
 
 
 def test_a_score_of_the_other_label_gets_a_warning():
@@ -242,5 +244,7 @@ def test_calibrated_points_give_one_answer_either_way_up(tmp_path):
     assert falling.loss == pytest.approx(squared_loss(model.predict_score(forms[1]), y), abs=1e-10)
     assert falling.loss == pytest.approx(rising.loss, abs=2e-4)
     assert falling.frontier.own_score.loss < squared_loss(X.pd.to_numpy(), y)
-    assert "lower chance" in " ".join(falling.notes)
+    for result, direction in (rising, "higher"), (falling, "lower"):
+        (note,) = [note for note in result.notes if note.code == "calibrated_score"]
+        assert note.fields["direction"] == direction
     assert len(model.reasons(forms[1].head(3)))

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from fairfront.data.arrays import Matrix
 from scipy import sparse as sp
+
+from fairfront.linalg.matrix import Matrix
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

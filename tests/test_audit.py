@@ -9,15 +9,16 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.hypotheses.correction.fitting import Corrector
-from fairfront.results.details import details
 from scipy import sparse as sp
 from scipy.special import expit, logit
 
 import fairfront as ff
+from fairfront.evaluation.correction import Corrector
 from tests import oracles
 
 N = 3000
+# Only the summary tells "no gap was shown" from "there is a gap, but no correction was shown".
+NO_GAP = "from zero"
 
 
 @functools.cache
@@ -41,6 +42,10 @@ def words(result):
     return " ".join(repr(result).split())
 
 
+def noted(result, code):
+    return [note.fields for note in result.notes if note.code == code]
+
+
 def test_a_penalty_on_a_proxy_is_found_and_undone():
     result = ff.audit(*planted(), 1.0)
     assert result.disqualified is True
@@ -48,7 +53,8 @@ def test_a_penalty_on_a_proxy_is_found_and_undone():
     assert ff.audit(*planted(), math.inf).disqualified
     model = result.alternative
     assert model.coef[-1] + model.score_coef < 0.5  # what is left of the planted weight of 1
-    assert "Verdict: disqualified at γ = 1." in words(result)
+    assert re.search(r"disqualified\D+1\b", words(result))
+    assert "not shown" not in words(result)
 
 
 def test_a_cell_of_four_hides_no_gap_between_large_groups():
@@ -59,8 +65,10 @@ def test_a_cell_of_four_hides_no_gap_between_large_groups():
     assert large["low"] > large["value"] / 3
     training = np.where(np.arange(len(y)) < 40, 2, A)
     result = ff.audit(s, X, training, y, validation=(s, X, groups, y))
-    assert "There is a gap, but no correction was shown" in words(result)
-    assert "merging the small groups" in words(result)
+    assert result.gamma_lower_bound == 0
+    assert NO_GAP not in words(result)
+    assert noted(result, "small_cells")
+    assert "merg" in words(result)  # the advice is to merge the small groups
 
 
 def test_the_verdict_turns_at_the_bound():
@@ -68,8 +76,10 @@ def test_the_verdict_turns_at_the_bound():
     assert 0 < bound < 1
     below, at = (ff.audit(*honest(), gamma) for gamma in (0.999 * bound, bound))
     assert (below.disqualified, at.disqualified) == (True, False)
-    assert "Verdict: not shown" in words(at)
-    assert 0.99 * bound < float(re.search(r"below ([\d.]+\d)", words(at))[1]) <= bound
+    assert "not shown" in words(at)
+    # The summary rounds the bound down, so that it never claims more than was shown.
+    unit = 10.0 ** (math.floor(math.log10(bound)) - 2)
+    assert re.search(rf"\b{bound // unit * unit:.3g}\b", words(at))
 
 
 def test_without_a_gap_there_is_no_alternative():
@@ -78,7 +88,7 @@ def test_without_a_gap_there_is_no_alternative():
     assert (result.disqualified, result.gamma_lower_bound) == (False, 0)
     assert result.alternative is result.chosen is result.before_after is None
     assert list(result.by_group["scores"]) == ["before", "before"]
-    assert "cannot tell the gap from zero" in words(result)
+    assert NO_GAP in words(result)
 
 
 @pytest.mark.parametrize("gamma", [None, 1e-4, 1.0])
@@ -87,14 +97,13 @@ def test_the_summary_never_clears_a_model(gamma):
     text = words(result)
     assert (result.disqualified is None) == (gamma is None)
     assert not re.search(r"\bfair\b", text, re.IGNORECASE)
-    for phrase in (
-        "training rows",
-        "approved applicants",
-        "4 columns",
-        "Excluded: 'x1'",
-        "seed 7",
-    ):
-        assert phrase in text
+    (caveat,) = [note for note in result.notes if note.code == "hidden_gaps"]
+    assert caveat.level == "warning"
+    assert caveat in text
+    assert (result.searched, result.excluded, result.seed) == (("x0", "x2", "x3", "x4"), ("x1",), 7)
+    for name in (*result.searched, *result.excluded):
+        assert repr(name) in text
+    assert re.search(r"seed\W+7\b", text)
 
 
 @pytest.mark.parametrize("notion", oracles.STRATA)
@@ -110,7 +119,8 @@ def test_the_alternative_is_fairer_on_new_rows(notion, n_groups):
     row = result.candidates.loc[result.chosen]
     assert abs(row["imbalance"]) < result.evaluation.imbalance
     assert result.before_after.after.imbalance == pytest.approx(row["imbalance"])
-    assert details(result.before_after).loss_change.value == pytest.approx(row["cost"])
+    assert result.before_after.after.loss - result.evaluation.loss == pytest.approx(row["cost"])
+    assert f"{row['cost']:+.2g} [{row['cost_low']:+.2g}, {row['cost_high']:+.2g}]" in words(result)
 
 
 def test_the_alternative_follows_its_formula_and_can_be_saved(tmp_path):
@@ -122,9 +132,9 @@ def test_the_alternative_follows_its_formula_and_can_be_saved(tmp_path):
     ff.save(model, tmp_path / "model.json")
     loaded = ff.load(tmp_path / "model.json")
     assert (loaded.predict_score(X, scores=s) == model.predict_score(X, scores=s)).all()
-    with pytest.raises(ff.InputError, match="differ in length"):
+    with pytest.raises(ff.InputError, match=f"scores.*{N - 1:,}"):
         model.predict_score(X, scores=s[1:])
-    with pytest.raises(ff.InputError, match=r"outside \[0, 1\]"):
+    with pytest.raises(ff.InputError, match=r"scores.*\[0, 1\]"):
         model.predict_score(X, scores=s + 1)
 
 
@@ -141,11 +151,12 @@ def test_decisions_follow_the_policy():
 
 def test_a_squeeze_is_told_from_a_change_in_decisions():
     s, X, A, y = planted()
-    squeezed, real = words(ff.audit(s, X, A, y, exclude=range(6))), words(ff.audit(s, X, A, y))
-    assert "no column of X" in squeezed
-    for phrase in ("Decisions gain little", "squeezed"):
-        assert phrase in squeezed
-        assert phrase not in real
+    squeezed, real = ff.audit(s, X, A, y, exclude=range(6)), ff.audit(s, X, A, y)
+    assert squeezed.searched == ()
+    for code in ("unmoved_decisions", "squeezed"):
+        assert noted(squeezed, code)
+        assert not noted(real, code)
+    assert all(note in words(squeezed) for note in squeezed.notes)
 
 
 def test_a_final_fit_that_is_no_fairer_is_withheld(monkeypatch):
@@ -159,7 +170,7 @@ def test_a_final_fit_that_is_no_fairer_is_withheld(monkeypatch):
     result = ff.audit(*planted(), 1.0)
     assert result.disqualified
     assert result.alternative is None
-    assert "none is given" in words(result)
+    assert noted(result, "no_alternative")
 
 
 def _sparse(s, X, A, y):
@@ -256,8 +267,8 @@ def test_the_group_is_never_a_feature():
     table = as_table(X).assign(sex=A)
     result = ff.audit(s, table, table["sex"], y)
     assert "sex" not in result.alternative.feature_names
-    assert "X holds the group" in words(result)
-    assert "X holds the group" not in words(ff.audit(s, as_table(X), table["sex"], y))
+    assert noted(result, "group_excluded") == [{"columns": ["sex"]}]
+    assert not noted(ff.audit(s, as_table(X), table["sex"], y), "group_excluded")
 
 
 @pytest.mark.parametrize(
@@ -276,7 +287,7 @@ def test_the_group_is_barred_under_any_name(recode):
     copies = recode(A)
     result = ff.audit(s, as_table(X).assign(**copies).iloc[:, ::-1], A, y, exclude="age")
     assert set(result.excluded) == {"age", *copies}
-    assert f"X holds the group, as {result.excluded[0]!r}" in words(result)
+    assert noted(result, "group_excluded") == [{"columns": list(copies)[::-1]}]
     assert result.alternative.feature_names == result.searched
     expected = ff.audit(s, as_table(X), A, y, exclude="age").candidates
     pd.testing.assert_frame_equal(result.candidates, expected)
@@ -292,7 +303,7 @@ def test_the_group_is_barred_in_an_array(container, certain):
     assert result.excluded == ("x0", "x7")
     assert not result.alternative.coef[[0, 7]].any()
     pd.testing.assert_frame_equal(result.candidates, ff.audit(s, X, A, y).candidates)
-    assert "X holds the group" not in words(ff.audit(s, wide, groups, y, exclude=[0, 7]))
+    assert not noted(ff.audit(s, wide, groups, y, exclude=[0, 7]), "group_excluded")
 
 
 def test_one_side_of_an_intersection_is_barred():
@@ -322,7 +333,7 @@ def test_a_recoding_must_hold_in_every_row_that_counts():
 def test_the_label_is_refused_as_a_feature(recode):
     s, X, A, y = honest()
     table = pd.DataFrame(X).assign(repaid=recode(y))
-    with pytest.raises(ff.InputError, match=r"'repaid' of X is a recoding.*exclude='repaid'"):
+    with pytest.raises(ff.InputError, match=r"'repaid'.*label.*exclude='repaid'"):
         ff.audit(s, table, A, y, 1.0, exclude=0)
     assert not ff.audit(s, table, A, y, 1.0, exclude="repaid").disqualified
 
@@ -331,7 +342,7 @@ def test_the_label_is_refused_as_a_feature(recode):
 def test_the_label_is_refused_in_an_array(container):
     s, X, A, y = honest()
     wide = container(np.column_stack([X, y, 1 - y]))
-    with pytest.raises(ff.InputError, match=r"'x5' of X is a recoding.*same goes for 'x6'"):
+    with pytest.raises(ff.InputError, match=r"'x5'.*label.*'x6'"):
         ff.audit(s, wide, A, y, 1.0)
     assert not ff.audit(s, wide, A, y, 1.0, exclude=[5, 6]).disqualified
 
@@ -339,25 +350,26 @@ def test_the_label_is_refused_in_an_array(container):
 def test_many_features_for_the_rows_are_noted():
     s, X, A, y = honest()
     table = pd.DataFrame(X).assign(branch=[f"b{k % 200}" for k in range(N)])
-    crowded = words(ff.audit(s, table, A, y, 1.0))
-    assert "205 once encoded, 200 of them from 'branch', for 3,000 rows" in crowded
-    assert "unlikely to matter with exclude" in crowded
-    assert "wider search" not in crowded
+    crowded = ff.audit(s, table, A, y, 1.0)
+    (note,) = [note for note in crowded.notes if note.code == "many_features"]
+    assert note.fields == {"features": 205, "width": 200, "column": "branch", "rows": N}
+    assert "exclude" in note
+    assert "wider" not in words(crowded)  # a wider search is then the wrong advice
     for result in ff.audit(s, table, A, y, 1.0, exclude="branch"), ff.audit(*honest(300), 1.0):
-        assert "many features" not in words(result)
-        assert "wider search" in words(result)
+        assert not noted(result, "many_features")
+        assert "wider" in words(result)
 
 
 def test_scores_of_exactly_zero_and_one():
     s, X, A, y = planted()
     coarse = ff.audit(s.round(1), X, A, y, 1.0)
     assert coarse.disqualified
-    assert "all 0 or 1" not in words(coarse)
+    assert not noted(coarse, "binary_scores")
     ends = coarse.alternative.predict_score(np.zeros((4, 6)), scores=[0, 0.1, 0.9, 1])
     assert (np.diff([0, *ends, 1]) > 0).all()
     decisions = ff.audit(s > 0.5, X, A, y, 1.0)
     assert decisions.disqualified
-    assert "all 0 or 1" in words(decisions)
+    assert noted(decisions, "binary_scores")
 
 
 @pytest.mark.parametrize("value", [0, 0.3, 1])
@@ -365,7 +377,7 @@ def test_constant_scores_show_nothing(value):
     _, X, A, y = planted()
     result = ff.audit(np.full(N, value), X, A, y, 0.0)
     assert not result.disqualified
-    assert "nearly constant" in words(result)
+    assert noted(result, "flat_scores")
 
 
 def test_a_cell_that_is_one_heavy_row_shows_nothing():
@@ -379,29 +391,30 @@ def test_too_few_rows_names_the_cell():
     s, X, A, y = planted()
     group = np.where(A, "large", "other")
     group[np.flatnonzero(y)[:4]] = "small"
-    with pytest.raises(ff.InputError, match=r"'small'.* 4 row.*y = 1.*at least 5"):
+    with pytest.raises(ff.InputError, match=r"'small'.*\b4\b.*y = 1.*\b5\b"):
         ff.audit(s, X, group, y)
     group[np.flatnonzero(y)[4]] = "small"
-    assert "Small cells" in words(ff.audit(s, X, group, y))
+    (small,) = noted(ff.audit(s, X, group, y), "small_cells")
+    assert [rows for _, rows in small["cells"]] == [5]
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"exclude": ["Postcod"]}, "Did you mean 'postcode'"),
-        ({"exclude": "zzz"}, "not a column of X. Use 'income'"),
-        ({"exclude": [6]}, "position 6, but X has 6"),
-        ({"exclude": [True]}, "names or positions"),
+        ({"exclude": ["Postcod"]}, "'Postcod'(?!.*'income').*'postcode'"),
+        ({"exclude": "zzz"}, "'zzz'.*'income'"),
+        ({"exclude": [6]}, r"exclude.*\b6\b.*X.*\b6\b"),
+        ({"exclude": [True]}, "exclude.*True"),
         ({"gamma": -1}, "gamma=-1"),
-        ({"seed": None}, "seed=None is not usable"),
+        ({"seed": None}, "seed=None"),
         ({"notion": "parity"}, "notion='parity'"),
-        ({"loss": "zero_one"}, "0/1 loss"),
-        ({"loss": "log", "scores": np.zeros(N)}, "log loss is infinite"),
-        ({"threshold": 0.5, "approval_rate": 0.5}, "only one"),
-        ({"scores": np.full(N, 2)}, r"outside \[0, 1\]"),
-        ({"scores": np.full(N, np.nan)}, "scores is missing"),
-        ({"scores": np.zeros(N - 1)}, "differ in length"),
-        ({"scores": pd.Series(np.zeros(N))[::-1]}, "indexes of X and scores"),
+        ({"loss": "zero_one"}, "0/1.*loss='squared'"),
+        ({"loss": "log", "scores": np.zeros(N)}, "infinite.*loss='squared'"),
+        ({"threshold": 0.5, "approval_rate": 0.5}, "threshold.*approval_rate"),
+        ({"scores": np.full(N, 2)}, r"scores.*\[0, 1\]"),
+        ({"scores": np.full(N, np.nan)}, r"scores.*missing.*\brow 0\b"),
+        ({"scores": np.zeros(N - 1)}, f"scores.*{N - 1:,}"),
+        ({"scores": pd.Series(np.zeros(N))[::-1]}, r"index.*\bX\b.*scores"),
     ],
 )
 def test_bad_input(change, message):
@@ -412,6 +425,7 @@ def test_bad_input(change, message):
 
 def test_scores_that_rank_backwards_are_refused():
     scores, X, A, y = honest(400)
-    with pytest.raises(ff.InputError, match=r"^The scores rank the outcome backwards.*1 - score"):
+    auc = ff.evaluate(1 - scores, A, y).auc
+    with pytest.raises(ff.InputError, match=f"AUC.*{auc:.3f}.*1 - score"):
         ff.audit(1 - scores, X, A, y)
     assert ff.audit(1 - scores, X, A, y, pos_label=0).evaluation.auc > 0.5

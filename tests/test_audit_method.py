@@ -5,24 +5,22 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 import pytest
-from fairfront.data.folds import make_folds
-from fairfront.disqualification.held_out import PairedComparison
-from fairfront.hypotheses.correction.fitting import Corrector, Recipe
-from fairfront.jobs.candidates import Trial
-from fairfront.measures.notions import Gaps
-from fairfront.measures.paired import PairedMeans, paired_means
-from fairfront.measures.uncertainty import Estimate
 from scipy import stats
 from scipy.special import expit, logit
 
 import fairfront as ff
 from fairfront.data.sample import read_sample
+from fairfront.data.sampling import make_folds
+from fairfront.evaluation.before_after import PairedComparison
+from fairfront.evaluation.correction import Corrector, Recipe, Trial
+from fairfront.metrics.gaps import Gaps
+from fairfront.metrics.intervals import Estimate, PairedMeans, paired_means
 from tests import oracles
 
 
 def search(s, X, A, y, notion="equal_opportunity", weight=None, folds=None):
     sample = read_sample(X, A, y, sample_weight=weight)
-    gaps = Gaps.checked(notion, sample.census)
+    gaps = Gaps.checked(notion, sample.counts)
     folds = make_folds(sample, gaps.strata, 5, 0) if folds is None else folds
     return Corrector(sample, s, folds, gaps, ff.SquaredLoss())
 
@@ -132,7 +130,7 @@ def test_the_joint_covariance_matches_the_jackknife():
 
 def comparison_of(before, after, covariance):
     A, y = np.tile(np.arange(len(before)), 2), np.repeat([0, 1], len(before))
-    gaps = Gaps.checked("equal_opportunity", read_sample(y[:, None], A, y).census)
+    gaps = Gaps.checked("equal_opportunity", read_sample(y[:, None], A, y).counts)
     free = Estimate.normal(-1.0, 0.0)
     return lambda noise: PairedComparison(
         gaps, PairedMeans(np.r_[before, after] + noise, covariance, np.full(len(before), 1e9)), free

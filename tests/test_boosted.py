@@ -1,5 +1,6 @@
 """The boosted class, judged by the plain row-by-row program and by scores of new rows."""
 
+import html
 import json
 import re
 import subprocess
@@ -9,17 +10,16 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.hypotheses.boosted.monotone import slack
-from fairfront.hypotheses.learners.fitted import Estimates
-from fairfront.hypotheses.models import training_scores
 from scipy import sparse as sp
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 import fairfront as ff
 from benchmarks.exhaustive import boosted_limits
-from fairfront.data import drawing
 from fairfront.data.sample import read_sample
+from fairfront.models.boosted import slack
+from fairfront.models.fitted import training_scores
+from fairfront.models.learners.estimates import Estimates
 from tests.oracles import contrasts, squared_loss
 
 OPTIONS = {"hypothesis": "boosted", "gain": "absolute"}
@@ -45,6 +45,11 @@ def people(n=600, n_groups=2, seed=0):
 def note(result, code):
     (found,) = [note for note in result.notes if note.code == code]
     return found
+
+
+def proxy_sources(result):
+    """The columns that the proxy's note names, in its order."""
+    return re.findall("income|debt|hobby|town", note(result, "group_proxy").fields["sources"])
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +130,7 @@ def test_columns_that_vary_only_by_fold_or_by_rounding_are_not_magnified(constan
 )
 def test_a_number_that_is_both_a_position_and_another_columns_name_is_refused(kind):
     X, A, y = people(100)
-    with pytest.raises(ff.InputError, match="Pass the name as text, such as '1'"):
+    with pytest.raises(ff.InputError, match="'1'"):
         ff.trace_frontier(X.set_axis([1, 2, 3, 4], axis=1), A, y, hypothesis=kind)
 
 
@@ -138,7 +143,7 @@ def test_figures_are_out_of_fold_and_say_so(solved):
 def test_scores_stay_strictly_inside_the_unit_interval():
     X, A, _ = people(300)
     model = ff.solve_gamma_fair(X, A, X.income + X.hobby / 8 > 0.5, 1, **OPTIONS).model
-    with pytest.warns(UserWarning, match="outside its training range"):
+    with pytest.warns(UserWarning, match="'income'"):
         scores = model.predict_score(X.assign(income=np.linspace(-1e300, 1e300, len(X))))
     assert 0 < scores.min() < 0.01
     assert 0.99 < scores.max() < 1
@@ -147,9 +152,7 @@ def test_scores_stay_strictly_inside_the_unit_interval():
 def steps_in_income(frontier):
     X = people(60, seed=2)[0]
     grid = X.loc[X.index.repeat(50)].assign(income=np.tile(np.linspace(-4, 5, 50), len(X)))
-    inputs = frontier.baseline.model.inputs
-    columns = inputs.features.transform(inputs.encoder.transform(grid))
-    return np.diff([p.model.score_mapped(columns).reshape(-1, 50) for p in frontier.points])
+    return np.diff([p.model.predict_score(grid).reshape(-1, 50) for p in frontier.points])
 
 
 @pytest.mark.parametrize(
@@ -163,7 +166,7 @@ def test_every_model_of_a_monotone_frontier_is_monotone(notion, n_groups, sign):
     steps = sign * steps_in_income(frontier)
     assert steps.min() >= -1e-14
     assert steps.max() > 0.02
-    assert "income" not in note(frontier, "group_proxy").fields["sources"]
+    assert "income" not in proxy_sources(frontier)
 
 
 def test_without_the_option_the_same_score_is_not_monotone(solved):
@@ -187,7 +190,8 @@ def test_the_monotone_condition_bounds_the_true_slope_closely():
 
 def test_the_proxy_is_disclosed_and_can_be_denied_a_column(solved):
     proxy = note(solved, "group_proxy").fields
-    assert re.match(r"'(hobby|income)' \(\d\d%\), '(hobby|income)'", proxy["sources"])
+    assert set(proxy_sources(solved)[:2]) == {"hobby", "income"}
+    assert 10 <= int(re.search(r"(\d+)%", proxy["sources"])[1]) < 100
     # Among everyone, the best possible AUC is Φ(sqrt(1 + 1.5²) / √2) = 0.90.
     assert 0.84 < proxy["auc"] < 0.92
     blind = ff.trace_frontier(*people(), 2, hypothesis=ff.Boosted(exclude=["hobby", 0]))
@@ -218,14 +222,14 @@ def test_the_proxy_does_not_read_whether_a_monotone_column_is_missing():
     frontier = ff.trace_frontier(
         X, A, y, 2, hypothesis=ff.Boosted(monotone={0: 1}), gain="absolute"
     )
-    assert note(frontier, "group_proxy").fields["sources"] == "no column"
+    assert proxy_sources(frontier) == []
 
 
 def test_a_proxy_with_no_columns_still_balances():
     X, A, y = people(200)
     result = ff.solve_gamma_fair(X, A, y, 0, hypothesis=ff.Boosted(exclude=list(X)))
     assert abs(result.imbalance) <= 1e-6
-    assert note(result, "group_proxy").fields["sources"] == "no column"
+    assert proxy_sources(result) == []
 
 
 def test_the_seed_sets_the_answer_and_the_threads_do_not(solved):
@@ -239,7 +243,7 @@ def test_the_seed_sets_the_answer_and_the_threads_do_not(solved):
 
 def test_sparse_and_partitioned_rows_give_the_same_model(monkeypatch):
     da = pytest.importorskip("dask.array")
-    monkeypatch.setattr(drawing, "MOST_ROWS", 1000)
+    monkeypatch.setattr("fairfront.data.sampling.MOST_ROWS", 1000)
     X, A, y, _ = ff.datasets.make_synthetic(2000, 3)
     X = np.where(X > 0.3, X, 0)
     forms = [(X, A, y), (sp.csr_array(X), A, y), [da.from_array(v, 700) for v in (X, A, y)]]
@@ -287,7 +291,8 @@ def test_the_command_line_solves_and_predicts(loans, run):
     assert out.json["decisions"]["after"]["loss"]["value"] == pytest.approx(saved.loss, abs=1e-9)
     run("predict m.json loans.csv --out scored.csv")
     np.testing.assert_allclose(pd.read_csv("scored.csv").score, saved.model.predict_score(X))
-    assert "takes no --monotone" in run(f"solve loans.csv {people} --monotone debt=down", 2).err
+    refusal = run(f"solve loans.csv {people} --monotone debt=down", 2).err
+    assert re.search("logistic.*--monotone", refusal)
 
 
 def test_a_local_certificate_points_to_the_convex_classes(solved):
@@ -301,14 +306,14 @@ def test_a_local_certificate_points_to_the_convex_classes(solved):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"monotone": {"incme": 1}}, "Did you mean 'income'"),
-        ({"monotone": {"town": 1}}, "categories"),
-        ({"monotone": {"income": 2}}, r"\+1 if the score"),
-        ({"monotone": ["income"]}, r"\+1 if the score"),
-        ({"monotone": {"income": 1, 0: -1}}, "both directions"),
-        ({"exclude": ["hoby"]}, "Did you mean 'hobby'"),
-        ({"exclude": [1.5]}, "does not name a column"),
-        ({"seed": -1}, "seed"),
+        ({"monotone": {"incme": 1}}, "'incme'(?!.*'debt').*'income'"),
+        ({"monotone": {"town": 1}}, "monotone.*'town'"),
+        ({"monotone": {"income": 2}}, r"monotone=\{'income': 2\}.*\+1"),
+        ({"monotone": ["income"]}, r"monotone=\['income'\].*\+1"),
+        ({"monotone": {"income": 1, 0: -1}}, "monotone.*'income'"),
+        ({"exclude": ["hoby"]}, "'hoby'(?!.*'debt').*'hobby'"),
+        ({"exclude": [1.5]}, r"1\.5"),
+        ({"seed": -1}, "seed=-1"),
     ],
 )
 def test_bad_options_are_explained(options, message):
@@ -322,7 +327,7 @@ def test_a_cell_needs_a_row_for_each_fold():
     A[np.flatnonzero(y)[:5]] = "few"
     assert ff.solve_gamma_fair(X, A, y, 0.01, **OPTIONS).certificate.scope == "global"
     A[np.flatnonzero(y)[0]] = "many"
-    with pytest.raises(ff.InputError, match="at least 5 rows, but there are only 4 for few pos"):
+    with pytest.raises(ff.InputError, match=r"\b5\b.*\b4\b.*\bfew\b"):
         ff.solve_gamma_fair(X, A, y, 0.01, **OPTIONS)
 
 
@@ -343,5 +348,8 @@ def test_progress_moves_while_the_learners_are_fitted(capsys):
 
 def test_the_report_discloses_the_proxy(tmp_path):
     rows = people(150)
-    ff.write_report(ff.solve_gamma_fair(*rows, 0.01, **OPTIONS), tmp_path / "r.html", data=rows)
-    assert "out-of-fold AUC" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    result = ff.solve_gamma_fair(*rows, 0.01, **OPTIONS)
+    ff.write_report(result, tmp_path / "r.html", data=rows)
+    page = html.unescape((tmp_path / "r.html").read_text(encoding="utf-8"))
+    auc = note(result, "group_proxy").fields["auc"]
+    assert re.search(rf"AUC[^<]*{auc:.2f}[^<]*{proxy_sources(result)[0]}", page)

@@ -1,13 +1,16 @@
 """Points and deciles as scores."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.measures.calibration import Calibration, calibrate
 from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 import fairfront as ff
+from fairfront.metrics.calibration import calibrate
+from tests.test_storage import load_document
 
 X, A, y, TRUE = ff.datasets.make_synthetic(6000, 3)
 POINTS = (600 + 30 * logit(TRUE)).round()
@@ -67,8 +70,11 @@ def test_the_saved_alternative_takes_raw_points(tmp_path):
     np.testing.assert_array_equal(scores, result.alternative.predict_score(X, scores=1000 - POINTS))
     after = result.before_after.after
     assert ff.evaluate(scores, A, y).imbalance == pytest.approx(after.imbalance, abs=3e-3)
-    with pytest.raises(ValueError, match="monotone"):
-        Calibration.from_record({"points": [1, 2, 3], "log_odds": [0, 1, 0]})
+    document = json.loads((tmp_path / "alternative.json").read_text("utf-8"))
+    saved = document["content"]["model"]["params"]
+    saved["calibration"] = {"points": [1, 2, 3], "log_odds": [0, 1, 0]}
+    with pytest.raises(ff.InputError, match="monotone"):
+        load_document(document, tmp_path, sign=True)
 
 
 def test_validation_points_use_the_training_rows_map():
@@ -114,16 +120,16 @@ def test_a_code_for_no_score_draws_a_warning(code):
 
 
 def test_calibrate_is_true_or_false():
-    with pytest.raises(ff.InputError, match="True or False"):
+    with pytest.raises(ff.InputError, match="calibrate='no'"):
         ff.evaluate(TRUE, A, y, calibrate="no")
-    with pytest.raises(ff.InputError, match="True or False"):
+    with pytest.raises(ff.InputError, match="calibrate='no'"):
         ff.audit(TRUE, X, A, y, calibrate="no")
 
 
 def test_badly_calibrated_scores_draw_a_warning_and_others_none():
     (found,) = noted(ff.evaluate(TRUE**2, A, y), "uncalibrated")
     assert found["error"] == pytest.approx(np.sqrt(np.mean((TRUE - TRUE**2) ** 2)), abs=0.015)
-    assert "calibrat" in str(ff.audit(SQUEEZED, X, A, y))
+    assert noted(ff.audit(SQUEEZED, X, A, y), "uncalibrated")
     models = {"true": TRUE, "points": SQUEEZED, "decisions": 1 * (TRUE > 0.5)}
     assert [f["model"] for f in noted(ff.compare(models, A, y), "uncalibrated")] == ["points"]
     for start in range(0, 6000, 200):

@@ -71,7 +71,7 @@ def test_weights_decisions_and_another_positive_label(loans, run):
 def test_the_group_is_no_feature_and_the_features_are_listed(loans, run):
     done = run(f"solve loans.csv {PEOPLE} --exclude id,OLD --exclude true --gamma inf --json")
     assert done.json["input"]["features"] == [*FEATURES, "weight"]
-    assert "Features (5): income, debt, years, town (3 levels), weight." in done.err
+    assert re.search(r"\b5\b.*income.*debt.*years.*town\W+3\b.*weight", done.err)
     assert done.json["input"]["levels"] == {"town": 3}
     assert done.json["gamma"] == "Infinity"
 
@@ -128,14 +128,14 @@ def test_an_audit_sets_the_status_and_its_alternative_scores_new_rows(loans, run
     run("predict fix.json loans.csv --score old --out new.csv")
     scores = expected.alternative.predict_score(loans, scores=loans["old"])
     np.testing.assert_allclose(pd.read_csv("new.csv")["score"], scores, atol=1e-9)
-    assert "not shown" in run(f"{AUDIT} --score true --gamma 1").out
+    assert "not shown" in run(f"{AUDIT} --score true --gamma 1").out  # never "fair"
 
 
 def test_an_audit_names_the_flag_that_bars_a_copy_of_the_label(loans, run):
     loans.assign(closed=loans["repaid"]).to_csv("leak.csv", index=False)
     line = f"audit leak.csv {PEOPLE} --score true --gamma 1 --exclude id,old"
-    assert "pass --exclude closed" in " ".join(run(line, 2).err.split())
-    assert "not shown" in run(f"{line} --exclude closed").out
+    assert "--exclude closed" in " ".join(run(line, 2).err.split())
+    assert run(f"{line} --exclude closed --json").json["disqualified"] is False
 
 
 def test_predict_keeps_rows_and_identifiers_and_reports_what_is_new(loans, run):
@@ -145,11 +145,11 @@ def test_predict_keeps_rows_and_identifiers_and_reports_what_is_new(loans, run):
     new.to_csv("new.csv", sep=";", decimal=",", index=False)
     assert "--group" in run("predict model.json new.csv --out scored.csv", 2).err
     done = run("predict model.json new.csv --group sex --threshold 0.5 --out scored.csv")
-    assert "'Ulm' on line 3" in done.out
-    assert "'income' is missing in 1 row(s), first on line 4" in done.out
+    assert re.search(r"'Ulm'.*\bline 3\b", done.out)
+    assert re.search(r"'income'.*\b1\b.*\bline 4\b", done.out)
     scored = pd.read_csv("scored.csv", sep=";", decimal=",", dtype={"id": str})
     assert scored["id"].tolist() == new["id"].tolist()
-    with pytest.warns(UserWarning, match="did not see"):
+    with pytest.warns(UserWarning, match="'income'.*'town'"):
         expected = ff.load("model.json").model.predict_score(new, new["sex"].str.upper())
     np.testing.assert_allclose(scored["score"], expected, atol=1e-12)
     assert (scored["score_approved"] == (expected >= 0.5)).all()
@@ -165,40 +165,40 @@ def test_a_model_from_python_scores_booleans_and_missing_categories(loans, run):
 
 
 @pytest.mark.parametrize(
-    ("line", "status", "words"),
+    ("line", "status", "cause"),
     [
-        (SOLVE, 2, "Give one of --gamma"),
+        (SOLVE, 2, "--gamma.*--max-gap"),
         (f"{SOLVE} --gamma -1", 2, "--gamma -1"),
         (f"{SOLVE} --gamma 1 --seed -1 --out a.json --report a.html", 2, "'--seed'"),
         (f"{SOLVE} --max-gap -1", 2, "'--max-gap'"),
         (f"{SOLVE} --gamma one", 2, "--gamma"),
         (f"{SOLVE} --gama 1", 2, "--gamma"),
-        (f"{SOLVE} --gamma 1 --weight wieght", 2, "Did you mean 'weight'?"),
-        (f"{SOLVE} --gamma 1 --weight debt", 2, "on line"),
+        (f"{SOLVE} --gamma 1 --weight wieght", 2, "'wieght'.*'weight'.*'income'"),
+        (f"{SOLVE} --gamma 1 --weight debt", 2, r"'debt'.*-0\.381.*\bline 2\b"),
         (f"{SOLVE},sex --gamma 1", 2, "--use-group"),
-        (f"{SOLVE},repaid --gamma 1", 2, "is the label"),
-        (f"{SOLVE},id --gamma 1", 2, "leading zeros"),
-        (f"{SOLVE} --gamma 1 --min-coef incom=0", 2, "Did you mean 'income'?"),
+        (f"{SOLVE},repaid --gamma 1", 2, "'repaid'.*label"),
+        (f"{SOLVE},id --gamma 1", 2, "'id'.*'000000'"),
+        (f"{SOLVE} --gamma 1 --min-coef incom=0", 2, "'incom'(?!.*'debt').*'income'"),
         (f"{SOLVE} --gamma 1 --min-coef income", 2, "FEATURE=NUMBER"),
-        (f"{SOLVE} --gamma 1 --class tabular --max-norm 1", 2, "tabular takes no --max-norm"),
-        (f"{SOLVE} --gamma 1 --notion equalized_odds --gain directed", 2, "Use --gain absolute"),
-        (f"{SOLVE} --gamma 1 --out ./loans.csv", 2, "would replace the input"),
-        (f"{SOLVE} --gamma 1 --out a --report a", 2, "would replace the other output"),
-        (f"{SOLVE} --gamma 1 --report absent/a.html", 2, "does not exist"),
-        (f"{SOLVE} --gamma 1 --plot a.doc", 2, ".png"),
+        (f"{SOLVE} --gamma 1 --class tabular --max-norm 1", 2, "tabular.*--max-norm"),
+        (f"{SOLVE} --gamma 1 --notion equalized_odds --gain directed", 2, "--gain absolute"),
+        (f"{SOLVE} --gamma 1 --out ./loans.csv", 2, r"\./loans\.csv.*input"),
+        (f"{SOLVE} --gamma 1 --out twice --report twice", 2, "twice.*twice"),
+        (f"{SOLVE} --gamma 1 --report absent/a.html", 2, r"absent/a\.html"),
+        (f"{SOLVE} --gamma 1 --plot a.doc", 2, r"a\.doc.*\.png"),
         (f"{SOLVE} --gamma 1 --min-coef income=1 --max-coef income=0", 3, "income >= 1"),
         (f"{SOLVE} --gamma 1 --class linear --min-coef income=9", 3, "income >= 9"),
         ("solve loans.csv --label repaid --gamma 1", 2, "--group"),
-        (f"solve absent.csv {PEOPLE} --gamma 1", 2, "Cannot read absent.csv"),
-        (f"{AUDIT} --score weight", 2, "has 2 on line 2"),
-        (f"{AUDIT} --score old,true", 2, "one --score"),
-        (f"audit . {PEOPLE} --score old", 2, "needs its rows in memory"),
-        ("predict loans.csv loans.csv --out new.csv", 2, "not complete JSON"),
+        (f"solve absent.csv {PEOPLE} --gamma 1", 2, r"absent\.csv"),
+        (f"{AUDIT} --score weight", 2, r"'weight'.*\b2\b.*\bline 2\b"),
+        (f"{AUDIT} --score old,true", 2, "--score.*compare"),
+        (f"audit . {PEOPLE} --score old", 2, "folder.*memory"),
+        ("predict loans.csv loans.csv --out new.csv", 2, r"loans\.csv.*JSON"),
     ],
 )
-def test_a_mistake_gets_a_status_and_a_remedy(loans, run, line, status, words):
+def test_a_mistake_gets_a_status_and_a_remedy(loans, run, line, status, cause):
     done = run(f"{line} --json", status)
-    assert words in done.err
+    assert re.search(cause, done.err.strip().splitlines()[-1])
     assert done.out == ""
     assert [path.name for path in Path().iterdir()] == ["loans.csv"]
 
@@ -217,8 +217,8 @@ def test_users_text_stays_text_in_the_terminal_and_the_plot(loans, run):
 
 
 def test_a_defect_is_not_taken_for_a_verdict(loans, run, monkeypatch):
-    monkeypatch.setattr("fairfront.cli._judging.audit_scores", lambda *a, **k: 1 / 0)
-    assert "defect" in run(f"{AUDIT} --score old", 4).err
+    monkeypatch.setattr(os, "fsync", lambda _: 1 / 0)
+    assert "ZeroDivisionError" in run(f"{AUDIT} --score old --out fix.json", 4).err
 
 
 def test_a_stop_keeps_its_status_though_the_terminal_cannot_be_cleared(loans, run, monkeypatch):
@@ -228,7 +228,7 @@ def test_a_stop_keeps_its_status_though_the_terminal_cannot_be_cleared(loans, ru
         finally:
             raise OSError("Input/output error")
 
-    monkeypatch.setattr("fairfront.cli._terminal.Terminal.finish", stopped)
+    monkeypatch.setattr(sys.stdout, "write", stopped)
     run(f"{SOLVE} --class linear --gamma 1", 143)
 
 
@@ -252,7 +252,7 @@ def test_a_full_disk_leaves_no_file_and_a_narrow_code_page_no_traceback(loans):
     narrow = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONDONTWRITEBYTECODE": "1"}
     done = process(f"{SOLVE} --class linear --gamma 1 --out model.json", limit, env=narrow)
     assert done.returncode == 2
-    assert "Cannot write model.json" in done.stderr
+    assert "model.json" in done.stderr
     assert "Traceback" not in done.stderr
     assert [path.name for path in Path().iterdir()] == ["loans.csv"]
 
@@ -264,7 +264,7 @@ def test_help_has_examples_and_loads_nothing_heavy(command):
     block = "import sys; sys.modules.update(dict.fromkeys(['numpy', 'pandas', 'cvxpy', 'rich']))"
     done = process(f"{command} --help", block)
     assert done.returncode == 0, done.stderr
-    assert f"Examples:\n    fairfront {command}" in done.stdout
+    assert re.search(rf"^ +fairfront {command}", done.stdout, re.MULTILINE)
 
 
 def test_the_demo_gives_the_reference_figures_and_ends_with_the_report(tmp_path, run):
@@ -274,7 +274,7 @@ def test_the_demo_gives_the_reference_figures_and_ends_with_the_report(tmp_path,
     assert linear["imbalance"] == pytest.approx(0.0224, abs=2e-4)
     assert logistic["baseline"]["loss"] == pytest.approx(0.317935, abs=1e-6)
     assert logistic["certificate"]["scope"] == "global"
-    assert done.err.endswith("report.html.\n")
+    assert "report.html" in done.err.splitlines()[-1]
     assert all(Path(path).stat().st_size > 1000 for path in done.json["written"].values())
 
 
@@ -290,10 +290,10 @@ def test_help_that_is_piped_to_nobody_is_no_verdict():
 def test_utf_16_without_a_byte_order_mark_is_named_as_the_cause(loans, run, encoding):
     loans.to_csv("wide.csv", index=False, encoding=encoding)
     flags = "--label repaid --group sex --score old --json"
-    assert re.search(f"no byte-order mark.*{encoding}", run(f"compare wide.csv {flags}", 2).err)
+    assert re.search(f"--encoding.*{encoding}", run(f"compare wide.csv {flags}", 2).err)
     told = run(f"compare wide.csv {flags} --encoding {encoding}").json
     assert told["models"] == run(f"compare loans.csv {flags}").json["models"]
-    assert not any("UTF-16" in note for note in told["input"]["notes"])
+    assert not {"nul_characters", "encoding_assumed"} & {n["code"] for n in told["note_details"]}
 
 
 @pytest.mark.parametrize("source", ["few.csv", "few"])

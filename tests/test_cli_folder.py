@@ -1,5 +1,6 @@
 """A folder of Parquet files gives the answer of the same rows in one file."""
 
+import re
 import socket
 from pathlib import Path
 
@@ -35,8 +36,7 @@ def test_out_of_core_with_incomplete_rows_decisions_and_a_report(loans, run):
     loans.loc[[700, 1499], "sex"] = None
     loans.to_csv("loans.csv", index=False)
     write(loans)
-    assert "2 row(s)" in (refusal := run(f"solve loans {FLAGS}", 2).err)
-    assert "first on row 701" in refusal
+    assert re.search(r"\b2\b.*'sex'.*\brow 701\b", run(f"solve loans {FLAGS}", 2).err)
     flags = f"{FLAGS} --class linear --drop-incomplete --threshold 0.5 --json"
     found, expected = run(f"solve loans {flags} --report a.html"), run(f"solve loans.csv {flags}")
     assert_same(found.json, expected.json)
@@ -44,7 +44,7 @@ def test_out_of_core_with_incomplete_rows_decisions_and_a_report(loans, run):
         r.json["decisions"]["before"]["by_group"][0]["approval_rate"] for r in (found, expected)
     ]
     assert rates[0] == pytest.approx(rates[1])
-    assert "written without the rows" in Path("a.html").read_text("utf-8")
+    assert "without the rows" in Path("a.html").read_text("utf-8")  # the page must say so
 
 
 def test_on_the_cluster_that_it_is_told_to_use(loans, run, cluster):
@@ -61,28 +61,30 @@ def test_on_the_cluster_that_it_is_told_to_use(loans, run, cluster):
 
 def test_a_scheduler_that_does_not_answer(loans, run, monkeypatch):
     write(loans)
-    monkeypatch.setattr("fairfront.cli._folder._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("fairfront.cli.folder._CONNECT_SECONDS", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
-        assert "Check --scheduler" in run(f"solve loans {FLAGS} --scheduler {address}", 2).err
+        refusal = run(f"solve loans {FLAGS} --scheduler {address}", 2).err
+    assert address in refusal
+    assert "--scheduler" in refusal
 
 
 @pytest.mark.parametrize(
-    ("column", "values", "words"),
+    ("column", "values", "cause"),
     [
-        ("sex", ["F", "M"] * 749 + ["f", "M"], "both 'F' and 'f'"),
-        ("sex", ["F", "M"] * 749 + ["NA", "M"], "seems to mean missing"),
-        ("town", ["Graz", "Linz"] * 749 + ["GRAZ", "Linz"], "both 'Graz' and 'GRAZ'"),
-        ("debt", ["x", "2", "3"] + ["1", "2", "3"] * 499, "only null is missing"),
-        ("repaid", ["yes", "no"] * 749 + ["maybe", "no"], "exactly two"),
-        ("debt", ["1", "2", "3"] * 500, "stores them as text"),
-        ("debt", pd.date_range("2020", periods=1500), "dates"),
+        ("sex", ["F", "M"] * 749 + ["f", "M"], "'sex'.*'F'.*'f'"),
+        ("sex", ["F", "M"] * 749 + ["NA", "M"], "'sex'.*'NA'.*null"),
+        ("town", ["Graz", "Linz"] * 749 + ["GRAZ", "Linz"], "'town'.*'Graz'.*'GRAZ'"),
+        ("debt", ["x", "2", "3"] + ["1", "2", "3"] * 499, "'debt'.*'x'.*null"),
+        ("repaid", ["yes", "no"] * 749 + ["maybe", "no"], "'repaid'.*'maybe'"),
+        ("debt", ["1", "2", "3"] * 500, "'debt'.*numbers.*--text"),
+        ("debt", pd.date_range("2020", periods=1500), "'debt'.*2020-01-01"),
     ],
 )
-def test_doubtful_columns_are_refused(loans, run, column, values, words):
+def test_doubtful_columns_are_refused(loans, run, column, values, cause):
     write(loans.assign(**{column: values}))
-    assert words in run(f"solve loans {FLAGS}", 2).err
+    assert re.search(cause, run(f"solve loans {FLAGS}", 2).err)
 
 
 def test_every_file_is_read_and_the_names_of_partitions_are_kept(loans, run):
@@ -101,29 +103,29 @@ def test_every_file_is_read_and_the_names_of_partitions_are_kept(loans, run):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"),
+    ("change", "cause"),
     [
-        (lambda part: part.drop(columns="debt"), "has 'debt' and part.9.parquet does not"),
-        (lambda part: part.assign(note="a"), "part.9.parquet has 'note'"),
-        (lambda part: part.astype({"debt": str}), "part.9.parquet stores 'debt' as text"),
+        (lambda part: part.drop(columns="debt"), r"part\.0\.parquet.*'debt'.*part\.9\.parquet"),
+        (lambda part: part.assign(note="a"), r"part\.9\.parquet.*'note'"),
+        (lambda part: part.astype({"debt": str}), r"part\.9\.parquet.*'debt'.*text"),
     ],
 )
-def test_a_file_with_other_columns_is_named(loans, run, change, words):
+def test_a_file_with_other_columns_is_named(loans, run, change, cause):
     write(loans)
     change(loans[:5]).to_parquet("loans/part.9.parquet")
-    assert words in run(f"solve loans {FLAGS}", 2).err
+    assert re.search(cause, run(f"solve loans {FLAGS}", 2).err)
 
 
 def test_bad_folders_and_outputs(loans, run):
     write(loans)
     Path("empty").mkdir()
     assert "parquet" in run(f"solve empty {FLAGS}", 2).err
-    assert "only --text" in run(f"solve loans {FLAGS} --na unknown", 2).err
-    assert "inside the input" in run(f"solve loans {FLAGS} --out loans/part.0.parquet", 2).err
+    assert "--text" in run(f"solve loans {FLAGS} --na unknown", 2).err
+    assert "loans/part.0.parquet" in run(f"solve loans {FLAGS} --out loans/part.0.parquet", 2).err
     run(f"solve loans.csv {FLAGS} --class linear --out model.json")
     Path("loans/part.11.parquet").write_bytes(b"cut short")
-    assert "part.11.parquet as Parquet" in run(f"solve loans {FLAGS}", 2).err
-    assert "Cannot read loans" in run("predict model.json loans --out scored", 2).err
+    assert "part.11.parquet" in run(f"solve loans {FLAGS}", 2).err
+    assert "part.11.parquet" in run("predict model.json loans --out scored", 2).err
     assert {path.name for path in Path().iterdir()} == {"empty", "loans", "loans.csv", "model.json"}
 
 
@@ -138,13 +140,14 @@ def test_subfolders_give_numbers_and_folders_above_give_nothing(loans, run):
 
 
 @pytest.mark.parametrize(
-    ("values", "words"), [(["Graz", "GRAZ"], "both 'Graz' and 'GRAZ'"), (["1", "2"], "as text")]
+    ("values", "cause"),
+    [(["Graz", "GRAZ"], "'town'.*'Graz'.*'GRAZ'"), (["1", "2"], "'town'.*numbers.*--text")],
 )
-def test_a_column_that_begins_empty_is_checked_too(loans, run, monkeypatch, values, words):
-    monkeypatch.setattr("fairfront.cli._folder._FIRST_ROWS", 40)
+def test_a_column_that_begins_empty_is_checked_too(loans, run, monkeypatch, values, cause):
+    monkeypatch.setattr("fairfront.cli.folder._FIRST_ROWS", 40)
     town = pd.Series([None] * 300 + values * 600, dtype=object)
     write(loans.assign(town=town), numbers=range(12))
-    assert words in run(f"solve loans {FLAGS}", 2).err
+    assert re.search(cause, run(f"solve loans {FLAGS}", 2).err)
 
 
 @pytest.mark.parametrize("source", ["loans", "loans.parquet"])

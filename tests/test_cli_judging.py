@@ -1,5 +1,6 @@
 """Points, validation files and folders on the command line, and the order of the summaries."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -26,11 +27,11 @@ def test_points_are_audited_on_a_validation_file_and_corrected(loans, run):
     expected = ff.audit(*given, validation=rows, calibrate=True, pos_label="yes")
     assert found["gamma_lower_bound"] == pytest.approx(expected.gamma_lower_bound)
     assert found["validation"]["rows"] == len(later)
-    assert "validation" in Path("a.html").read_text("utf-8")
+    assert re.search(rf"\b{len(later)} validation", Path("a.html").read_text("utf-8"))
     compare = f"compare first.csv {PEOPLE} --score points,old --calibrate --validation later.csv"
     assert "--report" in run(compare, 2).err
     run(f"{compare} --report b.html")
-    assert "validation rows" in Path("b.html").read_text("utf-8")
+    assert re.search(rf"\b{len(later)} validation", Path("b.html").read_text("utf-8"))
     run("predict new.json later.csv --score points --out scored.csv")
     scores = expected.alternative.predict_score(later, scores=later["points"])
     assert list(pd.read_csv("scored.csv")["score"]) == pytest.approx(list(scores))
@@ -50,7 +51,9 @@ def test_tables_of_decisions_have_the_approval_ratio_and_nothing_infinite(loans,
     assert "true" in Path("a.html").read_text("utf-8")
     rates = (loans["old"] >= 0.5).groupby(loans["sex"]).mean()
     assert f"{rates.min():.1%} {rates.min() / rates.max():.2f}" in " ".join(out.split())
-    assert "beyond every γ" in out
+    ranked = ff.compare(loans[["old", "true"]], loans["sex"], loans["repaid"], pos_label="yes")
+    assert ranked.effective_unfairness["old"] == float("inf")
+    assert re.search(r"^ *old .*γ", out, re.MULTILINE)  # its row says so in words
     assert " inf" not in out
 
 
@@ -63,12 +66,22 @@ def test_summaries_answer_in_a_committees_order(loans, job):
         "compare": ({"old": old, "true": loans["true"]}, *people, 0.05),
         "cross_validate": (X, *people, [0.01]),
     }
-    text = " ".join(str(getattr(ff, job)(*first[job], pos_label="yes")).split())
-    cost = ["prediction error"] * (job in ("audit", "cross_validate"))
-    answers = ["repaid = yes", "is approved least", *cost, "for new people", "Method:", "η ="]
+    result = getattr(ff, job)(*first[job], pos_label="yes")
+    costs = []
+    if job in ("audit", "cross_validate"):
+        change = result.before_after if job == "audit" else result.decisions[0.01]
+        given, costs = change.before, [f"{abs(change.after.loss / change.before.loss - 1):.2%}"]
+        rates = given.by_group.approval_rate
+    elif job == "compare":  # which describes its most accurate model
+        usual = (loans["repaid"] == "yes").mean()
+        given = ff.evaluate(loans["true"], *people, approval_rate=usual, pos_label="yes")
+        rates = given.by_group.approval_rate
+    else:
+        approved = old.rank(ascending=False) <= (loans["repaid"] == "yes").sum()
+        given, rates = result, approved.groupby(loans["sex"]).mean()
+    # The outcome, who is worse off, what a remedy costs, how sure that is, and then the method.
+    worst = [f"sex = {rates.idxmin()}", f"{rates.min():.1%}"]
+    answers = ["repaid = yes", *worst, *costs, " 95%", "equal opportunity", f"{given.eta:.4g}"]
+    text = " ".join(str(result).split())
     places = [text.index(answer) for answer in answers]
     assert places == sorted(places)
-    if job == "evaluate":
-        approved = old.rank(ascending=False) <= (loans["repaid"] == "yes").sum()
-        rates = approved.groupby(loans["sex"]).mean()
-        assert f"sex = {rates.idxmin()} is approved least: {rates.min():.1%}" in text

@@ -1,6 +1,7 @@
 """compare, judged by the definition applied pair by pair."""
 
 import math
+import re
 import tracemalloc
 
 import numpy as np
@@ -28,6 +29,13 @@ def compare(points, gamma=None, **options):
     return ff.compare(scores, GROUP, LABEL, gamma, **options)
 
 
+def names_on_the_line_of(name, result):
+    """The other models that the summary's ranking names beside this one."""
+    entries = re.split(r"\n(?=  '|\S)", str(result))
+    (entry,) = [entry for entry in entries if entry.startswith(f"  {name!r}")]
+    return re.findall(r"'(\w+)'", entry)[1:]
+
+
 def test_the_authors_example_on_adult():
     _, A, y = ff.datasets.load_adult(raw=True)
     people = (A == "Male").to_numpy(), y.to_numpy()
@@ -37,8 +45,9 @@ def test_the_authors_example_on_adult():
     assert result.effective_unfairness == {"second": 0, "first": pytest.approx(0.0630, abs=5e-5)}
     assert result.witness == {"first": "second", "second": None}
     assert result.best == "second"
-    assert "disqualified by 'second'" in str(result)
-    assert "scores Female lower" in str(result)
+    assert result.to_frame().disqualified["first"]
+    assert names_on_the_line_of("first", result) == ["second"]
+    assert re.search(r"Female\s+lower", str(result))
     assert ff.compare(scores, A, y, 1 / 15).best == "first"
     assert ff.compare(scores, A, y, result.effective_unfairness["first"]).best == "first"
 
@@ -100,9 +109,7 @@ def test_no_fair_member():
         result = compare(points, gamma)
         assert result.best is None
         assert set(result.effective_unfairness.values()) == {math.inf}
-        text = " ".join(str(result).split())
-        assert "opposite directions" in text
-        assert "gain='absolute' chooses 'up'" in text
+        assert re.search(r"opposite[^']*gain='absolute'[^']*'up'", str(result))
     assert compare(points, 0.1, gain="absolute").best == "up"
 
 
@@ -114,9 +121,9 @@ def test_a_witness_may_overshoot_but_a_fairer_alternative_may_not():
         "far": "near",
         "even": None,
     }
-    text = " ".join(str(result).split())
-    assert "disqualified by 'far', whose gap is reversed" in text
-    assert "fairer alternative is 'far'" not in text
+    assert names_on_the_line_of("near", result) == ["far", "even"]
+    assert "far" not in names_on_the_line_of("even", result)[1:]
+    assert "reversed" in str(result)  # a reader must not take the witness for a fairer model
 
 
 def test_ties_and_rounding_residue():
@@ -139,7 +146,7 @@ def test_zero_one_loss_has_no_anchor(e):
     weight = [0.5 - e, 0.5 + e, 0.5 + e, 0.5 - e]
     scores = {"bayes": GROUP, "everyone": np.ones(4)}
     options = {"loss": "zero_one", "sample_weight": weight}
-    with pytest.raises(ff.InputError, match="Pass your own scaling"):
+    with pytest.raises(ff.InputError, match="scaling="):
         ff.compare(scores, GROUP, LABEL, 1, **options)
     result = ff.compare(scores, GROUP, LABEL, scaling=lambda g, a: math.sqrt(g * a), **options)
     table = result.to_frame()
@@ -180,16 +187,16 @@ def test_names_stay_text():
 @pytest.mark.parametrize(
     ("scores", "options", "message"),
     [
-        ({}, {}, "no model"),
-        (np.zeros((4, 2)), {}, "names no models"),
-        ({None: LABEL}, {}, "named None"),
-        (pd.DataFrame(np.zeros((4, 2)), columns=["a", "a"]), {}, "repeats the name 'a'"),
-        ({"a": LABEL, "b": 2 * LABEL}, {}, r"scores\['b'\] is outside"),
-        ({"a": LABEL[:3]}, {}, r"scores\['a'\] has 3 rows"),
-        ({"a": GROUP}, {"loss": "log"}, "infinite log loss"),
+        ({}, {}, r"scores.*\bno\b"),
+        (np.zeros((4, 2)), {}, "scores.*ndarray"),
+        ({None: LABEL}, {}, "None"),
+        (pd.DataFrame(np.zeros((4, 2)), columns=["a", "a"]), {}, "scores.*'a'"),
+        ({"a": LABEL, "b": 2 * LABEL}, {}, r"scores\['b'\].*\[0, 1\]"),
+        ({"a": LABEL[:3]}, {}, r"scores\['a'\].*\b3\b"),
+        ({"a": GROUP}, {"loss": "log"}, "'a'.*infinite.*loss='squared'"),
         ({"a": LABEL}, {"gamma": -1}, "gamma=-1"),
-        ({"a": LABEL}, {"gain": "directed", "notion": "equalized_odds"}, "single gap"),
-        ({"a": LABEL}, {"scaling": lambda gamma, cost: 1 / gamma}, "scaling falls"),
+        ({"a": LABEL}, {"gain": "directed", "notion": "equalized_odds"}, "gain='directed'"),
+        ({"a": LABEL}, {"scaling": lambda gamma, cost: 1 / gamma}, r"scaling.*f\(gamma, cost\)"),
     ],
 )
 def test_bad_input_is_named(scores, options, message):
@@ -200,7 +207,8 @@ def test_bad_input_is_named(scores, options, message):
 def test_models_that_rank_backwards_are_named():
     _, A, y, bayes = ff.datasets.make_synthetic(400)
     sound = {"good": bayes, "flat": np.full(400, 0.5)}
-    assert "backwards" not in str(ff.compare(sound, A, y).notes)
+    assert "backwards" not in [note.code for note in ff.compare(sound, A, y).notes]
     notes = ff.compare(sound | {f"risk {k}": 1 - bayes for k in range(5)}, A, y).notes
-    assert notes[0].startswith("Warning: The scores of 'risk 0' rank the outcome backwards")
-    assert "2 more" in notes[3]
+    assert (notes[0].code, notes[0].level) == ("backwards", "warning")
+    assert notes[0].fields["model"] == "risk 0"
+    assert (notes[3].code, notes[3].fields["models"]) == ("more_backwards", 2)

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.hypotheses import CLASSES, RECORDS
-from fairfront.hypotheses.models import training_scores
 
 import fairfront as ff
 from fairfront.data.sample import read_sample
+from fairfront.models import CLASSES, RECORDS
+from fairfront.models.fitted import training_scores
 from tests import format_2, release
 
 FOLDER = Path(__file__).parent / "saved" / "release-41b2e08"

@@ -7,6 +7,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from cvxpy.reductions.solvers.solving_chain import SolvingChain
 from scipy import optimize
 from scipy import sparse as sp
 from scipy.special import expit
@@ -410,7 +411,7 @@ def test_balance_out_of_reach_gives_the_least_imbalanced(kind, link):
     result = ff.solve_gamma_fair(proxy, A, y, 0, hypothesis=hypothesis)
     least = np.max(both_ways() @ link(0.3 + 0.1 * proxy[:, 0]))
     assert result.imbalance == pytest.approx(least, abs=2e-6)
-    assert "out of this class's reach" in result.notes[0]
+    assert result.notes[0].code == "balance_out_of_reach"
 
 
 @pytest.mark.parametrize("least", [0, 0.02])
@@ -428,59 +429,69 @@ def test_prices_at_the_frontiers_corner_are_the_slopes_inside_it(kind, link, lea
     assert prices[f"x0 >= {least}"] == pytest.approx(0, abs=1e-5)
 
 
+def conflict(error):
+    """The limits that an error names, of all those that the tests below set."""
+    return re.findall(r"x\d [<>]= [-\de.]*\d|max_norm|idle|tiny|\[0, 1\]", str(error.value))
+
+
 @pytest.mark.parametrize("kind", [ff.Linear, ff.Logistic])
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"coef_bounds": {0: (0, None), 1: (2, 1)}}, "x1 >= 2; x1 <= 1"),
-        ({"coef_bounds": {1: (1e-10, None), "x1": (None, 0)}}, "x1 >= 1e-10; x1 <= 0"),
-        ({"coef_bounds": {0: (0, None), 4: (0.5, None)}, "max_norm": 0.1}, "x4 >= 0.5; max_norm"),
+        ({"coef_bounds": {0: (0, None), 1: (2, 1)}}, ["x1 >= 2", "x1 <= 1"]),
+        ({"coef_bounds": {1: (1e-10, None), "x1": (None, 0)}}, ["x1 >= 1e-10", "x1 <= 0"]),
+        (
+            {"coef_bounds": {0: (0, None), 4: (0.5, None)}, "max_norm": 0.1},
+            ["x4 >= 0.5", "max_norm"],
+        ),
         (
             {
                 "coef_bounds": dict.fromkeys(range(5), (0, None)),
                 "constraints": lambda m: {"idle": m.coef[0] <= 1e9, "tiny": m.coef[1] <= -1e-11},
             },
-            "x1 >= 0; tiny",
+            ["x1 >= 0", "tiny"],
         ),
     ],
 )
 def test_an_empty_class_names_the_conflict(kind, options, named):
-    with pytest.raises(ff.InfeasibleError, match=re.escape(f"together: {named}. Relax")):
+    with pytest.raises(ff.InfeasibleError) as error:
         ff.solve_gamma_fair(X, A, y, 0.05, hypothesis=kind(**options))
+    assert conflict(error) == named
 
 
 def test_a_conflict_with_the_range_of_scores_is_named():
     hypothesis = ff.Linear(coef_bounds={0: (0, None), 4: (0, None), 1: (1e-9, None)})
-    with pytest.raises(ff.InfeasibleError, match=r"together: x1 >= 1e-09; scores in \[0, 1\]\."):
+    with pytest.raises(ff.InfeasibleError) as error:
         ff.solve_gamma_fair(X, A, y, 0.05, hypothesis=hypothesis)
+    assert conflict(error) == ["x1 >= 1e-09", "[0, 1]"]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"coef_bounds": {"twim": (0, 1)}}, "Did you mean 'twin'"),
-        ({"coef_bounds": {"band": (0, 1)}}, "Did you mean 'band=low', 'band=mid'"),
-        ({"coef_bounds": {7: (0, 1)}}, "position 7. Use 0 to 6"),
-        ({"coef_bounds": {True: (0, 1)}}, "True is not one of"),
-        ({"constraints": lambda m: [m.coef_of("twim") >= 0]}, "Did you mean 'twin'"),
+        ({"coef_bounds": {"twim": (0, 1)}}, "'twim'(?!.*'same').*'twin'"),
+        ({"coef_bounds": {"band": (0, 1)}}, "'band'(?!.*'same').*'band=low'.*'band=mid'"),
+        ({"coef_bounds": {7: (0, 1)}}, r"\b7\b.*\b0\b.*\b6\b"),
+        ({"coef_bounds": {True: (0, 1)}}, "True"),
+        ({"constraints": lambda m: [m.coef_of("twim") >= 0]}, "'twim'(?!.*'same').*'twin'"),
         ({"constraints": lambda m: [m.coef["a"] >= 0]}, r"m.coef_of\(name\)"),
-        ({"constraints": lambda m: [0 <= m.coef[0] <= 1]}, "each one comparison"),
-        ({"constraints": lambda m: [m.coef[0] > 0]}, "each one comparison"),
-        ({"constraints": lambda m: [cp.abs(m.coef[0]) >= 1]}, r"constraints\[0\] is not convex"),
-        ({"constraints": lambda m: None}, "not a cvxpy constraint"),
-        ({"constraints": lambda m: [m.coef[0] <= np.nan]}, "missing or infinite|NaN"),
-        ({"constraints": lambda m: [m.coef[0] <= np.inf]}, "missing or infinite"),
-        ({"constraints": lambda m: [m.coef[0] <= cp.Parameter()]}, "no value"),
-        ({"constraints": lambda m: [m.coef[0] == cp.Variable(integer=True)]}, "Use formulate"),
-        ({"constraints": lambda m: {"imbalance": m.coef[0] >= 0}}, "is taken"),
-        ({"constraints": lambda m: [m.mean_score([1, 2]) <= 1]}, "one for each row"),
-        ({"constraints": lambda m: [m.mean_score(y - y.mean()) <= 1]}, "sum to zero"),
-        ({"constraints": lambda m: [m.mean_score(np.zeros(N)) <= 1]}, "all zero"),
-        ({"max_norm": 1}, "'OSQP' cannot take the cone"),
+        ({"constraints": lambda m: [0 <= m.coef[0] <= 1]}, "constraints.*<=.*>=.*=="),
+        ({"constraints": lambda m: [m.coef[0] > 0]}, "constraints.*<=.*>=.*=="),
+        ({"constraints": lambda m: [cp.abs(m.coef[0]) >= 1]}, r"constraints\[0\].*convex"),
+        ({"constraints": lambda m: None}, r"constraints\[0\].*None"),
+        ({"constraints": lambda m: [m.coef[0] <= np.nan]}, r"constraints\[0\].*missing|NaN"),
+        ({"constraints": lambda m: [m.coef[0] <= np.inf]}, r"constraints\[0\].*infinite"),
+        ({"constraints": lambda m: [m.coef[0] <= cp.Parameter()]}, r"constraints\[0\].*Parameter"),
+        ({"constraints": lambda m: [m.coef[0] == cp.Variable(integer=True)]}, "integer.*formulate"),
+        ({"constraints": lambda m: {"imbalance": m.coef[0] >= 0}}, "'imbalance'"),
+        ({"constraints": lambda m: [m.mean_score([1, 2]) <= 1]}, r"mean_score.*\b2\b"),
+        ({"constraints": lambda m: [m.mean_score(y - y.mean()) <= 1]}, "mean_score.*zero"),
+        ({"constraints": lambda m: [m.mean_score(np.zeros(N)) <= 1]}, "mean_score.*zero"),
+        ({"max_norm": 1}, "solver='OSQP'.*max_norm"),
     ],
 )
 def test_refused_before_any_solve(options, message, monkeypatch):
-    monkeypatch.setattr("fairfront.programs.solvers.run", lambda *_: pytest.fail("solved"))
+    monkeypatch.setattr(SolvingChain, "solve_via_data", lambda *_, **__: pytest.fail("solved"))
     with pytest.raises(ff.InputError, match=message):
         ff.solve_gamma_fair(TABLE, A, y, 0.05, hypothesis=ff.Linear(**options), solver="OSQP")
 
@@ -497,13 +508,13 @@ def test_an_empty_class_is_recognised_among_one_hot_columns(budget):
 
     signs = dict.fromkeys(range(3), (0, None))
     hypothesis = ff.Linear(coef_bounds=signs, constraints=limits)
-    with pytest.raises(ff.InfeasibleError, match="volume; budget; scores in"):
+    with pytest.raises(ff.InfeasibleError, match=r"volume\W+budget.*\[0, 1\]"):
         ff.solve_gamma_fair(table, sex, rich, 0.005, hypothesis=hypothesis)
 
 
 def test_logistic_has_no_mean_score():
     hypothesis = ff.Logistic(constraints=lambda m: [m.mean_score() <= 0.3])
-    with pytest.raises(ff.InputError, match="not convex in a logistic model"):
+    with pytest.raises(ff.InputError, match=r"mean_score.*logistic"):
         ff.solve_gamma_fair(X, A, y, 0.05, hypothesis=hypothesis)
 
 
@@ -525,7 +536,7 @@ def test_raw_adult_under_signs_and_an_equality(kind, tmp_path):
     loss = oracles.squared_loss if kind is ff.Linear else oracles.log_loss
     assert result.loss == pytest.approx(loss(scores, rich), abs=1e-9)
     assert abs(oracles.contrasts(sex, rich)[0] @ scores) <= 1e-6
-    assert not any("left out" in note for note in result.notes)
+    assert not {"failed_point", "unresolved_columns"} & {note.code for note in result.notes}
 
 
 @pytest.mark.parametrize("seed", [7, 12, 14])

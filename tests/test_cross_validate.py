@@ -1,18 +1,19 @@
 """cross_validate, judged by solving each fold's own rows and by scikit-learn."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.data.folds import make_folds
-from fairfront.data.scores import read_people
 from matplotlib.figure import Figure
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import fairfront as ff
+from fairfront.data.sampling import make_folds
+from fairfront.evaluation.scores import read_people
 from tests import oracles
 
 X, A, y, BAYES = ff.datasets.make_synthetic(900, 3)
@@ -21,6 +22,10 @@ WEIGHT = np.random.default_rng(0).integers(0, 3, 900)
 
 def folds_of(A=A, y=y, weight=None, cv=3, seed=0):
     return make_folds(read_people(A, y, weight, None), [(1,)], cv, seed)
+
+
+def noted(result, code):
+    return [note.fields for note in result.notes if note.code == code]
 
 
 @pytest.fixture(scope="module")
@@ -41,17 +46,20 @@ def test_folds_are_even_in_every_cell_and_follow_the_seed():
 def test_too_few_rows_in_a_cell():
     names = np.where(A == 0, "a", "b").astype(object)
     names[np.flatnonzero(y)[:3]] = "rare"
-    with pytest.raises(ff.InputError, match=r"'rare' of A has 3 row.* y = 1.* need at least 5"):
+    with pytest.raises(ff.InputError, match=r"'rare'.*\b3\b.*y = 1.*\b5\b"):
         ff.cross_validate(X, names, y)
-    assert "rare positives (3)" in " ".join(ff.cross_validate(X, names, y, [1], cv=3).notes)
+    (small,) = noted(ff.cross_validate(X, names, y, [1], cv=3), "small_cells")
+    assert [rows for cell, rows in small["cells"] if "rare" in cell] == [3]
 
 
 def test_the_group_among_the_features_is_noted(result):
     table = pd.DataFrame(X).assign(sex=np.where(A, "M", "F"))
-    assert "X holds the group, as 'sex'" in repr(ff.cross_validate(table, A, y, [1], cv=2))
-    assert "X holds the group, as 'sex'" in repr(ff.solve_gamma_fair(table, A, y, 1))
+    for blind in ff.cross_validate(table, A, y, [1], cv=2), ff.solve_gamma_fair(table, A, y, 1):
+        assert noted(blind, "group_among_features") == [{"columns": ["sex"]}]
+        assert "'sex'" in repr(blind)
     aware = ff.cross_validate(table, A, y, [1], cv=2, hypothesis=ff.Linear(use_group="intercept"))
-    assert "X holds the group" not in repr(aware) + repr(result)
+    assert not noted(aware, "group_among_features")
+    assert not noted(result, "group_among_features")
 
 
 def test_the_most_accurate_model_matches_scikit_learn():
@@ -112,7 +120,7 @@ def test_the_orientation_is_that_of_the_fit_to_all_rows(swapped):
     found = ff.cross_validate(X, group, y, [1], cv=3, hypothesis=ff.Linear(bounded=False))
     assert found.to_frame().imbalance_in_sample[0] == pytest.approx(abs(c @ fitted), abs=1e-6)
     assert found.baseline.imbalance == pytest.approx(np.sign(c @ fitted) * c @ held_out, abs=1e-6)
-    assert "ran the other way" in " ".join(found.notes)
+    assert noted(found, "direction_varies")
 
 
 def test_decisions_for_each_gamma(result):
@@ -123,9 +131,9 @@ def test_decisions_for_each_gamma(result):
         result.baseline.by_group.true_positive_rate
     )
     pd.testing.assert_frame_equal(lax.after.by_group, result.baseline.by_group)
-    assert "ran the other way" not in " ".join(result.notes)
-    assert f"1: gap {lax.after.imbalance:.4f} [" in str(result)
-    assert f"γ = 0.001: gap {strict.after.imbalance:.4f} [" in str(result)
+    assert not noted(result, "direction_varies")
+    assert re.search(rf" 1\D+{lax.after.imbalance:.4f} \[", str(result))
+    assert re.search(rf" 0\.001\D+{strict.after.imbalance:.4f} \[", str(result))
 
 
 def test_the_result_does_not_grow_with_the_rows():
@@ -146,7 +154,7 @@ def test_a_category_seen_only_in_one_fold(hypothesis):
     found = ff.cross_validate(table, A, labels, [1], cv=3, hypothesis=hypothesis, pos_label="yes")
     assert found.baseline.auc > 0.75
     if hypothesis == "linear":
-        assert sum("'kind', 'remark' that the other folds lack" in n for n in found.notes) == 1
+        assert noted(found, "unseen_values") == [{"columns": ["kind", "remark"]}]
     pd.testing.assert_frame_equal(table, before)
 
 
@@ -179,10 +187,10 @@ def test_plots(result):
         ({"cv": 1}, "cv=1"),
         ({"cv": 2.5}, "cv=2.5"),
         ({"seed": None}, "seed=None"),
-        ({"gammas": []}, "Pass a list"),
-        ({"gammas": 0.1}, "Pass a list"),
+        ({"gammas": []}, r"gammas=\[\]"),
+        ({"gammas": 0.1}, "gammas=0.1"),
         ({"gammas": [-1]}, "gamma=-1"),
-        ({"loss": "zero_one"}, "0/1 loss"),
+        ({"loss": "zero_one"}, "0/1.*'squared'"),
         ({"threshold": 2}, "threshold=2"),
     ],
 )

@@ -21,6 +21,7 @@ dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
 
 N = 6000
+CHANGING_ROWS = r"\.persist\(\)"  # the remedy for rows that differ when they are read again
 
 
 @pytest.fixture(scope="module")
@@ -119,10 +120,10 @@ def test_group_probabilities_and_a_model_that_uses_the_group():
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [
-        ("a", np.inf, f"'a' of X is infinite at row {N - 1}"),
-        ("y", 2, "y must hold two labels"),
-        ("pair", None, f"A is missing at row {N - 1}"),
-        ("weight", -1, f"sample_weight is negative at row {N - 1}"),
+        ("a", np.inf, f"'a'.*infinite.*row {N - 1}"),
+        ("y", 2, r"\by\b.*0, 1, 2"),
+        ("pair", None, rf"\bA\b.*missing.*row {N - 1}"),
+        ("weight", -1, f"sample_weight.*negative.*row {N - 1}"),
     ],
 )
 def test_a_bad_value_in_the_last_partition_is_placed(table, column, value, message):
@@ -142,14 +143,15 @@ def test_the_group_among_the_features_is_noted(table, last, noted):
     code = np.where(table["pair"] == "p", np.where(table.index < 4000, "P", last), "Q")
     X = table[FEATURES].assign(code=pd.Series(code).map({"P": 1.0, "Q": 0.0, "other": 2.0}))
     result = ff.solve_gamma_fair(cut(X, [0, 500, 4000, N]), table["pair"], table["y"], 0.1)
-    assert any("X holds the group, as 'code'" in note for note in result.notes) == noted
+    named = [note.fields["columns"] for note in result.notes if note.code == "group_among_features"]
+    assert named == ([["code"]] if noted else [])
 
 
 def test_lengths_and_indexes_must_agree(table):
     X, A, y = cut(table[FEATURES], [0, 2000, N]), table["pair"], table["y"]
-    with pytest.raises(ff.InputError, match="differ in length"):
+    with pytest.raises(ff.InputError, match=rf"\bA\b.*{N - 1:,}"):
         ff.solve_gamma_fair(X, cut(A, [0, N - 1]), y, 0.1)
-    with pytest.raises(ff.InputError, match="indexes of X and y disagree"):
+    with pytest.raises(ff.InputError, match=r"index.*\bX\b.*\by\b"):
         ff.solve_gamma_fair(X, A, cut(y[::-1], [0, N]), 0.1)
 
 
@@ -204,15 +206,15 @@ def test_scores_that_use_the_group_attach_to_their_frame(table, tmp_path):
     apart = model.predict_score(cut(table, [0, 10, N]), cut(table["pair"], [0, 5000, N]))
     np.testing.assert_allclose(apart.compute(), expected, atol=1e-12)
     spoiled = cut(table.assign(a=np.where(table.index == N - 1, np.inf, 0)), [0, 4000, N])
-    with pytest.raises(ff.InputError, match=r"In partition 1: .* at row 1999"):
+    with pytest.raises(ff.InputError, match=r"partition 1\b.*\brow 1999"):
         model.predict_score(spoiled, spoiled["pair"]).compute()
 
 
 def test_other_dask_objects_are_refused(table):
     X, A, y = table[FEATURES], table["pair"], table["y"]
-    with pytest.raises(ff.InputError, match="X is a Dask Delayed"):
+    with pytest.raises(ff.InputError, match=r"\bX\b.*Delayed"):
         ff.solve_gamma_fair(dask.delayed(X), A, y, 0.1)
-    with pytest.raises(ff.InputError, match="sample_weight is a Dask Scalar"):
+    with pytest.raises(ff.InputError, match=r"sample_weight.*Scalar"):
         ff.solve_gamma_fair(X, A, y, 0.1, sample_weight=cut(y, [0, N]).sum())
 
 
@@ -273,7 +275,7 @@ def test_rows_that_change_between_passes_are_refused(table, hypothesis):
     seeds = itertools.count()
     X = da.from_array(table[["a", "c"]].to_numpy(), (3000, 2))
     X = X.map_blocks(lambda rows: np.random.default_rng(next(seeds)).permutation(rows), dtype=float)
-    with pytest.raises(ff.InputError, match="other rows when they were read again"):
+    with pytest.raises(ff.InputError, match=CHANGING_ROWS):
         ff.solve_gamma_fair(X, table["pair"], table["y"], 0.01, hypothesis=hypothesis)
 
 
@@ -403,7 +405,7 @@ def test_a_folder_that_cannot_hold_temporary_files_is_named(scored, tmp_path):
     X, A, y = scored
     with (
         dask.config.set(temporary_directory=str(tmp_path / "absent")),
-        pytest.raises(ff.InputError, match=r"temporary files: No such.*DASK_TEMPORARY_DIRECTORY"),
+        pytest.raises(ff.InputError, match=r"No such.*DASK_TEMPORARY_DIRECTORY"),
     ):
         trace(cut(X, [0, 1500]), A, y, "around")
 
@@ -428,7 +430,7 @@ def test_rows_that_change_before_a_draw_are_refused(scored, name):
 
     lazy = cut(X, [0, 1500]).map_partitions(shuffled, meta=X.iloc[:0])
     job = partial(trace, name=name) if name in MAPPED else partial(ff.solve_policy, min_ratio=0.8)
-    with pytest.raises(ff.InputError, match="other rows when they were read again"):
+    with pytest.raises(ff.InputError, match=CHANGING_ROWS):
         job(lazy, A, y)
 
 

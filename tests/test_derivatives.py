@@ -4,15 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
-from fairfront.hypotheses.logistic import derivatives
-from fairfront.hypotheses.logistic.row_terms import RowTerms
-from fairfront.measures.notions import Gaps
 from scipy import sparse as sp
 from scipy.special import expit
 
 import fairfront as ff
 from fairfront.data.basis import build_basis
 from fairfront.data.sample import read_sample
+from fairfront.metrics.gaps import Gaps
+from fairfront.models.logistic.bounds import RowTerms
+from fairfront.models.logistic.derivatives import Evaluator, Query
 
 
 def plain_terms(kind, z, y, mu):
@@ -38,19 +38,19 @@ def test_slabs_and_batches_add_up_for_every_kind_of_query(monkeypatch, n_groups,
         X[:, 1] = X[:, 0] + 1e-3 * X[:, 1]
     given = rng.uniform(0.5, 2, 500)
     sample = read_sample(sp.csr_array(X) if sparse else X, A, y, sample_weight=given)
-    gaps, basis = Gaps.checked("equal_opportunity", sample.census), build_basis(sample)
+    gaps, basis = Gaps.checked("equal_opportunity", sample.counts), build_basis(sample)
     (block,) = basis.rows.map(lambda block: block)
     assert (bool(block.X.sparse.nnz), bool(basis.extra.size)) == (sparse, weak)
-    monkeypatch.setattr(derivatives, "_SLAB", 0)
-    monkeypatch.setattr(derivatives, "_LEAST_ROWS", 64)
-    evaluator = derivatives.Evaluator(basis, gaps)
+    monkeypatch.setattr("fairfront.models.logistic.derivatives._SLAB", 0)
+    monkeypatch.setattr("fairfront.models.logistic.derivatives._LEAST_ROWS", 64)
+    evaluator = Evaluator(basis, gaps)
     kinds = list(itertools.product(["log", "squared", "envelope"], [False, True], [False, True]))
     queries = []
     for kind, hessian, far in kinds:
         origin, nu = rng.normal(size=7), rng.normal(size=n_groups)
         models = origin + rng.normal(size=7) * (10 if far else 0.1), origin
         flags = hessian, kind == "squared", kind == "envelope"
-        queries.append(derivatives.Query(*models, nu - nu.mean(), *flags))
+        queries.append(Query(*models, nu - nu.mean(), *flags))
     rows, weight = np.column_stack([np.ones(500), block.X.toarray()]), given / given.sum()
     Z, averaging = rows @ evaluator.to_packed, gaps.averaging @ block.cells.T
 

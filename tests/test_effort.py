@@ -2,22 +2,21 @@
 
 import numpy as np
 import pytest
-from fairfront.hypotheses.logistic import oracle, restarts
-from fairfront.hypotheses.logistic.derivatives import Evaluator
-from fairfront.hypotheses.logistic.landscape import improves
-from fairfront.hypotheses.logistic.restarts import Restarts
-from fairfront.hypotheses.oracle import Figures, Solved
-from fairfront.programs.target import Target
 
 import fairfront as ff
 from benchmarks.restarts import PATHS, on_path
+from fairfront.models import logistic as oracle
+from fairfront.models.base import ScoreSums, Solved
+from fairfront.models.logistic.derivatives import Evaluator
+from fairfront.models.logistic.restarts import Restarts, improves
+from fairfront.solvers.target import Target
 
 
 def test_linear_points_that_wait_for_one_scan_give_the_same_answer(monkeypatch):
     X, A, y, _ = ff.datasets.make_synthetic(3000, 6)
     at_once = ff.solve_gamma_fair(X, A, y, 0.01, gain="absolute")
-    monkeypatch.setattr("fairfront.hypotheses.least_squares.oracle._MANY_ROWS", 0)
-    monkeypatch.setattr("fairfront.hypotheses.least_squares.oracle._POOL_ROWS", {True: 3})
+    monkeypatch.setattr("fairfront.models.least_squares._MANY_ROWS", 0)
+    monkeypatch.setattr("fairfront.models.least_squares._POOL_ROWS", {True: 3})
     waiting = ff.solve_gamma_fair(X, A, y, 0.01, gain="absolute")
     assert waiting.imbalance == pytest.approx(at_once.imbalance, abs=2e-4)
     assert waiting.loss == pytest.approx(at_once.loss, abs=2e-5)
@@ -56,7 +55,7 @@ def spy(monkeypatch, owner, name):
 def test_a_subsample_saves_hessians_and_its_own_serve_only_if_it_is_alike(monkeypatch, rare):
     X, A, y, _ = ff.datasets.make_synthetic(30_000, 4)
     X = np.column_stack([X, np.arange(len(X))[:, None] % 5000 == np.arange(6 * rare)])
-    monkeypatch.setattr(restarts, "_MOST_WORK", 0)
+    monkeypatch.setattr("fairfront.models.logistic.restarts._MOST_WORK", 0)
     passes, alike = spy(monkeypatch, Evaluator, "__call__"), spy(monkeypatch, Restarts, "_is_alike")
 
     def solve():
@@ -87,7 +86,7 @@ def test_a_subsample_saves_hessians_and_its_own_serve_only_if_it_is_alike(monkey
 @pytest.mark.parametrize(("gain", "gamma"), [("directed", 0.025), ("absolute", 0.015)])
 def test_a_large_table_pays_for_no_bound_that_could_prove_nothing(monkeypatch, gain, gamma):
     data, options = ff.datasets.make_synthetic(30_000, 4)[:3], {"hypothesis": "logistic"}
-    monkeypatch.setattr(restarts, "_MOST_WORK", 0)
+    monkeypatch.setattr("fairfront.models.logistic.restarts._MOST_WORK", 0)
     monkeypatch.setattr(oracle, "_MOST_TIGHTENED", 0)
     plain = ff.solve_gamma_fair(*data, gamma, gain=gain, **options)
     monkeypatch.setattr(oracle, "_MANY_ROWS", 0)
@@ -101,7 +100,7 @@ def test_a_large_table_pays_for_no_bound_that_could_prove_nothing(monkeypatch, g
 
 def test_two_ends_beside_one_bound_differ_only_by_more_than_its_price():
     def end(imbalance, saving=0.0):
-        figures = Figures(0.5 - 2 * imbalance - saving, np.zeros(4), 0.0)
+        figures = ScoreSums(0.5 - 2 * imbalance - saving, np.zeros(4), 0.0)
         return Solved(Target(0.03, 20.0), None, figures, imbalance, 2.0, None)
 
     under, on = end(0.03 - 4e-6), end(0.03)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -65,7 +66,7 @@ class WithGroups(ff.GammaFairClassifier):
 
 
 @parametrize_with_checks([WithGroups()])
-@pytest.mark.filterwarnings("ignore:.*is taken as the positive label")
+@pytest.mark.filterwarnings("ignore:.*pos_label")
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -117,7 +118,7 @@ def test_labels_keep_their_coding_and_the_first_may_be_positive(hypothesis, link
     assert scorer(ours, X, words, sensitive_features=A) == pytest.approx(-wanted)
     with pytest.raises(ff.InputError, match=r"imbalance_scorer\(pos_label"):
         ff.imbalance_scorer()(ours, X, words, sensitive_features=A)
-    with pytest.warns(UserWarning, match="'deny' is taken as the positive label"):
+    with pytest.warns(UserWarning, match=r"'deny'.*pos_label"):
         ours.set_params(pos_label=None, gamma=1).fit(X, words, sensitive_features=A)
 
 
@@ -139,29 +140,31 @@ def test_tables_with_text_and_missing_values(make):
 def test_no_groups_is_never_a_fit(routing):
     ours = fitted(1)
     for estimator in (ours, make_pipeline(StandardScaler(), ff.GammaFairClassifier())):
-        with pytest.raises(ff.InputError, match="fit got no sensitive_features"):
+        with pytest.raises(ff.InputError, match=r"fit\(X, y, sensitive_features"):
             estimator.fit(X, y)
     with pytest.raises(NotFittedError):
         ours.predict(X)
-    with pytest.raises(ValueError, match=r"(?s)All the 2 fits failed.*no sensitive_features"):
+    with pytest.raises(
+        ValueError, match=r"(?s)All the 2 fits failed.*InputError: [^\n]*sensitive_features"
+    ):
         GridSearchCV(ours, {"gamma": [1]}, cv=2).fit(X, y)
-    with pytest.raises(ff.InputError, match="scorer got no sensitive_features"):
+    with pytest.raises(ff.InputError, match=r"scorer.*sensitive_features"):
         ff.imbalance_scorer()(fitted(1), X, y)
 
 
 def test_bad_input():
-    with pytest.raises(ff.InputError, match=r"outside \[0, 1\]"):
+    with pytest.raises(ff.InputError, match="bounded=False"):
         fitted(hypothesis=ff.Linear(bounded=False))
-    with pytest.raises(ff.InputError, match="pos_label=2 is not in y"):
+    with pytest.raises(ff.InputError, match="pos_label=2"):
         fitted(pos_label=2)
-    with pytest.raises(ff.InputError, match="Pass sensitive_features as well"):
+    with pytest.raises(ff.InputError, match="sensitive_features"):
         fitted(1, hypothesis=ff.Logistic(use_group="intercept")).predict(X)
     with pytest.raises(ff.InputError, match="notion='parity'"):
         ff.imbalance_scorer(notion="parity")
     ours = ff.GammaFairClassifier()
-    with pytest.raises(ff.InputError, match="indexes of X and y disagree"):
+    with pytest.raises(ff.InputError, match=r"index.*\bX\b.*\by\b"):
         ours.fit(pd.DataFrame(X), pd.Series(y)[::-1], sensitive_features=A)
-    with pytest.raises(ff.InputError, match=r"y is missing .* row 0"):
+    with pytest.raises(ff.InputError, match=r"\by\b.*missing.*\brow 0\b"):
         ours.fit(X, [None, *np.where(y, "a", "b")[1:]], sensitive_features=A)
     assert not hasattr(
         ours.set_params(hypothesis=ff.Tabular()).fit(X > 0, y, sensitive_features=A), "coef_"
@@ -248,7 +251,7 @@ def test_a_fit_with_a_lambda_is_pickled_and_never_refitted_without_it(name, opti
     joblib.dump(ours, tmp_path / "model")
     for loaded in (pickle.loads(pickle.dumps(ours)), joblib.load(tmp_path / "model")):
         np.testing.assert_array_equal(loaded.predict_proba(X), ours.predict_proba(X))
-        with pytest.raises(ff.InputError, match=f"The {name} function could not be pickled"):
+        with pytest.raises(ff.InputError, match=f"{name}.*pickled"):
             clone(loaded).fit(X, y, sensitive_features=A)
     again = copy.deepcopy(ours).fit(X, y, sensitive_features=A)
     np.testing.assert_array_equal(again.coef_, ours.coef_)
@@ -260,9 +263,10 @@ def test_a_named_function_is_pickled():
 
 
 def test_a_gamma_that_does_nothing_is_named_with_one_that_does():
-    with pytest.warns(UserWarning, match="gamma=0.5 changed nothing") as caught:
+    with pytest.warns(UserWarning, match="gamma=0.5") as caught:
         idle = fitted(0.5).solution_
-    named = float(str(caught[0].message).split("below about ")[1].split(". ")[0])
+    named = float(f"{idle.frontier.effective_unfairness:.2g}")
+    assert named in map(float, re.findall(r"\d+\.\d+", str(caught[0].message)))
     with warnings.catch_warnings(action="error"):
         assert fitted(0.9 * named).solution_.imbalance < 0.99 * idle.imbalance
         assert fitted(np.inf).solution_.loss == pytest.approx(idle.loss)
@@ -274,7 +278,7 @@ def test_a_limit_chooses_instead_of_gamma():
     losses = [log_loss(y, c.predict_proba(X)) for c in (fitted(max_loss_increase=0.005), fitted(1))]
     assert 0.003 < losses[0] - losses[1] <= 0.005
     for options in ({"gamma": 0.01}, {"max_loss_increase": 1}):
-        with pytest.raises(ff.InputError, match="only one of"):
+        with pytest.raises(ff.InputError, match=r"gamma.*max_gap.*max_loss_increase"):
             fitted(max_gap=0.02, **options)
 
 

@@ -1,16 +1,18 @@
 """evaluate, judged by scikit-learn, SciPy, closed forms and sums over pairs."""
 
+import re
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.measures.uncertainty import Moments, largest
 from scipy import sparse as sp
 from scipy import stats
 from sklearn import metrics
 
 import fairfront as ff
+from fairfront.metrics.intervals import Moments, largest
 from tests import oracles
 
 Z = stats.norm.ppf(0.975)
@@ -24,6 +26,10 @@ def draw(n=900, n_groups=2, seed=0):
 
 def weights(n=900):
     return np.random.default_rng(1).integers(0, 4, n)
+
+
+def noted(result, code):
+    return [note.fields for note in result.notes if note.code == code]
 
 
 @pytest.mark.parametrize("notion", oracles.STRATA)
@@ -40,7 +46,7 @@ def test_gap_and_eta_match_the_contrasts(notion, n_groups, estimated):
     result = ff.evaluate(scores, given, y, notion=notion, sample_weight=weights())
     assert result.imbalance == pytest.approx(np.abs(C @ scores).max(), abs=1e-12)
     assert result.eta == pytest.approx(eta, abs=1e-12)
-    assert any("estimated" in note for note in result.notes) == estimated
+    assert bool(noted(result, "estimated_groups")) == estimated
 
 
 def test_losses_and_auc_match_scikit_learn():
@@ -138,8 +144,8 @@ def test_ties_at_the_cut_share_the_approvals():
         result = ff.evaluate(scores[order], A[order], y[order], approval_rate=0.25)
         assert result.threshold == 0.5
         np.testing.assert_allclose(result.by_group.approval_rate, [1.5 / 4, 0.5 / 4])
-        assert "50.0% of people are tied" in " ".join(result.notes)
-    assert "tied" not in " ".join(ff.evaluate(scores, A, y, approval_rate=0.625).notes)
+        assert [tie["share"] for tie in noted(result, "ties")] == pytest.approx([0.5])
+    assert not noted(ff.evaluate(scores, A, y, approval_rate=0.625), "ties")
 
 
 @pytest.mark.parametrize("rate", [0, 0.001, 0.3, 1])
@@ -161,8 +167,8 @@ def test_rows_that_are_not_in_memory_give_nearly_the_same(policy):
     assert binned.auc == pytest.approx(exact.auc, abs=1e-4)
     close = 1e-12 if "threshold" in policy else 5e-3
     np.testing.assert_allclose(binned.by_group[RATES], exact.by_group[RATES], atol=close)
-    assert "bins" in " ".join(binned.notes)
-    assert "bins" not in " ".join(exact.notes)
+    assert noted(binned, "binned_scores")
+    assert not noted(exact, "binned_scores")
 
 
 @pytest.mark.parametrize("top", [0.3, 0.7])  # as narrow floats, one is above and one below
@@ -200,7 +206,7 @@ def test_a_comparison_on_dask_is_the_one_in_memory():
     )
     pd.testing.assert_frame_equal(lazy.to_frame(), exact.to_frame(), rtol=1e-9)
     assert [note.code for note in lazy.notes] == [note.code for note in exact.notes]
-    with pytest.raises(ff.InputError, match="in memory"):
+    with pytest.raises(ff.InputError, match=r"calibrate=True.*Dask"):
         ff.evaluate(*map(da.from_array, (scores, A, y)), calibrate=True)
 
 
@@ -218,14 +224,15 @@ def test_labels_groups_and_orientation():
     assert "\x1b" not in str(result)
     both = ff.evaluate(scores, pd.DataFrame({"a": A, "b": np.arange(900) % 2}), y, threshold=0.5)
     assert list(both.by_group.index) == [(0, 0), (0, 1), (1, 0), (1, 1)]
-    assert "a = 0 & b = 1: approved" in str(both)
+    assert re.search(rf"a = 0 & b = 1\D+{both.by_group.approval_rate.iloc[1]:.1%}", str(both))
 
 
 def test_degenerate_cells_and_scores():
     scores, A, y = np.array([0.0, 0.6, 0.4, 0.7]), [0, 0, 0, 1], [1, 1, 0, 1]
     result = ff.evaluate(scores, A, y, loss="log", threshold=0.65)
     assert result.loss == np.inf
-    assert "log loss is infinite" in str(result)
+    (note,) = [note for note in result.notes if note.code == "infinite_loss"]
+    assert note in " ".join(str(result).split())
     assert result.to_frame().high["imbalance"] == np.inf  # one positive in group 1
     assert result.by_group.loc[1, ["auc", "false_positive_rate"]].isna().all()
     assert result.by_group.approval_ratio_high[0] > result.by_group.approval_ratio[0] == 0
@@ -237,15 +244,15 @@ def test_degenerate_cells_and_scores():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"scores": [0.1, 1.2, 0.3, 0.4]}, r"scores is outside \[0, 1\] at row 1"),
-        ({"scores": [0.1, np.nan, 0.3, 0.4]}, "scores is missing or infinite at row 1"),
-        ({"scores": list("abcd")}, "scores is not numeric"),
+        ({"scores": [0.1, 1.2, 0.3, 0.4]}, r"scores.*\[0, 1\].*\brow 1\b"),
+        ({"scores": [0.1, np.nan, 0.3, 0.4]}, r"scores.*missing.*\brow 1\b"),
+        ({"scores": list("abcd")}, "scores.*'a'"),
         ({"scores": np.full((4, 2), 0.5)}, "predict_proba"),
-        ({"scores": [0.1, 0.2]}, "scores has 2 rows"),
-        ({"scores": pd.Series([0.1] * 4, index=[3, 2, 1, 0])}, "indexes of y and scores"),
-        ({"A": [0, 1, 0, 1]}, "has no positives"),
-        ({"sample_weight": [1, -1, 1, 1]}, "negative"),
-        ({"threshold": 0.5, "approval_rate": 0.5}, "only one"),
+        ({"scores": [0.1, 0.2]}, r"\b4\b.*scores.*\b2\b"),
+        ({"scores": pd.Series([0.1] * 4, index=[3, 2, 1, 0])}, r"index.*\by\b.*scores"),
+        ({"A": [0, 1, 0, 1]}, r"\b0\b.*\bA\b.*y = 1"),
+        ({"sample_weight": [1, -1, 1, 1]}, r"sample_weight.*\brow 1\b"),
+        ({"threshold": 0.5, "approval_rate": 0.5}, "threshold.*approval_rate"),
         ({"approval_rate": 30}, "approval_rate=30"),
         ({"threshold": np.nan}, "threshold=nan"),
         ({"loss": "hinge"}, "loss='hinge'"),
@@ -267,7 +274,8 @@ def test_inputs_are_not_written_to():
 
 def test_only_scores_that_clearly_rank_backwards_get_a_warning():
     _, A, y, bayes = ff.datasets.make_synthetic(400)
-    assert ff.evaluate(1 - bayes, A, y).notes[0].startswith("Warning: The scores rank the outcome")
+    first = ff.evaluate(1 - bayes, A, y).notes[0]
+    assert (first.code, first.level) == ("backwards", "warning")
     noise = np.random.default_rng(0).random(400)
     for scores in (bayes, noise, 1 - noise):  # one of the two is under 0.5, by chance
-        assert "backwards" not in str(ff.evaluate(scores, A, y).notes)
+        assert not noted(ff.evaluate(scores, A, y), "backwards")

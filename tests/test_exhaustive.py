@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.results.details import details
 
 import fairfront as ff
 from benchmarks import accuracy, page, problems
@@ -54,10 +53,10 @@ def test_a_misreported_loss_is_caught(problem, answers):
 
 def test_a_floor_slightly_too_high_is_caught(problem, answers):
     right = answers.solved[KEY]
-    curve = details(right.frontier).curve
+    curve = right.frontier.curve
     raised = tuple(line._replace(loss=line.loss + 1e-5) for line in curve.supports)
-    proof = replace(details(right.frontier), curve=replace(curve, supports=raised))
-    wrong = replace(right, frontier=replace(right.frontier, _details=proof))
+    proof = replace(right.frontier, curve=replace(curve, supports=raised))
+    wrong = replace(right, frontier=proof)
     assert broken(problem, Answers(answers.frontier, {KEY: wrong})) == {"floor"}
 
 
@@ -75,7 +74,8 @@ def test_a_steep_stretch_before_a_plateau_is_crossed():
 
 def test_an_unfair_choice_is_caught(problem, answers):
     right = answers.solved[KEY]
-    unfair = replace(right, _details=replace(details(right), index=0))
+    most_accurate = right.frontier.select(np.inf)
+    unfair = replace(most_accurate, gamma=right.gamma, certificate=right.certificate)
     found = broken(problem, Answers(answers.frontier, {KEY: unfair}))
     assert found == {"max_violation", "global_violation"}
 
@@ -125,7 +125,7 @@ def test_no_grid_model_beats_the_boosted_class_within_its_limits():
 @pytest.mark.parametrize("name", ["around/separable/2", "boosted/rare/0"])
 def test_the_mapped_classes_pass_at_a_fine_resolution(name, monkeypatch):
     # A grid comes only within about 1e-5 of the corners of the boosted limits, so widen them.
-    monkeypatch.setattr("fairfront.hypotheses.boosted.hypothesis._FULL_WEIGHT_ROWS", 1e-4)
+    monkeypatch.setattr("fairfront.models.boosted._FULL_WEIGHT_ROWS", 1e-4)
     monkeypatch.setattr("benchmarks.exhaustive._REACH", 100)
     problem = problems.build(name)
     verdict = examine(problem, ask(problem, [GAMMA]))

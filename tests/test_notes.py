@@ -40,7 +40,8 @@ def test_each_face_words_an_option():
     )
     table, limit, kind = (committee_wording(option) for option in (Option("X"), *how.values()))
     assert (
-        message.worded(committee_wording) == f"{table.capitalize()} is wide. {kind.capitalize()} takes {limit}."
+        message.worded(committee_wording)
+        == f"{table.capitalize()} is wide. {kind.capitalize()} takes {limit}."
     )
     assert "logistic" in kind
     assert not re.search(r"\bX\b|max_norm|hypothesis", f"{TABLE} {table} {limit} {kind}")

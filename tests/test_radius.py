@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.programs import solvers
-from fairfront.results.details import details
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import fairfront as ff
+from fairfront.solvers import backend as solvers
+from tests.test_storage import document_of
 
 CLASSES = [ff.Linear, ff.Logistic]
 
@@ -23,9 +23,13 @@ def noisy(n, width=25, seed=0):
     return X, A, 1 * (rng.logistic(size=n) < X[:, :3] @ [1, -1, 0.5] - 0.5)
 
 
-def radius_of(result):
+def choice_of(result):
     (note,) = [note for note in result.notes if note.code == "max_norm_cv"]
-    return note.fields["radius"]
+    return note.fields
+
+
+def radius_of(result):
+    return choice_of(result)["radius"]
 
 
 def by_cv(kind, data, gamma=np.inf, sample_weight=None, **limits):
@@ -103,7 +107,9 @@ def test_the_radius_is_held_fixed_and_the_question_is_kept(kind, tmp_path):
     ff.save(result, tmp_path / "result.json")
     loaded = ff.load(tmp_path / "result.json")
     assert radius_of(loaded) == radius_of(result)
-    assert details(loaded).setting.hypothesis.rebuilt() == kind(max_norm="cv")
+    asked = document_of(loaded, tmp_path)["content"]["frontier"]["settings"]["hypothesis"]
+    assert asked["kind"] == kind.__name__.lower()
+    assert kind(**asked["params"]) == kind(max_norm="cv")
 
 
 @pytest.mark.parametrize("kind", CLASSES)
@@ -119,8 +125,9 @@ def test_constraints_of_your_own_hold_in_the_folds_too():
     bounded = by_cv(unbounded, data, coef_bounds={1: (0.1, None)})
     own = by_cv(unbounded, data, constraints=lambda m: [m.coef[1] >= 0.1])
     assert radius_of(own) == radius_of(bounded)
-    with pytest.raises(ff.InfeasibleError, match=r"together: constraints.0.; constraints.1.\."):
+    with pytest.raises(ff.InfeasibleError, match=r"constraints\[0\].*constraints\[1\]") as caught:
         by_cv(ff.Linear, data, constraints=lambda m: [m.coef[0] >= 1, m.coef[0] <= 0])
+    assert "max_norm" not in str(caught.value)
 
 
 def test_weights_count_and_units_do_not():
@@ -135,19 +142,19 @@ def test_weights_count_and_units_do_not():
 
 def test_dask_draws_the_rows_that_memory_does(monkeypatch):
     da = pytest.importorskip("dask.array")
-    monkeypatch.setattr("fairfront.data.drawing.MOST_ROWS", 1000)
+    monkeypatch.setattr("fairfront.data.sampling.MOST_ROWS", 1000)
     data = noisy(3000, 4)
     here = by_cv(ff.Linear, data)
     there = by_cv(ff.Linear, [da.from_array(part, chunks=700) for part in data])
     assert radius_of(there) == radius_of(here)
-    assert any("random draw" in note for note in there.notes)
+    assert choice_of(there)["rows"] == choice_of(here)["rows"] < 3000
 
 
 def test_too_few_rows_for_the_folds():
     X, A = np.arange(40.0)[:, None], np.arange(40) % 2
-    with pytest.raises(ff.InputError, match=r"max_norm='cv' needs 5 rows .* only 4 have y = 1"):
+    with pytest.raises(ff.InputError, match=r"max_norm='cv'.*\b5\b.*\b4\b.*y = 1"):
         by_cv(ff.Logistic, (X, A, 1 * (np.arange(40) < 4)))
-    with pytest.raises(ff.InputError, match="positive number or 'cv'"):
+    with pytest.raises(ff.InputError, match=r"max_norm='auto'.*'cv'"):
         ff.Linear(max_norm="auto")
-    with pytest.raises(ff.InputError, match="positive number or 'cv'"):
+    with pytest.raises(ff.InputError, match=r"max_norm='auto'.*'cv'"):
         ff.Around("score", max_norm="auto")

@@ -1,6 +1,7 @@
 """New rows are read as the fit read its own, and a doubtful column is named."""
 
 import json
+import re
 import subprocess
 import sys
 import warnings
@@ -18,9 +19,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import fairfront as ff
-from fairfront import cli
-from fairfront.cli import _inputs, files
-from fairfront.data.sample import read_sample
+from fairfront.cli import main
+from tests.test_storage import document_of
 
 N = 120
 ROW = np.arange(N)
@@ -43,18 +43,27 @@ def own_scores(X):
     return fit(X).model.predict_score(X)
 
 
-def details(done):
+def noted(done):
     return {note["code"]: note["fields"] for note in done.json["note_details"]}
 
 
 def predicted(run, file="t.csv", flags=""):
     done = run(f"predict m.json {file} {flags} --out o.parquet --json")
-    return pd.read_parquet("o.parquet"), details(done)
+    return pd.read_parquet("o.parquet"), noted(done)
 
 
 def doubts(column, name="c"):
-    notes = read_sample(pd.DataFrame({name: column}), A, Y).notes
-    return {note.code: note.fields for note in notes if note.level == "warning"}
+    """The warnings of a fit, but for those that come of its few rows or its weak column."""
+    notes = fit(pd.DataFrame({name: column})).notes
+    of_the_fit = {"small_cells", "flat_scores", "cost_of_bounds", "too_many_columns"}
+    return {n.code: n.fields for n in notes if n.level == "warning" and n.code not in of_the_fit}
+
+
+def cells_of(run, file, column):
+    """A file's cells and notes as ``predict`` passes them on, with a model of one column."""
+    ff.save(fit(pd.DataFrame({column: ROW % 4})).model, "m.json")
+    scored, notes = predicted(run, file)
+    return scored.drop(columns="score"), notes
 
 
 # How a column of whole numbers is written, what that means, and the flags that say so.
@@ -123,7 +132,8 @@ def test_a_code_for_one_column_spares_the_others_and_an_idle_one_is_named(run):
     done = run(f"solve t.csv {SOLVE} --na Y=7 --na dept=7 --drop-incomplete")
     assert (DEBT[~GAP] == 7).any()
     assert ff.load("m.json").model.feature_names == ("pay", "debt")
-    assert details(done)["idle_code"] == {"code": "dept=7", "hint": " Did you mean 'debt'?"}
+    assert noted(done)["idle_code"]["code"] == "dept=7"
+    assert "'debt'" in noted(done)["idle_code"]["hint"]
 
 
 def test_the_fits_decimal_mark_settles_new_rows(run):
@@ -142,12 +152,13 @@ def test_another_unit_is_named(run, then, now):
     assert predicted(run, "new.csv")[1]["other_unit"]["column"] == "debt"
 
 
-def test_a_model_that_recorded_nothing_reads_as_it_used_to():
+def test_a_model_that_recorded_nothing_reads_as_it_used_to(tmp_path):
     model = ff.load(Path(__file__).parent / "saved/format-1/solution.json").model
-    columns = model.inputs.encoder.columns
-    assert {(c.span, c.reading.unit, c.reading.missing_codes) for c in columns} == {
-        (None, None, ())
-    }
+    columns = document_of(model, tmp_path)["content"]["inputs"]["encoding"]["columns"]
+    assert [c["range"] for c in columns if c["type"] == "number"] == [None] * 3
+    assert [(c["reading"]["unit"], c["reading"]["missing_codes"]) for c in columns] == [
+        (None, [])
+    ] * 5
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, np.asarray])
@@ -156,10 +167,10 @@ def test_values_far_outside_training_are_named_after_loading(make):
     ff.save(fit(make(X)).model, "m.json")
     model, name = ff.load("m.json"), "debt" if make is pd.DataFrame else "x1"
     model.predict_score(make(X.assign(debt=2 * DEBT)))
-    span = f"'{name}' is well outside its training range, {DEBT.min()} to {DEBT.max()}"
-    with pytest.warns(UserWarning, match=f"{span}, in 1 row.*9999 at index 7"):
+    span = rf"'{name}'\D+{DEBT.min()}\D+{DEBT.max()}"
+    with pytest.warns(UserWarning, match=rf"{span}\D+1\D+9999\D+7\b"):
         model.predict_score(make(X.assign(debt=np.where(ROW == 7, 9999, DEBT))))
-    with pytest.warns(UserWarning, match=f"{span}, in {N} row"):
+    with pytest.warns(UserWarning, match=rf"{span}\D+{N}\b"):
         model.predict_score(make(X.assign(debt=DEBT / 100)))
 
 
@@ -175,7 +186,7 @@ def test_durations_are_days_and_periods_are_dates(run):
         scores = ff.load("m.json").model.predict_score(TABLE.assign(debt=debt))
         np.testing.assert_allclose(scores, plain.predict_score(TABLE))
     TABLE.assign(month=pd.period_range("2020-01", periods=N, freq="M")).to_parquet("p.parquet")
-    assert "dates or times, such as '2020-01'" in run(f"solve p.parquet {SOLVE}", 2).err
+    assert re.search(r"'month'.*date.*'2020-01'", run(f"solve p.parquet {SOLVE}", 2).err)
     run("predict m.json p.parquet --out o.csv")
     assert pd.read_csv("o.csv")["month"][1] == "2020-02"
 
@@ -242,9 +253,9 @@ def test_python_names_text_that_is_no_category():
     assert doubts(["Ayr", "ayr ", "Ely"] * 40)["several_spellings"]["values"] == ["Ayr", "ayr "]
     for fine in (amounts.astype("category"), amounts + "-" + amounts, ["0", "1"] * 60):
         assert doubts(fine) == {}
-    with pytest.raises(ff.InputError, match="as text, such as '1', and also 'Exempt'"):
+    with pytest.raises(ff.InputError, match=r"'c'.*'1'.*'Exempt'"):
         doubts(pd.Series(ROW).astype(str).mask(ROW == 0, "Exempt"))
-    with pytest.raises(ff.InputError, match="'Exempt' at row 7, column 1"):
+    with pytest.raises(ff.InputError, match=r"'Exempt'.*row 7\b.*column 1\b"):
         fit(np.c_[Z[:, 0].astype(object), np.where(ROW == 7, "Exempt", amounts)])
 
 
@@ -269,7 +280,7 @@ def test_identifiers_are_told_from_amounts(name, values, expected):
 
 
 def test_an_identifier_is_named_in_an_array():
-    notes = read_sample(np.c_[DEBT, 1000 + ROW, Z], A, Y).notes
+    notes = [note for note in fit(np.c_[DEBT, 1000 + ROW, Z]).notes if "column" in note.fields]
     assert [(note.code, note.fields["column"]) for note in notes] == [("identifier_feature", "x1")]
 
 
@@ -293,7 +304,7 @@ def test_a_long_tail_is_told_from_a_code_or_a_unit(make):
     code, lone, negative = new.copy(), new.copy(), new.copy()
     code[1], lone[1], negative[1] = new[0], 100 * amounts.max(), -new[0]
     for rows in (code, lone, negative, 100 * new, new[:1]):
-        with pytest.warns(UserWarning, match="outside its training range"):
+        with pytest.warns(UserWarning, match=re.escape(f"{amounts.max():.7g}")):
             model.predict_score(make(rows))
 
 
@@ -308,7 +319,7 @@ def test_bands_are_categories_however_written(run, band):
 def test_rows_without_the_score_to_correct_are_incomplete(run):
     TABLE.assign(old=np.where(GAP, -1, 0.3 + DEBT / 200)).to_csv("t.csv", index=False)
     line = "solve t.csv --label y --group sex --around old --gamma inf --na old=-1 --json"
-    assert "(first on line 2) with no 'old'" in run(line, 2).err
+    assert re.search(r"line 2\b.*'old'", run(line, 2).err)
     read = run(f"{line} --drop-incomplete --validation t.csv").json["input"]
     assert (read["dropped"], read["features"]) == (GAP.sum(), ["pay", "debt", "old"])
     read = run(f"{line} --drop-incomplete --features debt").json["input"]
@@ -317,24 +328,27 @@ def test_rows_without_the_score_to_correct_are_incomplete(run):
 
 def test_the_header_of_a_second_file_is_no_row(run):
     Path("t.csv").write_text(TABLE[:50].to_csv(index=False) + TABLE[50:].to_csv(index=False))
-    assert "(first on line 52) with the header again" in run(f"solve t.csv {SOLVE}", 2).err
+    assert re.search(r"line 52\b.*header", run(f"solve t.csv {SOLVE}", 2).err)
     run(f"solve t.csv {SOLVE} --drop-incomplete")
     scored, _ = predicted(run, flags="--drop-incomplete")
     np.testing.assert_allclose(scored["score"], own_scores(TABLE[["pay", "debt"]]))
 
 
 def test_ctrl_c_while_the_commands_load_is_no_verdict(monkeypatch):
-    def interrupted(name):
+    def interrupted(*_, **__):
         raise RuntimeError from KeyboardInterrupt()
 
-    monkeypatch.delitem(vars(cli), "_app", raising=False)
-    monkeypatch.setitem(vars(cli), "__getattr__", interrupted)
+    def start():
+        with monkeypatch.context() as patch:
+            patch.setattr("builtins.__import__", interrupted)
+            main(["--help"])
+
     with pytest.raises(SystemExit, match="130"):
-        cli.main(["--help"])
+        start()
 
 
 def test_missing_groups_are_counted():
-    with pytest.raises(ff.InputError, match=f"row 0 .*at least {GAP.sum()}"):
+    with pytest.raises(ff.InputError, match=rf"row 0\b.*\b{GAP.sum()}\b"):
         ff.solve_gamma_fair(Z, np.where(GAP, None, A), Y, 1)
 
 
@@ -343,34 +357,26 @@ def test_dask_names_objects_that_it_made_text_and_passes_on_its_workers_warnings
     from distributed import Client
 
     objects = dd.from_pandas(pd.DataFrame({"c": list(map(Decimal, DEBT.tolist()))}), 1)
-    assert {"numbers_as_text", "dask_text"} <= {
-        note.code for note in read_sample(objects, A, Y).notes
-    }
+    assert {"numbers_as_text", "dask_text"} <= {note.code for note in fit(objects).notes}
     model = fit(TABLE[["debt"]]).model
     with Client(cluster) as client, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model.predict_score(dd.from_pandas(TABLE.assign(debt=9999), 1)).compute()
         client.submit(int).result()  # the warning was sent before this answer
-    assert any("'debt' is well outside" in str(warning.message) for warning in caught)
+    assert any(re.search(r"'debt'.*9999", str(warning.message)) for warning in caught)
 
 
-def test_a_second_file_reads_as_the_first(monkeypatch, run):
-    def read(flags):
-        first = _inputs.read_file(flags)
-        seen.extend([first.frame, _inputs.read_like(first, "u.csv", flags).frame])
-        return 0
-
+def test_a_second_file_reads_as_the_first(run):
     first = TABLE.assign(debt=np.where(GAP, -9, DEBT), town=np.array(["Ayr", "7", "Ely"])[ROW % 3])
     first.to_csv("t.csv", index=False)
     # By itself, this file's town would be a number.
     second = first[1::3].rename(columns=str.upper).astype({"DEBT": float, "Y": float})
     second.to_csv("u.csv", sep=";", decimal=",", index=False)
-    seen = []
-    monkeypatch.setattr("fairfront.cli._solving.solve", read)
-    run(f"solve t.csv {SOLVE} --na debt=-9")
-    pd.testing.assert_frame_equal(
-        seen[1].reset_index(drop=True), seen[0][1::3].reset_index(drop=True)
-    )
+    found = run(f"solve t.csv {SOLVE} --na debt=-9 --validation u.csv").json["validation"]["after"]
+    meant = first[1::3].replace({"debt": {-9: np.nan}})
+    expected = ff.evaluate(ff.load("m.json").model.predict_score(meant), meant["sex"], meant["y"])
+    assert found["loss"]["value"] == pytest.approx(expected.loss, abs=1e-12)
+    assert abs(found["imbalance"]["value"]) == pytest.approx(expected.imbalance, abs=1e-12)
 
 
 def test_identical_columns_are_one_and_both_are_written_back(run):
@@ -382,8 +388,8 @@ def test_identical_columns_are_one_and_both_are_written_back(run):
 
 def test_a_second_header_points_to_its_row(run):
     Path("t.csv").write_text("X1,X2,X3,y\n" + TABLE.to_csv(index=False))
-    assert "give --header-row 2" in run(f"solve t.csv {SOLVE}", 2).err
-    assert "second_header" not in details(run(f"solve t.csv {SOLVE} --header-row 2"))
+    assert "--header-row 2" in run(f"solve t.csv {SOLVE}", 2).err
+    assert "second_header" not in noted(run(f"solve t.csv {SOLVE} --header-row 2"))
 
 
 @pytest.mark.parametrize("footer", ["Total,9,1,1\n", "Source: the bank,,,\nPage 1 of 1,,,\n"])
@@ -397,28 +403,25 @@ def test_predict_drops_a_footer_only_when_told(run, footer):
 
 
 @pytest.mark.parametrize("heading", ["PAR1", "BZh9", "x" * 257 + "ustar"])
-def test_no_heading_or_long_cell_changes_the_format(heading):
+def test_no_heading_or_long_cell_changes_the_format(run, heading):
     Path("t.csv").write_text(f'{heading},b\n1,"{"z" * 200_000}"\n2,y\n')
-    assert files.read_table("t.csv").cells.to_pydict() == {
-        heading: ["1", "2"],
-        "b": ["z" * 200_000, "y"],
-    }
+    cells, _ = cells_of(run, "t.csv", heading)
+    assert cells.astype(str).to_dict("list") == {heading: ["1", "2"], "b": ["z" * 200_000, "y"]}
 
 
-def test_merged_cells_are_filled_and_formulas_without_results_named():
+def test_merged_cells_are_filled_and_formulas_without_results_named(run):
     book = openpyxl.Workbook()
     for row in [["Title"], ["x", "town", "y"], [1, "Ayr", 0], [2, None, "=1*1"], [3, None, 1]]:
         book.active.append(row)
     book.active.merge_cells("A1:C1")
     book.active.merge_cells("B3:B4")
     book.save("t.xlsx")
-    table = files.read_table("t.xlsx")
-    assert table.cells["town"].to_pylist() == ["Ayr", "Ayr", ""]
-    notes = {note.code: note.fields for note in table.notes}
+    cells, notes = cells_of(run, "t.xlsx", "x")
+    assert cells["town"].fillna("").tolist() == ["Ayr", "Ayr", ""]
     assert (notes["merged_cells"]["ranges"], notes["uncalculated"]["first"]) == (["B3:B4"], "C4")
 
 
-def test_a_workbooks_escapes_are_read_once():
+def test_a_workbooks_escapes_are_read_once(run):
     """In the table of shared strings, where Excel keeps text."""
     pd.DataFrame({"x": ["@0", "@1"], "y": 1}).to_excel("a.xlsx", index=False, engine="openpyxl")
     texts, space = ["a_x000D_b", "_x005F_x000D_"], openpyxl.xml.constants
@@ -431,7 +434,7 @@ def test_a_workbooks_escapes_are_read_once():
             for k in "01":
                 xml = xml.replace(f'"inlineStr"><is><t>@{k}</t></is>', f'"s"><v>{k}</v>')
             new.writestr(name, xml)
-    assert files.read_table("t.xlsx").cells["x"].to_pylist() == ["a\rb", "_x000D_"]
+    assert cells_of(run, "t.xlsx", "y")[0]["x"].tolist() == ["a\rb", "_x000D_"]
 
 
 @pytest.mark.parametrize(("label", "level"), [("y", "information"), ("default", "warning")])
@@ -440,9 +443,12 @@ def test_an_assumed_direction_is_said_to_be(run, label, level):
     line = f"solve t.csv {SOLVE}".replace("--label y --positive 1", f"--label {label}")
     done = run(line)
     (note,) = (n for n in done.json["note_details"] if n["code"] == "positive_assumed")
-    assert (note["level"], note["text"].endswith("give --positive 0.")) == (level, True)
-    assert f"assumed to be {label} = 1" in done.err
-    assert "assumed" not in run(f"{line} --positive 0").err
+    assert (note["level"], note["fields"]["label"]) == (level, label)
+    assert "--positive 0" in note["text"]
+    assert re.search(f"assumed.*{label} = 1", done.err)
+    told = run(f"{line} --positive 0")
+    assert "positive_assumed" not in noted(told)
+    assert "assumed" not in told.err
 
 
 def test_predict_applies_a_policy_and_loads_no_solver(run):
@@ -466,7 +472,9 @@ def test_predict_applies_a_policy_and_loads_no_solver(run):
     scored = pd.read_csv("p.csv")
     np.testing.assert_array_equal(scored["decision"], policy.decide(X))
     np.testing.assert_allclose(scored["score"], policy.model.predict_score(X))
-    assert "decides without" in run("predict p.json t.csv --threshold 0.5 --out o.csv", 2).err
+    assert re.search(
+        r"p\.json.*--threshold", run("predict p.json t.csv --threshold 0.5 --out o.csv", 2).err
+    )
 
 
 def test_a_stored_float32_score_at_the_threshold_is_approved(run):
@@ -485,7 +493,7 @@ def test_ctrl_c_before_the_work_starts_is_no_verdict(run, monkeypatch):
     def fail_to_load(_):
         raise ImportError from KeyboardInterrupt()
 
-    monkeypatch.setattr("fairfront.cli._app.import_module", fail_to_load)
+    monkeypatch.setattr("fairfront.cli.app.import_module", fail_to_load)
     assert "Interrupted" in run("demo", 130).err
     monkeypatch.setattr(click.Command, "parse_args", stop)
     assert "Interrupted" in run("demo", 130).err
@@ -493,6 +501,7 @@ def test_ctrl_c_before_the_work_starts_is_no_verdict(run, monkeypatch):
 
 def test_a_late_failure_says_which_files_are_new(run, monkeypatch):
     TABLE.to_csv("t.csv", index=False)
-    monkeypatch.setattr("fairfront.cli._reporting.write_report", lambda *a, **k: 1 / 0)
-    assert "Already written, and new: m.json." in run(f"solve t.csv {SOLVE} --report r.html", 4).err
-    assert "Already" not in run(f"solve absent.csv {SOLVE}", 2).err
+    monkeypatch.setattr("fairfront.cli.steps.write_report", lambda *a, **k: 1 / 0)
+    error = run(f"solve t.csv {SOLVE} --report r.html", 4).err.splitlines()[-1]
+    assert re.findall(r"\w+\.(?:json|html|csv)", error) == ["m.json"]
+    assert "m.json" not in run(f"solve absent.csv {SOLVE}", 2).err

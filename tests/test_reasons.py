@@ -1,7 +1,9 @@
 """Reasons, against the coefficients, the table of points, LightGBM and the scores themselves."""
 
 import json
+import warnings
 from dataclasses import replace
+from functools import cache
 from itertools import permutations, product
 from pathlib import Path
 
@@ -9,19 +11,18 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.data.arrays import Matrix
-from fairfront.hypotheses import reasons as module
-from fairfront.hypotheses.features import FeatureMap, Inputs, average_row
-from fairfront.hypotheses.learners.boosting import as_forest
-from fairfront.hypotheses.learners.shapley import contributions, expected_logit
-from fairfront.hypotheses.models import LinearModel
-from fairfront.results.details import details
 from scipy import sparse as sp
 from scipy.special import expit, logit
 
 import fairfront as ff
 from fairfront.errors import UnseenValuesWarning
+from fairfront.linalg.matrix import Matrix
+from fairfront.models.features import FeatureMap, Inputs
+from fairfront.models.fitted import LinearModel
+from fairfront.models.learners.forest import contributions, expected_logit
+from fairfront.models.learners.training import as_forest
 from tests.test_scorecard import applicants, in_bins
+from tests.test_storage import document_of, load_document
 
 X, A, y = applicants(600)
 NEW, NEW_A, _ = applicants(40, seed=1)
@@ -48,7 +49,28 @@ def check_ranked(table, effects):
         assert found["other_effects"] == pytest.approx(row.sum() - lowest.sum(), abs=1e-9)
 
 
+def linear_effects(model, weight):
+    """The effects on the new rows, from a model's coefficients."""
+    coef, expected = dict(zip(model.feature_names, model.coef, strict=True)), {}
+    for name in ("age", "debt", "income"):
+        known = X[name].notna()
+        moved = NEW[name] - np.average(X[name][known], weights=weight[known])
+        expected[name] = (coef[name] * moved).fillna(coef["income=<missing>"])
+    for name in ("town", "owner"):
+        old, new = (own[name].map(lambda v, n=name: coef.get(f"{n}={v}", 0)) for own in (X, NEW))
+        expected[name] = new - np.average(old, weights=weight)
+    return pd.DataFrame(expected)
+
+
+def listed_effects(table, names):
+    """A table of reasons with a column for each name, which is 0 where that name is no reason."""
+    reasons = table.filter(like="reason").fillna("").to_numpy()
+    effects = table.filter(like="effect_").fillna(0).to_numpy()
+    return pd.DataFrame({name: (effects * (reasons == name)).sum(axis=1) for name in names})
+
+
 def all_effects(model, rows):
+    """Also those that raise a score, which no public call gives one by one."""
     encoded = model.inputs.encoder.transform(rows)
     return pd.DataFrame(model.explanation().effects(encoded), columns=rows.columns)
 
@@ -69,18 +91,11 @@ def boosted():
 def test_an_effect_is_the_coefficients_times_the_distance_from_the_mean(hypothesis, link):
     weight = np.random.default_rng(0).uniform(0, 2, len(y))
     model = model_of(hypothesis, sample_weight=weight)
-    coef, expected = dict(zip(model.feature_names, model.coef, strict=True)), {}
-    for name in ("age", "debt", "income"):
-        known = X[name].notna()
-        moved = NEW[name] - np.average(X[name][known], weights=weight[known])
-        expected[name] = (coef[name] * moved).fillna(coef["income=<missing>"])
-    for name in ("town", "owner"):
-        old, new = (own[name].map(lambda v, n=name: coef.get(f"{n}={v}", 0)) for own in (X, NEW))
-        expected[name] = new - np.average(old, weights=weight)
     table = model.reasons(NEW, top=3)
-    check_ranked(table, pd.DataFrame(expected))
+    check_ranked(table, linear_effects(model, weight))
     assert total(table) == pytest.approx(link(model.predict_score(NEW)))
-    assert "average training row" in table.attrs["note"]
+    assert table.attrs["note"].code == "reasons"
+    assert "average" in table.attrs["note"].fields["reference"]
     assert "not legal advice" in table.attrs["note"]
 
 
@@ -109,7 +124,7 @@ def test_the_group_is_a_reason_where_a_model_reads_it(use_group):
     table = model.reasons(rows, A=NEW_A)
     check_ranked(table, pd.DataFrame(effects))
     assert total(table) == pytest.approx(index(rows))
-    with pytest.raises(ff.InputError, match="uses the group"):
+    with pytest.raises(ff.InputError, match=r"group.*\bA\b"):
         model.reasons(rows)
 
 
@@ -124,12 +139,13 @@ def test_arrays_are_compared_with_their_mean_too():
         )
 
 
-def test_a_model_without_averages_says_what_it_is_compared_with():
+def test_a_model_without_averages_says_what_it_is_compared_with(tmp_path):
     model = model_of("logistic", X[NUMBERS].to_numpy())
-    encoder = model.inputs.encoder
-    bare = replace(encoder, columns=tuple(replace(c, average=(0.0,)) for c in encoder.columns))
-    with pytest.warns(UserWarning, match="row of zeros"):
-        table = replace(model, inputs=replace(model.inputs, encoder=bare)).reasons(NEW[NUMBERS])
+    document = document_of(model, tmp_path)
+    for column in document["content"]["inputs"]["encoding"]["columns"]:
+        column["fill"] = 0.0
+    with pytest.warns(UserWarning, match="zeros"):
+        table = load_document(document, tmp_path, sign=True).reasons(NEW[NUMBERS])
     assert table.attrs["reference"] == pytest.approx(model.intercept)
 
 
@@ -137,12 +153,18 @@ def test_around_gives_the_shapley_values_of_its_score():
     old = model_of("logistic", X[NUMBERS]).predict_score
     rows, new = (own[["town", *NUMBERS]].assign(old=old(own)) for own in (X, NEW))
     model = model_of(ff.Around("old"), rows)
-    encoded, owner = model.inputs.encoder.transform(new).toarray(), np.array([0] * 5 + [1, 2, 3])
     expected, orders = np.zeros(new.shape), list(permutations(range(4)))
+    # A town that training did not see is scored as the average town.
+    average = {"town": "Oslo", **rows.mean(numeric_only=True)}
+
+    @cache
+    def score_knowing(known):
+        unknown = {name: average[name] for k, name in enumerate(new) if k not in known}
+        with warnings.catch_warnings(action="ignore", category=UnseenValuesWarning):
+            return model.predict_score(new.assign(**unknown))
 
     def score(known):
-        mixed = np.where(np.isin(owner, known), encoded, average_row(model.inputs.encoder))
-        return model.score_encoded(Matrix.of(mixed))
+        return score_knowing(frozenset(known))
 
     inside = np.ones(len(new), dtype=bool)
     for order, k in product(orders, range(4)):
@@ -169,7 +191,7 @@ def test_an_audits_alternative_counts_the_old_score(tmp_path):
     table = model.reasons(NEW, 6, scores=old(NEW))
     assert total(table) == pytest.approx(logit(model.predict_score(NEW, scores=old(NEW))))
     own = model.score_coef * (logit(old(NEW)) - logit(old(X)).mean())
-    check_ranked(table, all_effects(model, NEW).assign(**{"(old score)": own}))
+    check_ranked(table, linear_effects(model, np.ones(len(y))).assign(**{"(old score)": own}))
 
 
 @pytest.mark.parametrize(
@@ -252,10 +274,16 @@ def test_a_cost_is_charged_to_its_own_column_and_never_guessed():
     rows = X[NUMBERS].assign(size=np.random.default_rng(0).uniform(1, 9, len(y)), old=y / 2 + 0.3)
     family = ff.Around("old", exclude=["size"])
     policy = ff.solve_policy(rows, A, y, min_ratio=0.9, hypothesis=family, cost="size", budget=700)
-    expected = policy.margin(rows) - policy.margin(rows.assign(size=rows["size"].mean()))
+    level = rows.assign(size=rows["size"].mean())
+    expected = policy.margin(rows) - policy.margin(level)
     assert np.ptp(expected) > 0.1
-    assert all_effects(details(policy).rule, rows)["size"].to_numpy() == pytest.approx(expected)
-    with pytest.raises(ff.InputError, match="'size' is missing"):
+    tables = policy.reasons(rows), policy.reasons(level)
+    found, without = (listed_effects(table, rows.columns) for table in tables)
+    assert found.pop("size").to_numpy() == pytest.approx(expected.clip(max=0))
+    pd.testing.assert_frame_equal(found, without.drop(columns="size"), rtol=1e-6)
+    raised = tables[0]["other_effects"] - tables[1]["other_effects"]
+    assert raised.to_numpy() == pytest.approx(expected.clip(min=0))
+    with pytest.raises(ff.InputError, match=r"'size'.*missing"):
         policy.reasons(rows.assign(size=np.nan))
 
 
@@ -265,7 +293,7 @@ def test_the_table_keeps_the_index_and_does_not_depend_on_slabs(logistic, monkey
     assert table.index.equals(rows.index)
     assert table.shape[1] == 2 * X.shape[1] + 1
     assert logistic.reasons(rows.iloc[:0], top=99).dtypes.equals(table.dtypes)
-    monkeypatch.setattr(module, "_SLAB", 16)
+    monkeypatch.setattr("fairfront.models.reasons._SLAB", 16)
     pd.testing.assert_frame_equal(logistic.reasons(rows, top=99), table)
 
 
@@ -284,12 +312,12 @@ def test_a_dask_frame_gets_lazy_reasons(boosted):
 
 @pytest.mark.parametrize("top", [0, -1, 1.5, True, None])
 def test_a_bad_count_is_refused(logistic, top):
-    with pytest.raises(ff.InputError, match="number of reasons"):
+    with pytest.raises(ff.InputError, match=f"top={top}"):
         logistic.reasons(NEW, top)
 
 
 def test_a_table_of_scores_has_no_reasons():
-    with pytest.raises(ff.InputError, match="'table' has no reasons"):
+    with pytest.raises(ff.InputError, match=r"'table'.*reasons"):
         ff.load(SAVED / "table.json").reasons(NEW)
 
 
@@ -307,4 +335,6 @@ def test_predict_writes_the_reasons_and_names_stay_text(out, run, tmp_path, monk
     assert names.str.endswith("=1+1").any()
     assert found["score_effect_1"].to_numpy() == pytest.approx(expected["effect_1"], nan_ok=True)
     assert "score_other_effects" in done.json["columns"]
-    assert "average training row" in json.dumps(done.json["notes"])
+    (note,) = [note for note in done.json["note_details"] if note["code"] == "reasons"]
+    assert "average" in note["fields"]["reference"]
+    assert note["text"] in done.json["notes"]

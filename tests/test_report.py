@@ -7,7 +7,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.messages import Note
 
 import fairfront as ff
 from benchmarks.problems import build
@@ -27,13 +26,13 @@ def result():
 @pytest.fixture
 def one_gamma(monkeypatch):
     """For tests that are not about the slider, each stop of which is six more searches."""
-    monkeypatch.setattr("fairfront.report._reanalysis.slider_gammas", lambda result: [result.gamma])
+    monkeypatch.setattr("fairfront.report.reanalysis.slider_gammas", lambda result: [result.gamma])
 
 
 @pytest.fixture
 def few_gammas(monkeypatch):
-    monkeypatch.setattr("fairfront.report._reanalysis.USUAL_GAMMAS", (0.05,))
-    monkeypatch.setattr("fairfront.report._reanalysis._BELOW_UNFAIRNESS", (0.5,))
+    monkeypatch.setattr("fairfront.report.reanalysis.USUAL_GAMMAS", (0.05,))
+    monkeypatch.setattr("fairfront.report.reanalysis._BELOW_UNFAIRNESS", (0.5,))
 
 
 @pytest.fixture
@@ -52,6 +51,26 @@ def text(html, part=None):
     html = re.sub("<(style|script)>.*?</\\1>", "", html, flags=re.DOTALL)
     html = re.sub("<[^>]*>", "", re.sub("<(small|td|dd)[^>]*>", " ", html))
     return " ".join(markup.unescape(html).replace("−", "-").split())
+
+
+def shows(words, *wanted):
+    """Whether these figures and names appear whole and in this order, whatever is said between."""
+    whole = (rf"(?<![\w.,-]){re.escape(str(part))}(?![\w%]|[.,]\d)" for part in wanted)
+    return bool(re.search(".*".join(whole), words))
+
+
+def figures(words):
+    return [float(n.replace(",", "")) for n in re.findall(r"-?\d+(?:[,.]\d+)*", words)]
+
+
+def warnings_of(html):
+    """The page's warnings, by the number that a link to each has."""
+    found = re.findall(r'<li id="warning-(\d+)">(.*?)</li>', html, re.DOTALL)
+    return {number: text(words) for number, words in found}
+
+
+def linked_warnings(html):
+    return [warnings_of(html)[number] for number in re.findall(r'href="#warning-(\d+)"', html)]
 
 
 def coded(n=1600):
@@ -73,64 +92,57 @@ def approved(decisions, A, y=None):
 
 def test_the_four_answers_are_of_the_validation_rows(write):
     result, (X, A, y) = ff.solve_gamma_fair(*TRAIN, 0.005, gain="absolute"), LATER
-    dropped = Note.warning("dropped_rows", "Dropped {dropped} rows.", dropped=7)
-    html = write(
-        result, data=TRAIN, validation=LATER, threshold=0.5, source="a.csv", notes=[dropped]
-    )
+    html = write(result, data=TRAIN, validation=LATER, threshold=0.5, source="a.csv")
     old, new = (model.predict_score(X) for model in (result.baseline.model, result.model))
-    assert "1,500 people in a.csv, grouped by white. 7 more rows were dropped" in text(html)
-    assert "good outcome is taken to be repaid = 1" in text(html, "data")
-    assert "white = 0 are scored lower" in text(html, "who")
+    assert shows(text(html, "data"), "1,500", "a.csv", "white")
+    assert shows(text(html, "data"), "repaid = 1")
+    assert shows(text(html, "who"), "white = 0", "lower", "white = 1")
     low, high = approved(old >= 0.5, A, y)
-    assert f"approves {low} of them, against {high} of white = 1" in text(html, "who")
+    assert shows(text(html, "who"), low, high, "white = 1")
     extra = np.mean((new - y) ** 2) / np.mean((old - y) ** 2) - 1
     gap = new[(A == 1) & (y == 1)].mean() - new[(A == 0) & (y == 1)].mean()
-    assert f"{extra:.2%} more prediction error" in text(html, "cost")
+    assert shows(text(html, "cost"), f"{extra:.2%}", "more")
     rates = approved(new >= 0.5, A, y)
     now, was = (float(b[:-1]) - float(a[:-1]) for a, b in (rates, (low, high)))
-    assert f"to {gap:.4f}, and those groups’ approvals become {' and '.join(rates)}" in text(html)
-    assert f"{now:.1f} points apart ({was:.1f} before)" in text(html, "cost")
-    assert f"{1 - y[new >= 0.5].mean():.1%} have the bad outcome" in text(html, "cost")
-    assert "should hold. These figures are of 1,500 validation rows" in text(html, "sure")
+    assert shows(text(html, "cost"), f"{gap:.4f}", *rates)
+    assert shows(text(html, "cost"), f"{now:.1f}", f"{was:.1f}")
+    assert shows(text(html, "cost"), *(f"{1 - y[s >= 0.5].mean():.1%}" for s in (new, old)))
+    assert shows(text(html, "sure"), "should hold", "1,500", "validation")
     assert "γ" not in text(html, "finding")
-    assert '<a href="#warning-1">dropped rows</a>' in html
-    assert '<li id="warning-1">Dropped 7 rows.' in html
-    count = len(re.findall('<li id="warning-', html))
-    assert text(html, "alerts").startswith(f"{count} warning")
+    assert figures(text(html, "alerts")) == [len(warnings_of(html))]
     # Both bases of the approval ratio are named, and the second is what the command prints.
-    for rows, scores, groups in (
-        ("validation rows", new, A),
-        ("printed summary", result.model.predict_score(TRAIN[0]), TRAIN[1]),
-    ):
+    lines = re.findall(
+        r'<th scope="row">(.*?)</tr>', html.split('id="ratios"')[1].split("</table>")[0]
+    )
+    bases = ("validation", new, A), ("fitted", result.model.predict_score(TRAIN[0]), TRAIN[1])
+    for line, (rows, scores, groups) in zip(map(text, lines), bases, strict=True):
         rates = pd.Series(scores >= 0.5).groupby(groups.to_numpy()).mean()
-        ratio = re.search(rf"{rows} \S+ \S+ to \S+ (\S+)", text(html, "ratios"))[1]
-        assert ratio == f"{rates.min() / rates.max():.2f}"
+        assert rows in line
+        assert f"{figures(line)[3]:.2f}" == f"{rates.min() / rates.max():.2f}"
 
 
 def test_validation_rows_need_no_data_and_overlap_is_warned_of(write, one_gamma):
     result = ff.solve_gamma_fair(*TRAIN, 0.005, gain="absolute")
-    assert "1,500 validation rows" in text(write(result, validation=LATER), "sure")
-    assert "equal a training row" in text(write(result, data=TRAIN, validation=TRAIN), "warnings")
-    with pytest.raises(ff.InputError, match="In validation: The groups are"):
+    assert shows(text(write(result, validation=LATER), "sure"), "1,500", "validation")
+    html = write(result, data=TRAIN, validation=TRAIN)
+    assert any(shows(words, "1,500", "1,500", "training") for words in warnings_of(html).values())
+    with pytest.raises(ff.InputError, match=r"validation.*groups.*1, 2.*0, 1"):
         write(result, validation=(LATER[0], LATER[1] + 1, LATER[2]))
 
 
 def test_many_rows_are_tested_on_one_split_that_keeps_a_rare_group(write, monkeypatch):
-    monkeypatch.setattr("fairfront.report._held_out.MANY_ROWS", 8000)
-    monkeypatch.setattr("fairfront.report._held_out._WHOLE_CELL", 400)
+    monkeypatch.setattr("fairfront.report.reanalysis.MANY_ROWS", 8000)
+    monkeypatch.setattr("fairfront.report.reanalysis._WHOLE_CELL", 400)
     X, A, y, _ = ff.datasets.make_synthetic(40_000, 3)
     keep = (A == 1) | (np.arange(len(A)) < 1500)
     data = X[keep], A[keep], y[keep]
     result = ff.solve_gamma_fair(*data, 0.001, gain="absolute")
     html = write(result, data=data)
-    sizes = re.search(
-        r"of ([\d,]+) people drawn at random.* to ([\d,]+) others", text(html, "sure")
-    )
-    assert [int(n.replace(",", "")) for n in sizes.groups()] == pytest.approx([4200] * 2, rel=0.1)
+    assert figures(text(html, "sure"))[:2] == pytest.approx([4200] * 2, rel=0.1)
     rare = re.search(r"group 0 (\d+) (\S+) (\S+) to (\S+)", text(html, "means"))
     positives = (data[1] == 0) & (data[2] == 1)
     assert int(rare[1]) == pytest.approx(positives.sum() / 2, rel=0.2)
-    share = float(re.search(r"top (\S+)%", text(html, "data"))[1])
+    share = float(re.search(r"([\d.]+)%", text(html, "data"))[1])
     assert share == pytest.approx(100 * data[2].mean(), abs=2)
 
 
@@ -141,7 +153,8 @@ def test_a_certain_mistake_leaves_the_cost_and_its_curve(write, one_gamma):
     far.iloc[np.flatnonzero(y == 0)[0]] = 1e6 * np.sign(result.model.coef)
     html = write(result, validation=(far, A, y))
     assert "undefined" not in text(html, "finding")
-    assert "exactly 0 or 1" in text(html, "warnings")
+    # The one mistake is capped at odds of twice the number of rows.
+    assert any(shows(words, 1, f"{2 * len(y):,}") for words in warnings_of(html).values())
     assert re.search(r'"held-line" points="\d', html)
 
 
@@ -151,11 +164,11 @@ def test_an_audit_labels_its_proposal_and_explains_not_shown(write):
     assert not audit.disqualified
     html = write(audit, data=TRAIN, validation=(LATER_CHANCE, *LATER))
     assert f"{audit.chosen} (proposed)" in text(html, "candidates")
-    assert "no fairer one is shown to be worth its cost" in text(html, "finding")
-    assert "too dear at this γ" in text(html, "why-not")
+    assert shows(text(html.split("</h1>")[0].split("<h1>")[1]), "no", "shown", "cost")
+    assert shows(text(html, "why-not"), len(audit.candidates), "real", "γ")
     assert float(re.search(r"every γ up to (\S+)\.", text(html))[1]) < audit.gamma_lower_bound
     new = audit.alternative.predict_score(LATER[0], scores=LATER_CHANCE)
-    assert "become {} and {}".format(*approved(new >= 0.5, *LATER[1:])) in text(html, "cost")
+    assert shows(text(html, "cost"), *approved(new >= 0.5, *LATER[1:]))
     assert "why-not" not in write(ff.audit(TRAIN_CHANCE, *TRAIN, 0))
 
 
@@ -169,10 +182,9 @@ def test_an_audit_of_validation_rows_says_so_and_checks_them(write):
         validation=(300 + 500 * later[0], *later[1:]),
     )
     html = write(audit, data=TRAIN)
-    assert (
-        text(html, "data").count("1,500 people") == text(html, "sure").count("900 validation") == 1
-    )
-    with pytest.raises(ff.InputError, match="validation is not what this result came from"):
+    assert figures(text(html, "data")).count(1500) == figures(text(html, "sure")).count(900) == 1
+    assert shows(text(html, "sure"), 900, "validation")
+    with pytest.raises(ff.InputError, match=r"validation.*1,500.*900"):
         write(audit, validation=(LATER_CHANCE, *LATER))
 
 
@@ -186,14 +198,14 @@ def test_a_comparison_sets_the_choice_beside_the_most_accurate(write, calibrate)
     result = ff.compare(scores, *TRAIN[1:], 1e-4, gain="absolute", calibrate=calibrate)
     loss = result.to_frame()["loss"]
     html = write(result, data=(scores, *TRAIN[1:]))
-    assert f"{loss['new'] / loss['old'] - 1:.2%} more prediction error" in text(html, "cost")
-    assert re.search("The alternative, “new”, .* it is the choice", text(html, "cost"))
-    assert "white = 0 are scored lower" in text(write(result), "who")
+    assert shows(text(html, "cost"), f"{loss['new'] / loss['old'] - 1:.2%}", "more")
+    assert shows(text(html, "cost"), "“new”", "it is the choice")
+    assert shows(text(write(result), "who"), "white = 0", "lower", "white = 1")
     html = write(result, validation=(later, *LATER[1:]), threshold=0.5)
     low, _ = approved(LATER_CHANCE >= 0.5, *LATER[1:])
-    assert calibrate or f"“old”, approves {low} of them" in text(html, "who")
-    assert "1,500 validation rows" in text(html, "sure")
-    with pytest.raises(ff.InputError, match="'new' have another loss"):
+    assert calibrate or shows(text(html, "who"), "“old”", low)
+    assert shows(text(html, "sure"), "1,500", "validation")
+    with pytest.raises(ff.InputError, match=r"data.*'new'.*loss"):
         write(result, data=(scores | {"new": TRAIN_CHANCE}, *TRAIN[1:]))
 
 
@@ -203,17 +215,17 @@ def test_a_policy_is_judged_on_validation_rows(write, when):
     asked = {"min_ratio": 0.9, "hypothesis": "logistic", "payoffs": (1, -2)}
     policy = ff.solve_policy(*TRAIN, **asked, **given if when == "solved" else {})
     html = write(policy, data=TRAIN, **given if when == "reported" else {})
-    assert "approval rate is at least 90% of the highest" in text(html, "data")
-    assert "that meets the target and the terms has an expected payoff" in text(html, "proof")
-    assert "white = 0 are approved less often" in text(html, "who")
+    assert shows(text(html, "data"), "approval rate", "90%")
+    assert shows(text(html, "proof"), "meets the target and the terms", f"{policy.upper_bound:.4g}")
+    assert shows(text(html, "who"), "white = 0", "less", "white = 1")
     rates = approved(policy.decide(TRAIN[0]), TRAIN[1])
-    assert f"{1 - policy.value / policy.baseline.value:.2%} less expected" in text(html, "cost")
-    assert "become {} and {}".format(*rates) in text(html, "cost")
+    assert shows(text(html, "cost"), f"{1 - policy.value / policy.baseline.value:.2%}", "less")
+    assert shows(text(html, "cost"), *rates)
     low, high = sorted(pd.Series(policy.decide(LATER[0])).groupby(LATER[1].to_numpy()).mean())
-    assert f"On 1,500 validation rows the ratio is {low / high:.3f}" in text(html, "sure")
+    assert shows(text(html, "sure"), "1,500", "validation", f"{low / high:.3f}")
     assert ("was missed" in text(html, "sure")) == (low / high < 0.9)
     assert when == "solved" or "as likely to be missed" in text(write(policy), "sure")
-    with pytest.raises(ff.InputError, match="900 rows"):
+    with pytest.raises(ff.InputError, match=r"data.*900.*1,500"):
         write(policy, data=[part[:900] for part in TRAIN])
 
 
@@ -256,14 +268,15 @@ def test_a_partial_proof_names_its_cause(write, kind, local):
 def test_a_summary_names_the_column_of_a_group_coded_as_text():
     _, A, y = TRAIN
     words = " ".join(str(ff.compare({"old": TRAIN_CHANCE}, A.astype(str), y)).split())
-    assert "scores white = 0 lower, among people with repaid = 1" in words
-    assert f"cell (white = {y.groupby(A).sum().idxmin()}, among people with repaid = 1)" in words
+    about_gaps, about_eta = words.split("η =")
+    assert re.search(r"white = 0 lower[^.]*repaid = 1", about_gaps)
+    assert shows(about_eta, f"white = {y.groupby(A).sum().idxmin()}", "repaid = 1")
 
 
 def test_a_comparison_doubts_only_the_scores_that_it_sets_side_by_side(write):
     scores = {"old": TRAIN_CHANCE, "poor": TRAIN_CHANCE**3, "worse": TRAIN_CHANCE**4}
     html = write(ff.compare(scores, *TRAIN[1:], math.inf))
-    assert "poor probabilities" in text(html, "alerts")
+    assert any(re.search("'(poor|worse)'", words) for words in linked_warnings(html))
     assert "Caution" not in text(html, "sure")
     del scores["old"]
     assert "Caution" in text(write(ff.compare(scores, *TRAIN[1:])), "sure")
@@ -272,9 +285,7 @@ def test_a_comparison_doubts_only_the_scores_that_it_sets_side_by_side(write):
 def test_a_policys_ratio_of_many_groups_is_not_given_as_that_of_two(write):
     X, A, y = TRAIN
     policy = ff.solve_policy(X, A + 2 * (X["c"] > 1), y, min_ratio=0.8, hypothesis="linear")
-    assert f"least ratio between any two groups is {policy.ratio:.3f}" in text(
-        write(policy), "cost"
-    )
+    assert shows(text(write(policy), "cost"), "least", f"{policy.ratio:.3f}")
 
 
 def test_the_users_own_score_is_on_the_chart(write):
@@ -283,7 +294,7 @@ def test_the_users_own_score_is_on_the_chart(write):
     result = ff.solve_gamma_fair(X.assign(pd=own), A, y, 0.01, hypothesis=ff.Around("pd"))
     html, gap = write(result), own[y == 1].groupby(A).mean().diff().iloc[1]
     extra = np.mean((own - y) ** 2) / result.baseline.loss - 1
-    assert f"own score has a gap of {gap:.4f}, and {extra:.2%} more error" in text(html, "cost")
+    assert shows(text(html, "cost"), f"{gap:.4f}", f"{extra:.2%}", "more")
     assert re.search('<circle class="given" cx="[\\d.]+%"', html)
 
 
@@ -291,7 +302,7 @@ def test_decisions_are_compared_as_given(write):
     scores = {"lax": 1.0 * (TRAIN_CHANCE > 0.3), "strict": 1.0 * (TRAIN_CHANCE > 0.5)}
     html = write(ff.compare(scores, *TRAIN[1:]), data=(scores, *TRAIN[1:]))
     low, high = approved(scores["strict"], *TRAIN[1:])
-    assert f"“strict”, approves {low} of them, against {high}" in text(html, "who")
+    assert shows(text(html, "who"), "“strict”", low, high)
 
 
 def test_a_learnt_proxy_is_disclosed_at_the_top(write, one_gamma):
@@ -299,25 +310,25 @@ def test_a_learnt_proxy_is_disclosed_at_the_top(write, one_gamma):
     html = write(result, validation=LATER)
     (note,) = (note for note in result.notes if note.code == "group_proxy")
     assert f"{note.fields['auc']:.2f}" in text(html, "proxy")
-    assert re.search("proxy for the group|an estimate of the group", text(html, "alerts"))
-    assert "a list of exclusions keeps" in text(html, "proxy")
-    assert "no coefficient for each feature" in text(html, "coefficients")
+    assert re.search('href="#proxy"', html.split('id="alerts"')[1].split("</p>")[0])
+    assert "exclusions" in text(html, "proxy")
+    assert not figures(text(html, "coefficients"))
     assert not re.search(r"\bX\b|\w=\w|[a-z]_[a-z]", text(html))
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"data": (X[:900], A[:900], y[:900])}, "900 rows"),
-        ({"data": (X * 1.01, A, y)}, "model's loss"),
+        ({"data": (X[:900], A[:900], y[:900])}, "data.*900.*1,200"),
+        ({"data": (X * 1.01, A, y)}, "data.*loss"),
         ({"data": DATA, "pos_label": 0}, "labels"),
         ({"data": DATA, "sample_weight": 1 + y}, "weights"),
-        ({"options": {"hypothesis": "logistic"}}, "this result has"),
-        ({"options": {"gamma": 1}}, "Use only"),
-        ({"data": X}, "three things"),
-        ({"notes": [1]}, "strings"),
-        ({"source": 1}, "not text"),
-        ({"validation": X}, "validation is not"),
+        ({"options": {"hypothesis": "logistic"}}, "hypothesis='logistic.*'linear"),
+        ({"options": {"gamma": 1}}, "options.*'gamma'"),
+        ({"data": X}, r"data=\(X, A, y\)"),
+        ({"notes": [1]}, r"\bnotes\b"),
+        ({"source": 1}, r"\bsource\b"),
+        ({"validation": X}, r"validation.*\(X, A, y\)"),
     ],
 )
 def test_mismatches_are_refused(result, write, tmp_path, options, message):
@@ -329,7 +340,7 @@ def test_mismatches_are_refused(result, write, tmp_path, options, message):
 def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(
     write, monkeypatch, few_gammas
 ):
-    monkeypatch.setattr("fairfront.report._held_out.N_FOLDS", 1000)  # skips cross-validation
+    monkeypatch.setattr("fairfront.report.reanalysis.N_FOLDS", 1000)  # skips cross-validation
     problem = build("logistic/separable/0")
     data = (problem.X, problem.A, problem.y)
     result = ff.solve_gamma_fair(*data, 0, hypothesis="logistic")
@@ -341,21 +352,22 @@ def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(
     assert max(height - q.loss for height, q in tangents) > 0.01
 
     html = write(result, data=data)
-    assert "too small to cross-validate" in html
+    assert "held-gap" not in html
+    assert "too small" in text(html, "sure")
     old, new = (p.model.predict_score(problem.X) for p in (result.baseline, result))
     (contrast,), _ = contrasts(problem.A, problem.y)
-    assert f"The gap in average score is {abs(contrast @ old):.4f}" in text(html)
+    assert shows(text(html, "who"), f"{abs(contrast @ old):.4f}")
     assert abs(contrast @ new) < 1e-6
     extra = log_loss(new, problem.y) / log_loss(old, problem.y) - 1
-    assert f"{extra:.2%} more prediction error" in text(html)
+    assert shows(text(html, "cost"), f"{extra:.2%}", "more")
 
 
 def test_limits_must_be_given_again_and_be_the_same(write, one_gamma):
     own, other = (ff.Linear(coef_bounds={"$x$": (low, None)}) for low in (0, 0.05))
     result = ff.solve_gamma_fair(*DATA, 0.05, hypothesis=own)
-    with pytest.raises(ff.InputError, match="does not keep"):
+    with pytest.raises(ff.InputError, match=r"constrained.*options=.*hypothesis"):
         write(result, data=DATA)
-    with pytest.raises(ff.InputError, match="another frontier"):
+    with pytest.raises(ff.InputError, match=r"frontier.*options=.*hypothesis"):
         write(result, data=DATA, options={"hypothesis": other})
     html = write(result, data=DATA, options={"hypothesis": own})
     assert "held-gap" in html
@@ -365,7 +377,7 @@ def test_limits_must_be_given_again_and_be_the_same(write, one_gamma):
 def test_a_loaded_result_says_what_is_absent(result, write, tmp_path):
     ff.save(result, tmp_path / "result.json")
     html = write(ff.load(tmp_path / "result.json"))
-    assert "without its data" in html
+    assert "without its data" in text(html, "sure")
     assert "held-gap" not in html
     assert not re.search("Limit|limit of|†|allows plus", text(html))
 
@@ -377,9 +389,9 @@ def test_a_loaded_result_states_its_limits(write, tmp_path, kind):
     for limit, most, on in (("max_gap", 0.07, "gap"), ("max_loss_increase", 0.001, "rise in loss")):
         ff.save(frontier.select(**{limit: most}), tmp_path / "result.json")
         html = write(ff.load(tmp_path / "result.json"))
-        assert f"by a limit of {most} on the {on}, which implies γ" in html
-        assert "norm is at most 3; &lt;/script&gt;&lt;img src=x&gt; &lt;= 9</dd>" in html
-        assert "The stored points" in html
+        assert shows(text(html, "frontier").split("γ =")[0], most, on)
+        assert re.search(r"norm\D+3\b.*&lt;/script&gt;&lt;img src=x&gt; &lt;= 9</dd>", html)
+        assert "stored points" in text(html, "warnings")
         assert not re.search("solve_gamma_fair|trace_frontier|hypothesis=", html)
 
 
@@ -388,9 +400,10 @@ def test_a_squeeze_that_fails_on_held_out_rows_is_plain(write, one_gamma):
     data = (BAYES[:150, None], A[:150], y[:150])
     result = ff.solve_gamma_fair(*data, 0.003, gain="absolute")
     html = write(result, data=data)
-    assert "The gap shrank" in text(html, "warnings")
-    before = ff.cross_validate(*data, [0.003], gain="absolute").baseline.imbalance
-    assert f"The gap in average score is {abs(before):.4f}" in text(html, "who")
+    held_out = ff.cross_validate(*data, [0.003], gain="absolute")
+    (note,) = (note for note in held_out.decisions[0.003].notes if note.code == "squeezed")
+    assert shows(text(html, "warnings"), f"{note.fields['correlation']:.3f}")
+    assert shows(text(html, "who"), f"{abs(held_out.baseline.imbalance):.4f}")
     assert "no improvement is shown" in text(html, "sure")
 
 
@@ -402,17 +415,17 @@ def test_the_approval_ratio_is_of_the_groups_shown(write):
     shown = ff.evaluate(BAYES[rest], A[rest], y[rest], threshold=0.5).to_frame()
     html = write(audit)
     assert "{:.2f} {:.2f} to {:.2f}".format(*shown.loc["approval_ratio"]) in text(html, "ratios")
-    assert "It leaves out the withheld groups" in html
-    assert "This rests on few people: 6 against" in text(html, "who")
+    assert "withheld" in text(html.split('id="ratios"')[0].rsplit("<h3>", 1)[1])
+    assert shows(text(html, "who"), "“tiny”", 6, ((groups == NAMES[1]) & (y == 1)).sum())
     assert f"tiny 6 {BAYES[~rest].mean():.4f}" in text(html, "means")
-    assert "over the highest" not in write(ff.audit(BAYES, X, rest, y))
+    assert 'id="ratios"' not in write(ff.audit(BAYES, X, rest, y))
 
 
 @pytest.mark.parametrize("use_group", [None, "interactions"])
 def test_a_category_with_one_outcome_is_marked_and_listed_last(
     write, monkeypatch, one_gamma, use_group
 ):
-    monkeypatch.setattr("fairfront.report._held_out.N_FOLDS", 1000)  # skips cross-validation
+    monkeypatch.setattr("fairfront.report.reanalysis.N_FOLDS", 1000)  # skips cross-validation
     town = np.array(["a", "b"] * 600)
     town[np.flatnonzero(y == 0)[:40]] = "c"
     # A small unit makes a large coefficient too, and that is no fault.
@@ -420,7 +433,7 @@ def test_a_category_with_one_outcome_is_marked_and_listed_last(
     family = ff.Logistic(use_group=use_group)
     result = ff.solve_gamma_fair(*data, 1, hypothesis=family, gain="absolute")
     html = write(result) if use_group else write(result, data=data)
-    assert "of the yes-or-no features" in html
+    assert any("†" in words for words in warnings_of(html).values())
     names = [text(name) for name in re.findall('"row">(<bdi>(?:town|small).*?)</th>', html)]
     assert re.fullmatch("town=c.* †", names[-1])
     assert not any("†" in name for name in names if name.startswith("small"))
@@ -431,8 +444,9 @@ def test_tiny_cells_and_rare_levels_are_withheld(write, one_gamma):
     groups[np.flatnonzero(y)[:2]] = "tiny"
     table = X.assign(town=["Smallville"] + ["a", "b"] * 599 + ["a"])
     html = write(ff.solve_gamma_fair(table, groups, y, 0.05), data=(table, groups, y))
-    assert "too small to cross-validate" in html
-    assert html.count("Withheld: so few") == 1
+    assert "held-gap" not in html
+    assert "too small" in text(html, "sure")
+    assert text(html, "decision-table").lower().count("withheld") == 1
     assert "Smallville" not in html
 
 
@@ -448,7 +462,7 @@ def test_tiny_cells_and_rare_levels_are_withheld(write, one_gamma):
 def test_edge_cases_are_drawn_inside_the_chart(
     write, monkeypatch, few_gammas, features, gamma, options
 ):
-    monkeypatch.setattr("fairfront.report._held_out.N_FOLDS", 2)
+    monkeypatch.setattr("fairfront.report.reanalysis.N_FOLDS", 2)
     html = write(ff.solve_gamma_fair(features, A, y, gamma, **options), data=(features, A, y))
     places = [float(value) for value in re.findall(r' c[xy]="([^"]+)%"', html)]
     assert places
@@ -465,13 +479,17 @@ def test_commands_name_the_file_and_use_validation_rows(loans, run, tmp_path, on
     flags += "--class linear --drop-incomplete --validation later.csv --report page.html"
     found = run(f"solve {flags} --gamma 0.005 --gain absolute --out model.json --json").json
     html = (tmp_path / "page.html").read_text("utf-8")
-    assert "899 people in first.csv, grouped by sex. 1 more row was dropped" in text(html, "data")
+    assert shows(text(html, "data"), 899, "first.csv", "sex", 1, "dropped")
+    (dropped,) = (note for note in found["note_details"] if note["code"] == "dropped_rows")
+    assert linked_warnings(html)[0] == warnings_of(html)["1"]
+    assert figures(warnings_of(html)["1"]) == figures(dropped["text"])
+    assert figures(text(html, "alerts")) == [len(warnings_of(html))]
     good = later[later["repaid"] == "yes"]
     scores = ff.load("model.json").model.predict_score(good)
     gap = abs(pd.Series(scores).groupby(good["sex"].to_numpy()).mean().diff().iloc[1])
     assert abs(found["validation"]["after"]["imbalance"]["value"]) == pytest.approx(gap)
     assert f"{gap:.4f}" in text(html, "cost")
     run(f"policy {flags} --min-ratio 0.9")
-    assert "On 600 validation rows" in text((tmp_path / "page.html").read_text("utf-8"), "sure")
+    assert shows(text((tmp_path / "page.html").read_text("utf-8"), "sure"), 600, "validation")
     run(f"audit {flags.replace('--class linear', '--score old')}")
-    assert "those of the column old" in text((tmp_path / "page.html").read_text("utf-8"))
+    assert "column old" in text((tmp_path / "page.html").read_text("utf-8"))

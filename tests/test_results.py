@@ -1,6 +1,7 @@
 """Selection, summaries, notes, plots, and what happens when a solver goes wrong."""
 
 import math
+import re
 import subprocess
 import sys
 import threading
@@ -8,17 +9,28 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from fairfront.programs import solvers
 from matplotlib.figure import Figure
 from sklearn.linear_model import LinearRegression
 from threadpoolctl import threadpool_info
 
 import fairfront as ff
-from fairfront.data import threads
+from fairfront.data import passes as threads
+from fairfront.solvers import backend as solvers
 from tests.oracles import squared_loss
 
 X, CODES, Y, BAYES = ff.datasets.make_synthetic(2000, 3)
 A = np.array(["$x$ low", "high"])[CODES]
+
+
+def notes(result):
+    return {note.code: note for note in result.notes}
+
+
+def line_with(result, figure):
+    """The one paragraph of a summary that shows this figure."""
+    lines = re.sub(r"\n +", " ", str(result)).splitlines()
+    (line,) = [line for line in lines if figure in line]
+    return line
 
 
 @pytest.fixture(scope="module")
@@ -68,14 +80,16 @@ def test_select_needs_one_good_argument(frontier, given):
 )
 def test_a_choice_between_distant_points_says_so(frontier, choice):
     coarse = ff.trace_frontier(X, A, Y, 2).select(**choice, gain="absolute")
-    assert any("far apart" in note for note in coarse.notes)
-    assert not any("far apart" in note for note in frontier.select(**choice, gain="absolute").notes)
+    assert "coarse_frontier" in notes(coarse)
+    assert "coarse_frontier" not in notes(frontier.select(**choice, gain="absolute"))
 
 
 def test_numbered_groups_are_not_read_as_counts():
-    text = " ".join(str(ff.solve_gamma_fair(X, CODES == 1, Y, 0)).split())
-    assert "scores group False lower than group True" in text
-    assert "(positives of group False)" in text
+    result = ff.solve_gamma_fair(X, CODES == 1, Y, 0)
+    assert re.search(
+        "group False.*group True", line_with(result, f"{result.baseline.imbalance:.4f}")
+    )
+    assert "group False" in line_with(result, f"{result.eta:.4g}")
 
 
 def test_a_scaling_may_overflow():
@@ -92,12 +106,11 @@ def test_the_gamma_table_holds_each_selection(frontier):
 
 def test_the_summary_and_the_group_table_hold_the_real_figures():
     result = ff.solve_gamma_fair(X, A, Y, 0.005, gain="absolute")
-    text, scores = " ".join(str(result).split()), result.model.predict_score(X)
-    assert "scores $x$ low lower than high" in text
-    assert f"by {result.baseline.imbalance:.4f} on average" in text
+    scores = result.model.predict_score(X)
+    assert re.search(r"\$x\$ low.*high", line_with(result, f"{result.baseline.imbalance:.4f}"))
     extra = result.loss / result.baseline.loss - 1
-    assert f"narrows the gap to {result.imbalance:.4f}, for {extra:.2%} more" in text
-    assert "smallest cell ($x$ low positives)" in text
+    assert f" {extra:.2%}" in line_with(result, f" {result.imbalance:.4f}")
+    assert re.search(r"\$x\$ low.*positives", line_with(result, f"{result.eta:.4g}"))
     for group, row in result.by_group.iterrows():
         assert row["rows"] == ((group == A) & (Y == 1)).sum()
         assert row["mean_score_after"] == pytest.approx(scores[(group == A) & (Y == 1)].mean())
@@ -105,16 +118,16 @@ def test_the_summary_and_the_group_table_hold_the_real_figures():
 
 
 @pytest.mark.parametrize(
-    ("phrase", "triggering"),
+    ("code", "triggering"),
     [
-        ("changed nothing", (X, A, Y, 1)),
-        ("nearly constant", (X[:, :1], A, Y, 0)),
-        ("Small cells", (X[:200], A[:200], Y[:200], 0)),
+        ("baseline_chosen", (X, A, Y, 1)),
+        ("flat_scores", (X[:, :1], A, Y, 0)),
+        ("small_cells", (X[:200], A[:200], Y[:200], 0)),
     ],
 )
-def test_a_note_appears_only_when_it_applies(phrase, triggering):
-    assert any(phrase in note for note in ff.solve_gamma_fair(*triggering).notes)
-    assert not any(phrase in note for note in ff.solve_gamma_fair(X, A, Y, 0.005).notes)
+def test_a_note_appears_only_when_it_applies(code, triggering):
+    assert code in notes(ff.solve_gamma_fair(*triggering))
+    assert not {code, "no_fairer_model"} & {*notes(ff.solve_gamma_fair(X, A, Y, 0.005))}
 
 
 @pytest.mark.parametrize(("rows", "warns"), [(500, False), (20_000, True)])
@@ -122,9 +135,10 @@ def test_the_cost_of_the_bounds_is_reported(rows, warns):
     x, groups, y, _ = ff.datasets.make_synthetic(rows, 3)
     result = ff.solve_gamma_fair(x, groups, y, 1)
     clipped = squared_loss(LinearRegression().fit(x, y).predict(x).clip(0, 1), y)
-    (note,) = [note for note in result.notes if "[0, 1]" in note]
-    assert f"{(result.loss - clipped) / (y.var() - clipped):.0%}" in note
-    assert note.startswith("Warning") == warns
+    note = notes(result)["cost_of_bounds"]
+    share = (result.loss - clipped) / (y.var() - clipped)
+    assert note.fields["share"] == pytest.approx(share, abs=1e-4)
+    assert note.level == ("warning" if warns else "information")
 
 
 def test_the_plot_shows_the_points_and_the_boundary():
@@ -156,7 +170,7 @@ def stop_early(monkeypatch, when):
         return "optimal"
 
     monkeypatch.setattr(solvers, "run", hasty)
-    monkeypatch.setattr("fairfront.programs.active_set.ActiveSet.solve", lambda *_: None)
+    monkeypatch.setattr("fairfront.solvers.active_set.ActiveSet.solve", lambda *_: None)
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
@@ -165,7 +179,7 @@ def test_an_inaccurate_answer_is_solved_again_and_noted(monkeypatch, hypothesis)
     stop_early(monkeypatch, lambda problem, name: name == "OSQP")
     result = ff.solve_gamma_fair(X, A, Y, 0, hypothesis=hypothesis, solver="OSQP")
     assert result.loss == pytest.approx(expected.loss, abs=1e-10)
-    assert any("OSQP: inaccurate" in note for note in result.notes)
+    assert re.search("OSQP.*inaccurate", notes(result)["solved_again"].fields["first"])
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
@@ -181,8 +195,8 @@ def test_a_sweep_reports_a_point_that_failed(monkeypatch, frontier):
         monkeypatch,
         lambda problem, _: any(abs(p.value - half) < 1e-9 for p in problem.parameters()),
     )
-    (note,) = [note for note in ff.trace_frontier(X, A, Y).notes if "left out" in note]
-    assert f"imbalance {half:.4g}" in note
+    (note,) = [note for note in ff.trace_frontier(X, A, Y).notes if note.code == "failed_point"]
+    assert f"{half:.4g}" in note.fields["target"]
 
 
 def test_a_blas_without_threads_does_not_hold_back_the_others(monkeypatch):

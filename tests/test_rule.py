@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 import pytest
-from fairfront.disqualification.certificate import fair_limit, violation
-from fairfront.disqualification.curve import Curve
-from fairfront.disqualification.rule import Rule, effective_unfairness
-from fairfront.measures.support import Support
 from hypothesis import given
 from hypothesis import strategies as st
 
 import fairfront as ff
+from fairfront.frontier.certificate import Curve, fair_limit, violation
+from fairfront.frontier.rule import Rule, effective_unfairness
+from fairfront.solvers.target import Support
 
 # On a coarse lattice, so that no draw lands within rounding of the rule's boundary.
 points = st.builds(
@@ -98,9 +97,9 @@ def test_a_rounding_residue_is_balanced():
         ((ff.Point(math.nan, 0), ff.Point(0, 0), 1, SQUARED), "challenger"),
         ((ff.Point(0, 0), (0, 0), 1, SQUARED), "incumbent"),
         ((ff.Point(0, 0), ff.Point(0, 0), -1, SQUARED), "gamma"),
-        ((ff.Point(0, 0), ff.Point(0, 0), 1, 0.5), "not callable"),
-        ((ff.Point(0, 0), ff.Point(0, 0), 1, lambda g, c: g / c), "falls"),
-        ((ff.Point(0, 0), ff.Point(0, 0), 1, lambda c: c), "must take gamma and a cost"),
+        ((ff.Point(0, 0), ff.Point(0, 0), 1, 0.5), r"scaling=0\.5"),
+        ((ff.Point(0, 0), ff.Point(0, 0), 1, lambda g, c: g / c), r"scaling .*(γ|gamma)"),
+        ((ff.Point(0, 0), ff.Point(0, 0), 1, lambda c: c), r"scaling.*1 positional argument"),
     ],
 )
 def test_bad_arguments(arguments, message):

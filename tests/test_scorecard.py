@@ -1,25 +1,22 @@
 """The scorecard class, against scikit-learn, a plain cvxpy program and its own printed table."""
 
-import json
 import pickle
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.hypotheses.records import restore
-from fairfront.hypotheses.scorecard.bins import Bins
-from fairfront.results.details import details
 from scipy import sparse as sp
 from scipy.special import expit, logit
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
 from sklearn.tree import DecisionTreeClassifier
 
 import fairfront as ff
-from fairfront.data import drawing
 from fairfront.errors import UnseenValuesWarning
+from tests.test_storage import document_of, load_document
 
 FREE = ff.Scorecard(max_norm=None)
 
@@ -83,7 +80,7 @@ def test_points_add_up_to_the_score_even_for_values_never_seen(result):
     new.loc[:4, "town"], new.loc[3:7, "owner"] = "Oslo", None
     new.loc[8:9, "age"], new.loc[10:11, "debt"] = np.nan, [-5, 110]
     table = result.model.points_table(base=500, odds=4, double=25)
-    with pytest.warns(UnseenValuesWarning, match="'age' in 2 row.*'town' in 5 row"):
+    with pytest.warns(UnseenValuesWarning, match=r"'age'\D+2\b.*'town'\D+5\b"):
         scores = result.model.predict_score(new)
     found = in_bins(table, new)
     assert (found.sum(axis=1) == X.shape[1]).all()
@@ -209,7 +206,7 @@ def test_frames_arrays_and_sparse_arrays_give_one_scorecard():
 
 def test_dask_learns_the_same_bins_from_a_stated_subsample(monkeypatch):
     dd = pytest.importorskip("dask.dataframe")
-    monkeypatch.setattr(drawing, "MOST_ROWS", 900)
+    monkeypatch.setattr("fairfront.data.sampling.MOST_ROWS", 900)
     table = dd.from_pandas(X[["age", "town"]].assign(A=A, y=y), npartitions=2)
     found = fit(data=(table[["age", "town"]], table["A"], table["y"]))
     local = fit(data=(X[["age", "town"]], A, y))
@@ -220,17 +217,15 @@ def test_dask_learns_the_same_bins_from_a_stated_subsample(monkeypatch):
     assert found.loss == pytest.approx(log_loss(y, found.model.predict_score(X)))
 
 
-def test_cross_validation_learns_the_bins_again_in_each_fold(monkeypatch):
-    made, feature_map = [], ff.Scorecard.feature_map
-
-    def watched(self, problem):
-        made.append((round(problem.sample.census.rows.sum()), feature_map(self, problem)))
-        return made[-1][1]
-
-    monkeypatch.setattr(ff.Scorecard, "feature_map", watched)
-    ff.cross_validate(X, A, y, [0.05], hypothesis=FREE, gain="absolute", cv=3)
-    in_folds = [bins for rows, bins in made if abs(rows - 1000) < 5]
-    assert len({tuple(bins.columns[2].cuts) for bins in in_folds}) == 3
+def test_cross_validation_learns_the_bins_again_in_each_fold():
+    scores, cuts = np.empty(len(y)), set()
+    for train, test in KFold(3).split(X):
+        model = fit(data=(X.iloc[train], A[train], y[train])).model
+        scores[test] = model.predict_score(X.iloc[test])
+        cuts.add(tuple(labels(model, "income")))
+    assert len(cuts) == 3
+    found = ff.cross_validate(X, A, y, [np.inf], hypothesis=FREE, gain="absolute", cv=KFold(3))
+    assert found.baseline.loss == pytest.approx(log_loss(y, scores), abs=1e-6)
 
 
 def test_saving_and_the_classifier(tmp_path):
@@ -244,7 +239,10 @@ def test_saving_and_the_classifier(tmp_path):
     classifier = clone(ff.GammaFairClassifier(gamma=0.02, hypothesis=family, gain="absolute"))
     classifier.fit(X, y, sensitive_features=A)
     assert classifier.predict_proba(X)[:, 1] == pytest.approx(found.model.predict_score(X))
-    assert details(loaded).setting.hypothesis.rebuilt().record() == family.record()
+    asked = document_of(loaded, tmp_path)["content"]["frontier"]["settings"]["hypothesis"]
+    assert asked["kind"] == "scorecard"
+    assert asked["params"] == {"monotone": [[1, -1]], "max_bins": 3, "max_norm": 1.0}
+    assert dict(ff.Scorecard(**asked["params"]).monotone) == {1: -1}
 
 
 def test_the_report_states_the_scope_and_names_no_rare_level(tmp_path):
@@ -261,12 +259,12 @@ def test_the_report_states_the_scope_and_names_no_rare_level(tmp_path):
     ("place", "change"),
     [(0, {"cuts": [3.0, 2.0]}), (0, {"shares": [1.0]}), (3, {"bins": [0, 1, 2, 3, 9]})],
 )
-def test_bins_that_do_not_fit_their_columns_are_refused(result, place, change):
-    inputs = result.model.inputs
-    params = json.loads(json.dumps(inputs.features.params()))
-    params["columns"][place] |= change
-    with pytest.raises(ValueError, match=r"must rise|do not fit"):
-        restore(Bins, inputs.encoder, "bins", params)
+def test_bins_that_do_not_fit_their_columns_are_refused(result, place, change, tmp_path):
+    document = document_of(result.model, tmp_path)
+    assert load_document(document, tmp_path, sign=True).feature_names == result.model.feature_names
+    document["content"]["inputs"]["features"]["params"]["columns"][place] |= change
+    with pytest.raises(ff.InputError, match=r"edited\.json.*(cut|bin)s? "):
+        load_document(document, tmp_path, sign=True)
 
 
 def test_columns_that_cannot_be_binned_are_named():
@@ -283,19 +281,19 @@ def test_columns_that_cannot_be_binned_are_named():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ff.Scorecard(max_bins=1), "max_bins=1 is not usable"),
-        (lambda: ff.Scorecard(max_bins=2.5), "whole number"),
-        (lambda: ff.Scorecard(monotone={"age": 2}), "monotone=.* is not usable"),
-        (lambda: fit(ff.Scorecard(monotone={"Age": 1})), "Did you mean 'age'"),
-        (lambda: fit(ff.Scorecard(monotone={"town": 1})), "no order"),
-        (lambda: fit(data=(np.ones(len(y)), A, y)), "No column of X has enough rows"),
+        (lambda: ff.Scorecard(max_bins=1), r"max_bins=1\b"),
+        (lambda: ff.Scorecard(max_bins=2.5), r"max_bins=2\.5"),
+        (lambda: ff.Scorecard(monotone={"age": 2}), "monotone={'age': 2}"),
+        (lambda: fit(ff.Scorecard(monotone={"Age": 1})), "monotone.*'Age'.*'age'"),
+        (lambda: fit(ff.Scorecard(monotone={"town": 1})), "monotone.*'town'.*categories"),
+        (lambda: fit(data=(np.ones(len(y)), A, y)), r"\bX\b.*bins"),
         (
             lambda: fit(ff.Scorecard(max_bins=30), (np.tile(np.arange(len(y)), (100, 1)).T, A, y)),
-            "lower max_bins",
+            "2,900.*2,000.*max_bins",
         ),
-        (lambda: fit("logistic").model.points_table(), "Only a scorecard"),
-        (lambda: fit().model.points_table(odds=0), "odds=0 is not usable"),
-        (lambda: fit().model.points_table(base=np.nan), "finite"),
+        (lambda: fit("logistic").model.points_table(), "hypothesis='scorecard'"),
+        (lambda: fit().model.points_table(odds=0), r"odds=0\b"),
+        (lambda: fit().model.points_table(base=np.nan), "base=nan"),
     ],
 )
 def test_bad_input_is_explained(call, message):

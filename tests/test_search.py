@@ -5,6 +5,7 @@ On ``F(t) = LOSS + (TOP − t)²`` with ``f = sqrt(γ·cost)``, a gain ``g`` fro
 """
 
 import io
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,21 +14,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fairfront.data.rows import report_pass
-from fairfront.disqualification.certificate import certify
-from fairfront.disqualification.rule import Rule
-from fairfront.hypotheses.oracle import Figures, Oracle, Solved
-from fairfront.measures.scalings import RootScaling
-from fairfront.measures.support import Support
-from fairfront.messages import Option
-from fairfront.programs.target import Target
-from fairfront.search import progress
-from fairfront.search.certifying import Certify
-from fairfront.search.loop import search
-from fairfront.search.tracing import Trace
 from rich.console import Console
 
-from fairfront.errors import SolverError
+from fairfront import SolverError
+from fairfront.data.passes import counting, report_pass
+from fairfront.errors import Option
+from fairfront.frontier.certificate import certify
+from fairfront.frontier.rule import Rule
+from fairfront.frontier.search import Certify, Trace, search
+from fairfront.metrics.losses import RootScaling
+from fairfront.models.base import Oracle, ScoreSums, Solved
+from fairfront.solvers.target import Support, Target
 
 LOSS, TOP, TOL, ROOT = 0.1, 0.5, 1e-4, RootScaling(1.0)
 
@@ -62,7 +59,7 @@ class Parabola(Oracle):
         dual = slope if t == bound else target.multiplier
         support = Support(t, loss, dual) if self.optima_are_global else None
         prices = {"limit": dual - slope} if self.end > 0 else {}
-        return Solved(target, None, Figures(loss, np.zeros(4), 0.0), t, dual, support, prices)
+        return Solved(target, None, ScoreSums(loss, np.zeros(4), 0.0), t, dual, support, prices)
 
 
 def solved(oracle, gamma, *, directed=False, **goal):
@@ -154,14 +151,12 @@ def test_failures_away_from_the_answer_do_not_change_it():
     assert certificate.max_violation <= TOL
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "words"), [(0.2, 0.3, "within --tol"), (-1, 0, "balanced model")]
-)
-def test_failures_at_the_answer_raise_with_the_oracles_reason(low, high, words):
+@pytest.mark.parametrize(("low", "high", "cause"), [(0.2, 0.3, "--tol"), (-1, 0, "balanced")])
+def test_failures_at_the_answer_raise_with_the_oracles_reason(low, high, cause):
     with pytest.raises(SolverError) as caught:
         solved(Failing(low, high), 0.3)
     worded = caught.value.message.worded(lambda option: f"--{option.name}")
-    assert words in worded
+    assert cause in worded
     assert worded.endswith("Try --solver.")
 
 
@@ -198,7 +193,7 @@ def test_a_restart_repairs_a_local_optimum(escape):
 
 def test_a_beaten_baseline_is_replaced():
     oracle = Trapped()
-    oracle.baseline = lambda: replace(oracle.point(Target()), figures=Figures(1.0, None, 0.0))
+    oracle.baseline = lambda: replace(oracle.point(Target()), figures=ScoreSums(1.0, None, 0.0))
     oracle.baseline_from = lambda start: oracle.point(Target())
     point, _, found = solved(oracle, 0.3)
     assert found.points[0].loss == LOSS
@@ -250,7 +245,7 @@ def test_provisional_points_are_never_returned():
     assert_answer(point, fairest(0.3))
     assert certificate.max_violation <= TOL
     assert not any(point.provisional for point in found.points)
-    with pytest.raises(SolverError, match="after many passes"):
+    with pytest.raises(SolverError, match="passes"):
         traced(Provisional(learns=False), 2)
 
 
@@ -259,8 +254,11 @@ class Terminal(io.StringIO):
         return True
 
 
+TWO_POINTS_ONE_PASS = re.compile(r"\b2 points\D+1 pass")
+
+
 def work(shown):
-    with progress.counting(shown, 3, "points") as tick:
+    with counting(shown, 3, "points") as tick:
         tick()
         report_pass()
         tick()
@@ -278,15 +276,15 @@ def work(shown):
 )
 def test_a_bar_shows_when_asked_or_for_long_work(monkeypatch, shown, stream, quiet, drawn):
     monkeypatch.setattr(sys, "stderr", stream())
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", quiet)
+    monkeypatch.setattr("fairfront.data.passes._QUIET_SECONDS", quiet)
     work(shown)
     text = sys.stderr.getvalue()
-    assert "2 points, 1 passes" in text if drawn else not text
+    assert TWO_POINTS_ONE_PASS.search(text) if drawn else not text
 
 
 def test_a_bar_leaves_a_spinner_and_other_threads_alone(monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("fairfront.data.passes._QUIET_SECONDS", 0)
     with Console(stderr=True, force_terminal=True).status("busy"):
         work(None)
         assert "points" not in terminal.getvalue()
@@ -294,12 +292,12 @@ def test_a_bar_leaves_a_spinner_and_other_threads_alone(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [True] * 8))
     assert sys.stderr is terminal
-    assert terminal.getvalue().count("2 points, 1 passes") >= 9
+    assert len(TWO_POINTS_ONE_PASS.findall(terminal.getvalue())) >= 9
 
 
 def test_rich_is_not_imported_without_a_bar():
     code = (
-        "import sys; from fairfront.search.progress import counting\n"
+        f"import sys; from {counting.__module__} import {counting.__name__} as counting\n"
         "with counting(None, 1, 'points') as tick: tick()\n"
         "sys.exit('rich.progress' in sys.modules)"
     )

@@ -9,18 +9,19 @@ import threading
 import cvxpy as cp
 import numpy as np
 import pytest
-from fairfront.programs.solvers import run
+
+from fairfront.solvers.backend import run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and signals")
 
-FORK = """
+FORK = f"""
 import os, signal, cvxpy as cp, numpy as np
-from fairfront.programs.solvers import run
+from {run.__module__} import {run.__name__} as run
 
 def solve():
     x, rows = cp.Variable(250), np.random.default_rng(0).normal(size=(250, 250))
     problem = cp.Problem(cp.Minimize(cp.sum_squares(x - 1)), [rows @ x <= 1])
-    assert run(problem, "CLARABEL", {"max_iter": 2}) == "user_limit"
+    assert run(problem, "CLARABEL", dict(max_iter=2)) == "user_limit"
 
 solve()
 if not (child := os.fork()):

@@ -16,8 +16,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.hypotheses.correction.model import CorrectedModel
-from fairfront.results.details import details
 
 import fairfront as ff
 
@@ -65,6 +63,11 @@ def solved(name):
 def through_file(result, folder):
     ff.save(result, folder / "result.json")
     return ff.load(folder / "result.json")
+
+
+def document_of(result, folder):
+    ff.save(result, folder / "document.json")
+    return json.loads((folder / "document.json").read_text("utf-8"))
 
 
 def through_pickle(result, folder):
@@ -117,13 +120,12 @@ def test_a_solution_keeps_a_rule_that_is_not_its_frontiers(tmp_path):
 
 @pytest.mark.parametrize("trip", [through_file, through_pickle])
 def test_a_scaling_that_was_left_out_is_asked_for(trip, tmp_path):
-    with pytest.raises(ff.InputError, match=r"select\(\.\.\., scaling=f\)"):
+    with pytest.raises(ff.InputError, match="scaling="):
         trip(solved("lambdas").frontier, tmp_path).select(0.01)
 
 
 def correction():
-    shift = solved("unbounded").model
-    return CorrectedModel(shift.inputs, shift, 0.9, (1e-6, 1 - 1e-6))
+    return ff.load(FORMAT_1 / "correction.json")
 
 
 def test_scores_are_identical_in_a_new_process(tmp_path):
@@ -157,7 +159,7 @@ def test_an_audits_alternative_comes_back(tmp_path):
 def test_unseen_values_are_scored_alike_after_loading(tmp_path):
     X = people()[0].head(5).assign(debt=np.nan, région="ouest", owner="unknown")
     model = solved("linear").model
-    with pytest.warns(UserWarning, match="did not see"):
+    with pytest.warns(UserWarning, match="'debt'.*'région'.*'owner'"):
         got, wanted = [m.predict_score(X) for m in (through_file(model, tmp_path), model)]
     np.testing.assert_array_equal(got, wanted)
 
@@ -172,7 +174,9 @@ def test_groups_and_labels_keep_their_types(pair, tmp_path):
     result = ff.solve_gamma_fair(X, A, labels, 1, hypothesis=hypothesis, pos_label=pair[1])
     loaded = through_file(result, tmp_path)
     assert repr(loaded.lower_scored) == repr(result.lower_scored) == repr(pair[0])
-    assert repr(details(loaded).setting.gaps.census.labels) == repr(pair)
+    population = document_of(loaded, tmp_path)["content"]["frontier"]["population"]
+    kept = [population["negative_label"], population["positive_label"]]
+    assert json.dumps(kept) == json.dumps(pair)
     scores = [r.model.predict_score(X, A) for r in (loaded, result)]
     np.testing.assert_array_equal(*scores)
 
@@ -204,13 +208,13 @@ def test_a_file_does_not_grow_with_the_rows(tmp_path):
 
 
 def test_wrong_arguments(tmp_path):
-    with pytest.raises(ff.InputError, match=r"Cannot save this str. Call save\(result, path\)"):
+    with pytest.raises(ff.InputError, match=r"\bstr\b.*save\(result, path\)"):
         ff.save("model.json", solved("linear"))
-    with pytest.raises(ff.InputError, match="does not exist"):
+    with pytest.raises(ff.InputError, match=r"model\.json.*absent"):
         ff.save(solved("linear"), tmp_path / "absent" / "model.json")
-    with pytest.raises(ff.InputError, match=r"Cannot read .*absent\.json"):
+    with pytest.raises(ff.InputError, match=r"absent\.json"):
         ff.load(tmp_path / "absent.json")
-    with pytest.raises(ff.InputError, match="Pass a file name"):
+    with pytest.raises(ff.InputError, match=r"path.*NoneType"):
         ff.load(None)
 
 
@@ -238,13 +242,13 @@ def load_document(document, folder, *, sign=False):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda data: data[: len(data) // 2], "cut short"),
-        (lambda data: b"", "cut short"),
-        (lambda data: data[:99] + b"\xff" + data[99:], "damaged"),
-        (lambda data: b"[1, 2]", "not a fairfront file"),
-        (lambda data: pickle.dumps(1), "looks like a pickle"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 3'), "version 3.*Upgrade"),
-        (lambda data: data.replace(b'"version": 1', b'"version": "one"'), "damaged: at version"),
+        (lambda data: data[: len(data) // 2], r"JSON.*line \d+"),
+        (lambda data: b"", r"JSON.*line 1\b"),
+        (lambda data: data[:99] + b"\xff" + data[99:], "0xff.*99"),
+        (lambda data: b"[1, 2]", "JSON.*fairfront"),
+        (lambda data: pickle.dumps(1), "pickle"),
+        (lambda data: data.replace(b'"version": 1', b'"version": 3'), r"version 3\b.*\b2\b"),
+        (lambda data: data.replace(b'"version": 1', b'"version": "one"'), r"version.*\b1\b.*\b2\b"),
         (lambda data: data.replace(b'"gamma": 0.02', b'"gamma": 0.03'), "checksum"),
     ],
 )
@@ -275,23 +279,31 @@ def at(tree, path):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (["chosen_point"], 99, "past the last"),
+        (["chosen_point"], 99, "chosen_point"),
         (["gamma"], math.nan, "gamma"),
         (["frontier", "points"], [], "points"),
-        (["frontier", "points", 0, "predictor", "coefficients"], [1.0], "must hold 9 numbers"),
+        (["frontier", "points", 0, "predictor", "coefficients"], [1.0], r"coefficients.*\b9\b"),
         (["frontier", "points", 0, "predictor", "centre", 0], "Infinity", r"centre\.0"),
-        (["frontier", "points", 0, "cell_score_sums"], [1.0], "need 4 numbers"),
-        (["frontier", "population", "cell_shares"], [0, 0, 0, 0], "has no positives"),
-        (["frontier", "inputs", "encoding", "columns", 3, "unseen"], [1.0], "must hold 4"),
-        (["frontier", "inputs", "encoding", "columns", 4, "levels"], ["a", "a"], "repeated"),
-        (["frontier", "inputs", "encoding", "groups"], [None, {}], "not text"),
+        (["frontier", "points", 0, "cell_score_sums"], [1.0], r"cell.*\b4\b"),
+        (["frontier", "population", "cell_shares"], [0, 0, 0, 0], "'f'.*positives"),
+        (
+            ["frontier", "inputs", "encoding", "columns", 3, "unseen"],
+            [1.0],
+            r"columns\.3.*unseen.*\b4\b",
+        ),
+        (
+            ["frontier", "inputs", "encoding", "columns", 4, "levels"],
+            ["a", "a"],
+            r"columns\.4.*level",
+        ),
+        (["frontier", "inputs", "encoding", "groups"], [None, {}], r"groups\.0"),
     ],
 )
 def test_wrong_shapes_are_refused_even_with_a_right_checksum(
     document, path, value, message, tmp_path
 ):
     at(document["content"], path[:-1])[path[-1]] = value
-    with pytest.raises(ff.InputError, match=f"damaged.*{message}"):
+    with pytest.raises(ff.InputError, match=rf"edited\.json.*{message}"):
         load_document(document, tmp_path, sign=True)
 
 
@@ -307,7 +319,7 @@ def test_no_field_can_be_spoilt_unnoticed(document, tmp_path):
     for path in paths(document["content"]):
         spoilt = copy.deepcopy(document)
         at(spoilt["content"], path[:-1])[path[-1]] = {"x": None}
-        with pytest.raises(ff.InputError, match="damaged: at content"):
+        with pytest.raises(ff.InputError, match=r"edited\.json.*\bcontent[.…,]"):
             load_document(spoilt, tmp_path, sign=True)
 
 

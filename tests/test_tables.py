@@ -101,7 +101,8 @@ def test_a_table_gives_the_dense_answer(kind, hypothesis):
     for make in TABLES.values():
         scores = result.model.predict_score(make())
         assert scores == pytest.approx(wanted.predict_score(DENSE), abs=1e-6)
-    assert any("'job' (48), 'insured' (34), 'children' (21)" in note for note in result.notes)
+    (note,) = [note for note in result.notes if note.code == "missing_values"]
+    assert note.fields["columns"] == [["job", 48], ["insured", 34], ["children", 21]]
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
@@ -137,7 +138,7 @@ def test_one_hot_features_are_never_expanded(as_text, hypothesis):
 def test_parts_that_see_different_values_agree(monkeypatch):
     table = pd.DataFrame(COLUMNS, dtype=object)
     order = np.lexsort([table[name].isna() for name in ("job", "children", "insured")])
-    monkeypatch.setattr("fairfront.data.parts.PART_ROWS", 7)
+    monkeypatch.setattr("fairfront.data.sample.PART_ROWS", 7)
     result = ff.solve_gamma_fair(
         table.iloc[order], A[order], y[order], 0, sample_weight=WEIGHT[order]
     )
@@ -152,7 +153,7 @@ def test_what_training_did_not_see_is_scored_as_the_average_and_warned_of():
     average = DENSE.copy()
     unseen = [k for k, name in enumerate(NAMES) if name.startswith(("town", "owner", "debt"))]
     average[:, unseen] = np.average(DENSE[:, unseen], axis=0, weights=WEIGHT)
-    with pytest.warns(UserWarning, match="'debt' in 240 row.*'town' in 240.*'owner' in 240"):
+    with pytest.warns(UserWarning, match=r"'debt'\D+240\b.*'town'\D+240\b.*'owner'\D+240\b"):
         scores = model.predict_score(new)
     assert scores == pytest.approx(dense_model("logistic").predict_score(average), abs=1e-6)
 
@@ -191,9 +192,9 @@ def test_columns_are_found_by_name_and_the_table_is_left_alone():
     shuffled = table.iloc[:, ::-1].assign(id=[f"u{k}" for k in range(N)])
     np.testing.assert_array_equal(model.predict_score(shuffled), model.predict_score(table))
     pd.testing.assert_frame_equal(table, pd.DataFrame(COLUMNS))
-    with pytest.raises(ff.InputError, match=r"lacks the column.*'town'"):
+    with pytest.raises(ff.InputError, match="'town'"):
         model.predict_score(table.drop(columns="town"))
-    with pytest.raises(ff.InputError, match="'debt' of X holds categories"):
+    with pytest.raises(ff.InputError, match=r"'debt'.*categories"):
         model.predict_score(table.astype({"debt": str}))
 
 
@@ -208,23 +209,23 @@ def test_repeated_names_get_suffixes_that_are_free():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ([f"u{k}" for k in range(N)], "240 distinct values, like an identifier"),
-        ([None if k % 4 else f"u{k}" for k in range(N)], "distinct values, like an identifier"),
-        (cycle(datetime.date(2020, 1, 1), None), "holds date.* Turn it into numbers"),
-        (cycle(datetime.datetime(2020, 1, 1, 9)), "holds datetime.* Turn it into numbers"),
-        (cycle(datetime.timedelta(1)), "holds timedelta.* Turn it into numbers"),
-        (cycle([1], [2]), "holds (list|ndarray) values"),
-        (cycle(1.0, np.inf), "infinite at row 1"),
+        ([f"u{k}" for k in range(N)], r"\b240\b.*identifier"),
+        ([None if k % 4 else f"u{k}" for k in range(N)], "identifier"),
+        (cycle(datetime.date(2020, 1, 1), None), r"\bdate.*numbers"),
+        (cycle(datetime.datetime(2020, 1, 1, 9)), "datetime.*numbers"),
+        (cycle(datetime.timedelta(1)), "timedelta.*numbers"),
+        (cycle([1], [2]), r"\b(list|ndarray)\b"),
+        (cycle(1.0, np.inf), r"infinite.*row 1\b"),
     ],
 )
 def test_unusable_columns_are_refused_by_name(values, message, make):
-    with pytest.raises(ff.InputError, match=f"Column 'bad' of X.*{message}"):
+    with pytest.raises(ff.InputError, match=f"'bad'.*{message}"):
         balanced(make({"z": Z[:, 0], "bad": values}))
 
 
 @pytest.mark.parametrize(
-    ("values", "message"), [(cycle(1, "n/a"), "mixes text"), (cycle(1, 10**400), "too large")]
+    ("values", "message"), [(cycle(1, "n/a"), "'n/a'"), (cycle(1, 10**400), "large")]
 )
 def test_unusable_objects_are_refused_by_name(values, message):
-    with pytest.raises(ff.InputError, match=f"Column 'bad' of X.*{message}"):
+    with pytest.raises(ff.InputError, match=f"'bad'.*{message}"):
         balanced(pd.DataFrame({"bad": pd.Series(values, dtype=object)}))

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
-from fairfront.data.arrays import Matrix
-from fairfront.hypotheses.logistic.oracle import LogisticOracle
-from fairfront.hypotheses.logistic.row_terms import RowTerms
-from fairfront.hypotheses.logistic.tightening import Design, tighten
 from scipy.optimize import minimize
 from scipy.special import expit
 
 import fairfront as ff
+from fairfront.linalg.matrix import Matrix
+from fairfront.models.logistic import LogisticOracle
+from fairfront.models.logistic.bounds import Design, RowTerms, tighten
 
 
 def term(z, label, mu):

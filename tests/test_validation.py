@@ -1,17 +1,17 @@
 """The user's own validation rows, and scikit-learn's splitters."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
-from fairfront.data.folds import make_folds
-from fairfront.data.scores import read_people
-from fairfront.data.validation import read_validation
-from fairfront.results.details import details
 from scipy import sparse as sp
 from scipy import stats
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, RepeatedKFold
 
 import fairfront as ff
+from fairfront.data.sampling import make_folds
+from fairfront.evaluation.scores import read_people
 from tests.test_audit_method import search
 
 X, A, y, SCORES = ff.datasets.make_synthetic(3000, 3)
@@ -52,7 +52,7 @@ def test_validation_rows_affect_no_fit():
         result = ff.audit(SCORES[OLD], *TRAINING, validation=later)
         fit = corrector.fit(None)[result.candidates.index.get_loc(result.chosen)]
         np.testing.assert_allclose(result.alternative.coef, corrector.model(fit).coef, rtol=1e-12)
-        assert "validation rows chose" in " ".join(str(result).split())
+        assert re.search(r"validation\s+rows\s+chose", str(result))
 
 
 def test_an_audits_figures_are_of_the_validation_rows():
@@ -89,16 +89,16 @@ def test_one_borrowers_loans_stay_together():
     assert (pd.Series(folds).groupby(borrower).nunique() == 1).all()
     for cv in (2, GroupKFold(2)):
         found = ff.cross_validate(*LATER, [1], cv=cv, groups=borrower.astype(str))
-        assert details(found).n_folds == 2
+        assert re.search(r"\b2 folds", str(found))
         assert found.baseline.by_group.rows.sum() == 1000
-    with pytest.raises(ff.InputError, match="on both sides"):
+    with pytest.raises(ff.InputError, match=r"Split 1\b.*cv.*groups"):
         ff.cross_validate(*LATER, [1], cv=list(KFold(2).split(X[NEW])), groups=borrower)
 
 
 def overlap(old, new, outcomes=(y[OLD], y[NEW])):
-    census = read_people(A[OLD], y[OLD], None, None).census
-    found = read_validation((new, A[NEW], outcomes[1]), (old, outcomes[0], None), census)
-    return [note.fields["rows"] for note in found.notes]
+    later = new, A[NEW], outcomes[1]
+    found = ff.cross_validate(old, A[OLD], outcomes[0], [np.inf], validation=later)
+    return [note.fields["rows"] for note in found.notes if note.code == "validation_overlap"]
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sp.csr_array, pd.DataFrame])
@@ -117,15 +117,15 @@ def test_overlap_is_seen_through_types_and_order_but_chance_is_not_overlap():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"validation": LATER[:2]}, r"validation is not \(X, A, y\)"),
-        ({"validation": LATER, "cv": 3}, "replaces the folds"),
-        ({"validation": (X[NEW], A[NEW] + 1, y[NEW])}, "In validation: The groups are 1, 2"),
-        ({"validation": (X[NEW, :2], *LATER[1:])}, "In validation: X has 2 column"),
-        ({"validation": (X, *LATER[1:])}, "In validation: .* differ in length"),
-        ({"cv": GroupKFold()}, "could not split"),
-        ({"cv": []}, "holds out no row"),
-        ({"cv": [(np.arange(1500), np.arange(1000, 2000))]}, "a row on both sides"),
-        ({"groups": A[OLD]}, "2 distinct"),
+        ({"validation": LATER[:2]}, r"validation.*\(X, A, y\)"),
+        ({"validation": LATER, "cv": 3}, r"validation.*\bcv\b"),
+        ({"validation": (X[NEW], A[NEW] + 1, y[NEW])}, "validation.*groups.*1, 2.*0, 1"),
+        ({"validation": (X[NEW, :2], *LATER[1:])}, r"validation.*\bX\b.*\b2\b.*\b3\b"),
+        ({"validation": (X, *LATER[1:])}, "validation.*3,000.*1,000"),
+        ({"cv": GroupKFold()}, r"\bcv\b.*'groups'"),
+        ({"cv": []}, r"\bcv\b.*no row"),
+        ({"cv": [(np.arange(1500), np.arange(1000, 2000))]}, r"Split 1\b.*\bcv\b"),
+        ({"groups": A[OLD]}, r"groups.*\b2\b.*\b5\b"),
     ],
 )
 def test_bad_input_is_named(options, message):
@@ -147,4 +147,6 @@ def test_a_new_category_is_a_note_on_the_validation_rows():
     old, new = (pd.DataFrame({"x": X[rows, 0], "town": "Graz"}) for rows in (OLD, NEW))
     new.loc[3, "town"] = "Linz"
     found = ff.cross_validate(old, *TRAINING[1:], [1], validation=(new, *LATER[1:]))
-    assert [note for note in found.notes if "Validation rows" in note and "town" in note]
+    (note,) = [note for note in found.notes if note.code == "unseen_in_training"]
+    assert "validation" in note.fields["about"].lower()
+    assert "'town'" in note

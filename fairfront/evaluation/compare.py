@@ -159,7 +159,7 @@ class Comparison:
     names: tuple[Hashable, ...]
     standings: Standings
     gaps: Gaps
-    loss: Loss
+    loss_function: Loss
     evaluations: dict[int, Evaluation]  # of the most accurate model and the choice
     calibrations: tuple[Calibration | None, ...]
 
@@ -208,7 +208,7 @@ class Comparison:
         """
         standings, name = self.standings, self.name
         columns: dict[str, Any] = {
-            "loss": standings.loss * self.loss.scale,
+            "loss": standings.loss * self.loss_function.scale,
             "imbalance": standings.imbalance,
             "effective_unfairness": standings.unfairness,
             "witness": pd.Series(map(name, standings.witness), dtype=object),
@@ -260,7 +260,7 @@ def closing(result: Comparison) -> str:
     found = result
     return (
         f"Method: {'directed' if found.standings.directed else 'absolute'} gain, "
-        f"{method_title(found.loss, found.gaps)}. {GAMMA} A model's effective unfairness is "
+        f"{method_title(found.loss_function, found.gaps)}. {GAMMA} A model's effective unfairness is "
         f"the least γ at which no other disqualifies it. {eta_line(found.gaps)}"
     )
 
@@ -293,7 +293,7 @@ def _model_line(found: Comparison, k: int) -> str:
     standings = found.standings
     unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
     line = (
-        f"  {found.names[k]!r}: loss {standings.loss[k] * found.loss.scale:.6g}, "
+        f"  {found.names[k]!r}: loss {standings.loss[k] * found.loss_function.scale:.6g}, "
         f"gap {format_gap(standings.imbalance[k])}, "
         f"effective unfairness {unfairness_words(unfairness)}"
     )
@@ -309,7 +309,7 @@ def _model_line(found: Comparison, k: int) -> str:
 
 def _draw(result: Comparison, ax: "Axes") -> "Axes":
     found, standings = result, result.standings
-    gap, loss = standings.imbalance, standings.loss * found.loss.scale
+    gap, loss = standings.imbalance, standings.loss * found.loss_function.scale
     if standings.disqualified is None:
         out, names = np.isinf(standings.unfairness), ("fair at some γ", "disqualified at every γ")
     else:
@@ -329,7 +329,7 @@ def _draw(result: Comparison, ax: "Axes") -> "Axes":
     ax.axvline(0, color=plots.GREY, linewidth=0.6)
     ax.margins(0.12)
     ax.ticklabel_format(useOffset=False)
-    heading = method_title(found.loss, found.gaps), direction(found.gaps)
+    heading = method_title(found.loss_function, found.gaps), direction(found.gaps)
     return plots.caption(ax, plots.gap_label(found.gaps), "loss", *heading)
 
 

@@ -250,7 +250,7 @@ class PolicyRows:
 def _chances(sample: Sample, amounts: Amounts, mean_cost: Floats | float, block: Block) -> Floats:
     """Half of the draw goes by weight, a quarter by cost, and a quarter evenly to the cells.
 
-    An even draw would miss a rare group, and the few rows that decide whether a budget is search.
+    An even draw would miss a rare group, and the few rows that decide whether a budget is kept.
     """
     rows = sample.counts.rows
     by_cell = block.cells @ (1 / np.maximum(rows, 1)) / block.weight / np.count_nonzero(rows)

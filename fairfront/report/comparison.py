@@ -29,7 +29,7 @@ _LISTED = 30
 def comparison_page(result: Comparison, request: Request) -> dict[str, Any]:
     kept, standings = result, result.standings
     gain = "directed" if standings.directed else "absolute"
-    known = {"loss": kept.loss, "notion": kept.gaps.notion, "gain": gain}
+    known = {"loss": kept.loss_function, "notion": kept.gaps.notion, "gain": gain}
     request.check_settled("A comparison", known)
     request = replace(request, data=_tabled(request.data), validation=_tabled(request.validation))
     accurate = standings.most_accurate
@@ -57,7 +57,7 @@ def comparison_page(result: Comparison, request: Request) -> dict[str, Any]:
         **_findings(result, change, other != accurate),
         "settings": {
             "γ": "none asked about" if result.gamma is None else words.gamma(result.gamma),
-            "Loss and notion": method_title(kept.loss, kept.gaps),
+            "Loss and notion": method_title(kept.loss_function, kept.gaps),
             "Gain": gain,
         },
     }
@@ -102,10 +102,10 @@ def _on_own_rows(
         (block,) = scored.rows.map(lambda rows: rows)
         found.append(block.X.toarray())
     rows = OtherRows(replace(block, index=np.arange(len(block.index))), kept.gaps)
-    change = _beside(rows, found[0], found[1], kept.loss, request.rule)
+    change = _beside(rows, found[0], found[1], kept.loss_function, request.rule)
     for each, k in zip((change.before, change.after), pair, strict=True):
         then = kept.standings.loss[k], kept.standings.imbalance[k]
-        if not np.allclose((each.loss / kept.loss.scale, each.imbalance), then, 0, 1e-7):
+        if not np.allclose((each.loss / kept.loss_function.scale, each.imbalance), then, 0, 1e-7):
             raise mismatch(f"the scores of {kept.names[k]!r} have another loss or gap")
     return change
 
@@ -120,7 +120,7 @@ def _on_validation(
         old, new = (
             probabilities(_column(result, k, given.X), given, kept.calibrations[k]) for k in pair
         )
-    return _beside(rows, old, new, kept.loss, request.rule)
+    return _beside(rows, old, new, kept.loss_function, request.rule)
 
 
 def _beside(
@@ -142,8 +142,8 @@ def _findings(result: Comparison, change: BeforeAfter | None, two: bool) -> dict
 
 def _picture(result: Comparison, accurate: int, other: int) -> dict[str, Any]:
     kept, standings = result, result.standings
-    losses = standings.loss * kept.loss.scale
-    unit, order = CostUnit(losses[accurate], kept.loss.scale), standings.order.tolist()
+    losses = standings.loss * kept.loss_function.scale
+    unit, order = CostUnit(losses[accurate], kept.loss_function.scale), standings.order.tolist()
     needed = {*order[:_LISTED], accurate, other, standings.best}
     marks = {
         k: Mark(standings.imbalance[k], unit.of(losses[k] - unit.whole))

@@ -54,9 +54,7 @@ def policy_page(policy: Policy, request: Request) -> dict[str, Any]:
         "model": model,
         "columns": [column.name for column in search.rule.inputs.encoder.columns],
         **_picture(search),
-        "settings": {
-            "Class and notion": f"{search.question.hypothesis}, {notion}"
-        },
+        "settings": {"Class and notion": f"{search.question.hypothesis}, {notion}"},
     }
 
 
@@ -71,7 +69,7 @@ def _check(policy: Policy, request: Request) -> None:
         return
     if (n_rows := as_features(request.data[0]).shape[0]) != search.n_rows:
         raise mismatch(f"it has {n_rows:,} rows, not {search.n_rows:,}")
-    if search.source != "held_out":  # whose counts is of the held-out rows alone
+    if search.source != "held_out":  # whose counts are of the held-out rows alone
         request.check_people(counts)
 
 
