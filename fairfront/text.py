@@ -1,9 +1,8 @@
 """How numbers, lists and groups are written, in every summary, message and page."""
 
 import difflib
+import math
 from collections.abc import Iterable
-
-import numpy as np
 
 
 def listing(values: Iterable[object], most: int = 6) -> str:
@@ -43,4 +42,4 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
 
 
 def defined(value: float, spec: str) -> str:
-    return "undefined" if np.isnan(value) else format(value, spec)
+    return "undefined" if math.isnan(value) else format(value, spec)

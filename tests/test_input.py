@@ -159,7 +159,7 @@ def test_vanishing_weights_count_as_rows_of_no_influence():
 def test_the_number_of_parts_changes_nothing(hypothesis, monkeypatch):
     wide = np.column_stack([X, FLAG, np.arange(300) // 100, np.arange(300) >= 290])
     expected = scores(wide, hypothesis=hypothesis)
-    monkeypatch.setattr("fairfront.data.sample.PART_ROWS", 50)
+    monkeypatch.setattr("fairfront.data.passes.PART_ROWS", 50)
     np.testing.assert_allclose(scores(wide, hypothesis=hypothesis), expected, atol=1e-6)
 
 

@@ -17,7 +17,7 @@ import pytest
 from rich.console import Console
 
 from fairfront import SolverError
-from fairfront.data.passes import counting, report_pass
+from fairfront.data.passes import running
 from fairfront.errors import Option
 from fairfront.frontier.certificate import certify
 from fairfront.frontier.rule import Rule
@@ -258,10 +258,10 @@ TWO_POINTS_ONE_PASS = re.compile(r"\b2 points\D+1 pass")
 
 
 def work(shown):
-    with counting(shown, 3, "points") as tick:
-        tick()
-        report_pass()
-        tick()
+    with running(shown, 3, "points") as job:
+        job.tick()
+        job.on_pass()
+        job.tick()
 
 
 @pytest.mark.parametrize(
@@ -298,7 +298,7 @@ def test_a_bar_leaves_a_spinner_and_other_threads_alone(monkeypatch):
 def test_rich_is_not_imported_without_a_bar():
     code = (
         f"import sys; from {counting.__module__} import {counting.__name__} as counting\n"
-        "with counting(None, 1, 'points') as tick: tick()\n"
+        "with running(None, 1, 'points') as job: tick()\n"
         "sys.exit('rich.progress' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -138,7 +138,7 @@ def test_one_hot_features_are_never_expanded(as_text, hypothesis):
 def test_parts_that_see_different_values_agree(monkeypatch):
     table = pd.DataFrame(COLUMNS, dtype=object)
     order = np.lexsort([table[name].isna() for name in ("job", "children", "insured")])
-    monkeypatch.setattr("fairfront.data.sample.PART_ROWS", 7)
+    monkeypatch.setattr("fairfront.data.passes.PART_ROWS", 7)
     result = ff.solve_gamma_fair(
         table.iloc[order], A[order], y[order], 0, sample_weight=WEIGHT[order]
     )

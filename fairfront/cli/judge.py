@@ -5,13 +5,12 @@ from typing import Any
 
 from fairfront.cli.inputs import Flags, Inputs, names_folder, read_file
 from fairfront.cli.status import DISQUALIFIED, DONE, flag_wording
-from fairfront.cli.steps import opened_inputs, report, validation_of
+from fairfront.cli.steps import opened_inputs, report, validation_of, write_plot
 from fairfront.cli.terminal import (
     Terminal,
     evaluation_record,
     model_record,
     show_decisions,
-    write_plot,
 )
 from fairfront.data.columns import Readings
 from fairfront.errors import InputError

@@ -11,7 +11,7 @@ import numpy as np
 from fairfront.cli.files.table import spelt
 from fairfront.cli.inputs import Flags, Inputs, hypothesis_of
 from fairfront.cli.status import DONE, flag_wording
-from fairfront.cli.steps import opened_inputs, report, validation_of
+from fairfront.cli.steps import opened_inputs, report, validation_of, write_plot
 from fairfront.cli.terminal import (
     Terminal,
     class_record,
@@ -20,7 +20,6 @@ from fairfront.cli.terminal import (
     setting_record,
     show_decisions,
     solution_record,
-    write_plot,
 )
 from fairfront.data.groups import group_name
 from fairfront.data.passes import running

@@ -5,11 +5,30 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from matplotlib.figure import Figure
+
 from fairfront.cli.inputs import Flags, Inputs, names_folder, read_file, read_like
-from fairfront.cli.terminal import Terminal, check_plot
+from fairfront.cli.terminal import Terminal
 from fairfront.errors import InputError
 from fairfront.evaluation.audit import Audit
 from fairfront.report import write_report
+from fairfront.storage.atomic import StrPath, replacing
+
+_PLOT_FORMATS = (".png", ".svg", ".pdf")
+
+
+def check_plot(path: str | None) -> None:
+    if path is not None and Path(path).suffix.lower() not in _PLOT_FORMATS:
+        raise InputError(f"Cannot tell the format of {path}. End its name in .png, .svg or .pdf.")
+
+
+def write_plot(result: Any, path: StrPath | None, terminal: Terminal) -> None:
+    if path is not None:
+        figure = Figure(figsize=(7.5, 5), layout="constrained")
+        result.plot(figure.subplots())
+        with replacing(path) as temporary:
+            figure.savefig(temporary, dpi=130, format=Path(path).suffix[1:].lower())
+        terminal.wrote("plot", path)
 
 
 @contextmanager

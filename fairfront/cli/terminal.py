@@ -7,12 +7,10 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -20,17 +18,14 @@ from rich.text import Text
 
 from fairfront.cli.status import flag_wording
 from fairfront.data.groups import group_name
-from fairfront.errors import InputError, Note, paragraphs, warnings_first
+from fairfront.errors import Note, paragraphs, warnings_first
 from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation
 from fairfront.frontier.points import Setting
 from fairfront.frontier.result import Solution
 from fairfront.models.base import ClassRecord
-from fairfront.storage.atomic import StrPath, replacing
 from fairfront.text import defined, printable
 
 _PIPE_WIDTH = 200
-
-_PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 
 class Terminal:
@@ -116,20 +111,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     return value if isinstance(value, str | int | float | None) else str(value)
-
-
-def check_plot(path: str | None) -> None:
-    if path is not None and Path(path).suffix.lower() not in _PLOT_FORMATS:
-        raise InputError(f"Cannot tell the format of {path}. End its name in .png, .svg or .pdf.")
-
-
-def write_plot(result: Any, path: StrPath | None, terminal: Terminal) -> None:
-    if path is not None:
-        figure = Figure(figsize=(7.5, 5), layout="constrained")
-        result.plot(figure.subplots())
-        with replacing(path) as temporary:
-            figure.savefig(temporary, dpi=130, format=Path(path).suffix[1:].lower())
-        terminal.wrote("plot", path)
 
 
 def show_decisions(title: str, evaluations: Mapping[str, Evaluation], terminal: Terminal) -> None:

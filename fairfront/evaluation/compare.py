@@ -260,8 +260,9 @@ def closing(result: Comparison) -> str:
     found = result
     return (
         f"Method: {'directed' if found.standings.directed else 'absolute'} gain, "
-        f"{method_title(found.loss_function, found.gaps)}. {GAMMA} A model's effective unfairness is "
-        f"the least γ at which no other disqualifies it. {eta_line(found.gaps)}"
+        f"{method_title(found.loss_function, found.gaps)}. {GAMMA} "
+        f"A model's effective unfairness is the least γ at which no other disqualifies it. "
+        f"{eta_line(found.gaps)}"
     )
 
 
