@@ -297,8 +297,8 @@ def test_a_bar_leaves_a_spinner_and_other_threads_alone(monkeypatch):
 
 def test_rich_is_not_imported_without_a_bar():
     code = (
-        f"import sys; from {counting.__module__} import {counting.__name__} as counting\n"
-        "with running(None, 1, 'points') as job: tick()\n"
+        f"import sys; from {running.__module__} import running\n"
+        "with running(None, 1, 'points') as job: job.tick()\n"
         "sys.exit('rich.progress' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

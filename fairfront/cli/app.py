@@ -5,7 +5,6 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from contextvars import copy_context
 from functools import wraps
 from importlib import import_module
 from types import SimpleNamespace
@@ -43,10 +42,15 @@ def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
     """Declare a command by its flags and help. The function of its name in `module` runs it."""
 
     def declare(declared: Callable[[], None]) -> click.Command:
-        def work(flags: SimpleNamespace) -> Any:
-            return getattr(import_module(f"fairfront.cli.{module}"), declared.__name__)(flags)
+        @wraps(declared)
+        def run(**given: Any) -> int:
+            flags = SimpleNamespace(**given, written={})
 
-        run = wraps(declared)(lambda **given: guarded(lambda: work(SimpleNamespace(**given))))
+            def work() -> Any:
+                return getattr(import_module(f"fairfront.cli.{module}"), declared.__name__)(flags)
+
+            return guarded(work, flags.written)
+
         return app.command(cls=flags.Command, short_help=summary, epilog=_examples(*examples))(run)
 
     return declare
@@ -229,7 +233,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for number in previous:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
-        status = copy_context().run(app.main, arguments, "fairfront", standalone_mode=False) or DONE
+        status = app.main(arguments, "fairfront", standalone_mode=False) or DONE
     except click.ClickException as error:
         status = error.exit_code
         with suppress(OSError):

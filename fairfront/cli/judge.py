@@ -32,7 +32,7 @@ def compare(flags: Flags) -> int:
             "In compare, --validation adds to the page about a file. Give one file and --report, "
             "or compare the validation rows themselves."
         )
-    terminal = Terminal(flags.as_json)
+    terminal = Terminal(flags.as_json, flags.written)
     with opened_inputs(flags, terminal) as inputs:
         _, A, y = inputs.data
         later = validation_of(flags, inputs, terminal)
@@ -80,7 +80,7 @@ def _show_ranking(result: Comparison, terminal: Terminal) -> None:
 
 def audit(flags: Flags) -> int:
     check_outputs([flags.out, flags.report], [flags.file, flags.validation])
-    terminal = Terminal(flags.as_json)
+    terminal = Terminal(flags.as_json, flags.written)
     with terminal.busy(f"Reading {flags.file}"):
         inputs = read_file(flags)
     inputs.announce(terminal)

@@ -45,7 +45,7 @@ class _Scored:
 def predict(flags: Flags) -> int:
     DecisionRule.read(flags.threshold, None)
     check_outputs([flags.out], [flags.file, flags.model])
-    model, terminal = _model(flags), Terminal(flags.as_json)
+    model, terminal = _model(flags), Terminal(flags.as_json, flags.written)
     with terminal.busy(f"Scoring {flags.file}"):
         if names_folder(flags):
             done = _folder(model, flags)

@@ -62,7 +62,7 @@ def solve(flags: Flags) -> int:
     gamma = None if flags.gamma is None else read_gamma(flags.gamma)
     rule = DecisionRule.read(flags.threshold, flags.approval_rate)
     check_outputs([flags.out, flags.report, flags.plot], [flags.file, flags.validation])
-    terminal = Terminal(flags.as_json)
+    terminal = Terminal(flags.as_json, flags.written)
     with opened_inputs(flags, terminal) as inputs:
         options, (X, A, y) = _options(flags, inputs), inputs.data
         later = validation_of(flags, inputs, terminal)
@@ -84,7 +84,7 @@ def solve(flags: Flags) -> int:
 
 def frontier(flags: Flags) -> int:
     check_outputs([flags.out, flags.plot], [flags.file])
-    terminal = Terminal(flags.as_json)
+    terminal = Terminal(flags.as_json, flags.written)
     with opened_inputs(flags, terminal) as inputs:
         options, (X, A, y) = _options(flags, inputs), inputs.data
         result = trace_frontier(X, A, y, flags.points, **options, **inputs.people)
@@ -189,7 +189,7 @@ def policy(flags: Flags) -> int:
     if (flags.min_ratio is None) == (flags.max_gap is None):
         raise InputError("Give one target: --min-ratio, such as 0.8, or --max-gap.")
     check_outputs([flags.out, flags.plot, flags.report], [flags.file, flags.validation])
-    terminal = Terminal(flags.as_json)
+    terminal = Terminal(flags.as_json, flags.written)
     with opened_inputs(flags, terminal) as inputs:
         (X, A, y), other = inputs.data, validation_of(flags, inputs, terminal)
         result = solve_policy(
@@ -303,7 +303,7 @@ def _record(result: Policy) -> dict[str, Any]:
 
 
 def demo(flags: Flags) -> int:
-    folder, terminal = Path(flags.out), Terminal(flags.as_json)
+    folder, terminal = Path(flags.out), Terminal(flags.as_json, flags.written)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -4,11 +4,10 @@ import os
 import shlex
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from fairfront.errors import FairfrontError, InputError, Option
-from fairfront.storage.atomic import WRITTEN
 from fairfront.text import printable
 
 DONE, DISQUALIFIED, BAD_INPUT, NOT_SOLVED, DEFECT = range(5)
@@ -33,20 +32,24 @@ _NAMES = {
 }
 
 
-def guarded(work: Callable[[], int]) -> int:
-    """Run a command. No failure may end in Python's own status 1, which is a verdict here."""
-    WRITTEN.set([])
+def guarded(work: Callable[[], int], written: Mapping[str, str]) -> int:
+    """Run a command. No failure may end in Python's own status 1, which is a verdict here.
+
+    ``written`` gets each output as it takes its place, so that a later failure can say what is new.
+    """
     try:
         status = work()
         sys.stdout.flush()
     except InputError as error:
-        return _fail(BAD_INPUT, error.message.worded(flag_wording))
+        return _fail(BAD_INPUT, error.message.worded(flag_wording), written)
     except FairfrontError as error:
-        return _fail(NOT_SOLVED, error.message.worded(flag_wording))
+        return _fail(NOT_SOLVED, error.message.worded(flag_wording), written)
     except MemoryError:
-        return _fail(NOT_SOLVED, "Out of memory. Give the table as a folder of Parquet files.")
+        return _fail(
+            NOT_SOLVED, "Out of memory. Give the table as a folder of Parquet files.", written
+        )
     except KeyboardInterrupt:
-        return interrupted()
+        return interrupted(written)
     except BrokenPipeError:
         _abandon_stdout()
         return PIPE_CLOSED
@@ -55,19 +58,21 @@ def guarded(work: Callable[[], int]) -> int:
         # When the terminal closes, clearing a spinner from it fails on the way out.
         if stop := _behind(error, SystemExit):
             raise stop from None
-        return _fail(BAD_INPUT, f"Cannot read or write: {error}.")
+        return _fail(BAD_INPUT, f"Cannot read or write: {error}.", written)
     except Exception as error:
         # Ctrl-C while a compiled library loads arrives as the cause of another error.
         if _behind(error, KeyboardInterrupt):
-            return interrupted()
+            return interrupted(written)
         with suppress(OSError):
             traceback.print_exc()
-        return _fail(DEFECT, "This is a defect in fairfront. Please report the lines above.")
+        return _fail(
+            DEFECT, "This is a defect in fairfront. Please report the lines above.", written
+        )
     return status
 
 
-def interrupted() -> int:
-    return _fail(INTERRUPTED, "Interrupted. No file was left half written.")
+def interrupted(written: Mapping[str, str] | None = None) -> int:
+    return _fail(INTERRUPTED, "Interrupted. No file was left half written.", written)
 
 
 def _behind(error: BaseException | None, kind: type[BaseException]) -> BaseException | None:
@@ -77,9 +82,9 @@ def _behind(error: BaseException | None, kind: type[BaseException]) -> BaseExcep
     return _behind(error.__cause__ or error.__context__, kind)
 
 
-def _fail(status: int, message: str) -> int:
-    if written := WRITTEN.get():
-        message += f" Already written, and new: {', '.join(written)}. Other files are as they were."
+def _fail(status: int, message: str, written: Mapping[str, str] | None) -> int:
+    if written:
+        message += f" Already written, and new: {', '.join(written.values())}. Other files are as they were."
     with suppress(OSError):
         print(f"Error: {printable(message)}", file=sys.stderr)
     return status

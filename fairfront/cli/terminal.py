@@ -31,10 +31,10 @@ _PIPE_WIDTH = 200
 class Terminal:
     """With ``as_json``, standard output gets one JSON object and nothing else."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, written: dict[str, str]) -> None:
         self._as_json = as_json
         self._stream = sys.stderr if as_json else sys.stdout
-        self._written: dict[str, str] = {}
+        self._written = written
 
     def summary(self, text: str) -> None:
         """Print what the library wrote, which is already wrapped and free of control characters."""

@@ -5,16 +5,12 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from pathlib import Path
 
 from fairfront.errors import InputError, failing
 
 _PREFIX = ".fairfront-"
 StrPath = str | os.PathLike[str]
-
-# If set, gets each output as it takes its place, so that a later failure can say what is new.
-WRITTEN: ContextVar[list[str] | None] = ContextVar("written", default=None)
 
 
 def checked_path(path: object) -> StrPath:
@@ -67,8 +63,6 @@ def _beside(path: StrPath, suffixes: str = "") -> Iterator[Path]:
     try:
         with failing(f"Cannot write {path}", OSError):
             yield temporary
-        if (written := WRITTEN.get()) is not None and not temporary.parent.name.startswith(_PREFIX):
-            written.append(str(path))
     finally:
         with suppress(OSError):
             # Workers may still be writing after a failure. Under a new name, they can add no file.
