@@ -1,15 +1,51 @@
-"""How numbers, lists and groups are written, in every summary, message and page."""
+"""How numbers, lists and users' text are written, in every summary, message and page.
+
+The command line imports this module before it knows what to run, so it must not import NumPy.
+"""
 
 import difflib
 import math
 from collections.abc import Iterable
 
+_LONGEST_TEXT = 60  # characters of a user's text that a message repeats
 
-def listing(values: Iterable[object], most: int = 6) -> str:
-    """A short list for a message."""
-    shown = [repr(value) for value in values]
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more
+
+def number(value: float, spec: str) -> str:
+    """Format a number. NaN is "undefined", and an infinity takes no plus or percent sign."""
+    if math.isnan(value):
+        return "undefined"
+    return format(value, spec) if math.isfinite(value) else str(value)
+
+
+defined = number
+
+
+def percent(value: float) -> str:
+    """Write a share with one decimal, as in "12.3%"."""
+    return number(value, "z.1%")
+
+
+def money(value: float) -> str:
+    """Write an amount in whole units from 1,000 up, and with four digits below that."""
+    return number(value, "z,.0f" if abs(value) >= 1000 else "z.4g")
+
+
+def typeset(figure: str) -> str:
+    """Give a formatted number the minus and infinity signs of print, for a page."""
+    return figure.replace("-", "−").replace("inf", "∞")
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    """Write a rounded count with its noun, as in "1 row", "1,200 rows" or "3 people"."""
+    if round(count) != 1:
+        noun = plural or f"{noun}s"
+    return f"{count:,.0f} {noun}"
+
+
+def round_down(bound: float) -> float:
+    """Round a positive bound down to three digits, so that no claim is stronger than its proof."""
+    unit = 10.0 ** (math.floor(math.log10(bound)) - 2)
+    return float(f"{math.floor(bound / unit) * unit:.3g}")
 
 
 def printable(text: str) -> str:
@@ -17,21 +53,25 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _brief(text: str) -> str:
-    return text if len(text) <= 60 else text[:57] + "..."
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
 
 
 def quoted(text: str) -> str:
     """Quote a user's text briefly, with control characters made visible."""
-    return repr(_brief(text))
+    return repr(_shortened(text))
+
+
+def listing(values: Iterable[object], most: int = 6) -> str:
+    """List the first few values for a message, and count the rest."""
+    shown = [repr(value) for value in values]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
 
 
 def listed(texts: Iterable[str], limit: int = 20) -> str:
-    return listing(map(_brief, texts), limit)
+    """List a user's texts, such as column names, each quoted briefly."""
+    return listing(map(_shortened, texts), limit)
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
@@ -39,7 +79,3 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(typed.casefold(), folded, n=1)
     return f" Did you mean {quoted(folded[nearest[0]])}?" if nearest else ""
-
-
-def defined(value: float, spec: str) -> str:
-    return "undefined" if math.isnan(value) else format(value, spec)

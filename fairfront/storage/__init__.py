@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from fairfront.data.columns import Reading
 from fairfront.errors import InputError
 from fairfront.frontier.result import Frontier, Solution
 from fairfront.models.features import UnknownKind, require
@@ -24,6 +26,7 @@ from fairfront.storage.records import (
     write_frontier,
     write_model,
     write_policy,
+    write_reading,
     write_solution,
 )
 
@@ -50,10 +53,26 @@ def save(result: Solution | Frontier | Policy | Fitted, path: StrPath) -> None:
         If the file cannot be written, or a group or label is not text, a number, a boolean or a
         tuple of those.
     """
+    save_with_readings(result, path, {})
+
+
+def save_with_readings(
+    result: Solution | Frontier | Policy | Fitted, path: StrPath, readings: Mapping[str, Reading]
+) -> None:
+    """As :func:`save`, and record how the columns named in ``readings`` were read from a file.
+
+    The command line parses the columns before it fits, and must parse new rows in the same way.
+    Names that the model does not use are ignored, and ``result`` is not changed.
+    """
     version = f"fairfront {metadata.version('fairfront')}"
     header = {"format": _FORMAT, "version": _VERSION, "written_by": version, "sha256": ""}
     try:
-        document = schema.File.model_validate(header | {"content": _write(result)}).model_dump()
+        content = _write(result)
+        # A solution's models, and so its inputs, are in its frontier.
+        for column in content.get("frontier", content)["inputs"]["encoding"]["columns"]:
+            if column["name"] in readings:
+                column["reading"] = write_reading(readings[column["name"]])
+        document = schema.File.model_validate(header | {"content": content}).model_dump()
     except ValidationError as error:
         raise InputError(f"Cannot save this result: {_first(error)}. Fit it again.") from error
     document["sha256"] = _digest(document["content"])

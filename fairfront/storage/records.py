@@ -76,9 +76,12 @@ def read_inputs(saved: schema.Inputs) -> Inputs:
     return Inputs(encoder, restore(FeatureMap, encoder, features.kind, features.params))
 
 
+def write_reading(reading: Reading) -> Json:
+    return asdict(reading) | {"missing_codes": list(reading.missing_codes)}
+
+
 def _write_column(column: Column) -> dict[str, Any]:
-    reading = asdict(column.reading) | {"missing_codes": list(column.reading.missing_codes)}
-    shared = {"name": column.name, "reading": reading}
+    shared = {"name": column.name, "reading": write_reading(column.reading)}
     if column.levels is None:
         own = {"fill": column.average[0], "missing_indicator": column.flags_missing}
         return {"type": "number", **shared, **own, "range": column.span and list(column.span)}
