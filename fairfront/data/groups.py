@@ -160,16 +160,6 @@ def in_order(groups: Iterable[Group]) -> tuple[Group, ...]:
         return tuple(sorted(listed, key=repr))
 
 
-def spoken(group: Group) -> str:
-    """A group's name in a sentence, where a bare 0 or False would be misread."""
-    return group_name(group) if isinstance(group, str | tuple) else f"group {group}"
-
-
-def group_name(group: Group) -> str:
-    """A group's name for people."""
-    return " & ".join(map(str, group)) if isinstance(group, tuple) else str(group)
-
-
 @dataclass(frozen=True)
 class Titles:
     """The names of the columns of ``A`` and ``y``. Arrays and group probabilities have none."""
@@ -181,14 +171,39 @@ class Titles:
     def of(cls, A: Any, y: Any) -> Self:
         return cls(_column_names(A), next(iter(_column_names(y)), None))
 
-    def group(self, group: Group) -> str:
+    def pairs(self, group: Group) -> list[tuple[str, Any]]:
+        """Return each column of ``A`` with this group's value in it, or nothing without names."""
         values = group if isinstance(group, tuple) and len(self.groups) > 1 else (group,)
         if len(values) != len(self.groups):
-            return spoken(group)
-        return " & ".join(f"{name} = {v}" for name, v in zip(self.groups, values, strict=True))
+            return []
+        return list(zip(self.groups, values, strict=True))
+
+    def group(self, group: Group) -> str:
+        return group_name(group, self)
 
     def label(self, value: object) -> str:
         return f"{self.outcome or 'outcome'} = {value}"
+
+
+def group_name(group: Group, titles: Titles | None = None, *, brief: bool = False) -> str:
+    """Name a group, for a table or a sentence.
+
+    Parameters
+    ----------
+    titles : Titles, optional
+        Without them the name is the bare value, as a table wants it: "Female & White", or "0".
+        With them it can stand in a sentence: "sex = Female", or "group 0" if ``A`` has no name.
+    brief : bool
+        Use the titles only for codes such as 0 or "1", since words speak for themselves.
+    """
+    values = group if isinstance(group, tuple) else (group,)
+    bare = " & ".join(map(str, values))
+    words = all(isinstance(value, str) and any(map(str.isalpha, value)) for value in values)
+    if titles is None or (brief and words):
+        return bare
+    if pairs := titles.pairs(group):
+        return " & ".join(f"{column} = {value}" for column, value in pairs)
+    return bare if isinstance(group, str | tuple) else f"group {group}"
 
 
 def assumed_outcome(label: str, positive: object, other: object) -> Note:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse as sp
 
 from fairfront.data.containers import as_column, check_aligned, factorize, refuse
@@ -24,9 +25,32 @@ _SUBSAMPLE_NUMBERS = 2_000_000
 
 
 def uniform(index: Ints, seed: int) -> Floats:
-    """A number in [0, 1) for each position."""
+    """Return a random number in [0, 1) for each position, which depends on no other position.
+
+    This stream is part of the saved format and must not change: see :func:`assign_folds`.
+    """
     salt = np.random.default_rng(seed).integers(2**62)
     return np.asarray((pd.util.hash_array(index + salt) >> 11) / 2.0**53)
+
+
+def sample_block(block: Block, probability: Floats, random: Floats) -> Block:
+    """Keep each row with its probability, and divide its weight by that to keep sums unbiased.
+
+    A row is kept if its number in ``random``, such as :func:`uniform` gives, is below its
+    ``probability``. Both have one entry for each row of the block.
+    """
+    rows = np.flatnonzero(random < probability)
+    return block.take(rows).reweighted(1 / probability[rows])
+
+
+def stratified_folds(strata: NDArray[Any], n_folds: int, shuffled: Ints) -> Ints:
+    """Return each row's fold, dealing the rows out like cards, one stratum after another.
+
+    ``strata`` holds a value for each row, and ``shuffled`` is a random order of the rows. One deal
+    through all the strata keeps both the strata and the folds even to within a row.
+    """
+    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    return np.argsort(order) % n_folds
 
 
 def max_sampled_rows(sample: Sample) -> float:
@@ -43,16 +67,14 @@ def sample_rows(
     """
     counts = sample.counts.rows
     share = min(max_sampled_rows(sample), most) / round(counts.sum())
-    chances = np.minimum(np.maximum(share, least_in_cell / np.maximum(counts, 1)), 1)
-    return Block.stack(*sample.checked_map(partial(_draw, chances, seed)))
+    by_cell = np.minimum(np.maximum(share, least_in_cell / np.maximum(counts, 1)), 1)
 
+    def sampled(block: Block) -> Block:
+        if (by_cell == 1).all():
+            return block
+        return sample_block(block, block.cells @ by_cell / block.weight, uniform(block.index, seed))
 
-def _draw(chances: Floats, seed: int, block: Block) -> Block:
-    if (chances == 1).all():
-        return block
-    chance = block.cells @ chances / block.weight
-    rows = np.flatnonzero(uniform(block.index, seed) < chance)
-    return block.take(rows).reweighted(1 / chance[rows])
+    return Block.stack(*sample.checked_map(sampled))
 
 
 def rows_where(rows: Rows[Block], wanted: Callable[[Ints], Bools]) -> Rows[Block]:
@@ -82,18 +104,19 @@ def as_sample(whole: Sample, taken: list[Block]) -> Sample:
 def subsample(rows: Rows[Block], counts: GroupCounts, width: int) -> Rows[Block] | None:
     """A tenth of the rows at most, reweighted to the cells' true shares; None if one is missed."""
     size = min(_SUBSAMPLE_ROWS, _SUBSAMPLE_NUMBERS / max(width, 1), counts.n_rows / 10)
-    block = rows.fold(partial(_hashed_share, size / counts.n_rows), Block.stack)
+    rate = size / counts.n_rows
+
+    def sampled(block: Block) -> Block:
+        random = pd.util.hash_array(block.index) / 2.0**64
+        return sample_block(block, np.full(len(random), rate), random)
+
+    block = rows.fold(sampled, Block.stack)
     found = block.cells.sum(axis=0)
     if ((found == 0) & (counts.share > 0)).any():
         return None
     cells = sp.csr_array(block.cells * (counts.share / np.where(found > 0, found, 1)))
     weight, positive = cells.sum(axis=1), cells[:, 1::2].sum(axis=1)
     return LocalRows([Block(block.X, cells, weight, positive, block.index)])
-
-
-def _hashed_share(share: float, block: Block) -> Block:
-    # Drawn by position, so that the partitioning does not change the draw.
-    return block.take(np.flatnonzero(pd.util.hash_array(block.index) < share * 2.0**64))
 
 
 class Split(NamedTuple):
@@ -148,9 +171,7 @@ def assign_folds(
         text = "{groups} has {count} distinct value(s), and {n} folds need at least {n}."
         raise InputError(text, count=len(first), n=n_folds)
     shuffled = np.random.default_rng(seed).permutation(len(first))
-    # One deal through all the cells keeps both the cells and the folds even to within a row.
-    order = shuffled[np.argsort(cell[first][shuffled], kind="stable")]
-    return np.asarray(np.argsort(order) % n_folds)[cluster]
+    return stratified_folds(cell[first], n_folds, shuffled)[cluster]
 
 
 def read_clusters(groups: Any, people: dict[str, Any]) -> Ints:

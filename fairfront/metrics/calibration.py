@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit, ndtri
 
+from fairfront.data.sampling import stratified_folds
 from fairfront.errors import Option, unusable
 from fairfront.linalg.matrix import Floats, Ints
 from fairfront.metrics.decisions import midranks
@@ -75,9 +76,8 @@ def calibrate(
 ) -> Calibrated:
     """The arrays are those of a ``Block``. By default five folds are dealt within each label."""
     if folds is None:
-        folds, n = np.empty(len(points), dtype=np.intp), len(points)
-        folds[np.lexsort((np.random.default_rng(0).random(n), positive > 0))] = np.arange(n)
-        folds %= _N_FOLDS
+        shuffled = np.argsort(np.random.default_rng(0).random(len(points)))
+        folds = stratified_folds(positive > 0, _N_FOLDS, shuffled)
     levels, level = np.unique(points, return_inverse=True)
     z = ndtri(np.clip(midranks(np.bincount(level, weight).astype(float)), 1e-12, 1 - 1e-12))
     if z[level] @ (positive - weight * positive.sum() / weight.sum()) < 0:

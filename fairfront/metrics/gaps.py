@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fairfront.data.groups import Group, group_name, spoken
+from fairfront.data.groups import Group, Titles, group_name
 from fairfront.data.sample import GroupCounts
 from fairfront.errors import InputError, Note
 from fairfront.linalg.matrix import Bools, Floats
@@ -107,20 +107,22 @@ class Gaps:
         return _PEOPLE[self.cell(mean)[1]]
 
     def name(self, group: Group) -> str:
-        """Text speaks for itself, but a code such as 0 needs its column's name."""
-        codes = group if isinstance(group, tuple) else (group,)
-        plain = all(isinstance(code, str) and any(map(str.isalpha, code)) for code in codes)
-        return group_name(group) if plain else self.counts.titles.group(group)
+        return group_name(group, self.counts.titles, brief=True)
 
     def describe(self, mean: int, *, titled: bool = False) -> str:
-        """A cell in words. Names of columns in results are not ``titled``: programs read them."""
+        """Say whose mean this is: "Female positives", or "positives of group 0".
+
+        If ``titled``, a code comes with its column: "positives with sex = 0". The names of columns
+        in results are not titled, because programs read them.
+        """
         group, stratum = self.cell(mean)
-        name, people = self.name(group) if titled else spoken(group), _PEOPLE[stratum]
+        titles = self.counts.titles if titled else Titles()
+        name, people = group_name(group, titles, brief=True), _PEOPLE[stratum]
         if len(stratum) > 1:
             return name
         if name == group_name(group):
             return f"{name} {people}"
-        return f"{people} {'of' if name == spoken(group) else 'with'} {name}"
+        return f"{people} {'with' if titles.pairs(group) else 'of'} {name}"
 
     def widest(self, means: Floats) -> tuple[int, int]:
         """The higher and the lower mean of the widest gap."""
@@ -177,8 +179,7 @@ def direction(gaps: Gaps) -> str:
     if not gaps.single:
         return "Each gap is the model's widest."
     group = gaps.cell(int(gaps.sign > 0))[0]
-    if not any(map(str.isalpha, lower := gaps.name(group))):  # a code, even if it was read as text
-        lower = gaps.counts.titles.group(group)
+    lower = group_name(group, gaps.counts.titles, brief=True)
     return f"A positive gap scores {lower} lower, among {among_whom(gaps, 0)}."
 
 
@@ -186,7 +187,7 @@ def eta_line(gaps: Gaps) -> str:
     k, titles = int(gaps.share.argmin()), gaps.counts.titles
     smallest = gaps.describe(k)
     if titles.groups:
-        smallest = f"{titles.group(gaps.cell(k)[0])}, among {among_whom(gaps, k)}"
+        smallest = f"{group_name(gaps.cell(k)[0], titles)}, among {among_whom(gaps, k)}"
     return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest}), which scales γ."
 
 
