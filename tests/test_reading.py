@@ -136,6 +136,15 @@ def test_a_code_for_one_column_spares_the_others_and_an_idle_one_is_named(run):
     assert "'debt'" in noted(done)["idle_code"]["hint"]
 
 
+def test_a_missing_code_is_applied_once_to_the_cells_as_typed(run):
+    TABLE.assign(debt=np.where(GAP, "99", [f"{v}%" for v in DEBT])).to_csv("t.csv", index=False)
+    run(f"solve t.csv {SOLVE} --na 99")
+    Path("new.csv").write_text("pay,debt\n0,0.99\n0,0.9901\n0,99\n")
+    fraction, near, missing = predicted(run, "new.csv")[0]["score"]
+    assert fraction == pytest.approx(near, abs=1e-3)
+    assert fraction != pytest.approx(missing, abs=1e-3)
+
+
 def test_the_fits_decimal_mark_settles_new_rows(run):
     TABLE.assign(pay=ROW % 3, debt=[f"{v}.000" for v in DEBT]).to_csv("t.csv", index=False)
     run(f"solve t.csv {SOLVE} --decimal ,")

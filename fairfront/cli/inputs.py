@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,7 +18,7 @@ from fairfront.cli.files.read import read_table
 from fairfront.cli.files.selection import Selection, feature_names, select
 from fairfront.cli.files.table import ReadOptions, Table, fold, na_flag, spelt
 from fairfront.cli.terminal import Terminal
-from fairfront.data.columns import Readings
+from fairfront.data.columns import Reading
 from fairfront.data.groups import GroupProbabilities, assumed_outcome
 from fairfront.errors import InputError, Note, Option
 from fairfront.models.base import Hypothesis, class_named
@@ -66,7 +66,7 @@ def positive_value(labels: pd.Series, typed: str | None = None) -> str:
 
 def idle_codes(table: Table) -> Iterator[Note]:
     """Warn of each ``--na`` that matches no cell."""
-    types = {field.name: field.type for field in table.cells.schema}
+    types = {column.name: column.type for column in table.cells.schema}
     plain = [n for n, t in types.items() if not (pa.types.is_nested(t) or "binary" in str(t))]
     for typed in table.options.na:
         own, code = table.scoped(typed)
@@ -138,6 +138,7 @@ class Inputs:
     dropped: int
     notes: tuple[Note, ...]
     assumed: bool = False  # that `positive` is the good outcome
+    readings: dict[str, Reading] = field(default_factory=dict)
 
     def with_direction(self, labels: list[Any]) -> "Inputs":
         """Say so if the good outcome was assumed, and warn if its name suggests a bad one."""
@@ -257,7 +258,7 @@ def read_like(first: Inputs, path: str, flags: Flags) -> Inputs:
         name: list(v.cat.categories) if v.dtype != float else None for name, v in frame.items()
     }
     with opened(path, flags) as table:
-        chosen = select(table, roles.values, needed, first.features, known, Readings.of(frame))
+        chosen = select(table, roles.values, needed, first.features, known, first.readings)
         second = _gathered(table, chosen, roles, first.positive, flags)
     return replace(second, notes=tuple(note.about(Path(path).name) for note in second.notes))
 
@@ -280,6 +281,7 @@ def _gathered(table: Table, chosen: Selection, roles: Roles, positive: Any, flag
         *counts,
         notes,
         flags.positive is None,
+        chosen.readings,
     )
 
 

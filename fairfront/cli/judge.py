@@ -12,7 +12,6 @@ from fairfront.cli.terminal import (
     model_record,
     show_decisions,
 )
-from fairfront.data.columns import Readings
 from fairfront.errors import InputError
 from fairfront.evaluation.audit import audit as audit_scores
 from fairfront.evaluation.compare import Comparison, closing, findings, unfairness_words
@@ -20,7 +19,7 @@ from fairfront.evaluation.compare import compare as compare_scores
 from fairfront.evaluation.evaluate import evaluate, rule_words
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import direction, format_gap
-from fairfront.storage import save
+from fairfront.storage import save_with_readings
 from fairfront.storage.atomic import check_outputs
 
 
@@ -98,8 +97,9 @@ def audit(flags: Flags) -> int:
     if flags.out is not None and result.alternative is None:
         terminal.say(f"No fairer alternative was shown, so {flags.out} was not written.")
     elif flags.out is not None and result.alternative is not None:
-        codes = Readings.of(inputs.frame)[name].missing_codes
-        save(replace(result.alternative, missing_codes=codes), flags.out)
+        codes = inputs.readings[name].missing_codes
+        alternative = replace(result.alternative, missing_codes=codes)
+        save_with_readings(alternative, flags.out, inputs.readings)
         terminal.wrote("alternative", flags.out)
     notes = later.notes if later else ()
     report(result, flags, inputs, terminal, validation=options.get("validation"), notes=notes)

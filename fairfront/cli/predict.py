@@ -1,7 +1,7 @@
 """The command ``predict``."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -126,6 +126,7 @@ def _score(table: Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
     chosen = select(table, features=list(known), known=known, readings=readings)
     heard: list[Note] = []
     with heard_by(heard.append):
+        model = _without_codes(model)
         added = _new_columns(model, chosen.frame, others, flags)
         if flags.reasons:
             reasons = model.reasons(chosen.frame, flags.reasons, **others)
@@ -158,6 +159,19 @@ def _other_inputs(table: Table, model: Fitted, flags: Flags) -> tuple[Table, dic
     given = select(table, list(groups), shares, [], known=groups)
     check_shares(given.frame, shares)
     return given.table, {"A": group_of(given.frame, list(groups), shares)}
+
+
+def _without_codes(model: Any) -> Any:
+    """Return the model without its codes for missing values, which the reader has applied.
+
+    Applied again, the code 99 of a column that was fitted in percent would also remove 0.99.
+    """
+    encoder = model.inputs.encoder
+    columns = (replace(c, reading=replace(c.reading, missing_codes=())) for c in encoder.columns)
+    inputs = replace(model.inputs, encoder=replace(encoder, columns=tuple(columns)))
+    if isinstance(model, CutoffRule):
+        model = replace(model, model=replace(model.model, inputs=inputs))
+    return replace(model, inputs=inputs)
 
 
 def _new_columns(model: Any, X: Any, others: dict[str, Any], flags: Flags) -> dict[str, Any]:

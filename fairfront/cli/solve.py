@@ -40,7 +40,7 @@ from fairfront.policy.figures import PolicyFigures, PolicyOutcome
 from fairfront.policy.result import Policy
 from fairfront.policy.solve import solve_policy
 from fairfront.report import write_report
-from fairfront.storage import save
+from fairfront.storage import save, save_with_readings
 from fairfront.storage.atomic import check_outputs
 
 _AS_GIVEN = ("min_ratio", "max_gap", "notion", "approval_rate", "budget", "confidence", "seed")
@@ -73,7 +73,7 @@ def solve(flags: Flags) -> int:
         terminal.summary(result.describe(flag_wording))
         decisions = _decisions(result, inputs, rule, terminal)
     validation = later and _validated(result, inputs, later, rule, terminal)
-    _save(result, "model", flags, terminal)
+    _save(result, "model", flags, inputs, terminal)
     given = {"validation": later and later.as_validation, **asdict(rule)}
     notes = later.notes if later else ()
     report(result, flags, inputs, terminal, options=options, seed=flags.seed, notes=notes, **given)
@@ -98,7 +98,7 @@ def frontier(flags: Flags) -> int:
             for gain, gamma, gap, loss, increase in choices.itertuples(index=False)
         ),
     )
-    _save(result, "frontier", flags, terminal)
+    _save(result, "frontier", flags, inputs, terminal)
     terminal.finish(
         {
             "input": inputs.record(),
@@ -178,9 +178,9 @@ def _shown(
     return {**dict(zip(("before", "after"), records, strict=True)), "notes": notes}
 
 
-def _save(result: Any, what: str, flags: Flags, terminal: Terminal) -> None:
+def _save(result: Any, what: str, flags: Flags, inputs: Inputs, terminal: Terminal) -> None:
     if flags.out is not None:
-        save(result, flags.out)
+        save_with_readings(result, flags.out, inputs.readings)
         terminal.wrote(what, flags.out)
     write_plot(result, flags.plot, terminal)
 
@@ -206,10 +206,7 @@ def policy(flags: Flags) -> int:
     terminal.summary(result.describe(flag_wording))
     _show_groups(result, terminal)
     _show_path(result, terminal)
-    if flags.out is not None:
-        save(result, flags.out)
-        terminal.wrote("policy", flags.out)
-    write_plot(result, flags.plot, terminal)
+    _save(result, "policy", flags, inputs, terminal)
     report(result, flags, inputs, terminal, notes=() if other is None else other.notes)
     terminal.finish({"input": inputs.record(), **_record(result)})
     return DONE

@@ -84,7 +84,8 @@ def _behind(error: BaseException | None, kind: type[BaseException]) -> BaseExcep
 
 def _fail(status: int, message: str, written: Mapping[str, str] | None) -> int:
     if written:
-        message += f" Already written, and new: {', '.join(written.values())}. Other files are as they were."
+        paths = ", ".join(written.values())
+        message += f" Already written, and new: {paths}. Other files are as they were."
     with suppress(OSError):
         print(f"Error: {printable(message)}", file=sys.stderr)
     return status

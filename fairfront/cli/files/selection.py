@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fairfront.cli.files.column import Column, Mask
 from fairfront.cli.files.table import MISSING_NUMBER, MISSING_VALUE, ReadOptions, Table, fold
-from fairfront.data.columns import Reading, Readings
+from fairfront.data.columns import Reading
 from fairfront.data.containers import as_text
 from fairfront.errors import InputError, Note
 from fairfront.text import counted, listed, quoted
@@ -33,11 +33,14 @@ class Selection:
         The names in `frame` that are features.
     table
         The complete rows, with notes on all that was skipped, merged or assumed. Show them.
+    readings
+        How each column of `frame` was read, which a saved model needs to read new rows alike.
     """
 
     frame: pd.DataFrame
     features: tuple[str, ...]
     table: Table
+    readings: dict[str, Reading]
 
 
 def select(
@@ -62,7 +65,7 @@ def select(
         For columns that a model knows: the levels of text, or `None` for numbers. A feature's
         unseen level stays in the frame, after the known ones, and is reported in the notes.
     readings
-        How those columns were read in training. The frame carries its own: see `Readings`.
+        How those columns were read in training.
     """
     as_levels = set(table.find_all(table.options.text))
     as_number = set(table.find_all(table.options.number))
@@ -94,7 +97,7 @@ def select(
             return (column.truth_as_digits() if name in levels else column).as_numbers("--number")
         return column.as_levels(frozenset()) if name in as_levels else column.as_feature()
 
-    columns, read = {}, Readings()
+    columns, read = {}, {}
     for own in dict.fromkeys([*words, *chosen]):
         column, name = Column.of(table, own, notes, fitted.get(own)), names.get(own, own)
         columns[name] = typed(column)
@@ -102,7 +105,7 @@ def select(
         read[name] = replace(column.reading, unit=unit)
     frame = pd.DataFrame(columns, index=pd.Index(table.lines, name=table.unit), copy=False)
     features = tuple(names.get(name, name) for name in chosen)
-    return Selection(read.attach(frame), features, table.noting(*notes))
+    return Selection(frame, features, table.noting(*notes), read)
 
 
 def feature_names(
