@@ -1,7 +1,7 @@
-"""The columns of the class around a score, and its model."""
+"""The feature map and the model of ``Around``, which corrects a score that the user has."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ from fairfront.models.features import (
     WinsoriserRecord,
     column_effects,
     require,
-    summing,
 )
 from fairfront.models.fitted import LinearModel
 from fairfront.models.learners.estimates import interior
@@ -33,9 +32,11 @@ _CALIBRATED = (
 
 @dataclass(frozen=True, eq=False)
 class AroundColumns(FeatureMap):
-    """Each feature within its fences, and the score as it is.
+    """Winsorises each feature, and leaves the user's score as it is.
 
-    An excluded feature has both fences at 0. Keeping its place keeps every position as in ``X``.
+    ``score`` is the position of the score among the features, and ``name`` its name. The
+    winsoriser's limits at that position are those of its logit. An excluded feature has both limits
+    at 0, so that every position stays as in ``X``.
     """
 
     score: int
@@ -60,6 +61,7 @@ class AroundColumns(FeatureMap):
 
     @property
     def calibration_notes(self) -> tuple[Note, ...]:
+        """A note that the score was calibrated, if it was."""
         if self.calibration is None:
             return ()
         way = "higher" if self.calibration.rising else "lower"
@@ -70,21 +72,19 @@ class AroundColumns(FeatureMap):
         return X.affine(np.eye(1, 1 + X.width, 1 + self.score)[0])
 
     def scores(self, X: Matrix) -> Floats:
+        """The user's scores as probabilities, ``s``."""
         s = self.given(X) if self.calibration is None else self.calibration(self.given(X))
         if len(s):
             check_range(self.name, s.min(), s.max())
         return s
 
     def regressors(self, X: Matrix) -> Matrix:
-        """What the shift is linear in: mapped rows, with the fenced logit in the score's place."""
-        z = np.clip(
-            logit(self.scores(X)), self.fences.low[self.score], self.fences.high[self.score]
-        )
+        """What the shift is linear in: mapped rows, with the capped logit in the score's place."""
+        low, high = self.fences.low[self.score], self.fences.high[self.score]
+        logits = np.clip(logit(self.scores(X)), low, high)
         dense, sparse = X.dense_at != self.score, X.sparse_at != self.score
-        values, at = (
-            np.column_stack([X.dense[:, dense], z]),
-            np.append(X.dense_at[dense], self.score),
-        )
+        values = np.column_stack([X.dense[:, dense], logits])
+        at = np.append(X.dense_at[dense], self.score)
         return Matrix(values, X.sparse[:, sparse], at, X.sparse_at[sparse])
 
     def params(self) -> dict[str, Any]:
@@ -103,12 +103,13 @@ class AroundColumns(FeatureMap):
     ) -> Self:
         names = encoder.feature_names
         require(0 <= score < len(names), "the score is not one of the features")
-        fences = Winsoriser.read(WinsoriserRecord(low=low, high=high), len(names))
-        found = None if calibration is None else Calibration.from_record(calibration)
-        return cls(score, names[score], fences, found)
+        winsoriser = Winsoriser.read(WinsoriserRecord(low=low, high=high), len(names))
+        to_probability = None if calibration is None else Calibration.from_record(calibration)
+        return cls(score, names[score], winsoriser, to_probability)
 
 
 def check_range(name: str, low: float, high: float) -> None:
+    """Refuse a score whose least or greatest value is no probability."""
     if low < 0 or high > 1:
         raise InputError(
             "The score {name!r} runs from {low:g} to {high:g}, but must be the probability of the "
@@ -121,6 +122,7 @@ def check_range(name: str, low: float, high: float) -> None:
 
 
 def corrected(s: Floats, shift: Floats) -> Floats:
+    """The corrected score ``s + s(1 − s)·shift``, held just inside [0, 1]."""
     return interior(s + s * (1 - s) * shift)
 
 
@@ -135,42 +137,35 @@ class AroundModel(LinearModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            isinstance(self.inputs.features, AroundColumns), "the model has no score to correct"
-        )
+        require(isinstance(self._columns, AroundColumns), "the model has no score to correct")
+
+    @property
+    def _columns(self) -> AroundColumns:
+        return cast(AroundColumns, self.inputs.features)
 
     def score_mapped(self, X: Matrix) -> Floats:
-        features = self.inputs.features
-        assert isinstance(features, AroundColumns)
-        shift = LinearModel.score_mapped(replace(self, link="identity"), features.regressors(X))
-        return corrected(features.scores(X), shift)
+        return corrected(self._columns.scores(X), self.linear_part(self._columns.regressors(X)))
 
     def explanation(self) -> Explanation:
-        assert isinstance(self.inputs.features, AroundColumns)
-        return explain_correction(self, self.inputs.features)
+        """Split ``s + v·shift``. The product of the factors' changes is shared evenly by them."""
+        encoder, features = self.inputs.encoder, self._columns
+        reference = features.reference(encoder)
+        usual = features.regressors(reference.mapped).toarray()[0]
+        usual_s = float(features.scores(reference.mapped)[0])
+        usual_v, usual_shift = usual_s * (1 - usual_s), self.intercept + float(usual @ self.coef)
+
+        def effects(X: Matrix) -> Floats:
+            mapped = features.transform(X)
+            s = features.scores(mapped)
+            v = s * (1 - s)
+            shifts = column_effects(encoder, features.regressors(mapped), self.coef, usual)
+            parts: Floats = (v + usual_v)[:, None] / 2 * shifts
+            through_v = (v - usual_v) * (usual_shift + shifts.sum(axis=1) / 2)
+            parts[:, encoder.owners[features.score]] += s - usual_s + through_v
+            return parts
+
+        value = usual_s + usual_v * usual_shift
+        return Explanation(effects, value, "unclipped score", reference.words)
 
     def __repr__(self) -> str:
         return f"<correction of a score, from {len(self.coef)} features>"
-
-
-def explain_correction(model: LinearModel, features: "AroundColumns") -> Explanation:
-    """Of ``s + v·shift``. The product of the two factors' changes is shared evenly between them."""
-    encoder = model.inputs.encoder
-    reference = features.reference(encoder)
-    usual = features.regressors(reference.mapped).toarray()[0]
-    usual_s = float(features.scores(reference.mapped)[0])
-    usual_v, usual_shift = usual_s * (1 - usual_s), model.intercept + float(usual @ model.coef)
-    own_column = summing(encoder).indices[features.score]
-
-    def effects(X: Matrix) -> Floats:
-        mapped = features.transform(X)
-        s = features.scores(mapped)
-        v, shifts = (
-            s * (1 - s),
-            column_effects(encoder, features.regressors(mapped), model.coef, usual),
-        )
-        found = (v + usual_v)[:, None] / 2 * shifts
-        found[:, own_column] += s - usual_s + (v - usual_v) * (usual_shift + shifts.sum(axis=1) / 2)
-        return np.asarray(found)
-
-    return Explanation(effects, usual_s + usual_v * usual_shift, "unclipped score", reference.words)

@@ -1,4 +1,9 @@
-"""What a hypothesis class offers: its parameters, and an oracle for points of the frontier."""
+"""The interface of a hypothesis class.
+
+A :class:`Hypothesis` holds the user's parameters. Given a :class:`Problem`, it fits a feature map
+and makes an :class:`Oracle`, which the search asks for one :class:`Solved` point of the frontier at
+a time. A result keeps only a :class:`ClassRecord` of the class.
+"""
 
 import inspect
 import json
@@ -32,7 +37,12 @@ _DEFINED: dict[str, type["Hypothesis"]] = {}
 
 @dataclass(frozen=True, eq=False)
 class ScoreSums:
-    """Sums over all rows of a model's real scores. The loss is before its ``scale``."""
+    """Weighted sums of a model's scores, from which its loss, gaps and spread follow.
+
+    The weights of a whole sample add up to 1, so the sums of its blocks add up to means. ``loss``
+    is not yet multiplied by the loss's ``scale``. ``cell_sums`` has one entry for each cell of
+    group and label.
+    """
 
     loss: float
     cell_sums: Floats
@@ -42,7 +52,7 @@ class ScoreSums:
     def squared(
         cls, scores: Floats, cells: Sparse, weight: Floats, positive: Floats
     ) -> "ScoreSums":
-        """Under squared loss, for rows with these weights: by cell, in all, and with label 1."""
+        """The sums under squared loss. The rows' weights are given as in a ``Block``."""
         loss = float(loss_terms(SquaredLoss(), scores, weight, positive).sum())
         return cls(loss, cells.T @ scores, float(np.einsum("i,i,i", weight, scores, scores)))
 
@@ -52,12 +62,17 @@ class ScoreSums:
 
     @property
     def spread(self) -> float:
+        """The standard deviation of the scores."""
         return float(max(self.mean_square - self.cell_sums.sum() ** 2, 0) ** 0.5)
 
 
 @dataclass(frozen=True, eq=False)
 class Solved:
-    """A point of the frontier. ``support`` is what it proves of the whole class, if anything."""
+    """A point of the frontier: the model that is optimal for a target, and its figures.
+
+    ``multiplier`` is λ, the loss saved by one more unit of imbalance, and ``prices`` are the same
+    for the class's limits. ``support`` is a lower bound on the whole frontier, if one was proved.
+    """
 
     target: Target
     model: Model
@@ -75,7 +90,7 @@ class Solved:
 
 
 class LocalSearch(Protocol):
-    """Other starts, for an oracle whose optima may be local."""
+    """Ways to solve again from other starts, for an oracle whose optima may be local."""
 
     def baseline_from(self, start: Solved) -> Solved:
         """The baseline again, from a model that beats it. It sets the sign of the gaps anew."""
@@ -84,7 +99,10 @@ class LocalSearch(Protocol):
         """The same targets from another start (zero by default), where that gives better."""
 
     def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
-        """Optima reached from random models under the floor, at imbalances from ``least``."""
+        """Optima reached from random starts, at imbalances of ``least`` or more.
+
+        ``floor`` gives a loss for each imbalance; only a model with a lower loss is of interest.
+        """
 
 
 class LowerBounds(Protocol):
@@ -99,7 +117,12 @@ class LowerBounds(Protocol):
 
 
 class Oracle:
-    """The weighted and ε-constrained programs of one class on one sample."""
+    """Finds the optimal models of one class on one sample.
+
+    For a loss ``L`` and an imbalance ``I``, a target asks for the least ``L + λI`` (the weighted
+    program) or the least ``L`` with ``I ≤ ε`` (the ε-constrained program). A subclass supplies
+    :meth:`baseline`, which is called first, and :meth:`solve`. The rest is optional.
+    """
 
     gaps: Gaps
     optima_are_global = True
@@ -122,8 +145,8 @@ class Oracle:
     @property
     def covers_class(self) -> bool:
         """Whether the programs reach every member. If not, nothing is proved of the whole class."""
-        doubted = self.restrictions and self.restrictions.doubted
-        return not (doubted or (self.basis and self.basis.lost))
+        unreliable = self.restrictions and self.restrictions.doubted
+        return not (unreliable or (self.basis and self.basis.lost))
 
     def baseline(self) -> Solved:
         """The most accurate model. It sets the sign of ``gaps``."""
@@ -153,12 +176,13 @@ class Oracle:
 
     @property
     def notes(self) -> list[Note]:
+        """What users should know about the solves so far."""
         return []
 
 
 @dataclass(frozen=True)
 class Problem:
-    """What a class is fitted to."""
+    """What a class is fitted to: the rows, the gaps and the loss, and the means of solving."""
 
     sample: Sample
     gaps: Gaps
@@ -208,33 +232,40 @@ class Hypothesis:
             register(cls, cls._name, _DEFINED, CLASSES)
 
     def feature_map(self, problem: Problem) -> FeatureMap:
-        """The map, fitted to the sample."""
+        """Fit the map from encoded rows to the columns that the class's models read."""
         return Columns()
 
     def oracle(self, problem: Problem, inputs: Inputs) -> Oracle:
+        """Make the oracle for models that read these inputs."""
         raise NotImplementedError
 
     def start(self, problem: Problem) -> Oracle:
+        """Fit the feature map and make the oracle. Every solve begins here.
+
+        A class whose oracle needs more of the fit than the map overrides this method alone.
+        """
         return self.oracle(problem, Inputs(problem.sample.encoder, self.feature_map(problem)))
 
     def record(self) -> ClassRecord:
+        """Describe the class, for results and saved files."""
         return ClassRecord(self._name, self._recorded_params(), self._name)
 
     def _recorded_params(self, *left_out: str) -> dict[str, Any]:
-        """As they come back from a file, so that a loaded record equals a fresh one."""
-        kept = {}
+        """The parameters as a file gives them back, so that a loaded record equals a fresh one."""
+        params = {}
         for name in _parameters(_DEFINED[self._name]):
             # What JSON cannot hold, such as a function, is left out.
             with suppress(TypeError, ValueError, AttributeError):
                 text = json.dumps(getattr(self, name), default=_plain, allow_nan=False)
-                kept[name] = json.loads(text)
-        return {name: value for name, value in kept.items() if name not in left_out}
+                params[name] = json.loads(text)
+        return {name: value for name, value in params.items() if name not in left_out}
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
-        """Those of the constraints that are the user's to relax."""
+        """The prices to show: those of the constraints that the user can relax."""
         return prices
 
     def read_loss(self, loss: object) -> Loss:
+        """The loss that an option names, if this class can be fitted under it."""
         chosen = read_loss(loss, default=self._losses[0])
         if chosen.name == "zero_one":
             raise InputError(
@@ -254,9 +285,8 @@ class Hypothesis:
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters by name, as scikit-learn's searches read them."""
-        return {
-            name: getattr(self, name) for name in _parameters(type(self)) if hasattr(self, name)
-        }
+        names = _parameters(type(self))
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters in place, as scikit-learn's searches do on their own copy."""
@@ -275,16 +305,21 @@ class Hypothesis:
 
 
 def _parameters(kind: type[Hypothesis]) -> list[str]:
-    own = inspect.signature(kind).parameters.values()
-    named = [p.name for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    return named if len(named) == len(own) else [*named, *(field.name for field in fields(kind))]
+    """The names that a class's constructor takes, with its fields if it passes any on."""
+    declared = inspect.signature(kind).parameters.values()
+    named = [p.name for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+    return (
+        named if len(named) == len(declared) else [*named, *(field.name for field in fields(kind))]
+    )
 
 
 def _plain(value: Any) -> Any:
+    """An array or a number of another library, in JSON's types."""
     return value.tolist() if hasattr(value, "tolist") else float(value)
 
 
 def class_named(name: object) -> type[Hypothesis]:
+    """The class with this ``_name``. A built-in one is imported on first use."""
     if isinstance(name, str) and name in CLASSES:
         import_module(f"fairfront.{CLASSES[name]}")
     if not isinstance(name, str) or name not in _DEFINED:
@@ -297,4 +332,5 @@ def class_named(name: object) -> type[Hypothesis]:
 
 
 def read_hypothesis(hypothesis: object) -> Hypothesis:
+    """The ``hypothesis`` option as an object. A name stands for the class's defaults."""
     return hypothesis if isinstance(hypothesis, Hypothesis) else class_named(hypothesis)()

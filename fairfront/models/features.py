@@ -1,4 +1,9 @@
-"""Models and feature maps as ``{kind, params}``. Each owns its record."""
+"""Feature maps, which turn encoded rows into the columns that a model reads.
+
+A user's rows pass through an ``Encoder`` and then a :class:`FeatureMap`; :class:`Inputs` is the
+pair. Maps and models are saved as ``{kind, params}`` by :class:`Recorded`, and read back by
+:func:`restore`. :class:`Winsoriser` serves the maps that cap outliers.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,6 +33,12 @@ _TRIMMED = 0.01
 _COMMON = (0.0501, 0.9499)
 
 
+class Record(BaseModel):
+    """The schema of a part of a saved file. It refuses unknown keys and converts no type."""
+
+    model_config = STRICT
+
+
 class UnknownKind(InputError):
     """A record's class is not defined in this process."""
 
@@ -50,6 +61,7 @@ class Recorded:
         return {}
 
     def record(self) -> dict[str, Any]:
+        """The object as a saved file holds it."""
         if _KINDS.get(getattr(self, "kind", "")) is not type(self):
             # It would load as another class, and give other scores.
             raise InputError(
@@ -59,36 +71,39 @@ class Recorded:
 
 
 def register(cls: type, name: str, known: dict[str, Any], built_in: dict[str, str]) -> None:
+    """Enter a class in ``known``, unless it takes a name that is built into another module."""
     if name in built_in and cls.__module__ != f"fairfront.{built_in[name]}":
         raise InputError(f"{cls.__name__} takes the built-in name {name!r}. Give it another.")
     known[name] = cls
 
 
 def restore(base: type[T], context: object, kind: str, params: dict[str, Any]) -> T:
+    """Make a saved object again, and check that it is a ``base``.
+
+    ``context`` is the first argument of its ``from_params``: an encoder for a feature map, and
+    :class:`Inputs` for a model.
+    """
     if kind in RECORDS:
         import_module(f"fairfront.{RECORDS[kind]}")
-    found: Any = _KINDS.get(kind)
-    if found is None:
+    cls: Any = _KINDS.get(kind)
+    if cls is None:
         raise UnknownKind(
             f"it holds a part of kind {kind!r}, which is not defined here. Import the module that "
             "defines it, or upgrade fairfront."
         )
-    require(issubclass(found, base), f"a part of kind {kind!r} is out of place")
-    part: T = validate_call(config=STRICT)(partial(found.from_params, context))(**params)
+    require(issubclass(cls, base), f"a part of kind {kind!r} is out of place")
+    part: T = validate_call(config=STRICT)(partial(cls.from_params, context))(**params)
     return part
 
 
 def require(holds: object, problem: str) -> None:
+    """Refuse saved values that do not fit together. ``load`` reports them as damage."""
     if not holds:
         raise ValueError(problem)
 
 
-class Record(BaseModel):
-    model_config = STRICT
-
-
 class FeatureMap(Recorded):
-    """It is fitted once, by the class, and all the models of a frontier share it."""
+    """A fitted transformation of encoded rows, which all the models of a frontier share."""
 
     # What users should know of how it was fitted. They go with the result, not the map's record.
     notes: tuple[Note, ...] = ()
@@ -97,13 +112,15 @@ class FeatureMap(Recorded):
         """Refuse new rows for which the encoder's filling of missing values would not do."""
 
     def names(self, encoder: Encoder) -> tuple[str, ...]:
+        """The names of the columns that :meth:`transform` gives."""
         return encoder.feature_names
 
     def transform(self, X: Matrix) -> Matrix:
+        """Map encoded rows that the map may not have been fitted on."""
         raise NotImplementedError
 
     def transform_training(self, sample: Sample) -> Sample:
-        """The rows that it was fitted on. A cross-fitted map gives their out-of-fold columns."""
+        """Map the rows that it was fitted on. A cross-fitted map does so out of fold."""
         return sample.with_rows(sample.rows.derive(self._transform_block))
 
     def _transform_block(self, block: Block) -> Block:
@@ -117,7 +134,7 @@ class FeatureMap(Recorded):
         raise InputError(text, option=Option("hypothesis", "scorecard"))
 
     def reference(self, encoder: Encoder) -> Reference:
-        """What reasons are measured from."""
+        """The mapped row that reasons are measured from: by default, the average one."""
         if encoder.use_group:
             raise no_reasons(self.kind)
         row = Matrix.of(average_row(encoder)[None])
@@ -161,13 +178,13 @@ class Columns(FeatureMap):
         row, words = average_row(encoder), average_words(encoder)
         if encoder.use_group:
             even = np.full(len(encoder.groups), 1 / len(encoder.groups))
-            row = np.append(
-                np.outer(even, row) if encoder.use_group == "interactions" else row, even
-            )
+            by_group = np.outer(even, row) if encoder.use_group == "interactions" else row
+            row = np.append(by_group, even)
             words = Message("{row}, with the groups weighted equally", row=words)
         return Reference(Matrix.of(row[None]), words)
 
     def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
+        """Coefficient times distance. A model that reads the group has one more effect, for it."""
         average = average_row(encoder)
         if not encoder.use_group:
             return column_effects(encoder, X, coef, average)
@@ -178,29 +195,30 @@ class Columns(FeatureMap):
         # A column is priced as in the row's own group, and the group at the average row.
         in_set = shares if sets > 1 else np.ones((len(X), 1))
         moved = values.reshape(len(X), *slopes.shape) - in_set[:, :, None] * average
-        own = (moved * slopes).sum(axis=1) @ summing(encoder)
+        of_columns = (moved * slopes).sum(axis=1) @ summing(encoder)
         levels = coef[-n_groups:] + slopes @ average
-        return np.column_stack([own, shares @ (levels - levels.mean())])
+        return np.column_stack([of_columns, shares @ (levels - levels.mean())])
 
 
 def average_row(encoder: Encoder) -> Floats:
-    """Each number at its training mean and not missing; each category at its levels' shares."""
-    parts = ((*own.average, *[0.0] * own.flags_missing) for own in encoder.columns)
+    """The encoded row with each number at its mean, and each category at its levels' shares."""
+    parts = ((*c.average, 0.0) if c.flags_missing else c.average for c in encoder.columns)
     return np.array([value for part in parts for value in part])
 
 
 def average_words(encoder: Encoder) -> Message:
+    """What to call the average row. Format 1 saved no averages for an array's columns."""
     known = encoder.named or average_row(encoder).any()
     return Message("the average training row" if known else "a row of zeros")
 
 
 def summing(encoder: Encoder) -> Sparse:
-    """Features by columns: a product with it adds up each column's features."""
+    """A 0/1 matrix of features by columns: a product with it adds up each column's features."""
     return sp.eye_array(len(encoder.columns), format="csr")[encoder.owners]
 
 
 def column_effects(encoder: Encoder, X: Matrix, coef: Floats, centre: Floats) -> Floats:
-    """``coef · (X − centre)`` within each column's features."""
+    """``coef · (X − centre)`` within each of the user's columns: rows by columns."""
     sums, dense, sparse = sp.diags_array(coef) @ summing(encoder), X.dense_at, X.sparse_at
     effects = (X.dense - centre[dense]) @ sums[dense] + (X.sparse @ sums[sparse]).toarray()
     return np.asarray(effects - centre[sparse] @ sums[sparse])
@@ -208,7 +226,7 @@ def column_effects(encoder: Encoder, X: Matrix, coef: Floats, centre: Floats) ->
 
 @dataclass(frozen=True)
 class Inputs:
-    """The way from a user's rows to what a model reads."""
+    """The way from a user's rows to what a model reads: an encoder, then a feature map."""
 
     encoder: Encoder
     features: FeatureMap
@@ -218,7 +236,7 @@ class Inputs:
         return self.features.names(self.encoder)
 
     def explain(self, intercept: float, coef: Floats, unit: str) -> Explanation:
-        """Of ``intercept + coef · mapped columns``."""
+        """Split ``intercept + coef · mapped columns`` among the user's columns."""
         reference = self.features.reference(self.encoder)
         value = float(reference.mapped.affine(np.append(intercept, coef))[0])
         effects = partial(self.features.effects, self.encoder, coef=coef)
@@ -226,31 +244,37 @@ class Inputs:
 
 
 class WinsoriserRecord(Record):
+    """A winsoriser as it is saved."""
+
     low: list[float]
     high: list[float]
 
 
 @dataclass(frozen=True, eq=False)
 class Winsoriser:
+    """Caps outliers, by holding each column between its ``low`` and its ``high``."""
+
     low: Floats
     high: Floats
 
     @classmethod
     def of(cls, X: Matrix, weight: Floats | None = None) -> Self:
+        """Set each column's limits to the ends of its ordinary values in these rows."""
         weight = np.ones(len(X)) if weight is None else weight
         ends = np.empty((X.width, 2))
         for k, values in zip(X.dense_at, X.dense.T, strict=True):
-            ends[k] = _ends(values, weight)
+            ends[k] = _whiskers(values, weight)
         sparse, total = X.sparse.tocsc(), weight.sum()
         for j, k in enumerate(X.sparse_at):
             stored = slice(sparse.indptr[j], sparse.indptr[j + 1])
-            own = weight[sparse.indices[stored]]
-            zeros = max(total - own.sum(), 1e-300) * (len(own) < len(X))
-            ends[k] = _ends(np.append(sparse.data[stored], 0), np.append(own, zeros))
+            stored_weight = weight[sparse.indices[stored]]
+            zeros = max(total - stored_weight.sum(), 1e-300) if len(stored_weight) < len(X) else 0
+            ends[k] = _whiskers(np.append(sparse.data[stored], 0), np.append(stored_weight, zeros))
         return cls(ends[:, 0], ends[:, 1])
 
     def clip(self, X: Matrix) -> Matrix:
-        """Each value, moved to its fence if it lies beyond."""
+        """Move each value that lies beyond a limit of its column to that limit."""
+        # A sparse column whose zeros are clipped becomes dense.
         if (filled := ((self.low > 0) | (self.high < 0))[X.sparse_at]).any():
             dense = np.hstack([X.dense, X.sparse[:, filled].toarray()])
             dense_at = np.concatenate([X.dense_at, X.sparse_at[filled]])
@@ -266,12 +290,13 @@ class Winsoriser:
 
     @classmethod
     def read(cls, record: WinsoriserRecord, width: int) -> Self:
+        """Undo :meth:`record`, for rows of ``width`` features."""
         low, high = np.array(record.low), np.array(record.high)
         require(len(low) == len(high) == width and (low <= high).all(), "the fences do not fit")
         return cls(low, high)
 
 
-def _ends(values: Floats, weight: Floats) -> tuple[float, float]:
+def _whiskers(values: Floats, weight: Floats) -> tuple[float, float]:
     """The least and the greatest value that is no outlier, as a box plot's whiskers are."""
     distinct, place = np.unique(values[weight > 0], return_inverse=True)
     below = np.cumsum(np.bincount(place, weight[weight > 0])) / weight.sum()
@@ -279,5 +304,5 @@ def _ends(values: Floats, weight: Floats) -> tuple[float, float]:
     trimmed = int(np.ceil(_TRIMMED * len(distinct)))
     bulk = np.append(distinct[trimmed:-trimmed], distinct[np.searchsorted(below, _COMMON)])
     reach = np.ptp(bulk) or np.inf
-    kept = distinct[(distinct >= bulk.min() - reach) & (distinct <= bulk.max() + reach)]
-    return kept[0], kept[-1]
+    ordinary = distinct[(distinct >= bulk.min() - reach) & (distinct <= bulk.max() + reach)]
+    return ordinary[0], ordinary[-1]

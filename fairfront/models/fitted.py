@@ -1,4 +1,7 @@
-"""Fitted models."""
+"""Fitted models: what users score new rows with, and what ``save`` writes.
+
+This module imports no solver, so that a program that only scores starts quickly.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,11 +21,12 @@ from fairfront.models.features import Inputs, Recorded, require
 from fairfront.models.reasons import Explanation, lazy_reasons, no_reasons, reasons_table
 
 Link = Literal["clip", "identity", "logistic"]
-_SLAB = 16_384
+_SLAB = 16_384  # rows scored at a time
 # What users are offered. A model's other attributes serve the library, and may change.
 _PUBLIC = {"feature_names", "predict_score", "reasons", "coef", "intercept", "points_table"}
-_UNITS = {"logistic": "log odds", "clip": "unclipped score", "identity": "score"}
 _PUBLIC |= {"score_coef", "score_limits"}  # of an audit's correction
+# What ``X @ coef + intercept`` measures, under each link.
+_UNITS = {"logistic": "log odds", "clip": "unclipped score", "identity": "score"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +65,7 @@ class Fitted(Recorded):
         return reasons_table(self.explanation(), self.inputs.encoder, X, A, top)
 
     def _check(self, X: Any) -> None:
+        """Refuse rows that cannot be scored, before they are encoded."""
         self.inputs.features.check(X)
 
     def explanation(self) -> Explanation:
@@ -73,7 +78,7 @@ class Fitted(Recorded):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Fitted):
-    """A fitted predictor."""
+    """A fitted predictor. A subclass supplies :meth:`score_mapped`."""
 
     def predict_score(self, X: Any, A: Any = None) -> Floats:
         """Score rows.
@@ -95,18 +100,19 @@ class Model(Fitted):
 
             values, names = split_groups(A)
             grouped = self.inputs.encoder.use_group and A is not None
-            given = {"X": X} | ({"A": values} if grouped else {})
-            return cast(Floats, lazy_scores(partial(self._score_piece, names), given))
+            columns = {"X": X} | ({"A": values} if grouped else {})
+            return cast(Floats, lazy_scores(partial(self._score_piece, names), columns))
         self._check(X)
         return self.score_encoded(self.inputs.encoder.transform(X, A))
 
     def score_encoded(self, X: Matrix) -> Floats:
+        """The scores of rows that are encoded, but not yet mapped."""
         return in_slabs(lambda rows: self.score_mapped(self.inputs.features.transform(rows)), X)
 
     def _score_piece(self, names: Any, X: Any, A: Any) -> Floats:
-        return self.predict_score(
-            X, A if names is None or A is None else GroupProbabilities(A, names)
-        )
+        """Score one Dask partition. ``names`` marks ``A`` as probabilities of those groups."""
+        groups = A if names is None or A is None else GroupProbabilities(A, names)
+        return self.predict_score(X, groups)
 
     def score_mapped(self, X: Matrix) -> Floats:
         """The scores of rows that the feature map has transformed."""
@@ -131,6 +137,7 @@ class LinearModel(Model):
 
     @classmethod
     def unpack(cls, inputs: Inputs, packing: Packing, packed: Floats, link: Link) -> Self:
+        """The model with ``packed`` as its intercept and slopes, in the units of ``packing``."""
         return cls(inputs, packed[1:] / packing.unit, packing.shift, float(packed[0]), link)
 
     @classmethod
@@ -159,11 +166,15 @@ class LinearModel(Model):
     def intercept(self) -> float:
         return self._offset - float(self._centre @ self.coef)
 
-    def score_mapped(self, X: Matrix) -> Floats:
-        centre, own = self._centre[X.dense_at], X.sparse_at
+    def linear_part(self, X: Matrix) -> Floats:
+        """``X @ coef + intercept``, before the link."""
+        centre, sparse_at = self._centre[X.dense_at], X.sparse_at
         dense = X.dense - centre if centre.any() else X.dense
-        offset = self._offset - self._centre[own] @ self.coef[own]
-        raw = np.asarray(dense @ self.coef[X.dense_at] + X.sparse @ self.coef[own] + offset)
+        offset = self._offset - self._centre[sparse_at] @ self.coef[sparse_at]
+        return np.asarray(dense @ self.coef[X.dense_at] + X.sparse @ self.coef[sparse_at] + offset)
+
+    def score_mapped(self, X: Matrix) -> Floats:
+        raw = self.linear_part(X)
         if self.link == "logistic":
             return np.asarray(expit(raw))
         return np.clip(raw, 0, 1) if self.link == "clip" else raw
@@ -191,13 +202,16 @@ class LinearModel(Model):
 
 
 def in_slabs(score: Callable[[Matrix], Floats], X: Matrix) -> Floats:
-    """Some rows at a time, since mapped features can be far wider than ``X``."""
+    """Score some rows at a time, since mapped features can be far wider than ``X``."""
     starts = range(0, max(len(X), 1), _SLAB)
     return np.concatenate([score(X.take(slice(k, k + _SLAB))) for k in starts])
 
 
 def training_scores(models: Sequence[Model], sample: Sample) -> Floats:
-    """The scores behind a frontier's figures: models by the input's rows, 0 at weight zero."""
+    """The scores behind a frontier's figures, as models by the input's rows.
+
+    They are out of fold if the feature map is cross-fitted, and 0 for a row of weight zero.
+    """
     scores = np.zeros((len(models), sample.counts.n_rows))
     for block in models[0].inputs.features.transform_training(sample).blocks():
         scores[:, block.index] = [model.score_mapped(block.X) for model in models]

@@ -1,4 +1,9 @@
-"""The linear class and mixtures. The [0, 1] bounds are added only for the rows that need them."""
+"""Classes fitted by least squares: the linear class, mixtures, and the oracle that they share.
+
+Holding every score in [0, 1] takes two constraints for each row, of which few bind. So the oracle
+uses row generation: it solves with some of them, scans the rows for scores outside [0, 1], adds the
+worst, and solves again. ``theta`` is always a model's coordinates in the basis.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -27,12 +32,12 @@ from fairfront.solvers.programs import Optimum, Quadratic, QuadraticProgram
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Target
 
-_MAX_ROUNDS = 200
+_MAX_ROUNDS = 200  # of adding rows and solving again
 _LOGISTIC = Option("hypothesis", "logistic")
 _STUCK = Message("Scores still left [0, 1] after many rounds. Try {option}.", option=_LOGISTIC)
 _TOO_WIDE = (
     "There are as many independent columns as rows ({rows:,}), so the model can reproduce the "
-    "labels and its figures say nothing of new people. Drop columns, or set {option}."
+    "labels and its figures say nothing of new people. Drop columns, or set {max_norm}."
 )
 _WIDE_BUT_LIMITED = (
     "There are as many independent columns as rows ({rows:,}), so only the class's limits keep the "
@@ -44,10 +49,15 @@ _UNRESOLVED = (
     "the time between two dates may, put it in a column of its own in place of one of them. If it "
     "is only rounding, drop one of them."
 )
-_COSTLY_BOUNDS = 0.25
+_COST = (
+    "Holding scores in [0, 1] gave up {share:.0%} of the variance that clipped least squares "
+    "explains. {option} needs no such bounds and often ranks people better."
+)
+_COSTLY_BOUNDS = 0.25  # from this share on, that note is a warning
 # Past this many dense columns a first-order solver is usually faster.
 _WIDE = 100
-# A pass over a cluster's rows is costly, so each brings back many more of them.
+# The rows that one scan may add, by whether they are in memory. A pass over a cluster's rows is
+# costly, so each brings back many more of them.
 _POOL_ROWS = {True: 400, False: 4000}
 # From here on, reading the rows once for many points repays solving a few of them again.
 _MANY_ROWS = 200_000
@@ -55,7 +65,11 @@ _MANY_ROWS = 200_000
 
 @dataclass(frozen=True)
 class Scan:
-    """A model's figures on all rows and, if it left [0, 1], the rows farthest out or nearest."""
+    """A model's figures on some rows, and the rows that come nearest to breaking their bounds.
+
+    It holds up to ``most`` rows, and none if no bound is broken. ``excess`` is how far each lies
+    outside its range. The scans of blocks add up to that of the sample.
+    """
 
     figures: ScoreSums
     rows: Matrix
@@ -68,9 +82,9 @@ class Scan:
     def of(
         cls, figures: ScoreSums, X: Matrix, values: Floats, low: Any, high: Any, most: int
     ) -> "Scan":
-        """For rows whose linear values belong in a range: one for all, or one for each."""
+        """Scan rows whose ``values`` belong from ``low`` to ``high``: numbers, or one for each."""
         excess = np.maximum(values - high, low - values)
-        rows = _worst(excess, most * (excess.max(initial=0) > FEASIBLE))
+        rows = _worst(excess, most if excess.max(initial=0) > FEASIBLE else 0)
         low, high = (np.broadcast_to(end, len(X))[rows] for end in (low, high))
         sides = np.where(2 * values[rows] > low + high, 1.0, -1.0)
         limits = np.where(sides > 0, high, -low)
@@ -85,9 +99,6 @@ class Scan:
         return Scan(self.figures + other.figures, rows, sides, limits, excess, self.most)
 
 
-Look = Callable[[int, Any, Floats], Scan]
-
-
 def _worst(excess: Floats, most: int) -> Ints:
     """Positions of the largest values, without the repeats that equal rows give."""
     some = min(len(excess), 4 * most)
@@ -95,25 +106,18 @@ def _worst(excess: Floats, most: int) -> Ints:
     return near[np.unique(-excess[near], return_index=True)[1][:most]]
 
 
-def _scan(most: int, block: Block, raw: Floats) -> Scan:
-    scores = np.clip(raw, 0, 1) if most else raw
-    figures = ScoreSums.squared(scores, block.cells, block.weight, block.positive)
-    return Scan.of(figures, block.X, raw, 0.0, 1.0, most)
-
-
 class ScoreBounds:
-    """The pool of rows found so far whose scores may need holding in [0, 1]. It only grows.
+    """The pool of score bounds found so far, as ``cuts @ theta ≤ limits``. It only grows.
 
-    Each scan may add ``most`` rows; with ``most`` of 0 scores are unbounded. ``look`` scans
-    a block, given ``most`` and a model's linear values on it.
+    ``look`` scans one block, given a model's linear values on it.
     """
 
-    def __init__(self, basis: Basis, most: int, look: Look = _scan) -> None:
-        self._basis, self._look = basis, partial(look, most)
+    def __init__(self, basis: Basis, look: Callable[[Block, Floats], Scan]) -> None:
+        self._basis, self._look = basis, look
         self.cuts, self.limits = np.empty((0, basis.rank)), np.empty(0)
 
     def scan(self, models: list[Floats]) -> tuple[Scan, ...]:
-        """One pass for any number of models, given as packed coefficients."""
+        """Scan any number of models, given as packed coefficients, in one pass over the rows."""
         look, packed = self._look, np.array(models).T
 
         def scan(block: Block) -> tuple[Scan, ...]:
@@ -122,6 +126,7 @@ class ScoreBounds:
         return self._basis.rows.fold(scan, add)
 
     def excess(self, theta: Floats) -> Floats:
+        """How far a model breaks each bound of the pool; negative where it has room."""
         return np.asarray(self.cuts @ theta - self.limits)
 
     def add(self, scan: Scan, theta: Floats) -> bool:
@@ -138,24 +143,18 @@ class ScoreBounds:
 
 
 def _signature(cuts: Floats, limits: Floats) -> Floats:
+    """One number for each bound, by which a repeated bound is recognised."""
     return np.asarray(cuts @ np.cos(np.arange(cuts.shape[1])) + limits).round(10)
 
 
-def least_squares(basis: Basis, gaps: Gaps) -> Quadratic:
-    inverse = partial(linalg.cho_solve, (basis.factor, False), check_finite=False)
-    moment = basis.cell_sums[1::2].sum(axis=0)
-    centre = inverse(moment)
-    least = float(gaps.counts.share[1::2].sum() - moment @ centre)
-    gram = sp.csc_array((basis.gram + basis.gram.T) / 2)
-    return Quadratic(gram, inverse, centre, least, gaps.averaging @ basis.cell_sums)
-
-
 class LeastSquaresOracle(Oracle):
-    """Rows pass through three sets: all of them, a pool found by scans, and a program's own cuts.
+    """The oracle of a class that is linear in a basis, under squared loss.
 
-    A point solved within the pool already gives a true bound. It is a real model once a scan has
-    found no row outside [0, 1]. On a small table that scan is made at once; otherwise points
-    wait, and ``confirm`` scans them together.
+    Bounds pass through three sets: those of all rows, a pool found by scans, and the few that the
+    cvxpy program holds. A point solved within the pool already gives a true lower bound on the
+    loss. It is a member of the class once a scan has found no score outside [0, 1]. On a small
+    table that scan is made at once; otherwise points are provisional, and ``confirm`` scans them
+    together.
     """
 
     basis: Basis
@@ -169,13 +168,13 @@ class LeastSquaresOracle(Oracle):
         *,
         bounded: bool = True,
     ) -> None:
-        gaps, solvers = problem.gaps, problem.solvers
-        self.gaps, self.bounded, self.inputs = gaps, bounded, inputs
-        self.basis, self.restrictions, self.solvers = basis, restrictions, solvers
-        self.bounds = self._score_bounds(_POOL_ROWS[basis.rows.in_memory] * bounded)
+        self.gaps, self.solvers, self.bounded = problem.gaps, problem.solvers, bounded
+        self.inputs, self.basis, self.restrictions = inputs, basis, restrictions
+        most = _POOL_ROWS[basis.rows.in_memory] if bounded else 0
+        self.bounds = ScoreBounds(basis, partial(self._scan_block, most))
         self.quadratic = self._least_squares()
         self._program = QuadraticProgram(
-            self.quadratic, gaps, restrictions, solvers, osqp_first=basis.n_dense > _WIDE
+            self.quadratic, self.gaps, restrictions, self.solvers, osqp_first=basis.n_dense > _WIDE
         )
         self._active_set = ActiveSet(np.eye(basis.rank), restrictions)
         self._cuts: Ints = np.arange(0)
@@ -183,13 +182,25 @@ class LeastSquaresOracle(Oracle):
         self._clipped_loss = np.nan  # of plain least squares, which is the first model scanned
         self._bounds_notes: list[Note] = []
 
-    def _score_bounds(self, most: int) -> ScoreBounds:
-        return ScoreBounds(self.basis, most)
+    @staticmethod
+    def _scan_block(most: int, block: Any, raw: Floats) -> Scan:
+        """Scan one block, given a model's linear values on it. ``most`` is 0 if they are free."""
+        scores = np.clip(raw, 0, 1) if most else raw
+        figures = ScoreSums.squared(scores, block.cells, block.weight, block.positive)
+        return Scan.of(figures, block.X, raw, 0.0, 1.0, most)
 
     def _least_squares(self) -> Quadratic:
-        return least_squares(self.basis, self.gaps)
+        """The squared loss and the groups' mean scores, as functions of the basis's coordinates."""
+        basis, gaps = self.basis, self.gaps
+        inverse = partial(linalg.cho_solve, (basis.factor, False), check_finite=False)
+        moment = basis.cell_sums[1::2].sum(axis=0)
+        centre = inverse(moment)
+        least = float(gaps.counts.share[1::2].sum() - moment @ centre)
+        gram = sp.csc_array((basis.gram + basis.gram.T) / 2)
+        return Quadratic(gram, inverse, centre, least, gaps.averaging @ basis.cell_sums)
 
     def _unclipped_figures(self, theta: Floats) -> ScoreSums:
+        """A model's figures without a pass over the rows. They are right if no score is clipped."""
         q = self.quadratic
         square = float(theta @ (q.gram @ theta))
         return ScoreSums(q.loss(theta - q.centre), self.basis.cell_sums @ theta, square)
@@ -202,8 +213,9 @@ class LeastSquaresOracle(Oracle):
             point = replace(point, imbalance=-point.imbalance, support=support)
         rate = self.gaps.counts.share[1::2].sum()
         if len(self.bounds.limits) and (explained := rate * (1 - rate) - self._clipped_loss) > 0:
-            cost = float((point.loss - self._clipped_loss) / explained)
-            self._bounds_notes = [_bounds_note(max(cost, 0.0))]
+            cost = max(float((point.loss - self._clipped_loss) / explained), 0.0)
+            note = Note.warning if cost > _COSTLY_BOUNDS else Note
+            self._bounds_notes = [note("cost_of_bounds", _COST, share=cost, option=_LOGISTIC)]
         return point
 
     def solve(self, target: Target) -> Solved:
@@ -227,6 +239,7 @@ class LeastSquaresOracle(Oracle):
         return 0.0 if self._program.can_balance else self._program.least_imbalance()
 
     def _real_point(self, target: Target) -> Solved:
+        """Solve and scan in turn, until the optimum keeps every score in [0, 1]."""
         for _ in range(_MAX_ROUNDS):
             # Guesses are far cheaper than solves, so let them find the rows.
             guess = self._guess(target)
@@ -234,7 +247,9 @@ class LeastSquaresOracle(Oracle):
             if guess and not figures:
                 continue
             optimum = self._within_pool(target, guess)
-            if figures := figures if optimum is guess else self._scan(optimum):
+            if optimum is not guess:
+                figures = self._scan(optimum)
+            if figures:
                 return self._point(target, optimum, figures)
         raise SolverError(_STUCK)
 
@@ -248,26 +263,27 @@ class LeastSquaresOracle(Oracle):
         return self._program.judge(target, step) if step else None
 
     def _within_pool(self, target: Target, guess: Optimum | None) -> Optimum:
-        """An exact guess; or row generation between the program's cuts and the pool."""
+        """The optimum within the pool: an exact guess, or else cvxpy's, by row generation."""
         if guess and guess.exact and not self.solvers.chosen:
             return guess
         if not np.isin(self._active_set.binding(), self._cuts).all():
             self._use(self._active_set.binding())
         for round_ in range(_MAX_ROUNDS):
-            found = self._program.solve(target)
-            excess = self.bounds.excess(found.theta)
+            optimum = self._program.solve(target)
+            excess = self.bounds.excess(optimum.theta)
             if not (excess > FEASIBLE).any():
-                return found
+                return optimum
             order = np.argsort(-excess)
             new = order[~np.isin(order, self._cuts)][: self._batch]
             if not (excess[new] > FEASIBLE).any():
-                return found.checked()  # it broke its own cuts, so this raises
+                return optimum.checked()  # it broke its own cuts, so this raises
             # Dropping slack rows keeps the program small, but only adding is sure to end.
-            kept = self._cuts if round_ else self._cuts[excess[self._cuts] > -1e-2]
-            self._use(np.concatenate([kept, new]))
+            staying = self._cuts if round_ else self._cuts[excess[self._cuts] > -1e-2]
+            self._use(np.concatenate([staying, new]))
         raise SolverError(_STUCK)
 
     def _use(self, rows: Ints) -> None:
+        """Give the cvxpy program these bounds of the pool."""
         self._cuts = rows
         self._program.set_cuts(sp.csr_array(self.bounds.cuts[rows]), self.bounds.limits[rows])
 
@@ -279,6 +295,7 @@ class LeastSquaresOracle(Oracle):
         return None if self.bounds.add(scan, optimum.theta) else scan.figures
 
     def model(self, packed: Floats) -> LinearModel:
+        """The fitted model with these packed coefficients."""
         link: Link = "clip" if self.bounded else "identity"
         model = LinearModel.unpack(self.inputs, self.basis.packing, packed, link)
         limits = self.restrictions
@@ -293,10 +310,8 @@ class LeastSquaresOracle(Oracle):
     def _point(self, target: Target, optimum: Optimum, figures: ScoreSums) -> Solved:
         imbalance = self.gaps.imbalance(self._means(figures))
         model = self.model(self._packed(optimum))
-        multiplier, support = optimum.checked().multiplier, optimum.support
-        return Solved(
-            target, model, figures, imbalance, multiplier, support, optimum.prices, optimum
-        )
+        multiplier, support, prices = optimum.checked().multiplier, optimum.support, optimum.prices
+        return Solved(target, model, figures, imbalance, multiplier, support, prices, optimum)
 
     @property
     def notes(self) -> list[Note]:
@@ -305,24 +320,17 @@ class LeastSquaresOracle(Oracle):
         return limits + self._bounds_notes + self.solvers.notes + basis
 
 
-def _bounds_note(share: float) -> Note:
-    return (Note.warning if share > _COSTLY_BOUNDS else Note)(
-        "cost_of_bounds",
-        "Holding scores in [0, 1] gave up {share:.0%} of the variance that clipped least squares "
-        "explains. {option} needs no such bounds and often ranks people better.",
-        share=share,
-        option=_LOGISTIC,
-    )
-
-
 def basis_notes(
     basis: Basis, gaps: Gaps, inputs: Inputs, limits: Restrictions | None
 ) -> list[Note]:
-    rows, lost = round(gaps.counts.rows.sum()), [inputs.names[k] for k in basis.lost]
-    text = _WIDE_BUT_LIMITED if limits and limits.radius else _TOO_WIDE
-    wide = Note.warning("too_many_columns", text, rows=rows, option=Option("max_norm"))
-    unresolved = Note.warning("unresolved_columns", _UNRESOLVED, columns=lost)
-    return [wide] * (basis.rank >= rows) + [unresolved] * bool(lost)
+    """Warnings of too many columns for the rows, and of columns too collinear to be fitted."""
+    notes = []
+    if basis.rank >= (rows := round(gaps.counts.rows.sum())):
+        text = _WIDE_BUT_LIMITED if limits and limits.radius else _TOO_WIDE
+        notes.append(Note.warning("too_many_columns", text, rows=rows))
+    if lost := [inputs.names[k] for k in basis.lost]:
+        notes.append(Note.warning("unresolved_columns", _UNRESOLVED, columns=lost))
+    return notes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -356,8 +364,10 @@ class Linear(WithLimits):
             raise unusable("bounded", self.bounded, "Pass True or False.")
 
     def record(self) -> ClassRecord:
-        own = super().record()
-        return own if self.bounded else replace(own, title=f"unbounded {own}", bounded=False)
+        record = super().record()
+        if self.bounded:
+            return record
+        return replace(record, title=f"unbounded {record}", bounded=False)
 
     def oracle(self, problem: Problem, inputs: Inputs, expose: bool = False) -> LeastSquaresOracle:
         """With ``expose``, the coefficients are cvxpy variables even if nothing limits them."""

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import assign_folds, sample_rows
 from fairfront.errors import InfeasibleError, InputError, Note, Option, SolverError, unusable
+from fairfront.linalg.matrix import Bools
 from fairfront.metrics.losses import loss_terms
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, Solved
 from fairfront.models.features import Inputs
@@ -27,8 +29,8 @@ _MOST_FITTED = 250_000
 # From a model that is as good as constant, to one that separates the labels.
 _RADII = 2.0 ** np.arange(-7, 11)
 _PATIENCE = 2  # doublings in a row that do not help
-_REFINEMENTS = (2 ** (1 / 2), 2 ** (1 / 4), 2 ** (1 / 8))
-_SAME_LOSS = 1e-7
+_REFINEMENTS = (2 ** (1 / 2), 2 ** (1 / 4), 2 ** (1 / 8))  # factors about the best radius so far
+_SAME_LOSS = 1e-7  # a smaller gain is within the solvers' tolerance
 _CV = Option("max_norm", "cv")
 _CHOSEN = (
     "{option} chose a radius of {radius:g}, at which the most accurate model did best in {folds}-"
@@ -36,36 +38,29 @@ _CHOSEN = (
     "it were considered."
 )
 _FEWER_FOLDS = " With so many rows, only {used} of the folds had to be held out."
-_DRAWN = " Those rows are a random draw, so the radius may be smaller than all rows would bear."
+_SAMPLED = " Those rows are a random draw, so the radius may be smaller than all rows would bear."
 
+# Makes a class's oracle for a problem whose rows are already mapped, within a radius.
 Start = Callable[[Problem, float], Oracle]
 
 
-def choose_radius(problem: Problem, mapped: Sample, start: Start) -> tuple[float, Note]:
-    """``start`` makes the class's oracle for a fold of the mapped rows, within a radius."""
+def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float, Note]:
+    """The ``max_norm`` at which the most accurate model has the least held-out loss, and a note."""
+    mapped = inputs.features.transform_training(problem.sample)
     _check_rows(mapped)
     rows = sample_rows(mapped, 0)
-    dealt = assign_folds(mapped.counts, [rows], (), _FOLDS, 0)
-    used = int(np.clip(_MOST_FITTED // len(dealt), 1, _FOLDS))
+    fold_of = assign_folds(mapped.counts, [rows], (), _FOLDS, 0)
+    used = int(np.clip(_MOST_FITTED // len(fold_of), 1, _FOLDS))
     # The folds' retries say nothing of the answer, so they get no note.
-    problem = replace(problem, solvers=Solvers(problem.solvers.chosen))
-    folds = [
-        _Fold(
-            replace(problem, sample=_only(mapped, rows.take(np.flatnonzero(dealt != k)))),
-            rows.take(np.flatnonzero(dealt == k)),
-            start,
-        )
-        for k in range(used)
-    ]
-    radius = _least(partial(_held_out_loss, folds))
-    drawn = len(dealt) < round(mapped.counts.rows.sum())
-    text = _CHOSEN + _FEWER_FOLDS * (used < _FOLDS) + _DRAWN * drawn
-    counts = {"folds": _FOLDS, "used": used, "rows": len(dealt)}
+    problem = replace(problem, sample=mapped, solvers=Solvers(problem.solvers.chosen))
+    radius = _best_radius([_Fold(problem, rows, fold_of == k, start) for k in range(used)])
+    text = _CHOSEN
+    if used < _FOLDS:
+        text += _FEWER_FOLDS
+    if len(fold_of) < round(mapped.counts.rows.sum()):
+        text += _SAMPLED
+    counts = {"folds": _FOLDS, "used": used, "rows": len(fold_of)}
     return radius, Note("max_norm_cv", text, option=_CV, radius=radius, **counts)
-
-
-def _only(sample: Sample, rows: Block) -> Sample:
-    return sample.with_rows(LocalRows([rows.reweighted(1 / rows.weight.sum())]))
 
 
 def _check_rows(sample: Sample) -> None:
@@ -81,15 +76,45 @@ def _check_rows(sample: Sample) -> None:
         )
 
 
-def _least(loss_at: Callable[[float], float]) -> float:
-    """Double the radius while that helps, and then close in. Radii have three digits."""
+class _Fold:
+    """Fits the most accurate model to the rows that are not ``held`` out, at each radius."""
+
+    def __init__(self, problem: Problem, rows: Block, held: Bools, start: Start) -> None:
+        training = rows.take(np.flatnonzero(~held))
+        blocks = LocalRows([training.reweighted(1 / training.weight.sum())])
+        self._problem = replace(problem, sample=problem.sample.with_rows(blocks))
+        self._held, self._start = rows.take(np.flatnonzero(held)), start
+        self._fits: dict[float, Solved] = {}
+
+    def held_out_loss(self, radius: float) -> float:
+        fit = self._fits[radius] = self._fit(radius)
+        self._problem.job.tick()
+        scores, held = fit.model.score_mapped(self._held.X), self._held
+        return float(loss_terms(self._problem.loss, scores, held.weight, held.positive).sum())
+
+    def _fit(self, radius: float) -> Solved:
+        """Reuse the oracle, and the fit at the next smaller radius, which lies within the ball."""
+        if not (smaller := [r for r in self._fits if r < radius]):
+            self._oracle = self._start(self._problem, radius)
+            return self._oracle.baseline()
+        if self._oracle.restrictions:
+            with LOCK:
+                self._oracle.restrictions.add_ball(radius)
+        local = self._oracle.local_search
+        return local.baseline_from(self._fits[max(smaller)]) if local else self._oracle.baseline()
+
+
+def _best_radius(folds: list[_Fold]) -> float:
+    """Double the radius while the folds' loss falls, then close in. Radii have three digits."""
     best, least = float(_RADII[-1]), math.inf
 
     def attempt(radius: float) -> None:
         nonlocal best, least
         radius = float(f"{radius:.3g}")
-        if (loss := loss_at(radius)) < least - _SAME_LOSS:
-            best, least = radius, loss
+        # The other limits may leave no model in a small ball.
+        with suppress(InfeasibleError, SolverError):
+            if (loss := sum(fold.held_out_loss(radius) for fold in folds)) < least - _SAME_LOSS:
+                best, least = radius, loss
 
     for radius in _RADII:
         attempt(radius)
@@ -102,42 +127,14 @@ def _least(loss_at: Callable[[float], float]) -> float:
     return best
 
 
-@dataclass
-class _Fold:
-    problem: Problem
-    held: Block
-    start: Start
-    oracle: Oracle | None = None
-    fits: dict[float, Solved] = field(default_factory=dict)
-
-    def held_out_loss(self, radius: float) -> float:
-        fit = self.fits[radius] = self._fit(radius)
-        self.problem.job.tick()
-        scores, held = fit.model.score_mapped(self.held.X), self.held
-        return float(loss_terms(self.problem.loss, scores, held.weight, held.positive).sum())
-
-    def _fit(self, radius: float) -> Solved:
-        if self.oracle is None or not (smaller := [r for r in self.fits if r < radius]):
-            self.oracle = self.start(self.problem, radius)
-            return self.oracle.baseline()
-        if self.oracle.restrictions:
-            with LOCK:
-                self.oracle.restrictions.add_ball(radius)
-        # A descent must start within the ball.
-        local = self.oracle.local_search
-        return local.baseline_from(self.fits[max(smaller)]) if local else self.oracle.baseline()
-
-
-def _held_out_loss(folds: list[_Fold], radius: float) -> float:
-    try:
-        return sum(fold.held_out_loss(radius) for fold in folds)
-    except (InfeasibleError, SolverError):  # the other limits may leave no model in a small ball
-        return math.inf
-
-
 @dataclass(frozen=True, kw_only=True)
 class WithLimits(Hypothesis):
-    """A class with coefficients. Its limits bind the challengers too."""
+    """A class with coefficients that the user may limit. The limits bind challengers too.
+
+    The parameters are described in ``Linear``. A subclass's ``oracle`` builds a basis of the mapped
+    rows, states the limits in it with :meth:`restrictions`, and gives both to :meth:`oracle_in`.
+    Cross-validation takes the last two steps for each fold.
+    """
 
     use_group: str | None = None
     max_norm: float | Literal["cv"] | None = None
@@ -150,11 +147,9 @@ class WithLimits(Hypothesis):
                 f"use_group={self.use_group!r} is unknown. Use None, 'intercept' or 'interactions'."
             )
         norm = self.max_norm
-        offers_cv = type(self).oracle_in is not WithLimits.oracle_in
-        by_cv = offers_cv and isinstance(norm, str) and norm == "cv"
+        by_cv = isinstance(norm, str) and norm == "cv"
         if not (norm is None or by_cv or (isinstance(norm, Real) and 0 < norm < math.inf)):
-            wanted = "a positive number" + " or 'cv'" * offers_cv
-            raise unusable("max_norm", norm, f"Pass {wanted}, or leave it out.")
+            raise unusable("max_norm", norm, "Pass a positive number or 'cv', or leave it out.")
         if self.constraints is not None and not callable(self.constraints):
             raise InputError("constraints must be a function, such as lambda m: [m.coef[0] >= 0].")
         if not isinstance(self.coef_bounds, Mapping | None):
@@ -166,30 +161,43 @@ class WithLimits(Hypothesis):
                 )
 
     def record(self) -> ClassRecord:
-        constrained = bool(self.coef_bounds or self.constraints)
-        use = {None: "group-blind", "intercept": "an intercept per group"}
-        parts = [use.get(self.use_group, "coefficients per group")]
+        params = self._recorded_params("coef_bounds", "constraints")
+        title, constrained = self.describe(self._name), bool(self.coef_bounds or self.constraints)
+        return ClassRecord(self._name, params, title, self.use_group, constrained=constrained)
+
+    def describe(self, name: str, *traits: str) -> str:
+        """``name``, then in brackets the use of the group, any other ``traits``, and the limits."""
+        uses = {None: "group-blind", "intercept": "an intercept per group"}
+        parts = [uses.get(self.use_group, "coefficients per group"), *traits]
         if norm := self.max_norm:
             parts.append("max_norm cv" if norm == "cv" else f"max_norm {float(norm):g}")
-        title = f"{self._name} ({', '.join(parts + ['constrained'] * constrained)})"
-        params = self._recorded_params("coef_bounds", "constraints")
-        return ClassRecord(self._name, params, title, self.use_group, constrained=constrained)
+        if self.coef_bounds or self.constraints:
+            parts.append("constrained")
+        return f"{name} ({', '.join(parts)})"
+
+    def bounds_on(self, inputs: Inputs) -> Mapping[Any, tuple[float | None, float | None]]:
+        """The range of each limited coefficient, by the name or position of its mapped column."""
+        return self.coef_bounds or {}
 
     def restrictions(
         self, problem: Problem, inputs: Inputs, basis: Basis, *, linear: bool, always: bool = False
     ) -> Restrictions | None:
-        """None if nothing is limited, unless ``always``. ``linear`` scores have a convex mean."""
-        if not (self.max_norm or self.coef_bounds or self.constraints or always):
+        """State the limits as cvxpy constraints, choosing the radius first if it is "cv".
+
+        The result is None if nothing is limited, unless ``always``. ``linear`` says that scores are
+        linear in the coefficients, so that a constraint may use their mean.
+        """
+        bounds = self.bounds_on(inputs)
+        if not (self.max_norm or bounds or self.constraints or always):
             return None
         radius, notes = self.max_norm, []
         if radius == "cv":
-            mapped = inputs.features.transform_training(problem.sample)
-            radius, note = choose_radius(problem, mapped, partial(self._on_fold, inputs, linear))
+            radius, note = choose_radius(problem, inputs, partial(self._on_fold, inputs, linear))
             notes = [note]
         with LOCK:
             n_rows = problem.sample.counts.n_rows
             restrictions = Restrictions(Coordinates(basis, inputs.names, n_rows, linear))
-            restrictions.add_bounds(self.coef_bounds or {})
+            restrictions.add_bounds(bounds)
             restrictions.notes = notes
             if radius:
                 restrictions.add_ball(float(radius))
@@ -202,7 +210,7 @@ class WithLimits(Hypothesis):
     def oracle_in(
         self, problem: Problem, inputs: Inputs, basis: Basis, limits: Restrictions | None
     ) -> Oracle:
-        """The oracle over any basis, such as that of a fold."""
+        """Make the oracle over any basis of mapped rows, such as that of a fold."""
         raise NotImplementedError
 
     def _on_fold(self, inputs: Inputs, linear: bool, fold: Problem, radius: float) -> Oracle:
@@ -212,6 +220,7 @@ class WithLimits(Hypothesis):
 
 
 def _is_range(pair: object) -> bool:
+    """Whether this is ``(low, high)``, with None or a number that can be met at each end."""
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         return False
     ends = zip(pair, (math.inf, -math.inf), strict=True)

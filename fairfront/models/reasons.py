@@ -1,4 +1,8 @@
-"""Reasons: the columns that lowered each row's score most, against a reference."""
+"""Reasons: the columns that lowered each row's score most, against a reference.
+
+A model states its score as a sum in an :class:`Explanation`, and :func:`reasons_table` ranks the
+terms of that sum for each row.
+"""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -47,22 +51,19 @@ class Explanation:
 
 
 def sources(encoder: Encoder) -> list[str]:
-    """The user's columns, then the group if the model reads it."""
-    return [column.name for column in encoder.columns] + [GROUP] * bool(encoder.use_group)
+    """What an effect can be due to: the user's columns, then the group if the model reads it."""
+    names = [column.name for column in encoder.columns]
+    return [*names, GROUP] if encoder.use_group else names
 
 
 def no_reasons(what: str) -> InputError:
+    """The error for a model or a feature map, of kind ``what``, that cannot be explained."""
     return InputError(
         "A model of kind {what!r} has no {reasons}: its score is not a sum of one part for each "
         "column. Use a class that has them, such as {option}.",
         what=what,
         option=Option("hypothesis", "scorecard"),
     )
-
-
-def check_top(top: object) -> None:
-    if isinstance(top, bool) or not isinstance(top, Integral) or int(top) < 1:
-        raise unusable("top", top, "Pass the number of reasons for each row, 1 or more.")
 
 
 def reasons_table(
@@ -74,7 +75,8 @@ def reasons_table(
     others: Mapping[str, Floats] | None = None,
 ) -> pd.DataFrame:
     """The table of ``Model.reasons``. ``others`` are the effects of inputs outside ``X``."""
-    check_top(top)
+    if isinstance(top, bool) or not isinstance(top, Integral) or int(top) < 1:
+        raise unusable("top", top, "Pass the number of reasons for each row, 1 or more.")
     encoded, others = encoder.transform(X, A), others or {}
     if not encoder.named and not any(column.average[0] for column in encoder.columns):
         text = "This model carries no training averages, so reasons are against a row of zeros."
@@ -83,7 +85,7 @@ def reasons_table(
     step, ranked = max(_SLAB // max(len(names), 1), 1), []
     for start in range(0, max(len(encoded), 1), step):
         rows = slice(start, start + step)
-        effects = [explanation.effects(encoded.take(rows)), *(own[rows] for own in others.values())]
+        effects = [explanation.effects(encoded.take(rows)), *(v[rows] for v in others.values())]
         ranked.append(_ranked(np.column_stack(effects), top))
     places, effects_shown, rest = map(np.concatenate, zip(*ranked, strict=True))
     columns: dict[str, Any] = {}
@@ -92,9 +94,9 @@ def reasons_table(
         columns |= {f"reason_{k + 1}": labels[places[:, k]], f"effect_{k + 1}": effects_shown[:, k]}
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
     table = pd.DataFrame(columns | {"other_effects": rest}, index)
-    stated = {name: getattr(explanation, name) for name in ("reference", "unit", "value")}
-    note = Note("reasons", _STATED, **stated)
-    table.attrs = {"unit": explanation.unit, "reference": explanation.value, "note": note}
+    unit, value = explanation.unit, explanation.value
+    note = Note("reasons", _STATED, reference=explanation.reference, unit=unit, value=value)
+    table.attrs = {"unit": unit, "reference": value, "note": note}
     return table
 
 
@@ -109,7 +111,7 @@ def _ranked(effects: Floats, top: int) -> tuple[Any, Floats, Floats]:
 
 
 def lazy_reasons(reasons: Callable[[Any], pd.DataFrame], encoder: Encoder, X: Any) -> Any:
-    """The same table as a Dask frame, cut as ``X`` is."""
+    """Apply ``reasons`` to each partition of a Dask frame, lazily."""
     if encoder.use_group or not hasattr(X, "columns"):
         raise InputError(
             "Reasons are lazy only for a Dask data frame and a group-blind model. "

@@ -1,7 +1,10 @@
-"""The scorecard class: a logistic model over bins that are learnt one column at a time."""
+"""``Scorecard``: a logistic model over bins that are learnt one column at a time.
+
+This module learns the bins. ``scorecard_model`` applies them, and makes the table of points.
+"""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from numbers import Integral
@@ -10,20 +13,17 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import chdtri, xlogy
 
-from fairfront.data.basis import Basis
 from fairfront.data.column_roles import monotone_signs, read_monotone
 from fairfront.data.columns import MAX_FEATURES, MISSING, Column
 from fairfront.data.encoding import Encoder
 from fairfront.data.sample import Block
 from fairfront.data.sampling import sample_rows
 from fairfront.errors import InputError, Note, Option, unusable
-from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
+from fairfront.linalg.matrix import Floats, Ints, Sparse
 from fairfront.models.base import ClassRecord, Problem
 from fairfront.models.features import Inputs
 from fairfront.models.logistic import Logistic
 from fairfront.models.scorecard_model import Bins, Intervals, LevelSets, as_dense, split_columns
-from fairfront.solvers.coefficients import Coefficients
-from fairfront.solvers.restrictions import Restrictions
 
 _QUANTILES = np.linspace(0, 1, 101)
 # The log likelihood that a cut must gain. The best of 100 cuts of noise gains this in about 5%.
@@ -32,15 +32,23 @@ _EVIDENCE = 5.0
 _ROUNDING = 1e-9
 
 _MOST_BINS = 100
-_FEW_ROWS = 20
+_FEW_ROWS = 20  # in a bin for missing values, which no rule of size protects
 _SCOPE = (
     "The bins were learnt from these rows' labels and then fixed. The certificate covers other "
     "points for these {bins:,} bins, within the limits on them, and no other bins. Figures on "
     "these rows flatter the bins. A level that training did not see gets its column's average."
 )
-_DRAWN = (
+_SAMPLED = (
     "The bins were learnt on {drawn:,} of the {rows:,} rows, drawn at random within each group and "
     "label. The points, the figures and the certificate use all rows."
+)
+_NO_BINS = (
+    "No column of {X} has enough rows with different values for two bins. Add rows or "
+    "columns, or use {option}."
+)
+_TOO_MANY = (
+    "The bins give {count:,} features, and the limit is {most:,}. Drop columns, or lower "
+    "{max_bins}."
 )
 _UNUSED = "The score does not depend on {columns}: too few rows differ to fill a second bin."
 _THIN = (
@@ -49,48 +57,40 @@ _THIN = (
 )
 
 
-@dataclass(frozen=True)
 class Binner:
-    """Weights are in effective rows, so that their scale changes nothing."""
+    """Learns each column's bins from the labels of some rows.
 
-    weight: Floats
-    positive: Floats
-    max_bins: int
+    Weights are scaled to add up to the effective number of rows, so that their scale changes
+    nothing.
+    """
 
-    @classmethod
-    def of(cls, block: Block, max_bins: int) -> "Binner":
-        scale = block.weight.sum() / (block.weight @ block.weight)
-        return cls(scale * block.weight, scale * block.positive, max_bins)
+    def __init__(self, rows: Block, max_bins: int) -> None:
+        scale = rows.weight.sum() / (rows.weight @ rows.weight)
+        self.weight, self.positive = scale * rows.weight, scale * rows.positive
+        self.max_bins = max_bins
+        # The least weight of a bin. With √n, both its rows and the number of bins can grow with n.
+        self.least = math.sqrt(self.weight.sum()) * (1 - _ROUNDING)
 
-    @property
-    def least(self) -> float:
-        """The least weight of a bin: both its rows and the number of bins can grow with n."""
-        return math.sqrt(self.weight.sum()) * (1 - _ROUNDING)
-
-    def bins(self, encoder: Encoder, X: Matrix, signs: Ints) -> Bins:
-        """``signs`` is each column's monotone direction, or 0."""
-        parts = zip(encoder.columns, split_columns(encoder, X), signs, strict=True)
-        columns = [
-            self._level_sets(column, features)
-            if column.levels
-            else self._intervals(as_dense(features), sign)
-            for column, features, sign in parts
-        ]
-        return Bins(encoder, tuple(columns))
+    def bins(self, column: Column, features: Floats | Sparse, sign: int) -> Intervals | LevelSets:
+        """The bins of one column, from its encoded features. ``sign`` is its direction, or 0."""
+        if column.levels:
+            return self._level_sets(column, features)
+        return self._intervals(as_dense(features), sign)
 
     def _intervals(self, features: Floats, sign: int) -> Intervals:
+        """Bin a number. A second feature, if there is one, flags its missing values."""
         known = ~features[:, 1:].any(axis=1)
         values, weight = features[known, 0], self.weight[known]
-        places = _places(values, weight)
+        places = _candidate_cuts(values, weight)
         codes = np.searchsorted(places, values, side="right")
-        sums = [np.bincount(codes, own, len(places) + 1) for own in (weight, self.positive[known])]
+        sums = [np.bincount(codes, w, len(places) + 1) for w in (weight, self.positive[known])]
         ends = self._split(np.array(sums), sign, _EVIDENCE)
         sizes = [*np.add.reduceat(sums[0], ends[:-1]), self.weight[~known].sum()]
         shares = np.array(sizes[: len(ends) - 2 + features.shape[1]]) / self.weight.sum()
         return Intervals(cuts=[float(places[k - 1]) for k in ends[1:-1]], shares=shares.tolist())
 
     def _level_sets(self, column: Column, features: Floats | Sparse) -> LevelSets:
-        """Rare levels are pooled. Then levels are set in order of their rates or sizes, and cut."""
+        """Bin a category: pool the rare levels, order the levels by rate or size, and split."""
         levels, average = np.array(column.levels, dtype=object), np.array(column.average)
         both = np.array([self.weight, self.positive])
         sums = both @ features
@@ -101,9 +101,9 @@ class Binner:
         rare = (sums[0] < self.least) & ~missing
         bins = np.zeros(len(levels), dtype=np.intp)
         if not missing.all():
-            own_pool = np.where(rare, -1, np.arange(len(levels)))
-            _, pools = np.unique(own_pool[~missing], return_inverse=True)
-            pooled = np.array([np.bincount(pools, own[~missing]) for own in sums], dtype=float)
+            pool_of = np.where(rare, -1, np.arange(len(levels)))
+            _, pools = np.unique(pool_of[~missing], return_inverse=True)
+            pooled = np.array([np.bincount(pools, w[~missing]) for w in sums], dtype=float)
             # Grouping like rates would find a pattern in noise, which no later step could see.
             by_rate = pooled.shape[1] <= self.max_bins or _rates_differ(pooled)
             key = pooled[1] / np.maximum(pooled[0], _ROUNDING) if by_rate else pooled[0]
@@ -146,13 +146,13 @@ def _likelihood(sums: Floats) -> Floats:
 
 
 def _rates_differ(sums: Floats) -> bool:
-    """By the likelihood-ratio test, at 5%."""
+    """Whether the levels' rates differ by more than noise: a likelihood-ratio test at 5%."""
     sums = sums[:, sums[0] > 0]
     gain = _likelihood(sums).sum() - _likelihood(sums.sum(axis=1))
     return bool(2 * gain > chdtri(sums.shape[1] - 1, 0.05))
 
 
-def _places(values: Floats, weight: Floats) -> Floats:
+def _candidate_cuts(values: Floats, weight: Floats) -> Floats:
     """Round numbers at which a cut may fall, about one for each percentile.
 
     Percentiles of the distinct values are added, for a column that is mostly one value.
@@ -199,7 +199,7 @@ class Scorecard(Logistic):
     # Bins change with the rows, so their coefficients have no names that a limit could use.
     use_group: None = field(default=None, init=False, repr=False)
     coef_bounds: None = field(default=None, init=False, repr=False)
-    constraints: Callable[[Coefficients], Any] | None = field(default=None, init=False, repr=False)
+    constraints: None = field(default=None, init=False, repr=False)
 
     _name = "scorecard"
 
@@ -213,24 +213,26 @@ class Scorecard(Logistic):
     def record(self) -> ClassRecord:
         directions = [list(pair) for pair in read_monotone(self.monotone).items()]
         params = self._recorded_params("monotone") | {"monotone": directions}
-        limits = f"at most {self.max_bins} bins a column{', monotone' * bool(directions)}"
+        limits = f"at most {self.max_bins} bins a column{', monotone' if directions else ''}"
         return ClassRecord(self._name, params, f"scorecard (group-blind, {limits})")
 
     def feature_map(self, problem: Problem) -> Bins:
-        sample, signs = problem.sample, self._signs(problem.sample.encoder)
-        drawn = sample_rows(sample, 0)
-        bins = Binner.of(drawn, self.max_bins).bins(sample.encoder, drawn.X, signs)
-        _check_width(len(bins.names(sample.encoder)))
-        return replace(bins, notes=_notes(bins, len(drawn.index), round(sample.counts.rows.sum())))
+        sample, encoder = problem.sample, problem.sample.encoder
+        signs, rows = self._signs(encoder), sample_rows(sample, 0)
+        parts = encoder.columns, split_columns(encoder, rows.X), signs
+        bins = Bins(encoder, tuple(map(Binner(rows, self.max_bins).bins, *parts)))
+        if not (count := len(bins.names(encoder))):
+            raise InputError(_NO_BINS, option=Option("hypothesis", "logistic"))
+        if count > MAX_FEATURES:
+            raise InputError(_TOO_MANY, count=count, most=MAX_FEATURES)
+        return replace(bins, notes=_notes(bins, len(rows.index), round(sample.counts.rows.sum())))
 
-    def restrictions(
-        self, problem: Problem, inputs: Inputs, basis: Basis, *, linear: bool, always: bool = False
-    ) -> Restrictions | None:
+    def bounds_on(self, inputs: Inputs) -> dict[int, tuple[float | None, float | None]]:
+        """A column is monotone if each of its steps has the right sign."""
         assert isinstance(inputs.features, Bins)
-        signs = inputs.features.signs(self._signs(inputs.encoder))
-        bounds = {int(k): (0, None) if signs[k] > 0 else (None, 0) for k in np.flatnonzero(signs)}
-        plain = Logistic(max_norm=self.max_norm, coef_bounds=bounds)
-        return plain.restrictions(problem, inputs, basis, linear=linear, always=always)
+        columns = zip(inputs.features.columns, self._signs(inputs.encoder), strict=True)
+        signs = np.concatenate([bins.signs(sign) for bins, sign in columns])
+        return {int(k): (0, None) if signs[k] > 0 else (None, 0) for k in np.flatnonzero(signs)}
 
     def _signs(self, encoder: Encoder) -> Ints:
         """Each column's monotone direction, or 0."""
@@ -238,34 +240,16 @@ class Scorecard(Logistic):
         return np.bincount(encoder.owners, signs, len(encoder.columns)).astype(np.intp)
 
 
-def _check_width(count: int) -> None:
-    if not count:
-        raise InputError(
-            "No column of {X} has enough rows with different values for two bins. Add rows or "
-            "columns, or use {option}.",
-            option=Option("hypothesis", "logistic"),
-        )
-    if count > MAX_FEATURES:
-        raise InputError(
-            "The bins give {count:,} features, and the limit is {most:,}. Drop columns, or lower "
-            "{max_bins}.",
-            count=count,
-            most=MAX_FEATURES,
-        )
-
-
-def _notes(bins: Bins, drawn: int, rows: int) -> tuple[Note, ...]:
-    pairs = list(zip(bins.encoder.columns, bins.columns, strict=True))
-    unused = [column.name for column, own in pairs if np.count_nonzero(own.shares) == 1]
-    thin = [
-        column.name
-        for column, own in pairs
-        if (column.flags_missing or MISSING in (column.levels or ()))
-        and round(own.shares[-1] * rows, 6) < _FEW_ROWS
-    ]
-    return (
-        Note("scorecard_scope", _SCOPE, bins=sum(len(own.shares) for own in bins.columns)),
-        *[Note("bins_subsample", _DRAWN, drawn=drawn, rows=rows)] * (drawn < rows),
-        *[Note("single_bin", _UNUSED, columns=unused)] * bool(unused),
-        *[Note.warning("few_missing", _THIN, few=_FEW_ROWS, columns=thin)] * bool(thin),
-    )
+def _notes(bins: Bins, sampled: int, rows: int) -> tuple[Note, ...]:
+    """What users should know of bins that were learnt on ``sampled`` of the ``rows``."""
+    shares = [binned.shares for binned in bins.columns]
+    notes = [Note("scorecard_scope", _SCOPE, bins=sum(map(len, shares)))]
+    if sampled < rows:
+        notes.append(Note("bins_subsample", _SAMPLED, drawn=sampled, rows=rows))
+    pairs = list(zip(bins.encoder.columns, shares, strict=True))
+    if unused := [column.name for column, share in pairs if np.count_nonzero(share) == 1]:
+        notes.append(Note("single_bin", _UNUSED, columns=unused))
+    missing = [(c, share) for c, share in pairs if c.flags_missing or MISSING in (c.levels or ())]
+    if thin := [c.name for c, share in missing if round(share[-1] * rows, 6) < _FEW_ROWS]:
+        notes.append(Note.warning("few_missing", _THIN, few=_FEW_ROWS, columns=thin))
+    return tuple(notes)

@@ -8,34 +8,32 @@ and a limit on the norm pulls neighbouring bins together.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 from scipy import sparse as sp
 
 from fairfront.data.columns import MISSING, Column
 from fairfront.data.encoding import Encoder
 from fairfront.errors import Message, Note, unusable
 from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
-from fairfront.models.features import STRICT, FeatureMap, require
+from fairfront.models.features import FeatureMap, Record, require
 from fairfront.models.reasons import Reference
 
 UNSEEN, RARE = "<unseen>", "<rare>"
 
 
-class Intervals(BaseModel):
+class Intervals(Record):
     """A number's bins ``[cut, next cut)``, and a last for missing values if training had any."""
 
-    model_config = STRICT
     cuts: list[float]
     shares: list[float]  # of the training weight in each bin
 
     def check(self, column: Column) -> None:
+        """Refuse saved bins that do not fit the column."""
         require(all(a < b for a, b in pairwise(self.cuts)), "cut points must rise")
         fits = len(self.shares) == len(self.cuts) + 1 + column.flags_missing
         require(fits and column.levels is None, f"the bins of {column.name!r} do not fit it")
@@ -47,7 +45,7 @@ class Intervals(BaseModel):
         return np.where(below[:-1] < below[-1] / 2, -1, 1)
 
     def design(self) -> Floats:
-        """Bins by features."""
+        """The 0/1 features of a row in each bin: bins by features."""
         n, out = len(self.cuts), np.zeros((len(self.shares), len(self.shares) - 1))
         out[: n + 1, :n] = (np.arange(n + 1)[:, None] > np.arange(n)) == (self.directions > 0)
         out[n + 1 :, n:] = 1
@@ -55,15 +53,15 @@ class Intervals(BaseModel):
 
     def names(self, column: Column) -> list[str]:
         steps = zip(self.directions, map(_plain, self.cuts), strict=True)
-        own = [f"{column.name}{'≥' if way > 0 else '<'}{cut}" for way, cut in steps]
-        return own + column.features[1:]
+        names = [f"{column.name}{'≥' if way > 0 else '<'}{cut}" for way, cut in steps]
+        return names + column.features[1:]
 
     def signs(self, sign: int) -> Ints:
         """The sign that each feature's coefficient must have in a monotone column, or 0."""
         return np.pad(sign * self.directions, (0, len(self.shares) - 1 - len(self.cuts)))
 
     def members(self, features: Floats | Sparse) -> Sparse:
-        """Rows by bins, from the column's encoded features."""
+        """Which bin each row is in, as rows by bins, from the column's encoded features."""
         values = as_dense(features)
         codes = np.searchsorted(self.cuts, values[:, 0], side="right")
         codes[values[:, 1:].any(axis=1)] = len(self.cuts) + 1
@@ -88,10 +86,12 @@ class Intervals(BaseModel):
         return list(zip(labels, [*values[: len(self.cuts) + 1], missing], strict=True))
 
 
-class LevelSets(BaseModel):
-    """A category's bins. An unseen level is spread over them as the training rows were."""
+class LevelSets(Record):
+    """A category's bins, with the methods of :class:`Intervals`.
 
-    model_config = STRICT
+    An unseen level is spread over the bins as the training rows were.
+    """
+
     bins: list[int]  # of each level
     rare: list[bool]  # for each level: too few rows to be judged alone
     shares: list[float]
@@ -101,17 +101,19 @@ class LevelSets(BaseModel):
         used = set(self.bins) == set(range(len(self.shares)))
         require(fits and used, f"the bins of {column.name!r} do not fit it")
 
+    @property
+    def _first_feature(self) -> int:
+        """The first bin that has a feature. Of two bins, the second says all; one says nothing."""
+        return 1 if len(self.shares) <= 2 else 0
+
     def design(self) -> Floats:
-        count = len(self.shares)
-        return np.eye(count)[:, count <= 2 :]
+        return np.eye(len(self.shares))[:, self._first_feature :]
 
     def names(self, column: Column) -> list[str]:
         """A rare level's name could point to a person, and these names go into reports."""
-        levels = [
-            RARE if rare else n for n, rare in zip(column.levels or (), self.rare, strict=True)
-        ]
-        labels = self._labels(levels)
-        return [f"{column.name}={label}" for label in labels[len(labels) <= 2 :]]
+        levels = zip(column.levels or (), self.rare, strict=True)
+        labels = self._labels([RARE if rare else level for level, rare in levels])
+        return [f"{column.name}={label}" for label in labels[self._first_feature :]]
 
     def signs(self, sign: int) -> Ints:
         """Only a column of two levels can be monotone, in its second."""
@@ -131,10 +133,11 @@ class LevelSets(BaseModel):
         return list(zip(labels, [*values, float(values @ self.shares)], strict=True))
 
     def _labels(self, levels: list[str]) -> list[str]:
+        """For each bin, the distinct names of its levels, joined."""
         sets: list[dict[str, None]] = [{} for _ in self.shares]
         for level, k in zip(levels, self.bins, strict=True):
             sets[k][level] = None
-        return [" | ".join(own) for own in sets]
+        return [" | ".join(members) for members in sets]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,48 +165,36 @@ class Bins(FeatureMap):
         pairs = zip(self.columns, encoder.columns, strict=True)
         return tuple(name for bins, column in pairs for name in bins.names(column))
 
-    def signs(self, of_columns: Ints) -> Ints:
-        """For each feature, the sign that keeps its column monotone in the given direction."""
-        return np.concatenate([b.signs(s) for b, s in zip(self.columns, of_columns, strict=True)])
-
-    @cached_property
-    def _designs(self) -> list[Floats]:
-        return [bins.design() for bins in self.columns]
-
     def transform(self, X: Matrix) -> Matrix:
         pairs = zip(self.columns, split_columns(self.encoder, X), strict=True)
-        return Matrix.of(sp.hstack([bins.mapped(own) for bins, own in pairs], format="csc"))
+        return Matrix.of(sp.hstack([bins.mapped(part) for bins, part in pairs], format="csc"))
 
     def values(self, coef: Floats) -> list[Floats]:
         """For each column, what each of its bins adds to the log odds, beyond the average."""
-        ends = np.cumsum([design.shape[1] for design in self._designs])
-        raw = [d @ own for d, own in zip(self._designs, np.split(coef, ends[:-1]), strict=True)]
-        return [own - own @ bins.shares for own, bins in zip(raw, self.columns, strict=True)]
+        values = []
+        for bins in self.columns:
+            design = bins.design()
+            weights, coef = np.split(coef, [design.shape[1]])
+            values.append(design @ weights - design @ weights @ bins.shares)
+        return values
 
     def reference(self, encoder: Encoder) -> Reference:
-        means = [b.shares @ design for b, design in zip(self.columns, self._designs, strict=True)]
+        means = [bins.shares @ bins.design() for bins in self.columns]
         words = Message("each column's average points in training")
         return Reference(Matrix.of(np.concatenate(means)[None]), words)
 
     def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
         parts = zip(self.columns, split_columns(encoder, X), self.values(coef), strict=True)
-        return np.column_stack([bins.members(own) @ values for bins, own, values in parts])
+        return np.column_stack([bins.members(part) @ values for bins, part, values in parts])
 
     def points_table(
         self, coef: Floats, intercept: float, base: float, odds: float, double: float
     ) -> pd.DataFrame:
         """Every column gets the same average points, so no constant is left to add."""
         columns = self.encoder.columns
-        for name, value, least in (
-            ("base", base, -math.inf),
-            ("odds", odds, 0),
-            ("double", double, 0),
-        ):
-            if isinstance(value, bool) or not (
-                isinstance(value, Real) and least < value < math.inf
-            ):
-                wanted = "positive" if least == 0 else "finite"
-                raise unusable(name, value, f"Pass a {wanted} number.")
+        _check_scale("base", base, positive=False)
+        _check_scale("odds", odds, positive=True)
+        _check_scale("double", double, positive=True)
         factor = double / math.log(2)
         average = intercept + self.reference(self.encoder).mapped.toarray()[0] @ coef
         each = (base + factor * (average - math.log(odds))) / len(columns)
@@ -215,16 +206,22 @@ class Bins(FeatureMap):
         return pd.DataFrame(rows, columns=["feature", "bin", "points"])
 
 
+def _check_scale(name: str, value: Any, *, positive: bool) -> None:
+    least = 0 if positive else -math.inf
+    if isinstance(value, bool) or not (isinstance(value, Real) and least < float(value) < math.inf):
+        raise unusable(name, value, f"Pass a {'positive' if positive else 'finite'} number.")
+
+
 def split_columns(encoder: Encoder, X: Matrix) -> Iterator[Floats | Sparse]:
     """The encoded features of each of the user's columns in turn."""
     sparse, start = X.sparse.tocsc(), 0
     place = np.argsort(np.concatenate([X.dense_at, X.sparse_at]))
     for column in encoder.columns:
-        own = place[start : start + len(column.features)]
-        start += len(own)
+        at = place[start : start + len(column.features)]
+        start += len(at)
         # A column's features are all dense or all sparse.
-        dense = own[0] < len(X.dense_at)
-        yield X.dense[:, own] if dense else sparse[:, own - len(X.dense_at)]
+        dense = at[0] < len(X.dense_at)
+        yield X.dense[:, at] if dense else sparse[:, at - len(X.dense_at)]
 
 
 def as_dense(features: Floats | Sparse) -> Floats:

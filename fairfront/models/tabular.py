@@ -5,13 +5,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse as sp
 
-from fairfront.errors import Note
+from fairfront.data.sample import Block, merge_equal
+from fairfront.errors import InputError, Note
 from fairfront.linalg.matrix import Floats
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, ScoreSums, Solved
 from fairfront.models.features import Inputs
-from fairfront.models.tabular_model import Cells, TableModel
+from fairfront.models.tabular_model import Cells, TableModel, row_keys
 from fairfront.solvers.programs import Quadratic, QuadraticProgram
 from fairfront.solvers.target import Target
+
+MAX_CELLS = 10_000
+# With fewer rows than this for each score, on average, a table mostly memorises its sample.
+_FEW_ROWS = 10
+_THIN = (
+    "The table has {scores:,} scores, from {rows:.1f} rows each on average, "
+    "so it mostly memorises the sample. Use coarser bins."
+)
+_Table = dict[bytes, Floats]  # a row of features, and its weight in each cell of group and label
 
 
 @dataclass(frozen=True)
@@ -27,35 +37,56 @@ class Tabular(Hypothesis):
     def record(self) -> ClassRecord:
         return replace(super().record(), use_group="intercept")
 
-    def feature_map(self, problem: Problem) -> Cells:
-        return Cells.fit(problem.sample)
+    def start(self, problem: Problem) -> "TabularOracle":
+        table = problem.sample.rows.fold(_tabulate, _join)
+        keys = sorted(table)
+        inputs = Inputs(problem.sample.encoder, Cells(np.array([np.frombuffer(k) for k in keys])))
+        return TabularOracle(problem, inputs, np.array([table[k] for k in keys]))
 
-    def oracle(self, problem: Problem, inputs: Inputs) -> "TabularOracle":
-        return TabularOracle(problem, inputs)
+
+def _tabulate(block: Block) -> _Table:
+    """The block's distinct rows, with their weights."""
+    merged = merge_equal(block)
+    _check_size(len(merged.X))
+    table: _Table = {}
+    for key, weights in zip(row_keys(merged.X.toarray()), merged.cells.toarray(), strict=True):
+        table[key] = table.get(key, 0) + weights
+    return table
+
+
+def _join(a: _Table, b: _Table) -> _Table:
+    joined = a | {key: a.get(key, 0) + weights for key, weights in b.items()}
+    _check_size(len(joined))
+    return joined
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_CELLS:
+        raise InputError(
+            f"The features and the group have at least {count:,} distinct rows, and Tabular takes "
+            f"{MAX_CELLS:,}. Bin continuous columns, or drop some."
+        )
 
 
 class TabularOracle(Oracle):
-    """The parameters are the scores times the root of their weight, so the Gram matrix is I."""
+    """Least squares for one score in [0, 1] for each distinct row.
 
-    def __init__(self, problem: Problem, inputs: Inputs) -> None:
-        cells, gaps, solvers = inputs.features, problem.gaps, problem.solvers
-        assert isinstance(cells, Cells)
-        assert cells.weights is not None
-        self.gaps, self._solvers, self._cells = gaps, solvers, cells.weights
-        self._inputs = replace(inputs, features=Cells(cells.rows))
-        self._weight, self._positive = self._cells.sum(axis=1), self._cells[:, 1::2].sum(axis=1)
+    ``cells`` holds each such row's weight in each cell of group and label. The variables are the
+    scores times the root of their weight, so the Gram matrix is the identity.
+    """
+
+    def __init__(self, problem: Problem, inputs: Inputs, cells: Floats) -> None:
+        self.gaps, self._solvers = problem.gaps, problem.solvers
+        self._inputs, self._cells = inputs, cells
+        self._weight, self._positive = cells.sum(axis=1), cells[:, 1::2].sum(axis=1)
         self._root = np.sqrt(self._weight)
-        centre = self._positive / self._root
-        quadratic = Quadratic(
-            sp.eye_array(len(self._cells), format="csc"),
-            np.asarray,
-            centre,
-            float(self._positive.sum() - centre @ centre),
-            gaps.averaging @ self._cells.T / self._root,
-        )
-        self._program = QuadraticProgram(quadratic, gaps, None, solvers)
+        centre, gram = self._positive / self._root, sp.eye_array(len(cells), format="csc")
+        least = float(self._positive.sum() - centre @ centre)
+        means = self.gaps.averaging @ cells.T / self._root
+        quadratic = Quadratic(gram, np.asarray, centre, least, means)
+        self._program = QuadraticProgram(quadratic, self.gaps, None, self._solvers)
         to_scores = sp.diags_array(1 / self._root)
-        limits = np.repeat([1.0, 0.0], len(self._cells))
+        limits = np.repeat([1.0, 0.0], len(cells))
         self._program.set_cuts(sp.vstack([to_scores, -to_scores], format="csr"), limits)
 
     def baseline(self) -> Solved:
@@ -82,11 +113,5 @@ class TabularOracle(Oracle):
     @property
     def notes(self) -> list[Note]:
         per_cell = float(self.gaps.counts.rows.sum() / len(self._cells))
-        thin = Note.warning(
-            "thin_table",
-            "The table has {scores:,} scores, from {rows:.1f} rows each on average, "
-            "so it mostly memorises the sample. Use coarser bins.",
-            scores=len(self._cells),
-            rows=per_cell,
-        )
-        return self._solvers.notes + [thin] * (per_cell < 10)
+        thin = Note.warning("thin_table", _THIN, scores=len(self._cells), rows=per_cell)
+        return [*self._solvers.notes, thin] if per_cell < _FEW_ROWS else list(self._solvers.notes)

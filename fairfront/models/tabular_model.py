@@ -7,58 +7,23 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.encoding import Encoder
-from fairfront.data.sample import Block, Sample, merge_equal
-from fairfront.errors import InputError
 from fairfront.linalg.matrix import Floats, Matrix
 from fairfront.models.features import FeatureMap, Inputs, require
 from fairfront.models.fitted import Model
 
-MAX_CELLS = 10_000
-_Table = dict[bytes, Floats]  # a row of features, and its weight in each cell of group and label
 
-
-def _check_size(count: int) -> None:
-    if count > MAX_CELLS:
-        raise InputError(
-            f"The features and the group have at least {count:,} distinct rows, and Tabular takes "
-            f"{MAX_CELLS:,}. Bin continuous columns, or drop some."
-        )
-
-
-def _tabulate(block: Block) -> _Table:
-    merged = merge_equal(block)
-    _check_size(len(merged.X))
-    table: _Table = {}
-    for key, weights in zip(_keys(merged.X.toarray()), merged.cells.toarray(), strict=True):
-        table[key] = table.get(key, 0) + weights
-    return table
-
-
-def _join(a: _Table, b: _Table) -> _Table:
-    joined = a | {key: a.get(key, 0) + weights for key, weights in b.items()}
-    _check_size(len(joined))
-    return joined
-
-
-def _keys(values: Floats) -> list[bytes]:
+def row_keys(values: Floats) -> list[bytes]:
     """Equal keys for equal rows. Adding 0.0 turns −0.0 into 0.0."""
     return [row.tobytes() for row in np.ascontiguousarray(values + 0.0)]
 
 
 @dataclass(frozen=True, eq=False)
 class Cells(FeatureMap):
-    """Each row's position among the distinct training rows, or −1."""
+    """Maps a row to one column: its position among the distinct training ``rows``, or −1."""
 
     rows: Floats
-    weights: Floats | None = None  # of each, by group and label; not recorded
 
     kind = "cells"
-
-    @classmethod
-    def fit(cls, sample: Sample) -> Self:
-        table = sample.rows.fold(_tabulate, _join)
-        keys = sorted(table)
-        return cls(np.array([np.frombuffer(k) for k in keys]), np.array([table[k] for k in keys]))
 
     @classmethod
     def from_params(cls, encoder: Encoder, cells: list[list[float]]) -> Self:
@@ -71,7 +36,8 @@ class Cells(FeatureMap):
         return {"cells": self.rows.tolist()}
 
     def transform(self, X: Matrix) -> Matrix:
-        return Matrix.of(pd.Index(_keys(self.rows)).get_indexer(_keys(X.toarray()))[:, None] + 0.0)
+        positions = pd.Index(row_keys(self.rows)).get_indexer(row_keys(X.toarray()))
+        return Matrix.of(positions[:, None].astype(float))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
