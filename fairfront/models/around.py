@@ -214,7 +214,7 @@ class Around(Hypothesis):
         rows, widest = sample_rows(sample, 0), np.full(len(names), _WIDEST_LOGIT)
         features = AroundColumns(k, names[k], Winsoriser(-widest, widest))
         if self.calibrate:
-            fit = calibrate(features.given(rows.X), rows.weight, rows.positive)
+            fit = calibrate(features.raw_scores(rows.X), rows.weight, rows.positive)
             features = replace(features, calibration=fit.map)
         else:
             check_range(names[k], profile.low[k], profile.high[k])

@@ -67,13 +67,13 @@ class AroundColumns(FeatureMap):
         way = "higher" if self.calibration.rising else "lower"
         return (Note("calibrated_score", _CALIBRATED, name=self.name, direction=way),)
 
-    def given(self, X: Matrix) -> Floats:
+    def raw_scores(self, X: Matrix) -> Floats:
         """The user's scores as they came."""
         return X.affine(np.eye(1, 1 + X.width, 1 + self.score)[0])
 
     def scores(self, X: Matrix) -> Floats:
         """The user's scores as probabilities, ``s``."""
-        s = self.given(X) if self.calibration is None else self.calibration(self.given(X))
+        s = self.raw_scores(X) if self.calibration is None else self.calibration(self.raw_scores(X))
         if len(s):
             check_range(self.name, s.min(), s.max())
         return s

@@ -263,7 +263,11 @@ class LeastSquaresOracle(Oracle):
         return self._program.judge(target, step) if step else None
 
     def _within_pool(self, target: Target, guess: Optimum | None) -> Optimum:
-        """The optimum within the pool: an exact guess, or else cvxpy's, by row generation."""
+        """The optimum within the pool: an exact guess, or else cvxpy's, by row generation.
+
+        Giving cvxpy the whole pool is several times slower on many dense columns, or on Dask's
+        larger pool.
+        """
         if guess and guess.exact and not self.solvers.chosen:
             return guess
         if not np.isin(self._active_set.binding(), self._cuts).all():

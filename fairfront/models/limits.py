@@ -93,7 +93,10 @@ class _Fold:
         return float(loss_terms(self._problem.loss, scores, held.weight, held.positive).sum())
 
     def _fit(self, radius: float) -> Solved:
-        """Reuse the oracle, and the fit at the next smaller radius, which lies within the ball."""
+        """Reuse the oracle, and start from the fit at the next smaller radius, which is feasible.
+
+        That is several times faster than a new oracle for each radius.
+        """
         if not (smaller := [r for r in self._fits if r < radius]):
             self._oracle = self._start(self._problem, radius)
             return self._oracle.baseline()
@@ -214,8 +217,10 @@ class WithLimits(Hypothesis):
         raise NotImplementedError
 
     def _on_fold(self, inputs: Inputs, linear: bool, fold: Problem, radius: float) -> Oracle:
-        basis = build_basis(fold.sample)
-        limits = replace(self, max_norm=radius).restrictions(fold, inputs, basis, linear=linear)
+        """The oracle for one fold's mapped rows, with a fixed radius in the place of "cv"."""
+        basis, bounds = build_basis(fold.sample), self.bounds_on(inputs)
+        fixed = WithLimits(max_norm=radius, coef_bounds=bounds, constraints=self.constraints)
+        limits = fixed.restrictions(fold, inputs, basis, linear=linear)
         return self.oracle_in(fold, inputs, basis, limits)
 
 
