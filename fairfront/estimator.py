@@ -28,7 +28,7 @@ from fairfront.models.base import Hypothesis, read_hypothesis
 from fairfront.models.fitted import LinearModel
 from fairfront.text import listing
 
-_USUAL_GAMMA = 0.05
+_DEFAULT_GAMMA = 0.05
 _OBVIOUS_LABELS = ([0, 1], [-1, 1])
 _GROUPS = "sensitive_features"
 _ROUTING = (
@@ -40,14 +40,15 @@ _ROUTING = (
 class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """The most accurate model of a class that no member of the class γ-disqualifies.
 
-    The certificate is about the scores, ``predict_proba``, on the training rows. ``predict`` cuts
-    them at ½, and the gap between the groups' decisions can be wider than that between scores.
+    The certificate is about the scores, ``predict_proba``, on the training rows. ``predict``
+    thresholds them at ½, and the gap in decisions can be wider than the gap in scores.
 
     Parameters
     ----------
-    gamma : float
-        The exchange rate, from 0 to infinity. Smaller demands more fairness. If it is so large
-        that the most accurate model stands, ``fit`` warns and gives the γ at which it matters.
+    gamma : float, optional
+        The exchange rate, from 0 to infinity: 0.05 by default, unless a limit is set. Smaller
+        demands more fairness. If it is so large that the most accurate model stands, ``fit`` warns
+        and gives the γ at which it matters.
     max_gap, max_loss_increase : float, optional
         One of these may choose the model instead of ``gamma``, as in :meth:`Frontier.select`.
     hypothesis : str or hypothesis class
@@ -78,13 +79,9 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     __metadata_request__predict_proba: ClassVar = {_GROUPS: True}
     __metadata_request__score: ClassVar = {_GROUPS: True}
 
-    # For a pickle from before there were these.
-    max_gap: float | None = None
-    max_loss_increase: float | None = None
-
     def __init__(
         self,
-        gamma: float = _USUAL_GAMMA,
+        gamma: float | None = None,
         *,
         max_gap: float | None = None,
         max_loss_increase: float | None = None,
@@ -155,7 +152,8 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if limit:
             solution = trace_frontier(X, sensitive_features, y, **options).select(**limit)
         else:
-            solution = solve_gamma_fair(X, sensitive_features, y, self.gamma, **options)
+            gamma = _DEFAULT_GAMMA if self.gamma is None else self.gamma
+            solution = solve_gamma_fair(X, sensitive_features, y, gamma, **options)
             _warn_if_idle(solution)
         warn_of_columns(solution.notes)
         self.solution_, self.classes_, self._positive = solution, classes, positive
@@ -163,9 +161,9 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _limit(self) -> dict[str, Any]:
         """The one limit that replaces γ, if there is one."""
-        given = {"max_gap": self.max_gap, "max_loss_increase": self.max_loss_increase}
-        limit = {name: value for name, value in given.items() if value is not None}
-        if len(limit) + (self.gamma not in (None, _USUAL_GAMMA)) > 1:
+        limits = {"max_gap": self.max_gap, "max_loss_increase": self.max_loss_increase}
+        limit = {name: value for name, value in limits.items() if value is not None}
+        if len(limit) + (self.gamma is not None) > 1:
             raise InputError("Set only one of gamma, max_gap and max_loss_increase.")
         return {n: read_number(n, v, "Pass a number of 0 or more.") for n, v in limit.items()}
 
@@ -218,7 +216,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return model
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
-        """Tables keep their text and missing values, which scikit-learn's check would refuse."""
+        """Check ``X`` as scikit-learn does, but let tables keep their text and missing values."""
         with failing("X cannot be used", ValueError):
             if hasattr(X, "columns"):
                 if isinstance(X, pd.DataFrame) and len({isinstance(n, str) for n in X.columns}) > 1:
@@ -243,13 +241,13 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             state["scaling"] = _storable(self.scaling, "scaling")
             if isinstance(self.hypothesis, Hypothesis):
                 params = self.hypothesis.get_params().items()
-                kept = {name: _storable(value, name) for name, value in params if callable(value)}
-                state["hypothesis"] = copy(self.hypothesis).set_params(**kept)
+                functions = {name: _storable(f, name) for name, f in params if callable(f)}
+                state["hypothesis"] = copy(self.hypothesis).set_params(**functions)
         return state
 
 
 def _warn_if_idle(solution: Solution) -> None:
-    """An infinite γ asks for the most accurate model, and a balanced one needs no change."""
+    """Warn if γ left the most accurate model in place, unless γ is infinite or it is balanced."""
     matters = solution.frontier.effective_unfairness
     if solution.model is solution.baseline.model and solution.gamma < np.inf and matters > 0:
         warnings.warn(
@@ -286,7 +284,7 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
 
 
 def _positive(classes: Any, pos_label: Any) -> int:
-    """The position of the positive label."""
+    """The position of the positive label among the two classes."""
     labels = [python_scalar(value) for value in classes]
     if pos_label is None:
         if labels not in _OBVIOUS_LABELS:
@@ -351,7 +349,7 @@ def imbalance_scorer(*, notion: str = "equal_opportunity", pos_label: Any = None
 
 @dataclass(frozen=True)
 class _ImbalanceScorer:
-    """``make_scorer`` cannot hand the groups on to a model that needs them to predict."""
+    """A scorer that hands the groups on to a model that needs them, as ``make_scorer`` cannot."""
 
     _notion: str
     _pos_label: Any
@@ -376,7 +374,7 @@ class _ImbalanceScorer:
         positive = _positive(labels, self._pos_label)
         wanted = get_routing_for_object(estimator).consumes("predict_proba", [_GROUPS])
         scores = estimator.predict_proba(X, **dict.fromkeys(wanted, sensitive_features))
-        found = evaluate(
+        evaluation = evaluate(
             scores[:, positive],
             sensitive_features,
             y,
@@ -384,7 +382,7 @@ class _ImbalanceScorer:
             sample_weight=sample_weight,
             pos_label=labels[positive],
         )
-        return -abs(found.imbalance)
+        return -abs(evaluation.imbalance)
 
     def get_metadata_routing(self) -> Any:
         request = MetadataRequest(owner="imbalance_scorer")

@@ -273,11 +273,16 @@ def test_a_gamma_that_does_nothing_is_named_with_one_that_does():
     assert fitted(1.1 * named).solution_.loss == pytest.approx(idle.loss)
 
 
+@pytest.mark.filterwarnings("ignore:gamma=0.05")
+def test_gamma_is_five_hundredths_by_default():
+    assert fitted().solution_.gamma == 0.05
+
+
 def test_a_limit_chooses_instead_of_gamma():
     assert 0.01 < gap(fitted(max_gap=0.02).predict_proba(X)[:, 1]) <= 0.02
     losses = [log_loss(y, c.predict_proba(X)) for c in (fitted(max_loss_increase=0.005), fitted(1))]
     assert 0.003 < losses[0] - losses[1] <= 0.005
-    for options in ({"gamma": 0.01}, {"max_loss_increase": 1}):
+    for options in ({"gamma": 0.01}, {"gamma": 0.05}, {"max_loss_increase": 1}):
         with pytest.raises(ff.InputError, match=r"gamma.*max_gap.*max_loss_increase"):
             fitted(max_gap=0.02, **options)
 
