@@ -15,20 +15,8 @@ from fairfront.frontier.result import Frontier, Solution
 from fairfront.models.features import UnknownKind, require
 from fairfront.models.fitted import Fitted
 from fairfront.policy.result import Policy
-from fairfront.storage import format1, schema
+from fairfront.storage import format1, records, schema
 from fairfront.storage.atomic import StrPath, checked_path, replacing
-from fairfront.storage.records import (
-    read_frontier,
-    read_inputs,
-    read_model,
-    read_policy,
-    read_solution,
-    write_frontier,
-    write_model,
-    write_policy,
-    write_reading,
-    write_solution,
-)
 
 _FORMAT, _VERSION = "fairfront", 2
 _REMEDY = "Restore it from a copy, or save the result again."
@@ -67,14 +55,16 @@ def save_with_readings(
     version = f"fairfront {metadata.version('fairfront')}"
     header = {"format": _FORMAT, "version": _VERSION, "written_by": version, "sha256": ""}
     try:
-        content = _write(result)
+        content = records.write_content(result)
         # A solution's models, and so its inputs, are in its frontier.
         for column in content.get("frontier", content)["inputs"]["encoding"]["columns"]:
             if column["name"] in readings:
-                column["reading"] = write_reading(readings[column["name"]])
+                column["reading"] = records.write_reading(readings[column["name"]])
         document = schema.File.model_validate(header | {"content": content}).model_dump()
     except ValidationError as error:
-        raise InputError(f"Cannot save this result: {_first(error)}. Fit it again.") from error
+        raise InputError(
+            f"Cannot save this result: {_first_problem(error)}. Fit it again."
+        ) from error
     document["sha256"] = _digest(document["content"])
     text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
     with replacing(checked_path(path)) as temporary:
@@ -105,15 +95,18 @@ def load(path: StrPath) -> Any:
         saved = schema.File.model_validate(_upgraded(document))
         same = saved.sha256 == _digest(document["content"])
         require(same, "its content does not match its checksum, so it has been changed")
-        return _read(saved.content)
+        return records.read_content(saved.content)
     except UnknownKind as error:
         raise InputError(f"Cannot load {path}: {error}") from error
     except (ValueError, RecursionError) as error:
-        problem = _first(error) if isinstance(error, ValidationError) else str(error).rstrip(".")
+        problem = (
+            _first_problem(error) if isinstance(error, ValidationError) else str(error).rstrip(".")
+        )
         raise InputError(f"{path} is damaged: {problem}. {_REMEDY}") from error
 
 
 def _upgraded(document: Any) -> Any:
+    """The document, with the content of format 1 restated in the present format."""
     if document.get("version") != 1:
         return document
     try:
@@ -122,33 +115,8 @@ def _upgraded(document: Any) -> Any:
         raise ValueError(f"at content, a field is missing or misshapen ({error})") from error
 
 
-def _write(result: object) -> dict[str, Any]:
-    if isinstance(result, Solution):
-        return write_solution(result)
-    if isinstance(result, Frontier):
-        return write_frontier(result)
-    if isinstance(result, Policy):
-        return write_policy(result)
-    if isinstance(result, Fitted):
-        return write_model(result)
-    raise InputError(
-        f"Cannot save this {type(result).__name__}. Call save(result, path) with a Solution, a "
-        "Frontier, a Policy or a model, such as an audit's alternative or a classifier's solution_."
-    )
-
-
-def _read(saved: Any) -> Any:
-    if isinstance(saved, schema.SavedPolicy):
-        return read_policy(saved)
-    if isinstance(saved, schema.SavedSolution):
-        return read_solution(saved)
-    if isinstance(saved, schema.SavedFrontier):
-        return read_frontier(saved)
-    return read_model(read_inputs(saved.inputs), saved.model)
-
-
 def _digest(content: object) -> str:
-    """Of the values and not the bytes, so that indentation and line endings may change."""
+    """A checksum of the values and not the bytes, so that the layout may change."""
     # Other JSON tools write 1.0 as 1.
     values = json.loads(json.dumps(content), parse_float=_plainest)
     canonical = json.dumps(values, sort_keys=True, separators=(",", ":"))
@@ -179,6 +147,7 @@ def _parse(path: StrPath) -> Any:
 
 
 def _check_header(document: Any, path: StrPath) -> None:
+    """Refuse other JSON, and newer formats, before the schema can call them damaged."""
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise InputError(f"{path} is JSON, but not a fairfront file. Pass a file that save wrote.")
     version = document.get("version")
@@ -189,9 +158,11 @@ def _check_header(document: Any, path: StrPath) -> None:
         )
 
 
-def _first(error: ValidationError) -> str:
+def _first_problem(error: ValidationError) -> str:
+    """Say where the first of pydantic's complaints lies in the file, and what it is."""
     first = error.errors()[0]
     problem = first["msg"].removeprefix("Value error, ")
     # A model or a feature map checks its own parameters, and does not know its place in the file.
-    place = "content…params." * (error.title != "File") + ".".join(map(str, first["loc"]))
+    prefix = "" if error.title == "File" else "content…params."
+    place = prefix + ".".join(map(str, first["loc"]))
     return f"at {place or 'the top'}, {problem[0].lower()}{problem[1:]}"

@@ -18,7 +18,7 @@ _AROUND_OPTIONS = re.compile(rf"(?<![\w'])({'|'.join(_OPTIONS)})(?=[ .])")
 
 
 def upgrade(content: Json) -> Json:
-    """The result is not checked. Misshapen content may raise any lookup or type error."""
+    """Restate content in format 2, unchecked. Misshapen content raises a lookup or type error."""
     new = dict(content)
     if content["kind"] == "solution":
         new["frontier"] = upgrade(content["frontier"])
@@ -68,6 +68,6 @@ def _hypothesis(name: str, max_norm: float | None, **facts: Any) -> Json:
         use = {None: "group-blind", "intercept": "an intercept per group"}
         parts = [use.get(facts["use_group"], "coefficients per group")]
         parts += [f"max_norm {max_norm:g}"] if max_norm else []
-        parts += ["constrained"] * facts["constrained"]
-        title = f"{'unbounded ' * (not facts['bounded'])}{name} ({', '.join(parts)})"
+        parts += ["constrained"] if facts["constrained"] else []
+        title = f"{'' if facts['bounded'] else 'unbounded '}{name} ({', '.join(parts)})"
     return {"kind": name, "params": params, "title": title, **facts}

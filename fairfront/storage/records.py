@@ -1,4 +1,8 @@
-"""Models, frontiers, solutions and policies, to and from their records."""
+"""Results to and from the records of ``schema.py``.
+
+Each writer gives plain values under the file's names, and the reader beside it undoes that. The
+names are spelt out both ways so that renaming a field of the library cannot change the format.
+"""
 
 import math
 from collections.abc import Iterable
@@ -33,13 +37,14 @@ from fairfront.storage import schema
 
 Json = dict[str, Any]
 
+# The stored names of a policy's pair of bounds on the validation rows.
 _BOUNDS = ("least_ratio", "widest_gap")
 
 
-def storable(value: Any, role: str) -> Any:
-    """A group or a label, if JSON can give it back with its type."""
+def _storable(value: Any, role: str) -> Any:
+    """Check that JSON can give a group or a label back with its type."""
     if isinstance(value, tuple):
-        return tuple(storable(item, role) for item in value)
+        return tuple(_storable(item, role) for item in value)
     value = python_scalar(value)
     if type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value)):
         return value
@@ -50,26 +55,49 @@ def storable(value: Any, role: str) -> Any:
     )
 
 
-def write_model(model: Fitted) -> dict[str, Any]:
-    return {"kind": "model", "inputs": write_inputs(model.inputs), "model": model.record()}
+def write_content(result: object) -> Json:
+    """The ``content`` of a result's file, not yet checked against the schema."""
+    if isinstance(result, Solution):
+        return _write_solution(result)
+    if isinstance(result, Frontier):
+        return _write_frontier(result)
+    if isinstance(result, Policy):
+        return _write_policy(result)
+    if isinstance(result, Fitted):
+        return {"kind": "model", "inputs": _write_inputs(result.inputs), "model": result.record()}
+    raise InputError(
+        f"Cannot save this {type(result).__name__}. Call save(result, path) with a Solution, a "
+        "Frontier, a Policy or a model, such as an audit's alternative or a classifier's solution_."
+    )
 
 
-def read_model(inputs: Inputs, saved: schema.Part) -> Any:
+def read_content(saved: Any) -> Any:
+    """The result that a file's checked ``content`` describes."""
+    if isinstance(saved, schema.SavedSolution):
+        return _read_solution(saved)
+    if isinstance(saved, schema.SavedFrontier):
+        return _read_frontier(saved)
+    if isinstance(saved, schema.SavedPolicy):
+        return _read_policy(saved)
+    return _read_model(_read_inputs(saved.inputs), saved.model)
+
+
+def _read_model(inputs: Inputs, saved: schema.Part) -> Any:
     return restore(Fitted, inputs, saved.kind, saved.params)
 
 
-def write_inputs(inputs: Inputs) -> dict[str, Any]:
+def _write_inputs(inputs: Inputs) -> Json:
     encoder = inputs.encoder
     encoding = {
         "columns": [_write_column(column) for column in encoder.columns],
         "match_by": "name" if encoder.named else "position",
-        "groups": [storable(group, "group") for group in encoder.groups],
+        "groups": [_storable(group, "group") for group in encoder.groups],
         "use_group": encoder.use_group,
     }
     return {"encoding": encoding, "features": inputs.features.record()}
 
 
-def read_inputs(saved: schema.Inputs) -> Inputs:
+def _read_inputs(saved: schema.Inputs) -> Inputs:
     encoding, features = saved.encoding, saved.features
     columns, named = tuple(map(_read_column, encoding.columns)), encoding.match_by == "name"
     encoder = Encoder(columns, named, tuple(encoding.groups), encoding.use_group)
@@ -80,55 +108,48 @@ def write_reading(reading: Reading) -> Json:
     return asdict(reading) | {"missing_codes": list(reading.missing_codes)}
 
 
-def _write_column(column: Column) -> dict[str, Any]:
+def _write_column(column: Column) -> Json:
     shared = {"name": column.name, "reading": write_reading(column.reading)}
     if column.levels is None:
-        own = {"fill": column.average[0], "missing_indicator": column.flags_missing}
-        return {"type": "number", **shared, **own, "range": column.span and list(column.span)}
+        missing = {"fill": column.average[0], "missing_indicator": column.flags_missing}
+        return {"type": "number", **shared, **missing, "range": column.span and list(column.span)}
     levels, unseen = list(column.levels), list(column.average)
     return {"type": "category", **shared, "levels": levels, "unseen": unseen}
 
 
 def _read_column(saved: schema.NumberColumn | schema.CategoryColumn) -> Column:
-    how = saved.reading
-    reading = Reading(tuple(how.missing_codes), how.unit, how.decimal, how.words_are_missing)
+    read = saved.reading
+    reading = Reading(tuple(read.missing_codes), read.unit, read.decimal, read.words_are_missing)
     if isinstance(saved, schema.NumberColumn):
         span = (saved.range[0], saved.range[1]) if saved.range else None
         return Column(saved.name, (saved.fill,), None, saved.missing_indicator, reading, span)
     return Column(saved.name, tuple(saved.unseen), tuple(saved.levels), reading=reading)
 
 
-def write_solution(solution: Solution) -> Json:
-    own = solution
+def _write_solution(solution: Solution) -> Json:
     return {
         "kind": "solution",
         "gamma": solution.gamma,
-        "gain": own.setting.gain,
-        "scaling": _scaling_kind(own.setting),
+        "gain": solution.setting.gain,
+        "scaling": _scaling_kind(solution.setting),
         "certificate": asdict(solution.certificate),
-        "notes": write_notes(solution.notes),
-        "chosen_point": int(own.index),
-        "limit": own.limit,
-        "frontier": write_frontier(solution.frontier),
+        "notes": _write_notes(solution.notes),
+        "chosen_point": int(solution.index),
+        "limit": solution.limit,
+        "frontier": _write_frontier(solution.frontier),
     }
 
 
-def read_solution(saved: schema.SavedSolution) -> Solution:
-    frontier = read_frontier(saved.frontier)
-    traced = frontier.setting
-    scaling = _read_scaling(saved.scaling, traced.loss, traced.gaps)
-    return Solution(
-        frontier,
-        saved.gamma,
-        Certificate(**vars(saved.certificate)),
-        read_notes(saved.notes),
-        saved.chosen_point,
-        replace(traced, gain=saved.gain, scaling=scaling),
-        {str(name): value for name, value in saved.limit.items()},
-    )
+def _read_solution(saved: schema.SavedSolution) -> Solution:
+    frontier = _read_frontier(saved.frontier)
+    scaling = _read_scaling(saved.scaling, frontier.setting.loss, frontier.setting.gaps)
+    setting = replace(frontier.setting, gain=saved.gain, scaling=scaling)
+    certificate, notes = Certificate(**vars(saved.certificate)), _read_notes(saved.notes)
+    limit = {str(name): value for name, value in saved.limit.items()}
+    return Solution(frontier, saved.gamma, certificate, notes, saved.chosen_point, setting, limit)
 
 
-def write_frontier(frontier: Frontier) -> Json:
+def _write_frontier(frontier: Frontier) -> Json:
     curve, setting = frontier.curve, frontier.setting
     return {
         "kind": "frontier",
@@ -142,9 +163,9 @@ def write_frontier(frontier: Frontier) -> Json:
             "tol": setting.tol,
         },
         "effective_unfairness": frontier.effective_unfairness,
-        "notes": write_notes(frontier.notes),
-        "population": write_population(setting.gaps),
-        "inputs": write_inputs(frontier.baseline.model.inputs),
+        "notes": _write_notes(frontier.notes),
+        "population": _write_population(setting.gaps),
+        "inputs": _write_inputs(frontier.baseline.model.inputs),
         "points": list(map(_write_point, frontier.points, curve.multiplier)),
         "proof": {
             "points_are_global": curve.optima_are_global,
@@ -156,9 +177,9 @@ def write_frontier(frontier: Frontier) -> Json:
     }
 
 
-def read_frontier(saved: schema.SavedFrontier) -> Frontier:
-    inputs, proof = read_inputs(saved.inputs), saved.proof
-    notes = read_notes(saved.notes)
+def _read_frontier(saved: schema.SavedFrontier) -> Frontier:
+    inputs, proof = _read_inputs(saved.inputs), saved.proof
+    notes = _read_notes(saved.notes)
     curve = Curve(
         np.array([point.unscaled_loss for point in saved.points]),
         np.array([point.imbalance for point in saved.points]),
@@ -169,22 +190,14 @@ def read_frontier(saved: schema.SavedFrontier) -> Frontier:
         proof.least_imbalance_found,
         proof.covers_class,
     )
-    return Frontier(
-        tuple(_read_point(point, inputs) for point in saved.points),
-        saved.effective_unfairness,
-        notes,
-        _read_setting(saved.settings, saved.population),
-        curve,
-        *_figures_in_notes(notes),
-    )
-
-
-def _figures_in_notes(notes: Iterable[Note]) -> tuple[Point | None, float | None]:
-    """The file format keeps the figures of ``Around``'s score, and a chosen radius, in notes."""
+    points = tuple(_read_point(point, inputs) for point in saved.points)
+    setting = _read_setting(saved.settings, saved.population)
+    # The format keeps the figures of Around's score, and a chosen radius, only in notes.
     fields = {note.code: note.fields for note in notes}
     score = fields.get("own_score")
     own_score = Point(score["loss"], score["gap"]) if score else None
-    return own_score, fields.get("max_norm_cv", {}).get("radius")
+    radius = fields.get("max_norm_cv", {}).get("radius")
+    return Frontier(points, saved.effective_unfairness, notes, setting, curve, own_score, radius)
 
 
 def _write_point(point: FrontierPoint, unscaled_multiplier: float) -> Json:
@@ -206,7 +219,7 @@ def _read_point(saved: schema.Point, inputs: Inputs) -> FrontierPoint:
         saved.loss,
         saved.imbalance,
         saved.multiplier,
-        read_model(inputs, saved.model),
+        _read_model(inputs, saved.model),
         {name: _read_price(price) for name, price in saved.shadow_prices.items()},
         ScoreSums(saved.unscaled_loss, np.array(saved.cell_score_sums), saved.mean_square_score),
     )
@@ -222,28 +235,28 @@ def _read_price(saved: float | schema.PriceArray) -> float | Floats:
     return np.reshape(saved.values, saved.shape) if isinstance(saved, schema.PriceArray) else saved
 
 
-def write_notes(notes: Iterable[Note]) -> list[Json]:
+def _write_notes(notes: Iterable[Note]) -> list[Json]:
     def part(p: str | Option) -> str | Json:
         return p if isinstance(p, str) else asdict(p) | {"python_only": isinstance(p, Hint)}
 
-    kept = [vars(note) | {"parts": [*map(part, note.parts)]} for note in notes]
-    return list(to_jsonable_python(kept, inf_nan_mode="strings", fallback=str))
+    records = [vars(note) | {"parts": [*map(part, note.parts)]} for note in notes]
+    return list(to_jsonable_python(records, inf_nan_mode="strings", fallback=str))
 
 
-def read_notes(saved: list[schema.Note]) -> tuple[Note, ...]:
+def _read_notes(saved: list[schema.Note]) -> tuple[Note, ...]:
     def part(p: str | schema.Option) -> str | Option:
         return p if isinstance(p, str) else (Hint if p.python_only else Option)(p.name, p.value)
 
     return tuple(Note.make(n.code, n.level, (*map(part, n.parts),), n.fields) for n in saved)
 
 
-def write_population(gaps: Gaps) -> schema.Population:
+def _write_population(gaps: Gaps) -> schema.Population:
     counts = gaps.counts
     return schema.Population(
         rows=int(counts.n_rows),
-        groups=[storable(group, "group") for group in counts.groups],
-        negative_label=storable(counts.labels[0], "label"),
-        positive_label=storable(counts.labels[1], "label"),
+        groups=[_storable(group, "group") for group in counts.groups],
+        negative_label=_storable(counts.labels[0], "label"),
+        positive_label=_storable(counts.labels[1], "label"),
         cell_shares=counts.share.tolist(),
         cell_rows=counts.rows.tolist(),
         group_columns=list(counts.titles.groups),
@@ -252,7 +265,7 @@ def write_population(gaps: Gaps) -> schema.Population:
     )
 
 
-def read_population(people: schema.Population, notion: str) -> Gaps:
+def _read_population(people: schema.Population, notion: str) -> Gaps:
     counts = GroupCounts(
         tuple(people.groups),
         (people.negative_label, people.positive_label),
@@ -265,7 +278,7 @@ def read_population(people: schema.Population, notion: str) -> Gaps:
 
 
 def _read_setting(saved: schema.Settings, people: schema.Population) -> Setting:
-    gaps = read_population(people, saved.notion)
+    gaps = _read_population(people, saved.notion)
     loss = LOSSES[saved.loss](saved.loss_scale)
     scaling = _read_scaling(saved.scaling, loss, gaps)
     hypothesis = ClassRecord(**vars(saved.hypothesis))
@@ -277,57 +290,60 @@ def _scaling_kind(setting: Setting) -> schema.ScalingKind:
 
 
 def _read_scaling(kind: schema.ScalingKind, loss: Loss, gaps: Gaps) -> Scaling:
+    """A file holds no function, so a user's scaling comes back as one that refuses to run."""
     return UserScaling(None, loss.scale) if kind == "custom" else unscaled_scaling(loss, gaps.eta)
 
 
-def write_policy(policy: Policy) -> dict[str, Any]:
-    kept = policy.search
+def _write_policy(policy: Policy) -> Json:
+    search = policy.search
     return {
         "kind": "policy",
         "settings": {
-            "hypothesis": asdict(kept.question.hypothesis),
-            "notion": kept.path.gaps.notion,
-            **kept.question.options,
+            "hypothesis": asdict(search.question.hypothesis),
+            "notion": search.path.gaps.notion,
+            **search.question.options,
         },
         "upper_bound": policy.upper_bound,
         "shadow_prices": policy.shadow_prices,
-        "notes": write_notes(policy.notes),
-        "rows": int(kept.n_rows),
-        "total_weight": kept.total_weight,
-        "figures_from": kept.source,
-        "chosen_rule": kept.chosen,
-        "multipliers": kept.multipliers.tolist(),
-        "path": _write_path(kept.path),
-        "validation": kept.validation and _write_path(kept.validation),
-        "validation_bounds": kept.assured and dict(zip(_BOUNDS, kept.assured, strict=True)),
-        "inputs": write_inputs(kept.rule.inputs),
-        "rule": kept.rule.record(),
+        "notes": _write_notes(policy.notes),
+        "rows": int(search.n_rows),
+        "total_weight": search.total_weight,
+        "figures_from": search.source,
+        "chosen_rule": search.chosen,
+        "multipliers": search.multipliers.tolist(),
+        "path": _write_path(search.path),
+        "validation": search.validation and _write_path(search.validation),
+        "validation_bounds": search.assured and dict(zip(_BOUNDS, search.assured, strict=True)),
+        "inputs": _write_inputs(search.rule.inputs),
+        "rule": search.rule.record(),
     }
 
 
-def read_policy(saved: schema.SavedPolicy) -> Policy:
-    asked, bounds = saved.settings, saved.validation_bounds
-    terms = Terms.read(asked.payoffs, asked.cost, asked.approval_rate, asked.budget)
-    targets = asked.min_ratio, asked.max_gap, asked.gamma, asked.confidence
-    kept = PolicySearch(
-        restore(DecisionModel, read_inputs(saved.inputs), saved.rule.kind, saved.rule.params),
-        Question(ClassRecord(**vars(asked.hypothesis)), terms, *targets),
+def _read_policy(saved: schema.SavedPolicy) -> Policy:
+    settings, bounds = saved.settings, saved.validation_bounds
+    terms = Terms.read(settings.payoffs, settings.cost, settings.approval_rate, settings.budget)
+    targets = settings.min_ratio, settings.max_gap, settings.gamma, settings.confidence
+    search = PolicySearch(
+        restore(DecisionModel, _read_inputs(saved.inputs), saved.rule.kind, saved.rule.params),
+        Question(ClassRecord(**vars(settings.hypothesis)), terms, *targets),
         saved.rows,
         saved.total_weight,
         saved.figures_from,
-        _read_path(saved.path, asked.notion),
+        _read_path(saved.path, settings.notion),
         np.array(saved.multipliers),
         saved.chosen_rule,
-        _read_path(saved.validation, asked.notion) if saved.validation else None,
+        _read_path(saved.validation, settings.notion) if saved.validation else None,
         (bounds.least_ratio, bounds.widest_gap) if bounds else None,
     )
-    return make_policy(kept, saved.upper_bound, dict(saved.shadow_prices), read_notes(saved.notes))
+    return make_policy(
+        search, saved.upper_bound, dict(saved.shadow_prices), _read_notes(saved.notes)
+    )
 
 
-def _write_path(path: PathFigures) -> dict[str, Any]:
+def _write_path(path: PathFigures) -> Json:
     value, realised, spending = path.ledger.T.tolist()
     return {
-        "population": write_population(path.gaps),
+        "population": _write_population(path.gaps),
         "approved": path.approved.tolist(),
         "swapped_in": path.gained.tolist(),
         "value": value,
@@ -337,6 +353,6 @@ def _write_path(path: PathFigures) -> dict[str, Any]:
 
 
 def _read_path(saved: schema.PolicyPath, notion: str) -> PathFigures:
-    gaps = read_population(saved.population, notion)
+    gaps = _read_population(saved.population, notion)
     ledger = np.column_stack([saved.value, saved.realised_value, saved.spending])
     return PathFigures(gaps, np.array(saved.approved), np.array(saved.swapped_in), ledger)

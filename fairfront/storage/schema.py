@@ -2,21 +2,17 @@
 
 Files in this format must load in every later release. Change nothing here that would refuse one
 or alter its meaning, and add no field: add a version, and an upgrade from this one.
+
+A record checks that its fields fit together in ``model_post_init``, so that pydantic reports a
+failure with its place in the file.
 """
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
-from fairfront.models.features import STRICT, require
+from fairfront.models.features import Record, require
 
 _SPELLED = {"Infinity": math.inf, "-Infinity": -math.inf}
 
@@ -35,7 +31,7 @@ def _not_nan(value: float) -> float:
 
 
 def _typed(value: Any) -> Any:
-    """JSON's own types keep groups and labels apart; an array is a tuple."""
+    """Check a group or a label. It keeps its JSON type, and an array becomes a tuple."""
     if isinstance(value, list | tuple):
         return tuple(_typed(item) for item in value)
     known = type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
@@ -54,19 +50,16 @@ Extended = Annotated[
 Value = Annotated[Any, AfterValidator(_typed)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
+Limit = Annotated[Extended, Field(ge=0)]
 Gain = Literal["directed", "absolute"]
 Notion = Literal["equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"]
 ScalingKind = Literal["standard", "custom"]
 
 
-class Record(BaseModel):
-    model_config = STRICT
-
-
 class Reading(Record):
     """The defaults are for format 1, which did not record how a column was read."""
 
-    missing_codes: list[str] = []
+    missing_codes: list[str] = Field(default_factory=list)
     unit: str | None = None
     decimal: Literal[".", ","] | None = None
     words_are_missing: bool = False
@@ -88,12 +81,10 @@ class CategoryColumn(Record):
     unseen: list[float]
     reading: Reading = Reading()
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         require(len(set(self.levels)) == len(self.levels), "a level is repeated")
         width = 1 if len(self.levels) == 2 else len(self.levels)
         require(len(self.unseen) == width, f"unseen must hold {width} number(s)")
-        return self
 
 
 class Encoding(Record):
@@ -102,10 +93,8 @@ class Encoding(Record):
     groups: list[Value]
     use_group: Literal["intercept", "interactions"] | None
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         require(len(set(self.groups)) == len(self.groups), "a group is repeated")
-        return self
 
 
 class Part(Record):
@@ -168,7 +157,7 @@ class Population(Record):
     cell_shares: list[NotNegative]
     cell_rows: list[NotNegative]
     gap_sign: Literal[1, -1]
-    group_columns: list[str] = []
+    group_columns: list[str] = Field(default_factory=list)
     outcome_column: str | None = None
 
     def check_cells(self, *others: list[float]) -> None:
@@ -180,10 +169,8 @@ class PriceArray(Record):
     shape: list[Annotated[int, Field(ge=0)]]
     values: list[float]
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         require(math.prod(self.shape) == len(self.values), "values do not fill the shape")
-        return self
 
 
 class Point(Record):
@@ -223,10 +210,8 @@ class SavedFrontier(Record):
     points: Annotated[list[Point], Field(min_length=1)]
     proof: Proof
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         self.population.check_cells(*(point.cell_score_sums for point in self.points))
-        return self
 
 
 class Certificate(Record):
@@ -238,21 +223,17 @@ class Certificate(Record):
 
 class SavedSolution(Record):
     kind: Literal["solution"]
-    gamma: Annotated[Extended, Field(ge=0)]
+    gamma: Limit
     gain: Gain
     scaling: ScalingKind
     certificate: Certificate
     notes: list[Note]
     chosen_point: Annotated[int, Field(ge=0)]
-    limit: dict[Literal["max_gap", "max_loss_increase"], Annotated[Extended, Field(ge=0)]] = Field(
-        max_length=1
-    )
+    limit: dict[Literal["max_gap", "max_loss_increase"], Limit] = Field(max_length=1)
     frontier: SavedFrontier
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         require(self.chosen_point < len(self.frontier.points), "chosen_point is past the last")
-        return self
 
 
 class PolicySettings(Record):
@@ -260,7 +241,7 @@ class PolicySettings(Record):
     notion: Notion
     min_ratio: Annotated[float, Field(gt=0, le=1)] | None
     max_gap: NotNegative | None
-    gamma: Annotated[Extended, Field(ge=0)] | None
+    gamma: Limit | None
     confidence: Positive | None
     payoffs: list[float | str]
     cost: float | str | None
@@ -278,12 +259,12 @@ class PolicyPath(Record):
     realised_value: list[float]
     spending: list[float]
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         self.population.check_cells(*self.approved, *self.swapped_in)
         by_rule = (self.approved, self.swapped_in, self.value, self.realised_value, self.spending)
-        require(len({len(own) for own in by_rule}) == 1, "the lists over rules differ in length")
-        return self
+        require(
+            len({len(values) for values in by_rule}) == 1, "the lists over rules differ in length"
+        )
 
 
 class ValidationBounds(Record):
@@ -310,15 +291,13 @@ class SavedPolicy(Record):
     inputs: Inputs
     rule: Part
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def model_post_init(self, _: Any) -> None:
         counts = {len(path.value) for path in (self.path, self.validation) if path}
         require(counts == {len(self.multipliers)}, "the lists over rules differ in length")
         require(self.chosen_rule < len(self.multipliers), "chosen_rule is past the last")
         asked = self.settings
         targets = [asked.min_ratio, asked.max_gap, asked.gamma]
         require(targets.count(None) == 2, "a policy has one target")
-        return self
 
 
 class File(Record):
