@@ -1,4 +1,8 @@
-"""Errors and notes. Both are data, so that each interface can name an option in its own way."""
+"""Errors and notes. Both are data, so that each interface can name an option in its own way.
+
+A message is made from a template and fields, and keeps its :class:`Option` parts apart from its
+text. Python then says ``max_gap=0.01`` where the command line says ``--max-gap 0.01``.
+"""
 
 import math
 import string
@@ -12,7 +16,7 @@ from typing import Any, Literal, Self, TypeAlias
 from fairfront.text import counted, listing, printable
 
 Level: TypeAlias = Literal["information", "warning"]
-_WARNING = "Warning: "
+_PREFIXES = {"information": "", "warning": "Warning: "}
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Hint(Option):
     """Advice that only a Python programmer can follow. Other wordings leave it out."""
 
 
+# How one interface names an option. ``str`` is Python's own wording.
 Wording: TypeAlias = Callable[[Option], str]
 Parts: TypeAlias = tuple[str | Option, ...]
 
@@ -69,6 +74,7 @@ class Message(str):
 
     @classmethod
     def of(cls, parts: Parts, fields: dict[str, Any], prefix: str = "") -> Self:
+        """Make a message from parts that are already filled in. Only its text gets the prefix."""
         message = str.__new__(cls, prefix + "".join(map(str, parts)))
         message.parts, message.fields = parts, fields
         return message
@@ -117,8 +123,9 @@ class Note(Message):
 
     @classmethod
     def make(cls, code: str, level: Level, parts: Parts, fields: dict[str, Any]) -> Self:
+        """Make a note from parts that are already filled in, as when a file is loaded."""
         data = {name: _datum(v) for name, v in fields.items() if not isinstance(v, Option)}
-        note = cls.of(parts, data, _WARNING * (level == "warning"))
+        note = cls.of(parts, data, _PREFIXES[level])
         note.code, note.level = code, level
         return note
 
@@ -129,11 +136,12 @@ class Note(Message):
         return self.make(self.code, self.level, parts, self.fields | {"about": about})
 
     def text(self, wording: Wording) -> str:
-        return _WARNING * (self.level == "warning") + self.worded(wording)
+        """The sentence in this wording, with a warning's prefix."""
+        return _PREFIXES[self.level] + self.worded(wording)
 
 
 def warnings_first(notes: Iterable[Note]) -> list[Note]:
-    """Each note once."""
+    """The notes without repeats, and with the warnings before the others."""
     once: dict[str, Note] = {}
     for note in sorted(notes, key=lambda note: note.level != "warning"):
         once.setdefault(note.worded(), note)
@@ -141,7 +149,7 @@ def warnings_first(notes: Iterable[Note]) -> list[Note]:
 
 
 def _datum(value: Any) -> Any:
-    """In JSON's types."""
+    """A field's value in JSON's types, so that a note can be saved."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return [_datum(item) for item in value]
@@ -173,13 +181,14 @@ class UnseenValuesWarning(UserWarning):
 
 
 def unusable(name: str, value: object, remedy: str) -> InputError:
+    """The error for an option whose value cannot be used."""
     # An option without a value is its bare name, and only Python can pass None.
-    given = f"{name}=None" if value is None else Option(name, value)
-    return InputError("{given} is not usable. {remedy}", given=given, remedy=remedy)
+    option = f"{name}=None" if value is None else Option(name, value)
+    return InputError("{option} is not usable. {remedy}", option=option, remedy=remedy)
 
 
 def read_number(name: str, value: object, remedy: str, most: float = math.inf) -> float:
-    """An option's value, from 0 to ``most``."""
+    """Check that an option is a number from 0 to ``most``, and return it as a float."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= most:
         raise unusable(name, value, remedy)
     return float(value)
@@ -203,12 +212,15 @@ def paragraphs(
     wording: Wording = str,
     most: int | None = None,
 ) -> str:
-    """Wrapped lines, then the counted warnings, then the other notes. No control characters."""
+    """Lay out a summary: the wrapped lines, then the warnings, then the other notes.
+
+    At most ``most`` notes are shown. Control characters are made visible.
+    """
     ordered = warnings_first(notes)
     every = [Message(line).worded(wording) for line in lines]
     if count := sum(note.level == "warning" for note in ordered):
         every.append(f"{counted(count, 'warning')}:")
-    every += ["Note: " * (n.level != "warning") + n.text(wording) for n in ordered[:most]]
+    every += [(_PREFIXES[n.level] or "Note: ") + n.worded(wording) for n in ordered[:most]]
     if most is not None and len(ordered) > most:
         every.append(Message("{notes} has the other {n:,}.", n=len(ordered) - most).worded(wording))
     return "\n".join(textwrap.fill(printable(line), 100, subsequent_indent="  ") for line in every)

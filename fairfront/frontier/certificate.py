@@ -1,4 +1,8 @@
-"""Bounds on what any member of the class can gain, and on what any fair member can save."""
+"""The floor under the frontier, the scan, and the certificate that they give.
+
+This module takes only numbers: it sees no rows and no solver. The frontier is
+``F(t) = min {L(h) : I(h) ≤ t}``, and the terms are those of ``docs/method.md``.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,8 +20,10 @@ from fairfront.solvers.target import Support
 # Costs below this are differences of nearly equal losses, and the duals give them better.
 _TINY_COST = 1e-8
 
+# A lower bound on the loss, as a function of the imbalance allowed.
 Floor = Callable[[Floats], Floats]
 
+# Branch and bound splits a cell into eight, and gives up refining beyond this many cells.
 _PIECES = np.linspace(0, 1, 9)
 _MAX_CELLS = 100_000
 # With unbounded scores and a user's own scaling, gains are examined this far.
@@ -29,15 +35,15 @@ _RATIO, _SLACK, PASSING = 1.01, 1 / 16, 0.9
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """Real models, from the most accurate down in imbalance, and bounds under ``F``.
+    """The figures of the solved points, from the baseline down in imbalance, and their floor.
 
     Attributes
     ----------
-    multiplier : the multiplier λ of each model.
-    supports : what is proved of the whole class.
+    loss, imbalance, multiplier : of each point, shape (n_points,), before the loss's scale.
+    supports : lower bounds on ``F`` that are proved for the whole class.
     optima_are_global : whether the models are global optima.
-    end : no member has a lower imbalance. Proved.
-    local_end : local search found no way lower.
+    end : it is proved that no member has a lower imbalance.
+    local_end : local search found no member with a lower imbalance.
     covers_class : if not, all the above speaks only of the members that the programs reach.
     """
 
@@ -50,6 +56,9 @@ class Curve:
     local_end: float = -math.inf
     covers_class: bool = True
 
+    def point(self, k: int) -> Point:
+        return Point(float(self.loss[k]), float(self.imbalance[k]))
+
     def proved_floor(self, t: Floats) -> Floats:
         """No member with imbalance at most ``t`` has a lower loss. Non-increasing in ``t``."""
         floor = np.zeros(np.shape(t))
@@ -61,7 +70,7 @@ class Curve:
         return np.where(t < self.end, np.inf, floor)
 
     def floor(self, t: Floats) -> Floats:
-        """The same if the local optima are global. For a convex class it is the proved floor."""
+        """The floor that holds if the solved points are global optima, whether or not proved."""
         if self.optima_are_global:
             return self.proved_floor(t)
         at, loss, multiplier = self.imbalance[::-1], self.loss[::-1], self.multiplier[::-1]
@@ -91,18 +100,19 @@ class Curve:
         return np.asarray(np.maximum(loss[right] + np.minimum(cubic, rise), self.floor(t)))
 
     def _costs(self, k: int) -> Floats:
+        """The loss of each point less that of point ``k``."""
         cost = self.loss - self.loss[k]
         by_duals = (self.imbalance[k] - self.imbalance) * (self.multiplier + self.multiplier[k]) / 2
         near = (np.abs(cost) < _TINY_COST) & (by_duals > 0) & (by_duals < 2 * _TINY_COST)
         return np.asarray(np.where(near, by_duals, cost))
 
     def unfairness(self, k: int, scaling: Scaling, directed: bool) -> tuple[float, int | None]:
-        """The effective unfairness of point ``k`` that the other points witness."""
+        """The least γ at which no other point disqualifies point ``k``, and which one sets it."""
         point = Point(0.0, self.imbalance[k])
         return effective_unfairness(point, self._costs(k), self.imbalance, scaling, directed)
 
     def scan(self, rule: Rule) -> int | None:
-        """The most accurate point that no other disqualifies."""
+        """The position of the most accurate point that no other disqualifies, if any."""
         for k in np.argsort(self.loss.round(12), kind="stable").tolist():
             if (rule.margins(0.0, self.imbalance[k], self._costs(k), self.imbalance) <= 0).all():
                 return int(k)
@@ -136,11 +146,14 @@ class Certificate:
 
 
 class Violation(NamedTuple):
+    """By how much a challenger may exceed the rule, and at which imbalance."""
+
     size: float
-    imbalance: float  # of the challenger for which the bound is loosest
+    imbalance: float
 
 
 def _widest_gain(curve: Curve, point: Point, rule: Rule) -> float:
+    """The largest gain on a point that must be examined. :func:`_beyond` covers any larger."""
     if not rule.directed:
         return abs(point.imbalance) - max(curve.end, 0)
     if curve.end > -math.inf:
@@ -157,6 +170,7 @@ def _grid(top: float, count: int) -> Floats:
 
 
 def _excess(point: Point, rule: Rule, floor: Floor, gain: Floats) -> Floats:
+    """For each gain, by how much it exceeds the rule if it costs as little as the floor allows."""
     least = floor(abs(point.imbalance) - gain)
     possible = least < np.inf
     return np.where(
@@ -179,8 +193,8 @@ def _beyond(curve: Curve, point: Point, rule: Rule, top: float) -> float:
     return best
 
 
-def loosest(curve: Curve, point: Point, rule: Rule, floor: Floor) -> Violation:
-    """A quick estimate of :func:`violation`, never above it, to steer the search."""
+def estimate_violation(curve: Curve, point: Point, rule: Rule, floor: Floor) -> Violation:
+    """Estimate :func:`violation` on a grid. It is quick and errs low, so it only guides."""
     top = _widest_gain(curve, point, rule)
     if abs(point.imbalance) <= ZERO or top <= 0:
         return Violation(0.0, point.imbalance)
@@ -191,17 +205,6 @@ def loosest(curve: Curve, point: Point, rule: Rule, floor: Floor) -> Violation:
     if (beyond := _beyond(curve, point, rule, top)) > max(excess.max(), ZERO):
         return Violation(beyond, point.imbalance - top)
     return Violation(max(float(excess.max()), 0.0), abs(point.imbalance) - gain[excess.argmax()])
-
-
-def loosest_for_any_gamma(curve: Curve, scaling: Scaling, directed: bool) -> Violation:
-    """The loosest bound among the first, middle and last unbalanced points, each at its own γ."""
-    count = int((curve.imbalance > ZERO).sum())
-    found = [Violation(0.0, 0.0)]
-    for k in sorted({0, count // 2, count - 1}):
-        gamma, _ = curve.unfairness(k, scaling, directed)
-        point = Point(float(curve.loss[k]), float(curve.imbalance[k]))
-        found.append(loosest(curve, point, Rule(gamma, scaling, directed), curve.floor))
-    return max(found)
 
 
 def violation(curve: Curve, point: Point, rule: Rule, floor: Floor, tol: float) -> Violation:
@@ -259,12 +262,11 @@ def fair_limit(curve: Curve, rule: Rule, floor: Floor, tol: float) -> float:
 
 
 def certify(curve: Curve, k: int, rule: Rule, tol: float, scale: float) -> Certificate:
-    """The certificate of point ``k``. ``scale`` converts losses to the user's units."""
-    point = Point(float(curve.loss[k]), float(curve.imbalance[k]))
-    floor = curve.proved_floor
+    """Work out what is proved of point ``k``. ``scale`` converts losses to the user's units."""
+    point, floor = curve.point(k), curve.proved_floor
     proved = size = violation(curve, point, rule, floor, tol).size
-    everywhere = curve.optima_are_global or (proved <= tol and bool(curve.supports))
-    if not everywhere:
+    is_global = curve.optima_are_global or (proved <= tol and bool(curve.supports))
+    if not is_global:
         floor = curve.floor
         size = min(violation(curve, point, rule, floor, tol).size, proved)
     limit = max(fair_limit(curve, rule, floor, tol), abs(point.imbalance))
@@ -275,5 +277,5 @@ def certify(curve: Curve, k: int, rule: Rule, tol: float, scale: float) -> Certi
         # Of the other members, only this is known: no loss is negative.
         unknown = replace(curve, supports=(), end=min(curve.end, 0))
         proved = min(violation(unknown, point, rule, unknown.proved_floor, tol).size, _FAR)
-        everywhere = False
-    return Certificate("global" if everywhere else "local", size, proved, loss_gap)
+        is_global = False
+    return Certificate("global" if is_global else "local", size, proved, loss_gap)

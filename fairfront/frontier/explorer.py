@@ -1,4 +1,9 @@
-"""The points solved so far, and how to get another at a wanted imbalance."""
+"""The points solved so far, and how to get another at a wanted imbalance.
+
+``search.py`` decides where the frontier must be known better. This module turns such a wish into
+a program for the oracle, keeps the efficient points, tries other starts where optima may be
+local, and adds global bounds. The terms are those of ``docs/method.md``.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,8 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from fairfront.errors import Message, SolverError
-from fairfront.frontier.certificate import PASSING, Curve, loosest
-from fairfront.frontier.rule import Point, Rule
+from fairfront.frontier.certificate import PASSING, Curve, estimate_violation
+from fairfront.frontier.rule import Rule
 from fairfront.metrics.gaps import ZERO
 from fairfront.models.base import LocalSearch, LowerBounds, Oracle, Solved
 from fairfront.solvers.target import Support, Target
@@ -16,72 +21,73 @@ from fairfront.solvers.target import Support, Target
 SAME_LOSS, SAME_IMBALANCE = 1e-7, 1e-9  # smaller differences are the solvers' error
 _ROUNDING = 1e-10  # of a mean loss
 _BALANCED, _STALLED = ZERO / 2, ZERO / 100  # safely zero; and too small a step towards it
-_AT_ZERO, _REPEAT = 1 / 4, 1 / 16  # a place this many tol from zero, or an old place, is not new
+_INSIDE = 2 * ZERO  # the least step from a corner that solvers tell from none
+# An imbalance within this many tol of zero, or of one that was tried, is not worth a solve.
+_AT_ZERO, _REPEAT = 1 / 4, 1 / 16
+
 # Some classes only approach balance as their coefficients grow, so it gets higher multipliers.
 _BALANCE_MULTIPLIERS = (1e1, 1e2, 1e3, 1e4, 1e5, 1e6)
 _HEADROOM = 10  # a bound's penalty over its neighbours' multipliers, so that the bound holds
-_MIN_GROWTH, _MAX_GROWTH = 1.2, 30  # of λ past zero: enough to move on, without leaping a peak
-_RETRY_GROWTH = 3  # of a λ that found nothing lower
+_MIN_GROWTH, _MAX_GROWTH = 1.2, 30  # of λ past zero: enough to move on, without skipping a peak
+_RETRY_GROWTH = 3  # of a λ that found no lower imbalance
 _MAX_NEW_BASELINES = 5
 
-MAX_RANDOM_STARTS = 8
+# Global bounds for local optima. On large data each costs many passes, so few are computed.
 _MAX_BOUNDS = 12
-_MAX_COSTLY_BOUNDS = {"absolute": 3, "directed": 1}  # far past zero, a bound proves little
+_MAX_COSTLY_BOUNDS = 3
 _HOPELESS = 0.1  # a violation this large, and above the imbalance itself, will not reach tol
 _STALLED_BOUND = 0.8  # a plain bound that leaves this share of the violation has stopped helping
 _STALLED_TIGHT, _MAX_STALLS = 0.95, 3  # tight bounds build on each other, so get more patience
 
 
-def reaches(multiplier: float, limit: float) -> bool:
+def _reaches(multiplier: float, limit: float) -> bool:
     """Whether a dual is at its limit. Duals are trusted to 1%."""
     return multiplier >= 0.99 * limit
 
 
 class Explorer:
-    """Holds the efficient points, from the baseline down in imbalance."""
+    """The state of one search: what has been solved, proved and tried.
+
+    Attributes
+    ----------
+    points : list of Solved
+        The efficient points, from the baseline down in imbalance.
+    curve : Curve
+        The figures of those points, with the floor under the frontier.
+    failures : dict
+        The reason for each target that the oracle could not solve.
+    """
 
     def __init__(self, oracle: Oracle, tol: float, tick: Callable[[], object]) -> None:
         self.oracle, self.tol, self._tick = oracle, tol, tick
         self.failures: dict[Target, Message] = {}
-        self._deciders: list[Solved] = []
+        self._restarted: list[Solved] = []
         self._new_baselines = 0
         self._begin(oracle.baseline())
 
     def _begin(self, baseline: Solved) -> None:
-        self.points, self._asked = [baseline], [baseline.imbalance]
+        self.points, self._tried = [baseline], [baseline.imbalance]
         self._supports = [baseline.support] if baseline.support else []
+        # The widest of several gaps is never negative, and scores in [0, 1] keep a gap above −1.
         self._end = 0.0 if not self.oracle.gaps.single else -1 if self.oracle.bounded else -math.inf
         self._local_end = -math.inf
         self._highest = 0.0  # the highest multiplier that the weighted program has been given
-        self._changed()
+        self._update_curve()
 
-    def _changed(self) -> None:
+    def _update_curve(self) -> None:
         figures = np.array([(p.loss, p.imbalance, p.multiplier) for p in self.points]).T
         proof = tuple(self._supports), self.oracle.optima_are_global, self._end, self._local_end
         self.curve = Curve(figures[0], figures[1], figures[2], *proof, self.oracle.covers_class)
         self._tick()
 
-    def choice(self, rule: Rule) -> tuple[int | None, Point]:
-        """The scan's choice so far, with its figures; or None, with the baseline's."""
-        k = self.curve.scan(rule)
-        return k, Point(self.points[k or 0].loss, self.points[k or 0].imbalance)
-
-    def new_deciders(self, rule: Rule) -> list[Solved]:
-        """The choice and its strongest challenger, unless they have been given out before."""
-        k = self.curve.scan(rule) or 0
-        _, witness = self.curve.unfairness(k, rule.scaling, rule.directed)
-        new = [self.points[j] for j in (k, witness) if j and self.points[j] not in self._deciders]
-        self._deciders += new
-        return new
-
     def nearest(self, imbalance: float) -> Solved:
         return min(self.points, key=lambda point: abs(point.imbalance - imbalance))
 
-    def balance(self) -> None:
+    def solve_balanced(self) -> None:
         """Solve for the balanced point, or failing that for the least imbalanced."""
-        if self.points[0].imbalance <= ZERO or 0.0 in self._asked:
+        if self.points[0].imbalance <= ZERO or 0.0 in self._tried:
             return
-        self._asked.append(0.0)
+        self._tried.append(0.0)
         if abs(self.nearest(0.0).imbalance) <= _BALANCED:
             return
         least = math.inf
@@ -94,24 +100,24 @@ class Explorer:
             if stalled or multiplier == _BALANCE_MULTIPLIERS[-1]:
                 if (proved := self.oracle.least_imbalance()) > _BALANCED:
                     self._end = proved - SAME_IMBALANCE
-                    self._changed()
+                    self._update_curve()
                 if least <= max(self._end, self._local_end) + ZERO:
                     return
         if least == math.inf:
             why = self.failures[Target(0.0, multiplier)]
             raise SolverError("The balanced model could not be found. {why}", why=why)
 
-    def visit(self, imbalance: float, *, rough: bool = False) -> bool:
-        """Solve at or near an imbalance. False if that could teach nothing new."""
-        if imbalance <= max(_AT_ZERO * self.tol, self._end) and 0.0 not in self._asked:
-            self.balance()
+    def solve_near(self, imbalance: float, *, rough: bool = False) -> bool:
+        """Solve at or near an imbalance. False if that fails, or could teach nothing new."""
+        if imbalance <= max(_AT_ZERO * self.tol, self._end) and 0.0 not in self._tried:
+            self.solve_balanced()
             return True
         if abs(imbalance) <= _AT_ZERO * self.tol or imbalance >= self.points[0].imbalance:
             return False
         if (multiplier := self._multiplier_past_zero(imbalance)) > self._highest:
             self._highest = multiplier
             return self._solve(Target(multiplier=multiplier)) is not None
-        if min(abs(imbalance - asked) for asked in self._asked) < _REPEAT * self.tol:
+        if min(abs(imbalance - tried) for tried in self._tried) < _REPEAT * self.tol:
             return False
         # Where the frontier is not convex, it can be steeper above the bound than just below.
         k = sum(point.imbalance > imbalance for point in self.points)
@@ -120,17 +126,21 @@ class Explorer:
         point = self._solve(Target(float(imbalance), penalty, rough))
         past_end = imbalance < self.points[-1].imbalance and not self.oracle.optima_are_global
         if past_end and point and point not in self.points:
-            # On a plateau at the end, no point is kept to raise the next try's penalty.
+            # The result was not efficient, so its multiplier will not raise the next try's penalty.
             penalty = self.oracle.max_multiplier
             point = self._solve(Target(float(imbalance), penalty, rough))
         # A point that stopped short of its bound raises the next try's penalty, so allow that try.
-        short = point is not None and point in self.points and reaches(point.multiplier, penalty)
+        short = point is not None and point in self.points and _reaches(point.multiplier, penalty)
         if not short or penalty == self.oracle.max_multiplier:
-            self._asked.append(imbalance)
+            self._tried.append(imbalance)
         return point is not None
 
     def _multiplier_past_zero(self, imbalance: float) -> float:
-        """There the frontier may end anywhere, so extrapolate λ for the weighted program; or 0."""
+        """The λ to try for a negative imbalance beyond the last point, or else 0.
+
+        The frontier may end anywhere past zero, so a bound there may be out of reach. The weighted
+        program always has a solution, and its λ is extrapolated from the last two points.
+        """
         if len(self.points) < 2 or not imbalance < self.points[-1].imbalance <= ZERO:
             return 0.0
         before, last = self.points[-2:]
@@ -138,10 +148,9 @@ class Explorer:
             return 0.0
         steps = (last.imbalance - imbalance) / (before.imbalance - last.imbalance)
         guess = last.multiplier + steps * (last.multiplier - before.multiplier)
-        guess = min(
-            max(guess, _MIN_GROWTH * last.multiplier), max(_MAX_GROWTH * last.multiplier, 1)
-        )
-        if not reaches(last.multiplier, self._highest):
+        highest = max(_MAX_GROWTH * last.multiplier, 1)
+        guess = min(max(guess, _MIN_GROWTH * last.multiplier), highest)
+        if not _reaches(last.multiplier, self._highest):
             guess = max(guess, _RETRY_GROWTH * self._highest)
         return min(guess, self.oracle.max_multiplier)
 
@@ -150,14 +159,14 @@ class Explorer:
         if len(plan) > 1 and min(top := self.points[0].imbalance, plan[0].imbalance) > self.tol:
             stretch, targets = top / plan[0].imbalance, [point.target for point in plan[1:]]
             targets = [replace(t, bound=t.bound and t.bound * stretch) for t in targets]
-            self._asked += [target.bound for target in targets if target.bound]
+            self._tried += [target.bound for target in targets if target.bound]
             self._solve_all(targets)
 
     def confirm(self) -> bool:
-        """Check provisional points on all rows. Those that fail are solved again, provisionally."""
+        """Check provisional points on all rows, solve any that fail again, and say if all held."""
         before, checked = self.points, self.oracle.confirm(self.points)
         self.points = [point for point in checked if point is not None]
-        self._changed()
+        self._update_curve()
         failed = [old.target for old, new in zip(before, checked, strict=True) if new is None]
         self._solve_all(failed)
         return not failed
@@ -175,25 +184,23 @@ class Explorer:
         return [outcome if isinstance(outcome, Solved) else None for outcome in outcomes]
 
     def _add(self, point: Solved) -> None:
+        """Record what a solved point proves, and keep the point if it is efficient."""
         oracle, beaten = self.oracle, point.loss < self.points[0].loss - SAME_LOSS
         if oracle.local_search and beaten and self._new_baselines < _MAX_NEW_BASELINES:
             # The baseline was only a local optimum. Start again from the better model.
             self._new_baselines += 1
             self._begin(oracle.local_search.baseline_from(point))
-            return self.balance()
-        self._supports += [point.support] if point.support else []
-        if not oracle.optima_are_global and reaches(point.multiplier, oracle.max_multiplier):
+            return self.solve_balanced()
+        if not oracle.optima_are_global and _reaches(point.multiplier, oracle.max_multiplier):
             self._local_end = self.points[-1].imbalance - SAME_IMBALANCE
         self._local_end = min(self._local_end, point.imbalance - SAME_IMBALANCE)
         self.points = _efficient(self.points[0], [*self.points[1:], point])
-        return self._changed()
+        return self.add_supports([point.support] if point.support else [])
 
-    def improve(self, better: Solved) -> None:
-        """Put a better optimum in the place of the one with the same target."""
-        self.points = self.points[:1] + [p for p in self.points[1:] if p.target != better.target]
-        self._add(better)
-        # What was tried from the poorer start is worth trying again from this one.
-        self._asked, self._highest = [0.0, *(point.imbalance for point in self.points)], 0.0
+    def add_supports(self, supports: Sequence[Support]) -> None:
+        """Raise the floor by these lower bounds."""
+        self._supports += supports
+        self._update_curve()
 
     def thin(self, most: int) -> None:
         """Drop the most crowded points until few enough remain. The baseline and balance stay."""
@@ -201,111 +208,130 @@ class Explorer:
             at = self.curve.imbalance
             room = np.append(at[:-2] - at[2:], np.finfo(float).max)  # the far end goes last
             del self.points[1 + int(np.where(np.abs(at[1:]) <= ZERO, np.inf, room).argmin())]
-            self._changed()
+            self._update_curve()
 
-    def add_supports(self, supports: Sequence[Support]) -> None:
-        self._supports += supports
-        self._changed()
+    def restart(self, points: list[Solved]) -> bool:
+        """Solve the points again from zero, and say whether any improved."""
+        local = self.oracle.local_search
+        return bool(local and points and self._adopt(local, local.solve_again(points)))
+
+    def restart_choice(self, rule: Rule) -> bool:
+        """Restart the scan's choice and its strongest challenger, each at most once."""
+        k = self.curve.scan(rule) or 0
+        _, witness = self.curve.unfairness(k, rule.scaling, rule.directed)
+        new = [self.points[j] for j in (k, witness) if j and self.points[j] not in self._restarted]
+        self._restarted += new
+        return self.restart(new)
+
+    def restart_at_random(self, directed: bool) -> bool:
+        """Descend from random models that lie under the floor, and say whether there were any."""
+        local, least = self.oracle.local_search, -math.inf if directed else 0.0
+        return bool(local and self._adopt(local, local.random_restart(self.curve.floor, least)))
+
+    def _adopt(self, local: LocalSearch, pending: list[Solved]) -> bool:
+        """Put better optima in the place of the old, and restart their neighbours from them."""
+        improved = bool(pending)
+        while pending:
+            better = pending.pop()
+            others = [point for point in self.points[1:] if point.target != better.target]
+            self.points = [self.points[0], *others]
+            self._add(better)
+            # What was tried from the poorer start is worth trying again from this one.
+            self._tried, self._highest = [0.0, *(point.imbalance for point in self.points)], 0.0
+            above = [point for point in others if point.imbalance > better.imbalance]
+            below = [point for point in others if point.imbalance < better.imbalance]
+            pending += local.solve_again(above[-1:] + below[:1], start=better)
+        return improved
+
+    def refine_end_prices(self) -> None:
+        """Give the fairest point the shadow prices of a point just inside the frontier's end.
+
+        At a corner of the frontier any large multiplier is a valid dual, so the solver's is
+        arbitrary. The curve keeps it, since it is as good for the proof.
+        """
+        end = self.nearest(0.0)
+        if not end.prices or end.multiplier <= 0:
+            return
+        target = Target(abs(end.imbalance) + _INSIDE, 2 * end.multiplier)
+        (inside,) = self.oracle.solve_all([target])
+        # With an equal multiplier there is no corner, and the end's own duals are more exact.
+        if isinstance(inside, SolverError) or _reaches(inside.multiplier, end.multiplier):
+            return
+        if abs(inside.imbalance - end.imbalance) <= 2 * _INSIDE:
+            corner = replace(end, multiplier=inside.multiplier, prices=inside.prices)
+            self.points[self.points.index(end)] = corner
 
 
 def _efficient(baseline: Solved, others: list[Solved]) -> list[Solved]:
     """The baseline, then the points that no other beats in both loss and imbalance."""
-    kept: list[Solved] = []
+    fairer: list[Solved] = []
     for point in sorted(others, key=lambda p: (p.imbalance, -p.multiplier)):
         if point.imbalance >= baseline.imbalance - SAME_IMBALANCE:
             break
         # The rule treats a balanced model specially, so it stays even if overshooting is cheaper.
         balanced = abs(point.imbalance) <= ZERO
-        if kept and point.imbalance - kept[-1].imbalance < SAME_IMBALANCE:
-            kept[-1] = point if point.loss < kept[-1].loss - SAME_LOSS else kept[-1]
-        elif balanced or all(point.loss < fairer.loss + _ROUNDING for fairer in kept):
-            kept.append(point)
-    return [baseline, *reversed(kept)]
+        if fairer and point.imbalance - fairer[-1].imbalance < SAME_IMBALANCE:
+            fairer[-1] = point if point.loss < fairer[-1].loss - SAME_LOSS else fairer[-1]
+        elif balanced or all(point.loss < other.loss + _ROUNDING for other in fairer):
+            fairer.append(point)
+    return [baseline, *reversed(fairer)]
 
 
-def is_proved(explorer: Explorer, rule: Rule) -> bool:
-    """Whether the choice is a global optimum that no model disqualifies, so no restart can help."""
-    (k, choice), curve = explorer.choice(rule), explorer.curve
-    if curve.optima_are_global:
-        return True
-    loose = loosest(curve, choice, rule, curve.proved_floor)
-    return bool(explorer.points[k or 0].support) and loose.size <= PASSING * explorer.tol
+def add_global_bounds(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> None:
+    """Raise the proved floor where it allows the strongest challenger, for as long as that helps.
 
-
-def restart(explorer: Explorer, points: list[Solved]) -> bool:
-    """Solve the points again from a cold start. Says whether any improved."""
-    local = explorer.oracle.local_search
-    return bool(local and points and _spread(explorer, local, local.solve_again(points)))
-
-
-def restart_at_random(explorer: Explorer, directed: bool) -> bool:
-    """Descend from random models that beat the frontier. Says whether there were any."""
-    local, floor = explorer.oracle.local_search, explorer.curve.floor
-    least = -math.inf if directed else 0.0
-    return bool(local and _spread(explorer, local, local.random_restart(floor, least)))
-
-
-def _spread(explorer: Explorer, local: LocalSearch, pending: list[Solved]) -> bool:
-    """Take in better optima, and let each be a start for its neighbours."""
-    improved = bool(pending)
-    while pending:
-        better = pending.pop()
-        others = [point for point in explorer.points[1:] if point.target != better.target]
-        explorer.improve(better)
-        above = [point for point in others if point.imbalance > better.imbalance]
-        below = [point for point in others if point.imbalance < better.imbalance]
-        pending += local.solve_again(above[-1:] + below[:1], start=better)
-    return improved
-
-
-def prove(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> None:
-    """Add global bounds where the proof is loosest, for as long as they help."""
-    (k, choice), tol = explorer.choice(rule), explorer.tol
-    done, wanted, before = [], explorer.points[k or 0], math.inf
+    Each bound is computed at a solved point, the scan's choice first. See "Logistic models,
+    globally" in ``docs/method.md``.
+    """
+    k, tol = explorer.curve.scan(rule) or 0, explorer.tol
+    choice, point = explorer.curve.point(k), explorer.points[k]
+    most = _MAX_COSTLY_BOUNDS if explorer.oracle.costly_passes else _MAX_BOUNDS
     if explorer.oracle.costly_passes and rule.directed:
-        # The one bound that is afforded cannot lie above the choice's own tangent.
-        tangent = Support(wanted.imbalance, wanted.loss, wanted.multiplier)
+        # Far past zero a bound proves little, so compute only the choice's. It cannot lie above
+        # the choice's tangent, so skip it too if even the tangent would prove nothing.
+        most, tangent = 1, Support(point.imbalance, point.loss, point.multiplier)
         best = replace(explorer.curve, supports=(*explorer.curve.supports, tangent))
-        if loosest(best, choice, rule, best.proved_floor).size > _HOPELESS:
+        if estimate_violation(best, choice, rule, best.proved_floor).size > _HOPELESS:
             return
-    most = _MAX_COSTLY_BOUNDS["directed" if rule.directed else "absolute"]
-    for _ in range(most if explorer.oracle.costly_passes else _MAX_BOUNDS):
-        done.append(wanted)
-        explorer.add_supports(bounds.supports([wanted]))
+    done, before = [], math.inf
+    for _ in range(most):
+        done.append(point)
+        explorer.add_supports(bounds.supports([point]))
         floor = explorer.curve.proved_floor
-        loose = loosest(explorer.curve, choice, rule, floor)
+        size, place = estimate_violation(explorer.curve, choice, rule, floor)
         # No new line can remove much of the violation at a point that already has its own.
-        at = np.array([point.imbalance for point in done if point.imbalance < choice.imbalance])
+        at = np.array([other.imbalance for other in done if other.imbalance < choice.imbalance])
         lasting = rule.margins(choice.loss, choice.imbalance, floor(at), at).max(initial=0)
-        stalled = lasting > max(tol, loose.size / 2) and loose.size > _STALLED_BOUND * before
-        if loose.size <= PASSING * tol or stalled or lasting > max(choice.imbalance, _HOPELESS):
+        stalled = lasting > max(tol, size / 2) and size > _STALLED_BOUND * before
+        if size <= PASSING * tol or stalled or lasting > max(choice.imbalance, _HOPELESS):
             break
-        wanted, before = explorer.nearest(loose.imbalance), loose.size
-        if wanted in done or wanted.support:
-            if lasting > tol or not explorer.visit(loose.imbalance):
+        point, before = explorer.nearest(place), size
+        if point in done or point.support:
+            if lasting > tol or not explorer.solve_near(place):
                 break
-            wanted = explorer.nearest(loose.imbalance)
+            point = explorer.nearest(place)
     # Far past zero, where directed gain looks, the plain bound is too loose to start from.
     if not rule.directed and bounds.can_tighten:
-        _tighten(explorer, bounds, rule)
+        _add_tight_bounds(explorer, bounds, rule)
 
 
-def _tighten(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> None:
-    (_, choice), tol = explorer.choice(rule), explorer.tol
+def _add_tight_bounds(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> None:
+    """The same with the costlier bounds, each of which starts from those before it."""
+    choice, tol = explorer.curve.point(explorer.curve.scan(rule) or 0), explorer.tol
     done, stalls, before = list[Solved](), 0, math.inf
     for _ in range(_MAX_BOUNDS):
         floor = explorer.curve.proved_floor
-        size, place = loosest(explorer.curve, choice, rule, floor)
+        size, place = estimate_violation(explorer.curve, choice, rule, floor)
         stalls, before = stalls + 1 if size > _STALLED_TIGHT * before else 0, size
         if size <= PASSING * tol or stalls == _MAX_STALLS:
             return
-        if (wanted := explorer.nearest(place)) in done or wanted.support:
-            if floor(np.array([wanted.imbalance]))[0] <= wanted.loss - SAME_LOSS:
+        if (point := explorer.nearest(place)) in done or point.support:
+            if floor(np.array([point.imbalance]))[0] <= point.loss - SAME_LOSS:
                 # Tightening works best at low multipliers, so go halfway to the last proved point.
-                above = [point.imbalance for point in done if point.imbalance > place + tol]
+                above = [other.imbalance for other in done if other.imbalance > place + tol]
                 place = (place + min([*above, choice.imbalance])) / 2
-            explorer.visit(place)
-            if (wanted := explorer.nearest(place)) in done:
+            explorer.solve_near(place)
+            if (point := explorer.nearest(place)) in done:
                 return
-        done.append(wanted)
-        explorer.add_supports(bounds.supports([wanted], tight=True))
+        done.append(point)
+        explorer.add_supports(bounds.supports([point], tight=True))

@@ -23,10 +23,10 @@ from fairfront.solvers.coefficients import Coefficients, Ties, pin_unseen
 from fairfront.solvers.constraint_scaling import is_only_of, rescale
 from fairfront.solvers.restrictions import Restrictions, check_numbers
 
-_MAX_ROUNDS = 200
+_MAX_ROUNDS = 200  # of adding the rows whose scores leave [0, 1]
 
 
-def _boosts(problem: Any, solver: str | None) -> list[float]:
+def _objective_scales(problem: Any, solver: str | None) -> list[float]:
     """Factors to try on the objective. Solvers' tolerances assume that its size is about 1.
 
     A large one is first left as it is, since shrinking it would blur its smaller terms.
@@ -47,10 +47,14 @@ def _boosts(problem: Any, solver: str | None) -> list[float]:
 
 
 class Embedding:
-    """A user's problem, with the constraints of the class whether or not it lists them."""
+    """A user's problem, prepared for solving.
+
+    It gets the ``required`` constraints of the class whether or not it lists them. Its other
+    constraints and its objective are rescaled for the solver, and the answer is scaled back.
+    """
 
     def __init__(
-        self, problem: Any, own: list[Any], restrictions: Restrictions, solver: str | None
+        self, problem: Any, required: list[Any], restrictions: Restrictions, solver: str | None
     ) -> None:
         check_numbers("The problem", problem)
         if not problem.is_dcp():
@@ -60,33 +64,36 @@ class Embedding:
             )
         self._problem, self._restrictions, self._solver = problem, restrictions, solver
         self._standard = restrictions.coordinates.standard
-        ours = {constraint.id for constraint in own}
+        class_ids = {constraint.id for constraint in required}
         listed = enumerate(problem.constraints)
-        self._listed = {f"problem.constraints[{k}]": c for k, c in listed if c.id not in ours}
-        self._theirs = {name: rescale(c, self._standard) for name, c in self._listed.items()}
-        self._constraints = own + [limit.constraint for limit in self._theirs.values()]
+        self._listed = {f"problem.constraints[{k}]": c for k, c in listed if c.id not in class_ids}
+        self._rescaled = {name: rescale(c, self._standard) for name, c in self._listed.items()}
+        self._constraints = required + [limit.constraint for limit in self._rescaled.values()]
         # The class's constraints define the model's scores, limit it, and box it, in that order.
         self._definition, *limits = self._constraints
-        self._box = own[1 + len(restrictions.limits) :]
+        self._box = required[1 + len(restrictions.limits) :]
         self._pins = pin_unseen(self._standard, restrictions.null, [problem.objective, *limits])
-        self._boosts = _boosts(cp.Problem(problem.objective, self._constraints), solver)
+        self._scales = _objective_scales(cp.Problem(problem.objective, self._constraints), solver)
 
     def solve(self, rows: list[Any]) -> tuple[Floats, Floats]:
-        """The model at the optimum, in the basis and as packed coefficients."""
+        """Solve with these bounds on rows' scores too.
+
+        Returns the optimal model in the basis, and as packed coefficients.
+        """
         constraints, outcomes = self._constraints + self._pins + rows, []
-        for boost in self._boosts:
-            whole = cp.Problem(boost * self._problem.objective, constraints)
+        for scale in self._scales:
+            whole = cp.Problem(scale * self._problem.objective, constraints)
             for name, options in attempts_for(whole, self._solver):
                 status = run(whole, name, options)
                 if status == cp.OPTIMAL and all(holds(c) for c in constraints):
-                    self._hand_back(whole, boost)
-                    return self._restrictions.forms(self._settle())
+                    self._write_back(whole, scale)
+                    return self._restrictions.forms(self._least_equivalent())
                 outcome = "inaccurate" if status == cp.OPTIMAL else status
                 outcomes.append(f"{name or 'default'}: {outcome}")
-        # A badly scaled objective can draw a false verdict, so ask again without it.
+        # A badly scaled objective can cause a false verdict, so ask again without it.
         if not is_feasible(constraints):
             always = [self._definition, *self._pins]
-            raise self._restrictions.conflict(self._box + rows, self._theirs, always)
+            raise self._restrictions.conflict(self._box + rows, self._rescaled, always)
         if status in (cp.UNBOUNDED, INFEASIBLE_OR_UNBOUNDED):
             raise InputError("The problem is unbounded. Add the loss, or limits on its variables.")
         tried = "; ".join(dict.fromkeys(outcomes))
@@ -95,26 +102,26 @@ class Embedding:
             "name another solver."
         )
 
-    def _hand_back(self, whole: Any, boost: float) -> None:
+    def _write_back(self, whole: Any, scale: float) -> None:
         """Give the user's problem its value and its duals, in their own units."""
         solution = whole.solution
-        solution.opt_val /= boost
-        solution.dual_vars = {k: v / boost for k, v in solution.dual_vars.items()}
+        solution.opt_val /= scale
+        solution.dual_vars = {k: v / scale for k, v in solution.dual_vars.items()}
         whole.unpack(solution)
         self._problem.unpack(solution)
-        for label, (balanced, unit) in self._theirs.items():
+        for label, (rescaled, unit) in self._rescaled.items():
             constraint = self._listed[label]
-            if balanced is not constraint and balanced.dual_value is not None:
-                dual = balanced.dual_value * unit
+            if rescaled is not constraint and rescaled.dual_value is not None:
+                dual = rescaled.dual_value * unit
                 constraint.dual_variables[0].save_value(np.reshape(dual, constraint.shape)[()])
 
-    def _settle(self) -> Floats:
-        """Of equivalent coefficients, the least that leave the rest of the solution as it is."""
+    def _least_equivalent(self) -> Floats:
+        """Of the coefficients that give the same scores, the least that keep the solution valid."""
         objective, restrictions = self._problem.objective, self._restrictions
         best = objective.value
 
         def usable() -> bool:
-            same = abs(objective.value - best) <= 1e-10 * max(1 / self._boosts[0], abs(best))
+            same = abs(objective.value - best) <= 1e-10 * max(1 / self._scales[0], abs(best))
             return same and all(holds(constraint) for constraint in self._constraints)
 
         alone = [c for c in self._constraints if is_only_of(c, self._standard)]
@@ -159,16 +166,15 @@ class Formulation(Coefficients):
             theta = self._theta = cp.Variable(basis.rank)
             distance = cp.sum_squares(basis.factor @ (theta - quadratic.centre))
             self.loss = scale * (quadratic.least + distance)
-            self.gaps = (
-                np.array([quadratic.means[a] - quadratic.means[b] for a, b in pairs]) @ theta
-            )
-            self._own = [theta == self._restrictions.theta, *self._restrictions.limits]
+            contrasts = np.array([quadratic.means[a] - quadratic.means[b] for a, b in pairs])
+            self.gaps = contrasts @ theta
+            self._required = [theta == self._restrictions.theta, *self._restrictions.limits]
             if oracle.bounded:
                 # Scores in [0, 1] imply this box, which keeps a linear objective bounded at first.
                 box = np.sqrt(np.diag(quadratic.inverse(np.eye(basis.rank)))) + 1
-                self._own += [theta <= box, theta >= -box]
+                self._required += [theta <= box, theta >= -box]
         # A copy, so that what a user appends for one problem is not imposed on the next.
-        self.constraints = list(self._own)
+        self.constraints = list(self._required)
 
     def solve(self, problem: Any, *, solver: str | None = None) -> LinearModel:
         """Solve a problem built on these parts, adding rows whose scores leave [0, 1].
@@ -188,7 +194,7 @@ class Formulation(Coefficients):
             )
         bounds = self._oracle.bounds
         with LOCK:
-            embedding = Embedding(problem, self._own, self._restrictions, solver)
+            embedding = Embedding(problem, self._required, self._restrictions, solver)
         for _ in range(_MAX_ROUNDS):
             with LOCK:
                 cuts = sp.csr_array(bounds.cuts)

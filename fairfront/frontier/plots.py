@@ -29,7 +29,7 @@ def axes(ax: "Axes | None") -> "Axes":
 
 
 def caption(ax: "Axes", x: str, y: str, *heading: str) -> "Axes":
-    """Users' names stay text: a dollar sign starts no formula."""
+    """Add the axis labels, heading and legend. A dollar sign in a name starts no formula."""
     lines = (textwrap.fill(printable(line), 70) for line in heading)
     ax.set_title("\n".join(lines), fontsize="medium", parse_math=False)
     ax.set(xlabel=x, ylabel=y)
@@ -60,7 +60,8 @@ def _frame(ax: "Axes", setting: Setting, curve: Curve, left: float) -> None:
             ax.set_ylim(setting.loss.scale * (1.08 * low - 0.08 * high), setting.loss.scale * high)
 
 
-def draw_frontier(setting: Setting, curve: Curve, own: Point | None, ax: "Axes | None") -> "Axes":
+def draw_frontier(setting: Setting, curve: Curve, score: Point | None, ax: "Axes | None") -> "Axes":
+    """Draw loss against imbalance, with the user's own score if the class corrects one."""
     ax = axes(ax)
     _draw_points(ax, setting, curve)
     loss = f"{setting.loss.name} loss on the training rows"
@@ -68,25 +69,23 @@ def draw_frontier(setting: Setting, curve: Curve, own: Point | None, ax: "Axes |
     ax.ticklabel_format(useOffset=False)
     # Far past zero the loss is so much higher that it would flatten the part people choose from.
     _frame(ax, setting, curve, -curve.imbalance[0] * (0.5 if setting.directed else 0.1))
-    if own is not None:
-        _mark_own_score(ax, own)
-    ax.legend(frameon=False, loc="best" if own else "upper right")
+    if score is not None:
+        x_ends = _widened(*ax.get_xlim(), score.imbalance)
+        y_ends = _widened(*ax.get_ylim(), score.loss)
+        ax.plot(score.imbalance, score.loss, "D", color=GREEN, markersize=7, label="your score")
+        ax.set(xlim=x_ends, ylim=y_ends)
+    ax.legend(frameon=False, loc="best" if score else "upper right")
     return ax
 
 
-def _mark_own_score(ax: "Axes", own: Point) -> None:
-    """Mark the user's score, and widen the frame if it lies outside."""
-    x_ends, y_ends = _widened(*ax.get_xlim(), own.imbalance), _widened(*ax.get_ylim(), own.loss)
-    ax.plot(own.imbalance, own.loss, "D", color=GREEN, markersize=7, label="your score")
-    ax.set(xlim=x_ends, ylim=y_ends)
-
-
 def _widened(low: float, high: float, value: float) -> tuple[float, float]:
+    """An axis's limits, moved if they must be to show a value."""
     margin = 0.06 * (max(high, value) - min(low, value))
     return min(low, value - margin), max(high, value + margin)
 
 
 def _draw_boundary(ax: "Axes", setting: Setting, chosen: Point, gamma: float) -> None:
+    """Mark the chosen point, and shade the region where a model would disqualify it."""
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     if abs(chosen.imbalance) > ZERO:
         cost = np.linspace(0, 1, 200) ** 2 * max(top - chosen.loss, 0)
@@ -104,12 +103,13 @@ def _draw_boundary(ax: "Axes", setting: Setting, chosen: Point, gamma: float) ->
 
 
 def draw_choice(
-    setting: Setting, curve: Curve, own: Point | None, k: int, gamma: float, ax: "Axes | None"
+    setting: Setting, curve: Curve, score: Point | None, k: int, gamma: float, ax: "Axes | None"
 ) -> "Axes":
-    ax = draw_frontier(setting, curve, own, ax)
+    """Draw the frontier with point ``k`` chosen at ``gamma``."""
+    ax = draw_frontier(setting, curve, score, ax)
     chosen = Point(setting.loss.scale * curve.loss[k], curve.imbalance[k])
     _draw_boundary(ax, setting, chosen, gamma)
-    ax.legend(frameon=False, loc="best" if own else "upper right")
+    ax.legend(frameon=False, loc="best" if score else "upper right")
     # Under directed gain the challenger that decides the choice may lie far outside the picture.
     _, witness = curve.unfairness(k, setting.scaling, setting.directed)
     if witness is not None and curve.imbalance[witness] < ax.get_xlim()[0]:

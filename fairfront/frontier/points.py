@@ -1,5 +1,6 @@
 """The points of a frontier, the settings under which they were found, and notes on a choice."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,7 +39,7 @@ class FrontierPoint(Point):
 
 @dataclass(frozen=True)
 class Setting:
-    """The question that was asked. ``scaling`` takes costs before the loss's scale."""
+    """What a frontier was solved for. Its ``scaling`` takes costs before the loss's scale."""
 
     hypothesis: ClassRecord
     loss: Loss
@@ -59,60 +60,45 @@ class Setting:
         return Rule(gamma, self.scaling, self.directed)
 
     def means(self, point: FrontierPoint) -> Floats:
+        """The point's mean score in each cell that the notion compares."""
         return self.gaps.averaging @ point.sums.cell_sums
 
 
 def method_title(loss: Loss, gaps: Gaps) -> str:
-    scale = f" × {loss.scale:g}" * (loss.scale != 1)
+    """Name the loss and the notion, as in "log loss, equal opportunity"."""
+    scale = f" × {loss.scale:g}" if loss.scale != 1 else ""
     return f"{loss.name.replace('zero_one', '0/1')} loss{scale}, {gaps.notion.replace('_', ' ')}"
 
 
 def choice_notes(
     setting: Setting, curve: Curve, point: FrontierPoint, k: int, gamma: float, proved: Certificate
-) -> list[Note]:
-    notes = []
+) -> Iterator[Note]:
+    """What to know about choosing point ``k`` at ``gamma``: why it was chosen, and any weakness."""
     if curve.is_end(k):
         reach = "is" if curve.optima_are_global else "seems"
         text = (
             f"Balance {reach} out of this class's reach. This is its least imbalanced member, "
             "which is fair at every γ."
         )
-        notes.append(Note("balance_out_of_reach", text, proved=curve.optima_are_global))
+        yield Note("balance_out_of_reach", text, proved=curve.optima_are_global)
     elif k == 0 and len(curve.loss) > 1:
         least, _ = curve.unfairness(0, setting.scaling, setting.directed)
-        text = "γ changed nothing: this is the most accurate model."
-        text += " A γ below {gamma:.3g} moves it." * (least > 0)
-        notes.append(Note("baseline_chosen", text, gamma=least))
+        advice = " A γ below {gamma:.3g} moves it." if least > 0 else ""
+        text = "γ changed nothing: this is the most accurate model." + advice
+        yield Note("baseline_chosen", text, gamma=least)
     elif k == 0:
         text = "γ changed nothing: no fairer model was found than the most accurate one."
-        notes.append(Note("no_fairer_model", text))
+        yield Note("no_fairer_model", text)
     if is_flat(spread := point.sums.spread, setting.gaps):
         text = (
             "The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
             "small because the model says little. Use better features, or a larger γ."
         )
-        notes.append(Note.warning("flat_scores", text, spread=spread))
+        yield Note.warning("flat_scores", text, spread=spread)
     if setting.tol < (margin := proved.max_violation) < np.inf:
         text = (
             "The stored points certify this choice only to {margin:.1e}. "
             "{solve_gamma_fair} with {at} adds the points that tighten it."
         )
         at = Option("gamma", float(f"{gamma:.4g}"))
-        notes.append(Note("loose_certificate", text, margin=margin, at=at))
-    return notes
-
-
-def coarseness_notes(curve: Curve, k: int, wanted: float) -> list[Note]:
-    """``wanted`` is about the imbalance that a choice free of the stored points would have."""
-    if abs(wanted - curve.imbalance[k]) <= max(curve.imbalance[0] / 15, 1e-3):
-        return []
-    text = (
-        "The stored points are far apart here: the exact choice may have a gap near {gap:.4f}. "
-        "Use {solve_gamma_fair} for one {gamma}, or trace more points."
-    )
-    return [Note("coarse_frontier", text, gap=wanted)]
-
-
-def failed_point(target: object, why: str) -> Note:
-    text = "The point for {target} failed and is left out. {why}"
-    return Note.warning("failed_point", text, target=str(target), why=why)
+        yield Note("loose_certificate", text, margin=margin, at=at)

@@ -1,4 +1,4 @@
-"""A traced frontier, and the solutions that can be chosen from it."""
+"""The results, :class:`Frontier` and :class:`Solution`, with their tables and printed summaries."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ from fairfront.data.groups import Group
 from fairfront.errors import InputError, Note, Option, Wording, paragraphs, read_number
 from fairfront.frontier import plots
 from fairfront.frontier.certificate import Certificate, Curve, certify, fair_limit
-from fairfront.frontier.points import FrontierPoint, Setting, choice_notes, coarseness_notes
+from fairfront.frontier.points import FrontierPoint, Setting, choice_notes
 from fairfront.frontier.rule import ABSOLUTE, DIRECTED, Point, read_gain, read_gamma
 from fairfront.metrics.gaps import ZERO, among_whom, eta_line, format_gap, opening
 from fairfront.metrics.losses import UserScaling
@@ -28,11 +28,11 @@ _LOCAL = Note(
     "For a proof that covers a whole class, use {boosted}, or {Around} on a score that you have.",
     boosted=Option("hypothesis", "boosted"),
 )
-_LIMIT = "Pass a number of 0 or more."
-_UNTESTED = (
-    "These figures are of the fitted rows, and new people may differ. A report tests on held-out "
-    "rows, and shows approvals."
+_COARSE = (
+    "The stored points are far apart here: the exact choice may have a gap near {gap:.4f}. "
+    "Use {solve_gamma_fair} for one {gamma}, or trace more points."
 )
+_LIMIT = "Pass a number of 0 or more."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,32 +102,27 @@ class Frontier:
         limit = {name: value for name, value in limits.items() if value is not None}
         if len(limit) + (gamma is not None) != 1:
             raise InputError("Pass exactly one of gamma, max_gap and max_loss_increase.")
-        setting = self._with(gain, scaling)
-        curve = self.curve
+        setting, curve = self._setting_with(gain, scaling), self.curve
         if gamma is not None:
             rule = setting.rule(read_gamma(gamma))
             if (k := curve.scan(rule)) is None:
                 raise InputError("Every stored point is disqualified. Try {other}.", other=ABSOLUTE)
-            wanted = fair_limit(curve, rule, curve.floor, setting.tol)
+            exact_gap = fair_limit(curve, rule, curve.floor, setting.tol)
         else:
             within = self._within_gap if "max_gap" in limit else self._within_loss
-            k, wanted = within(*limit.values())
+            k, exact_gap = within(*limit.values())
             rule = setting.rule(curve.unfairness(k, setting.scaling, setting.directed)[0])
         certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
-        notes = choice_notes(setting, curve, self.points[k], k, rule.gamma, certificate)
-        notes += coarseness_notes(curve, k, float(wanted))
-        notes += [_LOCAL] * (certificate.scope == "local")
-        return Solution(
-            self,
-            rule.gamma,
-            certificate,
-            (*notes, *self.notes),
-            k,
-            setting,
-            {name: float(value) for name, value in limit.items()},
-        )
+        notes = list(choice_notes(setting, curve, self.points[k], k, rule.gamma, certificate))
+        if abs(exact_gap - curve.imbalance[k]) > max(curve.imbalance[0] / 15, 1e-3):
+            notes.append(Note("coarse_frontier", _COARSE, gap=float(exact_gap)))
+        if certificate.scope == "local":
+            notes.append(_LOCAL)
+        limit = {name: float(value) for name, value in limit.items()}
+        return Solution(self, rule.gamma, certificate, (*notes, *self.notes), k, setting, limit)
 
-    def _with(self, gain: str | None, scaling: object) -> Setting:
+    def _setting_with(self, gain: str | None, scaling: object) -> Setting:
+        """The frontier's setting, with the gain and the scaling replaced where they are given."""
         setting = self.setting
         if gain is not None:
             setting = replace(setting, gain=read_gain(gain, setting.gaps.single))
@@ -142,7 +137,7 @@ class Frontier:
         return setting
 
     def _within_gap(self, max_gap: object) -> tuple[int, float]:
-        """The choice, and about the imbalance that it would have if any point could be chosen."""
+        """The position of the choice, and about the gap that the whole frontier would offer."""
         curve, most = self.curve, read_number("max_gap", max_gap, _LIMIT)
         if not len(allowed := np.flatnonzero(np.abs(curve.imbalance) <= most + ZERO)):
             raise InputError(
@@ -154,20 +149,21 @@ class Frontier:
         return int(allowed[curve.loss[allowed].argmin()]), min(most, curve.imbalance[0])
 
     def _within_loss(self, increase: object) -> tuple[int, float]:
+        """As :meth:`_within_gap`, for a limit on the loss over the baseline's."""
         curve, scale = self.curve, self.setting.loss.scale
         most = self.baseline.loss + read_number("max_loss_increase", increase, _LIMIT)
         allowed = np.flatnonzero([point.loss <= most for point in self.points])
-        wanted = float(np.interp(most / scale, curve.loss, curve.imbalance))
-        return int(allowed[np.abs(curve.imbalance[allowed]).argmin()]), max(wanted, 0)
+        exact_gap = float(np.interp(most / scale, curve.loss, curve.imbalance))
+        return int(allowed[np.abs(curve.imbalance[allowed]).argmin()]), max(exact_gap, 0)
 
     def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
         """The gap and loss that each γ selects: under both gains, if traced with directed gain."""
-        given = USUAL_GAMMAS if gammas is None else gammas
-        values = list(map(read_gamma, given if isinstance(given, Iterable) else [given]))
+        gammas = USUAL_GAMMAS if gammas is None else gammas
+        values = list(map(read_gamma, gammas if isinstance(gammas, Iterable) else [gammas]))
         rows = []
         for gain in dict.fromkeys([self.setting.gain, "absolute"]):
             for gamma in values:
-                k = self.curve.scan(self._with(gain, None).rule(gamma))
+                k = self.curve.scan(self._setting_with(gain, None).rule(gamma))
                 point = self.points[k or 0]
                 gap, loss = (math.nan,) * 2 if k is None else (point.imbalance, point.loss)
                 gap = 0.0 if abs(gap) <= ZERO else gap
@@ -176,14 +172,10 @@ class Frontier:
 
     def to_frame(self) -> pd.DataFrame:
         """Each point's loss, imbalance and multiplier, and each group's mean score."""
-        table = pd.DataFrame(
-            [(p.loss, p.imbalance, p.multiplier) for p in self.points],
-            columns=["loss", "imbalance", "multiplier"],
-        )
         gaps = self.setting.gaps
         names = [f"mean score, {gaps.describe(k)}" for k in range(len(gaps.share))]
-        means = pd.DataFrame([self.setting.means(p) for p in self.points], columns=names)
-        return pd.concat([table, means], axis=1)
+        rows = [(p.loss, p.imbalance, p.multiplier, *self.setting.means(p)) for p in self.points]
+        return pd.DataFrame(rows, columns=["loss", "imbalance", "multiplier", *names])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw loss against imbalance, on new axes unless some are given."""
@@ -194,7 +186,14 @@ class Frontier:
 
     def describe(self, wording: Wording) -> str:
         """The summary, with options named as one interface names them."""
-        return _frontier_summary(self, wording)
+        setting, baseline = self.setting, self.baseline
+        fairest = min(self.points, key=lambda point: abs(point.imbalance))
+        outcome = f"No fairer model was found ({setting.loss.name} loss {fairest.loss:.6g})."
+        if fairest is not baseline:
+            outcome = f"The fairest model {_trade_off(setting, baseline, fairest)}"
+        size = counted(len(self.points), "point")
+        method = f"a frontier of {size}; {setting.title}, {setting.gain} gain."
+        return _summary(self, outcome, method, _unfairness(self.effective_unfairness), wording)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -259,7 +258,17 @@ class Solution:
     @property
     def by_group(self) -> pd.DataFrame:
         """Each compared cell's size, and its mean score before and after."""
-        return by_group(self.setting, self.baseline, chosen_point(self))
+        gaps = self.setting.gaps
+        cells = range(len(gaps.share))
+        groups = pd.Index([gaps.cell(k)[0] for k in cells], name="group", tupleize_cols=False)
+        columns = {
+            "among": [gaps.people(k) for k in cells],
+            "rows": (gaps.members @ gaps.counts.rows).round(6),
+            "share": gaps.share,
+            "mean_score_before": self.setting.means(self.baseline),
+            "mean_score_after": self.setting.means(chosen_point(self)),
+        }
+        return pd.DataFrame(columns, index=groups)
 
     def to_frame(self) -> pd.DataFrame:
         """The frontier's table, with the chosen point marked."""
@@ -269,28 +278,49 @@ class Solution:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the frontier, the chosen point, and the curve that no model may cross."""
-        return plots.draw_choice(
-            self.setting,
-            self.frontier.curve,
-            self.frontier.own_score,
-            self.index,
-            self.gamma,
-            ax,
-        )
+        curve, own_score = self.frontier.curve, self.frontier.own_score
+        return plots.draw_choice(self.setting, curve, own_score, self.index, self.gamma, ax)
 
     def __repr__(self) -> str:
         return self.describe(str)
 
     def describe(self, wording: Wording) -> str:
         """The summary, with options named as one interface names them."""
-        return _solution_summary(self, wording)
+        setting = self.setting
+        outcome = f"The chosen model is that same one ({setting.loss.name} loss {self.loss:.6g})."
+        if self.index:
+            outcome = f"The chosen model {_trade_off(setting, self.baseline, chosen_point(self))}"
+        method = (
+            f"{setting.title}. The exchange rate between gap and error is γ = {self.gamma:.4g} "
+            f"(smaller demands more fairness), with {setting.gain} gain."
+        )
+        proof = _proof(self.certificate, self.frontier.curve)
+        return _summary(self, outcome, method, proof, wording)
 
 
 def chosen_point(solution: Solution) -> FrontierPoint:
     return solution.frontier.points[solution.index]
 
 
-def _who(setting: Setting, baseline: FrontierPoint) -> str:
+def _summary(
+    result: Frontier | Solution, outcome: str, method: str, proof: str, wording: Wording
+) -> str:
+    """Put a result's own three paragraphs among those that every summary has."""
+    lines = [
+        opening(result.setting.gaps),
+        _baseline_gap(result.setting, result.baseline),
+        outcome,
+        "These figures are of the fitted rows, and new people may differ. A report tests on "
+        "held-out rows, and shows approvals.",
+        f"Method: {method}",
+        proof,
+        eta_line(result.setting.gaps),
+    ]
+    return paragraphs(lines, result.notes, wording)
+
+
+def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
+    """Say whom the most accurate model scores lower, and by how much."""
     gaps, titles = setting.gaps, setting.gaps.counts.titles
     if baseline.imbalance <= ZERO:
         return "The most accurate model has no gap between the groups."
@@ -304,22 +334,22 @@ def _who(setting: Setting, baseline: FrontierPoint) -> str:
     )
 
 
-def _cost(setting: Setting, baseline: FrontierPoint, loss: float, imbalance: float) -> str:
+def _trade_off(setting: Setting, baseline: Point, point: Point) -> str:
     """What a model does to the gap, and for how much, as the end of a sentence."""
-    rise, size = loss - baseline.loss, format_gap(abs(imbalance))
+    rise, size = point.loss - baseline.loss, format_gap(abs(point.imbalance))
     if baseline.loss <= ZERO * setting.loss.scale:
         more = f"{rise:.2g}"
     else:
         more = f"{rise / baseline.loss:.2%}" if rise >= 1e-4 * baseline.loss else "under 0.01%"
-    does = "narrows the gap to" if imbalance > 0 else "reverses the gap, to"
+    does = "narrows the gap to" if point.imbalance > 0 else "reverses the gap, to"
     return (
         f"{'closes the gap' if size == '0' else f'{does} {size}'}, for {more} more prediction "
-        f"error ({setting.loss.name} loss {baseline.loss:.6g} -> {loss:.6g})."
+        f"error ({setting.loss.name} loss {baseline.loss:.6g} -> {point.loss:.6g})."
     )
 
 
 def reach(curve: Curve) -> str:
-    """Why a certificate is not of the whole class."""
+    """Say why a certificate does not cover the whole class."""
     causes = {
         "from local optima only": not curve.optima_are_global,
         "for part of the class only": not curve.covers_class,
@@ -327,7 +357,8 @@ def reach(curve: Curve) -> str:
     return " and ".join(words for words, holds in causes.items() if holds)
 
 
-def proof(certificate: Certificate, curve: Curve) -> str:
+def _proof(certificate: Certificate, curve: Curve) -> str:
+    """Put the certificate into words."""
     if certificate.max_violation == np.inf:
         return "Nothing is proved: the stored points do not bound what a challenger can gain."
     excess, saving = certificate.max_violation, certificate.loss_gap
@@ -345,59 +376,10 @@ def proof(certificate: Certificate, curve: Curve) -> str:
     )
 
 
-def _solution_summary(result: Solution, wording: Wording) -> str:
-    setting, baseline = result.setting, result.baseline
-    cost = f"The chosen model is that same one ({setting.loss.name} loss {result.loss:.6g})."
-    if result.index:
-        cost = f"The chosen model {_cost(setting, baseline, result.loss, result.imbalance)}"
-    lines = [
-        opening(setting.gaps),
-        _who(setting, baseline),
-        cost,
-        _UNTESTED,
-        f"Method: {setting.title}. The exchange rate between gap and error is γ = "
-        f"{result.gamma:.4g} (smaller demands more fairness), with {setting.gain} gain.",
-        proof(result.certificate, result.frontier.curve),
-        eta_line(setting.gaps),
-    ]
-    return paragraphs(lines, result.notes, wording)
-
-
-def _frontier_summary(result: Frontier, wording: Wording) -> str:
-    setting, points = result.setting, result.points
-    fairest = min(points, key=lambda point: abs(point.imbalance))
-    cost = f"No fairer model was found ({setting.loss.name} loss {fairest.loss:.6g})."
-    unfairness = (
-        f"Effective unfairness: {result.effective_unfairness:.4g}. Below that exchange rate γ "
-        "between gap and error, one of these points disqualifies the most accurate model. More "
-        "points could only raise it."
+def _unfairness(gamma: float) -> str:
+    if gamma == np.inf:
+        return "Effective unfairness: infinite, since a point is fairer at no cost in error."
+    return (
+        f"Effective unfairness: {gamma:.4g}. Below that exchange rate γ between gap and error, one "
+        "of these points disqualifies the most accurate model. More points could only raise it."
     )
-    if result.effective_unfairness == np.inf:
-        unfairness = "Effective unfairness: infinite, since a point is fairer at no cost in error."
-    if fairest is not points[0]:
-        cost = f"The fairest model {_cost(setting, points[0], fairest.loss, fairest.imbalance)}"
-    lines = [
-        opening(setting.gaps),
-        _who(setting, points[0]),
-        cost,
-        _UNTESTED,
-        f"Method: a frontier of {counted(len(points), 'point')}; {setting.title}, "
-        f"{setting.gain} gain.",
-        unfairness,
-        eta_line(setting.gaps),
-    ]
-    return paragraphs(lines, result.notes, wording)
-
-
-def by_group(setting: Setting, before: FrontierPoint, after: FrontierPoint) -> pd.DataFrame:
-    gaps = setting.gaps
-    cells = range(len(gaps.share))
-    groups = pd.Index([gaps.cell(k)[0] for k in cells], name="group", tupleize_cols=False)
-    columns = {
-        "among": [gaps.people(k) for k in cells],
-        "rows": (gaps.members @ gaps.counts.rows).round(6),
-        "share": gaps.share,
-        "mean_score_before": setting.means(before),
-        "mean_score_after": setting.means(after),
-    }
-    return pd.DataFrame(columns, index=groups)

@@ -1,4 +1,8 @@
-"""Rothblum and Yona's rule: when one predictor disqualifies another."""
+"""Rothblum and Yona's rule: when one predictor disqualifies another.
+
+A challenger's *gain* is the imbalance that it removes, and its *cost* is the loss that it adds.
+It disqualifies the incumbent if ``gain > f_γ(cost)``, where ``f`` is the scaling.
+"""
 
 import math
 from collections.abc import Callable
@@ -30,7 +34,7 @@ def read_gamma(gamma: object) -> float:
 
 
 def read_gain(gain: object, single: bool) -> str:
-    """The gain to use, where ``single`` says that there is only one gap."""
+    """Check the ``gain`` option, or give its default. ``single`` says that there is one gap."""
     if gain is None:
         return "directed" if single else "absolute"
     if gain not in ("directed", "absolute"):
@@ -55,6 +59,8 @@ def gains(incumbent: Any, challengers: Any, directed: bool) -> Floats:
 
 @dataclass(frozen=True)
 class Rule:
+    """The rule at one γ, with its scaling and its kind of gain: directed or absolute."""
+
     gamma: float
     scaling: Scaling
     directed: bool
@@ -77,7 +83,7 @@ def effective_unfairness(
     if not len(fairer):
         return 0.0, None
     gamma, k = scaling.least_gamma(gain[fairer], losses[fairer] - incumbent.loss)
-    # Rounded up, so that the rule itself clears the incumbent at the γ given back.
+    # Rounded up, so that the rule does not disqualify the incumbent at the γ given back.
     return gamma * (1 + 1e-14), int(fairer[k])
 
 
@@ -107,8 +113,7 @@ def disqualifies(
         values = [getattr(point, field, None) for field in ("loss", "imbalance")]
         if not all(isinstance(value, Real) and math.isfinite(value) for value in values):
             raise InputError(f"{name} is {point!r}. Pass Point(loss, imbalance), both finite.")
-    own = scaling if isinstance(scaling, RootScaling) else UserScaling.checked(scaling)
-    rule = Rule(read_gamma(gamma), own, read_gain(gain, single=True) == "directed")
-    return bool(
-        rule.margins(incumbent.loss, incumbent.imbalance, challenger.loss, challenger.imbalance) > 0
-    )
+    checked = scaling if isinstance(scaling, RootScaling) else UserScaling.checked(scaling)
+    rule = Rule(read_gamma(gamma), checked, read_gain(gain, single=True) == "directed")
+    over = rule.margins(incumbent.loss, incumbent.imbalance, challenger.loss, challenger.imbalance)
+    return bool(over > 0)

@@ -1,261 +1,257 @@
-"""The search from start to end. ``docs/method.md`` describes the same steps."""
+"""The search: which points of the frontier to solve, and when to stop.
+
+The steps are numbered as under "The search" in ``docs/method.md``, which also defines the floor
+and the scan. :func:`search` does steps 1 and 6, and leaves the rest to its goal: :class:`Certify`
+for given values of γ, or :class:`Trace` for the whole frontier.
+"""
 
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fairfront.errors import Message, Option, SolverError
-from fairfront.frontier.certificate import (
-    PASSING,
-    Curve,
-    fair_limit,
-    loosest,
-    loosest_for_any_gamma,
-    violation,
-)
-from fairfront.frontier.explorer import (
-    MAX_RANDOM_STARTS,
-    SAME_IMBALANCE,
-    Explorer,
-    is_proved,
-    prove,
-    reaches,
-    restart,
-    restart_at_random,
-)
+from fairfront.errors import Option, SolverError
+from fairfront.frontier.certificate import PASSING, Curve, estimate_violation, fair_limit, violation
+from fairfront.frontier.explorer import SAME_IMBALANCE, Explorer, add_global_bounds
 from fairfront.frontier.rule import Point, Rule, effective_unfairness
 from fairfront.metrics.gaps import ZERO
 from fairfront.metrics.losses import Scaling
-from fairfront.models.base import Oracle, Solved
-from fairfront.solvers.target import Target
+from fairfront.models.base import Oracle
 
-_PRECISION = 2e-4  # a peak counts if it promises this share more than is known
-_FLOOR_PRECISION = 5 * _PRECISION  # the floor always promises too much, so it must promise more
+_MAX_CONFIRMATIONS = 100
+_MAX_RANDOM_STARTS = 8
+
+# Step 2: the peak of the baseline's effective unfairness.
+_MAX_PEAK_POINTS = 12
+_SMALL_GAIN = 1 / 500  # of the baseline's imbalance
+_PRECISION = 2e-4  # a place is solved if it promises a peak higher by this share
+_FLOOR_PRECISION = 5 * _PRECISION  # the floor overstates every peak, so more is asked of it
 _INSIDE_A_STEP = np.linspace(0.02, 0.98, 25)  # the ends are solved already
 _SHORTEST, _STRIDE = 0.05, 1.5  # moves past the last point, as shares of the span so far
 
-_DEFAULT_EVEN, _DEFAULT_MOST = 25, 60
-_EVEN_SHARE = {"absolute": 7 / 8, "directed": 1 / 2}  # directed gain needs points past zero too
-_SPOT_CHECKS = slice(None, 0, -4)  # every fourth point from the far end, where poor optima lurk
-_TRIES_PER_POINT = 3  # a solve can fail, or displace a point
-_MAX_PEAK_POINTS = 12
-_SMALL_GAIN = 1 / 500  # of the baseline's imbalance
-_FAR = -100.0  # unbounded scores have no last point, so one witness here serves for all past −1
-
+# Steps 3 and 4. Distances are under the highest imbalance that may be fair, in units of tol.
+_CLOSE, _PROMISED = 0.5, 2  # where a candidate needs no better, and the most that the docs allow
+_CANDIDATES = (0.2, 0.4, 1.5)  # two tries that are close, then one that keeps the promise
 _MAX_STEPS = 400
 _MAX_HALVINGS = 14  # which take a distance of 1 to under the default tol
-# Distances under the fair limit, in units of tol.
-_CLOSE, _PROMISED = 0.5, 2  # where a choice needs no better, and the most that the docs allow
-_CANDIDATES = (0.2, 0.4, 1.5)  # two tries that are close, then one that keeps the promise
 
-_MAX_CONFIRMATIONS = 100
-_INSIDE = 2 * ZERO  # the least step from a corner that solvers tell from none
-
-
-def peak_between(curve: Curve, scaling: Scaling, directed: bool, least_gain: float) -> float | None:
-    """The imbalance at which interpolation suggests a higher peak, if there is one."""
-    known, _ = curve.unfairness(0, scaling, directed)
-    if not 0 < known < math.inf:
-        return None
-    baseline = Point(float(curve.loss[0]), float(curve.imbalance[0]))
-    edges = curve.imbalance if directed else np.maximum(curve.imbalance, 0)
-    at = (edges[:-1, None] + np.diff(edges)[:, None] * _INSIDE_A_STEP).ravel()
-    at = at[(at < baseline.imbalance - least_gain) & (np.abs(at) > ZERO)]
-    guess, k = effective_unfairness(baseline, curve.interpolate(at), at, scaling, directed)
-    return None if k is None or guess <= known * (1 + _PRECISION) else float(at[k])
-
-
-def peak_beyond(curve: Curve, scaling: Scaling) -> float | None:
-    """An imbalance past the last point where the floor allows a higher peak of directed gain."""
-    known, witness = curve.unfairness(0, scaling, directed=True)
-    if not 0 < known < math.inf:
-        return None
-    baseline, last = Point(float(curve.loss[0]), float(curve.imbalance[0])), curve.imbalance[-1]
-    span = baseline.imbalance - last
-    at = last - span * np.geomspace(_SHORTEST, max(2 / span, 1), 60)  # gaps lie in [−1, 1]
-    least = curve.floor(at)
-    at, least = at[least < np.inf], least[least < np.inf]
-    allowed, k = effective_unfairness(baseline, least, at, scaling, directed=True)
-    if k is None or allowed <= known * (1 + _FLOOR_PRECISION):
-        return None
-    still_rising = witness == len(curve.loss) - 1 or last > -ZERO
-    return float(min(at[k], last - _STRIDE * span) if still_rising else at[k])
-
-
-class Trace(NamedTuple):
-    scaling: Scaling
-    directed: bool
-    n_points: int | None = None  # by default, as many as the bounds need
-
-
-def trace(explorer: Explorer, goal: Trace) -> None:
-    """Even steps from the baseline to balance, then points where the bound is loosest."""
-    scaling, directed, n_points = goal
-    most, share = n_points or _DEFAULT_MOST, _EVEN_SHARE["directed" if directed else "absolute"]
-    even = max(int(n_points * share), 2) if n_points else _DEFAULT_EVEN
-    top, bottom = explorer.points[0].imbalance, max(explorer.points[-1].imbalance, 0)
-    for imbalance in np.linspace(top, bottom, even)[1:-1].tolist():
-        if len(explorer.points) < most:
-            explorer.visit(imbalance, rough=True)
-    find_peak(explorer, scaling, directed, most)
-    _fill(explorer, goal, most)
-    if explorer.oracle.local_search:
-        restart(explorer, explorer.points[-1:] if n_points else explorer.points[_SPOT_CHECKS])
-        for _ in range(MAX_RANDOM_STARTS):
-            if not restart_at_random(explorer, directed):
-                break
-        _fill(explorer, goal, most)
-        explorer.thin(most)
-    if explorer.oracle.lower_bounds and not n_points:
-        explorer.add_supports(explorer.oracle.lower_bounds.supports(explorer.points[_SPOT_CHECKS]))
-
-
-def _fill(explorer: Explorer, goal: Trace, most: int) -> None:
-    """Solve where the bound is loosest; once it is tight, halve the widest step if asked to."""
-    for _ in range(_TRIES_PER_POINT * most):
-        if len(explorer.points) >= most:
-            return
-        size, place = loosest_for_any_gamma(explorer.curve, goal.scaling, goal.directed)
-        served = place < -1 and explorer.points[-1].imbalance < _FAR / 2
-        if size > explorer.tol and not served and explorer.visit(_FAR if place < -1 else place):
-            continue
-        known = np.maximum(explorer.curve.imbalance, 0)
-        middles = (known[:-1] + known[1:])[np.argsort(np.diff(known), kind="stable")] / 2
-        if not goal.n_points or not any(map(explorer.visit, middles.tolist())):
-            return
-
-
-def find_peak(explorer: Explorer, scaling: Scaling, directed: bool, most: float = math.inf) -> None:
-    """Solve where ``gain² / cost`` may peak for the baseline. It can peak in several places."""
-    top = explorer.points[0].imbalance
-    small = max(top * _SMALL_GAIN, explorer.tol)
-    if small < top / 4 and 1 < len(explorer.points) < most:
-        # The limit at small gain is often the peak, and the multiplier there gives it.
-        explorer.visit(top - small)
-    for _ in range(_MAX_PEAK_POINTS):
-        if len(explorer.points) >= most:
-            return
-        far = peak_beyond(explorer.curve, scaling) if directed else None
-        if far is None or not explorer.visit(far):
-            near = peak_between(explorer.curve, scaling, directed, least_gain=small)
-            if near is None or not explorer.visit(near):
-                return
+# Tracing.
+_DEFAULT_EVEN, _DEFAULT_MOST = 25, 60
+_SPOT_CHECKS = slice(None, 0, -4)  # every fourth point from the far end, where optima are poorest
+_TRIES_PER_POINT = 3  # a solve can fail, or displace a point
+_FAR = -100.0  # unbounded scores have no last point, so one point here serves for all past −1
 
 
 class Certify(NamedTuple):
+    """The goal that the scan's choice holds to within ``tol`` under each of these rules."""
+
     rules: tuple[Rule, ...]
-    choices_only: bool = False  # skips the effective unfairness and global proofs of local optima
+    choices_only: bool = False  # skips step 2 and the global bounds, which only a report shows
 
-
-def certify(explorer: Explorer, goal: Certify) -> None:
-    """Make the scan's choice hold to within ``tol`` for each rule, or raise ``SolverError``."""
-    for rule in goal.rules:
-        if not goal.choices_only:
-            find_peak(explorer, rule.scaling, rule.directed)
-        _close_in(explorer, rule)
-        if is_proved(explorer, rule):
-            continue
-        for _ in range(MAX_RANDOM_STARTS):
-            if not restart_at_random(explorer, rule.directed):
-                break
-            _close_in(explorer, rule)
-        while restart(explorer, explorer.new_deciders(rule)):
-            _close_in(explorer, rule)
-        if explorer.oracle.lower_bounds and not goal.choices_only:
-            prove(explorer, explorer.oracle.lower_bounds, rule)
-            _close_in(explorer, rule)
-
-
-def _close_in(explorer: Explorer, rule: Rule) -> None:
-    """Witnesses lower the limit on a fair imbalance, and the floor clears the point under it."""
-    tol = explorer.tol
-    for _ in range(_MAX_STEPS):
-        curve, (k, choice) = explorer.curve, explorer.choice(rule)
-        limit = fair_limit(curve, rule, curve.floor, tol)
-        if k is None or choice.imbalance < limit - _CLOSE * tol:
-            # Challenge the best that could still be fair before spending a solve on it.
-            best = Point(float(curve.floor(np.array([limit]))[0]), limit)
-            loose = loosest(curve, best, rule, curve.floor)
-            if loose.size > _CLOSE * tol and explorer.visit(loose.imbalance):
+    def pursue(self, explorer: Explorer) -> None:
+        """Do steps 2 to 5, or raise ``SolverError``."""
+        for rule in self.rules:
+            if not self.choices_only:
+                _find_peak(explorer, rule.scaling, rule.directed)
+            _find_answer(explorer, rule)
+            if _is_proved(explorer, rule):
                 continue
-            if any(explorer.visit(limit - under * tol) for under in _CANDIDATES):
-                continue
-            if k is None:
-                break
-        loose = loosest(curve, choice, rule, curve.floor)
-        if loose.size <= PASSING * tol:
-            loose = violation(curve, choice, rule, curve.floor, tol)
-            as_promised = choice.imbalance >= limit - _PROMISED * tol or not curve.optima_are_global
-            if loose.size <= tol and as_promised:
+            for _ in range(_MAX_RANDOM_STARTS):
+                if not explorer.restart_at_random(rule.directed):
+                    break
+                _find_answer(explorer, rule)
+            while explorer.restart_choice(rule):
+                _find_answer(explorer, rule)
+            if explorer.oracle.lower_bounds and not self.choices_only:
+                add_global_bounds(explorer, explorer.oracle.lower_bounds, rule)
+                _find_answer(explorer, rule)
+
+
+class Trace(NamedTuple):
+    """The goal of a frontier that serves every γ."""
+
+    scaling: Scaling
+    directed: bool
+    n_points: int | None = None  # by default, as many as the floor needs
+
+    def pursue(self, explorer: Explorer) -> None:
+        """Space points evenly down to balance, then add more where the floor is loosest."""
+        if len(explorer.points) == 1:
+            return
+        most = self.n_points or _DEFAULT_MOST
+        share = 1 / 2 if self.directed else 7 / 8  # directed gain needs points past zero too
+        even = max(int(most * share), 2) if self.n_points else _DEFAULT_EVEN
+        top, bottom = explorer.points[0].imbalance, max(explorer.points[-1].imbalance, 0)
+        for imbalance in np.linspace(top, bottom, even)[1:-1].tolist():
+            if len(explorer.points) < most:
+                explorer.solve_near(imbalance, rough=True)
+        _find_peak(explorer, self.scaling, self.directed, most)
+        self._fill(explorer, most)
+        if explorer.oracle.local_search:
+            explorer.restart(explorer.points[slice(-1, None) if self.n_points else _SPOT_CHECKS])
+            for _ in range(_MAX_RANDOM_STARTS):
+                if not explorer.restart_at_random(self.directed):
+                    break
+            self._fill(explorer, most)
+            explorer.thin(most)
+        if (bounds := explorer.oracle.lower_bounds) and not self.n_points:
+            explorer.add_supports(bounds.supports(explorer.points[_SPOT_CHECKS]))
+
+    def _fill(self, explorer: Explorer, most: int) -> None:
+        """Solve where the floor is loosest. If points are still owed, halve the widest step."""
+        for _ in range(_TRIES_PER_POINT * most):
+            if len(explorer.points) >= most:
                 return
-        # If the loosest place has been tried, move from it towards the points on either side.
-        away = curve.imbalance - loose.imbalance
-        above = away[away > SAME_IMBALANCE].min(initial=choice.imbalance - loose.imbalance)
-        sides = [above, *away[away < -SAME_IMBALANCE][:1]]
-        steps = (side * (1 - 0.5**n) for n in range(_MAX_HALVINGS) for side in sides)
-        if not any(explorer.visit(float(loose.imbalance + step)) for step in steps):
-            break
-    raise SolverError(
-        "No model could be certified to within {tol}. Raise it, or change γ a little."
-        + " The last failure: {why}" * bool(explorer.failures),
-        tol=Option("tol", tol),
-        why=next(reversed(explorer.failures.values()), None),
-    )
+            size, place = self._loosest(explorer.curve)
+            served = place < -1 and explorer.points[-1].imbalance < _FAR / 2
+            wanted = _FAR if place < -1 else place
+            if size > explorer.tol and not served and explorer.solve_near(wanted):
+                continue
+            known = np.maximum(explorer.curve.imbalance, 0)
+            middles = (known[:-1] + known[1:])[np.argsort(np.diff(known), kind="stable")] / 2
+            if not self.n_points or not any(map(explorer.solve_near, middles.tolist())):
+                return
 
+    def _loosest(self, curve: Curve) -> tuple[float, float]:
+        """The size and place of the worst violation that the floor allows.
 
-class SearchResult(NamedTuple):
-    points: list[Solved]  # from the baseline down in imbalance
-    curve: Curve
-    failures: dict[Target, Message]
+        The first, middle and last unbalanced points stand for all, each judged at the least γ
+        that would choose it.
+        """
+        count = int((curve.imbalance > ZERO).sum())
+        worst = (0.0, 0.0)
+        for k in {0, count // 2, count - 1}:
+            gamma, _ = curve.unfairness(k, self.scaling, self.directed)
+            rule = Rule(gamma, self.scaling, self.directed)
+            worst = max(worst, estimate_violation(curve, curve.point(k), rule, curve.floor))
+        return worst
 
 
 def search(
     oracle: Oracle, goal: Certify | Trace, tol: float, tick: Callable[[], object]
-) -> SearchResult:
+) -> Explorer:
     """Solve points until the goal is met on all rows. ``tick`` is called as they come in."""
-    plan: list[Solved] = []
+    plan = []
     if oracle.subsample:
         with contextlib.suppress(SolverError):  # a subsample only saves passes, so it may fail
-            plan = (trial := Explorer(oracle.subsample, tol, lambda: None)).points
-            plan = _pursue(trial, goal)
+            trial = Explorer(oracle.subsample, tol, lambda: None)
+            trial.solve_balanced()
+            goal.pursue(trial)
+            plan = trial.points
     explorer = Explorer(oracle, tol, tick)
     explorer.follow(plan)
     for _ in range(_MAX_CONFIRMATIONS):
-        _pursue(explorer, goal)
+        explorer.solve_balanced()
+        goal.pursue(explorer)
         if explorer.confirm():
-            return SearchResult(
-                _mend_corner(oracle, explorer.points), explorer.curve, explorer.failures
-            )
+            explorer.refine_end_prices()
+            return explorer
     raise SolverError(
         "Models fitted to some of the rows still failed on the others after many passes. "
         "Cap extreme values of the features, or load the rows into memory."
     )
 
 
-def _pursue(explorer: Explorer, goal: Certify | Trace) -> list[Solved]:
-    explorer.balance()
-    if isinstance(goal, Certify):
-        certify(explorer, goal)
-    elif len(explorer.points) > 1:
-        trace(explorer, goal)
-    return explorer.points
+def _find_peak(explorer: Explorer, scaling: Scaling, directed: bool, most: float = np.inf) -> None:
+    """Step 2: add points where the baseline's effective unfairness may peak.
+
+    Under the built-in scalings that is the peak of ``gain² / cost``, which can have several.
+    """
+    top = explorer.points[0].imbalance
+    small = max(top * _SMALL_GAIN, explorer.tol)
+    if small < top / 4 and 1 < len(explorer.points) < most:
+        # The limit at small gain is often the peak, and the multiplier there gives it.
+        explorer.solve_near(top - small)
+    for _ in range(_MAX_PEAK_POINTS):
+        known, witness = explorer.curve.unfairness(0, scaling, directed)
+        if len(explorer.points) >= most or not 0 < known < math.inf:
+            return
+        far = _peak_beyond(explorer.curve, scaling, known, witness) if directed else None
+        if far is None or not explorer.solve_near(far):
+            near = _peak_between(explorer.curve, scaling, directed, least_gain=small)
+            if near is None or not explorer.solve_near(near):
+                return
 
 
-def _mend_corner(oracle: Oracle, points: list[Solved]) -> list[Solved]:
-    """At a corner any large multiplier is a valid dual, so take the unique duals just inside."""
-    end = min(points, key=lambda point: abs(point.imbalance))
-    if not end.prices or end.multiplier <= 0:
-        return points
-    (inside,) = oracle.solve_all([Target(abs(end.imbalance) + _INSIDE, 2 * end.multiplier)])
-    if (
-        not isinstance(inside, Solved)
-        or reaches(inside.multiplier, end.multiplier)  # no corner, and its own are more exact
-        or abs(inside.imbalance - end.imbalance) > 2 * _INSIDE  # the duals of some other place
-    ):
-        return points
-    corner = replace(end, multiplier=inside.multiplier, prices=inside.prices)
-    return [corner if point is end else point for point in points]
+def _peak_between(
+    curve: Curve, scaling: Scaling, directed: bool, least_gain: float
+) -> float | None:
+    """An imbalance between the points where interpolation suggests a higher peak, if any."""
+    known, _ = curve.unfairness(0, scaling, directed)
+    if not 0 < known < math.inf:
+        return None
+    edges = curve.imbalance if directed else np.maximum(curve.imbalance, 0)
+    at = (edges[:-1, None] + np.diff(edges)[:, None] * _INSIDE_A_STEP).ravel()
+    at = at[(at < curve.imbalance[0] - least_gain) & (np.abs(at) > ZERO)]
+    guess, k = effective_unfairness(curve.point(0), curve.interpolate(at), at, scaling, directed)
+    return None if k is None or guess <= known * (1 + _PRECISION) else float(at[k])
+
+
+def _peak_beyond(curve: Curve, scaling: Scaling, known: float, witness: int | None) -> float | None:
+    """An imbalance past the last point where the floor allows a higher peak of directed gain.
+
+    ``known`` is the highest peak so far, and ``witness`` is the position of its point.
+    """
+    last = curve.imbalance[-1]
+    span = curve.imbalance[0] - last
+    at = last - span * np.geomspace(_SHORTEST, max(2 / span, 1), 60)  # gaps lie in [−1, 1]
+    least = curve.floor(at)
+    at, least = at[least < np.inf], least[least < np.inf]
+    allowed, k = effective_unfairness(curve.point(0), least, at, scaling, directed=True)
+    if k is None or allowed <= known * (1 + _FLOOR_PRECISION):
+        return None
+    still_rising = witness == len(curve.loss) - 1 or last > -ZERO
+    return float(min(at[k], last - _STRIDE * span) if still_rising else at[k])
+
+
+def _find_answer(explorer: Explorer, rule: Rule) -> None:
+    """Steps 3 and 4: add points until no possible gain on the scan's choice exceeds the rule.
+
+    Step 3 finds the imbalance above which the solved points disqualify everything, and solves just
+    under it for a candidate. Step 4 solves where the floor allows the strongest challenger, which
+    either disqualifies the candidate or raises the floor.
+    """
+    tol = explorer.tol
+    for _ in range(_MAX_STEPS):
+        curve = explorer.curve
+        k, limit = curve.scan(rule), fair_limit(curve, rule, curve.floor, tol)
+        choice = curve.point(k or 0)
+        if k is None or choice.imbalance < limit - _CLOSE * tol:
+            # Challenge the best candidate that the floor allows, before spending a solve on one.
+            best = Point(float(curve.floor(np.array([limit]))[0]), limit)
+            size, place = estimate_violation(curve, best, rule, curve.floor)
+            if size > _CLOSE * tol and explorer.solve_near(place):
+                continue
+            if any(explorer.solve_near(limit - under * tol) for under in _CANDIDATES):
+                continue
+            if k is None:
+                break
+        size, place = estimate_violation(curve, choice, rule, curve.floor)
+        if size <= PASSING * tol:
+            size, place = violation(curve, choice, rule, curve.floor, tol)
+            as_promised = choice.imbalance >= limit - _PROMISED * tol or not curve.optima_are_global
+            if size <= tol and as_promised:
+                return
+        # If that place has been tried, move from it towards the points on either side.
+        away = curve.imbalance - place
+        above = away[away > SAME_IMBALANCE].min(initial=choice.imbalance - place)
+        sides = [above, *away[away < -SAME_IMBALANCE][:1]]
+        steps = (side * (1 - 0.5**n) for n in range(_MAX_HALVINGS) for side in sides)
+        if not any(explorer.solve_near(float(place + step)) for step in steps):
+            break
+    text = "No model could be certified to within {tol}. Raise it, or change γ a little."
+    if why := next(reversed(explorer.failures.values()), None):
+        text += " The last failure: {why}"
+    raise SolverError(text, tol=Option("tol", tol), why=why)
+
+
+def _is_proved(explorer: Explorer, rule: Rule) -> bool:
+    """Whether the choice is a global optimum that nothing disqualifies, so step 5 cannot help."""
+    curve = explorer.curve
+    if curve.optima_are_global:
+        return True
+    k = curve.scan(rule) or 0
+    size, _ = estimate_violation(curve, curve.point(k), rule, curve.proved_floor)
+    return bool(explorer.points[k].support) and size <= PASSING * explorer.tol

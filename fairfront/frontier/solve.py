@@ -1,4 +1,4 @@
-"""Solve for one γ, or trace the whole frontier."""
+"""The two entry points: solve for one γ, or trace the whole frontier."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from fairfront.data.groups import GroupProbabilities
 from fairfront.data.passes import Job, running
 from fairfront.data.sample import Sample, read_sample
 from fairfront.errors import Note, unusable
-from fairfront.frontier.points import FrontierPoint, Setting, failed_point
+from fairfront.frontier.points import FrontierPoint, Setting
 from fairfront.frontier.result import Frontier, Solution
 from fairfront.frontier.rule import Point, read_gain, read_gamma
 from fairfront.frontier.search import Certify, Trace, search
@@ -22,17 +22,19 @@ from fairfront.solvers.backend import Solvers, read_solver
 UserFunction = Callable[[float, float], float]
 # Below this, tol² is smaller than the error of a solved loss.
 _LEAST_TOL = 1e-5
+_MAX_POINTS = 1000
 _ESTIMATED = Note(
     "estimated_groups_in_fit",
     "Groups are given as probabilities. The gap and the certificate are about the weighted groups, "
     "and the gap between the true groups may be larger.",
 )
-
-_MAX_POINTS = 1000
+_FAILED = "The point for {target} failed and is left out. {why}"
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options that the jobs share, checked as far as they can be without the data."""
+
     hypothesis: Hypothesis
     loss: Loss
     notion: str
@@ -63,15 +65,11 @@ class Options:
     def prepare(
         self, X: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any, job: Job | None = None
     ) -> tuple[Sample, Setting]:
+        """Read the data, and settle the options that depend on it: the gain and the scaling."""
         family = self.hypothesis.record()
+        use_group = family.use_group
         sample = read_sample(
-            X,
-            A,
-            y,
-            sample_weight=sample_weight,
-            pos_label=pos_label,
-            use_group=family.use_group,
-            job=job,
+            X, A, y, sample_weight=sample_weight, pos_label=pos_label, use_group=use_group, job=job
         )
         if isinstance(A, GroupProbabilities):
             sample = replace(sample, notes=(*sample.notes, _ESTIMATED))
@@ -182,28 +180,23 @@ def trace_frontier(
     -------
     Frontier
     """
-    if n_points is not None and not (
-        isinstance(n_points, Integral) and 2 <= n_points <= _MAX_POINTS
-    ):
+    usable = n_points is None or (isinstance(n_points, Integral) and 2 <= n_points <= _MAX_POINTS)
+    if not usable:
         raise unusable("n_points", n_points, f"Pass a whole number from 2 to {_MAX_POINTS:,}.")
     options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
     with running(progress, n_points, "points") as job:
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label, job)
-        goal = Trace(setting.scaling, setting.gain == "directed", n_points)
+        goal = Trace(setting.scaling, setting.directed, n_points)
         return explore(options, sample, setting, goal, job)
 
 
 def explore(
-    options: Options,
-    sample: Sample,
-    setting: Setting,
-    goal: Certify | Trace,
-    job: Job,
+    options: Options, sample: Sample, setting: Setting, goal: Certify | Trace, job: Job
 ) -> Frontier:
-    """Run a search over the class's programs, and gather its points."""
+    """Search the class until the goal is met, and gather the points in the user's units of loss."""
     problem = Problem(sample, setting.gaps, options.loss, Solvers(options.solver), options.tol, job)
     oracle = options.hypothesis.start(problem)
-    found = search(oracle, goal, options.tol, job.tick)
+    explorer = search(oracle, goal, options.tol, job.tick)
     scale = options.loss.scale
     points = tuple(
         FrontierPoint(
@@ -214,18 +207,19 @@ def explore(
             options.hypothesis.shadow_prices({name: scale * p for name, p in point.prices.items()}),
             point.figures,
         )
-        for point in found.points
+        for point in explorer.points
     )
-    unfairness, _ = found.curve.unfairness(0, setting.scaling, setting.gain == "directed")
+    unfairness, _ = explorer.curve.unfairness(0, setting.scaling, setting.directed)
+    failures = explorer.failures.items()
     notes = (
         *small_cell_notes(setting.gaps),
         *sample.notes,
         *group_notes(sample),
         *points[0].model.inputs.features.notes,
         *oracle.notes,
-        *(failed_point(*failure) for failure in found.failures.items()),
+        *(Note.warning("failed_point", _FAILED, target=str(t), why=why) for t, why in failures),
     )
     setting = replace(setting, gaps=oracle.gaps)
     own_score = Point(*oracle.own_score) if oracle.own_score else None
     radius = oracle.restrictions.radius if oracle.restrictions else 0.0
-    return Frontier(points, unfairness, notes, setting, found.curve, own_score, radius or None)
+    return Frontier(points, unfairness, notes, setting, explorer.curve, own_score, radius or None)
