@@ -15,16 +15,11 @@ from scipy import linalg
 
 from fairfront.data.passes import Rows, add
 from fairfront.data.sample import Block, Sample
-from fairfront.linalg.basis import (
-    Packing,
-    independent_columns,
-    orthonormalise,
-    regress,
-    residual_coefficients,
-    widen,
-)
+from fairfront.linalg.basis import Packing, widen
 from fairfront.linalg.matrix import Bools, Floats, Ints, stack_triangles
 
+# A column is weak when the others explain all but this share of its mean square.
+_WEAK = 1e-4
 # Beside the centred numbers that cancel to give it, a direction needs this size to be fitted:
 # rounding then leaves six digits of its scores.
 _USABLE = 1e-10
@@ -32,8 +27,8 @@ _USABLE = 1e-10
 _EXACT = 1e-14
 # Numbers far from zero came rounded to about this share of their size, unless they are whole.
 _LAST_PLACE = 2.0**-52
+# Rows whose residuals are held at one time.
 _SLAB = 8192
-
 
 _WeakSums = tuple[Floats, Floats, Bools]
 
@@ -55,6 +50,8 @@ class Basis:
         of least standardised norm.
     mean, spread : shape (p,)
         Of the packed features.
+    n_dense : int
+        How many columns of ``Z``, the last ones, are dense and orthonormal.
     lost : positions of features
         Those chiefly in a combination that really varies, but too little to be fitted.
     """
@@ -70,7 +67,7 @@ class Basis:
     mean: Floats
     spread: Floats
     n_dense: int
-    lost: tuple[int, ...] = ()
+    lost: tuple[int, ...]
 
     @property
     def rank(self) -> int:
@@ -83,7 +80,11 @@ class Basis:
 
 
 def build_basis(sample: Sample) -> Basis:
-    """One pass; two if some columns are weak; three if any of those is kept."""
+    """Pack a sample's features and find a basis of their span.
+
+    It takes one pass over the rows, two if some columns are weak, and three if any of those is
+    kept.
+    """
     packing = Packing.of(sample.profile)
     rows = sample.rows.derive(lambda block: replace(block, X=packing.pack(block.X)))
     rows = rows.stored() if sample.mapped else rows
@@ -96,15 +97,15 @@ def build_basis(sample: Sample) -> Basis:
     scale = np.sqrt(np.diag(gram))
     live = 1 + np.flatnonzero(~packing.constant)
     held_sparse = packing.sparse[live - 1]
-    sparse = independent_columns(gram, np.array([0]), live[held_sparse])
-    strong = independent_columns(gram, sparse, live[~held_sparse])
+    sparse = _independent_columns(gram, np.array([0]), live[held_sparse])
+    strong = _independent_columns(gram, sparse, live[~held_sparse])
     null, lost = extra, tuple[int, ...]()
     if len(weak := np.setdiff1d(live, strong)):
-        extra, null, lost = _sift(rows, gram, strong, weak, packing)
+        extra, null, lost = _classify_weak(rows, gram, strong, weak, packing)
     if extra.shape[1]:
         gram, sums = rows.fold(partial(_moments, extra), add)
     dense = np.concatenate([strong[len(sparse) :], size + np.arange(extra.shape[1])])
-    mix, k = orthonormalise(gram, sparse, dense), len(sparse)
+    mix, k = _orthonormalise(gram, sparse, dense), len(sparse)
     reduced = np.eye(k + len(dense))
     reduced[:k, :k] = mix[:, :k].T @ gram @ mix[:, :k]
     mean = gram[0, 1:size]
@@ -120,18 +121,58 @@ def build_basis(sample: Sample) -> Basis:
 
 
 def _moments(extra: Floats, block: Block) -> tuple[Any, ...]:
+    """Return a block's Gram matrix and its sums by cell, with the ``extra`` columns appended."""
     X = widen(block.X, extra)
     return X.gram(block.weight), X.sums(block.cells.T.tocsr())
 
 
-def _sift(
+def _independent_columns(gram: Floats, base: Ints, candidates: Ints) -> Ints:
+    """The base columns, then as many candidates as are not weak."""
+    if not len(candidates):
+        return base
+    scale = np.sqrt(np.diag(gram)[candidates])
+    left = (
+        gram[candidates] @ _residual_coefficients(gram, base, candidates) / np.outer(scale, scale)
+    )
+    if left.diagonal().max() <= _WEAK:  # LAPACK always takes its first pivot
+        return base
+    _, pivots, rank, _ = linalg.lapack.dpstrf(left, tol=_WEAK)
+    return np.concatenate([base, np.sort(candidates[pivots[:rank] - 1])])
+
+
+def _orthonormalise(gram: Floats, sparse: Ints, dense: Ints) -> Floats:
+    """Return ``mix``, which scales the sparse columns and makes the dense ones orthonormal."""
+    scaled = np.zeros((len(gram), len(sparse)))
+    scaled[sparse, np.arange(len(sparse))] = 1 / np.sqrt(np.diag(gram)[sparse])
+    if not len(dense):
+        return scaled
+    rest = _residual_coefficients(gram, sparse, dense) / np.sqrt(np.diag(gram)[dense])
+    lower = linalg.cholesky(rest.T @ gram @ rest, lower=True)
+    return np.hstack([scaled, linalg.solve_triangular(lower, rest.T, lower=True).T])
+
+
+def _residual_coefficients(gram: Floats, base: Ints, columns: Ints) -> Floats:
+    """Coefficients of each column's residual on the base columns."""
+    return np.eye(len(gram))[:, columns] - _regress(gram, base, gram[:, columns])
+
+
+def _regress(gram: Floats, base: Ints, products: Floats) -> Floats:
+    """Coefficients on the base columns, for values with these products with all columns."""
+    scale = np.sqrt(np.diag(gram)[base])[:, None]
+    factor = linalg.cho_factor(gram[np.ix_(base, base)] / scale / scale.T)
+    out = np.zeros(products.shape)
+    out[base] = linalg.cho_solve(factor, products[base] / scale) / scale
+    return out
+
+
+def _classify_weak(
     rows: Rows[Block], gram: Floats, strong: Ints, weak: Ints, packing: Packing
 ) -> tuple[Floats, Floats, tuple[int, ...]]:
     """Split the weak directions into those to keep, exact dependencies, and those that are lost.
 
     Sizes are those of the centred columns, so that a shift which loses no digit changes nothing.
     """
-    residuals, scale = residual_coefficients(gram, strong, weak), np.sqrt(np.diag(gram))[:, None]
+    residuals, scale = _residual_coefficients(gram, strong, weak), np.sqrt(np.diag(gram))[:, None]
     triangle, products, fractional = rows.fold(partial(_weak_sums, residuals), _add_weak)
     offset = np.abs(packing.shift / packing.unit) * ~packing.sparse
     rounded = fractional | (packing.shift % 1 != 0) | (np.abs(packing.shift) >= 2.0**53)
@@ -140,7 +181,7 @@ def _sift(
     _, values, vectors = linalg.svd(triangle / size, lapack_driver="gesvd")
     directions, products = residuals / size @ vectors.T, products / size @ vectors.T
     # The Gram matrix's own rounding leaves up to 1e-11 of the strong columns in a residual.
-    stray = regress(gram, strong, products)
+    stray = _regress(gram, strong, products)
     directions -= stray
     values = np.sqrt(np.maximum(values**2 - np.sum(stray * products, axis=0), 0))
     keep = values > 1

@@ -22,14 +22,15 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|key|no|nr|num|number|ssn)\W*$|^id[\W_]|^index$|"
     rf"({_HOLDERS})[\W_]?(id|key|index|no|nr|num|number|#)$)|[a-z](ID|Id)$"
 )
+# The codes of the notes that say a column may have been misread.
 _OF_COLUMNS = {"identifier_feature", "numbers_as_text", "several_spellings", "stored_index"}
-_FIRST_VALUES = 4096
-_FEW_ROWS = 20
+_FIRST_VALUES = 4096  # of each part, which are enough to tell whether values repeat
+_FEW_ROWS = 20  # too few to show a pattern
 # In widths of the training range. A long tail seldom goes so far; another unit or a 9999 does.
 _FAR = 3
 # Among many new rows, a skewed amount does go so far in one row, or about this share.
 _TAIL_SHARE = 1 / 500
-_FARTHEST = 30
+_FARTHEST = 30  # widths of the training range, which no tail is trusted to pass
 
 
 @contextmanager
@@ -43,6 +44,7 @@ def heard_by(listener: Callable[[Note], object] | None) -> Iterator[None]:
 
 
 def warn(note: Note) -> None:
+    """Give a warning about new rows to the current listener, or else to Python's warnings."""
     if (listener := _LISTENER.get()) is not None:
         listener(note)
     else:
@@ -50,7 +52,7 @@ def warn(note: Note) -> None:
 
 
 def warn_of_columns(notes: Iterable[Note]) -> None:
-    """For a fit whose notes the user is not shown."""
+    """Raise the notes on misread columns as Python warnings, for a fit that shows no notes."""
     for note in notes:
         if note.code in _OF_COLUMNS:
             warnings.warn(note.worded(), stacklevel=3)
@@ -61,8 +63,8 @@ class Repeats:
     """How often whole numbers repeat, among the first values of each part of a column."""
 
     values: int = 0
-    seen: int = 0
-    by_chance: float = 0.0  # if they were drawn evenly from their range
+    repeated: int = 0  # all of them, if any is not whole
+    expected: float = 0.0  # repeats, if the values were spread at random over their range
 
     @classmethod
     def of(cls, numbers: Floats) -> Self:
@@ -73,13 +75,17 @@ class Repeats:
         return cls(n, n - len(np.unique(first)), n * (n - 1) / 2 / width)
 
     def __add__(self, other: Self) -> "Repeats":
-        sums = self.values + other.values, self.seen + other.seen
-        return Repeats(*sums, self.by_chance + other.by_chance)
+        sums = self.values + other.values, self.repeated + other.repeated
+        return Repeats(*sums, self.expected + other.expected)
 
     def notes(self, name: str) -> Iterator[Note]:
-        """Amounts in a wide range are all different too, so that alone is no sign."""
-        never = self.seen == 0 and self.by_chance > 10
-        named = _ID_NAME.search(name) and 2 * self.seen < self.values
+        """Warn of a column that looks like an identifier.
+
+        Amounts in a wide range are all different too. So it takes either no repeat where many were
+        expected, or few repeats and a name like "customer_id".
+        """
+        never = self.repeated == 0 and self.expected > 10
+        named = _ID_NAME.search(name) and 2 * self.repeated < self.values
         if self.values >= _FEW_ROWS and (never or named):
             text = (
                 "Column {column!r} holds whole numbers that seldom or never repeat, like an "
@@ -89,7 +95,10 @@ class Repeats:
 
 
 def text_notes(name: str, levels: Mapping[str, float]) -> Iterator[Note]:
-    """For text that was not declared categorical. `levels` gives the weight of each value."""
+    """Warn of text that is mostly numbers or dates, or that spells one value in several ways.
+
+    ``levels`` gives the weight of each distinct value.
+    """
     spelt, weight = np.array(list(levels), dtype=object), np.array(list(levels.values()))
     texts = pa.array([text.strip().encode(errors="replace") for text in levels], pa.string())
     numbers = numerals.matches(numerals.bare(texts), numerals.NUMBER)
@@ -104,12 +113,12 @@ def text_notes(name: str, levels: Mapping[str, float]) -> Iterator[Note]:
             words = sorted(spelt[~marked])
             text = (
                 "Column {column!r} holds {kind} as text, such as {example!r}"
-                + ", and also {words:3}" * bool(words)
+                + (", and also {words:3}" if words else "")
                 + ". Each value becomes a category. Convert the column to numbers, or make it "
                 "categorical if that is meant."
             )
-            found = {"kind": kind, "example": min(spelt[marked]), "words": words[:20]}
-            yield Note.warning("numbers_as_text", text, column=name, **found)
+            fields = {"kind": kind, "example": min(spelt[marked]), "words": words[:20]}
+            yield Note.warning("numbers_as_text", text, column=name, **fields)
             return
     folded = pd.Index([text.strip().casefold() for text in levels], dtype=object)
     if (alike := folded.duplicated(keep=False)).any():

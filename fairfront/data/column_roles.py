@@ -1,7 +1,6 @@
 """Columns with a special role: those that an option names, and copies of the group or label."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -13,7 +12,7 @@ from fairfront.data.columns import column_names
 from fairfront.data.encoding import Encoder
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError, Note, Option, unusable
-from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix
+from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.text import listing, suggestion
 
 # Rows compared at a time. The first slab rules out nearly every feature.
@@ -21,42 +20,59 @@ _SLAB = 1024
 
 
 def names_of(table: Any) -> list[str]:
+    """Return the names of a table's columns. Those of an array are x0, x1, and so on."""
     if isinstance(table, pd.DataFrame):
         return column_names(table)
     return [f"x{k}" for k in range(table.shape[1])]
 
 
+def _entries(value: Any, many: Any = Iterable) -> list[Any]:
+    """Read an option that takes nothing, one column, or several in a container of type ``many``."""
+    if isinstance(value, many) and not isinstance(value, str):
+        return list(value)
+    return [] if value is None else [value]
+
+
+def as_columns(columns: Any) -> list[str | int]:
+    """One name or position, or a collection of them, as a list that JSON can hold."""
+    entries = _entries(columns, Collection)
+    for entry in entries:
+        if isinstance(entry, bool) or not isinstance(entry, str | Integral):
+            raise InputError(
+                "{entry!r} does not name a column. Pass names or positions of columns of X, in a "
+                "list if there are several.",
+                entry=entry,
+            )
+    return [str(entry) if isinstance(entry, str) else int(entry) for entry in entries]
+
+
 def excluded_positions(exclude: object, names: list[str]) -> list[int]:
-    """Where the columns are that ``exclude`` gives by name or by position."""
-    if exclude is None:
-        return []
-    many = isinstance(exclude, Iterable) and not isinstance(exclude, str)
-    entries: Any = exclude if many else [exclude]
-    return sorted({k for entry in entries for k in _find(entry, names)})
+    """Return the positions of the columns that ``exclude`` gives by name or by position."""
+    positions = set()
+    for entry in _entries(exclude):
+        if isinstance(entry, bool) or not isinstance(entry, str | Integral):
+            raise InputError(f"exclude holds {entry!r}. Pass names or positions of columns of X.")
+        if isinstance(entry, str):
+            if not (named := columns_named(entry, names)):
+                stems = [name.partition("=")[0] for name in names]
+                hint = suggestion(entry, [*stems, *names]) or f" Use {listing(names)}."
+                raise InputError(f"exclude names {entry!r}, which is not a column of X.{hint}")
+            positions.update(named)
+        elif 0 <= int(entry) < len(names):
+            positions.add(int(entry))
+        else:
+            text = f"exclude has position {entry}, but X has {len(names)} column(s). Count from 0."
+            raise InputError(text)
+    return sorted(positions)
 
 
 def columns_named(name: str, names: list[str]) -> list[int]:
-    """A column, with the one-hot columns ``name=level`` that were made from it."""
-    return [k for k, own in enumerate(names) if own == name or own.startswith(f"{name}=")]
-
-
-def _find(entry: object, names: list[str]) -> list[int]:
-    if isinstance(entry, Integral) and not isinstance(entry, bool):
-        if not 0 <= int(entry) < len(names):
-            raise InputError(
-                f"exclude has position {entry}, but X has {len(names)} column(s). Count from 0."
-            )
-        return [int(entry)]
-    if not isinstance(entry, str):
-        raise InputError(f"exclude holds {entry!r}. Pass names or positions of columns of X.")
-    if found := columns_named(entry, names):
-        return found
-    stems = [name.partition("=")[0] for name in names]
-    hint = suggestion(entry, [*stems, *names]) or f" Use {listing(names)}."
-    raise InputError(f"exclude names {entry!r}, which is not a column of X.{hint}")
+    """Return the positions of a column and of any one-hot columns ``name=level`` made from it."""
+    return [k for k, other in enumerate(names) if other == name or other.startswith(f"{name}=")]
 
 
 def excluded_features(encoder: Encoder, exclude: Iterable[Any]) -> Ints:
+    """Return the positions of the features that come from the excluded columns."""
     names = [column.name for column in encoder.columns]
     for column in as_columns(exclude):
         _check_one_meaning(names, column, "exclude")
@@ -65,8 +81,8 @@ def excluded_features(encoder: Encoder, exclude: Iterable[Any]) -> Ints:
 
 
 def column_position(encoder: Encoder, column: object, option: str) -> int:
-    """Where the column is that an option gives by name or by position."""
-    names = [own.name for own in encoder.columns]
+    """Return the position of the one column that an option gives by name or by position."""
+    names = [known.name for known in encoder.columns]
     _check_one_meaning(names, column, option)
     if isinstance(column, Integral) and 0 <= int(column) < len(names):
         return int(column)
@@ -81,7 +97,7 @@ def column_position(encoder: Encoder, column: object, option: str) -> int:
 
 
 def _check_one_meaning(names: list[str], column: object, option: str) -> None:
-    """A table's columns may be labelled by numbers that are not their positions."""
+    """Refuse a position that is also the label of another column."""
     if isinstance(column, Integral) and str(column) in names and names.index(str(column)) != column:
         raise InputError(
             "{option} has {column}, which counts as a position, but the column named {column} is "
@@ -102,43 +118,28 @@ def monotone_signs(encoder: Encoder, monotone: Mapping[Any, int]) -> Ints:
         else:
             position = column_position(encoder, name, "monotone")
             if (column := encoder.columns[position]).levels is not None:
-                two = f", or name {column.features[0]!r}" * (len(column.levels) == 2)
+                two = f", or name {column.features[0]!r}" if len(column.levels) == 2 else ""
                 raise InputError(
-                    "{option} names {name!r}, which holds categories and so has no order. "
+                    "{monotone} names {name!r}, which holds categories and so has no order. "
                     "Code it as numbers{two}.",
-                    option=Option("monotone"),
                     name=column.name,
                     two=two,
                 )
             k = int(np.searchsorted(owner, position))
         if signs[k] == -sign:
-            raise InputError(
-                "{option} gives {name!r} both directions. Keep one.",
-                option=Option("monotone"),
-                name=features[k],
-            )
+            text = "{monotone} gives {name!r} both directions. Keep one."
+            raise InputError(text, name=features[k])
         signs[k] = sign
     return signs
 
 
-def as_columns(given: Any) -> list[str | int]:
-    """One name or position, or a collection of them, as a list that JSON can hold."""
-    many = isinstance(given, Collection) and not isinstance(given, str)
-    entries = list(given) if many else [given] * (given is not None)
-    for entry in entries:
-        if isinstance(entry, bool) or not isinstance(entry, str | Integral):
-            raise InputError(
-                "{entry!r} does not name a column. Pass names or positions of columns of X, in a "
-                "list if there are several.",
-                entry=entry,
-            )
-    return [str(entry) if isinstance(entry, str) else int(entry) for entry in entries]
-
-
 def read_monotone(monotone: Any) -> dict[str | int, int]:
-    """A record gives a list of pairs, since JSON would turn a position into a name."""
-    given = {} if monotone is None else monotone
-    pairs = list(given.items()) if isinstance(given, Mapping) else given
+    """Validate ``monotone``, and return the sign that it gives to each column.
+
+    A saved record gives a list of pairs, since JSON would turn a position into a name.
+    """
+    directions = {} if monotone is None else monotone
+    pairs = list(directions.items()) if isinstance(directions, Mapping) else directions
     if not (isinstance(pairs, list) and all(map(_is_direction, pairs))):
         raise unusable(
             "monotone",
@@ -156,7 +157,11 @@ def _is_direction(pair: Any) -> bool:
 
 def group_recodings(sample: Sample) -> list[int]:
     """The columns with a feature that the group alone decides. Uncertain groups decide none."""
-    return _recodings(sample, _groups)
+
+    def groups(block: Block) -> Ints | None:
+        return None if block.cells.nnz > len(block.index) else block.cells.indices // 2
+
+    return _recodings(sample, groups)
 
 
 def label_recodings(sample: Sample) -> list[int]:
@@ -165,48 +170,15 @@ def label_recodings(sample: Sample) -> list[int]:
 
 
 def group_notes(sample: Sample) -> list[Note]:
-    if sample.encoder.use_group or not (found := group_recodings(sample)):
+    """Warn if a model that should be blind to the group can read it in a column."""
+    if sample.encoder.use_group or not (copies := group_recodings(sample)):
         return []
     text = (
         "{X} holds the group, as {columns}. The models can read it there, so they are not "
         "group-blind unless you drop it."
     )
-    names = [sample.encoder.columns[k].name for k in found]
+    names = [sample.encoder.columns[k].name for k in copies]
     return [Note.warning("group_among_features", text, columns=names)]
-
-
-def _groups(block: Block) -> Ints | None:
-    return None if block.cells.nnz > len(block.index) else block.cells.indices // 2
-
-
-@dataclass(frozen=True)
-class _Steady:
-    """The features that never vary within a class of rows, and one row of each class."""
-
-    features: Bools
-    examples: dict[int, Floats]
-
-    @classmethod
-    def of(cls, classify: Callable[[Block], Ints | None], width: int, block: Block) -> "_Steady":
-        if (classes := classify(block)) is None:
-            return cls(np.zeros(width, dtype=bool), {})
-        live = np.arange(width)
-        found, rows, own = np.unique(classes, return_index=True, return_inverse=True)
-        expected = _features(block.X.take(rows), live)
-        for start in range(0, len(own), _SLAB):
-            if not len(live):
-                break
-            slab = slice(start, start + _SLAB)
-            wanted = expected[np.ix_(own[slab], live)]
-            live = live[(_features(block.X.take(slab), live) == wanted).all(axis=0)]
-        examples = dict(zip(found.tolist(), expected, strict=True))
-        return cls(np.isin(np.arange(width), live), examples)
-
-    def merge(self, other: "_Steady") -> "_Steady":
-        features = self.features & other.features
-        for k in self.examples.keys() & other.examples.keys():
-            features &= self.examples[k] == other.examples[k]
-        return _Steady(features, self.examples | other.examples)
 
 
 def _recodings(sample: Sample, classify: Callable[[Block], Ints | None]) -> list[int]:
@@ -215,9 +187,37 @@ def _recodings(sample: Sample, classify: Callable[[Block], Ints | None]) -> list
     One such level of a text column counts for the whole, since the other levels sum to 1 less it.
     """
     owners = sample.encoder.owners
-    steady = sample.rows.fold(partial(_Steady.of, classify, len(owners)), _Steady.merge)
+    n_classes = len(sample.counts.groups)  # at least 2, so enough for the labels too
+    of_block = partial(_reach_by_class, classify, n_classes, len(owners))
+    reach: Floats = sample.rows.fold(of_block, np.maximum)
+    constant = (reach[1] <= -reach[0]).all(axis=0)
     varies = (sample.profile.low < sample.profile.high)[: len(owners)]
-    return sorted(set(owners[steady.features & varies].tolist()))
+    return sorted(set(owners[constant & varies].tolist()))
+
+
+def _reach_by_class(
+    classify: Callable[[Block], Ints | None], n_classes: int, width: int, block: Block
+) -> Floats:
+    """Bound ``−x`` and ``x`` from above, for each class of rows and each of the first features.
+
+    The shape is (2, n_classes, width). The bounds are exact for a feature that is constant within
+    every class, −∞ for a class that has no rows here, and otherwise +∞.
+    """
+    reach = np.full((2, n_classes, width), np.inf)
+    if (classes := classify(block)) is None:
+        return reach
+    present, first, place = np.unique(classes, return_index=True, return_inverse=True)
+    constant = np.arange(width)
+    examples = _features(block.X.take(first), constant)
+    for start in range(0, len(classes), _SLAB):
+        slab = slice(start, start + _SLAB)
+        expected = examples[np.ix_(place[slab], constant)]
+        constant = constant[(_features(block.X.take(slab), constant) == expected).all(axis=0)]
+        if not len(constant):
+            break
+    reach[:, :, constant] = -np.inf
+    reach[:, present[:, None], constant] = -examples[:, constant], examples[:, constant]
+    return reach
 
 
 def _features(X: Matrix, at: Ints) -> Floats:

@@ -1,4 +1,8 @@
-"""How a file's cells became a column's values. A model keeps this, to read new rows alike."""
+"""One column of a table: how it was read, what training saw in it, and how it becomes features.
+
+A :class:`Tally` is summed over the parts of the rows, and then fixes the :class:`Column` that a
+model keeps, so that new rows are read as the training rows were.
+"""
 
 import itertools
 from collections import Counter
@@ -6,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,8 +23,7 @@ from fairfront.data.containers import refuse
 from fairfront.errors import Hint, InputError, Note, failing
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 
-_KEY = "fairfront.readings"
-
+# Gram matrices grow with the square of the number of features.
 MAX_FEATURES = 2000
 MISSING = "<missing>"
 _NUMBER_KINDS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
@@ -59,32 +62,17 @@ class Reading:
             if values.dtype.kind == "f":  # as a float32, -9.9 is another number
                 codes = codes.astype(np.dtype(f"f{getattr(values.dtype, 'itemsize', 8)}"))
             return values.mask(np.isin(values.to_numpy(float, na_value=np.nan), codes))
-        rows, found = pd.factorize(values)
-        texts = pa.array([str(value).strip() for value in found], pa.string())
+        rows, distinct = pd.factorize(values)
+        texts = pa.array([str(value).strip() for value in distinct], pa.string())
         return values.mask(np.append(numerals.is_code(texts, self.missing_codes), False)[rows])
-
-
-class Readings(dict[str, Reading]):
-    """By column. They travel in a data frame's ``attrs``, through any job, to the encoder."""
-
-    @classmethod
-    def of(cls, X: Any) -> Self:
-        return cls(X.attrs.get(_KEY, {}) if isinstance(X, pd.DataFrame) else {})
-
-    def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
-        frame.attrs[_KEY] = self
-        return frame
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # pandas copies attrs for each column that is taken
 
 
 def column_names(frame: pd.DataFrame) -> list[str]:
     """Names as text. A repeated name gets a suffix, as pandas gives it when reading a file."""
-    given = [str(name) for name in frame.columns]
-    taken, seen = set(given), set()
+    labels = [str(name) for name in frame.columns]
+    taken, seen = set(labels), set()
     names = []
-    for name in given:
+    for name in labels:
         if name in seen:
             name = next(new for k in itertools.count(1) if (new := f"{name}.{k}") not in taken)
         taken.add(name)
@@ -93,7 +81,8 @@ def column_names(frame: pd.DataFrame) -> list[str]:
     return names
 
 
-def named_columns(frame: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
+def _named_columns(frame: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
+    """Yield each column with the name that :func:`column_names` gives it."""
     return zip(column_names(frame), (values for _, values in frame.items()), strict=True)
 
 
@@ -138,6 +127,7 @@ def _kind_by_type(present: pd.Series, name: str) -> str:
 
 
 def _mixed(name: str, word: str) -> InputError:
+    """Make the error for a column that holds both text and other values."""
     how = Hint(
         " with pandas.to_numeric if it is a number, or with .astype(str) if it is a category"
     )
@@ -156,14 +146,16 @@ def _floats(values: pd.Series, name: str) -> Floats:
 
 
 def _level(value: Any) -> str:
+    """Write a category as text."""
     # pandas turns integer codes into floats as soon as one is missing.
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value)) if whole else str(value)
 
 
 def _levels(values: pd.Series) -> tuple[Ints, list[str]]:
-    codes, found = pd.factorize(values)
-    levels = [_level(value) for value in found]
+    """Return each row's position among the levels, and the levels. Missing is the last one."""
+    codes, distinct = pd.factorize(values)
+    levels = [_level(value) for value in distinct]
     if (codes < 0).any():
         return np.where(codes < 0, len(levels), codes), [*levels, MISSING]
     return codes, levels
@@ -171,7 +163,12 @@ def _levels(values: pd.Series) -> tuple[Ints, list[str]]:
 
 @dataclass
 class Tally:
-    """Weighted sums over one column in some of the rows."""
+    """Weighted sums over one column in some of the rows. Those of different rows add.
+
+    ``text`` is None while the column is empty. For numbers, ``present`` is the weight of the rows
+    that have one and ``total`` their weighted sum. For text, ``levels`` holds the weight of each
+    value.
+    """
 
     name: str
     text: bool | None
@@ -201,8 +198,9 @@ class Tally:
         ).checked(np.inf)
 
     def checked(self, n_rows: float) -> "Tally":
+        """Return this tally, unless it has too many levels for ``n_rows`` rows."""
         if (count := len(self.levels)) > min(MAX_FEATURES, max(_FEW_LEVELS, n_rows / 2)):
-            why = "".join(f" {note.worded()}" for note in self.doubts() if "words" in note.fields)
+            why = "".join(f" {note.worded()}" for note in self.notes() if "words" in note.fields)
             raise InputError(
                 "Column {name!r} of {X} is text with at least {count:,} distinct values, like an "
                 "identifier. Drop it, merge its rare values, or convert it if it is a number or "
@@ -213,7 +211,8 @@ class Tally:
             )
         return self
 
-    def doubts(self) -> list[Note]:
+    def notes(self) -> list[Note]:
+        """Return warnings that the column may not mean what the user thinks."""
         if not self.text:
             return list(self.repeats.notes(self.name))
         present = {level: mass for level, mass in self.levels.items() if level != MISSING}
@@ -221,13 +220,25 @@ class Tally:
 
 
 def check_finite(frame: pd.DataFrame, start: int) -> None:
-    for name, values in named_columns(frame):
+    """Refuse a data frame that holds an infinite number."""
+    for name, values in _named_columns(frame):
         if values.dtype.kind == "f" or (values.dtype == object and is_text(values, name) is False):
             problem, remedy = "Column {name!r} of {X} is infinite", "Cap it or drop the row."
             refuse(np.isinf(_floats(values, name)), problem, remedy, start, name=name)
 
 
-def tally(values: pd.Series, name: str, weight: Floats) -> Tally:
+def tally_columns(X: Any, weight: Floats) -> list[Tally]:
+    """Sum up each column of one part of the rows.
+
+    An array needs no encoding, so its columns are only checked for identifiers, if it is dense.
+    """
+    if isinstance(X, pd.DataFrame):
+        return [_tally(values, name, weight) for name, values in _named_columns(X)]
+    repeats = [Repeats()] * X.shape[1] if sp.issparse(X) else map(Repeats.of, X.T)
+    return [Tally(f"x{k}", text=False, repeats=each) for k, each in enumerate(repeats)]
+
+
+def _tally(values: pd.Series, name: str, weight: Floats) -> Tally:
     text = is_text(values, name)
     if text is False:
         numbers = _floats(values, name)
@@ -260,21 +271,24 @@ class Column:
     span: tuple[float, float] | None = None  # the least and greatest number in training
 
     @classmethod
-    def from_tally(cls, sums: Tally, n_rows: int, reading: Reading) -> "Column":
+    def from_tally(cls, sums: Tally, n_rows: int) -> "Column":
+        """Fix a column's features from its tally over all ``n_rows`` training rows."""
         if not sums.text:
             mean = sums.total / sums.present if sums.present > 0 else 0.0
             span = (sums.low, sums.high) if sums.low <= sums.high else None
-            return cls(sums.name, (mean,), None, sums.missing_rows > 0, reading, span)
+            return cls(sums.name, (mean,), flags_missing=sums.missing_rows > 0, span=span)
         levels = tuple(sorted(sums.checked(n_rows - sums.missing_rows).levels))
         whole = sum(sums.levels.values())
         shares = tuple(sums.levels[level] / whole for level in levels)
-        return cls(sums.name, shares[len(levels) == 2 :], levels, reading=reading)
+        return cls(sums.name, shares[1:] if len(levels) == 2 else shares, levels)
 
     @property
     def features(self) -> list[str]:
+        """The names of the features that the column becomes."""
         if self.levels is None:
-            return [self.name, f"{self.name}={MISSING}"][: 1 + self.flags_missing]
-        return [f"{self.name}={level}" for level in self.levels[len(self.levels) == 2 :]]
+            return [self.name, f"{self.name}={MISSING}"] if self.flags_missing else [self.name]
+        levels = self.levels[1:] if len(self.levels) == 2 else self.levels
+        return [f"{self.name}={level}" for level in levels]
 
     def encode(self, values: pd.Series) -> tuple[Matrix, int]:
         """The features, and how many rows held something that training did not see."""
@@ -303,25 +317,25 @@ class Column:
         if self.span is None or values.isna().all():
             return None
         numbers = _floats(values, self.name)
-        if np.isnan(numbers).all() or not (far := far_outside(numbers, *self.span)).any():
-            return None
         low, high = self.span
+        if np.isnan(numbers).all() or not (far := far_outside(numbers, low, high)).any():
+            return None
         if long_tail(numbers[far], len(numbers), low, self.average[0], high):
             return None
         text = (
             "Column {column!r} is well outside its training range, {low:.7g} to {high:.7g}, in "
             "{rows:,} row(s), first {value:.7g} at {first}. Those scores are guesses: check the "
             "column's unit and its codes for missing values."
-        ) + " Training read 35% as 0.35." * (self.reading.unit == "%")
+        ) + (" Training read 35% as 0.35." if self.reading.unit == "%" else "")
         k = far.argmax()
         first = f"{values.index.name or 'index'} {values.index[k]}"
-        found = {"rows": far.sum(), "value": numbers[k], "first": first}
-        return Note.warning("outside_range", text, column=self.name, low=low, high=high, **found)
+        fields = {"rows": far.sum(), "value": numbers[k], "first": first}
+        return Note.warning("outside_range", text, column=self.name, low=low, high=high, **fields)
 
     def _encode_text(self, values: pd.Series, levels: tuple[str, ...]) -> tuple[Matrix, int]:
-        codes, found = _levels(values)
-        known = pd.Index(levels, dtype=object).get_indexer(pd.Index(found, dtype=object))
+        codes, distinct = _levels(values)
+        known = pd.Index(levels, dtype=object).get_indexer(pd.Index(distinct, dtype=object))
         # One row for each level, and a last one, reached by -1, for the unseen.
-        own = sp.eye_array(len(levels), format="csr")[:, int(len(levels) == 2) :]
-        table = sp.vstack([own, sp.csr_array([self.average])], format="csr")
+        one_hot = sp.eye_array(len(levels), format="csr")[:, int(len(levels) == 2) :]
+        table = sp.vstack([one_hot, sp.csr_array([self.average])], format="csr")
         return Matrix.of(table[known[codes]]), int((known[codes] < 0).sum())

@@ -1,4 +1,8 @@
-"""Arrow's layouts, and what pandas keeps in them."""
+"""Turn whatever holds the user's rows into pandas, NumPy or SciPy, and refuse what cannot be used.
+
+Arrow and Polars tables, masked arrays and lists are all accepted. In each function ``name`` is the
+argument to blame in an error, and ``start`` is the position of a part's first row in the whole.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -49,13 +53,14 @@ def _plain_arrow(values: Any) -> Any:
 
 
 def plain_table(table: pa.Table) -> pa.Table:
+    """Return an Arrow table with every column in a layout that pandas can work on."""
     columns = [_plain_arrow(column) for column in table.columns]
-    return (
-        pa.table(columns, table.column_names, metadata=table.schema.metadata) if columns else table
-    )
+    metadata = table.schema.metadata
+    return pa.table(columns, table.column_names, metadata=metadata) if columns else table
 
 
 def _plain_pandas(values: Any) -> Any:
+    """Do the same for the Arrow-backed columns of a series or a data frame."""
     if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
         series = pd.Series(values)
         array = pd.arrays.ArrowExtensionArray(_plain_arrow(pa.array(series.array)))
@@ -80,8 +85,8 @@ def range_indexes(table: pa.Table) -> dict[str, range]:
     """pandas saves an evenly spaced index as its ends, and not as a column. The named ones."""
     saved = (table.schema.pandas_metadata or {}).get("index_columns", ())
     named = (index for index in saved if isinstance(index, dict) and index["name"])
-    found = {str(i["name"]): range(i["start"], i["stop"], i["step"]) for i in named}
-    return {n: v for n, v in found.items() if len(v) == len(table) and n not in table.column_names}
+    ranges = {str(i["name"]): range(i["start"], i["stop"], i["step"]) for i in named}
+    return {n: v for n, v in ranges.items() if len(v) == len(table) and n not in table.column_names}
 
 
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -96,6 +101,7 @@ def is_dask(values: object) -> bool:
 
 
 def _from_other_libraries(values: Any, name: str) -> Any:
+    """Convert the containers of other libraries, and refuse lazy ones."""
     if is_dask(values):
         raise InputError(
             f"{name} is a Dask collection, which this job cannot take in parts. "
@@ -113,6 +119,7 @@ def _from_other_libraries(values: Any, name: str) -> Any:
 
 
 def _array(values: Any, name: str) -> Any:
+    """Return a two-dimensional array, with one row for each person."""
     with failing(f"{name} has rows of unequal length", ValueError, remedy="Make it rectangular."):
         array = np.asarray(values)
     if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
@@ -171,10 +178,8 @@ def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
     except (TypeError, ValueError) as error:
         hint = " or pass a data frame, whose text columns are encoded" if name == "X" else ""
         why = _first_word(values, start) or str(error)
-        problem = Message("{name} is not numeric ({why}).", name=Option(name), why=why)
-        raise InputError(
-            "{problem} Convert it to numbers{hint}.", problem=problem, hint=Hint(hint)
-        ) from error
+        text = "{name} is not numeric ({why}). Convert it to numbers{hint}."
+        raise InputError(text, name=Option(name), why=why, hint=Hint(hint)) from error
     hint = "; in a data frame, missing values are filled and noted" if name == "X" else ""
     remedy = Message("Fill or drop it{hint}.", hint=Hint(hint))
     refuse(~np.isfinite(numbers), "{name} is missing or infinite", remedy, start, name=Option(name))
@@ -206,14 +211,14 @@ def refuse(bad: Any, problem: str, remedy: str, start: int = 0, **fields: Any) -
     if count := bad.sum():
         row, *column = np.unravel_index(bad.argmax(), bad.shape)
         # Later parts of the rows have not been looked at.
-        more = f", the first of at least {count:,}" * bool(count > 1)
+        more = f", the first of at least {count:,}" if count > 1 else ""
         at = f"{_place(start + row, column)} (counting from 0){more}"
-        raise InputError(
-            "{what} at {at}. {fix}", what=Message(problem, **fields), at=at, fix=remedy
-        )
+        what = Message(problem, **fields)
+        raise InputError("{what} at {at}. {remedy}", what=what, at=at, remedy=remedy)
 
 
 def check_lengths(lengths: Mapping[str, int]) -> None:
+    """Refuse inputs, given by name, that differ in length."""
     if len(set(lengths.values())) > 1:
         each: list[Any] = [
             p for name, n in lengths.items() for p in (", ", Option(name), f" has {n:,}")
@@ -224,11 +229,15 @@ def check_lengths(lengths: Mapping[str, int]) -> None:
         )
 
 
-def check_aligned(given: Mapping[str, Any], converted: Mapping[str, Any], start: int = 0) -> int:
-    """The common length. Only indexes that the user gave are compared."""
+def check_aligned(inputs: Mapping[str, Any], converted: Mapping[str, Any], start: int = 0) -> int:
+    """Return the inputs' common length, after checking that their rows line up.
+
+    Lengths are read from ``converted``. Indexes are read from ``inputs``, so that only those which
+    the user gave are compared.
+    """
     lengths = {name: values.shape[0] for name, values in converted.items()}
     check_lengths(lengths)
-    indexed = [(n, v.index) for n, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)]
+    indexed = [(n, v.index) for n, v in inputs.items() if isinstance(v, pd.Series | pd.DataFrame)]
     for name, index in indexed[1:]:
         if not index.equals(indexed[0][1]):
             first = start + np.argmax(index.to_flat_index() != indexed[0][1].to_flat_index())
@@ -253,6 +262,7 @@ def python_scalar(value: Any) -> Any:
 
 
 def is_narrow_float(dtype: Any) -> bool:
+    """Whether this is a float of fewer than 64 bits."""
     return bool(dtype.kind == "f" and dtype.itemsize < 8)
 
 
@@ -268,10 +278,12 @@ def widened(values: Floats, dtype: Any) -> Floats:
 
 
 def reachable(threshold: float, dtype: Any) -> float:
-    """A threshold taken from narrow scores, lowered as far as widening lowers those scores."""
-    kind = (
-        dtype if is_narrow_float(dtype) else np.dtype("f4")
-    )  # float() hides a float32, but not its value
+    """Lower a threshold taken from narrow floats as far as :func:`widened` lowers that score.
+
+    A person whose score is the threshold is then still approved.
+    """
+    # float() hides that a number was a float32, but its value still shows it.
+    kind = dtype if is_narrow_float(dtype) else np.dtype("f4")
     if float(kind.type(threshold)) != threshold:
         return threshold
     return min(threshold, float(widened(np.array(threshold), kind)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.array as da
@@ -21,24 +21,16 @@ from dask.dataframe.dispatch import make_meta
 from fairfront.data.column_checks import heard_by
 from fairfront.data.containers import as_features, check_lengths, is_dask, take
 from fairfront.data.encoding import check_width
-from fairfront.data.passes import (
-    Job,
-    Part_co,
-    Piece,
-    Rows,
-    from_bytes,
-    pieces,
-    to_bytes,
-)
+from fairfront.data.passes import Job, Part_co, Piece, Rows, T, from_bytes, pieces, to_bytes
 from fairfront.errors import InputError, Note, Option, UnseenValuesWarning, failing
 from fairfront.linalg.matrix import Floats
 
-T = TypeVar("T")
 Stages = tuple[Callable[[Any], Any], ...]
 Scorer = Callable[[Any, Any], Floats]  # of X and A
 
-_FAN_IN = 8
+_FAN_IN = 8  # results that one task combines
 _LOCAL = tuple(named_schedulers[name] for name in ("sync", "threads", "processes"))
+# The kinds of step in a Dask plan that move no row.
 _KEEP_ORDER = "Blockwise", "IO", "Concat", "Repartition", "_DelayedExpr"
 
 
@@ -59,9 +51,6 @@ class DaskRows(Rows[Part_co]):
 
     in_memory = False
 
-    def map(self, fn: Callable[[Part_co], T]) -> list[T]:
-        return self.fold(lambda part: [fn(part)], list.__add__)
-
     def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
         level = self._tasks(fn, join := _opaque(combine))
         while len(level) > 1:
@@ -72,14 +61,15 @@ class DaskRows(Rows[Part_co]):
         return result
 
     def _tasks(self, fn: Callable[[Part_co], Any], join: Any) -> list[Any]:
+        """Make one lazy task for each partition, which joins ``fn`` of each of its parts."""
         stages = _opaque((*self.stages, fn))
-        return [dask.delayed(_run)(stages, join, self.parts_of, *own) for own in self.partitions]
+        return [dask.delayed(_run)(stages, join, self.parts_of, *args) for args in self.partitions]
 
     def derive(self, fn: Callable[[Part_co], T]) -> Rows[T]:
         return DaskRows(self.job, self.partitions, self.parts_of, (*self.stages, fn))
 
     def stored(self) -> Rows[Part_co]:
-        """A cluster's workers spill to their own disks. A local scheduler cannot, so gets files."""
+        """Keep the parts in a cluster's memory, which can spill to disk, or else in files."""
         if (cleanup := self.job.cleanup) is None or self.parts_of is from_bytes:
             return self
         tasks = self._tasks(to_bytes, operator.add)
@@ -89,15 +79,16 @@ class DaskRows(Rows[Part_co]):
                 folder = cleanup.enter_context(TemporaryDirectory(prefix="fairfront-", dir=place))
             paths = [Path(folder, str(k)) for k in range(len(tasks))]
             dask.compute(*map(dask.delayed(_write), paths, tasks))
-            kept = [(dask.delayed(Path.read_bytes)(path),) for path in paths]
+            saved = [(dask.delayed(Path.read_bytes)(path),) for path in paths]
         else:
-            kept = [(task,) for task in dask.persist(*tasks)]
-        cleanup.callback(kept.clear)  # which frees the workers, whoever still holds these rows
+            saved = [(task,) for task in dask.persist(*tasks)]
+        cleanup.callback(saved.clear)  # which frees the workers, whoever still holds these rows
         self.job.on_pass()
-        return DaskRows(self.job, kept, from_bytes)
+        return DaskRows(self.job, saved, from_bytes)
 
 
 def _writing() -> Any:
+    """Report a failure to write temporary files as an error with a remedy."""
     remedy = "Set the environment variable DASK_TEMPORARY_DIRECTORY to a folder with room."
     return failing("Cannot write this job's temporary files", OSError, remedy=remedy)
 
@@ -123,6 +114,7 @@ def _without_unused_columns(frame: Any) -> Any:
 
 
 def _is_kind(step: object, *names: str) -> bool:
+    """Whether a step of a Dask plan belongs to a class with one of these names."""
     # By name, since Dask keeps these classes private. If it renames them, we only lose speed.
     return any(kind.__name__ in names for kind in type(step).__mro__)
 
@@ -149,6 +141,7 @@ def _partitions(values: Any, name: str) -> tuple[list[Any], list[Any]]:
 
 
 def _joined(*cuts: tuple[Any, int, int]) -> Any:
+    """Join slices of partitions, each given as ``(partition, start, stop)``."""
     parts = [take(part, slice(start, stop)) for part, start, stop in cuts]
     if len(parts) == 1:
         return parts[0]
@@ -160,48 +153,48 @@ def _between(parts: list[Any], edges: list[int], start: int, stop: int) -> Any:
     if not is_dask(parts[0]):
         return _opaque(take(parts[0], slice(start, stop)))
     spans = zip(parts, edges, edges[1:], strict=False)
-    inside = [
-        (part, low, high) for part, low, high in spans if low < stop and high > max(start, low)
-    ]
+    inside = [(part, a, b) for part, a, b in spans if a < stop and b > max(start, a)]
     if len(inside) == 1 and inside[0][1:] == (start, stop):
         return inside[0][0]
     cuts = [(part, max(start - low, 0), stop - low) for part, low, _ in inside]
     return dask.delayed(_joined)(*(cuts or [(parts[0], 0, 0)]))
 
 
-def _aligned(given: dict[str, Any], *, keep_empty: bool = False) -> tuple[list[Piece], list[int]]:
+def _aligned(inputs: dict[str, Any], *, keep_empty: bool = False) -> tuple[list[Piece], list[int]]:
     """All inputs cut as the first Dask one is, and the lengths. Frames need a pass to count."""
-    if isinstance(X := given["X"], da.Array | dd.DataFrame):
+    if isinstance(X := inputs["X"], da.Array | dd.DataFrame):
         check_width(len(X.columns) if hasattr(X, "columns") else int(np.prod(X.shape[1:])))
-    found = {name: _partitions(values, name) for name, values in given.items()}
-    (sizes,) = dask.compute({name: lengths for name, (_, lengths) in found.items()})
+    split = {name: _partitions(values, name) for name, values in inputs.items()}
+    (sizes,) = dask.compute({name: lengths for name, (_, lengths) in split.items()})
     check_lengths({name: sum(lengths) for name, lengths in sizes.items()})
     edges = {name: np.cumsum([0, *lengths]).tolist() for name, lengths in sizes.items()}
-    lead = edges[next(name for name, values in given.items() if is_dask(values))]
+    lead = edges[next(name for name, values in inputs.items() if is_dask(values))]
     spans = [(a, b) for a, b in itertools.pairwise(lead) if b > a or keep_empty] or [(0, 0)]
     cut = [
-        (a, {name: _between(found[name][0], edges[name], a, b) for name in given}) for a, b in spans
+        (a, {name: _between(split[name][0], edges[name], a, b) for name in inputs})
+        for a, b in spans
     ]
     return cut, [b - a for a, b in spans]
 
 
-def dask_rows(given: dict[str, Any], job: Job) -> Rows[Piece]:
-    return DaskRows(job, [*_aligned(given)[0]])
+def dask_rows(inputs: dict[str, Any], job: Job) -> Rows[Piece]:
+    """Line up inputs of which at least one is a Dask collection, as pieces of rows."""
+    return DaskRows(job, [*_aligned(inputs)[0]])
 
 
-def lazy_scores(score: Scorer, given: dict[str, Any]) -> Any:
+def lazy_scores(score: Scorer, inputs: dict[str, Any]) -> Any:
     """Each row's score, cut as ``X`` is: a series for a frame, or an array. Nothing is scored."""
-    X, scorer = given["X"], _opaque(score)
+    X, scorer = inputs["X"], _opaque(score)
     framed = isinstance(X, dd.DataFrame | dd.Series)
     meta = pd.Series([], make_meta(X).index, float, "score") if framed else None
-    if framed and (together := _one_frame(X, given.get("A"))) is not None:
+    if framed and (together := _one_frame(X, inputs.get("A"))) is not None:
         # Dask then knows that the scores line up with X, and assigns them without a shuffle.
         table, names = together
         return table.map_partitions(_score_together, scorer, names, meta=meta)
-    cut, lengths = _aligned(given, keep_empty=True)
+    cut, lengths = _aligned(inputs, keep_empty=True)
     parts = [
-        dask.delayed(_score_partition)(own["X"], scorer, own.get("A"), {"number": k})
-        for k, (_, own) in enumerate(cut)
+        dask.delayed(_score_partition)(part["X"], scorer, part.get("A"), {"number": k})
+        for k, (_, part) in enumerate(cut)
     ]
     if not framed:
         sized = zip(parts, lengths, strict=True)
@@ -229,25 +222,25 @@ def _one_frame(X: Any, A: Any) -> tuple[Any, tuple[str, ...]] | None:
 def _score_together(
     part: Any, score: Scorer, names: tuple[str, ...], partition_info: Any = None
 ) -> Any:
+    """Score a partition of the frame that :func:`_one_frame` made."""
     X, A = (part.drop(columns=list(names)), part[list(names)]) if names else (part, None)
     return _score_partition(X, score, A, partition_info)
 
 
-def _on_worker() -> bool:
+def _client_listener() -> Callable[[Note], object] | None:
+    """On a cluster's worker, a way to warn the client: a worker's warnings go only to its log."""
     try:
-        return "distributed" in sys.modules and bool(sys.modules["distributed"].get_worker())
-    except ValueError:
-        return False
-
-
-def _tell_client(note: Note) -> None:
-    """A worker's own warnings go only to its log."""
-    sys.modules["distributed"].warn(note.worded(), UnseenValuesWarning)
+        distributed = sys.modules["distributed"]
+        distributed.get_worker()
+    except (KeyError, ValueError):
+        return None
+    return lambda note: distributed.warn(note.worded(), UnseenValuesWarning)
 
 
 def _score_partition(X: Any, score: Scorer, A: Any, partition_info: Any) -> Any:
+    """Score one partition, and name it in any error. Dask fills in ``partition_info``."""
     try:
-        with heard_by(_tell_client if _on_worker() else None):
+        with heard_by(_client_listener()):
             scores = score(X, A)
     except InputError as error:
         k = partition_info["number"]

@@ -1,5 +1,6 @@
 """From the user's ``X`` and ``A`` to the features of a model, in training and afterwards."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 from scipy import sparse as sp
 
 from fairfront.data.column_checks import far_outside, warn
-from fairfront.data.columns import MAX_FEATURES, Column, Readings, check_finite, column_names
+from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
 from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, refuse
 from fairfront.data.groups import Group, group_name, read_membership, split_groups
 from fairfront.errors import InputError, Note
@@ -17,6 +18,7 @@ from fairfront.text import listing
 
 
 def check_width(count: int) -> None:
+    """Refuse more features than ``MAX_FEATURES``."""
     if count > MAX_FEATURES:
         raise InputError(
             "{X} gives {count:,} features once encoded, and the limit is {most:,}. "
@@ -40,10 +42,6 @@ def checked_features(X: Any, start: int) -> Any:
     bad = sp.csr_array((~np.isfinite(X.data), X.indices, X.indptr), X.shape)
     refuse(bad, "X is missing or infinite", "Fill or drop it.", start)
     return X
-
-
-def _dense(values: Any) -> Any:
-    return (values.toarray() if sp.issparse(values) else values).ravel()
 
 
 @dataclass(frozen=True)
@@ -71,6 +69,7 @@ class Encoder:
 
     @property
     def feature_names(self) -> tuple[str, ...]:
+        """The names of all the features, with any that are made from the group."""
         names = self.plain_features
         flags = [f"group={group_name(group)}" for group in self.groups]
         if self.use_group == "interactions":
@@ -89,7 +88,8 @@ class Encoder:
             for column, (_, values) in zip(self.columns, X.items(), strict=True):
                 part, count = column.encode(values)
                 parts.append(part)
-                unseen |= {column.name: count} if count else {}
+                if count:
+                    unseen[column.name] = count
             matrix = Matrix.join(parts)
         if self.use_group is None or shares is None:
             return matrix, unseen
@@ -108,7 +108,7 @@ class Encoder:
 
     def transform(self, X: Any, A: Any = None) -> Matrix:
         """The features of new rows. Warns of values that training did not see."""
-        table = self._without_codes(self._own_columns(as_features(X)))
+        table = self._without_codes(self._training_columns(as_features(X)))
         shares = None
         if self.use_group:
             if A is None:
@@ -125,36 +125,35 @@ class Encoder:
                 "They are scored as the column's training average."
             )
             warn(Note.warning("unseen_in_training", text, where=where))
-        for note in self._far_notes(table):
+        for note in self._range_warnings(table):
             warn(note)
         return matrix
 
     def _without_codes(self, X: Any) -> Any:
-        """Rows from Python, read as the file that the model was fitted on."""
+        """Treat as missing the codes that were missing in the file the model was fitted on."""
         readings = enumerate(column.reading for column in self.columns)
-        coded = {k: own for k, own in readings if own.missing_codes or own.unit == "days"}
-        if not coded or sp.issparse(X) or Readings.of(X):
+        coded = {
+            k: reading for k, reading in readings if reading.missing_codes or reading.unit == "days"
+        }
+        if not coded or sp.issparse(X):
             return X
         frame = pd.DataFrame(X).copy(deep=False)
         for k, reading in coded.items():
             frame.isetitem(k, reading.without_codes(frame.iloc[:, k]))
         return frame
 
-    def _far_notes(self, X: Any) -> list[Note]:
-        """For checked rows."""
-        if isinstance(X, pd.DataFrame):
-            found = (c.far_note(X.iloc[:, k]) for k, c in enumerate(self.columns) if c.span)
-        elif X.shape[0]:
-            # Only a column with an end that is far out is taken out of an array.
-            ends = np.column_stack([_dense(X.min(axis=0)), _dense(X.max(axis=0))])
-            spans = [(k, c.span) for k, c in enumerate(self.columns) if c.span]
-            wide = [k for k, span in spans if far_outside(ends[k], *span, few=0).any()]
-            found = (self.columns[k].far_note(pd.Series(_dense(X[:, [k]]))) for k in wide)
-        else:
-            return []
-        return [note for note in found if note is not None]
+    def _range_warnings(self, X: Any) -> Iterator[Note]:
+        """Warn of each column of checked rows that lies far outside its training range."""
+        ends = None if isinstance(X, pd.DataFrame) else Matrix.of(X).reach().T * [-1, 1]
+        for k, column in enumerate(self.columns):
+            # Taking a column out of an array is slow, so its ends are looked at first.
+            if column.span and (ends is None or far_outside(ends[k], *column.span, few=0).any()):
+                values = X.iloc[:, k] if ends is None else Matrix.of(X[:, [k]]).toarray()[:, 0]
+                if note := column.far_note(pd.Series(values)):
+                    yield note
 
-    def _own_columns(self, X: Any) -> Any:
+    def _training_columns(self, X: Any) -> Any:
+        """Pick out the columns that training had, in its order."""
         names = [column.name for column in self.columns]
         if self.named and isinstance(X, pd.DataFrame):
             if indexed := [n for n in X.index.names if n in names and n not in X.columns]:

@@ -1,4 +1,4 @@
-"""Who belongs to which group."""
+"""Who belongs to which group, and how groups and outcomes are named for people."""
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -26,10 +26,12 @@ from fairfront.text import listing
 
 Group: TypeAlias = Hashable
 
+# More groups than this are almost surely a continuous column or an identifier.
 MAX_GROUPS = 100
 # Published probabilities are often rounded to three or four places.
 _SUM_TOLERANCE = 5e-3
 
+# Names of outcomes for which 1 is usually the bad one.
 _ADVERSE = re.compile(
     r"(?i)default|delinq|dlq|fraud|recid|bad|charge.?off|churn|reject|denied|fail"
 )
@@ -83,6 +85,7 @@ class Membership:
     shares: Sparse
 
     def present(self) -> set[Group]:
+        """Return the groups in which some row has a share."""
         return {self.groups[k] for k in np.flatnonzero(self.shares.sum(axis=0))}
 
     def among(self, known: tuple[Group, ...]) -> Sparse:
@@ -109,7 +112,11 @@ def split_groups(A: Any) -> tuple[Any, tuple[Group, ...] | None]:
 def read_membership(
     frame: pd.DataFrame, names: tuple[Group, ...] | None, start: int = 0
 ) -> Membership:
-    """Validate ``A``. Several columns give their intersections, named by tuples."""
+    """Validate ``A`` and return each row's share in each group.
+
+    With ``names``, the columns hold the probabilities of those groups. Otherwise they hold values,
+    and several columns give their intersections, named by tuples.
+    """
     check = partial(
         refuse, remedy="Give those rows a group, or drop them.", start=start, A=Option("A")
     )
@@ -127,20 +134,21 @@ def read_membership(
     codes = np.zeros(n, dtype=np.intp)
     groups: list[tuple[Any, ...]] = [()]
     for _, column in frame.items():
-        own, values = factorize(column, "A")
-        check(own < 0, "{A} is missing")
+        positions, values = factorize(column, "A")
+        check(positions < 0, "{A} is missing")
         check_count(len(values))
-        found = [python_scalar(value) for value in values]
-        endless = np.array([value in (np.inf, -np.inf) for value in found], dtype=bool)
-        check(endless[own], "{A} is infinite")
-        codes, pairs = pd.factorize(codes * len(found) + own)
+        levels = [python_scalar(value) for value in values]
+        infinite = np.array([value in (np.inf, -np.inf) for value in levels], dtype=bool)
+        check(infinite[positions], "{A} is infinite")
+        codes, pairs = pd.factorize(codes * len(levels) + positions)
         check_count(len(pairs))
-        groups = [(*groups[pair // len(found)], found[pair % len(found)]) for pair in pairs]
+        groups = [(*groups[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs]
     shares = sp.csr_array((np.ones(n), codes, np.arange(n + 1)), shape=(n, len(groups)))
     return Membership(tuple(g if len(g) > 1 else g[0] for g in groups), shares)
 
 
 def check_count(count: int) -> None:
+    """Refuse more groups than ``MAX_GROUPS``."""
     if count > MAX_GROUPS:
         raise InputError(
             "{A} has at least {count:,} distinct values, and the limit is {most} groups. "
@@ -182,6 +190,7 @@ class Titles:
         return group_name(group, self)
 
     def label(self, value: object) -> str:
+        """Write an outcome with its column, as "repaid = 1"."""
         return f"{self.outcome or 'outcome'} = {value}"
 
 
@@ -207,7 +216,7 @@ def group_name(group: Group, titles: Titles | None = None, *, brief: bool = Fals
 
 
 def assumed_outcome(label: str, positive: object, other: object) -> Note:
-    """That the good outcome was assumed. It is a warning if the name suggests a bad one."""
+    """Note that the good outcome was assumed: as a warning, if its name suggests a bad one."""
     return (Note.warning if _ADVERSE.search(label) else Note)(
         "positive_assumed",
         "It was assumed that {label} = {positive} is the good outcome, which decides whose "
@@ -219,6 +228,7 @@ def assumed_outcome(label: str, positive: object, other: object) -> Note:
 
 
 def _column_names(values: Any) -> tuple[str, ...]:
+    """Return the names of a table's columns or of a series, if all of them are text."""
     # A table also answers to the name of any of its columns, so its type is asked.
     if hasattr(type(values), "column_names"):
         names = values.column_names

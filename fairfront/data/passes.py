@@ -1,6 +1,9 @@
-"""Passes over rows that are held in parts, and the threads, progress bar and storage of a job."""
+"""Passes over rows that are held in parts, and the threads, progress bar and storage of a job.
 
-import functools
+All work on the rows is written as a function of one part and a way to combine the results. The same
+code then runs in memory (:class:`LocalRows`) and on Dask (:mod:`fairfront.data.dask_rows`).
+"""
+
 import io
 import operator
 import pickle
@@ -12,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
@@ -21,34 +24,29 @@ from threadpoolctl import ThreadpoolController
 from fairfront.data.containers import take
 from fairfront.errors import InputError, Option
 
-Item = TypeVar("Item")
-
 T = TypeVar("T")
 Part_co = TypeVar("Part_co", covariant=True)
 
-# Long enough to hide Python's overhead, short enough for a pass's vectors to stay in the cache.
-PART_ROWS = 65_536
-
-
 Piece = tuple[int, dict[str, Any]]  # the first row's position, and each input's rows from there
 
-
+# Long enough to hide Python's overhead, short enough for a pass's vectors to stay in the cache.
+PART_ROWS = 65_536
+# A job that ends sooner than this shows no progress bar, unless one was asked for.
 _QUIET_SECONDS = 1.5
 
 
-# Spend the cores on whole parts of the rows, not inside small matrix products.
-#
-# NumPy and SciPy each bring a BLAS thread pool. On column-sized matrices the two wait on each
-# other, which made a solve twice as slow as with one thread.
-
-
-@functools.cache
+@cache
 def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
 class _Cores:
-    """BLAS limits are process-wide: the first job in sets them, the last out restores them."""
+    """Takes the cores from BLAS while jobs run, to spend them on whole parts of the rows.
+
+    NumPy and SciPy each bring a BLAS thread pool. On small matrices the two wait on each other,
+    which makes a solve twice as slow as with one thread. Their limits are process-wide, so the
+    first job in sets them and the last one out restores them.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -79,8 +77,8 @@ _CORES = _Cores()
 threads_over_parts = _CORES.borrow
 
 
-def each(fn: Callable[[Item], T], items: Iterable[Item], count: int) -> Iterator[T]:
-    """``map`` in order: in threads within :func:`threads_over_parts`, otherwise in this one."""
+def each(fn: Callable[[Any], T], items: Iterable[Any], count: int) -> Iterator[T]:
+    """Map ``fn`` over ``count`` items in order, using threads within ``threads_over_parts``."""
     if min(_CORES.count, count) < 2:
         yield from map(fn, items)
         return
@@ -95,6 +93,7 @@ class Rows(Protocol[Part_co]):
 
     def map(self, fn: Callable[[Part_co], T]) -> list[T]:
         """``fn`` of each part, in order."""
+        return self.fold(lambda part: [fn(part)], list.__add__)
 
     def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
         """``fn`` of each part, combined in order. ``combine`` must be associative."""
@@ -104,6 +103,7 @@ class Rows(Protocol[Part_co]):
 
     def stored(self) -> "Rows[Part_co]":
         """The same parts, made once for the rest of the job and not again in each pass."""
+        return self
 
 
 class LocalRows(Rows[Part_co]):
@@ -114,17 +114,11 @@ class LocalRows(Rows[Part_co]):
     def __init__(self, parts: Sequence[Part_co]) -> None:
         self.parts = parts
 
-    def map(self, fn: Callable[[Part_co], T]) -> list[T]:
-        return list(each(fn, self.parts, len(self.parts)))
-
     def fold(self, fn: Callable[[Part_co], T], combine: Callable[[T, T], T]) -> T:
-        return functools.reduce(combine, each(fn, self.parts, len(self.parts)))
+        return reduce(combine, each(fn, self.parts, len(self.parts)))
 
     def derive(self, fn: Callable[[Part_co], T]) -> Rows[T]:
         return LocalRows(self.map(fn))
-
-    def stored(self) -> Rows[Part_co]:
-        return self
 
 
 def add(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -135,18 +129,16 @@ def add(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
 def summed(tables: Iterable[Rows[Any]], fn: Callable[[Any], T]) -> T:
     """The sum of ``fn`` over the parts of all these tables."""
     totals: list[T] = [rows.fold(fn, operator.add) for rows in tables]
-    return functools.reduce(operator.add, totals)
+    return reduce(operator.add, totals)
 
 
-def pieces(start: int, given: dict[str, Any]) -> Iterator[Piece]:
-    """Rows that begin at ``start``, cut into parts."""
-    n = given["X"].shape[0]
+def pieces(start: int, inputs: dict[str, Any]) -> Iterator[Piece]:
+    """Cut inputs whose first row is row ``start`` into pieces of ``PART_ROWS`` rows at most."""
+    n = inputs["X"].shape[0]
     for first in range(0, max(n, 1), PART_ROWS):
         rows = slice(first, first + PART_ROWS)
-        yield (
-            start + first,
-            {k: take(v, rows) for k, v in given.items()} if n > PART_ROWS else given,
-        )
+        part = {k: take(v, rows) for k, v in inputs.items()} if n > PART_ROWS else inputs
+        yield start + first, part
 
 
 class _Packer(pickle.Pickler):
@@ -160,6 +152,7 @@ class _Packer(pickle.Pickler):
 
 
 def to_bytes(part: object) -> bytes:
+    """Serialise a part for temporary storage. :func:`from_bytes` reads it back."""
     _Packer(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(part)
     return stream.getvalue()
 
@@ -191,12 +184,11 @@ def running(progress: object, total: int | None = None, unit: str = "points") ->
     A ``progress`` of None shows the bar only at a terminal, and only once the work has run long.
     """
     if progress not in (None, True, False):
-        raise InputError(
-            "{it} is unknown. Use True, False or None.", it=Option("progress", progress)
-        )
+        option = Option("progress", progress)
+        raise InputError("{option} is unknown. Use True, False or None.", option=option)
     # While a spinner holds the terminal, rich puts a proxy in the place of standard error.
-    free = sys.stderr and not hasattr(sys.stderr, "rich_proxied_file") and sys.stderr.isatty()
-    wanted = free if progress is None else progress
+    terminal = sys.stderr and not hasattr(sys.stderr, "rich_proxied_file") and sys.stderr.isatty()
+    wanted = terminal if progress is None else progress
     show_from, counts = time.monotonic() + (0 if progress else _QUIET_SECONDS), Counter[str]()
     with ExitStack() as stack, threads_over_parts():
         bar = cache(lambda: stack.enter_context(_bar(total)))
@@ -211,6 +203,7 @@ def running(progress: object, total: int | None = None, unit: str = "points") ->
 
 
 def _bar(total: int | None) -> Any:
+    """Make a progress bar. rich is imported only here, because most jobs show none."""
     from rich.console import Console
     from rich.progress import Progress
 

@@ -1,4 +1,9 @@
-"""A validated sample: blocks of encoded rows, and what is known of them all."""
+"""A validated sample: blocks of encoded rows, and what is known of them all.
+
+:func:`read_sample` is the way in. It cuts the inputs into pieces, validates each as a
+:class:`Part`, surveys the parts to fix the groups, labels and columns, and encodes each part as a
+:class:`Block`.
+"""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,8 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.column_checks import Repeats
-from fairfront.data.columns import Column, Reading, Readings, Tally, named_columns, tally
+from fairfront.data.columns import Column, Tally, tally_columns
 from fairfront.data.containers import (
     as_column,
     as_features,
@@ -35,7 +39,7 @@ from fairfront.data.groups import (
     read_membership,
     split_groups,
 )
-from fairfront.data.passes import Job, LocalRows, Piece, Rows, pieces
+from fairfront.data.passes import Job, LocalRows, Piece, Rows, T, add, pieces
 from fairfront.errors import Hint, InputError, Note, Option
 from fairfront.linalg.basis import Profile
 from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse, scale_rows
@@ -43,9 +47,6 @@ from fairfront.text import listing
 
 # Rounding moves a mean by less than this share of the feature's size; another row order, by more.
 _SAME = 1e-9
-
-
-_Counts = tuple[Floats, Floats, Profile, Floats | None]
 
 
 @dataclass(frozen=True)
@@ -61,37 +62,34 @@ class Part:
     n_rows: int
 
 
-def convert(given: dict[str, Any], start: int = 0) -> dict[str, Any]:
-    """``X``, ``A``, ``y`` and perhaps ``sample_weight`` in standard containers, aligned."""
+def _converted(piece: Piece) -> Piece:
+    """Put ``X``, ``A``, ``y`` and any ``sample_weight`` in standard containers, and align them."""
+    start, given = piece
     readers = {"X": as_features, "A": as_frame}
     converted = {name: readers.get(name, as_column)(values, name) for name, values in given.items()}
     check_width(converted["X"].shape[1])
     check_aligned(given, converted, start)
-    return converted
+    return start, converted
 
 
-def checked_parts(X: Any, A: Any, y: Any, sample_weight: Any, job: Job) -> Rows[Part]:
-    values, names = split_groups(A)
-    given = {"X": X, "A": values, "y": y}
+def _read_pieces(X: Any, A: Any, y: Any, sample_weight: Any, job: Job) -> Rows[Piece]:
+    """Cut the inputs into pieces of rows that line up, in memory or on Dask."""
+    inputs = {"X": X, "A": A, "y": y}
     if sample_weight is not None:
-        given["sample_weight"] = sample_weight
-    if any(is_dask(values) for values in given.values()):
+        inputs["sample_weight"] = sample_weight
+    if any(is_dask(values) for values in inputs.values()):
         # Dask is optional, and is there if its collections are.
         from fairfront.data.dask_rows import dask_rows
 
-        return dask_rows(given, job).derive(_converted).derive(partial(check_part, names))
-    return LocalRows(list(pieces(0, convert(given)))).derive(partial(check_part, names))
+        return dask_rows(inputs, job).derive(_converted)
+    return LocalRows(list(pieces(*_converted((0, inputs)))))
 
 
-def _converted(piece: Piece) -> Piece:
-    return piece[0], convert(piece[1], piece[0])
-
-
-def check_part(names: tuple[Group, ...] | None, piece: Piece) -> Part:
+def _check(names: tuple[Group, ...] | None, piece: Piece) -> Part:
     """Validate the rows that begin at a given row. ``names`` marks ``A`` as probabilities."""
-    start, given = piece
-    A = read_membership(given["A"], names, start)
-    y, labels = factorize(given["y"], "y")
+    start, inputs = piece
+    A = read_membership(inputs["A"], names, start)
+    y, labels = factorize(inputs["y"], "y")
     refuse(y < 0, "{y} is missing", "Drop the rows that have no label.", start, y=Option("y"))
     if len(labels) > 10:
         raise InputError(
@@ -100,11 +98,11 @@ def check_part(names: tuple[Group, ...] | None, piece: Piece) -> Part:
             n=len(labels),
             labels=[python_scalar(value) for value in labels[:3]],
         )
-    X = checked_features(given["X"], start)
+    X = checked_features(inputs["X"], start)
     n = len(y)
     weight, index = np.ones(n), np.arange(start, start + n)
-    if "sample_weight" in given:
-        weight = as_numbers(given["sample_weight"], "sample_weight", start)
+    if "sample_weight" in inputs:
+        weight = as_numbers(inputs["sample_weight"], "sample_weight", start)
         remedy = "Use weights of 0 or more."
         refuse(weight < 0, "{name} is negative", remedy, start, name=Option("sample_weight"))
     if not weight.all():
@@ -139,9 +137,11 @@ class Block:
         return Block(self.X.take(rows), *(values[rows] for values in per_row))
 
     def cell_sums(self) -> Floats:
+        """Return the weighted sum of each feature in each cell, as cells by features."""
         return self.X.sums(self.cells.T.tocsr())[:, 1:]
 
     def reweighted(self, factor: Floats | float) -> "Block":
+        """Multiply the weights by one factor, or by one for each row."""
         cells = scale_rows(self.cells, np.broadcast_to(factor, self.weight.shape))
         weight, positive = self.weight * factor, self.positive * factor
         return replace(self, cells=cells, weight=weight, positive=positive)
@@ -174,22 +174,36 @@ class GroupCounts:
 
     @property
     def base_rate(self) -> float:
+        """The share of the weight that has the positive label."""
         return float(self.share[1::2].sum())
 
 
 @dataclass(frozen=True)
 class Sample:
+    """The encoded rows of a job, with what is known of them all.
+
+    Attributes
+    ----------
+    notes
+        What the user should know about how the input was read.
+    cell_sums : shape (2 * n_groups, p)
+        The weighted sums of the features, to tell whether rows that are read anew in each pass
+        have changed. It is empty for rows in memory.
+    mapped : bool
+        Whether the features were computed from the user's, so that they are worth storing.
+    """
+
     rows: Rows[Block]
     counts: GroupCounts
     encoder: Encoder
     profile: Profile
     notes: tuple[Note, ...]
-    cell_sums: Floats | None  # of the features, for rows that are read anew in each pass
-    mapped: bool = False  # whether the features were made from the user's, which takes time
+    cell_sums: Floats
+    mapped: bool = False
 
     def check_unchanged(self, cell_sums: Floats) -> None:
         """Refuse rows whose features summed to something else in a later pass."""
-        if self.cell_sums is None:
+        if not self.cell_sums.size:
             return
         size = np.maximum(np.abs(self.profile.low), np.abs(self.profile.high))
         if (np.abs(cell_sums - self.cell_sums) > _SAME * np.outer(self.counts.share, size)).any():
@@ -200,17 +214,17 @@ class Sample:
                 how=Hint(".persist() or after "),
             )
 
-    def checked_map(self, fn: Callable[[Block], Block]) -> list[Block]:
+    def checked_map(self, fn: Callable[[Block], T]) -> list[T]:
         """``rows.map``, in a pass that also checks that the rows are still the same."""
-        if self.cell_sums is None:
+        if not self.cell_sums.size:
             return self.rows.map(fn)
-        blocks, sums = zip(*self.rows.map(lambda b: (fn(b), b.cell_sums())), strict=True)
+        results, sums = zip(*self.rows.map(lambda b: (fn(b), b.cell_sums())), strict=True)
         self.check_unchanged(np.sum(sums, axis=0))
-        return list(blocks)
+        return list(results)
 
     def with_rows(self, rows: Rows[Block]) -> "Sample":
         """The same people with other features. ``encoder`` still describes the user's columns."""
-        _, _, profile, sums = rows.fold(partial(_count, not rows.in_memory), _merge_counts)
+        _, _, profile, sums = _totals(rows)
         return replace(self, rows=rows, profile=profile, cell_sums=sums, mapped=True)
 
     def blocks(self) -> list[Block]:
@@ -220,33 +234,27 @@ class Sample:
 
 @dataclass(frozen=True)
 class _Survey:
-    """What must be known of all parts before any can be encoded."""
+    """What must be known of all parts before any can be encoded. ``named`` marks a data frame."""
 
     n_rows: int
     weight: float
     labels: set[Any]
     groups: set[Group]
-    width: int
-    tallies: list[Tally] | None
-    repeats: list[Repeats]  # of a dense array's columns
+    tallies: list[Tally]
+    named: bool
 
     @classmethod
     def of(cls, part: Part) -> "_Survey":
-        tallies = None
-        if isinstance(part.X, pd.DataFrame):
-            tallies = [tally(values, name, part.weight) for name, values in named_columns(part.X)]
         labels = {part.labels[k] for k in np.flatnonzero(np.bincount(part.y))}
-        weight = float(part.weight.sum())
-        repeats = list(map(Repeats.of, part.X.T)) if isinstance(part.X, np.ndarray) else []
-        return cls(part.n_rows, weight, labels, part.A.present(), part.X.shape[1], tallies, repeats)
+        tallies, named = tally_columns(part.X, part.weight), isinstance(part.X, pd.DataFrame)
+        return cls(part.n_rows, float(part.weight.sum()), labels, part.A.present(), tallies, named)
 
     def merge(self, other: "_Survey") -> "_Survey":
         labels, groups = self.labels | other.labels, self.groups | other.groups
         check_count(len(groups))
-        tallies = self.tallies and list(map(Tally.__add__, self.tallies, other.tallies or []))
+        tallies = list(map(Tally.__add__, self.tallies, other.tallies))
         rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
-        repeats = list(map(Repeats.__add__, self.repeats, other.repeats))
-        return _Survey(rows, weight, labels, groups, self.width, tallies, repeats)
+        return _Survey(rows, weight, labels, groups, tallies, self.named)
 
 
 def read_sample(
@@ -260,7 +268,8 @@ def read_sample(
     job: Job | None = None,
 ) -> Sample:
     """Validate and encode the user's input, in two passes. The input is never changed."""
-    parts = checked_parts(X, A, y, sample_weight, job or Job())
+    values, names = split_groups(A)
+    parts = _read_pieces(X, values, y, sample_weight, job or Job()).derive(partial(_check, names))
     survey = parts.fold(_Survey.of, _Survey.merge)
     if not survey.n_rows:
         raise InputError("{X}, {A} and {y} have no rows. Pass one row per person.", X=Option("X"))
@@ -268,30 +277,22 @@ def read_sample(
         how = "is zero in every row" if survey.weight == 0 else "overflows when summed"
         raise InputError("{sample_weight} {how}. Pass positive weights of ordinary size.", how=how)
     labels = _order_labels(survey.labels, pos_label)
-    groups = in_order(split_groups(A)[1] or survey.groups)
+    groups = in_order(names or survey.groups)
     if len(groups) < 2:
         raise InputError(
             "{A} holds one group only, {group!r}. A gap needs at least two: "
             "check the column, and any filter or weights applied to the rows.",
             group=groups[0],
         )
-    if survey.tallies is None:
-        columns = tuple(Column(f"x{k}") for k in range(survey.width))
-    else:
-        read = Readings.of(X)
-        columns = tuple(
-            Column.from_tally(sums, survey.n_rows, read.get(sums.name, Reading()))
-            for sums in survey.tallies
-        )
-    encoder = Encoder(columns, survey.tallies is not None, groups, use_group)
+    columns = tuple(Column.from_tally(sums, survey.n_rows) for sums in survey.tallies)
+    encoder = Encoder(columns, survey.named, groups, use_group)
     check_width(len(encoder.feature_names))
     rows = parts.derive(partial(_encode, encoder, labels[1], survey.weight))
-    share, count, profile, sums = rows.fold(partial(_count, not rows.in_memory), _merge_counts)
+    share, count, profile, sums = _totals(rows)
     counts = GroupCounts(groups, labels, share, count, survey.n_rows, Titles.of(A, y))
-    if survey.tallies is None:
+    if not survey.named:
         encoder = _measured(encoder, profile)
-    doubts = (note for k, own in enumerate(survey.repeats) for note in own.notes(f"x{k}"))
-    notes = (*doubts, *_notes(X, survey.tallies or []))
+    notes = tuple(_notes(X, survey.tallies))
     # In Python 1 is positive by convention, so only a name that suggests otherwise is worth a word.
     assumed = assumed_outcome(counts.titles.outcome or "", labels[1], labels[0])
     if pos_label is None and assumed.level == "warning":
@@ -308,18 +309,19 @@ def _measured(encoder: Encoder, profile: Profile) -> Encoder:
         # Each column is split among the groups, whose ranges say little of its own.
         count = len(encoder.groups)
         means, spans = profile.mean[:-count].reshape(count, width).sum(axis=0), [None] * width
-    own = zip(encoder.columns, means.tolist(), spans, strict=True)
-    return replace(encoder, columns=tuple(replace(c, average=(m,), span=s) for c, m, s in own))
+    ranges = zip(encoder.columns, means.tolist(), spans, strict=True)
+    return replace(encoder, columns=tuple(replace(c, average=(m,), span=s) for c, m, s in ranges))
 
 
-def _order_labels(found: set[Any], pos_label: Any) -> tuple[Any, Any]:
-    labels = in_order(found)
+def _order_labels(present: set[Any], pos_label: Any) -> tuple[Any, Any]:
+    """Return the negative label and the positive one."""
+    labels = in_order(present)
     if len(labels) != 2:
         remedy = "Recode it to two" if len(labels) > 2 else "Include rows of both classes"
-        found_text = f"{len(labels)}: {listing(labels)}. {remedy}"
-        raise InputError("{y} must hold two labels, but holds {rest}.", rest=found_text)
+        rest = f"{len(labels)}: {listing(labels)}. {remedy}"
+        raise InputError("{y} must hold two labels, but holds {rest}.", rest=rest)
     if pos_label is None:
-        if found not in ({0, 1}, {-1, 1}):
+        if present not in ({0, 1}, {-1, 1}):
             raise InputError(
                 "{y} holds {labels}, and which is positive is not obvious. "
                 "Name it with {pos_label}.",
@@ -327,12 +329,15 @@ def _order_labels(found: set[Any], pos_label: Any) -> tuple[Any, Any]:
             )
         pos_label = 1
     if not isinstance(pos_label, Hashable) or pos_label not in labels:
-        given = Option("pos_label", pos_label)
-        raise InputError("{given} is not in {y}. Use one of {known}.", given=given, known=[*labels])
+        option = Option("pos_label", pos_label)
+        raise InputError(
+            "{given} is not in {y}. Use one of {known}.", given=option, known=[*labels]
+        )
     return (labels[0], labels[1]) if labels[1] == pos_label else (labels[1], labels[0])
 
 
 def _encode(encoder: Encoder, pos_label: Any, total: float, part: Part) -> Block:
+    """Encode a part. ``total`` is the weight of the whole sample."""
     shares = part.A.among(encoder.groups)
     weight = np.maximum(part.weight / total, 1e-200)  # so that dividing by it is safe
     y = np.array([value == pos_label for value in part.labels], dtype=bool)[part.y]
@@ -343,19 +348,20 @@ def _encode(encoder: Encoder, pos_label: Any, total: float, part: Part) -> Block
     return Block(encoder.encode(part.X, shares)[0], cells, weight, weight * y, part.index)
 
 
-def _count(with_sums: bool, block: Block) -> _Counts:
-    cells = block.cells.T
-    rows = cells @ (1 / block.weight)
-    sums = block.cell_sums() if with_sums else None
-    return cells.sum(axis=1), rows, Profile.of(block.X, block.weight), sums
+def _totals(rows: Rows[Block]) -> tuple[Any, ...]:
+    """In one pass: each cell's share and number of rows, the profile, and ``Sample.cell_sums``."""
+    in_memory = rows.in_memory
 
+    def of_block(block: Block) -> tuple[Any, ...]:
+        cells, profile = block.cells.T, Profile.of(block.X, block.weight)
+        sums = np.empty(0) if in_memory else block.cell_sums()
+        return cells.sum(axis=1), cells @ (1 / block.weight), profile, sums
 
-def _merge_counts(a: _Counts, b: _Counts) -> _Counts:
-    sums = None if a[3] is None or b[3] is None else a[3] + b[3]
-    return a[0] + b[0], a[1] + b[1], a[2].merge(b[2]), sums
+    return rows.fold(of_block, add)
 
 
 def _notes(X: Any, tallies: list[Tally]) -> Iterator[Note]:
+    """Yield the notes on how the columns of a table were read."""
     if missing := [(sums.name, sums.missing_rows) for sums in tallies if sums.missing_rows]:
         text = (
             "Values are missing in {where}. No row was dropped: being missing is a feature of its "
@@ -363,8 +369,8 @@ def _notes(X: Any, tallies: list[Tally]) -> Iterator[Note]:
         )
         where = ", ".join(f"{name!r} ({rows:,})" for name, rows in missing)
         yield Note("missing_values", text, where=where, columns=missing)
-    yield from (doubts := [note for sums in tallies for note in sums.doubts()])
-    if is_dask(X) and any(note.code == "numbers_as_text" for note in doubts):
+    yield from (warnings := [note for sums in tallies for note in sums.notes()])
+    if is_dask(X) and any(note.code == "numbers_as_text" for note in warnings):
         text = "Dask's from_pandas turns columns of objects into text. Convert them before it."
         yield Note("dask_text", text)
     if indexed := stored_index(X):
@@ -382,18 +388,17 @@ def _notes(X: Any, tallies: list[Tally]) -> Iterator[Note]:
 
 
 def merge_equal(block: Block) -> Block:
-    """The block with one row for each distinct row of features."""
+    """Return the block with one row for each distinct row of features, and weights added up."""
     X, n = block.X, len(block.X)
-    codes, found = pd.factorize(_fingerprint(X))
-    if len(found) == n:
+    codes, distinct = pd.factorize(_fingerprint(X))
+    if len(distinct) == n:
         return block
-    first = np.empty(len(found), dtype=np.intp)
-    first[codes[::-1]] = np.arange(n)[::-1]
+    first = np.empty(len(distinct), dtype=np.intp)
+    first[codes[::-1]] = np.arange(n)[::-1]  # the last assignment wins, so it is the first row's
     # Equal fingerprints only suggest equal rows. A row that differs stays on its own.
     twins = X.take(first[codes])
-    differs = (twins.dense != X.dense).any(axis=1) | (
-        np.diff((twins.sparse != X.sparse).indptr) > 0
-    )
+    differs = (twins.dense != X.dense).any(axis=1)
+    differs |= np.diff((twins.sparse != X.sparse).indptr) > 0
     alone = np.flatnonzero(differs)
     codes[alone] = len(first) + np.arange(len(alone))
     first = np.concatenate([first, alone])
@@ -408,6 +413,7 @@ def merge_equal(block: Block) -> Block:
 
 
 def _fingerprint(X: Matrix) -> Floats:
+    """Project the rows on a random direction, so that equal rows get equal numbers."""
     direction = np.random.default_rng(0).uniform(1, 2, X.width)
     size = np.abs(X.dense[:1024]).max(axis=0, initial=0)
     # einsum, unlike BLAS, rounds every row in the same way.

@@ -1,4 +1,7 @@
-"""Random samples and folds of the rows. They go by position, so partitioning changes neither."""
+"""Random samples and folds of the rows. They go by position, so partitioning changes neither.
+
+Every sample is made by :func:`sample_block`, and every set of folds by :func:`stratified_folds`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,9 +20,11 @@ from fairfront.data.sample import Block, GroupCounts, Sample
 from fairfront.errors import InputError, Message, unusable
 from fairfront.linalg.matrix import Bools, Floats, Ints, Sparse
 
+# The most rows, and the most stored entries, that a learner is given in this process.
 MOST_ROWS = 200_000
 _MOST_NUMBERS = 20_000_000
 
+# The same for the much smaller sample on which starting points are screened.
 _SUBSAMPLE_ROWS = 40_000
 _SUBSAMPLE_NUMBERS = 2_000_000
 
@@ -61,9 +66,11 @@ def max_sampled_rows(sample: Sample) -> float:
 def sample_rows(
     sample: Sample, seed: int, most: float = np.inf, least_in_cell: float = 200
 ) -> Block:
-    """One block in this process: all the rows, or a draw from very many.
+    """Return one block in this process: all the rows, or a weighted sample of very many.
 
-    Small cells give more than their share, and weights make up for the rows that were not drawn.
+    About ``most`` rows are taken, and small cells give about ``least_in_cell`` even if that is more
+    than their share. The random stream is part of the saved format and must not change: see
+    :func:`assign_folds`.
     """
     counts = sample.counts.rows
     share = min(max_sampled_rows(sample), most) / round(counts.sum())
@@ -87,12 +94,12 @@ def _take(wanted: Callable[[Ints], Bools], block: Block) -> Block:
 
 
 def portion(sample: Sample, wanted: Callable[[Ints], Bools]) -> Sample:
-    """The wanted rows, in this process."""
+    """Return the rows whose positions are wanted, as a sample of their own in this process."""
     return as_sample(sample, sample.checked_map(partial(_take, wanted)))
 
 
 def as_sample(whole: Sample, taken: list[Block]) -> Sample:
-    """Some of its rows as a sample of their own, with weights that sum to 1 again."""
+    """Make blocks taken from ``whole`` a sample of their own, with weights that sum to 1 again."""
     total = sum(block.weight.sum() for block in taken)
     blocks = [block.reweighted(1 / total) for block in taken if len(block.index)]
     share = np.sum([block.cells.sum(axis=0) for block in blocks], axis=0)
@@ -111,10 +118,10 @@ def subsample(rows: Rows[Block], counts: GroupCounts, width: int) -> Rows[Block]
         return sample_block(block, np.full(len(random), rate), random)
 
     block = rows.fold(sampled, Block.stack)
-    found = block.cells.sum(axis=0)
-    if ((found == 0) & (counts.share > 0)).any():
+    sums = block.cells.sum(axis=0)
+    if ((sums == 0) & (counts.share > 0)).any():
         return None
-    cells = sp.csr_array(block.cells * (counts.share / np.where(found > 0, found, 1)))
+    cells = sp.csr_array(block.cells * (counts.share / np.where(sums > 0, sums, 1)))
     weight, positive = cells.sum(axis=1), cells[:, 1::2].sum(axis=1)
     return LocalRows([Block(block.X, cells, weight, positive, block.index)])
 
@@ -138,7 +145,7 @@ def make_folds(
     seed: int,
     clusters: Ints | None = None,
 ) -> Ints:
-    """Each input row's fold, as :func:`deal_rows` gives it; −1 for a row of weight zero."""
+    """Each input row's fold, as :func:`assign_folds` gives it; −1 for a row of weight zero."""
     counts, blocks = sample.counts, sample.blocks()
     folds = np.full(counts.n_rows, -1, dtype=np.intp)
     index = np.concatenate([block.index for block in blocks])
@@ -160,13 +167,17 @@ def assign_folds(
     Each such cell needs a row for every fold. With group probabilities its rows are counted in
     expectation, and a row is dealt with the group in which it weighs most. The rows of one of
     the ``clusters`` go where its first row is dealt.
+
+    A saved boosted model holds only a seed, from which its rows and folds are made again. So the
+    random streams of this function, :func:`sample_rows` and :func:`uniform` are part of the saved
+    format, and must not change.
     """
     _check_cells(counts, strata, n_folds)
     per_share = 1 / np.where(counts.share > 0, counts.share, 1)
     cell = np.concatenate([_heaviest(block.cells, per_share) for block in blocks])
     index = np.concatenate([block.index for block in blocks])
-    own = index if clusters is None else clusters[index]
-    _, first, cluster = np.unique(own, return_index=True, return_inverse=True)
+    unit = index if clusters is None else clusters[index]
+    _, first, cluster = np.unique(unit, return_index=True, return_inverse=True)
     if len(first) < n_folds:
         text = "{groups} has {count} distinct value(s), and {n} folds need at least {n}."
         raise InputError(text, count=len(first), n=n_folds)
@@ -184,7 +195,7 @@ def read_clusters(groups: Any, people: dict[str, Any]) -> Ints:
 
 
 def read_splits(cv: Any, X: Any, y: Any, groups: Any, clusters: Ints | None) -> list[Split]:
-    """Those of a scikit-learn splitter, or of a list of pairs of positions."""
+    """Return the splits of a scikit-learn splitter, or of a list of pairs of positions."""
     rows, splits = np.arange(len(y)), []
     try:
         for train, test in cv.split(X, y, groups) if hasattr(cv, "split") else cv:
@@ -215,6 +226,7 @@ def _heaviest(cells: Sparse, per_share: Floats) -> Ints:
 
 
 def _check_cells(counts: GroupCounts, strata: Sequence[tuple[int, ...]], n_folds: int) -> None:
+    """Refuse folds if a compared cell, or a label, has fewer rows than there are folds."""
     rows = counts.rows.reshape(-1, 2)
     cells = [
         (rows[g, list(stratum)].sum(), Message("Group {group!r} of {A}", group=group), stratum)

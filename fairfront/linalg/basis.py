@@ -1,26 +1,29 @@
-"""Conditioning: the ranges of a matrix's columns, their packing, and a basis of their span."""
+"""Conditioning of features: what is known of each column, and how it is shifted and scaled.
+
+:mod:`fairfront.data.basis` builds a basis of their span from the packed columns.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 from scipy import sparse as sp
 
-from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix
+from fairfront.linalg.matrix import Bools, Floats, Matrix
 
 # A column is held sparse when it leaves its usual value in no more than this share of the rows.
 _SPARSE_SHARE = 0.2
 # A range of this many units in the last place is rounding, as between 0.3 and 0.1 + 0.2.
 _CONSTANT = 16
+# Enough rows to show that a continuous column takes more than two values.
 _FIRST_ROWS = 64
-
-# A column is weak when less than this share of its mean square is its own.
-_WEAK = 1e-4
 
 
 @dataclass(frozen=True)
 class Profile:
-    """For each feature: its ends, its weighted mean, and whether it takes only its ends."""
+    """For each feature: its range, its weighted mean, and whether it takes only its two ends.
+
+    Weights are shares of the whole sample, so the profiles of its parts add up to its own.
+    """
 
     low: Floats
     high: Floats
@@ -43,18 +46,13 @@ class Profile:
         mean = X.sums(weight[None])[0, 1:]
         return cls(low, high, mean, two_valued, filled, came_sparse)
 
-    def merge(self, other: "Profile") -> "Profile":
+    def __add__(self, other: "Profile") -> "Profile":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         ends = np.array([self.low, self.high, other.low, other.high])
         pure = ((ends == low) | (ends == high) | np.isinf(ends)).all(axis=0)
-        return Profile(
-            low,
-            high,
-            self.mean + other.mean,
-            self.two_valued & other.two_valued & pure,
-            self.filled + other.filled,
-            self.came_sparse,
-        )
+        two_valued = self.two_valued & other.two_valued & pure
+        mean, filled = self.mean + other.mean, self.filled + other.filled
+        return Profile(low, high, mean, two_valued, filled, self.came_sparse)
 
 
 def _at_ends(values: Floats, low: Floats, high: Floats) -> Bools:
@@ -75,6 +73,7 @@ class Packing:
 
     @classmethod
     def of(cls, profile: Profile) -> "Packing":
+        """Choose each column's shift and unit, and whether it is held sparse."""
         low, high = profile.low, profile.high
         span = high - low
         last_place = np.spacing(np.maximum(np.abs(low), np.abs(high)))
@@ -92,28 +91,28 @@ class Packing:
         return cls(np.where(flip, high, shift), np.where(flip, -unit, unit), sparse, constant)
 
     def pack(self, X: Matrix) -> Matrix:
-        stays, goes = ~self.sparse[X.dense_at], self.sparse[X.sparse_at]
+        """Shift and scale the columns, and move each to the dense or the sparse part."""
+        stays_dense, stays_sparse = ~self.sparse[X.dense_at], self.sparse[X.sparse_at]
         dense, sparse = X.dense, X.sparse
-        if not stays.all():
-            flags = (X.dense != self.shift[X.dense_at]) & ~stays
+        if not stays_dense.all():
+            # These columns become 0/1. SciPy's own conversion takes twice as long.
+            flags = (X.dense != self.shift[X.dense_at]) & ~stays_dense
             rows, columns = np.divmod(np.flatnonzero(flags), flags.shape[1])
-            starts = np.searchsorted(rows, np.arange(len(X) + 1))
-            columns = (np.cumsum(~stays) - 1)[columns]
-            shape = (len(X), int((~stays).sum()))
-            flagged = sp.csr_array(
-                (np.ones(len(rows)), columns.astype(np.int32), starts.astype(np.int32)), shape=shape
-            )
-            dense = np.ascontiguousarray(dense[:, stays])
-        if not goes.all():
-            dense = np.hstack([dense, sparse[:, ~goes].toarray()])
-            sparse = sparse[:, goes]
-        dense_at = np.concatenate([X.dense_at[stays], X.sparse_at[~goes]])
-        sparse_at = X.sparse_at[goes]
+            starts = np.searchsorted(rows, np.arange(len(X) + 1)).astype(np.int32)
+            columns = (np.cumsum(~stays_dense, dtype=np.int32) - 1)[columns]
+            shape = (len(X), int((~stays_dense).sum()))
+            flagged = sp.csr_array((np.ones(len(rows)), columns, starts), shape=shape)
+            dense = np.ascontiguousarray(dense[:, stays_dense])
+        if not stays_sparse.all():
+            dense = np.hstack([dense, sparse[:, ~stays_sparse].toarray()])
+            sparse = sparse[:, stays_sparse]
+        dense_at = np.concatenate([X.dense_at[stays_dense], X.sparse_at[~stays_sparse]])
+        sparse_at = X.sparse_at[stays_sparse]
         if (self.unit[sparse_at] != 1).any():
             sparse = sparse @ sp.diags_array(1 / self.unit[sparse_at])
-        if not stays.all():
+        if not stays_dense.all():
             sparse = sp.hstack([sparse, flagged], format="csr")
-            sparse_at = np.concatenate([sparse_at, X.dense_at[~stays]])
+            sparse_at = np.concatenate([sparse_at, X.dense_at[~stays_dense]])
         if self.shift[dense_at].any() or (self.unit[dense_at] != 1).any():
             dense = dense - self.shift[dense_at]
             dense /= self.unit[dense_at]
@@ -121,40 +120,5 @@ class Packing:
 
 
 def widen(X: Matrix, extra: Floats) -> Matrix:
+    """Append the columns ``[1, X] @ extra`` to ``X``."""
     return Matrix.join([X, Matrix.of(X.affine(extra))]) if extra.shape[1] else X
-
-
-def regress(gram: Floats, base: Ints, products: Floats) -> Floats:
-    """Coefficients on the base columns, for values with these products with all columns."""
-    scale = np.sqrt(np.diag(gram)[base])[:, None]
-    factor = linalg.cho_factor(gram[np.ix_(base, base)] / scale / scale.T)
-    out = np.zeros(products.shape)
-    out[base] = linalg.cho_solve(factor, products[base] / scale) / scale
-    return out
-
-
-def residual_coefficients(gram: Floats, base: Ints, columns: Ints) -> Floats:
-    """Coefficients of each column's residual on the base columns."""
-    return np.eye(len(gram))[:, columns] - regress(gram, base, gram[:, columns])
-
-
-def independent_columns(gram: Floats, base: Ints, candidates: Ints) -> Ints:
-    """The base columns, then as many candidates as are not weak."""
-    if not len(candidates):
-        return base
-    scale = np.sqrt(np.diag(gram)[candidates])
-    left = gram[candidates] @ residual_coefficients(gram, base, candidates) / np.outer(scale, scale)
-    if left.diagonal().max() <= _WEAK:  # LAPACK always takes its first pivot
-        return base
-    _, pivots, rank, _ = linalg.lapack.dpstrf(left, tol=_WEAK)
-    return np.concatenate([base, np.sort(candidates[pivots[:rank] - 1])])
-
-
-def orthonormalise(gram: Floats, sparse: Ints, dense: Ints) -> Floats:
-    kept = np.zeros((len(gram), len(sparse)))
-    kept[sparse, np.arange(len(sparse))] = 1 / np.sqrt(np.diag(gram)[sparse])
-    if not len(dense):
-        return kept
-    rest = residual_coefficients(gram, sparse, dense) / np.sqrt(np.diag(gram)[dense])
-    lower = linalg.cholesky(rest.T @ gram @ rest, lower=True)
-    return np.hstack([kept, linalg.solve_triangular(lower, rest.T, lower=True).T])

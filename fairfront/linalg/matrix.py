@@ -1,7 +1,6 @@
 """Array types, and a matrix that keeps its sparse columns sparse."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -17,8 +16,8 @@ Sparse: TypeAlias = Any  # a SciPy sparse array; SciPy ships no types
 _SLAB = 2**17
 _LEAST_ROWS = 1024  # or adding up the slabs of a wide matrix would cost more than it saves
 _NARROW = 16  # columns, up to which a symmetric product saves nothing
-_JOINED = 64
-_MOST_PRODUCTS = 40  # for each row, on average
+_JOINED = 64  # rows that are reduced as one, which is over ten times faster on five columns
+_MOST_PRODUCTS = 40  # stored for each row on average, which bounds the memory of `ready_for_grams`
 
 
 def scale_rows(matrix: Sparse, factors: Floats) -> Sparse:
@@ -29,16 +28,17 @@ def scale_rows(matrix: Sparse, factors: Floats) -> Sparse:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Rows by columns, held as a dense part and a CSR part.
+    """A table of features ``X``, held as a dense part and a CSR part.
 
-    ``dense_at`` and ``sparse_at`` give the position of each part's columns in the whole.
+    ``dense_at`` and ``sparse_at`` give the position of each part's columns in the whole. The
+    products are those of ``[1, X]``, so coefficients have the intercept first.
     """
 
     dense: Floats
     sparse: Sparse
     dense_at: Ints
     sparse_at: Ints
-    products: Sparse = None  # see ready_for_grams
+    products: Sparse = None  # set by ready_for_grams
 
     @classmethod
     def of(cls, values: Floats | Sparse) -> Self:
@@ -77,10 +77,7 @@ class Matrix:
         return len(self.dense_at) + len(self.sparse_at)
 
     def take(self, rows: Ints | slice) -> "Matrix":
-        dense = self.dense[rows]
-        # SciPy is slow to pick rows even of no columns.
-        sparse = self.sparse[rows] if len(self.sparse_at) else sp.csr_array((len(dense), 0))
-        return Matrix(dense, sparse, self.dense_at, self.sparse_at)
+        return Matrix(self.dense[rows], self.sparse[rows], self.dense_at, self.sparse_at)
 
     def times(self, factors: Floats) -> "Matrix":
         """Each row multiplied by its factor."""
@@ -97,10 +94,8 @@ class Matrix:
     def reach(self) -> Floats:
         """The greatest ``−x`` and the greatest ``x`` of each column; −∞ if there are no rows."""
         reach, X = np.empty((2, self.width)), self.sparse
-        reach[:, self.dense_at] = (
-            -_down(np.minimum, self.dense, np.inf),
-            _down(np.maximum, self.dense, -np.inf),
-        )
+        reach[0, self.dense_at] = -_column_extremes(np.minimum, self.dense, np.inf)
+        reach[1, self.dense_at] = _column_extremes(np.maximum, self.dense, -np.inf)
         holds_zero = np.bincount(X.indices, minlength=X.shape[1]) < len(self)
         for row, values in zip(reach, (-X.data, X.data), strict=True):
             row[self.sparse_at] = np.where(holds_zero, 0, -np.inf)
@@ -120,20 +115,17 @@ class Matrix:
         values = _times(models[:, 1 + self.dense_at], self.dense.T)
         values += models[:, :1]
         if len(self.sparse_at):
-            for row, model in zip(values, models, strict=True):
-                row += self.sparse @ model[1 + self.sparse_at]
+            values += (self.sparse @ models[:, 1 + self.sparse_at].T).T
         return values
 
-    def sums(self, weights: Sparse) -> Floats:
+    def sums(self, weights: Floats | Sparse) -> Floats:
         """``weights @ [1, X]``: one row of column sums for each row of weights."""
         out = np.empty((weights.shape[0], 1 + self.width))
         out[:, 0] = weights.sum(axis=1)
         out[:, 1 + self.dense_at] = _times(weights, self.dense)
-        if sp.issparse(weights):
-            out[:, 1 + self.sparse_at] = (weights @ self.sparse).toarray()
-        elif len(self.sparse_at):
-            # One vector at a time is faster than SciPy's many at once.
-            out[:, 1 + self.sparse_at] = [self._columns @ row for row in weights]
+        if len(self.sparse_at):
+            sums = weights @ self.sparse
+            out[:, 1 + self.sparse_at] = sums.toarray() if sp.issparse(sums) else sums
         return out
 
     def gram(self, weights: Floats) -> Floats:
@@ -143,7 +135,7 @@ class Matrix:
         out[0] = out[:, 0] = self.sums(weights[None])[0]
         if self.products is not None:
             weighted = np.multiply(self.dense, weights[:, None], order="C")
-            half, cross = (self.products @ weights).reshape(len(s), -1), self._columns @ weighted
+            half, cross = (self.products @ weights).reshape(len(s), -1), self.sparse.T @ weighted
             out[np.ix_(s, s)] = half + half.T - np.diag(half.diagonal())
         elif len(s):
             scaled = scale_rows(self.sparse, weights).T
@@ -154,12 +146,12 @@ class Matrix:
         out[np.ix_(d, d)] = weighted.T @ self.dense if narrow else dense_gram(self.dense, weights)
         return out
 
-    @cached_property
-    def _columns(self) -> Sparse:
-        return self.sparse.T
-
     def ready_for_grams(self) -> "Matrix":
-        """With each row's products of sparse entries stored, so that a Gram matrix is one sum."""
+        """Return the same matrix, prepared for many calls of :meth:`gram`.
+
+        The products of each row's sparse entries are stored, so that their part of a Gram matrix is
+        one weighted sum. That halves the time on one-hot features.
+        """
         X, width = self.sparse, len(self.sparse_at)
         counts = np.diff(X.indptr).astype(np.intp)
         ends = np.concatenate([[0], np.cumsum(counts * (counts + 1) // 2)])
@@ -176,7 +168,7 @@ class Matrix:
         return replace(self, dense=np.asfortranarray(self.dense), products=products)
 
 
-def _down(extreme: np.ufunc, values: Floats, initial: float) -> Floats:
+def _column_extremes(extreme: np.ufunc, values: Floats, initial: float) -> Floats:
     """An extreme of each column. NumPy is slow over short rows, so many are taken as one."""
     whole = len(values) - len(values) % _JOINED
     if whole and values.flags.c_contiguous:
@@ -185,14 +177,18 @@ def _down(extreme: np.ufunc, values: Floats, initial: float) -> Floats:
     return np.asarray(extreme.reduce(values, initial=initial))
 
 
-def _times(rows: Sparse, values: Floats) -> Floats:
-    """``rows @ values``. For two rows, BLAS's copy of the values costs more than it saves."""
+def _times(rows: Floats | Sparse, values: Floats) -> Floats:
+    """``rows @ values``, with one or two rows taken singly, so that BLAS copies nothing."""
     if sp.issparse(rows) or len(rows) > 2:
         return np.asarray(rows @ values)
     return np.asarray(rows[:, None] @ values)[:, 0]
 
 
 def stack_triangles(upper: Floats, lower: Floats) -> Floats:
+    """Return the QR factor ``R`` of two matrices set one above the other, or of two batches.
+
+    A tall matrix can thus be factored a few rows at a time.
+    """
     return np.asarray(np.linalg.qr(np.concatenate([upper, lower], axis=-2), mode="r"))
 
 
@@ -203,10 +199,10 @@ def dense_gram(values: Floats, weights: Floats) -> Floats:
     roots = np.sqrt(np.abs(weights))
     step = max(_SLAB // max(len(out), 1), _LEAST_ROWS)
     # Dask's workers return freed memory at once, so a new array for each slab is costly there.
-    room = np.empty_like(values[:step], dtype=np.float64)
+    buffer = np.empty_like(values[:step], dtype=np.float64)
     for start in range(0, len(values), step):
         rows = slice(start, start + step)
-        scaled = np.multiply(values[rows], roots[rows, None], out=room[: len(values) - start])
+        scaled = np.multiply(values[rows], roots[rows, None], out=buffer[: len(values) - start])
         negative = scaled.compress(weights[rows] < 0, axis=0)
         out += scaled.T @ scaled
         if len(negative):

@@ -24,6 +24,7 @@ _MOST_STORED = 1000  # distinct points. Up to this, the map holds each, and reco
 _LEAST_SLOPE = 1e-3  # so that the order of the points is kept exactly
 # Prior standard deviations, which matter only with few rows: of a coefficient, and of a bend.
 _SIZE, _BEND = 5.0, 0.3
+# The edges of the bands in which calibration is checked: of probabilities, and of ranks.
 _BINS = expit(np.linspace(-6, 6, 25))
 _RANK_BANDS = np.linspace(-3, 3, len(_BINS))  # in normal scores
 
@@ -46,7 +47,7 @@ class Calibration:
 
     @property
     def rising(self) -> bool:
-        """Whether more points mean a greater chance of the positive label."""
+        """Whether more points mean a greater probability of the positive label."""
         return bool(self.log_odds[-1] >= self.log_odds[0])
 
     def record(self) -> dict[str, list[float]]:
@@ -74,7 +75,11 @@ class Calibrated(NamedTuple):
 def calibrate(
     points: Floats, weight: Floats, positive: Floats, folds: Ints | None = None
 ) -> Calibrated:
-    """The arrays are those of a ``Block``. By default five folds are dealt within each label."""
+    """Fit a monotone map from points to probabilities, on all rows and without each fold.
+
+    ``weight`` and ``positive`` are those of a ``Block``. By default there are five folds,
+    stratified by label.
+    """
     if folds is None:
         shuffled = np.argsort(np.random.default_rng(0).random(len(points)))
         folds = stratified_folds(positive > 0, _N_FOLDS, shuffled)
@@ -96,11 +101,11 @@ def calibrate(
     whole = log_odds(np.ones(len(points)))
     # Both ends of each step are kept, so that the direction of the points does not matter.
     moves = np.diff(step, prepend=-1, append=-1) != 0
-    kept = moves[:-1] | moves[1:] | (len(levels) <= _MOST_STORED)
+    stored = moves[:-1] | moves[1:] | (len(levels) <= _MOST_STORED)
     # By rank, since the fit gives one probability to a stretch in which the rate turns back.
     ordered, bands = expit(whole)[level], np.searchsorted(_RANK_BANDS, z)[level]
     error = calibration_error(residual_sums(ordered, weight, positive, bands))
-    return Calibrated(Calibration(levels[kept], whole[kept], error), expit(held_out), ordered)
+    return Calibrated(Calibration(levels[stored], whole[stored], error), expit(held_out), ordered)
 
 
 def _pieces(z: Floats) -> Floats:
@@ -123,14 +128,18 @@ def _fit(design: Floats, rows: Floats, positives: Floats) -> Floats:
         return value / total, ((rows * expit(z) - positives) @ design + penalty @ coef) / total
 
     bounds = [(None, None), *[(_LEAST_SLOPE, None)] * (width - 1)]
-    found = minimize(objective, np.full(width, 0.5), jac=True, bounds=bounds, tol=1e-14)
-    return np.asarray(found.x)
+    result = minimize(objective, np.full(width, 0.5), jac=True, bounds=bounds, tol=1e-14)
+    return np.asarray(result.x)
 
 
 def residual_sums(
     scores: Floats, weight: Floats, positive: Floats, band: Ints | None = None
 ) -> Floats:
-    """What :func:`calibration_error` needs, by default in bands of the score. Parts' sums add."""
+    """Return the sums that :func:`calibration_error` needs. Those of different rows add.
+
+    The shape is (4, bands): the weight, the residual, its square, and the weighted ``s(1 − s)``. By
+    default the bands are those of the score ``s``.
+    """
     band = np.searchsorted(_BINS, scores) if band is None else band
     residual = positive - weight * scores
     terms = weight, residual, residual**2, weight * scores * (1 - scores)

@@ -14,12 +14,14 @@ from fairfront.errors import InputError, Option, read_number
 from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.intervals import Estimate, Means, Moments, Z, largest, pairs, wilson
 
+# Scores that are too many to keep apart are grouped into this many bins.
 BINS = 16_384
 # Beyond these log-odds, about 2e-9 from 0 or 1, scores share the end bins.
 _FAR = 20.0
 
 # The labels among whom each rate is the share approved.
 RATES = {"approval_rate": (0, 1), "true_positive_rate": (1,), "false_positive_rate": (0,)}
+# The usual least count of either outcome for a normal approximation.
 _FEW_OUTCOMES = 10
 
 
@@ -46,6 +48,7 @@ class Cut:
     tied: float = 1.0
 
     def approvals(self, scores: Floats) -> Floats:
+        """Return the share of each person that is approved: 0, 1 or ``tied``."""
         return np.where(scores == self.score, self.tied, scores > self.score)
 
 
@@ -83,6 +86,7 @@ class ScoreDistribution:
         return np.asarray(self._labels(self.mass, -1).sum(axis=1))
 
     def _labels(self, sums: Sparse, group: int) -> Floats:
+        """Return one group's two columns, negatives and positives. Group −1 is everyone."""
         first = 2 * group % sums.shape[1]
         return np.asarray(sums[:, first : first + 2].toarray())
 
@@ -99,9 +103,10 @@ class ScoreDistribution:
         return Cut(float(self.levels[-1 - k]), float(tied))
 
     def auc(self, group: int = -1) -> Estimate:
-        """The chance that a positive outscores a negative, ties counting half; NaN without both.
+        """The probability that a positive outscores a negative, with ties counting half.
 
-        The variance is DeLong's, with weights, and the interval is symmetric in log-odds.
+        It is NaN without both labels. The variance is DeLong's, with weights, and the interval is
+        symmetric in log-odds. scikit-learn's AUC needs the rows, and gives no variance.
         """
         mass, square = self._labels(self.mass, group), self._labels(self.square, group)
         totals = mass.sum(axis=0)
@@ -129,13 +134,14 @@ def midranks(weight: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """How scores become decisions: by at most one of the two."""
+    """How scores become decisions: by a threshold, by an approval rate, or not at all."""
 
     threshold: float | None = None
     approval_rate: float | None = None
 
     @classmethod
     def read(cls, threshold: object, approval_rate: object) -> "DecisionRule":
+        """Validate the user's two options."""
         if threshold is not None and approval_rate is not None:
             raise InputError(
                 "Both {threshold} and {rate} were given. Pass only one.",
@@ -150,7 +156,7 @@ class DecisionRule:
         return self.threshold is not None or self.approval_rate is not None
 
     def or_usual(self, counts: GroupCounts) -> "DecisionRule":
-        """If none was given, as many are approved as are positive."""
+        """Return this rule or, if there is none, one that approves as many as are positive."""
         return self if self.decides else DecisionRule(None, counts.base_rate)
 
 
@@ -177,21 +183,21 @@ def _proportion(rate: Floats, variance: Floats, rows: Floats) -> Floats:
 
 def rates(approvals: Moments) -> dict[str, Floats]:
     """Each rate as value, low and high by group; NaN where it is a share of nobody."""
-    found = {}
+    table = {}
     for name, labels in RATES.items():
         means = among(approvals, labels)
         rows = means.effective_rows
         # Wilson's interval wants the variance without Bessel's correction.
         variance = np.where(np.isinf(means.se), 0, means.se**2) * (1 - 1 / rows)
-        found[name] = _proportion(means.value, variance, rows)
+        table[name] = _proportion(means.value, variance, rows)
     bad, good = approvals.total.reshape(-1, 2).T
     bad_square, good_square = np.diag(approvals.products[2]).reshape(-1, 2).T
     with np.errstate(divide="ignore", invalid="ignore"):
         approved = bad + good
         rate = bad / approved
         variance = (bad_square * (1 - rate) ** 2 + good_square * rate**2) / approved**2
-        found["bad_rate"] = _proportion(rate, variance, approved**2 / (bad_square + good_square))
-    return found
+        table["bad_rate"] = _proportion(rate, variance, approved**2 / (bad_square + good_square))
+    return table
 
 
 def approval_ratios(approvals: Moments) -> tuple[Floats, Estimate]:
@@ -205,27 +211,28 @@ def approval_ratios(approvals: Moments) -> tuple[Floats, Estimate]:
         return np.full((3, count), np.nan), Estimate(math.nan, math.nan, math.nan, math.nan)
     logs = _log_rates(means)
     ratios = means.value / means.value.max()
-    each = [
-        _ratio(ratios[g], largest(*logs.differences(np.delete(np.arange(count), g), g)))
-        for g in range(count)
-    ]
+    table = np.empty((3, count))
+    for g in range(count):
+        others = np.delete(np.arange(count), g)
+        table[:, g] = _ratio(ratios[g], largest(*logs.differences(others, g))).triple
     gap, se = logs.differences(*pairs(1, count))
-    table = np.array([ratio.triple for ratio in each]).T
     return table, _ratio(ratios.min(), largest(np.abs(gap), se))
 
 
 def _log_rates(means: Means) -> Means:
+    """Return the logarithms of rates, with their covariance by the delta method."""
     # Half a row each way keeps the log and its variance finite and positive at rates of 0 and 1.
     rows = means.effective_rows
     rate = (means.value * rows + 0.5) / (rows + 1)
     covariance = means.covariance.copy()
-    own, binomial = np.diag(covariance), rate * (1 - rate) / (rows + 1)
+    variance, binomial = np.diag(covariance), rate * (1 - rate) / (rows + 1)
     certain = np.minimum(means.value, 1 - means.value) < 1e-12
-    np.fill_diagonal(covariance, np.where(certain | np.isinf(own), binomial, own))
+    np.fill_diagonal(covariance, np.where(certain | np.isinf(variance), binomial, variance))
     return Means(np.log(rate), covariance / np.outer(rate, rate), rows)
 
 
 def _ratio(value: float, log_gap: Estimate) -> Estimate:
+    """Give a ratio the interval that follows from an estimate of ``−log(ratio)``."""
     value = float(value)
     low, high = math.exp(-log_gap.high), math.exp(-log_gap.low)
     return Estimate(value, value * log_gap.se, min(low, value), max(high, value))

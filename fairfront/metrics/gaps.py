@@ -1,4 +1,7 @@
-"""Fairness notions. Each compares the groups' mean scores within some classes of people."""
+"""Fairness notions, their gaps in a sample, and the sentences that summaries say about them.
+
+Each notion compares the groups' mean scores within some classes of people, its strata.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,6 +26,7 @@ NOTIONS: dict[str, tuple[tuple[int, ...], ...]] = {
 }
 _PEOPLE = {(1,): "positives", (0,): "negatives", (0, 1): "everyone"}
 
+# A mean over fewer rows than this is noisy enough for a warning.
 SMALL_CELL = 100
 # A figure about fewer people than this comes close to describing one of them.
 FEW = 10
@@ -51,6 +55,7 @@ class Gaps:
 
     @classmethod
     def checked(cls, notion: str, counts: GroupCounts) -> "Gaps":
+        """Make the gaps of a notion, refusing one for which some group has nobody to compare."""
         check_notion(notion)
         gaps = cls(notion, counts)
         if not gaps.share.all():
@@ -77,6 +82,7 @@ class Gaps:
 
     @property
     def single(self) -> bool:
+        """Whether there is only one gap, which then has a sign."""
         return len(self.strata) == 1 and self.n_groups == 2
 
     @cached_property
@@ -87,6 +93,7 @@ class Gaps:
 
     @cached_property
     def share(self) -> Floats:
+        """The share of the sample's weight behind each mean."""
         return self.members @ self.counts.share
 
     @cached_property
@@ -96,9 +103,11 @@ class Gaps:
 
     @property
     def eta(self) -> float:
+        """η, the least share behind any mean, which scales γ."""
         return float(self.share.min())
 
     def cell(self, mean: int) -> tuple[Group, tuple[int, ...]]:
+        """Return the group and the stratum of a mean."""
         stratum, group = divmod(mean, self.n_groups)
         return self.counts.groups[group], self.strata[stratum]
 
@@ -148,17 +157,19 @@ class Gaps:
 
 
 def format_gap(imbalance: float) -> str:
+    """Write a gap, with "0" for one that counts as zero."""
     size = abs(imbalance)
     return "0" if size <= ZERO else f"{imbalance:.4f}" if size >= 1e-3 else f"{imbalance:.1e}"
 
 
 def is_flat(spread: float, gaps: Gaps) -> bool:
+    """Whether scores with this standard deviation are too alike to rank people."""
     rate = gaps.counts.base_rate
     return bool(spread < _FLAT_SCORES * np.sqrt(rate * (1 - rate)))
 
 
 def opening(gaps: Gaps) -> str:
-    """Whose data, and which outcome."""
+    """Write the first sentences of a summary: whose data, and which outcome."""
     counts, titles = gaps.counts, gaps.counts.titles
     by = " and ".join(titles.groups)
     grouped = f"grouped by {by}" if by else f"in {gaps.n_groups} groups"
@@ -169,6 +180,7 @@ def opening(gaps: Gaps) -> str:
 
 
 def among_whom(gaps: Gaps, k: int) -> str:
+    """Write the stratum of mean ``k`` in the user's terms, as "people with repaid = 1"."""
     counts, stratum = gaps.counts, gaps.cell(k)[1]
     if len(stratum) > 1:
         return "everyone"
@@ -176,6 +188,7 @@ def among_whom(gaps: Gaps, k: int) -> str:
 
 
 def direction(gaps: Gaps) -> str:
+    """Write the sentence that says what the sign of a gap means."""
     if not gaps.single:
         return "Each gap is the model's widest."
     group = gaps.cell(int(gaps.sign > 0))[0]
@@ -184,6 +197,7 @@ def direction(gaps: Gaps) -> str:
 
 
 def eta_line(gaps: Gaps) -> str:
+    """Write the sentence that gives η and the cell that sets it."""
     k, titles = int(gaps.share.argmin()), gaps.counts.titles
     smallest = gaps.describe(k)
     if titles.groups:
@@ -198,6 +212,7 @@ def small_groups(gaps: Gaps) -> Bools:
 
 
 def small_cell_notes(gaps: Gaps) -> list[Note]:
+    """Warn of the means that rest on fewer than ``SMALL_CELL`` rows."""
     rows = gaps.members @ gaps.counts.rows
     small = [k for k in np.argsort(rows, kind="stable").tolist() if round(rows[k]) < SMALL_CELL]
     if not small:

@@ -18,7 +18,7 @@ from scipy.special import ndtri
 from fairfront.linalg.matrix import Floats, Ints, Sparse, scale_rows
 from fairfront.metrics.gaps import Gaps
 
-_TAIL = 0.025
+_TAIL = 0.025  # on each side of a 95% interval
 Z = float(ndtri(1 - _TAIL))
 
 # Five people can all have one score by luck, and would then seem to have no variance at all.
@@ -36,6 +36,7 @@ class Estimate:
 
     @classmethod
     def normal(cls, value: float, se: float) -> "Estimate":
+        """Give a figure the interval of a normal distribution."""
         value, se = float(value), float(se)
         return cls(value, se, value - Z * se, value + Z * se)
 
@@ -83,7 +84,7 @@ class Moments:
 
     @classmethod
     def of(cls, cells: Sparse, values: Floats) -> "Moments":
-        """``cells`` is a block's: CSR, rows by cells."""
+        """Sum one value for each row. ``cells`` is a block's: CSR, rows by cells."""
         across = cells.T.tocsr()
         scaled = (cells, scale_rows(cells, values), scale_rows(cells, values**2))
         products = np.array([(across @ matrix).toarray() for matrix in scaled])
@@ -170,9 +171,10 @@ class PairedMeans(NamedTuple):
 def paired_means(
     gaps: Gaps, cells: Sparse, first: Floats, second: Floats, noise: Iterable[Floats] = ()
 ) -> PairedMeans:
-    """``cells`` is a block's. Each vector of ``noise`` adds its covariance to the second's.
+    """Return the means of two sets of scores on the same rows, with their joint covariance.
 
-    The covariance is that of :mod:`fairfront.measures.uncertainty`, except that in place of
+    ``cells`` is a block's. Each vector of ``noise`` adds its covariance to the second set's.
+    The covariance is that of :meth:`Moments.means`, except that in place of
     Bessel's correction each cell borrows two rows with the average variance of its stratum.
     """
     shares = sp.csr_array(gaps.averaging) @ cells.T.tocsr()
@@ -188,16 +190,17 @@ def paired_means(
     for more in map(influence, noise):
         covariance[count:, count:] += (more @ more.T).toarray()
     rows = 1 / np.bincount(owner, shares.data**2)
-    own = np.arange(count)
+    positions = np.arange(count)
     table = rows.reshape(len(gaps.strata), -1)
     for i, j in np.ndindex(2, 2):
-        block = (own + i * count, own + j * count)
+        block = (positions + i * count, positions + j * count)
         pooled = (covariance[block].reshape(table.shape) * table**2).sum(axis=1) / table.sum(axis=1)
         covariance[block] += _BORROWED_ROWS * (pooled[:, None] / table**2).ravel()
     return PairedMeans(np.append(shares @ first, shares @ second), covariance, rows)
 
 
 def bracket(estimate: Estimate, spec: str) -> str:
+    """Write an estimate as "value [low, high]", with the format ``spec``."""
     if math.isnan(estimate.value):
         return "undefined"
     if not math.isfinite(estimate.high - estimate.low):

@@ -82,6 +82,7 @@ class UserScaling:
         return np.reshape(values, costs.shape)[()]
 
     def _value(self, gamma: float, cost: float) -> float:
+        """Call the user's function for one cost, and check what it returns."""
         if self.function is None:
             raise InputError(
                 "This result was made with a scaling function, which was not stored with it. "
@@ -196,7 +197,10 @@ def row_losses(loss: Loss, scores: Floats, people: Block) -> Floats:
 
 
 def capped_losses(loss: Loss, scores: Floats, people: Block) -> Floats:
-    """The same, but a wrong 0 or 1 counts as a chance of half a row in all, and not as none."""
+    """Return :func:`row_losses`, but with a finite log loss for a score of 0 or 1 that is wrong.
+
+    Such a score is taken to have given the true label the probability ``1 / 2n``.
+    """
     losses = row_losses(loss, scores, people)
     return np.where(np.isinf(losses), math.log(2 * len(losses)), losses)
 
@@ -204,7 +208,7 @@ def capped_losses(loss: Loss, scores: Floats, people: Block) -> Floats:
 def logit_losses(
     z: Floats, scores: Floats, weight: Any, positive: Any, squared: bool = False
 ) -> Floats:
-    """The same for ``scores = σ(z)``. Log loss is taken from ``z``, so stays exact far out."""
+    """Return :func:`loss_terms` for ``scores = σ(z)``. Log loss uses ``z``, to be exact far out."""
     if squared:
         return loss_terms(SquaredLoss(), scores, weight, positive)
     softplus = np.maximum(z, 0) - np.log(np.maximum(scores, 1 - scores))
@@ -212,6 +216,7 @@ def logit_losses(
 
 
 def read_loss(loss: object, default: str = "squared") -> Loss:
+    """Turn the user's ``loss`` into an object. None stands for ``default``."""
     if isinstance(loss, Loss):
         return loss
     name = default if loss is None else loss
