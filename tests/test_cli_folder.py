@@ -192,3 +192,15 @@ def test_a_policy_and_a_comparison(loans, run):
     assert found["best"] == expected["best"]
     for ours, theirs in zip(found["models"], expected["models"], strict=True):
         assert ours == pytest.approx(theirs)
+
+
+def test_around_adds_its_column_to_the_features_as_in_a_file(loans, run):
+    write(loans)
+    terms = "--label repaid --group sex --features income --min-ratio 0.9 --approval-rate 0.4"
+    found, expected = (
+        run(f"policy {source} {terms} --around OLD --json").json
+        for source in ("loans", "loans.csv")
+    )
+    assert found["input"]["features"] == expected["input"]["features"] == ["income", "old"]
+    assert found["value"] == pytest.approx(expected["value"], abs=5e-3)
+    assert "label" in run(f"policy loans {terms} --around repaid", 2).err

@@ -19,7 +19,7 @@ from openpyxl.utils.escape import unescape
 import fairfront as ff
 from fairfront import InputError
 from fairfront.cli.files.read import read_table
-from fairfront.cli.files.selection import feature_names, select
+from fairfront.cli.files.selection import select
 from fairfront.cli.files.table import ReadOptions
 from fairfront.cli.files.write import write_table
 from fairfront.storage.atomic import new_folder
@@ -55,9 +55,13 @@ def positive(run):
     return positive
 
 
+def select_all(table, values=(), without=None):
+    """Type the columns as a command does by default: all the others are features."""
+    return select(table, values, features=[name for name in table.columns if name != without])
+
+
 def assert_clean(table):
-    features = feature_names(table, None, ["id"], ["y", "sex"], [])
-    chosen = select(table, values=["y", "sex"], features=features)
+    chosen = select_all(table, ["y", "sex"], without="id")
     pay, city = (chosen.frame[table.find(name)] for name in ("pay", "city"))
     np.testing.assert_array_equal(pay, [1200.5, -3, np.nan])
     assert list(city) == ["Köln", "Bern", "Köln"]
@@ -89,10 +93,31 @@ def test_untidy_files_read_like_the_clean_one(read, content):
     assert_clean(read(content))
 
 
+@pytest.mark.parametrize("rows", [1, 2000])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("cell", ["É", "°ß", "µ§±", "€ ½", "«à»", "é charset=cp1252"])
+def test_encodings_are_found_however_little_the_text_is_like_prose(read, cell, encoding, rows):
+    table = read(('"x",y\n' + f"{cell},1\n" * rows).encode(encoding))
+    assert table.cells["x"].to_pylist() == [cell] * rows
+    assert [note.code for note in table.notes] == ["encoding_assumed"] * (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16le"])
+def test_a_byte_order_mark_is_no_part_of_the_first_name(read, encoding):
+    assert read('\ufeff"x",y\n1,2\n'.encode(encoding), encoding=encoding).columns == ["x", "y"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_csv_gets_a_byte_order_mark_unless_it_was_plain_utf_8(read, tmp_path, encoding):
+    write_table(read(CLEAN.encode(encoding)), {}, tmp_path / "o.csv")
+    expected = CLEAN.encode("utf-8" if encoding == "utf-8" else "utf-8-sig")
+    assert (tmp_path / "o.csv").read_bytes() == expected
+
+
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.tsv", "t.csv.gz", "t.csv.xz"])
 def test_round_trip_keeps_cells_and_adds_scores(read, tmp_path, name):
     write_table(read(CLEAN), {"score": [0.125, 0.5, 1.125]}, tmp_path / name)
-    table = read_table(tmp_path / name)
+    table = read_table(tmp_path / name, ReadOptions())
     assert_clean(table)
     assert table.cells["id"].to_pylist() == ["007", "008", "009"]
     scores = select(table, numbers=["score"], features=[]).frame["score"]
@@ -127,7 +152,7 @@ def test_round_trip_keeps_cells_and_adds_scores(read, tmp_path, name):
 )
 def test_refusals_name_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
-        select(read(content), values=["y"])
+        select_all(read(content), ["y"])
 
 
 @pytest.mark.parametrize(
@@ -142,7 +167,7 @@ def test_refusals_name_the_cause(read, content, message):
     ],
 )
 def test_flags_settle_a_column(read, cells, options, expected):
-    frame = select(read(column(*cells), **options), values=["y"]).frame
+    frame = select_all(read(column(*cells), **options), ["y"]).frame
     np.testing.assert_equal(list(frame["x"]), expected)
 
 
@@ -174,8 +199,8 @@ def test_a_decimal_mark_from_other_columns_gets_a_note(read, content, value, rea
 def test_doubtful_numbers_stored_as_text_need_the_decimal_mark(read, tmp_path, name):
     write_table(read(column("1.125", "603"), decimal=","), {"v": [0.5, 1.125]}, tmp_path / name)
     with pytest.raises(InputError, match="--decimal"):
-        select(read_table(tmp_path / name))
-    frame = select(read_table(tmp_path / name, ReadOptions(decimal=","))).frame
+        select_all(read_table(tmp_path / name, ReadOptions()))
+    frame = select_all(read_table(tmp_path / name, ReadOptions(decimal=","))).frame
     assert frame[["x", "v"]].to_dict("list") == {"x": [1125, 603], "v": [0.5, 1.125]}
 
 
@@ -190,7 +215,7 @@ def test_empty_rows_are_counted(read):
 
 def test_file_without_header(read):
     table = read("|title\nA1 6 1\nA2 48 2\n" + "A1 3 1\n" * 20, names="kind, months,y")
-    assert select(table, values=["y"]).frame.loc[3].to_list() == ["2", "A2", 48]
+    assert select_all(table, ["y"]).frame.loc[3].to_list() == ["2", "A2", 48]
 
 
 def test_misspelt_column_gets_the_nearest_name(read):
@@ -203,8 +228,8 @@ def test_misspelt_column_gets_the_nearest_name(read):
 def test_incomplete_rows_are_refused_or_counted(read):
     table = read('x,y\n"a\nb",1\n\nc,\nd,0\ne,NA\nTotal,1\n')
     with pytest.raises(InputError, match=r" 2 .*line 5\b.*'y'.*--drop-incomplete"):
-        select(table, values=["y"])
-    chosen = select(replace(table, options=ReadOptions(drop_incomplete=True)), ["y"])
+        select_all(table, ["y"])
+    chosen = select_all(replace(table, options=ReadOptions(drop_incomplete=True)), ["y"])
     assert (list(chosen.frame.index), chosen.table.notes[-1].fields["dropped"]) == ([2, 6], 3)
 
 
@@ -234,11 +259,11 @@ def test_workbook_sheets_titles_and_formats(tmp_path):
     book.active["A5"].number_format = r"000\-00\-0000"
     book.create_sheet("Notes").append(["hello"])
     book.save(tmp_path / "t.xlsx")
-    assert read_table(tmp_path / "t.xlsx").columns == ["id", "x", "y"]
+    assert read_table(tmp_path / "t.xlsx", ReadOptions()).columns == ["id", "x", "y"]
     book["Notes"].append(["another", "table"])
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match="--sheet"):
-        read_table(tmp_path / "t.xlsx")
+        read_table(tmp_path / "t.xlsx", ReadOptions())
     table = read_table(tmp_path / "t.xlsx", ReadOptions(sheet="sheet"))
     assert table.cells["id"].to_pylist() == ["007", "012-34-5678"]
     with pytest.raises(InputError, match=r"'#DIV/0!'.*row 5"):
@@ -249,7 +274,7 @@ def test_unused_parquet_columns_are_no_obstacle(tmp_path, positive):
     frame = pd.DataFrame({"x": [1.234, None], "y": [True, False], "tags": [[1], [2, 3]]})
     frame = pd.concat([frame, frame]).assign(g=list("aabb"), s=[0.9, 0.2, 0.7, 0.4])
     frame.to_parquet(tmp_path / "t.parquet", index=False)
-    table = read_table(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", ReadOptions())
     typed = select(table, values=["y"], features=["x"]).frame
     np.testing.assert_array_equal(typed["x"], [1.234, np.nan] * 2)
     assert positive(tmp_path / "t.parquet") == "true"

@@ -1,4 +1,7 @@
-"""The commands and their help. Nothing heavy is imported until one runs."""
+"""The commands with their flags and help, and the steps that open and close every run.
+
+Nothing heavy is imported until a command runs, so that ``--help`` answers at once.
+"""
 
 import io
 import signal
@@ -7,16 +10,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import click
 
 from fairfront.cli import flags
-from fairfront.cli.flags import class_options, policy_options
-from fairfront.cli.status import DONE, PIPE_CLOSED, guarded, interrupted
+from fairfront.cli.status import DISQUALIFIED, DONE, PIPE_CLOSED, guarded, interrupted
 
 _PEOPLE = "--label repaid --positive yes --group sex"
+_COUNT = click.IntRange(1)
+# The shared steps look at these, which are None for a command that has no such flag.
+_OPTIONAL = ("file", "model", "validation", "out", "report", "plot", "class_name", "around")
 
 
 def _examples(*commands: str) -> str:
@@ -43,17 +47,32 @@ def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
 
     def declare(declared: Callable[[], None]) -> click.Command:
         @wraps(declared)
-        def run(**given: Any) -> int:
-            flags = SimpleNamespace(**given, written={})
-
-            def work() -> Any:
-                return getattr(import_module(f"fairfront.cli.{module}"), declared.__name__)(flags)
-
-            return guarded(work, flags.written)
+        def run(**typed: Any) -> int:
+            written: dict[str, str] = {}
+            values = flags.Flags(**dict.fromkeys(_OPTIONAL) | typed)
+            return guarded(lambda: _run(module, declared.__name__, values, written), written)
 
         return app.command(cls=flags.Command, short_help=summary, epilog=_examples(*examples))(run)
 
     return declare
+
+
+def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -> int:
+    """Check the outputs, run a command, print any JSON, and return the exit status.
+
+    A command is a function of its flags and a `Terminal`. It returns its record for ``--json``.
+    """
+    command = getattr(import_module(f"fairfront.cli.{module}"), name)
+    from fairfront.cli.terminal import Terminal
+    from fairfront.storage.atomic import check_outputs
+
+    if values.file is not None:  # the demo reads no file, and its --out is a folder
+        inputs = [values.file, values.model, values.validation]
+        check_outputs([values.out, values.report, values.plot], inputs)
+    terminal = Terminal(values.as_json, written)
+    record = command(values, terminal)
+    terminal.finish(record)
+    return DISQUALIFIED if record.get("disqualified") else DONE
 
 
 @_command(
@@ -68,17 +87,13 @@ def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
 @flags.gamma
 @flags.fairness("--max-gap", "X", "Instead of --gamma: the largest gap allowed.", type=flags.AMOUNT)
 @flags.fairness("--max-loss-increase", "X", "Or the most loss to give up.", type=flags.AMOUNT)
-@flags.measures
-@flags.hypothesis
-@class_options
-@flags.seed
+@flags.solving
 @flags.decision_rule
 @flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
 @flags.report
 @flags.plot
 @flags.as_json
-@flags.reading
-@flags.scheduler
+@flags.reading_or_folder
 def solve() -> None:
     """Find the most accurate model that no fairer alternative disqualifies.
 
@@ -93,16 +108,12 @@ def solve() -> None:
 )
 @flags.people
 @flags.features
-@flags.measures
-@flags.hypothesis
-@class_options
-@flags.seed
+@flags.solving
 @flags.model("--points", "N", "How many points to solve; up to 60 by default.", type=int)
 @flags.output("--out", "FILE", "Save every point's model, as JSON.")
 @flags.plot
 @flags.as_json
-@flags.reading
-@flags.scheduler
+@flags.reading_or_folder
 def frontier() -> None:
     """Trace the trade-off between loss and gap, and show what each gamma would choose.
 
@@ -121,15 +132,28 @@ def frontier() -> None:
 @flags.people
 @flags.features
 @flags.validation
-@policy_options
-@class_options
-@flags.seed
+@flags.fairness("--min-ratio", "X", "The least ratio of two groups' rates.")
+@flags.fairness("--max-gap", "X", "Or their largest difference.")
+@flags.notion("demographic_parity")
+@flags.fairness("--confidence", "X", "Make it hold on new people at this level, such as 0.95.")
+@flags.decision("--approval-rate", "X", "The share to approve; or whatever pays.")
+@flags.decision(
+    "--payoffs",
+    "GOOD,BAD",
+    "What approving each outcome is worth: numbers or columns; 1,-1 by default.",
+    default="1,-1",
+)
+@flags.decision("--cost", "COL", "What each approval uses: a column or a number.")
+@flags.decision("--budget", "X", "The most that all approvals in FILE may use.")
+@flags.model_class(
+    "boosted", "boosted (default); or a class such as logistic, for one model and one cut-off."
+)
+@flags.class_options
 @flags.output("--out", "FILE", "Save the policy, as JSON, for the command predict.")
 @flags.report
 @flags.plot
 @flags.as_json
-@flags.reading
-@flags.scheduler
+@flags.reading_or_folder
 def policy() -> None:
     """Find the most valuable group-blind rule for approving people that meets a target.
 
@@ -143,7 +167,7 @@ def policy() -> None:
     f"compare scored.csv {_PEOPLE} --score old,new --gamma 0.05",
 )
 @flags.people
-@flags.column("--score", "COLS", "Each model's scores, in [0, 1].", multiple=True, required=True)
+@flags.column("--score", "COLS", "Each model's scores, in [0, 1].", required=True)
 @flags.calibrate
 @flags.validation
 @flags.gamma
@@ -152,8 +176,7 @@ def policy() -> None:
 @flags.report
 @flags.plot
 @flags.as_json
-@flags.reading
-@flags.scheduler
+@flags.reading_or_folder
 def compare() -> None:
     """Rank models by effective unfairness and, given --gamma, choose the most accurate fair one.
 
@@ -171,7 +194,7 @@ def compare() -> None:
 @flags.calibrate
 @flags.validation
 @flags.features
-@flags.fairness("--gamma", "X", "Exit with status 1 if disqualified at this rate.", type=float)
+@flags.fairness("--gamma", "X", "Exit with status 1 if disqualified at this rate.")
 @flags.notion("equal_opportunity")
 @flags.loss
 @flags.seed
@@ -196,17 +219,16 @@ def audit() -> None:
 @click.argument("model")
 @click.argument("file")
 @flags.column("--score", "COL", "The old scores, for an audit's alternative.", multiple=True)
-@flags.column("--group", "COLS", "The group, for a model that uses it.", multiple=True)
-@flags.column("--group-probabilities", "COLS", "Or its probabilities.", multiple=True)
-@flags.fairness("--gamma", "X", "Chooses the model, if MODEL is a saved frontier.", type=float)
+@flags.column("--group", "COLS", "The group, for a model that uses it.")
+@flags.column("--group-probabilities", "COLS", "Or its probabilities.")
+@flags.fairness("--gamma", "X", "Chooses the model, if MODEL is a saved frontier.")
 @flags.gain
 @flags.threshold
 @flags.output("--out", "FILE", "A .csv, .tsv, .parquet or .xlsx file.", required=True)
 @flags.output("--score-column", "NAME", "The new column's name; score by default.", default="score")
-@flags.output("--reasons", "N", "Add the N columns that lowered each score most.", type=flags.SOME)
+@flags.output("--reasons", "N", "Add the N columns that lowered each score most.", type=_COUNT)
 @flags.as_json
-@flags.reading
-@flags.scheduler
+@flags.reading_or_folder
 def predict() -> None:
     """Write every row of FILE, in order and as typed, with its score or decision from MODEL.
 
@@ -229,9 +251,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # As an exception, a request to stop removes any temporary file on its way out.
     # Windows has no SIGHUP, and nohup has asked for it to be ignored.
     stops = signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)
-    previous = {stop: own for stop in stops if (own := signal.getsignal(stop)) != signal.SIG_IGN}
-    for number in previous:
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    handlers = {stop: signal.getsignal(stop) for stop in stops}
+    for stop, handler in handlers.items():
+        if handler != signal.SIG_IGN:
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
         status = app.main(arguments, "fairfront", standalone_mode=False) or DONE
     except click.ClickException as error:
@@ -239,11 +262,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         with suppress(OSError):
             error.show()
     except (click.Abort, KeyboardInterrupt):
-        status = interrupted()
-    except SystemExit as stop:
+        status = interrupted({})
+    except SystemExit as error:
         # Click's own status for help that is piped to nobody is 1, which is a verdict here.
-        status = PIPE_CLOSED if stop.code == 1 else stop.code
+        status = PIPE_CLOSED if error.code == 1 else error.code
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
     sys.exit(status)

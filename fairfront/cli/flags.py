@@ -1,8 +1,12 @@
-"""The flags that several commands share, under the headings that --help shows."""
+"""The flags that several commands share, under the headings that --help shows.
+
+Each flag is a decorator for a command in `app`. Nothing heavy may be imported here.
+"""
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
+from types import SimpleNamespace
 from typing import Any
 
 import click
@@ -10,11 +14,24 @@ import click
 from fairfront.models import CLASSES
 
 Decorator = Callable[[Any], Any]
-AMOUNT, SOME, _COUNT = click.FloatRange(0), click.IntRange(1), click.IntRange(0)
+# What the user typed, with one attribute for each flag and argument of the command.
+Flags = SimpleNamespace
+
+AMOUNT = click.FloatRange(0)
+_COUNT = click.IntRange(0)
 _NOTIONS = ("equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity")
+_DIRECTIONS = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
+# The placeholder in a flag's help says what the flag takes. A switch has none.
+_KINDS: dict[str | None, dict[str, Any]] = {
+    None: {"is_flag": True},
+    "X": {"type": float},
+    "COLS": {"multiple": True},
+}
 
 
 class _Flag(click.Option):
+    """An option that knows under which heading of the help it belongs."""
+
     def __init__(self, *args: Any, heading: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.heading = heading
@@ -34,86 +51,102 @@ class Command(click.Command):
 
 
 def _limit(typed: str) -> tuple[str, float]:
-    """``FEATURE=NUMBER``. A feature's name may hold "=" too, as in ``region=North``."""
+    """Parse ``FEATURE=NUMBER``. A feature's name may hold "=" too, as in ``region=North``."""
     feature, _, number = typed.rpartition("=")
     if not feature or not math.isfinite(value := click.FLOAT(number)):
         raise click.BadParameter(f"{typed!r} is not FEATURE=NUMBER, such as income=0.")
     return feature, value
 
 
+def _direction(typed: str) -> tuple[str, int]:
+    """Parse ``COL=up`` or ``COL=down`` into the column and a sign."""
+    column, _, way = typed.rpartition("=")
+    if not column or (sign := _DIRECTIONS.get(way.strip().lower())) is None:
+        raise click.BadParameter(f"{typed!r} is not COL=up or COL=down, such as income=up.")
+    return column, sign
+
+
 def _radius(typed: str) -> float | str:
     return "cv" if typed.lower() == "cv" else float(click.FLOAT(typed))
 
 
-def _under(heading: str) -> Callable[..., Decorator]:
-    def flag(names: str, metavar: str | None, text: str, **more: Any) -> Decorator:
-        return click.option(
-            *names.split(), cls=_Flag, heading=heading, metavar=metavar, help=text, **more
-        )
-
-    return flag
+def _choice(*choices: str) -> "click.Choice[str]":
+    return click.Choice(choices, case_sensitive=False)
 
 
-def together(*decorators: Decorator) -> Decorator:
+def _flag(heading: str, names: str, metavar: str | None, text: str, **more: Any) -> Decorator:
+    """Declare a flag. `names` is the flag and, after a space, any other name for its attribute."""
+    settings = {"metavar": metavar, "help": text, **_KINDS.get(metavar, {}), **more}
+    return click.option(*names.split(), cls=_Flag, heading=heading, **settings)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    """Join flags into one decorator, which lists them in this order."""
     return lambda command: reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
 
 
-def one_of(*choices: str) -> dict[str, Any]:
-    return {"type": click.Choice(choices, case_sensitive=False)}
-
-
-column, fairness, model = _under("Columns"), _under("Fairness"), _under("Model")
-decision, output, _file = _under("Decisions"), _under("Output"), _under("Reading the file")
+column = partial(_flag, "Columns")
+fairness = partial(_flag, "Fairness")
+model = partial(_flag, "Model")
+decision = partial(_flag, "Decisions")
+output = partial(_flag, "Output")
+_file = partial(_flag, "Reading the file")
 
 
 def notion(default: str) -> Decorator:
     text = f"Which rates are compared: {', '.join(_NOTIONS)}. By default {default}."
-    return fairness("--notion", "NAME", text, default=default, **one_of(*_NOTIONS))
+    return fairness("--notion", "NAME", text, default=default, type=_choice(*_NOTIONS))
 
 
-people = together(
+def model_class(default: str, text: str) -> Decorator:
+    """Declare ``--class``, and the limits on that class's coefficients."""
+    return _together(
+        model("--class class_name", "NAME", text, default=default, type=_choice(*CLASSES)), _limits
+    )
+
+
+people = _together(
     click.argument("file"),
     column("--label", "COL", "The outcome, with two values.", required=True),
     column("--positive", "VALUE", "The good outcome. If not given, 1, yes or true is assumed."),
-    column("--group", "COLS", "The group. Several give their intersections.", multiple=True),
+    column("--group", "COLS", "The group. Several give their intersections."),
     column(
         "--group-probabilities",
         "COLS",
         "Instead of --group: one column of probabilities for each group.",
-        multiple=True,
     ),
     column("--weight", "COL", "Each row's sampling weight."),
 )
-features = together(
-    column("--features", "COLS", "Use only these. By default, all other columns.", multiple=True),
-    column("--exclude", "COLS", "Do not use these as features.", multiple=True),
+features = _together(
+    column("--features", "COLS", "Use only these. By default, all other columns."),
+    column("--exclude", "COLS", "Do not use these as features."),
 )
-
 calibrate = column(
     "--calibrate",
     None,
     "The scores are points or deciles, running either way: turn them into probabilities.",
-    is_flag=True,
 )
 validation = column("--validation", "FILE", "Judge on these other rows, with the same columns.")
+
 gamma = fairness(
-    "--gamma", "X", "The exchange rate, usually below 1. Smaller demands more fairness.", type=float
+    "--gamma", "X", "The exchange rate, usually below 1. Smaller demands more fairness."
 )
 gain = fairness(
     "--gain",
     "NAME",
     "directed (default for one gap) credits passing zero; absolute gives a smoother dial.",
-    **one_of("directed", "absolute"),
+    type=_choice("directed", "absolute"),
 )
 loss = fairness(
     "--loss",
     "NAME",
     "squared or log. By default log for the logistic class, and otherwise squared.",
-    **one_of("squared", "log"),
+    type=_choice("squared", "log"),
 )
-measures = together(notion("equal_opportunity"), gain, loss)
+measures = _together(notion("equal_opportunity"), gain, loss)
 
-limits = together(
+seed = model("--seed", "N", "Deals the rows into folds; 0 by default.", type=_COUNT, default=0)
+_limits = _together(
     model("--min-coef", "FEATURE=X", "A coefficient's least value.", type=_limit, multiple=True),
     model("--max-coef", "FEATURE=X", "A coefficient's greatest value.", type=_limit, multiple=True),
     model(
@@ -123,65 +156,9 @@ limits = together(
         type=_radius,
     ),
 )
-hypothesis = together(
-    model(
-        "--class class_name",
-        "NAME",
-        f"{', '.join(CLASSES)}. The first is the default.",
-        default=next(iter(CLASSES)),
-        **one_of(*CLASSES),
-    ),
-    limits,
-    model(
-        "--use-group",
-        "HOW",
-        "Give each group its own intercept, or interactions. Unlawful in many settings.",
-        **one_of("intercept", "interactions"),
-    ),
-    model("--tol", "X", "The certificate's tolerance; 1e-4 by default.", type=float, default=1e-4),
-    model("--solver", "NAME", "CLARABEL, OSQP or ECOS.", **one_of("CLARABEL", "OSQP", "ECOS")),
-)
-
-threshold = decision("--threshold", "X", "Approve scores of at least this.", type=float)
-decision_rule = together(
-    threshold,
-    decision("--approval-rate", "X", "Or approve this share, from the top down.", type=float),
-)
-
-seed = model("--seed", "N", "Deals the rows into folds; 0 by default.", type=_COUNT, default=0)
-report = output("--report", "FILE", "Write an HTML page for a review committee.")
-plot = output("--plot", "FILE", "Draw the result, as .png, .svg or .pdf.")
-as_json = output(
-    "--json as_json", None, "Print JSON on stdout, and all else on stderr.", is_flag=True
-)
-
-reading = together(
-    _file("--separator", "CHAR", "One character, tab or space. The usual ones are found."),
-    _file("--decimal", "MARK", "'.' or ',', when no number shows which.", **one_of(".", ",")),
-    _file("--encoding", "NAME", "Such as cp1250. UTF-8, UTF-16 and Windows-1252 are found."),
-    _file("--header-row", "N", "The line that holds the names; 0 for none.", type=_COUNT),
-    _file("--names", "A,B,...", "Names for a file without a header."),
-    _file("--sheet", "NAME", "A worksheet's name or number."),
-    _file("--text", "COLS", "These hold categories.", multiple=True),
-    _file("--number", "COLS", "These hold numbers; other cells are missing.", multiple=True),
-    _file("--na", "[COL=]VALUE", "A code for missing, in one column or all.", multiple=True),
-    _file("--drop-incomplete", None, "Leave out, and count, incomplete rows.", is_flag=True),
-)
-scheduler = _file("--scheduler", "ADDRESS", "For a Parquet folder: the Dask cluster to use.")
-
-_DIRECTIONS = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
-
-
-def _direction(typed: str) -> tuple[str, int]:
-    column, _, way = typed.rpartition("=")
-    if not column or (sign := _DIRECTIONS.get(way.strip().lower())) is None:
-        raise click.BadParameter(f"{typed!r} is not COL=up or COL=down, such as income=up.")
-    return column, sign
-
-
-class_options = together(
+class_options = _together(
     model("--around", "COL", "Correct your own model, whose probabilities this column holds."),
-    model("--calibrate", None, "That column holds points or ranks, either way up.", is_flag=True),
+    model("--calibrate", None, "That column holds points or ranks, either way up."),
     model(
         "--monotone",
         "COL=up|down",
@@ -193,33 +170,45 @@ class_options = together(
         "--not-for-gap",
         "COLS",
         "Keep these out of the boosted class's group proxy, or out of --around's correction.",
-        multiple=True,
     ),
     model("--max-bins", "N", "The most bins for a column in a scorecard.", type=int),
+    seed,
+)
+solving = _together(
+    measures,
+    model_class(next(iter(CLASSES)), f"{', '.join(CLASSES)}. The first is the default."),
+    model(
+        "--use-group",
+        "HOW",
+        "Give each group its own intercept, or interactions. Unlawful in many settings.",
+        type=_choice("intercept", "interactions"),
+    ),
+    model("--tol", "X", "The certificate's tolerance; 1e-4 by default.", default=1e-4),
+    model("--solver", "NAME", "CLARABEL, OSQP or ECOS.", type=_choice("CLARABEL", "OSQP", "ECOS")),
+    class_options,
 )
 
-policy_options = together(
-    fairness("--min-ratio", "X", "The least ratio of two groups' rates.", type=float),
-    fairness("--max-gap", "X", "Or their largest difference.", type=float),
-    notion("demographic_parity"),
-    fairness(
-        "--confidence", "X", "Make it hold on new people at this level, such as 0.95.", type=float
-    ),
-    decision("--approval-rate", "X", "The share to approve; or whatever pays.", type=float),
-    decision(
-        "--payoffs",
-        "GOOD,BAD",
-        "What approving each outcome is worth: numbers or columns; 1,-1 by default.",
-        default="1,-1",
-    ),
-    decision("--cost", "COL", "What each approval uses: a column or a number."),
-    decision("--budget", "X", "The most that all approvals in FILE may use.", type=float),
-    model(
-        "--class class_name",
-        "NAME",
-        "boosted (default); or a class such as logistic, for one model and one cut-off.",
-        default="boosted",
-        **one_of(*CLASSES),
-    ),
-    limits,
+threshold = decision("--threshold", "X", "Approve scores of at least this.")
+decision_rule = _together(
+    threshold, decision("--approval-rate", "X", "Or approve this share, from the top down.")
+)
+
+report = output("--report", "FILE", "Write an HTML page for a review committee.")
+plot = output("--plot", "FILE", "Draw the result, as .png, .svg or .pdf.")
+as_json = output("--json as_json", None, "Print JSON on stdout, and all else on stderr.")
+
+reading = _together(
+    _file("--separator", "CHAR", "One character, tab or space. The usual ones are found."),
+    _file("--decimal", "MARK", "'.' or ',', when no number shows which.", type=_choice(".", ",")),
+    _file("--encoding", "NAME", "Such as cp1250. UTF-8, UTF-16 and Windows-1252 are found."),
+    _file("--header-row", "N", "The line that holds the names; 0 for none.", type=_COUNT),
+    _file("--names", "A,B,...", "Names for a file without a header."),
+    _file("--sheet", "NAME", "A worksheet's name or number."),
+    _file("--text", "COLS", "These hold categories."),
+    _file("--number", "COLS", "These hold numbers; other cells are missing."),
+    _file("--na", "[COL=]VALUE", "A code for missing, in one column or all.", multiple=True),
+    _file("--drop-incomplete", None, "Leave out, and count, incomplete rows."),
+)
+reading_or_folder = _together(
+    reading, _file("--scheduler", "ADDRESS", "For a Parquet folder: the Dask cluster to use.")
 )

@@ -1,4 +1,8 @@
-"""A folder of Parquet files, which Dask reads in parts."""
+"""A folder of Parquet files, which Dask reads in parts.
+
+Its cells are fitted as they are stored. What a file's reader would mend, such as two spellings
+of one value, is therefore refused here. Importing this module needs the extra ``dask``.
+"""
 
 import glob
 import re
@@ -6,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -14,21 +18,21 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from fairfront.cli.files.read import arrow_table
-from fairfront.cli.files.selection import dropping, feature_names, select
+from fairfront.cli.files.selection import dropped_rows_note, select
 from fairfront.cli.files.table import MISSING_VALUE, ReadOptions, Table, fold
-from fairfront.cli.inputs import Flags, Inputs, Roles, positive_value, read_options
+from fairfront.cli.flags import Flags
+from fairfront.cli.inputs import Inputs, positive_value, read_options, read_roles
 from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.containers import stored_index
 from fairfront.data.groups import MAX_GROUPS
 from fairfront.errors import InputError, Note, failing
 from fairfront.text import listed, listing, quoted
 
-T = TypeVar("T")
-
-_FIRST_ROWS = 5000
+_FIRST_ROWS = 5000  # of a feature, which are checked for dates, codes and identifiers
 _CONNECT_SECONDS = 10
 # Enough to see that a column has too many.
 _MOST_VALUES = max(MAX_GROUPS, MAX_FEATURES) + 1
+# Without leading zeros, and short enough for 32 bits.
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,8}")
 _AS_STORED = (
     "A folder's columns are fitted as they are stored, and only null is missing. Of the flags for "
@@ -49,7 +53,7 @@ except ImportError as error:
 
 @contextmanager
 def opened(flags: Flags, **options: Any) -> Iterator[Any]:
-    """The folder as a Dask frame, on the given cluster or else on the local scheduler."""
+    """Yield the folder as a Dask frame, on the given cluster or else on the local scheduler."""
     names = _file_names(flags.file)
     _check_columns(flags.file, names)
     # Dask takes each path for a pattern, and a worker may have another working directory.
@@ -61,6 +65,7 @@ def opened(flags: Flags, **options: Any) -> Iterator[Any]:
 
 
 def _scheduler(address: str | None) -> Any:
+    """Return a context in which Dask computes at this address, or else in local threads."""
     if address is None:
         # Named, so that no address in Dask's own configuration is contacted.
         return dask.config.set(scheduler="threads")
@@ -70,6 +75,7 @@ def _scheduler(address: str | None) -> Any:
 
 
 def _file_names(source: str) -> list[Path]:
+    """List the data files of a folder and its subfolders, in order and relative to it."""
     root = Path(source).resolve()
     entries = fs.LocalFileSystem().get_file_info(fs.FileSelector(str(root), recursive=True))
     names = sorted(
@@ -83,7 +89,7 @@ def _file_names(source: str) -> list[Path]:
 
 
 def lost_indexes(source: str) -> list[Note]:
-    """Dask leaves out an evenly spaced index, which pandas saves as its ends."""
+    """Warn that Dask leaves out an evenly spaced index, of which pandas saves only the ends."""
     schema = pq.read_schema(Path(source, _file_names(source)[0]))
     lost = [name for name in stored_index(schema) if name not in schema.names]
     text = "The index {columns} is not written. To keep it, save the files after reset_index()."
@@ -96,14 +102,13 @@ def _keys(path: Path) -> dict[str, str]:
 
 
 def _check_columns(source: str, names: list[Path]) -> None:
-    """Dask goes by the first file's columns, and would lose or convert those of the others."""
-    first: set[str] = set()
-    kinds: dict[str, dict[bool, Path]] = {}
+    """Refuse files whose columns differ. Dask goes by the first, and would lose or convert them."""
+    first = _types(source, names[0]).keys() | _keys(names[0]).keys()
+    kinds: dict[str, dict[bool, Path]] = {}  # by column, a file that has text and one that has not
     for name in names:
         types = _types(source, name)
-        own = types.keys() | _keys(name).keys()
-        first = own if name == names[0] else first
-        for has, lacks, extra in ((names[0], name, first - own), (name, names[0], own - first)):
+        this = types.keys() | _keys(name).keys()
+        for has, lacks, extra in ((names[0], name, first - this), (name, names[0], this - first)):
             if extra:
                 raise InputError(
                     f"In {source}, {has} has {listed(sorted(extra))} and {lacks} does not. "
@@ -138,29 +143,31 @@ def _partitioning(names: list[Path]) -> Any:
     keys = [_keys(name) for name in names]
     if not keys[0]:
         return None
-    whole = {n: all(_PLAIN_INTEGER.fullmatch(own.get(n, "0")) for own in keys) for n in keys[0]}
+    whole = {n: all(_PLAIN_INTEGER.fullmatch(key.get(n, "0")) for key in keys) for n in keys[0]}
     schema = pa.schema({name: pa.int32() if whole[name] else pa.string() for name in whole})
     return {"flavor": "hive", "schema": schema}
 
 
 def as_table(part: pd.DataFrame, source: str, options: ReadOptions) -> Table:
+    """Wrap one part of the folder, so that it can be read like a Parquet file."""
     return arrow_table(pa.Table.from_pandas(part, preserve_index=False), source, options)
 
 
 def read_folder(frame: Any, flags: Flags) -> Inputs:
+    """Check an opened folder in one pass over its rows, and leave out the incomplete ones."""
     options = read_options(flags)
     if replace(options, text=(), decimal=None, drop_incomplete=False) != ReadOptions():
         raise InputError(f"{flags.file} is a folder. {_AS_STORED}")
     head = as_table(pd.DataFrame(columns=frame.columns), flags.file, options)
     frame = frame.rename(columns=dict(zip(frame.columns, head.columns, strict=True)))
-    roles = Roles.read(head, flags)
-    needed, as_text = [*dict.fromkeys(roles.values + roles.numbers)], head.find_all(flags.text)
-    features = feature_names(head, roles.features, roles.exclude, needed, [])
-    texts = [name for name in features if name in as_text or _holds_levels(frame, name, flags)]
-    surveyed = frame[list(dict.fromkeys(needed + texts))]
-    sizes, absent, firsts, found = zip(
-        *each_part(surveyed, _survey, needed, roles.values + texts), strict=True
+    roles = read_roles(head, flags, [])
+    needed = list(dict.fromkeys(roles.values + roles.numbers))
+    as_text = head.find_all(flags.text)
+    texts = [n for n in roles.features if n in as_text or _holds_levels(frame, n, flags)]
+    surveys = each_part(
+        frame[list(dict.fromkeys(needed + texts))], _survey, needed, roles.values + texts
     )
+    sizes, absent, firsts, distinct = zip(*surveys, strict=True)
     rows, dropped, notes = sum(sizes), sum(absent), []
     if not rows:
         raise InputError(f"{flags.file} has no rows of data.")
@@ -168,24 +175,23 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
         k = next(k for k, count in enumerate(absent) if count)
         where = f"(first on row {sum(sizes[:k]) + firsts[k] + 1})"
         fault = f"{dropped:,} row(s) with no {' or no '.join(map(repr, needed))} {where}"
-        notes.append(dropping(flags.file, options, fault, dropped, rows))
+        notes.append(dropped_rows_note(flags.file, options, fault, dropped, rows))
         frame = frame.dropna(subset=needed)
-    values = {name: list(dict.fromkeys(v for own in found for v in own[name])) for name in found[0]}
+    values = {n: list(dict.fromkeys(v for part in distinct for v in part[n])) for n in distinct[0]}
     for name in (name for name in values if name not in as_text):
         _check_spellings(name, [str(value) for value in values[name]], feature=name in texts)
-    forced = {name: "category" for name in as_text if name in features}
-    frame = frame.astype(forced) if forced else frame
+    if forced := {name: "category" for name in as_text if name in roles.features}:
+        frame = frame.astype(forced)
     positive = _positive(roles.label, values[roles.label], flags.positive)
     levels = {name: len(values[name]) for name in texts}
-    counts, assumed = (rows - dropped, dropped), flags.positive is None
     read = Inputs(
-        flags.file, frame, roles, (*features,), levels, positive, *counts, (*notes,), assumed
+        flags.file, frame, roles, levels, positive, rows - dropped, dropped, (*notes,), {}
     )
-    return read.with_direction(values[roles.label])
+    return read.assuming_positive(values[roles.label]) if flags.positive is None else read
 
 
 def _survey(part: pd.DataFrame, _: int, needed: list[str], texts: list[str]) -> tuple[Any, ...]:
-    """Rows, incomplete ones, the first of those, and the values of each column of categories."""
+    """Count a part's rows and incomplete rows, find the first of those, and list its categories."""
     absent = part[needed].isna().any(axis=1).to_numpy()
     values = {name: part[name][~absent].dropna().unique()[:_MOST_VALUES].tolist() for name in texts}
     return len(part), int(absent.sum()), int(absent.argmax()) if absent.any() else None, values
@@ -200,10 +206,10 @@ def _holds_levels(frame: Any, name: str, flags: Flags) -> bool:
             source = f"the filled rows of part {k} of {flags.file}"
             table = as_table(rows, source, ReadOptions(decimal=flags.decimal))
             try:
-                read, stored = select(table).frame[name], table.cells[name].type
+                read = select(table, features=[name]).frame[name]
             except InputError as error:
                 raise InputError(f"{error} {_AS_STORED}") from error
-            if pa.types.is_duration(stored):
+            if pa.types.is_duration(stored := table.cells[name].type):
                 raise InputError(f"Column {name!r} of {flags.file} holds durations. Store days.")
             if stored in _TEXT and read.dtype == float and read.notna().any():
                 raise InputError(
@@ -232,6 +238,8 @@ def _check_spellings(name: str, values: Sequence[str], *, feature: bool) -> None
 
 
 def _positive(label: str, values: list[Any], typed: str | None) -> Any:
+    """Return the label's good outcome, in the type that the folder stores."""
+    """Return a context in which Dask computes at this address, or else in local threads."""
     if len(values) != 2:
         raise InputError(
             f"The label {label!r} needs exactly two values, and has {listing(values)}."
@@ -240,7 +248,7 @@ def _positive(label: str, values: list[Any], typed: str | None) -> Any:
     return values[texts.index(positive_value(pd.Series(texts, name=label), typed))]
 
 
-def each_part(frame: Any, work: Callable[..., T], *arguments: Any) -> tuple[T, ...]:
+def each_part(frame: Any, work: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
     """Call ``work(part, its number, *arguments)`` wherever each part is read."""
     shared = [dask.delayed(argument, traverse=False) for argument in arguments]
     tasks = (dask.delayed(work)(part, k, *shared) for k, part in enumerate(frame.to_delayed()))

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import click
@@ -15,21 +14,19 @@ import pyarrow as pa
 
 from fairfront.cli.files.column import Column
 from fairfront.cli.files.read import read_table
-from fairfront.cli.files.selection import Selection, feature_names, select
+from fairfront.cli.files.selection import Selection, select
 from fairfront.cli.files.table import ReadOptions, Table, fold, na_flag, spelt
-from fairfront.cli.terminal import Terminal
+from fairfront.cli.flags import Flags
 from fairfront.data.columns import Reading
 from fairfront.data.groups import GroupProbabilities, assumed_outcome
 from fairfront.errors import InputError, Note, Option
 from fairfront.models.base import Hypothesis, class_named
 from fairfront.text import counted, listed, quoted, suggestion
 
+# Labels whose second value is taken for the good outcome without --positive.
 _BINARY = (("0", "1"), ("no", "yes"), ("n", "y"), ("false", "true"))
-
-Flags = SimpleNamespace
-_CAUSES = ("second_header", "nul_characters")
 _SHARES = "It must hold probabilities, from 0 to 1."
-
+# The parameters of hypothesis classes whose flags have another name.
 _FLAG_NAMES = {"score": "around", "exclude": "not_for_gap"}
 
 
@@ -64,89 +61,116 @@ def positive_value(labels: pd.Series, typed: str | None = None) -> str:
     raise InputError(f"{start}. Say which is the good outcome with --positive.")
 
 
-def idle_codes(table: Table) -> Iterator[Note]:
+def _idle_codes(table: Table) -> Iterator[Note]:
     """Warn of each ``--na`` that matches no cell."""
     types = {column.name: column.type for column in table.cells.schema}
     plain = [n for n, t in types.items() if not (pa.types.is_nested(t) or "binary" in str(t))]
     for typed in table.options.na:
-        own, code = table.scoped(typed)
-        columns = (Column.of(table, name, []) for name in ([own] if own else plain))
+        scope, code = table.scoped(typed)
+        columns = (Column.of(table, name, []) for name in ([scope] if scope else plain))
         if not any(column.holds([code]).any() for column in columns):
-            hint = suggestion(typed.partition("=")[0], plain) * ("=" in typed and not own)
+            hint = suggestion(typed.partition("=")[0], plain) if "=" in typed and not scope else ""
             text = "--na {code!r} matches no cell, so it changed nothing.{hint}"
             yield Note.warning("idle_code", text, code=typed, hint=hint)
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that the flags name, as the file spells them."""
+    """What each column in use is for, by the file's own spelling of its name.
+
+    A file and a folder get their roles from this one place, so the flags mean the same for both.
+    """
 
     label: str
     groups: list[str]
     probabilities: list[str]
     weight: list[str]  # one or none
     scores: list[str]
-    features: list[str] | None
-    exclude: list[str]
-    around: list[str]  # a feature that every row needs; one or none
-
-    @classmethod
-    def read(cls, table: Table, flags: Flags) -> "Roles":
-        def named(flag: str) -> list[str]:
-            return table.find_all(getattr(flags, flag, ()))
-
-        check_group_flags(flags)
-        roles = cls(
-            table.find(flags.label),
-            named("group"),
-            named("group_probabilities"),
-            [] if flags.weight is None else [table.find(flags.weight)],
-            named("score"),
-            (named("features") or None) if hasattr(flags, "features") else [],
-            named("exclude"),
-            [] if getattr(flags, "around", None) is None else [table.find(flags.around)],
-        )
-        if roles.label in (*roles.groups, *(roles.features or ())):
-            raise InputError(f"{roles.label!r} is the label, so it cannot be a group or a feature.")
-        for name in {*roles.groups, *roles.probabilities} & {*(roles.features or ())}:
-            raise InputError(
-                f"{name!r} is the group. Take it out of --features; solve and frontier let a "
-                "model read the group with --use-group."
-            )
-        return roles
+    around: list[str]  # one or none: a feature that every row needs, even outside --features
+    features: list[str] = field(default_factory=list)
 
     @property
     def values(self) -> list[str]:
+        """The columns of categories that every row needs."""
         return [self.label, *self.groups]
 
     @property
     def numbers(self) -> list[str]:
-        return [*self.probabilities, *self.weight, *self.scores]
+        """The columns of numbers that every row needs."""
+        return [*self.probabilities, *self.weight, *self.scores, *self.around]
+
+
+def read_roles(table: Table, flags: Flags, notes: list[Note]) -> Roles:
+    """Find the columns that the flags name, and the features. Remarks are added to `notes`."""
+
+    def named(flag: str) -> list[str]:
+        return table.find_all(getattr(flags, flag, ()))
+
+    check_group_flags(flags)
+    roles = Roles(
+        label=table.find(flags.label),
+        groups=named("group"),
+        probabilities=named("group_probabilities"),
+        weight=[] if flags.weight is None else [table.find(flags.weight)],
+        scores=named("score"),
+        around=[] if flags.around is None else [table.find(flags.around)],
+    )
+    features, excluded = named("features"), named("exclude")
+    if roles.label in (*roles.groups, *features):
+        raise InputError(f"{roles.label!r} is the label, so it cannot be a group or a feature.")
+    for name in {*roles.groups, *roles.probabilities} & {*features}:
+        raise InputError(
+            f"{name!r} is the group. Take it out of --features; solve and frontier let a "
+            "model read the group with --use-group."
+        )
+    if both := {*roles.numbers} & {*roles.values}:
+        raise InputError(f"{listed(both)} cannot be a weight or score and a label or group too.")
+    if hasattr(flags, "features") and not features:  # compare has no features
+        taken = {*roles.values, *roles.probabilities, *roles.weight, *roles.scores, *excluded}
+        features = [name for name in table.columns if name not in taken]
+        if unnamed := [name for name in features if name in table.unnamed]:
+            text = "Not used as features, being an index or without a heading: {columns:20}."
+            notes.append(Note("unnamed_columns", text, columns=unnamed))
+        excluded += unnamed
+    features = [name for name in map(table.find, features) if name not in excluded]
+    return replace(roles, features=list(dict.fromkeys(features + roles.around)))
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Typed columns, in a pandas frame or a Dask one, and what each is for."""
+    """Typed columns, in a pandas frame or a Dask one, and what each is for.
+
+    Attributes
+    ----------
+    levels
+        The number of levels of each feature that holds categories.
+    positive, assumed
+        The label's good outcome, and whether it was assumed for want of ``--positive``.
+    n_rows, dropped
+        The rows in `frame`, and the incomplete ones that were left out.
+    readings
+        How each column of a file was read. A folder's are taken as stored, and have none.
+    validation
+        The rows of ``--validation``, read in the same way.
+    """
 
     source: str
     frame: Any
     roles: Roles
-    features: tuple[str, ...]
-    levels: dict[str, int]  # of each feature that holds categories
+    levels: dict[str, int]
     positive: Any
     n_rows: int
     dropped: int
     notes: tuple[Note, ...]
-    assumed: bool = False  # that `positive` is the good outcome
-    readings: dict[str, Reading] = field(default_factory=dict)
+    readings: dict[str, Reading]
+    assumed: bool = False
+    validation: "Inputs | None" = None
 
-    def with_direction(self, labels: list[Any]) -> "Inputs":
-        """Say so if the good outcome was assumed, and warn if its name suggests a bad one."""
-        if not self.assumed:
-            return self
+    def assuming_positive(self, labels: Iterable[Any]) -> "Inputs":
+        """Note that the good outcome was assumed, with a warning if its name suggests a bad one."""
         other = next(value for value in labels if value != self.positive)
         note = assumed_outcome(self.roles.label, self.positive, other)
-        return replace(self, notes=(note, *self.notes))
+        return replace(self, notes=(note, *self.notes), assumed=True)
 
     @property
     def in_memory(self) -> bool:
@@ -156,7 +180,7 @@ class Inputs:
     def data(self) -> tuple[Any, Any, Any]:
         """``X``, ``A`` and ``y``."""
         A = group_of(self.frame, self.roles.groups, self.roles.probabilities)
-        return self.frame[list(self.features)], A, self.frame[self.roles.label]
+        return self.frame[self.roles.features], A, self.frame[self.roles.label]
 
     @property
     def people(self) -> dict[str, Any]:
@@ -166,27 +190,28 @@ class Inputs:
 
     @property
     def as_validation(self) -> tuple[Any, Any, Any, Any]:
+        """``X``, ``A``, ``y`` and the weights, as the option ``validation`` takes them."""
         return *self.data, self.people["sample_weight"]
 
     @property
-    def description(self) -> str:
+    def description(self) -> Iterator[str]:
+        """The paragraphs that tell the user which rows and columns are in use."""
         roles = self.roles
-        groups = (" × " if roles.groups else ", ").join(roles.groups or roles.probabilities)
-        return (
-            f"{self.n_rows:,} rows of {Path(self.source).name}. The good outcome is "
-            f"{'assumed to be ' * self.assumed}{roles.label} = {self.positive}; "
-            f"the groups are {'by ' * bool(roles.groups)}{groups}"
-            f"{''.join(f'; the weight is {name}' for name in roles.weight)}."
+        groups = (
+            f"by {' × '.join(roles.groups)}" if roles.groups else ", ".join(roles.probabilities)
         )
-
-    def announce(self, terminal: Terminal) -> None:
+        weight = f"; the weight is {roles.weight[0]}" if roles.weight else ""
+        yield (
+            f"{self.n_rows:,} rows of {Path(self.source).name}. The good outcome is "
+            f"{'assumed to be ' if self.assumed else ''}{roles.label} = {self.positive}; "
+            f"the groups are {groups}{weight}."
+        )
         sizes = {name: f" ({counted(n, 'level')})" for name, n in self.levels.items()}
-        names = ", ".join(name + sizes.get(name, "") for name in self.features)
-        features = f"Features ({len(self.features)}): {names}."
-        terminal.say(self.description, *[features] * bool(self.features), notes=self.notes)
-        terminal.summary("")
+        if names := [name + sizes.get(name, "") for name in roles.features]:
+            yield f"Features ({len(names)}): {', '.join(names)}."
 
     def record(self) -> dict[str, Any]:
+        """Return the JSON key ``input``."""
         return {
             "file": self.source,
             "rows": self.n_rows,
@@ -195,13 +220,14 @@ class Inputs:
             "positive": self.positive,
             "group": self.roles.groups or self.roles.probabilities,
             "weight": next(iter(self.roles.weight), None),
-            "features": self.features,
+            "features": self.roles.features,
             "levels": self.levels,
             "notes": self.notes,
         }
 
 
 def group_of(frame: Any, groups: list[str], probabilities: list[str]) -> Any:
+    """Return ``A``: a column of groups, several to intersect, or the groups' probabilities."""
     if probabilities:
         return GroupProbabilities(frame[probabilities])
     return frame[groups[0] if len(groups) == 1 else groups]
@@ -217,6 +243,7 @@ def read_options(flags: Flags) -> ReadOptions:
 
 
 def names_folder(flags: Flags) -> bool:
+    """Say whether FILE is a folder, which it must be if ``--scheduler`` is given."""
     if not (folder := Path(flags.file).is_dir()) and flags.scheduler is not None:
         raise InputError(f"--scheduler is for a folder of Parquet files, not {flags.file}.")
     return folder
@@ -224,133 +251,119 @@ def names_folder(flags: Flags) -> bool:
 
 @contextmanager
 def opened(path: str, flags: Flags) -> Iterator[Table]:
-    """A file's table. Two faults cause errors of many kinds, so each error then names them."""
+    """Yield a file's table. A second header causes errors of many kinds, so each then names it."""
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder, and this needs its rows in memory. Give one file.")
     table = read_table(path, read_options(flags))
     try:
-        yield table.noting(*idle_codes(table)) if path == flags.file else table
+        yield table.noting(*_idle_codes(table)) if path == flags.file else table
     except InputError as error:
-        for note in (note for note in table.notes if note.code in _CAUSES):
+        for note in (note for note in table.notes if note.code == "second_header"):
             raise InputError("{cause} {error}", cause=note, error=error.message) from error
         raise
 
 
 def read_file(flags: Flags) -> Inputs:
+    """Read FILE, and type and check the columns in use."""
     with opened(flags.file, flags) as table:
-        roles = Roles.read(table, flags)
         notes: list[Note] = []
-        taken = roles.values + roles.numbers
-        features = feature_names(table, roles.features, roles.exclude, taken, notes)
-        needed = roles.numbers + roles.around
-        chosen = select(table.noting(*notes), roles.values, needed, features + roles.around)
+        roles = read_roles(table, flags, notes)
+        chosen = select(table.noting(*notes), roles.values, roles.numbers, roles.features)
         labels = chosen.frame[roles.label]
-        positive = positive_value(labels, flags.positive)
-        inputs = _gathered(table, chosen, roles, positive, flags)
-    return inputs.with_direction(list(labels.cat.categories))
+        inputs = _checked(table, chosen, roles, positive_value(labels, flags.positive), flags)
+    return inputs.assuming_positive(labels.cat.categories) if flags.positive is None else inputs
 
 
-def read_like(first: Inputs, path: str, flags: Flags) -> Inputs:
-    """A second file, with the columns, types, spellings and missing codes of the first."""
-    roles, frame = first.roles, first.frame
-    needed = roles.numbers + roles.around
+def read_validation_file(first: Inputs, flags: Flags) -> Inputs:
+    """Read ``--validation`` with the columns, types, spellings and missing codes of FILE."""
+    if not first.in_memory:
+        raise InputError("--validation needs FILE to be one file, not a folder. Leave it out.")
+    roles = first.roles
     known = {
-        name: list(v.cat.categories) if v.dtype != float else None for name, v in frame.items()
+        n: None if v.dtype == float else list(v.cat.categories) for n, v in first.frame.items()
     }
-    with opened(path, flags) as table:
-        chosen = select(table, roles.values, needed, first.features, known, first.readings)
-        second = _gathered(table, chosen, roles, first.positive, flags)
-    return replace(second, notes=tuple(note.about(Path(path).name) for note in second.notes))
+    with opened(flags.validation, flags) as table:
+        chosen = select(table, roles.values, roles.numbers, roles.features, known, first.readings)
+        second = _checked(table, chosen, roles, first.positive, flags)
+    name = Path(flags.validation).name
+    return replace(second, notes=tuple(note.about(name) for note in second.notes))
 
 
-def _gathered(table: Table, chosen: Selection, roles: Roles, positive: Any, flags: Flags) -> Inputs:
-    frame, features = chosen.frame, chosen.features
+def _checked(table: Table, chosen: Selection, roles: Roles, positive: Any, flags: Flags) -> Inputs:
+    """Check the weights, probabilities and scores that were chosen from a table."""
+    frame = chosen.frame
     check_range(frame, roles.weight, float("inf"), "Weights are 0 or more.")
-    check_shares(frame, roles.probabilities)
-    if not getattr(flags, "calibrate", False):
+    check_range(frame, roles.probabilities)
+    if not flags.calibrate:
         check_range(frame, roles.scores, 1, f"{_SHARES} For points or deciles, add --calibrate.")
-    levels = {name: frame[name].nunique() for name in features if frame[name].dtype != float}
-    counts, notes = (len(frame), len(table) - len(frame)), chosen.table.notes
+    levels = {name: frame[name].nunique() for name in roles.features if frame[name].dtype != float}
+    dropped, notes = len(table) - len(frame), chosen.table.notes
     return Inputs(
-        table.source,
-        frame,
-        roles,
-        features,
-        levels,
-        positive,
-        *counts,
-        notes,
-        flags.positive is None,
-        chosen.readings,
+        table.source, frame, roles, levels, positive, len(frame), dropped, notes, chosen.readings
     )
 
 
-def check_shares(frame: pd.DataFrame, names: Iterable[str]) -> None:
-    check_range(frame, names, 1, _SHARES)
-
-
-def check_range(frame: pd.DataFrame, names: Iterable[str], most: float, remedy: str) -> None:
-    """The library checks this too, but does not know the file's line numbers."""
+def check_range(frame: Any, names: list[str], most: float = 1, remedy: str = _SHARES) -> None:
+    """Refuse a number outside 0 to `most`. The library would too, but without the file's line."""
     for name in names:
         if (bad := ~frame[name].between(0, most)).any():
             line = bad.idxmax()
-            found = f"{frame.at[line, name]:g} on {frame.index.name} {line}"
-            raise InputError(f"Column {name!r} has {found}. {remedy}")
+            cell = f"{frame.at[line, name]:g} on {frame.index.name} {line}"
+            raise InputError(f"Column {name!r} has {cell}. {remedy}")
 
 
 def hypothesis_of(flags: Flags, inputs: Inputs) -> Hypothesis:
-    lows, highs = (_by_feature(given, inputs) for given in (flags.min_coef, flags.max_coef))
-    bounds = {
-        name: (max(lows.get(name, []), default=None), min(highs.get(name, []), default=None))
-        for name in lows | highs
-    }
+    """Build the class that ``--class`` or ``--around`` names, and refuse flags that it lacks."""
+    features = inputs.roles.features
     asked = {
         "use_group": getattr(flags, "use_group", None),
         "max_norm": flags.max_norm,
-        "coef_bounds": bounds or None,
-        "score": None if flags.around is None else _column(flags.around, inputs),
+        "coef_bounds": _coef_bounds(flags, inputs) or None,
+        "score": next(iter(inputs.roles.around), None),
         "calibrate": flags.calibrate or None,
-        "monotone": _directions(flags, inputs) or None,
-        "exclude": _columns(flags.not_for_gap, inputs) or None,
+        "monotone": _directions(flags.monotone, features) or None,
+        "exclude": _columns(flags.not_for_gap, features) or None,
         "max_bins": flags.max_bins,
     }
+    options = {name: value for name, value in asked.items() if value is not None}
     source = click.get_current_context().get_parameter_source("class_name")
     implied = flags.around is not None and source is click.core.ParameterSource.DEFAULT
     class_name = "around" if implied else flags.class_name
-    kind, given = class_named(class_name), {k: v for k, v in asked.items() if v is not None}
+    kind = class_named(class_name)
     takes = inspect.signature(kind).parameters
-    for name in sorted(given.keys() - takes):
+    for name in sorted(options.keys() - takes):
         chosen, option = Option("hypothesis", class_name), Option(_FLAG_NAMES.get(name, name))
         raise InputError("{chosen} takes no {option}. Leave it out.", chosen=chosen, option=option)
-    return kind(**given, **({"seed": flags.seed} if "seed" in takes else {}))
+    if "seed" in takes:
+        options["seed"] = flags.seed
+    return kind(**options)
 
 
-def _column(typed: str, inputs: Inputs) -> str:
-    return spelt(typed, list(inputs.features))
+def _columns(typed: Iterable[str], features: list[str]) -> list[str]:
+    """Find the features in a flag's values. Commas separate names, unless a name holds them."""
+    lists = ([text] if spelt(text, features) in features else text.split(",") for text in typed)
+    return [spelt(name.strip(), features) for names in lists for name in names]
 
 
-def _columns(given: tuple[str, ...], inputs: Inputs) -> list[str]:
-    """Commas separate names, unless a column's own name holds them."""
-    whole = (_column(typed, inputs) for typed in given)
-    parts = ([name] if name in inputs.features else name.split(",") for name in whole)
-    return [_column(name.strip(), inputs) for names in parts for name in names]
-
-
-def _directions(flags: Flags, inputs: Inputs) -> dict[str, int]:
+def _directions(monotone: Iterable[tuple[str, int]], features: list[str]) -> dict[str, int]:
+    """Return the sign that ``--monotone`` gives to each feature."""
     signs: dict[str, int] = {}
-    for typed, sign in flags.monotone:
-        if signs.setdefault(_column(typed, inputs), sign) != sign:
+    for typed, sign in monotone:
+        if signs.setdefault(spelt(typed, features), sign) != sign:
             raise InputError("--monotone gives {name!r} both directions. Keep one.", name=typed)
     return signs
 
 
-def _by_feature(given: tuple[tuple[str, float], ...], inputs: Inputs) -> dict[str, list[float]]:
-    """With a column and its category in any case, as for the other flags."""
-    names = list(inputs.features)
-    for column in inputs.features if given and inputs.in_memory else ():
-        levels = getattr(inputs.frame[column].dtype, "categories", ())
-        names += [f"{column}={level}" for level in levels]
-    values: dict[str, list[float]] = {}
-    for typed, value in given:
-        values.setdefault(spelt(typed, names), []).append(value)
-    return values
+def _coef_bounds(flags: Flags, inputs: Inputs) -> dict[str, tuple[Any, Any]]:
+    """Return the tightest limits on each coefficient, whose name may be typed in any case."""
+    names = list(inputs.roles.features)
+    if inputs.in_memory and (flags.min_coef or flags.max_coef):
+        for column in inputs.levels:
+            names += [f"{column}={level}" for level in inputs.frame[column].cat.categories]
+    lows: dict[str, float] = {}
+    highs: dict[str, float] = {}
+    for limits, typed, tightest in ((lows, flags.min_coef, max), (highs, flags.max_coef, min)):
+        for text, value in typed:
+            name = spelt(text, names)
+            limits[name] = tightest(value, limits.get(name, value))
+    return {name: (lows.get(name), highs.get(name)) for name in lows | highs}

@@ -1,17 +1,13 @@
 """The commands ``compare`` and ``audit``, which judge scores that the file holds."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
-from fairfront.cli.inputs import Flags, Inputs, names_folder, read_file
-from fairfront.cli.status import DISQUALIFIED, DONE, flag_wording
-from fairfront.cli.steps import opened_inputs, report, validation_of, write_plot
-from fairfront.cli.terminal import (
-    Terminal,
-    evaluation_record,
-    model_record,
-    show_decisions,
-)
+from fairfront.cli.flags import Flags
+from fairfront.cli.inputs import names_folder
+from fairfront.cli.status import flag_wording
+from fairfront.cli.steps import opened_inputs, save_result, write_plot_and_report
+from fairfront.cli.terminal import Terminal, evaluation_record, model_record, pick, show_decisions
 from fairfront.errors import InputError
 from fairfront.evaluation.audit import audit as audit_scores
 from fairfront.evaluation.compare import Comparison, closing, findings, unfairness_words
@@ -19,50 +15,39 @@ from fairfront.evaluation.compare import compare as compare_scores
 from fairfront.evaluation.evaluate import evaluate, rule_words
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import direction, format_gap
-from fairfront.storage import save_with_readings
-from fairfront.storage.atomic import check_outputs
 
 
-def compare(flags: Flags) -> int:
+def compare(flags: Flags, terminal: Terminal) -> dict[str, Any]:
+    """Rank the models whose scores are in the ``--score`` columns."""
     rule = DecisionRule.read(flags.threshold, flags.approval_rate)
-    check_outputs([flags.plot, flags.report], [flags.file, flags.validation])
     if flags.validation is not None and (flags.report is None or names_folder(flags)):
         raise InputError(
             "In compare, --validation adds to the page about a file. Give one file and --report, "
             "or compare the validation rows themselves."
         )
-    terminal = Terminal(flags.as_json, flags.written)
     with opened_inputs(flags, terminal) as inputs:
         _, A, y = inputs.data
-        later = validation_of(flags, inputs, terminal)
-        scores, options = inputs.frame[inputs.roles.scores], _options(flags, inputs)
-        cut = {name: options.pop(name) for name in ("threshold", "approval_rate")}
+        scores = inputs.frame[inputs.roles.scores]
+        options = pick(flags, "calibrate", "loss", "notion") | inputs.people
         result = compare_scores(scores, A, y, flags.gamma, gain=flags.gain, **options)
         names = inputs.roles.scores if rule.decides else []
-        decisions = {name: evaluate(scores[name], A, y, **cut, **options) for name in names}
+        decisions = {n: evaluate(scores[n], A, y, **asdict(rule), **options) for n in names}
     terminal.say(*findings(result))
     _show_ranking(result, terminal)
     terminal.say(closing(result), notes=result.notes)
     if decisions:
         show_decisions(f"{rule_words(rule)}:", decisions, terminal)
-    write_plot(result, flags.plot, terminal)
     rows: dict[str, Any] = {"data": (scores, A, y)} if inputs.in_memory else {}
-    if later:
-        given = later.frame[inputs.roles.scores], *later.as_validation[1:]
-        rows |= {"validation": given, "notes": later.notes}
-    report(result, flags, inputs, terminal, **rows, **cut)
-    terminal.finish(
-        {
-            "input": inputs.record(),
-            "gamma": result.gamma,
-            "eta": result.eta,
-            "best": result.best,
-            "models": result.to_frame(),
-            "decisions": {n: evaluation_record(e) for n, e in decisions.items()} or None,
-            "notes": result.notes,
-        }
-    )
-    return DONE
+    if later := inputs.validation:
+        rows["validation"] = later.frame[inputs.roles.scores], *later.as_validation[1:]
+    write_plot_and_report(result, flags, inputs, terminal, **rows, **asdict(rule))
+    return {
+        "input": inputs.record(),
+        **pick(result, "gamma", "eta", "best"),
+        "models": result.to_frame(),
+        "decisions": {n: evaluation_record(e) for n, e in decisions.items()} or None,
+        "notes": result.notes,
+    }
 
 
 def _show_ranking(result: Comparison, terminal: Terminal) -> None:
@@ -77,51 +62,34 @@ def _show_ranking(result: Comparison, terminal: Terminal) -> None:
     terminal.table(direction(result.gaps), header, rows)
 
 
-def audit(flags: Flags) -> int:
-    check_outputs([flags.out, flags.report], [flags.file, flags.validation])
-    terminal = Terminal(flags.as_json, flags.written)
-    with terminal.busy(f"Reading {flags.file}"):
-        inputs = read_file(flags)
-    inputs.announce(terminal)
-    name, *others = inputs.roles.scores
+def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
+    """Search for a correction that disqualifies the ``--score`` column, and save it if found."""
+    with opened_inputs(flags, terminal, folders=False) as inputs:
+        name, *others = inputs.roles.scores
     if others:
         raise InputError("An audit takes one --score column. The command compare takes several.")
-    options, later = _options(flags, inputs), validation_of(flags, inputs, terminal)
-    if later:
-        options["validation"] = later.frame[name], *later.as_validation
+    later = inputs.validation
+    validation = later and (later.frame[name], *later.as_validation)
+    options = pick(flags, "calibrate", "loss", "notion", "threshold", "approval_rate", "seed")
+    options |= {"validation": validation, **inputs.people}
     with terminal.busy("Searching for a correction"):
-        result = audit_scores(
-            inputs.frame[name], *inputs.data, flags.gamma, seed=flags.seed, **options
-        )
+        result = audit_scores(inputs.frame[name], *inputs.data, flags.gamma, **options)
     terminal.summary(result.describe(flag_wording))
-    if flags.out is not None and result.alternative is None:
+    if result.alternative is not None:
+        alternative = replace(result.alternative, missing_codes=inputs.readings[name].missing_codes)
+        save_result(alternative, "alternative", flags, inputs, terminal)
+    elif flags.out is not None:
         terminal.say(f"No fairer alternative was shown, so {flags.out} was not written.")
-    elif flags.out is not None and result.alternative is not None:
-        codes = inputs.readings[name].missing_codes
-        alternative = replace(result.alternative, missing_codes=codes)
-        save_with_readings(alternative, flags.out, inputs.readings)
-        terminal.wrote("alternative", flags.out)
-    notes = later.notes if later else ()
-    report(result, flags, inputs, terminal, validation=options.get("validation"), notes=notes)
+    notes = [f"The scores are those of the column {name}."]
+    write_plot_and_report(result, flags, inputs, terminal, validation=validation, notes=notes)
     after = result.before_after and evaluation_record(result.before_after.after)
-    terminal.finish(
-        {
-            "input": inputs.record(),
-            "validation": later and later.record(),
-            "gamma": result.gamma,
-            "eta": result.evaluation.eta,
-            "disqualified": result.disqualified,
-            "gamma_lower_bound": result.gamma_lower_bound,
-            "chosen": result.chosen,
-            "candidates": result.candidates,
-            "model": model_record(result.alternative),
-            "decisions": {"before": evaluation_record(result.evaluation), "after": after},
-            "notes": result.notes,
-        }
-    )
-    return DISQUALIFIED if result.disqualified else DONE
-
-
-def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:
-    shared = ("calibrate", "loss", "notion", "threshold", "approval_rate")
-    return {name: getattr(flags, name) for name in shared} | inputs.people
+    return {
+        "input": inputs.record(),
+        "validation": later and later.record(),
+        "gamma": result.gamma,
+        "eta": result.evaluation.eta,
+        **pick(result, "disqualified", "gamma_lower_bound", "chosen", "candidates"),
+        "model": model_record(result.alternative),
+        "decisions": {"before": evaluation_record(result.evaluation), "after": after},
+        "notes": result.notes,
+    }

@@ -1,23 +1,18 @@
-"""The command ``predict``."""
+"""The command ``predict``, which scores a file or a folder with a saved model.
+
+It must start quickly, so nothing here may import a solver, scikit-learn or matplotlib.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from fairfront.cli import inputs
 from fairfront.cli.files.selection import select
 from fairfront.cli.files.table import Table
 from fairfront.cli.files.write import check_writable, write_table
-from fairfront.cli.inputs import (
-    Flags,
-    check_group_flags,
-    check_shares,
-    group_of,
-    names_folder,
-    opened,
-    read_options,
-)
-from fairfront.cli.status import DONE
+from fairfront.cli.flags import Flags
 from fairfront.cli.terminal import Terminal
 from fairfront.data.column_checks import heard_by
 from fairfront.data.columns import MISSING, Reading
@@ -30,56 +25,63 @@ from fairfront.models.fitted import Fitted
 from fairfront.policy.result import Policy
 from fairfront.policy.rule import CutoffRule, DecisionModel
 from fairfront.storage import load
-from fairfront.storage.atomic import StrPath, check_outputs, new_folder
+from fairfront.storage.atomic import StrPath, new_folder
 
-_NOTES_SHOWN = 10
+_NOTES_SHOWN = 10  # a folder may have notes on each part; --json has them all
 
 
 @dataclass(frozen=True)
 class _Scored:
+    """What scoring a table did. Its fields are the command's JSON keys."""
+
     rows: int
     columns: list[str]  # the new ones
     notes: list[Note]
 
 
-def predict(flags: Flags) -> int:
+def predict(flags: Flags, terminal: Terminal) -> dict[str, Any]:
+    """Write the rows of FILE to ``--out``, with the model's scores or decisions added."""
     DecisionRule.read(flags.threshold, None)
-    check_outputs([flags.out], [flags.file, flags.model])
-    model, terminal = _model(flags), Terminal(flags.as_json, flags.written)
+    model = _load_model(flags)
     with terminal.busy(f"Scoring {flags.file}"):
-        if names_folder(flags):
-            done = _folder(model, flags)
+        if inputs.names_folder(flags):
+            done = _score_folder(model, flags)
         else:
-            with opened(flags.file, flags) as table:
+            with inputs.opened(flags.file, flags) as table:
                 done = _score(table, model, flags, flags.out)
-    where = f"column{'s' * (len(done.columns) > 1)} {', '.join(done.columns)}"
+    where = f"{'columns' if len(done.columns) > 1 else 'column'} {', '.join(done.columns)}"
     terminal.say(f"Scored {done.rows:,} rows, in the {where}.", notes=done.notes, most=_NOTES_SHOWN)
     terminal.wrote("scores", flags.out)
-    terminal.finish(vars(done))
-    return DONE
+    return vars(done)
 
 
-def _model(flags: Flags) -> Any:
-    saved = load(flags.model)
-    if isinstance(saved, Frontier) != (flags.gamma is not None):
+def _load_model(flags: Flags) -> Any:
+    """Take the model out of whatever was saved, and refuse the flags that do not suit it."""
+    model = load(flags.model)
+    if isinstance(model, Frontier):
+        if flags.gamma is None:
+            raise InputError(
+                f"{flags.model} holds a frontier. Choose one of its models with --gamma."
+            )
+        model = model.select(flags.gamma, gain=flags.gain)
+    elif flags.gamma is not None:
         raise InputError(
-            f"{flags.model} holds a frontier. Choose one of its models with --gamma."
-            if flags.gamma is None
-            else f"--gamma chooses from a saved frontier, and {flags.model} holds one model."
+            f"--gamma chooses from a saved frontier, and {flags.model} holds one model."
         )
-    if flags.gain and flags.gamma is None:
+    elif flags.gain:
         raise InputError(f"--gain chooses from a frontier, and {flags.model} holds one model.")
-    chosen = saved.select(flags.gamma, gain=flags.gain) if isinstance(saved, Frontier) else saved
-    model = chosen.model if isinstance(chosen, Solution) else chosen
+    model = model.model if isinstance(model, Solution) else model
     model = model.search.rule if isinstance(model, Policy) else model
     if isinstance(model, DecisionModel) and flags.threshold is not None:
         raise InputError(f"{flags.model} holds a policy, which decides without --threshold.")
-    if isinstance(model, CorrectedModel) != bool(flags.score):
+    if isinstance(model, CorrectedModel) and not flags.score:
+        raise InputError(
+            f"{flags.model} corrects another model's scores. Name their column with --score."
+        )
+    if flags.score and not isinstance(model, CorrectedModel):
         raise InputError(
             f"--score names old scores to correct, and {flags.model} corrects none. "
             "--score-column names the new column."
-            if flags.score
-            else f"{flags.model} corrects another model's scores. Name their column with --score."
         )
     if not model.inputs.encoder.named:
         raise InputError(
@@ -87,24 +89,25 @@ def _model(flags: Flags) -> Any:
             "Fit it on a data frame, or score with it in Python."
         )
     if model.inputs.encoder.use_group:
-        check_group_flags(flags)
+        inputs.check_group_flags(flags)
     return model
 
 
-def _folder(model: Fitted, flags: Flags) -> _Scored:
+def _score_folder(model: Fitted, flags: Flags) -> _Scored:
+    """Score each part of a folder into a file of a new folder."""
     from fairfront.cli import folder  # Dask is optional
 
     # Arrow's own types, so that whole numbers with gaps are not written back as floats.
     with folder.opened(flags, dtype_backend="pyarrow") as frame, new_folder(flags.out) as out:
-        parts = dict(enumerate(folder.each_part(frame, _score_part, model, flags, out)))
-    done = {k: part for k, part in parts.items() if part is not None}
+        parts = folder.each_part(frame, _score_part, model, flags, out)
+    done = {k: part for k, part in enumerate(parts) if part is not None}
     # What is said of a column's cells is said of one part; the rest is said once.
     notes = folder.lost_indexes(flags.file) + [
         note.about(f"Part {k}") if "first" in note.fields else note
         for k, part in done.items()
         for note in part.notes
     ]
-    columns = next((part.columns for part in done.values()), [])
+    columns: list[str] = next((part.columns for part in done.values()), [])
     return _Scored(sum(part.rows for part in done.values()), columns, list(dict.fromkeys(notes)))
 
 
@@ -113,25 +116,29 @@ def _score_part(part: Any, k: int, model: Fitted, flags: Flags, out: Path) -> _S
 
     if part.empty:
         return None
-    table = as_table(part, f"part {k} of {flags.file}", read_options(flags))
+    table = as_table(part, f"part {k} of {flags.file}", inputs.read_options(flags))
     return _score(table, model, flags, out / f"part-{k:06}.parquet")
 
 
 def _score(table: Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
+    """Read a table as the model's training file was read, score it, and write it to `out`."""
     check_writable(table, [] if isinstance(model, DecisionModel) else [flags.score_column], out)
     encoder = model.inputs.encoder
     known = {c.name: c.levels and [v for v in c.levels if v != MISSING] for c in encoder.columns}
     readings = {column.name: column.reading for column in encoder.columns}
     table, others = _other_inputs(table, model, flags)
     chosen = select(table, features=list(known), known=known, readings=readings)
+    model = _without_codes(model)
     heard: list[Note] = []
     with heard_by(heard.append):
-        model = _without_codes(model)
         added = _new_columns(model, chosen.frame, others, flags)
         if flags.reasons:
             reasons = model.reasons(chosen.frame, flags.reasons, **others)
-            columns, reference = reason_columns(reasons, flags.score_column)
-            added, heard = added | columns, [*heard, reference]
+            # "No reason" is empty text, so that every part of a folder has the same types.
+            for name, values in reasons.items():
+                filled = values.fillna("") if values.dtype == "string" else values
+                added[f"{flags.score_column}_{name}"] = filled
+            heard.append(reasons.attrs["note"])
     notes = [
         *chosen.table.notes,
         *_unseen_notes(chosen.frame, encoder),
@@ -143,22 +150,25 @@ def _score(table: Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
 
 
 def _other_inputs(table: Table, model: Fitted, flags: Flags) -> tuple[Table, dict[str, Any]]:
-    """The rows that have all else that the model needs, and that as arguments for scoring."""
+    """Read the old scores or the group, if the model needs either beside its features.
+
+    Returns the rows that have them, and the keyword arguments that pass them to the model.
+    """
     encoder = model.inputs.encoder
     if isinstance(model, CorrectedModel):
         if len(old := table.find_all(flags.score)) > 1:
             raise InputError("--score takes one column: the scores to correct.")
         read = dict.fromkeys(old, Reading(model.missing_codes, unit=None))
-        given = select(table, [], old, [], known={}, readings=read)
-        check_shares(given.frame, [] if model.calibration else old)
-        return given.table, {"scores": given.frame}
+        chosen = select(table, [], old, [], known={}, readings=read)
+        inputs.check_range(chosen.frame, [] if model.calibration else old)
+        return chosen.table, {"scores": chosen.frame}
     if not encoder.use_group:
         return table, {}
     shares = table.find_all(flags.group_probabilities)
     groups = {} if shares else _known_groups(table.find_all(flags.group), encoder)
-    given = select(table, list(groups), shares, [], known=groups)
-    check_shares(given.frame, shares)
-    return given.table, {"A": group_of(given.frame, list(groups), shares)}
+    chosen = select(table, list(groups), shares, [], known=groups)
+    inputs.check_range(chosen.frame, shares)
+    return chosen.table, {"A": inputs.group_of(chosen.frame, list(groups), shares)}
 
 
 def _without_codes(model: Any) -> Any:
@@ -168,26 +178,28 @@ def _without_codes(model: Any) -> Any:
     """
     encoder = model.inputs.encoder
     columns = (replace(c, reading=replace(c.reading, missing_codes=())) for c in encoder.columns)
-    inputs = replace(model.inputs, encoder=replace(encoder, columns=tuple(columns)))
+    typed = replace(model.inputs, encoder=replace(encoder, columns=tuple(columns)))
     if isinstance(model, CutoffRule):
-        model = replace(model, model=replace(model.model, inputs=inputs))
-    return replace(model, inputs=inputs)
+        model = replace(model, model=replace(model.model, inputs=typed))
+    return replace(model, inputs=typed)
 
 
 def _new_columns(model: Any, X: Any, others: dict[str, Any], flags: Flags) -> dict[str, Any]:
+    """Return the columns to add by name: scores, and any decisions."""
     name = flags.score_column
     if isinstance(model, DecisionModel):
-        own = {name: model.model.predict_score(X)} if isinstance(model, CutoffRule) else {}
-        prefix, margin = f"{name}_" * (name != "score"), model.margin(X)
-        return own | {f"{prefix}margin": margin, f"{prefix}decision": 1 * (margin > 0)}
+        columns = {name: model.model.predict_score(X)} if isinstance(model, CutoffRule) else {}
+        prefix = "" if name == "score" else f"{name}_"
+        margin = model.margin(X)
+        return columns | {f"{prefix}margin": margin, f"{prefix}decision": (margin > 0).astype(int)}
     scores = model.predict_score(X, **others)
     if flags.threshold is None:
         return {name: scores}
-    return {name: scores, f"{name}_approved": 1 * (scores >= flags.threshold)}
+    return {name: scores, f"{name}_approved": (scores >= flags.threshold).astype(int)}
 
 
 def _unseen_notes(frame: Any, encoder: Encoder) -> list[Note]:
-    """Gaps in columns that had none in training."""
+    """Warn of missing values in columns that had none in training."""
     notes = []
     for column in encoder.columns:
         absent = frame[column.name].isna()
@@ -196,26 +208,14 @@ def _unseen_notes(frame: Any, encoder: Encoder) -> list[Note]:
                 "Column {column!r} is missing in {rows:,} row(s), first on {first}, and never "
                 "was in training. Those rows are scored with its training average."
             )
-            found = {"rows": absent.sum(), "first": f"{absent.index.name} {absent.idxmax()}"}
-            notes.append(Note.warning("unseen_missing", text, column=column.name, **found))
+            where = {"rows": absent.sum(), "first": f"{absent.index.name} {absent.idxmax()}"}
+            notes.append(Note.warning("unseen_missing", text, column=column.name, **where))
     return notes
 
 
 def _known_groups(names: list[str], encoder: Encoder) -> dict[str, list[Hashable]]:
-    """The values of each column of groups."""
+    """Return the values that the model knows in each ``--group`` column."""
     parts = [group if isinstance(group, tuple) else (group,) for group in encoder.groups]
     if len(names) != len(parts[0]):
         raise InputError(f"This model's groups need {len(parts[0])} --group column(s), in order.")
     return {name: list(dict.fromkeys(p[k] for p in parts)) for k, name in enumerate(names)}
-
-
-def reason_columns(table: Any, score_column: str) -> tuple[dict[str, Any], Note]:
-    """From a model's table of reasons: the columns to write, and what they are measured from.
-
-    "No reason" is empty text, so that every part of a folder has the same types.
-    """
-    columns = {
-        f"{score_column}_{name}": values.fillna("") if values.dtype == "string" else values
-        for name, values in table.items()
-    }
-    return columns, table.attrs["note"]

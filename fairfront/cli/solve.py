@@ -1,7 +1,7 @@
 """The commands ``solve``, ``frontier``, ``policy`` and ``demo``, which fit a model."""
 
 import math
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,11 @@ from typing import Any
 import numpy as np
 
 from fairfront.cli.files.table import spelt
-from fairfront.cli.inputs import Flags, Inputs, hypothesis_of
-from fairfront.cli.status import DONE, flag_wording
-from fairfront.cli.steps import opened_inputs, report, validation_of, write_plot
-from fairfront.cli.terminal import (
-    Terminal,
-    class_record,
-    evaluation_record,
-    model_record,
-    setting_record,
-    show_decisions,
-    solution_record,
-)
+from fairfront.cli.flags import Flags
+from fairfront.cli.inputs import Inputs, hypothesis_of
+from fairfront.cli.status import flag_wording
+from fairfront.cli.steps import opened_inputs, save_result, write_plot, write_plot_and_report
+from fairfront.cli.terminal import Terminal, evaluation_record, model_record, pick, show_decisions
 from fairfront.data.groups import group_name
 from fairfront.data.passes import running
 from fairfront.data.sample import read_sample
@@ -29,22 +22,27 @@ from fairfront.errors import InputError, Note, unusable
 from fairfront.evaluation.before_after import Incumbent, before_after, lazy_evaluations
 from fairfront.evaluation.evaluate import Evaluation, rule_words
 from fairfront.evaluation.held_out import on_validation, read_validation
+from fairfront.frontier.points import Setting
 from fairfront.frontier.result import Solution
 from fairfront.frontier.rule import read_gamma
 from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import Gaps, format_gap
 from fairfront.metrics.intervals import bracket
+from fairfront.models.base import ClassRecord
 from fairfront.models.fitted import training_scores
-from fairfront.policy.figures import PolicyFigures, PolicyOutcome
+from fairfront.policy.figures import PolicyOutcome
 from fairfront.policy.result import Policy
 from fairfront.policy.solve import solve_policy
 from fairfront.report import write_report
-from fairfront.storage import save, save_with_readings
+from fairfront.storage import save
 from fairfront.storage.atomic import check_outputs
+from fairfront.text import percent
 
-_AS_GIVEN = ("min_ratio", "max_gap", "notion", "approval_rate", "budget", "confidence", "seed")
-_PATH_LINES = 8
+# The flags that `solve_policy` takes just as they are typed.
+_POLICY_FLAGS = ("min_ratio", "max_gap", "notion", "approval_rate", "budget", "confidence", "seed")
+_POLICY_FIGURES = ("ratio", "gap", "approval_rate", "value", "realised_value", "spending")
+_PATH_LINES = 8  # of a policy's path at the terminal; --json has every rule
 
 _CREDIT = (
     "Adult census data: B. Becker and R. Kohavi (1996), UCI Machine Learning Repository, "
@@ -52,8 +50,9 @@ _CREDIT = (
 )
 
 
-def solve(flags: Flags) -> int:
-    limits = {"max_gap": flags.max_gap, "max_loss_increase": flags.max_loss_increase}
+def solve(flags: Flags, terminal: Terminal) -> dict[str, Any]:
+    """Find the γ-fair model, or choose a frontier's point by a limit on the gap or the loss."""
+    limits = pick(flags, "max_gap", "max_loss_increase")
     if sum(value is not None for value in (flags.gamma, *limits.values())) != 1:
         raise InputError(
             "Give one of --gamma, --max-gap and --max-loss-increase. "
@@ -61,60 +60,53 @@ def solve(flags: Flags) -> int:
         )
     gamma = None if flags.gamma is None else read_gamma(flags.gamma)
     rule = DecisionRule.read(flags.threshold, flags.approval_rate)
-    check_outputs([flags.out, flags.report, flags.plot], [flags.file, flags.validation])
-    terminal = Terminal(flags.as_json, flags.written)
     with opened_inputs(flags, terminal) as inputs:
-        options, (X, A, y) = _options(flags, inputs), inputs.data
-        later = validation_of(flags, inputs, terminal)
+        X, A, y = inputs.data
+        options = _options(flags, inputs)
         if gamma is None:
             result = trace_frontier(X, A, y, **options, **inputs.people).select(**limits)
         else:
             result = solve_gamma_fair(X, A, y, gamma, **options, **inputs.people)
         terminal.summary(result.describe(flag_wording))
         decisions = _decisions(result, inputs, rule, terminal)
+    later = inputs.validation
     validation = later and _validated(result, inputs, later, rule, terminal)
-    _save(result, "model", flags, inputs, terminal)
-    given = {"validation": later and later.as_validation, **asdict(rule)}
-    notes = later.notes if later else ()
-    report(result, flags, inputs, terminal, options=options, seed=flags.seed, notes=notes, **given)
-    record = {"input": inputs.record(), **solution_record(result)}
-    terminal.finish(record | {"decisions": decisions, "validation": validation})
-    return DONE
+    save_result(result, "model", flags, inputs, terminal)
+    page = {"options": options, "seed": flags.seed, "validation": later and later.as_validation}
+    write_plot_and_report(result, flags, inputs, terminal, **page, **asdict(rule))
+    record = {"input": inputs.record(), **_solution_record(result)}
+    return record | {"decisions": decisions, "validation": validation}
 
 
-def frontier(flags: Flags) -> int:
-    check_outputs([flags.out, flags.plot], [flags.file])
-    terminal = Terminal(flags.as_json, flags.written)
+def frontier(flags: Flags, terminal: Terminal) -> dict[str, Any]:
+    """Trace the trade-off between loss and gap, and show which point each γ chooses."""
     with opened_inputs(flags, terminal) as inputs:
-        options, (X, A, y) = _options(flags, inputs), inputs.data
+        X, A, y = inputs.data
+        options = _options(flags, inputs)
         result = trace_frontier(X, A, y, flags.points, **options, **inputs.people)
     choices = result.gamma_table()
     terminal.summary(result.describe(flag_wording))
-    terminal.table(
-        "What each γ chooses among these points:",
-        ["gain", "γ", "gap", "loss", "increase"],
-        (
-            [gain, f"{gamma:g}", format_gap(gap), f"{loss:.6f}", f"{increase:.6f}"]
-            for gain, gamma, gap, loss, increase in choices.itertuples(index=False)
-        ),
+    rows = (
+        [gain, f"{gamma:g}", format_gap(gap), f"{loss:.6f}", f"{increase:.6f}"]
+        for gain, gamma, gap, loss, increase in choices.itertuples(index=False)
     )
-    _save(result, "frontier", flags, inputs, terminal)
-    terminal.finish(
-        {
-            "input": inputs.record(),
-            "settings": setting_record(result.setting),
-            "eta": result.eta,
-            "effective_unfairness": result.effective_unfairness,
-            "points": result.to_frame()[["loss", "imbalance", "multiplier"]],
-            "choices": choices,
-            "notes": result.notes,
-        }
-    )
-    return DONE
+    header = ["gain", "γ", "gap", "loss", "increase"]
+    terminal.table("What each γ chooses among these points:", header, rows)
+    save_result(result, "frontier", flags, inputs, terminal)
+    write_plot_and_report(result, flags, inputs, terminal)
+    return {
+        "input": inputs.record(),
+        "settings": _setting_record(result.setting),
+        **pick(result, "eta", "effective_unfairness"),
+        "points": result.to_frame()[["loss", "imbalance", "multiplier"]],
+        "choices": choices,
+        "notes": result.notes,
+    }
 
 
 def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:
-    shared = {name: getattr(flags, name) for name in ("loss", "notion", "gain", "tol", "solver")}
+    """Return the options that `solve_gamma_fair` and `trace_frontier` share."""
+    shared = pick(flags, "loss", "notion", "gain", "tol", "solver")
     return {"hypothesis": hypothesis_of(flags, inputs), **shared}
 
 
@@ -171,27 +163,45 @@ def _validated(
 def _shown(
     before: Evaluation, after: Evaluation, notes: list[Note], rows: str, terminal: Terminal
 ) -> dict[str, Any]:
+    """Print the decisions before and after on some `rows`, and return their record."""
     title = f"{rule_words(before.rule)}, on {rows}:"
     show_decisions(title, {"most accurate": before, "chosen": after}, terminal)
     terminal.say(notes=notes)
-    records = map(evaluation_record, (before, after))
-    return {**dict(zip(("before", "after"), records, strict=True)), "notes": notes}
+    return {"before": evaluation_record(before), "after": evaluation_record(after), "notes": notes}
 
 
-def _save(result: Any, what: str, flags: Flags, inputs: Inputs, terminal: Terminal) -> None:
-    if flags.out is not None:
-        save_with_readings(result, flags.out, inputs.readings)
-        terminal.wrote(what, flags.out)
-    write_plot(result, flags.plot, terminal)
+def _class_record(hypothesis: ClassRecord) -> dict[str, Any]:
+    facts = pick(hypothesis, "use_group", "bounded", "constrained")
+    return {"name": hypothesis.kind, "max_norm": None, **hypothesis.params, **facts}
 
 
-def policy(flags: Flags) -> int:
+def _setting_record(setting: Setting) -> dict[str, Any]:
+    return {
+        "hypothesis": _class_record(setting.hypothesis),
+        "loss": setting.loss.name,
+        "notion": setting.gaps.notion,
+        **pick(setting, "gain", "tol"),
+    }
+
+
+def _solution_record(result: Solution) -> dict[str, Any]:
+    return {
+        "settings": _setting_record(result.setting),
+        **pick(result, "gamma", "eta", "loss", "imbalance", "lower_scored"),
+        "baseline": pick(result.baseline, "loss", "imbalance"),
+        "certificate": asdict(result.certificate),
+        **pick(result, "shadow_prices", "by_group"),
+        "model": model_record(result.model),
+        "notes": result.notes,
+    }
+
+
+def policy(flags: Flags, terminal: Terminal) -> dict[str, Any]:
+    """Find the most valuable rule for approving people that meets a target on the groups' rates."""
     if (flags.min_ratio is None) == (flags.max_gap is None):
         raise InputError("Give one target: --min-ratio, such as 0.8, or --max-gap.")
-    check_outputs([flags.out, flags.plot, flags.report], [flags.file, flags.validation])
-    terminal = Terminal(flags.as_json, flags.written)
     with opened_inputs(flags, terminal) as inputs:
-        (X, A, y), other = inputs.data, validation_of(flags, inputs, terminal)
+        X, A, y = inputs.data
         result = solve_policy(
             X,
             A,
@@ -199,17 +209,16 @@ def policy(flags: Flags) -> int:
             hypothesis=hypothesis_of(flags, inputs),
             payoffs=_payoffs(flags.payoffs, inputs),
             cost=None if flags.cost is None else _amount(flags.cost, inputs),
-            validation=other.as_validation if other else None,
-            **{name: getattr(flags, name) for name in _AS_GIVEN},
+            validation=inputs.validation.as_validation if inputs.validation else None,
+            **pick(flags, *_POLICY_FLAGS),
             **inputs.people,
         )
     terminal.summary(result.describe(flag_wording))
     _show_groups(result, terminal)
     _show_path(result, terminal)
-    _save(result, "policy", flags, inputs, terminal)
-    report(result, flags, inputs, terminal, notes=() if other is None else other.notes)
-    terminal.finish({"input": inputs.record(), **_record(result)})
-    return DONE
+    save_result(result, "policy", flags, inputs, terminal)
+    write_plot_and_report(result, flags, inputs, terminal)
+    return {"input": inputs.record(), **_policy_record(result)}
 
 
 def _payoffs(typed: str, inputs: Inputs) -> tuple[float | str, float | str]:
@@ -219,7 +228,8 @@ def _payoffs(typed: str, inputs: Inputs) -> tuple[float | str, float | str]:
 
 
 def _amount(typed: str, inputs: Inputs) -> float | str:
-    if (name := spelt(typed.strip(), list(inputs.features))) in inputs.features:
+    """Return the column that was typed, or else the number. The library refuses anything else."""
+    if (name := spelt(typed.strip(), inputs.roles.features)) in inputs.roles.features:
         return name
     try:
         return float(typed.replace("−", "-"))
@@ -228,7 +238,8 @@ def _amount(typed: str, inputs: Inputs) -> float | str:
 
 
 def _percent(value: float) -> str:
-    return "" if math.isnan(value) else f"{value:.1%}"
+    """Write a share, or nothing if it is a share of nobody."""
+    return "" if math.isnan(value) else percent(value)
 
 
 def _show_groups(result: Policy, terminal: Terminal) -> None:
@@ -251,47 +262,45 @@ def _show_groups(result: Policy, terminal: Terminal) -> None:
 
 
 def _show_path(result: Policy, terminal: Terminal) -> None:
+    """Print the chosen rule among a few others, spread evenly over the ratios or gaps."""
     path = result.to_frame()
     along = path["gap" if result.search.question.min_ratio is None else "ratio"].fillna(0)
     levels = np.linspace(along.iloc[0], along.iloc[-1], _PATH_LINES)
-    shown = {int((along - level).abs().argmin()) for level in levels} | {result.search.chosen}
+    shown = {int((along - level).abs().argmin()) for level in levels}
+    names = {0: "no target", result.search.chosen: "this policy"}
     rows = (
         [
-            "this policy" * rule.chosen or "no target" * (rule.Index == 0),
+            names.get(rule.Index, ""),
             f"{rule.ratio:.3f}",
             f"{rule.gap:.3f}",
             _percent(rule.approval_rate),
             f"{rule.value:,.5g}",
             f"{rule.value_lost:,.3g}",
         ]
-        for rule in path.iloc[sorted(shown)].itertuples()
+        for rule in path.iloc[sorted({*shown, result.search.chosen})].itertuples()
     )
     header = ["rule", "ratio", "gap", "approved", "value", "value lost"]
     terminal.table("What each ratio costs, for each applicant:", header, rows)
 
 
-def _figures(figures: PolicyFigures) -> dict[str, Any]:
-    return {own.name: getattr(figures, own.name) for own in fields(PolicyFigures)}
+def _outcome_record(outcome: PolicyOutcome) -> dict[str, Any]:
+    record = pick(outcome, *_POLICY_FIGURES)
+    record["baseline"] = pick(outcome.baseline, *_POLICY_FIGURES)
+    return record | pick(outcome, "by_group", "swaps")
 
 
-def _outcome(outcome: PolicyOutcome) -> dict[str, Any]:
-    tables = {"by_group": outcome.by_group, "swaps": outcome.swaps}
-    return {**_figures(outcome), "baseline": _figures(outcome.baseline), **tables}
-
-
-def _record(result: Policy) -> dict[str, Any]:
-    kept, validation = result.search, result.validation
+def _policy_record(result: Policy) -> dict[str, Any]:
+    search = result.search
     return {
         "settings": {
-            "hypothesis": class_record(kept.question.hypothesis),
-            "notion": kept.path.gaps.notion,
-            **kept.question.options,
+            "hypothesis": _class_record(search.question.hypothesis),
+            "notion": search.path.gaps.notion,
+            **search.question.options,
         },
-        "figures_from": kept.source,
-        **_outcome(result),
-        "upper_bound": result.upper_bound,
-        "shadow_prices": result.shadow_prices,
-        "validation": None if validation is None else _outcome(validation),
+        "figures_from": search.source,
+        **_outcome_record(result),
+        **pick(result, "upper_bound", "shadow_prices"),
+        "validation": result.validation and _outcome_record(result.validation),
         "model": model_record(result.model),
         "cutoff": result.cutoff,
         "path": result.to_frame(),
@@ -299,8 +308,9 @@ def _record(result: Policy) -> dict[str, Any]:
     }
 
 
-def demo(flags: Flags) -> int:
-    folder, terminal = Path(flags.out), Terminal(flags.as_json, flags.written)
+def demo(flags: Flags, terminal: Terminal) -> dict[str, Any]:
+    """Solve the Adult census data with two classes, and write the second's outputs."""
+    folder = Path(flags.out)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -308,7 +318,7 @@ def demo(flags: Flags) -> int:
     model, plot, report = (folder / name for name in ("model.json", "frontier.png", "report.html"))
     check_outputs([model, plot, report])
     X, A, y = load_adult(raw=True)
-    data = X, A, (y := y.rename("income over $50,000"))
+    y = y.rename("income over $50,000")
     terminal.say(_CREDIT, f"{len(y):,} rows; groups by sex. Features: {', '.join(X)}.", "")
     linear = solve_gamma_fair(X, A, y, 0.09)
     terminal.summary(f"{linear}\n")
@@ -317,8 +327,6 @@ def demo(flags: Flags) -> int:
     save(logistic, model)
     terminal.wrote("model", model)
     write_plot(logistic, plot, terminal)
-    write_report(logistic, report, data=data, source="the Adult census data", notes=[_CREDIT])
+    write_report(logistic, report, data=(X, A, y), source="the Adult census data", notes=[_CREDIT])
     terminal.wrote("report", report)
-    results = {"linear": linear, "logistic": logistic}
-    terminal.finish({name: solution_record(result) for name, result in results.items()})
-    return DONE
+    return {"linear": _solution_record(linear), "logistic": _solution_record(logistic)}

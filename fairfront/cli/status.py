@@ -10,10 +10,11 @@ from contextlib import suppress
 from fairfront.errors import FairfrontError, InputError, Option
 from fairfront.text import printable
 
+# `docs/command-line.md` promises these. The last two are 128 plus a signal's number.
 DONE, DISQUALIFIED, BAD_INPUT, NOT_SOLVED, DEFECT = range(5)
 INTERRUPTED, PIPE_CLOSED = 130, 141
 
-# Any other option is the flag of its own name.
+# What the library's options are called here. Any other is the flag of its own name.
 _NAMES = {
     "X": "the table",
     "A": "the group column",
@@ -30,6 +31,8 @@ _NAMES = {
     "solve_gamma_fair": "the command solve",
     "the class's exclude": "--not-for-gap",
 }
+_MEMORY = "Out of memory. Give the table as a folder of Parquet files."
+_DEFECT = "This is a defect in fairfront. Please report the lines above."
 
 
 def guarded(work: Callable[[], int], written: Mapping[str, str]) -> int:
@@ -40,16 +43,11 @@ def guarded(work: Callable[[], int], written: Mapping[str, str]) -> int:
     try:
         status = work()
         sys.stdout.flush()
-    except InputError as error:
-        return _fail(BAD_INPUT, error.message.worded(flag_wording), written)
     except FairfrontError as error:
-        return _fail(NOT_SOLVED, error.message.worded(flag_wording), written)
+        status = BAD_INPUT if isinstance(error, InputError) else NOT_SOLVED
+        return _fail(status, error.message.worded(flag_wording), written)
     except MemoryError:
-        return _fail(
-            NOT_SOLVED, "Out of memory. Give the table as a folder of Parquet files.", written
-        )
-    except KeyboardInterrupt:
-        return interrupted(written)
+        return _fail(NOT_SOLVED, _MEMORY, written)
     except BrokenPipeError:
         _abandon_stdout()
         return PIPE_CLOSED
@@ -59,19 +57,18 @@ def guarded(work: Callable[[], int], written: Mapping[str, str]) -> int:
         if stop := _behind(error, SystemExit):
             raise stop from None
         return _fail(BAD_INPUT, f"Cannot read or write: {error}.", written)
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         # Ctrl-C while a compiled library loads arrives as the cause of another error.
         if _behind(error, KeyboardInterrupt):
             return interrupted(written)
         with suppress(OSError):
             traceback.print_exc()
-        return _fail(
-            DEFECT, "This is a defect in fairfront. Please report the lines above.", written
-        )
+        return _fail(DEFECT, _DEFECT, written)
     return status
 
 
-def interrupted(written: Mapping[str, str] | None = None) -> int:
+def interrupted(written: Mapping[str, str]) -> int:
+    """Say that Ctrl-C stopped the run, and return its status."""
     return _fail(INTERRUPTED, "Interrupted. No file was left half written.", written)
 
 
@@ -82,7 +79,8 @@ def _behind(error: BaseException | None, kind: type[BaseException]) -> BaseExcep
     return _behind(error.__cause__ or error.__context__, kind)
 
 
-def _fail(status: int, message: str, written: Mapping[str, str] | None) -> int:
+def _fail(status: int, message: str, written: Mapping[str, str]) -> int:
+    """Print an error with the outputs that are already in place, and return `status`."""
     if written:
         paths = ", ".join(written.values())
         message += f" Already written, and new: {paths}. Other files are as they were."
@@ -92,7 +90,7 @@ def _fail(status: int, message: str, written: Mapping[str, str] | None) -> int:
 
 
 def _abandon_stdout() -> None:
-    """Otherwise Python fails again when it flushes at exit, and changes the status."""
+    """Discard what cannot be flushed, or Python would fail again at exit and change the status."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -100,9 +98,8 @@ def _abandon_stdout() -> None:
 
 
 def flag_wording(option: Option) -> str:
+    """Write one of the library's options as the user would type it here."""
     name = _NAMES.get(option.name, "--" + option.name.replace("_", "-"))
-    return (
-        name
-        if option.value is None or option.value is True
-        else f"{name} {shlex.quote(str(option.value))}"
-    )
+    if option.value is None or option.value is True:
+        return name
+    return f"{name} {shlex.quote(str(option.value))}"

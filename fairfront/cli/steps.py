@@ -1,80 +1,86 @@
-"""The steps that commands share: opening the table and its validation rows, and the report."""
+"""The steps that commands with labelled rows share: opening the tables, and writing the outputs.
+
+``predict`` must not import this module, which loads matplotlib and the report.
+"""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from fairfront.cli.inputs import Flags, Inputs, names_folder, read_file, read_like
+from fairfront.cli.flags import Flags
+from fairfront.cli.inputs import Inputs, names_folder, read_file, read_validation_file
 from fairfront.cli.terminal import Terminal
 from fairfront.errors import InputError
-from fairfront.evaluation.audit import Audit
 from fairfront.report import write_report
+from fairfront.storage import save_with_readings
 from fairfront.storage.atomic import StrPath, replacing
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 
-def check_plot(path: str | None) -> None:
-    if path is not None and Path(path).suffix.lower() not in _PLOT_FORMATS:
-        raise InputError(f"Cannot tell the format of {path}. End its name in .png, .svg or .pdf.")
-
-
-def write_plot(result: Any, path: StrPath | None, terminal: Terminal) -> None:
-    if path is not None:
-        figure = Figure(figsize=(7.5, 5), layout="constrained")
-        result.plot(figure.subplots())
-        with replacing(path) as temporary:
-            figure.savefig(temporary, dpi=130, format=Path(path).suffix[1:].lower())
-        terminal.wrote("plot", path)
-
-
 @contextmanager
-def opened_inputs(flags: Flags, terminal: Terminal) -> Iterator[Inputs]:
-    """The table, and for a folder the cluster that it needs while the block runs."""
-    check_plot(flags.plot)
-    if not names_folder(flags):
+def opened_inputs(flags: Flags, terminal: Terminal, *, folders: bool = True) -> Iterator[Inputs]:
+    """Read FILE and any ``--validation`` file, and say what was read.
+
+    The rows of a folder can be used only inside the block, which keeps their cluster open.
+    `folders` is false for a job that needs its rows in memory.
+    """
+    if flags.plot is not None and Path(flags.plot).suffix.lower() not in _PLOT_FORMATS:
+        raise InputError(
+            f"Cannot tell the format of {flags.plot}. End its name in .png, .svg or .pdf."
+        )
+    with ExitStack() as cluster:
         with terminal.busy(f"Reading {flags.file}"):
-            inputs = read_file(flags)
-        yield _announced(inputs, terminal)
-        return
-    from fairfront.cli import folder  # Dask is optional
+            if folders and names_folder(flags):
+                from fairfront.cli import folder  # Dask is optional
 
-    with folder.opened(flags) as frame:
-        with terminal.busy(f"Reading {flags.file}"):
-            inputs = folder.read_folder(frame, flags)
-        yield _announced(inputs, terminal)
-
-
-def _announced(inputs: Inputs, terminal: Terminal) -> Inputs:
-    if inputs.roles.features != [] and not inputs.features:
-        raise InputError(f"No column of {inputs.source} is left as a feature. Exclude fewer.")
-    inputs.announce(terminal)
-    return inputs
-
-
-def validation_of(flags: Flags, inputs: Inputs, terminal: Terminal) -> Inputs | None:
-    if flags.validation is None:
-        return None
-    if not inputs.in_memory:
-        raise InputError("--validation needs FILE to be one file, not a folder. Leave it out.")
-    with terminal.busy(f"Reading {flags.validation}"):
-        later = read_like(inputs, flags.validation, flags)
-    terminal.say(f"{later.n_rows:,} validation rows of {flags.validation}.", notes=later.notes)
-    return later
+                inputs = folder.read_folder(cluster.enter_context(folder.opened(flags)), flags)
+            else:
+                inputs = read_file(flags)
+        if flags.class_name and not inputs.roles.features:
+            raise InputError(f"No column of {inputs.source} is left as a feature. Exclude fewer.")
+        terminal.say(*inputs.description, notes=inputs.notes)
+        terminal.summary("")
+        if flags.validation is not None:
+            with terminal.busy(f"Reading {flags.validation}"):
+                later = read_validation_file(inputs, flags)
+            terminal.say(f"{later.n_rows:,} validation rows of {later.source}.", notes=later.notes)
+            inputs = replace(inputs, validation=later)
+        yield inputs
 
 
-def report(result: Any, flags: Flags, inputs: Inputs, terminal: Terminal, **given: Any) -> None:
-    """Write the page if it was asked for. ``given`` adds to the arguments, or replaces them."""
+def save_result(result: Any, what: str, flags: Flags, inputs: Inputs, terminal: Terminal) -> None:
+    """Write ``--out``, if given, with all that ``predict`` needs to read new rows alike."""
+    if flags.out is not None:
+        save_with_readings(result, flags.out, inputs.readings)
+        terminal.wrote(what, flags.out)
+
+
+def write_plot(result: Any, path: StrPath, terminal: Terminal) -> None:
+    figure = Figure(figsize=(7.5, 5), layout="constrained")
+    result.plot(figure.subplots())
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=130, format=Path(path).suffix[1:].lower())
+    terminal.wrote("plot", path)
+
+
+def write_plot_and_report(
+    result: Any, flags: Flags, inputs: Inputs, terminal: Terminal, **options: Any
+) -> None:
+    """Write ``--plot`` and ``--report``, if given. `options` go to `write_report`."""
+    if flags.plot is not None:
+        write_plot(result, flags.plot, terminal)
     if flags.report is None:
         return
-    arguments = {"data": inputs.data, **inputs.people} if inputs.in_memory else {}
+    if inputs.in_memory:
+        options = {"data": inputs.data, **inputs.people, **options}
     weights = [f"Rows are weighted by {name}." for name in inputs.roles.weight]
-    scores = [f"The scores are those of the column {name}." for name in inputs.roles.scores]
-    audited = scores * isinstance(result, Audit)  # a comparison names its models itself
-    notes = [*inputs.notes, *weights, *audited, *given.pop("notes", ())]
-    source = Path(inputs.source).name
-    write_report(result, flags.report, source=source, notes=notes, **arguments | given)
+    notes = [*inputs.notes, *weights, *options.pop("notes", ())]
+    if inputs.validation:
+        notes += inputs.validation.notes
+    write_report(result, flags.report, source=Path(inputs.source).name, notes=notes, **options)
     terminal.wrote("report", flags.report)

@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -20,16 +19,22 @@ from fairfront.cli.status import flag_wording
 from fairfront.data.groups import group_name
 from fairfront.errors import Note, paragraphs, warnings_first
 from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation
-from fairfront.frontier.points import Setting
-from fairfront.frontier.result import Solution
-from fairfront.models.base import ClassRecord
-from fairfront.text import defined, printable
+from fairfront.text import number, percent, printable
 
+# A pipe has no width, and this one keeps each row of a table on one line.
 _PIPE_WIDTH = 200
 
 
 class Terminal:
-    """With ``as_json``, standard output gets one JSON object and nothing else."""
+    """Where a command's words go.
+
+    Parameters
+    ----------
+    as_json
+        If true, standard output gets one JSON object, and all else goes to standard error.
+    written
+        Gets the path of each output file as it takes its place, under what the file holds.
+    """
 
     def __init__(self, as_json: bool, written: dict[str, str]) -> None:
         self._as_json = as_json
@@ -41,10 +46,12 @@ class Terminal:
         print(text, file=self._stream, flush=True)
 
     def say(self, *lines: str, notes: Iterable[Note] = (), most: int | None = None) -> None:
+        """Print wrapped lines and then at most `most` notes, with options worded as flags."""
         if text := paragraphs(lines, notes, flag_wording, most):
             self.summary(text)
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        """Print a table with names in its first column and figures in the others."""
         self.say("", title)
         grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for k, name in enumerate(header):
@@ -53,9 +60,9 @@ class Terminal:
             # As Text, "[bold]" is not markup.
             grid.add_row(*(Text(printable(cell)) for cell in row))
         console = Console(width=None if self._stream.isatty() else _PIPE_WIDTH)
-        with console.capture() as drawn:
+        with console.capture() as captured:
             console.print(grid)
-        print(re.sub(" +\n", "\n", drawn.get()), file=self._stream)
+        self.summary(re.sub(" +\n", "\n", captured.get()))
 
     def busy(self, doing: str) -> AbstractContextManager[object]:
         """Show a spinner at a terminal, during work that has no progress bar of its own."""
@@ -63,30 +70,28 @@ class Terminal:
         return spinner if sys.stderr.isatty() else nullcontext()
 
     def wrote(self, what: str, path: object) -> None:
+        """Announce an output file, and remember it for the JSON and for any later error."""
         self._written[what] = str(path)
-        print(f"Wrote the {what} to {printable(str(path))}.", file=self._stream, flush=True)
+        self.summary(f"Wrote the {what} to {printable(str(path))}.")
 
     def finish(self, record: Mapping[str, Any]) -> None:
+        """Print a command's record if JSON was asked for, with the keys that all commands add."""
         if self._as_json:
             notes = warnings_first(_notes_in(record))
             added = {
                 "warning_count": sum(note.level == "warning" for note in notes),
-                "note_details": [
-                    {
-                        "code": n.code,
-                        "level": n.level,
-                        "text": n.worded(flag_wording),
-                        "fields": n.fields,
-                    }
-                    for n in notes
-                ],
+                "note_details": [_note_record(note) for note in notes],
+                "written": self._written,
             }
-            whole = _plain({**record, **added, "written": self._written})
-            print(json.dumps(whole, allow_nan=False, indent=2))
+            print(json.dumps(_plain({**record, **added}), allow_nan=False, indent=2))
+
+
+def _note_record(note: Note) -> dict[str, Any]:
+    return {**pick(note, "code", "level"), "text": note.worded(flag_wording), "fields": note.fields}
 
 
 def _notes_in(record: Mapping[str, Any]) -> Iterator[Note]:
-    """Those of every part, so that the count also covers the input and the decisions."""
+    """Yield the notes of every part of a record, such as the input and the decisions."""
     for key, value in record.items():
         if isinstance(value, Mapping):
             yield from _notes_in(value)
@@ -95,7 +100,7 @@ def _notes_in(record: Mapping[str, Any]) -> Iterator[Note]:
 
 
 def _plain(value: Any) -> Any:
-    """As strict JSON: undefined is null, and infinity is text, as in saved files."""
+    """Convert to the types of strict JSON: NaN is null, and infinity is text, as in saved files."""
     if isinstance(value, Note):
         return value.text(flag_wording)
     if isinstance(value, pd.DataFrame):
@@ -114,64 +119,38 @@ def _plain(value: Any) -> Any:
 
 
 def show_decisions(title: str, evaluations: Mapping[str, Evaluation], terminal: Terminal) -> None:
-    """One line for each group and set of scores."""
+    """Print the rates of decisions, with one line for each group and set of scores."""
     groups = next(iter(evaluations.values())).by_group.index
     rows = []
     for k, group in enumerate(groups):
         for name, evaluation in evaluations.items():
             figures = evaluation.by_group.iloc[k]
-            rates = [defined(figures[rate], ".1%") for rate in RATE_WORDS]
-            ratio, auc = defined(figures["approval_ratio"], ".2f"), defined(figures["auc"], ".3f")
+            rates = [percent(figures[rate]) for rate in RATE_WORDS]
+            ratio, auc = number(figures["approval_ratio"], ".2f"), number(figures["auc"], ".3f")
             rows.append([group_name(group), name, rates[0], ratio, *rates[1:], auc])
     approved, *others = RATE_WORDS.values()
     terminal.table(title, ["group", "scores", approved, "ratio to highest", *others, "AUC"], rows)
 
 
+def pick(source: object, *names: str) -> dict[str, Any]:
+    """Return these attributes by name, as part of a record or as keyword arguments."""
+    return {name: getattr(source, name) for name in names}
+
+
 def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
-    return {
-        "threshold": evaluation.threshold,
-        **evaluation.to_frame().to_dict("index"),
-        "by_group": evaluation.by_group,
-    }
-
-
-def class_record(own: ClassRecord) -> dict[str, Any]:
-    facts = {name: getattr(own, name) for name in ("use_group", "bounded", "constrained")}
-    return {"name": own.kind, "max_norm": None, **own.params, **facts}
-
-
-def setting_record(setting: Setting) -> dict[str, Any]:
-    return {
-        "hypothesis": class_record(setting.hypothesis),
-        "loss": setting.loss.name,
-        "notion": setting.gaps.notion,
-        "gain": setting.gain,
-        "tol": setting.tol,
-    }
+    """Return one entry of the JSON key ``decisions``."""
+    figures = evaluation.to_frame().to_dict("index")
+    return {"threshold": evaluation.threshold, **figures, "by_group": evaluation.by_group}
 
 
 def model_record(model: Any) -> dict[str, Any] | None:
+    """Return the JSON key ``model``, which is None for a model without coefficients."""
     if not hasattr(model, "coef"):
         return None
     coef = dict(zip(model.feature_names, model.coef, strict=True))
-    own = {"score_coef": model.score_coef} if hasattr(model, "score_coef") else {}
+    record = {"intercept": model.intercept, "coef": coef}
+    if hasattr(model, "score_coef"):  # an audit's alternative
+        record["score_coef"] = model.score_coef
     if calibration := getattr(model, "calibration", None):
-        own["calibration"] = calibration.record()
-    return {"intercept": model.intercept, "coef": coef, **own}
-
-
-def solution_record(result: Solution) -> dict[str, Any]:
-    return {
-        "settings": setting_record(result.setting),
-        "gamma": result.gamma,
-        "eta": result.eta,
-        "loss": result.loss,
-        "imbalance": result.imbalance,
-        "lower_scored": result.lower_scored,
-        "baseline": {"loss": result.baseline.loss, "imbalance": result.baseline.imbalance},
-        "certificate": asdict(result.certificate),
-        "shadow_prices": result.shadow_prices,
-        "by_group": result.by_group,
-        "model": model_record(result.model),
-        "notes": result.notes,
-    }
+        record["calibration"] = calibration.record()
+    return record

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from fairfront.errors import InputError, failing
 
-_PREFIX = ".fairfront-"
+_PREFIX = ".fairfront-"  # hides a temporary file, and says whose it is
 StrPath = str | os.PathLike[str]
 
 
 def checked_path(path: object) -> StrPath:
+    """Return a path that a user passed, and refuse anything else, such as an open file."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path is a {type(path).__name__}. Pass a file name, as text or a Path.")
     return path
@@ -57,7 +58,7 @@ def new_folder(path: StrPath) -> Iterator[Path]:
 
 @contextmanager
 def _beside(path: StrPath, suffixes: str = "") -> Iterator[Path]:
-    """A free name in the folder of `path`. Whatever is left under it afterwards is removed."""
+    """Yield a free name in the folder of `path`, and afterwards remove whatever is left there."""
     _check_target(path)
     temporary = Path(os.path.realpath(path)).parent / f"{_PREFIX}{secrets.token_hex(8)}{suffixes}"
     try:
@@ -97,6 +98,7 @@ def _same_file(first: StrPath, second: StrPath) -> bool:
 
 
 def _check_target(path: StrPath) -> None:
+    """Refuse a path that cannot take a new file, and say why."""
     target = Path(os.path.realpath(path))
     with failing(f"Cannot write {path}", OSError):
         if not target.parent.is_dir():

@@ -32,6 +32,7 @@ Mask = NDArray[np.bool_]
 # Each level becomes a coefficient. Past these counts a column is an identifier or free text.
 _MAX_LEVELS = 1000
 _MAX_MOSTLY_UNIQUE_LEVELS = 50
+# When each flag is the remedy for a cell without a number.
 _WHEN = {"--number": "all such cells do", "--text": "the column holds categories"}
 
 
@@ -51,6 +52,7 @@ class Column:
 
     @classmethod
     def of(cls, table: Table, name: str, notes: list[Note], fitted: Reading | None = None) -> Self:
+        """Take a column out of a table, with its cells as trimmed texts and durations as days."""
         cells = table.column(name)
         if pa.types.is_duration(cells.type):
             # A model that recorded no unit was fitted on the stored ticks.
@@ -78,26 +80,27 @@ class Column:
         if (bare := numerals.bare(self.texts)) is self.texts:
             return ""
         units, numbers = numerals.units(self.texts), matches(bare, numerals.NUMBER) & ~self._coded
-        found = set(units.filter(numbers).unique().to_pylist())
-        kinds = sorted(found if "%" in found else found - {""})
+        signs = set(units.filter(numbers).unique().to_pylist())
+        kinds = sorted(signs if "%" in signs else signs - {""})
         if len(kinds) > 1:
             one, other = (self._first(numbers & np.asarray(pc.equal(units, k))) for k in kinds[:2])
             raise self._error(f"mixes units: {one} and {other}. Correct the file.")
         return "".join(kinds)
 
     def truth_as_digits(self) -> Self:
-        """A model fitted on a boolean column knows it as a number."""
+        """Spell false and true as 0 and 1, which is how a model knows a boolean column."""
         if self.reading.words_are_missing:
             return self
-        found = pc.index_in(pc.utf8_lower(self.texts), pa.array(["false", "true"]))
-        return replace(self, texts=pc.coalesce(found.cast(pa.string()), self.texts))
+        digits = pc.index_in(pc.utf8_lower(self.texts), pa.array(["false", "true"]))
+        return replace(self, texts=pc.coalesce(digits.cast(pa.string()), self.texts))
 
     def missing(self, words: frozenset[str]) -> Mask:
         """Mark blanks, the given words and the user's own codes."""
-        found = pc.is_in(pc.utf8_lower(self.texts), pa.array(["", *words]))
-        return np.asarray(found, dtype=np.bool_) | self._coded
+        absent = pc.is_in(pc.utf8_lower(self.texts), pa.array(["", *words]))
+        return np.asarray(absent, dtype=np.bool_) | self._coded
 
     def holds(self, codes: Sequence[str]) -> Mask:
+        """Mark the texts that match a code: words in any case, and numbers by value."""
         if not codes:
             return np.zeros(len(self.texts), dtype=np.bool_)
         mark = numerals.decimal_evidence(pa.table([self.texts], ["texts"])) or self.reading.decimal
@@ -186,8 +189,8 @@ class Column:
     def as_known_levels(self, known: Sequence[Hashable], *, closed: bool) -> pd.Categorical:
         """Return a categorical of a model's levels, then any new ones unless `closed`."""
         spellings = self.texts.to_pylist()
-        found = known_levels(spellings, known)
-        seen = np.array([level is not None for level in found], dtype=np.bool_)
+        matched = known_levels(spellings, known)
+        seen = np.array([level is not None for level in matched], dtype=np.bool_)
         if self.table.column(self.name).null_count:  # then a blank is never a level
             seen &= ~self.missing(frozenset())
         present = (seen | ~self.missing(MISSING)) & ~self._coded
@@ -203,13 +206,14 @@ class Column:
                 "{first}. Those rows are scored with the column's training average."
             )
             self._warn("unseen_values", text, unseen, count=self._count(unseen, "row"))
-        levels = [found[i] if seen[i] else spellings[i] for i in np.flatnonzero(present)]
+        levels = [matched[i] if seen[i] else spellings[i] for i in np.flatnonzero(present)]
         new = sorted(spellings[i] for i in np.flatnonzero(unseen))
         return self._categorical(present, levels, [*known, *new])
 
     def _categorical(
         self, present: Mask, levels: Sequence[Hashable], categories: Sequence[Hashable]
     ) -> pd.Categorical:
+        """Spread `levels`, one for each text that is present, over the rows."""
         rows = np.where(present, present.cumsum() - 1, -1)[self.codes]
         return pd.Categorical(levels, list(categories)).take(rows, allow_fill=True)
 
@@ -229,33 +233,34 @@ class Column:
                 f"mixes decimal points and commas: {self._first(point)} and "
                 f"{self._first(comma)}. Correct the file."
             )
-        doubtful = present & matches(bare, numerals.TWO_READINGS)
-        own = "." if point.any() else "," if comma.any() else None
+        ambiguous = present & matches(bare, numerals.TWO_READINGS)
+        shown = "." if point.any() else "," if comma.any() else None
         fitted = self.fitted and self.fitted.decimal
-        mark = own or fitted or self._decimal_of_file(bare, doubtful)
-        if fitted and fitted != own and doubtful.any():
+        mark = shown or fitted or self._decimal_of_file(bare, ambiguous)
+        if fitted and fitted != shown and ambiguous.any():
             text = (
                 "In column {column!r}, {first} was read with the decimal mark {mark!r}. Training "
                 "was given {fitted!r}. Give --decimal to settle it for this file."
             )
-            self._warn("decimal_assumed", text, doubtful, mark=mark, fitted=fitted)
+            self._warn("decimal_assumed", text, ambiguous, mark=mark, fitted=fitted)
         return mark, readable[mark]
 
-    def _decimal_of_file(self, bare: pa.Array, doubtful: Mask) -> str:
-        if not doubtful.any():
+    def _decimal_of_file(self, bare: pa.Array, ambiguous: Mask) -> str:
+        """Choose the mark for numbers such as 1.418 by the file's other columns, or refuse."""
+        if not ambiguous.any():
             return "."
         mark, separator = self.table.decimal, self.table.separator
         # Programs that write decimal commas separate cells by something other than a comma.
-        if separator == "," and mark != "," and not (doubtful & matches(bare, ",")).any():
+        if separator == "," and mark != "," and not (ambiguous & matches(bare, ",")).any():
             return "."
         # Semicolons, and numbers kept as text where they could be stored, hint at decimal commas.
         if mark is None or (mark == "." and separator in (";", None)):
             raise self._error(
-                f"has {self._first(doubtful)}, which may be thousands or a fraction. "
+                f"has {self._first(ambiguous)}, which may be thousands or a fraction. "
                 "Give the decimal mark: --decimal '.' or --decimal ','."
             )
-        grouped = doubtful & ~matches(bare, f"[{mark}]")
-        shown, reading = (grouped, "thousands") if grouped.any() else (doubtful, "a fraction")
+        grouped = ambiguous & ~matches(bare, f"[{mark}]")
+        shown, reading = (grouped, "thousands") if grouped.any() else (ambiguous, "a fraction")
         text = (
             "In column {column!r}, {first} was read as {reading}, since other columns use the "
             "decimal mark {mark!r}. If wrongly, give --decimal."
@@ -281,6 +286,7 @@ class Column:
         return counted(int(marked[self.codes].sum()), noun)
 
     def _first(self, marked: Mask) -> str:
+        """Quote the first marked cell with its place, as in "'ten' on line 3"."""
         row = np.argmax(marked[self.codes])
         text = self.texts[self.codes[row]].as_py()
         return f"{quoted(text)} on {self.table.unit} {self.table.lines[row]}"

@@ -1,8 +1,12 @@
-"""Find the table among a file's rows: its title, its header and its body."""
+"""Find the table among a file's rows: its title, its header and its body.
+
+`build_table` serves text files and worksheets alike. `read_delimited` gives it the rows of CSV and
+its relatives, which the standard library splits: unlike the readers of pandas and Arrow, it tells
+on which line a row starts, and hands over rows of any length to be judged.
+"""
 
 import csv
 import io
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,9 +23,10 @@ from fairfront.data.numerals import matches
 from fairfront.errors import InputError, Note, failing
 from fairfront.text import counted, listed, quoted
 
+# A line number, and the cells that start there.
 Row = tuple[int, list[str]]
 
-HEAD_ROWS = 200
+_HEAD_ROWS = 200  # from which the separator, the header and the width are judged
 # Python strings take ten times the memory of Arrow's, so only a block of them lives at a time.
 _BLOCK_CELLS = 100_000
 _NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
@@ -29,14 +34,13 @@ _NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # What Excel saves in the West. Among all code pages, the guess from a few accents is often wrong.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""A line number and the cells that start there."""
 
 
 def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOptions) -> Table:
     """Collect rows of strings under their header. Only titles and empty rows are left out."""
     empty: dict[int, int] = {}
     filled = _filled(rows, empty)
-    head = list(islice(filled, HEAD_ROWS + (options.header_row or 0)))
+    head = list(islice(filled, _HEAD_ROWS + (options.header_row or 0)))
     if not head:
         raise InputError(f"{source} is empty.")
     has_header = bool(options.header_row) or (options.header_row is None and not options.names)
@@ -53,7 +57,7 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
     width = max(len(names), *(len(cells) for _, cells in body)) if unit == "row" else len(names)
     names += [""] * (width - len(names))
     columns, lines, short = _collect(chain(body, filled), names, source, unit)
-    kept = [i for i, name in enumerate(names) if name or matches(columns[i], r"[^\s\pZ]").any()]
+    used = [i for i, name in enumerate(names) if name or matches(columns[i], r"[^\s\pZ]").any()]
     notes = []
     if start:
         title = quoted(" ".join(head[0][1]).strip())
@@ -73,12 +77,12 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
     return Table(
         source=source,
         options=options,
-        cells=pa.table([columns[i] for i in kept], [names[i] or f"column{i + 1}" for i in kept]),
+        cells=pa.table([columns[i] for i in used], [names[i] or f"column{i + 1}" for i in used]),
         lines=np.array(lines, dtype=np.int64),
         short=np.isin(lines, short if unit == "line" else []),
         unit=unit,
         header_line=head[start][0] if has_header else None,
-        unnamed=tuple(f"column{i + 1}" for i in kept if not names[i]),
+        unnamed=tuple(f"column{i + 1}" for i in used if not names[i]),
         notes=tuple(notes),
     )
 
@@ -94,13 +98,13 @@ def _filled(rows: Iterable[Row], empty: dict[int, int]) -> Iterator[Row]:
 
 def renamed(names: list[str], options: ReadOptions, source: str) -> list[str]:
     """Return the user's ``--names`` if there are any, else the file's own."""
-    given = options.names.split(",") if options.names else names
-    if not length(names) <= len(given) <= len(names):
+    typed = options.names.split(",") if options.names else names
+    if not length(names) <= len(typed) <= len(names):
         raise InputError(
-            f"--names gives {counted(len(given), 'name')}, "
+            f"--names gives {counted(len(typed), 'name')}, "
             f"but {source} has {counted(len(names), 'column')}."
         )
-    return [tidy(name) for name in given]
+    return [tidy(name) for name in typed]
 
 
 def length(cells: list[str]) -> int:
@@ -109,6 +113,7 @@ def length(cells: list[str]) -> int:
 
 
 def _header_position(head: list[Row], source: str, unit: str, given: int | None) -> int:
+    """Return the header's place in `head`: at ``--header-row``, or the first nearly full row."""
     if given is not None:
         if given not in (lines := [line for line, _ in head]):
             raise InputError(f"--header-row {given}: no names start on that {unit} of {source}.")
@@ -137,7 +142,10 @@ def _header_position(head: list[Row], source: str, unit: str, given: int | None)
 
 
 def _looks_like_data(cells: list[str], below: list[list[str]]) -> bool:
-    """Headings may be numbers, such as years, but then some word still heads a number column."""
+    """Say whether a would-be header is a row of data, because numbers stand above the numbers.
+
+    Headings may be numbers, such as years, but then some word still heads a number column.
+    """
     columns = zip(cells, zip_longest(*below, fillvalue=""), strict=False)
     headings = [(cell, column) for cell, column in columns if cell.strip() and _numeric(column)]
     numbers = [bool(_NUMBER.fullmatch(cell)) for cell, _ in headings]
@@ -145,7 +153,10 @@ def _looks_like_data(cells: list[str], below: list[list[str]]) -> bool:
 
 
 def _looks_like_names(cells: list[str], below: list[list[str]]) -> bool:
-    """No cell occurs again in its column, and only words or blanks stand above the numbers."""
+    """Say whether a would-be row of data is a second header.
+
+    It is if no cell occurs again in its column, and only words or blanks stand above the numbers.
+    """
     columns = list(zip(cells, zip_longest(*below, fillvalue=""), strict=False))
     above = [cell for cell, column in columns if _numeric(column) and cell.strip()]
     words = [
@@ -155,6 +166,7 @@ def _looks_like_names(cells: list[str], below: list[list[str]]) -> bool:
 
 
 def _numeric(cells: Iterable[str]) -> bool:
+    """Say whether most of the filled cells are numbers."""
     filled = list(filter(str.strip, cells))
     return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in filled) > len(filled)
 
@@ -198,22 +210,13 @@ def _collect(
             chunk.append(flat.take(np.arange(i, len(flat), width)))
 
 
-# CSV and its relatives.
-#
-# The standard library splits the cells: unlike the readers of pandas and Arrow, it tells on
-# which line a row starts, and hands over rows of any length to be judged.
-
-
 class _QuoteError(InputError):
     """A cell's quotes do not follow the rules of CSV."""
 
 
 def read_delimited(data: bytes, source: str, options: ReadOptions) -> Table:
-    encoding = options.encoding or _encoding(data, source)
-    problem = f"Cannot read {source} with --encoding {encoding}"
-    remedy = "Try utf-8, utf-16 or a Windows code page such as cp1252."
-    with failing(problem, LookupError, UnicodeError, remedy=remedy):
-        text = data.decode(encoding).removeprefix("\ufeff").encode()
+    """Read a text file whose cells are separated by one character."""
+    text, encoding = _decoded(data, source, options.encoding)
     csv.field_size_limit(2**31 - 1)  # or a long cell is taken for a quote left open
     separator = _separator(text, options)
     try:
@@ -224,38 +227,45 @@ def read_delimited(data: bytes, source: str, options: ReadOptions) -> Table:
     if encoding == "cp1252" and not options.encoding:
         hint = "Read {file} as Windows-1252. If letters look wrong, give --encoding."
         table = table.noting(Note("encoding_assumed", hint, file=source))
-    if b"\0" in text[:8]:
-        hint = "{file} may be UTF-16 with no byte-order mark: give --encoding utf-16le or utf-16be."
-        table = table.noting(Note.warning("nul_characters", hint, file=source))
-    if encoding == "utf_8" and data.startswith("\ufeff".encode()):
-        encoding = "utf_8_sig"
-    return replace(table, separator=separator, encoding=encoding)
+    from_excel = encoding not in ("utf_8", "utf-8", "utf8")
+    return replace(table, separator=separator, from_excel=from_excel)
 
 
-def _encoding(data: bytes, source: str) -> str:
-    # A table is mostly digits and punctuation, so the limit on "untidy" text is lifted.
-    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not matches:
+def _decoded(data: bytes, source: str, encoding: str | None) -> tuple[bytes, str]:
+    """Return a file's text as UTF-8, and the name of the encoding that it was in."""
+    if encoding:
+        problem = f"Cannot read {source} with --encoding {encoding}"
+        remedy = "Try utf-8, utf-16 or a Windows code page such as cp1252."
+        with failing(problem, LookupError, UnicodeError, remedy=remedy):
+            return data.decode(encoding).encode(), encoding
+    # With no sample to score, the library takes the first encoding that decodes every byte: that
+    # of a byte-order mark, then UTF-8, then Windows-1252. Its scores are made for prose, and on a
+    # table can put Windows-1252 before valid UTF-8. Nor may a cell such as "charset=..." decide.
+    match = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
         raise InputError(
             f"{source} is not text in UTF-8, UTF-16 or Windows-1252. If it is a table, "
             "give --encoding, such as cp1250, cp1251, cp932 or gbk."
         )
-    # The library's own ranking can put Windows-1252 before valid UTF-8, which is never an accident.
-    return min((name for m in matches for name in m.could_be_from_charset), key=_ENCODINGS.index)
+    return str(match).encode(), f"{match.encoding} with a mark" if match.bom else match.encoding
 
 
 def _lines(text: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="")
+    """Iterate over lines, with their own endings. A StringIO would take four times the memory."""
+    return io.TextIOWrapper(io.BytesIO(text), encoding="utf-8-sig", newline="")
 
 
 def _separator(text: bytes, options: ReadOptions) -> str:
+    """Return ``--separator``, or else the one that splits the first lines most evenly."""
     if options.separator is not None:
         given = _NAMED_SEPARATORS.get(options.separator.lower(), options.separator)
         if len(given) != 1 or given in '"\r\n':
             raise InputError(f"--separator is one character, 'tab' or 'space', not {given!r}.")
         return given
     skipped = max((options.header_row or 0) - 1, 0)
-    head = list(islice(filter(str.strip, islice(_lines(text), skipped, None)), HEAD_ROWS))
+    head = list(islice(filter(str.strip, islice(_lines(text), skipped, None)), _HEAD_ROWS))
     # On a tie the comma comes last, since it may be the decimal mark.
     fits = {separator: _fit(head, separator) for separator in "\t;|,"}
     best = max(fits, key=lambda separator: fits[separator])
@@ -273,6 +283,7 @@ def _fit(head: list[str], separator: str) -> int:
 
 
 def _rows(text: bytes, separator: str, source: str, *, strict: bool) -> Iterator[Row]:
+    """Yield the rows. Unless `strict`, quotes may break the rules, but within one line only."""
     # Leading spaces are part of a cell as typed, unless they would hide its opening quote.
     padded = separator == " " or (
         b' "' in text and re.search(re.escape(separator.encode()) + b' +"', text) is not None

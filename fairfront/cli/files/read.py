@@ -1,4 +1,8 @@
-"""Open a file of any supported kind. Its first bytes, not its name, say which."""
+"""Open a file of any supported kind. Its first bytes, not its name, say which.
+
+Workbooks are read by openpyxl. It is slower than calamine, but shows error cells such as #DIV/0!
+and the number formats that give identifiers their leading zeros.
+"""
 
 import bz2
 import datetime
@@ -13,7 +17,6 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -33,15 +36,7 @@ from fairfront.errors import InputError, Note, failing
 from fairfront.storage.atomic import StrPath
 from fairfront.text import listed, quoted, suggestion
 
-_DAMAGED_WORKBOOK = (
-    BadZipFile,
-    zlib.error,
-    LookupError,
-    OSError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-)
+# The number formats of identifiers, such as 00000 and 000-00-0000.
 _CODE_FORMAT = re.compile(r'0+((-|\\-|"-")0+)*')
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="(\w+:\w+)"')
 # A formula's cell, its other attributes, and its saved result.
@@ -51,6 +46,7 @@ _FORMULA = re.compile(
 )
 
 _ZIP = b"PK\x03\x04"
+# By a pattern for the first bytes: gzip, bzip2, xz and zstd.
 _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
     b"\x1f\x8b": gzip.decompress,
     rb"BZh\d1AY&SY": bz2.decompress,
@@ -58,17 +54,76 @@ _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
     b"\\(\xb5\x2f\xfd": lambda data: pa.input_stream(pa.py_buffer(data), "zstd").read(),
 }
 _DAMAGED = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_DAMAGED_WORKBOOK = (*_DAMAGED, LookupError, SyntaxError, TypeError)
 
 
-# Excel workbooks.
-#
-# openpyxl is slower than calamine, but shows error cells such as #DIV/0! and the number formats
-# that give identifiers their leading zeros.
+def read_table(path: StrPath, options: ReadOptions) -> Table:
+    """Read a CSV, TSV, Parquet or xlsx file, compressed or not, leaving its cells as typed."""
+    source = str(path)
+    with failing(f"Cannot read {source}", OSError):
+        data = Path(path).read_bytes()
+    # zipfile's error for a password is a RuntimeError.
+    with failing(f"Cannot unpack {source}, which may be cut short", *_DAMAGED, RuntimeError):
+        data = _unpacked(data, source)
+    if data.startswith(_ZIP):
+        return _read_workbook(data, source, options)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{source} is an old or password-protected workbook. Save it as xlsx.")
+    if data[257:265] in (b"ustar\x0000", b"ustar  \0"):
+        raise InputError(f"{source} is a tar archive. Unpack it and give the table itself.")
+    if options.sheet is not None:
+        raise InputError(f"--sheet is for xlsx workbooks, and {source} is not one.")
+    if not (data.startswith(b"PAR1") and b"\0" in data):  # a heading may start so too
+        return read_delimited(data, source, options)
+    with failing(f"{source} is a damaged Parquet file", pa.ArrowException, OSError):
+        cells = pq.ParquetFile(pa.BufferReader(data)).read()
+    if not cells.num_rows:
+        raise InputError(f"{source} has no rows of data.")
+    return arrow_table(cells, source, options)
+
+
+def _unpacked(data: bytes, source: str) -> bytes:
+    """Undo any compression. A workbook is a zip archive too, and stays one."""
+    for signature, decompress in _DECOMPRESSORS.items():
+        if re.match(signature, data):
+            return decompress(data)
+    if not data.startswith(_ZIP):
+        return data
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = archive.namelist()
+        if "[Content_Types].xml" in names:
+            return data
+        files = [name for name in names if not name.endswith("/") and "__MACOSX" not in name]
+        if len(files) != 1:
+            raise InputError(
+                f"{source} holds {listed(files, 5)}, not one table. Unpack it, or save the "
+                "table as CSV or xlsx."
+            )
+        return archive.read(files[0])
+
+
+def arrow_table(cells: pa.Table, source: str, options: ReadOptions) -> Table:
+    """Wrap cells that already have their types."""
+    names = renamed(cells.column_names, options, source)
+    unnamed = [name for name in names if name.startswith("__index_level_")]
+    for name, values in range_indexes(cells).items():
+        cells, names = cells.add_column(0, name, pa.array(values)), [name, *names]
+        unnamed.append(name)
+    return Table(
+        source=source,
+        options=options,
+        cells=plain_table(cells).rename_columns(names).replace_schema_metadata(),
+        lines=np.arange(1, cells.num_rows + 1, dtype=np.int64),
+        short=np.zeros(cells.num_rows, dtype=np.bool_),
+        unnamed=tuple(unnamed),
+    )
 
 
 class _Reader(ExcelReader):  # type: ignore[misc]
+    """openpyxl's reader, with access to what it would hide or change."""
+
     def read_strings(self) -> None:
-        """As saved. openpyxl would half decode them, and make _x005F_x000D_ a line break."""
+        """Keep texts as saved. openpyxl would half decode _x005F_x000D_, into a line break."""
         if part := self.package.find(SHARED_STRINGS):
             nodes = iterparse(io.BytesIO(self.archive.read(part.PartName[1:])))
             self.shared_strings = [
@@ -77,11 +132,12 @@ class _Reader(ExcelReader):  # type: ignore[misc]
 
     def source(self, title: str) -> bytes:
         """A sheet's XML. Read row by row, openpyxl shows neither merges nor formulas."""
-        target = next(part.target for own, part in self.parser.find_sheets() if own.name == title)
-        return bytes(self.archive.read(target))
+        path = next(part.target for sheet, part in self.parser.find_sheets() if sheet.name == title)
+        return bytes(self.archive.read(path))
 
 
-def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
+def _read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
+    """Read one worksheet, and warn of merged cells and of formulas without a result."""
     with (
         failing(f"{source} is a damaged workbook", *_DAMAGED_WORKBOOK, remedy="Save it again."),
         # openpyxl warns of styles and extensions that it would not save again.
@@ -90,11 +146,9 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
         reader = _Reader(io.BytesIO(data), read_only=True, data_only=True)
         reader.read()
         sheet = _sheet(reader.wb.worksheets, source, options.sheet)
-        xml, settings = (
-            reader.source(sheet.title),
-            reader.archive.read(reader.parser.workbook_part_name),
-        )
-        merged = [CellRange(found.decode()) for found in _MERGED.findall(xml)]
+        xml = reader.source(sheet.title)
+        settings = reader.archive.read(reader.parser.workbook_part_name)
+        merged = [CellRange(cells.decode()) for cells in _MERGED.findall(xml)]
         table = build_table(_rows(sheet, merged, options.decimal or "."), source, "row", options)
     if options.sheet is None and len(reader.wb.worksheets) > 1:
         text = "Read the sheet {sheet!r}. Choose another with --sheet."
@@ -106,10 +160,8 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
         table = table.noting(Note.warning("merged_cells", text, ranges=inside[:20]))
     # A program that cannot calculate saves no result, or saves 0 and asks for it on opening.
     unsure = (b"", b"0") if re.search(rb'fullCalcOnLoad="(1|true)"', settings) else (b"",)
-    found = (m.groups(b"") for m in _FORMULA.finditer(xml))
-    if cells := [
-        at.decode() for at, kind, value in found if value in unsure and b'"str"' not in kind
-    ]:
+    formulas = (match.groups(b"") for match in _FORMULA.finditer(xml))
+    if cells := [at.decode() for at, kind, v in formulas if v in unsure and b'"str"' not in kind]:
         text = (
             "{count:,} formula(s), first in {first}, seem never to have been calculated, and were "
             "read as blank or 0. Open the workbook in a spreadsheet, recalculate it and save it."
@@ -119,6 +171,7 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
 
 
 def _sheet(sheets: list[Any], source: str, wanted: str | None) -> Any:
+    """Return the sheet that ``--sheet`` names or numbers, or else the only one with a table."""
     for sheet in sheets:
         # Some programs record a wrong size, which would cut rows off.
         sheet.reset_dimensions()
@@ -145,6 +198,7 @@ def _has_row(sheet: Any, cells: int) -> bool:
 
 
 def _rows(sheet: Any, merged: list[Any], decimal: str) -> Iterator[Row]:
+    """Yield a sheet's rows as texts. Rows that are merged each get the shared value."""
     ends = {(cells.min_row, cells.min_col - 1): cells.max_row for cells in merged}
     running: dict[int, tuple[int, str]] = {}  # by column, a merge's last row and its value
     for number, cells in enumerate(sheet.iter_rows(), start=1):
@@ -181,67 +235,5 @@ def _as_shown(value: int, number_format: str) -> str:
         return str(value)
     first, *others = (group.count("0") for group in number_format.split("-"))
     digits = str(value).zfill(first + sum(others))
-    cuts = accumulate([len(digits) - sum(others), *others], initial=0)
-    return "-".join(digits[start:end] for start, end in pairwise(cuts))
-
-
-def read_table(path: StrPath, options: ReadOptions | None = None) -> Table:
-    """Read a CSV, TSV, Parquet or xlsx file, compressed or not, leaving its cells as typed."""
-    options = options or ReadOptions()
-    source = str(path)
-    with failing(f"Cannot read {source}", OSError):
-        data = Path(path).read_bytes()
-    # zipfile's error for a password is a RuntimeError.
-    with failing(f"Cannot unpack {source}, which may be cut short", *_DAMAGED, RuntimeError):
-        data = _unpacked(data, source)
-    if data.startswith(_ZIP):
-        return read_workbook(data, source, options)
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{source} is an old or password-protected workbook. Save it as xlsx.")
-    if data[257:265] in (b"ustar\x0000", b"ustar  \0"):
-        raise InputError(f"{source} is a tar archive. Unpack it and give the table itself.")
-    if options.sheet is not None:
-        raise InputError(f"--sheet is for xlsx workbooks, and {source} is not one.")
-    if not (data.startswith(b"PAR1") and b"\0" in data):  # a heading may start so too
-        return read_delimited(data, source, options)
-    with failing(f"{source} is a damaged Parquet file", pa.ArrowException, OSError):
-        cells = pq.ParquetFile(pa.BufferReader(data)).read()
-    if not cells.num_rows:
-        raise InputError(f"{source} has no rows of data.")
-    return arrow_table(cells, source, options)
-
-
-def _unpacked(data: bytes, source: str) -> bytes:
-    for signature, decompress in _DECOMPRESSORS.items():
-        if re.match(signature, data):
-            return decompress(data)
-    if not data.startswith(_ZIP):
-        return data
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        names = archive.namelist()
-        if "[Content_Types].xml" in names:
-            return data
-        files = [name for name in names if not name.endswith("/") and "__MACOSX" not in name]
-        if len(files) != 1:
-            raise InputError(
-                f"{source} holds {listed(files, 5)}, not one table. Unpack it, or save the "
-                "table as CSV or xlsx."
-            )
-        return archive.read(files[0])
-
-
-def arrow_table(cells: pa.Table, source: str, options: ReadOptions) -> Table:
-    """Wrap cells that already have their types."""
-    names = renamed(cells.column_names, options, source)
-    unnamed = [name for name in names if name.startswith("__index_level_")]
-    for name, values in range_indexes(cells).items():
-        cells, names = cells.add_column(0, name, pa.array(values)), [name, *names]
-        unnamed.append(name)
-    return Table(
-        source=source,
-        options=options,
-        cells=plain_table(cells).rename_columns(names).replace_schema_metadata(),
-        lines=np.arange(1, cells.num_rows + 1, dtype=np.int64),
-        short=np.zeros(cells.num_rows, dtype=np.bool_),
-        unnamed=tuple(unnamed),
-    )
+    ends = accumulate([len(digits) - sum(others), *others], initial=0)
+    return "-".join(digits[start:end] for start, end in pairwise(ends))

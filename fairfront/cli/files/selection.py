@@ -1,7 +1,7 @@
 """Choose the columns and rows that a job uses, and type them."""
 
 import re
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from fairfront.errors import InputError, Note
 from fairfront.text import counted, listed, quoted
 
 Names = Sequence[str]
-_FOOTER_ROWS = 20
+_FOOTER_ROWS = 20  # more last rows than this are data, however they look
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
@@ -29,8 +29,6 @@ class Selection:
     ----------
     frame
         Floats and categoricals, indexed by each row's line (or row) number in the file.
-    features
-        The names in `frame` that are features.
     table
         The complete rows, with notes on all that was skipped, merged or assumed. Show them.
     readings
@@ -38,7 +36,6 @@ class Selection:
     """
 
     frame: pd.DataFrame
-    features: tuple[str, ...]
     table: Table
     readings: dict[str, Reading]
 
@@ -47,7 +44,7 @@ def select(
     table: Table,
     values: Names = (),
     numbers: Names = (),
-    features: Names | None = None,
+    features: Names = (),
     known: Mapping[str, Sequence[Hashable] | None] | None = None,
     readings: Mapping[str, Reading] | None = None,
 ) -> Selection:
@@ -60,7 +57,7 @@ def select(
     numbers
         Weight and score columns: floats, needed in every row.
     features
-        Floats or categoricals, NaN where missing. By default, all other named columns.
+        Floats or categoricals, NaN where missing.
     known
         For columns that a model knows: the levels of text, or `None` for numbers. A feature's
         unseen level stays in the frame, after the known ones, and is reported in the notes.
@@ -71,54 +68,40 @@ def select(
     as_number = set(table.find_all(table.options.number))
     if both := as_levels & as_number:
         raise InputError(f"{listed(sorted(both))} is given to both --text and --number.")
-    names = {table.find(name): name for name in known or ()}
-    levels = {own: known[name] for own, name in names.items() if known}
+    model_names = {table.find(name): name for name in known or ()}
+    levels = {table.find(name): seen for name, seen in (known or {}).items()}
     fitted = {table.find(name): reading for name, reading in (readings or {}).items()}
-    words = {
-        name: MISSING_VALUE - {fold(str(level)) for level in levels.get(name) or ()}
-        for name in map(table.find, values)
-    }
-    words |= dict.fromkeys(as_levels & words.keys(), frozenset[str]())
+    # The columns that every row needs, each with the words that mean missing in it.
+    needed: dict[str, frozenset[str]] = {}
+    for name in map(table.find, values):
+        words = MISSING_VALUE - {fold(str(level)) for level in levels.get(name) or ()}
+        needed[name] = frozenset() if name in as_levels else words
     number_names = [table.find(name) for name in numbers]
-    if both := set(number_names) & words.keys():
-        raise InputError(f"{listed(both)} cannot be a weight or score and a label or group too.")
-    words |= dict.fromkeys(number_names, MISSING_NUMBER)
-    notes: list[Note] = []
-    chosen = feature_names(table, features, (), words, notes)
-    table = _complete_rows(table, words, fitted, fitting=known is None)
+    needed |= dict.fromkeys(number_names, MISSING_NUMBER)
+    used = dict.fromkeys([*needed, *map(table.find, features)])
+    table = _complete_rows(table, needed, fitted, fitting=known is None)
 
     def typed(column: Column) -> Any:
         name = column.name
         if (seen := levels.get(name)) is not None:
-            return column.as_known_levels(seen, closed=name in words)
-        if name in words:
-            return column.as_numbers() if name in number_names else column.as_levels(words[name])
+            return column.as_known_levels(seen, closed=name in needed)
+        if name in needed:
+            return column.as_numbers() if name in number_names else column.as_levels(needed[name])
         if name in levels or name in as_number:
             return (column.truth_as_digits() if name in levels else column).as_numbers("--number")
         return column.as_levels(frozenset()) if name in as_levels else column.as_feature()
 
+    notes: list[Note] = []
     columns, read = {}, {}
-    for own in dict.fromkeys([*words, *chosen]):
-        column, name = Column.of(table, own, notes, fitted.get(own)), names.get(own, own)
+    for file_name in used:
+        column = Column.of(table, file_name, notes, fitted.get(file_name))
+        name = model_names.get(file_name, file_name)
         columns[name] = typed(column)
-        unit = column.unit if columns[name].dtype == float else ""
-        read[name] = replace(column.reading, unit=unit)
+        read[name] = replace(
+            column.reading, unit=column.unit if columns[name].dtype == float else ""
+        )
     frame = pd.DataFrame(columns, index=pd.Index(table.lines, name=table.unit), copy=False)
-    features = tuple(names.get(name, name) for name in chosen)
-    return Selection(frame, features, table.noting(*notes), read)
-
-
-def feature_names(
-    table: Table, asked: Names | None, exclude: Names, taken: Container[str], notes: list[Note]
-) -> list[str]:
-    excluded = set(map(table.find, exclude))
-    if asked is None:
-        asked = [name for name in table.columns if name not in taken and name not in excluded]
-        if unnamed := [name for name in asked if name in table.unnamed]:
-            text = "Not used as features, being an index or without a heading: {columns:20}."
-            notes.append(Note("unnamed_columns", text, columns=unnamed))
-        excluded.update(unnamed)
-    return [name for name in dict.fromkeys(map(table.find, asked)) if name not in excluded]
+    return Selection(frame, table.noting(*notes), read)
 
 
 def _footer(table: Table) -> Mask:
@@ -139,6 +122,7 @@ def _complete_rows(
     table: Table, words: dict[str, frozenset[str]], fitted: dict[str, Reading], *, fitting: bool
 ) -> Table:
     """Refuse or drop the rows that lack a cell. `words` mean missing, in each needed column."""
+    # Once rows have been dropped, the last that is left is no footer.
     footer = _footer(table) & all(note.code != "dropped_rows" for note in table.notes)
     if footer.any() and not (fitting or table.options.drop_incomplete):
         text = "Totals or remarks seem to begin on {unit} {first}. Give --drop-incomplete if so."
@@ -160,12 +144,13 @@ def _complete_rows(
             keep &= ~marked
     if not found:
         return table
-    note = dropping(table.source, table.options, "; ".join(found), int((~keep).sum()), len(table))
+    count = int((~keep).sum())
+    note = dropped_rows_note(table.source, table.options, "; ".join(found), count, len(table))
     return table.keeping(keep).noting(note)
 
 
-def dropping(source: str, options: ReadOptions, found: str, count: int, rows: int) -> Note:
-    """The note for incomplete rows, if they may be dropped."""
+def dropped_rows_note(source: str, options: ReadOptions, found: str, count: int, rows: int) -> Note:
+    """Return the warning that `count` of `rows` rows were dropped, or raise if they may not be."""
     if count == rows:
         raise InputError(f"{source} has no complete row: {found}.")
     if not options.drop_incomplete:

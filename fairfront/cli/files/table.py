@@ -17,6 +17,7 @@ from fairfront.data.numerals import decimal_evidence
 from fairfront.errors import InputError, Note
 from fairfront.text import listed, quoted, suggestion
 
+# The words for a missing value, in lower case: in any column, in a label or group, in a number.
 MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 # In a text feature these can be answers in their own right, so they stay levels there.
 MISSING_VALUE = MISSING | {"?"}
@@ -26,7 +27,7 @@ _INVISIBLE = dict.fromkeys([0x00, 0x200B, 0xFEFF])
 # "1.0" is 1 and "yes." is yes, but "1.000" may be a thousand.
 _IDLE_ENDING = re.compile(r"^(-?\d+)[.,](?:00?|0{4,})$|(?<=[^\W\d_])\.$")
 
-_SAMPLE_ROWS = 2000
+_SAMPLE_ROWS = 2000  # in which the file's decimal mark is looked for
 
 
 def tidy(text: str) -> str:
@@ -103,8 +104,10 @@ class Table:
         True for rows that had too few cells, and were filled up with blanks.
     unnamed
         Columns without a heading, and a saved row index.
-    separator, encoding
-        Those of a text file, else `None`.
+    separator
+        That of a text file, else `None`.
+    from_excel
+        Whether a text file was in an encoding that Excel saves, and not in plain UTF-8.
     notes
         What was skipped or assumed, as sentences for the user.
     """
@@ -118,7 +121,7 @@ class Table:
     header_line: int | None = None
     unnamed: tuple[str, ...] = ()
     separator: str | None = None
-    encoding: str | None = None
+    from_excel: bool = False
     notes: tuple[Note, ...] = ()
 
     def __len__(self) -> int:
@@ -134,6 +137,7 @@ class Table:
         return self.options.decimal or decimal_evidence(self.cells.slice(0, _SAMPLE_ROWS))
 
     def keeping(self, rows: NDArray[np.bool_]) -> Self:
+        """Return the table with only the marked rows, which keep their line numbers."""
         cells = self.cells.filter(rows)
         return replace(self, cells=cells, lines=self.lines[rows], short=self.short[rows])
 
@@ -142,15 +146,16 @@ class Table:
 
     def missing_codes(self, name: str) -> list[str]:
         """The values of ``--na`` that apply to a column."""
-        return [code for own, code in map(self.scoped, self.options.na) if own in (None, name)]
+        return [code for scope, code in map(self.scoped, self.options.na) if scope in (None, name)]
 
     def scoped(self, typed: str) -> tuple[str | None, str]:
         """Split ``COL=VALUE``. Either may hold "=", and what names no column is all one value."""
         known = set(map(fold, self.columns))
-        cuts = [k for k, c in enumerate(typed) if c == "=" and fold(typed[:k]) in known]
-        return (self.find(typed[: cuts[-1]]), typed[cuts[-1] + 1 :]) if cuts else (None, typed)
+        signs = [k for k, c in enumerate(typed) if c == "=" and fold(typed[:k]) in known]
+        return (self.find(typed[: signs[-1]]), typed[signs[-1] + 1 :]) if signs else (None, typed)
 
     def noting(self, *notes: Note) -> Self:
+        """Return the table with these notes added."""
         return replace(self, notes=(*self.notes, *notes))
 
     def find_all(self, typed: Iterable[str]) -> list[str]:

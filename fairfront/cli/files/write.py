@@ -26,8 +26,9 @@ _GZIP = {"method": "gzip", "compresslevel": 6, "filename": "", "mtime": 0}
 _COMPRESSIONS = {"": None, ".gz": _GZIP, ".bz2": "bz2", ".xz": "xz"}
 # What XML cannot hold, and text that would be taken for the escape of such a character.
 _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9a-fA-F]{4})")
+# Excel's limits.
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_576, 16_384, 32_767
-_BLOCK_ROWS = 10_000
+_BLOCK_ROWS = 10_000  # that are Python objects at one time
 
 
 def check_writable(table: Table, added: Iterable[str], path: StrPath) -> None:
@@ -47,7 +48,7 @@ def check_writable(table: Table, added: Iterable[str], path: StrPath) -> None:
         raise InputError("Parquet cannot hold two columns of one name. Write .csv or .xlsx.")
 
 
-def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> tuple[Note, ...]:
+def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> list[Note]:
     """Write every row and cell of `table`, then the `added` columns. Return notes for the user.
 
     The name of `path` chooses the format. The file appears whole or not at all.
@@ -63,19 +64,14 @@ def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> 
         elif kind == ".xlsx":
             _write_workbook(cells, temporary, table.decimal)
         else:
-            separator = "\t" if kind == ".tsv" else ";" if table.separator == ";" else ","
-            if guarded := _write_delimited(table, cells, temporary, separator, compression):
-                text = (
-                    f"Put an apostrophe before {counted(guarded, 'cell')} that a spreadsheet "
-                    "would run as a formula. Write .xlsx or .parquet to keep them unchanged."
-                )
-                return (Note("formulas_guarded", text, cells=guarded),)
-    return ()
+            return _write_delimited(table, cells, temporary, kind, compression)
+    return []
 
 
 def _format(path: StrPath) -> tuple[str, str]:
-    if found := re.search(r"(\.[ct]sv)(\.gz|\.bz2|\.xz)?$|\.(parquet|xlsx)$", str(path).lower()):
-        return found[1] or found[0], found[2] or ""
+    """Return the suffixes of a name's format and compression, such as ".csv" and ".gz"."""
+    if match := re.search(r"(\.[ct]sv)(\.gz|\.bz2|\.xz)?$|\.(parquet|xlsx)$", str(path).lower()):
+        return match[1] or match[0], match[2] or ""
     raise InputError(
         f"Cannot tell which format {path} should have. End its name in .csv, .tsv, .parquet "
         "or .xlsx; .csv and .tsv may be followed by .gz, .bz2 or .xz."
@@ -100,8 +96,9 @@ def _guarded(texts: pa.ChunkedArray) -> tuple[pa.ChunkedArray, int]:
 
 
 def _write_delimited(
-    table: Table, cells: pa.Table, path: Path, separator: str, packing: str
-) -> int:
+    table: Table, cells: pa.Table, path: Path, kind: str, packing: str
+) -> list[Note]:
+    """Write CSV or TSV with the input's semicolons and decimal commas, and return any note."""
     header, guarded = _guarded(pa.chunked_array([cells.column_names]))
     columns = []
     for column in cells.columns:
@@ -113,18 +110,22 @@ def _write_delimited(
     # The csv module quotes a carriage return only if it is part of the line ending.
     returns = any(pc.any(pc.match_substring(texts, "\r")).as_py() for texts in columns)
     # Excel needs the byte-order mark to see UTF-8; other programs are better off without it.
-    from_excel = table.encoding not in (None, "utf_8", "utf-8", "utf8")
+    encoding = "utf-8-sig" if table.from_excel else "utf-8"
     with path.open("wb") as file:
         pa.table(columns, list(map(str, range(len(columns))))).to_pandas().to_csv(
             file,
-            sep=separator,
+            sep="\t" if kind == ".tsv" else ";" if table.separator == ";" else ",",
             header=header.to_pylist(),
             index=False,
-            encoding="utf-8-sig" if from_excel else "utf-8",
+            encoding=encoding,
             compression=_COMPRESSIONS[packing],
             lineterminator="\r\n" if returns else "\n",
         )
-    return guarded
+    text = (
+        f"Put an apostrophe before {counted(guarded, 'cell')} that a spreadsheet "
+        "would run as a formula. Write .xlsx or .parquet to keep them unchanged."
+    )
+    return [Note("formulas_guarded", text, cells=guarded)] if guarded else []
 
 
 def _sheet_values(column: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
@@ -142,6 +143,8 @@ def _sheet_values(column: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArr
 
 
 def _write_workbook(cells: pa.Table, path: Path, decimal: str | None) -> None:
+    """Write one worksheet, in which every text stays text."""
+
     def cell(value: str | float | None) -> Any:
         if not isinstance(value, str):
             return value
