@@ -17,18 +17,18 @@ from benchmarks import policy_exhaustive
 from fairfront.metrics.intervals import Means
 from fairfront.policy.cutoffs import cut, threshold
 from fairfront.policy.program import Selection, solve_selection
-from fairfront.policy.terms import Parity, Prices, Quota
+from fairfront.policy.terms import Parity, Prices, Terms
 
 
-def row_by_row(weight, worth, averaging, n_groups, parity, rate, cost, budget):
+def row_by_row(weight, payoff, averaging, n_groups, parity, rate, cost, budget):
     """The optimum with a variable for each row and a constraint for each pair of groups."""
-    strata = averaging.reshape(-1, n_groups, len(worth))
+    strata = averaging.reshape(-1, n_groups, len(payoff))
     rows = [parity.ratio * high - low for own in strata for high, low in product(own, own)]
     sides = [parity.gap] * len(rows)
     if budget is not None:
         rows, sides = [*rows, weight * cost], [*sides, budget]
     fixed = {} if rate is None else {"A_eq": [weight], "b_eq": [rate]}
-    return -linprog(-weight * worth, rows, sides, bounds=(0, 1), **fixed).fun
+    return -linprog(-weight * payoff, rows, sides, bounds=(0, 1), **fixed).fun
 
 
 @pytest.mark.parametrize(
@@ -43,11 +43,12 @@ def row_by_row(weight, worth, averaging, n_groups, parity, rate, cost, budget):
 def test_pooled_program_equals_the_row_by_row_one(n_groups, n_strata, parity, rate, budget):
     rng, n = np.random.default_rng(n_groups), 1200
     cell, weight = rng.integers(n_groups * n_strata, size=n), rng.dirichlet(np.full(n, 3))
-    worth, cost = 1e5 * (rng.normal(size=n) + cell / n_groups - 0.5), rng.exponential(size=n)
+    payoff, cost = 1e5 * (rng.normal(size=n) + cell / n_groups - 0.5), rng.exponential(size=n)
     contrasts = sp.csr_array((1 / np.bincount(cell, weight)[cell], cell, np.arange(n + 1)))
-    rows = Selection(weight, worth, contrasts, n_groups, parity, rate, cost, budget)
+    terms = Terms(approval_rate=rate, budget=budget)
+    rows = Selection(weight, payoff, cost, contrasts, n_groups, parity, terms)
     averaging = contrasts.T.toarray() * weight
-    best = row_by_row(weight, worth, averaging, n_groups, parity, rate, cost, budget)
+    best = row_by_row(weight, payoff, averaging, n_groups, parity, rate, cost, budget)
     prices = solve_selection(rows, Prices(np.zeros(n_groups * n_strata)))
     assert rows.bound(prices) == pytest.approx(best, rel=1e-6)
     for _ in range(20):
@@ -72,11 +73,11 @@ def test_threshold_takes_the_most_whole_ties_that_fit(n, levels):
 def test_a_priced_budget_is_within_two_rows_of_the_linear_program(rate):
     rng, n = np.random.default_rng(0), 1500
     cost, weight = rng.exponential(size=n) * (rng.random(n) > 0.05), np.full(n, 1 / n)
-    worth = cost * rng.normal(size=n) + 0.1 * rng.normal(size=n)
-    approval, spending = cut(worth, weight, cost, Quota(rate, 0.2), prices_cost=True)
-    chosen = worth - spending * cost > approval
+    payoff = cost * rng.normal(size=n) + 0.1 * rng.normal(size=n)
+    approval, spending = cut(payoff, weight, cost, Terms(approval_rate=rate, budget=0.2), prices_cost=True)
+    chosen = payoff - spending * cost > approval
     fixed = {} if rate is None else {"A_eq": [weight], "b_eq": [rate]}
-    program = linprog(-weight * worth, [weight * cost], [0.2], bounds=(0, 1), **fixed)
+    program = linprog(-weight * payoff, [weight * cost], [0.2], bounds=(0, 1), **fixed)
     assert (weight * cost) @ chosen <= 0.2
     assert rate is None or chosen.mean() == rate
     assert np.sum(chosen != (program.x > 0.5)) <= 2
@@ -118,9 +119,9 @@ def test_upper_bound_is_the_row_by_row_program_with_the_true_groups():
         payoffs=("amount", -6), cost="amount", budget=3000, sample_weight=weight,
     )  # fmt: skip
     cells = np.array([weight * y * (group == g) for g in range(3)])
-    worth = (X["s"] * X["amount"] - 6 * (1 - X["s"])).to_numpy()
+    payoff = (X["s"] * X["amount"] - 6 * (1 - X["s"])).to_numpy()
     best = row_by_row(
-        weight / weight.sum(), worth, cells / cells.sum(axis=1, keepdims=True), 3,
+        weight / weight.sum(), payoff, cells / cells.sum(axis=1, keepdims=True), 3,
         Parity(gap=0.1), None, X["amount"].to_numpy(), 3000 / weight.sum(),
     )  # fmt: skip
     assert policy.upper_bound == pytest.approx(best, rel=1e-6)

@@ -1,4 +1,7 @@
-"""The figures of a policy's path, all derived from each rule's sums by group and label."""
+"""What a policy remembers: the question, the chosen rule, and what each rule on the path does.
+
+All of its figures are derived from each rule's sums by group and label, which are what is saved.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -87,10 +90,8 @@ class PathFigures:
         return rates.reshape(len(rates), -1, self.gaps.n_groups)
 
     def figures(self, k: int) -> PolicyFigures:
-        rates, approval_rate = self.rates[k], float(self.approved[k].sum())
-        return PolicyFigures(
-            least_ratio(rates), widest_gap(rates), approval_rate, *self.ledger[k].tolist()
-        )
+        rates, totals = self.rates[k], (float(self.approved[k].sum()), *self.ledger[k].tolist())
+        return PolicyFigures(least_ratio(rates), widest_gap(rates), *totals)
 
     def outcome(self, k: int) -> PolicyOutcome:
         tables = {"by_group": self._by_group(k), "swaps": self._swaps(k)}
@@ -104,21 +105,18 @@ class PathFigures:
         return pd.DataFrame(columns, index=groups)
 
     def _by_group(self, k: int) -> pd.DataFrame:
-        counts = self.gaps.counts
-        negatives, positives = counts.share.reshape(-1, 2).T
-        columns = {"rows": counts.group_rows.round(6)}
-        rules = {"before": self.approved[0], "after": self.approved[k]}
-        found = {}
-        for when, approved in rules.items():
-            bad, good = approved.reshape(-1, 2).T
-            found[when] = {
-                "approval_rate": _share(bad + good, negatives + positives),
-                "true_positive_rate": _share(good, positives),
-                "false_positive_rate": _share(bad, negatives),
-                "bad_rate": _share(bad, bad + good),
-            }
-        for rate in found["before"]:
-            columns |= {f"{rate}_{when}": found[when][rate] for when in rules}
+        """Each group's rates under the baseline and under rule ``k``."""
+        negatives, positives = self.gaps.counts.share.reshape(-1, 2).T
+        # Each has a row for the baseline and a row for the rule.
+        bad, good = self.approved[[0, k], 0::2], self.approved[[0, k], 1::2]
+        columns = {"rows": self.gaps.counts.group_rows.round(6)}
+        for name, (before, after) in {
+            "approval_rate": _share(bad + good, negatives + positives),
+            "true_positive_rate": _share(good, positives),
+            "false_positive_rate": _share(bad, negatives),
+            "bad_rate": _share(bad, bad + good),
+        }.items():
+            columns |= {f"{name}_before": before, f"{name}_after": after}
         return self._table(columns)
 
     def swapped(self, k: int) -> dict[str, Floats]:
@@ -129,6 +127,7 @@ class PathFigures:
         return {"in": self.gained[k].reshape(-1, 2), "out": lost.reshape(-1, 2)}
 
     def _swaps(self, k: int) -> pd.DataFrame:
+        """Each group's share whose decision rule ``k`` changes, and the bad rate among them."""
         columns, share = {}, self.gaps.counts.share.reshape(-1, 2).sum(axis=1)
         for way, cells in self.swapped(k).items():
             columns[f"swapped_{way}"] = _share(cells.sum(axis=1), share)
@@ -137,11 +136,26 @@ class PathFigures:
 
 
 def _share(part: Floats, whole: Floats) -> Floats:
-    return np.asarray(np.divide(part, whole, out=np.full(len(part), np.nan), where=whole > 0))
+    """``part / whole``, or NaN where the whole is 0."""
+    return np.asarray(np.divide(part, whole, out=np.full(part.shape, np.nan), where=whole > 0))
 
 
 @dataclass(frozen=True, eq=False)
 class PolicySearch:
+    """Everything that a policy's figures, summary and report are derived from.
+
+    Attributes
+    ----------
+    rule : DecisionModel
+        The rule that is deployed, which is number ``chosen`` on the path. Number 0 is the baseline.
+    n_rows, total_weight
+        Of all the rows given, even if ``source`` says that ``path`` is of only some.
+    path, validation : PathFigures
+        Every rule on the rows given, and on any validation rows.
+    multipliers : shape (n_rules,)
+        The price that each rule pays for parity.
+    """
+
     rule: DecisionModel
     question: Question
     n_rows: int

@@ -1,6 +1,9 @@
 """The path of rules from the most valuable one to the fairest.
 
 A rule sees only estimated contrasts. Where it stands on the path is judged by the true groups.
+
+The path starts as a few rules, along one ray of multipliers if there is a single gap, and otherwise
+at the duals of the linear program. Rules are then added between neighbours, where they matter.
 """
 
 from collections.abc import Callable
@@ -13,30 +16,30 @@ from numpy.typing import NDArray
 from fairfront.linalg.matrix import Bools, Floats
 from fairfront.metrics.gaps import Gaps
 from fairfront.policy.applicants import Applicants, RuleFamily
-from fairfront.policy.cutoffs import decide, within
+from fairfront.policy.cutoffs import decide
 from fairfront.policy.program import Selection, solve_selection
-from fairfront.policy.terms import Parity, Prices, Quota, widest_gap
+from fairfront.policy.terms import Cutoff, Parity, Terms, widest_gap
 
 # Up to this many rows, every rule between two others is found.
 _FEW_ROWS = 100
 _MOST_SPLITS = 400
-# Multipliers along a ray, as multiples of the size at which they matter as much as the worth.
+# Multipliers along a ray, as multiples of the size at which they matter as much as the payoff.
 _RAY = 2.0 ** np.array([-6, -4, -3, -2, -1, 0, 1, 2, 3, 5, 7, 10, 14])
+# A correction this small, beside the payoff, only orders rows that tie.
 _TIE_BREAK = 1e-7
+# With several gaps, the program is solved at this many limits.
 _LEVELS = 8
 # The linear programs only aim the multipliers, which this many rows do well enough.
 _PROGRAM_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Step(Cutoff):
     """One rule, and what it does on the rows that the path is traced on."""
 
-    prices: Prices
+    # Its decisions, eight to a byte.
     packed: NDArray[np.uint8]
     rates: Floats
-    approval_rate: float
-    spending: float
     # Which of two rules is better: the one less short of the approval rate, then the more valuable.
     merit: tuple[float, float]
     # The mean over approved rows of the score at no multipliers, then of each contrast.
@@ -45,12 +48,14 @@ class Step:
 
 
 class Tracer:
+    """Traces a family's path on some rows, calling ``tick`` for each rule that it tries."""
+
     def __init__(
         self,
         family: RuleFamily,
         rows: Applicants,
         gaps: Gaps,
-        quota: Quota,
+        terms: Terms,
         parity: Parity,
         tick: Callable[[], object],
         errors: Floats | float = 0.0,
@@ -58,7 +63,7 @@ class Tracer:
         """``errors`` are added to every rule's rates, where these rows stand for many more."""
         self._errors = errors
         self._family, self._rows, self._gaps = family, rows, gaps
-        self._quota, self._parity, self._tick = quota, parity, tick
+        self._terms, self._parity, self._tick = terms, parity, tick
         self._zero = np.zeros(len(gaps.share))
         self._base, self._contrasts = family.scores(self._zero, rows), family.contrasts(rows)
         self._estimating = np.vstack([self._base, self._contrasts.T]) * rows.weight
@@ -69,76 +74,75 @@ class Tracer:
         first = self._baseline()
         steps = self._ray(first) if self._gaps.single else self._levels(first)
         spacing = self._unfairness(first) / n_steps
-        self._split(steps, 3 * n_steps, lambda _, a, b: self._distance(first, a, b) > spacing)
+        remaining = partial(self._remaining, first)
+        self._split(steps, 3 * n_steps, lambda _, a, b: abs(remaining(a) - remaining(b)) > spacing)
         self._split(steps, 6, lambda _, a, b: self._may_hold(Parity(), a, b))
         splits = max(25, min(_MOST_SPLITS, 2_000_000 // len(self._base)))
         self._split(steps, splits, self._may_do_better)
-        steps[1:] = filter(self._fills_quota, steps[1:])
+        steps[1:] = filter(self._fills_rate, steps[1:])
+        affordable = [step for step in steps if self._terms.affords(step.spending)]
         # Where a rule cannot price cost, a fairer one may be the first that the budget allows.
-        first = next(filter(self._affordable, steps), min(steps, key=lambda step: step.spending))
-        kept = [first]
-        for step in steps:
-            if (
-                self._affordable(step)
-                and self._unfairness(step) < self._unfairness(kept[-1]) - 1e-12
-            ):
-                kept.append(step)
+        first = affordable[0] if affordable else min(steps, key=lambda step: step.spending)
+        path = [first]
+        for step in affordable:
+            if self._unfairness(step) < self._unfairness(path[-1]) - 1e-12:
+                path.append(step)
         # Ties and whole rows can leave the best rule within the limits behind a fairer one.
         meeting = (step for step in steps if step.within_limits)
         best = max(meeting, key=lambda step: step.merit, default=first)
-        if first.within_limits or best in kept:
-            return kept
-        return [first, *sorted([*kept[1:], best], key=self._unfairness, reverse=True)]
+        if first.within_limits or best in path:
+            return path
+        return [first, *sorted([*path[1:], best], key=self._unfairness, reverse=True)]
 
-    def _affordable(self, step: Step) -> bool:
-        return within(step.spending, self._quota.budget)
+    def _fills_rate(self, step: Step) -> bool:
+        """Whether a rule comes near enough to the approval rate to stay on the path.
 
-    def _fills_quota(self, step: Step) -> bool:
-        """Rows that tie uncorrected excuse a shortfall. Ties from clipping a correction do not."""
-        short = partial(self._quota.is_short, weight=self._rows.weight)
-        return not (short(step.approval_rate) and short(step.approval_rate + self._largest_tie))
+        Rows that tie with no correction excuse a shortfall. Ties from clipping a correction do not.
+        """
+        return not (self._is_short(step) and self._is_short(step, excused=self._largest_tie))
+
+    def _is_short(self, rule: Cutoff, excused: float = 0.0) -> bool:
+        return self._terms.is_short(rule.approval_rate + excused, self._rows.weight)
 
     @cached_property
     def _largest_tie(self) -> float:
+        """The weight of the largest set of rows that share a score, with no correction."""
         rounded = np.round(self._base / (np.abs(self._base).mean() or 1), 9)
         tie = np.unique(rounded, return_inverse=True)[1]
         return float(np.bincount(tie, self._rows.weight).max())
 
     def approved(self, step: Step) -> Bools:
+        """A rule's decisions on the traced rows."""
         return np.unpackbits(step.packed, count=len(self._base)).view(bool)
 
     def _step(self, multipliers: Floats) -> Step:
-        rows, family = self._rows, self._family
-        prices, approved = decide(family, rows, multipliers, self._quota)
-        chosen = approved.astype(np.float64)
-        cell_sums, spending = rows.across @ chosen, rows.ledger[2] @ chosen
+        """Try the rule with these multipliers."""
+        cutoff, approved = decide(self._family, self._rows, multipliers, self._terms)
         self._tick()
-        rates, estimates = self._table(cell_sums), self._estimating @ chosen
-        rate, value = float(cell_sums.sum()), float(rows.ledger[0] @ chosen)
-        sums = rate, float(spending), self._merit(prices, rate, value), estimates
-        meets = within(spending, self._quota.budget) and self._parity.holds(rates)
-        return Step(prices, np.packbits(approved), rates, *sums, meets)
+        chosen = approved.astype(np.float64)
+        rates, estimates = self._rates(chosen), self._estimating @ chosen
+        merit = self._merit(cutoff, value=float(self._rows.ledger[0] @ chosen))
+        meets = self._terms.affords(cutoff.spending) and self._parity.holds(rates)
+        return Step(*vars(cutoff).values(), np.packbits(approved), rates, merit, estimates, meets)
 
-    def _merit(self, prices: Prices, rate: float, value: float) -> tuple[float, float]:
-        missing = (self._quota.approval_rate or rate) - rate
-        short = missing if self._quota.is_short(rate, self._rows.weight) else 0.0
+    def _merit(self, rule: Cutoff, value: float) -> tuple[float, float]:
+        missing = (self._terms.approval_rate or rule.approval_rate) - rule.approval_rate
+        short = missing if self._is_short(rule) else 0.0
         # Where the last approvals lose money, leaving some out earns no credit.
-        return -round(short, 12), value + min(prices.approval, 0) * missing
+        return -round(short, 12), value + min(rule.prices.approval, 0) * missing
 
-    def _table(self, cell_sums: Floats) -> Floats:
-        return (self._gaps.averaging @ cell_sums).reshape(-1, self._gaps.n_groups) + self._errors
+    def _rates(self, chosen: Floats) -> Floats:
+        """The groups' rates, strata by groups, under decisions of 0 and 1."""
+        rates = self._gaps.averaging @ (self._rows.across @ chosen)
+        return rates.reshape(-1, self._gaps.n_groups) + self._errors
 
     def _unfairness(self, step: Step) -> float:
         return self._parity.unfairness(step.rates)
 
     def _baseline(self) -> Step:
-        """The most valuable rule. If ties in worth leave it short, the correction breaks them."""
+        """The most valuable rule. If ties in payoff leave it short, the correction breaks them."""
         first = self._step(self._zero)
-        rows, quota = self._rows, self._quota
-        if not (
-            quota.is_short(first.approval_rate, rows.weight)
-            or quota.is_unspent(first.prices, first.spending, rows.ledger[2])
-        ):
+        if not (self._is_short(first) or self._terms.is_unspent(first, self._rows.ledger[2])):
             return first
         untied = self._step(_TIE_BREAK * self._direction(first))
         return untied if untied.approval_rate > first.approval_rate else first
@@ -154,8 +158,9 @@ class Tracer:
         return direction * size / moved
 
     def _size(self, scores: Floats) -> float:
+        """How much scores vary: their mean distance from the level that changes no decision."""
         # At a fixed approval rate, adding the same to every score changes nothing.
-        level = np.median(scores) if self._quota.approval_rate else 0
+        level = np.median(scores) if self._terms.approval_rate else 0
         size = float(np.abs(scores - level).mean())
         return size if size > 1e-9 * abs(level) else 1.0
 
@@ -182,56 +187,48 @@ class Tracer:
 
     def _aim(self, limit: Parity, step: Step, rounds: int) -> Step:
         """Solve the program, shift its estimated rates onto the true ones, and solve again."""
-        rows, some = self._rows, slice(None, None, 1 + len(self._base) // _PROGRAM_ROWS)
-        weight, contrasts = rows.weight[some] / rows.weight[some].sum(), self._contrasts[some]
-        budget = self._quota.budget if self._family.prices_cost else None
-        program = Selection(
-            weight, self._base[some], contrasts, self._gaps.n_groups, limit,
-            self._quota.approval_rate, rows.cost[some], budget,
-        )  # fmt: skip
+        rows, stride = self._rows, 1 + len(self._base) // _PROGRAM_ROWS
+        terms = self._terms if self._family.prices_cost else replace(self._terms, budget=None)
+        columns = rows.weight, self._base, rows.stakes.cost, self._contrasts
+        program = Selection(*columns, self._gaps.n_groups, limit, terms).every(stride)
 
         def error(step: Step) -> Floats:
-            return np.asarray(step.rates.ravel() - (weight * self.approved(step)[some]) @ contrasts)
+            estimated = (program.weight * self.approved(step)[::stride]) @ program.contrasts
+            return np.asarray(step.rates.ravel() - estimated)
 
-        offsets, gain, last, found = error(step), 1.0, np.inf, []
+        offsets, gain, last, tried = error(step), 1.0, np.inf, []
         for _ in range(rounds):
-            if budget is None and self._quota.budget and not self._quota.approval_rate:
+            if self._terms.budget and not terms.limits_volume:
                 # The budget has moved the cut-off, which the program takes as given.
-                program = replace(program, worth=self._base[some] - step.prices.approval)
+                program = replace(program, payoff=self._base[::stride] - step.prices.approval)
             prices = solve_selection(replace(program, offsets=offsets), step.prices, tol=1e-4)
             step = self._step(prices.multipliers)
             change = error(step) - offsets
-            found.append((size := float(np.abs(change).max()), step))
+            tried.append((size := float(np.abs(change).max()), step))
             if size < 3e-4:
                 break
-            gain /= 1 + (size >= last)
+            if size >= last:
+                gain /= 2
             offsets, last = offsets + gain * change, size
-        return min(found, key=lambda pair: pair[0])[1]
+        return min(tried, key=lambda pair: pair[0])[1]
 
-    def _distance(self, first: Step, a: Step, b: Step) -> float:
-        """How far the unfairness moves between two rules. Past balance it counts as none."""
-        ends = [
-            self._unfairness(step)
-            * (
-                not self._gaps.single
-                or np.diff(first.rates).item() * np.diff(step.rates).item() > 0
-            )
-            for step in (a, b)
-        ]
-        return abs(ends[0] - ends[1])
+    def _remaining(self, first: Step, step: Step) -> float:
+        """The unfairness that is left. A single gap that has changed its sign counts as none."""
+        if self._gaps.single and np.diff(first.rates).item() * np.diff(step.rates).item() <= 0:
+            return 0.0
+        return self._unfairness(step)
 
     def _may_hold(self, parity: Parity, a: Step, b: Step) -> bool:
         """Whether the limit could hold if only the rows that differ were decided anew."""
         either = np.unpackbits(a.packed | b.packed, count=len(self._base))
-        most = self._table(self._rows.across @ either.astype(np.float64))
+        most = self._rates(either.astype(np.float64))
         least = a.rates + b.rates - most
         return bool((most.min(1) - parity.ratio * least.max(1)).min() + parity.gap >= -1e-12)
 
     def _may_do_better(self, earlier: list[Step], a: Step, b: Step) -> bool:
-        if self._exhaustive:
-            return True
+        """Whether a rule between these two could be the first to meet the target."""
         met = any(step.within_limits for step in earlier)
-        return not met and self._may_hold(self._parity, a, b)
+        return self._exhaustive or (not met and self._may_hold(self._parity, a, b))
 
     def _split(
         self, steps: list[Step], most: int, wanted: Callable[[list[Step], Step, Step], bool]
@@ -251,14 +248,13 @@ class Tracer:
         """The rule where these two are equally good. If it is no other, none lies between."""
         ends = np.array([a.prices.multipliers, b.prices.multipliers])
         change = b.estimates - a.estimates
-        paid = np.array([
-            step.prices.approval * (b.approval_rate - a.approval_rate)
-            + step.prices.spending * (b.spending - a.spending)
-            for step in (a, b)
-        ])  # fmt: skip
+        approvals, spending = b.approval_rate - a.approval_rate, b.spending - a.spending
+        paid = [p.approval * approvals + p.spending * spending for p in (a.prices, b.prices)]
         at_a, at_b = change[0] - ends @ change[1:] - paid
         share = at_a / (at_a - at_b) if at_a < 0 < at_b else 0.5
         step = self._step(ends[0] + share * (ends[1] - ends[0]))
-        # Rows that swap places tie just there, and are then both declined.
-        known = [a.packed, b.packed] + [a.packed & b.packed] * (self._quota != Quota())
-        return None if any(np.array_equal(step.packed, own) for own in known) else step
+        known = [a.packed, b.packed]
+        if self._terms.limits_volume:
+            # Rows that swap places tie just there, and are then both declined.
+            known.append(a.packed & b.packed)
+        return None if any(np.array_equal(step.packed, packed) for packed in known) else step

@@ -1,7 +1,7 @@
 """A decision policy, with what it does to each group and what it costs."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from fairfront.frontier.plots import BLUE, GREY, ORANGE, axes
 from fairfront.linalg.matrix import Bools, Floats
 from fairfront.models.fitted import LinearModel
 from fairfront.policy import summary
-from fairfront.policy.figures import PolicyFigures, PolicyOutcome, PolicySearch
+from fairfront.policy.figures import PolicyOutcome, PolicySearch
 from fairfront.policy.rule import CutoffRule
 
 if TYPE_CHECKING:
@@ -102,15 +102,13 @@ class Policy(PolicyOutcome):
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the value against the ratio, or against the gap if the target is on that."""
         ax, table, question = axes(ax), self.to_frame(), self.search.question
-        name, target = ("gap", question.max_gap)
+        name, target = "gap", question.max_gap
         if question.min_ratio is not None:
             name, target = "ratio", question.min_ratio
         ax.plot(table[name], table["value"], "o-", color=BLUE, markersize=3, label="rules")
-        for rule, style, colour, size, words in (
-            (self.baseline, "s", GREY, 7, "no target"),
-            (cast(PolicyFigures, self), "*", ORANGE, 14, "this policy"),
-        ):
-            ax.plot(getattr(rule, name), rule.value, style, color=colour, ms=size, label=words)
+        before, after = getattr(self.baseline, name), getattr(self, name)
+        ax.plot(before, self.baseline.value, "s", color=GREY, markersize=7, label="no target")
+        ax.plot(after, self.value, "*", color=ORANGE, markersize=14, label="this policy")
         if target is not None:
             ax.axvline(target, color=GREY, linewidth=0.8, linestyle="--", label="target")
             ax.plot(target, self.upper_bound, "v", color=GREY, label="bound on any selection")
@@ -141,7 +139,6 @@ class Policy(PolicyOutcome):
 def make_policy(
     search: PolicySearch, upper_bound: float, prices: dict[str, float], notes: tuple[Note, ...]
 ) -> Policy:
-    chosen = vars(search.path.outcome(search.chosen))
-    return Policy(
-        **chosen, upper_bound=upper_bound, shadow_prices=prices, notes=notes, search=search
-    )
+    """Derive a policy's figures and tables from its search, whether just run or loaded."""
+    outcome = search.path.outcome(search.chosen)
+    return Policy(*vars(outcome).values(), upper_bound, prices, notes, search)

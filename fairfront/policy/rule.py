@@ -1,6 +1,11 @@
-"""Fitted decision rules. A row is approved when its margin is above 0."""
+"""Fitted decision rules. A row is approved when its margin is above 0.
 
-from dataclasses import asdict, dataclass, replace
+A ``CutoffRule`` is one model and one cut-off. A ``PricedRule`` charges each row's expected payoff
+for its estimated group. It reads a feature map whose first column is the probability of a positive
+label, and whose others estimate the *contrasts*: how much a row counts in each group's rate.
+"""
+
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -24,13 +29,13 @@ from fairfront.models.reasons import Explanation, Reference, sources
 from fairfront.policy.terms import Amounts, Stakes
 
 
-def chance_and_contrasts(n_rates: int) -> tuple[str, ...]:
+def _feature_names(n_rates: int) -> tuple[str, ...]:
     return ("chance", *(f"contrast {k}" for k in range(n_rates)))
 
 
 @dataclass(frozen=True, eq=False)
-class LearntChances(FeatureMap):
-    """Both estimates from cross-fitted learners."""
+class LearntEstimates(FeatureMap):
+    """The probability and the contrasts, both from cross-fitted learners."""
 
     learners: Learners
 
@@ -44,7 +49,7 @@ class LearntChances(FeatureMap):
         return {"learners": self.learners.record()}
 
     def names(self, encoder: Encoder) -> tuple[str, ...]:
-        return chance_and_contrasts(self.learners.shares.size)
+        return _feature_names(self.learners.shares.size)
 
     def transform(self, X: Matrix) -> Matrix:
         return rule_features(self.learners.predict(X))
@@ -57,12 +62,16 @@ class LearntChances(FeatureMap):
 
 
 def rule_features(estimates: Estimates) -> Matrix:
+    """The columns that a priced rule reads: the probability, then each rate's contrast."""
     return Matrix.of(np.column_stack([estimates.s, estimates.d()]))
 
 
 @dataclass(frozen=True, eq=False)
-class GivenChances(FeatureMap):
-    """``proxies`` holds a logistic model's intercept and coefficients for each learnt group."""
+class GivenEstimates(FeatureMap):
+    """The user's score as the probability, with contrasts from logistic models of the group.
+
+    ``proxies`` holds a logistic model's intercept and coefficients for each learnt group.
+    """
 
     columns: AroundColumns
     notion: str
@@ -75,7 +84,7 @@ class GivenChances(FeatureMap):
         self.columns.check(X)
 
     def names(self, encoder: Encoder) -> tuple[str, ...]:
-        return chance_and_contrasts(self.shares.size)
+        return _feature_names(self.shares.size)
 
     def transform(self, X: Matrix) -> Matrix:
         return self._from_parts(self._parts(X))
@@ -83,9 +92,8 @@ class GivenChances(FeatureMap):
     def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
         """Each logit is a sum over the columns, and counts by the slope in it."""
         average, affine = Matrix.of(average_row(encoder)[None]), np.append(0, coef)
-        slopes = secants(
-            lambda at: self._from_parts(at).affine(affine), *map(self._parts, (average, X))
-        )
+        ends = self._parts(average), self._parts(X)
+        slopes = secants(lambda parts: self._from_parts(parts).affine(affine), *ends)
         moved = self._regressors(X).toarray() - self._regressors(average).toarray()
         effects = moved * (slopes[1:].T @ self.proxies[:, 1:])
         scores = self.columns.scores(X) - self.columns.scores(average)
@@ -126,54 +134,15 @@ class GivenChances(FeatureMap):
         require(len(shares) == n_strata * n_groups and min(shares) > 0, "the shares are wrong")
         shape = n_strata * len(learnt_groups(n_groups)), 1 + len(encoder.feature_names)
         require(len(proxies) == np.prod(shape), "the proxies do not match the groups and features")
-        own = restore(AroundColumns, encoder, AroundColumns.kind, columns)
-        return cls(
-            own, notion, np.reshape(shares, (n_strata, n_groups)), np.reshape(proxies, shape)
-        )
-
-
-def explain_margin(
-    chance: LinearModel, charges: Floats, amounts: Amounts, spending_price: float
-) -> Explanation:
-    """Of ``worth(chance) − charges·[1, mapped columns] − spending_price·cost``.
-
-    A payoff or cost that is a column adds to that column's effect. The product of a payoff's change
-    and the chance's is shared evenly between them.
-    """
-    inputs, encoder = chance.inputs, chance.inputs.encoder
-    usual = amounts.of(encoder, Matrix.of(average_row(encoder)[None]))
-    usual_chance = chance.score_mapped(inputs.features.reference(encoder).mapped)
-    of_chance, charged = chance.explanation(), inputs.explain(charges[0], charges[1:], "margin")
-
-    def effects(X: Matrix) -> Floats:
-        own, moved = amounts.of(encoder, X), of_chance.effects(X)
-        unclipped, change = moved.sum(axis=1), chance.score_encoded(X) - usual_chance
-        # Where the chance is clipped, its effects shrink in proportion.
-        clipped = np.abs(change - unclipped) > 1e-9
-        search = np.divide(change, unclipped, out=np.ones(len(X)), where=clipped)
-        gain = (own.positive - own.negative + usual.positive - usual.negative) / 2
-        found, midway = (gain * search)[:, None] * moved, usual_chance + change / 2
-        for amount, effect in (
-            (amounts.positive, (own.positive - usual.positive) * midway),
-            (amounts.negative, (own.negative - usual.negative) * (1 - midway)),
-            (amounts.cost, (usual.cost - own.cost) * spending_price),
-        ):
-            if isinstance(amount, str):
-                found[:, sources(encoder).index(amount)] += effect
-        return np.asarray(found - charged.effects(X) if charges[1:].any() else found)
-
-    value = usual.worth(usual_chance) - spending_price * usual.cost - charged.value
-    return Explanation(effects, float(value[0]), "margin", charged.reference)
+        around = restore(AroundColumns, encoder, AroundColumns.kind, columns)
+        return cls(around, notion, np.reshape(shares, (n_strata, -1)), np.reshape(proxies, shape))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DecisionModel(Fitted):
-    """A deterministic rule that reads ``X`` alone."""
+    """A deterministic rule that reads ``X`` alone, with the payoffs and cost in ``amounts``."""
 
-    @property
-    def amounts(self) -> Amounts:
-        """The payoffs and cost that the rule reads."""
-        return Amounts()
+    amounts: Amounts = field(default=Amounts(), kw_only=True)
 
     def margin(self, X: Any) -> Floats:
         """How far each row is above the cut. Lazy if ``X`` is a Dask collection."""
@@ -182,7 +151,7 @@ class DecisionModel(Fitted):
 
             return cast(Floats, lazy_scores(self._margin_piece, {"X": X}))
         self._check(table := as_features(X))
-        return self.margin_encoded(self.inputs.encoder.transform(table))
+        return in_slabs(self._margin_slab, self.inputs.encoder.transform(table))
 
     def _check(self, X: Any) -> None:
         self.inputs.features.check(table := as_features(X))
@@ -190,9 +159,6 @@ class DecisionModel(Fitted):
 
     def _margin_piece(self, X: Any, A: Any) -> Floats:
         return self.margin(X)
-
-    def margin_encoded(self, X: Matrix) -> Floats:
-        return in_slabs(self._margin_slab, X)
 
     def _margin_slab(self, X: Matrix) -> Floats:
         stakes = self.amounts.of(self.inputs.encoder, X)
@@ -205,34 +171,60 @@ class DecisionModel(Fitted):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PricedRule(DecisionModel):
-    """``worth(chance) − penalties·features − spending_price·cost − approval_price``."""
+    """The margin is ``payoff − penalties·features − spending_price·cost − approval_price``.
 
-    chance: LinearModel
+    The payoff is the one expected at the probability that ``outcome_model`` gives.
+    """
+
+    outcome_model: LinearModel
     penalties: Floats
-    stakes_from: Amounts
     approval_price: float
     spending_price: float
 
     kind = "priced_rule"
 
-    @property
-    def amounts(self) -> Amounts:
-        return self.stakes_from
-
     def margin_mapped(self, X: Matrix, stakes: Stakes) -> Floats:
-        margins = stakes.worth(self.chance.score_mapped(X))
+        margins = stakes.expected_payoff(self.outcome_model.score_mapped(X))
         margins -= X.affine(np.append(self.approval_price, self.penalties))
         return margins - self.spending_price * stakes.cost if self.spending_price else margins
 
     def explanation(self) -> Explanation:
-        charges = np.append(self.approval_price, self.penalties)
-        return explain_margin(self.chance, charges, self.amounts, self.spending_price)
+        """Split the margin over the user's columns.
+
+        A payoff or cost that is a column adds to that column's effect. The product of a payoff's
+        change and the probability's is shared evenly between them.
+        """
+        model, amounts, encoder = self.outcome_model, self.amounts, self.inputs.encoder
+        usual = amounts.of(encoder, Matrix.of(average_row(encoder)[None]))
+        usual_probability = model.score_mapped(self.inputs.features.reference(encoder).mapped)
+        of_probability = model.explanation()
+        charged = self.inputs.explain(self.approval_price, self.penalties, "margin")
+
+        def effects(X: Matrix) -> Floats:
+            row, moved = amounts.of(encoder, X), of_probability.effects(X)
+            unclipped, change = moved.sum(axis=1), model.score_encoded(X) - usual_probability
+            # Where the probability is clipped, its effects shrink in proportion.
+            clipped = np.abs(change - unclipped) > 1e-9
+            shrink = np.divide(change, unclipped, out=np.ones(len(X)), where=clipped)
+            gain = (row.positive - row.negative + usual.positive - usual.negative) / 2
+            total, midway = (gain * shrink)[:, None] * moved, usual_probability + change / 2
+            for amount, effect in (
+                (amounts.positive, (row.positive - usual.positive) * midway),
+                (amounts.negative, (row.negative - usual.negative) * (1 - midway)),
+                (amounts.cost, (usual.cost - row.cost) * self.spending_price),
+            ):
+                if isinstance(amount, str):
+                    total[:, sources(encoder).index(amount)] += effect
+            return np.asarray(total - charged.effects(X) if self.penalties.any() else total)
+
+        net = usual.expected_payoff(usual_probability) - self.spending_price * usual.cost
+        return Explanation(effects, float(net[0] - charged.value), "margin", charged.reference)
 
     def params(self) -> dict[str, Any]:
         return {
-            "chance": self.chance.record(),
+            "chance": self.outcome_model.record(),
             "penalties": self.penalties.tolist(),
-            **asdict(self.stakes_from),
+            **asdict(self.amounts),
             "approval_price": self.approval_price,
             "spending_price": self.spending_price,
         }
@@ -253,8 +245,8 @@ class PricedRule(DecisionModel):
         amounts = Amounts(positive, negative, cost)
         known = set(amounts.columns) <= set(inputs.encoder.plain_features)
         require(known, "a payoff or cost is not among the columns")
-        model = _restored(inputs, chance)
-        return cls(inputs, model, np.array(penalties), amounts, approval_price, spending_price)
+        prices = approval_price, spending_price
+        return cls(inputs, _restored(inputs, chance), np.array(penalties), *prices, amounts=amounts)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -276,8 +268,8 @@ class CutoffRule(DecisionModel):
         return replace(self.model, link="identity").score_mapped(X) - self.index_cutoff
 
     def explanation(self) -> Explanation:
-        own = self.model.explanation()
-        return replace(own, value=own.value - self.index_cutoff, unit="margin")
+        of_model = self.model.explanation()
+        return replace(of_model, value=of_model.value - self.index_cutoff, unit="margin")
 
     def params(self) -> dict[str, Any]:
         return {"model": self.model.record(), "index_cutoff": self.index_cutoff}
@@ -288,6 +280,7 @@ class CutoffRule(DecisionModel):
 
 
 def _restored(inputs: Inputs, record: dict[str, Any]) -> LinearModel:
+    """Read the model inside a saved rule."""
     shaped = isinstance(record.get("kind"), str) and isinstance(record.get("params"), dict)
     require(shaped, "the rule's model needs a kind and params")
     return restore(LinearModel, inputs, record["kind"], record["params"])

@@ -110,8 +110,8 @@ def solve_policy(
         )
     with running(progress, unit="rules") as job:
         sample = read_sample(X, A, y, sample_weight=sample_weight, pos_label=pos_label, job=job)
-        _check_amounts(terms.amounts, sample)
-        notes = [_ESTIMATED] * isinstance(A, GroupProbabilities)
+        terms.amounts.check(sample)
+        notes = [_ESTIMATED] if isinstance(A, GroupProbabilities) else []
         new_rows = _read_validation(validation, (X, y, sample_weight), sample, terms.amounts, notes)
         total = _total_weight(sample_weight, sample)
         fit = PolicyFit(chosen, question, sample, notion, total, seed, job)
@@ -121,12 +121,10 @@ def solve_policy(
 def _read_target(
     min_ratio: Any, max_gap: Any, gamma: Any, scaling: Any, confidence: Any
 ) -> Rule | None:
-    """The rule of disqualification, if the target is γ."""
-    names = ("min_ratio", "max_gap", "gamma", "scaling", "confidence")
-    options = {name: Option(name) for name in names}
+    """Check that there is one usable target. If it is γ, give the rule of disqualification."""
     if sum(value is not None for value in (min_ratio, max_gap, gamma)) != 1:
         text = "Give one target: {min_ratio}, such as 0.8, or {max_gap}, or {gamma} with {scaling}."
-        raise InputError(text, **options)
+        raise InputError(text, gamma=Option("gamma"))
     if min_ratio is not None and not (is_number(min_ratio) and 0 < min_ratio <= 1):
         raise unusable("min_ratio", min_ratio, "Pass a number above 0 and at most 1, such as 0.8.")
     if max_gap is not None and not (is_number(max_gap) and 0 <= max_gap <= 1):
@@ -137,26 +135,14 @@ def _read_target(
         raise InputError(
             "{gamma} and {scaling} go together, since decisions have no scaling of their own. "
             "Pass f(gamma, cost) with it, or use {min_ratio} or {max_gap} alone.",
-            **options,
+            gamma=Option("gamma"),
         )
     if gamma is None:
         return None
     if confidence is not None:
-        raise InputError("{confidence} needs {min_ratio} or {max_gap}, not {gamma}.", **options)
+        text = "{confidence} needs {min_ratio} or {max_gap}, not {gamma}."
+        raise InputError(text, gamma=Option("gamma"))
     return Rule(read_gamma(gamma), UserScaling.checked(scaling), directed=False)
-
-
-def _check_amounts(amounts: Amounts, sample: Sample) -> None:
-    amounts.check(sample.encoder)
-    if not isinstance(amounts.cost, str):
-        return
-    if (least := sample.profile.low[sample.encoder.plain_features.index(amounts.cost)]) < 0:
-        raise InputError(
-            "{option} falls to {least:g}. Costs must be 0 or more; put income in {payoffs}.",
-            option=Option("cost", amounts.cost),
-            least=float(least),
-            payoffs=Option("payoffs"),
-        )
 
 
 def _read_validation(
@@ -177,6 +163,7 @@ def _read_validation(
 
 
 def _total_weight(sample_weight: Any, sample: Sample) -> float:
+    """The sum of the user's own weights, which the budget is a total over."""
     if sample_weight is None:
         return float(sample.counts.n_rows)
     if is_dask(sample_weight):

@@ -9,6 +9,7 @@ import numpy as np
 from fairfront.errors import Note, Option, Wording, paragraphs
 from fairfront.metrics.gaps import ZERO, Gaps, opening
 from fairfront.policy.figures import PathFigures, PolicyFigures, PolicySearch, Question
+from fairfront.text import money, number, percent
 
 RATES = {
     "demographic_parity": "approval rate",
@@ -16,6 +17,7 @@ RATES = {
     "predictive_equality": "false positive rate",
     "equalized_odds": "true or false positive rate",
 }
+# An approval rate above this is nearly everyone, and a rise of this much is many more people.
 _NEARLY_ALL = 0.9
 _MUCH_MORE = 0.1
 # Levelling down: the groups that gain get less than this share of the approvals that others lose.
@@ -25,22 +27,16 @@ _LEVELLED = 0.25
 def summary(
     search: PolicySearch, upper_bound: float, notes: Sequence[Note], wording: Wording
 ) -> str:
+    """The text of ``print(policy)``: warnings, then the findings, then the other notes."""
+    policy = "That rule is the policy: the target changes nothing."
+    if search.chosen:
+        policy = f"This policy {_approvals(search, search.chosen)}."
+    lines = [_asked(search), f"With no target, the best rule {_approvals(search, 0)}.", policy]
+    lines += [*_cost(search, upper_bound), _on_new_people(search), *_on_validation(search)]
     warnings = [note for note in notes if note.level == "warning"]
-    lines = [
-        _asked(search),
-        _who(search),
-        _policy(search),
-        *_cost(search, upper_bound),
-        *_sureness(search),
-    ]
     others = [note for note in notes if note.level != "warning"]
-    return "\n".join(
-        filter(None, [paragraphs([], warnings, wording), paragraphs(lines, others, wording)])
-    )
-
-
-def _money(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    parts = paragraphs([], warnings, wording), paragraphs(lines, others, wording)
+    return "\n".join(filter(None, parts))
 
 
 def _target(question: Question) -> str:
@@ -52,66 +48,49 @@ def _target(question: Question) -> str:
 
 
 def _asked(search: PolicySearch) -> str:
+    """Whose rows these are, and what was asked for."""
     question, gaps = search.question, search.path.gaps
     # The figures may be of fewer rows than were given.
     everyone = replace(gaps, counts=replace(gaps.counts, rows=np.array([search.n_rows])))
-    terms, amounts = question.terms, question.terms.amounts
-    good, bad, cost = (
-        repr(own) if isinstance(own, str) else f"{own:g}" for own in vars(amounts).values()
-    )
+    terms, amounts = question.terms, vars(question.terms.amounts).values()
+    good, bad, cost = (repr(a) if isinstance(a, str) else f"{a:g}" for a in amounts)
     wanted = [f"{_target(question)} between the groups' {RATES[gaps.notion]}s"]
     if terms.approval_rate is not None:
         wanted.append(f"approving {100 * terms.approval_rate:g}%")
     if terms.budget is not None:
-        wanted.append(f"a budget of {_money(terms.budget)} at a cost of {cost} for each approval")
+        wanted.append(f"a budget of {money(terms.budget)} at a cost of {cost} for each approval")
     return (
         f"{opening(everyone)} An approval is worth {good} with it and {bad} without. "
         f"Asked for: {', '.join(wanted)}. Class: {question.hypothesis}."
     )
 
 
-def _extremes(search: PolicySearch, k: int) -> tuple[int, int]:
-    """The highest and the lowest rate of the stratum that is furthest from the target."""
-    rates, parity = search.path.rates[k], search.question.parity
-    worst = np.argmax([parity.unfairness(row[None]) * row.any() for row in rates])
-    order = np.argsort(rates[worst], kind="stable") + worst * rates.shape[1]
-    return int(order[-1]), int(order[0])
-
-
 def _people(gaps: Gaps, mean: int) -> str:
+    """Name the people whom one rate is of."""
     (group, labels), titles = gaps.cell(mean), gaps.counts.titles
-    among = f" with {titles.label(gaps.counts.labels[labels[0]])}" * (len(labels) == 1)
+    among = f" with {titles.label(gaps.counts.labels[labels[0]])}" if len(labels) == 1 else ""
     return f"{titles.group(group)}{among}"
 
 
-def _rates(search: PolicySearch, k: int) -> str:
-    path, (high, low) = search.path, _extremes(search, k)
-    rates, figures = path.rates[k].ravel(), path.figures(k)
+def _approvals(search: PolicySearch, k: int) -> str:
+    """Whom a rule approves least and most, in the stratum that is furthest from the target."""
+    gaps, rates, figures = search.path.gaps, search.path.rates[k], search.path.figures(k)
     if not figures.approval_rate:
         return "approves nobody"
-    return (
-        f"approves {rates[low]:.1%} of {_people(path.gaps, low)} and {rates[high]:.1%} of "
-        f"{_people(path.gaps, high)}: {_standing(figures)}, with {figures.approval_rate:.1%} of "
-        "everyone approved"
-    )
+    parity = search.question.parity
+    worst = np.argmax([parity.unfairness(row[None]) if row.any() else 0 for row in rates])
+    ends = np.argsort(rates[worst], kind="stable")[[0, -1]] + worst * gaps.n_groups
+    low, high = (f"{percent(rates.flat[end])} of {_people(gaps, end)}" for end in ends)
+    overall = percent(figures.approval_rate)
+    return f"approves {low} and {high}: {_standing(figures)}, with {overall} of everyone approved"
 
 
 def _standing(figures: PolicyFigures) -> str:
-    ratio = "undefined" if math.isnan(figures.ratio) else f"{figures.ratio:.3f}"
-    return f"ratio {ratio}, gap {figures.gap:.3f}"
-
-
-def _who(search: PolicySearch) -> str:
-    return f"With no target, the best rule {_rates(search, 0)}."
-
-
-def _policy(search: PolicySearch) -> str:
-    if not search.chosen:
-        return "That rule is the policy: the target changes nothing."
-    return f"This policy {_rates(search, search.chosen)}."
+    return f"ratio {number(figures.ratio, '.3f')}, gap {figures.gap:.3f}"
 
 
 def _cost(search: PolicySearch, upper_bound: float) -> list[str]:
+    """What the policy is worth beside the baseline, and the bound on any selection."""
     before, after = search.path.figures(0), search.path.figures(search.chosen)
     lost = before.value - after.value
     share = f"{lost / before.value:.2%}, or " if before.value > 0 else ""
@@ -120,24 +99,24 @@ def _cost(search: PolicySearch, upper_bound: float) -> list[str]:
         + (f" (bad rate {cells[:, 0].sum() / cells.sum():.1%})" if cells.any() else "")
         for way, cells in search.path.swapped(search.chosen).items()
     ]
-    value = f"The expected payoff for each applicant is {_money(after.value)}"
-    real = f"By the real outcomes it is {_money(after.realised_value)}"
+    value = f"The expected payoff for each applicant is {money(after.value)}"
+    real = f"By the real outcomes it is {money(after.realised_value)}"
     if search.chosen:
-        cost = f"a cost of {share}{_money(lost * search.total_weight)} over all these people"
-        value += f", against {_money(before.value)}: {cost if lost > 0 else 'no cost'}"
-        real += f", against {_money(before.realised_value)}. Of everyone, {' and '.join(swaps)}"
+        cost = f"a cost of {share}{money(lost * search.total_weight)} over all these people"
+        value += f", against {money(before.value)}: {cost if lost > 0 else 'no cost'}"
+        real += f", against {money(before.realised_value)}. Of everyone, {' and '.join(swaps)}"
     rows = "the held-out rows" if search.source == "held_out" else "these rows"
     return [
         f"{value}. {real}.{_spent(search)}",
         f"By these scores, no selection of {rows} that meets the target and the terms is "
-        f"worth more than {_money(upper_bound)}, even one that reads the group.",
+        f"worth more than {money(upper_bound)}, even one that reads the group.",
     ]
 
 
 def _spent(search: PolicySearch) -> str:
     if search.question.terms.budget is None:
         return ""
-    spent = _money(search.path.figures(search.chosen).spending * search.total_weight)
+    spent = money(search.path.figures(search.chosen).spending * search.total_weight)
     if search.source != "held_out":
         return f" It spends {spent}."
     return (
@@ -146,45 +125,45 @@ def _spent(search: PolicySearch) -> str:
     )
 
 
-def _sureness(search: PolicySearch) -> list[str]:
-    question = search.question
-    met = "The target is met on these rows" + ", by out-of-fold scores" * (
-        search.source == "out_of_fold"
-    )
-    if question.confidence is not None:
-        line = (
-            f"With {100 * question.confidence:g}% confidence, the target holds on new people from "
+def _on_new_people(search: PolicySearch) -> str:
+    """How sure it is that the target holds on new people."""
+    if (confidence := search.question.confidence) is not None:
+        return (
+            f"With {100 * confidence:g}% confidence, the target holds on new people from "
             f"the same population. The figures above are of the {search.path.gaps.counts.n_rows:,} "
             "rows that were held out to show it."
         )
-    elif question.gamma is not None:
-        line = "No rule on the path disqualifies this one on these rows. New people may differ."
-    elif search.chosen:
-        line = (
-            f"{met}. On new people it is about as likely as not to hold, and less likely with "
-            "many groups or features."
-        )
-    else:
-        line = f"{met}. Nothing is shown about new people."
+    if search.question.gamma is not None:
+        return "No rule on the path disqualifies this one on these rows. New people may differ."
+    scores = ", by out-of-fold scores" if search.source == "out_of_fold" else ""
+    if not search.chosen:
+        return f"The target is met on these rows{scores}. Nothing is shown about new people."
+    return (
+        f"The target is met on these rows{scores}. On new people it is about as likely as not to "
+        "hold, and less likely with many groups or features."
+    )
+
+
+def _on_validation(search: PolicySearch) -> list[str]:
     if search.validation is None or search.assured is None:
-        return [line]
+        return []
     before, after = search.validation.figures(0), search.validation.figures(search.chosen)
     ratio, gap = rounded_outwards(*search.assured)
     return [
-        line,
         f"On {search.validation.gaps.counts.n_rows:,} validation rows: {_standing(after)}, "
-        f"{after.approval_rate:.1%} approved, and a real payoff of {_money(after.realised_value)} "
-        f"for each applicant against {_money(before.realised_value)} with no target. They show, at "
+        f"{after.approval_rate:.1%} approved, and a real payoff of {money(after.realised_value)} "
+        f"for each applicant against {money(before.realised_value)} with no target. They show, at "
         f"95% each, a ratio of at least {ratio:.3f} and a gap of at most {gap:.3f}.",
     ]
 
 
 def rounded_outwards(least_ratio: float, widest_gap: float) -> tuple[float, float]:
-    """To three places, so that neither bound claims more than was shown."""
+    """Round two bounds to three places, so that neither claims more than was shown."""
     return math.floor(1000 * least_ratio) / 1000, math.ceil(1000 * widest_gap) / 1000
 
 
 def cautions(search: PolicySearch) -> list[Note]:
+    """The notes that follow from the path's figures alone."""
     notes = [*_volume(search.path, search.chosen), *_levelling(search), *_missed(search)]
     if search.source == "out_of_fold":
         text = (
@@ -199,28 +178,29 @@ def cautions(search: PolicySearch) -> list[Note]:
 
 
 def _volume(path: PathFigures, k: int) -> list[Note]:
+    """Warn if far more people are approved, or if the baseline approves all or none."""
     before, after = path.figures(0).approval_rate, path.figures(k).approval_rate
-    fields = {"before": before, "after": after, "option": Option("approval_rate")}
+    rates = {"before": before, "after": after}
     if after - before > (0.02 if after > _NEARLY_ALL else _MUCH_MORE):
         text = (
             "The target was reached by approving {how_many}: {before:.0%} became {after:.0%}. "
-            "{option} holds the volume fixed."
+            "{approval_rate} holds the volume fixed."
         )
         how_many = "nearly everyone" if after > _NEARLY_ALL else "many more people"
-        return [Note.warning("approves_nearly_all", text, how_many=how_many, **fields)]
+        return [Note.warning("approves_nearly_all", text, how_many=how_many, **rates)]
     if not ZERO < before < 1 - ZERO:
         text = (
             "Even with no target, the best rule approves {before:.0%} of people. Check {payoffs}, "
-            "where a loss is a negative number, or set {option}."
+            "where a loss is a negative number, or set {approval_rate}."
         )
-        return [Note.warning("trivial_baseline", text, payoffs=Option("payoffs"), **fields)]
+        return [Note.warning("trivial_baseline", text, **rates)]
     return []
 
 
 def _levelling(search: PolicySearch) -> list[Note]:
-    change = (
-        (search.path.approved[search.chosen] - search.path.approved[0]).reshape(-1, 2).sum(axis=1)
-    )
+    """Warn if the gap was closed mostly by approving fewer people in the better-off groups."""
+    approved = search.path.approved
+    change = (approved[search.chosen] - approved[0]).reshape(-1, 2).sum(axis=1)
     gained, lost = change[change > 0].sum(), -change[change < 0].sum()
     if lost < 0.005 or gained >= _LEVELLED * lost:
         return []
@@ -232,13 +212,10 @@ def _levelling(search: PolicySearch) -> list[Note]:
 
 
 def _missed(search: PolicySearch) -> list[Note]:
-    question, path = search.question, search.validation
-    if (
-        path is None
-        or question.gamma is not None
-        or question.parity.holds(path.rates[search.chosen])
-    ):
+    """Warn if the target does not hold on the validation rows."""
+    question, path, k = search.question, search.validation, search.chosen
+    if path is None or question.gamma is not None or question.parity.holds(path.rates[k]):
         return []
     text = "The policy misses {target} on the validation rows: {standing}."
-    standing = _standing(path.figures(search.chosen))
+    standing = _standing(path.figures(k))
     return [Note.warning("missed_on_validation", text, target=_target(question), standing=standing)]
