@@ -41,7 +41,7 @@ def cut(
     """
     rate, budget, spending = terms.approval_rate, terms.budget, weight * cost
     approval = 0.0 if rate is None else threshold(scores, weight, rate)
-    if budget is None or terms.affords(spending @ (scores > approval)):
+    if budget is None or terms.affords(float(spending @ (scores > approval))):
         return approval, 0.0
     if not prices_cost:
         return (threshold(scores, spending, budget) if rate is None else approval), 0.0
@@ -57,7 +57,7 @@ def cut(
         price = float(unit * np.tan(angle))
         net = scores - price * cost
         approval = threshold(net, weight, rate)
-        affordable = terms.affords(spending @ (net > approval))
+        affordable = terms.affords(float(spending @ (net > approval)))
         low, high = (low, angle) if affordable else (angle, high)
         if affordable or high == np.pi / 2:
             prices = approval, price
@@ -83,7 +83,7 @@ def _first_declined(scores: Floats, mass: Floats, limit: float) -> float:
         top = scores > np.median(scores[:: len(scores) // 100])
         if not top.any():
             break
-        above = mass @ top
+        above = float(mass @ top)
         rows = np.flatnonzero(top if above > limit else ~top)
         if above <= limit:
             limit -= above

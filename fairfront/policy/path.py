@@ -123,7 +123,8 @@ class Tracer:
         rates, estimates = self._rates(chosen), self._estimating @ chosen
         merit = self._merit(cutoff, value=float(self._rows.ledger[0] @ chosen))
         meets = self._terms.affords(cutoff.spending) and self._parity.holds(rates)
-        return Step(*vars(cutoff).values(), np.packbits(approved), rates, merit, estimates, meets)
+        used = cutoff.approval_rate, cutoff.spending
+        return Step(cutoff.prices, *used, np.packbits(approved), rates, merit, estimates, meets)
 
     def _merit(self, rule: Cutoff, value: float) -> tuple[float, float]:
         missing = (self._terms.approval_rate or rule.approval_rate) - rule.approval_rate
@@ -134,7 +135,7 @@ class Tracer:
     def _rates(self, chosen: Floats) -> Floats:
         """The groups' rates, strata by groups, under decisions of 0 and 1."""
         rates = self._gaps.averaging @ (self._rows.across @ chosen)
-        return rates.reshape(-1, self._gaps.n_groups) + self._errors
+        return np.asarray(rates.reshape(-1, self._gaps.n_groups) + self._errors)
 
     def _unfairness(self, step: Step) -> float:
         return self._parity.unfairness(step.rates)

@@ -137,8 +137,8 @@ class Policy(PolicyOutcome):
 
 
 def make_policy(
-    search: PolicySearch, upper_bound: float, prices: dict[str, float], notes: tuple[Note, ...]
+    search: PolicySearch, bound: float, prices: dict[str, float], notes: tuple[Note, ...]
 ) -> Policy:
     """Derive a policy's figures and tables from its search, whether just run or loaded."""
-    outcome = search.path.outcome(search.chosen)
-    return Policy(*vars(outcome).values(), upper_bound, prices, notes, search)
+    shown = vars(search.path.outcome(search.chosen))
+    return Policy(**shown, upper_bound=bound, shadow_prices=prices, notes=notes, search=search)
