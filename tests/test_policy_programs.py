@@ -74,7 +74,9 @@ def test_a_priced_budget_is_within_two_rows_of_the_linear_program(rate):
     rng, n = np.random.default_rng(0), 1500
     cost, weight = rng.exponential(size=n) * (rng.random(n) > 0.05), np.full(n, 1 / n)
     payoff = cost * rng.normal(size=n) + 0.1 * rng.normal(size=n)
-    approval, spending = cut(payoff, weight, cost, Terms(approval_rate=rate, budget=0.2), prices_cost=True)
+    approval, spending = cut(
+        payoff, weight, cost, Terms(approval_rate=rate, budget=0.2), prices_cost=True
+    )
     chosen = payoff - spending * cost > approval
     fixed = {} if rate is None else {"A_eq": [weight], "b_eq": [rate]}
     program = linprog(-weight * payoff, [weight * cost], [0.2], bounds=(0, 1), **fixed)

@@ -6,7 +6,8 @@
 At the optimum a row is approved when ``payoff − contrasts·λ − τ − μ·cost > 0``. Rows far from that
 cut need no variable of their own. So rows are pooled, and a pool is split whenever the duals put
 its rows on both sides. Once none is, the duals are those of the program with a variable a row.
-Given to HiGHS whole, the program is as quick on 2,000 rows, but far slower on 200,000.
+Given to HiGHS whole, the program is as quick on 2,000 rows, but about seven times slower on
+200,000 even with its interior point method and no presolve.
 
 ``Nearest`` is the policy's other program, which brings a model back within its class's limits.
 """
