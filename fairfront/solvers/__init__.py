@@ -1,1 +1,16 @@
-"""The cvxpy programs, and the only place that calls a solver."""
+"""The convex programs, and the only place that calls a solver.
+
+``L`` is a model's loss. The *means* are its mean scores in each group of each stratum, and the
+imbalance ``I`` is the widest gap between two means of one stratum. Read the modules in this order:
+
+- ``target``: which point of the frontier is wanted, and what its duals prove.
+- ``programs``: the quadratic programs for least squares and for one Newton step.
+- ``active_set``: a quick method for those programs, which is tried before cvxpy.
+- ``restrictions``, ``coefficients``, ``constraint_scaling``: limits on a model's coefficients.
+- ``backend``: the calls to cvxpy's solvers, with their settings and retries.
+
+A model has three sets of coefficients, which are linear in one another. ``theta`` is in the
+well-conditioned basis of :class:`Basis`, and has one entry for each independent column.
+``standard`` is the mean score and the coefficients of the standardised features, on which limits
+are stated. ``packed`` multiplies the rows as they are stored, so it is what scores them.
+"""

@@ -1,9 +1,12 @@
-"""A quick first try at a dense program whose limits are linear, with perhaps one ball.
+"""A quick first try at a dense quadratic program whose limits are linear, with perhaps one ball.
 
-In coordinates where the objective is ``|u|²/2``, the optimum is the point of a polyhedron nearest
-the origin, whose dual is a non-negative least-squares problem. The ball's multiplier is a ridge,
-found by Newton's method as for a trust region. An answer meets the optimality conditions; where
-there is none, the caller states the program in cvxpy.
+A change of variables turns the objective into ``|u|²/2``. The optimum is then the point of a
+polyhedron nearest the origin, and its dual is a non-negative least-squares problem. Few limits
+bind, so they are added only as they are broken. The ball's multiplier acts as a ridge penalty, and
+is found by Newton's method as for a trust region.
+
+An answer meets the optimality conditions. Where there is none, the caller states the program in
+cvxpy.
 """
 
 import itertools
@@ -20,16 +23,23 @@ from fairfront.metrics.gaps import Gaps
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Target
 
+# The relative errors allowed in a linear limit, and in the ball's radius.
 _VIOLATED, _ON_BALL = 1e-9, 1e-11
 _MAX_ROUNDS = 100
+# Every pair of groups needs a row here. Past this many, cvxpy's one band per stratum is smaller.
 _MAX_GAP_ROWS = 5000
-# The curvature of moves that change no score. It picks the least of equivalent coefficients.
+# Moves that change no score get this tiny curvature, which picks the least of equivalent
+# coefficients. An answer is refused if that adds more than _TIE_COST to the objective.
 _TIE, _TIE_COST = 1e-11, 1e-9
 _FIRST_RIDGE = 1e-3
 
 
 class Local(NamedTuple):
-    """Near ``at``: the loss ``gradient·d + |root d|²/2``, and the means ``means + jacobian d``."""
+    """A quadratic model of the loss, and a linear model of the means, around the point ``at``.
+
+    After a move ``d``, the loss has changed by ``gradient·d + |root d|²/2``, and the means are
+    ``means + jacobian d``.
+    """
 
     at: Floats
     root: Floats  # upper triangular
@@ -40,7 +50,21 @@ class Local(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """An optimum. Its duals fold all limits into one: ``normal·d ≤ normal·move + slack``."""
+    """The optimal move of a quadratic program, with its duals.
+
+    Attributes
+    ----------
+    move : shape (rank,)
+    multipliers : shape (n_means,)
+        The duals ``ν`` of the fairness term, which enters the Lagrangian as ``ν·means``.
+    normal, slack
+        All other limits, weighted by their duals and summed into one: every feasible ``d`` has
+        ``normal·d ≤ normal·move + slack``.
+    packed : shape (1 + n_features,), optional
+        The coefficients after the move. Only restrictions make them depend on more than ``move``.
+    prices : dict
+        The shadow price of each restriction, by its label.
+    """
 
     move: Floats
     multipliers: Floats
@@ -59,16 +83,23 @@ class _Rows(NamedTuple):
 
 
 class _Vertex(NamedTuple):
+    """The optimum within linear limits, and a dual for each limit."""
+
     move: Floats
     duals: Floats
     normals: Floats  # of the rows that bind, in the whitened coordinates
 
 
-_Found = tuple[_Vertex, Floats] | None  # with the multipliers of the means
+_Answer = tuple[_Vertex, Floats] | None  # with the multipliers of the means
 
 
 class ActiveSet:
-    """For moves ``d`` that change the model by ``to_theta @ d``. A solve starts from the last."""
+    """Solves a series of programs, each starting from the limits that bound the last optimum.
+
+    A move ``d`` changes the model in the basis by ``to_theta @ d``. Collinear features allow
+    further moves, the *ties*, which change coefficients but no score. Where coefficients are
+    bounded, the ties are appended to ``d``.
+    """
 
     def __init__(self, to_theta: Floats, restrictions: Restrictions | None) -> None:
         self._restrictions, self._rank = restrictions, len(to_theta)
@@ -83,16 +114,20 @@ class ActiveSet:
         self._binding: Ints = np.arange(0)
 
     def binding(self) -> Ints:
-        """Which cuts bound the last optimum."""
+        """The positions of the cuts that bind at the last optimum."""
         skipped = len(self._restrictions.bounds) if self._restrictions else 0
         return self._binding[self._binding >= skipped] - skipped
 
     def solve(
         self, gaps: Gaps, target: Target, local: Local, cuts: tuple[Floats, Floats] | None = None
     ) -> Step | None:
-        """The optimum, within ``cuts[0] @ d ≤ cuts[1]``. Cuts may only grow between calls."""
-        own, rank = self._restrictions, self._rank
-        if (pairs := _pairs(gaps, target)) is None or (own and own.general):
+        """The optimum within the restrictions and ``cuts[0] @ d ≤ cuts[1]``, or None.
+
+        None means that the method does not suit the program or did not reach the accuracy needed.
+        It does not mean that the program is infeasible. Between calls, cuts may only be appended.
+        """
+        restrictions, rank = self._restrictions, self._rank
+        if (pairs := _pairs(gaps, target)) is None or (restrictions and restrictions.general):
             return None
         if ties := self._size - rank:
             root = linalg.block_diag(local.root, np.sqrt(_TIE) * np.eye(ties))
@@ -100,42 +135,50 @@ class ActiveSet:
             local = Local(at, root, gradient, local.means, jacobian)
         limits = self._limits(local.at, cuts or (np.empty((0, rank)), np.empty(0)))
         within = partial(self._within, gaps, target, pairs, limits)
-        ball = own is not None and own.radius
-        ridge, found = self._on_ball(ball, local, within) if ball else (0.0, within(local))
-        if found is None:
+        ball = restrictions.radius if restrictions else 0.0
+        ridge, answer = self._on_ball(ball, local, within) if ball else (0.0, within(local))
+        if answer is None:
             return None
-        (move, duals, _), multipliers = found
+        (move, duals, _), multipliers = answer
         if _TIE * move[rank:] @ move[rank:] > _TIE_COST:
             return None
         normal, slack = duals @ limits.rows, float(duals @ (limits.room - limits.rows @ move))
-        if own is None:
+        if restrictions is None:
             return Step(move, multipliers, normal, slack)
         standard = self._to_standard @ (local.at + move)
         if ridge:
-            norm = float(np.linalg.norm(standard[own.coordinates.varying]))
+            norm = float(np.linalg.norm(standard[restrictions.coordinates.varying]))
             normal = normal + ridge * self._ball @ (local.at + move)
-            slack += ridge * norm * (own.radius - norm)
-        prices = own.plain_prices(duals[: len(own.bounds)], ridge * own.radius)
-        return Step(move[:rank], multipliers, normal[:rank], slack, own.forms(standard)[1], prices)
+            slack += ridge * norm * (restrictions.radius - norm)
+        prices = restrictions.plain_prices(
+            duals[: len(restrictions.bounds)], ridge * restrictions.radius
+        )
+        _, packed = restrictions.forms(standard)
+        return Step(move[:rank], multipliers, normal[:rank], slack, packed, prices)
 
     def _padded(self, values: Floats) -> Floats:
+        """The values with a zero for each tie, along the last axis."""
         ties = np.zeros((*values.shape[:-1], self._size - self._rank))
         return np.concatenate([values, ties], axis=-1) if ties.shape[-1] else values
 
     def _limits(self, at: Floats, cuts: tuple[Floats, Floats]) -> _Rows:
-        """The bounds on coefficients, and then the cuts."""
+        """The bounds on coefficients and then the cuts, as linear limits on a move from ``at``."""
         rows, room = self._padded(cuts[0]), cuts[1]
         if not (self._restrictions and self._restrictions.bounds):
             return _Rows(rows, room, np.zeros(len(room), dtype=bool))
         k, side, limit, equal = map(np.array, zip(*self._restrictions.bounds.values(), strict=True))
-        own = side[:, None] * self._to_standard[1 + k]
+        bounds = side[:, None] * self._to_standard[1 + k]
         equal = np.append(equal, np.zeros(len(room), dtype=bool))
-        return _Rows(np.vstack([own, rows]), np.append(limit - own @ at, room), equal)
+        return _Rows(np.vstack([bounds, rows]), np.append(limit - bounds @ at, room), equal)
 
     def _on_ball(
-        self, radius: float, local: Local, within: Callable[[Local], _Found]
-    ) -> tuple[float, _Found]:
-        """The ridge that holds the coefficients in the ball, and the optimum under it."""
+        self, radius: float, local: Local, within: Callable[[Local], _Answer]
+    ) -> tuple[float, _Answer]:
+        """The ridge penalty that holds the coefficients in the ball, and the optimum under it.
+
+        The coefficients' norm falls as the ridge grows. So the ridge is either 0, or the root of
+        ``|coef| = radius``, which ``low`` and ``high`` bracket. ``within`` solves for one ridge.
+        """
         hessian, ridge, low, high = local.root.T @ local.root, self._ridge, -1.0, np.inf
         pull = self._in_ball.T @ (self._in_ball @ local.at)
         for _ in range(_MAX_ROUNDS):
@@ -143,27 +186,33 @@ class ActiveSet:
             if ridge:
                 root, failed = linalg.lapack.dpotrf(hessian + ridge * self._ball)
             ridged = local._replace(root=root, gradient=local.gradient + ridge * pull)
-            if failed or (found := within(ridged)) is None:
+            if failed or (answer := within(ridged)) is None:
                 break
-            coef = self._in_ball @ (local.at + found[0].move)
+            coef = self._in_ball @ (local.at + answer[0].move)
             over = float(np.linalg.norm(coef)) / radius - 1
             if abs(over) <= _ON_BALL or (over < 0 and not ridge):
                 self._ridge = ridge
-                return ridge, found
+                return ridge, answer
             low, high = (ridge, high) if over > 0 else (low, ridge)
             # 1/|coef| is nearly linear in the ridge. The rows that bind take some freedom away.
-            free = _without(found[0].normals, _back(root, self._in_ball.T @ coef, transposed=True))
+            free = _residual(
+                answer[0].normals, _solve_triangular(root, self._in_ball.T @ coef, transposed=True)
+            )
             ridge = max(ridge + over * float(coef @ coef) / max(float(free @ free), 1e-200), 0.0)
-            if not low < ridge < high:
-                ridge = (low * high) ** 0.5 if low > 0 else high / 10 * (low == 0)
+            if not low < ridge < high:  # Newton's step left the bracket, so bisect
+                ridge = (low * high) ** 0.5 if low > 0 else (high / 10 if low == 0 else 0.0)
             if not low < ridge < min(high, 1 / _TIE):
                 break
         return 0.0, None
 
     def _within(
         self, gaps: Gaps, target: Target, pairs: Floats, limits: _Rows, local: Local
-    ) -> _Found:
-        """The optimum within linear limits."""
+    ) -> _Answer:
+        """The optimum for the target within linear limits, and the multipliers of the means.
+
+        A bound on the gaps is first imposed as more limits. If that is infeasible, or its dual
+        exceeds the target's multiplier, it is cheaper to break the bound and pay for it.
+        """
         count, direction = len(limits.room), gaps.direction(gaps.share)
         if target.bound is not None:
             both = _Rows(
@@ -171,43 +220,52 @@ class ActiveSet:
                 np.append(limits.room, target.bound - pairs @ local.means),
                 np.append(limits.equal, np.full(len(pairs), target.bound == 0)),
             )
-            if (found := self._nearest(local.root, local.gradient, both, count)) is not None:
-                multipliers = found.duals[count:] @ pairs
+            if (vertex := self._nearest(local.root, local.gradient, both, count)) is not None:
+                multipliers = vertex.duals[count:] @ pairs
                 if np.maximum(multipliers, 0).sum() <= target.multiplier:
-                    return found._replace(duals=found.duals[:count]), multipliers
-                direction = direction * np.sign(found.duals[-1])
+                    return vertex._replace(duals=vertex.duals[:count]), multipliers
+                direction = direction * np.sign(vertex.duals[-1])
             if not gaps.single:
                 return None
         # The weighted program, which is also what a bound that costs too much comes to.
         multipliers = target.multiplier * direction
-        found = self._nearest(
+        vertex = self._nearest(
             local.root, local.gradient + multipliers @ local.jacobian, limits, count
         )
-        if found is None:
+        if vertex is None:
             return None
-        reached = direction @ (local.means + local.jacobian @ found.move)
-        return (found, multipliers) if target.bound is None or reached >= target.bound else None
+        reached = direction @ (local.means + local.jacobian @ vertex.move)
+        return (vertex, multipliers) if target.bound is None or reached >= target.bound else None
 
     def _nearest(self, root: Floats, gradient: Floats, limits: _Rows, count: int) -> _Vertex | None:
-        """Row generation, from those of the first ``count`` rows that bound the last optimum."""
+        """Minimise ``gradient·d + |root d|²/2`` within the limits, by row generation.
+
+        Each round solves with the chosen rows alone, drops those that are slack, and adds those
+        that are most broken. The first ``count`` rows are the same in every call, so those of them
+        that bind are remembered for the next.
+        """
         rows, equal, allowed = limits.rows, limits.equal, _VIOLATED * (1 + np.abs(limits.room))
-        origin = -_back(root, _back(root, gradient, transposed=True))
+        origin = -_solve_triangular(root, _solve_triangular(root, gradient, transposed=True))
         room, batch = limits.room - rows @ origin, max(len(root) // 2, 20)
         chosen = np.union1d(self._binding, np.flatnonzero(equal))
+        # A lone bound on the gap nearly always binds.
         chosen = np.append(chosen, count) if len(room) == count + 1 and not equal[-1] else chosen
         for _ in range(_MAX_ROUNDS):
-            normals = (
-                _back(root, rows[chosen].T, transposed=True) if len(chosen) else rows[chosen].T
-            )
+            normals = rows[chosen].T
+            if len(chosen):
+                normals = _solve_triangular(root, normals, transposed=True)
             if (weights := _duals(normals, room[chosen], equal[chosen])) is None:
                 return None
-            shift, binds = -_back(root, normals @ weights), (weights != 0) | equal[chosen]
+            shift, binds = (
+                -_solve_triangular(root, normals @ weights),
+                (weights != 0) | equal[chosen],
+            )
             excess = rows @ shift - room
             if np.abs(missed := excess[chosen[binds]]).max(initial=0) > _VIOLATED / 1000:
                 # Nearly opposite rows cost the duals some digits. One refinement restores them.
-                nudge = _fit(normals[:, binds].T, missed)
-                weights[binds] += _fit(normals[:, binds], nudge)
-                shift -= _back(root, nudge)
+                nudge = _least_squares(normals[:, binds].T, missed)
+                weights[binds] += _least_squares(normals[:, binds], nudge)
+                shift -= _solve_triangular(root, nudge)
                 excess = rows @ shift - room
             wrong = np.where(binds, np.abs(excess[chosen]), excess[chosen]) > allowed[chosen]
             if wrong.any() or not np.isfinite(shift).all() or (weights[~equal[chosen]] < 0).any():
@@ -222,35 +280,41 @@ class ActiveSet:
 
 
 def _pairs(gaps: Gaps, target: Target) -> Floats | None:
-    """The differences of means that the target bounds; None if this method does not suit it."""
+    """A row for each difference of means that the target bounds; None if this method is unfit."""
     if target.bound is None:
         return np.empty(0) if gaps.single or not target.multiplier else None
     if gaps.single:
         return gaps.direction(gaps.share)[None]
     strata = np.eye(len(gaps.share)).reshape(len(gaps.strata), gaps.n_groups, -1)
     if target.bound == 0:
-        return np.vstack([own[1:] - own[0] for own in strata])
+        return np.vstack([means[1:] - means[0] for means in strata])
     if len(gaps.share) * gaps.n_groups > _MAX_GAP_ROWS:
         return None
-    return np.array([a - b for own in strata for a, b in itertools.permutations(own, 2)])
+    return np.array([a - b for means in strata for a, b in itertools.permutations(means, 2)])
 
 
-def _back(root: Floats, values: Floats, transposed: bool = False) -> Floats:
+def _solve_triangular(root: Floats, values: Floats, transposed: bool = False) -> Floats:
     """Solve a triangular system. At these sizes SciPy's wrapper costs more than the solve."""
     return np.asarray(linalg.lapack.dtrtrs(root, values, trans=int(transposed))[0])
 
 
-def _without(columns: Floats, values: Floats) -> Floats:
+def _residual(columns: Floats, values: Floats) -> Floats:
     """What is left of the values after least squares on the columns."""
-    return values - columns @ _fit(columns, values) if columns.shape[1] else values
+    return values - columns @ _least_squares(columns, values) if columns.shape[1] else values
 
 
-def _fit(columns: Floats, values: Floats) -> Floats:
+def _least_squares(columns: Floats, values: Floats) -> Floats:
     return np.asarray(linalg.lstsq(columns, values, lapack_driver="gelsy", check_finite=False)[0])
 
 
 def _duals(normals: Floats, room: Floats, equal: Bools) -> Floats | None:
-    """Of ``min |u|²/2`` over ``normals' u ≤ room``, so that ``u = −normals @ duals``."""
+    """The duals of ``min |u|²/2`` subject to ``normals' u ≤ room``; None if there are none.
+
+    The optimum is ``u = −normals @ duals``. To find them, stack ``−normals`` on ``−room`` and fit
+    the last unit vector by non-negative least squares. The duals are the fit's weights over its
+    squared residual, and a residual of zero proves the limits infeasible. Rows marked ``equal``
+    have weights of either sign, so they are projected out first.
+    """
     length = np.maximum(np.linalg.norm(normals, axis=0), 1e-100)
     # In units of the distance to the farthest broken row, the nearest point is about 1 away.
     if (unit := (np.where(equal, np.abs(room), -room) / length).max(initial=0)) <= 1e-100:
@@ -260,13 +324,13 @@ def _duals(normals: Floats, room: Floats, equal: Bools) -> Floats | None:
     system = np.vstack([normals, room / unit]) / -length
     weights, wanted = np.zeros(len(room)), np.eye(1, len(system), len(normals))[0]
     if not equal.all():
-        rest = _without(system[:, equal], np.column_stack([system[:, ~equal], wanted]))
+        rest = _residual(system[:, equal], np.column_stack([system[:, ~equal], wanted]))
         try:
             weights[~equal], _ = optimize.nnls(rest[:, :-1], rest[:, -1], maxiter=30 * len(room))
         except (RuntimeError, ValueError):  # it cycled, or a number overflowed
             return None
     if equal.any():
-        weights[equal] = _fit(system[:, equal], wanted - system @ weights)
+        weights[equal] = _least_squares(system[:, equal], wanted - system @ weights)
     distance = float(np.linalg.norm(system @ weights - wanted))
     # Otherwise the polyhedron is empty, or very far away.
     return weights * unit / length / distance**2 if distance > 1e-6 else None

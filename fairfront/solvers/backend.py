@@ -1,4 +1,9 @@
-"""Run a cvxpy problem until some solver's answer passes the caller's own check."""
+"""Run a cvxpy problem until some solver's answer passes the caller's own check.
+
+A solver's status is not enough to go by. An "inaccurate" answer may be good, and one at the limit
+of iterations may be infeasible. So the caller judges each answer, and this module supplies the next
+solver or settings to try.
+"""
 
 import functools
 import signal
@@ -16,8 +21,10 @@ T = TypeVar("T")
 
 # cvxpy numbers its objects with an unlocked global counter. Hold this to build or solve anything.
 LOCK = threading.RLock()
+# The most by which an accepted answer may break a constraint whose sides are of size 1.
 FEASIBLE = 1e-7
-# Fairness often costs 1e-4 or less. Solvers' absolute tolerances suit numbers nearer 1.
+# Objectives are multiplied by this, and duals divided. Fairness often costs 1e-4 or less, and
+# solvers' absolute tolerances suit numbers nearer 1.
 SCALE = 100.0
 _FALLBACK = "CLARABEL"
 
@@ -38,7 +45,8 @@ def _osqp(gap: float, iterations: int) -> tuple[str, dict[str, Any]]:
     return "OSQP", {"eps_abs": gap, "eps_rel": gap, "max_iter": iterations, "polishing": False}
 
 
-# A loss that is off by δ hides a gain of sqrt(κδ), so δ must be far below tol².
+# Each solver's settings, in the order that they are tried. A loss that is off by δ can hide a gain
+# in fairness of sqrt(κδ), so the duality gap must be far below the square of the user's tolerance.
 _ATTEMPTS = {
     "CLARABEL": [
         _clarabel(1e-12),
@@ -59,6 +67,7 @@ def _installed() -> frozenset[str]:
 
 
 def read_solver(solver: object) -> str | None:
+    """Check the user's ``solver`` option, and give cvxpy's name for it; None leaves it open."""
     if solver is None:
         return None
     name = str(solver).upper()
@@ -89,30 +98,37 @@ class Solvers:
             problem.get_problem_data(name)
         except cp.SolverError as error:
             raise InputError(
-                "{chosen} cannot take the cone that {ball} or a constraint needs. Use {other}.",
+                "{chosen} cannot take the cone that {max_norm} or a constraint needs. Use {other}.",
                 chosen=Option("solver", name),
-                ball=Option("max_norm"),
                 other=Option("solver", _FALLBACK),
             ) from error
 
     def solve(
         self, problem: Any, accept: Callable[[bool], T | None], *, osqp_first: bool = False
     ) -> T:
-        """The first answer that ``accept`` returns.
+        """Try each solver and setting in turn, and give the first answer that ``accept`` returns.
 
-        ``accept`` reads the variables and duals, and is told whether the solver itself claims to
-        have converged. ``osqp_first`` suits wide dense QPs, and yields to the user's choice.
+        Parameters
+        ----------
+        problem : cvxpy.Problem
+        accept : callable
+            Reads the variables and duals, and returns an answer, or None to ask for another try.
+            It is told whether the solver itself claims to have converged.
+        osqp_first : bool
+            Begin with a short try by OSQP, which suits wide dense quadratic programs. It has no
+            effect if the user chose a solver.
         """
         attempts = list(_ATTEMPTS[self.chosen or _FALLBACK])
         if self.chosen not in (None, _FALLBACK):
             attempts += _ATTEMPTS[_FALLBACK]
-        quick = osqp_first and self.chosen is None and problem.is_qp()
+        quick = [_QUICK_OSQP] if osqp_first and self.chosen is None and problem.is_qp() else []
         outcomes: list[str] = []
-        for name, options in [_QUICK_OSQP] * quick + attempts:
+        for name, options in quick + attempts:
             status = run(problem, name, options)
             if status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT):
                 if (answer := accept(status == cp.OPTIMAL)) is not None:
-                    self._retries += outcomes[quick : quick + 1]
+                    # The quick try often fails, which is not worth a note.
+                    self._retries += outcomes[len(quick) :][:1]
                     return answer
                 status = "inaccurate"
             if status == cp.INFEASIBLE and name == _FALLBACK:
@@ -122,7 +138,6 @@ class Solvers:
             "No solver reached the accuracy needed ({outcomes}). Try another solver, "
             "a larger {tol}, or constraints and columns of less extreme size.",
             outcomes="; ".join(outcomes),
-            tol=Option("tol"),
         )
 
     @property
@@ -174,7 +189,8 @@ def attempts_for(problem: Any, solver: str | None) -> list[tuple[str | None, dic
         raise InputError(f"solver={solver!r} is not installed. Use one of {sorted(_installed())}.")
     # The simplex method is not troubled by numbers of very different sizes.
     simplex = solver is None and "HIGHS" in _installed() and problem.is_lp()
-    return [*_ATTEMPTS.get(name, []), (name, {}), *[("HIGHS", dict[str, Any]())] * simplex]
+    attempts: list[tuple[str | None, dict[str, Any]]] = [*_ATTEMPTS.get(name, []), (name, {})]
+    return [*attempts, ("HIGHS", {})] if simplex else attempts
 
 
 def holds(constraint: Any) -> bool:
@@ -185,6 +201,7 @@ def holds(constraint: Any) -> bool:
 
 
 def is_feasible(constraints: list[Any]) -> bool:
+    """False only if a solver finds that the constraints cannot hold together."""
     problem = cp.Problem(cp.Minimize(0), constraints)
     status = run(problem, None if problem.is_mixed_integer() else _FALLBACK, {})
     # With no objective, nothing is unbounded.

@@ -17,7 +17,7 @@ from fairfront.data.passes import add
 from fairfront.errors import InputError
 from fairfront.linalg.matrix import Floats
 from fairfront.solvers.backend import LOCK, attempts_for, holds, run
-from fairfront.solvers.constraint_scaling import values_kept
+from fairfront.solvers.constraint_scaling import restoring_values
 from fairfront.text import listing
 
 # Weights whose sum is this small beside their sizes cancel, but for rounding.
@@ -29,7 +29,21 @@ _ROUNDING = 1e-10
 
 
 class Coordinates:
-    """The variable ``standard``, and the maps from it to the other forms of a model."""
+    """The cvxpy variable for a model's coefficients, and the maps from it to their other forms.
+
+    Attributes
+    ----------
+    standard : cvxpy.Variable, shape (1 + n_features,)
+        The mean score, then the coefficients of the standardised features.
+    to_packed, to_theta : matrices
+        They take ``standard`` to the packed coefficients, and to the basis.
+    unit : shape (n_features,)
+        A coefficient in the units of ``X``, times this, is the standardised one.
+    varying : array of int
+        The positions in ``standard`` of the features that are not constant.
+    linear : bool
+        Whether the score is linear in the coefficients, so that its mean can be constrained.
+    """
 
     def __init__(self, basis: Basis, names: tuple[str, ...], n_rows: int, linear: bool) -> None:
         if not names:
@@ -48,7 +62,10 @@ class Coordinates:
         self.to_theta = sp.csr_array(np.where(np.abs(to_theta) < 1e-13, 0, to_theta))
 
     def positions(self, feature: object) -> list[int]:
-        """With interactions, a feature's name stands for its coefficient in every group."""
+        """The positions of a feature's coefficients, given its name or its position.
+
+        With interactions, a name stands for the feature's coefficient in every group.
+        """
         names = self.feature_names
         if isinstance(feature, Integral) and not isinstance(feature, bool):
             if -len(names) <= int(feature) < len(names):
@@ -57,9 +74,9 @@ class Coordinates:
                 f"There is no feature at position {feature}. Use 0 to {len(names) - 1}, "
                 "or a name as text."
             )
-        found = [k for k, n in enumerate(names) if feature in (n, n.partition(" × group=")[0])]
-        if found:
-            return found
+        matches = [k for k, n in enumerate(names) if feature in (n, n.partition(" × group=")[0])]
+        if matches:
+            return matches
         close = [name for name in names if name.startswith(f"{feature}=")]
         if not close and "=" in str(feature):
             # Of two levels only the second is a feature.
@@ -90,8 +107,8 @@ class Coefficients:
 
     def coef_of(self, feature: str | int) -> Any:
         """One coefficient, by name or position."""
-        found = self._coordinates.positions(feature)
-        return self.coef[found[0] if len(found) == 1 else found]
+        positions = self._coordinates.positions(feature)
+        return self.coef[positions[0] if len(positions) == 1 else positions]
 
     def mean_score(self, weights: Any = None) -> Any:
         """The mean score of the training rows, weighted by ``weights`` times ``sample_weight``.
@@ -122,16 +139,17 @@ class Coefficients:
 
 
 def pin_unseen(standard: Any, null: Floats, parts: list[Any]) -> list[Any]:
-    """Hold still the moves that change no score and none of the given constraints or objectives.
+    """Constraints that fix the moves which change no score, and no constraint or objective.
 
-    That changes no optimum. Left free, such a move lets the solver's iterates run to 1e6, where
-    it loses the accuracy to prove either an optimum or that there is none.
+    ``null`` has a column for each move that changes no score, and ``parts`` holds the constraints
+    and objectives. Fixing such moves changes no optimum. Left free, they let the solver's iterates
+    run to 1e6, where it loses the accuracy to prove either an optimum or that there is none.
     """
     if not null.shape[1]:
         return []
     seen = [np.zeros((null.shape[1],) * 2)]
-    for affine in (found for part in parts for found in _affine_parts(part, standard)):
-        with values_kept(affine.variables()):
+    for affine in (piece for part in parts for piece in _affine_parts(part, standard)):
+        with restoring_values(affine.variables()):
             for variable in affine.variables():
                 variable.save_value(np.zeros(variable.shape))
             rows = sp.csr_array(affine.grad[standard].T)
@@ -150,10 +168,11 @@ def _affine_parts(node: Any, standard: Any) -> Iterator[Any]:
 
 
 class Ties:
-    """Picks the standardised coefficients of least norm that meet some constraints.
+    """Chooses, among feasible coefficients with the same scores, those of least norm.
 
-    That is the unconstrained class's choice too. Left alone, an interior-point solver drifts as
-    far as it likes from every bound, and the coefficients cannot be read.
+    Collinear features, such as the levels of a category, cause such ties, along the columns of
+    ``null``. Least norm is the unconstrained class's choice too. Left alone, an interior-point
+    solver drifts as far as it likes from every bound, and the coefficients cannot be read.
     """
 
     def __init__(self, standard: Any, null: Floats, constraints: list[Any]) -> None:
@@ -161,6 +180,7 @@ class Ties:
 
     @cached_property
     def _program(self) -> tuple[Any, Any, Any]:
+        """The problem ``min |move|²`` over feasible ``base + null @ move``, and its leaves."""
         base, move = cp.Parameter(self._standard.size), cp.Variable(self._null.shape[1])
         # Rounding would fill the zeros of a one-hot table's directions, and slow the solver.
         null = np.where(np.abs(self._null) < 1e-14, 0, self._null)
@@ -169,7 +189,10 @@ class Ties:
         return cp.Problem(objective, [link, *self._constraints]), base, move
 
     def settle(self, solved: Floats, usable: Callable[[Floats], bool]) -> Floats:
-        """The least coefficients with the scores of ``solved``, or failing that ``solved``."""
+        """The least standardised coefficients with the scores of ``solved``, or else ``solved``.
+
+        A candidate must meet the constraints and pass ``usable``, the caller's further check.
+        """
         if not self._null.shape[1]:
             return solved
         least = solved - self._null @ (self._null.T @ solved)
@@ -178,15 +201,15 @@ class Ties:
         problem, base, move = self._program
         base.value = least
         duals = [dual for c in self._constraints for dual in c.dual_variables]
-        with values_kept([*problem.variables(), *duals]):
+        with restoring_values([*problem.variables(), *duals]):
             for name, options in attempts_for(problem, None):
                 if run(problem, name, options) in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
-                    found = np.asarray(least + self._null @ move.value)
-                    if self._meets(found, usable):
-                        return found
+                    candidate = np.asarray(least + self._null @ move.value)
+                    if self._meets(candidate, usable):
+                        return candidate
         return solved
 
     def _meets(self, candidate: Floats, usable: Callable[[Floats], bool]) -> bool:
-        with values_kept([self._standard]):
+        with restoring_values([self._standard]):
             self._standard.save_value(candidate)
             return all(holds(c) for c in self._constraints) and usable(candidate)

@@ -32,21 +32,23 @@ _DEGREE_ONE = (
     atoms.Pnorm,
     atoms.sum_largest,
 )
+# An expression is sized on this many random models, with standardised coefficients of this size.
 _PROBES = 6
-# The size of an ordinary standardised coefficient.
 _TYPICAL = 0.3
 # A limit sets its row's size, unless it is this much smaller than the row's ordinary values.
 _LEAST_LIMIT = 0.01
 
 
 class Limit(NamedTuple):
+    """A constraint as solvers get it. Its dual, times ``unit``, is a price in the user's units."""
+
     constraint: Any
     unit: float | Floats = 1.0  # how much the constraint moves for one unit of the user's
 
 
 @contextmanager
-def values_kept(leaves: Iterable[Any]) -> Iterator[None]:
-    """Give cvxpy variables their values back afterwards."""
+def restoring_values(leaves: Iterable[Any]) -> Iterator[None]:
+    """A block in which cvxpy variables may be overwritten, since their values are put back."""
     before = [(leaf, leaf.value) for leaf in leaves]
     try:
         yield
@@ -56,7 +58,8 @@ def values_kept(leaves: Iterable[Any]) -> Iterator[None]:
 
 
 def is_only_of(part: Any, variable: Any) -> bool:
-    return [own.id for own in part.variables()] == [variable.id]
+    """Whether ``variable`` is the one variable of a constraint or an expression."""
+    return [leaf.id for leaf in part.variables()] == [variable.id]
 
 
 def rescale(constraint: Any, standard: Any) -> Limit:
@@ -65,21 +68,25 @@ def rescale(constraint: Any, standard: Any) -> Limit:
     Only comparisons of homogeneous functions of the standardised coefficients are restated. Other
     functions, and other variables, have a scale of their own that the user has already chosen.
     """
-    own = is_only_of(constraint, standard)
-    if not (own and isinstance(constraint, Inequality | Equality) and _scales(constraint.expr)):
+    comparison = isinstance(constraint, Inequality | Equality)
+    if not (comparison and is_only_of(constraint, standard) and _is_scalable(constraint.expr)):
         return Limit(constraint)
-    with values_kept([standard]), np.errstate(all="ignore"):
+    with restoring_values([standard]), np.errstate(all="ignore"):
         expression, unit = _without_square(constraint, standard)
         reach = _size(expression, standard)
         standard.save_value(np.zeros(standard.size))
         limit = np.nan_to_num(np.abs(expression.value), posinf=0)
         size = np.where(limit > 0, np.maximum(limit, _LEAST_LIMIT * reach), reach)
-        row = cp.multiply(1 / size, _inner(expression, standard))
+        row = cp.multiply(1 / size, _with_unit_arguments(expression, standard))
     return Limit(row == 0 if isinstance(constraint, Equality) else row <= 0, unit / size)
 
 
 def _without_square(constraint: Any, standard: Any) -> tuple[Any, float]:
-    """``|x|² ≤ c`` as ``|x| ≤ √c``, whose cone solvers take to full accuracy."""
+    """Rewrite ``|x|² ≤ c`` as ``|x| ≤ √c``, whose cone solvers take to full accuracy.
+
+    It gives the expression to hold at or below 0, and the factor ``d√c/dc`` that converts its dual.
+    Any other constraint comes back as its own expression, with a factor of 1.
+    """
     unchanged = constraint.expr, 1.0
     sign = -1 if constraint.args[0].is_constant() else 1  # -1: a concave form, held from below
     square, limit = constraint.args[::sign]
@@ -121,11 +128,12 @@ def _degree(atom: Any) -> float | None:
     return 2 if isinstance(atom, Power) and atom.p.value == 2 else None
 
 
-def _scales(expression: Any) -> bool:
+def _is_scalable(expression: Any) -> bool:
+    """Whether every nonlinear atom is homogeneous, so that a factor can be taken out of it."""
     if expression.is_affine():
         return True
     known = isinstance(expression, AffAtom) or _degree(expression) is not None
-    return known and all(_scales(arg) for arg in expression.args)
+    return known and all(_is_scalable(arg) for arg in expression.args)
 
 
 def _size(expression: Any, standard: Any) -> Floats:
@@ -138,11 +146,11 @@ def _size(expression: Any, standard: Any) -> Floats:
     return np.where(np.isfinite(size) & (size > 0), size, 1.0)
 
 
-def _inner(expression: Any, standard: Any) -> Any:
-    """The same function, with the arguments of every nonlinear atom near 1."""
+def _with_unit_arguments(expression: Any, standard: Any) -> Any:
+    """The same function, with each nonlinear ``f(x)`` written as ``sizeᵏ·f(x / size)``."""
     if expression.is_affine():
         return expression
-    args = [_inner(arg, standard) for arg in expression.args]
+    args = [_with_unit_arguments(arg, standard) for arg in expression.args]
     if (degree := _degree(expression)) is None:
         return expression.copy(args)
     count = len(args) if degree == 1 else 1

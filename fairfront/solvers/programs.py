@@ -1,4 +1,10 @@
-"""The weighted and the ε-constrained program, for least squares and for a logistic step."""
+"""The weighted and the ε-constrained program, for least squares and for one Newton step.
+
+Both minimise a convex quadratic plus a fairness term on means that are affine in the variables.
+:class:`FairProblem` states that term in cvxpy. :class:`QuadraticProgram` is the whole problem of a
+class under squared loss, and :class:`StepProgram` is one step of a logistic fit. Their sizes depend
+on the columns, and not on the rows.
+"""
 
 import contextlib
 import math
@@ -22,12 +28,20 @@ from fairfront.solvers.target import Form, Support, Target
 
 # The duality gap to aim for, and the most that is kept when no solver reaches that. The support is
 # built from the duals, so whatever gap remains is charged to the certificate.
-_AIM = (1e-11, 1e-9)
+_AIM = (1e-11, 1e-9)  # where λ is small, and where it is large
 _USABLE_GAP = 1e-8
 
 
 class FairProblem:
-    """Minimise ``cost``, which is times ``SCALE``, plus the fairness term of some means."""
+    """A cvxpy problem that minimises a cost plus the fairness term of some means.
+
+        minimise    cost + multiplier·excess
+        subject to  limits,  I(means) ≤ bound + excess,  and excess ≥ 0 if there is a bound.
+
+    The bound and the multiplier are parameters, so cvxpy compiles the problem once for all targets
+    of one form. ``cost`` is already multiplied by ``SCALE``. ``can_balance`` promises that equal
+    means are feasible, so that balance may be stated as an equality.
+    """
 
     def __init__(
         self, gaps: Gaps, form: Form, cost: Any, means: Any, limits: list[Any], can_balance: bool
@@ -49,10 +63,11 @@ class FairProblem:
                 # A band of no width has no unique duals, which costs solvers their accuracy.
                 self._sides = [means - low == 0]
         cost = cost + self._multiplier * self.excess if self._sides else cost
-        floor = [self.excess >= 0] * (form in (Form.CONSTRAINED, Form.BALANCED))
+        floor = [self.excess >= 0] if form in (Form.CONSTRAINED, Form.BALANCED) else []
         self.problem = cp.Problem(cp.Minimize(cost), limits + self._sides + floor)
 
     def aim(self, target: Target) -> None:
+        """Set the parameters to those of a target."""
         self._bound.value, self._multiplier.value = target.bound or 0.0, SCALE * target.multiplier
 
     def multipliers(self) -> Floats:
@@ -74,7 +89,13 @@ def multiplier_of(gaps: Gaps, multipliers: Floats) -> float:
 
 @dataclass(frozen=True)
 class Quadratic:
-    """``L(θ) = least + (θ − centre)' gram (θ − centre)``, and the means ``offset + means @ θ``."""
+    """A squared loss and the means, as functions of a model ``θ`` in the basis.
+
+        L(θ) = least + (θ − centre)' gram (θ − centre),    means(θ) = offset + means @ θ.
+
+    So ``centre`` is plain least squares, and a ``move`` is ``θ − centre``. ``inverse`` multiplies a
+    vector by the inverse of ``gram``.
+    """
 
     gram: Sparse
     inverse: Callable[[Floats], Floats]
@@ -96,20 +117,42 @@ class Quadratic:
 
 @dataclass(frozen=True)
 class Optimum:
+    """A solution of a :class:`QuadraticProgram`.
+
+    Attributes
+    ----------
+    theta : shape (rank,)
+        The model in the basis.
+    packed : shape (1 + n_features,) or None
+        Its coefficients, where restrictions choose among those with the same scores.
+    multiplier : float
+        The dual λ of the imbalance: the frontier's slope there is −λ.
+    support : Support
+        The curve under the frontier that the duals prove.
+    prices : dict
+        The shadow price of each restriction, by its label.
+    gap : float
+        The duality gap, relative to ``1 + λ + L``.
+    """
+
     theta: Floats
-    packed: Floats | None  # the restricted coefficients, where there are restrictions
+    packed: Floats | None
     multiplier: float
     support: Support
     prices: dict[str, float | Floats]
-    gap: float  # the relative duality gap
+    gap: float
 
     @property
     def exact(self) -> bool:
-        """Where λ is small, an error δ in the loss hides a gain of up to sqrt(κδ)."""
+        """Whether the duality gap is small enough to stop trying other solvers.
+
+        The demand is strictest where λ is small, since an error δ in the loss then hides a gain in
+        fairness of up to ``sqrt(κδ)``.
+        """
         return bool(self.gap <= np.clip(1e-6 * self.multiplier, *_AIM))
 
     def checked(self) -> "Optimum":
-        """An inexact optimum can still point to violated rows, but it cannot be an answer."""
+        """This optimum, or a ``SolverError`` if it is too inexact to be an answer."""
         if not self.gap <= _USABLE_GAP:
             raise SolverError(
                 f"Every solver's answer was inaccurate (duality gap {self.gap:.1e}). Try another "
@@ -119,9 +162,10 @@ class Optimum:
 
 
 class QuadraticProgram:
-    """Minimise the loss over ``cuts @ θ ≤ limits`` and the restrictions, for any target.
+    """Minimises a :class:`Quadratic` within linear cuts and the restrictions, for any target.
 
-    Each form of the program is stated once for a set of cuts, and swept by its parameters.
+    The cuts are ``cuts @ θ ≤ limits``; they hold some rows' scores in [0, 1]. Each form of the
+    program is stated once for a set of cuts, and swept by its parameters.
     """
 
     def __init__(
@@ -147,37 +191,44 @@ class QuadraticProgram:
         return not (self.restrictions or np.any(self.quadratic.offset))
 
     def set_cuts(self, cuts: Sparse, limits: Floats) -> None:
+        """Replace the cuts. Every form must then be stated again."""
         self._cuts, self._room = cuts, limits - cuts @ self.quadratic.centre
         self._stated: dict[Form, FairProblem] = {}
         with LOCK:
             self._cut = [cuts @ self._move <= self._room] if len(limits) else []
 
     def state(self, form: Form) -> FairProblem:
+        """The cvxpy problem of one form, whose variable is the move from the centre."""
         if form not in self._stated:
-            q, move, own = self.quadratic, self._move, self.restrictions
-            limits = self._cut + self._link + (own.constraints if own else [])
+            q, move, restrictions = self.quadratic, self._move, self.restrictions
+            limits = self._cut + self._link + (restrictions.constraints if restrictions else [])
             cost = cp.quad_form(move, SCALE * q.gram, assume_PSD=True)
             means = q.means_at(move)
             self._stated[form] = FairProblem(self.gaps, form, cost, means, limits, self.can_balance)
         return self._stated[form]
 
     def solve(self, target: Target) -> Optimum:
+        """The first exact answer of any solver, or else the one with the least duality gap.
+
+        An inexact answer still shows which cuts are missing. Call :meth:`Optimum.checked` before
+        using one as a result.
+        """
         with LOCK:
             (stated := self.state(target.form)).aim(target)
             near_misses: list[Optimum] = []
 
             def accept(converged: bool) -> Optimum | None:
-                if (found := self._check(stated, target, converged)) is None:
+                if (optimum := self._check(stated, target, converged)) is None:
                     return None
-                near_misses.append(found)
-                return found if found.exact else None
+                near_misses.append(optimum)
+                return optimum if optimum.exact else None
 
             try:
                 return self._solvers.solve(stated.problem, accept, osqp_first=self._osqp_first)
             except SolverError:
                 if not near_misses:
                     raise
-                return min(near_misses, key=lambda found: found.gap)
+                return min(near_misses, key=lambda optimum: optimum.gap)
             except InfeasibleError:
                 if self.restrictions is None:
                     raise
@@ -193,27 +244,33 @@ class QuadraticProgram:
 
     def _check(self, stated: FairProblem, target: Target, converged: bool) -> Optimum | None:
         """The solver's answer, with the gap that its duals leave: infinite if it breaks a cut."""
-        own, move, packed = self.restrictions, np.array(self._move.value), None
+        move, packed, prices = np.array(self._move.value), None, {}
         normal, slack = np.zeros(len(move)), 0.0
-        if own:
-            if not converged or (values := own.values()) is None:
+        if restrictions := self.restrictions:
+            if not converged or (values := restrictions.values()) is None:
                 return None
-            move, packed = values[0] - self.quadratic.centre, values[1]
-            normal, slack = self._link[0].dual_value / SCALE, own.slackness() / SCALE
+            theta, packed = values
+            move, prices = theta - self.quadratic.centre, restrictions.prices()
+            normal, slack = self._link[0].dual_value / SCALE, restrictions.slackness() / SCALE
         room = self._room - self._cuts @ move
         for cut in self._cut:
             duals = np.maximum(cut.dual_value, 0) / SCALE
             normal, slack = normal + self._cuts.T @ duals, slack + duals @ room
-        step = Step(move, stated.multipliers(), normal, slack, packed, own.prices() if own else {})
-        found = self.judge(target, step)
-        return found if (room >= -FEASIBLE).all() else replace(found, gap=math.inf)
+        optimum = self.judge(
+            target, Step(move, stated.multipliers(), normal, slack, packed, prices)
+        )
+        return optimum if (room >= -FEASIBLE).all() else replace(optimum, gap=math.inf)
 
     def judge(self, target: Target, step: Step) -> Optimum:
-        """A feasible step from the centre, with the support and the gap that its duals give."""
+        """Turn a feasible step from the centre into an optimum, with its support and duality gap.
+
+        The gap is the height of the point above its support's tangent, plus what the duals lack of
+        complementary slackness.
+        """
         q, move, nu = self.quadratic, step.move, step.multipliers
         means = q.means_at(move)
         # A multiplier below this is a solver's rendering of zero.
-        nu = nu * (multiplier_of(self.gaps, nu) > 1e-13)
+        nu = nu if multiplier_of(self.gaps, nu) > 1e-13 else 0 * nu
         multiplier, imbalance = multiplier_of(self.gaps, nu), self.gaps.imbalance(means)
         support = self._support(nu, step.normal, float(step.normal @ move + step.slack), means)
         excess = target.excess(imbalance)
@@ -223,12 +280,17 @@ class QuadraticProgram:
             gap += (target.multiplier - multiplier) ** 2 * min(support.kappa, 1e6) / 4
         else:
             gap += multiplier * max(target.bound - imbalance, 0)
-            gap += (target.multiplier - multiplier) * excess * (excess > FEASIBLE)
+            gap += (target.multiplier - multiplier) * excess if excess > FEASIBLE else 0.0
         gap /= 1 + multiplier + q.loss(move)
         return Optimum(q.centre + move, step.packed, multiplier, support, step.prices, gap)
 
     def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:
-        """The curve under the frontier that these duals prove, however inexact they are."""
+        """The curve under the frontier that these duals prove, however inexact they are.
+
+        Every feasible move ``d`` has ``normal·d ≤ offset``. So by weak duality, the least value of
+        ``L(d) + ν·means(d) + normal·d − offset`` over all ``d`` is a lower bound on ``L + λI``.
+        That function is a quadratic, whose minimum has a closed form.
+        """
         q, multiplier = self.quadratic, multiplier_of(self.gaps, nu)
         pull = q.means.T @ nu + normal
         move = -q.inverse(pull) / 2  # minimises the Lagrangian
@@ -244,10 +306,12 @@ class QuadraticProgram:
 
 
 class StepProgram:
-    """Minimise ``g·d + |R d|²/2`` plus the fairness term of ``means + J d``.
+    """One Newton step: minimises ``g·d + |R d|²/2`` plus the fairness term of ``means + J d``.
 
-    With ``u = R d + R⁻ᵀ g`` the objective is ``|u|²/2``. Without restrictions only the part of
-    ``u`` that moves the means matters, so the program has one variable for each mean.
+    With ``u = R d + R⁻ᵀ g`` the objective is ``|u|²/2`` and a constant, so the same cvxpy problem
+    serves every step. Without restrictions only the part of ``u`` that moves the means matters, and
+    the program has one variable for each mean. A move ``d`` changes the model in the basis by
+    ``to_theta @ d``.
     """
 
     def __init__(
@@ -264,11 +328,12 @@ class StepProgram:
             self._theta, self._stretch = cp.Parameter(rank), cp.Parameter((rank, rank))
 
     def state(self, gaps: Gaps, form: Form) -> FairProblem:
+        """The cvxpy problem of one form. A single gap's sign is part of it, and may change."""
         if (key := (form, gaps.sign)) not in self._stated:
             cost = cp.quad_form(self._u, SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
             means = self._means + self._pull @ self._u
-            own, theta = self.restrictions, self._theta
-            limits = [theta + self._stretch @ self._u == own.theta, *own.constraints] if own else []
+            theta, restricted = self._theta + self._stretch @ self._u, self.restrictions
+            limits = [theta == restricted.theta, *restricted.constraints] if restricted else []
             self._stated[key] = FairProblem(gaps, form, cost, means, limits, False)
         return self._stated[key]
 
@@ -290,6 +355,7 @@ class StepProgram:
             return step
         back = partial(linalg.solve_triangular, root, check_finite=False)
         whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
+        # Without the fairness term and limits, R d would be `free`. The means move by `pull @ u`.
         free, pull = -whitened[:, 0], whitened[:, 1:].T
         with LOCK:
             self._means.value = means + pull @ free
@@ -319,7 +385,7 @@ class StepProgram:
                 raise self.restrictions.conflict([]) from None
 
     def _is_optimal(self, gaps: Gaps, target: Target, nu: Floats) -> bool:
-        """Whether the duality gap is closed."""
+        """Whether the solver's ``u`` and the duals ``nu`` close the gap of an unrestricted step."""
         u, means, pull = self._u.value, self._means.value, self._pull.value
         excess = target.excess(gaps.imbalance(means + pull @ u))
         multiplier = float(np.maximum(nu, 0).sum())

@@ -15,7 +15,7 @@ from fairfront.errors import InfeasibleError, InputError, Note
 from fairfront.linalg.matrix import Floats
 from fairfront.solvers.backend import SCALE, holds, is_feasible
 from fairfront.solvers.coefficients import Coefficients, Coordinates, Ties, pin_unseen
-from fairfront.solvers.constraint_scaling import Limit, rescale, values_kept
+from fairfront.solvers.constraint_scaling import Limit, rescale, restoring_values
 
 # Solution.shadow_prices gives the price of fairness under this label.
 _RESERVED = "imbalance"
@@ -24,7 +24,7 @@ _UNSEEN = 1e-10
 # A solver's tolerances hide a direction in which standardised coefficients move the scores this
 # little. That matters only if the limits let the coefficients go this far along it.
 _FAINT, _FAR = 1e-6, 1e4
-_DOUBT = Note.warning(
+_FAINT_WARNING = Note.warning(
     "faint_combination",
     "Some columns nearly cancel, and under these limits the solver cannot be trusted with their "
     "difference, so nothing is proved of the whole class. Put the difference in a column of its "
@@ -43,7 +43,13 @@ class Bound(NamedTuple):
 
 
 class Restrictions:
-    """Labelled constraints on a model's coefficients. ``theta`` is the model in the basis."""
+    """The labelled constraints on a model's coefficients, and their shadow prices.
+
+    Every limit is held as a cvxpy constraint on ``coordinates.standard``, and ``theta`` is the
+    expression for the same model in the basis. Bounds and the ball are also held as numbers, in
+    ``bounds`` and ``radius``, for the active-set method. The methods that read a solver's values or
+    duals must be called under ``LOCK``, straight after the solve.
+    """
 
     def __init__(self, coordinates: Coordinates) -> None:
         self.coordinates = coordinates
@@ -52,9 +58,9 @@ class Restrictions:
         self.bounds: dict[str, Bound] = {}
         self.radius = 0.0  # of the ball, if there is one
         self.general = False  # whether there are other limits than those two kinds
-        self.doubted = False  # whether a solver was given more than it can resolve
+        self.doubted = False  # whether a solver was given columns too alike for it to resolve
         self.notes: list[Note] = []
-        self._ball = cp.Parameter(2, nonneg=True)
+        self._ball = cp.Parameter(2, nonneg=True)  # a scale, and the radius times it
         self._low = np.full(len(coordinates.feature_names), -np.inf)
         self._high = -self._low
 
@@ -65,11 +71,15 @@ class Restrictions:
 
     @cached_property
     def constraints(self) -> list[Any]:
-        """What a solver gets if nothing else limits the coefficients. Add every limit first."""
+        """The limits, with the moves that nothing sees held fixed. Add every limit first.
+
+        This suits a program in which nothing else reads the coefficients.
+        """
         limits = self.limits
         return limits and limits + pin_unseen(self.coordinates.standard, self.null, limits)
 
     def add_bounds(self, bounds: Mapping[Any, tuple[float | None, float | None]]) -> None:
+        """Add ``{feature: (low, high)}``, in the units of ``X``. None is no limit."""
         # A feature may be reached twice, by name and by position. The tighter bound counts.
         for feature, (low, high) in bounds.items():
             for k in self.coordinates.positions(feature):
@@ -78,7 +88,7 @@ class Restrictions:
         for k, (least, most) in enumerate(zip(self._low, self._high, strict=True)):
             if least > most:
                 name = self.coordinates.feature_names[k]
-                raise _empty([f"{name} >= {least:.15g}", f"{name} <= {most:.15g}"])
+                raise _infeasible([f"{name} >= {least:.15g}", f"{name} <= {most:.15g}"])
             # As two inequalities, a pinned coefficient would have no unique prices.
             sides = [("==", least)] if least == most else [(">=", least), ("<=", most)]
             for relation, bound in sides:
@@ -95,12 +105,14 @@ class Restrictions:
             label = f"{label} (position {k})"
         self._limits[label] = Limit(_RELATIONS[relation](value, limit), size)
         side = -1.0 if relation == ">=" else 1.0
-        self.bounds[label] = Bound(
-            k, side * np.sign(unit), side * bound * abs(unit), relation == "=="
-        )
+        equal = relation == "=="
+        self.bounds[label] = Bound(k, side * np.sign(unit), side * bound * abs(unit), equal)
 
     def add_ball(self, radius: float) -> None:
-        """A second call changes the radius, in programs that are already stated too."""
+        """Limit the Euclidean norm of the standardised coefficients.
+
+        A second call changes the radius, in programs that are already stated too.
+        """
         if len(varying := self.coordinates.varying):
             # As with a far bound, a huge radius is scaled down.
             self.radius, size = radius, 1 / max(radius, 1)
@@ -111,8 +123,9 @@ class Restrictions:
             self._limits["max_norm"] = Limit(ball.constraint, size)
 
     def add_own(self, build: Callable[[Coefficients], Any]) -> None:
+        """Add the constraints that a user's function returns, once checked and rescaled."""
         for name, constraint in _labelled(build, Coefficients(self.coordinates)).items():
-            _check(name, constraint)
+            _check_constraint(name, constraint)
             if str(name) in (_RESERVED, *self._limits):
                 raise InputError(f"The label {name!r} of a constraint is taken. Rename it.")
             self.general = True
@@ -123,17 +136,18 @@ class Restrictions:
         if not all(holds(constraint) for constraint in self.limits):
             return None
         if not self.doubted and self._reaches_faint_direction:
-            self.doubted, self.notes = True, [*self.notes, _DOUBT]
+            self.doubted, self.notes = True, [*self.notes, _FAINT_WARNING]
         return self.forms(self.settled(self._ties, lambda: True))
 
     @cached_property
     def _reaches_faint_direction(self) -> bool:
+        """Whether the limits allow huge coefficients whose effects on the scores nearly cancel."""
         if not self.coordinates.basis.extra.shape[1]:
             return False
         _, sizes, axes = linalg.svd(self.coordinates.to_theta.toarray(), full_matrices=False)
         faint, standard = axes[sizes < _FAINT], self.coordinates.standard
         leaves = [leaf for c in self.limits for leaf in (*c.variables(), *c.dual_variables)]
-        with values_kept([standard, *leaves]):
+        with restoring_values([standard, *leaves]):
             far = (way @ standard >= _FAR for way in (*faint, *-faint))
             ordinary = cp.abs(self.theta) <= _FAR / 100  # scores
             return any(is_feasible([*self.limits, ordinary, limit]) for limit in far)
@@ -143,12 +157,15 @@ class Restrictions:
         return self._clipped(self.coordinates.standard.value)
 
     def forms(self, standard: Floats) -> tuple[Floats, Floats]:
-        """Standardised coefficients in the basis, and packed."""
+        """Standardised coefficients, clipped to their bounds, in the basis and packed."""
         standard = self._clipped(standard)
         return self.coordinates.to_theta @ standard, self.coordinates.to_packed @ standard
 
     def settled(self, ties: Ties, usable: Callable[[], bool]) -> Floats:
-        """The solver's standardised coefficients, or lesser ones that are as good."""
+        """The solver's standardised coefficients, or smaller ones with the same scores.
+
+        ``usable`` is asked about each candidate while the cvxpy variable holds it.
+        """
 
         def fits(standard: Floats) -> bool:
             return usable() and np.abs(self._clipped(standard) - standard).max() <= _UNSEEN
@@ -179,7 +196,7 @@ class Restrictions:
         return np.clip(coef, self._low, self._high)
 
     def slackness(self) -> float:
-        """The inequalities' part of the duality gap."""
+        """The inequalities' part of the duality gap: the sum of each dual times its slack."""
         return sum(
             float(np.sum(np.maximum(-constraint.dual_value * constraint.expr.value, 0)))
             for constraint in self.limits
@@ -198,7 +215,7 @@ class Restrictions:
         return prices
 
     def plain_prices(self, duals: Floats, ball: float) -> dict[str, float | Floats]:
-        """The same from the duals of ``bounds``, and of the ball."""
+        """As :meth:`prices`, from the active-set method's duals of the bounds and of the ball."""
         units = np.abs(self.coordinates.unit[[bound.position for bound in self.bounds.values()]])
         prices = dict(zip(self.bounds, (duals * units).tolist(), strict=True))
         return prices | ({"max_norm": ball} if self.radius else {})
@@ -206,7 +223,11 @@ class Restrictions:
     def conflict(
         self, score_bounds: list[Any], others: Mapping[str, Any] = {}, always: Iterable[Any] = ()
     ) -> InfeasibleError:
-        """An error that names constraints which cannot hold together, none of them spare."""
+        """An error that names constraints which cannot hold together, none of them spare.
+
+        The candidates are these limits, the ``score_bounds`` as one, and the labelled limits in
+        ``others``. The constraints in ``always`` are imposed in every trial, and never named.
+        """
         groups = {name: [limit.constraint] for name, limit in {**self._limits, **others}.items()}
         groups |= {"scores in [0, 1]": score_bounds} if score_bounds else {}
         names, step = list(groups), len(groups)
@@ -217,19 +238,20 @@ class Restrictions:
                 rest = [name for name in names if name not in spare]
                 if rest and not is_feasible([*always, *(c for n in rest for c in groups[n])]):
                     names = rest
-        return _empty(names)
+        return _infeasible(names)
 
 
-def _empty(labels: Iterable[str]) -> InfeasibleError:
+def _infeasible(labels: Iterable[str]) -> InfeasibleError:
     return InfeasibleError(
         f"No model meets these constraints together: {'; '.join(labels)}. Relax or drop one."
     )
 
 
 def _labelled(build: Callable[[Coefficients], Any], model: Coefficients) -> Mapping[Any, Any]:
+    """Call the user's function. Constraints without labels are named by their position."""
     try:
-        made = build(model)
-        made = list(made) if isinstance(made, Iterator) else made
+        returned = build(model)
+        returned = list(returned) if isinstance(returned, Iterator) else returned
     except InputError:
         raise
     except Exception as error:  # cvxpy raises a bare Exception for 0 <= x <= 1
@@ -238,13 +260,14 @@ def _labelled(build: Callable[[Coefficients], Any], model: Coefficients) -> Mapp
             "m.intercept and m.mean_score(), and returns cvxpy constraints, each one comparison "
             "by <=, >= or ==."
         ) from error
-    if isinstance(made, Mapping):
-        return made
-    listed = made if isinstance(made, list | tuple) else [made]
+    if isinstance(returned, Mapping):
+        return returned
+    listed = returned if isinstance(returned, list | tuple) else [returned]
     return {f"constraints[{k}]": constraint for k, constraint in enumerate(listed)}
 
 
-def _check(name: object, constraint: Any) -> None:
+def _check_constraint(name: object, constraint: Any) -> None:
+    """Refuse anything but a convex cvxpy constraint with finite numbers."""
     if not isinstance(constraint, cp.Constraint):
         raise InputError(
             f"{name} is {constraint!r}, not a cvxpy constraint. "

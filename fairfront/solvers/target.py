@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Form(enum.Enum):
+    """The shape of a program. Targets of one form differ only in numbers, so share a problem."""
+
     ACCURATE = "min L"
     WEIGHTED = "min L + λ·I"
     CONSTRAINED = "min L subject to I ≤ bound"
@@ -15,11 +17,12 @@ class Form(enum.Enum):
 
 @dataclass(frozen=True)
 class Target:
-    """A point to solve for.
+    """A point of the frontier to solve for: the minimiser of ``L + multiplier·excess(I)``.
 
-    Without a bound it is the weighted program's, at λ = ``multiplier``. A bound may be broken at
-    ``multiplier`` per unit. That is exact whenever it exceeds the bound's own λ, and a bound
-    beyond the frontier's end then gives the weighted program's point, not an infeasible problem.
+    Without a bound that is the weighted program, at λ = ``multiplier``. With a bound it is the
+    constrained program written as an exact penalty: the bound holds whenever ``multiplier`` exceeds
+    its dual. A bound beyond the frontier's end then gives the weighted program's point, and not an
+    infeasible problem.
     """
 
     bound: float | None = None
@@ -36,17 +39,19 @@ class Target:
         return f"λ = {self.multiplier:.3g}" if self.bound is None else f"imbalance {self.bound:.4g}"
 
     def excess(self, imbalance: float) -> float:
-        """The amount that is charged at the multiplier."""
+        """The part of an imbalance that is charged: all of it, or what lies beyond the bound."""
         if self.bound is None:
             return imbalance
         return abs(imbalance) if self.bound == 0 else max(imbalance - self.bound, 0.0)
 
 
 class Support(NamedTuple):
-    """A curve under ``F(t) = min {L(h) : I(h) ≤ t}``.
+    """A curve under the frontier ``F(t) = min {L(h) : I(h) ≤ t}``, from one point's duals.
 
-    ``F(t) ≥ loss + multiplier·Δ + Δ²/kappa``, where ``Δ = imbalance − t``. Past its lowest point
-    the curve stays flat. With infinite ``kappa`` it is a line.
+        F(t) ≥ loss + multiplier·Δ + Δ²/kappa,    where Δ = imbalance − t.
+
+    The line is weak duality, and the square comes from the loss's strong convexity: with infinite
+    ``kappa`` there is none. Past its lowest point the curve stays flat.
     """
 
     imbalance: float
