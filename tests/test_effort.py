@@ -31,11 +31,11 @@ def test_linear_points_that_wait_for_one_scan_give_the_same_answer(monkeypatch):
 def test_random_starts_are_tried_at_any_rank_unless_the_choice_is_proved(
     monkeypatch, width, gamma, restarted
 ):
-    drawn, draw = [], Restarts._draw
-    monkeypatch.setattr(Restarts, "_draw", lambda *args: drawn.append(args) or draw(*args))
+    calls, draw = [], Restarts._random_models
+    monkeypatch.setattr(Restarts, "_random_models", lambda *args: calls.append(args) or draw(*args))
     X, A, y, _ = ff.datasets.make_synthetic(400, width)
     result = ff.solve_gamma_fair(X, A, y, gamma, hypothesis="logistic", gain="absolute")
-    assert bool(drawn) == restarted
+    assert bool(calls) == restarted
     assert restarted or result.certificate.scope == "global"
 
 
@@ -61,7 +61,7 @@ def test_a_subsample_saves_hessians_and_its_own_serve_only_if_it_is_alike(monkey
     def solve():
         passes.clear()
         result = ff.solve_gamma_fair(X, A, y, 0.02, hypothesis="logistic")
-        whole = [queries for (own, queries), _ in passes if own.n_distinct == len(X)]
+        whole = [queries for (evaluator, queries), _ in passes if evaluator.n_distinct == len(X)]
         return result, sum(query.hessian for queries in whole for query in queries)
 
     plain, plain_hessians = solve()
@@ -92,7 +92,7 @@ def test_a_large_table_pays_for_no_bound_that_could_prove_nothing(monkeypatch, g
     monkeypatch.setattr(oracle, "_MANY_ROWS", 0)
     passes = spy(monkeypatch, Evaluator, "__call__")
     large = ff.solve_gamma_fair(*data, gamma, gain=gain, **options)
-    bounded = {own.n_distinct for (own, queries), _ in passes if queries[0].envelope}
+    bounded = {evaluator.n_distinct for (evaluator, queries), _ in passes if queries[0].envelope}
     assert bounded == ({30_000} if gain == "absolute" else set())
     assert gain == "absolute" or plain.certificate.global_violation > 0.1
     assert large.imbalance == pytest.approx(plain.imbalance, abs=2e-4)
@@ -114,7 +114,7 @@ def test_two_ends_beside_one_bound_differ_only_by_more_than_its_price():
     [*zip(PATHS, [(True, True, False), (False, False, False), (False, False, True)], strict=True)],
 )
 def test_the_benchmark_of_restarts_takes_each_path(monkeypatch, path, expected):
-    used = (Restarts, "_draw"), (oracle, "tighten"), (Restarts, "from_subsample")
+    used = (Restarts, "_random_models"), (oracle, "tighten"), (Restarts, "from_subsample")
     calls = [spy(monkeypatch, *place) for place in used]
     X, A, y, _ = ff.datasets.make_synthetic(400, 3)
     with on_path(path):

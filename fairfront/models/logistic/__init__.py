@@ -1,4 +1,15 @@
-"""Scores ``σ(w·x + b)``. The imbalance is not convex in ``w``, so points are local optima."""
+"""The logistic class: scores ``σ(w·x + b)``.
+
+The imbalance is not convex in ``w``, so a point is a local optimum. Under log loss, convex
+relaxations then bound how much better any other model could be.
+
+- ``derivatives``: one pass over the rows, for the loss, the means and their derivatives.
+- ``descent``: Newton steps from a start to one local optimum.
+- ``restarts``: the optima found so far, and other starts that may lead to better ones.
+- ``bounds``: the global lower bounds.
+
+This module holds the class, its oracle, and the check for values too extreme to fit.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,26 +21,31 @@ from scipy.special import expit
 from fairfront.data.basis import Basis, build_basis
 from fairfront.data.passes import Rows
 from fairfront.data.sample import Block
+from fairfront.data.sampling import subsample
 from fairfront.errors import InputError, Message, Note, Option, SolverError
 from fairfront.linalg.matrix import Bools, Floats, stack_triangles
-from fairfront.metrics.gaps import Gaps
-from fairfront.models.base import Oracle, Problem, Solved
+from fairfront.models.base import Problem, Solved
 from fairfront.models.features import Inputs
 from fairfront.models.least_squares import basis_notes
 from fairfront.models.limits import WithLimits
 from fairfront.models.logistic.bounds import tighten
 from fairfront.models.logistic.descent import Iterate, Run
 from fairfront.models.logistic.restarts import HIGH_MULTIPLIER, Landscape, Restarts, improves
+from fairfront.solvers.backend import Solvers
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Support, Target
 
 # A row is settled when its weighted error is this small beside the mean weight.
 _SETTLED = 1e-2
-_ROUNDING = 1e-12
-_SLAB = 8192
+_ROUNDING = 1e-12  # a relative spread under this counts as none
+_SLAB = 8192  # rows at a time in a QR factorisation
 
+# A baseline with less loss than this has separated the labels.
 _SEPARATED = 1e-6
+# The ratios of ranges at which a feature gets a warning, a combination does, and a feature is
+# refused.
 _EXTREME, _JOINTLY_EXTREME, _TOO_EXTREME = 1e6, 1e8, 1e9
+# Extreme combinations are sought only if some direction has less curvature than this.
 _SATURATING = 1e-2
 # From here on, a search on a subsample repays itself in memory too.
 _MANY_ROWS = 400_000
@@ -37,13 +53,197 @@ _MANY_ROWS = 400_000
 _MOST_TIGHTENED = 5_000_000
 
 
-# How far some rows lie outside the rest, as with 999999999 for "unknown".
-#
-# The measure is the rows that a logistic model leaves *open*; the others it has *settled*.
+@dataclass(frozen=True, kw_only=True)
+class Logistic(WithLimits):
+    """Scores ``σ(w·x + b)``, under log loss or squared loss.
+
+    Points are local optima. Under log loss the certificate adds a global bound. The parameters
+    are those of :class:`Linear`, without ``bounded`` and ``m.mean_score``.
+    """
+
+    _name = "logistic"
+    _losses = ("log", "squared")
+
+    def oracle(self, problem: Problem, inputs: Inputs) -> "LogisticOracle":
+        basis = build_basis(inputs.features.transform_training(problem.sample))
+        limits = self.restrictions(problem, inputs, basis, linear=False)
+        return self.oracle_in(problem, inputs, basis, limits)
+
+    def oracle_in(
+        self, problem: Problem, inputs: Inputs, basis: Basis, limits: Restrictions | None
+    ) -> "LogisticOracle":
+        return LogisticOracle(problem, inputs, basis, limits)
+
+
+class LogisticOracle(Landscape):
+    """Solves targets by descents from the nearest known points, and bounds what they may miss.
+
+    Where passes over the rows are costly, ``subsample`` is a second oracle on a few of them. The
+    search runs there first, and its points serve as starts.
+    """
+
+    optima_are_global = False
+    max_multiplier = 1e3
+    local_search: Restarts
+
+    def __init__(
+        self,
+        problem: Problem,
+        inputs: Inputs,
+        basis: Basis,
+        limits: Restrictions | None,
+        is_subsample: bool = False,
+    ) -> None:
+        super().__init__(problem, inputs, basis, limits)
+        self._is_subsample, counts, small = is_subsample, self.gaps.counts, None
+        many = not is_subsample and counts.n_rows >= _MANY_ROWS
+        self.costly_passes = many or not basis.rows.in_memory
+        if self.costly_passes and (rows := subsample(basis.rows, counts, basis.rank)) is not None:
+            # With solvers of its own, the subsample's retries stay out of the notes.
+            problem = replace(problem, solvers=Solvers(self.solvers.chosen))
+            small = LogisticOracle(problem, inputs, replace(basis, rows=rows), limits, True)
+        self.subsample, self.local_search = small, Restarts(self, small)
+        # A bound on a subsample proves nothing of all the rows.
+        self.lower_bounds = None if is_subsample else self
+
+    def baseline(self) -> Solved:
+        runs = [self.local_search.from_zero(Target())]
+        if self.squared:
+            runs.append(self._through_log_loss())
+        best = self.local_search.most_accurate(runs)
+        if not self._is_subsample:
+            self.extreme_values = self._check_extremes(best)
+        return self.keep(Target(), best)
+
+    def _through_log_loss(self) -> Run:
+        """Squared loss is not convex, and the convex log-loss fit is a good second start."""
+        descent = self.descent(Target())
+        fit = yield from replace(descent, squared=False).start(self.zero)
+        return (yield from descent.start(fit))
+
+    def _check_extremes(self, fit: Iterate) -> Message | None:
+        """Warn of or refuse values far outside the rest, such as 999999999 for "unknown".
+
+        Such a row's score saturates, but its size hides the other rows' curvature from the
+        decrement. A descent can then stop far from an optimum.
+        """
+        rows, names = self.basis.rows, self.inputs.names
+        ratios = extremeness(rows, fit.packed)
+        if (worst := ratios.max(initial=1)) > _EXTREME:
+            message = _too_extreme(f"Feature {names[ratios.argmax()]!r}", worst)
+            if worst > _TOO_EXTREME:
+                raise InputError(message)
+            return message
+        if np.linalg.eigvalsh(fit.hessian)[0] < _SATURATING:
+            ratios = joint_extremeness(rows, fit.packed, ~self.basis.packing.sparse)
+            if (worst := ratios.max(initial=1)) > _JOINTLY_EXTREME:
+                involved = " and ".join(repr(names[k]) for k in np.argsort(-ratios)[:2])
+                return _too_extreme(f"A combination of features, chiefly {involved},", worst)
+        return None
+
+    def solve_all(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
+        """Solve the targets side by side, so that their descents share each pass over the rows."""
+        ends = self.drive([self._first_sound(t, self._starts(t)) for t in targets])
+        return [
+            end if isinstance(end, SolverError) else self.keep(target, end)
+            for target, end in zip(targets, ends, strict=True)
+        ]
+
+    def _starts(self, target: Target) -> list[Run]:
+        """Descents to try in turn: from the nearest point, the nearest above the bound, and zero.
+
+        A descent does no work until it is driven, so the later ones usually cost nothing.
+        """
+
+        def distance(point: Solved) -> float:
+            if target.bound is None:
+                return abs(point.multiplier - target.multiplier)
+            return abs(point.imbalance - target.bound)
+
+        descent, known = self.descent(target), self.points
+        nearest = min(known, key=distance)
+        restarts = self.local_search
+        warm = min(restarts.warm_starts, key=distance, default=None)
+        if warm and distance(warm) < distance(nearest) and restarts.beats(warm, nearest):
+            runs = [restarts.from_subsample(descent, warm, nearest.state.at)]
+        else:
+            runs = [descent.resume(nearest.state)]
+        above = [p for p in known if target.bound is not None and p.imbalance > target.bound]
+        if above and (before := min(above, key=distance)) is not nearest:
+            runs.append(descent.resume(before.state))
+        return [*runs, descent.start(self.zero)]
+
+    def _first_sound(self, target: Target, runs: list[Run]) -> Run:
+        """Try descents in turn until the best end so far looks like a point of the frontier.
+
+        It does if its bound binds, its multiplier is short of a high penalty, and no known model is
+        both fairer and more accurate.
+        """
+        best: Solved | None = None
+        for run in runs:
+            try:
+                point = self.point(target, (yield from run))
+            except SolverError:
+                if best is None and run is runs[-1]:
+                    raise
+                continue
+            best = point if best is None or improves(point, best) else best
+            below = best.imbalance - self.tol
+            least = min((p.loss for p in self.points if p.imbalance < below), default=np.inf)
+            ended = best.multiplier >= 0.99 * target.multiplier > HIGH_MULTIPLIER
+            if best.multiplier > 1e-9 and not ended and best.loss <= least:
+                break
+        assert best is not None
+        end: Iterate = best.state
+        return end
+
+    @property
+    def can_tighten(self) -> bool:
+        few = self.evaluator.n_distinct * self.basis.rank <= _MOST_TIGHTENED
+        return self.provable and not self.restrictions and few
+
+    def supports(self, points: Sequence[Solved], *, tight: bool = False) -> list[Support]:
+        """A line under the whole frontier for each point that is not yet proved global.
+
+        The minimum of the convex envelope of the point's Lagrangian is a lower bound on ``L + λI``.
+        With ``tight``, :func:`tighten` tries to raise it.
+        """
+        lines, descent = [], self.descent(Target())
+        points = [p for p in points if self.provable and not p.support and p.multiplier]
+        runs = [replace(descent, envelope=p.state.multipliers).start(p.state) for p in points]
+        for point, end in zip(points, self.drive(runs), strict=True):
+            if isinstance(end, Iterate):
+                least = end.derivatives.figures.loss
+                if tight:
+                    terms = self.evaluator.row_terms(point.state.multipliers)
+                    least = max(least, tighten(*terms, point.state.at, end.at))
+                loss = least - end.decrement - point.multiplier * point.imbalance
+                lines.append(Support(point.imbalance, loss, point.multiplier))
+        return lines
+
+    @property
+    def notes(self) -> list[Note]:
+        basis = basis_notes(self.basis, self.gaps, self.inputs, self.restrictions)
+        notes = self.solvers.notes + basis
+        notes += self.restrictions.notes if self.restrictions else []
+        if why := self.extreme_values:
+            notes.append(Note.warning("extreme_values", "nothing global is proved. {why}", why=why))
+        if self.points and self.points[0].loss < _SEPARATED:
+            text = (
+                "The features separate the labels perfectly, so no finite model is the most "
+                "accurate and the coefficients' size is arbitrary. Look for a column that leaks "
+                "the label, or set {option}."
+            )
+            notes.append(Note.warning("separated", text, option=Option("max_norm")))
+        return notes
 
 
 def extremeness(rows: Rows[Block], packed: Floats) -> Floats:
-    """For each feature, its range over its range in the open rows."""
+    """For each feature, its range in all rows over its range in the open rows.
+
+    A row is *settled* if the model ``packed`` predicts it all but exactly, and *open* otherwise.
+    Only open rows still shape the fit.
+    """
     ends: Floats = rows.fold(partial(_ends, packed), np.maximum)
     low, high, open_low, open_high = ends
     ordinary = open_high + open_low
@@ -73,12 +273,16 @@ def joint_extremeness(rows: Rows[Block], packed: Floats, dense: Bools) -> Floats
 
 
 def _is_open(packed: Floats, block: Block) -> Bools:
+    """Which rows the model has not settled."""
     error = np.abs(block.weight * expit(block.X.affine(packed)) - block.positive)
     return np.asarray(error * len(error) > _SETTLED * block.weight.sum())
 
 
 def _triangles(packed: Floats, columns: Floats, block: Block) -> Floats:
-    """QR factors of the open and the settled rows. Squares would lose what is looked for."""
+    """The QR triangles of the open and of the settled rows, in the given columns.
+
+    Gram matrices would square the ratio that is sought, and lose it to rounding.
+    """
     is_open, both = _is_open(packed, block), np.zeros((2, columns.shape[1], columns.shape[1]))
     for start in range(0, len(is_open), _SLAB):
         rows = slice(start, start + _SLAB)
@@ -89,180 +293,14 @@ def _triangles(packed: Floats, columns: Floats, block: Block) -> Floats:
 
 
 def _ends(packed: Floats, block: Block) -> Floats:
+    """Each feature's greatest ``−x`` and ``x`` in all rows, and then in the open rows."""
     open_rows = block.X.take(np.flatnonzero(_is_open(packed, block)))
     return np.vstack([block.X.reach(), open_rows.reach()])
 
 
-class LogisticOracle(Oracle):
-    optima_are_global = False
-    max_multiplier = 1e3
-    local_search: Restarts
-
-    def __init__(self, landscape: Landscape, *, is_subsample: bool = False) -> None:
-        self._landscape, self._is_subsample = landscape, is_subsample
-        self.basis, self.restrictions = landscape.basis, landscape.restrictions
-        many = not is_subsample and landscape.gaps.counts.n_rows >= _MANY_ROWS
-        self.costly_passes = many or not landscape.basis.rows.in_memory
-        small = landscape.on_subsample() if self.costly_passes else None
-        self.subsample = LogisticOracle(small, is_subsample=True) if small else None
-        self.local_search = Restarts(landscape, small)
-        # A bound on a subsample proves nothing of all the rows.
-        self.lower_bounds = None if is_subsample else self
-
-    @property
-    def gaps(self) -> Gaps:  # type: ignore[override]
-        return self._landscape.gaps
-
-    def baseline(self) -> Solved:
-        landscape = self._landscape
-        runs = [self.local_search.from_zero(Target())]
-        if landscape.squared:
-            runs.append(self._through_log_loss())
-        best = self.local_search.most_accurate(runs)
-        if not self._is_subsample:
-            landscape.doubt = self._check_extremes(best)
-        return landscape.keep(Target(), best)
-
-    def _through_log_loss(self) -> Run:
-        """Squared loss is not convex, and the convex log-loss fit is a good second start."""
-        descent = self._landscape.descent(Target())
-        fit = yield from replace(descent, squared=False).start(*self._landscape.zero)
-        return (yield from descent.start(fit.at, fit.packed, fit.multipliers))
-
-    def _check_extremes(self, fit: Iterate) -> Message | None:
-        """A saturated row far outside the others hides their curvature from the decrement."""
-        rows, names = self._landscape.basis.rows, self._landscape.inputs.names
-        ratios = extremeness(rows, fit.packed)
-        if (worst := ratios.max(initial=1)) > _EXTREME:
-            doubt = _doubt(f"Feature {names[ratios.argmax()]!r}", worst)
-            if worst > _TOO_EXTREME:
-                raise InputError(doubt)
-            return doubt
-        if np.linalg.eigvalsh(fit.hessian)[0] < _SATURATING:
-            ratios = joint_extremeness(rows, fit.packed, ~self._landscape.basis.packing.sparse)
-            if (worst := ratios.max(initial=1)) > _JOINTLY_EXTREME:
-                involved = " and ".join(repr(names[k]) for k in np.argsort(-ratios)[:2])
-                return _doubt(f"A combination of features, chiefly {involved},", worst)
-        return None
-
-    def solve_all(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
-        """Side by side, so that the descents share each pass over the rows."""
-        landscape = self._landscape
-        ends = landscape.drive([self._first_sound(t, self._starts(t)) for t in targets])
-        return [
-            end if isinstance(end, SolverError) else landscape.keep(target, end)
-            for target, end in zip(targets, ends, strict=True)
-        ]
-
-    def _starts(self, target: Target) -> list[Run]:
-        """Descents from the nearest point, the nearest above the bound, and zero."""
-
-        def distance(point: Solved) -> float:
-            if target.bound is None:
-                return abs(point.multiplier - target.multiplier)
-            return abs(point.imbalance - target.bound)
-
-        descent, known = self._landscape.descent(target), self._landscape.points
-        nearest = min(known, key=distance)
-        restarts = self.local_search
-        warm = min(restarts.warm_starts, key=distance, default=None)
-        if warm and distance(warm) < distance(nearest) and restarts.beats(warm, nearest):
-            runs = [restarts.from_subsample(descent, warm, nearest.state.at)]
-        else:
-            runs = [descent.resume(nearest.state)]
-        above = [p for p in known if target.bound is not None and p.imbalance > target.bound]
-        if above and (before := min(above, key=distance)) is not nearest:
-            runs.append(descent.resume(before.state))
-        return [*runs, descent.start(*self._landscape.zero)]
-
-    def _first_sound(self, target: Target, runs: list[Run]) -> Run:
-        """Try starts in turn until one ends on the bound, below every fairer model's loss."""
-        best: Solved | None = None
-        landscape = self._landscape
-        for run in runs:
-            try:
-                point = landscape.point(target, (yield from run))
-            except SolverError:
-                if best is None and run is runs[-1]:
-                    raise
-                continue
-            best = point if best is None or improves(point, best) else best
-            below = best.imbalance - landscape.tol
-            least = min((p.loss for p in landscape.points if p.imbalance < below), default=np.inf)
-            ended = best.multiplier >= 0.99 * target.multiplier > HIGH_MULTIPLIER
-            if best.multiplier > 1e-9 and not ended and best.loss <= least:
-                break
-        assert best is not None
-        end: Iterate = best.state
-        return end
-
-    @property
-    def can_tighten(self) -> bool:
-        landscape = self._landscape
-        few = landscape.evaluator.n_distinct * landscape.basis.rank <= _MOST_TIGHTENED
-        return landscape.provable and not landscape.restrictions and few
-
-    def supports(self, points: Sequence[Solved], *, tight: bool = False) -> list[Support]:
-        """The lines given by lower bounds on ``L + λI``, from each row's convex envelope."""
-        landscape, lines, descent = self._landscape, [], self._landscape.descent(Target())
-        points = [p for p in points if landscape.provable and not p.support and p.multiplier]
-        starts = [(p.state.at, p.state.packed, p.state.multipliers) for p in points]
-        runs = [replace(descent, envelope=start[2]).start(*start) for start in starts]
-        for point, end in zip(points, landscape.drive(runs), strict=True):
-            if isinstance(end, Iterate):
-                least = end.derivatives.figures.loss
-                if tight:
-                    terms = landscape.evaluator.row_terms(point.state.multipliers)
-                    least = max(least, tighten(*terms, point.state.at, end.at))
-                loss = least - end.decrement - point.multiplier * point.imbalance
-                lines.append(Support(point.imbalance, loss, point.multiplier))
-        return lines
-
-    @property
-    def notes(self) -> list[Note]:
-        landscape = self._landscape
-        basis = basis_notes(landscape.basis, self.gaps, landscape.inputs, self.restrictions)
-        notes = landscape.solvers.notes + basis
-        notes += self.restrictions.notes if self.restrictions else []
-        if doubt := landscape.doubt:
-            notes.append(
-                Note.warning("extreme_values", "nothing global is proved. {why}", why=doubt)
-            )
-        if landscape.points and landscape.points[0].loss < _SEPARATED:
-            text = (
-                "The features separate the labels perfectly, so no finite model is the most "
-                "accurate and the coefficients' size is arbitrary. Look for a column that leaks "
-                "the label, or set {option}."
-            )
-            notes.append(Note.warning("separated", text, option=Option("max_norm")))
-        return notes
-
-
-def _doubt(subject: str, ratio: float) -> Message:
+def _too_extreme(subject: str, ratio: float) -> Message:
     return Message(
         f"{subject} has a range {ratio:.0e} times its ordinary range, which a logistic fit "
         "cannot resolve reliably. Mark a placeholder such as 999999999 as missing, cap the values, "
         "or take logarithms."
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Logistic(WithLimits):
-    """Scores ``σ(w·x + b)``, under log loss or squared loss.
-
-    Points are local optima. Under log loss the certificate adds a global bound. The parameters
-    are those of :class:`Linear`, without ``bounded`` and ``m.mean_score``.
-    """
-
-    _name = "logistic"
-    _losses = ("log", "squared")
-
-    def oracle(self, problem: Problem, inputs: Inputs) -> LogisticOracle:
-        basis = build_basis(inputs.features.transform_training(problem.sample))
-        limits = self.restrictions(problem, inputs, basis, linear=False)
-        return self.oracle_in(problem, inputs, basis, limits)
-
-    def oracle_in(
-        self, problem: Problem, inputs: Inputs, basis: Basis, limits: Restrictions | None
-    ) -> LogisticOracle:
-        return LogisticOracle(Landscape(problem, inputs, basis, limits))

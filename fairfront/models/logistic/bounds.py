@@ -1,9 +1,15 @@
-"""Tighten the logistic class's global bound, by narrowing where a better model could be.
+"""Global lower bounds for the logistic class: the convex envelope, and a way to tighten it.
 
-The convex envelope is loose because it allows every logit any value. But a model that beats the
-local optimum lies in a level set of the envelope, and that confines each logit to a range. Over
-those ranges each row's true term has a parabola under it. Their sum is a new lower bound, whose
-level set narrows the ranges again. Once the sum is convex, the local optimum is proved global.
+Under log loss, ``L + λI`` is a weighted sum of one term for each row, and each term depends only on
+that row's logit. Replacing every term by its convex envelope gives a convex problem, whose minimum
+is a lower bound. It is loose because it allows every logit any value. :func:`tighten` narrows that:
+
+1. A model that beats the local optimum lies in a level set of the envelope. That set lies in an
+   ellipsoid, which confines each logit to a range.
+2. Over its range, each row's true term has a parabola under it that touches it at the optimum.
+   Their sum is a new lower bound, which need not be convex.
+3. A blend of the new bound with the last convex one gives a smaller ellipsoid, and so narrower
+   ranges. Once the new bound is itself convex, the local optimum is proved global.
 """
 
 import contextlib
@@ -20,14 +26,14 @@ from fairfront.data.passes import add
 from fairfront.linalg.matrix import Bools, Floats, Matrix, dense_gram, stack_triangles
 from fairfront.metrics.losses import logit_losses
 
-# Where a range is cut, as shares of its length.
-_CUTS = (1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
+# The ends of the pieces on which a range is bounded, as shares of its length.
+_KNOTS = (1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 # Over a shorter range, the rise above a tangent would be lost in rounding.
 _SHORTEST = 0.05
 
 _MAX_ROUNDS = 25
-_SATURATED = 1e-6
-_SLAB, _LEAST_ROWS = 2**17, 512  # values at a time
+_SATURATED = 1e-6  # a row with less curvature than this confines nothing
+_SLAB, _LEAST_ROWS = 2**17, 512  # the values in a slab, and its fewest rows
 # The weights tried for the old, convex bound in its blend with a new one.
 _SHARES = np.concatenate([[0], np.geomspace(1e-4, 0.05, 12), np.linspace(0.1, 1, 19)])
 
@@ -47,7 +53,11 @@ def clip_to_envelope(z: Floats, mu: Floats) -> tuple[Floats, Bools]:
 
 @dataclass(frozen=True)
 class RowTerms:
-    """``softplus(z) − label·z + mu·σ(z)`` for each row, or its convex envelope."""
+    """Each row's term ``softplus(z) − label·z + mu·σ(z)``, or its convex envelope.
+
+    ``mu`` is the row's coefficient in ``ν·means``, over its weight. The term is convex exactly when
+    ``|mu| ≤ 1``.
+    """
 
     label: Floats
     mu: Floats
@@ -62,25 +72,35 @@ class RowTerms:
         return value, slope, np.where(bent, 0, self._second(score))
 
     def _second(self, score: Floats) -> Floats:
+        """The true term's second derivative, where ``σ(z) = score``."""
         return score * (1 - score) * (1 + self.mu * (1 - 2 * score))
 
     def curvature(self, z: Floats, down: Floats, up: Floats) -> Floats:
-        """An ``a`` that keeps the tangent at ``z``, plus ``aΔ²/2``, under the term in a range."""
+        """For each row, an ``a`` with ``term(z + Δ) ≥ term(z) + term'(z)·Δ + aΔ²/2`` in a range.
+
+        The range is ``−down ≤ Δ ≤ up``. The result is near the largest such ``a``, and may be
+        negative.
+        """
         return np.minimum(*(self._one_side(z, reach, s) for reach, s in ((down, -1), (up, 1))))
 
     def _one_side(self, z: Floats, reach: Floats, side: int) -> Floats:
+        """The same for moves of up to ``reach`` in the direction ``side``, piece by piece.
+
+        On the piece from ``near`` to ``far``, the term's height above the tangent at ``z`` starts
+        at ``rise`` with slope ``tilt``, and its second derivative is at least ``low``.
+        """
         value, slope, second = self.at(z)
         trough, depth = self._trough()
-        near = rise = turn = np.zeros(len(z))
+        near = rise = tilt = np.zeros(len(z))
         least = np.full(len(z), np.inf)
-        for cut in _CUTS:
-            far = cut * np.maximum(reach, _SHORTEST)
+        for knot in _KNOTS:
+            far = knot * np.maximum(reach, _SHORTEST)
             far_value, far_slope, far_second = self.at(z + side * far)
             # The second derivative has one local minimum, so a piece's least is there or at an end.
             holds = (near <= side * (trough - z)) & (side * (trough - z) <= far)
             low = np.minimum(np.minimum(second, far_second), np.where(holds, depth, np.inf))
-            least = np.minimum(least, _least_ratio(near, far, rise, turn, low))
-            rise, turn = far_value - value - side * slope * far, side * (far_slope - slope)
+            least = np.minimum(least, _least_ratio(near, far, rise, tilt, low))
+            rise, tilt = far_value - value - side * slope * far, side * (far_slope - slope)
             near, second = far, far_second
         return least
 
@@ -93,19 +113,22 @@ class RowTerms:
         return 2 * np.arctanh(centred.clip(-1 + 1e-15, 1 - 1e-15)), np.where(steep, depth, np.inf)
 
 
-def _least_ratio(near: Floats, far: Floats, rise: Floats, turn: Floats, low: Floats) -> Floats:
+def _least_ratio(near: Floats, far: Floats, rise: Floats, slope: Floats, low: Floats) -> Floats:
     """The least ``2(rise + turn·x + low·x²/2)/Δ²`` from near to far, where ``x = Δ − near``."""
     if not near.any():
         return low
     # The ratio is a quadratic in u = 1/Δ.
-    a, b = 2 * (rise - turn * near) + low * near**2, 2 * (turn - low * near)
+    a, b = 2 * (rise - slope * near) + low * near**2, 2 * (slope - low * near)
     vertex = (-b / (2 * np.maximum(a, 1e-100))).clip(1 / far, 1 / near)
     return np.asarray(low + np.min([u * (a * u + b) for u in (1 / far, vertex, 1 / near)], axis=0))
 
 
 @dataclass(frozen=True)
 class Design:
-    """The matrix ``[1, X] @ axes``. It is formed a slab at a time, so no row is held twice."""
+    """The matrix ``[1, X] @ axes``, which takes a model to its logits.
+
+    It is formed a slab at a time, since a dense copy would be the largest array of a solve.
+    """
 
     parts: list[Matrix]
     axes: Floats
@@ -113,13 +136,15 @@ class Design:
     @classmethod
     def of(cls, parts: list[Matrix], axes: Floats) -> "Design":
         step = max(_SLAB // len(axes), _LEAST_ROWS)
-        cut = [X.take(slice(k, k + step)) for X in parts for k in range(0, len(X), step)]
-        return cls(cut, axes)
+        slabs = [X.take(slice(k, k + step)) for X in parts for k in range(0, len(X), step)]
+        return cls(slabs, axes)
 
     def along(self, axes: Floats) -> "Design":
+        """The same rows in other coordinates: ``self @ axes``."""
         return Design(self.parts, self.axes @ axes)
 
     def slabs(self) -> Iterator[tuple[slice, Floats]]:
+        """Each slab's positions among the rows, and its dense values."""
         start = 0
         for X in self.parts:
             yield slice(start, start := start + len(X)), X.affine(self.axes)
@@ -131,9 +156,17 @@ class Design:
 def tighten(
     rows: Design, weight: Floats, terms: RowTerms, optimum: Floats, relaxed: Floats
 ) -> float:
-    """A lower bound on the weighted sum of the rows' terms, or −∞ if none is found.
+    """A global lower bound on the weighted sum of the rows' terms, or −∞ if none is found.
 
-    ``optimum`` is a local minimiser of the sum, and ``relaxed`` minimises its convex envelope.
+    Parameters
+    ----------
+    rows : Design
+    weight : shape (n_rows,)
+    terms : RowTerms
+    optimum : shape (rank,)
+        A local minimiser of the sum.
+    relaxed : shape (rank,)
+        The minimiser of the sum of the terms' convex envelopes.
     """
     z, centre, envelope = rows @ optimum, rows @ relaxed, replace(terms, envelope=True)
     value, slope, _ = terms.at(z)
@@ -166,37 +199,49 @@ def _span(rows: Design, chosen: Bools) -> tuple[Floats, Bools]:
 
 
 class _Quadratic(NamedTuple):
-    """A function of the move from some model, under the objective wherever a better model is."""
+    """``value + gradient·d + d'·hessian·d/2``, for a move ``d`` from some model.
+
+    Each one here lies under the objective at every model that beats the local optimum.
+    """
 
     value: float
     gradient: Floats
     hessian: Floats
 
     def moved(self, move: Floats) -> "_Quadratic":
-        turn = self.hessian @ move
-        rise = float((self.gradient + turn / 2) @ move)
-        return _Quadratic(self.value + rise, self.gradient + turn, self.hessian)
+        """The same function, with moves measured from ``move``."""
+        change = self.hessian @ move
+        rise = float((self.gradient + change / 2) @ move)
+        return _Quadratic(self.value + rise, self.gradient + change, self.hessian)
 
     def blend(self, other: "_Quadratic", share: float) -> "_Quadratic":
+        """``(1 − share)·self + share·other``, which is a lower bound wherever both are."""
         pairs: Any = zip(self, other, strict=True)
         return _Quadratic(*(a + share * (b - a) for a, b in pairs))
 
 
 @dataclass(frozen=True)
 class _Problem:
+    """The rows of one tightening. Only the ``confined`` ones have ranges, and so parabolas."""
+
     Z: Design
     weight: Floats
     confined: Bools
     ceiling: float  # the objective of the local optimum
 
     def sum(self, value: Floats, slope: Floats, curvature: Floats) -> _Quadratic:
+        """The weighted sum of the rows' parabolas, as a function of the model."""
         first, second = self.weight * slope, self.weight * curvature * self.confined
         parts = ((first[at] @ Z, dense_gram(Z, second[at])) for at, Z in self.Z.slabs())
         return _Quadratic(float(self.weight @ value), *reduce(add, parts))
 
 
 def _confine(problem: _Problem, envelope: RowTerms, centre: Floats) -> _Quadratic | None:
-    """A quadratic under the envelope, all over its level set at the ceiling."""
+    """A convex quadratic under the envelope at every model that beats the optimum, or None.
+
+    It assumes ranges around the logits ``centre``, and widens them until the ellipsoid that they
+    lead to fits inside them.
+    """
     value, slope, _ = envelope.at(centre)
     reach = np.zeros(len(centre))
     for _ in range(_MAX_ROUNDS):
@@ -212,16 +257,21 @@ def _confine(problem: _Problem, envelope: RowTerms, centre: Floats) -> _Quadrati
 def _narrow(
     problem: _Problem, bound: _Quadratic, terms: RowTerms, z: Floats, value: Floats, slope: Floats
 ) -> float:
+    """Shrink the ranges from those of the convex ``bound``, and give the best lower bound met.
+
+    ``z``, ``value`` and ``slope`` are the rows' logits and tangents at the local optimum.
+    """
     ranges, least = _Blends(problem, bound, bound).ranges(1), -np.inf
     for _ in range(_MAX_ROUNDS):
         exact = problem.sum(value, slope, terms.curvature(z, *ranges))
         blends, before = _Blends(problem, exact, bound), ranges.sum(axis=0)
         least = max(least, *map(blends.least, _SHARES))
-        if blends.least(0) > -np.inf:
+        if blends.least(0) > -np.inf:  # the new bound is convex by itself
             break
         share = min(_SHARES, key=blends.volume)
         ranges = np.minimum(ranges, blends.ranges(share / 2, share, (1 + share) / 2))
         bound = exact.blend(bound, share)
+        # Give up once the ranges have stopped shrinking.
         if np.median((ranges.sum(axis=0) / before)[problem.confined]) > 0.99:
             break
     return least
@@ -238,19 +288,21 @@ class _Blends:
         self._n_rows = len(problem.weight)
 
     def least(self, share: float) -> float:
+        """The minimum of one blend; −∞ unless it is strictly convex."""
         value, gradient, bends = self._new.blend(self._convex, share)
         return value - float(gradient @ (gradient / bends)) / 2 if bends.min() > 1e-9 else -np.inf
 
     def _squared_axes(self, share: float) -> Floats:
-        """Of the ellipsoid where the bound is under the ceiling, with room for rounding."""
-        room = max(self._ceiling - self.least(share), 0) + 1e-12
+        """The squared semi-axes of the ellipsoid where a blend is under the ceiling."""
+        room = max(self._ceiling - self.least(share), 0) + 1e-12  # with a margin for rounding
         return np.asarray(2 * room / self._new.blend(self._convex, share).hessian.clip(1e-9))
 
     def volume(self, share: float) -> float:
+        """Twice the logarithm of that ellipsoid's volume, but for a constant."""
         return float(np.log(self._squared_axes(share)).sum())
 
     def ranges(self, *shares: float) -> Floats:
-        """How far down and how far up each logit can move inside all these ellipsoids."""
+        """How far down and up each logit can move in all these ellipsoids: shape (2, n_rows)."""
         ranges = np.full((2, self._n_rows), np.inf)
         if not (bounded := [share for share in shares if self.least(share) > -np.inf]):
             return ranges

@@ -1,4 +1,14 @@
-"""One pass over the rows for logistic models: the loss, the means, and their derivatives."""
+"""One pass over the rows for logistic models: the loss, the means, and their derivatives.
+
+A row with logit ``z`` and weight ``w``, of which ``p`` has label 1, adds this to the Lagrangian
+``L + ν·means`` under log loss:
+
+    w·softplus(z) − p·z + m·σ(z),    where m is the row's coefficient in ν·means.
+
+So the gradient is ``X'`` times the terms' slopes, and the Hessian is a Gram matrix weighted by
+their second derivatives. The weights sum to 1. The rows are read in *slabs* that fit the cache, and
+each slab serves every query before the next is read.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,13 +36,24 @@ _BATCH = 8  # queries whose logits are held at once
 
 @dataclass(frozen=True)
 class Query:
-    """A model to evaluate, as packed coefficients.
+    """A request to evaluate one model.
 
-    With ``envelope``, the objective is the convex envelope of ``L + multipliers·means``.
+    Attributes
+    ----------
+    packed, origin : shape (1 + n_features,)
+        The model's coefficients, and those from which the step to it began.
+    multipliers : shape (n_means,)
+        The duals ``ν`` in the Lagrangian ``L + ν·means``.
+    hessian : bool
+        Whether the Lagrangian's Hessian is wanted.
+    squared : bool
+        Whether ``L`` is squared loss, and not log loss.
+    envelope : bool
+        Whether the Lagrangian's convex envelope takes the place of ``L``.
     """
 
     packed: Floats
-    origin: Floats  # where the step began
+    origin: Floats
     multipliers: Floats
     hessian: bool
     squared: bool
@@ -41,20 +62,39 @@ class Query:
 
 @dataclass(frozen=True)
 class Derivatives:
-    """At one model, in orthonormal coordinates. ``hessian`` is of ``L + multipliers·means``."""
+    """The answer to a :class:`Query`, in orthonormal coordinates.
+
+    Attributes
+    ----------
+    figures : ScoreSums
+        The loss, and sums of the scores.
+    means : shape (n_means,)
+    gradient : shape (rank,)
+        Of the loss.
+    jacobian : shape (n_means, rank)
+        Of the means. Only differences between its rows have meaning.
+    hessian : shape (rank, rank) or None
+        Of the Lagrangian.
+    stride : float
+        The largest move of a logit ``z`` from the origin, as a share of ``4 + 2|z|``. Up to 1 it
+        may be only a bound. Past 1 the step will be taken back, so it gets no Hessian.
+    """
 
     figures: ScoreSums
     means: Floats
     gradient: Floats
     jacobian: Floats
     hessian: Floats | None
-    # The largest move of a logit z from the origin, as a share of 4 + 2|z|. Up to 1 it may be
-    # only a bound. Past 1 the step will be taken back, so it gets no Hessian.
     stride: float
 
 
 @dataclass(frozen=True)
 class _Sums:
+    """One query's sums over some rows, before the change to orthonormal coordinates.
+
+    ``gradients`` has a row for the loss, then one for each mean or one for a single gap.
+    """
+
     figures: ScoreSums
     gradients: Floats
     gram: Floats | None
@@ -68,61 +108,43 @@ class _Sums:
 
 @dataclass(frozen=True)
 class _Slab:
+    """Some rows, with what every pass over them needs."""
+
     block: Block
     contrasts: Sparse  # means by rows; a single gap needs one dense row only
     by_cell: Sparse  # the block's cells, transposed
     negative: Floats  # the weight with label 0
 
-    def pressure(self, multipliers: Floats) -> Floats:
+    def row_multipliers(self, multipliers: Floats) -> Floats:
         """Each row's coefficient in ``multipliers·means``."""
         if sp.issparse(self.contrasts):
             return np.asarray(multipliers @ self.contrasts)
         return np.asarray(multipliers[0] * self.contrasts[0])
 
 
-def _prepare(gaps: Gaps, kept: bool, block: Block) -> list[_Slab]:
-    if kept:  # only then is the work repaid over later passes
+def _prepare(gaps: Gaps, in_memory: bool, block: Block) -> list[_Slab]:
+    """Split a part of the table into slabs."""
+    if in_memory:  # only then is the work repaid over later passes
         block = merge_equal(block)
         if block.X.sparse.nnz:
             # Sparse products run twice as fast over rows of equal length.
             block = block.take(np.argsort(np.diff(block.X.sparse.indptr), kind="stable"))
     step, slabs = max(_SLAB // max(len(block.X.dense_at), 1), _LEAST_ROWS), []
     for start in range(0, max(len(block.X), 1), step):
-        own = block.take(slice(start, start + step)) if len(block.X) > step else block
-        own, by_cell = replace(own, X=own.X.ready_for_grams()) if kept else own, own.cells.T
+        rows = block.take(slice(start, start + step)) if len(block.X) > step else block
+        rows = replace(rows, X=rows.X.ready_for_grams()) if in_memory else rows
+        by_cell = rows.cells.T
         if gaps.single:
-            contrasts = (own.cells @ (gaps.averaging[0] - gaps.averaging[1]))[None]
+            contrasts = (rows.cells @ (gaps.averaging[0] - gaps.averaging[1]))[None]
         else:
             contrasts = sp.csr_array(sp.csr_array(gaps.averaging) @ by_cell)
-        slabs.append(_Slab(own, contrasts, by_cell, own.weight - own.positive))
+        slabs.append(_Slab(rows, contrasts, by_cell, rows.weight - rows.positive))
     return slabs
 
 
-def _sums_of_part(queries: list[Query], extra: Floats, slabs: list[_Slab]) -> tuple[_Sums, ...]:
-    batches = [queries[k : k + _BATCH] for k in range(0, len(queries), _BATCH)]
-    each = (tuple(s for batch in batches for s in _sums(batch, extra, slab)) for slab in slabs)
-    return reduce(add, each)
-
-
-def _sums(queries: list[Query], extra: Floats, slab: _Slab) -> Iterator[_Sums]:
-    """Reading the rows costs more than the arithmetic, so the queries share two products."""
-    X, contrasts = slab.block.X, slab.contrasts
-    models = np.array([model for query in queries for model in (query.packed, query.origin)])
-    logits = X.logits(models).reshape(len(queries), 2, -1)
-    found = [_terms(query, extra, slab, *own) for query, own in zip(queries, logits, strict=True)]
-    for terms, room in zip(found, logits, strict=True):
-        room[0] = terms.slope
-        room[1] = 0 if sp.issparse(contrasts) else contrasts[0] * terms.variance
-    gradients = X.sums(logits.reshape(len(models), -1)).reshape(len(queries), 2, -1)
-    for terms, own in zip(found, gradients, strict=True):
-        if sp.issparse(contrasts):
-            data = contrasts.data * terms.variance[contrasts.indices]
-            pulls = sp.csr_array((data, contrasts.indices, contrasts.indptr), shape=contrasts.shape)
-            own = np.vstack([own[0], X.sums(pulls)])
-        yield _Sums(terms.figures, own, terms.gram, terms.stride)
-
-
 class _Terms(NamedTuple):
+    """One query's sums over a slab, with the derivatives of each row in its logit."""
+
     figures: ScoreSums
     gram: Floats | None
     stride: float
@@ -130,15 +152,51 @@ class _Terms(NamedTuple):
     variance: Floats  # the slope of its score
 
 
+def _sums_of_part(queries: list[Query], extra: Floats, slabs: list[_Slab]) -> tuple[_Sums, ...]:
+    """Each query's sums over all the slabs of one part of the table."""
+    batches = [queries[k : k + _BATCH] for k in range(0, len(queries), _BATCH)]
+    each = (tuple(s for batch in batches for s in _sums(batch, extra, slab)) for slab in slabs)
+    return reduce(add, each)
+
+
+def _sums(queries: list[Query], extra: Floats, slab: _Slab) -> Iterator[_Sums]:
+    """Each query's sums over one slab.
+
+    Reading the rows costs more than the arithmetic, so all the queries share two products with
+    ``X``: one for their logits, and one that takes derivatives in the logits to the coefficients.
+    """
+    X, contrasts = slab.block.X, slab.contrasts
+    models = np.array([model for query in queries for model in (query.packed, query.origin)])
+    logits = X.logits(models).reshape(len(queries), 2, -1)
+    each = [_terms(query, extra, slab, *z) for query, z in zip(queries, logits, strict=True)]
+    # The logits are done with, so their memory takes the derivatives of the loss and of the gap.
+    for terms, slopes in zip(each, logits, strict=True):
+        slopes[0] = terms.slope
+        slopes[1] = 0 if sp.issparse(contrasts) else contrasts[0] * terms.variance
+    products = X.sums(logits.reshape(len(models), -1)).reshape(len(queries), 2, -1)
+    for terms, gradients in zip(each, products, strict=True):
+        if sp.issparse(contrasts):
+            data = contrasts.data * terms.variance[contrasts.indices]
+            pulls = sp.csr_array((data, contrasts.indices, contrasts.indptr), shape=contrasts.shape)
+            gradients = np.vstack([gradients[0], X.sums(pulls)])
+        yield _Sums(terms.figures, gradients, terms.gram, terms.stride)
+
+
 def _terms(query: Query, extra: Floats, slab: _Slab, z: Floats, before: Floats) -> _Terms:
+    """Evaluate the rows at logits ``z``. ``before`` holds their logits at the query's origin.
+
+    ``extra`` is the basis's further columns: combinations of features that nearly cancel, which a
+    Gram matrix of the features alone would lose to rounding.
+    """
     weight, positive = slab.block.weight, slab.block.positive
     # Where no logit moves by more than 4, a bound on the stride will do.
     if (stride := (moved := np.abs(z - before)).max(initial=0) / 4) > 1:
         stride = (moved / (4 + 2 * np.abs(before))).max()
     if query.envelope:
-        pressure = slab.pressure(query.multipliers)
-        inner, bent = clip_to_envelope(z, pressure / weight)
-        z, beyond = inner, (weight * (pressure > 0) - positive) @ (z - inner)
+        mu = slab.row_multipliers(query.multipliers)
+        inner, bent = clip_to_envelope(z, mu / weight)
+        z, beyond = inner, (weight * (mu > 0) - positive) @ (z - inner)
+    # One exponential gives σ(z), σ'(z) and the loss, and never overflows.
     size = np.abs(z)
     small = np.exp(-size)
     large = 1 / (1 + small)  # the score or its complement
@@ -153,26 +211,31 @@ def _terms(query: Query, extra: Floats, slab: _Slab, z: Floats, before: Floats) 
     slope = 2 * residual * variance if query.squared else residual
     gram = None
     if query.hessian and stride <= 1:
-        turn = 1 - 2 * score
-        own = 2 * (weight * variance + residual * turn) if query.squared else weight
-        second = variance * (own + slab.pressure(query.multipliers) * turn)
+        skew = 1 - 2 * score  # σ''/σ'
+        of_loss = 2 * (weight * variance + residual * skew) if query.squared else weight
+        second = variance * (of_loss + slab.row_multipliers(query.multipliers) * skew)
         gram = widen(slab.block.X, extra).gram(second * ~bent if query.envelope else second)
     if query.envelope:
-        loss, slope = loss + float(pressure @ score + beyond), slope + pressure * variance
+        loss, slope = loss + float(mu @ score + beyond), slope + mu * variance
     figures = ScoreSums(loss, slab.by_cell @ score, float(weighted @ score))
     return _Terms(figures, gram, float(stride), slope, variance)
 
 
 class Evaluator:
-    """Answers any number of queries in one pass."""
+    """Answers any number of queries in one pass over the rows.
+
+    It works in orthonormal coordinates, in which a move of length 1 changes the logits by 1 in root
+    mean square. ``to_theta`` and ``to_packed`` take those to the basis and to packed coefficients.
+    ``n_distinct`` counts the distinct rows, and is infinite unless they are in memory.
+    """
 
     def __init__(self, basis: Basis, gaps: Gaps) -> None:
         self._gaps, self._extra = gaps, basis.extra
         self._rows = basis.rows.derive(partial(_prepare, gaps, basis.rows.in_memory))
         self.to_theta: Floats = linalg.solve_triangular(basis.factor, np.eye(basis.rank))
         self.to_packed = basis.to_packed @ self.to_theta
-        kept = self._rows.in_memory
-        self.n_distinct = sum(len(slab.block.X) for slab in self._slabs()) if kept else np.inf
+        in_memory = self._rows.in_memory
+        self.n_distinct = sum(len(slab.block.X) for slab in self._slabs()) if in_memory else np.inf
         self._mix = basis.mix @ self.to_theta
 
     def __call__(self, queries: list[Query]) -> list[Derivatives]:
@@ -188,10 +251,12 @@ class Evaluator:
     def row_terms(self, multipliers: Floats) -> tuple[Design, Floats, RowTerms]:
         """The distinct rows in orthonormal coordinates, with their weights and their terms."""
         slabs = self._slabs()
-        own = [(s.block.weight, s.block.positive, s.pressure(multipliers)) for s in slabs]
-        weight, positive, pressure = np.concatenate(own, axis=1)
+        by_slab = [
+            (s.block.weight, s.block.positive, s.row_multipliers(multipliers)) for s in slabs
+        ]
+        weight, positive, mu = np.concatenate(by_slab, axis=1)
         rows = Design.of([slab.block.X for slab in slabs], self.to_packed)
-        return rows, weight, RowTerms(positive / weight, pressure / weight)
+        return rows, weight, RowTerms(positive / weight, mu / weight)
 
     def _derivatives(self, sums: _Sums) -> Derivatives:
         gradients = sums.gradients @ self.to_packed

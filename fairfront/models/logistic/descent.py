@@ -1,17 +1,22 @@
-"""Sequential convex steps to one local optimum of the logistic class.
+"""Sequential quadratic programming, to one local optimum of the logistic class.
 
-A descent is a generator: it yields the model it wants evaluated and is sent the derivatives.
-That lets many descents share each pass over the rows.
+Each step minimises a quadratic model of the Lagrangian with the means linearised, and then
+backtracks on an exact penalty function. Progress is measured by the *decrement* ``d'Hd`` of a step
+``d``: the squared Newton decrement, which near an optimum is twice the fall that remains. A Hessian
+costs far more than a gradient, so it is updated by BFGS while convergence stays fast.
+
+A descent is a generator: it yields the model it wants evaluated and is sent the derivatives. That
+lets many descents share each pass over the rows.
 """
 
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from scipy import linalg
 
-from fairfront.errors import Option, SolverError
+from fairfront.errors import SolverError
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import ZERO, Gaps
 from fairfront.models.logistic.derivatives import Derivatives, Evaluator, Query
@@ -32,24 +37,37 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Iterate:
-    """A model, and all that is needed to step from it."""
+class Start:
+    """A model to descend from, and an estimate of its duals.
+
+    Attributes
+    ----------
+    at : shape (rank,)
+        The model in orthonormal coordinates, in which steps are taken.
+    packed : shape (1 + n_features,)
+        The same model as coefficients of the stored rows.
+    multipliers : shape (n_means,)
+        The duals ``ν`` of the Lagrangian ``L + ν·means``.
+    """
 
     at: Floats
     packed: Floats
+    multipliers: Floats
+
+
+@dataclass(frozen=True)
+class Iterate(Start):
+    """A model that has been evaluated, with all that is needed to step from it.
+
+    ``hessian`` is the Lagrangian's, exact or approximate. ``decrement`` and ``prices`` are set
+    when the descent ends: the first estimates how much further the objective could fall.
+    """
+
     derivatives: Derivatives
     hessian: Floats
-    multipliers: Floats
     age: int = 0  # steps since the Hessian was computed
     decrement: float = np.inf
     prices: dict[str, float | Floats] = field(default_factory=dict)
-
-
-class Guess(NamedTuple):
-    """A Hessian from elsewhere. It serves one step, or if trusted, while steps converge fast."""
-
-    hessian: Floats
-    trusted: bool
 
 
 Run: TypeAlias = Generator[Query, Derivatives, Iterate]
@@ -57,7 +75,11 @@ Run: TypeAlias = Generator[Query, Derivatives, Iterate]
 
 @dataclass(frozen=True)
 class Descent:
-    """One target. With ``envelope`` set to multipliers, it minimises their convex envelope."""
+    """The search for one target's optimum, under log loss or ``squared`` loss.
+
+    ``tol`` is the error allowed in the imbalance. With ``envelope`` set to some multipliers ``ν``,
+    it minimises the convex envelope of ``L + ν·means`` in place of the loss.
+    """
 
     evaluator: Evaluator
     program: StepProgram
@@ -67,40 +89,51 @@ class Descent:
     tol: float
     envelope: Floats | None = None
 
-    def start(
-        self, at: Floats, packed: Floats, multipliers: Floats, guess: Guess | None = None
-    ) -> Run:
-        """Descend from a model that has not been evaluated."""
-        derivatives = yield self._query(packed, packed, multipliers, hessian=guess is None)
-        hessian, trusted = guess or (derivatives.hessian, False)
+    def start(self, start: Start, hessian: Floats | None = None, trusted: bool = False) -> Run:
+        """Evaluate a model, and descend from it.
+
+        A ``hessian`` from elsewhere saves computing one. It serves for one step or, if it is
+        ``trusted``, for as long as the steps converge fast.
+        """
+        at, packed, nu = start.at, start.packed, start.multipliers
+        age = 0 if hessian is None or trusted else _OLDEST + 1
+        derivatives = yield self._query(packed, packed, nu, hessian=hessian is None)
+        hessian = derivatives.hessian if hessian is None else hessian
         assert hessian is not None
-        age = _OLDEST + 1 if guess and not trusted else 0
-        now = Iterate(at, packed, derivatives, hessian, multipliers, age)
+        now = Iterate(at, packed, nu, derivatives, hessian, age)
         return (yield from self.resume(now, np.inf if trusted else _NEAR))
 
     def resume(self, now: Iterate, reach: float = _NEAR) -> Run:
-        """Descend from an evaluated model. The first step extrapolates along the frontier.
+        """Descend from an evaluated model, such as the optimum of a nearby target.
 
-        The Hessian is kept over that step if its decrement is within ``reach``.
+        The first step then extrapolates along the frontier, and the Hessian is reused after it if
+        its decrement is within ``reach``. Four numbers adapt from step to step:
+
+        - ``damping`` is added to the Hessian's diagonal.
+        - ``penalty`` weighs the excess imbalance in the line search.
+        - ``stretch`` is the length at which the line search begins.
+        - ``mirror`` scales the matrix that stands in for an indefinite Hessian.
         """
         damping, penalty, last, stretch, mirror = 0.0, 0.0, np.inf, 1.0, 1.0
         stalled = False
         for _ in range(_MAX_STEPS):
             step, decrement = self._step(now, damping, mirror)
             multiplier = float(np.maximum(step.multipliers, 0).sum())
-            # Room that is left under a limit is worth its price, however flat the loss.
+            # Slack in a limit, times its dual, adds to the duality gap however flat the loss is.
             gap = decrement + max(float(step.normal @ step.move) + step.slack, 0.0)
             left = 0 if stalled and gap < _ROUNDING else gap
             if self._converged(now, left, multiplier):
                 if not damping:
                     nu = step.multipliers
                     return replace(now, multipliers=nu, decrement=gap, prices=step.prices)
-                damping = 0.0
+                damping = 0.0  # it shrinks the decrement, so judge again without it
                 continue
+            # The merit function is exact if its penalty exceeds the dual.
             weighted = self.target.bound is None
             penalty = self.target.multiplier if weighted else max(1.5 * multiplier, penalty / 2)
             penalty = min(penalty, self.target.multiplier)
-            # Separated rows shrink the decrement by e at each step, for ever. Leap ahead.
+            # Where rows are separable, each Newton step only divides the decrement by e. A
+            # step that is k times as long does the work of k of them.
             creeping = 0.25 < decrement / last < 0.5 and decrement < _NEAR and stretch == 1
             leap = np.clip(np.log(decrement / self._enough(multiplier)) + 1, 1, _LEAP)
             stretch = float(leap) if creeping and step.packed is None else 1.0
@@ -110,9 +143,10 @@ class Descent:
             old, fresh = now.derivatives, slow or now.age > _OLDEST
             now, size = yield from self._search(now, step, decrement, penalty, stretch, fresh)
             stalled |= size < 1e-3 and decrement < _ROUNDING
-            # Where the true curvature was far below the stand-in's, trust the stand-in less.
-            flatter = size == 1 and _bend(old, now.derivatives, step) < 0.15 * decrement
+            # If the step met far less curvature than its model had, assume less next time.
+            flatter = size == 1 and _rise(old, now.derivatives, step) < 0.15 * decrement
             mirror = max(mirror / 3, 1e-6) if flatter else min(3 * mirror, 1.0)
+            # Levenberg–Marquardt: damp more after a short step, and less after a full one.
             if size < 0.3:
                 damping = max(4 * damping, decrement / float(step.move @ step.move))
             elif size >= 1:
@@ -121,7 +155,11 @@ class Descent:
         raise _failure(f"did not converge in {_MAX_STEPS} steps")
 
     def _enough(self, multiplier: float) -> float:
-        """A loss that is off by δ hides a gain of δ/λ, or at most sqrt(δ/η) where λ is small."""
+        """The decrement at which to stop, so that the imbalance is right to well within ``tol``.
+
+        A loss that is off by δ hides a gain of ``δ/λ``, or at most ``sqrt(δ/η)`` where λ is small.
+        η is the smallest cell's share of the sample.
+        """
         if self.envelope is not None:
             multiplier = float(np.maximum(self.envelope, 0).sum())
         enough = max(min(multiplier * self.tol / 50, _ENOUGH), (self.tol / 8) ** 2 * self.gaps.eta)
@@ -129,6 +167,7 @@ class Descent:
         return max(enough, 1e-11 if self.program.restrictions else 1e-15)
 
     def _converged(self, now: Iterate, decrement: float, multiplier: float) -> bool:
+        """Whether the decrement is small, and any bound that must be met is met."""
         if decrement > self._enough(multiplier):
             return False
         short = multiplier >= self.target.multiplier * (1 - 1e-6)  # of a bound that costs too much
@@ -138,31 +177,29 @@ class Descent:
         return excess <= (ZERO / 100 if self.target.form is Form.BALANCED else self.tol / 20)
 
     def _step(self, now: Iterate, damping: float, mirror: float) -> tuple[Step, float]:
-        """The step, and its squared Newton decrement.
+        """Solve the quadratic model at ``now``, and give its step with the step's decrement.
 
-        An indefinite Hessian is replaced by ``mirror`` times its absolute value.
+        The model must be convex. If the Hessian is not, it is first augmented across a binding
+        bound. Failing that, its eigenvalues are replaced by ``mirror`` times their absolute values.
         """
         d = now.derivatives
         multiplier = float(np.maximum(now.multipliers, 0).sum())
         # Flatter directions hold too little loss to matter, and chasing it inflates coefficients.
         least = max(self._enough(multiplier), 1e-9 if self.program.restrictions else 0)
         least /= 1 + float(now.at @ now.at) / 100
-        hessian, gradient = now.hessian, d.gradient
-        root = _cholesky(hessian, max(damping, least))
-        if (
-            root is None
-            and self.target.bound is not None
-            and 0 < multiplier < self.target.multiplier * 0.99
-        ):
-            # Only curvature along the constraint matters. A square that vanishes on it is free.
+        hessian, gradient, shift = now.hessian, d.gradient, max(damping, least)
+        root = _cholesky(hessian, shift)
+        binds = 0 < multiplier < self.target.multiplier * 0.99
+        if root is None and self.target.bound is not None and binds:
+            # Only curvature along the constraint matters, so add a square that vanishes on it.
             normal = now.multipliers @ d.jacobian / multiplier
             needed = self.target.bound - now.multipliers @ d.means / multiplier
             weight = np.abs(hessian).max() / max(normal @ normal, 1e-12)
-            root = _cholesky(hessian + weight * np.outer(normal, normal), max(damping, least))
+            root = _cholesky(hessian + weight * np.outer(normal, normal), shift)
             gradient = gradient if root is None else gradient - weight * needed * normal
         if root is None:
             values, vectors = linalg.eigh(hessian)
-            mirrored = np.sqrt(mirror * np.abs(values) + max(damping, least))[:, None] * vectors.T
+            mirrored = np.sqrt(mirror * np.abs(values) + shift)[:, None] * vectors.T
             root = np.asarray(np.linalg.qr(mirrored, mode="r"))
         step = self.program.solve(
             self.gaps, self.target, now.at, root, gradient, d.means, d.jacobian
@@ -172,31 +209,31 @@ class Descent:
     def _search(
         self, now: Iterate, step: Step, decrement: float, penalty: float, size: float, fresh: bool
     ) -> Generator[Query, Derivatives, tuple[Iterate, float]]:
-        """Backtrack on ``L + penalty · excess``. Gives the new iterate and the step's size."""
+        """Backtrack from ``size`` until the merit falls enough, by Armijo's rule.
+
+        It gives the new iterate and the size that was taken. ``fresh`` asks for a new Hessian
+        there, and so does any backtracking.
+        """
         old, nu = now.derivatives, step.multipliers
         slope = float(old.gradient @ step.move)
         start = self._merit(old.figures.loss, old.means, penalty)
-        promised = start - self._merit(
-            old.figures.loss + slope, old.means + old.jacobian @ step.move, penalty
-        )
-        way = (
-            self.evaluator.to_packed @ step.move
-            if step.packed is None
-            else step.packed - now.packed
-        )
+        linear_means = old.means + old.jacobian @ step.move
+        promised = start - self._merit(old.figures.loss + slope, linear_means, penalty)
+        to_packed = self.evaluator.to_packed
+        direction = to_packed @ step.move if step.packed is None else step.packed - now.packed
         for _ in range(_MAX_BACKTRACKS):
-            packed = now.packed + size * way
+            packed = now.packed + size * direction
             new = yield self._query(packed, now.packed, nu, hessian=fresh)
             fall = start - self._merit(new.figures.loss, new.means, penalty)
             # Near the optimum a good step can raise the merit through the constraint's curvature.
-            trusted = size == 1 and decrement < _NEAR and _bend(old, new, step) < 0.9 * decrement
+            trusted = size == 1 and decrement < _NEAR and _rise(old, new, step) < 0.9 * decrement
             if new.stride <= 1 and (fall >= 1e-4 * size * promised - 1e-15 or trusted):
                 move = size * step.move
                 if new.hessian is not None:
-                    return Iterate(now.at + move, packed, new, new.hessian, nu), size
-                turn = new.gradient - old.gradient + nu @ (new.jacobian - old.jacobian)
-                hessian = _secant(now.hessian, move, turn)
-                return Iterate(now.at + move, packed, new, hessian, nu, now.age + 1), size
+                    return Iterate(now.at + move, packed, nu, new, new.hessian), size
+                change = new.gradient - old.gradient + nu @ (new.jacobian - old.jacobian)
+                hessian = _bfgs_update(now.hessian, move, change)
+                return Iterate(now.at + move, packed, nu, new, hessian, now.age + 1), size
             size = 1.0 if size > 1 else size * (0.9 / new.stride if new.stride > 1 else 0.4)
             fresh = True
         if decrement < _ROUNDING:
@@ -204,6 +241,7 @@ class Descent:
         raise _failure("found no step that lowers its objective")
 
     def _merit(self, loss: float, means: Floats, penalty: float) -> float:
+        """The exact penalty function ``L + penalty·excess(I)``."""
         return loss + penalty * self.target.excess(self.gaps.imbalance(means))
 
     def _query(self, packed: Floats, origin: Floats, nu: Floats, *, hessian: bool) -> Query:
@@ -214,24 +252,25 @@ class Descent:
 
 
 def _failure(how: str) -> SolverError:
-    return SolverError("The logistic fit {how}. Set {option}.", how=how, option=Option("max_norm"))
+    return SolverError("The logistic fit {how}. Set {max_norm}.", how=how)
 
 
-def _bend(old: Derivatives, new: Derivatives, step: Step) -> float:
-    """The Lagrangian's rise above its tangent. The model expects half the decrement."""
+def _rise(old: Derivatives, new: Derivatives, step: Step) -> float:
+    """The Lagrangian's rise above its tangent over a step; ideally half the decrement."""
     nu = step.multipliers
     change = new.figures.loss - old.figures.loss + nu @ (new.means - old.means)
     return float(change - (old.gradient + nu @ old.jacobian) @ step.move)
 
 
 def _cholesky(hessian: Floats, shift: float) -> Floats | None:
+    """The upper Cholesky factor of ``hessian + shift·I``; None unless it is positive definite."""
     root, failed = linalg.lapack.dpotrf(hessian + shift * np.eye(len(hessian)))
     return None if failed else np.asarray(root)
 
 
-def _secant(hessian: Floats, move: Floats, turn: Floats) -> Floats:
-    """The BFGS update, where it keeps the curvature positive."""
+def _bfgs_update(hessian: Floats, move: Floats, change: Floats) -> Floats:
+    """Update a Hessian by the gradient's ``change`` over a move, if the curvature is positive."""
     old = hessian @ move
-    if min(turn @ move, old @ move) <= 1e-18:
+    if min(change @ move, old @ move) <= 1e-18:
         return hessian
-    return hessian + np.outer(turn, turn) / (turn @ move) - np.outer(old, old) / (old @ move)
+    return hessian + np.outer(change, change) / (change @ move) - np.outer(old, old) / (old @ move)

@@ -1,4 +1,8 @@
-"""The local optima of the logistic class on one sample, and restarts that seek better ones."""
+"""The local optima of the logistic class on one sample, and restarts that seek better ones.
+
+:class:`Landscape` runs descents and keeps the points at which they end. :class:`Restarts` chooses
+other places to start from: the constant model, a subsample's optima, and random models.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,40 +12,53 @@ import numpy as np
 from scipy.special import expit
 
 from fairfront.data.basis import Basis
-from fairfront.data.sampling import subsample
 from fairfront.errors import Message, SolverError
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.losses import SquaredLoss, logit_losses
-from fairfront.models.base import Problem, Solved
+from fairfront.models.base import Oracle, Problem, Solved
 from fairfront.models.features import Inputs
 from fairfront.models.fitted import LinearModel
 from fairfront.models.logistic.derivatives import Derivatives, Evaluator
-from fairfront.models.logistic.descent import Descent, Guess, Iterate, Run
-from fairfront.solvers.backend import Solvers
+from fairfront.models.logistic.descent import Descent, Iterate, Run, Start
 from fairfront.solvers.programs import StepProgram, multiplier_of
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Support, Target
 
 # Two runs to one optimum differ by about the stopping decrement. More is another optimum.
-BETTER = 1e-7
+_BETTER = 1e-7
+# Imbalances this close count as the same bound, met to within a descent's tolerance.
 _ON_BOUND = 1e-5
-Start = tuple[Floats, Floats, Floats]  # a model in the basis and packed, and its multipliers
-
+# A multiplier that few bounds need. A point that reaches it is at the frontier's end.
 HIGH_MULTIPLIER = 100.0
+# A subsample says nothing of a direction in which it has less curvature than this.
 _FLAT = 1e-5
 _ALIKE = 2.0  # the most by which curvatures may differ, as a ratio
 # A random model costs a score for every distinct row, and is less likely to help the more
 # dimensions it has. So their number tapers off with both, until too few are left to try.
 _MOST_WORK = 12_000_000  # models times rows times rank
-_MODELS = (30, 3000)
+_MODELS = (30, 3000)  # the fewest worth trying, and the most
 _IN_CACHE = 2**14  # scores at a time
 
 
-class Landscape:
+class Landscape(Oracle):
+    """The part of the logistic oracle that runs descents, and keeps their ends as points.
+
+    Attributes
+    ----------
+    zero : Start
+        The start that knows nothing: the constant model, or the nearest within the restrictions.
+    points : list of Solved
+        The local optima so far, the baseline first. Each one's ``state`` is its :class:`Iterate`.
+    extreme_values : Message or None
+        Why a small decrement cannot be trusted to mean an optimum, if it cannot.
+    """
+
+    basis: Basis
+
     def __init__(
         self, problem: Problem, inputs: Inputs, basis: Basis, restrictions: Restrictions | None
     ) -> None:
-        self.problem, self.inputs, self.basis = problem, inputs, basis
+        self.inputs, self.basis = inputs, basis
         self.gaps, self.solvers = gaps, solvers = problem.gaps, problem.solvers
         self.restrictions, self.squared = restrictions, isinstance(problem.loss, SquaredLoss)
         # A looser tolerance would save a step or two, and stop early on columns with outliers.
@@ -50,11 +67,12 @@ class Landscape:
         self._steps = StepProgram(self.evaluator.to_theta, len(gaps.share), restrictions, solvers)
         self.zero = self._nearest_to_constant()
         self.points: list[Solved] = []
-        self.doubt: Message | None = None  # why the decrement cannot be trusted
+        self.extreme_values: Message | None = None
 
     @property
     def provable(self) -> bool:
-        return not (self.squared or self.doubt)
+        """Whether any global bound can be had. It needs log loss, and a decrement to trust."""
+        return not (self.squared or self.extreme_values)
 
     def _nearest_to_constant(self) -> Start:
         """The member of the class that is closest to scoring everyone at the base rate."""
@@ -65,19 +83,17 @@ class Landscape:
             self.gaps, Target(), at, np.eye(rank), np.zeros(rank), none, np.zeros((n_means, rank))
         )
         at = at + step.move
-        return at, self.evaluator.to_packed @ at if step.packed is None else step.packed, none
-
-    def on_subsample(self) -> "Landscape | None":
-        if (rows := subsample(self.basis.rows, self.gaps.counts, self.basis.rank)) is None:
-            return None
-        problem = replace(self.problem, solvers=Solvers(self.solvers.chosen))
-        return Landscape(problem, self.inputs, replace(self.basis, rows=rows), self.restrictions)
+        packed = self.evaluator.to_packed @ at if step.packed is None else step.packed
+        return Start(at, packed, none)
 
     def descent(self, target: Target) -> Descent:
         return Descent(self.evaluator, self._steps, self.gaps, target, self.squared, self.tol)
 
     def drive(self, runs: Sequence[Run]) -> list[Iterate | SolverError]:
-        """Run descents side by side, with one pass for each round of their queries."""
+        """Run descents side by side, with one pass over the rows for each round of their queries.
+
+        It gives each one's end, or the error that stopped it.
+        """
         done: dict[int, Iterate | SolverError] = {}
         answers: dict[int, Derivatives | None] = dict.fromkeys(range(len(runs)))
         while len(done) < len(runs):
@@ -94,10 +110,12 @@ class Landscape:
         return [done[k] for k in range(len(runs))]
 
     def keep(self, target: Target, end: Iterate) -> Solved:
+        """Add a descent's end to the known points, and give that point."""
         self.points.append(point := self.point(target, end))
         return point
 
     def point(self, target: Target, end: Iterate) -> Solved:
+        """A descent's end as a point of the frontier."""
         model = LinearModel.unpack(self.inputs, self.basis.packing, end.packed, "logistic")
         if self.restrictions:
             model = replace(model, coef=self.restrictions.clip(model.coef))
@@ -107,7 +125,11 @@ class Landscape:
         return Solved(target, model, figures, imbalance, multiplier, support, end.prices, end)
 
     def _support(self, end: Iterate, imbalance: float, multiplier: float) -> Support | None:
-        """Under log loss, each row's term is convex while its multiplier is within its weight."""
+        """The curve under the frontier that this optimum proves, if it is surely global.
+
+        Under log loss the Lagrangian is convex while no mean's multiplier exceeds its cell's share
+        of the sample. The decrement is taken off the loss, to allow for inexact convergence.
+        """
         loss, means = end.derivatives.figures.loss - end.decrement, end.derivatives.means
         if not end.multipliers.any():
             # By Pinsker's inequality, moving the gap by Δ costs at least Δ²/κ.
@@ -120,32 +142,40 @@ class Landscape:
 
 
 def improves(new: Solved, old: Solved) -> bool:
+    """Whether ``new`` is a better optimum than ``old`` for the same target, beyond rounding."""
     missed = new.target.excess(new.imbalance) - old.target.excess(old.imbalance)
-    # The two meet a bound only to within a tolerance, which is worth the bound's own multiplier.
+    # Two descents meet one bound only to a tolerance. That difference is priced at the bound's own
+    # dual, since the target's high penalty would make rounding look like a better optimum.
     if abs(apart := new.imbalance - old.imbalance) <= _ON_BOUND and old.target.bound:
         missed = apart
     near = old.target.bound is not None and abs(missed) <= _ON_BOUND
-    return new.loss + (old if near else old.target).multiplier * missed < old.loss - BETTER
+    return new.loss + (old if near else old.target).multiplier * missed < old.loss - _BETTER
 
 
-class _Drawn(NamedTuple):
+class _Candidates(NamedTuple):
+    """Random models, one to a row in orthonormal coordinates, with their figures."""
+
     models: Floats
     losses: Floats
     imbalances: Floats
-    known: int  # points, when they were drawn
+    n_points: int  # how many points were known when these were sampled
 
 
 class Restarts:
-    """``small`` is the same class on a subsample, where that saves costly passes."""
+    """Other starts for a landscape's descents: the logistic class's :class:`LocalSearch`.
+
+    ``small`` is the same class on a subsample, where passes over all the rows are costly.
+    """
 
     def __init__(self, landscape: Landscape, small: Landscape | None) -> None:
         self._landscape, self._small = landscape, small
         self._rng = np.random.default_rng(0)
-        self._drawn: _Drawn | None = None
+        self._candidates: _Candidates | None = None
         self._work: float = _MOST_WORK
 
     @property
     def warm_starts(self) -> list[Solved]:
+        """The subsample's points, provided that it gives the gap the same sign."""
         small = self._small
         return small.points if small and small.gaps.sign == self._landscape.gaps.sign else []
 
@@ -160,15 +190,19 @@ class Restarts:
         return bool(decrement**2 > error @ baseline.hessian @ error)
 
     def _is_alike(self) -> bool:
-        """Whether at the baselines, the subsample's curvature is near the real one every way."""
+        """Whether the subsample's Hessian at the baseline is near the real one every way."""
         if not (self._landscape.points and self.warm_starts):
             return False
         real, small = (p[0].state.hessian for p in (self._landscape.points, self.warm_starts))
-        gaps = _ALIKE * real - small, _ALIKE * small - real
-        return all(np.linalg.eigvalsh(gap)[0] > 0 for gap in gaps)
+        differences = _ALIKE * real - small, _ALIKE * small - real
+        return all(np.linalg.eigvalsh(matrix)[0] > 0 for matrix in differences)
 
     def from_subsample(self, descent: Descent, warm: Solved, real: Floats) -> Run:
-        """From a subsample's optimum. It cannot judge rare levels, so they are as in ``real``."""
+        """A descent on all the rows, from a subsample's optimum and with its Hessian.
+
+        A subsample cannot judge rare levels, so in its flat directions the start is taken from the
+        model ``real``.
+        """
         end: Iterate = warm.state
         at, packed = end.at, end.packed
         if not self._landscape.restrictions:
@@ -177,15 +211,15 @@ class Restarts:
             at = at - flat @ (flat.T @ (at - real))
             packed = self._landscape.evaluator.to_packed @ at
         # A support is a proof that rests on the decrement, so it gets a Hessian of all the rows.
-        guess = Guess(end.hessian, trusted=warm.support is None and self._is_alike())
-        return descent.start(at, packed, end.multipliers, guess)
+        trusted = warm.support is None and self._is_alike()
+        return descent.start(Start(at, packed, end.multipliers), end.hessian, trusted)
 
     def _on_subsample(self, target: Target, start: Start) -> Solved | None:
+        """The end of a descent on the subsample; None if there is no subsample, or it fails."""
         if (small := self._small) is None:
             return None
-        (end,) = small.drive(
-            [replace(small.descent(target), gaps=self._landscape.gaps).start(*start)]
-        )
+        descent = replace(small.descent(target), gaps=self._landscape.gaps)
+        (end,) = small.drive([descent.start(start)])
         return self._landscape.point(target, end) if isinstance(end, Iterate) else None
 
     def from_zero(self, target: Target, known: Solved | None = None) -> Run:
@@ -195,36 +229,35 @@ class Restarts:
         """
         descent, zero = self._landscape.descent(target), self._landscape.zero
         if (cold := self._on_subsample(target, zero)) is None:
-            return (yield from descent.start(*zero))
-        if known:
+            return (yield from descent.start(zero))
+        warm = self._on_subsample(target, known.state) if known else None
+        if known and warm and not improves(cold, warm) and not improves(warm, cold):
             end: Iterate = known.state
-            warm = self._on_subsample(target, (end.at, end.packed, end.multipliers))
-            if warm and not improves(cold, warm) and not improves(warm, cold):
-                return end
-        return (yield from self.from_subsample(descent, cold, zero[0]))
+            return end
+        return (yield from self.from_subsample(descent, cold, zero.at))
 
     def most_accurate(self, runs: Sequence[Run]) -> Iterate:
         """The best end of some descents. It orients the gaps, which voids earlier points."""
         landscape, ends = self._landscape, self._landscape.drive(runs)
-        if not (found := [end for end in ends if isinstance(end, Iterate)]):
+        if not (optima := [end for end in ends if isinstance(end, Iterate)]):
             raise next(end for end in ends if isinstance(end, SolverError))
-        best = min(found, key=lambda end: end.derivatives.figures.loss)
+        best = min(optima, key=lambda end: end.derivatives.figures.loss)
         landscape.gaps, landscape.points = landscape.gaps.oriented(best.derivatives.means), []
-        self._drawn = None
+        self._candidates = None
         return best
 
     def baseline_from(self, start: Solved) -> Solved:
+        """Solve for the baseline again, from a point that has a lower loss."""
         best = self.most_accurate([self._landscape.descent(Target()).resume(start.state)])
         return self._landscape.keep(Target(), best)
 
     def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
+        """Solve unproved points again from ``start`` or from zero, and give those that improve."""
         landscape, points = self._landscape, [point for point in points if point.support is None]
-        runs = [
-            landscape.descent(p.target).resume(start.state)
-            if start
-            else self.from_zero(p.target, p)
-            for p in points
-        ]
+        if start:
+            runs = [landscape.descent(point.target).resume(start.state) for point in points]
+        else:
+            runs = [self.from_zero(point.target, point) for point in points]
         better = []
         for old, end in zip(points, landscape.drive(runs), strict=True):
             if isinstance(end, Iterate) and improves(landscape.point(old.target, end), old):
@@ -233,28 +266,37 @@ class Restarts:
         return better
 
     def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
+        """Descend from the random model that lies furthest under the floor, if any does.
+
+        ``floor`` gives the least loss believed possible at each imbalance, so a model under it
+        shows that a better optimum was missed. Imbalances below ``least`` count as ``least``. The
+        list holds the new point, or is empty.
+        """
         landscape = self._landscape
         size = landscape.evaluator.n_distinct * landscape.basis.rank
         if landscape.restrictions or _MOST_WORK / size < _MODELS[0]:
             return []
-        # A draw serves every γ, until it leads somewhere or the known points have doubled.
-        if self._drawn is None or len(landscape.points) > 2 * self._drawn.known:
-            # Each draw that led nowhere halves the next.
-            self._work = self._work / 2 if self._drawn else _MOST_WORK
-            self._drawn = self._scored(self._draw(int(np.clip(self._work / size, *_MODELS))))
-        models, losses, widths, _ = self._drawn
+        # One sample serves every γ, until it leads somewhere or the known points have doubled.
+        if self._candidates is None or len(landscape.points) > 2 * self._candidates.n_points:
+            # Each sample that led nowhere halves the next.
+            self._work = self._work / 2 if self._candidates else _MOST_WORK
+            count = int(np.clip(self._work / size, *_MODELS))
+            self._candidates = self._scored(self._random_models(count))
+        models, losses, widths, _ = self._candidates
         widths = np.maximum(widths, least)
         # The floor is infinite past where local search ended. Rank those models by their gap.
         lead = np.minimum(floor(widths), losses + 1 - widths) - losses
-        if lead[best := int(lead.argmax())] <= BETTER:
+        if lead[best := int(lead.argmax())] <= _BETTER:
             return []
-        self._drawn = None
+        self._candidates = None
         target = Target(float(widths[best]), HIGH_MULTIPLIER)
-        start = models[best], landscape.evaluator.to_packed @ models[best], landscape.zero[2]
-        (end,) = landscape.drive([landscape.descent(target).start(*start)])
+        at = models[best]
+        start = Start(at, landscape.evaluator.to_packed @ at, landscape.zero.multipliers)
+        (end,) = landscape.drive([landscape.descent(target).start(start)])
         return [landscape.keep(target, end)] if isinstance(end, Iterate) else []
 
-    def _scored(self, models: Floats) -> _Drawn:
+    def _scored(self, models: Floats) -> _Candidates:
+        """The loss and imbalance of many models, without derivatives."""
         landscape, gaps = self._landscape, self._landscape.gaps
         block = landscape.evaluator.distinct_rows()
         packed, by_cell = models @ landscape.evaluator.to_packed.T, block.cells.T
@@ -268,10 +310,13 @@ class Restarts:
         widths = np.ptp(means, axis=2).max(axis=1)
         if gaps.single:
             widths = gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
-        return _Drawn(models, losses, widths, len(landscape.points))
+        return _Candidates(models, losses, widths, len(landscape.points))
 
-    def _draw(self, count: int) -> Floats:
-        """Rival optima are mostly steeper or flatter tilts of known ones, so sizes vary widely."""
+    def _random_models(self, count: int) -> Floats:
+        """Random tilts and multiples of the known optima.
+
+        Rival optima are mostly steeper or flatter tilts of known ones, so the sizes vary widely.
+        """
         rng, shape = self._rng, (count, 1)
         known = np.array([point.state.at for point in self._landscape.points])
         base = known[rng.integers(len(known), size=count)]
