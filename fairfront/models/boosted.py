@@ -1,4 +1,8 @@
-"""The boosted class."""
+"""The boosted class: least squares on columns that cross-fitted learners make.
+
+The learners are fitted once and then held fixed. What is left to choose is a weight for each of the
+few columns in ``boosted_model``, so every point of the frontier is a convex quadratic program.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -9,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from fairfront.data.basis import Basis, build_basis
+from fairfront.data.basis import build_basis
 from fairfront.data.column_roles import as_columns, read_monotone
 from fairfront.data.sample import Block
 from fairfront.data.sampling import check_seed
@@ -25,7 +29,8 @@ from fairfront.solvers.backend import LOCK
 from fairfront.solvers.coefficients import Coordinates
 from fairfront.solvers.restrictions import Restrictions
 
-# Control points lie within 1/512 of the slope's second derivative of the slope itself.
+# The pieces of [0, 1] on which a slope is bounded. With eight, the bound is short of the slope by
+# at most 1/512 of the slope's second derivative.
 _PIECES = 8
 
 _SCOPE = (
@@ -39,50 +44,25 @@ _SCOPE = (
 _FULL_WEIGHT_ROWS = 2500
 
 
-# The condition under which a score rises with each learner's probability.
-#
-# Monotone features reach the score only through the two probabilities, and each of those is
-# monotone in them. The score is a cubic in their mean ``s``, plus ``c`` times their difference, so
-# it rises with both if its slope in ``s`` is at least ``2|c|``: for every ``s``, and every value of
-# the proxy. That slope is a quadratic, which is no lower than the least of its Bézier control
-# points.
-
-
-def _control_points(shape: Polynomial) -> Floats:
-    slope, knots = shape.deriv(), np.linspace(0, 1, _PIECES + 1)
-    between = slope(knots[:-1]) + slope.deriv()(knots[:-1]) / (2 * _PIECES)
-    return np.concatenate([slope(knots), between])
-
-
-def slack(features: LearntColumns, coef: Any, absolute: Callable[[Any], Any] = np.abs) -> Any:
-    """Values, concave in ``coef``, that prove the score monotone if none is negative."""
-    assert features.ranges is not None
-    middle, half = features.ranges.mean(axis=0), np.diff(features.ranges, axis=0)[0] / 2
-    plain = np.column_stack([_control_points(shape) for shape in CALIBRATION])
-    least = plain @ coef[: N_PLAIN - 1] - 2 * absolute(coef[N_PLAIN - 1])
-    # One row for each contrast, since one cvxpy expression for each would be slow to compile.
-    proxies = coef[N_PLAIN:].reshape((len(features.contrasts), len(TERMS)), order="C")
-    strata = np.array([contrast.stratum for contrast in features.contrasts])
-    for rows in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
-        within = features.contrasts[rows[0]].within
-        points = np.array([_control_points(term.shape * within) for term in TERMS])
-        for learner in (0, 1):
-            slopes = proxies[rows] @ (points * [[term.mix[learner]] for term in TERMS])
-            least = least + middle[learner, rows] @ slopes - half[learner, rows] @ absolute(slopes)
-    return least
-
-
 class BoostedOracle(LeastSquaresOracle):
-    def __init__(
-        self,
-        problem: Problem,
-        inputs: Inputs,
-        basis: Basis,
-        restrictions: Restrictions,
-        notes: list[Note],
-    ) -> None:
-        super().__init__(problem, inputs, basis, restrictions)
-        self._notes = notes
+    """Least squares on the training rows' out-of-fold columns, with bounded weights."""
+
+    def __init__(self, problem: Problem, fit: CrossFit, monotone: bool) -> None:
+        sample, features = problem.sample, LearntColumns(fit.learners, fit.folds.seed)
+        if monotone:
+            features = replace(features, ranges=_ranges(problem, features, fit))
+        inputs = Inputs(sample.encoder, features)
+        basis = build_basis(features.out_of_fold(sample, fit.folds))
+        reach = math.sqrt(round(sample.counts.rows.sum()) / _FULL_WEIGHT_ROWS)
+        with LOCK:
+            limits = Restrictions(Coordinates(basis, inputs.names, sample.counts.n_rows, True))
+            limits.add_bounds(_weight_bounds(len(inputs.names), reach))
+            if monotone:
+                limits.add_own(lambda m: {"monotone": slack(features, m.coef, cp.abs) >= 0})
+        super().__init__(problem, inputs, basis, limits)
+        kind, count = "monotone " if monotone else "", len(inputs.names)
+        scope = Note("boosted_scope", _SCOPE, reach=reach, kind=kind, count=count, folds=FOLDS)
+        self._notes = [scope, *fit.notes]
 
     def model(self, packed: Floats) -> BoostedModel:
         linear, features = super().model(packed), self.inputs.features
@@ -132,43 +112,21 @@ class Boosted(Hypothesis):
     def record(self) -> ClassRecord:
         directions = list(map(list, read_monotone(self.monotone).items()))
         params = {"monotone": directions, "exclude": as_columns(self.exclude)}
-        title = f"boosted (learnt group proxy{', monotone' * bool(directions)})"
+        title = f"boosted (learnt group proxy{', monotone' if directions else ''})"
         return ClassRecord(self._name, params | {"seed": int(self.seed)}, title)
 
     def fit_learners(self, problem: Problem) -> CrossFit:
+        """Cross-fit the learners. A policy uses them too, without the oracle."""
         monotone, seed = read_monotone(self.monotone), int(self.seed)
-        sample, gaps = problem.sample, problem.gaps
-        return cross_fit(
-            sample,
-            gaps,
-            monotone=monotone,
-            exclude=self.exclude,
-            seed=seed,
-            on_pass=problem.job.on_pass,
-        )
+        on_pass = problem.job.on_pass
+        return cross_fit(problem.sample, problem.gaps, monotone, self.exclude, seed, on_pass)
 
     def start(self, problem: Problem) -> BoostedOracle:
-        sample, monotone, fit = (
-            problem.sample,
-            read_monotone(self.monotone),
-            self.fit_learners(problem),
-        )
-        features = LearntColumns(fit.learners, int(self.seed))
-        if monotone:
-            features = replace(features, ranges=_ranges(problem, features, fit))
-        inputs = Inputs(sample.encoder, features)
-        basis = build_basis(features.out_of_fold(sample, fit.folds))
-        reach = math.sqrt(round(sample.counts.rows.sum()) / _FULL_WEIGHT_ROWS)
-        with LOCK:
-            limits = Restrictions(Coordinates(basis, inputs.names, sample.counts.n_rows, True))
-            limits.add_bounds(_weight_bounds(len(inputs.names), reach))
-            if monotone:
-                limits.add_own(lambda m: {"monotone": slack(features, m.coef, cp.abs) >= 0})
-        fields = {"kind": "monotone " * bool(monotone), "count": len(inputs.names), "folds": FOLDS}
-        notes = [Note("boosted_scope", _SCOPE, reach=reach, **fields), *fit.notes]
-        return BoostedOracle(problem, inputs, basis, limits, notes)
+        monotone = bool(read_monotone(self.monotone))
+        return BoostedOracle(problem, self.fit_learners(problem), monotone)
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
+        """None, since the class's limits are not the user's to relax."""
         return {}
 
 
@@ -178,14 +136,50 @@ def _weight_bounds(count: int, reach: float) -> dict[int, tuple[float, float]]:
     Learners that find nothing give nearly constant columns, and free weights would magnify those
     until they fitted the noise.
     """
-    own = {0: (0.0, 1 + reach), N_PLAIN - 1: (-(1 + reach) / 2, (1 + reach) / 2)}
-    return dict.fromkeys(range(count), (-reach, reach)) | own
+    wider = {0: (0.0, 1 + reach), N_PLAIN - 1: (-(1 + reach) / 2, (1 + reach) / 2)}
+    return dict.fromkeys(range(count), (-reach, reach)) | wider
 
 
 def _ranges(problem: Problem, features: LearntColumns, fit: CrossFit) -> Any:
+    """The least and the greatest of each of the features' ``ratios``, over the training rows."""
+
     def ends(block: Block) -> Any:
         ratios = features.ratios(fit.out_of_fold(block))
         return ratios.min(axis=1, initial=np.inf), ratios.max(axis=1, initial=-np.inf)
 
     low, high = zip(*problem.sample.rows.map(ends), strict=True)
     return np.array([np.min(low, axis=0), np.max(high, axis=0)])
+
+
+def slack(features: LearntColumns, coef: Any, absolute: Callable[[Any], Any] = np.abs) -> Any:
+    """Values, concave in ``coef``, that prove the score monotone if none is negative.
+
+    Monotone features reach the score only through the two learners' probabilities of the label, and
+    each of those is monotone in them. The score is a cubic in their mean ``s``, plus ``c`` times
+    their difference. So it rises with both if its slope in ``s`` is at least ``2|c|``, for every
+    ``s`` and every value of the proxy within ``features.ranges``. That slope is a quadratic, which
+    is no lower than the least of its Bézier control points.
+
+    ``coef`` is an array, or a cvxpy expression with ``absolute=cp.abs``.
+    """
+    assert features.ranges is not None
+    middle, half = features.ranges.mean(axis=0), np.diff(features.ranges, axis=0)[0] / 2
+    plain = np.column_stack([_control_points(shape) for shape in CALIBRATION])
+    least = plain @ coef[: N_PLAIN - 1] - 2 * absolute(coef[N_PLAIN - 1])
+    # One row for each contrast, since one cvxpy expression for each would be slow to compile.
+    proxies = coef[N_PLAIN:].reshape((len(features.contrasts), len(TERMS)), order="C")
+    strata = np.array([contrast.stratum for contrast in features.contrasts])
+    for rows in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
+        within = features.contrasts[rows[0]].within
+        points = np.array([_control_points(term.shape * within) for term in TERMS])
+        for learner in (0, 1):
+            slopes = proxies[rows] @ (points * [[term.mix[learner]] for term in TERMS])
+            least = least + middle[learner, rows] @ slopes - half[learner, rows] @ absolute(slopes)
+    return least
+
+
+def _control_points(shape: Polynomial) -> Floats:
+    """The Bézier control points of a cubic's slope, on each piece of [0, 1]."""
+    slope, knots = shape.deriv(), np.linspace(0, 1, _PIECES + 1)
+    between = slope(knots[:-1]) + slope.deriv()(knots[:-1]) / (2 * _PIECES)
+    return np.concatenate([slope(knots), between])

@@ -1,7 +1,9 @@
-"""The columns of the boosted class, made from the learners' estimates.
+"""A fitted boosted model, and the columns that it makes from the learners' estimates.
 
-With ``s = P(y = 1 | x)``, the least ``L + λI`` of all group-blind scores is at ``s − λ·d/2``, where
-``d = E[c | x]`` for the gap's contrast ``c``. The columns span that, and its recalibrations.
+Let ``s = P(y = 1 | x)``, and write a gap as ``E[c·h]``, where the *contrast* ``c`` depends on a
+row's group and label. Under squared loss, the group-blind score ``h`` with the least ``L + λI`` is
+``s − λ·d/2``, where ``d = E[c | x]``. The columns span that score for every λ, and its
+recalibrations. Nothing here needs a solver.
 """
 
 from dataclasses import dataclass, replace
@@ -19,15 +21,18 @@ from fairfront.linalg.matrix import Floats, Matrix
 from fairfront.metrics.gaps import NOTIONS, Gaps
 from fairfront.models.features import FeatureMap, require
 from fairfront.models.fitted import LinearModel
-from fairfront.models.learners.crossfit import Folds, deal
+from fairfront.models.learners.crossfit import Folds, sample_and_split
 from fairfront.models.learners.estimates import Estimates, Learners, LearntEffects, interior
 from fairfront.models.reasons import Reference
 
+# The estimate s and its variance v = s(1 − s), as polynomials in s.
 S = Polynomial([0.0, 1.0])
 V = S * (1 - S)
-# The third stands in for v·logit s in a monotone class: that has no bounded slope.
+# The columns that recalibrate s in a monotone class. Otherwise the third is v·logit s, whose slope
+# has no bound.
 CALIBRATION = (S, V, V * (2 * S - 1))
-N_PLAIN = len(CALIBRATION) + 1  # with the learners' difference, which comes last
+# The columns that read no proxy: those, and then the difference between the two learners.
+N_PLAIN = len(CALIBRATION) + 1
 
 
 class Term(NamedTuple):
@@ -47,7 +52,7 @@ TERMS = (
 
 
 class Contrast(NamedTuple):
-    """A group against the largest of its stratum. These span all the gaps."""
+    """The gap between a group and the largest of its stratum. These span all the gaps."""
 
     stratum: int
     group: int
@@ -57,7 +62,12 @@ class Contrast(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LearntColumns(FeatureMap):
-    """``ranges``, for a monotone class only, holds the ends of each of :meth:`ratios`."""
+    """The feature map from a row's features to the boosted class's columns.
+
+    ``seed`` finds the training rows' folds again. ``ranges`` is for a monotone class only. It has
+    shape (2, 2, n_contrasts), and holds the least and the greatest of :meth:`ratios` in training,
+    by learner. New rows are clipped to them, so that monotonicity holds there too.
+    """
 
     learners: Learners
     seed: int
@@ -67,12 +77,13 @@ class LearntColumns(FeatureMap):
 
     @cached_property
     def contrasts(self) -> list[Contrast]:
-        found = []
+        contrasts = []
         for t, labels in enumerate(NOTIONS[self.learners.notion]):
             shares = self.learners.shares[t]
             largest, within = int(shares.argmax()), sum(((1 - S, S)[y] for y in labels), 0 * S)
-            found += [Contrast(t, g, largest, within) for g in range(len(shares)) if g != largest]
-        return found
+            others = (g for g in range(len(shares)) if g != largest)
+            contrasts += [Contrast(t, g, largest, within) for g in others]
+        return contrasts
 
     def names(self, encoder: Encoder) -> tuple[str, ...]:
         third = "v·logit s" if self.ranges is None else "v·(2s − 1)"
@@ -92,6 +103,7 @@ class LearntColumns(FeatureMap):
         return ratios if self.ranges is None else np.clip(ratios, *self.ranges[:, :, None])
 
     def columns(self, estimates: Estimates) -> Matrix:
+        """The ``N_PLAIN`` columns of the label's estimate, then the ``TERMS`` of each contrast."""
         s, ratios = estimates.s, self.ratios(estimates)
         v = s * (1 - s)
         third = v * logit(s) if self.ranges is None else CALIBRATION[2](s)
@@ -113,10 +125,13 @@ class LearntColumns(FeatureMap):
         return LearntEffects(self.learners, encoder, self.columns).effects(X, coef)
 
     def transform_training(self, sample: Sample) -> Sample:
-        folds, _ = deal(sample, Gaps.checked(self.learners.notion, sample.counts), self.seed)
+        folds, _ = sample_and_split(
+            sample, Gaps.checked(self.learners.notion, sample.counts), self.seed
+        )
         return self.out_of_fold(sample, folds)
 
     def out_of_fold(self, sample: Sample, folds: Folds) -> Sample:
+        """The training sample in these columns, each row's from learners that did not see it."""
         return sample.with_rows(sample.rows.derive(partial(self._block, folds)).stored())
 
     def _block(self, folds: Folds, block: Block) -> Block:
@@ -130,18 +145,18 @@ class LearntColumns(FeatureMap):
     def from_params(
         cls, encoder: Encoder, /, learners: dict[str, Any], seed: int, ranges: list[float] | None
     ) -> Self:
-        own = cls(Learners.read(learners, len(encoder.feature_names)), seed)
+        features = cls(Learners.read(learners, len(encoder.feature_names)), seed)
         require(seed >= 0, "the seed is negative")
-        require(own.learners.shares.shape[1] == len(encoder.groups), "the groups do not match")
+        require(features.learners.shares.shape[1] == len(encoder.groups), "the groups do not match")
         if ranges is None:
-            return own
-        require(len(ranges) == 4 * len(own.contrasts), "the ranges do not match the groups")
-        return replace(own, ranges=np.reshape(ranges, (2, 2, -1)))
+            return features
+        require(len(ranges) == 4 * len(features.contrasts), "the ranges do not match the groups")
+        return replace(features, ranges=np.reshape(ranges, (2, 2, -1)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BoostedModel(LinearModel):
-    """``coef`` weighs the learnt columns, which ``feature_names`` names."""
+    """A model of the boosted class. ``coef`` weighs the learnt columns in ``feature_names``."""
 
     kind = "boosted_model"
 

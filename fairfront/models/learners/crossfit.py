@@ -1,7 +1,11 @@
-"""Fit the learners on five folds, so that every training row has estimates that never saw it."""
+"""Fit the learners on five folds, so that every training row has estimates that never saw it.
+
+A model that is then fitted on those estimates meets the errors that new rows will bring, and not a
+learner's memory of its training rows.
+"""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -15,7 +19,6 @@ from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import assign_folds, sample_rows, uniform
 from fairfront.errors import InputError, Note, Option
 from fairfront.linalg.matrix import Floats, Ints, Sparse
-from fairfront.metrics.decisions import midranks
 from fairfront.metrics.gaps import Gaps
 from fairfront.models.features import Winsoriser
 from fairfront.models.learners.estimates import FOLDS, Estimates, Learners, Pair, learnt_groups
@@ -28,33 +31,43 @@ from fairfront.models.learners.training import (
     import_lightgbm,
 )
 
-_SHOWN = 3
+_SHOWN = 3  # columns named as sources of the proxy
 # From here on, the features all but give the group away.
 _REVEALING = 0.9
 # With fewer rows in a group, or outside it, a high AUC may be luck.
 _ENOUGH_ROWS = 50
+_SUBSAMPLED = (
+    "The learners were fitted on {drawn:,} of the {rows:,} rows, drawn at random within each "
+    "group and label. The programs, the figures and the certificate use all rows."
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    index: Ints  # the drawn rows' positions in the input, rising
+    """The rows that the learners were fitted on, and the fold in which each was held out."""
+
+    index: Ints  # the sampled rows' positions in the input, rising
     fold: Ints
     seed: int
 
     def out_of_fold(self, learners: Learners, block: Block) -> Estimates:
+        """Estimates for a block of training rows, each from learners that did not see it."""
         place = np.minimum(np.searchsorted(self.index, block.index), len(self.index) - 1)
-        # No learner saw a row outside the draw. Using one fold keeps it like the rows inside.
+        # No learner saw a row outside the sample. Using one fold keeps it like the rows inside.
         spare = (uniform(block.index, self.seed + 1) * FOLDS).astype(np.intp)
         fold = np.where(self.index[place] == block.index, self.fold[place], spare)
         rows = [np.flatnonzero(fold == k) for k in range(FOLDS)]
-        parts = [learners.predict(block.X.take(own), k) for k, own in enumerate(rows)]
+        parts = [learners.predict(block.X.take(rows[k]), k) for k in range(FOLDS)]
         back = np.argsort(np.concatenate(rows))
         p = np.concatenate([part.p for part in parts], axis=1)[:, back]
         return replace(parts[0], p=p, q=np.concatenate([part.q for part in parts], axis=1)[:, back])
 
 
-def deal(sample: Sample, gaps: Gaps, seed: int) -> tuple[Folds, Block]:
-    """Draw the rows to learn from, and deal them to folds stratified by group and label."""
+def sample_and_split(sample: Sample, gaps: Gaps, seed: int) -> tuple[Folds, Block]:
+    """Sample the rows to learn from, and split them into folds stratified by group and label.
+
+    A saved model holds only the seed, so the same seed must always give the same folds.
+    """
     counts = gaps.members @ sample.counts.rows
     if round(counts.min(), 6) < FOLDS:
         raise InputError(
@@ -69,6 +82,131 @@ def deal(sample: Sample, gaps: Gaps, seed: int) -> tuple[Folds, Block]:
     block = sample_rows(sample, seed)
     fold = assign_folds(sample.counts, [block], gaps.strata, FOLDS, seed)
     return Folds(block.index, fold, seed), block
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """Learners, with the folds that they were fitted on. Only ``learners`` need be saved."""
+
+    learners: Learners
+    folds: Folds
+    notes: tuple[Note, ...]
+
+    def out_of_fold(self, block: Block) -> Estimates:
+        """Estimates for a block of the sample, each row's from learners that did not see it."""
+        return self.folds.out_of_fold(self.learners, block)
+
+
+def cross_fit(
+    sample: Sample,
+    gaps: Gaps,
+    monotone: Mapping[Any, int] | None = None,
+    exclude: Iterable[Any] = (),
+    seed: int = 0,
+    on_pass: Callable[[], object] = lambda: None,
+) -> CrossFit:
+    """Learn ``P(y = 1 | x)`` and ``P(group | x, stratum)``.
+
+    The first is monotone in the columns of ``monotone``. The second reads neither those nor the
+    columns of ``exclude``.
+    """
+    signs = monotone_signs(sample.encoder, monotone or {})
+    owner = sample.encoder.owners  # a monotone column's flag of missing values stays out too
+    unordered = np.flatnonzero(~np.isin(owner, owner[signs != 0]))
+    free = np.setdiff1d(unordered, excluded_features(sample.encoder, exclude))
+    import_lightgbm()
+    folds, block = sample_and_split(sample, gaps, seed)
+    winsoriser = Winsoriser.of(block.X, block.weight)
+    X, standardised = as_sparse(block.X), Standardised(as_sparse(winsoriser.clip(block.X)))
+    task = partial(Task.of, folds.fold, signs, _one_at_a_time(on_pass))
+    proxies = proxy_tasks(gaps, block, partial(task, features=free))
+    tasks = [*proxies.values(), task(block.positive, block.weight, np.arange(len(signs)))]
+    with threads_over_parts():
+        fits = each(partial(_fit, X, standardised, seed), tasks, len(tasks))
+        pairs, importances = zip(*fits, strict=True)
+        shares, centre = gaps.share.reshape(-1, gaps.n_groups), standardised.centre
+        learners = Learners(gaps.notion, shares, winsoriser, centre, pairs[-1], pairs[:-1])
+        q = folds.out_of_fold(learners, block).q.mean(axis=0).reshape(len(block.X), -1)
+    scores = [q[proxy.rows, mean] for mean, proxy in proxies.items()]
+    notes = [proxy_note(gaps, sample.encoder, proxies, scores, importances)]
+    if len(block.X) < (rows := round(sample.counts.rows.sum())):
+        notes.append(Note("learners_subsample", _SUBSAMPLED, drawn=len(block.X), rows=rows))
+    return CrossFit(learners, folds, tuple(notes))
+
+
+def _one_at_a_time(listener: Callable[[], object]) -> Callable[[], None]:
+    """Put a lock around the listener, since the progress bar is not made for several threads."""
+    lock = threading.Lock()
+
+    def on_pass() -> None:
+        with lock:
+            listener()
+
+    return on_pass
+
+
+def _fit(X: Sparse, standardised: Standardised, seed: int, task: Task) -> tuple[Pair, Floats]:
+    """Both learners of one task, and the sum of each feature's shares of their importance."""
+    ridge, size = fit_ridge(standardised, task)
+    forests, gain = fit_forests(X, task, seed)
+    return Pair(ridge, forests), size / (size.sum() or 1) + gain / (gain.sum() or 1)
+
+
+def proxy_tasks(
+    gaps: Gaps, block: Block, task: Callable[[Floats, Floats], Task]
+) -> dict[int, Task]:
+    """The tasks of telling each learnt group from the rest of its stratum.
+
+    Each is keyed by its cell's position among the means of ``gaps``. ``task`` makes one from the
+    rows' weights in the group and in the whole stratum.
+    """
+    members = (block.cells @ gaps.members.T).reshape(len(block.X), -1, gaps.n_groups)
+    return {
+        stratum * gaps.n_groups + group: task(weights[:, group], weights.sum(axis=1))
+        for stratum, weights in enumerate(members.swapaxes(0, 1))
+        for group in learnt_groups(gaps.n_groups)
+    }
+
+
+def proxy_note(
+    gaps: Gaps,
+    encoder: Encoder,
+    tasks: dict[int, Task],
+    scores: Sequence[Floats],
+    importances: Sequence[Floats],
+) -> Note:
+    """Disclose how well the features reveal the group, for the cell where they do so best.
+
+    Parameters
+    ----------
+    tasks : dict
+        From :func:`proxy_tasks`.
+    scores : sequence of arrays
+        For each task, the out-of-fold estimates of its rows.
+    importances : sequence of arrays
+        For each task, how much its proxy draws on each feature, on any scale.
+    """
+    aucs = [
+        auc(score, task.weight * task.target, task.weight * (1 - task.target))
+        for score, task in zip(scores, tasks.values(), strict=True)
+    ]
+    k = sharpest(gaps, means := list(tasks), aucs)
+    return Disclosure.of(gaps, encoder, means[k], aucs[k], importances[k]).note
+
+
+def auc(scores: Floats, positive: Floats, negative: Floats) -> float:
+    """The probability that a positive outranks a negative. Each row has a weight as either."""
+    from sklearn.metrics import roc_auc_score
+
+    labels, weight = np.repeat([1, 0], len(scores)), np.append(positive, negative)
+    return float(roc_auc_score(labels, np.tile(scores, 2), sample_weight=weight))
+
+
+def sharpest(gaps: Gaps, means: list[int], aucs: list[float]) -> int:
+    """Which of these cells' AUCs to disclose: the highest, of those with enough rows if any has."""
+    rows = (gaps.members @ gaps.counts.rows).reshape(-1, gaps.n_groups)
+    fewer = np.minimum(rows, rows.sum(axis=1, keepdims=True) - rows).ravel()[means]
+    return int(np.lexsort((np.negative(aucs), fewer.round(6) < _ENOUGH_ROWS))[0])
 
 
 @dataclass(frozen=True)
@@ -111,98 +249,3 @@ class Disclosure:
             sources=", ".join(f"{name!r} ({share:.0%})" for name, share in top) or "no column",
             option=Option("the class's exclude"),
         )
-
-
-def auc(scores: Floats, positive: Floats, negative: Floats) -> float:
-    """The chance that a positive outranks a negative. Each row has a weight as either."""
-    rank = np.unique(scores, return_inverse=True)[1]
-    above, below = np.bincount(rank, positive), np.bincount(rank, negative)
-    return float(above @ midranks(below.astype(np.float64)) / above.sum())
-
-
-def sharpest(gaps: Gaps, means: list[int], aucs: list[float]) -> int:
-    """Which of these cells' AUCs to disclose: the highest, of those with enough rows if any has."""
-    rows = (gaps.members @ gaps.counts.rows).reshape(-1, gaps.n_groups)
-    fewer = np.minimum(rows, rows.sum(axis=1, keepdims=True) - rows).ravel()[means]
-    return int(np.lexsort((np.negative(aucs), fewer.round(6) < _ENOUGH_ROWS))[0])
-
-
-@dataclass(frozen=True, eq=False)
-class CrossFit:
-    """Learners, with the folds that they were fitted on. Only ``learners`` need be saved."""
-
-    learners: Learners
-    folds: Folds
-    disclosure: Disclosure
-    notes: tuple[Note, ...]
-
-    def out_of_fold(self, block: Block) -> Estimates:
-        """Estimates for a block of the sample, each row's from learners that did not see it."""
-        return self.folds.out_of_fold(self.learners, block)
-
-
-def cross_fit(
-    sample: Sample,
-    gaps: Gaps,
-    *,
-    monotone: Mapping[Any, int] | None = None,
-    exclude: Iterable[Any] = (),
-    seed: int = 0,
-    on_pass: Callable[[], object] = lambda: None,
-) -> CrossFit:
-    """Learn ``P(y = 1 | x)`` and ``P(group | x, stratum)``.
-
-    The first is monotone in the columns of ``monotone``. The second reads neither those nor the
-    columns of ``exclude``.
-    """
-    signs = monotone_signs(sample.encoder, monotone or {})
-    owner = sample.encoder.owners  # a monotone column's flag of missing values stays out too
-    unordered = np.flatnonzero(~np.isin(owner, owner[signs != 0]))
-    free = np.setdiff1d(unordered, excluded_features(sample.encoder, exclude))
-    import_lightgbm()
-    folds, block = deal(sample, gaps, seed)
-    fold, fences = folds.fold, Winsoriser.of(block.X, block.weight)
-    X, standardised = as_sparse(block.X), Standardised(as_sparse(fences.clip(block.X)))
-    task = partial(Task.of, fold, signs, _one_at_a_time(on_pass))
-    members = (block.cells @ gaps.members.T).reshape(len(fold), -1, gaps.n_groups)
-    learnt = [(t, g) for t in range(len(gaps.strata)) for g in learnt_groups(gaps.n_groups)]
-    tasks = [task(members[:, t, g], members[:, t].sum(axis=1), free) for t, g in learnt]
-    tasks.append(task(block.positive, block.weight, np.arange(len(signs))))
-    with threads_over_parts():
-        fits = list(each(partial(_fit, X, standardised, seed), tasks, len(tasks)))
-        pairs = tuple(pair for pair, _ in fits)
-        shares = gaps.share.reshape(-1, gaps.n_groups)
-        learners = Learners(gaps.notion, shares, fences, standardised.centre, pairs[-1], pairs[:-1])
-        q = folds.out_of_fold(learners, block).q.mean(axis=0)
-    others = members.sum(axis=2, keepdims=True) - members
-    aucs = [auc(q[:, t, g], members[:, t, g], others[:, t, g]) for t, g in learnt]
-    means = [t * gaps.n_groups + g for t, g in learnt]
-    k = sharpest(gaps, means, aucs)
-    disclosure = Disclosure.of(gaps, sample.encoder, means[k], aucs[k], fits[k][1])
-    notes = (disclosure.note, *_draw_notes(len(fold), round(sample.counts.rows.sum())))
-    return CrossFit(learners, folds, disclosure, notes)
-
-
-def _one_at_a_time(listener: Callable[[], object]) -> Callable[[], None]:
-    """The progress bar is not made for several threads."""
-    lock = threading.Lock()
-
-    def on_pass() -> None:
-        with lock:
-            listener()
-
-    return on_pass
-
-
-def _fit(X: Sparse, standardised: Standardised, seed: int, task: Task) -> tuple[Pair, Floats]:
-    ridge, size = fit_ridge(standardised, task)
-    forests, gain = fit_forests(X, task, seed)
-    return Pair(ridge, forests), size / (size.sum() or 1) + gain / (gain.sum() or 1)
-
-
-def _draw_notes(drawn: int, rows: int) -> list[Note]:
-    text = (
-        "The learners were fitted on {drawn:,} of the {rows:,} rows, drawn at random within each "
-        "group and label. The programs, the figures and the certificate use all rows."
-    )
-    return [Note("learners_subsample", text, drawn=drawn, rows=rows)] * (drawn < rows)

@@ -1,6 +1,6 @@
-"""Fitted learners: what they estimate for any rows, and their record."""
+"""Fitted learners: what they estimate for any rows, why, and their saved record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -34,7 +34,8 @@ from fairfront.models.reasons import Reference
 FOLDS = 5
 # No learner is surer than this, which keeps every logit finite.
 _SUREST = 1e-6
-# Less than the solvers' own tolerance, so it moves no figure that they prove.
+# How far inside (0, 1) scores are held. It is less than the solvers' own tolerance, so it moves no
+# figure that they prove.
 _MARGIN = 1e-9
 
 # A secant over a shorter step than this would be mostly rounding.
@@ -42,11 +43,15 @@ _LEAST_STEP = 1e-8
 
 
 class PairRecord(Record):
+    """A :class:`Pair` as it is saved."""
+
     ridge: str
     forests: list[ForestRecord]
 
 
 class LearnersRecord(Record):
+    """:class:`Learners` as they are saved. ``fences`` is the winsoriser."""
+
     notion: str
     shares: list[float]
     fences: WinsoriserRecord
@@ -59,7 +64,7 @@ class LearnersRecord(Record):
 class Pair:
     """A ridge logistic model and a forest for each fold, all for one probability.
 
-    ``ridge`` has shape (FOLDS, 1 + n_features). It applies to ``[1, fenced X − centre]``.
+    ``ridge`` has shape (FOLDS, 1 + n_features). It applies to ``[1, winsorised X − centre]``.
     """
 
     ridge: Floats
@@ -95,7 +100,10 @@ class Estimates:
 
     @classmethod
     def of(cls, p: Floats, q: Floats, notion: str, shares: Floats) -> Self:
-        """The last axis of ``q`` holds each stratum's :func:`learnt_groups` in turn."""
+        """Estimates from the learnt groups' probabilities, completed and scaled to sum to 1.
+
+        The last axis of ``q`` holds each stratum's :func:`learnt_groups` in turn.
+        """
         q = q.reshape(*p.shape, len(shares), q.shape[-1] // len(shares))
         q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
         return cls(p, q / q.sum(axis=-1, keepdims=True), NOTIONS[notion], shares)
@@ -121,44 +129,59 @@ class Estimates:
 class Learners:
     """Learners of the label and the group. They hold no training rows.
 
-    ``proxies`` has, for each stratum in turn, each group against the rest; of two, the second only.
+    Attributes
+    ----------
+    notion : str
+        The notion of fairness, which sets the strata.
+    shares : shape (n_strata, n_groups)
+        Each cell's share of the training sample.
+    winsoriser, centre
+        The ridge models read features that are clipped by the first, less the second.
+    outcome : Pair
+        For ``P(y = 1 | x)``.
+    proxies : tuple of Pair
+        For ``P(group | x, stratum)``: each stratum's :func:`learnt_groups` in turn.
     """
 
     notion: str
     shares: Floats
-    fences: Winsoriser
+    winsoriser: Winsoriser
     centre: Floats
     outcome: Pair
     proxies: tuple[Pair, ...]
 
+    @property
+    def pairs(self) -> list[Pair]:
+        """The learners of the label, and then those of the groups."""
+        return [self.outcome, *self.proxies]
+
     def predict(self, X: Matrix, fold: int | None = None) -> Estimates:
         """The estimates of one fold's learners; by default, as for new rows, the folds' mean."""
         folds = list(range(FOLDS)) if fold is None else [fold]
-        fenced = self.fences.clip(X)
-        dense, own = fenced.dense - self.centre[fenced.dense_at], fenced.sparse_at
-        centred = Matrix(dense, fenced.sparse, fenced.dense_at, own)
+        return self.estimates(np.array([expit(z).mean(axis=1) for z in self.logits(X, folds)]))
 
-        def chance(pair: Pair) -> Floats:
+    def logits(self, X: Matrix, folds: list[int]) -> Iterator[Floats]:
+        """For each of :attr:`pairs` in turn, the logits by learner, fold and row."""
+        clipped = self.winsoriser.clip(X)
+        dense, sparse_at = clipped.dense - self.centre[clipped.dense_at], clipped.sparse_at
+        centred = Matrix(dense, clipped.sparse, clipped.dense_at, sparse_at)
+        for pair in self.pairs:
             coef = pair.ridge[folds].T
-            ridge = (centred.affine(coef) - self.centre[own] @ coef[1 + own]).T
-            logits = np.array([ridge, [pair.forests[k].logit(X) for k in folds]])
-            return np.asarray(expit(logits).mean(axis=1))
+            # Centring would fill the sparse columns, so their centre is taken off afterwards.
+            ridge = (centred.affine(coef) - self.centre[sparse_at] @ coef[1 + sparse_at]).T
+            yield np.array([ridge, [pair.forests[k].logit(X) for k in folds]])
 
-        return self.estimates(
-            chance(self.outcome), np.stack([chance(pair) for pair in self.proxies], axis=-1)
-        )
-
-    def estimates(self, p: Floats, q: Floats) -> Estimates:
-        """From each learner's probabilities: ``q`` has shape (2, n, len(proxies))."""
-        p, q = (np.clip(own, _SUREST, 1 - _SUREST) for own in (p, q))
-        return Estimates.of(p, q, self.notion, self.shares)
+    def estimates(self, probabilities: Floats) -> Estimates:
+        """Estimates from probabilities by pair, learner and row."""
+        p, *q = np.clip(probabilities, _SUREST, 1 - _SUREST)
+        return Estimates.of(p, np.stack(q, axis=-1), self.notion, self.shares)
 
     def record(self) -> dict[str, Any]:
         """Plain JSON values."""
         return LearnersRecord(
             notion=self.notion,
             shares=self.shares.ravel().tolist(),
-            fences=self.fences.record(),
+            fences=self.winsoriser.record(),
             centre=self.centre.tolist(),
             outcome=self.outcome.record(),
             proxies=[pair.record() for pair in self.proxies],
@@ -188,7 +211,7 @@ class Learners:
 
 def learnt_groups(n_groups: int) -> range:
     """The groups that get a learner. Of two, one is the other's complement."""
-    return range(n_groups == 2, n_groups)
+    return range(1, 2) if n_groups == 2 else range(n_groups)
 
 
 def interior(scores: Floats) -> Floats:
@@ -196,17 +219,14 @@ def interior(scores: Floats) -> Floats:
     return np.clip(scores, _MARGIN, 1 - _MARGIN)
 
 
-# Each column's effect on a score that is made from the learners' estimates.
-#
-# Every learner's logit is a sum over the columns: exactly for ridge, and by LightGBM's
-# contributions for trees. Each sum is then multiplied by the score's slope in that logit, between
-# the reference and the row. The slopes are secants, so the effects add up to the score's whole
-# change.
-
-
 @dataclass(frozen=True)
 class LearntEffects:
-    """``columns`` makes a feature map's columns from the estimates."""
+    """Explains a score that is linear in ``columns(estimates)``, by the columns of ``X``.
+
+    Every learner's logit is a sum over the columns: exactly for ridge, and by Shapley values for
+    trees. Each term is multiplied by the score's slope in that logit. The slopes are secants
+    between the reference and the row, so the effects add up to the score's whole change.
+    """
 
     learners: Learners
     encoder: Encoder
@@ -217,54 +237,48 @@ class LearntEffects:
         return Reference(self._mapped(expit(self._start).mean(axis=2)), words)
 
     def effects(self, X: Matrix, coef: Floats) -> Floats:
-        fenced, features = self.learners.fences.clip(X), X.toarray().T.copy()
-        logits = np.array([self._logits(pair, X, fenced) for pair in self._pairs])
+        """Each column's effect on each row's score, shape (n_rows, n_columns)."""
+        clipped, features = self.learners.winsoriser.clip(X), X.toarray().T.copy()
+        logits = np.array(list(self.learners.logits(X, list(range(FOLDS)))))
         start, end = expit(self._start).mean(axis=2), expit(logits).mean(axis=2)
-        by_chance = secants(lambda at: self._mapped(at).affine(np.append(0, coef)), start, end)
+        # The chain rule: the score's slope in each probability, times that one's in its logits.
+        outer = secants(lambda at: self._mapped(at).affine(np.append(0, coef)), start, end)
         step = _lengthened(logits - self._start)
-        slopes = by_chance[:, :, None] * (expit(self._start + step) - expit(self._start)) / step
+        slopes = outer[:, :, None] * (expit(self._start + step) - expit(self._start)) / step
         ridge, trees = np.zeros((len(X), len(self.encoder.columns))), np.zeros_like(features)
-        for pair, (of_ridge, of_trees) in zip(self._pairs, slopes / FOLDS, strict=True):
+        for pair, (of_ridge, of_trees) in zip(self.learners.pairs, slopes / FOLDS, strict=True):
             for k, forest in enumerate(pair.forests if of_ridge.any() or of_trees.any() else ()):
-                own = column_effects(self.encoder, fenced, pair.ridge[k, 1:], self._average)
-                ridge += of_ridge[k, :, None] * own
+                of_columns = column_effects(self.encoder, clipped, pair.ridge[k, 1:], self._average)
+                ridge += of_ridge[k, :, None] * of_columns
                 trees += of_trees[k] * contributions(forest, features)
         return np.asarray(ridge + trees.T @ summing(self.encoder))
 
     @cached_property
-    def _pairs(self) -> list[Pair]:
-        return [self.learners.outcome, *self.learners.proxies]
-
-    @cached_property
     def _average(self) -> Floats:
-        fences = self.learners.fences
-        return np.clip(average_row(self.encoder), fences.low, fences.high)
+        winsoriser = self.learners.winsoriser
+        return np.clip(average_row(self.encoder), winsoriser.low, winsoriser.high)
 
     @cached_property
     def _start(self) -> Floats:
         """The reference's logits, by pair, learner and fold, for one row."""
         at = np.append(1, self._average - self.learners.centre)
-        logits = [[p.ridge @ at, list(map(expected_logit, p.forests))] for p in self._pairs]
+        logits = [[p.ridge @ at, [*map(expected_logit, p.forests)]] for p in self.learners.pairs]
         return np.array(logits)[..., None]
 
-    def _logits(self, pair: Pair, X: Matrix, fenced: Matrix) -> list[object]:
-        centre = self.learners.centre
-        ridge = pair.ridge[:, :1] + pair.ridge[:, 1:] @ (fenced.toarray() - centre).T
-        return [ridge, [forest.logit(X) for forest in pair.forests]]
-
-    def _mapped(self, chances: Floats) -> Matrix:
-        """From probabilities by pair, learner and row."""
-        return self.columns(self.learners.estimates(chances[0], np.moveaxis(chances[1:], 0, -1)))
+    def _mapped(self, probabilities: Floats) -> Matrix:
+        return self.columns(self.learners.estimates(probabilities))
 
 
 def _lengthened(step: Floats) -> Floats:
+    """The steps, with any too short to divide by made just long enough."""
     return np.where(np.abs(step) < _LEAST_STEP, _LEAST_STEP, step)
 
 
 def secants(value: Callable[[Floats], Floats], start: Floats, end: Floats) -> Floats:
-    """The slope in each input as they move to ``end`` in turn. The last axis is the rows.
+    """The slopes of ``value`` in each input, as the inputs move one by one from start to end.
 
-    It is the mean over an order of the inputs and its reverse.
+    The slopes times the moves add up to the whole change in ``value``. They are the mean over one
+    order of the inputs and its reverse. The last axis is the rows, and the others are the inputs.
     """
     step, slopes = _lengthened(end - start), np.zeros_like(end)
     inputs = list(np.ndindex(end.shape[:-1]))

@@ -1,4 +1,7 @@
-"""Boosted trees as plain arrays, so that scoring needs NumPy alone."""
+"""Boosted trees as plain arrays: their scores, their Shapley values and their saved record.
+
+All of it needs NumPy alone, so a saved model can be used without LightGBM.
+"""
 
 import base64
 from dataclasses import dataclass
@@ -11,13 +14,13 @@ from numpy.typing import NDArray
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.models.features import Record, require
 
-LEAVES = 12
+LEAVES = 12  # in every tree; saved forests depend on it
 # Rows, and trees whose values are looked up, at a time. The work then stays in the cache.
 _SLAB, _TREES = 4096, 8
 # The leaves whose numbers have each binary digit, the highest first.
 _DIGITS = [np.flatnonzero(np.arange(LEAVES) & value) for value in (8, 4, 2, 1)]
 
-
+# How each of a forest's arrays is saved.
 _TYPES = {
     "features": "<u2",
     "thresholds": "<f8",
@@ -27,7 +30,9 @@ _TYPES = {
     "counts": "<u4",
 }
 
+# A bit for each split of a tree, so that the tests which a row passes make one integer.
 _BITS = 1 << np.arange(LEAVES - 1)
+# Gauss–Legendre quadrature on [0, 1], which is exact up to the degree LEAVES − 1.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(LEAVES // 2)
 _NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
 # Added to each leaf's rows, so that no branch has a share of exactly zero.
@@ -40,6 +45,7 @@ def pack(values: NDArray[Any], dtype: str) -> str:
 
 
 def unpack(text: str, dtype: str, shape: tuple[int, ...], name: str) -> NDArray[Any]:
+    """The inverse of :func:`pack`. A damaged text raises a ``ValueError`` that gives ``name``."""
     try:
         values = np.frombuffer(base64.b64decode(text, validate=True), dtype).reshape(shape)
     except ValueError:
@@ -84,14 +90,12 @@ class Forest:
     counts: Floats
 
     @cached_property
-    def _used(self) -> Ints:
-        return np.unique(self.features)
-
-    @cached_property
-    def _tests_by_feature(self) -> list[Ints]:
-        return [np.flatnonzero(self.features == k) for k in self._used]
+    def _tests_by_feature(self) -> dict[int, Ints]:
+        """The tests of each feature that has any, in rising order of the features."""
+        return {k: np.flatnonzero(self.features == k) for k in np.unique(self.features)}
 
     def logit(self, X: Matrix) -> Floats:
+        """For each row, the sum over the trees of its leaf's value."""
         out = np.zeros(len(X))
         first = np.arange(len(self.values))[:, None] * LEAVES
         for start in range(0, len(X), _SLAB):
@@ -104,7 +108,8 @@ class Forest:
     def _passed(self, X: Matrix) -> NDArray[np.uint8]:
         """For each test, the rows that pass it, as bits."""
         passed = np.empty((len(self.features), -(-len(X) // 8)), dtype=np.uint8)
-        for column, tests in zip(_columns(X, self._used), self._tests_by_feature, strict=True):
+        columns = _columns(X, np.fromiter(self._tests_by_feature, np.intp))
+        for column, tests in zip(columns, self._tests_by_feature.values(), strict=True):
             passed[tests] = np.packbits(column > self.thresholds[tests, None], axis=1)
         return passed
 
@@ -117,6 +122,7 @@ class Forest:
             members[k + 1] = members[parents, trees] & passed[tests]
             members[parents, trees] ^= members[k + 1]
         leaf = np.zeros((len(trees), n_rows), dtype=np.uint8)
+        # Build each row's leaf number one binary digit at a time.
         for digit in _DIGITS:
             leaf += leaf
             leaf += np.unpackbits(np.bitwise_or.reduce(members[digit]), axis=1, count=n_rows)
@@ -128,6 +134,7 @@ class Forest:
 
     @classmethod
     def read(cls, record: ForestRecord, width: int) -> Self:
+        """A forest on ``width`` features from its record, or a ``ValueError``."""
         require(0 < record.trees < len(record.values), "the number of trees is wrong")
 
         def array(name: str, *shape: int) -> NDArray[Any]:
@@ -140,14 +147,13 @@ class Forest:
         require((tests < len(features)).all(), "a tree has a test that does not exist")
         valid = (parents <= np.arange(LEAVES - 1)) | (parents == LEAVES)
         require(valid.all(), "a tree splits a leaf that does not exist")
-        values, counts = (
-            array(n, record.trees, LEAVES).astype(float) for n in ("values", "counts")
-        )
+        values = array("values", record.trees, LEAVES).astype(float)
+        counts = array("counts", record.trees, LEAVES).astype(float)
         return cls(features, array("thresholds", len(features)), parents, tests, values, counts)
 
 
 def _columns(X: Matrix, wanted: Ints) -> Floats:
-    """Some features, in rising order, one to a row."""
+    """The ``wanted`` features, which are in rising order, as the rows of a dense array."""
     out = np.zeros((len(wanted), len(X)))
     dense, sparse = np.isin(X.dense_at, wanted), np.isin(X.sparse_at, wanted)
     out[np.searchsorted(wanted, X.dense_at[dense])] = X.dense[:, dense].T
@@ -156,22 +162,22 @@ def _columns(X: Matrix, wanted: Ints) -> Floats:
     return out
 
 
-# LightGBM's contributions of each feature to a forest, from the saved arrays alone.
-#
-# They are the Shapley values of Lundberg, Erion and Lee (arXiv 1802.03888), in which a feature that
-# is left out follows the training rows down each branch. A leaf is then a product of one factor for
-# each feature, and Shapley's weights are an integral of that product, which quadrature gives
-# exactly. Rows that pass the same tests of a tree share its values, so those are worked out once.
-
-
 def expected_logit(forest: Forest) -> float:
-    """The mean over the training rows, from which the contributions are measured."""
+    """The mean logit of the training rows, from which the contributions are measured."""
     counts = forest.counts + _TRACE
     return float(((forest.values * counts).sum(axis=1) / counts.sum(axis=1)).sum())
 
 
 def contributions(forest: Forest, columns: Floats) -> Floats:
-    """Features by rows, as ``columns`` is. Each row's add up to its logit less the expected one."""
+    """Each feature's Shapley value in each row's logit, as LightGBM defines it.
+
+    These are the values of Lundberg, Erion and Lee (arXiv 1802.03888), in which a feature that is
+    left out follows the training rows down each branch. Rows that pass the same tests of a tree
+    share its values, so those are worked out once for each pattern of passes.
+
+    ``columns`` and the result both have shape (n_features, n_rows). A row's values add up to its
+    logit less :func:`expected_logit`.
+    """
     out = np.zeros_like(columns)
     passed = columns[forest.features] > forest.thresholds[:, None]
     table = np.empty((LEAVES - 1, 2 ** (LEAVES - 1)))
@@ -182,8 +188,8 @@ def contributions(forest: Forest, columns: Floats) -> Floats:
         patterns = _BITS[: len(tests)] @ passed[tests]
         seen = np.flatnonzero(np.bincount(patterns))
         features, owner = np.unique(forest.features[tests], return_inverse=True)
-        own = _of_tree(sides[:, splits], owner, forest.values[t], forest.counts[t] + _TRACE, seen)
-        table[: len(features), seen] = own.T
+        values, counts = forest.values[t], forest.counts[t] + _TRACE
+        table[: len(features), seen] = _shapley(sides[:, splits], owner, values, counts, seen).T
         out[features] += table[: len(features)].take(patterns, axis=1)
     return out
 
@@ -198,8 +204,14 @@ def _sides(forest: Forest) -> Ints:
     return sides
 
 
-def _of_tree(sides: Ints, owner: Ints, values: Floats, counts: Floats, patterns: Ints) -> Floats:
-    """Patterns of passed tests by the tree's features. ``owner`` is each split's feature."""
+def _shapley(sides: Ints, owner: Ints, values: Floats, counts: Floats, patterns: Ints) -> Floats:
+    """One tree's Shapley values, by pattern of passed tests and by feature of the tree.
+
+    ``owner`` is each split's feature. The share of a row that reaches a leaf is a product with one
+    factor for each feature: 0 or 1 if the feature is known, and the training rows' share if it is
+    left out. Shapley's weighted sum over subsets is then an integral over [0, 1], as the other
+    factors move together from left out to known. Quadrature gives it exactly.
+    """
     passing = counts @ (sides > 0) / (counts @ (sides != 0))
     branch = np.where(sides > 0, passing, np.where(sides < 0, 1 - passing, 1))
     reads = owner[:, None] == np.arange(owner.max() + 1)

@@ -1,4 +1,7 @@
-"""Ridge logistic regression and LightGBM in every fold, tuned by out-of-fold loss."""
+"""Fit one probability in every fold, by ridge logistic regression and by LightGBM.
+
+The ridge penalty and the number of trees are both chosen by the loss on the held-out folds.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,10 +22,11 @@ _STEP = 4.0
 _WEAKEST = 0.01
 # Differences in mean log loss below this are far smaller than its sampling error.
 _NO_GAIN = 2e-5
+# With more than this share of values not zero, dense products are faster.
 _SPARSE_SHARE = 0.3
 
 _MOST_TREES = 1000
-_PATIENCE = 20
+_PATIENCE = 20  # trees without a gain in held-out loss, after which boosting stops
 _SETTINGS = {
     "objective": "cross_entropy",  # log loss that also takes fractions as labels
     "learning_rate": 0.08,
@@ -42,7 +46,11 @@ _SETTINGS = {
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Which rows and features a learner sees, and what it must predict."""
+    """One probability to learn: the rows and features that a learner sees, and its target.
+
+    ``target``, ``weight`` and ``fold`` have an entry for each of ``rows``. ``on_pass`` is called
+    after each pass over them, to show progress.
+    """
 
     rows: Ints
     target: Floats  # in [0, 1]: fractions arise from group probabilities
@@ -62,14 +70,17 @@ class Task:
         whole: Floats,
         features: Ints,
     ) -> Self:
-        """Learn the share that ``part`` is of each row's weight ``whole``."""
+        """The task of learning the share that ``part`` is of each row's weight ``whole``.
+
+        Rows with no weight are left out. ``fold`` covers all rows, and ``signs`` all features.
+        """
         rows = np.flatnonzero(whole)
         target, weight = np.clip(part[rows] / whole[rows], 0, 1), whole[rows] / whole[rows].mean()
         return cls(rows, target, weight, fold[rows], features, signs[features], on_pass)
 
 
 def as_sparse(X: Matrix) -> Sparse:
-    """The same form however the features came, so that their container changes no result."""
+    """The features as one canonical CSR array, so that the form they came in changes no result."""
     order = np.argsort(np.concatenate([X.dense_at, X.sparse_at]))
     whole = sp.hstack([sp.csr_array(X.dense), X.sparse], format="csr")[:, order]
     whole.eliminate_zeros()
@@ -102,9 +113,19 @@ class Standardised:
 
 
 def fit_ridge(X: Standardised, task: Task) -> tuple[Floats, Floats]:
-    """Each fold's coefficients in the units of the features, and each feature's importance."""
+    """Ridge logistic regression in each fold, at the penalty with the least held-out loss.
+
+    The penalties are tried from strong to weak, each fit starting from the last.
+
+    Returns
+    -------
+    coef : shape (FOLDS, 1 + n_features)
+        For ``[1, features − X.centre]``, in the features' own units.
+    importance : shape (n_features,)
+        The variance that each feature alone gives the logit.
+    """
     columns = np.concatenate([[0], 1 + task.features])
-    folds = _Folds(X.values[task.rows][:, columns], task)
+    folds = _RidgeFolds(X.values[task.rows][:, columns], task)
     coef = np.zeros((len(columns), FOLDS))
     coef[0] = logit(np.clip(task.target @ folds.weight / folds.weight.sum(axis=0), 1e-9, 1 - 1e-9))
     best, least, penalty = coef, np.inf, float(len(task.rows))
@@ -126,8 +147,11 @@ def fit_ridge(X: Standardised, task: Task) -> tuple[Floats, Floats]:
     return whole, importance
 
 
-class _Folds:
-    """All the folds' problems as one, since a product with five columns costs little more."""
+class _RidgeFolds:
+    """All the folds' problems as one, since a product with five columns costs little more.
+
+    Coefficients have a column for each fold. A row's weight is 0 in the fold that holds it out.
+    """
 
     def __init__(self, X: Sparse, task: Task) -> None:
         self._task, n = task, len(task.rows)
@@ -142,6 +166,7 @@ class _Folds:
         self._bounds = optimize.Bounds(*ends) if signs.any() else None
 
     def fit(self, start: Floats, penalty: float) -> Floats:
+        """Minimise the summed log loss plus ``penalty·|coef|²/2``, with the intercept free."""
         # Centred, and with about unit curvature in each variable, this takes few iterations.
         rate = float(self._task.weight @ self._task.target) / len(self.weight)
         curvature = len(self.weight) * max(rate * (1 - rate), 1e-6) / 2 * self.variance[:, None]
@@ -166,17 +191,14 @@ class _Folds:
         centred[0] += self._mean @ start
         # A slope of 0.03 leaves a coefficient within some hundredths of its standard error.
         options = {"gtol": 0.03, "ftol": 0, "maxiter": 200}
-        found = optimize.minimize(
-            objective,
-            (centred / unit).ravel(),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=self._bounds,
-            options=options,
+        first = (centred / unit).ravel()
+        result = optimize.minimize(
+            objective, first, jac=True, method="L-BFGS-B", bounds=self._bounds, options=options
         )
-        return coefficients(found.x)
+        return coefficients(result.x)
 
     def held_out_loss(self, coef: Floats) -> float:
+        """The mean log loss, with each row scored by the model that did not see it."""
         task = self._task
         z = (self._X @ coef)[np.arange(len(task.fold)), task.fold]
         return float(task.weight @ _log_loss(z, task.target) / len(z))
@@ -187,6 +209,7 @@ def _log_loss(z: Floats, target: Floats) -> Floats:
 
 
 def import_lightgbm() -> Any:
+    """The module ``lightgbm``, or an error that says how to get it working."""
     try:
         import lightgbm
     except OSError as error:
@@ -203,28 +226,28 @@ def import_lightgbm() -> Any:
 
 def fit_forests(X: Sparse, task: Task, seed: int) -> tuple[tuple[Forest, ...], Floats]:
     """Each fold's forest, and each feature's gain. All folds stop at one number of trees."""
-    gain, own = np.zeros(X.shape[1]), X[task.rows][:, task.features]
-    if not own.nnz:
-        return tuple(_constant(task, fold) for fold in range(FOLDS)), gain
+    gain, seen = np.zeros(X.shape[1]), X[task.rows][:, task.features]
+    if not seen.nnz:
+        return tuple(_constant_forest(task, fold) for fold in range(FOLDS)), gain
     lightgbm = import_lightgbm()
     settings = _SETTINGS | {"seed": seed % 2**31}
     if task.signs.any():
         settings["monotone_constraints"] = task.signs.tolist()
-    found = lightgbm.cv(
+    folds = [(np.flatnonzero(task.fold != k), np.flatnonzero(task.fold == k)) for k in range(FOLDS)]
+    fitted = lightgbm.cv(
         settings,
-        lightgbm.Dataset(sp.csr_matrix(own), task.target, weight=task.weight),
+        lightgbm.Dataset(sp.csr_matrix(seen), task.target, weight=task.weight),
         _MOST_TREES,
-        folds=[
-            (np.flatnonzero(task.fold != k), np.flatnonzero(task.fold == k)) for k in range(FOLDS)
-        ],
+        folds=folds,
         callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False), lambda _: task.on_pass()],
         return_cvbooster=True,
     )["cvbooster"]
-    gain[task.features] = np.sum(found.feature_importance("gain"), axis=0)
-    return tuple(as_forest(b.model_to_string(), task.features) for b in found.boosters), gain
+    gain[task.features] = np.sum(fitted.feature_importance("gain"), axis=0)
+    return tuple(as_forest(b.model_to_string(), task.features) for b in fitted.boosters), gain
 
 
-def _constant(task: Task, fold: int) -> Forest:
+def _constant_forest(task: Task, fold: int) -> Forest:
+    """One leaf at the fold's base rate, for a task whose features are all zero."""
     rate = np.average(task.target, weights=task.weight * (task.fold != fold))
     value = logit(np.clip(rate, 1e-9, 1 - 1e-9))
     return as_forest(f"\nTree=0\nleaf_value={value}\nleaf_count=1", task.features)
@@ -247,6 +270,7 @@ def as_forest(text: str, features: Any) -> Forest:
         # The left side keeps the number of the leaf that was split. Leaf j is written as ~j.
         for k, child in reversed(list(enumerate(map(int, fields["left_child"].split())))):
             parents[t, k] = ~child if child < 0 else parents[t, child]
+    # As complex numbers, pairs of a feature and a threshold are quick to sort and match.
     distinct, tests = np.unique(splits.reshape(-1, 2) @ [1, 1j], return_inverse=True)
     return Forest(
         distinct.real.astype(np.intp),
