@@ -8,7 +8,7 @@ from benchmarks.restarts import PATHS, on_path
 from fairfront.models import logistic as oracle
 from fairfront.models.base import ScoreSums, Solved
 from fairfront.models.logistic.derivatives import Evaluator
-from fairfront.models.logistic.restarts import Restarts, improves
+from fairfront.models.logistic.restarts import LocalOracle, improves
 from fairfront.solvers.target import Target
 
 
@@ -31,8 +31,10 @@ def test_linear_points_that_wait_for_one_scan_give_the_same_answer(monkeypatch):
 def test_random_starts_are_tried_at_any_rank_unless_the_choice_is_proved(
     monkeypatch, width, gamma, restarted
 ):
-    calls, draw = [], Restarts._random_models
-    monkeypatch.setattr(Restarts, "_random_models", lambda *args: calls.append(args) or draw(*args))
+    calls, draw = [], LocalOracle._random_models
+    monkeypatch.setattr(
+        LocalOracle, "_random_models", lambda *args: calls.append(args) or draw(*args)
+    )
     X, A, y, _ = ff.datasets.make_synthetic(400, width)
     result = ff.solve_gamma_fair(X, A, y, gamma, hypothesis="logistic", gain="absolute")
     assert bool(calls) == restarted
@@ -56,7 +58,10 @@ def test_a_subsample_saves_hessians_and_its_own_serve_only_if_it_is_alike(monkey
     X, A, y, _ = ff.datasets.make_synthetic(30_000, 4)
     X = np.column_stack([X, np.arange(len(X))[:, None] % 5000 == np.arange(6 * rare)])
     monkeypatch.setattr("fairfront.models.logistic.restarts._MOST_WORK", 0)
-    passes, alike = spy(monkeypatch, Evaluator, "__call__"), spy(monkeypatch, Restarts, "_is_alike")
+    passes, alike = (
+        spy(monkeypatch, Evaluator, "__call__"),
+        spy(monkeypatch, LocalOracle, "_is_alike"),
+    )
 
     def solve():
         passes.clear()
@@ -114,7 +119,7 @@ def test_two_ends_beside_one_bound_differ_only_by_more_than_its_price():
     [*zip(PATHS, [(True, True, False), (False, False, False), (False, False, True)], strict=True)],
 )
 def test_the_benchmark_of_restarts_takes_each_path(monkeypatch, path, expected):
-    used = (Restarts, "_random_models"), (oracle, "tighten"), (Restarts, "from_subsample")
+    used = (LocalOracle, "_random_models"), (oracle, "tighten"), (LocalOracle, "_from_subsample")
     calls = [spy(monkeypatch, *place) for place in used]
     X, A, y, _ = ff.datasets.make_synthetic(400, 3)
     with on_path(path):

@@ -125,9 +125,8 @@ class LearntColumns(FeatureMap):
         return LearntEffects(self.learners, encoder, self.columns).effects(X, coef)
 
     def transform_training(self, sample: Sample) -> Sample:
-        folds, _ = sample_and_split(
-            sample, Gaps.checked(self.learners.notion, sample.counts), self.seed
-        )
+        gaps = Gaps.checked(self.learners.notion, sample.counts)
+        folds, _ = sample_and_split(sample, gaps, self.seed)
         return self.out_of_fold(sample, folds)
 
     def out_of_fold(self, sample: Sample, folds: Folds) -> Sample:

@@ -135,8 +135,8 @@ class ActiveSet:
             local = Local(at, root, gradient, local.means, jacobian)
         limits = self._limits(local.at, cuts or (np.empty((0, rank)), np.empty(0)))
         within = partial(self._within, gaps, target, pairs, limits)
-        ball = restrictions.radius if restrictions else 0.0
-        ridge, answer = self._on_ball(ball, local, within) if ball else (0.0, within(local))
+        radius = restrictions.radius if restrictions else 0.0
+        ridge, answer = self._on_ball(radius, local, within) if radius else (0.0, within(local))
         if answer is None:
             return None
         (move, duals, _), multipliers = answer
@@ -149,10 +149,8 @@ class ActiveSet:
         if ridge:
             norm = float(np.linalg.norm(standard[restrictions.coordinates.varying]))
             normal = normal + ridge * self._ball @ (local.at + move)
-            slack += ridge * norm * (restrictions.radius - norm)
-        prices = restrictions.plain_prices(
-            duals[: len(restrictions.bounds)], ridge * restrictions.radius
-        )
+            slack += ridge * norm * (radius - norm)
+        prices = restrictions.plain_prices(duals[: len(restrictions.bounds)], ridge * radius)
         _, packed = restrictions.forms(standard)
         return Step(move[:rank], multipliers, normal[:rank], slack, packed, prices)
 
@@ -195,9 +193,8 @@ class ActiveSet:
                 return ridge, answer
             low, high = (ridge, high) if over > 0 else (low, ridge)
             # 1/|coef| is nearly linear in the ridge. The rows that bind take some freedom away.
-            free = _residual(
-                answer[0].normals, _solve_triangular(root, self._in_ball.T @ coef, transposed=True)
-            )
+            outward = _solve_triangular(root, self._in_ball.T @ coef, transposed=True)
+            free = _residual(answer[0].normals, outward)
             ridge = max(ridge + over * float(coef @ coef) / max(float(free @ free), 1e-200), 0.0)
             if not low < ridge < high:  # Newton's step left the bracket, so bisect
                 ridge = (low * high) ** 0.5 if low > 0 else (high / 10 if low == 0 else 0.0)
@@ -229,9 +226,8 @@ class ActiveSet:
                 return None
         # The weighted program, which is also what a bound that costs too much comes to.
         multipliers = target.multiplier * direction
-        vertex = self._nearest(
-            local.root, local.gradient + multipliers @ local.jacobian, limits, count
-        )
+        gradient = local.gradient + multipliers @ local.jacobian
+        vertex = self._nearest(local.root, gradient, limits, count)
         if vertex is None:
             return None
         reached = direction @ (local.means + local.jacobian @ vertex.move)
@@ -256,10 +252,8 @@ class ActiveSet:
                 normals = _solve_triangular(root, normals, transposed=True)
             if (weights := _duals(normals, room[chosen], equal[chosen])) is None:
                 return None
-            shift, binds = (
-                -_solve_triangular(root, normals @ weights),
-                (weights != 0) | equal[chosen],
-            )
+            shift = -_solve_triangular(root, normals @ weights)
+            binds = (weights != 0) | equal[chosen]
             excess = rows @ shift - room
             if np.abs(missed := excess[chosen[binds]]).max(initial=0) > _VIOLATED / 1000:
                 # Nearly opposite rows cost the duals some digits. One refinement restores them.

@@ -256,9 +256,8 @@ class QuadraticProgram:
         for cut in self._cut:
             duals = np.maximum(cut.dual_value, 0) / SCALE
             normal, slack = normal + self._cuts.T @ duals, slack + duals @ room
-        optimum = self.judge(
-            target, Step(move, stated.multipliers(), normal, slack, packed, prices)
-        )
+        step = Step(move, stated.multipliers(), normal, slack, packed, prices)
+        optimum = self.judge(target, step)
         return optimum if (room >= -FEASIBLE).all() else replace(optimum, gap=math.inf)
 
     def judge(self, target: Target, step: Step) -> Optimum:

@@ -5,7 +5,7 @@ relaxations then bound how much better any other model could be.
 
 - ``derivatives``: one pass over the rows, for the loss, the means and their derivatives.
 - ``descent``: Newton steps from a start to one local optimum.
-- ``restarts``: the optima found so far, and other starts that may lead to better ones.
+- ``restarts``: where descents start, so that they reach the best local optima.
 - ``bounds``: the global lower bounds.
 
 This module holds the class, its oracle, and the check for values too extreme to fit.
@@ -22,15 +22,15 @@ from fairfront.data.basis import Basis, build_basis
 from fairfront.data.passes import Rows
 from fairfront.data.sample import Block
 from fairfront.data.sampling import subsample
-from fairfront.errors import InputError, Message, Note, Option, SolverError
+from fairfront.errors import InputError, Message, Note, Option
 from fairfront.linalg.matrix import Bools, Floats, stack_triangles
 from fairfront.models.base import Problem, Solved
 from fairfront.models.features import Inputs
 from fairfront.models.least_squares import basis_notes
 from fairfront.models.limits import WithLimits
 from fairfront.models.logistic.bounds import tighten
-from fairfront.models.logistic.descent import Iterate, Run
-from fairfront.models.logistic.restarts import HIGH_MULTIPLIER, Landscape, Restarts, improves
+from fairfront.models.logistic.descent import Iterate, drive
+from fairfront.models.logistic.restarts import LocalOracle
 from fairfront.solvers.backend import Solvers
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Support, Target
@@ -75,51 +75,28 @@ class Logistic(WithLimits):
         return LogisticOracle(problem, inputs, basis, limits)
 
 
-class LogisticOracle(Landscape):
-    """Solves targets by descents from the nearest known points, and bounds what they may miss.
+class LogisticOracle(LocalOracle):
+    """The local search on all the rows, with global bounds on what it may have missed.
 
-    Where passes over the rows are costly, ``subsample`` is a second oracle on a few of them. The
-    search runs there first, and its points serve as starts.
+    Where passes over the rows are costly, ``subsample`` is a :class:`LocalOracle` on a few of them.
+    The search runs there first, and its points serve as starts.
     """
 
-    optima_are_global = False
-    max_multiplier = 1e3
-    local_search: Restarts
-
     def __init__(
-        self,
-        problem: Problem,
-        inputs: Inputs,
-        basis: Basis,
-        limits: Restrictions | None,
-        is_subsample: bool = False,
+        self, problem: Problem, inputs: Inputs, basis: Basis, limits: Restrictions | None
     ) -> None:
         super().__init__(problem, inputs, basis, limits)
-        self._is_subsample, counts, small = is_subsample, self.gaps.counts, None
-        many = not is_subsample and counts.n_rows >= _MANY_ROWS
-        self.costly_passes = many or not basis.rows.in_memory
+        self.lower_bounds, counts = self, self.gaps.counts
+        self.costly_passes = counts.n_rows >= _MANY_ROWS or not basis.rows.in_memory
         if self.costly_passes and (rows := subsample(basis.rows, counts, basis.rank)) is not None:
             # With solvers of its own, the subsample's retries stay out of the notes.
             problem = replace(problem, solvers=Solvers(self.solvers.chosen))
-            small = LogisticOracle(problem, inputs, replace(basis, rows=rows), limits, True)
-        self.subsample, self.local_search = small, Restarts(self, small)
-        # A bound on a subsample proves nothing of all the rows.
-        self.lower_bounds = None if is_subsample else self
+            self.subsample = LocalOracle(problem, inputs, replace(basis, rows=rows), limits)
 
     def baseline(self) -> Solved:
-        runs = [self.local_search.from_zero(Target())]
-        if self.squared:
-            runs.append(self._through_log_loss())
-        best = self.local_search.most_accurate(runs)
-        if not self._is_subsample:
-            self.extreme_values = self._check_extremes(best)
-        return self.keep(Target(), best)
-
-    def _through_log_loss(self) -> Run:
-        """Squared loss is not convex, and the convex log-loss fit is a good second start."""
-        descent = self.descent(Target())
-        fit = yield from replace(descent, squared=False).start(self.zero)
-        return (yield from descent.start(fit))
+        best = self._most_accurate(self._baseline_starts())
+        self.extreme_values = self._check_extremes(best)
+        return self._keep(Target(), best)
 
     def _check_extremes(self, fit: Iterate) -> Message | None:
         """Warn of or refuse values far outside the rest, such as 999999999 for "unknown".
@@ -141,62 +118,6 @@ class LogisticOracle(Landscape):
                 return _too_extreme(f"A combination of features, chiefly {involved},", worst)
         return None
 
-    def solve_all(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
-        """Solve the targets side by side, so that their descents share each pass over the rows."""
-        ends = self.drive([self._first_sound(t, self._starts(t)) for t in targets])
-        return [
-            end if isinstance(end, SolverError) else self.keep(target, end)
-            for target, end in zip(targets, ends, strict=True)
-        ]
-
-    def _starts(self, target: Target) -> list[Run]:
-        """Descents to try in turn: from the nearest point, the nearest above the bound, and zero.
-
-        A descent does no work until it is driven, so the later ones usually cost nothing.
-        """
-
-        def distance(point: Solved) -> float:
-            if target.bound is None:
-                return abs(point.multiplier - target.multiplier)
-            return abs(point.imbalance - target.bound)
-
-        descent, known = self.descent(target), self.points
-        nearest = min(known, key=distance)
-        restarts = self.local_search
-        warm = min(restarts.warm_starts, key=distance, default=None)
-        if warm and distance(warm) < distance(nearest) and restarts.beats(warm, nearest):
-            runs = [restarts.from_subsample(descent, warm, nearest.state.at)]
-        else:
-            runs = [descent.resume(nearest.state)]
-        above = [p for p in known if target.bound is not None and p.imbalance > target.bound]
-        if above and (before := min(above, key=distance)) is not nearest:
-            runs.append(descent.resume(before.state))
-        return [*runs, descent.start(self.zero)]
-
-    def _first_sound(self, target: Target, runs: list[Run]) -> Run:
-        """Try descents in turn until the best end so far looks like a point of the frontier.
-
-        It does if its bound binds, its multiplier is short of a high penalty, and no known model is
-        both fairer and more accurate.
-        """
-        best: Solved | None = None
-        for run in runs:
-            try:
-                point = self.point(target, (yield from run))
-            except SolverError:
-                if best is None and run is runs[-1]:
-                    raise
-                continue
-            best = point if best is None or improves(point, best) else best
-            below = best.imbalance - self.tol
-            least = min((p.loss for p in self.points if p.imbalance < below), default=np.inf)
-            ended = best.multiplier >= 0.99 * target.multiplier > HIGH_MULTIPLIER
-            if best.multiplier > 1e-9 and not ended and best.loss <= least:
-                break
-        assert best is not None
-        end: Iterate = best.state
-        return end
-
     @property
     def can_tighten(self) -> bool:
         few = self.evaluator.n_distinct * self.basis.rank <= _MOST_TIGHTENED
@@ -211,7 +132,7 @@ class LogisticOracle(Landscape):
         lines, descent = [], self.descent(Target())
         points = [p for p in points if self.provable and not p.support and p.multiplier]
         runs = [replace(descent, envelope=p.state.multipliers).start(p.state) for p in points]
-        for point, end in zip(points, self.drive(runs), strict=True):
+        for point, end in zip(points, drive(self.evaluator, runs), strict=True):
             if isinstance(end, Iterate):
                 least = end.derivatives.figures.loss
                 if tight:

@@ -251,10 +251,9 @@ class Evaluator:
     def row_terms(self, multipliers: Floats) -> tuple[Design, Floats, RowTerms]:
         """The distinct rows in orthonormal coordinates, with their weights and their terms."""
         slabs = self._slabs()
-        by_slab = [
-            (s.block.weight, s.block.positive, s.row_multipliers(multipliers)) for s in slabs
-        ]
-        weight, positive, mu = np.concatenate(by_slab, axis=1)
+        weights = [(slab.block.weight, slab.block.positive) for slab in slabs]
+        weight, positive = np.concatenate(weights, axis=1)
+        mu = np.concatenate([slab.row_multipliers(multipliers) for slab in slabs])
         rows = Design.of([slab.block.X for slab in slabs], self.to_packed)
         return rows, weight, RowTerms(positive / weight, mu / weight)
 

@@ -9,7 +9,7 @@ A descent is a generator: it yields the model it wants evaluated and is sent the
 lets many descents share each pass over the rows.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -249,6 +249,27 @@ class Descent:
             return Query(packed, origin, nu, hessian, self.squared)
         # The bound is only as good as the last decrement, so its Hessian is never reused.
         return Query(packed, origin, self.envelope, hessian=True, squared=False, envelope=True)
+
+
+def drive(evaluator: Evaluator, runs: Sequence[Run]) -> list[Iterate | SolverError]:
+    """Run descents side by side, with one pass over the rows for each round of their queries.
+
+    It gives each one's end, or the error that stopped it.
+    """
+    done: dict[int, Iterate | SolverError] = {}
+    answers: dict[int, Derivatives | None] = dict.fromkeys(range(len(runs)))
+    while len(done) < len(runs):
+        queries = {}
+        for k, answer in answers.items():
+            try:
+                queries[k] = next(runs[k]) if answer is None else runs[k].send(answer)
+            except StopIteration as stop:
+                done[k] = stop.value
+            except SolverError as error:
+                done[k] = error
+        if queries:
+            answers = dict(zip(queries, evaluator([*queries.values()]), strict=True))
+    return [done[k] for k in range(len(runs))]
 
 
 def _failure(how: str) -> SolverError:

@@ -1,7 +1,9 @@
-"""The local optima of the logistic class on one sample, and restarts that seek better ones.
+"""Where logistic descents start, so that they reach the best local optima.
 
-:class:`Landscape` runs descents and keeps the points at which they end. :class:`Restarts` chooses
-other places to start from: the constant model, a subsample's optima, and random models.
+A new target starts from the nearest known point, since the frontier is mostly continuous. But a
+branch of local optima can be overtaken by another, so the search also asks for restarts: from the
+constant model, from a better point, and from random models. Where passes over the rows are costly,
+a subsample takes the first steps.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,8 +20,8 @@ from fairfront.metrics.losses import SquaredLoss, logit_losses
 from fairfront.models.base import Oracle, Problem, Solved
 from fairfront.models.features import Inputs
 from fairfront.models.fitted import LinearModel
-from fairfront.models.logistic.derivatives import Derivatives, Evaluator
-from fairfront.models.logistic.descent import Descent, Iterate, Run, Start
+from fairfront.models.logistic.derivatives import Evaluator
+from fairfront.models.logistic.descent import Descent, Iterate, Run, Start, drive
 from fairfront.solvers.programs import StepProgram, multiplier_of
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Support, Target
@@ -40,8 +42,28 @@ _MODELS = (30, 3000)  # the fewest worth trying, and the most
 _IN_CACHE = 2**14  # scores at a time
 
 
-class Landscape(Oracle):
-    """The part of the logistic oracle that runs descents, and keeps their ends as points.
+def improves(new: Solved, old: Solved) -> bool:
+    """Whether ``new`` is a better optimum than ``old`` for the same target, beyond rounding."""
+    missed = new.target.excess(new.imbalance) - old.target.excess(old.imbalance)
+    # Two descents meet one bound only to a tolerance. That difference is priced at the bound's own
+    # dual, since the target's high penalty would make rounding look like a better optimum.
+    if abs(apart := new.imbalance - old.imbalance) <= _ON_BOUND and old.target.bound:
+        missed = apart
+    near = old.target.bound is not None and abs(missed) <= _ON_BOUND
+    return new.loss + (old if near else old.target).multiplier * missed < old.loss - _BETTER
+
+
+class _Candidates(NamedTuple):
+    """Random models, one to a row in orthonormal coordinates, with their figures."""
+
+    models: Floats
+    losses: Floats
+    imbalances: Floats
+    n_points: int  # how many points were known when these were sampled
+
+
+class LocalOracle(Oracle):
+    """Finds local optima of the logistic class on one sample. It is its own ``local_search``.
 
     Attributes
     ----------
@@ -53,7 +75,10 @@ class Landscape(Oracle):
         Why a small decrement cannot be trusted to mean an optimum, if it cannot.
     """
 
+    optima_are_global = False
+    max_multiplier = 1e3
     basis: Basis
+    subsample: "LocalOracle | None" = None
 
     def __init__(
         self, problem: Problem, inputs: Inputs, basis: Basis, restrictions: Restrictions | None
@@ -68,6 +93,10 @@ class Landscape(Oracle):
         self.zero = self._nearest_to_constant()
         self.points: list[Solved] = []
         self.extreme_values: Message | None = None
+        self.local_search = self
+        self._rng = np.random.default_rng(0)
+        self._candidates: _Candidates | None = None
+        self._work: float = _MOST_WORK
 
     @property
     def provable(self) -> bool:
@@ -89,32 +118,12 @@ class Landscape(Oracle):
     def descent(self, target: Target) -> Descent:
         return Descent(self.evaluator, self._steps, self.gaps, target, self.squared, self.tol)
 
-    def drive(self, runs: Sequence[Run]) -> list[Iterate | SolverError]:
-        """Run descents side by side, with one pass over the rows for each round of their queries.
-
-        It gives each one's end, or the error that stopped it.
-        """
-        done: dict[int, Iterate | SolverError] = {}
-        answers: dict[int, Derivatives | None] = dict.fromkeys(range(len(runs)))
-        while len(done) < len(runs):
-            queries = {}
-            for k, answer in answers.items():
-                try:
-                    queries[k] = next(runs[k]) if answer is None else runs[k].send(answer)
-                except StopIteration as stop:
-                    done[k] = stop.value
-                except SolverError as error:
-                    done[k] = error
-            if queries:
-                answers = dict(zip(queries, self.evaluator([*queries.values()]), strict=True))
-        return [done[k] for k in range(len(runs))]
-
-    def keep(self, target: Target, end: Iterate) -> Solved:
+    def _keep(self, target: Target, end: Iterate) -> Solved:
         """Add a descent's end to the known points, and give that point."""
-        self.points.append(point := self.point(target, end))
+        self.points.append(point := self._point(target, end))
         return point
 
-    def point(self, target: Target, end: Iterate) -> Solved:
+    def _point(self, target: Target, end: Iterate) -> Solved:
         """A descent's end as a point of the frontier."""
         model = LinearModel.unpack(self.inputs, self.basis.packing, end.packed, "logistic")
         if self.restrictions:
@@ -140,64 +149,126 @@ class Landscape(Oracle):
             return Support(imbalance, least - multiplier * imbalance, multiplier)
         return None
 
+    def baseline(self) -> Solved:
+        return self._keep(Target(), self._most_accurate(self._baseline_starts()))
 
-def improves(new: Solved, old: Solved) -> bool:
-    """Whether ``new`` is a better optimum than ``old`` for the same target, beyond rounding."""
-    missed = new.target.excess(new.imbalance) - old.target.excess(old.imbalance)
-    # Two descents meet one bound only to a tolerance. That difference is priced at the bound's own
-    # dual, since the target's high penalty would make rounding look like a better optimum.
-    if abs(apart := new.imbalance - old.imbalance) <= _ON_BOUND and old.target.bound:
-        missed = apart
-    near = old.target.bound is not None and abs(missed) <= _ON_BOUND
-    return new.loss + (old if near else old.target).multiplier * missed < old.loss - _BETTER
+    def _baseline_starts(self) -> list[Run]:
+        runs = [self._from_zero(Target())]
+        return [*runs, self._through_log_loss()] if self.squared else runs
 
+    def _through_log_loss(self) -> Run:
+        """Squared loss is not convex, and the convex log-loss fit is a good second start."""
+        descent = self.descent(Target())
+        fit = yield from replace(descent, squared=False).start(self.zero)
+        return (yield from descent.start(fit))
 
-class _Candidates(NamedTuple):
-    """Random models, one to a row in orthonormal coordinates, with their figures."""
+    def _most_accurate(self, runs: Sequence[Run]) -> Iterate:
+        """The best end of some descents. It orients the gaps, which voids earlier points."""
+        ends = drive(self.evaluator, runs)
+        if not (optima := [end for end in ends if isinstance(end, Iterate)]):
+            raise next(end for end in ends if isinstance(end, SolverError))
+        best = min(optima, key=lambda end: end.derivatives.figures.loss)
+        self.gaps, self.points = self.gaps.oriented(best.derivatives.means), []
+        self._candidates = None
+        return best
 
-    models: Floats
-    losses: Floats
-    imbalances: Floats
-    n_points: int  # how many points were known when these were sampled
+    def baseline_from(self, start: Solved) -> Solved:
+        """Solve for the baseline again, from a point that has a lower loss."""
+        best = self._most_accurate([self.descent(Target()).resume(start.state)])
+        return self._keep(Target(), best)
 
+    def solve_all(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
+        """Solve the targets side by side, so that their descents share each pass over the rows."""
+        ends = drive(self.evaluator, [self._first_sound(t, self._starts(t)) for t in targets])
+        return [
+            end if isinstance(end, SolverError) else self._keep(target, end)
+            for target, end in zip(targets, ends, strict=True)
+        ]
 
-class Restarts:
-    """Other starts for a landscape's descents: the logistic class's :class:`LocalSearch`.
+    def _starts(self, target: Target) -> list[Run]:
+        """Descents to try in turn: from the nearest point, the nearest above the bound, and zero.
 
-    ``small`` is the same class on a subsample, where passes over all the rows are costly.
-    """
-
-    def __init__(self, landscape: Landscape, small: Landscape | None) -> None:
-        self._landscape, self._small = landscape, small
-        self._rng = np.random.default_rng(0)
-        self._candidates: _Candidates | None = None
-        self._work: float = _MOST_WORK
-
-    @property
-    def warm_starts(self) -> list[Solved]:
-        """The subsample's points, provided that it gives the gap the same sign."""
-        small = self._small
-        return small.points if small and small.gaps.sign == self._landscape.gaps.sign else []
-
-    def beats(self, warm: Solved, real: Solved) -> bool:
-        """Whether a subsample's point is a better start than a step from a real one.
-
-        A Newton step about squares the decrement, and the baselines show the subsample's error.
+        A descent does no work until it is driven, so the later ones usually cost nothing.
         """
-        decrement = (warm.multiplier - real.multiplier) * (warm.imbalance - real.imbalance)
-        baseline: Iterate = self._landscape.points[0].state
-        error = self.warm_starts[0].state.at - baseline.at
-        return bool(decrement**2 > error @ baseline.hessian @ error)
 
-    def _is_alike(self) -> bool:
-        """Whether the subsample's Hessian at the baseline is near the real one every way."""
-        if not (self._landscape.points and self.warm_starts):
-            return False
-        real, small = (p[0].state.hessian for p in (self._landscape.points, self.warm_starts))
-        differences = _ALIKE * real - small, _ALIKE * small - real
-        return all(np.linalg.eigvalsh(matrix)[0] > 0 for matrix in differences)
+        def distance(point: Solved) -> float:
+            if target.bound is None:
+                return abs(point.multiplier - target.multiplier)
+            return abs(point.imbalance - target.bound)
 
-    def from_subsample(self, descent: Descent, warm: Solved, real: Floats) -> Run:
+        descent, known = self.descent(target), self.points
+        nearest = min(known, key=distance)
+        warm = min(self._warm_starts, key=distance, default=None)
+        if warm and distance(warm) < distance(nearest) and self._beats(warm, nearest):
+            runs = [self._from_subsample(descent, warm, nearest.state.at)]
+        else:
+            runs = [descent.resume(nearest.state)]
+        above = [p for p in known if target.bound is not None and p.imbalance > target.bound]
+        if above and (before := min(above, key=distance)) is not nearest:
+            runs.append(descent.resume(before.state))
+        return [*runs, descent.start(self.zero)]
+
+    def _first_sound(self, target: Target, runs: list[Run]) -> Run:
+        """Try descents in turn until the best end so far looks like a point of the frontier.
+
+        It does if its bound binds, its multiplier is short of a high penalty, and no known model is
+        both fairer and more accurate.
+        """
+        best: Solved | None = None
+        for run in runs:
+            try:
+                point = self._point(target, (yield from run))
+            except SolverError:
+                if best is None and run is runs[-1]:
+                    raise
+                continue
+            best = point if best is None or improves(point, best) else best
+            below = best.imbalance - self.tol
+            least = min((p.loss for p in self.points if p.imbalance < below), default=np.inf)
+            ended = best.multiplier >= 0.99 * target.multiplier > HIGH_MULTIPLIER
+            if best.multiplier > 1e-9 and not ended and best.loss <= least:
+                break
+        assert best is not None
+        end: Iterate = best.state
+        return end
+
+    def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
+        """Solve unproved points again from ``start`` or from zero, and give those that improve."""
+        points = [point for point in points if point.support is None]
+        if start:
+            runs = [self.descent(point.target).resume(start.state) for point in points]
+        else:
+            runs = [self._from_zero(point.target, point) for point in points]
+        better = []
+        for old, end in zip(points, drive(self.evaluator, runs), strict=True):
+            if isinstance(end, Iterate) and improves(self._point(old.target, end), old):
+                self.points = [point for point in self.points if point is not old]
+                better.append(self._keep(old.target, end))
+        return better
+
+    def _from_zero(self, target: Target, known: Solved | None = None) -> Run:
+        """A descent from zero. Where passes are costly, the subsample takes the first steps.
+
+        If on the subsample a ``known`` optimum leads to the same place as zero, that is the end.
+        """
+        descent, zero = self.descent(target), self.zero
+        if (cold := self._on_subsample(target, zero)) is None:
+            return (yield from descent.start(zero))
+        warm = self._on_subsample(target, known.state) if known else None
+        if known and warm and not improves(cold, warm) and not improves(warm, cold):
+            end: Iterate = known.state
+            return end
+        return (yield from self._from_subsample(descent, cold, zero.at))
+
+    def _on_subsample(self, target: Target, start: Start) -> Solved | None:
+        """The end of a descent on the subsample; None if there is no subsample, or it fails."""
+        if (small := self.subsample) is None:
+            return None
+        descent = replace(small.descent(target), gaps=self.gaps)
+        (end,) = drive(small.evaluator, [descent.start(start)])
+        return self._point(target, end) if isinstance(end, Iterate) else None
+
+    def _from_subsample(self, descent: Descent, warm: Solved, real: Floats) -> Run:
         """A descent on all the rows, from a subsample's optimum and with its Hessian.
 
         A subsample cannot judge rare levels, so in its flat directions the start is taken from the
@@ -205,65 +276,38 @@ class Restarts:
         """
         end: Iterate = warm.state
         at, packed = end.at, end.packed
-        if not self._landscape.restrictions:
+        if not self.restrictions:
             values, vectors = np.linalg.eigh(end.hessian)
             flat = vectors[:, np.abs(values) < _FLAT]
             at = at - flat @ (flat.T @ (at - real))
-            packed = self._landscape.evaluator.to_packed @ at
+            packed = self.evaluator.to_packed @ at
         # A support is a proof that rests on the decrement, so it gets a Hessian of all the rows.
         trusted = warm.support is None and self._is_alike()
         return descent.start(Start(at, packed, end.multipliers), end.hessian, trusted)
 
-    def _on_subsample(self, target: Target, start: Start) -> Solved | None:
-        """The end of a descent on the subsample; None if there is no subsample, or it fails."""
-        if (small := self._small) is None:
-            return None
-        descent = replace(small.descent(target), gaps=self._landscape.gaps)
-        (end,) = small.drive([descent.start(start)])
-        return self._landscape.point(target, end) if isinstance(end, Iterate) else None
+    @property
+    def _warm_starts(self) -> list[Solved]:
+        """The subsample's points, provided that it gives the gap the same sign."""
+        small = self.subsample
+        return small.points if small and small.gaps.sign == self.gaps.sign else []
 
-    def from_zero(self, target: Target, known: Solved | None = None) -> Run:
-        """A descent from zero. Where passes are costly, the subsample takes the first steps.
+    def _beats(self, warm: Solved, real: Solved) -> bool:
+        """Whether a subsample's point is a better start than a step from a real one.
 
-        If on the subsample a ``known`` optimum leads to the same place as zero, that is the end.
+        A Newton step about squares the decrement, and the baselines show the subsample's error.
         """
-        descent, zero = self._landscape.descent(target), self._landscape.zero
-        if (cold := self._on_subsample(target, zero)) is None:
-            return (yield from descent.start(zero))
-        warm = self._on_subsample(target, known.state) if known else None
-        if known and warm and not improves(cold, warm) and not improves(warm, cold):
-            end: Iterate = known.state
-            return end
-        return (yield from self.from_subsample(descent, cold, zero.at))
+        decrement = (warm.multiplier - real.multiplier) * (warm.imbalance - real.imbalance)
+        baseline: Iterate = self.points[0].state
+        error = self._warm_starts[0].state.at - baseline.at
+        return bool(decrement**2 > error @ baseline.hessian @ error)
 
-    def most_accurate(self, runs: Sequence[Run]) -> Iterate:
-        """The best end of some descents. It orients the gaps, which voids earlier points."""
-        landscape, ends = self._landscape, self._landscape.drive(runs)
-        if not (optima := [end for end in ends if isinstance(end, Iterate)]):
-            raise next(end for end in ends if isinstance(end, SolverError))
-        best = min(optima, key=lambda end: end.derivatives.figures.loss)
-        landscape.gaps, landscape.points = landscape.gaps.oriented(best.derivatives.means), []
-        self._candidates = None
-        return best
-
-    def baseline_from(self, start: Solved) -> Solved:
-        """Solve for the baseline again, from a point that has a lower loss."""
-        best = self.most_accurate([self._landscape.descent(Target()).resume(start.state)])
-        return self._landscape.keep(Target(), best)
-
-    def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
-        """Solve unproved points again from ``start`` or from zero, and give those that improve."""
-        landscape, points = self._landscape, [point for point in points if point.support is None]
-        if start:
-            runs = [landscape.descent(point.target).resume(start.state) for point in points]
-        else:
-            runs = [self.from_zero(point.target, point) for point in points]
-        better = []
-        for old, end in zip(points, landscape.drive(runs), strict=True):
-            if isinstance(end, Iterate) and improves(landscape.point(old.target, end), old):
-                landscape.points = [point for point in landscape.points if point is not old]
-                better.append(landscape.keep(old.target, end))
-        return better
+    def _is_alike(self) -> bool:
+        """Whether the subsample's Hessian at the baseline is near the real one every way."""
+        if not (self.points and self._warm_starts):
+            return False
+        real, small = (p[0].state.hessian for p in (self.points, self._warm_starts))
+        differences = _ALIKE * real - small, _ALIKE * small - real
+        return all(np.linalg.eigvalsh(matrix)[0] > 0 for matrix in differences)
 
     def random_restart(self, floor: Callable[[Floats], Floats], least: float) -> list[Solved]:
         """Descend from the random model that lies furthest under the floor, if any does.
@@ -272,12 +316,11 @@ class Restarts:
         shows that a better optimum was missed. Imbalances below ``least`` count as ``least``. The
         list holds the new point, or is empty.
         """
-        landscape = self._landscape
-        size = landscape.evaluator.n_distinct * landscape.basis.rank
-        if landscape.restrictions or _MOST_WORK / size < _MODELS[0]:
+        size = self.evaluator.n_distinct * self.basis.rank
+        if self.restrictions or _MOST_WORK / size < _MODELS[0]:
             return []
         # One sample serves every γ, until it leads somewhere or the known points have doubled.
-        if self._candidates is None or len(landscape.points) > 2 * self._candidates.n_points:
+        if self._candidates is None or len(self.points) > 2 * self._candidates.n_points:
             # Each sample that led nowhere halves the next.
             self._work = self._work / 2 if self._candidates else _MOST_WORK
             count = int(np.clip(self._work / size, *_MODELS))
@@ -291,26 +334,9 @@ class Restarts:
         self._candidates = None
         target = Target(float(widths[best]), HIGH_MULTIPLIER)
         at = models[best]
-        start = Start(at, landscape.evaluator.to_packed @ at, landscape.zero.multipliers)
-        (end,) = landscape.drive([landscape.descent(target).start(start)])
-        return [landscape.keep(target, end)] if isinstance(end, Iterate) else []
-
-    def _scored(self, models: Floats) -> _Candidates:
-        """The loss and imbalance of many models, without derivatives."""
-        landscape, gaps = self._landscape, self._landscape.gaps
-        block = landscape.evaluator.distinct_rows()
-        packed, by_cell = models @ landscape.evaluator.to_packed.T, block.cells.T
-        losses, sums = np.empty(len(models)), np.empty((len(gaps.counts.share), len(models)))
-        step = max(_IN_CACHE // len(block.X), 1)
-        for some in (slice(k, k + step) for k in range(0, len(models), step)):
-            scores = expit(z := block.X.logits(packed[some]))
-            terms = logit_losses(z, scores, block.weight, block.positive, landscape.squared)
-            losses[some], sums[:, some] = terms.sum(axis=1), by_cell @ scores.T
-        means = (gaps.averaging @ sums).T.reshape(len(models), -1, gaps.n_groups)
-        widths = np.ptp(means, axis=2).max(axis=1)
-        if gaps.single:
-            widths = gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
-        return _Candidates(models, losses, widths, len(landscape.points))
+        start = Start(at, self.evaluator.to_packed @ at, self.zero.multipliers)
+        (end,) = drive(self.evaluator, [self.descent(target).start(start)])
+        return [self._keep(target, end)] if isinstance(end, Iterate) else []
 
     def _random_models(self, count: int) -> Floats:
         """Random tilts and multiples of the known optima.
@@ -318,10 +344,26 @@ class Restarts:
         Rival optima are mostly steeper or flatter tilts of known ones, so the sizes vary widely.
         """
         rng, shape = self._rng, (count, 1)
-        known = np.array([point.state.at for point in self._landscape.points])
+        known = np.array([point.state.at for point in self.points])
         base = known[rng.integers(len(known), size=count)]
         size = np.linalg.norm(base, axis=1, keepdims=True).clip(1, 30)
         base *= np.minimum(1, size / np.linalg.norm(base, axis=1, keepdims=True).clip(1e-300))
         tilt = rng.standard_normal(base.shape) / np.sqrt(base.shape[1])
         tilted = base + size * 10 ** rng.uniform(-1.3, 0.5, shape) * tilt
         return np.asarray(tilted * 10 ** rng.uniform(-0.7, 1, shape))
+
+    def _scored(self, models: Floats) -> _Candidates:
+        """The loss and imbalance of many models, without derivatives."""
+        gaps, block = self.gaps, self.evaluator.distinct_rows()
+        packed, by_cell = models @ self.evaluator.to_packed.T, block.cells.T
+        losses, sums = np.empty(len(models)), np.empty((len(gaps.counts.share), len(models)))
+        step = max(_IN_CACHE // len(block.X), 1)
+        for some in (slice(k, k + step) for k in range(0, len(models), step)):
+            scores = expit(z := block.X.logits(packed[some]))
+            terms = logit_losses(z, scores, block.weight, block.positive, self.squared)
+            losses[some], sums[:, some] = terms.sum(axis=1), by_cell @ scores.T
+        means = (gaps.averaging @ sums).T.reshape(len(models), -1, gaps.n_groups)
+        widths = np.ptp(means, axis=2).max(axis=1)
+        if gaps.single:
+            widths = gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
+        return _Candidates(models, losses, widths, len(self.points))
