@@ -8,7 +8,7 @@ recalibrations. Nothing here needs a solver.
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -21,9 +21,11 @@ from fairfront.linalg.matrix import Floats, Matrix
 from fairfront.metrics.gaps import NOTIONS, Gaps
 from fairfront.models.features import FeatureMap, require
 from fairfront.models.fitted import LinearModel
-from fairfront.models.learners.crossfit import Folds, sample_and_split
 from fairfront.models.learners.estimates import Estimates, Learners, LearntEffects, interior
 from fairfront.models.reasons import Reference
+
+if TYPE_CHECKING:
+    from fairfront.models.learners.crossfit import Folds
 
 # The estimate s and its variance v = s(1 − s), as polynomials in s.
 S = Polynomial([0.0, 1.0])
@@ -125,15 +127,18 @@ class LearntColumns(FeatureMap):
         return LearntEffects(self.learners, encoder, self.columns).effects(X, coef)
 
     def transform_training(self, sample: Sample) -> Sample:
+        # Loading a saved model should not pay for importing the code that trains one.
+        from fairfront.models.learners.crossfit import sample_and_split
+
         gaps = Gaps.checked(self.learners.notion, sample.counts)
         folds, _ = sample_and_split(sample, gaps, self.seed)
         return self.out_of_fold(sample, folds)
 
-    def out_of_fold(self, sample: Sample, folds: Folds) -> Sample:
+    def out_of_fold(self, sample: Sample, folds: "Folds") -> Sample:
         """The training sample in these columns, each row's from learners that did not see it."""
         return sample.with_rows(sample.rows.derive(partial(self._block, folds)).stored())
 
-    def _block(self, folds: Folds, block: Block) -> Block:
+    def _block(self, folds: "Folds", block: Block) -> Block:
         return replace(block, X=self.columns(folds.out_of_fold(self.learners, block)))
 
     def params(self) -> dict[str, Any]:
