@@ -331,8 +331,10 @@ class StepProgram:
         if (key := (form, gaps.sign)) not in self._stated:
             cost = cp.quad_form(self._u, SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
             means = self._means + self._pull @ self._u
-            theta, restricted = self._theta + self._stretch @ self._u, self.restrictions
-            limits = [theta == restricted.theta, *restricted.constraints] if restricted else []
+            limits = []
+            if restrictions := self.restrictions:
+                theta = self._theta + self._stretch @ self._u
+                limits = [theta == restrictions.theta, *restrictions.constraints]
             self._stated[key] = FairProblem(gaps, form, cost, means, limits, False)
         return self._stated[key]
 
