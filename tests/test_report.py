@@ -26,13 +26,13 @@ def result():
 @pytest.fixture
 def one_gamma(monkeypatch):
     """For tests that are not about the slider, each stop of which is six more searches."""
-    monkeypatch.setattr("fairfront.report.reanalysis.slider_gammas", lambda result: [result.gamma])
+    monkeypatch.setattr("fairfront.evaluation.reanalysis.slider_gammas", lambda r: [r.gamma])
 
 
 @pytest.fixture
 def few_gammas(monkeypatch):
-    monkeypatch.setattr("fairfront.report.reanalysis.USUAL_GAMMAS", (0.05,))
-    monkeypatch.setattr("fairfront.report.reanalysis._BELOW_UNFAIRNESS", (0.5,))
+    monkeypatch.setattr("fairfront.evaluation.reanalysis.USUAL_GAMMAS", (0.05,))
+    monkeypatch.setattr("fairfront.evaluation.reanalysis._BELOW_UNFAIRNESS", (0.5,))
 
 
 @pytest.fixture
@@ -131,8 +131,8 @@ def test_validation_rows_need_no_data_and_overlap_is_warned_of(write, one_gamma)
 
 
 def test_many_rows_are_tested_on_one_split_that_keeps_a_rare_group(write, monkeypatch):
-    monkeypatch.setattr("fairfront.report.reanalysis.MANY_ROWS", 8000)
-    monkeypatch.setattr("fairfront.report.reanalysis._WHOLE_CELL", 400)
+    monkeypatch.setattr("fairfront.evaluation.reanalysis.MANY_ROWS", 8000)
+    monkeypatch.setattr("fairfront.evaluation.reanalysis._WHOLE_CELL", 400)
     X, A, y, _ = ff.datasets.make_synthetic(40_000, 3)
     keep = (A == 1) | (np.arange(len(A)) < 1500)
     data = X[keep], A[keep], y[keep]
@@ -340,7 +340,7 @@ def test_mismatches_are_refused(result, write, tmp_path, options, message):
 def test_a_logistic_frontier_that_is_not_convex_is_recognised_as_its_own(
     write, monkeypatch, few_gammas
 ):
-    monkeypatch.setattr("fairfront.report.reanalysis.N_FOLDS", 1000)  # skips cross-validation
+    monkeypatch.setattr("fairfront.evaluation.reanalysis.N_FOLDS", 1000)  # skips cross-validation
     problem = build("logistic/separable/0")
     data = (problem.X, problem.A, problem.y)
     result = ff.solve_gamma_fair(*data, 0, hypothesis="logistic")
@@ -425,7 +425,7 @@ def test_the_approval_ratio_is_of_the_groups_shown(write):
 def test_a_category_with_one_outcome_is_marked_and_listed_last(
     write, monkeypatch, one_gamma, use_group
 ):
-    monkeypatch.setattr("fairfront.report.reanalysis.N_FOLDS", 1000)  # skips cross-validation
+    monkeypatch.setattr("fairfront.evaluation.reanalysis.N_FOLDS", 1000)  # skips cross-validation
     town = np.array(["a", "b"] * 600)
     town[np.flatnonzero(y == 0)[:40]] = "c"
     # A small unit makes a large coefficient too, and that is no fault.
@@ -462,7 +462,7 @@ def test_tiny_cells_and_rare_levels_are_withheld(write, one_gamma):
 def test_edge_cases_are_drawn_inside_the_chart(
     write, monkeypatch, few_gammas, features, gamma, options
 ):
-    monkeypatch.setattr("fairfront.report.reanalysis.N_FOLDS", 2)
+    monkeypatch.setattr("fairfront.evaluation.reanalysis.N_FOLDS", 2)
     html = write(ff.solve_gamma_fair(features, A, y, gamma, **options), data=(features, A, y))
     places = [float(value) for value in re.findall(r' c[xy]="([^"]+)%"', html)]
     assert places

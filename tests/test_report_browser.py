@@ -42,8 +42,8 @@ def results():
 def address(browser, results, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     with pytest.MonkeyPatch.context() as patch:  # fewer stops, for speed
-        patch.setattr("fairfront.report.reanalysis.USUAL_GAMMAS", (1.0,))
-        patch.setattr("fairfront.report.reanalysis._BELOW_UNFAIRNESS", (0.03, 0.3, 0.7))
+        patch.setattr("fairfront.evaluation.reanalysis.USUAL_GAMMAS", (1.0,))
+        patch.setattr("fairfront.evaluation.reanalysis._BELOW_UNFAIRNESS", (0.03, 0.3, 0.7))
         patch.setattr("fairfront.report.policy._MOST_STOPS", 8)
         for kind, result in results.items():
             data = (SCORES, *DATA[1:]) if kind == "comparison" else DATA

@@ -2,19 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fairfront.data.column_roles import (
-    columns_named,
-    excluded_positions,
-    group_recodings,
-    label_recodings,
-    names_of,
-)
+from fairfront.data import column_roles
 from fairfront.data.containers import as_features, as_frame
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.passes import threads_over_parts
@@ -22,7 +16,7 @@ from fairfront.data.sample import Block, GroupCounts, Sample, read_sample
 from fairfront.data.sampling import check_seed, make_folds
 from fairfront.errors import InputError, Message, Note, Option, Wording, paragraphs
 from fairfront.evaluation import cautions
-from fairfront.evaluation.before_after import BeforeAfter, Incumbent, unmoved_decisions
+from fairfront.evaluation.before_after import BeforeAfter, unmoved_decisions
 from fairfront.evaluation.correction import RECIPES, Corrector, Trial
 from fairfront.evaluation.correction_model import CorrectedModel
 from fairfront.evaluation.evaluate import (
@@ -34,27 +28,23 @@ from fairfront.evaluation.evaluate import (
     group_lines,
     who,
 )
-from fairfront.evaluation.held_out import Validation, on_validation, read_validation
-from fairfront.evaluation.scores import gather, people_inputs, read_scores
+from fairfront.evaluation.held_out import HeldOut, on_validation, read_validation
+from fairfront.evaluation.scores import calibrate_scores, gather, people_inputs, read_scores
 from fairfront.frontier.points import method_title
 from fairfront.frontier.rule import read_gamma
-from fairfront.linalg.matrix import Floats, Ints
-from fairfront.metrics.calibration import (
-    Calibration,
-    calibrate,
-    calibration_error,
-    check_calibrate,
-    residual_sums,
-)
+from fairfront.linalg.matrix import Floats
+from fairfront.metrics.calibration import Calibration, check_calibrate
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import ZERO, Gaps, eta_line, opening, small_cell_notes
 from fairfront.metrics.intervals import bracket
 from fairfront.metrics.losses import Loss, read_loss, row_losses
-from fairfront.text import counted, listing
+from fairfront.text import counted, listing, round_down
 
-_DOUBT = "But the scores are badly calibrated, which alone can decide this: see the warning."
+_MISCALIBRATED = (
+    "But the scores are badly calibrated, which alone can decide this: see the warning."
+)
 
-N_FOLDS = 5
+N_FOLDS = 5  # for cross-fitting the corrections
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +94,10 @@ class Audit:
     seed: int
     notes: tuple[Note, ...]
     # The rest is for the library's own use.
-    has_gap: bool
+    has_gap: bool  # whether the given scores' gap differs from zero, by the audit's test
+    calibrated: bool  # whether the scores were first turned into probabilities
+    miscalibrated: bool  # whether they, or those probabilities, miss the real rates badly
+    many_features: bool  # whether the search had few rows for each feature
     training: GroupCounts  # the rows that the corrections were fitted to
 
     @property
@@ -144,49 +137,40 @@ class Audit:
                 f"{bracket(change.loss_change, '+.2g')}.",
                 *group_lines(given, change.after),
             ]
-        doubted = any(note.code == "uncalibrated" for note in self.notes)
         lines += [
-            " ".join([*verdict(self), *[_DOUBT] * doubted]),
+            f"{_verdict(self)} {_MISCALIBRATED}" if self.miscalibrated else _verdict(self),
             INTERVALS,
-            search(self),
+            _search_line(self),
             f"Method: {method_title(given.loss_function, gaps)}. {GAMMA} {eta_line(gaps)}",
         ]
         return paragraphs(lines, self.notes, wording)
 
 
-def reach(bound: float) -> str:
-    """The values of γ at which a lower bound disqualifies."""
-    if math.isinf(bound):
-        return "every γ"
-    return f"every γ below {rounded_down(bound):.3g}" if bound > 0 else "no γ"
-
-
-def verdict(audit: Audit) -> tuple[str, str]:
+def _verdict(audit: Audit) -> str:
     """The finding, and its reason."""
     bound, gamma = audit.gamma_lower_bound, audit.gamma
     at = "" if gamma is None else f" at γ = {gamma:.4g}"
-    span = reach(bound)
+    span = f"every γ below {round_down(bound):.3g}" if 0 < bound < math.inf else "every γ"
     if audit.disqualified or (gamma is None and bound > 0):
         how = "at no cost in accuracy" if math.isinf(bound) else "cheaply enough"
         why = f"On held-out rows a group-blind correction narrows the gap {how}"
         if at:
-            return f"Verdict: disqualified{at}.", f"{why}, which holds at {span}."
-        return f"Verdict: disqualified at {span}.", f"{why}."
+            return f"Verdict: disqualified{at}. {why}, which holds at {span}."
+        return f"Verdict: disqualified at {span}. {why}."
     if bound > 0:
         why = f"The evidence disqualifies the scores only at {span}"
     elif audit.has_gap:
         why = "There is a gap, but no correction was shown to narrow it"
     else:
         why = "These rows cannot tell the gap from zero"
-    codes = {note.code for note in audit.notes}
-    remedy = "fewer features" if "many_features" in codes else "a wider search"
-    if "small_cells" in codes and len(audit.evaluation.by_group) > 2:
+    remedy = "fewer features" if audit.many_features else "a wider search"
+    if small_cell_notes(audit.evaluation.gaps) and len(audit.training.groups) > 2:
         remedy = "merging the small groups"
-    return f"Verdict: not shown{at}.", f"{why}; more rows or {remedy} might show more."
+    return f"Verdict: not shown{at}. {why}; more rows or {remedy} might show more."
 
 
-def search(audit: Audit) -> Message:
-    """What was searched."""
+def _search_line(audit: Audit) -> Message:
+    """The summary's line on which corrections were tried, and on which rows."""
     columns = "{width} of {X} ({searched:4})" if audit.searched else "no column of {X}"
     barred = f" Excluded: {listing(audit.excluded)}." if audit.excluded else ""
     how = f"cross-fitted on {audit.n_folds} folds with seed {audit.seed}"
@@ -202,12 +186,6 @@ def search(audit: Audit) -> Message:
         searched=list(audit.searched),
         barred=barred,
     )
-
-
-def rounded_down(bound: float) -> float:
-    """To three digits, so that the printed claim is never stronger than the bound."""
-    unit = 10.0 ** (math.floor(math.log10(bound)) - 2) if bound > 0 else 1.0
-    return math.floor(bound / unit) * unit
 
 
 def audit(
@@ -288,22 +266,59 @@ def audit(
         search = _read_columns(X, A, y, exclude, sample_weight, pos_label)
         gaps = Gaps.checked(notion, search.sample.counts)
         folds = make_folds(search.sample, gaps.strata, N_FOLDS, seed)
-        given, found = _calibrated(given, search.sample, folds) if calibrate else (given, None)
+        calibration = None
+        if calibrate:
+            people = gather(search.sample)
+            given, calibration = calibrate_scores(given, people, folds[people.index])
         scores = given[:, 0] if calibrate else given
         corrector = Corrector(search.sample, scores, folds, gaps, chosen, search.fixed)
         _refuse_infinite(chosen, corrector.given, corrector.block)
         if validation is None:
             trial, given = Trial.cross_fitted(corrector), given[corrector.block.index]
+            shift_notes = []
         else:
-            rows = read_validation(validation, (X, y, sample_weight), gaps.counts, scored=True)
-            trial = _on_validation(corrector, found, rows, search.notes)
-            given = trial.given
-        # Rows of weight zero are gone, so the rest are numbered afresh.
-        people = replace(trial.people, index=np.arange(len(given)))
-        incumbent = Incumbent(people, given, trial.gaps, chosen, rule)
-        result = _conclude(corrector, found, trial, incumbent, search)
-    n_folds = N_FOLDS if validation is None else 0
-    return replace(result, gamma=gamma, n_folds=n_folds, seed=int(seed))
+            rows = read_validation(validation, (X, y, sample_weight), gaps, scored=True)
+            trial = _on_validation(corrector, calibration, rows, search.notes)
+            given, error = trial.given, trial.calibration_error
+            shift_notes = cautions.shifted(error, trial.gaps) if calibration else []
+        incumbent = HeldOut.renumbered(trial.people, trial.gaps).incumbent(given, chosen, rule)
+        # Every correction would win by undoing the mistake, and the gap would name the wrong group.
+        for fault in backwards(incumbent.evaluation):
+            raise InputError(fault)
+        candidates, has_gap = trial.judge()
+        bounds = candidates["gamma_lower_bound"].to_numpy()
+        # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
+        best = int(np.lexsort((candidates["imbalance"].abs(), -bounds))[0])
+        alternative = _alternative(corrector, best, calibration) if bounds[best] > 0 else None
+    scale_notes = cautions.calibrated(calibration, trial.gaps)
+    scale_notes = scale_notes or cautions.uncalibrated(trial.calibration_error, trial.gaps)
+    if alternative is None:
+        change = None
+        notes = [*incumbent.evaluation.notes, *small_cell_notes(trial.gaps)]
+        notes += [cautions.NO_ALTERNATIVE] if bounds[best] > 0 else []
+    else:
+        change = incumbent.against(trial.held_out[best], trial.comparison(best))
+        notes = [*unmoved_decisions(change), *change.notes]
+    notes += [*search.notes, *shift_notes, *cautions.binary_scores(trial.given)]
+    return Audit(
+        gamma=gamma,
+        gamma_lower_bound=float(bounds[best]),
+        alternative=alternative,
+        chosen=None if alternative is None else RECIPES[best].name,
+        candidates=candidates,
+        evaluation=incumbent.evaluation,
+        before_after=change,
+        searched=search.searched,
+        excluded=search.excluded,
+        n_folds=N_FOLDS if validation is None else 0,
+        seed=int(seed),
+        notes=(*scale_notes, *notes, cautions.HIDDEN_GAPS),
+        has_gap=has_gap,
+        calibrated=calibration is not None,
+        miscalibrated=any(note.level == "warning" for note in scale_notes + shift_notes),
+        many_features=search.many_features,
+        training=gaps.counts,
+    )
 
 
 class _Search(NamedTuple):
@@ -313,12 +328,14 @@ class _Search(NamedTuple):
     fixed: list[int]
     searched: tuple[str, ...]
     excluded: tuple[str, ...]
+    many_features: bool
     notes: list[Note]
 
 
 def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_label: Any) -> _Search:
+    """Read ``X`` without the columns that the user excluded or that hold the group."""
     table = as_features(X)
-    names, named = names_of(table), isinstance(table, pd.DataFrame)
+    names, named = column_roles.names_of(table), isinstance(table, pd.DataFrame)
 
     def read(barred: set[int]) -> tuple[Sample, list[int]]:
         """The sample, and the place in ``X`` of each of its columns."""
@@ -328,50 +345,33 @@ def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_labe
         columns = table.set_axis(names, axis=1).iloc[:, places] if named and barred else X
         return read_sample(columns, A, y, sample_weight=weight, pos_label=pos_label), places
 
-    asked = set(excluded_positions(exclude, names))
-    own = _named_as_group(names, A)
-    sample, places = read(asked | own)
-    recoded = {places[k] for k in group_recodings(sample)}
-    own |= recoded
-    if named and recoded:
-        sample, places = read(asked | own)
-    barred = sorted(asked | own)
-    kept = [k for k in range(len(names)) if k not in barred]
-    _refuse_label([names[places[k]] for k in label_recodings(sample) if places[k] in kept])
-    widths = {c.name: len(c.features) for c in sample.encoder.columns}
-    notes = cautions.crowded({names[k]: widths[names[k]] for k in kept}, sample.counts)
-    if found := [names[k] for k in sorted(own - asked)]:
-        text = "{X} holds the group, as {columns}. Corrections may not read it."
-        notes.insert(0, Note("group_excluded", text, columns=found))
-    searched, excluded = (tuple(names[k] for k in which) for which in (kept, barred))
-    notes += [*cautions.estimated_groups(A), *sample.notes]
-    return _Search(sample, [] if named else barred, searched, excluded, notes)
-
-
-def _named_as_group(names: list[str], A: Any) -> set[int]:
+    asked = set(column_roles.excluded_positions(exclude, names))
     titles = () if isinstance(A, GroupProbabilities) else as_frame(A, "A").columns
-    return {k for title in titles if isinstance(title, str) for k in columns_named(title, names)}
-
-
-def _refuse_label(names: list[str]) -> None:
-    if names:
-        also = f" The same goes for {listing(names[1:])}." if names[1:] else ""
-        raise InputError(
+    titles = [title for title in titles if isinstance(title, str)]
+    of_group = {k for title in titles for k in column_roles.columns_named(title, names)}
+    sample, places = read(asked | of_group)
+    recoded = {places[k] for k in column_roles.group_recodings(sample)}
+    of_group |= recoded
+    if named and recoded:
+        sample, places = read(asked | of_group)
+    barred = sorted(asked | of_group)
+    allowed = [k for k in range(len(names)) if k not in barred]
+    of_label = [places[k] for k in column_roles.label_recodings(sample)]
+    if leaks := [names[k] for k in of_label if k in allowed]:
+        also = f" The same goes for {listing(leaks[1:])}." if leaks[1:] else ""
+        text = (
             "Column {name!r} of {X} is a recoding of the label, and a correction that reads "
-            "the outcome beats any model. Drop it, or pass {exclude}.{also}",
-            name=names[0],
-            exclude=Option("exclude", names[0]),
-            also=also,
+            "the outcome beats any model. Drop it, or pass {exclude}.{also}"
         )
-
-
-def _calibrated(points: Floats, sample: Sample, folds: Ints) -> tuple[Floats, Calibration]:
-    """For each row of the input, the cross-fitted probability and the one that keeps the order."""
-    people, both = gather(sample), np.full((len(points), 2), 0.5)
-    rows = people.index
-    found, *columns = calibrate(points[rows], people.weight, people.positive, folds[rows])
-    both[rows] = np.column_stack(columns)
-    return both, found
+        raise InputError(text, name=leaks[0], exclude=Option("exclude", leaks[0]), also=also)
+    widths = {c.name: len(c.features) for c in sample.encoder.columns}
+    crowded = cautions.many_features({names[k]: widths[names[k]] for k in allowed}, sample.counts)
+    notes = [*crowded, *cautions.estimated_groups(A), *sample.notes]
+    if unasked := [names[k] for k in sorted(of_group - asked)]:
+        text = "{X} holds the group, as {columns}. Corrections may not read it."
+        notes.insert(0, Note("group_excluded", text, columns=unasked))
+    searched, excluded = (tuple(names[k] for k in which) for which in (allowed, barred))
+    return _Search(sample, [] if named else barred, searched, excluded, bool(crowded), notes)
 
 
 def _refuse_infinite(loss: Loss, scores: Floats, people: Block) -> None:
@@ -380,77 +380,27 @@ def _refuse_infinite(loss: Loss, scores: Floats, people: Block) -> None:
 
 
 def _on_validation(
-    corrector: Corrector, found: Calibration | None, rows: Validation, notes: list[Note]
+    corrector: Corrector, calibration: Calibration | None, rows: HeldOut, notes: list[Note]
 ) -> Trial:
+    """Fit each candidate on all training rows, and score the validation rows. Adds to ``notes``."""
     people, loss = rows.people, corrector.loss
-    models = [replace(corrector.model(fit), calibration=found) for fit in corrector.fit(None)]
+    models = [corrector.model(correction, calibration) for correction in corrector.fit(None)]
     with on_validation(notes):
-        gaps = Gaps.checked(corrector.gaps.notion, rows.counts)
-        scores = np.array([model.predict_score(rows.X, scores=rows.scores) for model in models])
-        given = read_scores(rows.scores, "scores", {}, points=found is not None)[people.index]
-        given, scores = found(given) if found else given, scores[:, people.index]
+        scores = np.array([m.predict_score(rows.X, scores=rows.scores) for m in models])
+        given = read_scores(rows.scores, "scores", {}, points=calibration is not None)[people.index]
+        given, scores = calibration(given) if calibration else given, scores[:, people.index]
         _refuse_infinite(loss, given, people)
     notes += rows.notes
-    gaps = gaps.oriented(gaps.averaging @ (given @ people.cells))
-    trial = Trial(people, given, scores, scores[:, None], gaps, loss)
-    notes += cautions.shifted(_error(trial), gaps) if found else []
-    return trial
+    gaps = rows.gaps.oriented(rows.gaps.averaging @ (given @ people.cells))
+    return Trial(people, given, scores, scores[:, None], gaps, loss)
 
 
-def _error(trial: Trial) -> float:
-    """In the calibration of the given scores."""
-    sums = residual_sums(trial.given, trial.people.weight, trial.people.positive)
-    return calibration_error(sums)
-
-
-def _alternative(corrector: Corrector, k: int, found: Calibration | None) -> CorrectedModel | None:
-    """A candidate fitted on all rows, provided that it too has the smaller absolute imbalance."""
+def _alternative(corrector: Corrector, k: int, scale: Calibration | None) -> CorrectedModel | None:
+    """Candidate ``k`` fitted on all rows, provided that it too has the smaller absolute gap."""
     (correction,) = corrector.fit(None, RECIPES[k : k + 1])
     gaps = corrector.gaps
     before, after = (
         abs(gaps.imbalance(corrector.members @ scores / gaps.share))
         for scores in (corrector.given, correction.scores)
     )
-    return (
-        replace(corrector.model(correction), calibration=found) if after < before - ZERO else None
-    )
-
-
-def _conclude(
-    corrector: Corrector, found: Calibration | None, trial: Trial, old: Incumbent, search: _Search
-) -> Audit:
-    """The result, but for the options that it only repeats."""
-    evaluation, gaps = old.evaluation, trial.gaps
-    # Every correction would win by undoing the mistake, and the gap would name the wrong group.
-    for fault in backwards(evaluation):
-        raise InputError(fault)
-    table, has_gap = trial.judge()
-    bounds = table["gamma_lower_bound"].to_numpy()
-    # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
-    best = int(np.lexsort((table["imbalance"].abs(), -bounds))[0])
-    alternative = _alternative(corrector, best, found) if bounds[best] > 0 else None
-    change = (
-        None if alternative is None else old.against(trial.held_out[best], trial.comparison(best))
-    )
-    notes = cautions.calibrated(found, gaps) or cautions.uncalibrated(_error(trial), gaps)
-    if change is None:
-        notes += [*evaluation.notes, *small_cell_notes(gaps)]
-        notes += [cautions.NO_ALTERNATIVE] if bounds[best] > 0 else []
-    else:
-        notes += [*unmoved_decisions(change), *change.notes]
-    return Audit(
-        gamma=None,
-        gamma_lower_bound=float(bounds[best]),
-        alternative=alternative,
-        chosen=None if alternative is None else RECIPES[best].name,
-        candidates=table,
-        evaluation=evaluation,
-        before_after=change,
-        searched=search.searched,
-        excluded=search.excluded,
-        n_folds=N_FOLDS,
-        seed=0,
-        notes=(*notes, *search.notes, *cautions.binary_scores(trial.given), cautions.HIDDEN_GAPS),
-        has_gap=has_gap,
-        training=corrector.gaps.counts,
-    )
+    return corrector.model(correction, scale) if after < before - ZERO else None

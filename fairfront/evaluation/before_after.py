@@ -1,4 +1,4 @@
-"""What a change of scores does to decisions, and what the change in the gap hides."""
+"""Two sets of scores for the same people: the change, its intervals, and what it hides."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -64,17 +64,14 @@ _MINOR = 0.25  # a part this small of a change does not explain it
 _FALL = 0.02  # in a rate
 
 
-# Confidence bounds on what a challenger gains and costs on new people.
-#
-# A gap is the difference of two means in one stratum, in either order, and the absolute imbalance
-# is the largest gap. An upper bound on a largest gap needs no correction for their number: it fails
-# only if it fails for the gap that is truly largest. A lower bound fails if it fails for any, so it
-# is corrected (Bonferroni).
-
-
 @dataclass(frozen=True)
 class PairedComparison:
-    """An incumbent and a challenger, measured on the same held-out rows.
+    """Confidence bounds on what a challenger gains and costs, from the same held-out rows.
+
+    A gap is the difference of two means in one stratum, in either order, and the absolute imbalance
+    is the largest gap. An upper bound on a largest gap needs no correction for their number: it
+    fails only if it fails for the gap that is truly largest. A lower bound fails if it fails for
+    any, so it is corrected (Bonferroni).
 
     ``means`` has the incumbent first. ``cost`` is the challenger's loss less the incumbent's.
     """
@@ -84,7 +81,7 @@ class PairedComparison:
     cost: Estimate
 
     def _quantile(self, tail: float, rows: Floats | None = None) -> Floats:
-        """Student's, since a small cell's variance is itself uncertain: by default the smallest."""
+        """Student's t, since a small cell's variance is uncertain. By default, the smallest's."""
         rows = self.means.rows.min() if rows is None else rows
         return np.asarray(-stdtrit(np.maximum(rows - 1, 1), tail))
 
@@ -120,12 +117,9 @@ class PairedComparison:
 
     @property
     def imbalance(self) -> Estimate:
-        """The challenger's."""
-        own = slice(len(self.gaps.share), None)
-        return imbalance(
-            self.gaps,
-            Means(self.means.value[own], self.means.covariance[own, own], self.means.rows),
-        )
+        """The challenger's imbalance, with its interval."""
+        new, both = slice(len(self.gaps.share), None), self.means
+        return imbalance(self.gaps, Means(both.value[new], both.covariance[new, new], both.rows))
 
     @property
     def gain_interval(self) -> tuple[float, float]:
@@ -184,21 +178,31 @@ class BeforeAfter:
         table = pd.concat([part.assign(scores=name) for name, part in tables.items()])
         return table[["scores", *self.before.by_group.columns]]
 
+    @property
+    def backwards_notes(self) -> list[Note]:
+        """A warning for each side whose scores rank the outcome backwards."""
+        before = backwards(self.before, "The scores before")
+        return before + backwards(self.after, "The scores after")
+
     def __repr__(self) -> str:
         rule = f"{rule_words(self.before.rule)}, before -> after:"
         lines = [f"The change {effect(self.before, self.after)}", rule]
         return paragraphs([*lines, *group_lines(self.before, self.after)], self.notes)
 
 
-def squeezed(
-    before: Evaluation, after: Evaluation, rank_gaps: tuple[float, float], correlation: float
-) -> list[Note]:
-    """``rank_gaps`` are the two imbalances with each score replaced by its percentile."""
-    gap, closer = abs(before.imbalance), after.spread < before.spread
-    if gap <= ZERO or not (closer and correlation >= _SAME_ORDER):
+def _squeezed(before: Evaluation, after: Evaluation, ranks: Floats, people: Block) -> list[Note]:
+    """Warn if the gap shrank only because the scores drew together, in much the same order.
+
+    ``ranks`` has two rows: each person's percentile before, and after.
+    """
+    gaps, gap = before.gaps, abs(before.imbalance)
+    products = (ranks - 0.5) * people.weight @ (ranks - 0.5).T
+    spread = np.sqrt(products[0, 0] * products[1, 1])
+    correlation = float(products[0, 1] / spread) if spread > 0 else 0.0
+    if gap <= ZERO or not (after.spread < before.spread and correlation >= _SAME_ORDER):
         return []
     removed = 1 - abs(after.imbalance) / gap
-    old, new = map(abs, rank_gaps)
+    old, new = (abs(gaps.imbalance(gaps.averaging @ (row @ people.cells))) for row in ranks)
     if removed < _SHRUNK or old - new > _MINOR * removed * old:
         return []
     text = (
@@ -211,8 +215,8 @@ def squeezed(
     return [Note.warning("squeezed", text, **figures, gaps=[before.imbalance, after.imbalance])]
 
 
-def levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
-    """The widest gap in a rate that the notion compares narrowed, but hardly from below."""
+def _levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
+    """Warn if the widest gap in a compared rate narrowed mainly by the higher rate falling."""
     gaps = before.gaps
     for name in (name for name, labels in RATES.items() if labels in gaps.strata):
         old, new = before.by_group[name].to_numpy(), after.by_group[name].to_numpy()
@@ -222,10 +226,8 @@ def levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
         if high != low and narrowed and fall >= _FALL and rise < _MINOR * fall:
             groups, small = gaps.counts.groups, small_groups(gaps)
             # A report withholds a small group's rates, and shows this note.
-            fields: dict[str, object] = {
-                "higher": gaps.name(groups[high]),
-                "lower": gaps.name(groups[low]),
-            }
+            higher, lower = gaps.name(groups[high]), gaps.name(groups[low])
+            fields: dict[str, object] = {"higher": higher, "lower": lower}
             text = "The gap in {rate} narrowed by levelling down: {higher} fell"
             if not small[high]:
                 text += " from {higher_before:.1%} to {higher_after:.1%}"
@@ -281,27 +283,22 @@ def before_after(
     gaps, people = Gaps.checked(notion, sample.counts), gather(sample)
     gaps = gaps.oriented(gaps.averaging @ (old[people.index] @ people.cells))
     change = Incumbent(people, old, gaps, chosen, rule).against(new)
-    notes = (
-        *backwards(change.before, "The scores before"),
-        *backwards(change.after, "The scores after"),
-        *change.notes,
-        *cautions.estimated_groups(A),
-    )
+    notes = (*change.backwards_notes, *change.notes, *cautions.estimated_groups(A))
     return replace(change, notes=notes)
 
 
 def lazy_evaluations(
     models: Sequence[Model], sample: Sample, setting: Setting, rule: DecisionRule
 ) -> list[Evaluation]:
-    """Of the scores behind a frontier's figures, on training rows that are not in memory."""
-    found = []
+    """Evaluate a frontier's models on their training rows, when those are not in memory."""
+    evaluations = []
     mapped = models[0].inputs.features.transform_training(sample)
     for model in models:
-        own = mapped.with_rows(mapped.rows.derive(partial(_scored_by, model)))
-        assert own.cell_sums is not None
-        gaps = setting.gaps.oriented(setting.gaps.averaging @ own.cell_sums[:, 0])
-        found.append(measure(Scored.binned(own), gaps, setting.loss, rule))
-    return found
+        scored = mapped.with_rows(mapped.rows.derive(partial(_scored_by, model)))
+        assert scored.cell_sums is not None
+        gaps = setting.gaps.oriented(setting.gaps.averaging @ scored.cell_sums[:, 0])
+        evaluations.append(measure(Scored.binned(scored), gaps, setting.loss, rule))
+    return evaluations
 
 
 def _scored_by(model: Model, block: Block) -> Block:
@@ -309,7 +306,10 @@ def _scored_by(model: Model, block: Block) -> Block:
 
 
 class Incumbent:
-    """Scores to set others beside. Score vectors have one entry for each row of the input."""
+    """Scores that are evaluated once, and then set beside any number of challengers.
+
+    Get one from ``HeldOut.incumbent``. Score vectors have one entry for each row of the input.
+    """
 
     def __init__(
         self, people: Block, scores: Floats, gaps: Gaps, loss: Loss, rule: DecisionRule
@@ -319,7 +319,10 @@ class Incumbent:
         self.evaluation = _measure(self._block, gaps, loss, rule.or_usual(gaps.counts))
 
     def against(self, scores: Floats, paired: PairedComparison | None = None) -> BeforeAfter:
-        """``paired`` supplies the gap's and the cost's intervals, if they allow for a fit."""
+        """Compare with a challenger's scores.
+
+        ``paired`` supplies the intervals of the gap and the cost, if they must allow for a fit.
+        """
         before, old = self.evaluation, self._block
         gaps, loss, new = before.gaps, before.loss_function, with_scores(old, scores)
         after = _measure(new, gaps, loss, before.rule)
@@ -328,8 +331,8 @@ class Incumbent:
         else:
             after.figures["imbalance"] = paired.imbalance
         notes = (
-            *self._squeezed(after, new),
-            *levelling_down(before, after),
+            *_squeezed(before, after, np.array([self._ranks, _percentiles(new)]), new),
+            *_levelling_down(before, after),
             *cautions.proxy(_group_aucs(old, new), gaps),
             *(note.about("Before") for note in before.notes if note not in after.notes),
             *(note if note in before.notes else note.about("After") for note in after.notes),
@@ -340,23 +343,16 @@ class Incumbent:
         narrowed = free.gamma_lower_bound(scaling, 1) > 0
         return BeforeAfter(before, after, notes, paired.cost.times(loss.scale), narrowed)
 
-    def _squeezed(self, after: Evaluation, new: Block) -> list[Note]:
-        gaps, ranks = after.gaps, np.array([self._ranks, _percentiles(new)])
-        old_gap, new_gap = (gaps.imbalance(gaps.averaging @ (row @ new.cells)) for row in ranks)
-        products = (ranks - 0.5) * new.weight @ (ranks - 0.5).T
-        spread = np.sqrt(products[0, 0] * products[1, 1])
-        correlation = float(products[0, 1] / spread) if spread > 0 else 0.0
-        return squeezed(self.evaluation, after, (old_gap, new_gap), correlation)
-
 
 def _measure(block: Block, gaps: Gaps, loss: Loss, rule: DecisionRule) -> Evaluation:
-    """One certain mistake would make a log loss infinite, and hide every difference from it."""
-    found = measure(Scored(LocalRows([block]), gaps.counts), gaps, loss, rule, capped_losses)
+    """Evaluate with capped losses, since one certain mistake makes a log loss infinite."""
+    result = measure(Scored(LocalRows([block]), gaps.counts), gaps, loss, rule, capped_losses)
     wrong = int(np.isinf(row_losses(loss, scores_of(block), block)).sum())
-    return replace(found, notes=(*found.notes, *cautions.capped_loss(wrong, len(block.weight))))
+    return replace(result, notes=(*result.notes, *cautions.capped_loss(wrong, len(block.weight))))
 
 
 def _paired(gaps: Gaps, loss: Loss, old: Block, new: Block) -> PairedComparison:
+    """The comparison of two fixed sets of scores, with variances taken row by row."""
     first, second = scores_of(old), scores_of(new)
     extra = capped_losses(loss, second, old) - capped_losses(loss, first, old)
     means = paired_means(gaps, old.cells, first, second)
@@ -364,6 +360,7 @@ def _paired(gaps: Gaps, loss: Loss, old: Block, new: Block) -> PairedComparison:
 
 
 def _percentiles(block: Block) -> Floats:
+    """Each person's share of the weight below them, with ties counted as half."""
     place = np.unique(order_of(block), return_inverse=True)[1]
     return midranks(np.bincount(place, block.weight).astype(np.float64))[place]
 

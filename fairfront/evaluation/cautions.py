@@ -38,6 +38,7 @@ NO_ALTERNATIVE = Note(
 
 
 def flat_scores(spread: float, gaps: Gaps) -> list[Note]:
+    """Warn if the scores, whose standard deviation is ``spread``, are nearly constant."""
     if not is_flat(spread, gaps):
         return []
     text = (
@@ -48,7 +49,10 @@ def flat_scores(spread: float, gaps: Gaps) -> list[Note]:
 
 
 def under_chance(auc: Estimate, gaps: Gaps, scores: str, **more: object) -> list[Note]:
-    """The AUC's whole interval lies under chance, as for a risk score of the other outcome."""
+    """Warn if the AUC's whole interval lies under 0.5, as for a risk score of the other outcome.
+
+    ``scores`` is what the sentence calls them, and ``more`` holds further fields of the note.
+    """
     if not auc.high < 0.5:
         return []
     text = (
@@ -63,6 +67,7 @@ def under_chance(auc: Estimate, gaps: Gaps, scores: str, **more: object) -> list
 def uncalibrated(
     error: float, gaps: Gaps, scores: str = "The scores", **more: object
 ) -> list[Note]:
+    """Warn if given scores miss the real rates badly. ``error`` is a ``calibration_error``."""
     text = (
         "{scores} are badly calibrated: they miss the real rate of the positive outcome by about "
         "{error:.2f}. Their loss and gap, and any verdict, then reflect their scale as well as "
@@ -72,7 +77,7 @@ def uncalibrated(
 
 
 def shifted(error: float, gaps: Gaps) -> list[Note]:
-    """``error`` is that of the training rows' calibration on validation rows."""
+    """Warn if the training rows' calibration misses the validation rows' rates by ``error``."""
     text = (
         "Calibrated on the training rows, the scores miss the real rate of the positive outcome "
         "in {validation} by about {error:.2f}. Check that both use one scale. If they do, the "
@@ -88,20 +93,20 @@ def _miscalibrated(text: str, error: float, gaps: Gaps, **fields: object) -> lis
 
 
 def calibrated(
-    found: Calibration | None, gaps: Gaps, scores: str = "The scores", **more: object
+    scale: Calibration | None, gaps: Gaps, scores: str = "The scores", **more: object
 ) -> list[Note]:
-    """The map's direction, and a warning if no monotone map fits."""
-    if found is None:
+    """Say how points became probabilities, and warn if no monotone map fits them."""
+    if scale is None:
         return []
     text = (
         "{scores} were calibrated: a higher score means a {direction} chance of the positive "
         "label, {positive!r}, from {first:.1%} at {least:g} to {last:.1%} at {most:g}. Gaps, "
         "losses and thresholds are in those probabilities."
     )
-    (least, most), positive = found.points[[0, -1]], gaps.counts.labels[1]
-    first, last = found(found.points[[0, -1]])
+    (least, most), positive = scale.points[[0, -1]], gaps.counts.labels[1]
+    first, last = scale(scale.points[[0, -1]])
     fields = {"least": least, "most": most, "first": first, "last": last, "positive": positive}
-    direction = "higher" if found.rising else "lower"
+    direction = "higher" if scale.rising else "lower"
     misfit = (
         "{scores} still miss the real rate of the positive outcome by about {error:.2f} once "
         "calibrated, which can decide a verdict. The rate may not move one way with them: look "
@@ -109,11 +114,12 @@ def calibrated(
     )
     return [
         Note("calibrated", text, scores=scores, direction=direction, **fields),
-        *_miscalibrated(misfit, found.error, gaps, scores=scores, **more),
+        *_miscalibrated(misfit, scale.error, gaps, scores=scores, **more),
     ]
 
 
 def capped_loss(wrong: int, rows: int) -> list[Note]:
+    """Warn that ``wrong`` certain mistakes among ``rows`` were given a finite loss."""
     text = (
         "{rows:,} score(s) of exactly 0 or 1 were wrong, which would make the log loss infinite. "
         "In the loss, each counts as having given the outcome a chance of 1 in {odds:,}."
@@ -139,6 +145,7 @@ def estimated_groups(A: object) -> list[Note]:
 
 
 def ties(cut: Cut, distribution: ScoreDistribution) -> list[Note]:
+    """Say so if many people have exactly the score at which approval starts."""
     if cut.tied in (0, 1):
         return []
     k = int(np.searchsorted(distribution.levels, cut.score))
@@ -155,7 +162,7 @@ def ties(cut: Cut, distribution: ScoreDistribution) -> list[Note]:
 
 
 def proxy(aucs: Floats, gaps: Gaps) -> list[Note]:
-    """``aucs`` says how well the change in score tells each group from the rest."""
+    """Warn if the change in score reveals a group. ``aucs`` says how well, for each group."""
     rows, groups = gaps.counts.group_rows, gaps.counts.groups
     # Half of a small cell keeps the chance of reaching the limit by luck negligible.
     enough = np.minimum(rows, rows.sum() - rows) >= SMALL_CELL / 2
@@ -169,13 +176,13 @@ def proxy(aucs: Floats, gaps: Gaps) -> list[Note]:
     return [Note.warning("proxy", text, group=gaps.name(groups[aucs.argmax()]), auc=aucs.max())]
 
 
-def crowded(widths: dict[str, int], counts: GroupCounts) -> list[Note]:
+def many_features(widths: dict[str, int], counts: GroupCounts) -> list[Note]:
     """A note if there are few rows for each feature. ``widths`` counts each column's features."""
     count, n_rows = sum(widths.values()), round(counts.rows.sum())
     if count <= max(_FEW_FEATURES, n_rows / _ROWS_PER_FEATURE):
         return []
     widest = max(widths, key=widths.__getitem__)
-    source = ", {width:,} of them from {column!r}" * (widths[widest] > 2)
+    source = ", {width:,} of them from {column!r}" if widths[widest] > 2 else ""
     text = (
         "The search has many features for its rows: {features:,} once encoded" + source + ", for "
         "{rows:,} rows. Each adds noise to the corrections, which can hide a finding. Merge "
@@ -186,6 +193,7 @@ def crowded(widths: dict[str, int], counts: GroupCounts) -> list[Note]:
 
 
 def binary_scores(scores: Floats) -> list[Note]:
+    """Warn if an audit was given decisions in place of probabilities."""
     text = (
         "The scores are all 0 or 1. Softening such decisions usually lowers both the loss and "
         "the gap without changing anyone's decision. Audit the probabilities behind them."

@@ -48,8 +48,8 @@ if TYPE_CHECKING:
 # turn an infinite effective unfairness into 1e14, for one of the two and by the order of the rows.
 _SAME = 1e-12
 
-_LISTED = 8
-_LABELLED = 20
+_LISTED = 8  # models in a summary
+_LABELLED = 20  # models named in a plot
 
 # How many models a kind of warning names, and how it counts the rest.
 _MORE = {
@@ -96,10 +96,22 @@ class Standings:
         """The best, or failing that the first in the order."""
         return int(self.order[0]) if self.best is None else self.best
 
+    @property
+    def alternative(self) -> int:
+        """What to set beside the most accurate: the best, its strongest fairer rival, or itself."""
+        accurate = self.most_accurate
+        rivals = (self.best, self.fairer[accurate])
+        return next((k for k in rivals if k is not None and k != accurate), accurate)
+
+    @property
+    def gain(self) -> str:
+        return "directed" if self.directed else "absolute"
+
     @classmethod
     def of(
         cls, loss: Floats, imbalance: Floats, scaling: Scaling, directed: bool, gamma: float | None
     ) -> "Standings":
+        """Judge every predictor against every other, from their unscaled losses and their gaps."""
         loss = _merge_ties(loss)
         unfairness, witness = _challenge(loss, imbalance, scaling, directed)
         disqualified = None
@@ -129,10 +141,10 @@ def _challenge(
     # Of equally strong challengers the first is named, so put the most accurate first.
     everyone = np.lexsort((size, loss))
     gammas, witnesses = [], []
-    for own, gap in zip(loss.tolist(), imbalance.tolist(), strict=True):
+    for value, gap in zip(loss.tolist(), imbalance.tolist(), strict=True):
         among = everyone[size[everyone] < abs(gap) - ZERO] if only_smaller else everyone
         gamma, k = effective_unfairness(
-            Point(own, gap), loss[among], imbalance[among], scaling, directed
+            Point(value, gap), loss[among], imbalance[among], scaling, directed
         )
         gammas.append(gamma)
         witnesses.append(None if k is None or not gamma else int(among[k]))
@@ -162,6 +174,7 @@ class Comparison:
     loss_function: Loss
     evaluations: dict[int, Evaluation]  # of the most accurate model and the choice
     calibrations: tuple[Calibration | None, ...]
+    miscalibrated: tuple[bool, ...]  # whether each model's scores miss the real rates badly
 
     def name(self, k: int | None) -> Hashable | None:
         return None if k is None else self.names[k]
@@ -222,7 +235,36 @@ class Comparison:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each model's loss against its gap, on new axes unless some are given."""
-        return _draw(self, plots.axes(ax))
+        ax, standings = plots.axes(ax), self.standings
+        gap, loss = standings.imbalance, standings.loss * self.loss_function.scale
+        if standings.disqualified is None:
+            out, names = (
+                np.isinf(standings.unfairness),
+                ("fair at some γ", "disqualified at every γ"),
+            )
+        else:
+            out, names = standings.disqualified, (f"fair at γ = {self.gamma:.3g}", "disqualified")
+        few = len(gap) <= _LABELLED
+        styles = ((out, names[1], "x", plots.GREY), (~out, names[0], "o", plots.BLUE))
+        for which, name, marker, colour in styles:
+            if which.any():
+                ax.plot(
+                    gap[which], loss[which], marker, color=colour, ms=6 if few else 3, label=name
+                )
+        if (best := standings.best) is not None:
+            name = "least effective unfairness" if self.gamma is None else "best"
+            ax.plot(gap[best], loss[best], "*", color=plots.ORANGE, markersize=15, label=name)
+        for k in (k for k in range(len(gap)) if few or k == best):
+            place = (gap[k], loss[k])
+            name = printable(str(self.names[k]))
+            ax.annotate(
+                name, place, (6, 6), textcoords="offset points", size="small", parse_math=False
+            )
+        ax.axvline(0, color=plots.GREY, linewidth=0.6)
+        ax.margins(0.12)
+        ax.ticklabel_format(useOffset=False)
+        heading = method_title(self.loss_function, self.gaps), direction(self.gaps)
+        return plots.caption(ax, plots.gap_label(self.gaps), "loss", *heading)
 
     def __repr__(self) -> str:
         standings, count = self.standings, len(self.names)
@@ -233,22 +275,23 @@ class Comparison:
             *findings(self),
             f"In order of effective unfairness. {direction(self.gaps)}",
             *(_model_line(self, k) for k in shown),
-            *[f"  to_frame() has the other {count - _LISTED:,}."] * (count > _LISTED),
+            *([f"  to_frame() has the other {count - _LISTED:,}."] if count > _LISTED else []),
             closing(self),
         ]
         return paragraphs(lines, self.notes)
 
 
 def findings(result: Comparison) -> list[str]:
-    found, standings = result, result.standings
-    first, accurate = standings.most_accurate, found.evaluations[standings.most_accurate]
+    """The summary's opening lines: whose data, the verdict, and what the best model changes."""
+    standings = result.standings
+    first, accurate = standings.most_accurate, result.evaluations[standings.most_accurate]
     lines = [
-        f"{counted(len(found.names), 'model')} on {opening(found.gaps)}",
-        f"The most accurate is {found.names[first]!r}. {who(accurate)}",
+        f"{counted(len(result.names), 'model')} on {opening(result.gaps)}",
+        f"The most accurate is {result.names[first]!r}. {who(accurate)}",
         _verdict(result),
     ]
     if standings.best not in (None, first):
-        change = effect(accurate, found.evaluations[standings.choice])
+        change = effect(accurate, result.evaluations[standings.choice])
         lines.append(f"In place of the most accurate, {result.best!r} {change}")
     return [
         *lines,
@@ -257,12 +300,12 @@ def findings(result: Comparison) -> list[str]:
 
 
 def closing(result: Comparison) -> str:
-    found = result
+    """The summary's last line, on the method."""
     return (
-        f"Method: {'directed' if found.standings.directed else 'absolute'} gain, "
-        f"{method_title(found.loss_function, found.gaps)}. {GAMMA} "
+        f"Method: {result.standings.gain} gain, "
+        f"{method_title(result.loss_function, result.gaps)}. {GAMMA} "
         f"A model's effective unfairness is the least γ at which no other disqualifies it. "
-        f"{eta_line(found.gaps)}"
+        f"{eta_line(result.gaps)}"
     )
 
 
@@ -290,48 +333,23 @@ def _verdict(result: Comparison) -> str:
     )
 
 
-def _model_line(found: Comparison, k: int) -> str:
-    standings = found.standings
+def _model_line(result: Comparison, k: int) -> str:
+    """The summary's line for model ``k``: its figures, and which model disqualifies it."""
+    standings = result.standings
     unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
     line = (
-        f"  {found.names[k]!r}: loss {standings.loss[k] * found.loss_function.scale:.6g}, "
+        f"  {result.names[k]!r}: loss {standings.loss[k] * result.loss_function.scale:.6g}, "
         f"gap {format_gap(standings.imbalance[k])}, "
         f"effective unfairness {unfairness_words(unfairness)}"
     )
     if witness is None:
         return line + "."
     fails = standings.disqualified is not None and standings.disqualified[k]
-    line += f"; {'disqualified' if fails else 'set'} by {found.names[witness]!r}"
+    line += f"; {'disqualified' if fails else 'set'} by {result.names[witness]!r}"
     if abs(standings.imbalance[witness]) < abs(standings.imbalance[k]) - ZERO:
         return line + "."
     line += ", whose gap is reversed and no smaller."
-    return line if fairer is None else f"{line} A fairer alternative is {found.names[fairer]!r}."
-
-
-def _draw(result: Comparison, ax: "Axes") -> "Axes":
-    found, standings = result, result.standings
-    gap, loss = standings.imbalance, standings.loss * found.loss_function.scale
-    if standings.disqualified is None:
-        out, names = np.isinf(standings.unfairness), ("fair at some γ", "disqualified at every γ")
-    else:
-        out, names = standings.disqualified, (f"fair at γ = {result.gamma:.3g}", "disqualified")
-    few = len(gap) <= _LABELLED
-    styles = ((out, names[1], "x", plots.GREY), (~out, names[0], "o", plots.BLUE))
-    for which, name, marker, colour in styles:
-        if which.any():
-            ax.plot(gap[which], loss[which], marker, color=colour, ms=6 if few else 3, label=name)
-    if (best := standings.best) is not None:
-        name = "least effective unfairness" if result.gamma is None else "best"
-        ax.plot(gap[best], loss[best], "*", color=plots.ORANGE, markersize=15, label=name)
-    for k in (k for k in range(len(gap)) if few or k == best):
-        place = (gap[k], loss[k])
-        name = printable(str(result.names[k]))
-        ax.annotate(name, place, (6, 6), textcoords="offset points", size="small", parse_math=False)
-    ax.axvline(0, color=plots.GREY, linewidth=0.6)
-    ax.margins(0.12)
-    ax.ticklabel_format(useOffset=False)
-    heading = method_title(found.loss_function, found.gaps), direction(found.gaps)
-    return plots.caption(ax, plots.gap_label(found.gaps), "loss", *heading)
+    return line if fairer is None else f"{line} A fairer alternative is {result.names[fairer]!r}."
 
 
 def compare(
@@ -382,17 +400,19 @@ def compare(
             directed = read_gain(gain, gaps.single) == "directed"
             rate = unscaled_scaling(chosen, gaps.eta, scaling)
         rows.append(_measure(name, scored, gaps, chosen))
-    losses, means, calibrations, own_notes = zip(*rows, strict=True)
+    losses, means, calibrations, model_notes = zip(*rows, strict=True)
     gaps = gaps.oriented(means[np.argmin(losses)])
     imbalances = np.array([gaps.imbalance(row) for row in means])
     standings = Standings.of(np.array(losses), imbalances, rate, directed, gamma)
     shown = {standings.most_accurate, standings.choice}
     figures = {k: measure(read(names[k]), gaps, chosen, DecisionRule()) for k in shown}
-    notes = (*_thinned(own_notes), *small_cell_notes(gaps), *cautions.estimated_groups(A))
-    return Comparison(gamma, notes, names, standings, gaps, chosen, figures, calibrations)
+    notes = (*_first_few(model_notes), *small_cell_notes(gaps), *cautions.estimated_groups(A))
+    poor = tuple(any(note.code == "uncalibrated" for note in each) for each in model_notes)
+    return Comparison(gamma, notes, names, standings, gaps, chosen, figures, calibrations, poor)
 
 
 def _read_models(scores: Any) -> dict[Hashable, Any]:
+    """Each model's scores by its name, from a dict or a table. The scores are not yet checked."""
     if not isinstance(scores, Mapping):
         if not hasattr(scores, "columns"):
             raise InputError(
@@ -416,12 +436,11 @@ def _measure(
     """A model's unscaled loss, its groups' means, its calibration and the notes on it."""
     total, sums, error = scored.totals(loss)
     if np.isinf(total):
-        raise InputError(
+        text = (
             "The model {name!r} has infinite log loss, because a score of exactly 0 or 1 is "
-            "wrong. Clip the scores, or use {squared}.",
-            name=name,
-            squared=Option("loss", "squared"),
+            "wrong. Clip the scores, or use {squared}."
         )
+        raise InputError(text, name=name, squared=Option("loss", "squared"))
     whose, notes = f"The scores of {name!r}", []
     # Sorting every model would take most of the time, so only those are ranked whose mean
     # among positives is no higher than among everyone.
@@ -432,12 +451,12 @@ def _measure(
     return total, gaps.averaging @ sums, scored.calibration, notes
 
 
-def _thinned(by_model: Sequence[list[Note]]) -> Iterator[Note]:
+def _first_few(by_model: Sequence[list[Note]]) -> Iterator[Note]:
     """The first few warnings of each kind, and a count of the rest."""
-    notes = [note for own in by_model for note in own]
+    notes = [note for each in by_model for note in each]
     for code, (most, text) in _MORE.items():
-        found = [note for note in notes if note.code == code]
-        yield from found[:most]
-        if names := [note.fields["model"] for note in found[most:]]:
+        alike = [note for note in notes if note.code == code]
+        yield from alike[:most]
+        if names := [note.fields["model"] for note in alike[most:]]:
             yield Note.warning(f"more_{code}", text, models=len(names), names=names)
     yield from (note for note in notes if note.code not in _MORE)

@@ -23,6 +23,7 @@ from fairfront.evaluation.correction_model import CorrectedModel
 from fairfront.evaluation.scores import gather
 from fairfront.linalg.basis import Packing
 from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix, scale_rows
+from fairfront.metrics.calibration import Calibration, calibration_error, residual_sums
 from fairfront.metrics.gaps import Gaps
 from fairfront.metrics.intervals import Estimate, paired_means, weighted_mean
 from fairfront.metrics.losses import Loss, SquaredLoss, row_losses, unscaled_scaling
@@ -32,17 +33,22 @@ from fairfront.solvers.backend import Solvers
 from fairfront.solvers.programs import StepProgram
 from fairfront.solvers.target import Target
 
+# The ridge on standardised coefficients weighs as much as this many average rows.
 RIDGE_ROWS = 50
 # No step pays more loss than this for a unit of imbalance: it could show no useful γ.
 _MAX_MULTIPLIER = 10.0
+# How far scores of exactly 0 and 1 are moved inwards, at least and at most.
 _LEAST_SCORE, _MOST_PULL = 1e-6, 0.05
-_TRIALS = 8
+_TRIALS = 8  # of step sizes, in a line search
 
 _FIGURES = [name + end for name in ("imbalance", "gain", "cost") for end in ("", "_low", "_high")]
 
 
 class Recipe(NamedTuple):
-    """A candidate, fixed before any data is seen."""
+    """A candidate correction, fixed before any data is seen.
+
+    It aims to remove the share ``removes`` of the gap, after a step for accuracy if it ``refits``.
+    """
 
     name: str
     removes: float
@@ -57,10 +63,15 @@ RECIPES = (
 
 
 class Correction(NamedTuple):
-    """Packed coefficients of ``[1, X, logit s]``, and the scores they give to every row."""
+    """Packed coefficients of ``[1, X, logit s]``, and what they give.
+
+    ``logits`` and ``scores`` are of every row, and ``means`` of the groups on the training rows.
+    """
 
     packed: Floats
+    logits: Floats
     scores: Floats
+    means: Floats
 
 
 def score_limits(scores: Floats) -> tuple[float, float]:
@@ -68,7 +79,14 @@ def score_limits(scores: Floats) -> tuple[float, float]:
 
     def pull(distance: Floats) -> float:
         nearest = distance[distance > 0].min(initial=1.0) if (distance == 0).any() else 0.0
-        return float(np.clip(nearest / 2, _LEAST_SCORE, _MOST_PULL))
+        return float(
+            np.clip(
+                nearest
+                / 2,  # How far scores of exactly 0 and 1 are moved inwards, at least and at most.
+                _LEAST_SCORE,
+                _MOST_PULL,
+            )
+        )
 
     return pull(scores), 1 - pull(1 - scores)
 
@@ -125,11 +143,12 @@ class Corrector:
         training = _Training(self, self.folds != (-1 if held_out is None else held_out), *sums)
         return [training.follow(recipe) for recipe in recipes]
 
-    def model(self, correction: Correction) -> CorrectedModel:
+    def model(self, correction: Correction, scale: Calibration | None = None) -> CorrectedModel:
+        """A model for new rows. ``scale`` maps their old scores to probabilities, if need be."""
         packed = correction.packed
         shift = LinearModel.unpack(self._inputs, self._packing, packed[:-1], "identity")
         slope, mean = 1 + float(packed[-1]), float(self.block.weight @ self.logits)
-        return CorrectedModel(self._inputs, shift, slope, self._limits, reference_logit=mean)
+        return CorrectedModel(self._inputs, shift, slope, self._limits, scale, mean)
 
 
 def _standardiser(design: Matrix, weight: Floats, fixed: Bools) -> Floats:
@@ -144,16 +163,6 @@ def _standardiser(design: Matrix, weight: Floats, fixed: Bools) -> Floats:
     standard[0] = [1, *(-mean[live] / spread)]
     standard[1 + live, 1 + np.arange(len(live))] = 1 / spread
     return standard
-
-
-@dataclass(frozen=True)
-class _Place:
-    """A correction with its logits, and the groups' means on the training rows."""
-
-    packed: Floats
-    logits: Floats
-    scores: Floats
-    means: Floats
 
 
 class _Training:
@@ -174,43 +183,44 @@ class _Training:
         self._newton = -linalg.cho_solve((self._root, False), gradient @ standard / total)
         self._jacobian = slopes @ standard / self._share[:, None]
         self._reach = linalg.cho_solve((self._root, False), self._jacobian.T)
-        self._start = self._place(np.zeros(len(standard)), whole.logits)
+        self._start = self._at(np.zeros(len(standard)), whole.logits)
         self._gap = abs(whole.gaps.imbalance(self._means(whole.given)))
 
     def _means(self, scores: Floats) -> Floats:
         return np.asarray(self._whole.members @ (scores * self._mask) / self._share)
 
-    def _place(self, packed: Floats, logits: Floats) -> _Place:
+    def _at(self, packed: Floats, logits: Floats) -> Correction:
         scores = expit(logits)
-        return _Place(packed, logits, scores, self._means(scores))
+        return Correction(packed, logits, scores, self._means(scores))
 
-    def _line(self, start: _Place, move: Floats) -> Callable[[float], _Place]:
+    def _line(self, start: Correction, move: Floats) -> Callable[[float], Correction]:
+        """The corrections along a move in standardised coefficients, by the size of the step."""
         packed = self._whole.standard @ move
         change = self._whole.design.affine(packed)
-        return lambda size: self._place(start.packed + size * packed, start.logits + size * change)
+        return lambda size: self._at(start.packed + size * packed, start.logits + size * change)
 
     def follow(self, recipe: Recipe) -> Correction:
+        """Fit the correction that a recipe describes."""
         start = self._refit() if recipe.refits else self._start
-        end = self._narrow(start, (1 - recipe.removes) * self._gap)
-        return Correction(end.packed, end.scores)
+        return self._narrow(start, (1 - recipe.removes) * self._gap)
 
-    def _loss(self, place: _Place) -> float:
-        losses = row_losses(self._whole.loss, place.scores, self._whole.block)
+    def _loss(self, point: Correction) -> float:
+        losses = row_losses(self._whole.loss, point.scores, self._whole.block)
         return float(self._weight @ np.where(self._mask, losses, 0))
 
-    def _refit(self) -> _Place:
+    def _refit(self) -> Correction:
         """The step for accuracy alone, halved for as long as that lowers the loss."""
         line = self._line(self._start, self._newton)
         best, least = self._start, self._loss(self._start)
         for halvings in range(_TRIALS):
-            place = line(0.5**halvings)
-            if (loss := self._loss(place)) < least:
-                best, least = place, loss
+            point = line(0.5**halvings)
+            if (loss := self._loss(point)) < least:
+                best, least = point, loss
             elif best is not self._start:
                 break
         return best
 
-    def _narrow(self, start: _Place, bound: float) -> _Place:
+    def _narrow(self, start: Correction, bound: float) -> Correction:
         """Move until the real imbalance, not the linearised one, is near the bound."""
         gaps = self._whole.gaps.oriented(start.means)
         wanted = gaps.imbalance(start.means) - bound
@@ -220,14 +230,14 @@ class _Training:
         best, least, size = start, wanted, 1.0
         short, long = 0.0, 4.0
         for _ in range(_TRIALS):
-            place = line(size)
-            excess = gaps.imbalance(place.means) - bound
+            point = line(size)
+            excess = gaps.imbalance(point.means) - bound
             if abs(excess) < least:
-                best, least = place, abs(excess)
+                best, least = point, abs(excess)
             if least <= 0.02 * wanted:
                 break
             # A step that helps less than a shorter one has gone too far, as has an overshoot.
-            short, long = (size, long) if excess > 0 and best is place else (short, size)
+            short, long = (size, long) if excess > 0 and best is point else (short, size)
             guess = size * wanted / (wanted - excess) if excess < wanted else 0.0
             size = guess if short < guess < long else (short + long) / 2
         return best
@@ -266,10 +276,17 @@ class Trial:
 
     @classmethod
     def cross_fitted(cls, corrector: Corrector) -> "Trial":
+        """Score each fold by the candidates that were fitted to the other folds."""
         folds, given = corrector.folds, corrector.given
         fits = np.array([[c.scores for c in corrector.fit(k)] for k in range(folds.max() + 1)])
         held_out, fits = fits[folds, :, np.arange(len(folds))].T, fits.swapaxes(0, 1)
         return cls(corrector.block, given, held_out, fits, corrector.gaps, corrector.loss)
+
+    @property
+    def calibration_error(self) -> float:
+        """How far the given scores miss the real rate of the positive label."""
+        people = self.people
+        return calibration_error(residual_sums(self.given, people.weight, people.positive))
 
     def comparison(self, k: int) -> PairedComparison:
         """The given scores against one candidate's.

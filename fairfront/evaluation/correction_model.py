@@ -64,10 +64,10 @@ class CorrectedModel(Fitted):
 
     def params(self) -> dict[str, Any]:
         limits = dict(zip(("lowest_score", "highest_score"), self.score_limits, strict=True))
-        own = {"score_coefficient": self.score_coef, **limits, "shift": self.shift.params()}
-        own["reference_logit"] = self.reference_logit
-        own |= {"missing_codes": list(self.missing_codes)} if self.missing_codes else {}
-        return own | ({"calibration": self.calibration.record()} if self.calibration else {})
+        params = {"score_coefficient": self.score_coef, **limits, "shift": self.shift.params()}
+        params["reference_logit"] = self.reference_logit
+        params |= {"missing_codes": list(self.missing_codes)} if self.missing_codes else {}
+        return params | ({"calibration": self.calibration.record()} if self.calibration else {})
 
     @property
     def coef(self) -> Floats:
@@ -103,12 +103,13 @@ class CorrectedModel(Fitted):
 
     def explanation(self) -> Explanation:
         intercept = self.intercept + self.score_coef * self.reference_logit
-        own = self.inputs.explain(intercept, self.coef, "log odds")
+        linear = self.inputs.explain(intercept, self.coef, "log odds")
         text = "{row} with an old score that stands for a probability of {old:.4g}"
-        words = Message(text, row=own.reference, old=expit(self.reference_logit))
-        return replace(own, reference=words)
+        words = Message(text, row=linear.reference, old=expit(self.reference_logit))
+        return replace(linear, reference=words)
 
     def _old_logits(self, X: Any, scores: Any) -> Floats:
+        """Check the old scores, calibrate them if the audit did, and give their log-odds."""
         table = as_features(X)  # refuses a Dask collection
         rows = {"X": X if hasattr(X, "shape") else table}
         given = read_scores(scores, "scores", rows, points=self.calibration is not None)

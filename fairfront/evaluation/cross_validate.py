@@ -1,12 +1,11 @@
 """Judge the model chosen at each γ on rows that it was not fitted on."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from numbers import Integral, Number
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -18,14 +17,20 @@ from fairfront.data.groups import read_membership, split_groups
 from fairfront.data.passes import Job, running
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import Split, check_seed, make_folds, read_clusters, read_splits
-from fairfront.errors import FairfrontError, InputError, Note, Option, paragraphs, unusable
+from fairfront.errors import InputError, Note, Option, paragraphs, unusable
 from fairfront.evaluation import cautions
-from fairfront.evaluation.before_after import BeforeAfter, Incumbent
+from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.evaluate import GAMMA, INTERVALS, Evaluation, extra_error, who
-from fairfront.evaluation.held_out import Validation, on_validation, read_validation
+from fairfront.evaluation.held_out import (
+    HeldOut,
+    errors_headed,
+    on_validation,
+    read_validation,
+    score_models,
+)
 from fairfront.evaluation.scores import gather, people_inputs, read_people
 from fairfront.frontier import plots
-from fairfront.frontier.points import Setting
+from fairfront.frontier.points import FrontierPoint, Setting
 from fairfront.frontier.result import USUAL_GAMMAS, Frontier
 from fairfront.frontier.rule import ABSOLUTE, read_gamma
 from fairfront.frontier.search import Certify
@@ -96,10 +101,10 @@ class CrossValidation:
         """
         rows = []
         for gamma, change in self.decisions.items():
-            found = change.after.figures | {"loss_increase": change.loss_change}
+            figures = change.after.figures | {"loss_increase": change.loss_change}
             row = {"gamma": gamma}
             for name in _FIGURES:
-                row[name], row[f"{name}_low"], row[f"{name}_high"] = found[name].triple
+                row[name], row[f"{name}_low"], row[f"{name}_high"] = figures[name].triple
                 row[f"{name}_in_sample"] = self.in_sample[gamma][name]
             rows.append(row)
         return pd.DataFrame(rows)
@@ -108,99 +113,114 @@ class CrossValidation:
         """Draw one of the table's figures against γ: held out with its band, and in sample."""
         if not isinstance(figure, str) or figure not in _FIGURES:
             raise InputError(f"figure={figure!r} is unknown. Use one of {', '.join(_FIGURES)}.")
-        return _draw(self, figure, plots.axes(ax))
+        ax = plots.axes(ax)
+        table, setting = self.to_frame(), self.setting
+        at = gammas = table["gamma"].to_numpy()
+        if gammas[0] > 0 and math.isfinite(gammas[-1]):
+            ax.set_xscale("log")
+        else:
+            # A log axis has no place for 0 or infinity, so space the values evenly.
+            at, ticks = np.arange(len(gammas)), _spaced(len(gammas))
+            ax.set_xticks(ticks, [f"{gammas[k]:.3g}".replace("inf", "∞") for k in ticks])
+        low, high = table[f"{figure}_low"], table[f"{figure}_high"]
+        if len(at) > 1:
+            ax.fill_between(at, low, high, color=plots.BLUE, alpha=0.18, lw=0, label="95% interval")
+        else:
+            ax.vlines(at, low, high, color=plots.BLUE, alpha=0.3, lw=8, label="95% interval")
+        ax.plot(at, table[figure], "o-", color=plots.BLUE, markersize=4, label="held out")
+        fitted = table[f"{figure}_in_sample"]
+        ax.plot(at, fitted, "s--", color=plots.ORANGE, markersize=3.5, lw=1, label="in sample")
+        if figure in ("imbalance", "loss_increase"):
+            ax.axhline(0, color=plots.GREY, linewidth=0.6)
+        name = plots.gap_label(setting.gaps) if figure == "imbalance" else _FIGURES[figure]
+        return plots.caption(ax, "γ (smaller demands more fairness)", name, setting.title)
 
     def __repr__(self) -> str:
-        setting = self.setting
+        setting, gaps, folds = self.setting, self.baseline.gaps, self.n_folds
         # Neighbouring γ often choose the same models, and then share a line.
-        runs = [list(run) for _, run in groupby(self.decisions, self._outcome)]
-        shown = [runs[k] for k in _spaced(len(runs))]
-        gaps, folds = self.baseline.gaps, self.n_folds
+        outcomes = {g: (c, self.in_sample[g]["imbalance"]) for g, c in self.decisions.items()}
+        runs = [list(run) for _, run in groupby(outcomes, outcomes.get)]
         rows = f"Held out over {counted(folds, 'fold')}" if folds else "On validation rows"
         lines = [
             f"{rows}: {opening(gaps)}",
             f"The most accurate model has loss {self.baseline.loss:.5g}. {who(self.baseline)}",
             f"What the model chosen at each γ does instead. {direction(gaps)}",
-            *(_line(_span(run), self.decisions[run[0]], self.in_sample[run[0]]) for run in shown),
-            *[f"  to_frame() has all {len(self.decisions)} values of γ."] * (len(runs) > _LISTED),
-            INTERVALS + _POOLED * (folds > 1),
+            *(self._line(runs[k]) for k in _spaced(len(runs))),
+            *([f"  to_frame() has all {len(outcomes)} values of γ."] if runs[_LISTED:] else []),
+            INTERVALS + _POOLED if folds > 1 else INTERVALS,
             f"Method: {setting.gain} gain, {setting.title}. {GAMMA} {eta_line(setting.gaps)}",
         ]
-        return paragraphs(lines, (*self._pointer(), *self.notes))
+        notes = list(self.notes)
+        if noted := [g for g, change in self.decisions.items() if set(change.notes) - set(notes)]:
+            text = (
+                "The decisions have notes of their own at {count} value(s) of γ: "
+                "print(result.decisions[{gamma!r}]) shows the first."
+            )
+            notes.insert(0, Note("notes_on_decisions", text, count=len(noted), gamma=noted[0]))
+        return paragraphs(lines, notes)
 
-    def _outcome(self, gamma: float) -> tuple[BeforeAfter, float]:
-        return self.decisions[gamma], self.in_sample[gamma]["imbalance"]
-
-    def _pointer(self) -> list[Note]:
-        noted = [
-            gamma for gamma, change in self.decisions.items() if set(change.notes) - set(self.notes)
-        ]
-        if not noted:
-            return []
-        text = (
-            "The decisions have notes of their own at {count} value(s) of γ: "
-            "print(result.decisions[{gamma!r}]) shows the first."
+    def _line(self, gammas: list[float]) -> str:
+        """The summary's line for neighbouring γ that chose the same models."""
+        first, change = gammas[0], self.decisions[gammas[0]]
+        span = f"{first:.4g} to {gammas[-1]:.4g}" if len(gammas) > 1 else f"{first:.4g}"
+        figures, cost = change.after.figures, extra_error(change.before, change.after)
+        return (
+            f"  γ = {span}: gap {bracket(figures['imbalance'], 'z.4f')} "
+            f"({format_gap(self.in_sample[first]['imbalance'])} in sample), approval ratio "
+            f"{bracket(figures['approval_ratio'], '.2f')}, {cost}."
         )
-        return [Note("notes_on_decisions", text, count=len(noted), gamma=noted[0])]
-
-
-def _span(gammas: list[float]) -> str:
-    return f"γ = {gammas[0]:.4g}" + f" to {gammas[-1]:.4g}" * (len(gammas) > 1)
 
 
 def _spaced(count: int) -> list[int]:
+    """As many evenly spaced positions among ``count`` as a summary or an axis has room for."""
     return [round(k) for k in np.linspace(0, count - 1, min(count, _LISTED)).tolist()]
 
 
-def _line(name: str, change: BeforeAfter, in_sample: dict[str, float]) -> str:
-    figures = change.after.figures
-    return (
-        f"  {name}: gap {bracket(figures['imbalance'], 'z.4f')} "
-        f"({format_gap(in_sample['imbalance'])} in sample), approval ratio "
-        f"{bracket(figures['approval_ratio'], '.2f')}, {extra_error(change.before, change.after)}."
-    )
+@dataclass(frozen=True)
+class Choices:
+    """A frontier, and the point that each γ chooses. A γ that disqualifies all is left out."""
+
+    frontier: Frontier
+    points: dict[float, FrontierPoint]
+
+    @classmethod
+    def among(cls, frontier: Frontier, setting: Setting, gammas: Sequence[float]) -> Self:
+        """Choose among the points that are already solved."""
+        places = {gamma: frontier.curve.scan(setting.rule(gamma)) for gamma in gammas}
+        return cls(frontier, {g: frontier.points[k] for g, k in places.items() if k is not None})
+
+    @classmethod
+    def search(
+        cls, options: Options, sample: Sample, setting: Setting, gammas: Sequence[float], job: Job
+    ) -> Self:
+        """Solve for every γ at once: the points solved for one bound the frontier for the next."""
+        goal = Certify(tuple(map(setting.rule, gammas)), choices_only=True)
+        return cls.among(explore(options, sample, setting, goal, job), setting, gammas)
+
+    @property
+    def baseline(self) -> Model:
+        return self.frontier.baseline.model
+
+    @property
+    def models(self) -> dict[float, Model]:
+        return {gamma: point.model for gamma, point in self.points.items()}
 
 
-def _draw(result: CrossValidation, figure: str, ax: "Axes") -> "Axes":
-    table, setting = result.to_frame(), result.setting
-    at = gammas = table["gamma"].to_numpy()
-    if gammas[0] > 0 and math.isfinite(gammas[-1]):
-        ax.set_xscale("log")
-    else:
-        # A log axis has no place for 0 or infinity, so space the values evenly.
-        at, ticks = np.arange(len(gammas)), _spaced(len(gammas))
-        ax.set_xticks(ticks, [f"{gammas[k]:.3g}".replace("inf", "∞") for k in ticks])
-    low, high = table[f"{figure}_low"], table[f"{figure}_high"]
-    if len(at) > 1:
-        ax.fill_between(at, low, high, color=plots.BLUE, alpha=0.18, lw=0, label="95% interval")
-    else:
-        ax.vlines(at, low, high, color=plots.BLUE, alpha=0.3, lw=8, label="95% interval")
-    ax.plot(at, table[figure], "o-", color=plots.BLUE, markersize=4, label="held out")
-    fitted = table[f"{figure}_in_sample"]
-    ax.plot(at, fitted, "s--", color=plots.ORANGE, markersize=3.5, lw=1, label="in sample")
-    if figure in ("imbalance", "loss_increase"):
-        ax.axhline(0, color=plots.GREY, linewidth=0.6)
-    name = plots.gap_label(setting.gaps) if figure == "imbalance" else _FIGURES[figure]
-    return plots.caption(ax, "γ (smaller demands more fairness)", name, setting.title)
+class _Fold(NamedTuple):
+    """The models fitted without some rows, and their scores of those rows."""
+
+    test: Bools
+    choices: Choices
+    scores: dict[Model, Floats]
+    unseen: list[str]  # the columns in which those rows have a value that the fit lacked
 
 
 @dataclass(frozen=True)
-class Fit:
-    """The scores that the models of one fit give to some rows.
+class _Fitter:
+    """Solves one question on all rows, or without a fold.
 
-    ``choices`` holds the point that each γ selects, and ``scores`` those points' and point 0's.
+    ``X`` and every mask have the input's rows, and ``people`` those of positive weight.
     """
-
-    choices: tuple[int, ...]
-    scores: dict[int, Floats]
-    setting: Setting
-    notes: tuple[Note, ...]
-    unseen: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Fitter:
-    """``X`` and every mask have the input's rows, and ``people`` those of positive weight."""
 
     X: Any
     A: Any
@@ -211,53 +231,39 @@ class Fitter:
     people: Block
     job: Job
 
-    def on_all(self, setting: Setting) -> tuple[Fit, dict[int, Model]]:
-        frontier, choices = self._solve(self.whole, setting)
-        models = {k: frontier.points[k].model for k in {0, *choices}}
-        scores = dict(zip(models, training_scores([*models.values()], self.whole), strict=True))
-        return Fit(choices, scores, frontier.setting, frontier.notes), models
+    def solve(self, sample: Sample, setting: Setting) -> Choices:
+        choices = Choices.search(self.options, sample, setting, self.gammas, self.job)
+        if len(choices.points) < len(self.gammas):
+            raise InputError("Every solved model is disqualified at some γ. Try {g}.", g=ABSOLUTE)
+        return choices
 
     def weights(self, rows: Bools) -> Floats:
-        """The other rows get weight zero and stay in place, where constraints expect them."""
+        """Weights that drop all other rows, yet leave them where constraints expect them."""
         weight = np.zeros(self.whole.counts.n_rows)
         weight[self.people.index] = self.people.weight
         return weight * rows
 
-    def on_split(self, held: Split) -> Fit:
-        weight = self.weights(held.train)
-        positive = self.whole.counts.labels[1]
+    def fold(self, split: Split) -> _Fold:
+        """Fit on a split's training rows, and score its test rows."""
+        weight, positive = self.weights(split.train), self.whole.counts.labels[1]
         sample, setting = self.options.prepare(self.X, self.A, self.y, weight, positive)
         same = sample.encoder.feature_names == self.whole.encoder.feature_names
         if not same and setting.hypothesis.constrained:
             # A level that the fold lacks would shift or remove the coefficients that are limited.
-            return replace(self, X=self._encoded()).on_split(held)
-        frontier, choices = self._solve(sample, setting)
-        rows, (values, names) = np.flatnonzero(held.test), split_groups(self.A)
+            encoder = replace(self.whole.encoder, use_group=None)
+            encoded = encoder.encode(self.X, None)[0].toarray()
+            table = pd.DataFrame(encoded, self.X.index, encoder.plain_features)
+            return replace(self, X=table).fold(split)
+        choices = self.solve(sample, setting)
+        rows, (values, names) = np.flatnonzero(split.test), split_groups(self.A)
         membership = read_membership(as_frame(values, "A").iloc[rows], names)
         features = checked_features(take(self.X, rows), 0)
         matrix, unseen = sample.encoder.encode(features, membership.among(sample.counts.groups))
-        mapped = frontier.baseline.model.inputs.features.transform(matrix)
-        scores = {k: frontier.points[k].model.score_mapped(mapped) for k in {0, *choices}}
-        return Fit(choices, scores, frontier.setting, frontier.notes, tuple(unseen))
-
-    def _solve(self, sample: Sample, setting: Setting) -> tuple[Frontier, tuple[int, ...]]:
-        """One search serves all γ: the points solved for one bound the frontier for the next."""
-        rules = [setting.rule(gamma) for gamma in self.gammas]
-        goal = Certify(tuple(rules), choices_only=True)  # no certificate is reported
-        frontier = explore(self.options, sample, setting, goal, self.job)
-        choices = [frontier.curve.scan(rule) for rule in rules]
-        if None in choices:
-            raise InputError("Every solved model is disqualified at some γ. Try {g}.", g=ABSOLUTE)
-        return frontier, tuple(k for k in choices if k is not None)
-
-    def _encoded(self) -> pd.DataFrame:
-        encoder = replace(self.whole.encoder, use_group=None)
-        return pd.DataFrame(
-            encoder.encode(self.X, None)[0].toarray(), self.X.index, encoder.plain_features
-        )
+        scores = score_models([choices.baseline, *choices.models.values()], matrix)
+        return _Fold(split.test, choices, scores, list(unseen))
 
 
-def for_folds(X: Any, people: dict[str, Any]) -> Any:
+def _for_folds(X: Any, people: dict[str, Any]) -> Any:
     """Text columns as categories, so that one stays text in a fold where it is all missing."""
     if not isinstance(X, pd.DataFrame):
         return X
@@ -333,27 +339,21 @@ def cross_validate(
     features, given = as_features(X), people_inputs(A, y, sample_weight)
     with running(progress) as job:
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
-        table = for_folds(features, given)
-        fitter = Fitter(table, A, y, options, values, sample, gather(sample), job)
+        table = _for_folds(features, given)
+        fitter = _Fitter(table, A, y, options, values, sample, gather(sample), job)
         if validation is None:
-            whole, held = _on_folds(fitter, setting, *_splits(fitter, setting, cv, groups, seed))
+            splits, rows = _splits(fitter, setting.gaps, cv, groups, seed)
+            whole = fitter.solve(sample, setting)
+            decisions = _on_folds(fitter, splits, rows, whole.frontier.setting, rule)
         else:
-            rows = read_validation(validation, (X, y, sample_weight), sample.counts)
-            whole, held = _on_validation(fitter, setting, rows)
-    decisions = _decisions(held, whole.setting, values, rule)
-    in_sample = _in_sample(fitter, whole, decisions[values[0]].before.rule)
-    notes = (*whole.notes, *cautions.estimated_groups(A), *held.notes)
-    n_folds = len(held.fits) if validation is None else 0
-    return CrossValidation(decisions, notes, in_sample, whole.setting, n_folds)
-
-
-class _HeldOut(NamedTuple):
-    """The rows that are judged. Each fit has scored those that its mask marks."""
-
-    people: Block
-    gaps: Gaps
-    fits: list[tuple[Bools, Fit]]
-    notes: list[Note]
+            splits, rows = [], read_validation(validation, (X, y, sample_weight), setting.gaps)
+            encoded, whole = rows.encode(sample.encoder), fitter.solve(sample, setting)
+            with on_validation(rows.notes):
+                models, setting = whole.models, whole.frontier.setting
+                decisions = rows.compare_models(encoded, whole.baseline, models, setting, rule)
+        in_sample = _in_sample(fitter, whole, decisions[values[0]].before.rule)
+    notes = (*whole.frontier.notes, *cautions.estimated_groups(A), *rows.notes)
+    return CrossValidation(decisions, notes, in_sample, whole.frontier.setting, len(splits))
 
 
 def _read_gammas(gammas: object) -> tuple[float, ...]:
@@ -367,14 +367,14 @@ def _read_gammas(gammas: object) -> tuple[float, ...]:
 
 
 def _splits(
-    fitter: Fitter, setting: Setting, cv: Any, groups: Any, seed: int
-) -> tuple[list[Split], list[Note]]:
-    """Splits that hold out each row at most once, so that the intervals count it once."""
+    fitter: _Fitter, gaps: Gaps, cv: Any, groups: Any, seed: int
+) -> tuple[list[Split], HeldOut]:
+    """The splits, and all their test rows. No row is tested twice, so intervals count it once."""
     y = as_column(fitter.y, "y").to_numpy()
     people = people_inputs(fitter.A, fitter.y, None)
     clusters = None if groups is None else read_clusters(groups, people)
     if isinstance(cv, Integral):
-        folds = make_folds(fitter.whole, setting.gaps.strata, int(cv), seed, clusters)
+        folds = make_folds(fitter.whole, gaps.strata, int(cv), seed, clusters)
         given = [Split(folds != k, folds == k) for k in range(int(cv))]
     else:
         given = read_splits(cv, fitter.X, y, groups, clusters)
@@ -392,76 +392,55 @@ def _splits(
     if left := int(waiting.sum()):
         text = "{rows:,} row(s) are in no test set, so the held-out figures are of the others."
         notes.append(Note("never_held_out", text, rows=left))
-    return splits, notes
+    tested = fitter.weights(np.any([split.test for split in splits], axis=0))
+    with errors_headed("Among the held-out rows"):
+        judged = read_people(fitter.A, fitter.y, tested, gaps.counts.labels[1])
+        if judged.counts.groups != gaps.counts.groups:
+            raise InputError("A group is absent. Use splits that hold out some of each.")
+        return splits, HeldOut(gather(judged), Gaps.checked(gaps.notion, judged.counts), notes)
 
 
 def _on_folds(
-    fitter: Fitter, setting: Setting, splits: list[Split], notes: list[Note]
-) -> tuple[Fit, _HeldOut]:
-    tested = fitter.weights(np.any([split.test for split in splits], axis=0))
-    with _saying("Among the held-out rows"):
-        judged = read_people(fitter.A, fitter.y, tested, fitter.whole.counts.labels[1])
-        if judged.counts.groups != fitter.whole.counts.groups:
-            raise InputError("A group is absent. Use splits that hold out some of each.")
-        gaps = Gaps.checked(setting.gaps.notion, judged.counts)
-    whole, fits = fitter.on_all(setting)[0], []
-    for k, split in enumerate(splits):
-        with _saying(f"With fold {k + 1} of {len(splits)} held out"):
-            fits.append((split.test, fitter.on_split(split)))
-    notes = notes + _fold_notes([fit for _, fit in fits], whole)
-    return whole, _HeldOut(gather(judged), gaps, fits, notes)
-
-
-@contextmanager
-def _saying(where: str) -> Iterator[None]:
-    try:
-        yield
-    except FairfrontError as error:
-        raise type(error)("{where}: {why}", where=where, why=error.message) from error
-
-
-def _on_validation(fitter: Fitter, setting: Setting, rows: Validation) -> tuple[Fit, _HeldOut]:
-    notes = list(rows.notes)
-    with on_validation(notes):
-        gaps = Gaps.checked(setting.gaps.notion, rows.counts)
-        encoded = fitter.whole.encoder.transform(rows.X, rows.A)
-    whole, models = fitter.on_all(setting)
-    with on_validation(notes):
-        fit = replace(whole, scores={k: m.score_encoded(encoded) for k, m in models.items()})
-    everyone = np.ones(rows.counts.n_rows, dtype=bool)
-    return whole, _HeldOut(rows.people, gaps, [(everyone, fit)], notes)
-
-
-def _decisions(
-    held: _HeldOut, setting: Setting, gammas: tuple[float, ...], rule: DecisionRule
+    fitter: _Fitter, splits: list[Split], rows: HeldOut, setting: Setting, rule: DecisionRule
 ) -> dict[float, BeforeAfter]:
-    def pooled(points: Iterable[int]) -> Floats:
-        scores = np.zeros(held.gaps.counts.n_rows)
-        for (rows, fit), k in zip(held.fits, points, strict=True):
-            scores[rows] = fit.scores[k]
+    """Fit without each fold in turn, and compare the pooled scores. Adds to ``rows.notes``."""
+    folds = []
+    for k, split in enumerate(splits):
+        with errors_headed(f"With fold {k + 1} of {len(splits)} held out"):
+            folds.append(fitter.fold(split))
+    rows.notes.extend(_fold_notes(folds, setting.gaps))
+
+    def pooled(models: tuple[Model, ...]) -> Floats:
+        scores = np.zeros(rows.gaps.counts.n_rows)
+        for fold, model in zip(folds, models, strict=True):
+            scores[fold.test] = fold.scores[model]
         return scores
 
-    gaps = replace(held.gaps, sign=setting.gaps.sign)
-    incumbent = Incumbent(held.people, pooled([0] * len(held.fits)), gaps, setting.loss, rule)
-    chosen = list(zip(*(fit.choices for _, fit in held.fits), strict=True))
-    changes = {points: incumbent.against(pooled(points)) for points in set(chosen)}
-    return {gamma: changes[points] for gamma, points in zip(gammas, chosen, strict=True)}
+    baselines = tuple(fold.choices.baseline for fold in folds)
+    chosen = {g: tuple(fold.choices.models[g] for fold in folds) for g in fitter.gammas}
+    return rows.compare(pooled, baselines, chosen, setting, rule)
 
 
-def _in_sample(fitter: Fitter, whole: Fit, rule: DecisionRule) -> dict[float, dict[str, float]]:
-    figures, gaps, loss = {}, whole.setting.gaps, whole.setting.loss
-    for k, scores in whole.scores.items():
-        found = Incumbent(fitter.people, scores, gaps, loss, rule).evaluation
-        figures[k] = {name: estimate.value for name, estimate in found.figures.items()}
+def _in_sample(
+    fitter: _Fitter, whole: Choices, rule: DecisionRule
+) -> dict[float, dict[str, float]]:
+    """For each γ, the figures of the fit to all rows, on those same rows."""
+    setting, figures = whole.frontier.setting, {}
+    rows, models = HeldOut(fitter.people, setting.gaps), [*{whole.baseline, *whole.models.values()}]
+    for model, scores in zip(models, training_scores(models, fitter.whole), strict=True):
+        estimates = rows.incumbent(scores, setting.loss, rule).evaluation.figures
+        figures[model] = {name: estimate.value for name, estimate in estimates.items()}
+    least = figures[whole.baseline]["loss"]
     return {
-        gamma: figures[k] | {"loss_increase": figures[k]["loss"] - figures[0]["loss"]}
-        for gamma, k in zip(fitter.gammas, whole.choices, strict=True)
+        gamma: figures[model] | {"loss_increase": figures[model]["loss"] - least}
+        for gamma, model in whole.models.items()
     }
 
 
-def _fold_notes(fits: list[Fit], whole: Fit) -> list[Note]:
-    notes = []
-    if unseen := list(dict.fromkeys(name for fit in fits for name in fit.unseen)):
+def _fold_notes(folds: list[_Fold], gaps: Gaps) -> list[Note]:
+    """Warnings on how the folds' fits went. ``gaps`` are those of the fit to all rows."""
+    notes, fits = [], [fold.choices.frontier for fold in folds]
+    if unseen := list(dict.fromkeys(name for fold in folds for name in fold.unseen)):
         text = (
             "Some held-out rows have a value in {columns} that the other folds lack. "
             "It was scored as the column's training average, as it would be for new people."
@@ -470,7 +449,7 @@ def _fold_notes(fits: list[Fit], whole: Fit) -> list[Note]:
     if failed := [note for fit in fits for note in fit.notes if note.code == "failed_point"]:
         text = "{points} point(s) failed in the folds. The first: {first}"
         notes.append(Note.warning("failed_in_folds", text, points=len(failed), first=failed[0]))
-    if flipped := sum(fit.setting.gaps.sign != whole.setting.gaps.sign for fit in fits):
+    if flipped := sum(fit.setting.gaps.sign != gaps.sign for fit in fits):
         text = (
             "In {flipped} of {folds} folds the most accurate model's gap ran the other way, "
             "so its direction may be noise. All figures keep the direction of the fit to all rows."

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairfront.data.groups import Group
+from fairfront.data.groups import Group, group_name
 from fairfront.data.passes import add
 from fairfront.data.sample import Block
 from fairfront.errors import Message, Note, paragraphs
 from fairfront.evaluation import cautions
-from fairfront.evaluation.cautions import under_chance
 from fairfront.evaluation.scores import People, Ranking, Scored, order_of, scores_of
 from fairfront.frontier.points import method_title
 from fairfront.linalg.matrix import Floats
@@ -40,7 +39,7 @@ from fairfront.metrics.gaps import (
 )
 from fairfront.metrics.intervals import Estimate, Moments, Z, bracket, imbalance
 from fairfront.metrics.losses import Loss, read_loss, row_losses
-from fairfront.text import defined
+from fairfront.text import number
 
 _GROUPS_SHOWN = 8
 INTERVALS = "Brackets hold 95% intervals for new people drawn as these were."
@@ -78,8 +77,8 @@ class Evaluation:
     figures: dict[str, Estimate]
     gaps: Gaps
     loss_function: Loss
-    means: Floats
-    spread: float
+    means: Floats  # of the scores, in the order of ``gaps``
+    spread: float  # the scores' standard deviation
     rule: DecisionRule
     cut: Cut  # this and the approvals follow the usual rule, if none was given
     approvals: Moments
@@ -131,6 +130,7 @@ class Evaluation:
 
 
 def rule_words(rule: DecisionRule) -> str:
+    """A decision rule as the start of a sentence."""
     if rule.approval_rate is None:
         return f"Approving scores of {rule.threshold:g} or more"
     return f"Approving the top {100 * rule.approval_rate:.3g}%"
@@ -138,15 +138,14 @@ def rule_words(rule: DecisionRule) -> str:
 
 def who(result: Evaluation) -> str:
     """Who is worse off: in approvals, and then in the scores that the notion compares."""
-    found, gap = result, result.figures["imbalance"]
-    gaps, rates = found.gaps, among(found.approvals, (0, 1)).value
-    sizes = gaps.counts.group_rows
+    gaps, gap, titles = result.gaps, result.figures["imbalance"], result.gaps.counts.titles
+    rates, sizes = among(result.approvals, (0, 1)).value, gaps.counts.group_rows
     named = [
-        gaps.counts.titles.group(group) + f" (only {size:.0f} people)" * bool(size < SMALL_CELL)
+        group_name(group, titles) + (f" (only {size:.0f} people)" if size < SMALL_CELL else "")
         for group, size in zip(gaps.counts.groups, sizes, strict=True)
     ]
     low, high = int(rates.argmin()), int(rates.argmax())
-    text = f"{rule_words(found.rule.or_usual(gaps.counts))}, "
+    text = f"{rule_words(result.rule.or_usual(gaps.counts))}, "
     if rates[high] - rates[low] <= ZERO:
         text += f"every group has {rates[low]:.1%} approved. "
     else:
@@ -156,7 +155,7 @@ def who(result: Evaluation) -> str:
         )
     if abs(gap.value) <= ZERO:
         return f"{text}The groups' mean scores do not differ: the gap is {bracket(gap, 'z.4f')}."
-    high, low = gaps.widest(found.means)
+    high, low = gaps.widest(result.means)
     return (
         f"{text}Among {among_whom(gaps, low)}, "
         f"{named[low % gaps.n_groups]} is scored lower than {named[high % gaps.n_groups]} on "
@@ -172,15 +171,16 @@ def approval_ratio(result: Evaluation) -> Estimate:
 def effect(before: Evaluation, after: Evaluation) -> str:
     """What an alternative does and costs, as the rest of a sentence."""
     return (
-        f"takes the approval ratio from {defined(approval_ratio(before).value, '.2f')} to "
+        f"takes the approval ratio from {number(approval_ratio(before).value, '.2f')} to "
         f"{bracket(approval_ratio(after), '.2f')}, and the gap from "
         f"{format_gap(before.imbalance)} to {bracket(after.figures['imbalance'], 'z.4f')}. It has "
         f"{extra_error(before, after)}: the loss goes from {before.loss:.5g} to {after.loss:.5g}, "
-        f"and AUC from {defined(before.auc, '.3f')} to {defined(after.auc, '.3f')}."
+        f"and AUC from {number(before.auc, '.3f')} to {number(after.auc, '.3f')}."
     )
 
 
 def extra_error(before: Evaluation, after: Evaluation) -> str:
+    """The change in loss in words, as a share of the old loss unless that is about 0."""
     rise = after.loss - before.loss
     relative = before.loss > ZERO * before.loss_function.scale
     size = f"{abs(rise) / before.loss:.2%}" if relative else f"{abs(rise):.2g}"
@@ -188,14 +188,15 @@ def extra_error(before: Evaluation, after: Evaluation) -> str:
 
 
 def group_lines(*results: Evaluation) -> list[str]:
+    """A summary's line of decision rates for each group, with arrows between the results."""
     gaps, lines = results[0].gaps, []
     groups = gaps.counts.groups
     for g, group in enumerate(groups[:_GROUPS_SHOWN]):
         rates = [
-            f"{words} " + " -> ".join(defined(r.by_group[name].iloc[g], ".1%") for r in results)
+            f"{words} " + " -> ".join(number(r.by_group[name].iloc[g], ".1%") for r in results)
             for name, words in RATE_WORDS.items()
         ]
-        ratios = (defined(r.by_group["approval_ratio"].iloc[g], ".2f") for r in results)
+        ratios = (number(r.by_group["approval_ratio"].iloc[g], ".2f") for r in results)
         rates.insert(1, f"ratio {' -> '.join(ratios)}")
         lines.append(f"  {gaps.name(group)}: {', '.join(rates)}.")
     if (more := len(groups) - _GROUPS_SHOWN) > 0:
@@ -203,8 +204,9 @@ def group_lines(*results: Evaluation) -> list[str]:
     return lines
 
 
-def backwards(found: Evaluation, scores: str = "The scores") -> list[Note]:
-    return under_chance(found.figures["auc"], found.gaps, scores)
+def backwards(result: Evaluation, scores: str = "The scores") -> list[Note]:
+    """Warn if the scores rank the outcome backwards. ``scores`` is what the warning calls them."""
+    return cautions.under_chance(result.figures["auc"], result.gaps, scores)
 
 
 def evaluate(
@@ -255,23 +257,27 @@ def evaluate(
     scored = People(A, y, sample_weight, pos_label).scored(scores, "scores", calibrate)
     gaps = Gaps.checked(notion, scored.counts)
     _, sums, error = scored.totals(chosen)
-    found = measure(scored, gaps.oriented(gaps.averaging @ sums), chosen, rule)
+    result = measure(scored, gaps.oriented(gaps.averaging @ sums), chosen, rule)
     notes = (
         # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
-        *(backwards(found) or cautions.uncalibrated(error, gaps)),
+        *(backwards(result) or cautions.uncalibrated(error, gaps)),
         *cautions.calibrated(scored.calibration, gaps),
-        *found.notes,
+        *result.notes,
         *small_cell_notes(gaps),
         *cautions.estimated_groups(A),
         *([] if scored.rows.in_memory else [cautions.BINNED]),
     )
-    return replace(found, notes=notes)
+    return replace(result, notes=notes)
 
 
 def measure(
     scored: Scored, gaps: Gaps, loss: Loss, rule: DecisionRule, each: RowLosses = row_losses
 ) -> Evaluation:
-    """``gaps`` keeps its sign. Without a rule, only the summary speaks of approvals."""
+    """Evaluate scored rows, in three passes. Every job's figures come from here.
+
+    ``gaps`` keeps its sign, and ``each`` gives the rows' losses. Without a rule, only the summary
+    speaks of approvals.
+    """
     rows, rank = scored.rows, scored.rank
     scores, losses, square = rows.fold(partial(_sums, loss, each), add)
     distribution = ranked(scored)
@@ -292,30 +298,22 @@ def measure(
         columns |= rates(approvals)
         columns["approval_ratio"], figures["approval_ratio"] = approval_ratios(approvals)
     spread = math.sqrt(max(square - scores.total.sum() ** 2, 0))
-    found = (
+    notes = (
         *cautions.flat_scores(spread, gaps),
         *cautions.infinite_loss(figures["loss"].value),
         *(cautions.ties(cut, distribution) if rule.decides else ()),
     )
-    return Evaluation(
-        _table(gaps, scores, columns),
-        found,
-        figures,
-        gaps,
-        loss,
-        means.value,
-        spread,
-        rule,
-        cut,
-        approvals,
-    )
+    table = _table(gaps, scores, columns)
+    return Evaluation(table, notes, figures, gaps, loss, means.value, spread, rule, cut, approvals)
 
 
 def ranked(scored: Scored) -> ScoreDistribution:
+    """The distinct scores in order, with each cell's weight at each."""
     return scored.rows.fold(partial(_distribution, scored.rank), ScoreDistribution.__add__)
 
 
 def _sums(loss: Loss, each: RowLosses, block: Block) -> tuple[Any, ...]:
+    """The moments by cell of the scores and of the losses, and the scores' sum of squares."""
     scores = scores_of(block)
     losses = Moments.of(block.cells, each(loss, scores, block))
     return Moments.of(block.cells, scores), losses, float(block.weight @ scores**2)
@@ -330,6 +328,7 @@ def _approvals(cut: Cut, rank: Ranking, block: Block) -> Moments:
 
 
 def _score_columns(scores: Moments, distribution: ScoreDistribution) -> dict[str, Floats]:
+    """Each group's mean scores and AUC, as rows of value, low and high."""
     columns = {}
     for name, labels in _MEAN_SCORES.items():
         means = among(scores, labels)
@@ -342,6 +341,7 @@ def _score_columns(scores: Moments, distribution: ScoreDistribution) -> dict[str
 
 
 def _table(gaps: Gaps, scores: Moments, columns: dict[str, Floats]) -> pd.DataFrame:
+    """The table that ``Evaluation.by_group`` describes."""
     counts = gaps.counts
     share = counts.share.reshape(-1, 2)
     table = {

@@ -1,10 +1,13 @@
-"""The user's own validation rows, on which a fit is judged and which never enter it."""
+"""The one way to judge scores on other rows: validation rows, folds, or a random split.
+
+Every job builds a :class:`HeldOut`, scores its rows, and asks it for a ``BeforeAfter``.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,101 +15,198 @@ import pandas as pd
 from fairfront.data.column_checks import heard_by
 from fairfront.data.column_roles import names_of
 from fairfront.data.containers import as_features, as_frame, check_aligned, is_dask
+from fairfront.data.encoding import Encoder
 from fairfront.data.sample import Block, GroupCounts
-from fairfront.errors import InputError, Note, Option
-from fairfront.evaluation.scores import gather, people_inputs, read_people
+from fairfront.errors import FairfrontError, InputError, Message, Note, Option
+from fairfront.evaluation.before_after import BeforeAfter, Incumbent
+from fairfront.evaluation.scores import gather, people_inputs, read_people, read_scores
+from fairfront.frontier.points import Setting
+from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.metrics.calibration import Calibration
+from fairfront.metrics.decisions import DecisionRule
+from fairfront.metrics.gaps import Gaps
+from fairfront.metrics.losses import Loss
+from fairfront.models.fitted import Model, in_slabs
+
+K = TypeVar("K")
+_VALIDATION = Option("validation")
 
 
 @dataclass(frozen=True)
-class Validation:
-    """The rows as they were given, and ``people``: those of positive weight, without features."""
+class HeldOut:
+    """Rows on which scores are judged, with the gaps among them.
 
-    X: Any
-    A: Any
-    y: Any
-    scores: Any  # an audit's; otherwise None
+    Attributes
+    ----------
+    people : Block
+        The rows of positive weight. Its ``index`` gives their places in a vector of scores.
+    gaps : Gaps
+        Of these rows' own counts, but signed as the gaps of the training rows are.
+    notes : list of Note
+        What there is to say of these rows. Encoding and scoring them may add to it.
+    X, A, y, scores
+        Validation rows as the user gave them; otherwise None. Only an audit's have ``scores``.
+    """
+
     people: Block
-    counts: GroupCounts
-    notes: tuple[Note, ...]
+    gaps: Gaps
+    notes: list[Note] = field(default_factory=list)
+    X: Any = None
+    A: Any = None
+    y: Any = None
+    scores: Any = None
+
+    @classmethod
+    def renumbered(cls, people: Block, gaps: Gaps) -> Self:
+        """For scores that have one entry for each of these people, and none for other rows."""
+        return cls(replace(people, index=np.arange(len(people.index))), gaps)
+
+    @property
+    def counts(self) -> GroupCounts:
+        return self.gaps.counts
+
+    def encode(self, encoder: Encoder) -> Matrix:
+        """The validation rows' features, in the encoding of the training rows."""
+        with on_validation(self.notes):
+            return encoder.transform(self.X, self.A)
+
+    def probabilities(self, scores: Any, calibration: Calibration | None) -> Floats:
+        """Given scores of the validation rows, through the training rows' calibration, if any."""
+        inputs = people_inputs(self.A, self.y, None)
+        values = read_scores(scores, "scores", inputs, points=calibration is not None)
+        return values if calibration is None else calibration(values)
+
+    def incumbent(self, scores: Floats, loss: Loss, rule: DecisionRule) -> Incumbent:
+        """Evaluate scores. The result's ``against(new_scores)`` gives a ``BeforeAfter``."""
+        return Incumbent(self.people, scores, self.gaps, loss, rule)
+
+    def compare(
+        self,
+        scores: Callable[[K], Floats],
+        baseline: K,
+        chosen: dict[float, K],
+        setting: Setting,
+        rule: DecisionRule,
+    ) -> dict[float, BeforeAfter]:
+        """For each γ, its choice beside the baseline. Equal choices share one result.
+
+        ``scores`` gives the scores of a choice. ``setting`` gives the loss and the gap's sign.
+        """
+        signed = replace(self, gaps=replace(self.gaps, sign=setting.gaps.sign))
+        incumbent = signed.incumbent(scores(baseline), setting.loss, rule)
+        changes = {choice: incumbent.against(scores(choice)) for choice in set(chosen.values())}
+        return {gamma: changes[choice] for gamma, choice in chosen.items()}
+
+    def compare_models(
+        self,
+        X: Matrix,
+        baseline: Model,
+        chosen: dict[float, Model],
+        setting: Setting,
+        rule: DecisionRule,
+    ) -> dict[float, BeforeAfter]:
+        """Score the encoded rows ``X`` by each model, and :meth:`compare` them."""
+        scores = score_models([baseline, *chosen.values()], X)
+        return self.compare(scores.__getitem__, baseline, chosen, setting, rule)
+
+
+def score_models(models: Iterable[Model], X: Matrix) -> dict[Model, Floats]:
+    """Each model's scores of encoded rows. A feature map that models share is applied once."""
+    distinct = list(dict.fromkeys(models))
+    maps = {id(model.inputs.features): model.inputs.features for model in distinct}
+
+    def score(rows: Matrix) -> Floats:
+        mapped = {key: features.transform(rows) for key, features in maps.items()}
+        return np.column_stack([m.score_mapped(mapped[id(m.inputs.features)]) for m in distinct])
+
+    return dict(zip(distinct, in_slabs(score, X).T, strict=True))
 
 
 def read_validation(
     given: object,
     training: tuple[Any, Any, Any] | None,
-    counts: GroupCounts,
+    like: Gaps | GroupCounts,
     *,
     scored: bool = False,
-) -> Validation:
-    """Check ``(X, A, y)``, perhaps with weights last, and with scores first if ``scored``.
+) -> HeldOut:
+    """Check the user's ``(X, A, y)``, perhaps with weights last, and scores first if ``scored``.
 
-    ``training`` holds the fit's ``X``, ``y`` and ``sample_weight`` if they are at hand.
-    ``counts`` is the fit's.
+    ``like`` holds the gaps of the training rows, whose groups and labels these rows must share.
+    ``training`` holds those rows' ``X``, ``y`` and ``sample_weight``, if they are at hand.
     """
+    if isinstance(like, GroupCounts):
+        like = Gaps("demographic_parity", like)
     if not isinstance(given, tuple | list) or len(given) - scored not in (3, 4):
-        raise InputError(
-            "{validation} is not ({parts}). Pass those, and any weights last.",
-            parts="scores, " * scored + "X, A, y",
-        )
+        parts = "scores, X, A, y" if scored else "X, A, y"
+        text = "{validation} is not ({parts}). Pass those, and any weights last."
+        raise InputError(text, parts=parts)
     X, A, y, weight = (*given[scored:], None)[:4]
     notes: list[Note] = []
     with on_validation(notes):
         people = people_inputs(A, y, weight)
         table = as_features(X)
         check_aligned({"X": X} | people, {"X": table} | people)
-        sample = read_people(A, y, weight, counts.labels[1])
+        sample = read_people(A, y, weight, like.counts.labels[1])
         for what in ("groups", "labels"):
-            if (own := getattr(sample.counts, what)) != (known := getattr(counts, what)):
-                raise InputError(
+            if (new := getattr(sample.counts, what)) != (known := getattr(like.counts, what)):
+                text = (
                     "The {what} are {own}, but those of the training rows are {known}. "
-                    "Code both alike, and include rows of each.",
-                    what=what,
-                    own=list(own),
-                    known=list(known),
+                    "Code both alike, and include rows of each."
                 )
+                raise InputError(text, what=what, own=list(new), known=list(known))
+        gaps = replace(Gaps.checked(like.notion, sample.counts), sign=like.sign)
     if training and weight is None and training[2] is not None:
         text = "The training rows have weights, and {validation} has none, so its rows count alike."
-        notes.append(Note.warning("unweighted_validation", text, validation=Option("validation")))
+        notes.append(Note.warning("unweighted_validation", text, validation=_VALIDATION))
     notes += _overlap(training[:2], (table, y)) if training else []
-    scores = given[0] if scored else None
-    return Validation(X, A, y, scores, gather(sample), sample.counts, tuple(notes))
+    return HeldOut(gather(sample), gaps, notes, X, A, y, given[0] if scored else None)
+
+
+@contextmanager
+def errors_headed(where: str) -> Iterator[None]:
+    """Within the block, an error begins by saying which rows it is about."""
+    try:
+        yield
+    except FairfrontError as error:
+        raise type(error)("{where}: {why}", where=where, why=error.message) from error
 
 
 @contextmanager
 def on_validation(notes: list[Note]) -> Iterator[None]:
-    """For work on these rows: errors say whose they are, and warnings are added to ``notes``."""
-    heard: list[Note] = []
-    try:
-        with heard_by(heard.append):
-            yield
-    except InputError as error:
-        raise InputError("In {validation}: {why}", why=error.message) from error
-    notes += [note.about("Validation rows") for note in dict.fromkeys(heard)]
+    """For work on validation rows: errors say so, and warnings are added to ``notes``."""
+    raised: list[Note] = []
+    with errors_headed(Message("In {rows}", rows=_VALIDATION)), heard_by(raised.append):
+        yield
+    notes += [note.about("Validation rows") for note in dict.fromkeys(raised)]
 
 
 def _overlap(training: tuple[Any, Any], validation: tuple[Any, Any]) -> list[Note]:
-    """Different people can have equal rows, so a warning needs more of them than chance gives."""
+    """Warn if validation rows are also training rows. Each argument is ``(X, y)``.
+
+    Different people can have equal rows, so a warning needs more matches than chance gives.
+    """
     if any(map(is_dask, training)):
         text = "The training rows are not in memory, so {validation} was not searched for them."
-        return [Note("overlap_unchecked", text, validation=Option("validation"))]
+        return [Note("overlap_unchecked", text, validation=_VALIDATION)]
     tables = as_features(training[0]), validation[0]
     shared = sorted(set(names_of(tables[0])) & set(names_of(tables[1])))
     old, new = _row_hashes(tables[0], training[1], shared), _row_hashes(*validation, shared)
     # A new row matches a training row about as often as those match each other (Good and Turing).
-    chance, count = old.duplicated(keep=False).mean(), int(new.isin(old).sum())
-    spread = math.sqrt(len(new) * chance * (1 - chance) * (1 + 2 * len(new) / len(old)))
-    if count <= len(new) * chance + 4 * spread:
+    rate, count = old.duplicated(keep=False).mean(), int(new.isin(old).sum())
+    expected = len(new) * rate
+    spread = math.sqrt(expected * (1 - rate) * (1 + 2 * len(new) / len(old)))
+    if count <= expected + 4 * spread:
         return []
     text = (
         "{rows:,} of the {total:,} rows of {validation} equal a training row in every feature and "
         "the outcome, where chance explains about {expected:,.0f}. Rows that the fit has seen "
         "flatter it, so keep each person in one of the two."
     )
-    figures = {"rows": count, "total": len(new), "expected": len(new) * chance}
-    return [Note.warning("validation_overlap", text, **figures)]
+    return [Note.warning("validation_overlap", text, rows=count, total=len(new), expected=expected)]
 
 
 def _row_hashes(table: Any, y: Any, names: list[str]) -> pd.Series:
-    """Equal for equal values, whatever the columns' order and types."""
+    """A hash of each row's features and outcome, whatever the columns' order and types."""
     if isinstance(table, pd.DataFrame):
         table = table.set_axis(names_of(table), axis=1)[names]
     elif hasattr(table, "tocsr"):

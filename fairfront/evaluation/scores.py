@@ -1,4 +1,7 @@
-"""Given scores beside the people whom they score, in memory or on Dask."""
+"""Read given scores, and attach them to the people whom they score, in memory or on Dask.
+
+A score travels as the only feature of a ``Block``, so that one pass over rows serves both cases.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,7 +25,7 @@ from fairfront.data.groups import split_groups
 from fairfront.data.passes import LocalRows, Rows, add
 from fairfront.data.sample import Block, GroupCounts, Sample, read_sample
 from fairfront.errors import Hint, InputError, Message, Option
-from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.calibration import (
     CALIBRATE,
     Calibration,
@@ -59,10 +62,6 @@ def read_scores(scores: Any, name: str, people: dict[str, Any], *, points: bool 
     return values
 
 
-def _widened_block(dtype: Any, block: Block) -> Block:
-    return replace(block, X=Matrix.of(widened(block.X.toarray(), dtype)))
-
-
 def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
     """What scores must line up with. Pandas objects keep their index, and others become arrays."""
     given = {"y": y, "A": split_groups(A)[0]}
@@ -74,36 +73,6 @@ def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
         name: values if isinstance(values, pd.Series | pd.DataFrame) else frames[name].to_numpy()
         for name, values in given.items()
     }
-
-
-def read_lazy_scores(
-    scores: Any, name: str, A: Any, y: Any, sample_weight: Any, pos_label: Any
-) -> Sample:
-    """Validate scores, groups and labels that are Dask collections."""
-    if not is_dask(scores):
-        as_frame(scores, name)  # refuses other containers by this name
-    if getattr(scores, "ndim", None) == 1:
-        scores = scores.to_frame() if hasattr(scores, "to_frame") else scores[:, None]
-    try:
-        sample = read_sample(scores, A, y, sample_weight=sample_weight, pos_label=pos_label)
-    except InputError as error:
-        # The scores stood in for X, whose hints on filling and encoding do not hold for them.
-        parts = (part for part in error.message.parts if not isinstance(part, Hint))
-        renamed = tuple(Option(name) if part == Option("X") else part for part in parts)
-        raise InputError(Message.of(renamed, {})) from None
-    column, *others = sample.encoder.columns
-    if others or column.levels is not None:
-        raise InputError(f"{name} is not one column of numbers. Pass one score per person.")
-    if column.flags_missing:
-        raise InputError(f"{name} has missing values. Fill them, or drop those rows.")
-    low, high = sample.profile.low[0], sample.profile.high[0]
-    if low < 0 or high > 1:
-        text = "{name} is outside [0, 1], from {low:g} to {high:g}. {remedy}"
-        raise InputError(text, name=name, low=low, high=high, remedy=_RANGE_REMEDY)
-    dtype = scores.dtypes.iloc[0] if hasattr(scores, "columns") else scores.dtype
-    if not is_narrow_float(dtype):
-        return sample
-    return sample.with_rows(sample.rows.derive(partial(_widened_block, dtype)))
 
 
 def read_people(A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:
@@ -127,6 +96,7 @@ def with_scores(block: Block, scores: Floats) -> Block:
 
 
 def scores_of(block: Block) -> Floats:
+    """The scores that :func:`with_scores` attached, for losses and gaps."""
     return block.X.toarray()[:, 0]
 
 
@@ -137,7 +107,7 @@ def order_of(block: Block) -> Floats:
 
 @dataclass(frozen=True)
 class Scored:
-    """Rows whose feature is the score."""
+    """Rows whose only feature is the score, with how to rank it and how it was calibrated."""
 
     rows: Rows[Block]
     counts: GroupCounts
@@ -173,25 +143,71 @@ class People:
 
     @cached_property
     def _in_memory(self) -> tuple[dict[str, Any], GroupCounts, Block]:
-        given = people_inputs(self.A, self.y, self.weight)
+        """What scores must line up with, the cells' sizes, and the rows. They are read once."""
+        inputs = people_inputs(self.A, self.y, self.weight)
         sample = read_people(self.A, self.y, self.weight, self.pos_label)
-        return given, sample.counts, gather(sample)
+        return inputs, sample.counts, gather(sample)
 
     def scored(self, scores: Any, name: str, calibrated: bool) -> Scored:
+        """These people with the given scores, which errors call ``name``."""
         check_calibrate(calibrated)
-        if any(map(is_dask, (scores, split_groups(self.A)[0], self.y, self.weight))):
+        if not any(map(is_dask, (scores, split_groups(self.A)[0], self.y, self.weight))):
+            inputs, counts, block = self._in_memory
+            values, calibration = read_scores(scores, name, inputs, points=calibrated), None
             if calibrated:
-                raise InputError(
-                    "{calibrate} ranks the rows, so it needs them in memory and not on Dask. Pass "
-                    "a sample of them, or probabilities.",
-                    calibrate=CALIBRATE,
-                )
-            people = self.A, self.y, self.weight, self.pos_label
-            return Scored.binned(read_lazy_scores(scores, name, *people))
-        given, counts, block = self._in_memory
-        values, found = read_scores(scores, name, given, points=calibrated), None
+                values, calibration = calibrate_scores(values, block)
+            return Scored(LocalRows([with_scores(block, values)]), counts, calibration=calibration)
         if calibrated:
-            found, *columns = calibrate(values[block.index], block.weight, block.positive)
-            values = np.zeros((counts.n_rows, 2))
-            values[block.index] = np.column_stack(columns)
-        return Scored(LocalRows([with_scores(block, values)]), counts, calibration=found)
+            raise InputError(
+                "{calibrate} ranks the rows, so it needs them in memory and not on Dask. Pass "
+                "a sample of them, or probabilities.",
+                calibrate=CALIBRATE,
+            )
+        return Scored.binned(_read_lazy_scores(scores, name, self))
+
+
+def calibrate_scores(
+    points: Floats, people: Block, folds: Ints | None = None
+) -> tuple[Floats, Calibration]:
+    """Turn points into two columns of probabilities, as :func:`with_scores` takes them.
+
+    The first is cross-fitted, for losses and gaps. The second keeps the order of the points.
+    ``points`` and the result have a row for each row of the input; ``folds``, for each person.
+    """
+    calibration, *columns = calibrate(points[people.index], people.weight, people.positive, folds)
+    probabilities = np.full((len(points), 2), 0.5)
+    probabilities[people.index] = np.column_stack(columns)
+    return probabilities, calibration
+
+
+def _read_lazy_scores(scores: Any, name: str, people: People) -> Sample:
+    """Validate scores, groups and labels that are Dask collections."""
+    if not is_dask(scores):
+        as_frame(scores, name)  # refuses other containers by this name
+    if getattr(scores, "ndim", None) == 1:
+        scores = scores.to_frame() if hasattr(scores, "to_frame") else scores[:, None]
+    A, y, weight = people.A, people.y, people.weight
+    try:
+        sample = read_sample(scores, A, y, sample_weight=weight, pos_label=people.pos_label)
+    except InputError as error:
+        # The scores stood in for X, whose hints on filling and encoding do not hold for them.
+        parts = (part for part in error.message.parts if not isinstance(part, Hint))
+        renamed = tuple(Option(name) if part == Option("X") else part for part in parts)
+        raise InputError(Message.of(renamed, {})) from None
+    column, *others = sample.encoder.columns
+    if others or column.levels is not None:
+        raise InputError(f"{name} is not one column of numbers. Pass one score per person.")
+    if column.flags_missing:
+        raise InputError(f"{name} has missing values. Fill them, or drop those rows.")
+    low, high = sample.profile.low[0], sample.profile.high[0]
+    if low < 0 or high > 1:
+        text = "{name} is outside [0, 1], from {low:g} to {high:g}. {remedy}"
+        raise InputError(text, name=name, low=low, high=high, remedy=_RANGE_REMEDY)
+    dtype = scores.dtypes.iloc[0] if hasattr(scores, "columns") else scores.dtype
+    if not is_narrow_float(dtype):
+        return sample
+    return sample.with_rows(sample.rows.derive(partial(_widened_block, dtype)))
+
+
+def _widened_block(dtype: Any, block: Block) -> Block:
+    return replace(block, X=Matrix.of(widened(block.X.toarray(), dtype)))

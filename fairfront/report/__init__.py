@@ -1,11 +1,15 @@
-"""The HTML report: check the request, render the page, and write it whole."""
+"""The HTML report: have the result reanalysed, render the page, and write the file whole.
+
+All solving, sampling and scoring is in ``evaluation.reanalysis``. Each kind of result has a module
+here that turns those results into the values of its template.
+"""
 
 import base64
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from importlib import metadata, resources
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
@@ -13,34 +17,30 @@ from fairfront.data.sampling import check_seed
 from fairfront.errors import InputError, Note
 from fairfront.evaluation.audit import Audit
 from fairfront.evaluation.compare import Comparison
+from fairfront.evaluation.reanalysis import (
+    reanalyse_audit,
+    reanalyse_comparison,
+    reanalyse_solution,
+)
+from fairfront.evaluation.request import Request
 from fairfront.frontier.result import Solution
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import FEW, Gaps
+from fairfront.metrics.gaps import FEW
 from fairfront.policy.result import Policy
 from fairfront.report import words
 from fairfront.report.audit import audit_page
 from fairfront.report.comparison import comparison_page
-from fairfront.report.inputs import Request
-from fairfront.report.people import Cast, cells
-from fairfront.report.policy import policy_page
+from fairfront.report.people import Names, cells
+from fairfront.report.policy import policy_page, reanalyse_policy
 from fairfront.report.solution import solution_page
-from fairfront.report.words import listed
 from fairfront.storage.atomic import StrPath, check_outputs, checked_path, replacing
 
-
-class _Kind(NamedTuple):
-    """A kind of page. ``page`` gives the template its values, with ``gaps`` and ``notes``."""
-
-    template: str
-    page: Callable[[Any, Request], dict[str, Any]]
-    data: str = "X, A, y"
-
-
-_KINDS: dict[type, _Kind] = {
-    Solution: _Kind("solution.html", solution_page),
-    Audit: _Kind("audit.html", audit_page),
-    Policy: _Kind("policy.html", policy_page),
-    Comparison: _Kind("comparison.html", comparison_page, "scores, A, y"),
+# For each kind of result: its template, its reanalysis, and what gives the template its values.
+_KINDS: dict[type, tuple[str, Callable[..., Any], Callable[..., dict[str, Any]]]] = {
+    Solution: ("solution.html", reanalyse_solution, solution_page),
+    Audit: ("audit.html", reanalyse_audit, audit_page),
+    Policy: ("policy.html", reanalyse_policy, policy_page),
+    Comparison: ("comparison.html", reanalyse_comparison, comparison_page),
 }
 
 
@@ -97,7 +97,7 @@ def write_report(
     InputError
         Also if the data or the options are not those of the result.
     """
-    if (kind := _KINDS.get(type(result))) is None:
+    if type(result) not in _KINDS:
         raise InputError(
             "A report is about a Solution, an Audit, a Policy or a Comparison, and got "
             f"{type(result).__name__}. From a frontier, pass frontier.select(gamma)."
@@ -109,11 +109,16 @@ def write_report(
     lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate)
     request = Request(
         data, validation, options, sample_weight, pos_label, rule, int(seed), progress
-    ).checked(kind.data)
-    page = kind.page(result, request)
-    html = _render(kind.template, page | _shared(page, request, lines) | {"source": source})
+    ).checked(of_scores=isinstance(result, Comparison))
+    template, reanalyse, page_of = _KINDS[type(result)]
+    analysis = reanalyse(result, request)
+    page = page_of(result, analysis, request)
+    page |= _shared(page, request, lines)
+    hashes = request.fingerprints(scored=isinstance(result, Audit))
+    given = {"result": result, "analysis": analysis, "source": source, "hashes": hashes}
+    html = _environment().get_template(template).render(page | given)
     with replacing(path) as temporary:
-        # The policy's hashes are of exact bytes, so line ends must not be translated.
+        # The security policy's hashes are of exact bytes, so line ends must not be translated.
         temporary.write_bytes(html.encode("utf-8", "backslashreplace"))
 
 
@@ -125,22 +130,22 @@ def _read_notes(notes: object) -> list[Any]:
 
 
 def _shared(page: dict[str, Any], request: Request, lines: list[str]) -> dict[str, Any]:
-    gaps: Gaps = page["gaps"]
-    counts = gaps.counts
-    everyone = page.get("everyone", counts.rows.sum())
+    """The values that every page has. ``lines`` are the caller's own notes."""
+    counts = page["gaps"].counts
+    n_people = counts.rows.sum()
+    everyone = page.get("everyone", n_people)
     return {
-        "cast": Cast(request.titles(counts), counts.labels),
+        "names": Names(request.titles(counts), counts.labels),
         "everyone": everyone,
-        "weightless": round(counts.n_rows - counts.rows.sum())
-        if everyone == counts.rows.sum()
-        else 0,
-        "cells": cells(gaps),
-        "notes": listed([*(n for n in lines if isinstance(n, Note)), *page["notes"]]),
+        "weightless": round(counts.n_rows - n_people) if everyone == n_people else 0,
+        "cells": cells(page["gaps"]),
+        "notes": words.listed([*(n for n in lines if isinstance(n, Note)), *page["notes"]]),
         "own_notes": [str(line) for line in lines if not isinstance(line, Note)],
     }
 
 
 def _asset(name: str) -> dict[str, str]:
+    """A style sheet or a script, with the hash by which the page's security policy allows it."""
     text = (resources.files("fairfront.report") / "templates" / name).read_text("utf-8")
     return {"text": text, "hash": base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}
 
@@ -157,15 +162,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(words.FILTERS)
+    environment.globals.update(style=_asset("style.css"), script=_asset("slider.js"))
+    environment.globals.update(version=metadata.version("fairfront"), few=FEW)
     return environment
-
-
-def _render(template: str, page: dict[str, Any]) -> str:
-    page_template = _environment().get_template(template)
-    return page_template.render(
-        page,
-        style=_asset("style.css"),
-        script=_asset("slider.js"),
-        version=metadata.version("fairfront"),
-        few=FEW,
-    )

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from matplotlib.ticker import MaxNLocator
 
-from fairfront.metrics.intervals import Estimate
 from fairfront.report.words import CostUnit, number
 
 
@@ -22,9 +21,10 @@ class Mark(NamedTuple):
     box: tuple[float, float, float, float] | None = None  # x low, high; cost low, high
 
     @classmethod
-    def of(cls, x: Estimate, cost: Estimate, unit: CostUnit) -> "Mark":
-        value, low, high = map(unit.of, cost.triple)
-        return cls(x.value, value, (x.low, x.high, low, high))
+    def of(cls, x: Sequence[float], cost: Sequence[float], unit: CostUnit) -> "Mark":
+        """From two figures, each as value, low and high."""
+        value, low, high = map(unit.of, cost)
+        return cls(x[0], value, (x[1], x[2], low, high))
 
     @property
     def drawable(self) -> bool:
@@ -53,6 +53,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
+        """The place and the label of each round value."""
         values = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(self._low, self._high)
         digits = -math.floor(math.log10(values[1] - values[0]) + 1e-9)
         spec = f"z,.{max(0, digits - 2)}%" if self._share else f"z,.{max(0, digits)}f"
@@ -60,12 +61,12 @@ class Axis:
 
 
 class Chart:
-    """``goal`` is the value of x that is marked by a line: no gap, or a target."""
+    """Axes that hold some marks. ``goal`` is the x that a line marks: no gap, or a target."""
 
     def __init__(self, marks: Sequence[Mark], unit: CostUnit, goal: float = 0.0) -> None:
         spots = [(goal, 0.0), *(p for m in marks if m.drawable for p in [m[:2], *m.corners])]
         least = 1e-4 if unit.relative else 1e-5 * unit.scale
-        self.goal = goal
+        self.goal, self.unit = goal, unit
         self.x = Axis([x for x, _ in spots], 1e-3, flip=False, share=False)
         self.y = Axis([cost for _, cost in spots], least, flip=True, share=unit.relative)
 
@@ -82,6 +83,7 @@ class Chart:
         return list(dict.fromkeys(self._path(shape) for shape in (*boxes, *sweeps)))
 
     def place(self, mark: Mark | None) -> dict[str, Any] | None:
+        """Where a mark and the ends of its whiskers go, or None if it cannot be drawn."""
         if mark is None or not mark.drawable:
             return None
         ends = [(self.x(x), self.y(cost)) for x, cost in mark.corners[::2]]

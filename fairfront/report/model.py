@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import compress, pairwise
 from typing import Any
 
@@ -11,8 +10,8 @@ from markupsafe import Markup
 from scipy.special import logit
 
 from fairfront.data.columns import MISSING, Column
-from fairfront.data.sample import Sample
 from fairfront.errors import Note
+from fairfront.evaluation.reanalysis import FeatureSizes
 from fairfront.linalg.matrix import Bools, Floats
 from fairfront.metrics.gaps import FEW, Gaps, small_groups
 from fairfront.models.fitted import Fitted, LinearModel
@@ -21,49 +20,26 @@ from fairfront.report.words import name, number
 
 # In log-odds, so odds of 22,000 to 1. A category with one outcome drifts well past it.
 _EXTREME = 10
-_SLAB = 2048
 # Passed by name, so that the page's words stay true if the defaults move.
 _SCALE = {"base": 600, "odds": 50, "double": 20}
 
 
-@dataclass(frozen=True)
-class Sizes:
-    """In how many rows each feature is not zero, its standard deviation, and whether it is 0/1."""
-
-    nonzero_rows: Floats
-    spread: Floats
-    binary: Bools
-
-    @classmethod
-    def of(cls, sample: Sample) -> "Sizes":
-        count, ones, variance = np.zeros((3, len(sample.profile.mean)))
-        for block in sample.blocks():
-            for start in range(0, len(block.weight), _SLAB):
-                rows = slice(start, start + _SLAB)
-                values = block.X.take(rows).toarray()
-                count += np.count_nonzero(values, axis=0)
-                ones += np.count_nonzero(values == 1, axis=0)
-                variance += block.weight[rows] @ (values - sample.profile.mean) ** 2
-        return cls(count, np.sqrt(variance), ones == count)
-
-
 def parameters(
-    before: Fitted | None, after: Fitted | None, gaps: Gaps, sample: Sample | None = None
+    before: Fitted | None, after: Fitted | None, gaps: Gaps, sizes: FeatureSizes | None = None
 ) -> dict[str, Any]:
-    """``sample`` holds the encoded rows that the models were fitted on, if they are at hand."""
-    found: dict[str, Any] = {"points": None, "coefficients": None, "notes": []}
+    """A table of ``points``, or one of ``coefficients``, or neither, with ``notes`` on it.
+
+    ``before`` is a model to show beside ``after``. ``sizes`` is known only with the data.
+    """
+    empty: dict[str, Any] = {"points": None, "coefficients": None, "notes": []}
     if not isinstance(after, LinearModel):
-        return found
+        return empty
     old = before if isinstance(before, LinearModel) else None
     if points := _points(old, after, gaps):
-        return found | {"points": points}
-    own = after.inputs.encoder.feature_names
-    if not set(own) & set(after.feature_names):  # columns that were learnt have no plain meaning
-        return found
-    sizes = None
-    if sample is not None:
-        mapped = after.feature_names != own
-        sizes = Sizes.of(after.inputs.features.transform_training(sample) if mapped else sample)
+        return empty | {"points": points}
+    # Columns that were learnt have no plain meaning.
+    if set(after.inputs.encoder.feature_names).isdisjoint(after.feature_names):
+        return empty
     rare = _rare_features(after, gaps)
     if sizes is not None:
         rare |= (sizes.nonzero_rows > 0) & (sizes.nonzero_rows < FEW)
@@ -75,17 +51,18 @@ def parameters(
     )
     note = Note.warning("extreme_coefficients", text, count=extreme.sum(), limit=_EXTREME)
     table = _coefficients(old, after, rare, sizes.spread if sizes else None, extreme)
-    return found | {"coefficients": table, "notes": [note] * bool(extreme.any())}
+    return empty | {"coefficients": table, "notes": [note] if extreme.any() else []}
 
 
 def _points(before: LinearModel | None, after: LinearModel, gaps: Gaps) -> dict[str, Any] | None:
+    """A scorecard's points for each bin of each feature, or None for another model."""
     if not isinstance(bins := after.inputs.features, Bins):
         return None
     tables = [model.points_table(**_SCALE) for model in (before, after) if model is not None]
     rows = zip(tables[0]["bin"], *(table["points"] for table in tables), strict=True)
     features = {}
-    for column, own in zip(after.inputs.encoder.columns, bins.columns, strict=True):
-        labels = _ranges(own) if isinstance(own, Intervals) else _sets(own, column, gaps)
+    for column, cuts in zip(after.inputs.encoder.columns, bins.columns, strict=True):
+        labels = _ranges(cuts) if isinstance(cuts, Intervals) else _sets(cuts, column, gaps)
         # A range keeps its name in points_table(). That of a set may list a rare level.
         features[column.name] = [
             (label, "" if column.levels else exact, points)
@@ -106,27 +83,29 @@ def _ranges(bins: Intervals) -> list[str]:
 def _sets(bins: LevelSets, column: Column, gaps: Gaps) -> list[Markup]:
     """A category's rows of the table of points. A rare level would be about a person or two."""
     # Of two levels, only the second has a feature and an average.
-    shares = [1 - column.average[0]] * (len(bins.bins) == 2) + list(column.average)
-    sets: list[dict[Markup, None]] = [{} for _ in bins.shares]
+    shares = [1 - column.average[0], *column.average] if len(bins.bins) == 2 else column.average
+    sets: list[list[Markup]] = [[] for _ in bins.shares]
     for level, share, k in zip(column.levels or (), shares, bins.bins, strict=True):
         if level == MISSING:
-            sets[k][Markup("missing")] = None
+            sets[k].append(Markup("missing"))
+        elif _is_rare(share, gaps):
+            sets[k].append(Markup("rare categories"))
         else:
-            rare = round(share * gaps.counts.rows.sum(), 6) < FEW
-            sets[k][Markup("rare categories") if rare else Markup("“{}”").format(name(level))] = (
-                None
-            )
-    return [*(Markup(", ").join(own) for own in sets), Markup("any new category")]
+            sets[k].append(Markup("“{}”").format(name(level)))
+    return [*(Markup(", ").join(dict.fromkeys(each)) for each in sets), Markup("any new category")]
+
+
+def _is_rare(share: float, gaps: Gaps) -> bool:
+    return bool(round(share * gaps.counts.rows.sum(), 6) < FEW)
 
 
 def points_of(score: float) -> float:
     """The total of points that stands for a score."""
-    return float(
-        _SCALE["base"] + _SCALE["double"] * (logit(score) - np.log(_SCALE["odds"])) / np.log(2)
-    )
+    doublings = (logit(score) - np.log(_SCALE["odds"])) / np.log(2)
+    return float(_SCALE["base"] + _SCALE["double"] * doublings)
 
 
-def _extreme_features(before: LinearModel, after: LinearModel, sizes: Sizes | None) -> Bools:
+def _extreme_features(before: LinearModel, after: LinearModel, sizes: FeatureSizes | None) -> Bools:
     """The 0/1 features that all but decide a logistic score."""
     encoder = after.inputs.encoder
     levels = [column.levels is not None for column in encoder.columns for _ in column.features]
@@ -137,13 +116,12 @@ def _extreme_features(before: LinearModel, after: LinearModel, sizes: Sizes | No
 
 def _rare_features(model: LinearModel, gaps: Gaps) -> Bools:
     """Categories so rare that their name and coefficient would be about a person or two."""
-    encoder, total = model.inputs.encoder, gaps.counts.rows.sum()
     rare: list[bool] = []
-    for column in encoder.columns:
+    for column in model.inputs.encoder.columns:
         if column.levels is None:
             rare += [False] * len(column.features)
         else:
-            rare += [bool(round(share * total, 6) < FEW) for share in column.average]
+            rare += [_is_rare(share, gaps) for share in column.average]
     return _by_feature(model, rare, small_groups(gaps).tolist(), operator.or_)
 
 
@@ -153,7 +131,7 @@ def _by_feature(
     """Marks on the plain features and the groups, for those that the model reads by that name."""
     encoder = model.inputs.encoder
     if encoder.use_group == "interactions":
-        plain = [both(own, group) for group in groups for own in plain]
+        plain = [both(mark, group) for group in groups for mark in plain]
     marked = set(compress(encoder.feature_names, plain + groups))
     return np.array([name in marked for name in model.feature_names], dtype=bool)
 

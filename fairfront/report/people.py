@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from fairfront.data.groups import Group, Titles
+from fairfront.data.groups import Group, Titles, group_name
 from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation, rule_words
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.decisions import RATES, approval_ratios
 from fairfront.metrics.gaps import SMALL_CELL, ZERO, Gaps, small_groups
 from fairfront.metrics.intervals import Estimate, Moments
-from fairfront.report.words import CostUnit, Figure, name, ranged, short
+from fairfront.report.words import CostUnit, Figure, interval, name, ranged, short
 
 RATE_TITLES = {name: words.capitalize() for name, words in RATE_WORDS.items()}
 _COLUMNS = RATE_TITLES | {"auc": "AUC"}
@@ -24,13 +24,14 @@ _RATE_AMONG = {labels: rate for rate, labels in RATES.items()}
 
 
 def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
+    """The table of each group's rates under each set of scores. Small groups' are withheld."""
     first = next(iter(sides.values()))
     shown = ~small_groups(first.gaps)
     return {
         "rule": rule_words(first.rule),
         "columns": list(_COLUMNS.values()),
         "groups": [
-            (group, {side: _rates(found, g) for side, found in sides.items() if shown[g]})
+            (group, {side: _rates(each, g) for side, each in sides.items() if shown[g]})
             for g, group in enumerate(first.gaps.counts.groups)
         ],
         "ratios": ratios(*sides.values()),
@@ -39,29 +40,25 @@ def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
     }
 
 
-def ratios(*found: Evaluation) -> list[Figure]:
-    """Among the groups shown: with their rates, a ratio over all would give a withheld one away."""
-    kept = np.repeat(~small_groups(found[0].gaps), 2)
-    if kept.sum() <= 2:
+def ratios(*sides: Evaluation) -> list[Figure]:
+    """Each side's approval ratio among the groups shown. One over all would reveal a rate."""
+    shown = np.repeat(~small_groups(sides[0].gaps), 2)
+    if shown.sum() <= 2:
         return []
-    shown = (
-        Moments(sums.weight[kept], sums.total[kept], sums.products[:, kept][:, :, kept])
-        for sums in (each.approvals for each in found)
+    approvals = (
+        Moments(sums.weight[shown], sums.total[shown], sums.products[:, shown][:, :, shown])
+        for sums in (each.approvals for each in sides)
     )
-    return [ranged(*approval_ratios(sums)[1].triple, ".2f") for sums in shown]
+    return [ranged(*approval_ratios(sums)[1].triple, ".2f") for sums in approvals]
 
 
-def _rates(found: Evaluation, g: int) -> list[Figure]:
-    row = found.by_group.iloc[g]
-    return [
-        ranged(
-            row[name], row[f"{name}_low"], row[f"{name}_high"], ".3f" if name == "auc" else ".1%"
-        )
-        for name in _COLUMNS
-    ]
+def _rates(side: Evaluation, g: int) -> list[Figure]:
+    row = side.by_group.iloc[g]
+    return [ranged(*interval(row, name), ".3f" if name == "auc" else ".1%") for name in _COLUMNS]
 
 
 def cells(gaps: Gaps) -> dict[str, Any]:
+    """The table of rows by group and label, and the smallest cell."""
     counts = gaps.counts
     rows, shares = counts.rows.reshape(-1, 2), counts.share.reshape(-1, 2).sum(axis=1)
     return {
@@ -73,21 +70,19 @@ def cells(gaps: Gaps) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Cast:
+class Names:
     """The user's names for the groups and the outcome, as markup."""
 
     titles: Titles
     labels: tuple[Any, Any]
 
     def group(self, group: Group, *, full: bool = False) -> Markup:
-        several = isinstance(group, tuple) and len(group) == len(self.titles.groups) > 1
-        values = group if several and isinstance(group, tuple) else (group,)
-        if len(values) != len(self.titles.groups):
-            text = self.titles.group(group)
-            quoted = Markup("“{}”" if isinstance(group, str | tuple) and not full else "{}")
-            return quoted.format(name(text if full else short(text)))
-        pairs = zip(self.titles.groups, values, strict=True)
-        return Markup(" &amp; ").join(_equals(title, value, full) for title, value in pairs)
+        """A group's name. Unless it is wanted in ``full``, it is shortened and words are quoted."""
+        if pairs := self.titles.pairs(group):
+            return Markup(" &amp; ").join(_equals(title, value, full) for title, value in pairs)
+        words = group_name(group, self.titles)
+        quoted = Markup("“{}”" if isinstance(group, str | tuple) and not full else "{}")
+        return quoted.format(name(words if full else short(words)))
 
     def outcome(self, label: int, *, full: bool = False) -> Markup:
         return _equals(self.titles.outcome or "outcome", self.labels[label], full)
@@ -99,9 +94,7 @@ class Cast:
 
 
 def _equals(title: str, value: object, full: bool) -> Markup:
-    return Markup("{}&nbsp;=&nbsp;{}").format(
-        *(name(v if full else short(v)) for v in (title, value))
-    )
+    return Markup("&nbsp;=&nbsp;").join(name(v if full else short(v)) for v in (title, value))
 
 
 class Side(NamedTuple):
@@ -143,7 +136,10 @@ class Standing:
 
 
 def standing(gaps: Gaps, values: Floats, *rates: Floats, clear: bool | None = None) -> Standing:
-    """``values`` decides who is lowest. It and each of ``rates`` has an entry for each mean."""
+    """Who is worst off.
+
+    ``values`` decides who is lowest. It and each of ``rates`` has an entry for each mean.
+    """
     rows, withheld = gaps.members @ gaps.counts.rows, small_groups(gaps)
     high, low = gaps.widest(values)
 
@@ -153,14 +149,6 @@ def standing(gaps: Gaps, values: Floats, *rates: Floats, clear: bool | None = No
 
     size = float(values[high] - values[low])
     return Standing(gaps.cell(low)[1], side(low), side(high), size, not gaps.single, clear)
-
-
-def _standing_of(*found: Evaluation) -> Standing:
-    """By the first evaluation's scores, with each one's approvals."""
-    gaps, gap = found[0].gaps, found[0].figures["imbalance"]
-    columns = [_RATE_AMONG[stratum] for stratum in gaps.strata]
-    rates = [each.by_group[columns].to_numpy().T.ravel() for each in found]
-    return standing(gaps, found[0].means, *rates, clear=gap.low > 0 or gap.high < 0)
 
 
 @dataclass(frozen=True)
@@ -180,9 +168,8 @@ class Change:
             gap = Estimate(-gap.value, gap.se, -gap.high, -gap.low)
         sums = [each.approvals for each in (change.before, change.after)]
         bad = [s.total[::2].sum() / s.total.sum() for s in sums if s.total.sum()]
-        kept = change
         shown = tuple(bad) if len(bad) == 2 else ()
-        return cls(abs(change.before.imbalance), gap, kept.loss_change, kept.narrowed, shown)
+        return cls(abs(change.before.imbalance), gap, change.loss_change, change.narrowed, shown)
 
     @property
     def gap_bounded(self) -> bool:
@@ -190,11 +177,13 @@ class Change:
 
 
 def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[str, Any]:
-    """What a page says of one or two sets of scores, all on the same rows."""
+    """What a page says of one or two sets of scores on the same rows, each under its title."""
     first = next(iter(sides.values()))
-    gaps = first.gaps
+    gaps, gap = first.gaps, first.figures["imbalance"]
+    columns = [_RATE_AMONG[stratum] for stratum in gaps.strata]
+    rates = [side.by_group[columns].to_numpy().T.ravel() for side in sides.values()]
     return {
-        "standing": _standing_of(*sides.values()),
+        "standing": standing(gaps, first.means, *rates, clear=gap.low > 0 or gap.high < 0),
         "change": change and Change.of(change),
         "unit": CostUnit(first.loss, first.loss_function.scale),
         "means": mean_scores(gaps, dict(sides)),
@@ -220,5 +209,4 @@ def _mean(gaps: Gaps, side: Evaluation | Floats, k: int) -> Figure:
     if not isinstance(side, Evaluation):
         return Figure(f"{side[k]:z.4f}")
     column = "mean_score" + _MEAN_AMONG[gaps.cell(k)[1]]
-    row = side.by_group.iloc[k % gaps.n_groups]
-    return ranged(row[column], row[f"{column}_low"], row[f"{column}_high"], "z.4f")
+    return ranged(*interval(side.by_group.iloc[k % gaps.n_groups], column), "z.4f")

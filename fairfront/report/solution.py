@@ -4,53 +4,53 @@ from itertools import groupby
 from typing import Any
 
 from fairfront.evaluation.before_after import BeforeAfter
+from fairfront.evaluation.reanalysis import N_FOLDS, Reanalysis
+from fairfront.evaluation.request import Request
 from fairfront.frontier.points import FrontierPoint
 from fairfront.frontier.result import Solution, chosen_point, reach
 from fairfront.metrics.gaps import ZERO
 from fairfront.metrics.losses import UserScaling
 from fairfront.report import people, words
 from fairfront.report.chart import Chart, Mark
-from fairfront.report.inputs import Request, check_options, fingerprints, known_options
 from fairfront.report.model import parameters
 from fairfront.report.people import ratios
-from fairfront.report.reanalysis import N_FOLDS, Reanalysis, reanalyse
-from fairfront.report.words import CostUnit, Figure, number, on_both, ranged
+from fairfront.report.words import CostUnit, Figure, committee_wording, new_kinds, number, ranged
 
 _LIMITED = {"max_gap": "the gap", "max_loss_increase": "the rise in loss"}
 
 
-def solution_page(result: Solution, request: Request) -> dict[str, Any]:
-    setting, gaps = result.setting, result.setting.gaps
-    check_options(request.options, known_options(setting))
-    found = reanalyse(result, request)
-    tested = found.held_out and found.held_out.changes[result.gamma]
-    model = parameters(result.baseline.model, result.model, gaps, found.sample)
-    notes = [*result.notes, *found.frontier.notes, *model["notes"]]
-    fitted = found.in_sample.notes if found.in_sample else ()
-    if found.held_out and tested:
-        notes += [*found.held_out.notes, *on_both(fitted, tested.notes, "On the test rows")]
+def solution_page(result: Solution, analysis: Reanalysis, request: Request) -> dict[str, Any]:
+    """The values for solution.html."""
+    gaps, encoder = result.setting.gaps, result.model.inputs.encoder
+    fitted, tested = analysis.in_sample, analysis.tests.get(result.gamma)
+    model = parameters(result.baseline.model, result.model, gaps, analysis.sizes)
+    notes = [*result.notes, *analysis.choices.frontier.notes, *model["notes"], *analysis.notes]
+    on_fitted = fitted.notes if fitted else ()
+    if tested:
+        # A warning that both kinds of rows raise is one warning, given with the tested figures.
+        notes += [n if n in on_fitted else n.about("On the test rows") for n in tested.notes]
+        notes += new_kinds(on_fitted, tested.notes, "On the fitted rows")
     else:
-        notes += fitted
+        notes += on_fitted
+    # The limit that made the choice, or nothing if γ did.
+    limit = "".join(f"{number(most, 'g')} on {_LIMITED[on]}" for on, most in result.limit.items())
     return {
-        "result": result,
-        "hashes": fingerprints(request),
         "gaps": gaps,
         "notes": notes,
-        "has_data": found.sample is not None,
-        "held_out": found.held_out,
-        "obstacle": found.obstacle,
+        "obstacle": analysis.obstacle and analysis.obstacle.worded(committee_wording),
         "n_folds": N_FOLDS,
-        "limit": _limit(result),
+        "limit": limit,
         "unchanged": result.index == 0,
         "own_score": result.frontier.own_score,
-        "fitted_ratios": ratios(found.in_sample.before, found.in_sample.after)
-        if found.in_sample and tested
-        else [],
+        "fitted_ratios": ratios(fitted.before, fitted.after) if fitted and tested else [],
         "model": model,
-        "proof": _proof(result),
-        "settings": _settings(result, request),
-        **_findings(result, tested or found.in_sample),
-        **_picture(result, found),
+        "reach": reach(result.frontier.curve),
+        "restrictions": _restrictions(result),
+        "columns": [column.name for column in encoder.columns],
+        "uses_group": encoder.use_group is not None,
+        "settings": _settings(result, limit, request),
+        **_findings(result, tested or fitted),
+        **_picture(result, analysis),
     }
 
 
@@ -70,31 +70,26 @@ def _findings(result: Solution, change: BeforeAfter | None) -> dict[str, Any]:
     return people.findings({"Most accurate": change.before, "Proposed": change.after}, change)
 
 
-def _limit(result: Solution) -> str:
-    """The limit that made the choice, or nothing if γ did."""
-    return "".join(f"{number(most, 'g')} on {_LIMITED[on]}" for on, most in result.limit.items())
-
-
-def _picture(result: Solution, found: Reanalysis) -> dict[str, Any]:
+def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
+    """The chart of the frontier, and the figures at each stop of the slider."""
     least = result.baseline.loss
     unit = CostUnit(least, result.setting.loss.scale)
 
     def mark(point: Any) -> Mark:
         return Mark(point.imbalance, unit.of(point.loss - least))
 
-    tests = found.held_out.changes if found.held_out else {}
-    runs = _runs(result, found.chosen)
-    chosen = [mark(found.chosen[gamma]) for gamma in runs]
+    tests, points = analysis.tests, analysis.choices.points
+    runs = _runs(result, points)
+    chosen = [mark(points[gamma]) for gamma in runs]
     held = {gamma: _held_mark(tests[gamma], unit) for gamma in runs if gamma in tests}
     # Points far past balance serve the proof only, and would dwarf the ones on offer.
     edge = min(0, *(each.x for each in chosen)) - ZERO
-    traced = [mark(point) for point in found.frontier.points if point.imbalance >= edge]
+    traced = [mark(point) for point in analysis.choices.frontier.points if point.imbalance >= edge]
     curve = sorted({*traced, *chosen}, key=lambda each: each.x)
     given = result.frontier.own_score
     chart = Chart([*curve, *held.values(), *([mark(given)] if given else [])], unit)
     return {
         "chart": chart,
-        "fitted_unit": unit,
         "curve": chart.line(curve),
         "held_curve": chart.line(list(held.values())),
         "band": chart.band(list(held.values())),
@@ -106,7 +101,7 @@ def _picture(result: Solution, found: Reanalysis) -> dict[str, Any]:
             {
                 "gamma": gamma,
                 "run": run,
-                "figures": _figures(found.chosen[gamma], unit, tests.get(gamma)),
+                "figures": _figures(points[gamma], unit, tests.get(gamma)),
                 "fitted": chart.place(place),
                 "held": chart.place(held.get(gamma)),
             }
@@ -133,69 +128,53 @@ def _runs(result: Solution, chosen: dict[float, FrontierPoint]) -> dict[float, l
 
 def _held_mark(change: BeforeAfter, fitted: CostUnit) -> Mark:
     gap, cost = change.after.figures["imbalance"], change.loss_change
-    return Mark.of(gap, cost, CostUnit(change.before.loss, fitted.scale))
+    return Mark.of(gap.triple, cost.triple, CostUnit(change.before.loss, fitted.scale))
 
 
 def _figures(point: FrontierPoint, unit: CostUnit, tested: BeforeAfter | None) -> dict[str, Figure]:
+    """A stop's figures on the fitted rows, and as ``held-...`` on any test rows."""
     figures = {
         "gap": Figure(words.gap(point.imbalance)),
         "cost": unit.figure(point.loss - unit.whole),
     }
     if tested is not None:
-        found, cost = tested.after.figures, tested.loss_change
-        figures["held-gap"] = ranged(*found["imbalance"].triple, "z.4f")
+        held, cost = tested.after.figures, tested.loss_change
+        figures["held-gap"] = ranged(*held["imbalance"].triple, "z.4f")
         figures["held-cost"] = CostUnit(tested.before.loss, unit.scale).figure(*cost.triple)
         figures["held-ratio"] = next(iter(ratios(tested.after)), Figure("withheld"))
-        figures["held-auc"] = ranged(*found["auc"].triple, ".3f")
+        figures["held-auc"] = ranged(*held["auc"].triple, ".3f")
     return figures
 
 
 def _restrictions(result: Solution) -> list[str]:
     """The class's limits. Each has a shadow price, whose label states a bound in full."""
-    family, found = result.setting.hypothesis, []
+    family, lines = result.setting.hypothesis, []
     if norm := family.params.get("max_norm"):
-        how = ", chosen by cross-validation" * (norm == "cv")
+        how = ", chosen by cross-validation" if norm == "cv" else ""
         radius = result.frontier.radius if norm == "cv" else norm
         if not isinstance(radius, str | None):
-            found.append(f"the standardised coefficients’ norm is at most {radius:g}{how}")
+            lines.append(f"the standardised coefficients’ norm is at most {radius:g}{how}")
     if family.constrained:
         labels = (name for point in result.frontier.points for name in point.shadow_prices)
-        found += [name for name in dict.fromkeys(labels) if not (norm and name == "max_norm")]
-    return found
+        lines += [name for name in dict.fromkeys(labels) if not (norm and name == "max_norm")]
+    return lines
 
 
-def _proof(result: Solution) -> dict[str, Any]:
-    setting, encoder = result.setting, result.model.inputs.encoder
-    curve = result.frontier.curve
-    return {
-        "reach": reach(curve),
-        "local": not curve.optima_are_global,
-        "partial": not curve.covers_class,
-        "family": str(setting.hypothesis),
-        "loss": setting.loss.name,
-        "restrictions": _restrictions(result),
-        "directed": setting.directed,
-        "columns": [column.name for column in encoder.columns],
-        "uses_group": encoder.use_group is not None,
-    }
-
-
-def _settings(result: Solution, request: Request) -> dict[str, str]:
-    setting = result.setting
+def _settings(result: Solution, limit: str, request: Request) -> dict[str, str]:
+    """The lines of the record at the end of the page. Empty ones are left out."""
+    setting, gamma = result.setting, words.gamma(result.gamma)
     custom = isinstance(setting.scaling, UserScaling)
-    limit, seeded = _limit(result), request.data is not None and request.validation is None
-    losses = (number(point.loss, ".6g") for point in (result.baseline, result))
+    seeded = request.data is not None and request.validation is None
+    old, new = (number(point.loss, ".6g") for point in (result.baseline, result))
     return {
         "Limit asked for": limit,
-        "γ": words.gamma(result.gamma) + ", implied by that limit" * bool(limit),
+        "γ": f"{gamma}, implied by that limit" if limit else gamma,
         "Class, loss and notion": setting.title,
-        "Loss on the fitted rows": "{} for the most accurate model, {} for the proposed one".format(
-            *losses
-        ),
+        "Loss on the fitted rows": f"{old} for the most accurate model, {new} for the proposed one",
         "Limits on coefficients": "; ".join(_restrictions(result)),
         "Gain": setting.gain,
         "Scaling": "the analyst’s own function" if custom else "derived from the loss",
         "Tolerance": f"{setting.tol:g}",
         "Solver asked for": str(request.options.get("solver", "")),
-        "Seed": str(request.seed) * seeded,
+        "Seed": str(request.seed) if seeded else "",
     }

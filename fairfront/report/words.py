@@ -1,4 +1,4 @@
-"""Numbers and names as a reader sees them."""
+"""What is particular to a page: safe names, typeset figures, and notes for a committee."""
 
 import math
 import re
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from markupsafe import Markup
 
+from fairfront import text
 from fairfront.errors import Note, Option, warnings_first
 from fairfront.metrics.gaps import ZERO
 
@@ -71,17 +72,20 @@ _SUBJECTS = {
     "hidden_gaps": "the audit takes its rows on trust",
 }
 _PROXIES = ("group_among_features", "group_proxy", "proxy")
-_LINKED = 4
+_LINKED = 4  # warnings that the top of the page names
 
 
 class Figure(NamedTuple):
+    """A number as it is printed, and its interval, which is printed small beneath it."""
+
     value: str
     interval: str = ""
 
 
-def _spelt_out(text: str) -> str:
+def _spelt_out(words: str) -> str:
+    """Escape the characters that control the cursor or the direction of writing."""
     return "".join(
-        ascii(c)[1:-1] if c in _REORDERING or unicodedata.category(c) == "Cc" else c for c in text
+        ascii(c)[1:-1] if c in _REORDERING or unicodedata.category(c) == "Cc" else c for c in words
     )
 
 
@@ -99,11 +103,12 @@ def name(value: object) -> Markup:
 
 def short(value: object) -> str:
     """For the first screen, which must stay one screen. Long names tend to differ at their ends."""
-    text, half = str(value), _LONGEST_NAME // 2
-    return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
+    full, half = str(value), _LONGEST_NAME // 2
+    return full if len(full) <= _LONGEST_NAME else f"{full[:half]}…{full[1 - half :]}"
 
 
 def committee_wording(option: Option) -> str:
+    """Name an option for readers who run no code."""
     words, value = _OPTIONS.get(option.name, option.name.replace("_", " ")), option.value
     if value is None or isinstance(value, bool):
         return words
@@ -119,34 +124,18 @@ def committee_wording(option: Option) -> str:
 
 
 def number(value: float, spec: str) -> str:
-    if math.isnan(value):
-        return "undefined"
-    text = format(value, spec) if math.isfinite(value) else str(value)
-    return text.replace("-", "−").replace("inf", "∞")
-
-
-def count(value: float, one: str = "", many: str = "") -> str:
-    noun = one if round(value) == 1 else many or (one and f"{one}s")
-    return f"{value:,.0f} {noun}".strip()
-
-
-def percent(value: float) -> str:
-    return number(value, "z.1%")
+    return text.typeset(text.number(value, spec))
 
 
 def money(value: float) -> str:
-    return number(value, "z,.0f" if abs(value) >= 1000 else "z.4g")
+    return text.typeset(text.money(value))
 
 
 def gamma(value: float) -> str:
+    """γ to four digits, without an exponent however small it is."""
     if not 0 < value < 1e-4:
         return number(value, ".4g")
     return np.format_float_positional(value, 4, fractional=False, trim="-")
-
-
-def stops(*gammas: float) -> list[float]:
-    """Stops that print alike would look like one stop with two answers, so the last is kept."""
-    return sorted({gamma(value): value for value in gammas}.values())
 
 
 def gap(value: float) -> str:
@@ -156,9 +145,15 @@ def gap(value: float) -> str:
 
 
 def ranged(value: float, low: float, high: float, spec: str) -> Figure:
+    """A figure with its interval."""
     if not math.isfinite(high - low):
         return Figure(number(value, spec), "no interval")
     return Figure(number(value, spec), f"{number(low, spec)} to {number(high, spec)}")
+
+
+def interval(row: Any, column: str) -> tuple[float, float, float]:
+    """A figure from the row of a table, with the ends of its interval."""
+    return row[column], row[f"{column}_low"], row[f"{column}_high"]
 
 
 @dataclass(frozen=True)
@@ -176,6 +171,7 @@ class CostUnit:
         return cost / self.whole if self.relative else cost
 
     def figure(self, cost: float, *ends: float) -> Figure:
+        """A cost with its sign, and with an interval if that interval's ends are given."""
         sizes = [abs(self.of(value)) for value in (cost, *ends)]
         spec = "+z.2g" if not self.relative else "+z.2%" if max(sizes) >= 1e-3 else "+z.3%"
         # Two searches agree on one model's loss only to rounding.
@@ -202,53 +198,37 @@ def at_most(bound: float) -> str:
     return f"{math.ceil(bound * 10**digits) / 10**digits:.{max(digits, 0)}f}"
 
 
-def just_below(bound: float) -> float:
-    """The largest number of three digits that is less than a positive bound."""
-    inside = bound * (1 - 1e-9)
-    unit = 10.0 ** (math.floor(math.log10(inside)) - 2)
-    return float(f"{math.floor(inside / unit) * unit:.3g}")
-
-
 FILTERS = {
     function.__name__: function
-    for function in (name, short, number, count, percent, money, gamma, gap, at_most)
+    for function in (name, short, number, money, gamma, gap, at_most, text.counted, text.percent)
 }
 
 
-def listed(found: Iterable[Note]) -> dict[str, Any]:
-    """Notes on a proxy have a section of their own, so their place among the warnings is None."""
+def listed(raised: Iterable[Note]) -> dict[str, Any]:
+    """Sort and word the notes for the page.
+
+    Notes on a proxy have a section of their own, so their place among the warnings is None.
+    """
     rank = {code: k for k, code in enumerate(_SUBJECTS)}
-    notes = warnings_first(sorted(found, key=lambda note: rank.get(note.code, len(rank))))
+    notes = warnings_first(sorted(raised, key=lambda note: rank.get(note.code, len(rank))))
     warnings = [note for note in notes if note.level == "warning"]
     links: dict[str, int] = {}
     for k, note in enumerate(warnings):
         if note.code in _SUBJECTS:
             links.setdefault(_SUBJECTS[note.code], k + 1)
     dropped = [n for n in notes if n.code == "dropped_rows" and "about" not in n.fields]
+    texts = [None if n.code in _PROXIES else n.worded(committee_wording) for n in notes]
     return {
-        "warnings": [
-            None if note.code in _PROXIES else note.worded(committee_wording) for note in warnings
-        ],
+        "warnings": texts[: len(warnings)],
         "links": list(links.items())[:_LINKED],
-        "others": [
-            n.worded(committee_wording) for n in notes[len(warnings) :] if n.code not in _PROXIES
-        ],
+        "others": [words for words in texts[len(warnings) :] if words is not None],
         "proxies": [note.worded(committee_wording) for note in notes if note.code in _PROXIES],
         "codes": {note.code for note in notes},
         "dropped": dropped[0].fields.get("dropped") if dropped else None,
     }
 
 
-def on_both(fitted: Iterable[Note], tested: Iterable[Note], where: str) -> list[Note]:
-    """A warning that both kinds of rows raise is one warning, given with the tested figures."""
-    fitted, tested = list(fitted), list(tested)
-    return [
-        *(note if note in fitted else note.about(where) for note in tested),
-        *new_kinds(fitted, tested, "On the fitted rows"),
-    ]
-
-
-def new_kinds(found: Iterable[Note], known: Iterable[Note], where: str) -> list[Note]:
+def new_kinds(notes: Iterable[Note], known: Iterable[Note], where: str) -> list[Note]:
     """The notes whose codes are not among the known ones, headed by where they were found."""
     codes = {note.code for note in known}
-    return [note.about(where) for note in found if note.code not in codes]
+    return [note.about(where) for note in notes if note.code not in codes]
