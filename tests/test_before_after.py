@@ -10,9 +10,24 @@ from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 import fairfront as ff
-from fairfront.evaluation.before_after import before_after
+from fairfront.evaluation.held_out import HeldOut
+from fairfront.evaluation.scores import gather, read_people, read_scores
+from fairfront.metrics.decisions import DecisionRule
+from fairfront.metrics.gaps import Gaps
+from fairfront.metrics.losses import read_loss
 
 X, A, y, SCORES = ff.datasets.make_synthetic(4000)
+
+
+def before_after(
+    before, after, A, y, threshold=None, approval_rate=None, loss=None, notion="equal_opportunity"
+):
+    """Two score vectors through the held-out path, signed so that the first gap is positive."""
+    sample = read_people(A, y, None, None)
+    people, gaps = gather(sample), Gaps.checked(notion, sample.counts)
+    rows = HeldOut(people, gaps.oriented(gaps.averaging @ (before @ people.cells)))
+    incumbent = rows.incumbent(before, read_loss(loss), DecisionRule(threshold, approval_rate))
+    return incumbent.against(read_scores(after, "after", {"y": y}))
 
 
 def shifted(by):
@@ -98,7 +113,7 @@ def test_bad_scores_are_named():
 
 
 def test_scores_that_rank_backwards():
-    found = before_after(SCORES, 1 - SCORES, A, y).notes
+    found = before_after(SCORES, 1 - SCORES, A, y).backwards_notes
     (note,) = [note for note in found if note.code == "backwards"]
     assert "after" in note.fields["scores"]
     assert note.fields["auc"] == pytest.approx(roc_auc_score(y, 1 - SCORES))

@@ -290,8 +290,7 @@ def audit(
         # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
         best = int(np.lexsort((candidates["imbalance"].abs(), -bounds))[0])
         alternative = _alternative(corrector, best, calibration) if bounds[best] > 0 else None
-    scale_notes = cautions.calibrated(calibration, trial.gaps)
-    scale_notes = scale_notes or cautions.uncalibrated(trial.calibration_error, trial.gaps)
+    scale_notes = cautions.calibration_notes(calibration, trial.calibration_error, trial.gaps)
     if alternative is None:
         change = None
         notes = [*incumbent.evaluation.notes, *small_cell_notes(trial.gaps)]

@@ -295,7 +295,6 @@ def lazy_evaluations(
     mapped = models[0].inputs.features.transform_training(sample)
     for model in models:
         scored = mapped.with_rows(mapped.rows.derive(partial(_scored_by, model)))
-        assert scored.cell_sums is not None
         gaps = setting.gaps.oriented(setting.gaps.averaging @ scored.cell_sums[:, 0])
         evaluations.append(measure(Scored.binned(scored), gaps, setting.loss, rule))
     return evaluations

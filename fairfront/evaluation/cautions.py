@@ -13,6 +13,7 @@ from fairfront.metrics.decisions import BINS, Cut, ScoreDistribution
 from fairfront.metrics.gaps import SMALL_CELL, Gaps, is_flat
 from fairfront.metrics.intervals import Estimate, bracket
 
+# These limits are conventions for when to speak up, not tests of significance.
 _MISCALIBRATED = 0.15  # as a share of the labels' standard deviation
 _PROXY = 0.8  # AUC
 _MANY_TIED = 0.01  # share of the weight
@@ -92,12 +93,15 @@ def _miscalibrated(text: str, error: float, gaps: Gaps, **fields: object) -> lis
     return [Note.warning("uncalibrated", text, error=error, **fields)] if bad else []
 
 
-def calibrated(
-    scale: Calibration | None, gaps: Gaps, scores: str = "The scores", **more: object
+def calibration_notes(
+    scale: Calibration | None, error: float, gaps: Gaps, scores: str = "The scores", **more: object
 ) -> list[Note]:
-    """Say how points became probabilities, and warn if no monotone map fits them."""
+    """Say how points became probabilities, and warn if no monotone map fits them.
+
+    Without a ``scale`` the scores were given as probabilities, and ``error`` is what they miss by.
+    """
     if scale is None:
-        return []
+        return uncalibrated(error, gaps, scores, **more)
     text = (
         "{scores} were calibrated: a higher score means a {direction} chance of the positive "
         "label, {positive!r}, from {first:.1%} at {least:g} to {last:.1%} at {most:g}. Gaps, "
@@ -112,10 +116,8 @@ def calibrated(
         "calibrated, which can decide a verdict. The rate may not move one way with them: look "
         'for codes, such as 0 or 9999 for "no score", and judge those rows apart.'
     )
-    return [
-        Note("calibrated", text, scores=scores, direction=direction, **fields),
-        *_miscalibrated(misfit, scale.error, gaps, scores=scores, **more),
-    ]
+    note = Note("calibrated", text, scores=scores, direction=direction, **fields)
+    return [note, *_miscalibrated(misfit, scale.error, gaps, scores=scores, **more)]
 
 
 def capped_loss(wrong: int, rows: int) -> list[Note]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -78,7 +79,7 @@ class Standings:
 
     loss: Floats
     imbalance: Floats
-    directed: bool
+    gain: str
     unfairness: Floats
     witness: tuple[int | None, ...]
     fairer: tuple[int | None, ...]
@@ -103,16 +104,12 @@ class Standings:
         rivals = (self.best, self.fairer[accurate])
         return next((k for k in rivals if k is not None and k != accurate), accurate)
 
-    @property
-    def gain(self) -> str:
-        return "directed" if self.directed else "absolute"
-
     @classmethod
     def of(
-        cls, loss: Floats, imbalance: Floats, scaling: Scaling, directed: bool, gamma: float | None
+        cls, loss: Floats, imbalance: Floats, scaling: Scaling, gain: str, gamma: float | None
     ) -> "Standings":
         """Judge every predictor against every other, from their unscaled losses and their gaps."""
-        loss = _merge_ties(loss)
+        loss, directed = _merge_ties(loss), gain == "directed"
         unfairness, witness = _challenge(loss, imbalance, scaling, directed)
         disqualified = None
         if gamma is not None:
@@ -128,9 +125,9 @@ class Standings:
         fairer, absolute = witness, best
         if directed:
             fairer = _challenge(loss, imbalance, scaling, directed, only_smaller=True)[1]
-            absolute = cls.of(loss, imbalance, scaling, False, gamma).best
+            absolute = cls.of(loss, imbalance, scaling, "absolute", gamma).best
         verdicts = (unfairness, witness, fairer, disqualified, order, best, absolute)
-        return cls(loss, imbalance, directed, *verdicts)
+        return cls(loss, imbalance, gain, *verdicts)
 
 
 def _challenge(
@@ -293,10 +290,8 @@ def findings(result: Comparison) -> list[str]:
     if standings.best not in (None, first):
         change = effect(accurate, result.evaluations[standings.choice])
         lines.append(f"In place of the most accurate, {result.best!r} {change}")
-    return [
-        *lines,
-        f"{INTERVALS} The verdicts are not tests: they hold among these models, on these rows.",
-    ]
+    caveat = "The verdicts are not tests: they hold among these models, on these rows."
+    return [*lines, f"{INTERVALS} {caveat}"]
 
 
 def closing(result: Comparison) -> str:
@@ -316,21 +311,16 @@ def unfairness_words(unfairness: float) -> str:
 def _verdict(result: Comparison) -> str:
     standings = result.standings
     if standings.best is not None and result.gamma is None:
-        return Message(
-            "{best!r} has the least effective unfairness. Pass {gamma} to choose a model.",
-            best=result.best,
-        )
+        text = "{best!r} has the least effective unfairness. Pass {gamma} to choose a model."
+        return Message(text, best=result.best)
     at = "any γ" if result.gamma is None else f"γ = {result.gamma:.4g}"
     if standings.best is not None:
         return f"Best: {result.best!r}, the most accurate model that no other disqualifies at {at}."
-    other = result.name(standings.best_absolute)
-    return Message(
-        f"No model is fair at {at}. Their gaps run in "
-        "opposite directions, and directed gain credits passing zero, so even the least imbalanced "
-        "is disqualified. {absolute} chooses {other!r}.",
-        absolute=ABSOLUTE,
-        other=other,
+    text = (
+        "No model is fair at {at}. Their gaps run in opposite directions, and directed gain credits"
+        " passing zero, so even the least imbalanced is disqualified. {absolute} chooses {other!r}."
     )
+    return Message(text, at=at, absolute=ABSOLUTE, other=result.name(standings.best_absolute))
 
 
 def _model_line(result: Comparison, k: int) -> str:
@@ -392,18 +382,15 @@ def compare(
         return people.scored(models[name], f"scores[{name!r}]", calibrate)
 
     names = tuple(models)
-    rows: list[tuple[Any, ...]] = []
-    for name in names:
-        scored = read(name)
-        if not rows:
-            gaps = Gaps.checked(notion, scored.counts)
-            directed = read_gain(gain, gaps.single) == "directed"
-            rate = unscaled_scaling(chosen, gaps.eta, scaling)
-        rows.append(_measure(name, scored, gaps, chosen))
+    first = read(names[0])
+    gaps = Gaps.checked(notion, first.counts)
+    gain, rate = read_gain(gain, gaps.single), unscaled_scaling(chosen, gaps.eta, scaling)
+    scored = chain([first], map(read, names[1:]))
+    rows = [_measure(name, each, gaps, chosen) for name, each in zip(names, scored, strict=True)]
     losses, means, calibrations, model_notes = zip(*rows, strict=True)
     gaps = gaps.oriented(means[np.argmin(losses)])
     imbalances = np.array([gaps.imbalance(row) for row in means])
-    standings = Standings.of(np.array(losses), imbalances, rate, directed, gamma)
+    standings = Standings.of(np.array(losses), imbalances, rate, gain, gamma)
     shown = {standings.most_accurate, standings.choice}
     figures = {k: measure(read(names[k]), gaps, chosen, DecisionRule()) for k in shown}
     notes = (*_first_few(model_notes), *small_cell_notes(gaps), *cautions.estimated_groups(A))
@@ -446,8 +433,8 @@ def _measure(
     # among positives is no higher than among everyone.
     if sums[1::2].sum() <= gaps.counts.base_rate * sums.sum():
         notes = cautions.under_chance(ranked(scored).auc(), gaps, whose, model=name)
-    notes = notes or cautions.uncalibrated(error, gaps, whose, model=name)
-    notes += cautions.calibrated(scored.calibration, gaps, whose, model=name)
+    error = 0 if notes else error  # as in evaluate
+    notes += cautions.calibration_notes(scored.calibration, error, gaps, whose, model=name)
     return total, gaps.averaging @ sums, scored.calibration, notes
 
 

@@ -15,7 +15,7 @@ from fairfront.data.passes import add
 from fairfront.data.sample import Block
 from fairfront.errors import Message, Note, paragraphs
 from fairfront.evaluation import cautions
-from fairfront.evaluation.scores import People, Ranking, Scored, order_of, scores_of
+from fairfront.evaluation.scores import People, Scored, order_of, scores_of
 from fairfront.frontier.points import method_title
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.decisions import (
@@ -258,10 +258,12 @@ def evaluate(
     gaps = Gaps.checked(notion, scored.counts)
     _, sums, error = scored.totals(chosen)
     result = measure(scored, gaps.oriented(gaps.averaging @ sums), chosen, rule)
+    # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
+    inverted = backwards(result)
     notes = (
-        # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
-        *(backwards(result) or cautions.uncalibrated(error, gaps)),
-        *cautions.calibrated(scored.calibration, gaps),
+        *inverted,
+        # That scores which run backwards are badly calibrated goes without saying.
+        *cautions.calibration_notes(scored.calibration, 0 if inverted else error, gaps),
         *result.notes,
         *small_cell_notes(gaps),
         *cautions.estimated_groups(A),
@@ -293,7 +295,9 @@ def measure(
     else:
         # A given threshold needs no order, so it is exact even where the ranking is binned.
         cut, rank = Cut(rule.threshold or 0.0), np.asarray
-    approvals = rows.fold(partial(_approvals, cut, rank), operator.add)
+    approvals = rows.fold(
+        lambda b: Moments.of(b.cells, cut.approvals(rank(order_of(b)))), operator.add
+    )
     if rule.decides:
         columns |= rates(approvals)
         columns["approval_ratio"], figures["approval_ratio"] = approval_ratios(approvals)
@@ -309,7 +313,8 @@ def measure(
 
 def ranked(scored: Scored) -> ScoreDistribution:
     """The distinct scores in order, with each cell's weight at each."""
-    return scored.rows.fold(partial(_distribution, scored.rank), ScoreDistribution.__add__)
+    rank = scored.rank  # so that Dask is sent the ranking alone, without the rows
+    return scored.rows.fold(lambda b: ScoreDistribution.of(b, rank(order_of(b))), operator.add)
 
 
 def _sums(loss: Loss, each: RowLosses, block: Block) -> tuple[Any, ...]:
@@ -317,14 +322,6 @@ def _sums(loss: Loss, each: RowLosses, block: Block) -> tuple[Any, ...]:
     scores = scores_of(block)
     losses = Moments.of(block.cells, each(loss, scores, block))
     return Moments.of(block.cells, scores), losses, float(block.weight @ scores**2)
-
-
-def _distribution(rank: Ranking, block: Block) -> ScoreDistribution:
-    return ScoreDistribution.of(block, rank(order_of(block)))
-
-
-def _approvals(cut: Cut, rank: Ranking, block: Block) -> Moments:
-    return Moments.of(block.cells, cut.approvals(rank(order_of(block))))
 
 
 def _score_columns(scores: Moments, distribution: ScoreDistribution) -> dict[str, Floats]:

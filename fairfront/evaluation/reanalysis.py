@@ -15,7 +15,7 @@ from fairfront.data.column_roles import names_of
 from fairfront.data.containers import as_features, as_frame
 from fairfront.data.passes import running, threads_over_parts
 from fairfront.data.sample import Block, Sample
-from fairfront.data.sampling import as_sample, make_folds
+from fairfront.data.sampling import as_sample, make_folds, sample_block
 from fairfront.errors import FairfrontError, InputError, Message, Note
 from fairfront.evaluation.audit import Audit
 from fairfront.evaluation.before_after import BeforeAfter
@@ -179,16 +179,16 @@ def _on_split(
     by_cell = np.clip(_WHOLE_CELL / np.maximum(counts.rows, 1), MANY_ROWS / counts.rows.sum(), 1)
     uniform = np.random.default_rng(request.seed).random(counts.n_rows)
 
-    def half(start: float) -> Sample:
+    def half(k: int) -> Sample:
+        """The rows whose random number lies from ``k`` to ``k + 1`` times their probability."""
         blocks = []
         for block in sample.blocks():
-            probability = block.cells @ by_cell / block.weight
-            place = uniform[block.index] / probability
-            taken = np.flatnonzero((start <= place) & (place < start + 0.5))
-            blocks.append(block.take(taken).reweighted(1 / probability[taken]))
+            probability = block.cells @ by_cell / block.weight / 2
+            random = (uniform[block.index] - k * probability) % 1
+            blocks.append(sample_block(block, probability, random))
         return as_sample(sample, [Block.stack(*blocks)])
 
-    fitting, testing = half(0), half(0.5)
+    fitting, testing = half(0), half(1)
     rows = HeldOut.renumbered(testing.blocks()[0], Gaps.checked(notion, testing.counts))
     sampled = replace(setting, gaps=Gaps.checked(notion, fitting.counts))
     with running(request.progress) as job:

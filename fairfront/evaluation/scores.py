@@ -123,7 +123,7 @@ class Scored:
     def totals(self, loss: Loss) -> tuple[float, Floats, float]:
         """The unscaled loss, the scores' sums by cell, and the error in their calibration."""
         total, sums, residuals = self.rows.fold(partial(_totals, loss), add)
-        return total, sums, 0.0 if self.calibration else calibration_error(residuals)
+        return total, sums, calibration_error(residuals)
 
 
 def _totals(loss: Loss, block: Block) -> tuple[Any, ...]:

@@ -63,7 +63,6 @@ def cells(gaps: Gaps) -> dict[str, Any]:
     rows, shares = counts.rows.reshape(-1, 2), counts.share.reshape(-1, 2).sum(axis=1)
     return {
         "total": counts.rows.sum(),
-        "eta": gaps.eta,
         "smallest": gaps.cell(int(gaps.share.argmin())),
         "rows": list(zip(counts.groups, rows.tolist(), shares, strict=True)),
     }

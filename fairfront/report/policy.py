@@ -19,7 +19,7 @@ from fairfront.policy.terms import least_ratio, widest_gap
 from fairfront.report import people, words
 from fairfront.report.chart import Chart, Mark
 from fairfront.report.model import parameters, points_of
-from fairfront.report.people import RATE_TITLES, decisions
+from fairfront.report.people import RATE_TITLES
 from fairfront.report.words import CostUnit, Figure, number
 from fairfront.text import percent
 
@@ -106,7 +106,7 @@ def _swaps(path: PathFigures, k: int) -> list[tuple[Any, list[str]]]:
 def _tested(search: PolicySearch, retest: Retest | None) -> dict[str, Any] | None:
     """The policy on validation rows: those given now, or else those that it was solved with."""
     if retest is not None:
-        gaps, table = retest.evaluation.gaps, decisions({"This policy": retest.evaluation})
+        gaps, table = retest.evaluation.gaps, people.decisions({"This policy": retest.evaluation})
         means = retest.evaluation.approvals.means(gaps.members)
         rates, bounds = means.value.reshape(-1, gaps.n_groups), assured(means, gaps.n_groups)
         table["columns"] = list(RATE_TITLES.values())

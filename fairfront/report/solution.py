@@ -1,6 +1,5 @@
 """What the page about a solution says."""
 
-from itertools import groupby
 from typing import Any
 
 from fairfront.evaluation.before_after import BeforeAfter
@@ -13,7 +12,6 @@ from fairfront.metrics.losses import UserScaling
 from fairfront.report import people, words
 from fairfront.report.chart import Chart, Mark
 from fairfront.report.model import parameters
-from fairfront.report.people import ratios
 from fairfront.report.words import CostUnit, Figure, committee_wording, new_kinds, number, ranged
 
 _LIMITED = {"max_gap": "the gap", "max_loss_increase": "the rise in loss"}
@@ -42,7 +40,7 @@ def solution_page(result: Solution, analysis: Reanalysis, request: Request) -> d
         "limit": limit,
         "unchanged": result.index == 0,
         "own_score": result.frontier.own_score,
-        "fitted_ratios": ratios(fitted.before, fitted.after) if fitted and tested else [],
+        "fitted_ratios": people.ratios(fitted.before, fitted.after) if fitted and tested else [],
         "model": model,
         "reach": reach(result.frontier.curve),
         "restrictions": _restrictions(result),
@@ -112,13 +110,13 @@ def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
 
 def _runs(result: Solution, chosen: dict[float, FrontierPoint]) -> dict[float, list[float]]:
     """One stop for all the neighbouring γ whose choices agree to the search's tolerance."""
-    near, kinds = 2 * result.setting.tol, {}
-    first = None
+    near = 2 * result.setting.tol
+    runs: list[list[float]] = []
     for gamma in sorted(chosen):
-        if first is None or abs(chosen[gamma].imbalance - chosen[first].imbalance) > near:
-            first = gamma
-        kinds[gamma] = first
-    runs = [list(run) for _, run in groupby(kinds, kinds.get)]
+        if runs and abs(chosen[gamma].imbalance - chosen[runs[-1][0]].imbalance) <= near:
+            runs[-1].append(gamma)
+        else:
+            runs.append([gamma])
     # The ends of the slider take the ends of γ, at which the test rows' fits agree too.
     return {
         result.gamma if result.gamma in run else run[-1 if run is runs[-1] else 0]: run
@@ -127,6 +125,7 @@ def _runs(result: Solution, chosen: dict[float, FrontierPoint]) -> dict[float, l
 
 
 def _held_mark(change: BeforeAfter, fitted: CostUnit) -> Mark:
+    """The mark of a tested model, whose cost is a share of the tested baseline's loss."""
     gap, cost = change.after.figures["imbalance"], change.loss_change
     return Mark.of(gap.triple, cost.triple, CostUnit(change.before.loss, fitted.scale))
 
@@ -141,7 +140,7 @@ def _figures(point: FrontierPoint, unit: CostUnit, tested: BeforeAfter | None) -
         held, cost = tested.after.figures, tested.loss_change
         figures["held-gap"] = ranged(*held["imbalance"].triple, "z.4f")
         figures["held-cost"] = CostUnit(tested.before.loss, unit.scale).figure(*cost.triple)
-        figures["held-ratio"] = next(iter(ratios(tested.after)), Figure("withheld"))
+        figures["held-ratio"] = next(iter(people.ratios(tested.after)), Figure("withheld"))
         figures["held-auc"] = ranged(*held["auc"].triple, ".3f")
     return figures
 
