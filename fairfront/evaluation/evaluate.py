@@ -15,7 +15,7 @@ from fairfront.data.passes import add
 from fairfront.data.sample import Block
 from fairfront.errors import Message, Note, paragraphs
 from fairfront.evaluation import cautions
-from fairfront.evaluation.scores import People, Scored, order_of, scores_of
+from fairfront.evaluation.scores import People, Ranking, Scored, order_of, scores_of
 from fairfront.frontier.points import method_title
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.decisions import (
@@ -313,8 +313,11 @@ def measure(
 
 def ranked(scored: Scored) -> ScoreDistribution:
     """The distinct scores in order, with each cell's weight at each."""
-    rank = scored.rank  # so that Dask is sent the ranking alone, without the rows
-    return scored.rows.fold(lambda b: ScoreDistribution.of(b, rank(order_of(b))), operator.add)
+    return scored.rows.fold(partial(_distribution, scored.rank), ScoreDistribution.__add__)
+
+
+def _distribution(rank: Ranking, block: Block) -> ScoreDistribution:
+    return ScoreDistribution.of(block, rank(order_of(block)))
 
 
 def _sums(loss: Loss, each: RowLosses, block: Block) -> tuple[Any, ...]:
