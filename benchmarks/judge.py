@@ -132,15 +132,15 @@ def _oriented_family(problem: Problem, baseline) -> Family:
 
 
 def _columns(problem: Problem, model) -> np.ndarray:
-    """What the class is linear in. Learnt columns and fences define it, so are taken as given."""
+    """What the class is linear in. Learnt columns and caps define it, so are taken as given."""
     features = model.inputs.features
     if problem.kind == "boosted":
         sample = read_sample(problem.X, problem.A, problem.y, sample_weight=problem.weight)
         return np.vstack([b.X.toarray() for b in features.transform_training(sample).blocks()])
     if problem.kind == "around":
-        s, fences = problem.X[:, 0], features.fences
+        s, caps = problem.X[:, 0], features.winsoriser
         x = np.column_stack([np.log(s / (1 - s)), problem.X[:, 1:]])
-        return np.column_stack([s, x.clip(fences.low, fences.high)])
+        return np.column_stack([s, x.clip(caps.low, caps.high)])
     return problem.X
 
 

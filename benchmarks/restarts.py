@@ -19,7 +19,7 @@ from fairfront.models.logistic import restarts
 _DRAWN = 40_000
 
 
-def _resampled(_share, block):
+def _resampled(block, _rate, _random):
     """The subsample of a huge table in which each of these rows is repeated equally often."""
     size = len(block.weight)
     counts = np.random.default_rng(0).multinomial(_DRAWN, np.full(size, 1 / size))
@@ -33,7 +33,7 @@ PATHS = {
     "400,000 rows or Dask: neither, and a subsample first": [
         *_LARGE,
         (oracle, "_MANY_ROWS", 0),
-        (subsample, "_hashed_share", _resampled),
+        (subsample, "sample_block", _resampled),
     ],
 }
 

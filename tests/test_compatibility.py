@@ -16,7 +16,8 @@ import pytest
 
 import fairfront as ff
 from fairfront.data.sample import read_sample
-from fairfront.models import CLASSES, RECORDS
+from fairfront.models import CLASSES
+from fairfront.models.features import _KINDS
 from fairfront.models.fitted import training_scores
 from tests import format_2, release
 
@@ -212,4 +213,7 @@ def test_a_saved_boosted_model_still_finds_its_training_rows_folds():
 def test_each_class_model_and_feature_map_has_a_saved_file():
     texts = (path.read_text("utf-8") for path in FOLDER.parent.glob("format-*/*.json"))
     kinds = {kind for text in texts for kind in re.findall(r'"kind": "(\w+)"', text)}
-    assert kinds >= {*CLASSES, *RECORDS}
+    ff.load(FORMAT_2 / "boosted.json")  # imports every built-in kind
+    built_in = {kind for kind, cls in _KINDS.items() if cls.__module__.startswith("fairfront.")}
+    assert len(built_in) >= 14
+    assert kinds >= {*CLASSES, *built_in}

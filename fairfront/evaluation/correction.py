@@ -29,6 +29,7 @@ from fairfront.metrics.intervals import Estimate, paired_means, weighted_mean
 from fairfront.metrics.losses import Loss, SquaredLoss, row_losses, unscaled_scaling
 from fairfront.models.features import Columns, Inputs
 from fairfront.models.fitted import LinearModel
+from fairfront.solvers.active_set import Local
 from fairfront.solvers.backend import Solvers
 from fairfront.solvers.programs import StepProgram
 from fairfront.solvers.target import Target
@@ -255,8 +256,8 @@ class _Training:
         if gaps.imbalance(after) <= direction @ after + 1e-12:
             return move
         zero, target = np.zeros(len(move)), Target(bound, _MAX_MULTIPLIER)
-        program = self._whole.program
-        return program.solve(gaps, target, zero, self._root, zero, means, self._jacobian).move
+        local = Local(zero, self._root, zero, means, self._jacobian)
+        return self._whole.program.solve(gaps, target, local).move
 
 
 @dataclass(frozen=True)

@@ -229,7 +229,7 @@ class Around(Hypothesis):
         capped = [names[j] for j in np.flatnonzero(read & beyond) if j != k]
         notes = [Note("capped_outliers", _CAPPED, columns=listing(capped))] if capped else []
         notes += features.calibration_notes
-        return replace(features, fences=Winsoriser(caps.low * read, caps.high * read)), notes
+        return replace(features, winsoriser=Winsoriser(caps.low * read, caps.high * read)), notes
 
     def _score_position(self, sample: Sample) -> int:
         """Where the score is among the encoded features."""

@@ -41,7 +41,7 @@ class AroundColumns(FeatureMap):
 
     score: int
     name: str
-    fences: Winsoriser
+    winsoriser: Winsoriser
     calibration: Calibration | None = None
 
     kind = "around"
@@ -55,7 +55,7 @@ class AroundColumns(FeatureMap):
             refuse(absent, "The score {name!r} is missing", remedy, name=self.name)
 
     def transform(self, X: Matrix) -> Matrix:
-        low, high = self.fences.low.copy(), self.fences.high.copy()
+        low, high = self.winsoriser.low.copy(), self.winsoriser.high.copy()
         low[self.score], high[self.score] = -np.inf, np.inf
         return Winsoriser(low, high).clip(X)
 
@@ -80,7 +80,7 @@ class AroundColumns(FeatureMap):
 
     def regressors(self, X: Matrix) -> Matrix:
         """What the shift is linear in: mapped rows, with the capped logit in the score's place."""
-        low, high = self.fences.low[self.score], self.fences.high[self.score]
+        low, high = self.winsoriser.low[self.score], self.winsoriser.high[self.score]
         logits = np.clip(logit(self.scores(X)), low, high)
         dense, sparse = X.dense_at != self.score, X.sparse_at != self.score
         values = np.column_stack([X.dense[:, dense], logits])
@@ -89,7 +89,8 @@ class AroundColumns(FeatureMap):
 
     def params(self) -> dict[str, Any]:
         calibration = self.calibration.record() if self.calibration else None
-        return {"score": self.score, "calibration": calibration} | self.fences.record().model_dump()
+        limits = self.winsoriser.record().model_dump()
+        return {"score": self.score, "calibration": calibration} | limits
 
     @classmethod
     def from_params(

@@ -22,7 +22,7 @@ from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
 from fairfront.metrics.losses import Loss, SquaredLoss, loss_terms, read_loss
 from fairfront.models import CLASSES
-from fairfront.models.features import Columns, FeatureMap, Inputs, register
+from fairfront.models.features import Columns, FeatureMap, Inputs, name_taken
 from fairfront.models.fitted import Model
 from fairfront.solvers.target import Support, Target
 from fairfront.text import listing
@@ -229,7 +229,9 @@ class Hypothesis:
 
     def __init_subclass__(cls) -> None:
         if "_name" in vars(cls):
-            register(cls, cls._name, _DEFINED, CLASSES)
+            if cls._name in CLASSES and cls.__module__ != f"fairfront.{CLASSES[cls._name]}":
+                raise name_taken(cls, cls._name)
+            _DEFINED[cls._name] = cls
 
     def feature_map(self, problem: Problem) -> FeatureMap:
         """Fit the map from encoded rows to the columns that the class's models read."""

@@ -19,10 +19,9 @@ from fairfront.data.groups import group_name
 from fairfront.data.sample import Block, Sample
 from fairfront.linalg.matrix import Floats, Matrix
 from fairfront.metrics.gaps import NOTIONS, Gaps
-from fairfront.models.features import FeatureMap, require
+from fairfront.models.features import require
 from fairfront.models.fitted import LinearModel
-from fairfront.models.learners.estimates import Estimates, Learners, LearntEffects, interior
-from fairfront.models.reasons import Reference
+from fairfront.models.learners.estimates import Estimates, Learners, LearntFeatures, interior
 
 if TYPE_CHECKING:
     from fairfront.models.learners.crossfit import Folds
@@ -63,7 +62,7 @@ class Contrast(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class LearntColumns(FeatureMap):
+class LearntColumns(LearntFeatures):
     """The feature map from a row's features to the boosted class's columns.
 
     ``seed`` finds the training rows' folds again. ``ranges`` is for a monotone class only. It has
@@ -71,7 +70,6 @@ class LearntColumns(FeatureMap):
     by learner. New rows are clipped to them, so that monotonicity holds there too.
     """
 
-    learners: Learners
     seed: int
     ranges: Floats | None = None
 
@@ -116,15 +114,6 @@ class LearntColumns(FeatureMap):
             for shape, term in zip(shapes, TERMS, strict=True):
                 columns.append(shape * (term.mix[0] * ridge + term.mix[1] * trees))
         return Matrix.of(np.column_stack(columns))
-
-    def transform(self, X: Matrix) -> Matrix:
-        return self.columns(self.learners.predict(X))
-
-    def reference(self, encoder: Encoder) -> Reference:
-        return LearntEffects(self.learners, encoder, self.columns).reference()
-
-    def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
-        return LearntEffects(self.learners, encoder, self.columns).effects(X, coef)
 
     def transform_training(self, sample: Sample) -> Sample:
         # Loading a saved model should not pay for importing the code that trains one.

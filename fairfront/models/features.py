@@ -7,7 +7,6 @@ pair. Maps and models are saved as ``{kind, params}`` by :class:`Recorded`, and 
 
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -19,7 +18,6 @@ from fairfront.data.encoding import Encoder
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError, Message, Note, Option
 from fairfront.linalg.matrix import Floats, Matrix, Sparse
-from fairfront.models import RECORDS
 from fairfront.models.reasons import Explanation, Reference, no_reasons
 
 STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, frozen=True)
@@ -54,7 +52,10 @@ class Recorded:
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
-            register(cls, cls.kind, _KINDS, RECORDS)
+            holder = _KINDS.get(cls.kind, cls).__module__
+            if holder.startswith("fairfront.") and holder != cls.__module__:
+                raise name_taken(cls, cls.kind)
+            _KINDS[cls.kind] = cls
 
     def params(self) -> dict[str, Any]:
         """Values that JSON can hold."""
@@ -70,11 +71,9 @@ class Recorded:
         return {"kind": self.kind, "params": self.params()}
 
 
-def register(cls: type, name: str, known: dict[str, Any], built_in: dict[str, str]) -> None:
-    """Enter a class in ``known``, unless it takes a name that is built into another module."""
-    if name in built_in and cls.__module__ != f"fairfront.{built_in[name]}":
-        raise InputError(f"{cls.__name__} takes the built-in name {name!r}. Give it another.")
-    known[name] = cls
+def name_taken(cls: type, name: str) -> InputError:
+    """The error for a plug-in that would be saved under a built-in name, and load as another."""
+    return InputError(f"{cls.__name__} takes the built-in name {name!r}. Give it another.")
 
 
 def restore(base: type[T], context: object, kind: str, params: dict[str, Any]) -> T:
@@ -83,8 +82,6 @@ def restore(base: type[T], context: object, kind: str, params: dict[str, Any]) -
     ``context`` is the first argument of its ``from_params``: an encoder for a feature map, and
     :class:`Inputs` for a model.
     """
-    if kind in RECORDS:
-        import_module(f"fairfront.{RECORDS[kind]}")
     cls: Any = _KINDS.get(kind)
     if cls is None:
         raise UnknownKind(

@@ -10,6 +10,7 @@ family              class                       how it narrows a gap
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, optimize
@@ -25,8 +26,8 @@ from fairfront.models.base import Hypothesis, Problem
 from fairfront.models.boosted import Boosted
 from fairfront.models.features import Inputs
 from fairfront.models.fitted import LinearModel
-from fairfront.models.learners.crossfit import Disclosure, auc, sharpest
-from fairfront.models.learners.estimates import FOLDS, learnt_groups
+from fairfront.models.learners.crossfit import proxy_note, proxy_tasks
+from fairfront.models.learners.estimates import FOLDS
 from fairfront.models.learners.training import Standardised, Task, as_sparse, fit_ridge
 from fairfront.policy.applicants import Applicants, RuleFamily
 from fairfront.policy.cutoffs import cut, threshold
@@ -128,23 +129,18 @@ def free_family(problem: Problem, columns: AroundColumns, amounts: Amounts) -> R
     drawn = sample_rows(problem.sample, 0, most, least_in_cell=most / (8 * gaps.n_groups))
     X = columns.regressors(columns.transform(drawn.X))
     standardised = Standardised(as_sparse(X))
-    members = (drawn.cells @ gaps.members.T).reshape(len(X), -1, gaps.n_groups)
-    proxies, means, disclosures = [], [], []
-    for stratum in range(len(gaps.strata)):
-        for group in learnt_groups(gaps.n_groups):
-            task = _task(members[:, stratum, group], members[:, stratum].sum(axis=1), X.width)
-            coef, importance = fit_ridge(standardised, task)
-            coef[:, 0] -= coef[:, 1:] @ standardised.centre
-            proxies.append(coef.mean(axis=0))
-            unseen = expit(X.affine(coef.T)[task.rows, task.fold])
-            told = auc(unseen, task.weight * task.target, task.weight * (1 - task.target))
-            means.append(mean := stratum * gaps.n_groups + group)
-            disclosures.append(Disclosure.of(gaps, encoder, mean, told, importance))
+    tasks = proxy_tasks(gaps, drawn, partial(_task, width=X.width))
+    proxies, scores, importances = [], [], []
+    for task in tasks.values():
+        coef, importance = fit_ridge(standardised, task)
+        coef[:, 0] -= coef[:, 1:] @ standardised.centre
+        proxies.append(coef.mean(axis=0))
+        scores.append(expit(X.affine(coef.T)[task.rows, task.fold]))
+        importances.append(importance)
     shares = gaps.share.reshape(-1, gaps.n_groups)
     features = GivenEstimates(columns, gaps.notion, shares, np.array(proxies))
     family = PricedFamily(Inputs(encoder, features), amounts)
-    k = sharpest(gaps, means, [own.auc for own in disclosures])
-    _take_score(family, columns, disclosures[k].note)
+    _take_score(family, columns, proxy_note(gaps, encoder, tasks, scores, importances))
     return family
 
 

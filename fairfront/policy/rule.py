@@ -21,11 +21,11 @@ from fairfront.models.fitted import Fitted, LinearModel, in_slabs
 from fairfront.models.learners.estimates import (
     Estimates,
     Learners,
-    LearntEffects,
+    LearntFeatures,
     learnt_groups,
     secants,
 )
-from fairfront.models.reasons import Explanation, Reference, sources
+from fairfront.models.reasons import Explanation, sources
 from fairfront.policy.terms import Amounts, Stakes
 
 
@@ -34,10 +34,8 @@ def _feature_names(n_rates: int) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class LearntEstimates(FeatureMap):
+class LearntEstimates(LearntFeatures):
     """The probability and the contrasts, both from cross-fitted learners."""
-
-    learners: Learners
 
     kind = "learnt_chances"
 
@@ -51,14 +49,8 @@ class LearntEstimates(FeatureMap):
     def names(self, encoder: Encoder) -> tuple[str, ...]:
         return _feature_names(self.learners.shares.size)
 
-    def transform(self, X: Matrix) -> Matrix:
-        return rule_features(self.learners.predict(X))
-
-    def reference(self, encoder: Encoder) -> Reference:
-        return LearntEffects(self.learners, encoder, rule_features).reference()
-
-    def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
-        return LearntEffects(self.learners, encoder, rule_features).effects(X, coef)
+    def columns(self, estimates: Estimates) -> Matrix:
+        return rule_features(estimates)
 
 
 def rule_features(estimates: Estimates) -> Matrix:

@@ -338,22 +338,13 @@ class StepProgram:
             self._stated[key] = FairProblem(gaps, form, cost, means, limits, False)
         return self._stated[key]
 
-    def solve(
-        self,
-        gaps: Gaps,
-        target: Target,
-        at: Floats,
-        root: Floats,
-        gradient: Floats,
-        means: Floats,
-        jacobian: Floats,
-    ) -> Step:
-        """The step from ``at``. ``root`` is the upper Cholesky factor ``R`` of the curvature."""
-        local = Local(at, root, gradient, means, jacobian)
+    def solve(self, gaps: Gaps, target: Target, local: Local) -> Step:
+        """The step from ``local.at``, where ``local.root`` is ``R``."""
         # With no limit and no bound, the program is one linear system, which needs no solver.
         direct = not self._solvers.chosen or (target.bound is None and not self.restrictions)
         if direct and (step := self._active_set.solve(gaps, target, local)):
             return step
+        at, root, gradient, means, jacobian = local
         back = partial(linalg.solve_triangular, root, check_finite=False)
         whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
         # Without the fairness term and limits, R d would be `free`. The means move by `pull @ u`.

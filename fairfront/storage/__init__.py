@@ -11,7 +11,11 @@ from pydantic import ValidationError
 
 from fairfront.data.columns import Reading
 from fairfront.errors import InputError
+
+# Importing a model or a feature map makes its kind known to `restore`.
+from fairfront.evaluation import correction_model  # noqa: F401
 from fairfront.frontier.result import Frontier, Solution
+from fairfront.models import boosted_model, scorecard_model, tabular_model  # noqa: F401
 from fairfront.models.features import UnknownKind, require
 from fairfront.models.fitted import Fitted
 from fairfront.policy.result import Policy

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -190,8 +190,25 @@ def proxy_note(
         auc(score, task.weight * task.target, task.weight * (1 - task.target))
         for score, task in zip(scores, tasks.values(), strict=True)
     ]
-    k = sharpest(gaps, means := list(tasks), aucs)
-    return Disclosure.of(gaps, encoder, means[k], aucs[k], importances[k]).note
+    # The highest AUC, of the cells with enough rows if any has.
+    rows, means = (gaps.members @ gaps.counts.rows).reshape(-1, gaps.n_groups), list(tasks)
+    fewer = np.minimum(rows, rows.sum(axis=1, keepdims=True) - rows).ravel()[means]
+    k = int(np.lexsort((np.negative(aucs), fewer.round(6) < _ENOUGH_ROWS))[0])
+    shares = np.bincount(encoder.owners, importances[k], len(encoder.columns))
+    top = [j for j in np.argsort(-shares, kind="stable")[:_SHOWN] if shares[j] > 0]
+    sources = (f"{encoder.columns[j].name!r} ({shares[j] / shares.sum():.0%})" for j in top)
+    return (Note.warning if aucs[k] >= _REVEALING else Note)(
+        "group_proxy",
+        "The group is not an input, but the model reads an estimate of it, learnt from {X}. "
+        "Among {among}, that proxy tells {group} from the rest with an out-of-fold AUC of "
+        "{auc:.2f} (0.5 is chance), and draws most on {sources}. Using a proxy may be treated "
+        "like using the group; {option} keeps columns out of it.",
+        among=gaps.people(means[k]),
+        group=gaps.counts.titles.group(gaps.cell(means[k])[0]),
+        auc=aucs[k],
+        sources=", ".join(sources) or "no column",
+        option=Option("the class's exclude"),
+    )
 
 
 def auc(scores: Floats, positive: Floats, negative: Floats) -> float:
@@ -200,52 +217,3 @@ def auc(scores: Floats, positive: Floats, negative: Floats) -> float:
 
     labels, weight = np.repeat([1, 0], len(scores)), np.append(positive, negative)
     return float(roc_auc_score(labels, np.tile(scores, 2), sample_weight=weight))
-
-
-def sharpest(gaps: Gaps, means: list[int], aucs: list[float]) -> int:
-    """Which of these cells' AUCs to disclose: the highest, of those with enough rows if any has."""
-    rows = (gaps.members @ gaps.counts.rows).reshape(-1, gaps.n_groups)
-    fewer = np.minimum(rows, rows.sum(axis=1, keepdims=True) - rows).ravel()[means]
-    return int(np.lexsort((np.negative(aucs), fewer.round(6) < _ENOUGH_ROWS))[0])
-
-
-@dataclass(frozen=True)
-class Disclosure:
-    """The proxy at its sharpest: the group, and the people among whom, that it tells best.
-
-    Attributes
-    ----------
-    auc : float
-        Out of fold, for that group against the rest.
-    sources : dict
-        Each column's share of the proxy, largest first: the mean of its shares of the trees' gain
-        and of the ridge model's squared standardised coefficients.
-    """
-
-    auc: float
-    group: str
-    among: str
-    sources: dict[str, float]
-
-    @classmethod
-    def of(cls, gaps: Gaps, encoder: Encoder, mean: int, auc: float, importance: Floats) -> Self:
-        shares = np.bincount(encoder.owners, importance, len(encoder.columns))
-        order = [k for k in np.argsort(-shares, kind="stable") if shares[k] > 0]
-        sources = {encoder.columns[k].name: float(shares[k] / shares.sum()) for k in order}
-        return cls(auc, gaps.counts.titles.group(gaps.cell(mean)[0]), gaps.people(mean), sources)
-
-    @property
-    def note(self) -> Note:
-        top = list(self.sources.items())[:_SHOWN]
-        return (Note.warning if self.auc >= _REVEALING else Note)(
-            "group_proxy",
-            "The group is not an input, but the model reads an estimate of it, learnt from {X}. "
-            "Among {among}, that proxy tells {group} from the rest with an out-of-fold AUC of "
-            "{auc:.2f} (0.5 is chance), and draws most on {sources}. Using a proxy may be treated "
-            "like using the group; {option} keeps columns out of it.",
-            among=self.among,
-            group=self.group,
-            auc=self.auc,
-            sources=", ".join(f"{name!r} ({share:.0%})" for name, share in top) or "no column",
-            option=Option("the class's exclude"),
-        )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from fairfront.errors import Message
 from fairfront.linalg.matrix import Floats, Matrix
 from fairfront.metrics.gaps import NOTIONS
 from fairfront.models.features import (
+    FeatureMap,
     Record,
     Winsoriser,
     WinsoriserRecord,
@@ -219,51 +219,55 @@ def interior(scores: Floats) -> Floats:
     return np.clip(scores, _MARGIN, 1 - _MARGIN)
 
 
-@dataclass(frozen=True)
-class LearntEffects:
-    """Explains a score that is linear in ``columns(estimates)``, by the columns of ``X``.
+@dataclass(frozen=True, eq=False)
+class LearntFeatures(FeatureMap):
+    """A feature map whose columns are made from the learners' estimates.
 
-    Every learner's logit is a sum over the columns: exactly for ridge, and by Shapley values for
-    trees. Each term is multiplied by the score's slope in that logit. The slopes are secants
-    between the reference and the row, so the effects add up to the score's whole change.
+    It explains a score that is linear in those. Every learner's logit is a sum over the columns of
+    ``X``: exactly for ridge, and by Shapley values for trees. Each term is multiplied by the
+    score's slope in that logit. The slopes are secants between the reference and the row, so the
+    effects add up to the score's whole change.
     """
 
     learners: Learners
-    encoder: Encoder
-    columns: Callable[[Estimates], Matrix]
 
-    def reference(self) -> Reference:
+    def columns(self, estimates: Estimates) -> Matrix:
+        raise NotImplementedError
+
+    def transform(self, X: Matrix) -> Matrix:
+        return self.columns(self.learners.predict(X))
+
+    def reference(self, encoder: Encoder) -> Reference:
         words = Message("every learner at its average log odds in training")
-        return Reference(self._mapped(expit(self._start).mean(axis=2)), words)
+        return Reference(self._mapped(expit(self._reference_logits(encoder)).mean(axis=2)), words)
 
-    def effects(self, X: Matrix, coef: Floats) -> Floats:
+    def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
         """Each column's effect on each row's score, shape (n_rows, n_columns)."""
         clipped, features = self.learners.winsoriser.clip(X), X.toarray().T.copy()
         logits = np.array(list(self.learners.logits(X, list(range(FOLDS)))))
-        start, end = expit(self._start).mean(axis=2), expit(logits).mean(axis=2)
+        base, average = self._reference_logits(encoder), self._average(encoder)
+        start, end = expit(base).mean(axis=2), expit(logits).mean(axis=2)
         # The chain rule: the score's slope in each probability, times that one's in its logits.
         outer = secants(lambda at: self._mapped(at).affine(np.append(0, coef)), start, end)
-        step = _lengthened(logits - self._start)
-        slopes = outer[:, :, None] * (expit(self._start + step) - expit(self._start)) / step
-        ridge, trees = np.zeros((len(X), len(self.encoder.columns))), np.zeros_like(features)
+        step = _lengthened(logits - base)
+        slopes = outer[:, :, None] * (expit(base + step) - expit(base)) / step
+        ridge, trees = np.zeros((len(X), len(encoder.columns))), np.zeros_like(features)
         for pair, (of_ridge, of_trees) in zip(self.learners.pairs, slopes / FOLDS, strict=True):
             for k, forest in enumerate(pair.forests if of_ridge.any() or of_trees.any() else ()):
-                of_columns = column_effects(self.encoder, clipped, pair.ridge[k, 1:], self._average)
+                of_columns = column_effects(encoder, clipped, pair.ridge[k, 1:], average)
                 ridge += of_ridge[k, :, None] * of_columns
                 trees += of_trees[k] * contributions(forest, features)
-        return np.asarray(ridge + trees.T @ summing(self.encoder))
+        return np.asarray(ridge + trees.T @ summing(encoder))
 
-    @cached_property
-    def _average(self) -> Floats:
-        winsoriser = self.learners.winsoriser
-        return np.clip(average_row(self.encoder), winsoriser.low, winsoriser.high)
-
-    @cached_property
-    def _start(self) -> Floats:
-        """The reference's logits, by pair, learner and fold, for one row."""
-        at = np.append(1, self._average - self.learners.centre)
+    def _reference_logits(self, encoder: Encoder) -> Floats:
+        """By pair, learner and fold, for one row."""
+        at = np.append(1, self._average(encoder) - self.learners.centre)
         logits = [[p.ridge @ at, [*map(expected_logit, p.forests)]] for p in self.learners.pairs]
         return np.array(logits)[..., None]
+
+    def _average(self, encoder: Encoder) -> Floats:
+        winsoriser = self.learners.winsoriser
+        return np.clip(average_row(encoder), winsoriser.low, winsoriser.high)
 
     def _mapped(self, probabilities: Floats) -> Matrix:
         return self.columns(self.learners.estimates(probabilities))

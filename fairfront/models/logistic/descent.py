@@ -20,7 +20,7 @@ from fairfront.errors import SolverError
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import ZERO, Gaps
 from fairfront.models.logistic.derivatives import Derivatives, Evaluator, Query
-from fairfront.solvers.active_set import Step
+from fairfront.solvers.active_set import Local, Step
 from fairfront.solvers.programs import StepProgram
 from fairfront.solvers.target import Form, Target
 
@@ -201,9 +201,8 @@ class Descent:
             values, vectors = linalg.eigh(hessian)
             mirrored = np.sqrt(mirror * np.abs(values) + shift)[:, None] * vectors.T
             root = np.asarray(np.linalg.qr(mirrored, mode="r"))
-        step = self.program.solve(
-            self.gaps, self.target, now.at, root, gradient, d.means, d.jacobian
-        )
+        local = Local(now.at, root, gradient, d.means, d.jacobian)
+        step = self.program.solve(self.gaps, self.target, local)
         return step, float(np.sum((root @ step.move) ** 2))
 
     def _search(

@@ -22,6 +22,7 @@ from fairfront.models.features import Inputs
 from fairfront.models.fitted import LinearModel
 from fairfront.models.logistic.derivatives import Evaluator
 from fairfront.models.logistic.descent import Descent, Iterate, Run, Start, drive
+from fairfront.solvers.active_set import Local
 from fairfront.solvers.programs import StepProgram, multiplier_of
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Support, Target
@@ -108,9 +109,8 @@ class LocalOracle(Oracle):
         rank, n_means = self.basis.rank, len(self.gaps.share)
         rate, none = self.gaps.counts.share[1::2].sum(), np.zeros(n_means)
         at = np.log(rate / (1 - rate)) * self.basis.factor[:, 0]
-        step = self._steps.solve(
-            self.gaps, Target(), at, np.eye(rank), np.zeros(rank), none, np.zeros((n_means, rank))
-        )
+        local = Local(at, np.eye(rank), np.zeros(rank), none, np.zeros((n_means, rank)))
+        step = self._steps.solve(self.gaps, Target(), local)
         at = at + step.move
         packed = self.evaluator.to_packed @ at if step.packed is None else step.packed
         return Start(at, packed, none)
