@@ -17,9 +17,6 @@ def number(value: float, spec: str) -> str:
     return format(value, spec) if math.isfinite(value) else str(value)
 
 
-defined = number
-
-
 def percent(value: float) -> str:
     """Write a share with one decimal, as in "12.3%"."""
     return number(value, "z.1%")

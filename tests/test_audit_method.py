@@ -14,7 +14,7 @@ from fairfront.data.sampling import make_folds
 from fairfront.evaluation.before_after import PairedComparison
 from fairfront.evaluation.correction import Corrector, Recipe, Trial
 from fairfront.metrics.gaps import Gaps
-from fairfront.metrics.intervals import Estimate, PairedMeans, paired_means
+from fairfront.metrics.intervals import Estimate, Means, paired_means
 from tests import oracles
 
 
@@ -133,7 +133,7 @@ def comparison_of(before, after, covariance):
     gaps = Gaps.checked("equal_opportunity", read_sample(y[:, None], A, y).counts)
     free = Estimate.normal(-1.0, 0.0)
     return lambda noise: PairedComparison(
-        gaps, PairedMeans(np.r_[before, after] + noise, covariance, np.full(len(before), 1e9)), free
+        gaps, Means(np.r_[before, after] + noise, covariance, np.full(len(before), 1e9)), free
     )
 
 

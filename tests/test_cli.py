@@ -290,8 +290,8 @@ def test_help_that_is_piped_to_nobody_is_no_verdict():
 def test_utf_16_without_a_byte_order_mark_needs_its_encoding(loans, run, encoding):
     loans.to_csv("wide.csv", index=False, encoding=encoding)
     flags = "--label repaid --group sex --score old --json"
-    run(f"compare wide.csv {flags}", 2)
-    run(f"compare wide.csv {flags} --drop-incomplete", 2)
+    assert "\\x00" in run(f"compare wide.csv {flags}", 2).err
+    run("solve wide.csv --label repaid --group sex --gamma 1 --drop-incomplete", 2)
     told = run(f"compare wide.csv {flags} --encoding {encoding}").json
     assert told["models"] == run(f"compare loans.csv {flags}").json["models"]
     assert "encoding_assumed" not in {n["code"] for n in told["note_details"]}

@@ -12,8 +12,8 @@ import pytest
 import fairfront as ff
 from fairfront.cli.status import flag_wording
 from fairfront.errors import Hint, Message, Note, Option
-from fairfront.evaluation.before_after import before_after
 from fairfront.report.words import committee_wording
+from tests.test_before_after import before_after
 
 X, A, y, BAYES = ff.datasets.make_synthetic(300, 3)
 PEOPLE = "--label repaid --group sex"

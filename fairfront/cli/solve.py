@@ -1,7 +1,7 @@
 """The commands ``solve``, ``frontier``, ``policy`` and ``demo``, which fit a model."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,18 +19,19 @@ from fairfront.data.passes import running
 from fairfront.data.sample import read_sample
 from fairfront.datasets import load_adult
 from fairfront.errors import InputError, Note, unusable
-from fairfront.evaluation.before_after import Incumbent, before_after, lazy_evaluations
+from fairfront.evaluation.before_after import lazy_evaluations
+from fairfront.evaluation.cautions import estimated_groups
 from fairfront.evaluation.evaluate import Evaluation, rule_words
 from fairfront.evaluation.held_out import on_validation, read_validation
+from fairfront.evaluation.reanalysis import on_training_rows
 from fairfront.frontier.points import Setting
 from fairfront.frontier.result import Solution
 from fairfront.frontier.rule import read_gamma
 from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import Gaps, format_gap
+from fairfront.metrics.gaps import format_gap
 from fairfront.metrics.intervals import bracket
 from fairfront.models.base import ClassRecord
-from fairfront.models.fitted import training_scores
 from fairfront.policy.figures import PolicyOutcome
 from fairfront.policy.result import Policy
 from fairfront.policy.solve import solve_policy
@@ -120,17 +121,11 @@ def _decisions(
     models = result.baseline.model, result.model
     setting = result.setting
     read = partial(read_sample, X, A, y, use_group=setting.hypothesis.use_group, **inputs.people)
-    # Not predict_score, by which a cross-fitted model would flatter the rows that it learnt from.
     if inputs.in_memory:
-        old, new = training_scores(models, read())
-        options: dict[str, Any] = {
-            "loss": setting.loss,
-            "notion": setting.gaps.notion,
-            **asdict(rule),
-        }
-        change = before_after(old, new, A, y, **options, **inputs.people)
+        change = on_training_rows(result, read(), rule)
         before, after = change.before, change.after
-        notes = [note for note in change.notes if note not in result.notes]
+        raised = (*change.backwards_notes, *change.notes, *estimated_groups(A))
+        notes = [note for note in raised if note not in result.notes]
     else:
         with running(progress=False) as job:
             before, after = lazy_evaluations(models, read(job=job), setting, rule)
@@ -142,21 +137,18 @@ def _validated(
     result: Solution, inputs: Inputs, later: Inputs, rule: DecisionRule, terminal: Terminal
 ) -> dict[str, Any]:
     setting, (X, _, y) = result.setting, inputs.data
-    rows = read_validation(
-        later.as_validation, (X, y, inputs.people["sample_weight"]), setting.gaps.counts
-    )
-    notes = list(rows.notes)
-    with on_validation(notes):
-        gaps = replace(Gaps.checked(setting.gaps.notion, rows.counts), sign=setting.gaps.sign)
+    training = X, y, inputs.people["sample_weight"]
+    rows = read_validation(later.as_validation, training, setting.gaps)
+    with on_validation(rows.notes):
         old, new = (m.predict_score(rows.X, rows.A) for m in (result.baseline.model, result.model))
-    change = Incumbent(rows.people, old, gaps, setting.loss, rule).against(new)
+    change = rows.incumbent(old, setting.loss, rule).against(new)
     before, after = change.before, change.after
     terminal.say(
         f"On {later.n_rows:,} validation rows, the gap goes from {format_gap(before.imbalance)} to "
         f"{bracket(after.figures['imbalance'], 'z.4f')}, and the loss from "
         f"{before.loss:.6g} to {after.loss:.6g}. The bracket holds a 95% interval."
     )
-    notes += [note for note in change.notes if note not in result.notes]
+    notes = rows.notes + [note for note in change.notes if note not in result.notes]
     return {"input": later.record(), **_shown(before, after, notes, "those rows", terminal)}
 
 

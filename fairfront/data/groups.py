@@ -186,9 +186,6 @@ class Titles:
             return []
         return list(zip(self.groups, values, strict=True))
 
-    def group(self, group: Group) -> str:
-        return group_name(group, self)
-
     def label(self, value: object) -> str:
         """Write an outcome with its column, as "repaid = 1"."""
         return f"{self.outcome or 'outcome'} = {value}"

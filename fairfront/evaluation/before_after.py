@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logit, stdtrit
 
+from fairfront.data.groups import group_name
 from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import Note, paragraphs
@@ -23,10 +23,7 @@ from fairfront.evaluation.evaluate import (
 )
 from fairfront.evaluation.scores import (
     Scored,
-    gather,
     order_of,
-    read_people,
-    read_scores,
     scores_of,
     with_scores,
 )
@@ -37,7 +34,6 @@ from fairfront.metrics.gaps import ZERO, Gaps, format_gap, small_cell_notes, sma
 from fairfront.metrics.intervals import (
     Estimate,
     Means,
-    PairedMeans,
     imbalance,
     paired_means,
     pairs,
@@ -48,7 +44,6 @@ from fairfront.metrics.losses import (
     Scaling,
     SquaredLoss,
     capped_losses,
-    read_loss,
     row_losses,
 )
 from fairfront.models.fitted import Model
@@ -77,12 +72,12 @@ class PairedComparison:
     """
 
     gaps: Gaps
-    means: PairedMeans
+    means: Means
     cost: Estimate
 
     def _quantile(self, tail: float, rows: Floats | None = None) -> Floats:
         """Student's t, since a small cell's variance is uncertain. By default, the smallest's."""
-        rows = self.means.rows.min() if rows is None else rows
+        rows = self.means.effective_rows.min() if rows is None else rows
         return np.asarray(-stdtrit(np.maximum(rows - 1, 1), tail))
 
     @cached_property
@@ -136,7 +131,7 @@ class PairedComparison:
         """Whether the incumbent's imbalance differs from zero, at ``LEVEL`` over all its gaps."""
         old = self._pairs[0]
         # Each gap is judged by its own two cells, so that a tiny group hides no other's gap.
-        rows = self.means.rows[old].min(axis=1)
+        rows = self.means.effective_rows[old].min(axis=1)
         return bool(((rows >= _MEASURED) & (self._least(old, LEVEL / len(old), rows) > ZERO)).any())
 
     def gamma_lower_bound(self, scaling: Scaling, challengers: int) -> float:
@@ -146,7 +141,7 @@ class PairedComparison:
         """
         tail = LEVEL / challengers
         gain = self._least_fall(*self._pairs, tail)
-        if self.means.rows.min() < _MEASURED or not self.has_gap or gain <= ZERO:
+        if self.means.effective_rows.min() < _MEASURED or not self.has_gap or gain <= ZERO:
             return 0.0
         cost = self.cost.value + self._quantile(tail) * self.cost.se
         return scaling.least_gamma(np.array([gain]), np.array([cost]))[0]
@@ -226,7 +221,10 @@ def _levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
         if high != low and narrowed and fall >= _FALL and rise < _MINOR * fall:
             groups, small = gaps.counts.groups, small_groups(gaps)
             # A report withholds a small group's rates, and shows this note.
-            higher, lower = gaps.name(groups[high]), gaps.name(groups[low])
+            higher, lower = (
+                group_name(groups[high], gaps.counts.titles, brief=True),
+                group_name(groups[low], gaps.counts.titles, brief=True),
+            )
             fields: dict[str, object] = {"higher": higher, "lower": lower}
             text = "The gap in {rate} narrowed by levelling down: {higher} fell"
             if not small[high]:
@@ -257,34 +255,6 @@ def unmoved_decisions(change: BeforeAfter) -> list[Note]:
     text += "fell far less, if at all." if hidden else "went from {before:.1%} to {after:.1%}."
     shown = {} if hidden else {"before": old, "after": new}
     return [Note.warning("unmoved_decisions", text, fall=removed, rate=words, **shown)]
-
-
-def before_after(
-    before: Any,
-    after: Any,
-    A: Any,
-    y: Any,
-    *,
-    threshold: float | None = None,
-    approval_rate: float | None = None,
-    loss: str | Loss | None = None,
-    notion: str = "equal_opportunity",
-    sample_weight: Any = None,
-    pos_label: Any = None,
-) -> BeforeAfter:
-    """Evaluate two score vectors for the same people, and note what the change hides.
-
-    The options are those of ``evaluate``. With neither ``threshold`` nor ``approval_rate``, the
-    share approved is the share of positives. The result holds no person's row.
-    """
-    rule, chosen = DecisionRule.read(threshold, approval_rate), read_loss(loss)
-    old, new = read_scores(before, "before", {"y": y}), read_scores(after, "after", {"y": y})
-    sample = read_people(A, y, sample_weight, pos_label)
-    gaps, people = Gaps.checked(notion, sample.counts), gather(sample)
-    gaps = gaps.oriented(gaps.averaging @ (old[people.index] @ people.cells))
-    change = Incumbent(people, old, gaps, chosen, rule).against(new)
-    notes = (*change.backwards_notes, *change.notes, *cautions.estimated_groups(A))
-    return replace(change, notes=notes)
 
 
 def lazy_evaluations(

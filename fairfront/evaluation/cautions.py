@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fairfront.data.groups import GroupProbabilities
+from fairfront.data.groups import GroupProbabilities, group_name
 from fairfront.data.sample import GroupCounts
 from fairfront.errors import Note, Option
 from fairfront.linalg.matrix import Floats
@@ -175,7 +175,14 @@ def proxy(aucs: Floats, gaps: Gaps) -> list[Note]:
         "The correction is a proxy for the group: the change in score alone tells {group} from "
         "the rest with AUC {auc:.2f}. Where using the group is barred, this may be too."
     )
-    return [Note.warning("proxy", text, group=gaps.name(groups[aucs.argmax()]), auc=aucs.max())]
+    return [
+        Note.warning(
+            "proxy",
+            text,
+            group=group_name(groups[aucs.argmax()], gaps.counts.titles, brief=True),
+            auc=aucs.max(),
+        )
+    ]
 
 
 def many_features(widths: dict[str, int], counts: GroupCounts) -> list[Note]:

@@ -198,7 +198,7 @@ def group_lines(*results: Evaluation) -> list[str]:
         ]
         ratios = (number(r.by_group["approval_ratio"].iloc[g], ".2f") for r in results)
         rates.insert(1, f"ratio {' -> '.join(ratios)}")
-        lines.append(f"  {gaps.name(group)}: {', '.join(rates)}.")
+        lines.append(f"  {group_name(group, gaps.counts.titles, brief=True)}: {', '.join(rates)}.")
     if (more := len(groups) - _GROUPS_SHOWN) > 0:
         lines.append(Message("  {by_group} has the other {n} group(s).", n=more))
     return lines

@@ -16,7 +16,7 @@ from fairfront.data.column_checks import heard_by
 from fairfront.data.column_roles import names_of
 from fairfront.data.containers import as_features, as_frame, check_aligned, is_dask
 from fairfront.data.encoding import Encoder
-from fairfront.data.sample import Block, GroupCounts
+from fairfront.data.sample import Block
 from fairfront.errors import FairfrontError, InputError, Message, Note, Option
 from fairfront.evaluation.before_after import BeforeAfter, Incumbent
 from fairfront.evaluation.scores import gather, people_inputs, read_people, read_scores
@@ -60,10 +60,6 @@ class HeldOut:
     def renumbered(cls, people: Block, gaps: Gaps) -> Self:
         """For scores that have one entry for each of these people, and none for other rows."""
         return cls(replace(people, index=np.arange(len(people.index))), gaps)
-
-    @property
-    def counts(self) -> GroupCounts:
-        return self.gaps.counts
 
     def encode(self, encoder: Encoder) -> Matrix:
         """The validation rows' features, in the encoding of the training rows."""
@@ -123,19 +119,13 @@ def score_models(models: Iterable[Model], X: Matrix) -> dict[Model, Floats]:
 
 
 def read_validation(
-    given: object,
-    training: tuple[Any, Any, Any] | None,
-    like: Gaps | GroupCounts,
-    *,
-    scored: bool = False,
+    given: object, training: tuple[Any, Any, Any] | None, like: Gaps, *, scored: bool = False
 ) -> HeldOut:
     """Check the user's ``(X, A, y)``, perhaps with weights last, and scores first if ``scored``.
 
     ``like`` holds the gaps of the training rows, whose groups and labels these rows must share.
     ``training`` holds those rows' ``X``, ``y`` and ``sample_weight``, if they are at hand.
     """
-    if isinstance(like, GroupCounts):
-        like = Gaps("demographic_parity", like)
     if not isinstance(given, tuple | list) or len(given) - scored not in (3, 4):
         parts = "scores, X, A, y" if scored else "X, A, y"
         text = "{validation} is not ({parts}). Pass those, and any weights last."

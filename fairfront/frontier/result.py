@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fairfront.data.groups import Group
+from fairfront.data.groups import Group, group_name
 from fairfront.errors import InputError, Note, Option, Wording, paragraphs, read_number
 from fairfront.frontier import plots
 from fairfront.frontier.certificate import Certificate, Curve, certify, fair_limit
@@ -328,7 +328,7 @@ def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
     rows = gaps.members @ gaps.counts.rows
     return (
         f"Among {among_whom(gaps, low)}, the most accurate model scores "
-        f"{titles.group(gaps.cell(low)[0])} lower than {titles.group(gaps.cell(high)[0])} by "
+        f"{group_name(gaps.cell(low)[0], titles)} lower than {group_name(gaps.cell(high)[0], titles)} by "
         f"{format_gap(baseline.imbalance)} on average{'' if gaps.single else ', its widest gap'} "
         f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
     )

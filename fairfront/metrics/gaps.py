@@ -115,9 +115,6 @@ class Gaps:
         """The stratum of a mean, in words."""
         return _PEOPLE[self.cell(mean)[1]]
 
-    def name(self, group: Group) -> str:
-        return group_name(group, self.counts.titles, brief=True)
-
     def describe(self, mean: int, *, titled: bool = False) -> str:
         """Say whose mean this is: "Female positives", or "positives of group 0".
 

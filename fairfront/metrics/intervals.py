@@ -9,7 +9,6 @@ membership of the cell. Group probabilities put a row in several means, which th
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse as sp
@@ -160,17 +159,9 @@ def wilson(rate: Floats, rows: Floats) -> tuple[Floats, Floats]:
     return np.clip(low, 0, rate), np.clip(high, rate, 1)
 
 
-class PairedMeans(NamedTuple):
-    """The first scores' means and then the second's, with their covariance."""
-
-    value: Floats
-    covariance: Floats
-    rows: Floats  # the effective rows of each cell
-
-
 def paired_means(
     gaps: Gaps, cells: Sparse, first: Floats, second: Floats, noise: Iterable[Floats] = ()
-) -> PairedMeans:
+) -> Means:
     """Return the means of two sets of scores on the same rows, with their joint covariance.
 
     ``cells`` is a block's. Each vector of ``noise`` adds its covariance to the second set's.
@@ -196,7 +187,7 @@ def paired_means(
         block = (positions + i * count, positions + j * count)
         pooled = (covariance[block].reshape(table.shape) * table**2).sum(axis=1) / table.sum(axis=1)
         covariance[block] += _BORROWED_ROWS * (pooled[:, None] / table**2).ravel()
-    return PairedMeans(np.append(shares @ first, shares @ second), covariance, rows)
+    return Means(np.append(shares @ first, shares @ second), covariance, rows)
 
 
 def bracket(estimate: Estimate, spec: str) -> str:

@@ -145,7 +145,7 @@ class Oracle:
     @property
     def covers_class(self) -> bool:
         """Whether the programs reach every member. If not, nothing is proved of the whole class."""
-        unreliable = self.restrictions and self.restrictions.doubted
+        unreliable = self.restrictions and self.restrictions.unreliable
         return not (unreliable or (self.basis and self.basis.lost))
 
     def baseline(self) -> Solved:

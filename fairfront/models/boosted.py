@@ -58,7 +58,7 @@ class BoostedOracle(LeastSquaresOracle):
             limits = Restrictions(Coordinates(basis, inputs.names, sample.counts.n_rows, True))
             limits.add_bounds(_weight_bounds(len(inputs.names), reach))
             if monotone:
-                limits.add_own(lambda m: {"monotone": slack(features, m.coef, cp.abs) >= 0})
+                limits.add_constraints(lambda m: {"monotone": slack(features, m.coef, cp.abs) >= 0})
         super().__init__(problem, inputs, basis, limits)
         kind, count = "monotone " if monotone else "", len(inputs.names)
         scope = Note("boosted_scope", _SCOPE, reach=reach, kind=kind, count=count, folds=FOLDS)

@@ -205,7 +205,7 @@ class WithLimits(Hypothesis):
             if radius:
                 restrictions.add_ball(float(radius))
             if self.constraints:
-                restrictions.add_own(self.constraints)
+                restrictions.add_constraints(self.constraints)
             if restrictions.general or problem.solvers.chosen:
                 problem.solvers.check_cones(restrictions.limits)
         return restrictions if restrictions.limits or always else None

@@ -17,7 +17,7 @@ from scipy import linalg, optimize
 from scipy.special import expit
 
 from fairfront.data.basis import Basis
-from fairfront.data.sampling import sample_rows
+from fairfront.data.sampling import sample_rows, stratified_folds
 from fairfront.errors import InputError, Note, Option, SolverError
 from fairfront.linalg.matrix import Floats, Matrix, scale_rows
 from fairfront.models.around import Around
@@ -153,10 +153,8 @@ def _take_score(family: RuleFamily, columns: AroundColumns, proxy: Note) -> None
 def _task(part: Floats, whole: Floats, width: int) -> Task:
     none = np.zeros(len(whole), np.intp)
     task = Task.of(none, np.zeros(width, np.intp), lambda: None, part, whole, np.arange(width))
-    # Dealing the shuffled rows in order of their target stratifies the folds.
     shuffled = np.random.default_rng(0).permutation(len(task.rows))
-    order = shuffled[np.argsort(task.target[shuffled], kind="stable")]
-    return replace(task, fold=np.argsort(order) % FOLDS)
+    return replace(task, fold=stratified_folds(task.target, FOLDS, shuffled))
 
 
 class Moves:

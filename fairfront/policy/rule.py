@@ -257,7 +257,7 @@ class CutoffRule(DecisionModel):
         return float(expit(self.index_cutoff)) if logistic else self.index_cutoff
 
     def margin_mapped(self, X: Matrix, stakes: Stakes) -> Floats:
-        return replace(self.model, link="identity").score_mapped(X) - self.index_cutoff
+        return self.model.linear_part(X) - self.index_cutoff
 
     def explanation(self) -> Explanation:
         of_model = self.model.explanation()

@@ -6,19 +6,19 @@ from typing import Any
 from fairfront.data.containers import as_column, as_features, as_numbers, is_dask
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.passes import running
-from fairfront.data.sample import Block, Sample, read_sample
+from fairfront.data.sample import Sample, read_sample
 from fairfront.data.sampling import check_seed
 from fairfront.errors import InputError, Note, Option, unusable
 from fairfront.evaluation.held_out import on_validation, read_validation
 from fairfront.frontier.rule import Rule, read_gamma
 from fairfront.frontier.solve import UserFunction
-from fairfront.metrics.gaps import check_notion
+from fairfront.metrics.gaps import Gaps, check_notion
 from fairfront.metrics.losses import UserScaling
 from fairfront.models.base import Hypothesis, read_hypothesis
 from fairfront.policy.figures import Question
 from fairfront.policy.fitting import PolicyFit
 from fairfront.policy.result import Policy
-from fairfront.policy.terms import Amounts, Terms, is_number
+from fairfront.policy.terms import Terms, is_number
 
 _ESTIMATED = Note(
     "estimated_groups_in_policy",
@@ -112,7 +112,14 @@ def solve_policy(
         sample = read_sample(X, A, y, sample_weight=sample_weight, pos_label=pos_label, job=job)
         terms.amounts.check(sample)
         notes = [_ESTIMATED] if isinstance(A, GroupProbabilities) else []
-        new_rows = _read_validation(validation, (X, y, sample_weight), sample, terms.amounts, notes)
+        new_rows = None
+        if validation is not None:
+            gaps = Gaps.checked(notion, sample.counts)
+            rows = read_validation(validation, (X, y, sample_weight), gaps)
+            with on_validation(rows.notes):
+                terms.amounts.refuse_unusable(as_features(rows.X))
+            new_rows = replace(rows.people, X=rows.encode(sample.encoder).take(rows.people.index))
+            notes += rows.notes
         total = _total_weight(sample_weight, sample)
         fit = PolicyFit(chosen, question, sample, notion, total, seed, job)
         return fit.policy(exchange, new_rows, notes)
@@ -143,23 +150,6 @@ def _read_target(
         text = "{confidence} needs {min_ratio} or {max_gap}, not {gamma}."
         raise InputError(text, gamma=Option("gamma"))
     return Rule(read_gamma(gamma), UserScaling.checked(scaling), directed=False)
-
-
-def _read_validation(
-    given: object,
-    training: tuple[Any, Any, Any],
-    sample: Sample,
-    amounts: Amounts,
-    notes: list[Note],
-) -> Block | None:
-    """The rows in the sample's encoding. What there is to say of them is added to ``notes``."""
-    if given is None:
-        return None
-    rows = read_validation(given, training, sample.counts)
-    notes += rows.notes
-    with on_validation(notes):
-        amounts.refuse_unusable(table := as_features(rows.X))
-        return replace(rows.people, X=sample.encoder.transform(table).take(rows.people.index))
 
 
 def _total_weight(sample_weight: Any, sample: Sample) -> float:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fairfront.data.groups import group_name
 from fairfront.errors import Note, Option, Wording, paragraphs
 from fairfront.metrics.gaps import ZERO, Gaps, opening
 from fairfront.policy.figures import PathFigures, PolicyFigures, PolicySearch, Question
@@ -69,7 +70,7 @@ def _people(gaps: Gaps, mean: int) -> str:
     """Name the people whom one rate is of."""
     (group, labels), titles = gaps.cell(mean), gaps.counts.titles
     among = f" with {titles.label(gaps.counts.labels[labels[0]])}" if len(labels) == 1 else ""
-    return f"{titles.group(group)}{among}"
+    return f"{group_name(group, titles)}{among}"
 
 
 def _approvals(search: PolicySearch, k: int) -> str:

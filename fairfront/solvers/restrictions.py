@@ -58,7 +58,7 @@ class Restrictions:
         self.bounds: dict[str, Bound] = {}
         self.radius = 0.0  # of the ball, if there is one
         self.general = False  # whether there are other limits than those two kinds
-        self.doubted = False  # whether a solver was given columns too alike for it to resolve
+        self.unreliable = False  # whether a solver was given columns too alike for it to resolve
         self.notes: list[Note] = []
         self._ball = cp.Parameter(2, nonneg=True)  # a scale, and the radius times it
         self._low = np.full(len(coordinates.feature_names), -np.inf)
@@ -122,7 +122,7 @@ class Restrictions:
                 ball = Limit(cp.norm(scaled) <= self._ball[1])
             self._limits["max_norm"] = Limit(ball.constraint, size)
 
-    def add_own(self, build: Callable[[Coefficients], Any]) -> None:
+    def add_constraints(self, build: Callable[[Coefficients], Any]) -> None:
         """Add the constraints that a user's function returns, once checked and rescaled."""
         for name, constraint in _labelled(build, Coefficients(self.coordinates)).items():
             _check_constraint(name, constraint)
@@ -135,8 +135,8 @@ class Restrictions:
         """The solver's model, in the basis and as packed coefficients; None if infeasible."""
         if not all(holds(constraint) for constraint in self.limits):
             return None
-        if not self.doubted and self._reaches_faint_direction:
-            self.doubted, self.notes = True, [*self.notes, _FAINT_WARNING]
+        if not self.unreliable and self._reaches_faint_direction:
+            self.unreliable, self.notes = True, [*self.notes, _FAINT_WARNING]
         return self.forms(self.settled(self._ties, lambda: True))
 
     @cached_property

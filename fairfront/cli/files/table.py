@@ -23,7 +23,7 @@ MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 MISSING_VALUE = MISSING | {"?"}
 MISSING_NUMBER = MISSING_VALUE | {"-", "–", "—", ".", "none", "n.a."}
 
-_INVISIBLE = dict.fromkeys([0x00, 0x200B, 0xFEFF])
+_INVISIBLE = dict.fromkeys([0x200B, 0xFEFF])
 # "1.0" is 1 and "yes." is yes, but "1.000" may be a thousand.
 _IDLE_ENDING = re.compile(r"^(-?\d+)[.,](?:00?|0{4,})$|(?<=[^\W\d_])\.$")
 

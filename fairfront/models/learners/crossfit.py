@@ -14,6 +14,7 @@ import numpy as np
 
 from fairfront.data.column_roles import excluded_features, monotone_signs
 from fairfront.data.encoding import Encoder
+from fairfront.data.groups import group_name
 from fairfront.data.passes import each, threads_over_parts
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import assign_folds, sample_rows, uniform
@@ -204,7 +205,7 @@ def proxy_note(
         "{auc:.2f} (0.5 is chance), and draws most on {sources}. Using a proxy may be treated "
         "like using the group; {option} keeps columns out of it.",
         among=gaps.people(means[k]),
-        group=gaps.counts.titles.group(gaps.cell(means[k])[0]),
+        group=group_name(gaps.cell(means[k])[0], gaps.counts.titles),
         auc=aucs[k],
         sources=", ".join(sources) or "no column",
         option=Option("the class's exclude"),
