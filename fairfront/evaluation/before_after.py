@@ -114,7 +114,9 @@ class PairedComparison:
     def imbalance(self) -> Estimate:
         """The challenger's imbalance, with its interval."""
         new, both = slice(len(self.gaps.share), None), self.means
-        return imbalance(self.gaps, Means(both.value[new], both.covariance[new, new], both.rows))
+        return imbalance(
+            self.gaps, Means(both.value[new], both.covariance[new, new], both.effective_rows)
+        )
 
     @property
     def gain_interval(self) -> tuple[float, float]:

@@ -328,8 +328,8 @@ def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
     rows = gaps.members @ gaps.counts.rows
     return (
         f"Among {among_whom(gaps, low)}, the most accurate model scores "
-        f"{group_name(gaps.cell(low)[0], titles)} lower than {group_name(gaps.cell(high)[0], titles)} by "
-        f"{format_gap(baseline.imbalance)} on average{'' if gaps.single else ', its widest gap'} "
+        f"{group_name(gaps.cell(low)[0], titles)} lower than "
+        f"{group_name(gaps.cell(high)[0], titles)} by {format_gap(baseline.imbalance)} on average{'' if gaps.single else ', its widest gap'} "
         f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
     )
 
