@@ -349,6 +349,8 @@ def compare(
     gamma: float | None = None,
     *,
     calibrate: bool = False,
+    threshold: float | None = None,
+    approval_rate: float | None = None,
     loss: str | Loss | None = None,
     notion: str = "equal_opportunity",
     gain: str | None = None,
@@ -367,12 +369,16 @@ def compare(
         Each model's name, and its probabilities or 0/1 decisions for the same rows.
     gamma : float, optional
         The exchange rate, from 0 to infinity. Smaller demands more fairness.
+    threshold, approval_rate : float, optional
+        How scores become the decisions that the summary speaks of, as in :func:`evaluate`. By
+        default the share approved is the share of positives. Neither changes a verdict.
     gain, scaling : optional
         As in :func:`solve_gamma_fair`. "zero_one" loss has no scaling of its own, so it needs one.
 
     The other parameters are those of :func:`evaluate`.
     """
     gamma = None if gamma is None else read_gamma(gamma)
+    rule = DecisionRule.read(threshold, approval_rate)
     chosen, models = read_loss(loss), _read_models(scores)
     check_notion(notion)
     people = People(A, y, sample_weight, pos_label)
@@ -392,7 +398,7 @@ def compare(
     imbalances = np.array([gaps.imbalance(row) for row in means])
     standings = Standings.of(np.array(losses), imbalances, rate, gain, gamma)
     shown = {standings.most_accurate, standings.choice}
-    figures = {k: measure(read(names[k]), gaps, chosen, DecisionRule()) for k in shown}
+    figures = {k: measure(read(names[k]), gaps, chosen, rule) for k in shown}
     notes = (*_first_few(model_notes), *small_cell_notes(gaps), *cautions.estimated_groups(A))
     poor = tuple(any(note.code == "uncalibrated" for note in each) for each in model_notes)
     return Comparison(gamma, notes, names, standings, gaps, chosen, figures, calibrations, poor)
