@@ -99,6 +99,12 @@ class Message(str):
         return str.__new__, (type(self), str(self)), vars(self)
 
 
+class _Quotation(str):
+    """The part of a note that quotes cells, with the ``names`` of the fields that hold them."""
+
+    names: tuple[str, ...]
+
+
 class Note(Message):
     """Something to know about a result. As text, a warning begins with "Warning: ".
 
@@ -134,6 +140,19 @@ class Note(Message):
         about = ", ".join([subject, *filter(None, [self.fields.get("about")])])
         parts = (f"{subject}: ", *self.parts)
         return self.make(self.code, self.level, parts, self.fields | {"about": about})
+
+    def quoting(self, template: str, /, **cells: Any) -> Self:
+        """The same note, followed by a sentence whose fields quote the user's cells."""
+        quotation = _Quotation(f" {Message(template, **cells)}")
+        quotation.names = tuple(cells)
+        return self.make(self.code, self.level, (*self.parts, quotation), self.fields | cells)
+
+    def without_cells(self) -> Self:
+        """The note without what :meth:`quoting` added, for a page or a file that others read."""
+        quoted = {name for p in self.parts if isinstance(p, _Quotation) for name in p.names}
+        parts = tuple(part for part in self.parts if not isinstance(part, _Quotation))
+        fields = {name: value for name, value in self.fields.items() if name not in quoted}
+        return self.make(self.code, self.level, parts, fields)
 
     def text(self, wording: Wording) -> str:
         """The sentence in this wording, with a warning's prefix."""
