@@ -255,6 +255,7 @@ class LeastSquaresOracle(Oracle):
 
     def _guess(self, target: Target) -> Optimum | None:
         """The optimum within the pool by the active-set method, where that finds one."""
+        self.solvers.check_time()
         q, cuts, zero = self.quadratic, self.bounds.cuts, np.zeros(self.basis.rank)
         local = Local(q.centre, np.sqrt(2) * self.basis.factor, zero, q.means_at(zero), q.means)
         step = self._active_set.solve(

@@ -5,17 +5,29 @@ of iterations may be infeasible. So the caller judges each answer, and this modu
 solver or settings to try.
 """
 
+import copy
 import functools
+import logging
+import math
 import signal
 import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.settings import INFEASIBLE_OR_UNBOUNDED
+from cvxpy.settings import INF_OR_UNB, INFEASIBLE_OR_UNBOUNDED, SOLUTION_PRESENT
 
-from fairfront.errors import InfeasibleError, InputError, Note, Option, SolverError
+from fairfront.errors import (
+    InfeasibleError,
+    InputError,
+    Note,
+    Option,
+    SolverError,
+    read_number,
+    unusable,
+)
 
 T = TypeVar("T")
 
@@ -27,6 +39,14 @@ FEASIBLE = 1e-7
 # solvers' absolute tolerances suit numbers nearer 1.
 SCALE = 100.0
 _FALLBACK = "CLARABEL"
+_LOG = logging.getLogger("fairfront")
+# What each solver calls its limit in seconds. Any other solver is only stopped between solves.
+_TIME_OPTIONS = dict.fromkeys(("CLARABEL", "OSQP", "HIGHS"), "time_limit")
+_TIME_OPTIONS |= {"SCS": "time_limit_secs", "GUROBI": "TimeLimit"}
+
+
+class TimeLimitError(SolverError):
+    """The time limit passed. Unlike other failures of a solver, it ends the whole job."""
 
 
 def _clarabel(gap: float, **more: Any) -> tuple[str, dict[str, Any]]:
@@ -57,6 +77,7 @@ _ATTEMPTS = {
     ],
     "ECOS": [_ecos(1e-11), _ecos(1e-9)],
     "OSQP": [_osqp(1e-10, 20_000)],
+    "SCS": [("SCS", {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 20_000})],
 }
 _QUICK_OSQP = _osqp(1e-9, 2_000)
 
@@ -70,38 +91,79 @@ def read_solver(solver: object) -> str | None:
     """Check the user's ``solver`` option, and give cvxpy's name for it; None leaves it open."""
     if solver is None:
         return None
-    name = str(solver).upper()
-    if name not in _ATTEMPTS:
-        text = "{option} is unknown. Use 'CLARABEL', 'OSQP' or 'ECOS'."
-        raise InputError(text, option=Option("solver", solver))
-    if name not in _installed():
-        raise InputError(f"{name} is not installed. Install fairfront with the extra [ecos].")
+    if (name := str(solver).upper()) not in _installed():
+        text = "{option} is unknown to cvxpy or not installed. Use one of {names:30}."
+        raise InputError(text, option=Option("solver", solver), names=sorted(_installed()))
     return name
 
 
 class Solvers:
-    """The solvers to try in turn, and a record of each time the first was not enough."""
+    """The solvers to try in turn, a job's clock, and a record of the retries.
 
-    def __init__(self, chosen: str | None) -> None:
-        self.chosen = chosen
+    Parameters
+    ----------
+    chosen : str, optional
+        Any installed cvxpy solver. Clarabel is the default, and steps in if another is inaccurate.
+    options : dict, optional
+        Settings of the chosen solver, or else of Clarabel. They override ours.
+    time_limit : float, optional
+        The seconds allowed, from now.
+    """
+
+    def __init__(
+        self,
+        chosen: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        self.chosen, self.time_limit = read_solver(chosen), math.inf
+        if time_limit is not None:
+            self.time_limit = read_number("time_limit", time_limit, "Pass a number of seconds.")
+        self._deadline = time.monotonic() + self.time_limit
+        self.options = _read_options(self.chosen or _FALLBACK, options)
         self._retries: list[str] = []
+
+    def fresh(self) -> Self:
+        """The same settings and clock, with no record of retries."""
+        fresh = copy.copy(self)
+        fresh._retries = []
+        return fresh
+
+    def check_time(self) -> float:
+        """Give the seconds that are left, or raise :class:`TimeLimitError` if there are none."""
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise TimeLimitError(
+                "{limit} was reached.", limit=Option("time_limit", self.time_limit)
+            )
+        return left
+
+    def run(self, problem: Any, name: str | None, options: dict[str, Any]) -> str:
+        """As :func:`run`, with the user's options and within the time that is left."""
+        if name == (self.chosen or _FALLBACK):
+            options = options | self.options
+        if (left := self.check_time()) < math.inf and (key := _TIME_OPTIONS.get(name or "")):
+            options = options | {key: min(left, options.get(key) or left)}
+        status = run(problem, name, options)
+        self.check_time()
+        return status
 
     def check_cones(self, constraints: list[Any]) -> None:
         """Refuse constraints that the chosen solver cannot take."""
         problem = cp.Problem(cp.Minimize(0), constraints)
-        name = self.chosen or _FALLBACK
         if problem.is_mixed_integer():
             raise InputError("constraints use integer variables, so are not convex. Use formulate.")
-        if problem.is_qp():
-            return
+        if not problem.is_qp():
+            self._check_takes(problem, "the cone that {max_norm} or a constraint needs")
+
+    def _check_takes(self, problem: Any, what: str) -> None:
+        """Refuse a problem that is not of a kind that the chosen solver takes."""
+        name = self.chosen or _FALLBACK
         try:
-            problem.get_problem_data(name)
+            problem.get_problem_data(name, solver_opts={})
         except cp.SolverError as error:
-            raise InputError(
-                "{chosen} cannot take the cone that {max_norm} or a constraint needs. Use {other}.",
-                chosen=Option("solver", name),
-                other=Option("solver", _FALLBACK),
-            ) from error
+            text = "{chosen} cannot take " + what + ". Use {other}."
+            chosen, other = Option("solver", name), Option("solver", _FALLBACK)
+            raise InputError(text, chosen=chosen, other=other) from error
 
     def solve(
         self, problem: Any, accept: Callable[[bool], T | None], *, osqp_first: bool = False
@@ -118,13 +180,20 @@ class Solvers:
             Begin with a short try by OSQP, which suits wide dense quadratic programs. It has no
             effect if the user chose a solver.
         """
-        attempts = list(_ATTEMPTS[self.chosen or _FALLBACK])
-        if self.chosen not in (None, _FALLBACK):
-            attempts += _ATTEMPTS[_FALLBACK]
-        quick = [_QUICK_OSQP] if osqp_first and self.chosen is None and problem.is_qp() else []
+        first = self.chosen or _FALLBACK
+        attempts = _ATTEMPTS.get(first, [(first, {})])
+        if first != _FALLBACK:
+            attempts = attempts + _ATTEMPTS[_FALLBACK]
+        quick = (
+            [_QUICK_OSQP]
+            if osqp_first and not (self.chosen or self.options) and problem.is_qp()
+            else []
+        )
         outcomes: list[str] = []
         for name, options in quick + attempts:
-            status = run(problem, name, options)
+            status = self.run(problem, name, options)
+            if status == cp.SOLVER_ERROR and name == self.chosen:
+                self._check_takes(problem, "a quadratic program with these constraints")
             if status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT):
                 if (answer := accept(status == cp.OPTIMAL)) is not None:
                     # The quick try often fails, which is not worth a note.
@@ -150,26 +219,59 @@ class Solvers:
         return [Note("solved_again", text, count=count, first=self._retries[0])] if count else []
 
 
+def _read_options(name: str, options: object) -> dict[str, Any]:
+    """Check the user's ``solver_options``, by giving them to the solver with a trivial problem."""
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping):
+        raise unusable("solver_options", options, "Pass a dict of the solver's own settings.")
+    with LOCK:
+        x = cp.Variable()
+        problem = cp.Problem(cp.Minimize(x), [x >= 0])
+        try:
+            _call(problem, name, dict(options))
+        except Exception as error:  # each solver raises its own kinds
+            remedy = f"{name} refused them: {str(error).rstrip('.')}. See that solver's manual."
+            raise unusable("solver_options", options, remedy) from error
+    return dict(options)
+
+
 def run(problem: Any, name: str | None, options: dict[str, Any]) -> str:
     """Solve once and give the status. Unlike ``Problem.solve``, this never warns or fails."""
-    # Clarabel's pool of threads does not survive a fork, and a worker would wait on it for ever.
-    options = options | ({"max_threads": 1} if name == "CLARABEL" else {})
+    start = time.perf_counter()
     try:
-        # For HiGHS, cvxpy multiplies variables' infinite bounds by zeros, harmlessly.
-        with np.errstate(invalid="ignore"):
-            data, chain, inverse = problem.get_problem_data(name, solver_opts={})
-        # Clarabel keeps the last call's options when it is warm started.
-        raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
-        if _was_interrupted(raw):
-            signal.raise_signal(signal.SIGINT)
-            return str(cp.SOLVER_ERROR)
-        solution = chain.invert(raw, inverse)
+        solution = _call(problem, name, options)
     except cp.SolverError:
-        return str(cp.SOLVER_ERROR)
-    if solution.status != cp.SOLVER_ERROR:
+        solution = None
+    status = str(cp.SOLVER_ERROR)
+    # cvxpy refuses to unpack any other status, such as HiGHS's "unknown".
+    if solution is not None and solution.status in (*SOLUTION_PRESENT, *INF_OR_UNB):
         problem.unpack(solution)
-    almost = solution.status == cp.OPTIMAL_INACCURATE and "reduced_tol_feas" in options
-    return str(cp.OPTIMAL if almost else solution.status)
+        almost = solution.status == cp.OPTIMAL_INACCURATE and "reduced_tol_feas" in options
+        status = str(cp.OPTIMAL if almost else solution.status)
+    _LOG.debug("%s: %s in %.3g s", name or "cvxpy's choice", status, time.perf_counter() - start)
+    return status
+
+
+def _call(problem: Any, name: str | None, options: dict[str, Any]) -> Any:
+    """Compile the problem if it is new, and give the solver's solution."""
+    # Clarabel's pool of threads does not survive a fork, and a worker would wait on it for ever.
+    options = ({"max_threads": 1} if name == "CLARABEL" else {}) | options
+    verbose = options.pop("verbose", False)  # cvxpy passes this one apart from the others
+    # For HiGHS, cvxpy multiplies variables' infinite bounds by zeros, harmlessly.
+    with np.errstate(invalid="ignore"):
+        data, chain, inverse = problem.get_problem_data(name, solver_opts={})
+    # Clarabel keeps the last call's options when it is warm started.
+    raw = chain.solve_via_data(
+        problem, data, warm_start=False, verbose=verbose, solver_opts=options
+    )
+    if _was_interrupted(raw):
+        signal.raise_signal(signal.SIGINT)
+        raise cp.SolverError("The solver was interrupted.")
+    try:
+        return chain.invert(raw, inverse)
+    except KeyError as error:
+        raise cp.SolverError(f"cvxpy does not know the solver's status, {error}.") from error
 
 
 def _was_interrupted(raw: Any) -> bool:

@@ -6,7 +6,6 @@ class under squared loss, and :class:`StepProgram` is one step of a logistic fit
 on the columns, and not on the rows.
 """
 
-import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,7 +21,7 @@ from fairfront.errors import InfeasibleError, SolverError
 from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
 from fairfront.solvers.active_set import ActiveSet, Local, Step
-from fairfront.solvers.backend import FEASIBLE, LOCK, SCALE, Solvers
+from fairfront.solvers.backend import FEASIBLE, LOCK, SCALE, Solvers, TimeLimitError
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Form, Support, Target
 
@@ -225,8 +224,8 @@ class QuadraticProgram:
 
             try:
                 return self._solvers.solve(stated.problem, accept, osqp_first=self._osqp_first)
-            except SolverError:
-                if not near_misses:
+            except SolverError as error:
+                if not near_misses or isinstance(error, TimeLimitError):
                     raise
                 return min(near_misses, key=lambda optimum: optimum.gap)
             except InfeasibleError:
@@ -236,11 +235,16 @@ class QuadraticProgram:
 
     def least_imbalance(self) -> float:
         """The least absolute imbalance within the cuts, or 0 if no solver can tell."""
-        with LOCK, contextlib.suppress(SolverError):
+        with LOCK:
             (stated := self.state(Form.BALANCED)).aim(Target(0.0))
             problem = cp.Problem(cp.Minimize(stated.excess), stated.problem.constraints)
-            return self._solvers.solve(problem, lambda done: float(problem.value) if done else None)
-        return 0.0
+            try:
+                return self._solvers.solve(
+                    problem, lambda done: float(problem.value) if done else None
+                )
+            except SolverError:
+                self._solvers.check_time()
+                return 0.0
 
     def _check(self, stated: FairProblem, target: Target, converged: bool) -> Optimum | None:
         """The solver's answer, with the gap that its duals leave: infinite if it breaks a cut."""
@@ -340,6 +344,7 @@ class StepProgram:
 
     def solve(self, gaps: Gaps, target: Target, local: Local) -> Step:
         """The step from ``local.at``, where ``local.root`` is ``R``."""
+        self._solvers.check_time()
         # With no limit and no bound, the program is one linear system, which needs no solver.
         direct = not self._solvers.chosen or (target.bound is None and not self.restrictions)
         if direct and (step := self._active_set.solve(gaps, target, local)):

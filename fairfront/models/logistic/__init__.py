@@ -31,7 +31,6 @@ from fairfront.models.limits import WithLimits
 from fairfront.models.logistic.bounds import tighten
 from fairfront.models.logistic.descent import Iterate, drive
 from fairfront.models.logistic.restarts import LocalOracle
-from fairfront.solvers.backend import Solvers
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Support, Target
 
@@ -90,7 +89,7 @@ class LogisticOracle(LocalOracle):
         self.costly_passes = counts.n_rows >= _MANY_ROWS or not basis.rows.in_memory
         if self.costly_passes and (rows := subsample(basis.rows, counts, basis.rank)) is not None:
             # With solvers of its own, the subsample's retries stay out of the notes.
-            problem = replace(problem, solvers=Solvers(self.solvers.chosen))
+            problem = replace(problem, solvers=self.solvers.fresh())
             self.subsample = LocalOracle(problem, inputs, replace(basis, rows=rows), limits)
 
     def baseline(self) -> Solved:

@@ -21,6 +21,7 @@ from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import ZERO, Gaps
 from fairfront.models.logistic.derivatives import Derivatives, Evaluator, Query
 from fairfront.solvers.active_set import Local, Step
+from fairfront.solvers.backend import TimeLimitError
 from fairfront.solvers.programs import StepProgram
 from fairfront.solvers.target import Form, Target
 
@@ -264,6 +265,8 @@ def drive(evaluator: Evaluator, runs: Sequence[Run]) -> list[Iterate | SolverErr
                 queries[k] = next(runs[k]) if answer is None else runs[k].send(answer)
             except StopIteration as stop:
                 done[k] = stop.value
+            except TimeLimitError:
+                raise
             except SolverError as error:
                 done[k] = error
         if queries:

@@ -219,6 +219,7 @@ class LocalOracle(Oracle):
             try:
                 point = self._point(target, (yield from run))
             except SolverError:
+                self.solvers.check_time()
                 if best is None and run is runs[-1]:
                     raise
                 continue
