@@ -1,7 +1,7 @@
 """A scikit-learn classifier, and a scorer for imbalance."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -17,10 +17,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from fairfront.data.column_checks import warn_of_columns
 from fairfront.data.containers import as_column, is_dask, python_scalar, to_pandas
-from fairfront.errors import InputError, failing, read_number
+from fairfront.errors import InputError, failing
 from fairfront.evaluation.evaluate import evaluate
 from fairfront.frontier.result import Solution
-from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
+from fairfront.frontier.solve import solve_gamma_fair
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import check_notion
 from fairfront.metrics.losses import Loss, can_pickle
@@ -29,6 +29,17 @@ from fairfront.models.fitted import LinearModel
 from fairfront.text import listing
 
 _DEFAULT_GAMMA = 0.05
+# The parameters that solve_gamma_fair takes as they are.
+_SHARED: tuple[str, ...] = (
+    "gamma",
+    "max_gap",
+    "max_loss_increase",
+    "hypothesis",
+    "loss",
+    "notion",
+    "gain",
+)
+_SHARED += ("scaling", "tol", "solver", "solver_options", "time_limit")
 _OBVIOUS_LABELS = ([0, 1], [-1, 1])
 _GROUPS = "sensitive_features"
 _ROUTING = (
@@ -50,10 +61,10 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         demands more fairness. If it is so large that the most accurate model stands, ``fit`` warns
         and gives the γ at which it matters.
     max_gap, max_loss_increase : float, optional
-        One of these may choose the model instead of ``gamma``, as in :meth:`Frontier.select`.
+        One of these may choose the model instead of ``gamma``, as in :func:`solve_gamma_fair`.
     hypothesis : str or hypothesis class
         "linear", "logistic", or any other class, such as ``Logistic(max_norm=1)``.
-    loss, notion, gain, scaling, tol, solver
+    loss, notion, gain, scaling, tol, solver, solver_options, time_limit
         As in :func:`solve_gamma_fair`.
     pos_label : optional
         The label that the notion calls positive. By default ``classes_[1]``, with a warning unless
@@ -93,6 +104,8 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         pos_label: Any = None,
         tol: float = 1e-4,
         solver: str | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+        time_limit: float | None = None,
     ) -> None:
         self.gamma = gamma
         self.max_gap = max_gap
@@ -105,6 +118,8 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.pos_label = pos_label
         self.tol = tol
         self.solver = solver
+        self.solver_options = solver_options
+        self.time_limit = time_limit
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn. ``hypothesis__max_norm`` also works if the class is given by name."""
@@ -140,32 +155,26 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"The class {record} gives scores outside [0, 1], which predict_proba cannot "
                 "return. Leave out bounded=False, or call solve_gamma_fair."
             )
-        limit, X = self._limit(), self._checked(X, reset=True)
+        X = self._checked(X, reset=True)
         y, classes = _read_labels(y)
         positive = _positive(classes, self.pos_label)
-        shared = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", "solver")
-        options: dict[str, Any] = {name: getattr(self, name) for name in shared} | {
-            "sample_weight": sample_weight,
-            "pos_label": python_scalar(classes[positive]),
-            "progress": False,
-        }
-        if limit:
-            solution = trace_frontier(X, sensitive_features, y, **options).select(**limit)
-        else:
-            gamma = _DEFAULT_GAMMA if self.gamma is None else self.gamma
-            solution = solve_gamma_fair(X, sensitive_features, y, gamma, **options)
+        options = {name: getattr(self, name) for name in _SHARED}
+        if self.gamma is None and self.max_gap is None and self.max_loss_increase is None:
+            options["gamma"] = _DEFAULT_GAMMA
+        solution = solve_gamma_fair(
+            X,
+            sensitive_features,
+            y,
+            sample_weight=sample_weight,
+            pos_label=python_scalar(classes[positive]),
+            progress=False,
+            **options,
+        )
+        if not solution.limit:
             _warn_if_idle(solution)
         warn_of_columns(solution.notes)
         self.solution_, self.classes_, self._positive = solution, classes, positive
         return self
-
-    def _limit(self) -> dict[str, Any]:
-        """The one limit that replaces γ, if there is one."""
-        limits = {"max_gap": self.max_gap, "max_loss_increase": self.max_loss_increase}
-        limit = {name: value for name, value in limits.items() if value is not None}
-        if len(limit) + (self.gamma is not None) > 1:
-            raise InputError("Set only one of gamma, max_gap and max_loss_increase.")
-        return {n: read_number(n, v, "Pass a number of 0 or more.") for n, v in limit.items()}
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """Each row's score for each of ``classes_``, shape (n, 2).

@@ -1,7 +1,7 @@
 """Judge the model chosen at each γ on rows that it was not fitted on."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from numbers import Integral, Number
@@ -297,6 +297,8 @@ def cross_validate(
     pos_label: Any = None,
     tol: float = 1e-4,
     solver: str | None = None,
+    solver_options: Mapping[str, Any] | None = None,
+    time_limit: float | None = None,
     progress: bool | None = None,
 ) -> CrossValidation:
     """For each γ, the gap, loss, AUC and decisions on held-out rows, beside the in-sample ones.
@@ -321,8 +323,9 @@ def cross_validate(
         How scores become decisions, as in :func:`evaluate`. By default the share approved is the
         share of positives.
 
-    The other parameters are those of :func:`solve_gamma_fair`. The intervals read
-    ``sample_weight`` as sampling weights: a row is one observation however heavy it is.
+    The other parameters are those of :func:`solve_gamma_fair`. ``time_limit`` is for all the fits
+    together. The intervals read ``sample_weight`` as sampling weights: a row is one observation
+    however heavy it is.
 
     Raises
     ------
@@ -334,7 +337,9 @@ def cross_validate(
     check_seed(seed)
     if validation is not None and not (groups is None and isinstance(cv, int) and cv == 5):
         raise InputError("{validation} replaces the folds. Leave out {cv} and {g}.", g=_GROUPS)
-    options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
+    options = Options.read(
+        hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit
+    )
     # These two refuse what is not in memory, before any pass over it.
     features, given = as_features(X), people_inputs(A, y, sample_weight)
     with running(progress) as job:

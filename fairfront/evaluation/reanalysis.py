@@ -33,6 +33,7 @@ from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import Gaps
 from fairfront.metrics.losses import SquaredLoss
 from fairfront.models.fitted import LinearModel, Model, training_scores
+from fairfront.solvers.backend import TimeLimitError
 
 N_FOLDS = 5
 # Past this many rows one split is as sure as five folds are of fewer, at a fraction of the work.
@@ -158,9 +159,13 @@ def _on_own_rows(result: Solution, request: Request) -> Reanalysis:
             tests, n_rows = _on_split(options, sample, setting, gammas, request)
             return replace(analysis, tested_on="split", tests=tests, fitted_rows=n_rows)
         given |= asdict(request.rule) | {"sample_weight": request.weight, "pos_label": positive}
+        if given["time_limit"] is not None:
+            given["time_limit"] = options.solvers.check_time()
         folds = cross_validate(
             *request.data, gammas, cv=N_FOLDS, seed=request.seed, progress=request.progress, **given
         )
+    except TimeLimitError:
+        raise
     except FairfrontError as error:
         why = Message("{what}. {why}", what=obstacle, why=error.message)
         return replace(analysis, obstacle=why)

@@ -22,7 +22,8 @@ from fairfront.metrics.losses import UserScaling, read_loss
 from fairfront.models.base import ClassRecord, read_hypothesis
 from fairfront.text import listing
 
-_OPTIONS = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", "solver")
+_CONTROLS = ("solver", "solver_options", "time_limit")  # a result does not remember these
+_OPTIONS = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", *_CONTROLS)
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class Request:
         return known_options(setting) | {
             "hypothesis": self.options.get("hypothesis") or setting.hypothesis.rebuilt(),
             "scaling": _scaling(setting, self.options.get("scaling")),
-            "solver": self.options.get("solver"),
+            **{name: self.options.get(name) for name in _CONTROLS},
         }
 
     def fingerprints(self, *, scored: bool) -> dict[str, str | None]:

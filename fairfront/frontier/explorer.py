@@ -5,6 +5,7 @@ a program for the oracle, keeps the efficient points, tries other starts where o
 local, and adds global bounds. The terms are those of ``docs/method.md``.
 """
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,11 +14,13 @@ import numpy as np
 
 from fairfront.errors import Message, SolverError
 from fairfront.frontier.certificate import PASSING, Curve, estimate_violation
-from fairfront.frontier.rule import Rule
+from fairfront.frontier.rule import Point, Rule
 from fairfront.metrics.gaps import ZERO
 from fairfront.models.base import LocalSearch, LowerBounds, Oracle, Solved
+from fairfront.solvers.backend import TimeLimitError
 from fairfront.solvers.target import Support, Target
 
+_LOG = logging.getLogger("fairfront")
 SAME_LOSS, SAME_IMBALANCE = 1e-7, 1e-9  # smaller differences are the solvers' error
 _ROUNDING = 1e-10  # of a mean loss
 _BALANCED, _STALLED = ZERO / 2, ZERO / 100  # safely zero; and too small a step towards it
@@ -66,6 +69,7 @@ class Explorer:
         self._begin(oracle.baseline())
 
     def _begin(self, baseline: Solved) -> None:
+        _LOG.info("Most accurate: loss %.8g, imbalance %.6g", baseline.loss, baseline.imbalance)
         self.points, self._tried = [baseline], [baseline.imbalance]
         self._supports = [baseline.support] if baseline.support else []
         # The widest of several gaps is never negative, and scores in [0, 1] keep a gap above −1.
@@ -177,9 +181,15 @@ class Explorer:
     def _solve_all(self, targets: Sequence[Target]) -> list[Solved | None]:
         outcomes = self.oracle.solve_all(targets)
         for target, outcome in zip(targets, outcomes, strict=True):
+            if isinstance(outcome, TimeLimitError):
+                raise outcome
             if isinstance(outcome, SolverError):
+                _LOG.info("Failed at %s: %s", target, outcome)
                 self.failures[target] = outcome.message
             else:
+                _LOG.info(
+                    "At %s: loss %.8g, imbalance %.6g", target, outcome.loss, outcome.imbalance
+                )
                 self._add(outcome)
         return [outcome if isinstance(outcome, Solved) else None for outcome in outcomes]
 
@@ -215,9 +225,8 @@ class Explorer:
         local = self.oracle.local_search
         return bool(local and points and self._adopt(local, local.solve_again(points)))
 
-    def restart_choice(self, rule: Rule) -> bool:
-        """Restart the scan's choice and its strongest challenger, each at most once."""
-        k = self.curve.scan(rule) or 0
+    def restart_choice(self, k: int, rule: Rule) -> bool:
+        """Restart the chosen point and its strongest challenger, each at most once."""
         _, witness = self.curve.unfairness(k, rule.scaling, rule.directed)
         new = [self.points[j] for j in (k, witness) if j and self.points[j] not in self._restarted]
         self._restarted += new
@@ -277,14 +286,13 @@ def _efficient(baseline: Solved, others: list[Solved]) -> list[Solved]:
     return [baseline, *reversed(fairer)]
 
 
-def add_global_bounds(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> None:
+def add_global_bounds(explorer: Explorer, bounds: LowerBounds, k: int, rule: Rule) -> None:
     """Raise the proved floor where it allows the strongest challenger, for as long as that helps.
 
-    Each bound is computed at a solved point, the scan's choice first. See "Logistic models,
+    Each bound is computed at a solved point, the chosen point ``k`` first. See "Logistic models,
     globally" in ``docs/method.md``.
     """
-    k, tol = explorer.curve.scan(rule) or 0, explorer.tol
-    choice, point = explorer.curve.point(k), explorer.points[k]
+    choice, point, tol = explorer.curve.point(k), explorer.points[k], explorer.tol
     most = _MAX_COSTLY_BOUNDS if explorer.oracle.costly_passes else _MAX_BOUNDS
     if explorer.oracle.costly_passes and rule.directed:
         # Far past zero a bound proves little, so compute only the choice's. It cannot lie above
@@ -312,13 +320,12 @@ def add_global_bounds(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> No
             point = explorer.nearest(place)
     # Far past zero, where directed gain looks, the plain bound is too loose to start from.
     if not rule.directed and bounds.can_tighten:
-        _add_tight_bounds(explorer, bounds, rule)
+        _add_tight_bounds(explorer, bounds, choice, rule)
 
 
-def _add_tight_bounds(explorer: Explorer, bounds: LowerBounds, rule: Rule) -> None:
+def _add_tight_bounds(explorer: Explorer, bounds: LowerBounds, choice: Point, rule: Rule) -> None:
     """The same with the costlier bounds, each of which starts from those before it."""
-    choice, tol = explorer.curve.point(explorer.curve.scan(rule) or 0), explorer.tol
-    done, stalls, before = list[Solved](), 0, math.inf
+    tol, done, stalls, before = explorer.tol, list[Solved](), 0, math.inf
     for _ in range(_MAX_BOUNDS):
         floor = explorer.curve.proved_floor
         size, place = estimate_violation(explorer.curve, choice, rule, floor)

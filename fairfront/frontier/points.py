@@ -7,12 +7,14 @@ import numpy as np
 
 from fairfront.errors import Note, Option
 from fairfront.frontier.certificate import Certificate, Curve
+from fairfront.frontier.limit import GapLimit, Limit, LossLimit
 from fairfront.frontier.rule import Point, Rule
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import Gaps, is_flat
 from fairfront.metrics.losses import Loss, Scaling
 from fairfront.models.base import ClassRecord, ScoreSums
 from fairfront.models.fitted import Model
+from fairfront.text import round_down
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,14 @@ class Setting:
     def rule(self, gamma: float) -> Rule:
         return Rule(gamma, self.scaling, self.directed)
 
+    def question(self, choice: dict[str, float]) -> Rule | Limit:
+        """What chooses a point: the γ or the limit that ``read_choice`` gave."""
+        if "gamma" in choice:
+            return self.rule(choice["gamma"])
+        if "max_gap" in choice:
+            return GapLimit(choice["max_gap"], self.rule(0.0))
+        return LossLimit(choice["max_loss_increase"] / self.loss.scale, self.rule(0.0))
+
     def means(self, point: FrontierPoint) -> Floats:
         """The point's mean score in each cell that the notion compares."""
         return self.gaps.averaging @ point.sums.cell_sums
@@ -71,9 +81,9 @@ def method_title(loss: Loss, gaps: Gaps) -> str:
 
 
 def choice_notes(
-    setting: Setting, curve: Curve, point: FrontierPoint, k: int, gamma: float, proved: Certificate
+    setting: Setting, curve: Curve, point: FrontierPoint, k: int, asked: Option, proved: Certificate
 ) -> Iterator[Note]:
-    """What to know about choosing point ``k`` at ``gamma``: why it was chosen, and any weakness."""
+    """What to know about point ``k``, which the option ``asked`` chose: why, and any weakness."""
     if curve.is_end(k):
         reach = "is" if curve.optima_are_global else "seems"
         text = (
@@ -83,12 +93,14 @@ def choice_notes(
         yield Note("balance_out_of_reach", text, proved=curve.optima_are_global)
     elif k == 0 and len(curve.loss) > 1:
         least, _ = curve.unfairness(0, setting.scaling, setting.directed)
-        advice = " A γ below {gamma:.3g} moves it." if least > 0 else ""
-        text = "γ changed nothing: this is the most accurate model." + advice
-        yield Note("baseline_chosen", text, gamma=least)
+        text = "{asked} changed nothing: this is the most accurate model."
+        if 0 < least < np.inf:
+            text += f" A γ from 0 to {round_down(least):g} moves it, as does a {{max_gap}} under "
+            text += f"{round_down(point.imbalance):g}."
+        yield Note("baseline_chosen", text, asked=asked, gamma=least)
     elif k == 0:
-        text = "γ changed nothing: no fairer model was found than the most accurate one."
-        yield Note("no_fairer_model", text)
+        text = "{asked} changed nothing: no fairer model was found than the most accurate one."
+        yield Note("no_fairer_model", text, asked=asked)
     if is_flat(spread := point.sums.spread, setting.gaps):
         text = (
             "The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
@@ -100,5 +112,4 @@ def choice_notes(
             "The stored points certify this choice only to {margin:.1e}. "
             "{solve_gamma_fair} with {at} adds the points that tighten it."
         )
-        at = Option("gamma", float(f"{gamma:.4g}"))
-        yield Note("loose_certificate", text, margin=margin, at=at)
+        yield Note("loose_certificate", text, margin=margin, at=asked)

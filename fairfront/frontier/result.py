@@ -9,12 +9,22 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.groups import Group, group_name
-from fairfront.errors import InputError, Note, Option, Wording, paragraphs, read_number
+from fairfront.errors import InputError, Note, Option, Wording, paragraphs
 from fairfront.frontier import plots
 from fairfront.frontier.certificate import Certificate, Curve, certify, fair_limit
-from fairfront.frontier.points import FrontierPoint, Setting, choice_notes
-from fairfront.frontier.rule import ABSOLUTE, DIRECTED, Point, read_gain, read_gamma
-from fairfront.metrics.gaps import ZERO, among_whom, eta_line, format_gap, opening
+from fairfront.frontier.limit import implied_rule, read_choice
+from fairfront.frontier.points import FrontierPoint, Setting, choice_notes, method_title
+from fairfront.frontier.rule import (
+    ABSOLUTE,
+    DIRECTED,
+    Point,
+    Rule,
+    effective_unfairness,
+    read_gain,
+    read_gamma,
+    read_point,
+)
+from fairfront.metrics.gaps import ZERO, Gaps, among_whom, eta_line, format_gap, opening
 from fairfront.metrics.losses import UserScaling
 from fairfront.models.fitted import Model
 from fairfront.text import counted
@@ -30,9 +40,9 @@ _LOCAL = Note(
 )
 _COARSE = (
     "The stored points are far apart here: the exact choice may have a gap near {gap:.4f}. "
-    "Use {solve_gamma_fair} for one {gamma}, or trace more points."
+    "Use {solve_gamma_fair} with {asked}, or trace more points."
 )
-_LIMIT = "Pass a number of 0 or more."
+_UNCHANGED = ("baseline_chosen", "no_fairer_model")  # the notes that open a summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,7 +93,7 @@ class Frontier:
         """Choose among the stored points, by exactly one of the first three arguments.
 
         No data is needed and nothing is solved, so the certificate is only as tight as the points
-        are close; ``solve_gamma_fair`` makes it tight for one γ.
+        are close; ``solve_gamma_fair`` takes the same three, and makes it tight.
 
         Parameters
         ----------
@@ -98,28 +108,64 @@ class Frontier:
         gain, scaling : optional
             Judge by another gain or scaling than the frontier was traced with.
         """
-        limits = {"max_gap": max_gap, "max_loss_increase": max_loss_increase}
-        limit = {name: value for name, value in limits.items() if value is not None}
-        if len(limit) + (gamma is not None) != 1:
-            raise InputError("Pass exactly one of gamma, max_gap and max_loss_increase.")
+        choice = read_choice(gamma, max_gap, max_loss_increase)
         setting, curve = self._setting_with(gain, scaling), self.curve
-        if gamma is not None:
-            rule = setting.rule(read_gamma(gamma))
-            if (k := curve.scan(rule)) is None:
+        question, asked = setting.question(choice), Option(*next(iter(choice.items())))
+        if isinstance(question, Rule):
+            if (k := curve.scan(question)) is None:
                 raise InputError("Every stored point is disqualified. Try {other}.", other=ABSOLUTE)
-            exact_gap = fair_limit(curve, rule, curve.floor, setting.tol)
+            rule, exact_gap = question, fair_limit(curve, question, curve.floor, setting.tol)
         else:
-            within = self._within_gap if "max_gap" in limit else self._within_loss
-            k, exact_gap = within(*limit.values())
-            rule = setting.rule(curve.unfairness(k, setting.scaling, setting.directed)[0])
+            k, (exact_gap, _) = question.choose(curve), question.reach(curve)
+            rule = implied_rule(curve, k, question.judge)
+        if (least := abs(curve.imbalance[k])) > choice.get("max_gap", math.inf) + ZERO:
+            raise InputError(
+                "{asked} is out of reach: the least imbalanced model has {least:.6g}. "
+                "Allow that much, or widen the class.",
+                asked=asked,
+                least=least,
+            )
         certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
-        notes = list(choice_notes(setting, curve, self.points[k], k, rule.gamma, certificate))
+        notes = list(choice_notes(setting, curve, self.points[k], k, asked, certificate))
         if abs(exact_gap - curve.imbalance[k]) > max(curve.imbalance[0] / 15, 1e-3):
-            notes.append(Note("coarse_frontier", _COARSE, gap=float(exact_gap)))
+            notes.append(Note("coarse_frontier", _COARSE, gap=float(exact_gap), asked=asked))
         if certificate.scope == "local":
             notes.append(_LOCAL)
-        limit = {name: float(value) for name, value in limit.items()}
+        limit = {} if "gamma" in choice else choice
         return Solution(self, rule.gamma, certificate, (*notes, *self.notes), k, setting, limit)
+
+    def effective_unfairness_of(self, point: Point, *, gain: str | None = None) -> float:
+        """The least γ at which no model of the class disqualifies a model of your own.
+
+        It is infinite if the class has a fairer model that is no less accurate. As with
+        ``effective_unfairness``, it is what the stored points witness, so it errs low: ask a
+        frontier from ``trace_frontier``, which has many.
+
+        Parameters
+        ----------
+        point : Point or Evaluation
+            Your model's loss and imbalance, on the frontier's rows and under its loss and notion.
+            A ``Point``'s imbalance is positive if it runs the baseline's way. The result of
+            ``evaluate`` is given that sign for you.
+        gain : "directed" or "absolute", optional
+            By default the frontier's own.
+        """
+        setting, curve = self._setting_with(gain, None), self.curve
+        given = read_point("point", point)
+        imbalance = given.imbalance if setting.gaps.single else abs(given.imbalance)
+        if isinstance(gaps := getattr(point, "gaps", None), Gaps):
+            loss = getattr(point, "loss_function", setting.loss)
+            if (gaps.notion, loss) != (setting.gaps.notion, setting.loss):
+                title = method_title(setting.loss, setting.gaps)
+                raise InputError(f"point has another loss or notion. Evaluate it under {title}.")
+            imbalance *= gaps.sign * setting.gaps.sign if gaps.single else 1
+        at, losses = curve.imbalance[::-1], curve.loss[::-1]
+        if curve.optima_are_global:
+            # A convex class holds the blend of two points, which may be fairer at no cost.
+            blend = np.clip(imbalance - math.copysign(2 * ZERO, imbalance), at[0], at[-1])
+            at, losses = np.append(at, blend), np.append(losses, np.interp(blend, at, losses))
+        own = Point(given.loss / setting.loss.scale, imbalance)
+        return effective_unfairness(own, losses, at, setting.scaling, setting.directed)[0]
 
     def _setting_with(self, gain: str | None, scaling: object) -> Setting:
         """The frontier's setting, with the gain and the scaling replaced where they are given."""
@@ -135,26 +181,6 @@ class Frontier:
         if scaling is not None:
             setting = replace(setting, scaling=UserScaling.checked(scaling, setting.loss.scale))
         return setting
-
-    def _within_gap(self, max_gap: object) -> tuple[int, float]:
-        """The position of the choice, and about the gap that the whole frontier would offer."""
-        curve, most = self.curve, read_number("max_gap", max_gap, _LIMIT)
-        if not len(allowed := np.flatnonzero(np.abs(curve.imbalance) <= most + ZERO)):
-            raise InputError(
-                "{limit} is out of reach: the least imbalanced model has {least:.6g}. "
-                "Allow that much, or widen the class.",
-                limit=Option("max_gap", max_gap),
-                least=np.abs(curve.imbalance).min(),
-            )
-        return int(allowed[curve.loss[allowed].argmin()]), min(most, curve.imbalance[0])
-
-    def _within_loss(self, increase: object) -> tuple[int, float]:
-        """As :meth:`_within_gap`, for a limit on the loss over the baseline's."""
-        curve, scale = self.curve, self.setting.loss.scale
-        most = self.baseline.loss + read_number("max_loss_increase", increase, _LIMIT)
-        allowed = np.flatnonzero([point.loss <= most for point in self.points])
-        exact_gap = float(np.interp(most / scale, curve.loss, curve.imbalance))
-        return int(allowed[np.abs(curve.imbalance[allowed]).argmin()]), max(exact_gap, 0)
 
     def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
         """The gap and loss that each γ selects: under both gains, if traced with directed gain."""
@@ -205,6 +231,8 @@ class Solution:
     frontier : Frontier
         The points that were solved.
     gamma : float
+        The γ that was asked for. If a limit chose the model, it is the γ that the limit implies:
+        the least at which the model is not disqualified.
     certificate : Certificate
     notes : tuple of str
     """
@@ -290,11 +318,12 @@ class Solution:
         outcome = f"The chosen model is that same one ({setting.loss.name} loss {self.loss:.6g})."
         if self.index:
             outcome = f"The chosen model {_trade_off(setting, self.baseline, chosen_point(self))}"
+        implied = "that this choice implies " if self.limit else ""
         method = (
-            f"{setting.title}. The exchange rate between gap and error is γ = {self.gamma:.4g} "
-            f"(smaller demands more fairness), with {setting.gain} gain."
+            f"{setting.title}. The exchange rate between gap and error {implied}is "
+            f"γ = {self.gamma:.4g} (smaller demands more fairness), with {setting.gain} gain."
         )
-        proof = _proof(self.certificate, self.frontier.curve)
+        proof = _proof(self.certificate, self.frontier.curve) + _proof_of_limit(self)
         return _summary(self, outcome, method, proof, wording)
 
 
@@ -306,7 +335,9 @@ def _summary(
     result: Frontier | Solution, outcome: str, method: str, proof: str, wording: Wording
 ) -> str:
     """Put a result's own three paragraphs among those that every summary has."""
+    first = [note for note in result.notes if note.code in _UNCHANGED]
     lines = [
+        *first,
         opening(result.setting.gaps),
         _baseline_gap(result.setting, result.baseline),
         outcome,
@@ -316,7 +347,7 @@ def _summary(
         proof,
         eta_line(result.setting.gaps),
     ]
-    return paragraphs(lines, result.notes, wording)
+    return paragraphs(lines, [note for note in result.notes if note not in first], wording)
 
 
 def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
@@ -329,7 +360,8 @@ def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
     return (
         f"Among {among_whom(gaps, low)}, the most accurate model scores "
         f"{group_name(gaps.cell(low)[0], titles)} lower than "
-        f"{group_name(gaps.cell(high)[0], titles)} by {format_gap(baseline.imbalance)} on average{'' if gaps.single else ', its widest gap'} "
+        f"{group_name(gaps.cell(high)[0], titles)} by {format_gap(baseline.imbalance)} "
+        f"on average{'' if gaps.single else ', its widest gap'} "
         f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
     )
 
@@ -374,6 +406,19 @@ def _proof(certificate: Certificate, curve: Curve) -> str:
         f"Shown on these rows, {reach(curve)}: no model {promise} For the whole class, "
         f"the proved bound on the excess gain is {certificate.global_violation:.1e}."
     )
+
+
+def _proof_of_limit(solution: Solution) -> str:
+    """How much better a model within the limit could be, under the same proof."""
+    curve, setting, limit = solution.frontier.curve, solution.setting, solution.limit
+    if not limit or isinstance(question := setting.question(limit), Rule):
+        return ""
+    if "max_gap" in limit:
+        least = setting.loss.scale * curve.floor(np.array([question.most]))[0]
+        better = f"a loss more than {max(solution.loss - least, 0):.1e} lower"
+    else:
+        better = f"a gap more than {solution.imbalance - question.reach(curve)[1]:.1e} narrower"
+    return f" Within the limit, none has {better}."
 
 
 def _unfairness(gamma: float) -> str:

@@ -33,6 +33,14 @@ def read_gamma(gamma: object) -> float:
     return read_number("gamma", gamma, remedy)
 
 
+def read_point(name: str, point: Any) -> Point:
+    """Check that something has a finite ``loss`` and ``imbalance``, and give them as a point."""
+    values: list[Any] = [getattr(point, field, None) for field in ("loss", "imbalance")]
+    if not all(isinstance(value, Real) and math.isfinite(value) for value in values):
+        raise InputError(f"{name} is {point!r}. Pass Point(loss, imbalance), both finite.")
+    return Point(*values)
+
+
 def read_gain(gain: object, single: bool) -> str:
     """Check the ``gain`` option, or give its default. ``single`` says that there is one gap."""
     if gain is None:
@@ -109,10 +117,7 @@ def disqualifies(
         Directed gain takes both imbalances in the incumbent's direction, so it credits passing
         zero. Absolute gain compares their sizes. An imbalance or gain within 1e-6 is zero.
     """
-    for name, point in (("challenger", challenger), ("incumbent", incumbent)):
-        values = [getattr(point, field, None) for field in ("loss", "imbalance")]
-        if not all(isinstance(value, Real) and math.isfinite(value) for value in values):
-            raise InputError(f"{name} is {point!r}. Pass Point(loss, imbalance), both finite.")
+    challenger, incumbent = read_point("challenger", challenger), read_point("incumbent", incumbent)
     checked = scaling if isinstance(scaling, RootScaling) else UserScaling.checked(scaling)
     rule = Rule(read_gamma(gamma), checked, read_gain(gain, single=True) == "directed")
     over = rule.margins(incumbent.loss, incumbent.imbalance, challenger.loss, challenger.imbalance)

@@ -2,10 +2,10 @@
 
 The steps are numbered as under "The search" in ``docs/method.md``, which also defines the floor
 and the scan. :func:`search` does steps 1 and 6, and leaves the rest to its goal: :class:`Certify`
-for given values of γ, or :class:`Trace` for the whole frontier.
+for given values of γ or a limit, or :class:`Trace` for the whole frontier.
 """
 
-import contextlib
+import logging
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,11 +15,15 @@ import numpy as np
 from fairfront.errors import Option, SolverError
 from fairfront.frontier.certificate import PASSING, Curve, estimate_violation, fair_limit, violation
 from fairfront.frontier.explorer import SAME_IMBALANCE, Explorer, add_global_bounds
+from fairfront.frontier.limit import Limit, implied_rule
 from fairfront.frontier.rule import Point, Rule, effective_unfairness
 from fairfront.metrics.gaps import ZERO
 from fairfront.metrics.losses import Scaling
-from fairfront.models.base import Oracle
+from fairfront.models.base import Oracle, Solved
+from fairfront.solvers.backend import TimeLimitError
+from fairfront.text import counted
 
+_LOG = logging.getLogger("fairfront")
 _MAX_CONFIRMATIONS = 100
 _MAX_RANDOM_STARTS = 8
 
@@ -34,6 +38,7 @@ _SHORTEST, _STRIDE = 0.05, 1.5  # moves past the last point, as shares of the sp
 # Steps 3 and 4. Distances are under the highest imbalance that may be fair, in units of tol.
 _CLOSE, _PROMISED = 0.5, 2  # where a candidate needs no better, and the most that the docs allow
 _CANDIDATES = (0.2, 0.4, 1.5)  # two tries that are close, then one that keeps the promise
+_INSIDE_LIMIT = (0.002, 0.04, *_CANDIDATES)  # the first only allows for the solver's error
 _MAX_STEPS = 400
 _MAX_HALVINGS = 14  # which take a distance of 1 to under the default tol
 
@@ -45,28 +50,29 @@ _FAR = -100.0  # unbounded scores have no last point, so one point here serves f
 
 
 class Certify(NamedTuple):
-    """The goal that the scan's choice holds to within ``tol`` under each of these rules."""
+    """The goal that the choice holds to within ``tol`` under each of these rules or limits."""
 
-    rules: tuple[Rule, ...]
+    questions: tuple[Rule | Limit, ...]
     choices_only: bool = False  # skips step 2 and the global bounds, which only a report shows
 
     def pursue(self, explorer: Explorer) -> None:
         """Do steps 2 to 5, or raise ``SolverError``."""
-        for rule in self.rules:
+        for question in self.questions:
             if not self.choices_only:
-                _find_peak(explorer, rule.scaling, rule.directed)
-            _find_answer(explorer, rule)
-            if _is_proved(explorer, rule):
+                judge = question if isinstance(question, Rule) else question.judge
+                _find_peak(explorer, judge.scaling, judge.directed)
+            k, rule = _answer(explorer, question)
+            if _is_proved(explorer, k, rule):
                 continue
             for _ in range(_MAX_RANDOM_STARTS):
                 if not explorer.restart_at_random(rule.directed):
                     break
-                _find_answer(explorer, rule)
-            while explorer.restart_choice(rule):
-                _find_answer(explorer, rule)
+                k, rule = _answer(explorer, question)
+            while explorer.restart_choice(k, rule):
+                k, rule = _answer(explorer, question)
             if explorer.oracle.lower_bounds and not self.choices_only:
-                add_global_bounds(explorer, explorer.oracle.lower_bounds, rule)
-                _find_answer(explorer, rule)
+                add_global_bounds(explorer, explorer.oracle.lower_bounds, k, rule)
+                _answer(explorer, question)
 
 
 class Trace(NamedTuple):
@@ -130,28 +136,63 @@ class Trace(NamedTuple):
 
 
 def search(
-    oracle: Oracle, goal: Certify | Trace, tol: float, tick: Callable[[], object]
+    oracle: Oracle,
+    goal: Certify | Trace,
+    tol: float,
+    tick: Callable[[], object],
+    check_time: Callable[[], object] = lambda: None,
 ) -> Explorer:
-    """Solve points until the goal is met on all rows. ``tick`` is called as they come in."""
-    plan = []
-    if oracle.subsample:
-        with contextlib.suppress(SolverError):  # a subsample only saves passes, so it may fail
-            trial = Explorer(oracle.subsample, tol, lambda: None)
-            trial.solve_balanced()
-            goal.pursue(trial)
-            plan = trial.points
-    explorer = Explorer(oracle, tol, tick)
-    explorer.follow(plan)
-    for _ in range(_MAX_CONFIRMATIONS):
-        explorer.solve_balanced()
-        goal.pursue(explorer)
-        if explorer.confirm():
-            explorer.refine_end_prices()
-            return explorer
+    """Solve points until the goal is met on all rows.
+
+    ``tick`` is called as they come in. So is ``check_time``, which may raise ``TimeLimitError``.
+    """
+    explorer = None
+    try:
+        plan = _plan(oracle.subsample, goal, tol, check_time) if oracle.subsample else []
+        explorer = Explorer(oracle, tol, lambda: (tick(), check_time()))
+        explorer.follow(plan)
+        for _ in range(_MAX_CONFIRMATIONS):
+            explorer.solve_balanced()
+            goal.pursue(explorer)
+            if explorer.confirm():
+                explorer.refine_end_prices()
+                check_time()  # or a step that was cut short could pass for one that found nothing
+                _LOG.info("The search is done, with %d points", len(explorer.points))
+                return explorer
+    except TimeLimitError as error:
+        raise out_of_time(error, explorer.curve if explorer else None) from error
     raise SolverError(
         "Models fitted to some of the rows still failed on the others after many passes. "
         "Cap extreme values of the features, or load the rows into memory."
     )
+
+
+def _plan(
+    subsample: Oracle, goal: Certify | Trace, tol: float, check_time: Callable[[], object]
+) -> list[Solved]:
+    """The points that meet the goal on a subsample. They only save passes, so they may fail."""
+    _LOG.info("Planning the search on a subsample")
+    try:
+        trial = Explorer(subsample, tol, check_time)
+        trial.solve_balanced()
+        goal.pursue(trial)
+    except SolverError:
+        check_time()
+        return []
+    return trial.points
+
+
+def out_of_time(error: TimeLimitError, curve: Curve | None) -> TimeLimitError:
+    """The same error, saying how far the search got. The count is its field ``points``."""
+    progress, points = "The most accurate model was not yet found", 0
+    if curve is not None:
+        points, gaps = len(curve.loss), curve.imbalance
+        progress = (
+            f"The search had {counted(points, 'point')}, with gaps from {gaps[0]:z.4f} to "
+            f"{gaps[-1]:z.4f}"
+        )
+    text = "{why} {progress}, and nothing is certified. Allow more time, or a larger {tol}."
+    return TimeLimitError(text, why=error.message, progress=progress, points=points)
 
 
 def _find_peak(explorer: Explorer, scaling: Scaling, directed: bool, most: float = np.inf) -> None:
@@ -206,6 +247,32 @@ def _peak_beyond(curve: Curve, scaling: Scaling, known: float, witness: int | No
     return float(min(at[k], last - _STRIDE * span) if still_rising else at[k])
 
 
+def _answer(explorer: Explorer, question: Rule | Limit) -> tuple[int, Rule]:
+    """Do steps 3 and 4. Gives the choice's position, and the rule that it is certified under."""
+    if isinstance(question, Rule):
+        _find_answer(explorer, question)
+        return explorer.curve.scan(question) or 0, question
+    tol = explorer.tol
+    for _ in range(_MAX_STEPS):
+        curve = explorer.curve
+        k, (likely, furthest) = question.choose(curve), question.reach(curve)
+        choice, rule = curve.point(k), implied_rule(curve, k, question.judge)
+        if (short := abs(furthest - choice.imbalance)) > _CLOSE * tol:
+            # Solve just inside the limit. Failing that, raise the floor where it allows better.
+            inward = math.copysign(tol, choice.imbalance - furthest)
+            places = [likely + share * inward for share in _INSIDE_LIMIT]
+            if any(map(explorer.solve_near, [*places, (furthest + choice.imbalance) / 2])):
+                continue
+            if short > _PROMISED * tol and curve.optima_are_global:
+                break
+        size, place = _challenge(curve, choice, rule, tol)
+        if size <= tol:
+            return k, rule
+        if not _solve_around(explorer, place, choice):
+            break
+    raise _uncertified(explorer)
+
+
 def _find_answer(explorer: Explorer, rule: Rule) -> None:
     """Steps 3 and 4: add points until no possible gain on the scan's choice exceeds the rule.
 
@@ -228,30 +295,48 @@ def _find_answer(explorer: Explorer, rule: Rule) -> None:
                 continue
             if k is None:
                 break
-        size, place = estimate_violation(curve, choice, rule, curve.floor)
-        if size <= PASSING * tol:
-            size, place = violation(curve, choice, rule, curve.floor, tol)
-            as_promised = choice.imbalance >= limit - _PROMISED * tol or not curve.optima_are_global
-            if size <= tol and as_promised:
-                return
-        # If that place has been tried, move from it towards the points on either side.
-        away = curve.imbalance - place
-        above = away[away > SAME_IMBALANCE].min(initial=choice.imbalance - place)
-        sides = [above, *away[away < -SAME_IMBALANCE][:1]]
-        steps = (side * (1 - 0.5**n) for n in range(_MAX_HALVINGS) for side in sides)
-        if not any(explorer.solve_near(float(place + step)) for step in steps):
+        size, place = _challenge(curve, choice, rule, tol)
+        as_promised = choice.imbalance >= limit - _PROMISED * tol or not curve.optima_are_global
+        if size <= tol and as_promised:
+            return
+        if not _solve_around(explorer, place, choice):
             break
-    text = "No model could be certified to within {tol}. Raise it, or change γ a little."
+    raise _uncertified(explorer)
+
+
+def _challenge(curve: Curve, choice: Point, rule: Rule, tol: float) -> tuple[float, float]:
+    """A bound on the violation that the floor allows, and where the worst may lie.
+
+    The bound is infinite if a quick estimate already shows that it could not pass.
+    """
+    size, place = estimate_violation(curve, choice, rule, curve.floor)
+    if size > PASSING * tol:
+        return math.inf, place
+    return violation(curve, choice, rule, curve.floor, tol)
+
+
+def _solve_around(explorer: Explorer, place: float, choice: Point) -> bool:
+    """Solve at a place. If it has been tried, move from it towards the points on either side."""
+    away = explorer.curve.imbalance - place
+    above = away[away > SAME_IMBALANCE].min(initial=choice.imbalance - place)
+    sides = [above, *away[away < -SAME_IMBALANCE][:1]]
+    steps = (side * (1 - 0.5**n) for n in range(_MAX_HALVINGS) for side in sides)
+    return any(explorer.solve_near(float(place + step)) for step in steps)
+
+
+def _uncertified(explorer: Explorer) -> SolverError:
+    text = (
+        "No model could be certified to within {tol}. Raise it, or change γ or the limit a little."
+    )
     if why := next(reversed(explorer.failures.values()), None):
         text += " The last failure: {why}"
-    raise SolverError(text, tol=Option("tol", tol), why=why)
+    return SolverError(text, tol=Option("tol", explorer.tol), why=why)
 
 
-def _is_proved(explorer: Explorer, rule: Rule) -> bool:
-    """Whether the choice is a global optimum that nothing disqualifies, so step 5 cannot help."""
+def _is_proved(explorer: Explorer, k: int, rule: Rule) -> bool:
+    """Whether point ``k`` is a global optimum that nothing disqualifies, so step 5 cannot help."""
     curve = explorer.curve
     if curve.optima_are_global:
         return True
-    k = curve.scan(rule) or 0
     size, _ = estimate_violation(curve, curve.point(k), rule, curve.proved_floor)
     return bool(explorer.points[k].support) and size <= PASSING * explorer.tol

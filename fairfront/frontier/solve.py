@@ -1,6 +1,6 @@
-"""The two entry points: solve for one γ, or trace the whole frontier."""
+"""The two entry points: solve for one γ or one limit, or trace the whole frontier."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -10,14 +10,15 @@ from fairfront.data.groups import GroupProbabilities
 from fairfront.data.passes import Job, running
 from fairfront.data.sample import Sample, read_sample
 from fairfront.errors import Note, unusable
+from fairfront.frontier.limit import read_choice
 from fairfront.frontier.points import FrontierPoint, Setting
 from fairfront.frontier.result import Frontier, Solution
-from fairfront.frontier.rule import Point, read_gain, read_gamma
-from fairfront.frontier.search import Certify, Trace, search
+from fairfront.frontier.rule import Point, read_gain
+from fairfront.frontier.search import Certify, Trace, out_of_time, search
 from fairfront.metrics.gaps import Gaps, check_notion, small_cell_notes
 from fairfront.metrics.losses import Loss, unscaled_scaling
 from fairfront.models.base import Hypothesis, Problem, read_hypothesis
-from fairfront.solvers.backend import Solvers, read_solver
+from fairfront.solvers.backend import Solvers, TimeLimitError
 
 UserFunction = Callable[[float, float], float]
 # Below this, tol² is smaller than the error of a solved loss.
@@ -41,7 +42,7 @@ class Options:
     gain: str | None
     scaling: UserFunction | None
     tol: float
-    solver: str | None
+    solvers: Solvers  # its clock started when the options were read
 
     @classmethod
     def read(
@@ -52,7 +53,9 @@ class Options:
         gain: str | None = None,
         scaling: UserFunction | None = None,
         tol: float = 1e-4,
-        solver: object = None,
+        solver: str | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+        time_limit: float | None = None,
     ) -> Self:
         family = read_hypothesis(hypothesis)
         chosen = family.read_loss(loss)
@@ -60,7 +63,8 @@ class Options:
         read_gain(gain, single=True)
         if not (isinstance(tol, Real) and _LEAST_TOL <= tol <= 0.1):
             raise unusable("tol", tol, f"Pass a number from {_LEAST_TOL} to 0.1.")
-        return cls(family, chosen, notion, gain, scaling, float(tol), read_solver(solver))
+        solvers = Solvers(solver, solver_options, time_limit)
+        return cls(family, chosen, notion, gain, scaling, float(tol), solvers)
 
     def prepare(
         self, X: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any, job: Job | None = None
@@ -83,8 +87,10 @@ def solve_gamma_fair(
     X: Any,
     A: Any,
     y: Any,
-    gamma: float,
+    gamma: float | None = None,
     *,
+    max_gap: float | None = None,
+    max_loss_increase: float | None = None,
     hypothesis: str | Hypothesis = "linear",
     loss: str | Loss | None = None,
     notion: str = "equal_opportunity",
@@ -94,6 +100,8 @@ def solve_gamma_fair(
     pos_label: Any = None,
     tol: float = 1e-4,
     solver: str | None = None,
+    solver_options: Mapping[str, Any] | None = None,
+    time_limit: float | None = None,
     progress: bool | None = None,
 ) -> Solution:
     """Find the most accurate model in a class that no member of the class disqualifies.
@@ -111,6 +119,12 @@ def solve_gamma_fair(
         Labels with two values.
     gamma : float
         The exchange rate, from 0 to infinity. Smaller demands more fairness.
+    max_gap : float
+        In place of ``gamma``: the most accurate model whose absolute imbalance is at most this.
+    max_loss_increase : float
+        In place of ``gamma``: the least imbalanced model whose loss exceeds the most accurate
+        one's by at most this. With either limit, the solution's ``gamma`` is the least at which
+        the model is not disqualified, and the certificate is for that γ.
     hypothesis : str or hypothesis class
         "linear", "logistic", or any other class, such as ``Logistic(max_norm=1)``.
     loss : "squared", "log", SquaredLoss or LogLoss, optional
@@ -127,8 +141,14 @@ def solve_gamma_fair(
         The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
     tol : float
         The most by which any challenger may exceed the rule, in units of imbalance.
-    solver : "CLARABEL", "OSQP" or "ECOS", optional
-        Clarabel takes over any program that the chosen solver gets wrong, with a note.
+    solver : str, optional
+        Any installed cvxpy solver that can take the programs. The default is Clarabel, which also
+        takes over any program that another solver gets wrong, with a note.
+    solver_options : dict, optional
+        That solver's own settings.
+    time_limit : float, optional
+        Seconds for the whole call. Past them, a ``SolverError`` says how far the search got. The
+        clock is read between steps, so a long one, such as fitting trees, can overrun it.
     progress : bool, optional
         By default a bar appears only at a terminal, during long work.
 
@@ -140,12 +160,16 @@ def solve_gamma_fair(
     ------
     InputError, InfeasibleError, SolverError
     """
-    gamma = read_gamma(gamma)
-    options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
+    choice = read_choice(gamma, max_gap, max_loss_increase)
+    options = Options.read(
+        hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit
+    )
     with running(progress) as job:
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label, job)
-        goal = Certify((setting.rule(gamma),))
-        return explore(options, sample, setting, goal, job).select(gamma)
+        goal = Certify((setting.question(choice),))
+        return explore(options, sample, setting, goal, job).select(
+            gamma, max_gap=max_gap, max_loss_increase=max_loss_increase
+        )
 
 
 def trace_frontier(
@@ -163,6 +187,8 @@ def trace_frontier(
     pos_label: Any = None,
     tol: float = 1e-4,
     solver: str | None = None,
+    solver_options: Mapping[str, Any] | None = None,
+    time_limit: float | None = None,
     progress: bool | None = None,
 ) -> Frontier:
     """Trace ``F(t) = min {L(h) : I(h) ≤ t}``, to look at or to select from for many γ.
@@ -183,7 +209,9 @@ def trace_frontier(
     usable = n_points is None or (isinstance(n_points, Integral) and 2 <= n_points <= _MAX_POINTS)
     if not usable:
         raise unusable("n_points", n_points, f"Pass a whole number from 2 to {_MAX_POINTS:,}.")
-    options = Options.read(hypothesis, loss, notion, gain, scaling, tol, solver)
+    options = Options.read(
+        hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit
+    )
     with running(progress, n_points, "points") as job:
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label, job)
         goal = Trace(setting.scaling, setting.directed, n_points)
@@ -194,9 +222,14 @@ def explore(
     options: Options, sample: Sample, setting: Setting, goal: Certify | Trace, job: Job
 ) -> Frontier:
     """Search the class until the goal is met, and gather the points in the user's units of loss."""
-    problem = Problem(sample, setting.gaps, options.loss, Solvers(options.solver), options.tol, job)
-    oracle = options.hypothesis.start(problem)
-    explorer = search(oracle, goal, options.tol, job.tick)
+    solvers = options.solvers.fresh()
+    problem = Problem(sample, setting.gaps, options.loss, solvers, options.tol, job)
+    try:
+        solvers.check_time()
+        oracle = options.hypothesis.start(problem)
+    except TimeLimitError as error:
+        raise out_of_time(error, None) from error
+    explorer = search(oracle, goal, options.tol, job.tick, solvers.check_time)
     scale = options.loss.scale
     points = tuple(
         FrontierPoint(
