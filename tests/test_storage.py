@@ -19,6 +19,7 @@ import pytest
 
 import fairfront as ff
 
+pytestmark = pytest.mark.filterwarnings("ignore:A saved table of scores")
 FORMAT_1 = Path(__file__).parent / "saved" / "format-1"
 
 
@@ -247,7 +248,7 @@ def load_document(document, folder, *, sign=False):
         (lambda data: data[:99] + b"\xff" + data[99:], "0xff.*99"),
         (lambda data: b"[1, 2]", "JSON.*fairfront"),
         (lambda data: pickle.dumps(1), "pickle"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 3'), r"version 3\b.*\b2\b"),
+        (lambda data: data.replace(b'"version": 1', b'"version": 4'), r"version 4\b.*\b3\b"),
         (lambda data: data.replace(b'"version": 1', b'"version": "one"'), r"version.*\b1\b.*\b2\b"),
         (lambda data: data.replace(b'"gamma": 0.02', b'"gamma": 0.03'), "checksum"),
     ],
@@ -351,3 +352,25 @@ def test_the_documented_formula_gives_the_scores(document):
     centred = np.column_stack(features).astype(float) - model["centre"]
     scores = np.clip(model["value_at_centre"] + centred @ model["coefficients"], 0, 1)
     np.testing.assert_allclose(scores, rows["solution"], rtol=0, atol=1e-14)
+
+
+def test_a_note_that_names_an_infinite_option_is_saved(tmp_path):
+    result = ff.solve_gamma_fair(*people(), math.inf)
+    assert through_file(result, tmp_path).notes == result.notes
+
+
+@pytest.mark.parametrize("kind", ["linear", "logistic", "scorecard", "boosted"])
+def test_a_file_holds_no_rare_name_and_no_extreme_value(kind, tmp_path):
+    X, A, y = people()
+    firm = [f"firm {letter}" for letter in "abcdefghijkl"] + ["Mill", "MILL"] + ["mill"] * 386
+    X = X[["debt", "opened"]].assign(firm=firm, lone=np.where(np.arange(400), np.nan, 81.7263))
+    result = ff.solve_gamma_fair(X, A, y, math.inf, hypothesis=kind)
+    text = json.dumps(document_of(result, tmp_path))
+    ends = [repr(float(end)) for end in X[["debt", "opened"]].agg(["min", "max"]).values.flat]
+    assert [cell for cell in [*firm[:14], "81.7263", *ends] if cell in text] == []
+    assert any("MILL" in note for note in result.notes)
+
+
+def test_a_table_of_scores_says_that_it_holds_rows(tmp_path):
+    with pytest.warns(UserWarning, match="training row"):
+        ff.save(solved("table").model, tmp_path / "table.json")

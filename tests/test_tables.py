@@ -175,7 +175,11 @@ def test_an_empty_column_is_missing_whatever_its_type(dtype):
         (cycle(Decimal("1.5"), 2, 3.5, True, pd.NA), (1.5, 2, 3.5, 1, None)),
         (cycle(Decimal(1), Decimal(3), Decimal("NaN")), (1, 3, None)),
         (pd.Series(cycle("a", "b", pd.NaT), dtype=object), ("a", "b", None)),
-        (pd.Categorical(cycle(1, 2, None)), ("1", "2", None)),
+        (cycle("1", " 2.5", "1,200.5", "n/a", ""), (1, 2.5, 1200.5, None, None)),
+        (cycle("1,5", "2", "1.200"), (1.5, 2, 1200)),
+        (cycle("5%", "12.5 %", "40%"), (0.05, 0.125, 0.4)),
+        (cycle("$5", "($12)", "40"), (5, -12, 40)),
+        (cycle("a", "b", "a", "A ", "b", " "), ("a", "b", "a", "a", "b", None)),
         (pd.arrays.SparseArray(cycle(0.0, 0.0, 2.0), fill_value=0), (0, 0, 2)),
     ],
 )
@@ -194,8 +198,11 @@ def test_columns_are_found_by_name_and_the_table_is_left_alone():
     pd.testing.assert_frame_equal(table, pd.DataFrame(COLUMNS))
     with pytest.raises(ff.InputError, match="'town'"):
         model.predict_score(table.drop(columns="town"))
-    with pytest.raises(ff.InputError, match=r"'debt'.*categories"):
-        model.predict_score(table.astype({"debt": str}))
+    respelt = table.astype({"debt": str}).assign(town=" " + table["town"].str.upper())
+    np.testing.assert_array_equal(model.predict_score(respelt), model.predict_score(table))
+    for word in ("ten", "5%", "1,200"):
+        with pytest.raises(ff.InputError, match=r"'debt'.*row 0\b"):
+            model.predict_score(table.assign(debt=word))
 
 
 def test_repeated_names_get_suffixes_that_are_free():
@@ -214,6 +221,9 @@ def test_repeated_names_get_suffixes_that_are_free():
         (cycle(datetime.date(2020, 1, 1), None), r"\bdate.*numbers"),
         (cycle(datetime.datetime(2020, 1, 1, 9)), "datetime.*numbers"),
         (cycle(datetime.timedelta(1)), "timedelta.*numbers"),
+        (cycle("1", "2", "3", "many"), "'many'"),
+        (cycle("1,200", "2,300", "999"), "numbers as text"),
+        (cycle("1%", "2%", "3"), "numbers as text"),
         (cycle([1], [2]), r"\b(list|ndarray)\b"),
         (cycle(1.0, np.inf), r"infinite.*row 1\b"),
     ],
@@ -229,3 +239,103 @@ def test_unusable_columns_are_refused_by_name(values, message, make):
 def test_unusable_objects_are_refused_by_name(values, message):
     with pytest.raises(ff.InputError, match=f"'bad'.*{message}"):
         balanced(pd.DataFrame({"bad": pd.Series(values, dtype=object)}))
+
+
+def column_of(values, **options):
+    result = ff.solve_gamma_fair(pd.DataFrame({"c": values}), A, y, np.inf, **options)
+    return result.model
+
+
+def test_codes_and_declared_categories_are_no_numbers():
+    assert column_of(pd.Categorical(cycle("1", "2", "3"))).feature_names == ("c=1", "c=2", "c=3")
+    assert column_of(cycle("01", "02")).feature_names == ("c=02",)
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_only_all_the_parts_say_whether_text_is_numbers(on_dask):
+    def fitted(values):
+        table = pd.DataFrame({"c": values})
+        if on_dask:
+            table = pytest.importorskip("dask.dataframe").from_pandas(table, 3)
+        return ff.solve_gamma_fair(table, A, y, np.inf).model
+
+    assert fitted(np.repeat(["1", "2", "3+"], 80)).feature_names == ("c=1", "c=2", "c=3+")
+    text, numbers = np.repeat(["1.200", "2,5", "?"], 80), np.repeat([1200, 2.5, np.nan], 80)
+    assert fitted(text).coef == pytest.approx(column_of(numbers).coef, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "features", "pooled"),
+    [
+        ({"a": 120, "b": 110, "x": 9, "y": 1}, ("c=<rare>", "c=a", "c=b"), True),
+        ({"a": 120, "b": 109, "x": 10, "y": 1}, ("c=<rare>", "c=a", "c=b"), True),
+        ({"a": 120, "b": 110, "x": 10}, ("c=a", "c=b", "c=x"), False),
+        ({"a": 120, "b": 119, "y": 1}, ("c=b",), False),
+        ({"a": 231, "y": 9}, ("c=a",), False),
+    ],
+)
+def test_rare_levels_are_pooled_with_new_ones_or_get_no_decision(sizes, features, pooled):
+    model = column_of(np.repeat(list(sizes), list(sizes.values())))
+    assert model.feature_names == features
+    new = pd.DataFrame({"c": ["a", "y", "new", None, " ", "N/A"]})
+    assert (model.unfamiliar(new) == "").tolist() == [True, pooled, pooled, False, False, False]
+    if pooled:
+        rate = y[-sizes["x"] - sizes["y"] :].mean()
+        assert model.predict_score(new[1:3]) == pytest.approx([rate, rate], abs=1e-6)
+
+
+def test_counts_fill_a_level_but_survey_weights_do_not():
+    rows = pd.DataFrame({"c": COLUMNS["town"], "A": A, "y": y})
+    lines = rows.value_counts().reset_index()
+    counted = ff.solve_gamma_fair(
+        lines[["c"]], lines["A"], lines["y"], np.inf, sample_weight=lines["count"]
+    )
+    assert counted.model.predict_score(rows) == pytest.approx(
+        column_of(rows["c"]).predict_score(rows), abs=1e-6
+    )
+    surveyed = column_of(["lone", *rows["c"][1:]], sample_weight=np.full(N, 500))
+    assert "c=lone" not in surveyed.feature_names
+
+
+@functools.cache
+def lender():
+    table = pd.DataFrame({"pay": 5e4 + 8e3 * Z[:, 0], "town": COLUMNS["town"]})
+    table["rate"] = [f"{20 + 3 * z:.1f}%" for z in Z[:, 2]]
+    options = {"max_gap": 1, "approval_rate": 0.5, "hypothesis": "logistic"}
+    return table, ff.solve_policy(table, A, y, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("pay", np.nan),
+        ("pay", 9_999_999),
+        ("town", "Derry"),
+        ("town", ""),
+        ("rate", "20"),
+        ("rate", "n/a"),
+    ],
+)
+def test_no_decision_rests_on_a_kind_of_value_that_training_lacked(name, value):
+    table, policy = lender()
+    new = table.set_axis(range(100, 100 + N))
+    new.loc[107, name] = value
+    why = policy.search.rule.unfamiliar(new)
+    assert why[why != ""].index.tolist() == [107]
+    assert name in why[107]
+    with pytest.raises(ff.InputError, match=rf"'{name}'.*row 7\b"):
+        policy.decide(new)
+    np.testing.assert_array_equal(policy.decide(new[why == ""]), np.delete(policy.decide(table), 7))
+
+
+@pytest.mark.parametrize("rows", [1, N])
+@pytest.mark.parametrize("factor", [1e-3, 12])
+def test_another_unit_gets_no_decision(factor, rows):
+    table, policy = lender()
+    new = table.assign(pay=table["pay"] * factor)[:rows]
+    assert (policy.search.rule.unfamiliar(new) != "").all()
+
+
+def test_the_next_year_is_not_far_from_training():
+    model = column_of(cycle(2019, 2020, 2021, 2022))
+    assert (model.unfamiliar(pd.DataFrame({"c": cycle(2023)})) == "").all()

@@ -150,3 +150,12 @@ def test_a_new_category_is_a_note_on_the_validation_rows():
     (note,) = [note for note in found.notes if note.code == "unseen_in_training"]
     assert "validation" in note.fields["about"].lower()
     assert "'town'" in note
+
+
+def test_a_validation_row_needs_the_score_that_is_corrected():
+    table = pd.DataFrame({"x": X[:, 0], "old": 0.3 + 0.1 * y + 0.3 / (1 + np.exp(-X[:, 1]))})
+    new = table.iloc[NEW].copy()
+    new.iloc[3, 1] = np.nan
+    options = {"validation": (new, *LATER[1:]), "hypothesis": ff.Around("old", max_norm=1)}
+    with pytest.raises(ff.InputError, match=r"validation.*'old'.*row 3\b"):
+        ff.cross_validate(table.iloc[OLD], *TRAINING[1:], [np.inf], **options)

@@ -1,4 +1,4 @@
-"""Warnings about columns that can be fitted or scored, but may not mean what the user thinks."""
+"""Checks on columns that may not mean what the user thinks, in training and in new rows."""
 
 import re
 import warnings
@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
-from fairfront.data import numerals
-from fairfront.errors import Note, UnseenValuesWarning
+from fairfront.data import numerals, spelling
+from fairfront.errors import InputError, Note, UnseenValuesWarning
 from fairfront.linalg.matrix import Bools, Floats
 
 _LISTENER: ContextVar[Callable[[Note], object] | None] = ContextVar("listener", default=None)
@@ -22,14 +20,15 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|key|no|nr|num|number|ssn)\W*$|^id[\W_]|^index$|"
     rf"({_HOLDERS})[\W_]?(id|key|index|no|nr|num|number|#)$)|[a-z](ID|Id)$"
 )
+# A number with a word for its unit, as against a name with a number in it, such as "branch 12".
+_AMOUNT = r"^([A-Z]{3} )?[-+(]?\p{Sc}?\d"
 # The codes of the notes that say a column may have been misread.
-_OF_COLUMNS = {"identifier_feature", "numbers_as_text", "several_spellings", "stored_index"}
+_OF_COLUMNS = {"identifier_feature", "stored_index"}
 _FIRST_VALUES = 4096  # of each part, which are enough to tell whether values repeat
 _FEW_ROWS = 20  # too few to show a pattern
 # In widths of the training range. A long tail seldom goes so far; another unit or a 9999 does.
 _FAR = 3
-# Among many new rows, a skewed amount does go so far in one row, or about this share.
-_TAIL_SHARE = 1 / 500
+_MANY_VALUES = 10  # distinct ones, which a few codes for "missing" do not explain
 _FARTHEST = 30  # widths of the training range, which no tail is trusted to pass
 
 
@@ -94,58 +93,57 @@ class Repeats:
             yield Note.warning("identifier_feature", text, column=name)
 
 
-def text_notes(name: str, levels: Mapping[str, float]) -> Iterator[Note]:
-    """Warn of text that is mostly numbers or dates, or that spells one value in several ways.
+def refuse_quantities(name: str, levels: Mapping[str, float]) -> None:
+    """Refuse text that is mostly numbers or dates, whose order categories would lose.
 
     ``levels`` gives the weight of each distinct value.
     """
-    spelt, weight = np.array(list(levels), dtype=object), np.array(list(levels.values()))
-    texts = pa.array([text.strip().encode(errors="replace") for text in levels], pa.string())
-    numbers = numerals.matches(numerals.bare(texts), numerals.NUMBER)
+    spelt = [text for text in levels if spelling.fold(text) not in spelling.MISSING_NUMBER]
+    texts, weight = numerals.trimmed(spelt), np.array([levels[text] for text in spelt])
+    codes = numerals.matches(texts, numerals.LEADING_ZERO)
     kinds = {
-        "numbers": numbers,
+        "numbers": numerals.matches(numerals.bare(texts), numerals.NUMBER) & ~codes,
         "dates or times": numerals.matches(texts, numerals.DATE),
-        "amounts": numerals.amounts(texts),
+        "amounts": numerals.amounts(texts) & numerals.matches(texts, _AMOUNT) & ~codes,
     }
     for kind, marked in kinds.items():
         # Two numbers give the same model either way.
         if marked.sum() > 2 and numerals.mostly(marked, weight):
-            words = sorted(spelt[~marked])
-            text = (
-                "Column {column!r} holds {kind} as text, such as {example!r}"
+            every = np.array(spelt, dtype=object)
+            words = sorted(every[~marked])
+            raise InputError(
+                "Column {name!r} of {X} holds {kind} as text, such as {example!r}"
                 + (", and also {words:3}" if words else "")
-                + ". Each value becomes a category. Convert the column to numbers, or make it "
-                "categorical if that is meant."
+                + ", which cannot be read in one way. Convert it to plain numbers, or make it "
+                "categorical if each value is a category.",
+                name=name,
+                kind=kind,
+                example=min(every[marked]),
+                words=words,
             )
-            fields = {"kind": kind, "example": min(spelt[marked]), "words": words[:20]}
-            yield Note.warning("numbers_as_text", text, column=name, **fields)
-            return
-    folded = pd.Index([text.strip().casefold() for text in levels], dtype=object)
-    if (alike := folded.duplicated(keep=False)).any():
-        text = (
-            "Column {column!r} has {values}, which differ only in case or spaces but count apart."
-        )
-        yield Note.warning("several_spellings", text, column=name, values=sorted(spelt[alike]))
 
 
-def far_outside(numbers: Floats, low: float, high: float, few: int = _FEW_ROWS) -> Bools:
-    """Mark values far from the training range, or all of them if they lie to one side of it."""
-    if low == high:  # the fit learnt nothing from the column
+def far_outside(numbers: Floats, low: float, mean: float, high: float) -> Bools:
+    """Mark the values that training says nothing about: all of them, if the unit has changed."""
+    outside = (numbers < low) | (numbers > high)
+    if low == high or not outside.any():  # a fit learns nothing from a constant column
         return np.zeros(len(numbers), dtype=np.bool_)
-    least, most = np.nanmin(numbers), np.nanmax(numbers)
-    apart = (most < low or least > high) and np.isfinite(numbers).sum() >= few
-    margin = 0 if apart else _FAR * (high - low)
-    return (numbers < low - margin) | (numbers > high + margin)
+    if _in_another_unit(numbers, outside, low, mean, high):
+        return ~np.isnan(numbers)
+    widths = np.maximum(low - numbers, numbers - high) / (high - low)
+    # A skewed amount goes further on the side of its tail, but never twice to the same value.
+    skew = (high - mean) / (mean - low) if low < mean < high else 1.0
+    tail = np.minimum(np.where(numbers > high, skew, 1 / skew), _FARTHEST)
+    distinct, rows = np.unique(numbers[widths > _FAR], return_counts=True)
+    return np.asarray((widths > np.maximum(tail, _FAR)) | np.isin(numbers, distinct[rows > 1]))
 
 
-def long_tail(far: Floats, rows: int, low: float, mean: float, high: float) -> bool:
-    """Whether the far values among some rows only continue the tail that training saw.
-
-    A change of unit moves many rows, and a code for missing repeats.
-    """
-    few = len(far) <= max(rows >= _FEW_ROWS, _TAIL_SHARE * rows)
-    if not few or len(np.unique(far)) < len(far) or not low < mean < high:
-        return False
-    skew = (high - mean) / (mean - low)
-    below, above = (min(side, _FARTHEST) * (high - low) for side in (1 / skew, skew))
-    return bool(low - below <= far.min() and far.max() <= high + above)
+def _in_another_unit(numbers: Floats, outside: Bools, low: float, mean: float, high: float) -> bool:
+    """Whether most values miss the range by a factor, as if they had all been multiplied."""
+    if len(np.unique(numbers[outside])) < _MANY_VALUES:
+        # So few show it only by being tiny, in a column that training never saw near zero.
+        return bool(np.nanmin(numbers) > 0 and 20 * np.nanmax(numbers) < low and mean < 20 * low)
+    distinct = np.unique(numbers[~np.isnan(numbers)])
+    larger = np.abs(distinct) > 2 * max(-low, high)
+    smaller = np.abs(distinct) < max(low, -high) / 2
+    return bool(2 * (larger | smaller).sum() > len(distinct))

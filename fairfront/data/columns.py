@@ -7,28 +7,33 @@ model keeps, so that new rows are read as the training rows were.
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy import sparse as sp
 
-from fairfront.data import numerals
-from fairfront.data.column_checks import Repeats, far_outside, long_tail, text_notes
+from fairfront.data import numerals, spelling
+from fairfront.data.column_checks import Repeats, far_outside, refuse_quantities
 from fairfront.data.containers import refuse
 from fairfront.errors import Hint, InputError, Note, failing
-from fairfront.linalg.matrix import Floats, Ints, Matrix
+from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix
 
 # Gram matrices grow with the square of the number of features.
 MAX_FEATURES = 2000
-MISSING = "<missing>"
+MISSING, RARE = "<missing>", "<rare>"
+# The name and the coefficient of a level with fewer rows would tell of the people in it.
+LEAST_ROWS = 10
+_UNREADABLE = "is not a number in the unit and the form of training"
 _NUMBER_KINDS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
 # Below this many levels a text column is never taken for an identifier.
 _FEW_LEVELS = 20
+# A level with at most this many rows, and this share of all, may fill up a pool that is too small.
+_SMALL_LEVEL, _SMALL_SHARE = 100, 0.05
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Reading:
     unit
         "%", a currency sign, "days" for a duration, or "". `None` if it was not recorded.
     decimal
-        The decimal mark, if the user gave it.
+        The decimal mark, if the user gave it or a data frame held the numbers as text.
     words_are_missing
         Whether any cell without a number counted as missing.
     """
@@ -153,12 +158,37 @@ def _level(value: Any) -> str:
 
 
 def _levels(values: pd.Series) -> tuple[Ints, list[str]]:
-    """Return each row's position among the levels, and the levels. Missing is the last one."""
+    """Return each row's position among the texts, and the texts. Missing is the last one."""
     codes, distinct = pd.factorize(values)
     levels = [_level(value) for value in distinct]
     if (codes < 0).any():
         return np.where(codes < 0, len(levels), codes), [*levels, MISSING]
     return codes, levels
+
+
+def _unnamed(text: str) -> str:
+    """The level of a text that has none of its own."""
+    return MISSING if spelling.fold(text) in {"", MISSING, *spelling.MISSING} else RARE
+
+
+class _Numerals(NamedTuple):
+    """Texts read as numbers. ``numbers`` has an array for each decimal mark, NaN for no number."""
+
+    numbers: dict[str, Floats]
+    present: Bools
+    units: Any
+
+    @classmethod
+    def of(cls, levels: list[str]) -> "_Numerals":
+        texts, absent = numerals.trimmed(levels), {"", MISSING, *spelling.MISSING_NUMBER}
+        present = np.array([text.strip().lower() not in absent for text in levels], dtype=np.bool_)
+        bare, units = numerals.bare(texts), np.array(numerals.units(texts), dtype=object)
+        numbers = {mark: np.full(len(texts), np.nan) for mark in ".,"}
+        for mark, values in numbers.items():
+            readable = numerals.matches(bare, numerals.number_pattern(mark))
+            values[readable] = numerals.to_floats(bare.filter(readable), mark)
+            values[units == "%"] /= 100
+        return cls(numbers, present, units)
 
 
 @dataclass
@@ -167,56 +197,142 @@ class Tally:
 
     ``text`` is None while the column is empty. For numbers, ``present`` is the weight of the rows
     that have one and ``total`` their weighted sum. For text, ``levels`` holds the weight of each
-    value.
+    spelling and ``rows`` its rows. Only all the parts together show whether text is numbers, so
+    ``as_numbers`` has a tally for each decimal mark with which every text so far is one.
     """
 
     name: str
     text: bool | None
-    missing_rows: int = 0
+    blanks: int = 0
     present: float = 0.0
     total: float = 0.0
     levels: Counter[str] = field(default_factory=Counter)
+    rows: Counter[str] = field(default_factory=Counter)
     declared: bool = False  # as categorical
+    fractional: bool = False  # whether any weight is not a whole number
     low: float = np.inf
     high: float = -np.inf
     repeats: Repeats = field(default_factory=Repeats)
+    as_numbers: dict[str, "Tally"] = field(default_factory=dict)
+    units: frozenset[str] = frozenset()
 
     def __add__(self, other: "Tally") -> "Tally":
         if {self.text, other.text} == {True, False}:
             raise _mixed(self.name, max(self.levels + other.levels, default=""))
+        marks = self.as_numbers.keys() & other.as_numbers.keys()
         return Tally(
             self.name,
             other.text if self.text is None else self.text,
-            self.missing_rows + other.missing_rows,
+            self.blanks + other.blanks,
             self.present + other.present,
             self.total + other.total,
             self.levels + other.levels,
+            self.rows + other.rows,
             self.declared or other.declared,
+            self.fractional or other.fractional,
             min(self.low, other.low),
             max(self.high, other.high),
             self.repeats + other.repeats,
-        ).checked(np.inf)
+            {mark: self.as_numbers[mark] + other.as_numbers[mark] for mark in marks},
+            self.units | other.units,
+        ).bounded()
 
-    def checked(self, n_rows: float) -> "Tally":
-        """Return this tally, unless it has too many levels for ``n_rows`` rows."""
+    def bounded(self) -> "Tally":
+        """Keep the tally small: refuse too many texts or, if they are numbers, forget the rest."""
+        if len(self.levels) <= MAX_FEATURES:
+            return self
+        if not self.as_numbers:
+            self.check_levels(np.inf)
+            return self
+        levels = Counter(dict(itertools.islice(self.levels.items(), MAX_FEATURES + 1)))
+        return replace(self, levels=levels, rows=Counter({k: self.rows[k] for k in levels}))
+
+    def check_levels(self, n_rows: float) -> None:
+        """Refuse text that is no set of categories for ``n_rows`` rows."""
+        if not self.declared:
+            refuse_quantities(self.name, {k: v for k, v in self.levels.items() if k != MISSING})
         if (count := len(self.levels)) > min(MAX_FEATURES, max(_FEW_LEVELS, n_rows / 2)):
-            why = "".join(f" {note.worded()}" for note in self.notes() if "words" in note.fields)
             raise InputError(
                 "Column {name!r} of {X} is text with at least {count:,} distinct values, like an "
                 "identifier. Drop it, merge its rare values, or convert it if it is a number or "
-                "date.{why}",
+                "date.",
                 name=self.name,
                 count=count,
-                why=why,
             )
-        return self
 
-    def notes(self) -> list[Note]:
-        """Return warnings that the column may not mean what the user thinks."""
-        if not self.text:
-            return list(self.repeats.notes(self.name))
-        present = {level: mass for level, mass in self.levels.items() if level != MISSING}
-        return [] if self.declared else list(text_notes(self.name, present))
+    @property
+    def decimal(self) -> str | None:
+        """The decimal mark with which the texts are numbers of one unit, if one is plainly it."""
+        marks = sorted(mark for mark, sums in self.as_numbers.items() if sums.present)
+        if len(self.units if "%" in self.units else self.units - {""}) > 1:
+            return None
+        # If both marks fit, 1.418 is what Python takes it for, but 1,418 could be either.
+        if len(marks) == 2 and any("," in text for text in self.levels):
+            return None
+        return marks[-1] if marks else None
+
+    @property
+    def missing_rows(self) -> int:
+        return (self.as_numbers[mark] if (mark := self.decimal) else self).blanks
+
+    def spellings(self) -> dict[str, str]:
+        """For each text, the commonest spelling of its value."""
+        texts = list(self.rows)
+        merged = spelling.merged_levels(texts, self.rows.values())
+        return {text: level or MISSING for text, level in zip(texts, merged, strict=True)}
+
+    def pooled(self) -> dict[str, str | None]:
+        """The level of each text: its commonest spelling or, if that has few rows, the pool.
+
+        A pool that is itself too small takes in the next level, if that is small too. Failing
+        that there is no pool, and the rare texts have no level.
+        """
+        spellings = self.spellings()
+        sizes = _summed(self.rows, spellings)
+        thin = sum(rows for rows in sizes.values() if rows < LEAST_ROWS)
+        if not self.fractional and 2 * thin > sizes.total():  # a table of counts
+            sizes = _summed(self.levels, spellings)
+        level: dict[str, str | None]
+        level = {k: k if rows >= LEAST_ROWS else _unnamed(k) for k, rows in sizes.items()}
+        named = sorted((sizes[k], k) for k in sizes if level[k] not in (RARE, MISSING))
+        if named and 0 < _summed(sizes, level)[RARE] < LEAST_ROWS:
+            if named[0][0] <= min(_SMALL_LEVEL, _SMALL_SHARE * sizes.total()):
+                level[named[0][1]] = RARE
+            else:
+                level = {k: None if to == RARE else to for k, to in level.items()}
+        return {text: level[k] for text, k in spellings.items()}
+
+    def notes(self) -> Iterator[Note]:
+        """Say what was merged or pooled, and warn if the column looks like an identifier."""
+        if not self.text or self.decimal:
+            yield from self.as_numbers.get(self.decimal or "", self).repeats.notes(self.name)
+            return
+        spellings, pooled = self.spellings(), self.pooled()
+        if merged := sorted(k for k, to in spellings.items() if spelling.tidy(k) not in (to, "")):
+            text = "In column {column!r}, {count:,} spelling(s) were merged with a commoner one."
+            note = Note("merged_spellings", text, column=self.name, count=len(merged))
+            yield note.quoting("They are {spellings:5}.", spellings=merged[:20])
+        rows = _summed(self.rows, pooled)
+        if rows[RARE]:
+            text = (
+                "The rarest categories of column {column!r}, in {rows:,} row(s), count as one, and "
+                "their names are not kept. A new category joins them."
+            )
+            yield Note("pooled_levels", text, column=self.name, rows=rows[RARE])
+        if rows[None]:
+            text = (
+                "Column {column!r} has a rare category in {rows:,} row(s), too few to learn from. "
+                "Such rows are scored as the column's average, and get no decision."
+            )
+            yield Note.warning("unpooled_levels", text, column=self.name, rows=rows[None])
+
+
+def _summed(sizes: Counter[str], into: dict[str, Any]) -> Counter[Any]:
+    """Add up the sizes of the texts that go ``into`` the same level."""
+    sums: Counter[Any] = Counter()
+    for text, size in sizes.items():
+        sums[into[text]] += size
+    return sums
 
 
 def check_finite(frame: pd.DataFrame, start: int) -> None:
@@ -239,19 +355,33 @@ def tally_columns(X: Any, weight: Floats) -> list[Tally]:
 
 
 def _tally(values: pd.Series, name: str, weight: Floats) -> Tally:
-    text = is_text(values, name)
-    if text is False:
-        numbers = _floats(values, name)
-        if (absent := np.isnan(numbers)).any():
-            numbers, weight = numbers[~absent], weight[~absent]
-        sums = int(absent.sum()), float(weight.sum()), float(np.einsum("i,i", weight, numbers))
-        low, high = float(numbers.min(initial=np.inf)), float(numbers.max(initial=-np.inf))
-        return Tally(name, text, *sums, low=low, high=high, repeats=Repeats.of(numbers))
+    if (text := is_text(values, name)) is False:
+        return _tally_numbers(_floats(values, name), name, weight)
     codes, levels = _levels(values)
-    result = Tally(name, text, int(values.isna().sum()), declared=_is_categorical(values))
-    for level, mass in zip(levels, np.bincount(codes, weight, len(levels)).tolist(), strict=True):
+    fractional = bool((weight % 1).any())
+    result = Tally(name, text, declared=_is_categorical(values), fractional=fractional)
+    sums = np.bincount(codes, weight).tolist(), np.bincount(codes).tolist()
+    for level, mass, rows in zip(levels, *sums, strict=True):
         result.levels[level] += mass
-    return result.checked(np.inf)
+        result.rows[level] += rows
+        result.blanks += rows if level == MISSING or not level.strip() else 0
+    # A code such as 007 is no quantity.
+    padded = numerals.matches(numerals.trimmed(levels), numerals.LEADING_ZERO).any()
+    if not result.declared and not padded:
+        read = _Numerals.of(levels)
+        result.units = frozenset(read.units[read.present])
+        for mark, numbers in read.numbers.items():
+            if np.isfinite(numbers[read.present]).all():
+                result.as_numbers[mark] = _tally_numbers(numbers[codes], name, weight)
+    return result.bounded()
+
+
+def _tally_numbers(numbers: Floats, name: str, weight: Floats) -> Tally:
+    if (absent := np.isnan(numbers)).any():
+        numbers, weight = numbers[~absent], weight[~absent]
+    sums = int(absent.sum()), float(weight.sum()), float(np.einsum("i,i", weight, numbers))
+    low, high = float(numbers.min(initial=np.inf)), float(numbers.max(initial=-np.inf))
+    return Tally(name, False, *sums, low=low, high=high, repeats=Repeats.of(numbers))
 
 
 @dataclass(frozen=True)
@@ -260,7 +390,8 @@ class Column:
 
     A number is itself, with a 0/1 feature for "missing" if it was ever missing in training. Text
     is one 0/1 feature per level (only the second, of two levels), and "missing" is a level.
-    Whatever training did not see gets ``average``, the training mean of the features.
+    The level ``RARE``, if there is one, takes every text without a level of its own. Whatever else
+    training did not see gets ``average``, the training mean of the features.
     """
 
     name: str
@@ -268,18 +399,29 @@ class Column:
     levels: tuple[str, ...] | None = None
     flags_missing: bool = False
     reading: Reading = field(default_factory=Reading)
-    span: tuple[float, float] | None = None  # the least and greatest number in training
+    span: tuple[float, float] | None = None  # the range of the numbers in training
+
+    def __post_init__(self) -> None:
+        if self.span:
+            object.__setattr__(self, "span", numerals.outwards(*self.span))
 
     @classmethod
     def from_tally(cls, sums: Tally, n_rows: int) -> "Column":
         """Fix a column's features from its tally over all ``n_rows`` training rows."""
+        if mark := sums.decimal:
+            reading = Reading(unit=max(sums.units), decimal=mark)
+            return replace(cls.from_tally(sums.as_numbers[mark], n_rows), reading=reading)
         if not sums.text:
             mean = sums.total / sums.present if sums.present > 0 else 0.0
             span = (sums.low, sums.high) if sums.low <= sums.high else None
-            return cls(sums.name, (mean,), flags_missing=sums.missing_rows > 0, span=span)
-        levels = tuple(sorted(sums.checked(n_rows - sums.missing_rows).levels))
-        whole = sum(sums.levels.values())
-        shares = tuple(sums.levels[level] / whole for level in levels)
+            if n_rows - sums.blanks == 1:
+                mean, span = 0.0, None  # either would be that person's value
+            return cls(sums.name, (mean,), flags_missing=sums.blanks > 0, span=span)
+        sums.check_levels(n_rows - sums.blanks)
+        weights = _summed(sums.levels, sums.pooled())
+        del weights[None]
+        levels = tuple(sorted(weights))
+        shares = tuple(weights[level] / weights.total() for level in levels)
         return cls(sums.name, shares[1:] if len(levels) == 2 else shares, levels)
 
     @property
@@ -293,49 +435,73 @@ class Column:
     def encode(self, values: pd.Series) -> tuple[Matrix, int]:
         """The features, and how many rows held something that training did not see."""
         if self.levels is not None:
-            return self._encode_text(values, self.levels)
-        text = is_text(values, self.name)
-        if text is not False and values.isna().all():
-            # An empty column's type is an accident of reading it, and NaT would become a number.
-            values = pd.Series(np.nan, values.index)
-        elif text:
-            raise InputError(
-                "Column {name!r} of {X} holds categories, but held numbers in training. "
-                "Convert it{how}.",
-                name=self.name,
-                how=Hint(" with pandas.to_numeric. Dask's from_pandas turns objects into text"),
-            )
-        numbers = _floats(values, self.name)
+            places = self._places(values, self.levels)[0]
+            # One row for each level, and a last one, reached by -1, for the unseen.
+            one_hot = sp.eye_array(len(self.levels), format="csr")[:, int(len(self.levels) == 2) :]
+            table = sp.vstack([one_hot, sp.csr_array([self.average])], format="csr")
+            return Matrix.of(table[places]), int((places < 0).sum())
+        numbers, unreadable = self.numbers(values)
+        problem = "Column {name!r} of {X} " + _UNREADABLE
+        refuse(unreadable, problem, "Correct it, or convert the column.", name=self.name)
         absent = np.isnan(numbers)
         filled = np.where(absent, self.average[0], numbers)
         if self.flags_missing:
             return Matrix.of(np.column_stack([filled, absent])), 0
         return Matrix.of(filled[:, None]), int(absent.sum())
 
+    def numbers(self, values: pd.Series) -> tuple[Floats, Bools]:
+        """Each row's number or NaN, and the rows whose text is no number in training's unit."""
+        text = is_text(values, self.name)
+        if text is False:
+            return _floats(values, self.name), np.zeros(len(values), dtype=np.bool_)
+        codes, levels = _levels(values)
+        read, unit = _Numerals.of(levels), self.reading.unit or ""
+        numbers = read.numbers[self.reading.decimal or "."]
+        # A currency sign may be left out, but 12.5 is not 12.5%.
+        readable = np.isfinite(numbers) & np.isin(read.units, [unit] if unit == "%" else [unit, ""])
+        if not self.reading.decimal:  # then 1,418 could be either
+            readable &= ~numerals.matches(numerals.trimmed(levels), r"^\D*\d{1,3},\d{3}\D*$")
+        return np.where(readable, numbers, np.nan)[codes], (read.present & ~readable)[codes]
+
+    def unfamiliar(self, values: pd.Series) -> Iterator[tuple[Bools, str]]:
+        """For each kind of value that training never had, the rows with one, and what to say."""
+        blank = "is missing, and never was in training"
+        if self.levels is not None:
+            places, absent = self._places(values, self.levels)
+            yield (places < 0) & absent, blank
+            yield (places < 0) & ~absent, "is a category that training had seldom or never"
+            return
+        numbers, unreadable = self.numbers(values)
+        yield unreadable, _UNREADABLE
+        if not self.flags_missing:
+            yield np.isnan(numbers) & ~unreadable, blank
+        if self.span:
+            low, high = self.span
+            why = f"is in another unit or far outside its training range, {low:.7g} to {high:.7g}"
+            yield far_outside(numbers, low, self.average[0], high), why
+
     def far_note(self, values: pd.Series) -> Note | None:
         """A warning for new numbers that training says nothing about."""
-        if self.span is None or values.isna().all():
+        if self.span is None:
             return None
-        numbers = _floats(values, self.name)
-        low, high = self.span
-        if np.isnan(numbers).all() or not (far := far_outside(numbers, low, high)).any():
-            return None
-        if long_tail(numbers[far], len(numbers), low, self.average[0], high):
+        numbers, (low, high) = self.numbers(values)[0], self.span
+        if not (far := far_outside(numbers, low, self.average[0], high)).any():
             return None
         text = (
             "Column {column!r} is well outside its training range, {low:.7g} to {high:.7g}, in "
-            "{rows:,} row(s), first {value:.7g} at {first}. Those scores are guesses: check the "
-            "column's unit and its codes for missing values."
+            "{rows:,} row(s). Those scores are guesses: check the column's unit and its codes for "
+            "missing values."
         ) + (" Training read 35% as 0.35." if self.reading.unit == "%" else "")
+        fields = {"column": self.name, "low": low, "high": high, "rows": far.sum()}
         k = far.argmax()
-        first = f"{values.index.name or 'index'} {values.index[k]}"
-        fields = {"rows": far.sum(), "value": numbers[k], "first": first}
-        return Note.warning("outside_range", text, column=self.name, low=low, high=high, **fields)
+        cell = {"value": numbers[k], "first": f"{values.index.name or 'index'} {values.index[k]}"}
+        note = Note.warning("outside_range", text, **fields)
+        return note.quoting("The first is {value:.7g} at {first}.", **cell)
 
-    def _encode_text(self, values: pd.Series, levels: tuple[str, ...]) -> tuple[Matrix, int]:
-        codes, distinct = _levels(values)
-        known = pd.Index(levels, dtype=object).get_indexer(pd.Index(distinct, dtype=object))
-        # One row for each level, and a last one, reached by -1, for the unseen.
-        one_hot = sp.eye_array(len(levels), format="csr")[:, int(len(levels) == 2) :]
-        table = sp.vstack([one_hot, sp.csr_array([self.average])], format="csr")
-        return Matrix.of(table[known[codes]]), int((known[codes] < 0).sum())
+    def _places(self, values: pd.Series, levels: tuple[str, ...]) -> tuple[Ints, Bools]:
+        """Each row's position among the levels, or −1 if it has none; and whether it is missing."""
+        codes, texts = _levels(values)
+        known = spelling.known_levels(texts, levels)
+        found = [_unnamed(t) if k is None else k for t, k in zip(texts, known, strict=True)]
+        names = pd.Index(found, dtype=object)
+        return pd.Index(levels, dtype=object).get_indexer(names)[codes], (names == MISSING)[codes]

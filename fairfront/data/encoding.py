@@ -1,6 +1,6 @@
 """From the user's ``X`` and ``A`` to the features of a model, in training and afterwards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.column_checks import far_outside, warn
+from fairfront.data.column_checks import warn
 from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
 from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, refuse
 from fairfront.data.groups import Group, group_name, read_membership, split_groups
 from fairfront.errors import InputError, Note
-from fairfront.linalg.matrix import Ints, Matrix, Sparse
+from fairfront.linalg.matrix import Bools, Ints, Matrix, Sparse
 from fairfront.text import listing
 
 
@@ -42,6 +42,16 @@ def checked_features(X: Any, start: int) -> Any:
     bad = sp.csr_array((~np.isfinite(X.data), X.indices, X.indptr), X.shape)
     refuse(bad, "X is missing or infinite", "Fill or drop it.", start)
     return X
+
+
+def refuse_guesses(unfamiliar: Iterable[tuple[Bools, str]]) -> None:
+    """Refuse to decide if any row is marked, for the reason beside the marks."""
+    remedy = (
+        "A decision would rest on a guess. Correct the value, fit again on rows that have its "
+        "like, or set aside the rows that unfamiliar(X) names."
+    )
+    for rows, why in unfamiliar:
+        refuse(rows, "Column {why},", remedy, why=why)
 
 
 @dataclass(frozen=True)
@@ -106,8 +116,11 @@ class Encoder:
         numbers = X.to_numpy(dtype=np.float64)
         return None if np.isnan(numbers).any() else numbers
 
-    def transform(self, X: Any, A: Any = None) -> Matrix:
-        """The features of new rows. Warns of values that training did not see."""
+    def transform(self, X: Any, A: Any = None, *, deciding: bool = False) -> Matrix:
+        """The features of new rows.
+
+        A value of a kind that training never had is refused if ``deciding``, and else warned of.
+        """
         table = self._without_codes(self._training_columns(as_features(X)))
         shares = None
         if self.use_group:
@@ -119,15 +132,25 @@ class Encoder:
             shares = read_membership(frame, names).among(self.groups)
         table = checked_features(table, 0)
         matrix, unseen = self.encode(table, shares)
+        notes = [note for c, values in self._suspects(table) if (note := c.far_note(values))]
         if where := ", ".join(f"{name!r} in {count:,} row(s)" for name, count in unseen.items()):
             text = (
                 "{X} has missing values or categories that training did not see: {where}. "
                 "They are scored as the column's training average."
             )
-            warn(Note.warning("unseen_in_training", text, where=where))
-        for note in self._range_warnings(table):
+            notes.insert(0, Note.warning("unseen_in_training", text, where=where))
+        if notes and deciding:
+            refuse_guesses(self.unfamiliar(X))
+        for note in notes:
             warn(note)
         return matrix
+
+    def unfamiliar(self, X: Any) -> Iterator[tuple[Bools, str]]:
+        """For each column and kind of value that training never had, the rows and the reason."""
+        table = self._without_codes(self._training_columns(as_features(X)))
+        for column, values in self._suspects(table):
+            for rows, why in column.unfamiliar(values):
+                yield rows, f"{column.name!r} {why}"
 
     def _without_codes(self, X: Any) -> Any:
         """Treat as missing the codes that were missing in the file the model was fitted on."""
@@ -142,15 +165,17 @@ class Encoder:
             frame.isetitem(k, reading.without_codes(frame.iloc[:, k]))
         return frame
 
-    def _range_warnings(self, X: Any) -> Iterator[Note]:
-        """Warn of each column of checked rows that lies far outside its training range."""
-        ends = None if isinstance(X, pd.DataFrame) else Matrix.of(X).reach().T * [-1, 1]
+    def _suspects(self, X: Any) -> Iterator[tuple[Column, pd.Series]]:
+        """Each column with its values, except those of an array that stay within their range."""
+        if isinstance(X, pd.DataFrame):
+            yield from zip(self.columns, (values for _, values in X.items()), strict=True)
+            return
+        # Taking a column out of an array is slow, so its ends are looked at first.
+        X = X.astype(np.float64, copy=False)
+        lows, highs = Matrix.of(X).reach() * [[-1], [1]]
         for k, column in enumerate(self.columns):
-            # Taking a column out of an array is slow, so its ends are looked at first.
-            if column.span and (ends is None or far_outside(ends[k], *column.span, few=0).any()):
-                values = X.iloc[:, k] if ends is None else Matrix.of(X[:, [k]]).toarray()[:, 0]
-                if note := column.far_note(pd.Series(values)):
-                    yield note
+            if column.span and not column.span[0] <= lows[k] <= highs[k] <= column.span[1]:
+                yield column, pd.Series(Matrix.of(X[:, [k]]).toarray()[:, 0])
 
     def _training_columns(self, X: Any) -> Any:
         """Pick out the columns that training had, in its order."""

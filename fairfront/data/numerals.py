@@ -1,6 +1,8 @@
 """Numbers and dates as people write them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +53,11 @@ def number_pattern(decimal: str) -> str:
 
 
 NUMBER = f"{number_pattern('.')}|{number_pattern(',')}"
+
+
+def trimmed(texts: Iterable[str]) -> pa.Array:
+    """Python's texts as Arrow's, without the spaces around them."""
+    return pa.array([text.strip().encode(errors="replace") for text in texts], pa.string())
 
 
 def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
@@ -122,3 +129,21 @@ def amounts(texts: pa.Array) -> NDArray[np.bool_]:
     numbered = matches(texts, r"\d") & ~matches(texts, _BAND)
     digits = pc.replace_substring_regex(texts.filter(numbered), r"\D", "")
     return numbered & (len(digits.unique()) > _MAX_NUMBERED_LEVELS)
+
+
+def outwards(low: float, high: float) -> tuple[float, float]:
+    """Widen a range to round numbers, so that neither end is one person's value.
+
+    An end moves by under a third of the width, and keeps at least its first digit, by which
+    another unit is recognised. Rounding the result again changes nothing.
+    """
+    if not 1e-300 < high - low < 1e300:
+        return low, high
+
+    def rounded(end: float, way: str) -> float:
+        exact = Decimal(repr(float(end)))
+        place = min(exact.adjusted(), math.floor(math.log10((high - low) / 3)))
+        return float(exact.scaleb(-place).to_integral_value(way).scaleb(place))
+
+    ends = rounded(low, ROUND_FLOOR), rounded(high, ROUND_CEILING)
+    return ends if ends == (low, high) else outwards(*ends)

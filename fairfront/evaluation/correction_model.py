@@ -9,13 +9,13 @@ from scipy.special import expit, logit
 
 from fairfront.data.column_checks import warn
 from fairfront.data.columns import Column, Reading
-from fairfront.data.containers import as_features, refuse
+from fairfront.data.containers import as_column, as_features, refuse
 from fairfront.errors import Message
 from fairfront.evaluation.scores import read_scores
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.calibration import Calibration
 from fairfront.models.features import Inputs, require, restore
-from fairfront.models.fitted import Fitted, LinearModel
+from fairfront.models.fitted import Fitted, LinearModel, reasons_by_row
 from fairfront.models.reasons import OLD_SCORE, Explanation, reasons_table
 
 
@@ -101,6 +101,22 @@ class CorrectedModel(Fitted):
         old = {OLD_SCORE: self.score_coef * (self._old_logits(X, scores) - self.reference_logit)}
         return reasons_table(self.explanation(), self.inputs.encoder, X, None, top, old)
 
+    def unfamiliar(self, X: Any, *, A: Any = None, scores: Any = None) -> pd.Series:
+        """As for any model. The old ``scores``, if given, count as one more column."""
+        guesses = [*self.guesses(X, A)]
+        if scores is not None:
+            old = self._old_column.unfamiliar(as_column(scores, "scores"))
+            guesses += [(rows, f"the old score {why}") for rows, why in old]
+        return reasons_by_row(as_features(X), guesses)
+
+    @property
+    def _old_column(self) -> Column:
+        """The old scores as a column. Only points have a range that training fixed."""
+        if self.calibration is None:
+            return Column(OLD_SCORE)
+        span = float(self.calibration.points[0]), float(self.calibration.points[-1])
+        return Column(OLD_SCORE, (sum(span) / 2,), span=span)
+
     def explanation(self) -> Explanation:
         intercept = self.intercept + self.score_coef * self.reference_logit
         linear = self.inputs.explain(intercept, self.coef, "log odds")
@@ -117,10 +133,8 @@ class CorrectedModel(Fitted):
             coded = Reading(self.missing_codes).without_codes(pd.Series(given)).isna().to_numpy()
             refuse(coded, "scores holds the audit's code for a missing score", "Drop such rows.")
         if self.calibration:
-            span = float(self.calibration.points[0]), float(self.calibration.points[-1])
-            if far := Column(OLD_SCORE, (sum(span) / 2,), span=span).far_note(
-                pd.Series(given, scores.index if isinstance(scores, pd.Series) else None)
-            ):
+            index = scores.index if isinstance(scores, pd.Series) else None
+            if far := self._old_column.far_note(pd.Series(given, index)):
                 warn(far)
             given = self.calibration(given)
         return np.asarray(logit(np.clip(given, *self.score_limits)))

@@ -62,7 +62,10 @@ class HeldOut:
         return cls(replace(people, index=np.arange(len(people.index))), gaps)
 
     def encode(self, encoder: Encoder) -> Matrix:
-        """The validation rows' features, in the encoding of the training rows."""
+        """The validation rows' features, in the encoding of the training rows.
+
+        Nobody is decided here, so a value that training never had is filled in and noted.
+        """
         with on_validation(self.notes):
             return encoder.transform(self.X, self.A)
 
@@ -102,6 +105,8 @@ class HeldOut:
         rule: DecisionRule,
     ) -> dict[float, BeforeAfter]:
         """Score the encoded rows ``X`` by each model, and :meth:`compare` them."""
+        if self.X is not None:
+            baseline.inputs.features.check(self.X)
         scores = score_models([baseline, *chosen.values()], X)
         return self.compare(scores.__getitem__, baseline, chosen, setting, rule)
 

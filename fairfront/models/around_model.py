@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from fairfront.data.columns import column_names
+from fairfront.data.columns import Column, column_names
 from fairfront.data.containers import as_features, refuse
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError, Note
@@ -50,7 +50,8 @@ class AroundColumns(FeatureMap):
         table = as_features(X)
         names = column_names(table) if isinstance(table, pd.DataFrame) else []
         if self.name in names:
-            absent = table.iloc[:, names.index(self.name)].isna().to_numpy()
+            numbers, unreadable = Column(self.name).numbers(table.iloc[:, names.index(self.name)])
+            absent = np.isnan(numbers) & ~unreadable
             remedy = "There is nothing to correct: score those rows first, or leave them out."
             refuse(absent, "The score {name!r} is missing", remedy, name=self.name)
 

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, validate_call
 from scipy import sparse as sp
 
 from fairfront.data.encoding import Encoder
+from fairfront.data.numerals import outwards
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError, Message, Note, Option
 from fairfront.linalg.matrix import Floats, Matrix, Sparse
@@ -294,7 +295,7 @@ class Winsoriser:
 
 
 def _whiskers(values: Floats, weight: Floats) -> tuple[float, float]:
-    """The least and the greatest value that is no outlier, as a box plot's whiskers are."""
+    """The least and the greatest value that is no outlier, rounded outwards."""
     distinct, place = np.unique(values[weight > 0], return_inverse=True)
     below = np.cumsum(np.bincount(place, weight[weight > 0])) / weight.sum()
     # Trimming distinct values keeps the range of a column that is mostly zero.
@@ -302,4 +303,4 @@ def _whiskers(values: Floats, weight: Floats) -> tuple[float, float]:
     bulk = np.append(distinct[trimmed:-trimmed], distinct[np.searchsorted(below, _COMMON)])
     reach = np.ptp(bulk) or np.inf
     ordinary = distinct[(distinct >= bulk.min() - reach) & (distinct <= bulk.max() + reach)]
-    return ordinary[0], ordinary[-1]
+    return outwards(ordinary[0], ordinary[-1])

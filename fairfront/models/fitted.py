@@ -3,7 +3,8 @@
 This module imports no solver, so that a program that only scores starts quickly.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Self, cast
@@ -12,11 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fairfront.data.containers import is_dask
+from fairfront.data.containers import as_features, is_dask
 from fairfront.data.groups import GroupProbabilities, split_groups
 from fairfront.data.sample import Sample
 from fairfront.linalg.basis import Packing
-from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.linalg.matrix import Bools, Floats, Matrix
 from fairfront.models.features import Inputs, Recorded, require
 from fairfront.models.reasons import Explanation, lazy_reasons, no_reasons, reasons_table
 
@@ -24,6 +25,7 @@ Link = Literal["clip", "identity", "logistic"]
 _SLAB = 16_384  # rows scored at a time
 # What users are offered. A model's other attributes serve the library, and may change.
 _PUBLIC = {"feature_names", "predict_score", "reasons", "coef", "intercept", "points_table"}
+_PUBLIC |= {"unfamiliar"}
 _PUBLIC |= {"score_coef", "score_limits"}  # of an audit's correction
 # What ``X @ coef + intercept`` measures, under each link.
 _UNITS = {"logistic": "log odds", "clip": "unclipped score", "identity": "score"}
@@ -64,6 +66,31 @@ class Fitted(Recorded):
         self._check(X)
         return reasons_table(self.explanation(), self.inputs.encoder, X, A, top)
 
+    def unfamiliar(self, X: Any, *, A: Any = None) -> pd.Series:
+        """For each row, why a decision on it would rest on a guess; empty text if it would not.
+
+        The reasons are values of a kind that training never had: a blank, a category with no pool
+        to join, another unit, or a number far outside the range. They quote no cell.
+
+        Parameters
+        ----------
+        X : array, sparse array or table, shape (n, n_columns)
+        A : optional
+            The group, read only by a table of scores.
+
+        Returns
+        -------
+        Series of str
+            With the index of ``X``. Lazy if ``X`` is a Dask frame.
+        """
+        if is_dask(X) and hasattr(X, "columns") and A is None:
+            return cast(pd.Series, X.map_partitions(self.unfamiliar, meta=("unfamiliar", object)))
+        return reasons_by_row(as_features(X), self.guesses(X, A))
+
+    def guesses(self, X: Any, A: Any) -> Iterator[tuple[Bools, str]]:
+        """Each reason of :meth:`unfamiliar`, after the rows that it applies to."""
+        return self.inputs.encoder.unfamiliar(X)
+
     def _check(self, X: Any) -> None:
         """Refuse rows that cannot be scored, before they are encoded."""
         self.inputs.features.check(X)
@@ -86,7 +113,8 @@ class Model(Fitted):
         Parameters
         ----------
         X : array, sparse array or table, shape (n, n_columns)
-            A table's columns are matched by name, and others are ignored.
+            A table's columns are matched by name, and others are ignored. The score of a row that
+            :meth:`unfamiliar` names is a guess, and comes with a warning.
         A : optional
             The group, needed only by a model that uses it.
 
@@ -138,7 +166,9 @@ class LinearModel(Model):
     @classmethod
     def unpack(cls, inputs: Inputs, packing: Packing, packed: Floats, link: Link) -> Self:
         """The model with ``packed`` as its intercept and slopes, in the units of ``packing``."""
-        return cls(inputs, packed[1:] / packing.unit, packing.shift, float(packed[0]), link)
+        coef = packed[1:] / packing.unit
+        centre = np.array(list(map(_round_centre, packing.shift.tolist(), coef.tolist())))
+        return cls(inputs, coef, centre, float(packed[0] + (centre - packing.shift) @ coef), link)
 
     @classmethod
     def from_params(
@@ -199,6 +229,21 @@ class LinearModel(Model):
     def __repr__(self) -> str:
         kind = "logistic" if self.link == "logistic" else "linear"
         return f"<{kind} model of {len(self.coef)} features>"
+
+
+def _round_centre(shift: float, coef: float) -> float:
+    """A column's least value is one person's. Round it as far as costs the score no digit."""
+    if shift in (0, 1):
+        return shift
+    return round(shift, math.floor(math.log10(abs(coef)))) if 0 < abs(coef) < math.inf else 0.0
+
+
+def reasons_by_row(table: Any, guesses: Iterable[tuple[Bools, str]]) -> pd.Series:
+    """Join the reasons that apply to each row of a table."""
+    reasons = np.full(table.shape[0], "", dtype=object)
+    for rows, why in guesses:
+        reasons[rows] = [f"{before}; {why}" if before else why for before in reasons[rows]]
+    return pd.Series(reasons, getattr(table, "index", None), object, "unfamiliar")
 
 
 def in_slabs(score: Callable[[Matrix], Floats], X: Matrix) -> Floats:

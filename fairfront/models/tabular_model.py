@@ -1,13 +1,15 @@
 """A table of scores: the distinct rows that are its cells, and the model that looks them up."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from fairfront.data.column_checks import heard_by
 from fairfront.data.encoding import Encoder
-from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.linalg.matrix import Bools, Floats, Matrix
 from fairfront.models.features import FeatureMap, Inputs, require
 from fairfront.models.fitted import Model
 
@@ -58,6 +60,13 @@ class TableModel(Model):
 
     def params(self) -> dict[str, Any]:
         return {"scores": self._scores.tolist(), "default": self._base_rate}
+
+    def guesses(self, X: Any, A: Any) -> Iterator[tuple[Bools, str]]:
+        yield from super().guesses(X, A)
+        if A is not None:
+            with heard_by(lambda _: None):  # what it would warn of is named above
+                cells = self.inputs.features.transform(self.inputs.encoder.transform(X, A))
+            yield cells.dense[:, 0] < 0, "values together match no row of the table"
 
     def score_mapped(self, X: Matrix) -> Floats:
         return np.append(self._scores, self._base_rate)[X.dense[:, 0].astype(np.intp)]

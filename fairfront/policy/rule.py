@@ -137,11 +137,19 @@ class DecisionModel(Fitted):
     amounts: Amounts = field(default=Amounts(), kw_only=True)
 
     def margin(self, X: Any) -> Floats:
-        """How far each row is above the cut. Lazy if ``X`` is a Dask collection."""
+        """How far each row is above the cut. Lazy if ``X`` is a Dask collection.
+
+        Rows that :meth:`unfamiliar` names are refused, since a margin's sign is a decision.
+        """
         if is_dask(X):
             from fairfront.data.dask_rows import lazy_scores
 
             return cast(Floats, lazy_scores(self._margin_piece, {"X": X}))
+        self._check(table := as_features(X))
+        return in_slabs(self._margin_slab, self.inputs.encoder.transform(table, deciding=True))
+
+    def validation_margin(self, X: Any) -> Floats:
+        """The margins of validation rows. Nobody is decided, so a guess only brings a warning."""
         self._check(table := as_features(X))
         return in_slabs(self._margin_slab, self.inputs.encoder.transform(table))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fairfront.data.columns import Reading
-from fairfront.errors import InputError
+from fairfront.errors import InputError, Note
 
 # Importing a model or a feature map makes its kind known to `restore`.
 from fairfront.evaluation import correction_model  # noqa: F401
@@ -22,16 +23,21 @@ from fairfront.policy.result import Policy
 from fairfront.storage import format1, records, schema
 from fairfront.storage.atomic import StrPath, checked_path, replacing
 
-_FORMAT, _VERSION = "fairfront", 2
+_FORMAT, _VERSION = "fairfront", 3
 _REMEDY = "Restore it from a copy, or save the result again."
+_HOLDS_ROWS = Note.warning(
+    "holds_rows",
+    "A saved table of scores holds every distinct training row, and the score of a rare row shows "
+    "its outcome. Guard the file as you guard the data.",
+)
 
 
 def save(result: Solution | Frontier | Policy | Fitted, path: StrPath) -> None:
     """Write a solution, a frontier, a policy or a model to a JSON file, completely or not at all.
 
     The file holds the encoding of the columns, the coefficients and, for a solution or a frontier,
-    the settings and the certificate. It holds no code and no training rows. It does hold the levels
-    of text columns and, for a table of scores, each distinct row of features with its score.
+    the settings and the certificate. It holds no code, no training rows and no name of a rare
+    category. A table of scores is the exception: it is its rows, and saving it gives a warning.
 
     Parameters
     ----------
@@ -45,23 +51,26 @@ def save(result: Solution | Frontier | Policy | Fitted, path: StrPath) -> None:
         If the file cannot be written, or a group or label is not text, a number, a boolean or a
         tuple of those.
     """
-    save_with_readings(result, path, {})
+    for note in save_with_readings(result, path, {}):
+        warnings.warn(note.worded(), stacklevel=2)
 
 
 def save_with_readings(
     result: Solution | Frontier | Policy | Fitted, path: StrPath, readings: Mapping[str, Reading]
-) -> None:
+) -> list[Note]:
     """As :func:`save`, and record how the columns named in ``readings`` were read from a file.
 
     The command line parses the columns before it fits, and must parse new rows in the same way.
-    Names that the model does not use are ignored, and ``result`` is not changed.
+    Names that the model does not use are ignored, and ``result`` is not changed. Returns the
+    warnings to give about the file.
     """
     version = f"fairfront {metadata.version('fairfront')}"
     header = {"format": _FORMAT, "version": _VERSION, "written_by": version, "sha256": ""}
     try:
         content = records.write_content(result)
         # A solution's models, and so its inputs, are in its frontier.
-        for column in content.get("frontier", content)["inputs"]["encoding"]["columns"]:
+        inputs = content.get("frontier", content)["inputs"]
+        for column in inputs["encoding"]["columns"]:
             if column["name"] in readings:
                 column["reading"] = records.write_reading(readings[column["name"]])
         document = schema.File.model_validate(header | {"content": content}).model_dump()
@@ -74,6 +83,7 @@ def save_with_readings(
     with replacing(checked_path(path)) as temporary:
         # A lone surrogate in a name has no UTF-8 form, and this writes JSON's own escape for it.
         temporary.write_bytes(f"{text}\n".encode(errors="backslashreplace"))
+    return [_HOLDS_ROWS] if inputs["features"]["kind"] == tabular_model.Cells.kind else []
 
 
 def load(path: StrPath) -> Any:
@@ -110,7 +120,7 @@ def load(path: StrPath) -> Any:
 
 
 def _upgraded(document: Any) -> Any:
-    """The document, with the content of format 1 restated in the present format."""
+    """The document, with the content of format 1 restated. Format 3 has the fields of 2."""
     if document.get("version") != 1:
         return document
     try:

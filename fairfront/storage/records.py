@@ -4,13 +4,14 @@ Each writer gives plain values under the file's names, and the reader beside it 
 names are spelt out both ways so that renaming a field of the library cannot change the format.
 """
 
+import json
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json
 
 from fairfront.data.columns import Column, Reading
 from fairfront.data.containers import python_scalar
@@ -239,13 +240,16 @@ def _write_notes(notes: Iterable[Note]) -> list[Json]:
     def part(p: str | Option) -> str | Json:
         return p if isinstance(p, str) else asdict(p) | {"python_only": isinstance(p, Hint)}
 
-    records = [vars(note) | {"parts": [*map(part, note.parts)]} for note in notes]
-    return list(to_jsonable_python(records, inf_nan_mode="strings", fallback=str))
+    shared = (note.without_cells() for note in notes)
+    records = [vars(note) | {"parts": [*map(part, note.parts)]} for note in shared]
+    return list(json.loads(to_json(records, inf_nan_mode="strings", fallback=str)))
 
 
 def _read_notes(saved: list[schema.Note]) -> tuple[Note, ...]:
     def part(p: str | schema.Option) -> str | Option:
-        return p if isinstance(p, str) else (Hint if p.python_only else Option)(p.name, p.value)
+        if isinstance(p, str):
+            return p
+        return (Hint if p.python_only else Option)(p.name, schema.from_spelling(p.value))
 
     return tuple(Note.make(n.code, n.level, (*map(part, n.parts),), n.fields) for n in saved)
 

@@ -1,7 +1,9 @@
-"""Version 2 of the file format, as ``docs/saving.md`` describes it.
+"""Version 3 of the file format, as ``docs/saving.md`` describes it.
 
 Files in this format must load in every later release. Change nothing here that would refuse one
 or alter its meaning, and add no field: add a version, and an upgrade from this one.
+
+Version 2 has the same fields, but no level of it is a pool of rare categories.
 
 A record checks that its fields fit together in ``model_post_init``, so that pydantic reports a
 failure with its place in the file.
@@ -17,7 +19,7 @@ from fairfront.models.features import Record, require
 _SPELLED = {"Infinity": math.inf, "-Infinity": -math.inf}
 
 
-def _from_spelling(value: object) -> object:
+def from_spelling(value: object) -> object:
     return _SPELLED.get(value, value) if isinstance(value, str) else value
 
 
@@ -43,7 +45,7 @@ def _typed(value: Any) -> Any:
 Extended = Annotated[
     float,
     Field(allow_inf_nan=True),
-    BeforeValidator(_from_spelling),
+    BeforeValidator(from_spelling),
     AfterValidator(_not_nan),
     PlainSerializer(_spell),
 ]
@@ -302,7 +304,7 @@ class SavedPolicy(Record):
 
 class File(Record):
     format: Literal["fairfront"]
-    version: Literal[1, 2]  # as written, before any upgrade
+    version: Literal[1, 2, 3]  # as written, before any upgrade
     written_by: str
     sha256: str
     content: Annotated[
