@@ -1,4 +1,7 @@
-"""Rerun the benchmarks, and rewrite their sections of docs/benchmarks.md."""
+"""Rerun the benchmarks, and rewrite their sections of docs/benchmarks.md.
+
+For exhaustive search on your own table, see python -m benchmarks exhaustive --help
+"""
 
 import argparse
 import subprocess
@@ -49,6 +52,9 @@ def _section(part: str, quick: bool, folder: Path | None) -> tuple[str, ...]:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments[:1] == ["exhaustive"]:
+        return int(import_module("benchmarks.accuracy").main(arguments[1:]))
     known = (*SECTIONS, *SCRIPTS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; by default all")

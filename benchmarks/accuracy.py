@@ -1,4 +1,4 @@
-"""Compare fairfront with exhaustive search, on one named problem or on a small CSV of your own."""
+"""Compare fairfront with exhaustive search, on a named problem or on a small table of your own."""
 
 import argparse
 import sys
@@ -6,10 +6,13 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 
 from benchmarks import page, problems
 from benchmarks.definition import NOTIONS
 from benchmarks.judge import GAMMAS, POINT_COUNTS, TARGET, TOL, Verdict, judge
+from fairfront.text import spelt_out
 
 _COARSE_EVERY = 7  # shares no factor with the number of seeds, so every width is covered
 _BOUNDS = ("max_violation", "loss_gap", "global_violation")
@@ -152,14 +155,69 @@ def _by_count(verdicts: list[Verdict]) -> str:
     )
 
 
+def read_problem(path: Path, given: argparse.Namespace) -> problems.Problem:
+    """A user's own problem. Without features, every other column is one."""
+    label, group, kind = given.label, given.group, given.hypothesis
+    if path.suffix.lower() == ".parquet":
+        table = pd.read_parquet(path)
+    else:
+        table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig")
+    features = given.features or [column for column in table if column not in (label, group)]
+    if missing := [column for column in (label, group, *features) if column not in table]:
+        raise ValueError(f"{path} has no column {missing[0]!r}. It has: {', '.join(table)}.")
+    if label in features:
+        raise ValueError(f"{label!r} is the label. Leave it out of --features.")
+    if table[[label, group, *features]].isna().any(axis=None):
+        raise ValueError(f"{path} has empty cells in these columns. Fill or drop those rows.")
+    y = table[label] == 1 if given.positive is None else table[label].astype(str) == given.positive
+    unclear = given.positive is None and not set(table[label]) <= {-1, 0, 1}
+    if unclear or table[label].nunique() != 2 or y.nunique() != 2:
+        raise ValueError(f"{label!r} must hold two values. Name the good one with --positive.")
+    X = pd.get_dummies(table[features], drop_first=True).to_numpy(float) if features else None
+    if X is None or not X.size:
+        raise ValueError(f"{path} has no feature to search over. Add a column that varies.")
+    size, most, what = X.shape[1], problems.MAX_FEATURES, "features"
+    if kind == "mixture":
+        most = problems.MAX_MIXED
+    elif kind == "tabular":
+        size = len(table[[group, *features]].drop_duplicates())
+        most, what = problems.MAX_CELLS, "cells"
+    if size > most:
+        raise ValueError(f"A grid can search {most} {what}, not {size}. Choose with --features.")
+    A = table[group].to_numpy(str)
+    return problems.Problem(path.name, kind, X, A, y.to_numpy(int), notion=given.notion)
+
+
+def show_frontiers(verdict: Verdict, plot: Path) -> str:
+    """Plot fairfront's frontier over the grid's, and give both as a table."""
+    ours, grid = verdict.traced, verdict.grid
+    # Past zero the frontier may run on to absurd losses, which would flatten the picture.
+    ours = ours.take(ours.imbalance >= -ours.imbalance[0] - TARGET)
+    best = grid.best_within(np.linspace(ours.imbalance[-1], ours.imbalance[0] + TOL, 400))
+    line = grid.take(best[best >= 0])
+    ax = Figure(layout="constrained").subplots()
+    ax.plot(line.imbalance, line.loss, color="grey", label="exhaustive search")
+    ax.plot(ours.imbalance, ours.loss, "o", markersize=4, label="fairfront")
+    ax.set(xlabel="gap in mean score", ylabel="loss")
+    ax.set_title(f"{verdict.problem.name}, {verdict.problem.kind}", parse_math=False)
+    ax.legend()
+    ax.figure.savefig(plot, dpi=150)
+    least = grid.least_loss(np.append(np.inf, ours.imbalance[1:]))
+    columns = {"gap": ours.imbalance, "fairfront's loss": ours.loss, "the grid's loss": least}
+    table = pd.DataFrame(columns | {"difference": ours.loss - least})
+    return table.to_string(index=False, float_format="{:z.8f}".format) + f"\n\nWrote {plot}.\n"
+
+
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
-    parser.add_argument("problem", help="a name such as logistic/rare/3, or a CSV file")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks exhaustive", description=__doc__)
+    parser.add_argument("problem", help="a CSV or Parquet file, or a name such as logistic/rare/3")
     parser.add_argument("--data", type=Path, help="the folder with COMPAS and German")
     parser.add_argument("--gamma", type=float, nargs="+", default=GAMMAS)
-    parser.add_argument("--label", help="the file's column of 0/1 labels")
+    parser.add_argument("--label", help="the file's column of labels")
+    parser.add_argument("--positive", help="the good label, unless it is 1")
     parser.add_argument("--group", help="the file's column of groups")
-    parser.add_argument("--features", nargs="+", help="by default, all other columns")
+    parser.add_argument("--features", nargs="+", help="up to three; by default, all other columns")
+    parser.add_argument("--plot", type=Path, help="by default exhaustive.png, for a file")
     parser.add_argument("--hypothesis", choices=problems.CLASSES, default="linear")
     parser.add_argument("--notion", choices=NOTIONS, default=NOTIONS[0])
     given = parser.parse_args(arguments)
@@ -167,14 +225,17 @@ def main(arguments: list[str] | None = None) -> int:
         if not (given.problem.lower().endswith(".csv") or given.label):
             problem = problems.build(given.problem, given.data)
         elif given.label and given.group:
-            choices = (given.label, given.group, given.features, given.hypothesis, given.notion)
-            problem = problems.from_csv(Path(given.problem), *choices)
+            problem = read_problem(Path(given.problem), given)
+            given.plot = given.plot or Path("exhaustive.png")
         else:
             parser.error("A file needs --label and --group.")
-        section = report([judge(problem, given.gamma)])
+        verdict = judge(problem, given.gamma)
+        if given.plot and verdict.grid:
+            print(show_frontiers(verdict, given.plot))
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    print(section.markdown)
+    section = report([verdict])
+    print(spelt_out(section.markdown))
     return int(bool(section.failures))
 
 

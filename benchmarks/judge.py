@@ -56,6 +56,8 @@ class Verdict:
     by_count: dict[int, tuple[float, float]] = field(default_factory=dict)
     balanced: int = 0  # global certificates whose bound on violations holds by definition
     nonconvex: bool = False
+    traced: Models | None = None
+    grid: Models | None = None
 
 
 def judge(problem: Problem, gammas=GAMMAS, counts=()) -> Verdict:
@@ -102,6 +104,7 @@ def examine(problem: Problem, answers: Answers) -> Verdict:
     # The grid is told where to look closely, and never which models were found there.
     near = [s.imbalance + step for s in solutions for step in (0, 2.5 * TOL)]
     grid = search(members, np.concatenate([traced.imbalance, near]))
+    verdict.traced, verdict.grid = traced, grid
     _check_frontier(members, frontier, traced, grid, verdict)
     rate = (1 if members.log_loss else 2) / members.cells.eta
     for job, results in (("solve", answers.solved), ("select", answers.selected)):

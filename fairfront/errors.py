@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, Self, TypeAlias
 
-from fairfront.text import counted, listing, printable
+from fairfront.text import counted, listing, printable, spelt_out
 
 Level: TypeAlias = Literal["information", "warning"]
 _PREFIXES = {"information": "", "warning": "Warning: "}
@@ -233,7 +233,8 @@ def paragraphs(
 ) -> str:
     """Lay out a summary: the wrapped lines, then the warnings, then the other notes.
 
-    At most ``most`` notes are shown. Control characters are made visible.
+    At most ``most`` notes are shown. Control characters are made visible. In Python's wording
+    symbols are spelt out, since ``print`` fails on what its stream cannot encode.
     """
     ordered = warnings_first(notes)
     every = [Message(line).worded(wording) for line in lines]
@@ -242,4 +243,6 @@ def paragraphs(
     every += [(_PREFIXES[n.level] or "Note: ") + n.worded(wording) for n in ordered[:most]]
     if most is not None and len(ordered) > most:
         every.append(Message("{notes} has the other {n:,}.", n=len(ordered) - most).worded(wording))
+    if wording is str:
+        every = list(map(spelt_out, every))
     return "\n".join(textwrap.fill(printable(line), 100, subsequent_indent="  ") for line in every)

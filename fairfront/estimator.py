@@ -78,7 +78,8 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     coef_ : ndarray, shape (1, n_encoded_features)
     intercept_ : ndarray, shape (1,)
         Of the score for ``classes_[1]``, as in scikit-learn's linear classifiers. The encoded
-        features are named in ``solution_.model.feature_names``.
+        features are named in ``solution_.model.feature_names``. Both are absent if the model reads
+        anything else, such as bins, learnt columns, a score to correct or the group.
     n_features_in_ : int
     feature_names_in_ : ndarray, shape (n_features_in_,)
         Only if ``X`` has column names.
@@ -158,6 +159,9 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X = self._checked(X, reset=True)
         y, classes = _read_labels(y)
         positive = _positive(classes, self.pos_label)
+        # Labels such as 0 and 1 go on unstated, so that a name such as "default" is still caught.
+        unstated = self.pos_label is None and classes.tolist() in _OBVIOUS_LABELS
+        pos_label = None if unstated else python_scalar(classes[positive])
         options = {name: getattr(self, name) for name in _SHARED}
         if self.gamma is None and self.max_gap is None and self.max_loss_increase is None:
             options["gamma"] = _DEFAULT_GAMMA
@@ -166,7 +170,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             sensitive_features,
             y,
             sample_weight=sample_weight,
-            pos_label=python_scalar(classes[positive]),
+            pos_label=pos_label,
             progress=False,
             **options,
         )
@@ -220,8 +224,14 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _linear_model(self) -> LinearModel:
         check_is_fitted(self)
-        if not isinstance(model := self.solution_.model, LinearModel):
-            raise AttributeError(f"The model, {model!r}, has no coefficients.")
+        model = self.solution_.model
+        # scikit-learn reads coef_ as the weights of X's own columns.
+        plain = model.feature_names == tuple(model.inputs.encoder.plain_features)
+        if type(model) is not LinearModel or not plain:
+            raise AttributeError(
+                f"The model, {model!r}, is not one coefficient for each encoded column of X. "
+                "solution_.model has what it holds, and reasons for its scores."
+            )
         return model
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
@@ -288,7 +298,8 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
             f"{listing(map(python_scalar, classes))}. Pass labels with two values."
         )
     if isinstance(y, pd.Series | pd.DataFrame):
-        values = pd.Series(values, y.index)  # so that rows out of step with X are noticed
+        # The index shows rows that are out of step with X, and the name says what the label is.
+        values = pd.Series(values, y.index, name=pd.DataFrame(y).columns[0] or None)
     return values, classes
 
 

@@ -5,9 +5,14 @@ The command line imports this module before it knows what to run, so it must not
 
 import difflib
 import math
+import re
 from collections.abc import Iterable
 
 _LONGEST_TEXT = 60  # characters of a user's text that a message repeats
+# Windows-1252, in which Windows writes redirected output, lacks these.
+_SPELT = {"γ̂": "gamma-hat", "γ": "gamma", "η": "eta", "λ": "lambda", "∞": "inf"}
+_SPELT |= {"−": "-", "≤": "<=", "≥": ">=", "→": "->"}
+_SYMBOL = re.compile(r"γ̂|(?<!\w)[γηλ](?!\w)|[∞−≤≥→]")
 
 
 def number(value: float, spec: str) -> str:
@@ -48,6 +53,14 @@ def round_down(bound: float) -> float:
 def printable(text: str) -> str:
     """Show control characters, so that no name can move the cursor or start a line."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def spelt_out(text: str) -> str:
+    """Spell out mathematical symbols, so that a summary can be printed on any system.
+
+    A Greek letter within a word is the user's text, and stays.
+    """
+    return _SYMBOL.sub(lambda match: _SPELT[match[0]], text)
 
 
 def _shortened(text: str) -> str:

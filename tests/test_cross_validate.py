@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy.special import expit
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.model_selection import KFold, PredefinedSplit, cross_val_predict
 
 import fairfront as ff
 from fairfront.data.sampling import make_folds
@@ -197,3 +198,22 @@ def test_plots(result):
 def test_bad_input_is_named(options, message):
     with pytest.raises(ff.InputError, match=message):
         ff.cross_validate(X, A, y, **options)
+
+
+def test_nearly_constant_scores_are_not_ranked_by_their_fold():
+    X, groups, labels, _ = ff.datasets.make_synthetic(600, 1, seed=3)
+    # The folds' intercepts differ by far more than X moves a score.
+    cv, narrow = KFold(5), ff.Linear(coef_bounds={0: (1e-5, 1e-5)})
+    found = ff.cross_validate(X, groups, labels, [np.inf], cv=cv, hypothesis=narrow).baseline
+    truth = ff.evaluate(expit(X[:, 0]), groups, labels, approval_rate=labels.mean())
+    assert found.auc == pytest.approx(roc_auc_score(labels, X[:, 0]), abs=0.015)
+    for column in ("auc", "approval_rate"):
+        np.testing.assert_allclose(found.by_group[column], truth.by_group[column], atol=0.025)
+
+
+def test_the_auc_interval_allows_for_folds_that_fit_noise():
+    noise = np.random.default_rng(0).normal(size=(len(y), 3))
+    auc = ff.cross_validate(noise, A, y, [np.inf]).baseline.figures["auc"]
+    # Mann and Whitney's variance under the null, doubled because each pair of folds meets twice.
+    null = (len(y) + 1) / (12 * y.sum() * (len(y) - y.sum()))
+    assert auc.se == pytest.approx((2 * null) ** 0.5, rel=0.05)

@@ -303,3 +303,20 @@ def test_labels_keep_their_type_and_index_and_columns_may_have_any_names(dtype):
 def test_set_params_reaches_into_a_class_that_is_given_by_name():
     hypothesis = ff.GammaFairClassifier().set_params(hypothesis__max_norm=1).hypothesis
     assert (type(hypothesis), hypothesis.max_norm) == (ff.Logistic, 1)
+
+
+@pytest.mark.parametrize(
+    "hypothesis", ["boosted", "scorecard", ff.Around(0), ff.Linear(use_group="interactions")]
+)
+def test_only_weights_of_the_columns_themselves_are_offered(hypothesis):
+    ours = ff.GammaFairClassifier(np.inf, hypothesis=hypothesis)
+    ours.fit(expit(X), y, sensitive_features=A)
+    assert not hasattr(ours, "coef_")
+    assert not hasattr(ours, "intercept_")
+
+
+def test_a_limit_is_met_exactly_and_the_clock_is_passed_on():
+    ours = ff.GammaFairClassifier(max_gap=0.021).fit(X, y, sensitive_features=A)
+    assert gap(ours.predict_proba(X)[:, 1]) == pytest.approx(0.021, abs=1e-6)
+    with pytest.raises(ff.SolverError, match="time_limit"):
+        ours.set_params(time_limit=0).fit(X, y, sensitive_features=A)

@@ -10,6 +10,7 @@ import pytest
 
 import fairfront as ff
 from benchmarks import accuracy, page, problems
+from benchmarks.__main__ import main
 from benchmarks.judge import Answers, ask, examine, judge
 
 GAMMA = 0.002
@@ -101,8 +102,14 @@ def test_the_search_loads_no_solver():
 def test_a_file_of_ones_own(problem, tmp_path, capsys):
     path = tmp_path / "own.csv"
     pd.DataFrame(problem.X).assign(g=problem.A, y=problem.y).to_csv(path, index=False)
-    assert accuracy.main([str(path), "--label", "y", "--group", "g", "--gamma", "0.01"]) == 0
-    assert "Promises broken: **0**" in capsys.readouterr().out
+    flags = ["--label", "y", "--group", "g", "--gamma", "0.01", "--plot", str(tmp_path / "a.png")]
+    assert main(["exhaustive", str(path), *flags]) == 0
+    printed = capsys.readouterr().out
+    assert "Promises broken: **0**" in printed
+    _, ours, grid, _ = map(float, printed.splitlines()[1].split())
+    best = ff.trace_frontier(problem.X, problem.A, problem.y, 2).baseline.loss
+    assert [ours, grid] == pytest.approx([best, best], abs=1e-6)
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(SystemExit):
         accuracy.main([str(path), "--label", "y", "--group", "g", "--hypothesis", "tabular"])
     assert "A grid can search 6 cells" in capsys.readouterr().err

@@ -1,10 +1,13 @@
-"""The linear class as cvxpy parts, against the solver and against row-by-row programs."""
+"""The convex classes as cvxpy parts, against the solver and against row-by-row programs."""
+
+import contextlib
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize
+from scipy.special import expit, logit
 
 import fairfront as ff
 from tests import oracles
@@ -196,3 +199,82 @@ def test_signed_weights_give_a_profit_whatever_the_sign_of_their_sum(loss_per_de
     limits = np.vstack([rows, -rows]), np.r_[np.ones(300), np.zeros(300)]
     best = -optimize.linprog(-payoff @ rows, *limits, bounds=(None, None)).fun
     assert [problem.value, payoff @ scores] == pytest.approx([best, best], abs=1e-5)
+
+
+OLD = expit(0.6 * Z[:, 0] + 0.3 * Z[:, 1] - 0.2)
+
+
+def test_staffing_around_a_score_matches_the_row_by_row_problem():
+    p = ff.formulate(np.column_stack([OLD, Z[:, 2]]), A, y, hypothesis=ff.Around(0))
+    problem, staff = staffing(p.loss, p.gaps, p.mean_score, integer=False)
+    model = p.solve(problem)
+    shift = np.column_stack([logit(OLD), Z[:, 2]]) @ cp.Variable(2) + cp.Variable()
+    scores = OLD + cp.multiply(OLD * (1 - OLD), shift)
+    plain, wanted = staffing(
+        cp.sum_squares(scores - y) / len(y), C @ scores, lambda w: w / w.sum() @ scores, False
+    )
+    plain = cp.Problem(plain.objective, [*plain.constraints, scores >= 0, scores <= 1])
+    assert problem.value == pytest.approx(plain.solve("CLARABEL"), rel=1e-7)
+    assert staff.value == pytest.approx(wanted.value, abs=1e-3)
+    new = model.predict_score(np.column_stack([OLD, Z[:, 2]]))
+    assert new == pytest.approx(scores.value, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("hypothesis", "X"),
+    [
+        (ff.Around(0, max_norm=0.3), np.column_stack([OLD, Z])),
+        (ff.Boosted(), Z),
+        (ff.Boosted(monotone={1: 1}), Z),
+        (ff.Mixture(), np.column_stack([OLD, expit(Z[:, 1]), np.full(len(y), 0.5)])),
+    ],
+)
+def test_every_convex_class_gives_the_solvers_point(hypothesis, X):
+    result = ff.solve_gamma_fair(X, A, y, max_gap=0.03, hypothesis=hypothesis)
+    assert result.imbalance == pytest.approx(0.03, abs=1e-6)
+    p = ff.formulate(X, A, y, hypothesis=hypothesis)
+    model = p.solve(cp.Problem(cp.Minimize(p.loss), [p.gaps <= result.imbalance]))
+    assert p.loss.value == pytest.approx(result.loss, abs=1e-8)
+    assert model.predict_score(X) == pytest.approx(result.model.predict_score(X), abs=1e-4)
+    means = [p.mean_score(y * (group == A)).value for group in (0, 1)]
+    assert means == pytest.approx(result.by_group.mean_score_after.tolist(), abs=1e-5)
+
+
+def test_a_failed_problem_keeps_no_earlier_answer():
+    p, least = ff.formulate(Z, A, y), cp.Parameter(value=0.3)
+    problem = cp.Problem(cp.Maximize(-p.loss), [p.mean_score() >= least])
+    p.solve(problem)
+    with pytest.raises(ff.SolverError, match="time_limit"):
+        p.solve(problem, time_limit=0)
+    assert (problem.status, problem.value, p.coef.value) == (None, None, None)
+    least.value = 1.2
+    with pytest.raises(ff.InfeasibleError):
+        p.solve(problem)
+    assert (problem.status, problem.value, p.coef.value) == (cp.INFEASIBLE, -np.inf, None)
+    unbounded = cp.Problem(cp.Minimize(p.loss + cp.Variable()))
+    with pytest.raises(ff.InputError):
+        p.solve(unbounded)
+    assert unbounded.status == cp.UNBOUNDED
+
+
+def test_solver_options_reach_the_solver():
+    p = ff.formulate(Z, A, y, solver="OSQP", solver_options={"max_iter": 1})
+    problem = cp.Problem(cp.Minimize(p.loss), [p.gaps <= 0.01])
+    with pytest.raises(ff.SolverError):
+        p.solve(problem)
+    p.solve(problem, solver="CLARABEL", solver_options={})
+    assert p.gaps.value == pytest.approx(0.01)
+    p, staff = ff.formulate(Z, A, y), cp.Variable(integer=True)
+    whole = cp.Problem(cp.Minimize(staff), [p.mean_score() >= 0.45, staff >= 10 * p.mean_score()])
+    p.solve(whole, solver_options={"mip_rel_gap": 0.0})
+    assert staff.value == pytest.approx(5)
+
+
+def test_wild_numbers_give_an_answer_or_our_own_error():
+    rng, p, v = np.random.default_rng(32), ff.formulate(Z, A, y), cp.Variable(4, nonneg=True)
+    M = rng.normal(size=(5, 4)) * 10.0 ** rng.integers(-8, 13, (5, 4))
+    b, c = 10.0 ** rng.integers(-6, 13, 5), rng.normal(size=4) * 10.0 ** rng.integers(-6, 13, 4)
+    problem = cp.Problem(cp.Maximize(c @ v + p.coef[0]), [M @ v <= b])
+    with contextlib.suppress(ff.FairfrontError):
+        p.solve(problem)
+    assert (problem.status == cp.OPTIMAL) == (v.value is not None)

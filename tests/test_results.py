@@ -1,10 +1,12 @@
 """Selection, summaries, notes, plots, and what happens when a solver goes wrong."""
 
+import itertools
 import math
 import re
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
@@ -16,6 +18,7 @@ from threadpoolctl import threadpool_info
 import fairfront as ff
 from fairfront.data import passes as threads
 from fairfront.solvers import backend as solvers
+from tests import oracles
 from tests.oracles import squared_loss
 
 X, CODES, Y, BAYES = ff.datasets.make_synthetic(2000, 3)
@@ -240,3 +243,82 @@ def test_a_mixture_prices_only_the_imbalance():
     scores = np.column_stack([bayes, np.full(300, y.mean())])
     result = ff.solve_gamma_fair(scores, A, y, 0.01, hypothesis=ff.Mixture())
     assert list(result.shadow_prices) == ["imbalance"]
+
+
+@pytest.mark.parametrize("gain", ["directed", "absolute"])
+@pytest.mark.parametrize("bounded", [True, False])
+def test_a_limit_is_met_exactly_and_implies_its_gamma(gain, bounded):
+    options = {"gain": gain, "hypothesis": ff.Linear(bounded=bounded)}
+    result = ff.solve_gamma_fair(X, A, Y, max_gap=0.02, **options)
+    assert 0.02 - 1e-6 < result.imbalance <= 0.02
+    assert result.certificate.max_violation <= 1e-4
+    increase = result.loss - result.baseline.loss
+    again = ff.solve_gamma_fair(X, A, Y, max_loss_increase=increase, **options)
+    assert again.loss - again.baseline.loss <= increase
+    assert again.imbalance == pytest.approx(0.02, abs=2e-4)
+    laxer, stricter = (
+        ff.solve_gamma_fair(X, A, Y, share * result.gamma, **options) for share in (1.03, 0.97)
+    )
+    assert stricter.imbalance < 0.02 < laxer.imbalance
+    slack = ff.solve_gamma_fair(X, A, Y, max_gap=1, **options)
+    assert slack.model is slack.baseline.model
+    assert slack.certificate.max_violation <= 1e-4
+
+
+def test_a_limit_gives_the_row_by_row_optimum():
+    result, C = ff.solve_gamma_fair(X, A, Y, max_gap=0.02), oracles.contrasts(A, Y)[0]
+    signed = C * np.sign(C @ result.baseline.model.predict_score(X))
+    assert result.loss == pytest.approx(oracles.row_by_row(X, Y, signed, 0.02), abs=1e-6)
+
+
+def test_a_gamma_that_changes_nothing_opens_the_summary_with_one_that_does():
+    result = ff.solve_gamma_fair(X, A, Y, 1)
+    named = float(re.search(r"0 to ([\d.]+)", str(result).splitlines()[0])[1])
+    assert ff.solve_gamma_fair(X, A, Y, named).imbalance < result.imbalance
+
+
+def test_a_model_of_ones_own_is_judged_against_the_class():
+    frontier = ff.trace_frontier(X, A, Y)
+    own = ff.evaluate(frontier.baseline.model.predict_score(X), A, Y)
+    assert frontier.effective_unfairness_of(own) == pytest.approx(
+        frontier.effective_unfairness, rel=1e-3
+    )
+    chosen = ff.solve_gamma_fair(X, A, Y, 0.01, gain="absolute")
+    point = ff.Point(chosen.loss, chosen.imbalance)
+    assert frontier.effective_unfairness_of(point, gain="absolute") == pytest.approx(0.01, rel=0.02)
+    assert frontier.effective_unfairness_of(ff.Point(own.loss + 0.01, own.imbalance)) == np.inf
+    assert frontier.effective_unfairness_of(ff.Point(1, 0)) == 0
+    with pytest.raises(ff.InputError, match="notion"):
+        frontier.effective_unfairness_of(ff.evaluate(Y, A, Y, notion="demographic_parity"))
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+@pytest.mark.parametrize("job", [ff.solve_gamma_fair, ff.trace_frontier, ff.cross_validate])
+def test_the_time_limit_ends_the_job_wherever_it_falls(job, hypothesis, monkeypatch, caplog):
+    asked = {ff.solve_gamma_fair: 0.01, ff.trace_frontier: 5, ff.cross_validate: [0.01]}[job]
+    clock = itertools.count()
+    fake = SimpleNamespace(monotonic=lambda: next(clock), perf_counter=lambda: 0.0)
+    monkeypatch.setattr("fairfront.solvers.backend.time", fake)
+    with caplog.at_level("INFO", "fairfront"):
+        job(X, A, Y, asked, hypothesis=hypothesis, time_limit=1e9)
+    assert len(caplog.records) >= 3  # the baseline, balance and the end, at least
+    for limit in np.linspace(0, next(clock) - 2, 4):
+        with pytest.raises(ff.SolverError, match=r"time_limit.*(point|not yet)"):
+            job(X, A, Y, asked, hypothesis=hypothesis, time_limit=limit)
+
+
+def test_every_summary_prints_under_windows_1252():
+    solution = ff.solve_gamma_fair(X, A, Y, 1)
+    scores, folds = solution.model.predict_score(X), ff.cross_validate(X, A, Y, [0, np.inf])
+    for result in (
+        solution,
+        solution.frontier,
+        folds,
+        folds.decisions[0],
+        ff.evaluate(scores, A, Y, threshold=0.5),
+        ff.compare({"old": scores, "flat": 0.5 + 0 * scores, "weak": scores**2}, A, Y, 0.01),
+        ff.audit(scores, X, A, Y, 0.01),
+        ff.solve_policy(X, A, Y, min_ratio=0.8, approval_rate=0.4, hypothesis="linear"),
+    ):
+        assert str(result).encode("cp1252")
+    assert "γυνή" in str(ff.evaluate(scores, np.where(A, "γυνή", "ἀνήρ"), Y))

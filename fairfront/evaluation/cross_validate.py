@@ -35,10 +35,10 @@ from fairfront.frontier.result import USUAL_GAMMAS, Frontier
 from fairfront.frontier.rule import ABSOLUTE, read_gamma
 from fairfront.frontier.search import Certify
 from fairfront.frontier.solve import Options, UserFunction, explore
-from fairfront.linalg.matrix import Bools, Floats
-from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import Gaps, direction, eta_line, format_gap, opening
-from fairfront.metrics.intervals import bracket
+from fairfront.linalg.matrix import Bools, Floats, Ints
+from fairfront.metrics.decisions import DecisionRule, ScoreDistribution, midranks
+from fairfront.metrics.gaps import Gaps, direction, eta_line, format_gap, is_flat, opening
+from fairfront.metrics.intervals import Estimate, bracket
 from fairfront.metrics.losses import Loss
 from fairfront.models.base import Hypothesis
 from fairfront.models.fitted import Model, training_scores
@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LISTED = 12
+_RANKED_ROWS = 10  # in smaller folds, a person's rank says too little
+_WEAK_RANKING = 3.0  # standard errors above chance, within which a ranking may be all noise
 _POOLED = " Read those: a gap closed in every fold pools to nearly 0 whatever the noise."
 _FIGURES = {
     "imbalance": "gap in mean score",
@@ -304,7 +306,8 @@ def cross_validate(
     """For each γ, the gap, loss, AUC and decisions on held-out rows, beside the in-sample ones.
 
     Each fold is scored by the model that ``solve_gamma_fair`` chooses on the other folds, and the
-    scores are pooled. The 95% intervals are for the average of those models on new people.
+    scores are pooled; the AUC pools each person's rank within their fold. The 95% intervals are for
+    the average of those models on new people.
 
     Parameters
     ----------
@@ -421,9 +424,59 @@ def _on_folds(
             scores[fold.test] = fold.scores[model]
         return scores
 
+    people = rows.people
+    fold_of = np.argmax([fold.test for fold in folds], axis=0)[people.index]
+
+    def ordered(models: tuple[Model, ...]) -> Floats:
+        """The scores, with an order in which each fold approves its share if they hardly vary."""
+        scores = pooled(models)
+        order, judged = scores.copy(), scores[people.index]
+        if rule.threshold is None and is_flat(float(judged.std()), rows.gaps):
+            order[people.index] = np.quantile(judged, _fold_ranks(judged, people.weight, fold_of))
+        return np.column_stack([scores, order])
+
     baselines = tuple(fold.choices.baseline for fold in folds)
     chosen = {g: tuple(fold.choices.models[g] for fold in folds) for g in fitter.gammas}
-    return rows.compare(pooled, baselines, chosen, setting, rule)
+    changes = rows.compare(ordered, baselines, chosen, setting, rule)
+    evaluations = {models: changes[gamma].after for gamma, models in chosen.items()}
+    for models, evaluation in [*evaluations.items(), (baselines, changes[fitter.gammas[0]].before)]:
+        _set_aucs(evaluation, people, pooled(models)[people.index], fold_of)
+    return changes
+
+
+def _can_rank(fold_of: Ints) -> bool:
+    return len(fold_of) >= _RANKED_ROWS * len(np.unique(fold_of))
+
+
+def _fold_ranks(scores: Floats, weight: Floats, fold_of: Ints) -> Floats:
+    """Each person's share of their fold's weight below them. Tiny folds are ranked together.
+
+    Each fold has its own model. Where scores vary little, pooled ones rank people by their fold.
+    """
+    ranks, fold_of = np.empty(len(scores)), fold_of if _can_rank(fold_of) else 0 * fold_of
+    for within in (fold_of == k for k in np.unique(fold_of)):
+        place = np.unique(scores[within], return_inverse=True)[1]
+        ranks[within] = midranks(np.bincount(place, weight[within]).astype(float))[place]
+    return ranks.round(12)  # so that equal ranks in two folds tie
+
+
+def _set_aucs(result: Evaluation, people: Block, scores: Floats, fold_of: Ints) -> None:
+    """Replace an evaluation's AUCs by those of the ranks in each fold, with wider intervals."""
+    distribution = ScoreDistribution.of(people, _fold_ranks(scores, people.weight, fold_of))
+    overall = distribution.auc()
+    # Each fold helps to fit the others' models. That doubles the variance if they fit only noise.
+    noise, signal = _WEAK_RANKING * overall.se, abs(overall.value - 0.5)
+    stretch = math.sqrt(1 + (noise / signal) ** 2 if signal > noise else 2)
+
+    def widened(auc: Estimate) -> Estimate:
+        if not _can_rank(fold_of) and math.isfinite(auc.value):
+            return Estimate(auc.value, math.inf, 0.0, 1.0)
+        low, high = np.clip(auc.value + stretch * (np.array(auc.triple[1:]) - auc.value), 0, 1)
+        return Estimate(auc.value, stretch * auc.se, float(low), float(high))
+
+    result.figures["auc"] = widened(overall)
+    by_group = [widened(distribution.auc(group)).triple for group in range(len(result.by_group))]
+    result.by_group[["auc", "auc_low", "auc_high"]] = by_group
 
 
 def _in_sample(

@@ -11,6 +11,7 @@ from fairfront.metrics.gaps import ZERO
 from fairfront.metrics.losses import RootScaling
 
 _LOSS_ERROR = 1e-10  # of a solved loss, so a smaller saving is none
+_ROOM = 1.0005  # at exactly κ every challenger ties, which branch and bound cannot settle
 _GRID = 4097  # places between two points at which a limit on the loss is looked for
 
 
@@ -83,5 +84,5 @@ def implied_rule(curve: Curve, k: int, judge: Rule) -> Rule:
     if endless and isinstance(judge.scaling, RootScaling):
         # Unbounded scores have ever stronger challengers. No point attains their limit, κ.
         kappas = [support.kappa for support in curve.supports if support.kappa < np.inf]
-        gamma = max(gamma, min(kappas, default=0.0) / judge.scaling.rate)
+        gamma = max(gamma, _ROOM * min(kappas, default=0.0) / judge.scaling.rate)
     return replace(judge, gamma=gamma)
