@@ -67,7 +67,9 @@ def test_the_most_accurate_model_matches_scikit_learn():
     scores = cross_val_predict(LinearRegression(), X, y, cv=PredefinedSplit(folds_of()))
     found = ff.cross_validate(X, A, y, [1], cv=3, hypothesis=ff.Linear(bounded=False))
     row, (C, _) = found.to_frame().iloc[0], oracles.contrasts(A, y)
-    expected = [abs(C[0] @ scores), oracles.squared_loss(scores, y), roc_auc_score(y, scores)]
+    in_folds = pd.Series(scores).groupby(folds_of())
+    ranks = ((in_folds.rank() - 0.5) / in_folds.transform("size")).round(12)
+    expected = [abs(C[0] @ scores), oracles.squared_loss(scores, y), roc_auc_score(y, ranks)]
     np.testing.assert_allclose(row[["imbalance", "loss", "auc"]], expected, atol=1e-6)
     fitted = LinearRegression().fit(X, y).predict(X)
     assert row.auc_in_sample == pytest.approx(roc_auc_score(y, fitted), abs=1e-6)

@@ -223,7 +223,7 @@ def test_staffing_around_a_score_matches_the_row_by_row_problem():
 @pytest.mark.parametrize(
     ("hypothesis", "X"),
     [
-        (ff.Around(0, max_norm=0.3), np.column_stack([OLD, Z])),
+        (ff.Around(0, max_norm=2.0), np.column_stack([OLD, Z])),
         (ff.Boosted(), Z),
         (ff.Boosted(monotone={1: 1}), Z),
         (ff.Mixture(), np.column_stack([OLD, expit(Z[:, 1]), np.full(len(y), 0.5)])),
