@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from fairfront.data.column_checks import warn_of_columns
 from fairfront.data.containers import as_column, is_dask, python_scalar, to_pandas
+from fairfront.data.groups import assumed_outcome
 from fairfront.errors import InputError, failing
 from fairfront.evaluation.evaluate import evaluate
 from fairfront.frontier.result import Solution
@@ -68,7 +69,8 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         As in :func:`solve_gamma_fair`.
     pos_label : optional
         The label that the notion calls positive. By default ``classes_[1]``, with a warning unless
-        the labels are 0/1, −1/+1 or booleans.
+        the labels are 0/1, −1/+1 or booleans. It is required if that value, or the name of ``y``,
+        suggests a harm.
 
     Attributes
     ----------
@@ -158,7 +160,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         X = self._checked(X, reset=True)
         y, classes = _read_labels(y)
-        positive = _positive(classes, self.pos_label)
+        positive = _positive(classes, self.pos_label, getattr(y, "name", None))
         # Labels such as 0 and 1 go on unstated, so that a name such as "default" is still caught.
         unstated = self.pos_label is None and classes.tolist() in _OBVIOUS_LABELS
         pos_label = None if unstated else python_scalar(classes[positive])
@@ -303,11 +305,14 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
     return values, classes
 
 
-def _positive(classes: Any, pos_label: Any) -> int:
-    """The position of the positive label among the two classes."""
+def _positive(classes: Any, pos_label: Any, name: object = None) -> int:
+    """The position of the positive label among the two classes. ``name`` is that of ``y``."""
     labels = [python_scalar(value) for value in classes]
     if pos_label is None:
         if labels not in _OBVIOUS_LABELS:
+            # scikit-learn's contract asks for a guess, but this refuses one that sounds like a harm.
+            for words in (name, labels[1]):
+                assumed_outcome(str(words), labels[1], labels[0])
             warnings.warn(
                 f"{labels[1]!r} is taken as the positive label, because it sorts after "
                 f"{labels[0]!r}. That decides whose gap is measured, so set pos_label.",

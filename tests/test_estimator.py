@@ -118,8 +118,8 @@ def test_labels_keep_their_coding_and_the_first_may_be_positive(hypothesis, link
     assert scorer(ours, X, words, sensitive_features=A) == pytest.approx(-wanted)
     with pytest.raises(ff.InputError, match=r"imbalance_scorer\(pos_label"):
         ff.imbalance_scorer()(ours, X, words, sensitive_features=A)
-    with pytest.warns(UserWarning, match=r"'deny'.*pos_label"):
-        ours.set_params(pos_label=None, gamma=1).fit(X, words, sensitive_features=A)
+    with pytest.warns(UserWarning, match=r"'b'.*pos_label"):
+        ours.set_params(pos_label=None, gamma=1).fit(X, np.where(y, "a", "b"), sensitive_features=A)
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])

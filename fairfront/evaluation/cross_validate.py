@@ -438,6 +438,8 @@ def _on_folds(
     baselines = tuple(fold.choices.baseline for fold in folds)
     chosen = {g: tuple(fold.choices.models[g] for fold in folds) for g in fitter.gammas}
     changes = rows.compare(ordered, baselines, chosen, setting, rule)
+    if len(folds) == 1:
+        return changes
     evaluations = {models: changes[gamma].after for gamma, models in chosen.items()}
     for models, evaluation in [*evaluations.items(), (baselines, changes[fitter.gammas[0]].before)]:
         _set_aucs(evaluation, people, pooled(models)[people.index], fold_of)
