@@ -310,7 +310,7 @@ def _positive(classes: Any, pos_label: Any, name: object = None) -> int:
     labels = [python_scalar(value) for value in classes]
     if pos_label is None:
         if labels not in _OBVIOUS_LABELS:
-            # scikit-learn's contract asks for a guess, but this refuses one that sounds like a harm.
+            # scikit-learn's contract asks for a guess. This refuses one that sounds like a harm.
             for words in (name, labels[1]):
                 assumed_outcome(str(words), labels[1], labels[0])
             warnings.warn(
