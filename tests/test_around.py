@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy.special import expit, logit
+from sklearn.ensemble import RandomForestClassifier
 
 import fairfront as ff
 from tests.oracles import contrasts, squared_loss
+from tests.test_calibration import noted
 from tests.test_storage import load_document
 
 
@@ -228,11 +230,24 @@ def test_a_saved_correction_without_its_score_is_refused(tmp_path):
         load_document(document, tmp_path, sign=True)
 
 
-def test_a_score_of_the_other_label_gets_a_warning():
+def test_a_score_of_the_other_label_is_refused():
     X, A, y = people()
-    right, wrong = (ff.trace_frontier(X, A, v, 2, hypothesis=ff.Around("pd")) for v in (y, 1 - y))
-    assert "reversed_score" in [note.code for note in wrong.notes]
-    assert "reversed_score" not in [note.code for note in right.notes]
+    for job in (ff.trace_frontier, ff.cross_validate):
+        with pytest.raises(ff.InputError, match=r"'pd'.*backwards.*pos_label=0"):
+            job(X, A, 1 - y, hypothesis=ff.Around("pd"))
+
+
+def test_a_score_that_has_seen_its_rows_draws_a_warning():
+    X, A, y = people(1000)
+    forest = RandomForestClassifier(20, min_samples_leaf=3, random_state=0)
+    seen = forest.fit(X[:500], y[:500]).predict_proba(X)[:, 1]
+    kind, X = ff.Around("pd"), X.assign(pd=seen)
+    for rows, warned in ((slice(500), True), (slice(500, None), False)):
+        data = X[rows], A[rows], y[rows]
+        solved = ff.solve_gamma_fair(*data, 1, hypothesis=kind)
+        policy = ff.solve_policy(*data, max_gap=0.5, hypothesis=kind)
+        assert bool(noted(solved, "score_too_good")) == warned
+        assert bool(noted(policy, "score_too_good")) == warned
 
 
 def test_calibrated_points_give_one_answer_either_way_up(tmp_path):

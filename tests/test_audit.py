@@ -97,9 +97,7 @@ def test_the_summary_never_clears_a_model(gamma):
     text = words(result)
     assert (result.disqualified is None) == (gamma is None)
     assert not re.search(r"\bfair\b", text, re.IGNORECASE)
-    (caveat,) = [note for note in result.notes if note.code == "hidden_gaps"]
-    assert caveat.level == "warning"
-    assert caveat in text
+    assert "hidden_gaps" not in [note.code for note in result.notes]
     assert (result.searched, result.excluded, result.seed) == (("x0", "x2", "x3", "x4"), ("x1",), 7)
     for name in (*result.searched, *result.excluded):
         assert repr(name) in text
@@ -312,12 +310,11 @@ def test_one_side_of_an_intersection_is_barred():
     assert ff.audit(s, as_table(X).assign(young=1 - A % 2), groups, y).excluded == ("young",)
 
 
-def test_a_recoding_must_hold_in_every_row_that_counts():
+def test_a_copy_with_a_typo_is_still_a_copy():
     s, X, A, y = planted(70_000)  # the last row is in a second part of the sample
     last = np.arange(len(y)) == len(y) - 1
     wide = np.column_stack([X, A ^ last, y ^ last, np.ones(len(y))])
-    assert ff.audit(s, wide, A, y).excluded == ()
-    assert ff.audit(s, wide, A, y, exclude=7, sample_weight=~last).excluded == ("x6", "x7")
+    assert ff.audit(s, wide, A, y, exclude=7).excluded == ("x6", "x7")
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def test_the_joint_covariance_matches_the_jackknife():
 
 def comparison_of(before, after, covariance):
     A, y = np.tile(np.arange(len(before)), 2), np.repeat([0, 1], len(before))
-    gaps = Gaps.checked("equal_opportunity", read_sample(y[:, None], A, y).counts)
+    gaps = Gaps.checked("equal_opportunity", read_sample(0 * y[:, None], A, y).counts)
     free = Estimate.normal(-1.0, 0.0)
     return lambda noise: PairedComparison(
         gaps, Means(np.r_[before, after] + noise, covariance, np.full(len(before), 1e9)), free

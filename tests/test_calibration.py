@@ -103,20 +103,40 @@ def test_a_thinned_map_is_the_same_either_way_round():
     np.testing.assert_allclose(up.map(SQUEEZED), down.map(-SQUEEZED), rtol=1e-9)
 
 
-@pytest.mark.parametrize(("change", "warned"), [(0, False), (40, True), (-1000, True)])
+@pytest.mark.parametrize(("change", "warned"), [(0, False), (40, True), (-150, True)])
 def test_validation_points_on_another_scale_draw_a_warning(change, warned):
     later = POINTS[4000:] + change, X[4000:], A[4000:], y[4000:]
     result = ff.audit(POINTS[:4000], X[:4000], A[:4000], y[:4000], calibrate=True, validation=later)
     assert bool(noted(result, "uncalibrated")) == warned
 
 
-@pytest.mark.parametrize("code", [0, 9999])
-def test_a_code_for_no_score_draws_a_warning(code):
+@pytest.mark.parametrize("code", [0, -1, 7777, 9003, 50_000])
+def test_a_code_for_no_score_is_refused(code):
     coded = np.where(np.arange(6000) % 8, POINTS, code)
-    assert noted(ff.evaluate(coded, A, y, calibrate=True), "uncalibrated")
-    assert noted(ff.audit(coded, X, A, y, calibrate=True), "uncalibrated")
-    both = ff.compare({"plain": POINTS, "coded": coded}, A, y, calibrate=True)
-    assert [fields["model"] for fields in noted(both, "uncalibrated")] == ["coded"]
+    around = ff.Around(0, calibrate=True)
+    for job in (
+        lambda: ff.evaluate(coded, A, y, calibrate=True),
+        lambda: ff.audit(coded, X, A, y, calibrate=True),
+        lambda: ff.compare({"plain": POINTS, "coded": coded}, A, y, calibrate=True),
+        lambda: ff.solve_policy(coded[:, None], A, y, min_ratio=0.8, hypothesis=around),
+        lambda: calibrate(POINTS, np.ones(6000), 1.0 * y).map(coded[:2]),
+    ):
+        with pytest.raises(ff.InputError, match=rf"holds {code}, .*no score"):
+            job()
+
+
+def test_a_code_beside_deciles_is_known_by_its_outcomes():
+    deciles = 1.0 + pd.qcut(TRUE, 10, labels=False)
+    with pytest.raises(ff.InputError, match="holds -1, "):
+        ff.evaluate(np.where(np.arange(6000) % 8, deciles, -1), A, y, calibrate=True)
+    # Here the lowest score stands as far apart, but those who have it are the worst.
+    assert ff.evaluate(np.where(deciles > 1, deciles, -1), A, y, calibrate=True).auc > 0.7
+
+
+def test_new_points_may_pass_the_training_range():
+    fitted = calibrate(POINTS, np.ones(6000), 1.0 * y).map
+    ends = np.array([POINTS.min(), POINTS.max()])
+    np.testing.assert_array_equal(fitted(ends + np.array([-60, 60])), fitted(ends))
 
 
 def test_calibrate_is_true_or_false():

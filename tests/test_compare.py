@@ -204,11 +204,18 @@ def test_bad_input_is_named(scores, options, message):
         ff.compare(scores, GROUP, LABEL, **options)
 
 
-def test_models_that_rank_backwards_are_named():
+def test_models_that_rank_backwards_are_refused():
     _, A, y, bayes = ff.datasets.make_synthetic(400)
     sound = {"good": bayes, "flat": np.full(400, 0.5)}
-    assert "backwards" not in [note.code for note in ff.compare(sound, A, y).notes]
-    notes = ff.compare(sound | {f"risk {k}": 1 - bayes for k in range(5)}, A, y).notes
-    assert (notes[0].code, notes[0].level) == ("backwards", "warning")
-    assert notes[0].fields["model"] == "risk 0"
-    assert (notes[3].code, notes[3].fields["models"]) == ("more_backwards", 2)
+    noise = dict(enumerate(np.random.default_rng(0).random((100, 400))))
+    assert ff.compare(sound | noise, A, y).best is not None
+    with pytest.raises(ff.InputError, match=r"'risk'.*backwards.*1 minus"):
+        ff.compare(sound | {"risk": 1 - bayes}, A, y)
+
+
+@pytest.mark.parametrize("cut", [{"approval_rate": 0.2}, {"threshold": 0.7}])
+def test_the_headline_uses_the_cut_that_was_given(cut):
+    _, A, y, bayes = ff.datasets.make_synthetic(400)
+    approved = bayes >= cut.get("threshold", np.quantile(bayes, 0.8))
+    summary = repr(ff.compare({"bayes": bayes}, A, y, **cut))
+    assert all(f"{approved[g == A].mean():.1%}" in summary for g in (0, 1))

@@ -198,7 +198,7 @@ def test_a_narrow_float_at_the_threshold_is_approved(kind):
 
 def test_a_comparison_on_dask_is_the_one_in_memory():
     scores, A, y = draw()
-    table = pd.DataFrame({"a": scores, "b": scores**2, "c": 1 - scores, "A": A, "y": y})
+    table = pd.DataFrame({"a": scores, "b": scores**2, "c": scores / 2, "A": A, "y": y})
     table["w"] = 1.0 + np.arange(len(y)) % 3
     exact, lazy = (
         ff.compare(t[["a", "b", "c"]], t.A, t.y, 0.05, sample_weight=t.w)

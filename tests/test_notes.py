@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import fairfront as ff
@@ -68,18 +67,16 @@ def test_what_can_mislead_is_a_warning_with_its_figures():
     pairs = (1 - BAYES)[y == 1, None] > (1 - BAYES)[y == 0]
     assert notes["backwards"].fields["auc"] == pytest.approx(pairs.mean())
     assert notes["small_cells"].fields["cells"][0][1] == min(y[A == 0].sum(), y[A == 1].sum())
-    note = by_code(ff.solve_gamma_fair(np.c_[X, A], A, y, 0.1).notes)["group_among_features"]
-    assert (note.level, note.fields) == ("warning", {"columns": ["x3"]})
 
 
 def test_every_note_of_the_judging_jobs_has_a_code_and_plain_fields():
     results = [
         ff.audit(BAYES, np.c_[X, A], A, y),
-        ff.compare(dict.fromkeys(range(5), 1 - BAYES), A, y),
+        ff.compare(dict.fromkeys(range(5), BAYES**4), A, y),
         before_after(BAYES, 0.5 + (BAYES - 0.5 * A) / 100, A, y),
     ]
     notes = [note for result in results for note in result.notes]
-    assert {"group_excluded", "more_backwards", "flat_scores"} <= by_code(notes).keys()
+    assert {"group_excluded", "more_uncalibrated", "flat_scores"} <= by_code(notes).keys()
     for note in notes:
         assert json.loads(json.dumps(note.fields)) == note.fields
         assert not PYTHON.search(note.worded(flag_wording) + " " + note.worded(committee_wording))
@@ -104,19 +101,19 @@ def test_a_summary_counts_its_warnings_and_prints_them_before_other_notes():
 
 
 def test_json_counts_the_warnings_of_the_input_too(loans, run):
-    loans.assign(sex=loans["sex"].mask(loans.index < 3), copy=loans["sex"]).to_csv("gaps.csv")
-    line = f"solve gaps.csv {PEOPLE} --features income,copy --class linear --gamma 1"
+    loans.assign(sex=loans["sex"].mask(loans.index < 3), serial=loans.index).to_csv("gaps.csv")
+    line = f"solve gaps.csv {PEOPLE} --features income,serial --class linear --gamma 1"
     done = run(f"{line} --drop-incomplete --json")
     found = {note["code"]: note for note in done.json["note_details"]}
     assert found["dropped_rows"]["fields"]["dropped"] == 3
-    assert found["dropped_rows"]["level"] == found["group_among_features"]["level"] == "warning"
+    assert found["dropped_rows"]["level"] == found["identifier_feature"]["level"] == "warning"
     assert done.json["warning_count"] == done.err.count("Warning: ")
     assert done.json["notes"][0].startswith("Warning: ")
-    copied = found["group_among_features"]
-    assert copied["fields"] == {"columns": ["copy"]}
-    assert "'copy'" in copied["text"]
-    assert not PYTHON.search(copied["text"])
-    assert squashed(copied["text"]) in squashed(done.err)
+    serial = found["identifier_feature"]
+    assert serial["fields"] == {"column": "serial"}
+    assert "'serial'" in serial["text"]
+    assert not PYTHON.search(serial["text"])
+    assert squashed(serial["text"]) in squashed(done.err)
 
 
 @pytest.mark.parametrize(
@@ -145,20 +142,6 @@ def test_an_audit_names_no_argument_at_the_terminal_or_on_the_page(loans, run):
     assert re.search(r"\b2\s+columns", page)
     assert not re.search(r"\bof\s+X\b", done.out + page)
     assert re.search(r"\b2\s+columns\s+of\s+X\b", repr(ff.audit(BAYES, X[:, :2], A, y)))
-
-
-def test_a_label_that_sounds_bad_says_how_to_turn_it_round():
-    X, A, y, _ = ff.datasets.make_synthetic(300, 2)
-
-    def said(name, **options):
-        notes = ff.solve_gamma_fair(X, A, pd.Series(y, name=name), 1, **options).notes
-        return [note for note in notes if note.code == "positive_assumed"]
-
-    (note,) = said("default")
-    assert note.level == "warning"
-    assert note.fields == {"label": "default", "positive": 1}
-    assert "pos_label=0" in note
-    assert said("default", pos_label=1) == said("repaid") == []
 
 
 @pytest.mark.parametrize("kind", [ff.Linear, ff.Logistic])

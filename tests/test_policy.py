@@ -17,6 +17,7 @@ import fairfront as ff
 from fairfront.metrics.intervals import Means
 from fairfront.policy.choice import too_few_rows
 from fairfront.policy.terms import Parity
+from tests.test_calibration import noted
 
 AROUND = ff.Around("s")
 
@@ -373,11 +374,30 @@ def test_a_score_that_the_labels_contradict_draws_a_warning(limits, data, policy
         options = {"max_gap": 0.3, "hypothesis": around, "approval_rate": 0.4}
         return codes(ff.solve_policy(X.assign(s=s), A, y, **options))
 
-    faults = {"backwards", "uncalibrated", "calibrated_score"}
+    faults = {"uncalibrated", "calibrated_score"}
     assert not faults & codes(policy)
-    assert faults & found(1 - X["s"]) == {"backwards"}
+    with pytest.raises(ff.InputError, match=r"'s'.*backwards"):
+        found(1 - X["s"])
     assert faults & found(X["s"] ** 3) == {"uncalibrated"}
     assert faults & found(1 - X["s"], calibrate=True) == {"calibrated_score"}
+
+
+def test_payoffs_that_favour_the_bad_outcome_are_refused(data):
+    for payoffs in ((1, 5), (1, "amount")):
+        with pytest.raises(ff.InputError, match=r"payoffs.*negative number"):
+            ff.solve_policy(*data, min_ratio=0.8, hypothesis=AROUND, payoffs=payoffs)
+
+
+@pytest.mark.parametrize("kind", [ff.Boosted(), AROUND], ids=["boosted", "around"])
+def test_a_payoff_is_no_clue_to_the_group(kind):
+    X, A, y = people(600)
+    X = X[["s"]].assign(amount=X["amount"] + 9 * (A == "a"))
+    options = {"max_gap": 0.5, "hypothesis": kind, "approval_rate": 0.5}
+    (as_feature,) = noted(ff.solve_policy(X, A, y, **options), "group_proxy")
+    (as_payoff,) = noted(ff.solve_policy(X, A, y, payoffs=("amount", -9), **options), "group_proxy")
+    assert as_feature["auc"] > 0.95
+    assert as_payoff["auc"] < 0.8
+    assert "amount" not in as_payoff["sources"]
 
 
 def test_approvals_that_move_to_other_groups_are_not_levelling_down():
@@ -392,8 +412,7 @@ def test_approvals_that_move_to_other_groups_are_not_levelling_down():
     [
         ({"min_ratio": 0.97, "payoffs": (5, -1)}, "approves_nearly_all"),
         ({"max_gap": 0.01, "payoffs": (1, -8)}, "levelling_down"),
-        ({"min_ratio": 0.8, "payoffs": (1, 5)}, "trivial_baseline"),
-        ({"max_gap": 0.3, "payoffs": (1, 5), "approval_rate": 0.4}, "payoffs_backwards"),
+        ({"min_ratio": 0.8, "payoffs": (5, 1)}, "trivial_baseline"),
     ],
 )
 def test_cheap_ways_to_a_target_draw_a_warning_that_comes_first(target, code, data, policy):

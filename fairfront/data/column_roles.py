@@ -1,7 +1,6 @@
-"""Columns with a special role: those that an option names, and copies of the group or label."""
+"""The columns that an option names, such as ``exclude`` or ``monotone``."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import partial
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,13 +9,9 @@ import pandas as pd
 
 from fairfront.data.columns import column_names
 from fairfront.data.encoding import Encoder
-from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError, Note, Option, unusable
-from fairfront.linalg.matrix import Floats, Ints, Matrix
+from fairfront.linalg.matrix import Ints
 from fairfront.text import listing, suggestion
-
-# Rows compared at a time. The first slab rules out nearly every feature.
-_SLAB = 1024
 
 
 def names_of(table: Any) -> list[str]:
@@ -155,73 +150,6 @@ def _is_direction(pair: Any) -> bool:
     return isinstance(pair[0], str | Integral) and isinstance(pair[1], Real) and abs(pair[1]) == 1
 
 
-def group_recodings(sample: Sample) -> list[int]:
-    """The columns with a feature that the group alone decides. Uncertain groups decide none."""
-
-    def groups(block: Block) -> Ints | None:
-        return None if block.cells.nnz > len(block.index) else block.cells.indices // 2
-
-    return _recodings(sample, groups)
-
-
-def label_recodings(sample: Sample) -> list[int]:
-    """The columns with a feature that the label alone decides."""
-    return _recodings(sample, lambda block: np.asarray(block.positive > 0, np.intp))
-
-
-def group_notes(sample: Sample) -> list[Note]:
-    """Warn if a model that should be blind to the group can read it in a column."""
-    if sample.encoder.use_group or not (copies := group_recodings(sample)):
-        return []
-    text = (
-        "{X} holds the group, as {columns}. The models can read it there, so they are not "
-        "group-blind unless you drop it."
-    )
-    names = [sample.encoder.columns[k].name for k in copies]
-    return [Note.warning("group_among_features", text, columns=names)]
-
-
-def _recodings(sample: Sample, classify: Callable[[Block], Ints | None]) -> list[int]:
-    """The columns with a feature that varies, but never within a class of rows. One pass.
-
-    One such level of a text column counts for the whole, since the other levels sum to 1 less it.
-    """
-    owners = sample.encoder.owners
-    n_classes = len(sample.counts.groups)  # at least 2, so enough for the labels too
-    of_block = partial(_reach_by_class, classify, n_classes, len(owners))
-    reach: Floats = sample.rows.fold(of_block, np.maximum)
-    constant = (reach[1] <= -reach[0]).all(axis=0)
-    varies = (sample.profile.low < sample.profile.high)[: len(owners)]
-    return sorted(set(owners[constant & varies].tolist()))
-
-
-def _reach_by_class(
-    classify: Callable[[Block], Ints | None], n_classes: int, width: int, block: Block
-) -> Floats:
-    """Bound ``−x`` and ``x`` from above, for each class of rows and each of the first features.
-
-    The shape is (2, n_classes, width). The bounds are exact for a feature that is constant within
-    every class, −∞ for a class that has no rows here, and otherwise +∞.
-    """
-    reach = np.full((2, n_classes, width), np.inf)
-    if (classes := classify(block)) is None:
-        return reach
-    present, first, place = np.unique(classes, return_index=True, return_inverse=True)
-    constant = np.arange(width)
-    examples = _features(block.X.take(first), constant)
-    for start in range(0, len(classes), _SLAB):
-        slab = slice(start, start + _SLAB)
-        expected = examples[np.ix_(place[slab], constant)]
-        constant = constant[(_features(block.X.take(slab), constant) == expected).all(axis=0)]
-        if not len(constant):
-            break
-    reach[:, :, constant] = -np.inf
-    reach[:, present[:, None], constant] = -examples[:, constant], examples[:, constant]
-    return reach
-
-
-def _features(X: Matrix, at: Ints) -> Floats:
-    """The features at some rising positions, without making the others dense."""
-    dense, sparse = np.isin(X.dense_at, at), np.isin(X.sparse_at, at)
-    places = np.searchsorted(at, X.dense_at[dense]), np.searchsorted(at, X.sparse_at[sparse])
-    return Matrix(X.dense[:, dense], X.sparse[:, sparse], *places).toarray()
+def group_notes(sample: object) -> list[Note]:
+    """No notes: a copy of the group is refused when the rows are read."""
+    return []

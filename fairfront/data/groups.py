@@ -30,11 +30,17 @@ Group: TypeAlias = Hashable
 MAX_GROUPS = 100
 # Published probabilities are often rounded to three or four places.
 _SUM_TOLERANCE = 5e-3
+# Rounding to two places moves each by up to that much, but a sum by hardly more than this.
+_ROUNDED_SUM_TOLERANCE = 0.1
 
-# Names of outcomes for which 1 is usually the bad one.
-_ADVERSE = re.compile(
-    r"(?i)default|delinq|dlq|fraud|recid|bad|charge.?off|churn|reject|denied|fail"
+# Outcomes for which 1 is usually the bad one: stems that mean nothing else, then whole words.
+_HARM = (
+    r"(default|delinq|dlq|fraud|recid|reoffen|churn|reject|bankrupt|foreclos|arrears|overdue"
+    r"|attrition|readmi|mortality|charged? ?off|writ(e|ten) ?off|past ?due|drop(ped)? ?out"
+    r"|high ?(risk|priced)|\b(is)?(bad(s|loan|debt|flag)?|fail(s|ed|ure)?|den(y|ied|ial)"
+    r"|declined?|(re)?arrest(ed)?|evict(ed|ion)|died|dead|death|late|unpaid|dpd)\b)"
 )
+_NO_HARM = rf"\b(no|non|not|never|without) ?(\w+ )??{_HARM}\w*|{_HARM} ?free\b"
 
 
 class GroupProbabilities:
@@ -47,7 +53,7 @@ class GroupProbabilities:
     Parameters
     ----------
     probabilities : array or data frame, shape (n, n_groups)
-        Each row is non-negative and sums to 1, within 0.005; it is then rescaled to exactly 1.
+        Each row is non-negative and sums to 1, but for rounding; it is then rescaled to exactly 1.
     groups : sequence, optional
         The groups' names. By default a data frame's column names, or 0, 1, ...
     """
@@ -124,7 +130,9 @@ def read_membership(
         values = as_numbers(frame, "A", start)
         check(values < 0, "{A} has a negative probability", remedy="Use values in [0, 1].")
         totals = values.sum(axis=1)
-        off = np.abs(totals - 1) > _SUM_TOLERANCE
+        two_places = (np.abs(values - values.round(2)) < 1e-6).all(axis=1)
+        rounding = min(_SUM_TOLERANCE * len(names), _ROUNDED_SUM_TOLERANCE) + 1e-6
+        off = np.abs(totals - 1) > np.where(two_places, rounding, _SUM_TOLERANCE)
         remedy = "Include every group, and divide each row by its sum."
         check(off, "The probabilities in {A} do not sum to 1", remedy=remedy)
         return Membership(names, sp.csr_array(values / totals[:, None]))
@@ -213,8 +221,19 @@ def group_name(group: Group, titles: Titles | None = None, *, brief: bool = Fals
 
 
 def assumed_outcome(label: str, positive: object, other: object) -> Note:
-    """Note that the good outcome was assumed: as a warning, if its name suggests a bad one."""
-    return (Note.warning if _ADVERSE.search(label) else Note)(
+    """Note that the good outcome was assumed. If its name suggests a harm, refuse to assume it."""
+    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", label)).lower()
+    if re.search(_HARM, re.sub(_NO_HARM, "", words)):
+        raise InputError(
+            "The label {label!r} sounds like a harm, so its good value is not assumed: that "
+            "decides who is approved, and whose gap is measured. Give {other} if {positive} is the "
+            "bad outcome, or {same} if it is the good one.",
+            label=label,
+            positive=positive,
+            other=Option("pos_label", other),
+            same=Option("pos_label", positive),
+        )
+    return Note(
         "positive_assumed",
         "It was assumed that {label} = {positive} is the good outcome, which decides whose "
         "gap is measured. If it is the bad one, give {other}.",

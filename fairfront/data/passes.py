@@ -6,6 +6,7 @@ code then runs in memory (:class:`LocalRows`) and on Dask (:mod:`fairfront.data.
 
 import io
 import operator
+import os
 import pickle
 import sys
 import threading
@@ -40,6 +41,16 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _usable_cores() -> int:
+    """How many threads to use. The user's own limit on BLAS, such as OMP_NUM_THREADS, binds us."""
+    # Some solvers bring a BLAS without threads, which says nothing of the machine.
+    if pools := [pool for pool in _blas().info() if pool.get("threading_layer") != "disabled"]:
+        return int(max(pool["num_threads"] for pool in pools))
+    # threadpoolctl cannot see Apple's Accelerate.
+    limits = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
+    return next((int(limit) for limit in limits if limit.isdecimal()), 0) or os.cpu_count() or 1
+
+
 class _Cores:
     """Takes the cores from BLAS while jobs run, to spend them on whole parts of the rows.
 
@@ -58,9 +69,7 @@ class _Cores:
     def borrow(self) -> Iterator[None]:
         with self._lock:
             if not self._jobs:
-                # The user's own limit on BLAS, such as OMP_NUM_THREADS, limits us too.
-                # The largest pool counts, since some solvers bring a BLAS without threads.
-                self.count = max((pool["num_threads"] for pool in _blas().info()), default=1)
+                self.count = _usable_cores()
                 self._limit = _blas().limit(limits=1)
             self._jobs += 1
         try:

@@ -2,10 +2,10 @@
 
 :func:`read_sample` is the way in. It cuts the inputs into pieces, validates each as a
 :class:`Part`, surveys the parts to fix the groups, labels and columns, and encodes each part as a
-:class:`Block`.
+:class:`Block`. It then refuses any copy of the label or the group among the columns.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
+from fairfront.data.column_roles import excluded_features
 from fairfront.data.columns import Column, Tally, tally_columns
 from fairfront.data.containers import (
     as_column,
@@ -28,6 +29,7 @@ from fairfront.data.containers import (
     stored_index,
     take,
 )
+from fairfront.data.copies import Copies, find_copies
 from fairfront.data.encoding import Encoder, check_width, checked_features
 from fairfront.data.groups import (
     Group,
@@ -265,6 +267,59 @@ def read_sample(
     sample_weight: Any = None,
     pos_label: Any = None,
     use_group: str | None = None,
+    unread: Iterable[Any] = (),
+    job: Job | None = None,
+) -> Sample:
+    """Read the rows that a model is fitted to, and refuse the columns that it must not read.
+
+    Those are copies of the label and, without ``use_group``, of the group. ``unread`` gives the
+    columns that the model ignores in any case, as ``exclude`` does.
+    """
+    read = partial(encode_sample, X, A, y, sample_weight, pos_label, job=job)
+    sample = read(use_group)
+    # Interactions split each column among the groups, which would hide a copy.
+    copies = copied_columns(read() if use_group == "interactions" else sample)
+    names = [column.name for column in sample.encoder.columns]
+    ignored = sample.encoder.owners[excluded_features(sample.encoder, unread)]
+    of_label, of_group = ([names[k] for k in columns if k not in ignored] for columns in copies)
+    if of_label:
+        raise InputError(
+            "{X} holds the label, or nearly, as {columns}. A model that reads the outcome is of no "
+            "use on new people. Leave out whatever was recorded after the decision.",
+            columns=of_label,
+        )
+    if of_group and not use_group:
+        raise InputError(
+            "{X} holds the group, or nearly, as {columns}, so no model of it would be group-blind. "
+            "Leave that out. To read the group on purpose, solve for a linear or logistic model "
+            "with {use_group}.",
+            columns=of_group,
+        )
+    return sample
+
+
+def copied_columns(sample: Sample) -> Copies:
+    """Find the columns that copy the label or the group, in one pass."""
+    return find_copies(sample.rows.derive(_with_classes), sample.encoder, sample.profile)
+
+
+def _with_classes(block: Block) -> tuple[Matrix, Sparse]:
+    """The features, and each row's share in the two labels and then in each group."""
+    n_groups = block.cells.shape[1] // 2
+    labels, groups = np.tile(np.eye(2), (n_groups, 1)), np.repeat(np.eye(n_groups), 2, axis=0)
+    shares = scale_rows(block.cells, 1 / block.weight) @ sp.csr_array(np.hstack([labels, groups]))
+    # Dividing by the weight leaves rounding errors, which must not move a count past a limit.
+    shares.data = shares.data.round(9)
+    return block.X, shares
+
+
+def encode_sample(
+    X: Any,
+    A: Any,
+    y: Any,
+    sample_weight: Any,
+    pos_label: Any,
+    use_group: str | None = None,
     job: Job | None = None,
 ) -> Sample:
     """Validate and encode the user's input, in two passes. The input is never changed."""
@@ -277,7 +332,10 @@ def read_sample(
         how = "is zero in every row" if survey.weight == 0 else "overflows when summed"
         raise InputError("{sample_weight} {how}. Pass positive weights of ordinary size.", how=how)
     labels = _order_labels(survey.labels, pos_label)
-    groups = in_order(names or survey.groups)
+    groups, titles = in_order(names or survey.groups), Titles.of(A, y)
+    if pos_label is None:
+        # In Python 1 is positive by convention, so the note is not needed, but the check is.
+        assumed_outcome(titles.outcome or "", labels[1], labels[0])
     if len(groups) < 2:
         raise InputError(
             "{A} holds one group only, {group!r}. A gap needs at least two: "
@@ -289,14 +347,10 @@ def read_sample(
     check_width(len(encoder.feature_names))
     rows = parts.derive(partial(_encode, encoder, labels[1], survey.weight))
     share, count, profile, sums = _totals(rows)
-    counts = GroupCounts(groups, labels, share, count, survey.n_rows, Titles.of(A, y))
+    counts = GroupCounts(groups, labels, share, count, survey.n_rows, titles)
     if not survey.named:
         encoder = _measured(encoder, profile)
     notes = tuple(_notes(X, survey.tallies))
-    # In Python 1 is positive by convention, so only a name that suggests otherwise is worth a word.
-    assumed = assumed_outcome(counts.titles.outcome or "", labels[1], labels[0])
-    if pos_label is None and assumed.level == "warning":
-        notes = (assumed, *notes)
     return Sample(rows, counts, encoder, profile, notes, sums)
 
 

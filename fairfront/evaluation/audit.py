@@ -12,7 +12,7 @@ from fairfront.data import column_roles
 from fairfront.data.containers import as_features, as_frame
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.passes import threads_over_parts
-from fairfront.data.sample import Block, GroupCounts, Sample, read_sample
+from fairfront.data.sample import Block, GroupCounts, Sample, copied_columns, encode_sample
 from fairfront.data.sampling import check_seed, make_folds
 from fairfront.errors import InputError, Message, Note, Option, Wording, paragraphs
 from fairfront.evaluation import cautions
@@ -181,7 +181,8 @@ def _search_line(audit: Audit) -> Message:
     return Message(
         f"Searched: {len(audit.candidates)} corrections to the score's log-odds, linear in those "
         f"log-odds and {columns}, {how}."
-        "{barred} The verdict is a statistical test at about the 5% level, not a legal finding.",
+        "{barred} The verdict is a statistical test at about the 5% level, not a legal finding. "
+        "It assumes rows that the model was not trained on, drawn from everyone it scores.",
         width=counted(len(audit.searched), "column"),
         searched=list(audit.searched),
         barred=barred,
@@ -221,8 +222,8 @@ def audit(
         What a correction may read. It need not be what the model read, but must have been known
         before the outcome.
     A : shape (n,) or (n, k), or GroupProbabilities
-        A column of ``X`` is excluded if it has the name of a column of ``A``, or is a recoding of
-        the group.
+        A column of ``X`` is excluded if it has the name of a column of ``A``, or is a copy of
+        the group, exactly or nearly.
     gamma : float, optional
         The exchange rate to give a verdict at. It does not change the search.
     calibrate : bool
@@ -246,7 +247,7 @@ def audit(
     ------
     InputError
         Also if a cell has fewer rows than there are folds, if a column that is not excluded is a
-        recoding of ``y``, or if the scores rank the outcome backwards: the 95% interval of their
+        copy of ``y``, or if the scores rank the outcome backwards: the 95% interval of their
         AUC lies wholly under 0.5.
     """
     gamma = None if gamma is None else read_gamma(gamma)
@@ -311,7 +312,7 @@ def audit(
         excluded=search.excluded,
         n_folds=N_FOLDS if validation is None else 0,
         seed=int(seed),
-        notes=(*scale_notes, *notes, cautions.HIDDEN_GAPS),
+        notes=(*scale_notes, *notes),
         has_gap=has_gap,
         calibrated=calibration is not None,
         miscalibrated=any(note.level == "warning" for note in scale_notes + shift_notes),
@@ -342,25 +343,25 @@ def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_labe
         # later. An array must keep its width, so they stay with coefficient 0.
         places = [k for k in range(len(names)) if not (named and k in barred)]
         columns = table.set_axis(names, axis=1).iloc[:, places] if named and barred else X
-        return read_sample(columns, A, y, sample_weight=weight, pos_label=pos_label), places
+        return encode_sample(columns, A, y, weight, pos_label), places
 
     asked = set(column_roles.excluded_positions(exclude, names))
     titles = () if isinstance(A, GroupProbabilities) else as_frame(A, "A").columns
     titles = [title for title in titles if isinstance(title, str)]
     of_group = {k for title in titles for k in column_roles.columns_named(title, names)}
     sample, places = read(asked | of_group)
-    recoded = {places[k] for k in column_roles.group_recodings(sample)}
-    of_group |= recoded
+    copies = copied_columns(sample)
+    of_label, recoded = ([places[k] for k in columns] for columns in copies)
+    of_group.update(recoded)
     if named and recoded:
         sample, places = read(asked | of_group)
     barred = sorted(asked | of_group)
     allowed = [k for k in range(len(names)) if k not in barred]
-    of_label = [places[k] for k in column_roles.label_recodings(sample)]
     if leaks := [names[k] for k in of_label if k in allowed]:
         also = f" The same goes for {listing(leaks[1:])}." if leaks[1:] else ""
         text = (
-            "Column {name!r} of {X} is a recoding of the label, and a correction that reads "
-            "the outcome beats any model. Drop it, or pass {exclude}.{also}"
+            "Column {name!r} of {X} is a copy of the label, or nearly, and a correction that "
+            "reads the outcome beats any model. Drop it, or pass {exclude}.{also}"
         )
         raise InputError(text, name=leaks[0], exclude=Option("exclude", leaks[0]), also=also)
     widths = {c.name: len(c.features) for c in sample.encoder.columns}

@@ -20,12 +20,6 @@ _MANY_TIED = 0.01  # share of the weight
 # A handful of features is not worth thinning, however few rows.
 _ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
 
-HIDDEN_GAPS = Note.warning(
-    "hidden_gaps",
-    "The audit assumes that the model was not trained on these rows, and that they are drawn from "
-    "everyone it scores. Its own training rows, or approved applicants alone, would hide gaps, and "
-    "the audit cannot detect either.",
-)
 BINNED = Note(
     "binned_scores",
     "The rows were not sorted: AUC and any {approval_rate} use {bins:,} bins of the scores, and "
@@ -49,10 +43,10 @@ def flat_scores(spread: float, gaps: Gaps) -> list[Note]:
     return [Note.warning("flat_scores", text, spread=spread)]
 
 
-def under_chance(auc: Estimate, gaps: Gaps, scores: str, **more: object) -> list[Note]:
+def under_chance(auc: Estimate, gaps: Gaps, scores: str) -> list[Note]:
     """Warn if the AUC's whole interval lies under 0.5, as for a risk score of the other outcome.
 
-    ``scores`` is what the sentence calls them, and ``more`` holds further fields of the note.
+    ``scores`` is what the sentence calls them.
     """
     if not auc.high < 0.5:
         return []
@@ -61,7 +55,7 @@ def under_chance(auc: Estimate, gaps: Gaps, scores: str, **more: object) -> list
         "label, {positive!r}, than for {negative!r}. If they predict {negative!r}, use 1 - score, "
         "or make that the positive label."
     )
-    more |= dict(zip(("negative", "positive"), gaps.counts.labels, strict=True), auc=auc.value)
+    more = dict(zip(("negative", "positive"), gaps.counts.labels, strict=True), auc=auc.value)
     return [Note.warning("backwards", text, scores=scores, shown=bracket(auc, ".3f"), **more)]
 
 

@@ -27,7 +27,7 @@ from fairfront.frontier.rule import (
 )
 from fairfront.frontier.solve import UserFunction
 from fairfront.linalg.matrix import Bools, Floats, Ints
-from fairfront.metrics.calibration import Calibration
+from fairfront.metrics.calibration import Calibration, refuse_backwards
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import (
     ZERO,
@@ -51,12 +51,6 @@ _SAME = 1e-12
 
 _LISTED = 8  # models in a summary
 _LABELLED = 20  # models named in a plot
-
-# How many models a kind of warning names, and how it counts the rest.
-_MORE = {
-    "backwards": (3, "{models:,} more model(s) rank the outcome backwards."),
-    "uncalibrated": (1, "{models:,} more model(s) are badly calibrated: {names}."),
-}
 
 
 @dataclass(frozen=True)
@@ -376,6 +370,11 @@ def compare(
         As in :func:`solve_gamma_fair`. "zero_one" loss has no scaling of its own, so it needs one.
 
     The other parameters are those of :func:`evaluate`.
+
+    Raises
+    ------
+    InputError
+        Also if a model clearly ranks the outcome backwards, since its verdict would be of a slip.
     """
     gamma = None if gamma is None else read_gamma(gamma)
     rule = DecisionRule.read(threshold, approval_rate)
@@ -392,7 +391,8 @@ def compare(
     gaps = Gaps.checked(notion, first.counts)
     gain, rate = read_gain(gain, gaps.single), unscaled_scaling(chosen, gaps.eta, scaling)
     scored = chain([first], map(read, names[1:]))
-    rows = [_measure(name, each, gaps, chosen) for name, each in zip(names, scored, strict=True)]
+    named = zip(names, scored, strict=True)
+    rows = [_measure(name, each, gaps, chosen, len(names)) for name, each in named]
     losses, means, calibrations, model_notes = zip(*rows, strict=True)
     gaps = gaps.oriented(means[np.argmin(losses)])
     imbalances = np.array([gaps.imbalance(row) for row in means])
@@ -424,7 +424,7 @@ def _read_models(scores: Any) -> dict[Hashable, Any]:
 
 
 def _measure(
-    name: Hashable, scored: Scored, gaps: Gaps, loss: Loss
+    name: Hashable, scored: Scored, gaps: Gaps, loss: Loss, n_models: int
 ) -> tuple[float, Floats, Calibration | None, list[Note]]:
     """A model's unscaled loss, its groups' means, its calibration and the notes on it."""
     total, sums, error = scored.totals(loss)
@@ -434,22 +434,21 @@ def _measure(
             "wrong. Clip the scores, or use {squared}."
         )
         raise InputError(text, name=name, squared=Option("loss", "squared"))
-    whose, notes = f"The scores of {name!r}", []
     # Sorting every model would take most of the time, so only those are ranked whose mean
     # among positives is no higher than among everyone.
     if sums[1::2].sum() <= gaps.counts.base_rate * sums.sum():
-        notes = cautions.under_chance(ranked(scored).auc(), gaps, whose, model=name)
-    error = 0 if notes else error  # as in evaluate
-    notes += cautions.calibration_notes(scored.calibration, error, gaps, whose, model=name)
+        refuse_backwards(ranked(scored).auc(), f"The model {name!r}", gaps.counts, n_models)
+    whose = f"The scores of {name!r}"
+    notes = cautions.calibration_notes(scored.calibration, error, gaps, whose, model=name)
     return total, gaps.averaging @ sums, scored.calibration, notes
 
 
 def _first_few(by_model: Sequence[list[Note]]) -> Iterator[Note]:
-    """The first few warnings of each kind, and a count of the rest."""
+    """The first warning of bad calibration, a count of the rest, and then the other notes."""
     notes = [note for each in by_model for note in each]
-    for code, (most, text) in _MORE.items():
-        alike = [note for note in notes if note.code == code]
-        yield from alike[:most]
-        if names := [note.fields["model"] for note in alike[most:]]:
-            yield Note.warning(f"more_{code}", text, models=len(names), names=names)
-    yield from (note for note in notes if note.code not in _MORE)
+    alike = [note for note in notes if note.code == "uncalibrated"]
+    yield from alike[:1]
+    if names := [note.fields["model"] for note in alike[1:]]:
+        text = "{models:,} more model(s) are badly calibrated: {names}."
+        yield Note.warning("more_uncalibrated", text, models=len(names), names=names)
+    yield from (note for note in notes if note.code != "uncalibrated")

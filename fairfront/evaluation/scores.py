@@ -23,7 +23,7 @@ from fairfront.data.containers import (
 )
 from fairfront.data.groups import split_groups
 from fairfront.data.passes import LocalRows, Rows, add
-from fairfront.data.sample import Block, GroupCounts, Sample, read_sample
+from fairfront.data.sample import Block, GroupCounts, Sample, encode_sample
 from fairfront.errors import Hint, InputError, Message, Option
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.calibration import (
@@ -78,7 +78,7 @@ def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
 def read_people(A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:
     """Groups and labels in memory, to which any number of score vectors can be attached."""
     blank = np.zeros((len(as_column(y, "y")), 1))
-    return read_sample(blank, A, y, sample_weight=sample_weight, pos_label=pos_label)
+    return encode_sample(blank, A, y, sample_weight, pos_label)
 
 
 def gather(sample: Sample) -> Block:
@@ -155,7 +155,7 @@ class People:
             inputs, counts, block = self._in_memory
             values, calibration = read_scores(scores, name, inputs, points=calibrated), None
             if calibrated:
-                values, calibration = calibrate_scores(values, block)
+                values, calibration = calibrate_scores(values, block, name=name)
             return Scored(LocalRows([with_scores(block, values)]), counts, calibration=calibration)
         if calibrated:
             raise InputError(
@@ -167,14 +167,15 @@ class People:
 
 
 def calibrate_scores(
-    points: Floats, people: Block, folds: Ints | None = None
+    points: Floats, people: Block, folds: Ints | None = None, name: str = "scores"
 ) -> tuple[Floats, Calibration]:
     """Turn points into two columns of probabilities, as :func:`with_scores` takes them.
 
     The first is cross-fitted, for losses and gaps. The second keeps the order of the points.
     ``points`` and the result have a row for each row of the input; ``folds``, for each person.
     """
-    calibration, *columns = calibrate(points[people.index], people.weight, people.positive, folds)
+    given = points[people.index]
+    calibration, *columns = calibrate(given, people.weight, people.positive, folds, name)
     probabilities = np.full((len(points), 2), 0.5)
     probabilities[people.index] = np.column_stack(columns)
     return probabilities, calibration
@@ -188,7 +189,7 @@ def _read_lazy_scores(scores: Any, name: str, people: People) -> Sample:
         scores = scores.to_frame() if hasattr(scores, "to_frame") else scores[:, None]
     A, y, weight = people.A, people.y, people.weight
     try:
-        sample = read_sample(scores, A, y, sample_weight=weight, pos_label=people.pos_label)
+        sample = encode_sample(scores, A, y, weight, people.pos_label)
     except InputError as error:
         # The scores stood in for X, whose hints on filling and encoding do not hold for them.
         parts = (part for part in error.message.parts if not isinstance(part, Hint))

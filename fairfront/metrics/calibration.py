@@ -6,16 +6,19 @@ isotonic regression it makes no new ties, and has no steps whose noise a challen
 """
 
 import math
+import re
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, ndtri
 
+from fairfront.data.sample import Block, GroupCounts
 from fairfront.data.sampling import stratified_folds
-from fairfront.errors import Option, unusable
-from fairfront.linalg.matrix import Floats, Ints
-from fairfront.metrics.decisions import midranks
+from fairfront.errors import InputError, Option, unusable
+from fairfront.linalg.matrix import Bools, Floats, Ints
+from fairfront.metrics.decisions import ScoreDistribution, midranks
+from fairfront.metrics.intervals import Estimate
 
 _N_FOLDS = 5
 _EDGES = np.array([-np.inf, *np.linspace(-2, 2, 7), np.inf])  # of the line's pieces
@@ -27,6 +30,18 @@ _SIZE, _BEND = 5.0, 0.3
 # The edges of the bands in which calibration is checked: of probabilities, and of ranks.
 _BINS = expit(np.linspace(-6, 6, 25))
 _RANK_BANDS = np.linspace(-3, 3, len(_BINS))  # in normal scores
+
+# How files write "no score", apart from zero or a negative number among positive points.
+_CODE = re.compile(r"9+[6-9]|900\d|(\d)\1{3,}")
+_MOST_CODES = 6  # at one end of the scale
+_NEIGHBOURS = 8  # distinct points, whose span says how far the next one may lie
+_PILE = 3  # rows with one value, which a thin tail does not give
+_NO_SCORE = (
+    "{name} holds {codes}, apart from its other points, which run from {low:g} to {high:g}. That "
+    'looks like a code for "no score", which must not be ranked. Leave those rows out. {remedy}'
+)
+# The chance that a score which says nothing is taken to rank backwards.
+_FALSE_ALARM = 1e-3
 
 CALIBRATE = Option("calibrate", True)
 
@@ -43,7 +58,24 @@ class Calibration:
     error: float = 0.0
 
     def __call__(self, points: Floats) -> Floats:
+        if (coded := self.is_code(points)).any():
+            raise InputError(
+                _NO_SCORE,
+                name="The score",
+                codes=[int(code) for code in np.unique(points[coded])],
+                low=self.points[0],
+                high=self.points[-1],
+                remedy="If the scale has changed, fit again.",
+            )
         return np.asarray(expit(np.interp(points, self.points, self.log_odds)))
+
+    def is_code(self, points: Floats) -> Bools:
+        """Mark the new points that are no scores: whole numbers well off the training scale."""
+        low, high = self.points[[0, -1]]
+        beyond = np.maximum(low - points, points - high) / (high - low or np.inf)
+        suspects = np.unique(points[(beyond > 0.2) & (points % 1 == 0)])
+        spelt = np.isin(points, [value for value in suspects if _spelt_as_code(value, low)])
+        return np.asarray(spelt | (np.isin(points, suspects) & (beyond > 3)))
 
     @property
     def rising(self) -> bool:
@@ -73,17 +105,28 @@ class Calibrated(NamedTuple):
 
 
 def calibrate(
-    points: Floats, weight: Floats, positive: Floats, folds: Ints | None = None
+    points: Floats,
+    weight: Floats,
+    positive: Floats,
+    folds: Ints | None = None,
+    name: str = "The score",
 ) -> Calibrated:
     """Fit a monotone map from points to probabilities, on all rows and without each fold.
 
     ``weight`` and ``positive`` are those of a ``Block``. By default there are five folds,
-    stratified by label.
+    stratified by label. A code among the points is refused, in an error that opens with ``name``.
     """
     if folds is None:
         shuffled = np.argsort(np.random.default_rng(0).random(len(points)))
         folds = stratified_folds(positive > 0, _N_FOLDS, shuffled)
     levels, level = np.unique(points, return_inverse=True)
+    sums = np.array([np.bincount(level, v) for v in (None, weight, positive, weight**2)], float)
+    for end in (slice(None), slice(None, None, -1)):
+        if count := _count_codes(levels[end], sums[:, end]):
+            codes, others = np.split(levels[end], [count])
+            remedy = "If it is a real score, pass the scores' ranks."
+            fields = {"low": others.min(), "high": others.max(), "remedy": remedy}
+            raise InputError(_NO_SCORE, name=name, codes=[*map(int, codes)], **fields)
     z = ndtri(np.clip(midranks(np.bincount(level, weight).astype(float)), 1e-12, 1 - 1e-12))
     if z[level] @ (positive - weight * positive.sum() / weight.sum()) < 0:
         z = -z
@@ -106,6 +149,43 @@ def calibrate(
     ordered, bands = expit(whole)[level], np.searchsorted(_RANK_BANDS, z)[level]
     error = calibration_error(residual_sums(ordered, weight, positive, bands))
     return Calibrated(Calibration(levels[stored], whole[stored], error), expit(held_out), ordered)
+
+
+def _spelt_as_code(value: float, least_score: float) -> bool:
+    return value <= 0 < least_score or bool(_CODE.fullmatch(f"{abs(value):.0f}"))
+
+
+def _count_codes(levels: Floats, sums: Floats) -> int:
+    """How many of the first distinct points are codes. The points run inwards from one end.
+
+    A code is a whole number beyond a gap. Either the gap is too wide for the scale, or the rows'
+    outcomes do not belong at that end. ``sums`` holds each point's rows, weight, positive weight
+    and squared weight.
+    """
+    for count in range(min(_MOST_CODES, len(levels) - 4), 0, -1):
+        codes, others = np.split(levels, [count])
+        if (codes % 1).any():
+            continue
+        gap, steps = abs(others[0] - codes[-1]), np.abs(others - others[0])
+        piled = sums[0, :count].max() >= _PILE
+        reach = steps[:_NEIGHBOURS][-1] if piled else steps[-1]
+        if all(_spelt_as_code(code, others.min()) for code in codes) and gap > reach:
+            return count
+        apart = gap > max(1.5 * steps[1], np.ptp(codes))
+        if piled and apart and (gap > 10 * steps[-1] or _turns_back(sums, count)):
+            return count
+    return 0
+
+
+def _turns_back(sums: Floats, count: int) -> bool:
+    """Whether the first points' rate lies clearly nearer the middle than that of the next tenth."""
+    codes, others = sums[1:, :count], sums[1:, count:]
+    tenth = 1 + np.searchsorted(np.cumsum(others[0]), others[0].sum() / 10)
+    weight, positive, square = np.array([v.sum(axis=1) for v in (codes, others[:, :tenth])]).T
+    (rate, next_rate), overall = positive / weight, others[1].sum() / others[0].sum()
+    pooled = positive.sum() / weight.sum()
+    se = math.sqrt(max(pooled * (1 - pooled), 1 / 16) * (square / weight**2).sum())
+    return bool((next_rate - rate) * np.sign(next_rate - overall) > 4 * se)
 
 
 def _pieces(z: Floats) -> Floats:
@@ -155,6 +235,29 @@ def calibration_error(sums: Floats) -> float:
     excess, noise = (residual**2 - square) / weight, square / weight
     clear = softness.any() and excess.sum() > 4 * math.sqrt(2 * noise @ noise)
     return math.sqrt(excess.sum()) if clear else 0.0
+
+
+def ranking_auc(scores: Floats, people: Block) -> Estimate:
+    """The AUC of scores that have one entry for each of these people."""
+    return ScoreDistribution.of(people, scores).auc()
+
+
+def refuse_backwards(auc: Estimate, name: str, counts: GroupCounts, of: int = 1) -> None:
+    """Refuse a score that clearly ranks backwards. It is one ``of`` so many that are checked."""
+    # Among few rows the estimated error can be tiny by luck, so that of pure noise is its floor.
+    by_label = counts.rows.sum() * np.array([1 - counts.base_rate, counts.base_rate])
+    se, labels = max(auc.se, math.sqrt((1 / by_label).sum() / 12)), counts.labels
+    if auc.value - ndtri(_FALSE_ALARM / of) * se < 0.5:
+        raise InputError(
+            "{name} ranks the outcome backwards (AUC {auc:.3f}): it is lower for the positive "
+            "label, {positive!r}, than for {negative!r}. If it predicts {negative!r}, pass 1 minus "
+            "it. If {negative!r} is the good outcome, give {other}.",
+            name=name,
+            auc=auc.value,
+            negative=labels[0],
+            positive=labels[1],
+            other=Option("pos_label", labels[0]),
+        )
 
 
 def check_calibrate(value: object) -> None:

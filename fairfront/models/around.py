@@ -21,7 +21,8 @@ from fairfront.data.sampling import sample_rows
 from fairfront.errors import InputError, Note, Option
 from fairfront.linalg.basis import widen
 from fairfront.linalg.matrix import Floats, scale_rows
-from fairfront.metrics.calibration import calibrate, check_calibrate
+from fairfront.metrics.calibration import calibrate, check_calibrate, ranking_auc, refuse_backwards
+from fairfront.metrics.intervals import Estimate
 from fairfront.models.around_model import AroundColumns, AroundModel, check_range, corrected
 from fairfront.models.base import ClassRecord, Hypothesis, Problem, ScoreSums
 from fairfront.models.features import Inputs, Winsoriser
@@ -42,18 +43,18 @@ _RIDGE = 1e-14
 _UNCORRECTED = (
     "Your score {name!r}, uncorrected, has a loss of {loss:.6f} and a gap of {gap:.4f}. The "
     "certificate covers its corrections that are linear in {X}, within your limits, and no other "
-    "model. If the score was trained on these rows, the figures flatter it."
+    "model."
 )
-_REVERSED = Note.warning(
-    "reversed_score",
-    "Your score is lower for positives than for negatives. If it is the probability of the other "
-    "label, such as of default, pass 1 minus it.",
+_TOO_GOOD = (
+    "The score {name!r} fits these rows suspiciously well (AUC {auc:.3f}), as if its model was "
+    "trained on them. If so, gaps and losses will be larger on new people. Use other rows, or "
+    "out-of-fold scores."
 )
 _CAPPED = (
     "So that outliers cannot limit the correction, it reads the extreme values of {columns} as "
     "the nearest ordinary ones."
 )
-_LITTLE_ROOM = Note.warning(
+_LITTLE_ROOM = Note(
     "radius_for_accuracy",
     "That radius was chosen for accuracy alone. The better your score, the smaller it is, and the "
     "fewer fairer corrections can challenge it. To admit more, give {option} a larger number.",
@@ -125,9 +126,6 @@ class AroundOracle(LeastSquaresOracle):
     def notes(self) -> list[Note]:
         loss, gap = self.own_score
         notes = [Note("own_score", _UNCORRECTED, name=self._name, loss=loss, gap=gap)]
-        sums, rate = self._uncorrected.cell_sums, self.gaps.counts.base_rate
-        if sums[1::2].sum() < (1 - 1e-9) * rate * sums.sum():
-            notes.append(_REVERSED)
         of_basis = basis_notes(self.basis, self.gaps, self.inputs, self.restrictions)
         return notes + self.fitting_notes + self.solvers.notes + of_basis
 
@@ -199,6 +197,11 @@ class Around(Hypothesis):
         title = shifts.describe(f"around {score!r}", *traits)
         return replace(record, kind=self._name, params=params, title=title)
 
+    @property
+    def unread(self) -> Iterable[Any]:
+        """The excluded columns, which unlike those of ``Boosted`` reach no score."""
+        return self.exclude
+
     def start(self, problem: Problem) -> AroundOracle:
         features, column_notes = self.fit_columns(problem.sample)
         radius, radius_notes = self.fit_radius(problem, features)
@@ -207,18 +210,22 @@ class Around(Hypothesis):
         return oracle
 
     def fit_columns(self, sample: Sample) -> tuple[AroundColumns, list[Note]]:
-        """Fit the feature map. The notes say if it caps any value, or calibrates the score."""
+        """Fit the feature map. The notes say if it caps or calibrates, or the score is too good."""
         names, profile = sample.encoder.feature_names, sample.profile
         read = ~np.isin(np.arange(len(names)), excluded_features(sample.encoder, self.exclude))
         k = self._score_position(sample)
         rows, widest = sample_rows(sample, 0), np.full(len(names), _WIDEST_LOGIT)
         features = AroundColumns(k, names[k], Winsoriser(-widest, widest))
+        title = f"The score {features.name!r}"
         if self.calibrate:
-            fit = calibrate(features.raw_scores(rows.X), rows.weight, rows.positive)
+            fit = calibrate(features.raw_scores(rows.X), rows.weight, rows.positive, name=title)
             features = replace(features, calibration=fit.map)
         else:
             check_range(names[k], profile.low[k], profile.high[k])
-        if np.isin(features.scores(rows.X), (0, 1)).all():
+        scores = features.scores(rows.X)
+        auc = ranking_auc(scores, rows)
+        refuse_backwards(auc, title, sample.counts)
+        if np.isin(scores, (0, 1)).all():
             raise InputError(
                 "The score {name!r} is 0 or 1 in every row, which leaves no room for a correction. "
                 "Pass your model's probabilities, not its decisions.",
@@ -229,6 +236,8 @@ class Around(Hypothesis):
         capped = [names[j] for j in np.flatnonzero(read & beyond) if j != k]
         notes = [Note("capped_outliers", _CAPPED, columns=listing(capped))] if capped else []
         notes += features.calibration_notes
+        if _is_too_good(scores, rows, auc):
+            notes.append(Note.warning("score_too_good", _TOO_GOOD, name=names[k], auc=auc.value))
         return replace(features, winsoriser=Winsoriser(caps.low * read, caps.high * read)), notes
 
     def _score_position(self, sample: Sample) -> int:
@@ -262,6 +271,17 @@ class Around(Hypothesis):
         basis, build = build_basis(scored), self.constraints
         shifts = self._shift_class(radius, build and (lambda m: build(_Correction(m, scored))))
         return inputs, basis, shifts.restrictions(problem, inputs, basis, linear=True)
+
+
+def _is_too_good(scores: Floats, rows: Block, auc: Estimate) -> bool:
+    """Whether a score is all but perfect, or is strong and errs far less than it expects to.
+
+    A calibrated score's squared error is ``s(1 − s)`` on average. A model does better than that on
+    the rows that it has partly memorised.
+    """
+    error = rows.weight @ scores**2 + rows.positive @ (1 - 2 * scores)
+    expected = rows.weight @ (scores * (1 - scores))
+    return auc.low > 0.97 or (auc.low > 0.85 and bool(error < 0.8 * expected))
 
 
 def _scored(features: AroundColumns, block: Block) -> Block:

@@ -85,10 +85,13 @@ def family_of(hypothesis: Hypothesis, problem: Problem, terms: Terms) -> RuleFam
         return _boosted_family(hypothesis, problem, terms.amounts)
     if not isinstance(hypothesis, Around):
         return OneModelFamily(hypothesis, problem, terms)
-    columns, _ = hypothesis.fit_columns(problem.sample)
+    columns, notes = hypothesis.fit_columns(problem.sample)
     if hypothesis.coef_bounds or hypothesis.constraints or hypothesis.max_norm:
-        return LimitedFamily(hypothesis, problem, columns, terms)
-    return free_family(problem, columns, terms.amounts)
+        family: RuleFamily = LimitedFamily(hypothesis, problem, columns, terms)
+    else:
+        family = free_family(problem, columns, terms.amounts)
+    family.notes += tuple(note for note in notes if note.level == "warning")
+    return family
 
 
 class PricedFamily(RuleFamily):

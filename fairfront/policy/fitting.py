@@ -14,7 +14,6 @@ from itertools import compress
 import numpy as np
 from scipy import sparse as sp
 
-from fairfront.data.column_roles import group_notes
 from fairfront.data.passes import Job, LocalRows, Rows, summed
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InfeasibleError, Note, Option
@@ -23,7 +22,6 @@ from fairfront.evaluation.held_out import on_validation
 from fairfront.frontier.rule import Rule
 from fairfront.linalg.matrix import Floats, scale_rows
 from fairfront.metrics.calibration import CALIBRATE, calibration_error, residual_sums
-from fairfront.metrics.decisions import ScoreDistribution
 from fairfront.metrics.gaps import Gaps, small_cell_notes
 from fairfront.models.base import Hypothesis, Problem
 from fairfront.policy import choice, summary
@@ -281,11 +279,9 @@ class PolicyFit:
         """The notes that need the rows themselves."""
         notes = [
             *_score_warnings(self._deployed, self._family.given_score, self._gaps),
-            *_payoff_warnings(self._deployed),
             *_tie_warnings(self._deployed, self._terms, cutoff),
             *small_cell_notes(self._gaps),
             *self._sample.notes,
-            *group_notes(self._sample),
         ]
         if self._rows.n_drawn:
             text = (
@@ -312,18 +308,13 @@ def _surplus(
 
 
 def _score_warnings(rows: Applicants, name: str | None, gaps: Gaps) -> list[Note]:
-    """Warn if the labels contradict the user's score, in the column ``name``.
-
-    Nothing else compares the two, so a score of risk would pass unseen.
-    """
+    """Warn if the user's score, in the column ``name``, misses the labels' rates."""
     if name is None:
         return []
     n = len(rows.weight)
     some = np.sort(np.random.default_rng(0).choice(n, min(n, _ROWS), replace=False))
     people, scores = rows.take(some), rows.probability[some]
-    auc, total = ScoreDistribution.of(people, scores).auc(), people.weight.sum()
-    if backwards := cautions.under_chance(auc, gaps, f"The scores in {name!r}"):
-        return backwards
+    total = people.weight.sum()
     error = calibration_error(residual_sums(scores, people.weight / total, people.positive / total))
     if not cautions.uncalibrated(error, gaps):
         return []
@@ -332,17 +323,6 @@ def _score_warnings(rows: Applicants, name: str | None, gaps: Gaps) -> list[Note
         "the expected payoffs, and which approvals pay, are off too. {calibrate} corrects that."
     )
     return [Note.warning("uncalibrated", text, name=name, error=error, calibrate=CALIBRATE)]
-
-
-def _payoff_warnings(rows: Applicants) -> list[Note]:
-    """Warn if, for most people, a bad outcome pays more than a good one."""
-    if (share := float(rows.weight @ (rows.stakes.negative > rows.stakes.positive))) <= 0.5:
-        return []
-    text = (
-        "For {share:.0%} of people, approving a bad outcome is worth more than approving a good "
-        "one, so the rule favours the riskiest. Check {payoffs}, where a loss is a negative number."
-    )
-    return [Note.warning("payoffs_backwards", text, share=share)]
 
 
 def _tie_warnings(rows: Applicants, terms: Terms, cutoff: Cutoff) -> list[Note]:

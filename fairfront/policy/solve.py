@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from fairfront.data.column_roles import as_columns
 from fairfront.data.containers import as_column, as_features, as_numbers, is_dask
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.passes import running
@@ -14,7 +15,9 @@ from fairfront.frontier.rule import Rule, read_gamma
 from fairfront.frontier.solve import UserFunction
 from fairfront.metrics.gaps import Gaps, check_notion
 from fairfront.metrics.losses import UserScaling
+from fairfront.models.around import Around
 from fairfront.models.base import Hypothesis, read_hypothesis
+from fairfront.models.boosted import Boosted
 from fairfront.policy.figures import Question
 from fairfront.policy.fitting import PolicyFit
 from fairfront.policy.result import Policy
@@ -72,7 +75,8 @@ def solve_policy(
     approval_rate : float, optional
         The share to approve. By default, whatever pays.
     payoffs : pair of numbers or names of columns of X
-        What approving a positive and a negative are worth. A loss is negative.
+        What approving a positive and a negative are worth. A loss is negative. A column that is a
+        payoff or a cost is kept out of the estimate of the group.
     cost, budget : optional
         What each approval uses, as a number or a column's name, and the most that the approvals
         among these rows may use in all.
@@ -108,9 +112,16 @@ def solve_policy(
             title=question.hypothesis.title,
             option=Option("hypothesis", "logistic"),
         )
+    amounts = terms.amounts.columns
     with running(progress, unit="rules") as job:
-        sample = read_sample(X, A, y, sample_weight=sample_weight, pos_label=pos_label, job=job)
+        people = {"sample_weight": sample_weight, "pos_label": pos_label}
+        # A payoff or a cost reaches the decision even if the class does not read it.
+        unread = [c for c in as_columns(getattr(chosen, "unread", ())) if c not in amounts]
+        sample = read_sample(X, A, y, **people, unread=unread, job=job)
         terms.amounts.check(sample)
+        if isinstance(chosen, Boosted | Around):
+            # They say what a decision is worth, and were not offered as clues to the group.
+            chosen = replace(chosen, exclude=[*as_columns(chosen.exclude), *amounts])
         notes = [_ESTIMATED] if isinstance(A, GroupProbabilities) else []
         new_rows = None
         if validation is not None:

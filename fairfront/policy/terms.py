@@ -51,7 +51,10 @@ class Amounts:
         return [amount for amount in vars(self).values() if isinstance(amount, str)]
 
     def check(self, sample: Sample) -> None:
-        """Refuse a column that does not give every training row a usable number."""
+        """Refuse a column that does not give every training row a usable number.
+
+        Payoffs that favour the bad outcome are refused too.
+        """
         columns = {column.name: column for column in sample.encoder.columns}
         for name in self.columns:
             option = Option("cost" if name == self.cost else "payoffs")
@@ -70,6 +73,14 @@ class Amounts:
                     cost=Option("cost", self.cost),
                     least=least,
                 )
+        mean = self.of(sample.encoder, Matrix.of(sample.profile.mean[None]))
+        if mean.negative[0] > mean.positive[0]:
+            raise InputError(
+                "With these {payoffs}, approving a bad outcome is worth more than approving a good "
+                "one, so the rule would favour the riskiest. Write a loss as a negative number, "
+                "and check {pos_label}.",
+                payoffs=Option("payoffs"),
+            )
 
     def refuse_unusable(self, table: Any) -> None:
         """Refuse new rows with a missing amount or a negative cost.
