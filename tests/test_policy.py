@@ -396,8 +396,8 @@ def test_a_payoff_is_no_clue_to_the_group(kind):
     (as_feature,) = noted(ff.solve_policy(X, A, y, **options), "group_proxy")
     (as_payoff,) = noted(ff.solve_policy(X, A, y, payoffs=("amount", -9), **options), "group_proxy")
     assert as_feature["auc"] > 0.95
-    assert as_payoff["auc"] < 0.8
-    assert "amount" not in as_payoff["sources"]
+    (without,) = noted(ff.solve_policy(X[["s"]], A, y, **options), "group_proxy")
+    assert as_payoff["auc"] == pytest.approx(without["auc"], abs=1e-3)
 
 
 def test_approvals_that_move_to_other_groups_are_not_levelling_down():
