@@ -503,7 +503,7 @@ def _fold_notes(folds: list[_Fold], gaps: Gaps) -> list[Note]:
     if unseen := list(dict.fromkeys(name for fold in folds for name in fold.unseen)):
         text = (
             "Some held-out rows have a value in {columns} that the other folds lack. "
-            "It was scored as the column's training average, as it would be for new people."
+            "It was scored as the column's training average."
         )
         notes.append(Note.warning("unseen_values", text, columns=unseen))
     if failed := [note for fit in fits for note in fit.notes if note.code == "failed_point"]:
