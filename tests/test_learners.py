@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse as sp
 from sklearn.linear_model import LogisticRegression
@@ -16,7 +17,7 @@ from fairfront.data.sample import read_sample
 from fairfront.linalg.matrix import Matrix
 from fairfront.metrics.gaps import Gaps
 from fairfront.models.features import Winsoriser
-from fairfront.models.learners.crossfit import auc, cross_fit
+from fairfront.models.learners.crossfit import auc, cross_fit, holds_counts
 from fairfront.models.learners.estimates import Learners
 from fairfront.models.learners.training import Standardised, Task, as_forest, fit_ridge
 
@@ -125,3 +126,75 @@ def test_a_damaged_record_is_refused_or_still_gives_probabilities(fit):
             else:
                 assert replace(found, p=expected.p).q.sum(axis=-1) == pytest.approx(1)
     assert refused > 200
+
+
+@pytest.mark.parametrize(("width", "constants"), [(2, 0), (3, 0), (2, 12)])
+def test_all_of_a_few_columns_can_interact(width, constants):
+    rng = np.random.default_rng(0)
+    signs, groups = rng.choice([-1.0, 1.0], (1000, width)), rng.integers(0, 2, 1000)
+    labels = rng.random(1000) < 0.5 + 0.3 * signs.prod(axis=1)
+    rows = np.hstack([signs, np.ones((1000, constants))])
+    # The least possible loss is 0.16, and a sum over fewer columns has 0.25.
+    assert ff.solve_gamma_fair(rows, groups, labels, np.inf, hypothesis="boosted").loss < 0.19
+
+
+def test_a_float32_takes_the_side_of_its_printed_value():
+    values = np.arange(1, 40)[:, None] / 10
+    for cut in values[:, 0]:
+        tree = f"leaf_value=0 1\nleaf_count=1 1\nsplit_feature=0\nleft_child=-1\nthreshold={cut}"
+        forest = as_forest(f"\nTree=0\n{tree}", np.arange(1))
+        narrow = Matrix.of(values.astype(np.float32).astype(float))
+        np.testing.assert_array_equal(forest.logit(narrow), values[:, 0] > cut)
+
+
+@pytest.mark.parametrize("verbosity", [-1, 1])
+def test_lightgbm_is_left_as_talkative_as_it_was(verbosity, capsys):
+    def train(**settings):
+        lightgbm.train({"num_threads": 1, **settings}, lightgbm.Dataset(X, y), 1)
+        return capsys.readouterr().out
+
+    train(verbosity=verbosity)
+    ff.solve_gamma_fair(X[:100], A[:100], y[:100], np.inf, hypothesis="boosted")
+    assert not capsys.readouterr().out
+    assert ("misspelt" in train(misspelt=1)) == (verbosity > 0)
+
+
+BANDS = pd.DataFrame(np.digitize(X[:, :2], [-0.5, 0.5])).add_prefix("x").assign(A=A, y=y)
+COUNTS = BANDS.value_counts().reset_index()
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 800])
+@pytest.mark.parametrize("kind", [ff.Boosted(), ff.Scorecard(), ff.Linear(max_norm="cv")])
+def test_a_table_of_counts_is_refused_where_people_must_be_split(kind, scale):
+    data, weight = (COUNTS[["x0", "x1"]], COUNTS.A, COUNTS.y), scale * COUNTS["count"]
+    with pytest.raises(ff.InputError, match=r"sample_weight.*repeat"):
+        ff.solve_gamma_fair(*data, 0.05, hypothesis=kind, sample_weight=weight)
+
+
+def test_the_default_logistic_model_fits_counts_as_their_rows():
+    counted, plain = (
+        ff.solve_gamma_fair(t[["x0", "x1"]], t.A, t.y, 1, hypothesis="logistic", sample_weight=w)
+        for t, w in [(COUNTS, COUNTS["count"]), (BANDS, None)]
+    )
+    assert counted.model.coef == pytest.approx(plain.model.coef, abs=1e-5)
+
+
+def test_sampling_weights_and_probabilities_of_labels_are_not_counts():
+    def counts(rows, groups, labels, weight):
+        return holds_counts(read_sample(rows, groups, labels, sample_weight=weight).blocks()[0])
+
+    rng = np.random.default_rng(0)
+    for n in (30, 100, 800):
+        for labels in (y[:n], rng.integers(0, 2, n)):
+            assert not counts(BANDS[["x0", "x1"]][:n], A[:n], labels, rng.integers(1, 500, n))
+    p = rng.random(800)
+    assert not counts(np.tile(X, (2, 1)), np.tile(A, 2), np.repeat([0, 1], 800), np.r_[1 - p, p])
+
+
+def test_a_thinned_task_keeps_a_small_group_and_its_share():
+    target, free = 1.0 * (np.arange(100_000) % 100 == 0), np.zeros(1, dtype=int)
+    task = Task.of(np.arange(100_000) % 5, free, lambda: None, target, np.ones(100_000), free)
+    thin = task.thinned(0)
+    assert thin.target.sum() == 1000
+    assert len(thin.rows) < 12_000
+    assert np.average(thin.target, weights=thin.weight) == pytest.approx(0.01, rel=0.03)

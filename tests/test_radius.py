@@ -158,3 +158,12 @@ def test_too_few_rows_for_the_folds():
         ff.Linear(max_norm="auto")
     with pytest.raises(ff.InputError, match=r"max_norm='auto'.*'cv'"):
         ff.Around("score", max_norm="auto")
+
+
+def test_a_time_limit_ends_the_search_for_a_radius(monkeypatch):
+    def too_late(fold, radius):
+        raise solvers.TimeLimitError("The time is up.")
+
+    monkeypatch.setattr("fairfront.models.limits._Fold.held_out_loss", too_late)
+    with pytest.raises(solvers.TimeLimitError):
+        by_cv(ff.Logistic, noisy(100, 3))

@@ -272,6 +272,8 @@ def test_columns_that_cannot_be_binned_are_named():
     found = fit(ff.Scorecard(max_norm=1.0), (odd, A, y))
     notes = {note.code: note.fields.get("columns") for note in found.notes}
     assert (notes["single_bin"], notes["few_missing"]) == (["same", "empty", "word"], ["gap"])
+    gap = found.model.predict_score(odd.assign(gap=np.nan))
+    assert gap == pytest.approx(found.model.predict_score(odd.assign(gap=odd["gap"].median())))
     table = found.model.points_table(0, 1, np.log(2))
     assert in_bins(table, odd) @ table["points"] == pytest.approx(
         logit(found.model.predict_score(odd))
@@ -310,3 +312,20 @@ def test_the_command_line_makes_the_same_scorecard(loans, run):
     pd.testing.assert_frame_equal(
         ff.load("card.json").model.points_table(), expected.points_table()
     )
+
+
+@pytest.mark.parametrize("trained_as", ["float32", "float64"])
+def test_a_float32_takes_the_bin_of_its_printed_value(trained_as):
+    rng = np.random.default_rng(0)
+    usage = pd.DataFrame({"usage": rng.integers(1, 13, len(y)) / 10})
+    labels = rng.random(len(y)) < np.select(
+        [usage.usage >= 0.9, usage.usage >= 0.7], [0.1, 0.5], 0.9
+    )
+    model = fit(FREE, (usage.astype(trained_as), A, labels)).model
+    table, narrow = model.points_table(0, 1, np.log(2)), usage.astype("float32")
+    assert "[0.7, " in "".join(table["bin"])
+    printed = in_bins(table, usage) @ table["points"]
+    assert logit(model.predict_score(narrow)) == pytest.approx(printed)
+    pd.testing.assert_frame_equal(model.reasons(narrow), model.reasons(usage))
+    below = model.predict_score(pd.DataFrame({"usage": [0.7 - 1e-12, 0.6]}))
+    assert below[0] == below[1]

@@ -117,10 +117,11 @@ class LearntColumns(LearntFeatures):
 
     def transform_training(self, sample: Sample) -> Sample:
         # Loading a saved model should not pay for importing the code that trains one.
-        from fairfront.models.learners.crossfit import sample_and_split
+        from fairfront.data.sampling import sample_rows
+        from fairfront.models.learners.crossfit import split
 
         gaps = Gaps.checked(self.learners.notion, sample.counts)
-        folds, _ = sample_and_split(sample, gaps, self.seed)
+        folds = split(sample_rows(sample, self.seed), sample, gaps, self.seed)
         return self.out_of_fold(sample, folds)
 
     def out_of_fold(self, sample: Sample, folds: "Folds") -> Sample:

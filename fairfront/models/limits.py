@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -15,11 +14,12 @@ from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import assign_folds, sample_rows
 from fairfront.errors import InfeasibleError, InputError, Note, Option, SolverError, unusable
-from fairfront.linalg.matrix import Bools
+from fairfront.linalg.matrix import Bools, Floats
 from fairfront.metrics.losses import loss_terms
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, Solved
 from fairfront.models.features import Inputs
-from fairfront.solvers.backend import LOCK, Solvers
+from fairfront.models.learners.crossfit import holds_counts, refuse_counts
+from fairfront.solvers.backend import LOCK, TimeLimitError
 from fairfront.solvers.coefficients import Coefficients, Coordinates
 from fairfront.solvers.restrictions import Restrictions
 
@@ -40,6 +40,23 @@ _CHOSEN = (
 _FEWER_FOLDS = " With so many rows, only {used} of the folds had to be held out."
 _SAMPLED = " Those rows are a random draw, so the radius may be smaller than all rows would bear."
 
+# With fewer rows of the rarer label for each coefficient, a plain logistic fit is overfitted
+# (Ogundimu, Altman and Collins, Journal of Clinical Epidemiology 76, 2016).
+_ROWS_A_COEFFICIENT = 20
+_FEW_ROWS = Note(
+    "regularised",
+    "There are under {least} rows of the rarer label for each coefficient, so the fit is "
+    "regularised. To turn that off, set {max_norm} to None.",
+    least=_ROWS_A_COEFFICIENT,
+)
+# For too few rows to cross-validate: one standard deviation moves the log odds by about 1 at most.
+_UNIT_BALL = Note(
+    "max_norm_cv",
+    "There are too few rows to cross-validate {max_norm}, so the radius is {radius:g}, and only "
+    "the models within it were considered.",
+    radius=1.0,
+)
+
 # Makes a class's oracle for a problem whose rows are already mapped, within a radius.
 Start = Callable[[Problem, float], Oracle]
 
@@ -47,12 +64,13 @@ Start = Callable[[Problem, float], Oracle]
 def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float, Note]:
     """The ``max_norm`` at which the most accurate model has the least held-out loss, and a note."""
     mapped = inputs.features.transform_training(problem.sample)
-    _check_rows(mapped)
     rows = sample_rows(mapped, 0)
+    refuse_counts(rows, "Cross-validation")
+    _check_rows(mapped)
     fold_of = assign_folds(mapped.counts, [rows], (), _FOLDS, 0)
     used = int(np.clip(_MOST_FITTED // len(fold_of), 1, _FOLDS))
     # The folds' retries say nothing of the answer, so they get no note.
-    problem = replace(problem, sample=mapped, solvers=Solvers(problem.solvers.chosen))
+    problem = replace(problem, sample=mapped, solvers=problem.solvers.fresh())
     radius = _best_radius([_Fold(problem, rows, fold_of == k, start) for k in range(used)])
     text = _CHOSEN
     if used < _FOLDS:
@@ -63,8 +81,12 @@ def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float
     return radius, Note("max_norm_cv", text, option=_CV, radius=radius, **counts)
 
 
+def _label_rows(sample: Sample) -> Floats:
+    return np.asarray(sample.counts.rows.reshape(-1, 2).sum(axis=0).round())
+
+
 def _check_rows(sample: Sample) -> None:
-    counts = sample.counts.rows.reshape(-1, 2).sum(axis=0).round()
+    counts = _label_rows(sample)
     if counts.min() < _FOLDS:
         raise InputError(
             "{option} needs {folds} rows of each label, one for each fold, and only {count:g} have "
@@ -114,10 +136,14 @@ def _best_radius(folds: list[_Fold]) -> float:
     def attempt(radius: float) -> None:
         nonlocal best, least
         radius = float(f"{radius:.3g}")
-        # The other limits may leave no model in a small ball.
-        with suppress(InfeasibleError, SolverError):
-            if (loss := sum(fold.held_out_loss(radius) for fold in folds)) < least - _SAME_LOSS:
-                best, least = radius, loss
+        try:
+            loss = sum(fold.held_out_loss(radius) for fold in folds)
+        except TimeLimitError:
+            raise
+        except (InfeasibleError, SolverError):
+            return  # the other limits may leave no model in a small ball
+        if loss < least - _SAME_LOSS:
+            best, least = radius, loss
 
     for radius in _RADII:
         attempt(radius)
@@ -140,7 +166,7 @@ class WithLimits(Hypothesis):
     """
 
     use_group: str | None = None
-    max_norm: float | Literal["cv"] | None = None
+    max_norm: float | Literal["auto", "cv"] | None = None
     coef_bounds: Mapping[Any, tuple[float | None, float | None]] | None = None
     constraints: Callable[[Coefficients], Any] | None = None
 
@@ -150,8 +176,9 @@ class WithLimits(Hypothesis):
                 f"use_group={self.use_group!r} is unknown. Use None, 'intercept' or 'interactions'."
             )
         norm = self.max_norm
-        by_cv = isinstance(norm, str) and norm == "cv"
-        if not (norm is None or by_cv or (isinstance(norm, Real) and 0 < norm < math.inf)):
+        # "auto" is only for a class that has it as its default.
+        named = isinstance(norm, str) and norm in ("cv", type(self).max_norm)
+        if not (norm is None or named or (isinstance(norm, Real) and 0 < norm < math.inf)):
             raise unusable("max_norm", norm, "Pass a positive number or 'cv', or leave it out.")
         if self.constraints is not None and not callable(self.constraints):
             raise InputError("constraints must be a function, such as lambda m: [m.coef[0] >= 0].")
@@ -172,7 +199,7 @@ class WithLimits(Hypothesis):
         """``name``, then in brackets the use of the group, any other ``traits``, and the limits."""
         uses = {None: "group-blind", "intercept": "an intercept per group"}
         parts = [uses.get(self.use_group, "coefficients per group"), *traits]
-        if norm := self.max_norm:
+        if (norm := self.max_norm) and norm != "auto":
             parts.append("max_norm cv" if norm == "cv" else f"max_norm {float(norm):g}")
         if self.coef_bounds or self.constraints:
             parts.append("constrained")
@@ -185,18 +212,20 @@ class WithLimits(Hypothesis):
     def restrictions(
         self, problem: Problem, inputs: Inputs, basis: Basis, *, linear: bool, always: bool = False
     ) -> Restrictions | None:
-        """State the limits as cvxpy constraints, choosing the radius first if it is "cv".
+        """State the limits as cvxpy constraints, choosing the radius first if it is not given.
 
         The result is None if nothing is limited, unless ``always``. ``linear`` says that scores are
         linear in the coefficients, so that a constraint may use their mean.
         """
         bounds = self.bounds_on(inputs)
-        if not (self.max_norm or bounds or self.constraints or always):
-            return None
-        radius, notes = self.max_norm, []
+        radius, notes = self.max_norm, list[Note]()
+        if radius == "auto":
+            radius, notes = self._default_norm(problem.sample, basis.rank - 1)
         if radius == "cv":
             radius, note = choose_radius(problem, inputs, partial(self._on_fold, inputs, linear))
-            notes = [note]
+            notes.append(note)
+        if not (radius or bounds or self.constraints or always):
+            return None
         with LOCK:
             n_rows = problem.sample.counts.n_rows
             restrictions = Restrictions(Coordinates(basis, inputs.names, n_rows, linear))
@@ -209,6 +238,20 @@ class WithLimits(Hypothesis):
             if restrictions.general or problem.solvers.chosen:
                 problem.solvers.check_cones(restrictions.limits)
         return restrictions if restrictions.limits or always else None
+
+    def _default_norm(
+        self, sample: Sample, n_coefficients: int
+    ) -> tuple[float | Literal["cv"] | None, list[Note]]:
+        """What "auto" stands for on these rows. It never leads to a refusal."""
+        rarer = _label_rows(sample).min()
+        # The rows of a table of counts are few, but its people are many.
+        if rarer >= _ROWS_A_COEFFICIENT * n_coefficients or holds_counts(sample_rows(sample, 0)):
+            return None, []
+        if rarer >= _FOLDS:
+            return "cv", [_FEW_ROWS]
+        if self.coef_bounds or self.constraints:
+            return None, []  # a fixed ball might hold no model that meets them
+        return _UNIT_BALL.fields["radius"], [_FEW_ROWS, _UNIT_BALL]
 
     def oracle_in(
         self, problem: Problem, inputs: Inputs, basis: Basis, limits: Restrictions | None

@@ -15,6 +15,7 @@ from scipy.special import chdtri, xlogy
 
 from fairfront.data.column_roles import monotone_signs, read_monotone
 from fairfront.data.columns import MAX_FEATURES, MISSING, Column
+from fairfront.data.containers import widened
 from fairfront.data.encoding import Encoder
 from fairfront.data.sample import Block
 from fairfront.data.sampling import sample_rows
@@ -22,6 +23,7 @@ from fairfront.errors import InputError, Note, Option, unusable
 from fairfront.linalg.matrix import Floats, Ints, Sparse
 from fairfront.models.base import ClassRecord, Problem
 from fairfront.models.features import Inputs
+from fairfront.models.learners.crossfit import refuse_counts
 from fairfront.models.logistic import Logistic
 from fairfront.models.scorecard_model import Bins, Intervals, LevelSets, as_dense, split_columns
 
@@ -32,11 +34,11 @@ _EVIDENCE = 5.0
 _ROUNDING = 1e-9
 
 _MOST_BINS = 100
-_FEW_ROWS = 20  # in a bin for missing values, which no rule of size protects
+_FEW_ROWS = 20  # missing values in fewer rows than this get no points of their own
 _SCOPE = (
     "The bins were learnt from these rows' labels and then fixed. The certificate covers other "
     "points for these {bins:,} bins, within the limits on them, and no other bins. Figures on "
-    "these rows flatter the bins. A level that training did not see gets its column's average."
+    "these rows flatter the bins."
 )
 _SAMPLED = (
     "The bins were learnt on {drawn:,} of the {rows:,} rows, drawn at random within each group and "
@@ -51,10 +53,7 @@ _TOO_MANY = (
     "{max_bins}."
 )
 _UNUSED = "The score does not depend on {columns}: too few rows differ to fill a second bin."
-_THIN = (
-    "Fewer than {few} rows set the points for missing values in {columns}. Check them before use, "
-    "or fill those values."
-)
+_THIN = "Fewer than {few} rows lack {columns}, so a missing value gets the middle bin's points."
 
 
 class Binner:
@@ -81,6 +80,9 @@ class Binner:
         """Bin a number. A second feature, if there is one, flags its missing values."""
         known = ~features[:, 1:].any(axis=1)
         values, weight = features[known, 0], self.weight[known]
+        # Cuts go between the numbers as they print, which for a float32 is not as they are stored.
+        if np.abs(values).max(initial=0) < 1e38 and (values.astype(np.float32) == values).all():
+            values = widened(values, np.dtype(np.float32))
         places = _candidate_cuts(values, weight)
         codes = np.searchsorted(places, values, side="right")
         sums = [np.bincount(codes, w, len(places) + 1) for w in (weight, self.positive[known])]
@@ -97,7 +99,7 @@ class Binner:
         if len(levels) == 2:
             sums = np.column_stack([both.sum(axis=1) - sums[:, 0], sums])
             average = np.append(1 - average, average)
-        missing = levels == MISSING
+        missing = (levels == MISSING) & (sums[0] > _FEW_ROWS - 0.5)
         rare = (sums[0] < self.least) & ~missing
         bins = np.zeros(len(levels), dtype=np.intp)
         if not missing.all():
@@ -219,20 +221,22 @@ class Scorecard(Logistic):
     def feature_map(self, problem: Problem) -> Bins:
         sample, encoder = problem.sample, problem.sample.encoder
         signs, rows = self._signs(encoder), sample_rows(sample, 0)
+        refuse_counts(rows, "A scorecard")
         parts = encoder.columns, split_columns(encoder, rows.X), signs
         bins = Bins(encoder, tuple(map(Binner(rows, self.max_bins).bins, *parts)))
         if not (count := len(bins.names(encoder))):
             raise InputError(_NO_BINS, option=Option("hypothesis", "logistic"))
         if count > MAX_FEATURES:
             raise InputError(_TOO_MANY, count=count, most=MAX_FEATURES)
-        return replace(bins, notes=_notes(bins, len(rows.index), round(sample.counts.rows.sum())))
+        return _reviewed(bins, len(rows.index), round(sample.counts.rows.sum()))
 
     def bounds_on(self, inputs: Inputs) -> dict[int, tuple[float | None, float | None]]:
-        """A column is monotone if each of its steps has the right sign."""
+        """A column is monotone if each of its steps has the right sign. A thin flag is 0."""
         assert isinstance(inputs.features, Bins)
         columns = zip(inputs.features.columns, self._signs(inputs.encoder), strict=True)
         signs = np.concatenate([bins.signs(sign) for bins, sign in columns])
-        return {int(k): (0, None) if signs[k] > 0 else (None, 0) for k in np.flatnonzero(signs)}
+        steps = {int(k): (0, None) if signs[k] > 0 else (None, 0) for k in np.flatnonzero(signs)}
+        return {**steps, **dict.fromkeys(inputs.features.thin, (0, 0))}
 
     def _signs(self, encoder: Encoder) -> Ints:
         """Each column's monotone direction, or 0."""
@@ -240,8 +244,8 @@ class Scorecard(Logistic):
         return np.bincount(encoder.owners, signs, len(encoder.columns)).astype(np.intp)
 
 
-def _notes(bins: Bins, sampled: int, rows: int) -> tuple[Note, ...]:
-    """What users should know of bins that were learnt on ``sampled`` of the ``rows``."""
+def _reviewed(bins: Bins, sampled: int, rows: int) -> Bins:
+    """Add the notes and the thin flags to bins that were learnt on ``sampled`` of the ``rows``."""
     shares = [binned.shares for binned in bins.columns]
     notes = [Note("scorecard_scope", _SCOPE, bins=sum(map(len, shares)))]
     if sampled < rows:
@@ -249,7 +253,8 @@ def _notes(bins: Bins, sampled: int, rows: int) -> tuple[Note, ...]:
     pairs = list(zip(bins.encoder.columns, shares, strict=True))
     if unused := [column.name for column, share in pairs if np.count_nonzero(share) == 1]:
         notes.append(Note("single_bin", _UNUSED, columns=unused))
-    missing = [(c, share) for c, share in pairs if c.flags_missing or MISSING in (c.levels or ())]
-    if thin := [c.name for c, share in missing if round(share[-1] * rows, 6) < _FEW_ROWS]:
-        notes.append(Note.warning("few_missing", _THIN, few=_FEW_ROWS, columns=thin))
-    return tuple(notes)
+    thin = [c for c, share in pairs if c.flags_missing and share[-1] * rows < _FEW_ROWS - 0.5]
+    if thin:
+        notes.append(Note("few_missing", _THIN, few=_FEW_ROWS, columns=[c.name for c in thin]))
+    names = bins.names(bins.encoder)
+    return replace(bins, notes=tuple(notes), thin=tuple(names.index(c.features[1]) for c in thin))

@@ -19,8 +19,9 @@ from scipy import sparse as sp
 from fairfront.data.columns import MISSING, Column
 from fairfront.data.encoding import Encoder
 from fairfront.errors import Message, Note, unusable
-from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
+from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix, Sparse
 from fairfront.models.features import FeatureMap, Record, require
+from fairfront.models.learners.forest import misplaced
 from fairfront.models.reasons import Reference
 
 UNSEEN, RARE = "<unseen>", "<rare>"
@@ -60,10 +61,15 @@ class Intervals(Record):
         """The sign that each feature's coefficient must have in a monotone column, or 0."""
         return np.pad(sign * self.directions, (0, len(self.shares) - 1 - len(self.cuts)))
 
+    def _reached(self, values: Floats) -> Bools:
+        """Cuts by rows: whether each value is at the cut or above. A float32 counts as printed."""
+        cuts = np.array(self.cuts)[:, None]
+        return np.asarray((values >= cuts) ^ (values == misplaced(cuts, np.greater_equal)))
+
     def members(self, features: Floats | Sparse) -> Sparse:
         """Which bin each row is in, as rows by bins, from the column's encoded features."""
         values = as_dense(features)
-        codes = np.searchsorted(self.cuts, values[:, 0], side="right")
+        codes = self._reached(values[:, 0]).sum(axis=0)
         codes[values[:, 1:].any(axis=1)] = len(self.cuts) + 1
         return sp.eye_array(len(self.shares), format="csr")[codes]
 
@@ -71,7 +77,7 @@ class Intervals(Record):
         """``members @ design``, as CSC. Comparing is several times faster than that product."""
         values = as_dense(features).T
         missing = values[1:] != 0
-        steps = (values[0] >= np.array(self.cuts)[:, None]) == (self.directions > 0)[:, None]
+        steps = self._reached(values[0]) == (self.directions > 0)[:, None]
         rows = list(map(np.flatnonzero, [*(steps & ~missing.any(axis=0)), *missing]))
         ends, shape = np.cumsum([0, *map(len, rows)]), (values.shape[1], len(rows))
         index = np.concatenate([np.arange(0), *rows], dtype=np.int32)
@@ -89,7 +95,8 @@ class Intervals(Record):
 class LevelSets(Record):
     """A category's bins, with the methods of :class:`Intervals`.
 
-    An unseen level is spread over the bins as the training rows were.
+    An unseen level joins the pool of rare ones. With no pool, it is spread over the bins as the
+    training rows were.
     """
 
     bins: list[int]  # of each level
@@ -129,8 +136,9 @@ class LevelSets(Record):
         return (self.members(features) @ sp.csr_array(self.design())).tocsc()
 
     def listed(self, column: Column, values: Floats) -> list[tuple[str, float]]:
-        labels = [*self._labels(list(column.levels or ())), UNSEEN]
-        return list(zip(labels, [*values, float(values @ self.shares)], strict=True))
+        levels = list(column.levels or ())
+        unseen = values[self.bins[levels.index(RARE)]] if RARE in levels else values @ self.shares
+        return list(zip([*self._labels(levels), UNSEEN], [*values, float(unseen)], strict=True))
 
     def _labels(self, levels: list[str]) -> list[str]:
         """For each bin, the distinct names of its levels, joined."""
@@ -142,11 +150,15 @@ class LevelSets(Record):
 
 @dataclass(frozen=True, eq=False)
 class Bins(FeatureMap):
-    """The bins of every column. They are fixed once they are learnt."""
+    """The bins of every column. They are fixed once they are learnt.
+
+    ``thin`` holds the features that mark too few rows to be given points. Only the fit needs it.
+    """
 
     encoder: Encoder
     columns: tuple[Intervals | LevelSets, ...]
     notes: tuple[Note, ...] = ()
+    thin: tuple[int, ...] = ()
 
     kind = "bins"
 

@@ -16,7 +16,7 @@ from fairfront.data.column_roles import excluded_features, monotone_signs
 from fairfront.data.encoding import Encoder
 from fairfront.data.groups import group_name
 from fairfront.data.passes import each, threads_over_parts
-from fairfront.data.sample import Block, Sample
+from fairfront.data.sample import Block, Sample, merge_equal
 from fairfront.data.sampling import assign_folds, sample_rows, uniform
 from fairfront.errors import InputError, Note, Option
 from fairfront.linalg.matrix import Floats, Ints, Sparse
@@ -37,10 +37,46 @@ _SHOWN = 3  # columns named as sources of the proxy
 _REVEALING = 0.9
 # With fewer rows in a group, or outside it, a high AUC may be luck.
 _ENOUGH_ROWS = 50
+# Rows that each hold under one part in this many are too light to sway a fold, a leaf or a bin.
+_FINE = 200
 _SUBSAMPLED = (
     "The learners were fitted on {drawn:,} of the {rows:,} rows, drawn at random within each "
     "group and label. The programs, the figures and the certificate use all rows."
 )
+_COUNTS = (
+    "With {sample_weight}, these {lines:,} rows look like a table of counts: people who are alike "
+    "share one row for each label. {who} must split the people, and cannot split such a row. "
+    "Repeat each row by its count, as table.loc[table.index.repeat(counts)] does, and give no "
+    "weights. A plain linear or logistic solve takes counts as they are."
+)
+
+
+def holds_counts(rows: Block) -> bool:
+    """Whether these weighted rows are a table of counts, and not a sample of people.
+
+    Two people with the same features and group differ in label half the time at most. In a table
+    of counts two such rows always do, so a sign test tells it from a survey, whatever the scale
+    of the weights. A table whose counts are nearly all small fits as its people do, and passes.
+    """
+    if not np.ptp(rows.weight) or len((merged := merge_equal(rows)).weight) == len(rows.weight):
+        return False
+    ones = rows.reweighted(1 / rows.weight)
+    cells = merge_equal(ones).cells
+    negative, positive = cells[:, ::2], cells[:, 1::2]
+    pairs = ((negative + positive).power(2).sum() - ones.cells.power(2).sum()) / 2
+    unlike = (negative * positive).sum()
+    # Three standard errors; or, in the smallest tables, no exception.
+    beyond_chance = 2 * unlike - pairs > 3 * np.sqrt(abs(pairs)) or 3.5 < pairs < unlike + 0.5
+    # One person may be given as two rows, weighted by the probability of each label.
+    heavy = merged.weight > min(3 * np.median(merged.weight), merged.weight.sum() / _FINE)
+    mixed = (merged.positive > 0) & (merged.positive < merged.weight)
+    return bool(beyond_chance and merged.weight[heavy & mixed].sum() > merged.weight.sum() / 4)
+
+
+def refuse_counts(rows: Block, who: object) -> None:
+    """Refuse a table of counts to a fit that takes each row for one person."""
+    if holds_counts(rows):
+        raise InputError(_COUNTS, lines=len(rows.weight), who=who)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +100,8 @@ class Folds:
         return replace(parts[0], p=p, q=np.concatenate([part.q for part in parts], axis=1)[:, back])
 
 
-def sample_and_split(sample: Sample, gaps: Gaps, seed: int) -> tuple[Folds, Block]:
-    """Sample the rows to learn from, and split them into folds stratified by group and label.
+def split(block: Block, sample: Sample, gaps: Gaps, seed: int) -> Folds:
+    """Split the rows that were drawn from a sample into folds, stratified by group and label.
 
     A saved model holds only the seed, so the same seed must always give the same folds.
     """
@@ -80,9 +116,8 @@ def sample_and_split(sample: Sample, gaps: Gaps, seed: int) -> tuple[Folds, Bloc
             cell=gaps.describe(int(counts.argmin())),
             option=Option("hypothesis", "logistic"),
         )
-    block = sample_rows(sample, seed)
     fold = assign_folds(sample.counts, [block], gaps.strata, FOLDS, seed)
-    return Folds(block.index, fold, seed), block
+    return Folds(block.index, fold, seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,12 +151,15 @@ def cross_fit(
     unordered = np.flatnonzero(~np.isin(owner, owner[signs != 0]))
     free = np.setdiff1d(unordered, excluded_features(sample.encoder, exclude))
     import_lightgbm()
-    folds, block = sample_and_split(sample, gaps, seed)
+    block = sample_rows(sample, seed)
+    refuse_counts(block, "The boosted class")
+    folds = split(block, sample, gaps, seed)
     winsoriser = Winsoriser.of(block.X, block.weight)
     X, standardised = as_sparse(block.X), Standardised(as_sparse(winsoriser.clip(block.X)))
     task = partial(Task.of, folds.fold, signs, _one_at_a_time(on_pass))
     proxies = proxy_tasks(gaps, block, partial(task, features=free))
-    tasks = [*proxies.values(), task(block.positive, block.weight, np.arange(len(signs)))]
+    tasks = [proxy.thinned(seed + 2) for proxy in proxies.values()]
+    tasks.append(task(block.positive, block.weight, np.arange(len(signs))))
     with threads_over_parts():
         fits = each(partial(_fit, X, standardised, seed), tasks, len(tasks))
         pairs, importances = zip(*fits, strict=True)

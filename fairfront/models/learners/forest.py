@@ -4,6 +4,7 @@ All of it needs NumPy alone, so a saved model can be used without LightGBM.
 """
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -54,6 +55,17 @@ def unpack(text: str, dtype: str, shape: tuple[int, ...], name: str) -> NDArray[
     return values
 
 
+def misplaced(edges: Floats, passes: Callable[[Floats, Floats], Any]) -> Floats:
+    """For each edge, the float32 that lies on one side of it but prints on the other; or NaN.
+
+    A float32 0.7 is 0.69999999, and so falls short of a cut at 0.7. Only the float32 nearest to an
+    edge can do that. Past 2²⁴ it could not be told from a whole number, and is left alone.
+    """
+    nearest = np.where(np.abs(edges) < 2**24, edges, np.nan).astype(np.float32)
+    stored, printed = nearest.astype(float), nearest.astype(str).astype(float)
+    return np.where(passes(stored, edges) != passes(printed, edges), stored, np.nan)
+
+
 class ForestRecord(Record):
     """Base64 of little-endian arrays, as named in :class:`Forest`."""
 
@@ -94,6 +106,15 @@ class Forest:
         """The tests of each feature that has any, in rising order of the features."""
         return {k: np.flatnonzero(self.features == k) for k in np.unique(self.features)}
 
+    @cached_property
+    def _misplaced(self) -> Floats:
+        return misplaced(self.thresholds, np.greater)
+
+    def passes(self, values: Floats, tests: Ints | slice) -> NDArray[np.bool_]:
+        """Tests by rows: whether each value is over the threshold. A float32 counts as printed."""
+        over = values > self.thresholds[tests, None]
+        return np.asarray(over ^ (values == self._misplaced[tests, None]))
+
     def logit(self, X: Matrix) -> Floats:
         """For each row, the sum over the trees of its leaf's value."""
         out = np.zeros(len(X))
@@ -110,7 +131,7 @@ class Forest:
         passed = np.empty((len(self.features), -(-len(X) // 8)), dtype=np.uint8)
         columns = _columns(X, np.fromiter(self._tests_by_feature, np.intp))
         for column, tests in zip(columns, self._tests_by_feature.values(), strict=True):
-            passed[tests] = np.packbits(column > self.thresholds[tests, None], axis=1)
+            passed[tests] = np.packbits(self.passes(column, tests), axis=1)
         return passed
 
     def _leaves(self, passed: NDArray[np.uint8], n_rows: int) -> NDArray[np.uint8]:
@@ -179,7 +200,7 @@ def contributions(forest: Forest, columns: Floats) -> Floats:
     logit less :func:`expected_logit`.
     """
     out = np.zeros_like(columns)
-    passed = columns[forest.features] > forest.thresholds[:, None]
+    passed = forest.passes(columns[forest.features], slice(None))
     table = np.empty((LEAVES - 1, 2 ** (LEAVES - 1)))
     for t, sides in enumerate(_sides(forest)):
         if not len(splits := np.flatnonzero(sides.any(axis=0))):

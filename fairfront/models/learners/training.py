@@ -4,7 +4,8 @@ The ridge penalty and the number of trees are both chosen by the loss on the hel
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import optimize
 from scipy import sparse as sp
 from scipy.special import expit, logit
 
+from fairfront.data.sampling import uniform
 from fairfront.errors import FairfrontError
 from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
 from fairfront.models.learners.estimates import FOLDS
@@ -22,17 +24,25 @@ _STEP = 4.0
 _WEAKEST = 0.01
 # Differences in mean log loss below this are far smaller than its sampling error.
 _NO_GAIN = 2e-5
+# With this many rows of the rarer outcome for each coefficient, the best penalty would save under
+# 0.2% of the loss. One mild penalty then serves, which only steadies the rare flags.
+_AMPLE, _MILD = 200, 4.0
 # With more than this share of values not zero, dense products are faster.
 _SPARSE_SHARE = 0.3
 
 _MOST_TREES = 1000
-_PATIENCE = 20  # trees without a gain in held-out loss, after which boosting stops
+# Small steps average out noise, so the rate may grow as the noise falls: with the root of the rows
+# of the rarer outcome, from this many on.
+_SLOWEST, _FASTEST, _NOISY_ROWS = 0.08, 0.25, 1000
+_PATIENCE = 1.6  # boosting stops when steps that add up to this gain nothing on held-out rows
+# Each tree reads this share of the features, but no fewer than so many, or they could not interact.
+_FEATURE_SHARE, _LEAST_FEATURES = 0.7, 8
+# Rows outside a small group, for each row in it, that keep 5/6 of the information in all of them.
+_CONTROLS, _LEAST_CONTROLS = 5, 10_000
 _SETTINGS = {
     "objective": "cross_entropy",  # log loss that also takes fractions as labels
-    "learning_rate": 0.08,
     "num_leaves": LEAVES,
     "min_data_in_leaf": 30,
-    "feature_fraction": 0.7,
     "lambda_l2": 1.0,  # or a leaf with one member of a rare group takes a huge step
     "use_missing": False,  # encoding has filled and flagged them
     "feature_pre_filter": False,
@@ -78,6 +88,26 @@ class Task:
         target, weight = np.clip(part[rows] / whole[rows], 0, 1), whole[rows] / whole[rows].mean()
         return cls(rows, target, weight, fold[rows], features, signs[features], on_pass)
 
+    @property
+    def rarer_rows(self) -> float:
+        """How many of the rows have the rarer outcome."""
+        return float(min(self.target.sum(), (1 - self.target).sum()))
+
+    def thinned(self, seed: int) -> Self:
+        """The same task on fewer of the rows with the commoner outcome, which then weigh more.
+
+        This is case-control sampling. It makes the learners of a small group quick to fit.
+        """
+        common = self.target == round(self.target.mean())
+        wanted = max(_CONTROLS * self.rarer_rows, _LEAST_CONTROLS)
+        if common.sum() <= wanted:
+            return self
+        probability = np.where(common, wanted / common.sum(), 1)
+        at = np.flatnonzero(uniform(self.rows, seed) < probability)
+        weight = self.weight[at] / probability[at]
+        rows, target, fold = self.rows[at], self.target[at], self.fold[at]
+        return replace(self, rows=rows, target=target, weight=weight / weight.mean(), fold=fold)
+
 
 def as_sparse(X: Matrix) -> Sparse:
     """The features as one canonical CSR array, so that the form they came in changes no result."""
@@ -115,7 +145,8 @@ class Standardised:
 def fit_ridge(X: Standardised, task: Task) -> tuple[Floats, Floats]:
     """Ridge logistic regression in each fold, at the penalty with the least held-out loss.
 
-    The penalties are tried from strong to weak, each fit starting from the last.
+    The penalties are tried from strong to weak, each fit starting from the last. Where rows
+    are ample, a single mild one is used.
 
     Returns
     -------
@@ -128,8 +159,9 @@ def fit_ridge(X: Standardised, task: Task) -> tuple[Floats, Floats]:
     folds = _RidgeFolds(X.values[task.rows][:, columns], task)
     coef = np.zeros((len(columns), FOLDS))
     coef[0] = logit(np.clip(task.target @ folds.weight / folds.weight.sum(axis=0), 1e-9, 1 - 1e-9))
-    best, least, penalty = coef, np.inf, float(len(task.rows))
-    losses = [np.inf]
+    ample = task.rarer_rows > max(_AMPLE * len(columns), _NOISY_ROWS)
+    penalty = _MILD if ample else float(len(task.rows))
+    best, least, losses = coef, np.inf, [np.inf]
     while penalty > _WEAKEST:
         coef = folds.fit(coef, penalty)
         losses.append(folds.held_out_loss(coef))
@@ -137,7 +169,7 @@ def fit_ridge(X: Standardised, task: Task) -> tuple[Floats, Floats]:
             best, least = coef, losses[-1]
         # Under a strong penalty the gains are small but growing, so one small gain is no end.
         gains = -np.diff(losses[-3:])
-        if len(losses) > 3 and gains[1] < min(_NO_GAIN, gains[0]):
+        if ample or (len(losses) > 3 and gains[1] < min(_NO_GAIN, gains[0])):
             break
         penalty /= _STEP
     whole, importance = np.zeros((FOLDS, 1 + len(X.scale))), np.zeros(len(X.scale))
@@ -230,20 +262,27 @@ def fit_forests(X: Sparse, task: Task, seed: int) -> tuple[tuple[Forest, ...], F
     if not seen.nnz:
         return tuple(_constant_forest(task, fold) for fold in range(FOLDS)), gain
     lightgbm = import_lightgbm()
-    settings = _SETTINGS | {"seed": seed % 2**31}
+    rate = float(np.clip(_SLOWEST * np.sqrt(task.rarer_rows / _NOISY_ROWS), _SLOWEST, _FASTEST))
+    varying = (seen.max(axis=0) - seen.min(axis=0)).count_nonzero()
+    share = max(_FEATURE_SHARE, _LEAST_FEATURES / max(varying, _LEAST_FEATURES))
+    settings = _SETTINGS | {"seed": seed % 2**31, "learning_rate": rate, "feature_fraction": share}
     if task.signs.any():
         settings["monotone_constraints"] = task.signs.tolist()
     folds = [(np.flatnonzero(task.fold != k), np.flatnonzero(task.fold == k)) for k in range(FOLDS)]
-    fitted = lightgbm.cv(
-        settings,
-        lightgbm.Dataset(sp.csr_matrix(seen), task.target, weight=task.weight),
-        _MOST_TREES,
-        folds=folds,
-        callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False), lambda _: task.on_pass()],
-        return_cvbooster=True,
-    )["cvbooster"]
-    gain[task.features] = np.sum(fitted.feature_importance("gain"), axis=0)
-    return tuple(as_forest(b.model_to_string(), task.features) for b in fitted.boosters), gain
+    stopping = lightgbm.early_stopping(round(_PATIENCE / rate), verbose=False)
+    callbacks = [stopping, lambda _: task.on_pass()]
+
+    def boost() -> tuple[Forest, ...]:
+        data = lightgbm.Dataset(sp.csr_matrix(seen), task.target, weight=task.weight)
+        fitted = lightgbm.cv(
+            settings, data, _MOST_TREES, folds=folds, callbacks=callbacks, return_cvbooster=True
+        )["cvbooster"]
+        gain[task.features] = np.sum(fitted.feature_importance("gain"), axis=0)
+        return tuple(as_forest(b.model_to_string(), task.features) for b in fitted.boosters)
+
+    # LightGBM's verbosity stays with the thread that set it, and cannot be read to be put back.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(boost).result(), gain
 
 
 def _constant_forest(task: Task, fold: int) -> Forest:
