@@ -1,17 +1,20 @@
 """Each command gives what the library gives, and each failure its status and a plain message."""
 
+import json
 import os
 import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fairfront as ff
+from fairfront.cli import main
 
 PEOPLE = "--label repaid --group sex"
 FEATURES = ["income", "debt", "years", "town"]
@@ -284,6 +287,28 @@ def test_help_that_is_piped_to_nobody_is_no_verdict():
     os.close(reader)
     with os.fdopen(writer, "w") as closed:
         assert process("--help", stdout=closed).returncode == 141
+
+
+@pytest.mark.parametrize(("stream", "flag"), [("stdout", ""), ("stderr", "--json")])
+def test_a_closed_pipe_loses_no_output(loans, run, monkeypatch, stream, flag):
+    def closed(_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(getattr(sys, stream), "write", closed)
+    run(f"{SOLVE} --class linear --gamma 1 --out model.json --plot plot.svg {flag}", 141)
+    assert ff.load("model.json").gamma == 1
+    assert Path("plot.svg").read_text("utf-8").rstrip().endswith("</svg>")
+    run(f"{SOLVE} --gamma 1 --min-coef incom=0 {flag}", 2)
+
+
+def test_a_star_is_not_expanded_on_windows(loans, capsys, monkeypatch):
+    line = f"fairfront compare loans.csv {PEOPLE} --score old --na * --json"
+    monkeypatch.setattr(sys, "argv", line.split())
+    monkeypatch.setattr("click.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    notes = json.loads(capsys.readouterr().out)["note_details"]
+    assert [note["fields"]["code"] for note in notes if note["code"] == "idle_code"] == ["*"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16le", "utf-16be"])

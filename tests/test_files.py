@@ -4,11 +4,15 @@ import bz2
 import contextlib
 import errno
 import gzip
+import io
 import lzma
 import os
 import re
 import shlex
+import zipfile
 from dataclasses import replace
+from datetime import date, datetime
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -268,6 +272,46 @@ def test_workbook_sheets_titles_and_formats(tmp_path):
     assert table.cells["id"].to_pylist() == ["007", "012-34-5678"]
     with pytest.raises(InputError, match=r"'#DIV/0!'.*row 5"):
         select(table, features=["x"])
+
+
+def test_a_workbooks_cells_are_written_back_as_they_were(tmp_path):
+    names = ["rate", "day", "flag", "mixed", "id"]
+    rows = [
+        [2.011, datetime(2024, 1, 31), True, "007", 7],
+        [3, datetime(9999, 12, 31, 8, 30), False, 1.234, 8],
+    ]
+    book = openpyxl.Workbook()
+    for row in [["Title"], [None, *names], *([None, *row] for row in rows)]:
+        book.active.append(row)
+    book.active["B3"].number_format, book.active["F3"].number_format = "0.0%", "000"
+    book.save(tmp_path / "t.xlsx")
+    table, score = read_table(tmp_path / "t.xlsx", ReadOptions()), 0.1 + 0.2  # of 17 digits
+    for name in ("o.xlsx", "o.csv", "o.parquet"):
+        write_table(table, {"score": [score] * 2}, tmp_path / name)
+    sheet = openpyxl.load_workbook(tmp_path / "o.xlsx").active
+    assert list(sheet.values)[1:] == [(*row, score) for row in rows]
+    assert (sheet["A2"].number_format, sheet["E2"].number_format) == ("0.0%", "000")
+    assert (tmp_path / "o.csv").read_text().split()[1] == f"2.011,2024-01-31,TRUE,007,007,{score}"
+    written = pd.read_parquet(tmp_path / "o.parquet").to_numpy().tolist()
+    assert written[1] == [*rows[1][:3], "1.234", "8", score]
+
+
+def test_parquets_types_reach_a_workbook_where_it_can_hold_them(tmp_path):
+    held = {"day": datetime(2024, 1, 31, 8), "flag": True, "pay": Decimal("12.50"), "n": 3}
+    too_much = {"early": date(1, 1, 1), "id": 2**60}
+    pd.DataFrame([held | too_much]).to_parquet(tmp_path / "t.parquet")
+    write_table(read_table(tmp_path / "t.parquet", ReadOptions()), {}, tmp_path / "o.xlsx")
+    _, row = openpyxl.load_workbook(tmp_path / "o.xlsx").active.values
+    assert row == (*held.values(), *map(str, too_much.values()))
+
+
+def test_a_strict_workbook_is_refused_as_such(read):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as book:
+        book.writestr("[Content_Types].xml", "<Types/>")
+        space = "http://purl.oclc.org/ooxml/spreadsheetml/main"
+        book.writestr("xl/workbook.xml", f'<workbook xmlns="{space}"/>')
+    with pytest.raises(InputError, match="Strict Open XML"):
+        read(packed.getvalue())
 
 
 def test_unused_parquet_columns_are_no_obstacle(tmp_path, positive):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 import zipfile
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -137,12 +139,12 @@ def test_a_code_for_one_column_spares_the_others_and_an_idle_one_is_named(run):
 
 
 def test_a_missing_code_is_applied_once_to_the_cells_as_typed(run):
-    TABLE.assign(debt=np.where(GAP, "99", [f"{v}%" for v in DEBT])).to_csv("t.csv", index=False)
-    run(f"solve t.csv {SOLVE} --na 99")
-    Path("new.csv").write_text("pay,debt\n0,0.99\n0,0.9901\n0,99\n")
-    fraction, near, missing = predicted(run, "new.csv")[0]["score"]
-    assert fraction == pytest.approx(near, abs=1e-3)
-    assert fraction != pytest.approx(missing, abs=1e-3)
+    TABLE.assign(debt=np.where(GAP, "7", [f"{v:03}" for v in DEBT])).to_csv("t.csv", index=False)
+    run(f"solve t.csv {SOLVE} --na debt=7 --number debt")
+    Path("new.csv").write_text("pay,debt\n0,007\n0,7.01\n0,7\n")
+    padded, near, missing = predicted(run, "new.csv")[0]["score"]
+    assert padded == pytest.approx(near, abs=1e-3)
+    assert padded != pytest.approx(missing, abs=1e-3)
 
 
 def test_the_fits_decimal_mark_settles_new_rows(run):
@@ -151,14 +153,54 @@ def test_the_fits_decimal_mark_settles_new_rows(run):
     scored, notes = predicted(run)
     np.testing.assert_allclose(scored["score"], own_scores(np.c_[ROW % 3, DEBT]), atol=1e-6)
     assert notes["decimal_assumed"]["mark"] == ","
+    Path("new.csv").write_text("pay,debt,other\n1,5.125,0.5\n")
+    assert re.search("'5.125'.*--decimal", run("predict m.json new.csv --out o.csv", 2).err)
 
 
 @pytest.mark.parametrize(("then", "now"), [("{}%", "{}"), ("{}", "{}%"), ("${}", "€{}")])
-def test_another_unit_is_named(run, then, now):
+def test_another_unit_is_refused(run, then, now):
     TABLE.assign(debt=list(map(then.format, DEBT))).to_csv("t.csv", index=False)
     TABLE.assign(debt=list(map(now.format, DEBT))).to_csv("new.csv", index=False)
     run(f"solve t.csv {SOLVE}")
-    assert predicted(run, "new.csv")[1]["other_unit"]["column"] == "debt"
+    for line in ("predict m.json new.csv --out o.csv", f"solve t.csv {SOLVE} --validation new.csv"):
+        assert re.search(r"'debt' of new\.csv.*line 2\b.*training", run(line, 2).err)
+
+
+def test_the_same_unit_may_be_written_in_another_way(run):
+    signed = TABLE.assign(pay=[f"${v}" for v in TABLE["pay"]], debt=[f"{v}%" for v in DEBT])
+    signed.to_csv("t.csv", index=False)
+    run(f"solve t.csv {SOLVE}")
+    book = openpyxl.Workbook()
+    for row in [("pay", "debt"), *zip(TABLE["pay"], DEBT / 100, strict=True)]:
+        book.active.append(row)
+    book.save("plain.xlsx")
+    run("predict m.json plain.xlsx --out o.csv", 2)
+    for cell in book.active["B"]:
+        cell.number_format = "0%"
+    book.save("shown.xlsx")
+    scored, notes = predicted(run, "shown.xlsx")
+    np.testing.assert_allclose(scored["score"], own_scores(TABLE[["pay", "debt"]]), atol=1e-6)
+    assert notes == {}
+
+
+@pytest.mark.parametrize("source", ["t/0.parquet", "t"])
+@pytest.mark.parametrize("scale", [3, 10])
+def test_sparks_decimals_and_far_dates_are_read_and_kept(run, source, scale):
+    if source == "t":
+        pytest.importorskip("distributed")
+    kind, until = pa.decimal128(38, scale), [datetime(9999, 12, 31), datetime(1, 1, 2, 3)] * 60
+    numbers = {n: pa.array([Decimal(str(v)) for v in TABLE[n]], kind) for n in ("pay", "debt", "y")}
+    table = pa.table({**numbers, "sex": A, "until": until})
+    Path("t").mkdir()
+    pq.write_table(table, "t/0.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    found = run(f"solve {source} {SOLVE.replace('--positive 1', '--exclude until')}").json
+    assert found["loss"] == pytest.approx(fit(TABLE[["pay", "debt"]]).loss)
+    run(f"predict m.json {source} --out o.parquet")
+    assert pq.read_table("o.parquet").drop_columns("score").to_pydict() == table.to_pydict()
+    run("predict m.json t/0.parquet --out o.csv")
+    written = pd.read_csv("o.csv", dtype=str)
+    assert set(written["y"]) == {f"{k}.{'0' * scale}" for k in (0, 1)}
+    assert written["until"][0].startswith("9999-12-31")
 
 
 def test_a_model_that_recorded_nothing_reads_as_it_used_to(tmp_path):
@@ -333,6 +375,9 @@ def test_rows_without_the_score_to_correct_are_incomplete(run):
     assert (read["dropped"], read["features"]) == (GAP.sum(), ["pay", "debt", "old"])
     read = run(f"{line} --drop-incomplete --features debt").json["input"]
     assert read["features"] == ["debt", "old"]
+    run(f"{line} --drop-incomplete --out m.json")
+    assert re.search(r"line 2\b.*'old'", run("predict m.json t.csv --out o.csv", 2).err)
+    assert predicted(run, flags="--drop-incomplete")[0]["score"].count() == N - GAP.sum()
 
 
 def test_the_header_of_a_second_file_is_no_row(run):
@@ -428,6 +473,8 @@ def test_merged_cells_are_filled_and_formulas_without_results_named(run):
     cells, notes = cells_of(run, "t.xlsx", "x")
     assert cells["town"].fillna("").tolist() == ["Ayr", "Ayr", ""]
     assert (notes["merged_cells"]["ranges"], notes["uncalculated"]["first"]) == (["B3:B4"], "C4")
+    ff.save(fit(pd.DataFrame({"y": ROW % 4})).model, "m.json")
+    assert re.search("'y'.*C4.*calculate", run("predict m.json t.xlsx --out o.csv", 2).err)
 
 
 def test_a_workbooks_escapes_are_read_once(run):

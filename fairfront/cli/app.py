@@ -16,6 +16,7 @@ import click
 
 from fairfront.cli import flags
 from fairfront.cli.status import DISQUALIFIED, DONE, PIPE_CLOSED, guarded, interrupted
+from fairfront.errors import FairfrontError
 
 _PEOPLE = "--label repaid --positive yes --group sex"
 _COUNT = click.IntRange(1)
@@ -58,7 +59,7 @@ def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
 
 
 def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -> int:
-    """Check the outputs, run a command, print any JSON, and return the exit status.
+    """Check the outputs, run a command, print what it said, and return the exit status.
 
     A command is a function of its flags and a `Terminal`. It returns its record for ``--json``.
     """
@@ -70,7 +71,12 @@ def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -
         inputs = [values.file, values.model, values.validation]
         check_outputs([values.out, values.report, values.plot], inputs)
     terminal = Terminal(values.as_json, written)
-    record = command(values, terminal)
+    try:
+        record = command(values, terminal)
+    except FairfrontError:
+        with suppress(OSError):
+            terminal.release()  # what was read often explains the error
+        raise
     terminal.finish(record)
     return DISQUALIFIED if record.get("disqualified") else DONE
 
@@ -256,7 +262,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if handler != signal.SIG_IGN:
             signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
-        status = app.main(arguments, "fairfront", standalone_mode=False) or DONE
+        # On Windows, click would turn --na "*" into the names of the folder's files.
+        status = app.main(arguments, "fairfront", standalone_mode=False, windows_expand_args=False)
     except click.ClickException as error:
         status = error.exit_code
         with suppress(OSError):
@@ -269,4 +276,4 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     finally:
         for stop, handler in handlers.items():
             signal.signal(stop, handler)
-    sys.exit(status)
+    sys.exit(status or DONE)

@@ -16,8 +16,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
+from pyarrow.dataset import ParquetFileFormat
 
-from fairfront.cli.files.read import arrow_table
+from fairfront.cli.files.read import SPARK_DATES, arrow_table
 from fairfront.cli.files.selection import dropped_rows_note, select
 from fairfront.cli.files.table import MISSING_VALUE, ReadOptions, Table, fold
 from fairfront.cli.flags import Flags
@@ -60,7 +61,7 @@ def opened(flags: Flags, **options: Any) -> Iterator[Any]:
     paths = [glob.escape((Path(flags.file).resolve() / name).as_posix()) for name in names]
     problem = f"Cannot read {flags.file} as a folder of .parquet files with the same columns"
     with _scheduler(flags.scheduler), failing(problem, pa.ArrowException):
-        dataset = {"partitioning": _partitioning(names)}
+        dataset = {"partitioning": _partitioning(names), "format": ParquetFileFormat(**SPARK_DATES)}
         yield dd.read_parquet(paths, index=False, dataset=dataset, **options)
 
 
@@ -159,10 +160,14 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     if replace(options, text=(), decimal=None, drop_incomplete=False) != ReadOptions():
         raise InputError(f"{flags.file} is a folder. {_AS_STORED}")
     head = as_table(pd.DataFrame(columns=frame.columns), flags.file, options)
+    as_text = head.find_all(flags.text)
+    # Dask would make text of decimals.
+    types = _types(flags.file, _file_names(flags.file)[0])
+    decimals = [n for n, kind in types.items() if pa.types.is_decimal(kind) and n not in as_text]
+    frame = frame.astype(dict.fromkeys(decimals, float)) if decimals else frame
     frame = frame.rename(columns=dict(zip(frame.columns, head.columns, strict=True)))
     roles = read_roles(head, flags, [])
     needed = list(dict.fromkeys(roles.values + roles.numbers))
-    as_text = head.find_all(flags.text)
     texts = [n for n in roles.features if n in as_text or _holds_levels(frame, n, flags)]
     surveys = each_part(
         frame[list(dict.fromkeys(needed + texts))], _survey, needed, roles.values + texts
@@ -239,7 +244,6 @@ def _check_spellings(name: str, values: Sequence[str], *, feature: bool) -> None
 
 def _positive(label: str, values: list[Any], typed: str | None) -> Any:
     """Return the label's good outcome, in the type that the folder stores."""
-    """Return a context in which Dask computes at this address, or else in local threads."""
     if len(values) != 2:
         raise InputError(
             f"The label {label!r} needs exactly two values, and has {listing(values)}."

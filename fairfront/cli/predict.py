@@ -21,6 +21,7 @@ from fairfront.errors import InputError, Note
 from fairfront.evaluation.correction_model import CorrectedModel
 from fairfront.frontier.result import Frontier, Solution
 from fairfront.metrics.decisions import DecisionRule
+from fairfront.models.around_model import AroundColumns
 from fairfront.models.fitted import Fitted
 from fairfront.policy.result import Policy
 from fairfront.policy.rule import CutoffRule, DecisionModel
@@ -127,7 +128,10 @@ def _score(table: Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
     known = {c.name: c.levels and [v for v in c.levels if v != MISSING] for c in encoder.columns}
     readings = {column.name: column.reading for column in encoder.columns}
     table, others = _other_inputs(table, model, flags)
-    chosen = select(table, features=list(known), known=known, readings=readings)
+    # Without the score that it corrects, a model has nothing to start from.
+    features = model.inputs.features
+    needed = [features.name] if isinstance(features, AroundColumns) else []
+    chosen = select(table, [], needed, list(known), known, readings)
     model = _without_codes(model)
     heard: list[Note] = []
     with heard_by(heard.append):

@@ -52,7 +52,6 @@ def guarded(work: Callable[[], int], written: Mapping[str, str]) -> int:
         _abandon_stdout()
         return PIPE_CLOSED
     except OSError as error:
-        _abandon_stdout()
         # When the terminal closes, clearing a spinner from it fails on the way out.
         if stop := _behind(error, SystemExit):
             raise stop from None
@@ -81,6 +80,7 @@ def _behind(error: BaseException | None, kind: type[BaseException]) -> BaseExcep
 
 def _fail(status: int, message: str, written: Mapping[str, str]) -> int:
     """Print an error with the outputs that are already in place, and return `status`."""
+    _abandon_stdout()
     if written:
         paths = ", ".join(written.values())
         message += f" Already written, and new: {paths}. Other files are as they were."

@@ -28,6 +28,9 @@ _PIPE_WIDTH = 200
 class Terminal:
     """Where a command's words go.
 
+    Words for a pipe or a file are held until the outputs are written, so that a reader who leaves
+    early, as ``head`` does, costs no output. A person at a terminal sees them at once.
+
     Parameters
     ----------
     as_json
@@ -40,10 +43,18 @@ class Terminal:
         self._as_json = as_json
         self._stream = sys.stderr if as_json else sys.stdout
         self._written = written
+        self._held: list[str] = []
 
     def summary(self, text: str) -> None:
         """Print what the library wrote, which is already wrapped and free of control characters."""
-        print(text, file=self._stream, flush=True)
+        self._held.append(text)
+        if self._stream.isatty():
+            self.release()
+
+    def release(self) -> None:
+        """Print the words that were held."""
+        while self._held:
+            print(self._held.pop(0), file=self._stream, flush=True)
 
     def say(self, *lines: str, notes: Iterable[Note] = (), most: int | None = None) -> None:
         """Print wrapped lines and then at most `most` notes, with options worded as flags."""
@@ -75,7 +86,8 @@ class Terminal:
         self.summary(f"Wrote the {what} to {printable(str(path))}.")
 
     def finish(self, record: Mapping[str, Any]) -> None:
-        """Print a command's record if JSON was asked for, with the keys that all commands add."""
+        """Print the words, and any JSON: the record, with the keys that all commands add."""
+        self.release()
         if self._as_json:
             notes = warnings_first(_notes_in(record))
             added = {

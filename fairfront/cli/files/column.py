@@ -15,6 +15,7 @@ from fairfront.cli.files.table import (
     MISSING,
     MISSING_NUMBER,
     Table,
+    cell_texts,
     known_levels,
     merged_levels,
     na_flag,
@@ -22,7 +23,6 @@ from fairfront.cli.files.table import (
 )
 from fairfront.data import numerals
 from fairfront.data.columns import Reading
-from fairfront.data.containers import as_text
 from fairfront.data.numerals import matches, number_pattern
 from fairfront.errors import InputError, Note, failing
 from fairfront.text import counted, listing, quoted
@@ -61,7 +61,8 @@ class Column:
             cells = pa.chunked_array([pa.array(days)])
         problem = f"Column {quoted(name)} of {table.source} holds neither numbers nor text"
         with failing(problem, pa.ArrowException, remedy="Leave it out with --exclude."):
-            coded = pc.utf8_trim_whitespace(as_text(cells)).combine_chunks().dictionary_encode()
+            texts = pc.utf8_trim_whitespace(cell_texts(cells, shortest=True))
+        coded = texts.combine_chunks().dictionary_encode()
         return cls(table, name, coded.dictionary, np.asarray(coded.indices), notes, fitted)
 
     @cached_property
@@ -163,14 +164,27 @@ class Column:
             text = "Column {column!r} has {found}; taken as missing."
             self._warn("taken_as_missing", text, stray, found=found)
             values[stray] = np.nan
-        if self.fitted and self.fitted.unit not in (None, self.unit) and readable.any():
-            text = (
-                "Column {column!r} is in {now}, as in {first}, but was in {then} in training. "
-                "Nothing was converted, except that 35% is always read as 0.35."
-            )
-            now, then = (unit or "plain numbers" for unit in (self.unit, self.fitted.unit))
-            self._warn("other_unit", text, readable, now=now, then=then)
+        if readable.any():
+            self._refuse_other_unit(readable)
         return values[self.codes]
+
+    def _refuse_other_unit(self, numbers: Mask) -> None:
+        """Refuse numbers whose unit is not training's. 12.5 may mean 12.5% or 1,250%."""
+        then, now = self.fitted and self.fitted.unit, self.unit
+        if then is None or then == now:
+            return
+        # A currency sign may come and go, since it does not scale the number.
+        if "" in (then, now) and {then, now}.isdisjoint({"%", "days"}):
+            return
+        cells = self.table.sheet_cells(self.table.columns.index(self.name))
+        shown = [cell.number_format for cell in cells if cell.value and cell.data_type == "n"]
+        if then == "%" and shown and all("%" in each for each in shown):
+            return  # a worksheet stores 12.5% as 0.125, which is how training read it
+        then, now = (unit or "plain numbers" for unit in (then, now))
+        raise self._error(
+            f"is in {now}, as in {self._first(numbers)}, but was in {then} in training. "
+            "Write it in the same way."
+        )
 
     def as_levels(self, missing_words: frozenset[str]) -> pd.Categorical:
         """Return a categorical in which the spellings of a value are one level."""
@@ -237,6 +251,11 @@ class Column:
         shown = "." if point.any() else "," if comma.any() else None
         fitted = self.fitted and self.fitted.decimal
         mark = shown or fitted or self._decimal_of_file(bare, ambiguous)
+        if fitted and not shown and ambiguous.any() and self.table.decimal not in (None, fitted):
+            raise self._error(
+                f"has {self._first(ambiguous)}. Training was given the decimal mark {fitted!r}, "
+                "but other columns here use the other. Give --decimal for this file."
+            )
         if fitted and fitted != shown and ambiguous.any():
             text = (
                 "In column {column!r}, {first} was read with the decimal mark {mark!r}. Training "

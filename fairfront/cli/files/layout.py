@@ -83,6 +83,7 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
         unit=unit,
         header_line=head[start][0] if has_header else None,
         unnamed=tuple(f"column{i + 1}" for i in used if not names[i]),
+        positions=tuple(used),
         notes=tuple(notes),
     )
 

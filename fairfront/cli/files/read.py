@@ -14,6 +14,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.cell.text import Text
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.escape import unescape
@@ -28,7 +30,7 @@ from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.xml.constants import SHARED_STRINGS
 from openpyxl.xml.functions import iterparse
 
-from fairfront.cli.files.layout import Row, build_table, length, read_delimited, renamed
+from fairfront.cli.files.layout import build_table, read_delimited, renamed
 from fairfront.cli.files.table import ReadOptions, Table, fold
 from fairfront.data.containers import plain_table, range_indexes
 from fairfront.data.numerals import TWO_READINGS
@@ -45,6 +47,10 @@ _FORMULA = re.compile(
     rb"<(?:\w+:)?f\b[^>]*(?:/>|>[^<]*<[^>]*>)\s*(?:<(?:\w+:)?v>([^<]*))?"
 )
 
+# Spark's INT96 times are microseconds. Read as nanoseconds, 9999-12-31 would wrap round to 1816.
+SPARK_DATES = {"coerce_int96_timestamp_unit": "us"}
+
+_STRICT = b"purl.oclc.org/ooxml/spreadsheetml"
 _ZIP = b"PK\x03\x04"
 # By a pattern for the first bytes: gzip, bzip2, xz and zstd.
 _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
@@ -76,7 +82,7 @@ def read_table(path: StrPath, options: ReadOptions) -> Table:
     if not (data.startswith(b"PAR1") and b"\0" in data):  # a heading may start so too
         return read_delimited(data, source, options)
     with failing(f"{source} is a damaged Parquet file", pa.ArrowException, OSError):
-        cells = pq.ParquetFile(pa.BufferReader(data)).read()
+        cells = pq.ParquetFile(pa.BufferReader(data), **SPARK_DATES).read()
     if not cells.num_rows:
         raise InputError(f"{source} has no rows of data.")
     return arrow_table(cells, source, options)
@@ -91,6 +97,11 @@ def _unpacked(data: bytes, source: str) -> bytes:
         return data
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = archive.namelist()
+        if any(_STRICT in archive.read(name) for name in names if name.endswith("workbook.xml")):
+            raise InputError(
+                f"{source} is a Strict Open XML workbook, which cannot be read. "
+                "Save it as an ordinary Excel Workbook (.xlsx), or as CSV."
+            )
         if "[Content_Types].xml" in names:
             return data
         files = [name for name in names if not name.endswith("/") and "__MACOSX" not in name]
@@ -149,7 +160,11 @@ def _read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
         xml = reader.source(sheet.title)
         settings = reader.archive.read(reader.parser.workbook_part_name)
         merged = [CellRange(cells.decode()) for cells in _MERGED.findall(xml)]
-        table = build_table(_rows(sheet, merged, options.decimal or "."), source, "row", options)
+        stored = dict(_rows(sheet, merged))
+    rows = (
+        (n, [_unambiguous(c, options.decimal or ".") for c in row]) for n, row in stored.items()
+    )
+    table = replace(build_table(rows, source, "row", options), sheet=stored)
     if options.sheet is None and len(reader.wb.worksheets) > 1:
         text = "Read the sheet {sheet!r}. Choose another with --sheet."
         table = table.noting(Note("sheet_chosen", text, sheet=sheet.title))
@@ -163,10 +178,11 @@ def _read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
     formulas = (match.groups(b"") for match in _FORMULA.finditer(xml))
     if cells := [at.decode() for at, kind, v in formulas if v in unsure and b'"str"' not in kind]:
         text = (
-            "{count:,} formula(s), first in {first}, seem never to have been calculated, and were "
-            "read as blank or 0. Open the workbook in a spreadsheet, recalculate it and save it."
+            "{count:,} formula(s), first in {first}, seem never to have been calculated, and are "
+            "blank or 0 in any copy of the table. No figure rests on them."
         )
-        return table.noting(Note.warning("uncalculated", text, count=len(cells), first=cells[0]))
+        note = Note.warning("uncalculated", text, count=len(cells), first=cells[0])
+        return replace(table, uncalculated=frozenset(cells)).noting(note)
     return table
 
 
@@ -197,21 +213,30 @@ def _has_row(sheet: Any, cells: int) -> bool:
     return any(sum(value is not None for value in row) >= cells for row in sheet.values)
 
 
-def _rows(sheet: Any, merged: list[Any], decimal: str) -> Iterator[Row]:
-    """Yield a sheet's rows as texts. Rows that are merged each get the shared value."""
+def _rows(sheet: Any, merged: list[Any]) -> Iterator[tuple[int, list[Any]]]:
+    """Yield each row's number and cells. Rows that are merged each get the shared cell."""
     ends = {(cells.min_row, cells.min_col - 1): cells.max_row for cells in merged}
-    running: dict[int, tuple[int, str]] = {}  # by column, a merge's last row and its value
-    for number, cells in enumerate(sheet.iter_rows(), start=1):
-        texts = [_text(cell, decimal) for cell in cells]
-        running |= {k: (ends[number, k], t) for k, t in enumerate(texts) if (number, k) in ends}
-        for k, (last, text) in running.items():
-            if number <= last and any(texts):
-                texts += [""] * (k + 1 - len(texts))
-                texts[k] = text
-        yield number, texts[: length(texts)]
+    running: dict[int, tuple[int, Any]] = {}  # by column, a merge's last row and its cell
+    for number, row in enumerate(map(list, sheet.iter_rows()), start=1):
+        running |= {k: (ends[number, k], c) for k, c in enumerate(row) if (number, k) in ends}
+        for k, (last, cell) in running.items():
+            if number <= last and any(map(sheet_text, row)):
+                row += [EMPTY_CELL] * (k + 1 - len(row))
+                row[k] = cell
+        while row and row[-1].value is None:
+            row.pop()
+        yield number, row
 
 
-def _text(cell: Any, decimal: str) -> str:
+def _unambiguous(cell: Any, decimal: str) -> str:
+    """Spell a cell for the reader. A stored 1.234 is never a thousand; a fourth decimal says so."""
+    text = sheet_text(cell)
+    if not isinstance(cell.value, float):
+        return text
+    return (text + "0" if re.match(TWO_READINGS, text) else text).replace(".", decimal)
+
+
+def sheet_text(cell: Any) -> str:
     """Spell a cell as a CSV file would, so that both formats are typed by the same rules."""
     value = cell.value
     if value is None:
@@ -220,10 +245,6 @@ def _text(cell: Any, decimal: str) -> str:
         return str(value).upper()
     if isinstance(value, int):
         return _as_shown(value, cell.number_format)
-    if isinstance(value, float):
-        text = repr(value)
-        # A stored 1.234 is never a thousand; a fourth decimal says so.
-        return (text + "0" if re.match(TWO_READINGS, text) else text).replace(".", decimal)
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return str(unescape(str(value)))

@@ -1,13 +1,14 @@
 """Choose the columns and rows that a job uses, and type them."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
+from openpyxl.utils import get_column_letter
 
 from fairfront.cli.files.column import Column, Mask
 from fairfront.cli.files.table import MISSING_NUMBER, MISSING_VALUE, ReadOptions, Table, fold
@@ -81,6 +82,8 @@ def select(
     used = dict.fromkeys([*needed, *map(table.find, features)])
     table = _complete_rows(table, needed, fitted, fitting=known is None)
 
+    _refuse_uncalculated(table, used)
+
     def typed(column: Column) -> Any:
         name = column.name
         if (seen := levels.get(name)) is not None:
@@ -102,6 +105,17 @@ def select(
         )
     frame = pd.DataFrame(columns, index=pd.Index(table.lines, name=table.unit), copy=False)
     return Selection(frame, table.noting(*notes), read)
+
+
+def _refuse_uncalculated(table: Table, used: Iterable[str]) -> None:
+    """Refuse a formula without a result in a column in use, where it would count as blank or 0."""
+    for name in used if table.uncalculated else ():
+        letter = get_column_letter(table.positions[table.columns.index(name)] + 1)
+        if cells := [at for line in table.lines if (at := f"{letter}{line}") in table.uncalculated]:
+            raise InputError(
+                f"Column {quoted(name)} of {table.source} has a formula in {cells[0]} that seems "
+                "never to have been calculated. Open it in a spreadsheet, recalculate and save it."
+            )
 
 
 def _footer(table: Table) -> Mask:

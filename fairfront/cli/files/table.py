@@ -4,16 +4,20 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
+from openpyxl.cell.read_only import EMPTY_CELL
 
-from fairfront.data.numerals import decimal_evidence
+from fairfront.data.containers import as_text
+from fairfront.data.numerals import decimal_evidence, matches
 from fairfront.errors import InputError, Note
 from fairfront.text import listed, quoted, suggestion
 
@@ -39,6 +43,18 @@ def fold(text: str) -> str:
     """Return the key that all spellings of one name or value share."""
     key = tidy(unicodedata.normalize("NFKC", text)).casefold()
     return _IDLE_ENDING.sub(r"\1", key)
+
+
+def cell_texts(cells: pa.ChunkedArray, *, shortest: bool = False) -> pa.ChunkedArray:
+    """Spell cells as a CSV file would. If `shortest`, a decimal 1.50 is spelt 1.5."""
+    texts = as_text(cells)
+    if not pa.types.is_decimal(cells.type):
+        return texts
+    # Arrow spells a small decimal of high scale with an exponent, and its zero as 0E-10.
+    small = matches(texts, "E")
+    plain = pa.array([f"{Decimal(t):f}" for t in texts.filter(small).to_pylist()], pa.string())
+    texts = pa.chunked_array([pc.replace_with_mask(texts.combine_chunks(), small, plain)])
+    return pc.replace_substring_regex(texts, r"\.0*$|(\.\d*[1-9])0+$", r"\1") if shortest else texts
 
 
 def merged_levels(spellings: Sequence[str], counts: Iterable[int]) -> list[str]:
@@ -97,7 +113,7 @@ class Table:
     source
         The file's name, for messages.
     cells
-        Strings from a text file; the file's own types from Parquet or a workbook.
+        Strings from a text file or a workbook; the file's own types from Parquet.
     lines
         Where each row starts in the file, counted from 1, in units of `unit` (line or row).
     short
@@ -108,6 +124,12 @@ class Table:
         That of a text file, else `None`.
     from_excel
         Whether a text file was in an encoding that Excel saves, and not in plain UTF-8.
+    positions
+        Where each column is in a worksheet, counted from 0.
+    sheet
+        A worksheet's own cells by row number, which are written back with their types and formats.
+    uncalculated
+        The cells of a worksheet, such as "C4", whose formulas have no saved result.
     notes
         What was skipped or assumed, as sentences for the user.
     """
@@ -122,6 +144,9 @@ class Table:
     unnamed: tuple[str, ...] = ()
     separator: str | None = None
     from_excel: bool = False
+    positions: tuple[int, ...] = ()
+    sheet: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    uncalculated: frozenset[str] = frozenset()
     notes: tuple[Note, ...] = ()
 
     def __len__(self) -> int:
@@ -143,6 +168,13 @@ class Table:
 
     def column(self, name: str) -> pa.ChunkedArray:
         return self.cells.column(self.columns.index(name))
+
+    def sheet_cells(self, k: int) -> list[Any]:
+        """Return the worksheet's own cells of the k-th column, and none for another format."""
+        if not self.sheet:
+            return []
+        at, rows = self.positions[k], (self.sheet[line] for line in self.lines)
+        return [row[at] if at < len(row) else EMPTY_CELL for row in rows]
 
     def missing_codes(self, name: str) -> list[str]:
         """The values of ``--na`` that apply to a column."""

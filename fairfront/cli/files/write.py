@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 from openpyxl.cell import WriteOnlyCell
 
-from fairfront.cli.files.table import Table, fold
-from fairfront.data.containers import as_text
+from fairfront.cli.files.read import sheet_text
+from fairfront.cli.files.table import Table, cell_texts, fold
 from fairfront.data.numerals import NUMBER, matches
 from fairfront.errors import InputError, Note
 from fairfront.storage.atomic import StrPath, replacing
@@ -28,6 +28,8 @@ _COMPRESSIONS = {"": None, ".gz": _GZIP, ".bz2": "bz2", ".xz": "xz"}
 _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9a-fA-F]{4})")
 # Excel's limits.
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_576, 16_384, 32_767
+# A worksheet holds no time zone, and no date before 1901 that all programs agree on.
+_SHEET_DATE = r"^((19[1-9]\d|190[1-9]|[2-9]\d{3})-\d\d-\d\d( \d\d:\d\d:\d\d(\.0+)?)?)?$"
 _BLOCK_ROWS = 10_000  # that are Python objects at one time
 
 
@@ -56,13 +58,16 @@ def write_table(table: Table, added: Mapping[str, ArrayLike], path: StrPath) -> 
     check_writable(table, added, path)
     kind, compression = _format(path)
     cells = table.cells
+    if table.sheet and kind != ".xlsx":
+        columns = (table.sheet_cells(k) for k in range(cells.num_columns))
+        cells = pa.table([_from_sheet(c, typed=kind == ".parquet") for c in columns], table.columns)
     for name, values in added.items():
         cells = cells.append_column(name, pa.array(values, from_pandas=True))
     with replacing(path) as temporary:
         if kind == ".parquet":
             pq.write_table(cells, temporary)
         elif kind == ".xlsx":
-            _write_workbook(cells, temporary, table.decimal)
+            _write_workbook(table, cells, temporary)
         else:
             return _write_delimited(table, cells, temporary, kind, compression)
     return []
@@ -78,9 +83,21 @@ def _format(path: StrPath) -> tuple[str, str]:
     )
 
 
-def _strings(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _from_sheet(cells: list[Any], *, typed: bool) -> pa.Array:
+    """Return a worksheet's column as text or, if `typed` and its cells share a type, as that."""
+    texts = pa.array(map(sheet_text, cells), pa.string())
+    kinds = {type(cell.value) for cell in cells if cell.value is not None}
+    shared = kinds == {int, float} or (len(kinds) == 1 and str not in kinds)
+    # An identifier keeps the zeros and hyphens that its format shows.
+    if typed and shared and not (int in kinds and matches(texts, r"^0\d|\d-").any()):
+        with suppress(pa.ArrowException, OverflowError):  # whole numbers with too many digits
+            return pa.array([cell.value for cell in cells])
+    return texts
+
+
+def _strings(column: pa.ChunkedArray, *, shortest: bool = False) -> pa.ChunkedArray:
     try:
-        return as_text(column)
+        return cell_texts(column, shortest=shortest)
     except pa.ArrowException:  # Parquet's lists, records and raw bytes
         return pa.chunked_array([["" if v is None else str(v) for v in column.to_pylist()]])
 
@@ -129,8 +146,11 @@ def _write_delimited(
 
 
 def _sheet_values(column: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
-    """Return numbers where a worksheet keeps every digit of them, and text otherwise."""
-    texts = _strings(column)
+    """Return numbers or dates where a worksheet keeps every digit of them, and text otherwise."""
+    texts = _strings(column, shortest=True)
+    dated = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
+    if pa.types.is_boolean(column.type) or (dated and matches(texts, _SHEET_DATE).all()):
+        return column
     if pa.types.is_floating(column.type):
         exact = not matches(texts, "inf|nan").any()
     else:
@@ -142,26 +162,41 @@ def _sheet_values(column: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArr
     return pc.if_else(pc.equal(texts, ""), None, texts).cast(pa.float64() if exact else pa.string())
 
 
-def _write_workbook(cells: pa.Table, path: Path, decimal: str | None) -> None:
-    """Write one worksheet, in which every text stays text."""
+def _write_workbook(table: Table, cells: pa.Table, path: Path) -> None:
+    """Write one worksheet, in which text stays text and a workbook's cells stay as they were."""
 
-    def cell(value: str | float | None) -> Any:
+    def cell(value: Any) -> Any:
+        if isinstance(value, float):
+            made = WriteOnlyCell(sheet, repr(value).removesuffix(".0"))
+            made.data_type = "n"  # as a float, openpyxl would drop its 17th digit
+            return made
         if not isinstance(value, str):
-            return value
+            return WriteOnlyCell(sheet, value)
         if len(text := _ESCAPED.sub(lambda m: f"_x{ord(m[0]):04X}_", value)) > _CELL_LENGTH:
             raise InputError("A cell is too long for a worksheet. Write .csv or .parquet.")
         made = WriteOnlyCell(sheet, text)
         made.data_type = "s"  # or "=1" would be a formula, and "#N/A" an error
         return made
 
-    values = pa.table([_sheet_values(c, decimal) for c in cells.columns], cells.column_names)
+    def copy(stored: Any) -> Any:
+        made = cell(sheet_text(stored) if isinstance(stored.value, str) else stored.value)
+        made.number_format = stored.number_format or "General"
+        return made
+
+    def converted(column: pa.ChunkedArray) -> Iterator[Any]:
+        values = _sheet_values(column, table.decimal)
+        for start in range(0, len(values), _BLOCK_ROWS):
+            yield from map(cell, values.slice(start, _BLOCK_ROWS).to_pylist())
+
+    copied = len(table.columns) if table.sheet else 0
+    columns: list[Iterator[Any]] = [map(copy, table.sheet_cells(k)) for k in range(copied)]
+    columns += map(converted, cells.columns[copied:])
     book = openpyxl.Workbook(write_only=True)
     with closing(book.create_sheet("Sheet1")) as sheet:
         sheet.freeze_panes = "A2"
         sheet.append(list(map(cell, cells.column_names)))
-        for batch in values.to_batches(_BLOCK_ROWS):
-            for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                sheet.append(list(map(cell, row)))
+        for row in zip(*columns, strict=True):
+            sheet.append(row)
     # Packed in memory: after a failed write, an open archive would fail again when collected.
     book.save(packed := io.BytesIO())
     path.write_bytes(packed.getbuffer())
