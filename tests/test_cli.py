@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -289,16 +290,20 @@ def test_help_that_is_piped_to_nobody_is_no_verdict():
         assert process("--help", stdout=closed).returncode == 141
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs EPIPE")
 @pytest.mark.parametrize(("stream", "flag"), [("stdout", ""), ("stderr", "--json")])
 def test_a_closed_pipe_loses_no_output(loans, run, monkeypatch, stream, flag):
-    def closed(_):
-        raise BrokenPipeError
+    def piped_to_nobody(line, status):
+        reader, writer = os.pipe()
+        os.close(reader)
+        with suppress(OSError), os.fdopen(writer, "w") as closed, monkeypatch.context() as patch:
+            patch.setattr(sys, stream, closed)
+            run(f"{SOLVE} --class linear --gamma 1 {line} {flag}", status)
 
-    monkeypatch.setattr(getattr(sys, stream), "write", closed)
-    run(f"{SOLVE} --class linear --gamma 1 --out model.json --plot plot.svg {flag}", 141)
+    piped_to_nobody("--out model.json --plot plot.svg", 141)
     assert ff.load("model.json").gamma == 1
     assert Path("plot.svg").read_text("utf-8").rstrip().endswith("</svg>")
-    run(f"{SOLVE} --gamma 1 --min-coef incom=0 {flag}", 2)
+    piped_to_nobody("--min-coef incom=0", 2)
 
 
 def test_a_star_is_not_expanded_on_windows(loans, capsys, monkeypatch):

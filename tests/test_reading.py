@@ -244,17 +244,15 @@ def test_durations_are_days_and_periods_are_dates(run):
 
 @pytest.mark.parametrize("index", [pd.RangeIndex(50, 50 + N), pd.Index(ROW[::-1] ** 2)])
 @pytest.mark.parametrize("source", ["t/0.parquet", "t"])
-def test_predict_keeps_or_names_a_named_index(run, index, source):
+def test_predict_keeps_a_named_index(run, monkeypatch, index, source):
     if source == "t":
         pytest.importorskip("distributed")
+        monkeypatch.setattr("fairfront.cli.folder._PART_BYTES", 1)
     ff.save(fit(TABLE[["pay", "debt"]]), "m.json")
     Path("t").mkdir()
-    TABLE.set_axis(index.rename("who")).to_parquet("t/0.parquet")
-    scored, notes = predicted(run, source)
-    if source == "t" and isinstance(index, pd.RangeIndex):
-        assert notes["stored_index"]["columns"] == ["who"]
-    else:
-        assert list(scored["who"]) == list(index)
+    TABLE.set_axis(index.rename("who")).to_parquet("t/0.parquet", row_group_size=50)
+    assert list(predicted(run, source)[0]["who"]) == list(index)
+    assert len(list(Path("o.parquet").glob("*"))) == (3 if source == "t" else 0)
 
 
 def test_an_index_in_python_is_named_in_a_fit_and_found_for_scoring():

@@ -12,11 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow import fs
-from pyarrow.dataset import ParquetFileFormat
 
 from fairfront.cli.files.read import SPARK_DATES, arrow_table
 from fairfront.cli.files.selection import dropped_rows_note, select
@@ -24,13 +25,14 @@ from fairfront.cli.files.table import MISSING_VALUE, ReadOptions, Table, fold
 from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs, positive_value, read_options, read_roles
 from fairfront.data.columns import MAX_FEATURES
-from fairfront.data.containers import stored_index
+from fairfront.data.containers import range_indexes
 from fairfront.data.groups import MAX_GROUPS
-from fairfront.errors import InputError, Note, failing
+from fairfront.errors import InputError, failing
 from fairfront.text import listed, listing, quoted
 
 _FIRST_ROWS = 5000  # of a feature, which are checked for dates, codes and identifiers
 _CONNECT_SECONDS = 10
+_PART_BYTES = 2**28  # unpacked; a larger file is scored in several parts, as Dask would read it
 # Enough to see that a column has too many.
 _MOST_VALUES = max(MAX_GROUPS, MAX_FEATURES) + 1
 # Without leading zeros, and short enough for 32 bits.
@@ -44,6 +46,7 @@ _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 try:
     import dask
     import dask.dataframe as dd
+    from dask.utils import natural_sort_key
     from distributed import Client
 except ImportError as error:
     raise InputError(
@@ -53,16 +56,50 @@ except ImportError as error:
 
 
 @contextmanager
-def opened(flags: Flags, **options: Any) -> Iterator[Any]:
-    """Yield the folder as a Dask frame, on the given cluster or else on the local scheduler."""
+def _checked_files(flags: Flags) -> Iterator[list[Path]]:
+    """Yield the folder's files, while Dask computes on the given cluster or else locally."""
     names = _file_names(flags.file)
     _check_columns(flags.file, names)
-    # Dask takes each path for a pattern, and a worker may have another working directory.
-    paths = [glob.escape((Path(flags.file).resolve() / name).as_posix()) for name in names]
     problem = f"Cannot read {flags.file} as a folder of .parquet files with the same columns"
     with _scheduler(flags.scheduler), failing(problem, pa.ArrowException):
-        dataset = {"partitioning": _partitioning(names), "format": ParquetFileFormat(**SPARK_DATES)}
-        yield dd.read_parquet(paths, index=False, dataset=dataset, **options)
+        yield names
+
+
+@contextmanager
+def opened(flags: Flags) -> Iterator[Any]:
+    """Yield the folder as a Dask frame."""
+    with _checked_files(flags) as names:
+        # Dask takes each path for a pattern, and a worker may have another working directory.
+        paths = [glob.escape((Path(flags.file).resolve() / name).as_posix()) for name in names]
+        yield dd.read_parquet(paths, index=False, dataset={"partitioning": _partitioning(names)})
+
+
+@contextmanager
+def stored_parts(flags: Flags) -> Iterator[list[Any]]:
+    """Yield the folder as delayed Arrow tables. Through pandas, some cells would change."""
+    with _checked_files(flags) as names:
+        parts, partitioning = [], _partitioning(names)
+        for name in sorted(names, key=lambda name: natural_sort_key(name.as_posix())):  # as Dask
+            stored = pq.read_metadata(path := Path(flags.file).resolve() / name)
+            groups = [stored.row_group(k) for k in range(stored.num_row_groups)]
+            starts = np.cumsum([0, *(group.num_rows for group in groups)])
+            run_of = np.cumsum([group.total_byte_size for group in groups]) // _PART_BYTES
+            for run in (np.flatnonzero(run_of == k).tolist() for k in np.unique(run_of)):
+                parts.append(dask.delayed(_read_part)(path, run, starts[run[0]], partitioning))
+        yield parts
+
+
+def _read_part(path: Path, row_groups: list[int], start: int, partitioning: Any) -> pa.Table:
+    """Read some row groups of a file, the first of which begins at its row `start`."""
+    keys = partitioning and ds.partitioning(**partitioning)
+    file = ds.dataset([path], format=ds.ParquetFileFormat(**SPARK_DATES), partitioning=keys)
+    cells = next(file.get_fragments()).subset(row_group_ids=row_groups).to_table(file.schema)
+    # pandas saves an evenly spaced index as its ends, which are those of the whole file.
+    whole = pa.table({"": pa.nulls(file.count_rows())}, metadata=file.schema.metadata)
+    for name, values in range_indexes(whole).items():
+        if name not in cells.column_names:
+            cells = cells.add_column(0, name, pa.array(values[start : start + len(cells)]))
+    return cells.drop_columns([n for n in cells.column_names if n.startswith("__index_level_")])
 
 
 def _scheduler(address: str | None) -> Any:
@@ -87,14 +124,6 @@ def _file_names(source: str) -> list[Path]:
     if not names:
         raise InputError(f"The folder {source} holds no .parquet file.")
     return names
-
-
-def lost_indexes(source: str) -> list[Note]:
-    """Warn that Dask leaves out an evenly spaced index, of which pandas saves only the ends."""
-    schema = pq.read_schema(Path(source, _file_names(source)[0]))
-    lost = [name for name in stored_index(schema) if name not in schema.names]
-    text = "The index {columns} is not written. To keep it, save the files after reset_index()."
-    return [Note.warning("stored_index", text, columns=lost)] if lost else []
 
 
 def _keys(path: Path) -> dict[str, str]:
@@ -149,7 +178,7 @@ def _partitioning(names: list[Path]) -> Any:
     return {"flavor": "hive", "schema": schema}
 
 
-def as_table(part: pd.DataFrame, source: str, options: ReadOptions) -> Table:
+def _as_table(part: pd.DataFrame, source: str, options: ReadOptions) -> Table:
     """Wrap one part of the folder, so that it can be read like a Parquet file."""
     return arrow_table(pa.Table.from_pandas(part, preserve_index=False), source, options)
 
@@ -159,7 +188,7 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     options = read_options(flags)
     if replace(options, text=(), decimal=None, drop_incomplete=False) != ReadOptions():
         raise InputError(f"{flags.file} is a folder. {_AS_STORED}")
-    head = as_table(pd.DataFrame(columns=frame.columns), flags.file, options)
+    head = _as_table(pd.DataFrame(columns=frame.columns), flags.file, options)
     as_text = head.find_all(flags.text)
     # Dask would make text of decimals.
     types = _types(flags.file, _file_names(flags.file)[0])
@@ -169,9 +198,8 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     roles = read_roles(head, flags, [])
     needed = list(dict.fromkeys(roles.values + roles.numbers))
     texts = [n for n in roles.features if n in as_text or _holds_levels(frame, n, flags)]
-    surveys = each_part(
-        frame[list(dict.fromkeys(needed + texts))], _survey, needed, roles.values + texts
-    )
+    parts = frame[list(dict.fromkeys(needed + texts))].to_delayed()
+    surveys = each_part(parts, _survey, needed, roles.values + texts)
     sizes, absent, firsts, distinct = zip(*surveys, strict=True)
     rows, dropped, notes = sum(sizes), sum(absent), []
     if not rows:
@@ -209,7 +237,7 @@ def _holds_levels(frame: Any, name: str, flags: Flags) -> bool:
     for k, part in enumerate(frame[[name]].to_delayed()):
         if len(rows := part.dropna().head(_FIRST_ROWS).compute()):
             source = f"the filled rows of part {k} of {flags.file}"
-            table = as_table(rows, source, ReadOptions(decimal=flags.decimal))
+            table = _as_table(rows, source, ReadOptions(decimal=flags.decimal))
             try:
                 read = select(table, features=[name]).frame[name]
             except InputError as error:
@@ -252,8 +280,8 @@ def _positive(label: str, values: list[Any], typed: str | None) -> Any:
     return values[texts.index(positive_value(pd.Series(texts, name=label), typed))]
 
 
-def each_part(frame: Any, work: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
+def each_part(parts: list[Any], work: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
     """Call ``work(part, its number, *arguments)`` wherever each part is read."""
     shared = [dask.delayed(argument, traverse=False) for argument in arguments]
-    tasks = (dask.delayed(work)(part, k, *shared) for k, part in enumerate(frame.to_delayed()))
+    tasks = (dask.delayed(work)(part, k, *shared) for k, part in enumerate(parts))
     return tuple(dask.compute(*tasks))

@@ -28,10 +28,10 @@ def compare(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     with opened_inputs(flags, terminal) as inputs:
         _, A, y = inputs.data
         scores = inputs.frame[inputs.roles.scores]
-        options = pick(flags, "calibrate", "loss", "notion") | inputs.people
+        options = pick(flags, "calibrate", "loss", "notion") | asdict(rule) | inputs.people
         result = compare_scores(scores, A, y, flags.gamma, gain=flags.gain, **options)
         names = inputs.roles.scores if rule.decides else []
-        decisions = {n: evaluate(scores[n], A, y, **asdict(rule), **options) for n in names}
+        decisions = {n: evaluate(scores[n], A, y, **options) for n in names}
     terminal.say(*findings(result))
     _show_ranking(result, terminal)
     terminal.say(closing(result), notes=result.notes)

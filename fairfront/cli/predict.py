@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fairfront.cli import inputs
+from fairfront.cli.files.read import arrow_table
 from fairfront.cli.files.selection import select
 from fairfront.cli.files.table import Table
 from fairfront.cli.files.write import check_writable, write_table
@@ -98,12 +99,11 @@ def _score_folder(model: Fitted, flags: Flags) -> _Scored:
     """Score each part of a folder into a file of a new folder."""
     from fairfront.cli import folder  # Dask is optional
 
-    # Arrow's own types, so that whole numbers with gaps are not written back as floats.
-    with folder.opened(flags, dtype_backend="pyarrow") as frame, new_folder(flags.out) as out:
-        parts = folder.each_part(frame, _score_part, model, flags, out)
+    with folder.stored_parts(flags) as stored, new_folder(flags.out) as out:
+        parts = folder.each_part(stored, _score_part, model, flags, out)
     done = {k: part for k, part in enumerate(parts) if part is not None}
     # What is said of a column's cells is said of one part; the rest is said once.
-    notes = folder.lost_indexes(flags.file) + [
+    notes = [
         note.about(f"Part {k}") if "first" in note.fields else note
         for k, part in done.items()
         for note in part.notes
@@ -113,11 +113,9 @@ def _score_folder(model: Fitted, flags: Flags) -> _Scored:
 
 
 def _score_part(part: Any, k: int, model: Fitted, flags: Flags, out: Path) -> _Scored | None:
-    from fairfront.cli.folder import as_table
-
-    if part.empty:
+    if not len(part):
         return None
-    table = as_table(part, f"part {k} of {flags.file}", inputs.read_options(flags))
+    table = arrow_table(part, f"part {k} of {flags.file}", inputs.read_options(flags))
     return _score(table, model, flags, out / f"part-{k:06}.parquet")
 
 

@@ -89,7 +89,7 @@ class Terminal:
         """Print the words, and any JSON: the record, with the keys that all commands add."""
         self.release()
         if self._as_json:
-            notes = warnings_first(_notes_in(record))
+            notes = warnings_first(note.without_cells() for note in _notes_in(record))
             added = {
                 "warning_count": sum(note.level == "warning" for note in notes),
                 "note_details": [_note_record(note) for note in notes],
@@ -114,7 +114,7 @@ def _notes_in(record: Mapping[str, Any]) -> Iterator[Note]:
 def _plain(value: Any) -> Any:
     """Convert to the types of strict JSON: NaN is null, and infinity is text, as in saved files."""
     if isinstance(value, Note):
-        return value.text(flag_wording)
+        return value.without_cells().text(flag_wording)
     if isinstance(value, pd.DataFrame):
         value = (value.reset_index() if value.index.name else value).to_dict("records")
     if isinstance(value, np.ndarray | np.generic):

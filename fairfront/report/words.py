@@ -205,11 +205,12 @@ FILTERS = {
 
 
 def listed(raised: Iterable[Note]) -> dict[str, Any]:
-    """Sort and word the notes for the page.
+    """Sort and word the notes for the page, which quotes no cell.
 
     Notes on a proxy have a section of their own, so their place among the warnings is None.
     """
     rank = {code: k for k, code in enumerate(_SUBJECTS)}
+    raised = [note.without_cells() for note in raised]
     notes = warnings_first(sorted(raised, key=lambda note: rank.get(note.code, len(rank))))
     warnings = [note for note in notes if note.level == "warning"]
     links: dict[str, int] = {}

@@ -161,8 +161,8 @@ class Column:
                 others = "".join(f", or {r} {quoted(self.name)} if {_WHEN[r]}" for r in remedies)
                 remedy = f"give {na_flag(self.name, word)} if that means missing{others}"
                 raise self._error(f"has {found}. Correct the file, or {remedy}.")
-            text = "Column {column!r} has {found}; taken as missing."
-            self._warn("taken_as_missing", text, stray, found=found)
+            text = "Column {column!r} has no number in {count}; taken as missing."
+            self._warn("taken_as_missing", text, stray, count=self._count(stray, "cell"))
             values[stray] = np.nan
         if readable.any():
             self._refuse_other_unit(readable)
@@ -196,8 +196,9 @@ class Column:
             {old for old, new in zip(spellings, levels, strict=True) if tidy(old) != new}
         )
         if merged:
-            text = "In column {column!r}, merged with another spelling: {spellings:5}."
-            self.notes.append(Note("merged_spellings", text, column=self.name, spellings=merged))
+            text = "In column {column!r}, {count:,} spelling(s) were merged with another."
+            note = Note("merged_spellings", text, column=self.name, count=len(merged))
+            self.notes.append(note.quoting("They are {spellings:5}.", spellings=merged))
         return self._categorical(present, levels, sorted(set(levels)))
 
     def as_known_levels(self, known: Sequence[Hashable], *, closed: bool) -> pd.Categorical:
@@ -215,10 +216,7 @@ class Column:
                 f"first {self._first(unseen)}. It knows {listing(known)}."
             )
         if unseen.any():
-            text = (
-                "Column {column!r} has {count} with a value that the model has not seen, first "
-                "{first}. Those rows are scored with the column's training average."
-            )
+            text = "Column {column!r} has {count} with a value that the model does not name."
             self._warn("unseen_values", text, unseen, count=self._count(unseen, "row"))
         levels = [matched[i] if seen[i] else spellings[i] for i in np.flatnonzero(present)]
         new = sorted(spellings[i] for i in np.flatnonzero(unseen))
@@ -258,7 +256,7 @@ class Column:
             )
         if fitted and fitted != shown and ambiguous.any():
             text = (
-                "In column {column!r}, {first} was read with the decimal mark {mark!r}. Training "
+                "In column {column!r}, {rows:,} row(s) were read with the mark {mark!r}. Training "
                 "was given {fitted!r}. Give --decimal to settle it for this file."
             )
             self._warn("decimal_assumed", text, ambiguous, mark=mark, fitted=fitted)
@@ -281,8 +279,8 @@ class Column:
         grouped = ambiguous & ~matches(bare, f"[{mark}]")
         shown, reading = (grouped, "thousands") if grouped.any() else (ambiguous, "a fraction")
         text = (
-            "In column {column!r}, {first} was read as {reading}, since other columns use the "
-            "decimal mark {mark!r}. If wrongly, give --decimal."
+            "In column {column!r}, {rows:,} row(s) were read as {reading}, since other columns use "
+            "the decimal mark {mark!r}. If wrongly, give --decimal."
         )
         self._warn("decimal_assumed", text, shown, reading=reading, mark=mark)
         return mark
@@ -311,8 +309,8 @@ class Column:
         return f"{quoted(text)} on {self.table.unit} {self.table.lines[row]}"
 
     def _warn(self, code: str, text: str, marked: Mask, **fields: str) -> None:
-        where = {"rows": marked[self.codes].sum(), "first": self._first(marked)}
-        self.notes.append(Note.warning(code, text, column=self.name, **where, **fields))
+        note = Note.warning(code, text, column=self.name, rows=marked[self.codes].sum(), **fields)
+        self.notes.append(note.quoting("The first is {first}.", first=self._first(marked)))
 
     def _error(self, problem: str) -> InputError:
         return InputError(f"Column {quoted(self.name)} of {self.table.source} {problem}")

@@ -61,8 +61,9 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
     notes = []
     if start:
         title = quoted(" ".join(head[0][1]).strip())
-        text = f"Skipped {counted(start, unit)} above the table, starting with {{title}}."
-        notes.append(Note("skipped_title", text, lines=start, title=title))
+        text = f"Skipped {counted(start, unit)} above the table."
+        note = Note("skipped_title", text, lines=start)
+        notes.append(note.quoting("The first is {title}.", title=title))
     if has_header and _looks_like_names(body[0][1], [cells for _, cells in body[1:]]):
         text = (
             "The first row of data, on {unit} {line}, looks like a second header. If it holds the "
