@@ -91,7 +91,10 @@ def test_group_probabilities_and_intersections(loans, run):
 
 
 def test_a_limit_instead_of_gamma(loans, run):
-    assert 0 < run(f"{SOLVE} --class linear --max-gap 0.02 --json").json["imbalance"] <= 0.02
+    found = run(f"{SOLVE} --class linear --max-gap 0.02 --solver scs --json").json
+    assert found["imbalance"] == pytest.approx(0.02, abs=1e-6)
+    expected = ff.solve_gamma_fair(*data(loans), max_gap=0.02)
+    assert found["gamma"] == pytest.approx(expected.gamma, rel=1e-3)
     found = run(f"{SOLVE} --class linear --max-loss-increase 0.001 --json").json
     assert 0 < found["loss"] - found["baseline"]["loss"] <= 0.001
 
@@ -121,6 +124,8 @@ def test_compare_is_the_librarys(loans, run):
     found = {row["model"]: float(row["effective_unfairness"]) for row in done.json["models"]}
     assert found == pytest.approx(expected.effective_unfairness)
     assert done.json["decisions"]["true"]["threshold"] == loans["true"].nlargest(450).min()
+    assert set(re.findall(r"top\s+([\d.]+)%", done.err)) <= {"30", "30.0"}
+    assert "top" in done.err
 
 
 def test_an_audit_sets_the_status_and_its_alternative_scores_new_rows(loans, run):
@@ -149,14 +154,53 @@ def test_predict_keeps_rows_and_identifiers_and_reports_what_is_new(loans, run):
     new.to_csv("new.csv", sep=";", decimal=",", index=False)
     assert "--group" in run("predict model.json new.csv --out scored.csv", 2).err
     done = run("predict model.json new.csv --group sex --threshold 0.5 --out scored.csv")
-    assert re.search(r"'Ulm'.*\bline 3\b", done.out)
-    assert re.search(r"'income'.*\b1\b.*\bline 4\b", done.out)
+    assert re.search(r"\b1\b.*\bline 3\b.*'town'", done.out)
+    assert re.search(r"\b1\b.*\bline 4\b.*'income'", done.out)
     scored = pd.read_csv("scored.csv", sep=";", decimal=",", dtype={"id": str})
     assert scored["id"].tolist() == new["id"].tolist()
     with pytest.warns(UserWarning, match="'income'.*'town'"):
         expected = ff.load("model.json").model.predict_score(new, new["sex"].str.upper())
     np.testing.assert_allclose(scored["score"], expected, atol=1e-12)
-    assert (scored["score_approved"] == (expected >= 0.5)).all()
+    approved = np.where(scored.index.isin([1, 2]), np.nan, expected >= 0.5)
+    np.testing.assert_array_equal(scored["score_approved"], approved)
+
+
+@pytest.mark.parametrize("source", ["new.csv", "new"])
+@pytest.mark.parametrize("kind", ["logistic", ff.Around("old")], ids=["logistic", "around"])
+def test_no_decision_rests_on_a_guess(loans, run, source, kind):
+    if source == "new":
+        pytest.importorskip("distributed")
+    X = loans[[*FEATURES, "old"]]
+    policy = ff.solve_policy(X[:600], *(v[:600] for v in data(loans)[1:]), min_ratio=0.8, hypothesis=kind)
+    ff.save(policy, "policy.json")
+    new = X[:40].copy()
+    new.loc[0, "income"], new.loc[1, "town"], new.loc[2, "debt"] = np.nan, "Ulm", 9999
+    new.to_csv("new.csv", index=False)
+    Path("new").mkdir()
+    for k, part in enumerate((new[:2], new[2:20], new[20:])):  # one with no decision at all
+        part.to_parquet(f"new/{k}.parquet", index=False)
+    found = run(f"predict policy.json {source} --reasons 1 --out o.parquet --json").json
+    scored = pd.read_parquet("o.parquet")
+    assert (found["rows"], found["undecided"]) == (40, 3)
+    assert scored[["decision", "margin", "score_effect_1"]][:3].isna().all(axis=None)
+    np.testing.assert_array_equal(scored["decision"][3:], policy.decide(new[3:]))
+    named = scored["undecided_because"].str.extract(r"'(\w+)'")[0]
+    assert named.dropna().to_dict() == {0: "income", 1: "town", 2: "debt"}
+
+
+def test_only_the_terminal_quotes_a_cell(loans, run):
+    first = loans[:400].astype({"debt": object})
+    first.loc[[3, 4], "town"], first.loc[5, "debt"] = ["Ulmsecret", "ULMSECRET"], "debtsecret"
+    first.loc[6, "town"] = "GRAZ"
+    Path("first.csv").write_text("Titlesecret\n" + first.to_csv(index=False))
+    later = loans[400:800].copy()
+    later.loc[400, "town"], later.loc[401, "income"] = "Latersecret", 7654321
+    later.to_csv("later.csv", index=False)
+    line = SOLVE.replace("loans", "first") + " --class linear --gamma 1 --number debt"
+    done = run(f"{line} --validation later.csv --report r.html --out m.json --json")
+    assert all(cell in done.err for cell in ("Titlesecret", "debtsecret", "GRAZ"))
+    for text in (done.out, Path("r.html").read_text("utf-8"), Path("m.json").read_text("utf-8")):
+        assert not re.findall(r"(?i:\w+secret)|GRAZ|7,?654,?321", text)
 
 
 def test_a_model_from_python_scores_booleans_and_missing_categories(loans, run):
@@ -175,6 +219,8 @@ def test_a_model_from_python_scores_booleans_and_missing_categories(loans, run):
         (f"{SOLVE} --gamma -1", 2, "--gamma -1"),
         (f"{SOLVE} --gamma 1 --seed -1 --out a.json --report a.html", 2, "'--seed'"),
         (f"{SOLVE} --max-gap -1", 2, "'--max-gap'"),
+        (f"{SOLVE} --gamma 1 --solver nonesuch", 2, "--solver.*CLARABEL"),
+        (f"{SOLVE} --gamma 1 --time-limit 1e-9 --out a.json", 3, "--time-limit"),
         (f"{SOLVE} --gamma one", 2, "--gamma"),
         (f"{SOLVE} --gama 1", 2, "--gamma"),
         (f"{SOLVE} --gamma 1 --weight wieght", 2, "'wieght'.*'weight'.*'income'"),

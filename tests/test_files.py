@@ -85,13 +85,14 @@ def column(*cells):
         GERMAN.replace("\n", "\r\n").encode("cp1252"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("Bern", "Bern\0\0"),
         "Loans, 2024\n\n" + CLEAN + ",,,,\n\n",
         CLEAN.replace(",", " , ").replace("Bern", '"Bern"'),
         CLEAN.replace("1200.5", '"$1,200.50"').replace("-3", "(3)").replace(",,", ",NA,"),
         CLEAN.replace("pay", "PAY").replace("\n", ",\n"),
         *(pack(CLEAN.encode()) for pack in (gzip.compress, bz2.compress, lzma.compress)),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_untidy_files_read_like_the_clean_one(read, content):
     assert_clean(read(content))
@@ -250,9 +251,6 @@ def test_features_match_a_saved_model(read):
     known = {"City": ["KÖLN", "Graz"], "id": None}
     chosen = select(read(CLEAN), features=list(known), known=known)
     assert chosen.frame.to_dict("list") == {"City": ["KÖLN", "Bern", "KÖLN"], "id": [7, 8, 9]}
-    note = chosen.table.notes[0]
-    assert (note.code, note.fields["rows"]) == ("unseen_values", 1)
-    assert re.search("'Bern'.*line 3", note.fields["first"])
 
 
 def test_workbook_sheets_titles_and_formats(tmp_path):

@@ -451,7 +451,9 @@ def test_predict_drops_a_footer_only_when_told(run, footer):
     scored, notes = predicted(run, flags="--drop-incomplete")
     np.testing.assert_allclose(scored["score"], own_scores(TABLE[["pay", "debt"]]))
     assert notes["dropped_rows"]["dropped"] == footer.count("\n")
-    assert predicted(run, flags="--number pay")[1]["footer"]["first"] == N + 2
+    scored, _ = predicted(run, flags="--number pay --threshold 0.5")
+    assert list(scored["score_approved"].isna()) == [False] * N + [True] * footer.count("\n")
+    assert "total" in scored["undecided_because"][N]
 
 
 @pytest.mark.parametrize("heading", ["PAR1", "BZh9", "x" * 257 + "ustar"])
@@ -491,16 +493,14 @@ def test_a_workbooks_escapes_are_read_once(run):
     assert cells_of(run, "t.xlsx", "y")[0]["x"].tolist() == ["a\rb", "_x000D_"]
 
 
-@pytest.mark.parametrize(("label", "level"), [("y", "information"), ("default", "warning")])
-def test_an_assumed_direction_is_said_to_be(run, label, level):
-    TABLE.rename(columns={"y": label}).to_csv("t.csv", index=False)
-    line = f"solve t.csv {SOLVE}".replace("--label y --positive 1", f"--label {label}")
+def test_a_good_outcome_is_assumed_aloud_and_never_for_a_harm(run):
+    TABLE.assign(default=Y).to_csv("t.csv", index=False)
+    line = f"solve t.csv {SOLVE} --features pay,debt".replace("--positive 1", "")
     done = run(line)
-    (note,) = (n for n in done.json["note_details"] if n["code"] == "positive_assumed")
-    assert (note["level"], note["fields"]["label"]) == (level, label)
-    assert "--positive 0" in note["text"]
-    assert re.search(f"assumed.*{label} = 1", done.err)
-    told = run(f"{line} --positive 0")
+    assert noted(done)["positive_assumed"]["label"] == "y"
+    assert re.search("assumed.*y = 1", done.err)
+    assert "--positive 0" in run(f"{line} --label default", 2).err
+    told = run(f"{line} --label default --positive 1")
     assert "positive_assumed" not in noted(told)
     assert "assumed" not in told.err
 

@@ -184,7 +184,8 @@ solving = _together(
         type=_choice("intercept", "interactions"),
     ),
     model("--tol", "X", "The certificate's tolerance; 1e-4 by default.", default=1e-4),
-    model("--solver", "NAME", "CLARABEL, OSQP or ECOS.", type=_choice("CLARABEL", "OSQP", "ECOS")),
+    model("--solver", "NAME", "Any installed cvxpy solver; CLARABEL by default."),
+    model("--time-limit", "X", "Stop the search after this many seconds, with status 3."),
     class_options,
 )
 

@@ -167,7 +167,7 @@ class Inputs:
     validation: "Inputs | None" = None
 
     def assuming_positive(self, labels: Iterable[Any]) -> "Inputs":
-        """Note that the good outcome was assumed, with a warning if its name suggests a bad one."""
+        """Note that the good outcome was assumed. A label whose name suggests a harm is refused."""
         other = next(value for value in labels if value != self.positive)
         note = assumed_outcome(self.roles.label, self.positive, other)
         return replace(self, notes=(note, *self.notes), assumed=True)

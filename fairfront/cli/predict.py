@@ -3,14 +3,18 @@
 It must start quickly, so nothing here may import a solver, scikit-learn or matplotlib.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
 from fairfront.cli import inputs
 from fairfront.cli.files.read import arrow_table
-from fairfront.cli.files.selection import select
+from fairfront.cli.files.selection import Selection, footer_rows, select
 from fairfront.cli.files.table import Table
 from fairfront.cli.files.write import check_writable, write_table
 from fairfront.cli.flags import Flags
@@ -37,6 +41,7 @@ class _Scored:
     """What scoring a table did. Its fields are the command's JSON keys."""
 
     rows: int
+    undecided: int
     columns: list[str]  # the new ones
     notes: list[Note]
 
@@ -52,7 +57,10 @@ def predict(flags: Flags, terminal: Terminal) -> dict[str, Any]:
             with inputs.opened(flags.file, flags) as table:
                 done = _score(table, model, flags, flags.out)
     where = f"{'columns' if len(done.columns) > 1 else 'column'} {', '.join(done.columns)}"
-    terminal.say(f"Scored {done.rows:,} rows, in the {where}.", notes=done.notes, most=_NOTES_SHOWN)
+    lines = [f"Scored {done.rows:,} rows, in the {where}."]
+    if done.undecided:
+        lines.append(f"No decision was made for {done.undecided:,} of them.")
+    terminal.say(*lines, notes=done.notes, most=_NOTES_SHOWN)
     terminal.wrote("scores", flags.out)
     return vars(done)
 
@@ -109,7 +117,9 @@ def _score_folder(model: Fitted, flags: Flags) -> _Scored:
         for note in part.notes
     ]
     columns: list[str] = next((part.columns for part in done.values()), [])
-    return _Scored(sum(part.rows for part in done.values()), columns, list(dict.fromkeys(notes)))
+    rows = sum(part.rows for part in done.values())
+    undecided = sum(part.undecided for part in done.values())
+    return _Scored(rows, undecided, columns, list(dict.fromkeys(notes)))
 
 
 def _score_part(part: Any, k: int, model: Fitted, flags: Flags, out: Path) -> _Scored | None:
@@ -131,24 +141,30 @@ def _score(table: Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
     needed = [features.name] if isinstance(features, AroundColumns) else []
     chosen = select(table, [], needed, list(known), known, readings)
     model = _without_codes(model)
+    why = _unfamiliar(model, chosen, others)
+    decides = isinstance(model, DecisionModel) or flags.threshold is not None
+    undecided = (why != "") & decides
     heard: list[Note] = []
     with heard_by(heard.append):
-        added = _new_columns(model, chosen.frame, others, flags)
+        added = _new_columns(model, chosen.frame, others, why, flags)
         if flags.reasons:
-            reasons = model.reasons(chosen.frame, flags.reasons, **others)
-            # "No reason" is empty text, so that every part of a folder has the same types.
-            for name, values in reasons.items():
-                filled = values.fillna("") if values.dtype == "string" else values
+            # A policy has no reasons for a row that it does not decide.
+            X = chosen.frame[~undecided] if isinstance(model, DecisionModel) else chosen.frame
+            reasons = model.reasons(X, flags.reasons, **others)
+            for name, values in reasons.reindex(why.index).items():
+                given = values.mask(undecided)
+                # "No reason" is empty text, so that every part of a folder has the same types.
+                filled = given.fillna("") if given.dtype == "string" else given
                 added[f"{flags.score_column}_{name}"] = filled
             heard.append(reasons.attrs["note"])
     notes = [
         *chosen.table.notes,
-        *_unseen_notes(chosen.frame, encoder),
+        *_unfamiliar_notes(why, decides=decides),
         # The notes above say this with the file's own lines.
-        *(note for note in heard if note.code != "unseen_in_training"),
+        *(note for note in heard if note.code not in ("unseen_in_training", "outside_range")),
         *write_table(chosen.table, added, out),
     ]
-    return _Scored(len(chosen.table), list(added), list(dict.fromkeys(notes)))
+    return _Scored(len(why), int(undecided.sum()), list(added), list(dict.fromkeys(notes)))
 
 
 def _other_inputs(table: Table, model: Fitted, flags: Flags) -> tuple[Table, dict[str, Any]]:
@@ -186,33 +202,42 @@ def _without_codes(model: Any) -> Any:
     return replace(model, inputs=typed)
 
 
-def _new_columns(model: Any, X: Any, others: dict[str, Any], flags: Flags) -> dict[str, Any]:
-    """Return the columns to add by name: scores, and any decisions."""
-    name = flags.score_column
+def _unfamiliar(model: Fitted, chosen: Selection, others: dict[str, Any]) -> pd.Series:
+    """For each row, why a decision would rest on a guess; empty text if it would not."""
+    why = model.unfamiliar(chosen.frame, **others)
+    return why.mask(footer_rows(chosen.table), "the row seems to hold totals or a remark")
+
+
+def _new_columns(
+    model: Any, X: Any, others: dict[str, Any], why: pd.Series, flags: Flags
+) -> dict[str, Any]:
+    """Return the columns to add by name: scores, and any decisions, empty where `why` says."""
+    name, undecided = flags.score_column, (why != "").to_numpy()
+    prefix = "" if name == "score" else f"{name}_"
     if isinstance(model, DecisionModel):
         columns = {name: model.model.predict_score(X)} if isinstance(model, CutoffRule) else {}
-        prefix = "" if name == "score" else f"{name}_"
-        margin = model.margin(X)
-        return columns | {f"{prefix}margin": margin, f"{prefix}decision": (margin > 0).astype(int)}
-    scores = model.predict_score(X, **others)
-    if flags.threshold is None:
-        return {name: scores}
-    return {name: scores, f"{name}_approved": (scores >= flags.threshold).astype(int)}
+        # A margin's sign is a decision, so it is withheld too.
+        margin = np.full(len(X), np.nan)
+        margin[~undecided] = model.margin(X[~undecided])
+        columns[f"{prefix}margin"] = margin
+        decision, approved = f"{prefix}decision", margin > 0
+    else:
+        columns = {name: model.predict_score(X, **others)}
+        if flags.threshold is None:
+            return columns
+        decision, approved = f"{name}_approved", columns[name] >= flags.threshold
+    columns[decision] = pa.array(approved.astype(np.int64), mask=undecided)
+    return columns | {f"{prefix}undecided_because": pa.array(why.tolist(), pa.string())}
 
 
-def _unseen_notes(frame: Any, encoder: Encoder) -> list[Note]:
-    """Warn of missing values in columns that had none in training."""
-    notes = []
-    for column in encoder.columns:
-        absent = frame[column.name].isna()
-        if absent.any() and not (column.flags_missing or MISSING in (column.levels or ())):
-            text = (
-                "Column {column!r} is missing in {rows:,} row(s), first on {first}, and never "
-                "was in training. Those rows are scored with its training average."
-            )
-            where = {"rows": absent.sum(), "first": f"{absent.index.name} {absent.idxmax()}"}
-            notes.append(Note.warning("unseen_missing", text, column=column.name, **where))
-    return notes
+def _unfamiliar_notes(why: pd.Series, *, decides: bool) -> Iterator[Note]:
+    """Count the rows of each reason in `why`, and give the first one's place in the file."""
+    each = why[why != ""].str.split("; ").explode()
+    outcome = "They have no decision." if decides else "Their scores are guesses."
+    for reason, rows in each.groupby(each, sort=False):
+        text = "In {rows:,} row(s), first on {first}, {reason}. " + outcome
+        first = f"{why.index.name} {rows.index[0]}"
+        yield Note.warning("unfamiliar_rows", text, rows=len(rows), first=first, reason=reason)
 
 
 def _known_groups(names: list[str], encoder: Encoder) -> dict[str, list[Hashable]]:

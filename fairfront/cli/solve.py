@@ -52,7 +52,7 @@ _CREDIT = (
 
 
 def solve(flags: Flags, terminal: Terminal) -> dict[str, Any]:
-    """Find the γ-fair model, or choose a frontier's point by a limit on the gap or the loss."""
+    """Find the γ-fair model, or the best one within a limit on the gap or the loss."""
     limits = pick(flags, "max_gap", "max_loss_increase")
     if sum(value is not None for value in (flags.gamma, *limits.values())) != 1:
         raise InputError(
@@ -64,10 +64,7 @@ def solve(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     with opened_inputs(flags, terminal) as inputs:
         X, A, y = inputs.data
         options = _options(flags, inputs)
-        if gamma is None:
-            result = trace_frontier(X, A, y, **options, **inputs.people).select(**limits)
-        else:
-            result = solve_gamma_fair(X, A, y, gamma, **options, **inputs.people)
+        result = solve_gamma_fair(X, A, y, gamma, **limits, **options, **inputs.people)
         terminal.summary(result.describe(flag_wording))
         decisions = _decisions(result, inputs, rule, terminal)
     later = inputs.validation
@@ -107,7 +104,7 @@ def frontier(flags: Flags, terminal: Terminal) -> dict[str, Any]:
 
 def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:
     """Return the options that `solve_gamma_fair` and `trace_frontier` share."""
-    shared = pick(flags, "loss", "notion", "gain", "tol", "solver")
+    shared = pick(flags, "loss", "notion", "gain", "tol", "solver", "time_limit")
     return {"hypothesis": hypothesis_of(flags, inputs), **shared}
 
 

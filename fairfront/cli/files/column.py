@@ -61,7 +61,9 @@ class Column:
             cells = pa.chunked_array([pa.array(days)])
         problem = f"Column {quoted(name)} of {table.source} holds neither numbers nor text"
         with failing(problem, pa.ArrowException, remedy="Leave it out with --exclude."):
-            texts = pc.utf8_trim_whitespace(cell_texts(cells, shortest=True))
+            texts = cell_texts(cells, shortest=True)
+        # Fixed-width exports pad their cells with NUL.
+        texts = pc.utf8_trim_whitespace(pc.utf8_rtrim(texts, "\0"))
         coded = texts.combine_chunks().dictionary_encode()
         return cls(table, name, coded.dictionary, np.asarray(coded.indices), notes, fitted)
 
@@ -215,9 +217,6 @@ class Column:
                 f"has {self._count(unseen, 'row')} with a value that the model does not know, "
                 f"first {self._first(unseen)}. It knows {listing(known)}."
             )
-        if unseen.any():
-            text = "Column {column!r} has {count} with a value that the model does not name."
-            self._warn("unseen_values", text, unseen, count=self._count(unseen, "row"))
         levels = [matched[i] if seen[i] else spellings[i] for i in np.flatnonzero(present)]
         new = sorted(spellings[i] for i in np.flatnonzero(unseen))
         return self._categorical(present, levels, [*known, *new])

@@ -61,7 +61,7 @@ def select(
         Floats or categoricals, NaN where missing.
     known
         For columns that a model knows: the levels of text, or `None` for numbers. A feature's
-        unseen level stays in the frame, after the known ones, and is reported in the notes.
+        unseen level stays in the frame, after the known ones.
     readings
         How those columns were read in training.
     """
@@ -118,9 +118,11 @@ def _refuse_uncalculated(table: Table, used: Iterable[str]) -> None:
             )
 
 
-def _footer(table: Table) -> Mask:
+def footer_rows(table: Table) -> Mask:
     """Mark a last row that alone starts with "Total", and last rows that hold only a remark."""
     marked = np.zeros(len(table), dtype=np.bool_)
+    if any(note.code == "dropped_rows" for note in table.notes):
+        return marked  # the last row that is left is no footer
     for k in reversed(range(len(table))):
         first, *others = (column[k].as_py() for column in table.cells.columns)
         if not isinstance(first, str):
@@ -136,13 +138,9 @@ def _complete_rows(
     table: Table, words: dict[str, frozenset[str]], fitted: dict[str, Reading], *, fitting: bool
 ) -> Table:
     """Refuse or drop the rows that lack a cell. `words` mean missing, in each needed column."""
-    # Once rows have been dropped, the last that is left is no footer.
-    footer = _footer(table) & all(note.code != "dropped_rows" for note in table.notes)
-    if footer.any() and not (fitting or table.options.drop_incomplete):
-        text = "Totals or remarks seem to begin on {unit} {first}. Give --drop-incomplete if so."
-        note = Note.warning("footer", text, unit=table.unit, first=table.lines[footer][0])
-        table = table.noting(note)
-        footer[:] = False
+    footer = footer_rows(table)
+    # New rows are all kept unless the user asks, since "Sum" may be somebody's name.
+    footer &= fitting or table.options.drop_incomplete
     faults = {"too few cells": table.short, "totals or remarks": footer}
     if table.header_line is not None and len(names := table.columns) > 1:  # files joined end to end
         same = (pc.equal(table.cells[k], names[k]) for k in (-2, -1))
