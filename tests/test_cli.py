@@ -171,7 +171,9 @@ def test_no_decision_rests_on_a_guess(loans, run, source, kind):
     if source == "new":
         pytest.importorskip("distributed")
     X = loans[[*FEATURES, "old"]]
-    policy = ff.solve_policy(X[:600], *(v[:600] for v in data(loans)[1:]), min_ratio=0.8, hypothesis=kind)
+    policy = ff.solve_policy(
+        X[:600], *(v[:600] for v in data(loans)[1:]), min_ratio=0.8, hypothesis=kind
+    )
     ff.save(policy, "policy.json")
     new = X[:40].copy()
     new.loc[0, "income"], new.loc[1, "town"], new.loc[2, "debt"] = np.nan, "Ulm", 9999

@@ -7,7 +7,6 @@ import gzip
 import io
 import lzma
 import os
-import re
 import shlex
 import zipfile
 from dataclasses import replace

@@ -21,12 +21,13 @@ from pyarrow import fs
 
 from fairfront.cli.files.read import SPARK_DATES, arrow_table
 from fairfront.cli.files.selection import dropped_rows_note, select
-from fairfront.cli.files.table import MISSING_VALUE, ReadOptions, Table, fold
+from fairfront.cli.files.table import ReadOptions, Table
 from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs, positive_value, read_options, read_roles
 from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.containers import range_indexes
 from fairfront.data.groups import MAX_GROUPS
+from fairfront.data.spelling import MISSING_VALUE, fold
 from fairfront.errors import InputError, failing
 from fairfront.text import listed, listing, quoted
 

@@ -15,10 +15,11 @@ import pyarrow as pa
 from fairfront.cli.files.column import Column
 from fairfront.cli.files.read import read_table
 from fairfront.cli.files.selection import Selection, select
-from fairfront.cli.files.table import ReadOptions, Table, fold, na_flag, spelt
+from fairfront.cli.files.table import ReadOptions, Table, na_flag, spelt
 from fairfront.cli.flags import Flags
 from fairfront.data.columns import Reading
 from fairfront.data.groups import GroupProbabilities, assumed_outcome
+from fairfront.data.spelling import fold
 from fairfront.errors import InputError, Note, Option
 from fairfront.models.base import Hypothesis, class_named
 from fairfront.text import counted, listed, quoted, suggestion

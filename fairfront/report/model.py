@@ -9,7 +9,7 @@ import numpy as np
 from markupsafe import Markup
 from scipy.special import logit
 
-from fairfront.data.columns import MISSING, Column
+from fairfront.data.columns import MISSING, RARE, Column
 from fairfront.errors import Note
 from fairfront.evaluation.reanalysis import FeatureSizes
 from fairfront.linalg.matrix import Bools, Floats
@@ -88,7 +88,7 @@ def _sets(bins: LevelSets, column: Column, gaps: Gaps) -> list[Markup]:
     for level, share, k in zip(column.levels or (), shares, bins.bins, strict=True):
         if level == MISSING:
             sets[k].append(Markup("missing"))
-        elif _is_rare(share, gaps):
+        elif level == RARE or _is_rare(share, gaps):
             sets[k].append(Markup("rare categories"))
         else:
             sets[k].append(Markup("“{}”").format(name(level)))

@@ -11,19 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fairfront.cli.files.table import (
-    MISSING,
-    MISSING_NUMBER,
-    Table,
-    cell_texts,
-    known_levels,
-    merged_levels,
-    na_flag,
-    tidy,
-)
+from fairfront.cli.files.table import Table, cell_texts, na_flag
 from fairfront.data import numerals
 from fairfront.data.columns import Reading
 from fairfront.data.numerals import matches, number_pattern
+from fairfront.data.spelling import MISSING, MISSING_NUMBER, known_levels, merged_levels, tidy
 from fairfront.errors import InputError, Note, failing
 from fairfront.text import counted, listing, quoted
 

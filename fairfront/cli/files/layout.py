@@ -18,8 +18,9 @@ import charset_normalizer
 import numpy as np
 import pyarrow as pa
 
-from fairfront.cli.files.table import MISSING_NUMBER, ReadOptions, Table, fold, tidy
+from fairfront.cli.files.table import ReadOptions, Table
 from fairfront.data.numerals import matches
+from fairfront.data.spelling import MISSING_NUMBER, fold, tidy
 from fairfront.errors import InputError, Note, failing
 from fairfront.text import counted, listed, quoted
 

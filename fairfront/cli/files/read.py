@@ -31,9 +31,10 @@ from openpyxl.xml.constants import SHARED_STRINGS
 from openpyxl.xml.functions import iterparse
 
 from fairfront.cli.files.layout import build_table, read_delimited, renamed
-from fairfront.cli.files.table import ReadOptions, Table, fold
+from fairfront.cli.files.table import ReadOptions, Table
 from fairfront.data.containers import plain_table, range_indexes
 from fairfront.data.numerals import TWO_READINGS
+from fairfront.data.spelling import fold
 from fairfront.errors import InputError, Note, failing
 from fairfront.storage.atomic import StrPath
 from fairfront.text import listed, quoted, suggestion

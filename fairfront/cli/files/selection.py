@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from openpyxl.utils import get_column_letter
 
 from fairfront.cli.files.column import Column, Mask
-from fairfront.cli.files.table import MISSING_NUMBER, MISSING_VALUE, ReadOptions, Table, fold
+from fairfront.cli.files.table import ReadOptions, Table
 from fairfront.data.columns import Reading
 from fairfront.data.containers import as_text
+from fairfront.data.spelling import MISSING_NUMBER, MISSING_VALUE, fold
 from fairfront.errors import InputError, Note
 from fairfront.text import counted, listed, quoted
 

@@ -1,10 +1,7 @@
 """A file's cells before any typing, and the options that say how to read them."""
 
-import re
 import shlex
-import unicodedata
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
@@ -18,31 +15,11 @@ from openpyxl.cell.read_only import EMPTY_CELL
 
 from fairfront.data.containers import as_text
 from fairfront.data.numerals import decimal_evidence, matches
+from fairfront.data.spelling import fold, known_levels
 from fairfront.errors import InputError, Note
 from fairfront.text import listed, quoted, suggestion
 
-# The words for a missing value, in lower case: in any column, in a label or group, in a number.
-MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
-# In a text feature these can be answers in their own right, so they stay levels there.
-MISSING_VALUE = MISSING | {"?"}
-MISSING_NUMBER = MISSING_VALUE | {"-", "–", "—", ".", "none", "n.a."}
-
-_INVISIBLE = dict.fromkeys([0x200B, 0xFEFF])
-# "1.0" is 1 and "yes." is yes, but "1.000" may be a thousand.
-_IDLE_ENDING = re.compile(r"^(-?\d+)[.,](?:00?|0{4,})$|(?<=[^\W\d_])\.$")
-
 _SAMPLE_ROWS = 2000  # in which the file's decimal mark is looked for
-
-
-def tidy(text: str) -> str:
-    """Remove differences that a reader cannot see."""
-    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
-
-
-def fold(text: str) -> str:
-    """Return the key that all spellings of one name or value share."""
-    key = tidy(unicodedata.normalize("NFKC", text)).casefold()
-    return _IDLE_ENDING.sub(r"\1", key)
 
 
 def cell_texts(cells: pa.ChunkedArray, *, shortest: bool = False) -> pa.ChunkedArray:
@@ -55,27 +32,6 @@ def cell_texts(cells: pa.ChunkedArray, *, shortest: bool = False) -> pa.ChunkedA
     plain = pa.array([f"{Decimal(t):f}" for t in texts.filter(small).to_pylist()], pa.string())
     texts = pa.chunked_array([pc.replace_with_mask(texts.combine_chunks(), small, plain)])
     return pc.replace_substring_regex(texts, r"\.0*$|(\.\d*[1-9])0+$", r"\1") if shortest else texts
-
-
-def merged_levels(spellings: Sequence[str], counts: Iterable[int]) -> list[str]:
-    """Return, for each spelling, the commonest spelling of the same value.
-
-    Ties go to the first in code-point order, so the order of the rows does not matter.
-    """
-    totals: Counter[str] = Counter()
-    for spelling, count in zip(spellings, counts, strict=True):
-        totals[tidy(spelling)] += count
-    ranked = sorted(totals, key=lambda spelling: (-totals[spelling], spelling))
-    chosen = {fold(spelling): spelling for spelling in reversed(ranked)}
-    return [chosen[fold(spelling)] for spelling in spellings]
-
-
-def known_levels(spellings: Sequence[str], known: Sequence[Hashable]) -> list[Hashable | None]:
-    """Return, for each spelling, the known level that it stands for, or `None`."""
-    # A model fitted in Python may tell "a" from "A", so an exact match comes first.
-    exact = {str(level): level for level in known}
-    folded = {fold(str(level)): level for level in reversed(known)}
-    return [exact.get(spelling, folded.get(fold(spelling))) for spelling in spellings]
 
 
 def spelt(typed: str, names: Sequence[str]) -> str:

@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike
 from openpyxl.cell import WriteOnlyCell
 
 from fairfront.cli.files.read import sheet_text
-from fairfront.cli.files.table import Table, cell_texts, fold
+from fairfront.cli.files.table import Table, cell_texts
 from fairfront.data.numerals import NUMBER, matches
+from fairfront.data.spelling import fold
 from fairfront.errors import InputError, Note
 from fairfront.storage.atomic import StrPath, replacing
 from fairfront.text import counted, quoted
