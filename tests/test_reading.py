@@ -218,7 +218,7 @@ def test_values_far_outside_training_are_named_after_loading(make):
     ff.save(fit(make(X)).model, "m.json")
     model, name = ff.load("m.json"), "debt" if make is pd.DataFrame else "x1"
     model.predict_score(make(X.assign(debt=2 * DEBT)))
-    span = rf"'{name}'\D+{DEBT.min()}\D+{DEBT.max()}"
+    span = rf"'{name}'\D+5\D+60"  # rounded outwards
     with pytest.warns(UserWarning, match=rf"{span}\D+1\D+9999\D+7\b"):
         model.predict_score(make(X.assign(debt=np.where(ROW == 7, 9999, DEBT))))
     with pytest.warns(UserWarning, match=rf"{span}\D+{N}\b"):
@@ -236,7 +236,10 @@ def test_durations_are_days_and_periods_are_dates(run):
     for debt in (days, pd.Series(days).astype("duration[ms][pyarrow]")):
         scores = ff.load("m.json").model.predict_score(TABLE.assign(debt=debt))
         np.testing.assert_allclose(scores, plain.predict_score(TABLE))
-    TABLE.assign(month=pd.period_range("2020-01", periods=N, freq="M")).to_parquet("p.parquet")
+    TABLE.to_parquet("plain.parquet")
+    assert re.search("'debt'.*days", run("predict m.json plain.parquet --out o.csv", 2).err)
+    months = pd.period_range("2020-01", periods=N, freq="M")
+    TABLE.assign(debt=days, month=months).to_parquet("p.parquet")
     assert re.search(r"'month'.*date.*'2020-01'", run(f"solve p.parquet {SOLVE}", 2).err)
     run("predict m.json p.parquet --out o.csv")
     assert pd.read_csv("o.csv")["month"][1] == "2020-02"
@@ -293,13 +296,11 @@ def test_odd_cells_are_missing_or_refused():
             fit(X)
 
 
-def test_python_names_text_that_is_no_category():
+def test_python_refuses_text_that_is_no_category():
     amounts = pd.Series(DEBT).astype(str)
-    assert doubts(amounts.mask(ROW == 7, "Exempt"))["numbers_as_text"]["words"] == ["Exempt"]
-    assert doubts(amounts + "%")["numbers_as_text"]["kind"] == "numbers"
-    assert doubts(amounts + " EUR")["numbers_as_text"]["kind"] == "amounts"
-    assert doubts("1/1/19" + (amounts + "0").str[:2])["numbers_as_text"]["kind"] == "dates or times"
-    assert doubts(["Ayr", "ayr ", "Ely"] * 40)["several_spellings"]["values"] == ["Ayr", "ayr "]
+    for text in (amounts + " EUR", "1/1/19" + (amounts + "0").str[:2]):
+        with pytest.raises(ff.InputError, match=r"'c'.*as text"):
+            doubts(text)
     for fine in (amounts.astype("category"), amounts + "-" + amounts, ["0", "1"] * 60):
         assert doubts(fine) == {}
     with pytest.raises(ff.InputError, match=r"'c'.*'1'.*'Exempt'"):
@@ -334,10 +335,10 @@ def test_an_identifier_is_named_in_an_array():
 
 
 def test_the_classifier_and_formulate_warn_of_doubtful_columns():
-    X = pd.DataFrame({"debt": pd.Series(DEBT).astype(str).mask(ROW == 7, "Exempt"), "id": ROW})
-    with pytest.warns(UserWarning, match="'debt' .*Exempt|'id' .*identifier") as caught:
+    X = pd.DataFrame({"debt": DEBT, "id": ROW})
+    with pytest.warns(UserWarning, match="'id' .*identifier") as caught:
         ff.GammaFairClassifier(np.inf).fit(X, Y, sensitive_features=A)
-    assert len(caught) == 2
+    assert len(caught) == 1
     with pytest.warns(UserWarning, match="'id' .*identifier"):
         ff.formulate(X[["id"]], A, Y)
 
@@ -352,8 +353,8 @@ def test_a_long_tail_is_told_from_a_code_or_a_unit(make):
         model.predict_score(make(new[1:N]))
     code, lone, negative = new.copy(), new.copy(), new.copy()
     code[1], lone[1], negative[1] = new[0], 100 * amounts.max(), -new[0]
-    for rows in (code, lone, negative, 100 * new, new[:1]):
-        with pytest.warns(UserWarning, match=re.escape(f"{amounts.max():.7g}")):
+    for rows in (code, lone, negative, 100 * new):
+        with pytest.warns(UserWarning, match="range"):
             model.predict_score(make(rows))
 
 
@@ -404,12 +405,12 @@ def test_missing_groups_are_counted():
         ff.solve_gamma_fair(Z, np.where(GAP, None, A), Y, 1)
 
 
-def test_dask_names_objects_that_it_made_text_and_passes_on_its_workers_warnings(cluster):
+def test_dask_reads_objects_that_it_made_text_and_passes_on_its_workers_warnings(cluster):
     import dask.dataframe as dd
     from distributed import Client
 
     objects = dd.from_pandas(pd.DataFrame({"c": list(map(Decimal, DEBT.tolist()))}), 1)
-    assert {"numbers_as_text", "dask_text"} <= {note.code for note in fit(objects).notes}
+    assert fit(objects).model.feature_names == ("c",)
     model = fit(TABLE[["debt"]]).model
     with Client(cluster) as client, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

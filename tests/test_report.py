@@ -231,10 +231,10 @@ def test_a_policy_is_judged_on_validation_rows(write, when):
 
 def test_a_scorecard_shows_its_points_and_hides_rare_levels(write):
     X, A, y = TRAIN
-    # The rare level comes first, last, and as part of a common one's name.
+    # One rare level, enough of them for a pool, and one that is part of a common one's name.
     towns = {
         "first": ["Aville"] + ["Big"] * 1499,
-        "last": ["Zville"] + ["Big"] * 1499,
+        "last": [f"{letter}ville" for letter in "QRSTUVWXYZ"] + ["Big"] * 1490,
         "part": ["Old", "Vast"] + ["Old | New", "Vast"] * 749,
     }
     X = X[["a"]].assign(**towns)
@@ -251,7 +251,7 @@ def test_a_scorecard_shows_its_points_and_hides_rare_levels(write):
             ends = [end for end in row.bin[1:-1].split(", ") if "inf" not in end]
             assert re.findall(r"-?[\d.]+", text(label)) == ends
     words = text(html, "points")
-    assert [words.count(w) for w in ("“Big”", "“Old | New”", "rare categories")] == [2, 1, 3]
+    assert [words.count(w) for w in ("“Big”", "“Old | New”", "rare or new")] == [2, 1, 1]
     assert not re.search("ville|“Old”|inf|<", words)
 
 

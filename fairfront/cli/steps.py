@@ -56,7 +56,8 @@ def opened_inputs(flags: Flags, terminal: Terminal, *, folders: bool = True) -> 
 def save_result(result: Any, what: str, flags: Flags, inputs: Inputs, terminal: Terminal) -> None:
     """Write ``--out``, if given, with all that ``predict`` needs to read new rows alike."""
     if flags.out is not None:
-        save_with_readings(result, flags.out, inputs.readings)
+        if notes := save_with_readings(result, flags.out, inputs.readings):
+            terminal.say(notes=notes)
         terminal.wrote(what, flags.out)
 
 

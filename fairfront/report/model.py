@@ -88,11 +88,13 @@ def _sets(bins: LevelSets, column: Column, gaps: Gaps) -> list[Markup]:
     for level, share, k in zip(column.levels or (), shares, bins.bins, strict=True):
         if level == MISSING:
             sets[k].append(Markup("missing"))
-        elif level == RARE or _is_rare(share, gaps):
+        elif level == RARE:
+            sets[k].append(Markup("rare or new categories"))
+        elif _is_rare(share, gaps):
             sets[k].append(Markup("rare categories"))
         else:
             sets[k].append(Markup("“{}”").format(name(level)))
-    return [*(Markup(", ").join(dict.fromkeys(each)) for each in sets), Markup("any new category")]
+    return [*(Markup(", ").join(dict.fromkeys(each)) for each in sets), Markup("anything else")]
 
 
 def _is_rare(share: float, gaps: Gaps) -> bool:

@@ -37,7 +37,7 @@ def reanalyse_policy(policy: Policy, request: Request) -> Retest | None:
         raise mismatch(f"it has {n_rows:,} rows, not {search.n_rows:,}")
     if search.source != "held_out":  # whose counts are of the held-out rows alone
         request.check_people(gaps.counts)
-    return retest_decisions(policy.decide, gaps, request)
+    return retest_decisions(lambda X: search.rule.validation_margin(X) > 0, gaps, request)
 
 
 def policy_page(policy: Policy, retest: Retest | None, request: Request) -> dict[str, Any]:
