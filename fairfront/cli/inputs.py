@@ -145,8 +145,8 @@ class Inputs:
     ----------
     levels
         The number of levels of each feature that holds categories.
-    positive, assumed
-        The label's good outcome, and whether it was assumed for want of ``--positive``.
+    positive
+        The label's good outcome.
     n_rows, dropped
         The rows in `frame`, and the incomplete ones that were left out.
     readings
@@ -164,14 +164,13 @@ class Inputs:
     dropped: int
     notes: tuple[Note, ...]
     readings: dict[str, Reading]
-    assumed: bool = False
     validation: "Inputs | None" = None
 
     def assuming_positive(self, labels: Iterable[Any]) -> "Inputs":
         """Note that the good outcome was assumed. A label whose name suggests a harm is refused."""
         other = next(value for value in labels if value != self.positive)
         note = assumed_outcome(self.roles.label, self.positive, other)
-        return replace(self, notes=(note, *self.notes), assumed=True)
+        return replace(self, notes=(note, *self.notes))
 
     @property
     def in_memory(self) -> bool:
@@ -204,7 +203,7 @@ class Inputs:
         weight = f"; the weight is {roles.weight[0]}" if roles.weight else ""
         yield (
             f"{self.n_rows:,} rows of {Path(self.source).name}. The good outcome is "
-            f"{'assumed to be ' if self.assumed else ''}{roles.label} = {self.positive}; "
+            f"{roles.label} = {self.positive}; "
             f"the groups are {groups}{weight}."
         )
         sizes = {name: f" ({counted(n, 'level')})" for name, n in self.levels.items()}
