@@ -154,8 +154,8 @@ def adult(quick):
     without = "solves without one"
     return [
         Row("Adult, one scikit-learn fit", unit := t["unit"]),
-        ratio("Adult, certified linear solve", t["linear"], unit, 1.2),
-        ratio("Adult, 20 logistic points", t["curve"], unit, 1.5),
+        ratio("Adult, certified linear solve", t["linear"], unit, 1.5),
+        ratio("Adult, 20 logistic points", t["curve"], unit, 2.2),
         ratio("Adult, certified logistic solve", t["logistic"], unit, 6),
         ratio("Adult, linear in a ball", t["linear ball"], t["linear"], 1.5, without),
         ratio("Adult, logistic in a ball", t["logistic ball"], t["logistic"], 1.5, without),

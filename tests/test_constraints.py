@@ -184,7 +184,7 @@ def test_a_limit_on_a_square_follows_its_parameter(square):
         assert square(cp.Constant(model.coef)).value == pytest.approx(value, rel=1e-5)
 
 
-def test_a_price_at_a_kink_lies_between_the_two_slopes():
+def test_a_price_at_a_kink_is_the_saving_from_relaxing():
     # With no weight on x1, the two rows at the top tie at 1. Which one binds depends on its sign.
     x0 = np.append(np.clip(y + Z[:, 0] / 4, -1, 2)[2:], [6, 6])
     two = np.column_stack([x0, np.append((Z[:, 1] - y / 5)[2:], [-8, 8])])
@@ -197,7 +197,28 @@ def test_a_price_at_a_kink_lies_between_the_two_slopes():
 
     relaxing, tightening = ((plain(0) - plain(d)) / d for d in (1e-4, -1e-4))
     assert tightening - relaxing > 0.1
-    assert relaxing - 1e-5 <= baseline.shadow_prices["x1 >= 0"] <= tightening
+    assert baseline.shadow_prices["x1 >= 0"] == pytest.approx(relaxing, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", [ff.Linear, ff.Logistic])
+@pytest.mark.parametrize(
+    "limits",
+    [
+        lambda w, c: [w[0] <= c[0], 3 * w[0] <= 3 * c[1]],
+        lambda w, c: [w[0] <= c[0], w[2] <= c[1], w[0] + w[2] <= 0.01 + c[2]],
+        lambda w, c: [cp.norm(w) <= c[0], cp.norm(w) <= c[1]],
+        lambda w, c: [w[0] == c[0], cp.abs(w[2]) <= c[1], w[0] + w[2] <= 0.01 + c[2]],
+    ],
+)
+def test_limits_that_overlap_are_priced_at_what_each_alone_saves(kind, limits):
+    def solved(caps):
+        hypothesis = kind(max_norm=None, constraints=lambda m: limits(m.coef, caps))
+        return ff.trace_frontier(Z, A, y, 2, hypothesis=hypothesis).baseline
+
+    tight = solved(caps := np.full(3, 0.01))
+    for k, price in enumerate(tight.shadow_prices.values()):
+        saved = (tight.loss - solved(caps + 1e-4 * np.eye(3)[k]).loss) / 1e-4
+        assert price == pytest.approx(saved, abs=1e-3)
 
 
 def test_a_generator_of_constraints_with_a_variable_of_its_own():

@@ -1,5 +1,6 @@
-"""Solvers in the company of other processes and of signals."""
+"""The calls to cvxpy: what they solve, their controls, and other processes and signals."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -9,10 +10,15 @@ import threading
 import cvxpy as cp
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
-from fairfront.solvers.backend import run
+import fairfront as ff
+from fairfront.solvers import backend
+from fairfront.solvers.backend import Solvers, TimeLimitError, run
+from fairfront.solvers.programs import FairProblem
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and signals")
+X, A, Y, _ = ff.datasets.make_synthetic(400, 3)
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and signals")
 
 FORK = f"""
 import os, signal, cvxpy as cp, numpy as np
@@ -32,11 +38,13 @@ assert os.waitpid(child, 0)[1] == 0
 """
 
 
+@on_linux
 def test_a_forked_child_solves_after_its_parent():
     env = os.environ | {"RAYON_NUM_THREADS": "2"}
     subprocess.run([sys.executable, "-c", FORK], env=env, check=True)
 
 
+@on_linux
 def test_ctrl_c_reaches_python_through_osqp():
     x, rows = cp.Variable(60), np.random.default_rng(0).normal(size=(200, 60))
     problem = cp.Problem(cp.Minimize(cp.sum_squares(x - 1)), [rows @ x <= 1])
@@ -45,3 +53,91 @@ def test_ctrl_c_reaches_python_through_osqp():
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         run(problem, "OSQP", endless)
+
+
+SCORES = 1 / (1 + np.exp(-X))
+CLASSES = {
+    "linear": (X, ff.Linear()),
+    "ball": (X, ff.Linear(max_norm=0.05, coef_bounds={0: (0, None)})),
+    "logistic": (X, ff.Logistic()),
+    "scorecard": (X, ff.Scorecard()),
+    "tabular": (X > 0, ff.Tabular()),
+    "mixture": (SCORES, ff.Mixture()),
+    "around": (np.column_stack([(0.3 + 0.2 * Y + 0.4 * SCORES[:, 0]), X]), ff.Around(0)),
+    "boosted": (X, ff.Boosted()),
+}
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_every_point_has_the_duals_of_a_cvxpy_solve(name, monkeypatch, caplog):
+    problems, multipliers, read = [], [], FairProblem.multipliers
+
+    def recorded(stated):
+        problems.append(stated.problem)
+        multipliers.append(np.maximum(duals := read(stated), 0).sum())
+        return duals
+
+    monkeypatch.setattr(FairProblem, "multipliers", recorded)
+    features, hypothesis = CLASSES[name]
+    with caplog.at_level(logging.DEBUG, "fairfront"):
+        points = ff.trace_frontier(features, A, Y, 10, hypothesis=hypothesis).points
+    assert len(caplog.records) >= len(problems) >= len(points) > 3
+    assert len(set(problems)) < len(problems)
+    assert all(problem.is_dpp() for problem in set(problems))
+    for point in points:
+        assert np.abs(np.subtract(multipliers, point.multiplier)).min() < 1e-12
+
+
+def nearest_to_one():
+    x = cp.Variable(2)
+    return cp.Problem(cp.Minimize(cp.sum_squares(x - 1)), [x <= 0.5])
+
+
+@pytest.mark.parametrize("name", ["highs", "SCS", "osqp"])
+def test_any_solver_of_quadratic_programs_gives_the_same_answer(name):
+    wanted = ff.solve_gamma_fair(X, A, Y, 0).loss
+    assert ff.solve_gamma_fair(X, A, Y, 0, solver=name).loss == pytest.approx(wanted, abs=1e-8)
+
+
+def test_a_solver_of_linear_programs_is_refused():
+    with pytest.raises(ff.InputError, match=r"SCIPY.*quadratic"):
+        ff.solve_gamma_fair(X, A, Y, 0, solver="SCIPY")
+
+
+@pytest.mark.parametrize("options", [{"no_such": 1}, {"max_iter": "many"}, [1], {1: 2}])
+@pytest.mark.parametrize("name", [None, "OSQP", "HIGHS"])
+def test_bad_options_are_refused_at_once(name, options):
+    with pytest.raises(ff.InputError, match="solver_options"):
+        Solvers(name, options)
+
+
+def test_options_reach_the_solver():
+    assert Solvers().run(nearest_to_one(), "CLARABEL", {}) == cp.OPTIMAL
+    assert Solvers(None, {"max_iter": 1}).run(nearest_to_one(), "CLARABEL", {}) == cp.USER_LIMIT
+
+
+def test_a_solver_gets_the_time_that_is_left(monkeypatch):
+    given = []
+    monkeypatch.setattr(backend, "run", lambda *args: given.append(args[2]) or run(*args))
+    for name in ("CLARABEL", "OSQP", "HIGHS", "SCS"):
+        assert Solvers(name, None, 60).fresh().run(nearest_to_one(), name, {}) == cp.OPTIMAL
+        (left,) = given.pop().values()
+        assert 0 < left < 60
+    with pytest.raises(TimeLimitError):
+        Solvers(time_limit=0).fresh().solve(nearest_to_one(), bool)
+
+
+@pytest.mark.parametrize("rarer", [0, 1])
+def test_bounds_that_hide_the_rarer_outcome_get_a_warning(rarer):
+    rng = np.random.default_rng(0)
+    late = rng.choice([0, 2, 3, 8], 6000, p=[0.85, 0.12, 0.027, 0.003])
+    features = np.column_stack([late, rng.normal(size=6000)])
+    rare = rng.random(6000) < np.where(late > 0, 0.66, 0.14)
+    result = ff.solve_gamma_fair(features, rng.integers(2, size=6000), rare == rarer, np.inf)
+    (note,) = [note for note in result.notes if note.code == "cost_of_bounds"]
+    flagged = (result.model.predict_score(features) > 0.5) == rarer
+    assert note.level == "warning"
+    assert note.fields["share"] < 0.25
+    assert note.fields["caught"] == pytest.approx(flagged[rare].mean())
+    logistic = LogisticRegression().fit(features, rare).predict(features)
+    assert note.fields["possible"] == pytest.approx(logistic[rare].mean(), abs=0.02)

@@ -7,7 +7,7 @@ worst, and solves again. ``theta`` is always a model's coordinates in the basis.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import cvxpy as cp
@@ -28,7 +28,8 @@ from fairfront.models.fitted import LinearModel, Link
 from fairfront.models.limits import WithLimits
 from fairfront.solvers.active_set import ActiveSet, Local
 from fairfront.solvers.backend import FEASIBLE
-from fairfront.solvers.programs import Optimum, Quadratic, QuadraticProgram
+from fairfront.solvers.prices import Slopes, one_sided
+from fairfront.solvers.programs import Optimum, Quadratic, QuadraticProgram, WorkingSetProgram
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Target
 
@@ -51,8 +52,14 @@ _UNRESOLVED = (
 )
 _COST = (
     "Holding scores in [0, 1] gave up {share:.0%} of the variance that clipped least squares "
-    "explains. {option} needs no such bounds and often ranks people better."
+    "explains. "
 )
+_MISSED = (
+    "At a cut of 0.5 the most accurate model catches {caught:.0%} of the rarer outcome, where a "
+    "logistic one can catch {possible:.0%} with fewer errors. "
+)
+_REMEDY = "{option} needs no such bounds and often ranks people better."
+_FEW_CAUGHT = 0.05  # a share of the rarer label that is too small to warn of
 _COSTLY_BOUNDS = 0.25  # from this share on, that note is a warning
 # Past this many dense columns a first-order solver is usually faster.
 _WIDE = 100
@@ -67,7 +74,7 @@ _MANY_ROWS = 200_000
 class Scan:
     """A model's figures on some rows, and the rows that come nearest to breaking their bounds.
 
-    It holds up to ``most`` rows, and none if no bound is broken. ``excess`` is how far each lies
+    It holds up to ``most`` rows: if none breaks a bound, those on one. ``excess`` is how far each lies
     outside its range. The scans of blocks add up to that of the sample.
     """
 
@@ -84,7 +91,8 @@ class Scan:
     ) -> "Scan":
         """Scan rows whose ``values`` belong from ``low`` to ``high``: numbers, or one for each."""
         excess = np.maximum(values - high, low - values)
-        rows = _worst(excess, most if excess.max(initial=0) > FEASIBLE else 0)
+        broken = excess.max(initial=0) > FEASIBLE
+        rows = _worst(X, excess, most) if broken else _worst(X, excess, most, -FEASIBLE)
         low, high = (np.broadcast_to(end, len(X))[rows] for end in (low, high))
         sides = np.where(2 * values[rows] > low + high, 1.0, -1.0)
         limits = np.where(sides > 0, high, -low)
@@ -94,16 +102,20 @@ class Scan:
         if not len(other.excess):
             return replace(self, figures=self.figures + other.figures)
         both = np.hstack([[scan.sides, scan.limits, scan.excess] for scan in (self, other)])
-        sides, limits, excess = both[:, keep := _worst(both[2], self.most)]
-        rows = Matrix.stack([self.rows, other.rows]).take(keep)
-        return Scan(self.figures + other.figures, rows, sides, limits, excess, self.most)
+        rows = Matrix.stack([self.rows, other.rows])
+        sides, limits, excess = both[:, keep := _worst(rows, both[2], self.most)]
+        return Scan(self.figures + other.figures, rows.take(keep), sides, limits, excess, self.most)
 
 
-def _worst(excess: Floats, most: int) -> Ints:
-    """Positions of the largest values, without the repeats that equal rows give."""
-    some = min(len(excess), 4 * most)
-    near = np.argpartition(-excess, some - 1)[:some] if some else np.arange(0)
-    return near[np.unique(-excess[near], return_index=True)[1][:most]]
+def _worst(X: Matrix, excess: Floats, most: int, least: float = -np.inf) -> Ints:
+    """Positions of the largest values above ``least``, without the repeats that equal rows give."""
+    near = np.flatnonzero(excess > least)
+    if len(near) > 4 * most:
+        near = near[np.argpartition(-excess[near], 4 * most)[: 4 * most]]
+    # Different rows can tie, as when a bound holds a coefficient at 0. Prices need them all.
+    signature = X.take(near).affine(np.cos(np.arange(1 + X.width))) + excess[near]
+    near = near[np.unique(signature, return_index=True)[1]]
+    return near[np.argsort(-excess[near])[:most]]
 
 
 class ScoreBounds:
@@ -129,10 +141,13 @@ class ScoreBounds:
         """How far a model breaks each bound of the pool; negative where it has room."""
         return np.asarray(self.cuts @ theta - self.limits)
 
+    def cuts_of(self, scan: Scan) -> Floats:
+        """The bounds of a scan's rows, in the basis."""
+        return scan.sides[:, None] * widen(scan.rows, self._basis.extra).affine(self._basis.mix)
+
     def add(self, scan: Scan, theta: Floats) -> bool:
         """Add the scan's rows if the model left [0, 1]; say whether it did."""
-        basis, limits = self._basis, scan.limits
-        cuts = scan.sides[:, None] * widen(scan.rows, basis.extra).affine(basis.mix)
+        cuts, limits = self.cuts_of(scan), scan.limits
         # Judged in the basis, so that rounding in a row already added cannot add it again.
         if not (cuts @ theta - limits > FEASIBLE).any():
             return False
@@ -177,10 +192,12 @@ class LeastSquaresOracle(Oracle):
             self.quadratic, self.gaps, restrictions, self.solvers, osqp_first=basis.n_dense > _WIDE
         )
         self._active_set = ActiveSet(np.eye(basis.rank), restrictions)
+        self._working = WorkingSetProgram(self.solvers)
         self._cuts: Ints = np.arange(0)
         self._batch = max(50, min(basis.rank, 200))
-        self._clipped_loss = np.nan  # of plain least squares, which is the first model scanned
-        self._bounds_notes: list[Note] = []
+        # The first model that is scanned knows no score bounds. The baseline is judged against it.
+        self._unbounded: tuple[Optimum, ScoreSums] | None = None
+        self._baseline: Solved | None = None
 
     @staticmethod
     def _scan_block(most: int, block: Any, raw: Floats) -> Scan:
@@ -211,11 +228,7 @@ class LeastSquaresOracle(Oracle):
         if self.gaps.sign < 0 and point.support:
             support = point.support._replace(imbalance=-point.support.imbalance)
             point = replace(point, imbalance=-point.imbalance, support=support)
-        rate = self.gaps.counts.share[1::2].sum()
-        if len(self.bounds.limits) and (explained := rate * (1 - rate) - self._clipped_loss) > 0:
-            cost = max(float((point.loss - self._clipped_loss) / explained), 0.0)
-            note = Note.warning if cost > _COSTLY_BOUNDS else Note
-            self._bounds_notes = [note("cost_of_bounds", _COST, share=cost, option=_LOGISTIC)]
+        self._baseline = point
         return point
 
     def solve(self, target: Target) -> Solved:
@@ -231,7 +244,9 @@ class LeastSquaresOracle(Oracle):
         checked: dict[Solved, Solved | None] = {}
         for point, scan in zip(waiting, scans, strict=True):
             left = self.bounds.add(scan, point.state.theta)
-            checked[point] = None if left else self._point(point.target, point.state, scan.figures)
+            checked[point] = (
+                None if left else self._point(point.target, point.state, scan.figures, scan)
+            )
         return [checked.get(point, point) for point in points]
 
     def least_imbalance(self) -> float:
@@ -243,14 +258,14 @@ class LeastSquaresOracle(Oracle):
         for _ in range(_MAX_ROUNDS):
             # Guesses are far cheaper than solves, so let them find the rows.
             guess = self._guess(target)
-            figures = self._scan(guess) if guess else None
-            if guess and not figures:
+            scan = self._scan(guess) if guess else None
+            if guess and not scan:
                 continue
             optimum = self._within_pool(target, guess)
             if optimum is not guess:
-                figures = self._scan(optimum)
-            if figures:
-                return self._point(target, optimum, figures)
+                scan = self._scan(optimum)
+            if scan:
+                return self._point(target, optimum, scan.figures, scan)
         raise SolverError(_STUCK)
 
     def _guess(self, target: Target) -> Optimum | None:
@@ -264,13 +279,16 @@ class LeastSquaresOracle(Oracle):
         return self._program.judge(target, step) if step else None
 
     def _within_pool(self, target: Target, guess: Optimum | None) -> Optimum:
-        """The optimum within the pool: an exact guess, or else cvxpy's, by row generation.
+        """The optimum within the pool, by cvxpy: in the last guess's working set, if that serves.
 
-        Giving cvxpy the whole pool is several times slower on many dense columns, or on Dask's
-        larger pool.
+        Otherwise the whole program finds its rows by row generation. Giving it the whole pool is
+        several times slower on many dense columns, or on Dask's larger pool.
         """
-        if guess and guess.exact and not self.solvers.chosen:
+        if guess and guess.exact and self.solvers.draft:
             return guess
+        step = self._working.finish(self.gaps, target, self._active_set) if guess else None
+        if step and (optimum := self._program.judge(target, step)).exact:
+            return optimum
         if not np.isin(self._active_set.binding(), self._cuts).all():
             self._use(self._active_set.binding())
         for round_ in range(_MAX_ROUNDS):
@@ -292,12 +310,11 @@ class LeastSquaresOracle(Oracle):
         self._cuts = rows
         self._program.set_cuts(sp.csr_array(self.bounds.cuts[rows]), self.bounds.limits[rows])
 
-    def _scan(self, optimum: Optimum) -> ScoreSums | None:
-        """A model's real figures; or None, having added the rows on which it leaves [0, 1]."""
+    def _scan(self, optimum: Optimum) -> Scan | None:
+        """A model's scan; or None, having added the rows on which it leaves [0, 1]."""
         (scan,) = self.bounds.scan([self._packed(optimum)])
-        if np.isnan(self._clipped_loss):
-            self._clipped_loss = scan.figures.loss
-        return None if self.bounds.add(scan, optimum.theta) else scan.figures
+        self._unbounded = self._unbounded or (optimum, scan.figures)
+        return None if self.bounds.add(scan, optimum.theta) else scan
 
     def model(self, packed: Floats) -> LinearModel:
         """The fitted model with these packed coefficients."""
@@ -312,17 +329,66 @@ class LeastSquaresOracle(Oracle):
     def _means(self, figures: ScoreSums) -> Floats:
         return self.gaps.averaging @ figures.cell_sums
 
-    def _point(self, target: Target, optimum: Optimum, figures: ScoreSums) -> Solved:
+    def _point(
+        self, target: Target, optimum: Optimum, figures: ScoreSums, scan: Scan | None = None
+    ) -> Solved:
+        """The point of an optimum. Its prices are final once a scan shows the tight bounds."""
         imbalance = self.gaps.imbalance(self._means(figures))
         model = self.model(self._packed(optimum))
         multiplier, support, prices = optimum.checked().multiplier, optimum.support, optimum.prices
+        if scan and not self.solvers.draft:
+            q, packed = self.quadratic, self._packed(optimum)
+            move, tight = (
+                optimum.theta - q.centre,
+                self.bounds.cuts_of(scan)[scan.excess > -FEASIBLE],
+            )
+            slopes = Slopes(2 * (q.gram @ move), q.means_at(move), q.means, tight)
+            prices = one_sided(prices, multiplier, self.gaps, slopes, self.restrictions, packed)
         return Solved(target, model, figures, imbalance, multiplier, support, prices, optimum)
+
+    @cached_property
+    def _bounds_notes(self) -> list[Note]:
+        """What the bounds cost the baseline: in variance, or else in cases of the rarer label.
+
+        A few extreme rows can flatten every score, so that hardly any crosses ½. That costs little
+        variance, yet changes most decisions on the rarer label.
+        """
+        if not (self._baseline and self._unbounded and len(self.bounds.limits)):
+            return []
+        (unbounded, clipped), rate = self._unbounded, self.gaps.counts.base_rate
+        if (explained := rate * (1 - rate) - clipped.loss) <= 0:
+            return []
+        share = max(float((self._baseline.loss - clipped.loss) / explained), 0.0)
+        cost: dict[str, Any] = {"share": share, "option": _LOGISTIC}
+        if share > _COSTLY_BOUNDS:
+            return [Note.warning("cost_of_bounds", _COST + _REMEDY, **cost)]
+        # Fisher's discriminant is a logistic model of the unbounded values, and needs no fit.
+        figures = self._unclipped_figures(unbounded.theta)
+        low, high = figures.cell_sums.reshape(-1, 2).sum(axis=0) / [1 - rate, rate]
+        within = figures.mean_square - (1 - rate) * low**2 - rate * high**2
+        half = (low + high) / 2 - np.log(rate / (1 - rate)) * within / max(high - low, 1e-300)
+        packed = np.array([self._packed(self._baseline.state), self._packed(unbounded)]).T
+        flag = partial(_flagged, packed, np.array([0.5, half]), rate > 0.5)
+        hits, misses = self.basis.rows.fold(flag, np.add)
+        caught, possible = hits / min(rate, 1 - rate)
+        # Flagging more is no gain if most of those added are of the other label.
+        if possible > 2 * caught + _FEW_CAUGHT and np.diff(hits) > np.diff(misses):
+            text = _COST + _MISSED + _REMEDY
+            return [Note.warning("cost_of_bounds", text, caught=caught, possible=possible, **cost)]
+        return [Note("cost_of_bounds", _COST + _REMEDY, **cost)]
 
     @property
     def notes(self) -> list[Note]:
         limits = self.restrictions.notes if self.restrictions else []
         basis = basis_notes(self.basis, self.gaps, self.inputs, self.restrictions)
         return limits + self._bounds_notes + self.solvers.notes + basis
+
+
+def _flagged(packed: Floats, cuts: Floats, below: bool, block: Block) -> Floats:
+    """For each model, the weight past its cut of the rarer label, and of the other."""
+    flagged = (block.X.affine(packed) > cuts) != below
+    labels = np.array([block.positive, block.weight - block.positive])
+    return np.asarray(labels[:: -1 if below else 1] @ flagged)
 
 
 def basis_notes(

@@ -5,7 +5,8 @@ imbalance ``I`` is the widest gap between two means of one stratum. Read the mod
 
 - ``target``: which point of the frontier is wanted, and what its duals prove.
 - ``programs``: the quadratic programs for least squares and for one Newton step.
-- ``active_set``: a quick method for those programs, which is tried before cvxpy.
+- ``active_set``: finds the few limits that bind, which are all that cvxpy then needs.
+- ``prices``: what relaxing one limit saves, where the duals are not unique.
 - ``restrictions``, ``coefficients``, ``constraint_scaling``: limits on a model's coefficients.
 - ``backend``: the calls to cvxpy's solvers, with their settings and retries.
 

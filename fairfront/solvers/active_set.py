@@ -1,12 +1,12 @@
-"""A quick first try at a dense quadratic program whose limits are linear, with perhaps one ball.
+"""Finds the working set of a dense quadratic program: the few limits that bind at its optimum.
 
 A change of variables turns the objective into ``|u|²/2``. The optimum is then the point of a
 polyhedron nearest the origin, and its dual is a non-negative least-squares problem. Few limits
 bind, so they are added only as they are broken. The ball's multiplier acts as a ridge penalty, and
 is found by Newton's method as for a trust region.
 
-An answer meets the optimality conditions. Where there is none, the caller states the program in
-cvxpy.
+The limits are linear, with perhaps one ball. The method's own optimum is a draft, which serves for
+starts and inner loops. A point that is reported comes from cvxpy, by :meth:`ActiveSet.finish`.
 """
 
 import itertools
@@ -20,6 +20,7 @@ from scipy import linalg, optimize
 
 from fairfront.linalg.matrix import Bools, Floats, Ints
 from fairfront.metrics.gaps import Gaps
+from fairfront.solvers.backend import FEASIBLE
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Target
 
@@ -93,6 +94,10 @@ class _Vertex(NamedTuple):
 _Answer = tuple[_Vertex, Floats] | None  # with the multipliers of the means
 
 
+# Solves a program within ``rows @ d ≤ room``, for the move, the rows' duals and the multipliers.
+Program = Callable[[Local, Floats, Floats], tuple[Floats, Floats, Floats]]
+
+
 class ActiveSet:
     """Solves a series of programs, each starting from the limits that bound the last optimum.
 
@@ -127,7 +132,7 @@ class ActiveSet:
         It does not mean that the program is infeasible. Between calls, cuts may only be appended.
         """
         restrictions, rank = self._restrictions, self._rank
-        if (pairs := _pairs(gaps, target)) is None or (restrictions and restrictions.general):
+        if (pairs := gap_rows(gaps, target)) is None or (restrictions and restrictions.general):
             return None
         if ties := self._size - rank:
             root = linalg.block_diag(local.root, np.sqrt(_TIE) * np.eye(ties))
@@ -142,10 +147,54 @@ class ActiveSet:
         (move, duals, _), multipliers = answer
         if _TIE * move[rank:] @ move[rank:] > _TIE_COST:
             return None
+        self._draft = local, limits, move, duals, ridge
+        return self._step(local, limits, move, duals, multipliers, ridge)
+
+    def finish(self, program: Program) -> Step | None:
+        """Give the last draft's working set to ``program``; None if its answer breaks a limit.
+
+        A ball that binds enters as its tangent plane, with its curvature added to the objective, as
+        in sequential quadratic programming. The optimum and the duals are those of the ball itself.
+        """
+        local, limits, move, duals, ridge = self._draft
+        working = np.flatnonzero(duals)
+        sides = np.sign(duals[working])  # an equality is held from the side on which it presses
+        rows, room = sides[:, None] * limits.rows[working], sides * limits.room[working]
+        radius = self._restrictions.radius if self._restrictions else 0.0
+        # A solver cannot see the ties' tiny curvature, so they are anchored at the draft.
+        anchor = np.eye(self._size - self._rank, self._size, self._rank)
+        if ridge:
+            coef = self._in_ball @ (local.at + move)
+            outward = coef @ self._in_ball / np.linalg.norm(coef)
+            rows, room = np.vstack([rows, outward]), np.append(room, radius - outward @ local.at)
+            anchor = np.vstack([anchor, np.sqrt(ridge) * self._in_ball])
+        if len(anchor):
+            root = np.asarray(np.linalg.qr(np.vstack([local.root, anchor]), mode="r"))
+            local = local._replace(root=root, gradient=local.gradient - anchor @ move @ anchor)
+        move, prices, multipliers = program(local, rows, room)
+        if (limits.rows @ move - limits.room > FEASIBLE).any():
+            return None
+        if radius and np.linalg.norm(self._in_ball @ (local.at + move)) > radius * (1 + FEASIBLE):
+            return None
+        duals = np.zeros(len(duals))
+        duals[working] = sides * prices[: len(working)]
+        return self._step(local, limits, move, duals, multipliers, ridge and prices[-1] / radius)
+
+    def _step(
+        self,
+        local: Local,
+        limits: _Rows,
+        move: Floats,
+        duals: Floats,
+        multipliers: Floats,
+        ridge: float,
+    ) -> Step:
+        """Put a move and its duals in the caller's terms, without the ties."""
+        restrictions, rank = self._restrictions, self._rank
         normal, slack = duals @ limits.rows, float(duals @ (limits.room - limits.rows @ move))
         if restrictions is None:
             return Step(move, multipliers, normal, slack)
-        standard = self._to_standard @ (local.at + move)
+        standard, radius = self._to_standard @ (local.at + move), restrictions.radius
         if ridge:
             norm = float(np.linalg.norm(standard[restrictions.coordinates.varying]))
             normal = normal + ridge * self._ball @ (local.at + move)
@@ -273,7 +322,7 @@ class ActiveSet:
         return None
 
 
-def _pairs(gaps: Gaps, target: Target) -> Floats | None:
+def gap_rows(gaps: Gaps, target: Target) -> Floats | None:
     """A row for each difference of means that the target bounds; None if this method is unfit."""
     if target.bound is None:
         return np.empty(0) if gaps.single or not target.multiplier else None

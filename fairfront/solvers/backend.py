@@ -53,7 +53,8 @@ def _clarabel(gap: float, **more: Any) -> tuple[str, dict[str, Any]]:
     tolerances = {"tol_gap_abs": gap, "tol_gap_rel": gap, "tol_feas": max(gap, 1e-10)}
     # Cones often stall short of those, so hold "almost solved" to a standard that still serves.
     almost = {"reduced_tol_gap_abs": 1e-9, "reduced_tol_gap_rel": 1e-9, "reduced_tol_feas": 1e-8}
-    return "CLARABEL", tolerances | almost | more
+    # A matrix that is a parameter is stored whole, though most of it may be zeros.
+    return "CLARABEL", tolerances | almost | {"input_sparse_dropzeros": True} | more
 
 
 def _ecos(gap: float) -> tuple[str, dict[str, Any]]:
@@ -121,12 +122,16 @@ class Solvers:
             self.time_limit = read_number("time_limit", time_limit, "Pass a number of seconds.")
         self._deadline = time.monotonic() + self.time_limit
         self.options = _read_options(self.chosen or _FALLBACK, options)
-        self._retries: list[str] = []
+        self.retries: list[str] = []
+        self.draft = False
 
-    def fresh(self) -> Self:
-        """The same settings and clock, with no record of retries."""
+    def fresh(self, *, draft: bool = False) -> Self:
+        """The same settings and clock, with no record of retries.
+
+        ``draft`` marks an inner loop whose models are never reported, so need no cvxpy solve.
+        """
         fresh = copy.copy(self)
-        fresh._retries = []
+        fresh.retries, fresh.draft = [], draft
         return fresh
 
     def check_time(self) -> float:
@@ -197,7 +202,7 @@ class Solvers:
             if status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT):
                 if (answer := accept(status == cp.OPTIMAL)) is not None:
                     # The quick try often fails, which is not worth a note.
-                    self._retries += outcomes[len(quick) :][:1]
+                    self.retries += outcomes[len(quick) :][:1]
                     return answer
                 status = "inaccurate"
             if status == cp.INFEASIBLE and name == _FALLBACK:
@@ -215,8 +220,8 @@ class Solvers:
             "{count} program(s) failed the accuracy check at the first attempt ({first}) and were "
             "solved again by Clarabel or with other settings."
         )
-        count = len(self._retries)
-        return [Note("solved_again", text, count=count, first=self._retries[0])] if count else []
+        count = len(self.retries)
+        return [Note("solved_again", text, count=count, first=self.retries[0])] if count else []
 
 
 def _read_options(name: str, options: object) -> dict[str, Any]:

@@ -1,9 +1,13 @@
 """The weighted and the ε-constrained program, for least squares and for one Newton step.
 
-Both minimise a convex quadratic plus a fairness term on means that are affine in the variables.
-:class:`FairProblem` states that term in cvxpy. :class:`QuadraticProgram` is the whole problem of a
-class under squared loss, and :class:`StepProgram` is one step of a logistic fit. Their sizes depend
-on the columns, and not on the rows.
+    weighted:       minimise L + λ·I
+    ε-constrained:  minimise L  subject to  I ≤ ε
+
+:class:`FairProblem` states both in cvxpy, for a convex quadratic ``L`` and means that are affine in
+the variables. The other classes supply those. :class:`WorkingSetProgram` holds only the limits that
+bind, and solves most points. Where no working set is found, :class:`QuadraticProgram` is the whole
+problem of a class under squared loss, and :class:`StepProgram` that of one step of a logistic fit.
+Their sizes depend on the columns, and not on the rows.
 """
 
 import math
@@ -22,6 +26,7 @@ from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
 from fairfront.solvers.active_set import ActiveSet, Local, Step
 from fairfront.solvers.backend import FEASIBLE, LOCK, SCALE, Solvers, TimeLimitError
+from fairfront.solvers.prices import Prices, Slopes, one_sided
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Form, Support, Target
 
@@ -308,13 +313,98 @@ class QuadraticProgram:
         return Support(imbalance, loss, multiplier, min(kappa, folded))
 
 
+class WorkingSetProgram:
+    """Minimises a :class:`Local` quadratic plus the fairness term, within ``rows @ d ≤ room``.
+
+    With ``u = R d + R⁻ᵀ g`` the quadratic is ``|u|²/2`` and a constant. Only the part of ``u`` that
+    moves the means or the rows matters, so the program has one variable for each of those. All its
+    numbers are parameters, so one cvxpy problem serves every point and every Newton step.
+    """
+
+    def __init__(self, solvers: Solvers) -> None:
+        self._solvers, self._capacity = solvers, -1
+        self._stated: dict[tuple[Form, float], FairProblem] = {}
+
+    def _state(self, gaps: Gaps, form: Form, n_rows: int) -> FairProblem:
+        """The cvxpy problem of one form, with spare rows so that it seldom has to grow."""
+        if n_rows > self._capacity:
+            self._capacity, self._stated = 3 * n_rows // 2 + 4, {}
+            n_means, capacity = len(gaps.share), self._capacity
+            self._u = u = cp.Variable(n_means + capacity)
+            self._means, self._pull = cp.Parameter(n_means), cp.Parameter((n_means, n_means))
+            self._rows, self._room = cp.Parameter((capacity, u.size)), cp.Parameter(capacity)
+            self._limit = self._rows @ u <= self._room
+        if (key := (form, gaps.sign)) not in self._stated:
+            cost = SCALE / 2 * cp.sum_squares(self._u)
+            means = self._means + self._pull @ self._u[: len(gaps.share)]
+            self._stated[key] = FairProblem(gaps, form, cost, means, [self._limit], False)
+        return self._stated[key]
+
+    def solve(
+        self, gaps: Gaps, target: Target, local: Local, rows: Floats, room: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The optimal move, the duals of the rows, and the multipliers of the means."""
+        back = partial(linalg.solve_triangular, local.root, check_finite=False)
+        # Without the fairness term and the limits, the move would be `free`.
+        free = -back(back(local.gradient, trans="T"))
+        span, triangle = np.linalg.qr(back(np.vstack([local.jacobian, rows]).T, trans="T"))
+        pull, normals = np.split(triangle.T, [n_means := len(local.means)])
+        length = np.linalg.norm(normals, axis=1)
+        with LOCK:
+            (stated := self._state(gaps, target.form, len(room))).aim(target)
+            _fill(self._means, local.means + local.jacobian @ free, 0)
+            _fill(self._pull, pull[:, :n_means], 0)
+            _fill(self._rows, normals / length[:, None], 0)
+            _fill(self._room, (room - rows @ free) / length, 1)
+
+            def accept(_: bool) -> tuple[Floats, Floats, Floats] | None:
+                nu, duals = stated.multipliers(), np.maximum(self._limit.dual_value, 0) / SCALE
+                move = free + back(span @ self._u.value[: len(triangle)])
+                if (rows @ move - room > FEASIBLE).any() or not self._is_optimal(
+                    gaps, target, nu, duals
+                ):
+                    return None
+                return move, duals[: len(room)] / length, nu
+
+            return self._solvers.solve(stated.problem, accept)
+
+    def _is_optimal(self, gaps: Gaps, target: Target, nu: Floats, duals: Floats) -> bool:
+        """Whether the solver's ``u`` and these duals close the duality gap."""
+        u, means, pull = self._u.value, self._means.value, self._pull.value
+        excess = target.excess(gaps.imbalance(means + pull @ u[: len(nu)]))
+        multiplier = float(np.maximum(nu, 0).sum())
+        primal = u @ u / 2 + (target.multiplier if abs(excess) > 1e-8 else multiplier) * excess
+        force = duals @ self._rows.value
+        force[: len(nu)] += nu @ pull
+        dual = (
+            nu @ means
+            - multiplier * (target.bound or 0)
+            - duals @ self._room.value
+            - force @ force / 2
+        )
+        return bool(abs(primal - dual) <= 1e-9 * (1 + multiplier + abs(primal)))
+
+    def finish(self, gaps: Gaps, target: Target, active_set: ActiveSet) -> Step | None:
+        """The optimum within the working set of the last draft; None if that does not serve."""
+        try:
+            return active_set.finish(partial(self.solve, gaps, target))
+        except (SolverError, InfeasibleError):
+            self._solvers.check_time()
+            return None
+
+
+def _fill(parameter: Any, values: Floats, spare: float) -> None:
+    """Set a parameter to these values, and to ``spare`` beyond them."""
+    whole = np.full(parameter.shape, float(spare))
+    whole[tuple(map(slice, values.shape))] = values
+    parameter.save_value(whole)  # skips cvxpy's checks, which cost as much as a small solve
+
+
 class StepProgram:
     """One Newton step: minimises ``g·d + |R d|²/2`` plus the fairness term of ``means + J d``.
 
-    With ``u = R d + R⁻ᵀ g`` the objective is ``|u|²/2`` and a constant, so the same cvxpy problem
-    serves every step. Without restrictions only the part of ``u`` that moves the means matters, and
-    the program has one variable for each mean. A move ``d`` changes the model in the basis by
-    ``to_theta @ d``.
+    A move ``d`` changes the model in the basis by ``to_theta @ d``. The whole program, with every
+    restriction, is stated in the ``u`` of :class:`WorkingSetProgram`, so it too serves every step.
     """
 
     def __init__(
@@ -322,70 +412,68 @@ class StepProgram:
     ) -> None:
         self.restrictions, self._solvers, self._to_theta = restrictions, solvers, to_theta
         self._active_set = ActiveSet(to_theta, restrictions)
+        self._working = WorkingSetProgram(solvers)
         rank = len(to_theta)
-        size = rank if restrictions else min(rank, n_means)
         self._stated: dict[tuple[Form, float], FairProblem] = {}
         with LOCK:
-            self._u = cp.Variable(size)
-            self._means, self._pull = cp.Parameter(n_means), cp.Parameter((n_means, size))
+            self._u = cp.Variable(rank)
+            self._means, self._pull = cp.Parameter(n_means), cp.Parameter((n_means, rank))
             self._theta, self._stretch = cp.Parameter(rank), cp.Parameter((rank, rank))
 
-    def state(self, gaps: Gaps, form: Form) -> FairProblem:
-        """The cvxpy problem of one form. A single gap's sign is part of it, and may change."""
-        if (key := (form, gaps.sign)) not in self._stated:
-            cost = cp.quad_form(self._u, SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
-            means = self._means + self._pull @ self._u
-            limits = []
-            if restrictions := self.restrictions:
-                theta = self._theta + self._stretch @ self._u
-                limits = [theta == restrictions.theta, *restrictions.constraints]
-            self._stated[key] = FairProblem(gaps, form, cost, means, limits, False)
-        return self._stated[key]
+    def solve(self, gaps: Gaps, target: Target, local: Local, near: float = 0.0) -> Step:
+        """The step from ``local.at``, where ``local.root`` is ``R``.
 
-    def solve(self, gaps: Gaps, target: Target, local: Local) -> Step:
-        """The step from ``local.at``, where ``local.root`` is ``R``."""
+        A step with ``|R d|² < near`` may be the last, so it is cvxpy's. Others may be drafts.
+        """
         self._solvers.check_time()
-        # With no limit and no bound, the program is one linear system, which needs no solver.
-        direct = not self._solvers.chosen or (target.bound is None and not self.restrictions)
-        if direct and (step := self._active_set.solve(gaps, target, local)):
+        step = self._active_set.solve(gaps, target, local)
+        if step and np.sum((local.root @ step.move) ** 2) < near and not self._solvers.draft:
+            step = self._working.finish(gaps, target, self._active_set)
+        if step:
             return step
+        if self.restrictions:
+            return self._restricted(gaps, target, local, self.restrictions)
+        move, _, nu = self._working.solve(gaps, target, local, local.jacobian[:0], np.empty(0))
+        return Step(move, nu, 0 * move)
+
+    def _restricted(self, gaps: Gaps, target: Target, local: Local, limits: Restrictions) -> Step:
         at, root, gradient, means, jacobian = local
         back = partial(linalg.solve_triangular, root, check_finite=False)
         whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
         # Without the fairness term and limits, R d would be `free`. The means move by `pull @ u`.
         free, pull = -whitened[:, 0], whitened[:, 1:].T
         with LOCK:
-            self._means.value = means + pull @ free
-            if self.restrictions:
-                span = np.eye(len(at))
-                self._stretch.value = back(self._to_theta.T, trans="T").T
-                self._theta.value = self._to_theta @ (at + back(free))
-            else:
-                span = np.linalg.qr(pull.T)[0]
-            self._pull.value = pull @ span
-            (stated := self.state(gaps, target.form)).aim(target)
+            self._means.value, self._pull.value = means + pull @ free, pull
+            self._stretch.value = back(self._to_theta.T, trans="T").T
+            self._theta.value = self._to_theta @ (at + back(free))
+            # A single gap's sign is part of the problem, and may change.
+            if (key := (target.form, gaps.sign)) not in self._stated:
+                cost = cp.quad_form(self._u, SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
+                moved = self._means + self._pull @ self._u
+                rest = [self._theta + self._stretch @ self._u == limits.theta, *limits.constraints]
+                self._stated[key] = FairProblem(gaps, target.form, cost, moved, rest, False)
+            (stated := self._stated[key]).aim(target)
 
             def accept(converged: bool) -> Step | None:
-                nu, move = stated.multipliers(), back(free + span @ self._u.value)
-                if not self.restrictions:
-                    fits = self._is_optimal(gaps, target, nu)
-                    return Step(move, nu, 0 * move) if fits else None
-                if not converged or (values := self.restrictions.values()) is None:
+                if not converged or (values := limits.values()) is None:
                     return None
-                return Step(move, nu, 0 * move, 0.0, values[1], self.restrictions.prices())
+                move = back(free + self._u.value)
+                return Step(move, stated.multipliers(), 0 * move, 0.0, values[1], limits.prices())
 
             try:
                 return self._solvers.solve(stated.problem, accept)
             except InfeasibleError:
-                if self.restrictions is None:
-                    raise
-                raise self.restrictions.conflict([]) from None
+                raise limits.conflict([]) from None
 
-    def _is_optimal(self, gaps: Gaps, target: Target, nu: Floats) -> bool:
-        """Whether the solver's ``u`` and the duals ``nu`` close the gap of an unrestricted step."""
-        u, means, pull = self._u.value, self._means.value, self._pull.value
-        excess = target.excess(gaps.imbalance(means + pull @ u))
-        multiplier = float(np.maximum(nu, 0).sum())
-        primal = u @ u / 2 + (target.multiplier if abs(excess) > 1e-8 else multiplier) * excess
-        dual = nu @ means - multiplier * (target.bound or 0) - np.sum((nu @ pull) ** 2) / 2
-        return bool(abs(primal - dual) <= 1e-9 * (1 + multiplier + abs(primal)))
+    def prices(self, gaps: Gaps, local: Local, step: Step) -> Prices:
+        """The one-sided prices at the end of a step."""
+        if step.packed is None or self._solvers.draft:
+            return step.prices
+        gradient = local.gradient + local.root.T @ (local.root @ step.move)
+        slopes = linalg.solve(self._to_theta.T, np.vstack([gradient, local.jacobian]).T).T
+        means, multiplier = (
+            local.means + local.jacobian @ step.move,
+            multiplier_of(gaps, step.multipliers),
+        )
+        end = Slopes(slopes[0], means, slopes[1:], slopes[:0])
+        return one_sided(step.prices, multiplier, gaps, end, self.restrictions, step.packed)

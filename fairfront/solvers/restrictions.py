@@ -15,10 +15,12 @@ from fairfront.errors import InfeasibleError, InputError, Note
 from fairfront.linalg.matrix import Floats
 from fairfront.solvers.backend import SCALE, holds, is_feasible
 from fairfront.solvers.coefficients import Coefficients, Coordinates, Ties, pin_unseen
-from fairfront.solvers.constraint_scaling import Limit, rescale, restoring_values
+from fairfront.solvers.constraint_scaling import Limit, is_only_of, rescale, restoring_values
 
 # Solution.shadow_prices gives the price of fairness under this label.
-_RESERVED = "imbalance"
+GAP_LABEL = "imbalance"
+# A limit with less room than this, in numbers of size 1, holds with equality.
+TIGHT = 1e-7
 # Moving a standardised coefficient this far changes no loss that the accuracy checks can see.
 _UNSEEN = 1e-10
 # A solver's tolerances hide a direction in which standardised coefficients move the scores this
@@ -42,6 +44,15 @@ class Bound(NamedTuple):
     equal: bool
 
 
+class Tight(NamedTuple):
+    """One ``entry`` of a limit that has no room, and its gradient in the user's units."""
+
+    label: str
+    entry: int
+    normal: Floats
+    equal: bool
+
+
 class Restrictions:
     """The labelled constraints on a model's coefficients, and their shadow prices.
 
@@ -57,7 +68,7 @@ class Restrictions:
         self._limits: dict[str, Limit] = {}
         self.bounds: dict[str, Bound] = {}
         self.radius = 0.0  # of the ball, if there is one
-        self.general = False  # whether there are other limits than those two kinds
+        self.general: list[str] = []  # the labels of the limits of other kinds
         self.unreliable = False  # whether a solver was given columns too alike for it to resolve
         self.notes: list[Note] = []
         self._ball = cp.Parameter(2, nonneg=True)  # a scale, and the radius times it
@@ -126,9 +137,9 @@ class Restrictions:
         """Add the constraints that a user's function returns, once checked and rescaled."""
         for name, constraint in _labelled(build, Coefficients(self.coordinates)).items():
             _check_constraint(name, constraint)
-            if str(name) in (_RESERVED, *self._limits):
+            if str(name) in (GAP_LABEL, *self._limits):
                 raise InputError(f"The label {name!r} of a constraint is taken. Rename it.")
-            self.general = True
+            self.general.append(str(name))
             self._limits[str(name)] = rescale(constraint, self.coordinates.standard)
 
     def values(self) -> tuple[Floats, Floats] | None:
@@ -214,8 +225,38 @@ class Restrictions:
             prices[name] = float(value.item()) if value.size == 1 else value
         return prices
 
+    def tight(self, packed: Floats) -> list[Tight] | None:
+        """The limits that a model meets with no room; None if one has no gradient to give."""
+        at, tight = self.coordinates, []
+        standard = linalg.solve_triangular(at.to_packed, packed)
+        for label, (k, side, limit, equal) in self.bounds.items():
+            if limit - side * standard[1 + k] <= TIGHT * max(abs(limit), 1):
+                # An equality's price is for a higher right side, whatever the sign of the unit.
+                normal = np.eye(1, len(standard), 1 + k)[0] * side / abs(at.unit[k])
+                tight.append(Tight(label, 0, normal, equal))
+        coef = np.bincount(at.varying, standard[at.varying], len(standard))
+        if self.radius and (norm := np.linalg.norm(coef)) >= self.radius * (1 - TIGHT):
+            tight.append(Tight("max_norm", 0, coef / norm, False))
+        with restoring_values([at.standard]):
+            at.standard.save_value(standard)
+            for label in self.general:
+                constraint, unit = self._limits[label]
+                equal = isinstance(constraint, cp.constraints.Equality)
+                comparison = equal or isinstance(constraint, cp.constraints.Inequality)
+                if not (comparison and is_only_of(constraint, at.standard)):
+                    return None
+                if not len(entries := np.flatnonzero(constraint.expr.value >= -TIGHT)):
+                    continue
+                if (gradient := constraint.expr.grad[at.standard]) is None:
+                    return None
+                # cvxpy orders a matrix's entries by column.
+                normals = gradient.toarray().reshape(-1, *constraint.shape, order="F") / unit
+                normals = normals.reshape(len(standard), -1)
+                tight += [Tight(label, int(k), normals[:, k], equal) for k in entries]
+        return tight
+
     def plain_prices(self, duals: Floats, ball: float) -> dict[str, float | Floats]:
-        """As :meth:`prices`, from the active-set method's duals of the bounds and of the ball."""
+        """As :meth:`prices`, from a working set's duals of the bounds and of the ball."""
         units = np.abs(self.coordinates.unit[[bound.position for bound in self.bounds.values()]])
         prices = dict(zip(self.bounds, (duals * units).tolist(), strict=True))
         return prices | ({"max_norm": ball} if self.radius else {})

@@ -88,8 +88,8 @@ class LogisticOracle(LocalOracle):
         self.lower_bounds, counts = self, self.gaps.counts
         self.costly_passes = counts.n_rows >= _MANY_ROWS or not basis.rows.in_memory
         if self.costly_passes and (rows := subsample(basis.rows, counts, basis.rank)) is not None:
-            # With solvers of its own, the subsample's retries stay out of the notes.
-            problem = replace(problem, solvers=self.solvers.fresh())
+            # The subsample gives only starts, and its retries stay out of the notes.
+            problem = replace(problem, solvers=self.solvers.fresh(draft=True))
             self.subsample = LocalOracle(problem, inputs, replace(basis, rows=rows), limits)
 
     def baseline(self) -> Solved:

@@ -118,15 +118,20 @@ class Descent:
         damping, penalty, last, stretch, mirror = 0.0, 0.0, np.inf, 1.0, 1.0
         stalled = False
         for _ in range(_MAX_STEPS):
-            step, decrement = self._step(now, damping, mirror)
+            local = self._local(now, damping, mirror)
+            # The envelope gives a bound and not a point, so drafts serve it to the end.
+            step = self.program.solve(
+                self.gaps, self.target, local, _NEAR if self.envelope is None else 0
+            )
+            decrement = float(np.sum((local.root @ step.move) ** 2))
             multiplier = float(np.maximum(step.multipliers, 0).sum())
             # Slack in a limit, times its dual, adds to the duality gap however flat the loss is.
             gap = decrement + max(float(step.normal @ step.move) + step.slack, 0.0)
             left = 0 if stalled and gap < _ROUNDING else gap
             if self._converged(now, left, multiplier):
                 if not damping:
-                    nu = step.multipliers
-                    return replace(now, multipliers=nu, decrement=gap, prices=step.prices)
+                    nu, prices = step.multipliers, self.program.prices(self.gaps, local, step)
+                    return replace(now, multipliers=nu, decrement=gap, prices=prices)
                 damping = 0.0  # it shrinks the decrement, so judge again without it
                 continue
             # The merit function is exact if its penalty exceeds the dual.
@@ -177,8 +182,8 @@ class Descent:
         excess = self.target.excess(self.gaps.imbalance(now.derivatives.means))
         return excess <= (ZERO / 100 if self.target.form is Form.BALANCED else self.tol / 20)
 
-    def _step(self, now: Iterate, damping: float, mirror: float) -> tuple[Step, float]:
-        """Solve the quadratic model at ``now``, and give its step with the step's decrement.
+    def _local(self, now: Iterate, damping: float, mirror: float) -> Local:
+        """The quadratic model at ``now``.
 
         The model must be convex. If the Hessian is not, it is first augmented across a binding
         bound. Failing that, its eigenvalues are replaced by ``mirror`` times their absolute values.
@@ -202,9 +207,7 @@ class Descent:
             values, vectors = linalg.eigh(hessian)
             mirrored = np.sqrt(mirror * np.abs(values) + shift)[:, None] * vectors.T
             root = np.asarray(np.linalg.qr(mirrored, mode="r"))
-        local = Local(now.at, root, gradient, d.means, d.jacobian)
-        step = self.program.solve(self.gaps, self.target, local)
-        return step, float(np.sum((root @ step.move) ** 2))
+        return Local(now.at, root, gradient, d.means, d.jacobian)
 
     def _search(
         self, now: Iterate, step: Step, decrement: float, penalty: float, size: float, fresh: bool
