@@ -293,3 +293,11 @@ def test_adult_logistic_is_proved_globally_under_absolute_gain(adult):
     assert 0 < result.imbalance < result.baseline.imbalance
     assert result.certificate.scope == "global"
     assert result.certificate.global_violation <= 1e-4
+
+
+def test_the_gap_has_no_price_where_a_limit_holds_it_anyway():
+    cells = [(group == A) & (Y == 1) for group in (0, 1)]
+    same = ff.Linear(constraints=lambda m: [m.mean_score(cells[0]) == m.mean_score(cells[1])])
+    point = program(same).solve(Target(multiplier=0.5))
+    assert point.multiplier == pytest.approx(0.5)
+    assert point.prices["imbalance"] == pytest.approx(0, abs=1e-7)

@@ -130,7 +130,7 @@ def test_a_solver_gets_the_time_that_is_left(monkeypatch):
 @pytest.mark.parametrize("rarer", [0, 1])
 def test_bounds_that_hide_the_rarer_outcome_get_a_warning(rarer):
     rng = np.random.default_rng(0)
-    late = rng.choice([0, 2, 3, 8], 6000, p=[0.85, 0.12, 0.027, 0.003])
+    late = rng.choice([0, 2, 3, 7], 6000, p=[0.85, 0.12, 0.027, 0.003])
     features = np.column_stack([late, rng.normal(size=6000)])
     rare = rng.random(6000) < np.where(late > 0, 0.66, 0.14)
     result = ff.solve_gamma_fair(features, rng.integers(2, size=6000), rare == rarer, np.inf)

@@ -34,6 +34,7 @@ from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Target
 
 _MAX_ROUNDS = 200  # of adding rows and solving again
+_SAME_MODEL = 1e-10  # scores this close, in root mean square, need no second scan
 _LOGISTIC = Option("hypothesis", "logistic")
 _STUCK = Message("Scores still left [0, 1] after many rounds. Try {option}.", option=_LOGISTIC)
 _TOO_WIDE = (
@@ -74,8 +75,8 @@ _MANY_ROWS = 200_000
 class Scan:
     """A model's figures on some rows, and the rows that come nearest to breaking their bounds.
 
-    It holds up to ``most`` rows: if none breaks a bound, those on one. ``excess`` is how far each lies
-    outside its range. The scans of blocks add up to that of the sample.
+    It holds up to ``most`` rows: if none breaks a bound, those on one. ``excess`` is how far each
+    lies outside its range. The scans of blocks add up to that of the sample.
     """
 
     figures: ScoreSums
@@ -262,7 +263,7 @@ class LeastSquaresOracle(Oracle):
             if guess and not scan:
                 continue
             optimum = self._within_pool(target, guess)
-            if optimum is not guess:
+            if not guess or np.linalg.norm(optimum.theta - guess.theta) > _SAME_MODEL:
                 scan = self._scan(optimum)
             if scan:
                 return self._point(target, optimum, scan.figures, scan)
@@ -369,7 +370,8 @@ class LeastSquaresOracle(Oracle):
         half = (low + high) / 2 - np.log(rate / (1 - rate)) * within / max(high - low, 1e-300)
         packed = np.array([self._packed(self._baseline.state), self._packed(unbounded)]).T
         flag = partial(_flagged, packed, np.array([0.5, half]), rate > 0.5)
-        hits, misses = self.basis.rows.fold(flag, np.add)
+        flagged: Floats = self.basis.rows.fold(flag, np.add)
+        hits, misses = flagged
         caught, possible = hits / min(rate, 1 - rate)
         # Flagging more is no gain if most of those added are of the other label.
         if possible > 2 * caught + _FEW_CAUGHT and np.diff(hits) > np.diff(misses):

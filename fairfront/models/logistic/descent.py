@@ -30,6 +30,7 @@ _MAX_BACKTRACKS = 30
 _OLDEST = 3  # steps for which a Hessian is updated and not computed
 # Below this decrement the quadratic model is trusted over the merit function.
 _NEAR = 1e-4
+_LAST = 1e-6  # steps with a smaller decrement end a descent, and are solved by cvxpy
 _ENOUGH = 1e-8  # the largest decrement at which a descent may end
 _LEAP = 10.0  # the longest step, as a multiple of Newton's
 _SLOW = 1 / 20  # the ratio of one decrement to the last that calls for a new Hessian
@@ -121,7 +122,7 @@ class Descent:
             local = self._local(now, damping, mirror)
             # The envelope gives a bound and not a point, so drafts serve it to the end.
             step = self.program.solve(
-                self.gaps, self.target, local, _NEAR if self.envelope is None else 0
+                self.gaps, self.target, local, _LAST if self.envelope is None else 0
             )
             decrement = float(np.sum((local.root @ step.move) ** 2))
             multiplier = float(np.maximum(step.multipliers, 0).sum())
