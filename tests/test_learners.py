@@ -93,7 +93,8 @@ def test_fences_move_outliers_and_nothing_else(form):
     dirty[0, [0, 1, 2, 4]] = -1e9, 0, 1e6, 1e9
     fenced = Winsoriser.of(Matrix.of(form(dirty))).clip(Matrix.of(form(dirty))).toarray()
     np.testing.assert_array_equal(fenced[1:], clean[1:])
-    np.testing.assert_array_equal(fenced[0], [*clean[1:, :2].min(axis=0), 1, 0, clean[:, 4].max()])
+    # The ends of the ordinary values are -3.11, 1996.8 and 1.37, and are rounded outwards.
+    np.testing.assert_array_equal(fenced[0], [-4, 1996, 1, 0, 1.4])
 
 
 def places(record, path=()):

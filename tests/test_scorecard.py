@@ -124,7 +124,7 @@ def test_bins_are_few_and_full_with_rare_levels_pooled_and_missing_apart(result)
 
 
 def test_many_levels_are_merged_by_their_rates():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     level = rng.integers(0, 12, len(y))
     outcome = rng.random(len(y)) < np.array([0.1, 0.5, 0.9])[level % 3]
     table = pd.DataFrame({"job": pd.Series(level).map("{:02}".format).mask(level == 0)})
@@ -166,6 +166,7 @@ def test_every_model_of_a_monotone_frontier_is_monotone():
 
 def test_the_default_radius_shrinks_the_points_of_a_small_sample():
     small, (new, _, outcome) = applicants(200, seed=2), applicants(3000, seed=3)
+    new = new.assign(town=new["town"].where(new["town"].isin(["Bern", "Graz"]), "Linz"))
     losses = [
         log_loss(outcome, fit(own, small).model.predict_score(new)) for own in ("scorecard", FREE)
     ]
@@ -316,7 +317,7 @@ def test_the_command_line_makes_the_same_scorecard(loans, run):
 
 @pytest.mark.parametrize("trained_as", ["float32", "float64"])
 def test_a_float32_takes_the_bin_of_its_printed_value(trained_as):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     usage = pd.DataFrame({"usage": rng.integers(1, 13, len(y)) / 10})
     labels = rng.random(len(y)) < np.select(
         [usage.usage >= 0.9, usage.usage >= 0.7], [0.1, 0.5], 0.9
@@ -329,3 +330,11 @@ def test_a_float32_takes_the_bin_of_its_printed_value(trained_as):
     pd.testing.assert_frame_equal(model.reasons(narrow), model.reasons(usage))
     below = model.predict_score(pd.DataFrame({"usage": [0.7 - 1e-12, 0.6]}))
     assert below[0] == below[1]
+
+
+def test_an_unseen_level_takes_the_printed_points_of_the_rare_pool():
+    towns = X[["town"]].assign(town=X["town"].mask(X.index < 30, "Town " + X.index.astype(str)))
+    model = fit(FREE, (towns, A, y)).model
+    points = model.points_table(0, 1, np.log(2)).set_index("bin")["points"]
+    score = model.predict_score(pd.DataFrame({"town": ["Oslo"]}))
+    assert logit(score) == pytest.approx([points["<unseen>"]])

@@ -33,7 +33,7 @@ _SPARSE_SHARE = 0.3
 _MOST_TREES = 1000
 # Small steps average out noise, so the rate may grow as the noise falls: with the root of the rows
 # of the rarer outcome, from this many on.
-_SLOWEST, _FASTEST, _NOISY_ROWS = 0.08, 0.25, 1000
+_SLOWEST, _FASTEST, _NOISY_ROWS = 0.08, 0.25, 2000
 _PATIENCE = 1.6  # boosting stops when steps that add up to this gain nothing on held-out rows
 # Each tree reads this share of the features, but no fewer than so many, or they could not interact.
 _FEATURE_SHARE, _LEAST_FEATURES = 0.7, 8
