@@ -150,7 +150,9 @@ def test_the_result_does_not_grow_with_the_rows():
 @pytest.mark.parametrize("hypothesis", ["linear", ff.Linear(coef_bounds={"kind=a": (0, 0.1)})])
 def test_a_category_seen_only_in_one_fold(hypothesis):
     table = pd.DataFrame(X, columns=list("uvw"), index=np.arange(900)[::-1])
-    table["kind"] = ["a", *np.where(X[1:, 1] > 0, "b", "c")]
+    # Ten rows are a level of the whole table, which a constraint can name, but too few in a fold.
+    rows = 1 if hypothesis == "linear" else 10
+    table["kind"] = [*["a"] * rows, *np.where(X[rows:, 1] > 0, "b", "c")]
     table["remark"] = pd.Series(["once"] + [None] * 899, index=table.index, dtype=object)
     before = table.copy()
     labels = pd.Series(np.where(y, "yes", "no"), index=table.index)

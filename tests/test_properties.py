@@ -88,7 +88,8 @@ def problems(draw, kinds=tuple(CLASSES)):
     if kind == "boosted":
         y[: 10 * n_groups] = np.repeat([0, 1], 5 * n_groups)
     if kind == "around":
-        X[:, 0] = expit(X[:, 0] / 2)
+        # A score that ranks backwards would be refused.
+        X[:, 0] = expit(np.sign(np.cov(X[:, 0], y)[0, 1]) * X[:, 0] / 2)
     X = {"tabular": np.sign(X[:, :2]), "mixture": expit(X)}.get(kind, X)
     if draw(st.sampled_from([False, False, True])):
         A = 0.7 * np.eye(n_groups)[A] + 0.3 / n_groups
