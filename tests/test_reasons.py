@@ -26,6 +26,8 @@ from tests.test_storage import document_of, load_document
 
 X, A, y = applicants(600)
 NEW, NEW_A, _ = applicants(40, seed=1)
+# With no pool of rare towns, a new town is the average one.
+X, NEW = (table.replace({"town": {"Chur": "Zug"}}) for table in (X, NEW))
 NUMBERS = ["age", "debt"]
 SAVED = Path(__file__).parent / "saved" / "format-1"
 
