@@ -301,3 +301,9 @@ def test_the_gap_has_no_price_where_a_limit_holds_it_anyway():
     point = program(same).solve(Target(multiplier=0.5))
     assert point.multiplier == pytest.approx(0.5)
     assert point.prices["imbalance"] == pytest.approx(0, abs=1e-7)
+
+
+def test_the_gaps_price_at_the_frontiers_end_is_the_slope_just_inside():
+    end = program(ff.Linear()).solve(Target(multiplier=50.0))
+    near, far = (row_by_row(X, Y, C, end.imbalance + room) for room in (1e-5, 2e-5))
+    assert end.prices["imbalance"] == pytest.approx((near - far) / 1e-5, rel=1e-2)
