@@ -18,8 +18,8 @@ CLASSES = {
     "unbounded": {"hypothesis": ff.Linear(bounded=False)},
     "tabular": {"hypothesis": ff.Tabular()},
     "mixture": {"hypothesis": ff.Mixture()},
-    "logistic": {"hypothesis": ff.Logistic()},
-    "logistic-squared": {"hypothesis": ff.Logistic(), "loss": "squared"},
+    "logistic": {"hypothesis": ff.Logistic(max_norm=None)},
+    "logistic-squared": {"hypothesis": ff.Logistic(max_norm=None), "loss": "squared"},
     "around": {"hypothesis": ff.Around(0)},
     "boosted": {"hypothesis": ff.Boosted()},
 }
@@ -142,26 +142,3 @@ def _projection(name: str, kind: str, source: data.Data, columns: tuple[str, ...
         # Folds are dealt by row, so rows stay apart.
         return Problem(name, kind, table.to_numpy(), source.A, source.y)
     return Problem(name, kind, X, counts["A"].to_numpy(str), y, counts["count"].to_numpy(float))
-
-
-def from_csv(path: Path, label: str, group: str, features, kind: str, notion: str) -> Problem:
-    """A user's own problem. Without ``features``, every other column is one."""
-    table = pd.read_csv(path)
-    features = features or [column for column in table if column not in (label, group)]
-    if missing := [column for column in (label, group, *features) if column not in table]:
-        raise ValueError(f"{path} has no column {missing[0]!r}. It has: {', '.join(table)}.")
-    if table[[label, group, *features]].isna().any(axis=None):
-        raise ValueError(f"{path} has empty cells in these columns. Fill or drop those rows.")
-    if set(table[label]) != {0, 1}:
-        raise ValueError(f"Column {label!r} must hold both 0 and 1, and nothing else.")
-    X = pd.get_dummies(table[features], drop_first=True).to_numpy(float) if features else None
-    if X is None or not X.size:
-        raise ValueError(f"{path} has no feature to search over. Add a column that varies.")
-    if kind == "tabular":
-        size, most, what = len(table[[group, *features]].drop_duplicates()), MAX_CELLS, "cells"
-    else:
-        size, most, what = X.shape[1], MAX_MIXED if kind == "mixture" else MAX_FEATURES, "features"
-    if size > most:
-        raise ValueError(f"A grid can search {most} {what}, not {size}. Choose with --features.")
-    A, y = table[group].to_numpy(str), table[label].to_numpy(int)
-    return Problem(path.name, kind, X, A, y, notion=notion)

@@ -30,7 +30,7 @@ def _theirs(X, A, y):
     return lambda new: model.predict_proba(new)[:, 1]
 
 
-METHODS = (_ours(ff.Logistic()), _ours(ff.Logistic(max_norm="cv")), _theirs)
+METHODS = (_ours(ff.Logistic(max_norm=None)), _ours(ff.Logistic(max_norm="cv")), _theirs)
 
 
 def _split(table, seed):

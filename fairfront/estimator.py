@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from fairfront.data.column_checks import warn_of_columns
 from fairfront.data.containers import as_column, is_dask, python_scalar, to_pandas
+from fairfront.data.encoding import refuse_guesses
 from fairfront.data.groups import assumed_outcome
 from fairfront.errors import InputError, failing
 from fairfront.evaluation.evaluate import evaluate
@@ -201,7 +202,14 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.column_stack([1 - scores, scores] if self._positive else [scores, 1 - scores])
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> Any:
-        """The label with the higher score, shape (n,)."""
+        """The label with the higher score, shape (n,).
+
+        Rows with a value of a kind that training never had are refused.
+        """
+        check_is_fitted(self)
+        if not is_dask(X):
+            rows = self._checked(X, reset=False)
+            refuse_guesses(self.solution_.model.guesses(rows, sensitive_features))
         scores = self.predict_proba(X, sensitive_features=sensitive_features)
         return self.classes_[scores.argmax(axis=1)]
 

@@ -76,6 +76,8 @@ def test_names_signatures_attributes_and_columns(interface):
     gamma = then["signatures"]["GammaFairClassifier"]["gamma"]
     assert gamma["default"] == "0.05"
     gamma["default"] = "None"
+    # Logistic is now regularised by default where rows are few.
+    then["signatures"]["Logistic"]["max_norm"]["default"] = "'auto'"
     for part in ("names", "errors", "attributes", "signatures"):
         assert differences(interface[part], then[part]) == []
     for name, before in then["signatures"].items():
@@ -88,6 +90,8 @@ def test_names_signatures_attributes_and_columns(interface):
 @pytest.mark.parametrize("command", THEN["interface"]["flags"])
 def test_flags(command):
     now, then = release.flags()[command], THEN["interface"]["flags"][command]
+    if "--solver" in then:  # it now takes any installed solver, so it lists no choices
+        then = then | {"--solver": then["--solver"] | {"choices": "object"}}
     required = {flag for flag, about in then.items() if about["required"]}
     assert {flag for flag, about in now.items() if about["required"]} <= required
     assert differences(now, {flag: then[flag] | {"required": "object"} for flag in then}) == []

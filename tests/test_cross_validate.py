@@ -53,14 +53,12 @@ def test_too_few_rows_in_a_cell():
     assert [rows for cell, rows in small["cells"] if "rare" in cell] == [3]
 
 
-def test_the_group_among_the_features_is_noted(result):
+def test_the_group_may_be_a_feature_of_a_class_that_uses_it():
     table = pd.DataFrame(X).assign(sex=np.where(A, "M", "F"))
-    for blind in ff.cross_validate(table, A, y, [1], cv=2), ff.solve_gamma_fair(table, A, y, 1):
-        assert noted(blind, "group_among_features") == [{"columns": ["sex"]}]
-        assert "'sex'" in repr(blind)
+    with pytest.raises(ff.InputError, match=r"group.*'sex'.*use_group"):
+        ff.cross_validate(table, A, y, [1], cv=2)
     aware = ff.cross_validate(table, A, y, [1], cv=2, hypothesis=ff.Linear(use_group="intercept"))
-    assert not noted(aware, "group_among_features")
-    assert not noted(result, "group_among_features")
+    assert len(aware.to_frame()) == 1
 
 
 def test_the_most_accurate_model_matches_scikit_learn():

@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -137,14 +138,13 @@ def test_a_bad_value_in_the_last_partition_is_placed(table, column, value, messa
         )
 
 
-@pytest.mark.parametrize(("last", "noted"), [("P", True), ("other", False)])
-def test_the_group_among_the_features_is_noted(table, last, noted):
-    # With "other", the column follows the group within each partition, but not across them.
-    code = np.where(table["pair"] == "p", np.where(table.index < 4000, "P", last), "Q")
-    X = table[FEATURES].assign(code=pd.Series(code).map({"P": 1.0, "Q": 0.0, "other": 2.0}))
-    result = ff.solve_gamma_fair(cut(X, [0, 500, 4000, N]), table["pair"], table["y"], 0.1)
-    named = [note.fields["columns"] for note in result.notes if note.code == "group_among_features"]
-    assert named == ([["code"]] if noted else [])
+@pytest.mark.parametrize(("last", "copied"), [("P", True), ("Q", False)])
+def test_a_copy_of_the_group_is_judged_on_all_partitions(table, last, copied):
+    # With "Q", the column follows the group within each partition, but not across them.
+    code = (table["pair"] == "p") ^ ((table.index >= 4000) & (last == "Q"))
+    X = cut(table[FEATURES].assign(code=1.0 + code), [0, 500, 4000, N])
+    with pytest.raises(ff.InputError, match=r"group.*'code'") if copied else nullcontext():
+        ff.solve_gamma_fair(X, table["pair"], table["y"], 0.1)
 
 
 def test_lengths_and_indexes_must_agree(table):
@@ -379,8 +379,9 @@ def test_mapped_rows_are_stored_for_the_job_and_no_longer(scored, name, tmp_path
     lazy = cut(X, [0, 700, 700, 1500]).map_partitions(read, meta=X.iloc[:0])
     with dask.config.set(scheduler="synchronous", temporary_directory=str(tmp_path)):
         spread = trace(lazy, A, y, name)
-    # Once they are stored, only the check that X does not hold the group reads the input.
-    assert files.count(2) == 2
+    # Once they are stored, nothing reads the input again.
+    assert max(files) < 2
+    assert len(files) <= 30
     assert not list(tmp_path.iterdir())
     ends = [[(p.loss, p.imbalance) for p in f.points[::2]] for f in (spread, trace(X, A, y, name))]
     np.testing.assert_allclose(*ends, atol=1e-5)

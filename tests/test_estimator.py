@@ -320,3 +320,12 @@ def test_a_limit_is_met_exactly_and_the_clock_is_passed_on():
     assert gap(ours.predict_proba(X)[:, 1]) == pytest.approx(0.021, abs=1e-6)
     with pytest.raises(ff.SolverError, match="time_limit"):
         ours.set_params(time_limit=0).fit(X, y, sensitive_features=A)
+
+
+def test_predict_refuses_a_value_of_a_kind_that_training_lacked():
+    values, groups, labels, _ = ff.datasets.make_synthetic(300, 2)
+    table = pd.DataFrame(values, columns=["pay", "debt"])
+    fitted = ff.GammaFairClassifier(np.inf).fit(table, labels, sensitive_features=groups)
+    table.loc[4, "debt"] = np.nan
+    with pytest.raises(ff.InputError, match=r"'debt'.*row 4\b"):
+        fitted.predict(table)

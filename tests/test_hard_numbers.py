@@ -80,7 +80,7 @@ def test_sign_limits_on_separable_rows_with_an_outlier(seed):
     labels = 1 * (X @ [4, 1, 1, 1] > 0)
     X[labels.argmax(), 0] = 3e5
     bounds = [(0, None)] * 3 + [(None, 0)]
-    signs = ff.Logistic(coef_bounds=dict(enumerate(bounds)))
+    signs = ff.Logistic(max_norm=None, coef_bounds=dict(enumerate(bounds)))
     result = ff.solve_gamma_fair(X, np.arange(30) % 2, labels, np.inf, hypothesis=signs)
     # Any positive first coefficient settles the outlier, so the other rows give the least loss.
     rest = np.delete((2 * labels - 1)[:, None] * np.c_[X, np.ones(30)], labels.argmax(), axis=0)

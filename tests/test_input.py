@@ -185,7 +185,8 @@ def test_separable_data_gives_a_finite_model_and_a_note():
 @BOTH
 def test_more_columns_than_rows_gives_a_finite_model_and_a_note(hypothesis):
     wide = np.random.default_rng(0).normal(size=(30, 80))
-    result = ff.solve_gamma_fair(wide, A[:30], Y[:30], 0.1, hypothesis=hypothesis)
+    unlimited = ff.Logistic(max_norm=None) if hypothesis == "logistic" else hypothesis
+    result = ff.solve_gamma_fair(wide, A[:30], Y[:30], 0.1, hypothesis=unlimited)
     np.testing.assert_allclose(result.model.predict_score(wide), Y[:30], atol=1e-5)
     assert "too_many_columns" in codes(result)
 

@@ -519,3 +519,12 @@ def test_an_unusable_cost_on_a_new_row_is_refused_whatever_its_name(data):
 def test_bad_input_names_its_cause(options, words, data):
     with pytest.raises(ff.InputError, match=words):
         ff.solve_policy(*data, **{"min_ratio": 0.8, "hypothesis": AROUND} | options)
+
+
+@pytest.mark.parametrize("kind", ["logistic", "boosted"])
+def test_a_table_of_counts_is_refused(kind):
+    X, A, y, _ = ff.datasets.make_synthetic(800, 2)
+    lines, counts = np.unique(np.c_[X.round(), A, y], axis=0, return_counts=True)
+    data = lines[:, :2], lines[:, 2], lines[:, 3]
+    with pytest.raises(ff.InputError, match=r"sample_weight.*repeat"):
+        ff.solve_policy(*data, min_ratio=0.8, hypothesis=kind, sample_weight=counts)

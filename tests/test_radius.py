@@ -54,11 +54,9 @@ def test_the_active_set_method_agrees_with_the_cone_program(kind, limited, n_gro
         options = {"hypothesis": hypothesis, "gain": "absolute", "solver": solver}
         return ff.solve_gamma_fair(X, A, y, np.inf, **options)
 
-    cone = solved("CLARABEL")
-    calls, run = [], solvers.run
-    monkeypatch.setattr(solvers, "run", lambda *args: calls.append(args) or run(*args))
     quick = solved(None)
-    assert n_groups > 2 or not calls
+    monkeypatch.setattr("fairfront.solvers.active_set.ActiveSet.solve", lambda *_: None)
+    cone = solved("CLARABEL")
     assert quick.loss == pytest.approx(cone.loss, abs=1e-7)
     assert quick.model.coef == pytest.approx(cone.model.coef, rel=2e-3, abs=1e-4)
     assert quick.shadow_prices == pytest.approx(cone.shadow_prices, rel=2e-3, abs=1e-6)
@@ -158,6 +156,26 @@ def test_too_few_rows_for_the_folds():
         ff.Linear(max_norm="auto")
     with pytest.raises(ff.InputError, match=r"max_norm='auto'.*'cv'"):
         ff.Around("score", max_norm="auto")
+
+
+def by_default(data, **limits):
+    return ff.solve_gamma_fair(*data, np.inf, hypothesis=ff.Logistic(**limits))
+
+
+def test_logistic_is_regularised_by_default_only_where_rows_are_few():
+    few, many = noisy(150), noisy(400, 3)
+    assert by_default(few).model.coef == pytest.approx(by_cv(ff.Logistic, few).model.coef)
+    for data, limits in [(few, {"max_norm": None}), (many, {})]:
+        plain = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10).fit(*data[::2])
+        assert by_default(data, **limits).model.coef == pytest.approx(plain.coef_[0], abs=1e-3)
+
+
+@pytest.mark.parametrize("positives", [2, 4, 5])
+def test_the_default_fits_a_tiny_table_that_one_column_separates(positives):
+    X, A, y = np.arange(12.0)[:, None], np.arange(12) % 2, 1 * (np.arange(12) < positives)
+    result = by_default((X, A, y))
+    assert 0 < -result.model.coef[0] * X.std() <= radius_of(result) * (1 + 1e-6)
+    assert by_default((X, A, y), coef_bounds={0: (1, None)}).model.coef[0] >= 1
 
 
 def test_a_time_limit_ends_the_search_for_a_radius(monkeypatch):

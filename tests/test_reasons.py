@@ -273,7 +273,8 @@ def test_a_policys_effects_add_up_to_its_margin(hypothesis, terms):
 
 
 def test_a_cost_is_charged_to_its_own_column_and_never_guessed():
-    rows = X[NUMBERS].assign(size=np.random.default_rng(0).uniform(1, 9, len(y)), old=y / 2 + 0.3)
+    size, noise = np.random.default_rng(0).uniform(1, 9, (2, len(y)))
+    rows = X[NUMBERS].assign(size=size, old=y / 5 + noise / 12)
     family = ff.Around("old", exclude=["size"])
     policy = ff.solve_policy(rows, A, y, min_ratio=0.9, hypothesis=family, cost="size", budget=700)
     level = rows.assign(size=rows["size"].mean())

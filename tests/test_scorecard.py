@@ -164,6 +164,7 @@ def test_every_model_of_a_monotone_frontier_is_monotone():
             assert (sign * np.diff(point.model.predict_score(rows))).min() >= -1e-15
 
 
+@pytest.mark.filterwarnings("ignore::fairfront.errors.UnseenValuesWarning")  # of two rare towns
 def test_the_default_radius_shrinks_the_points_of_a_small_sample():
     small, (new, _, outcome) = applicants(200, seed=2), applicants(3000, seed=3)
     new = new.assign(town=new["town"].where(new["town"].isin(["Bern", "Graz"]), "Linz"))

@@ -5,7 +5,7 @@ import numpy as np
 import fairfront as ff
 
 X, A, Y, SCORES = ff.datasets.make_synthetic(600, 2, shift=1.5)
-MODEL = "feature_names predict_score reasons coef intercept"
+MODEL = "feature_names predict_score reasons unfamiliar coef intercept"
 FIGURES = "ratio gap approval_rate value realised_value spending"
 
 
@@ -38,7 +38,7 @@ def test_models_and_notes_offer_nothing_that_only_the_library_needs():
 def test_a_policy():
     policy = ff.solve_policy(X, A, Y, min_ratio=0.8, hypothesis="linear", validation=(X, A, Y))
     outcome = f"{FIGURES} baseline by_group swaps"
-    own = "upper_bound shadow_prices validation notes model cutoff decide margin reasons"
+    own = "upper_bound shadow_prices validation notes model cutoff decide margin reasons unfamiliar"
     assert offered(policy.baseline) == set(FIGURES.split())
     assert offered(policy.validation) == set(outcome.split())
     assert offered(policy) == {*outcome.split(), *own.split(), "to_frame", "plot"}

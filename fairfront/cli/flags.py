@@ -67,7 +67,7 @@ def _direction(typed: str) -> tuple[str, int]:
 
 
 def _radius(typed: str) -> float | str:
-    return "cv" if typed.lower() == "cv" else float(click.FLOAT(typed))
+    return typed.lower() if typed.lower() in ("cv", "none") else float(click.FLOAT(typed))
 
 
 def _choice(*choices: str) -> "click.Choice[str]":
@@ -152,7 +152,7 @@ _limits = _together(
     model(
         "--max-norm",
         "X",
-        "A limit on the norm of the standardised coefficients, or cv to cross-validate it.",
+        "A limit on the norm of the standardised coefficients; cv to cross-validate it, or none.",
         type=_radius,
     ),
 )

@@ -334,6 +334,8 @@ def hypothesis_of(flags: Flags, inputs: Inputs) -> Hypothesis:
     for name in sorted(options.keys() - takes):
         chosen, option = Option("hypothesis", class_name), Option(_FLAG_NAMES.get(name, name))
         raise InputError("{chosen} takes no {option}. Leave it out.", chosen=chosen, option=option)
+    if flags.max_norm == "none":
+        options["max_norm"] = None
     if "seed" in takes:
         options["seed"] = flags.seed
     return kind(**options)

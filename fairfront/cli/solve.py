@@ -16,7 +16,7 @@ from fairfront.cli.steps import opened_inputs, save_result, write_plot, write_pl
 from fairfront.cli.terminal import Terminal, evaluation_record, model_record, pick, show_decisions
 from fairfront.data.groups import group_name
 from fairfront.data.passes import running
-from fairfront.data.sample import read_sample
+from fairfront.data.sample import encode_sample
 from fairfront.datasets import load_adult
 from fairfront.errors import InputError, Note, unusable
 from fairfront.evaluation.before_after import lazy_evaluations
@@ -117,7 +117,7 @@ def _decisions(
     X, A, y = inputs.data
     models = result.baseline.model, result.model
     setting = result.setting
-    read = partial(read_sample, X, A, y, use_group=setting.hypothesis.use_group, **inputs.people)
+    read = partial(encode_sample, X, A, y, use_group=setting.hypothesis.use_group, **inputs.people)
     if inputs.in_memory:
         change = on_training_rows(result, read(), rule)
         before, after = change.before, change.after

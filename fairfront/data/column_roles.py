@@ -9,7 +9,7 @@ import pandas as pd
 
 from fairfront.data.columns import column_names
 from fairfront.data.encoding import Encoder
-from fairfront.errors import InputError, Note, Option, unusable
+from fairfront.errors import InputError, Option, unusable
 from fairfront.linalg.matrix import Ints
 from fairfront.text import listing, suggestion
 
@@ -148,8 +148,3 @@ def _is_direction(pair: Any) -> bool:
     if not (isinstance(pair, list | tuple) and len(pair) == 2):
         return False
     return isinstance(pair[0], str | Integral) and isinstance(pair[1], Real) and abs(pair[1]) == 1
-
-
-def group_notes(sample: object) -> list[Note]:
-    """No notes: a copy of the group is refused when the rows are read."""
-    return []

@@ -423,10 +423,7 @@ def _notes(X: Any, tallies: list[Tally]) -> Iterator[Note]:
         )
         where = ", ".join(f"{name!r} ({rows:,})" for name, rows in missing)
         yield Note("missing_values", text, where=where, columns=missing)
-    yield from (warnings := [note for sums in tallies for note in sums.notes()])
-    if is_dask(X) and any(note.code == "numbers_as_text" for note in warnings):
-        text = "Dask's from_pandas turns columns of objects into text. Convert them before it."
-        yield Note("dask_text", text)
+    yield from (note for sums in tallies for note in sums.notes())
     if indexed := stored_index(X):
         text = (
             "{X} stores {columns} as a pandas index, which is not used as a feature. "

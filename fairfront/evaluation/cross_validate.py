@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fairfront.data.columns import column_names, is_text
+from fairfront.data.columns import is_text
 from fairfront.data.containers import as_column, as_features, as_frame, take
-from fairfront.data.encoding import checked_features
+from fairfront.data.encoding import Encoder, checked_features
 from fairfront.data.groups import read_membership, split_groups
 from fairfront.data.passes import Job, running
 from fairfront.data.sample import Block, Sample
@@ -265,16 +265,17 @@ class _Fitter:
         return _Fold(split.test, choices, scores, list(unseen))
 
 
-def _for_folds(X: Any, people: dict[str, Any]) -> Any:
-    """Text columns as categories, so that one stays text in a fold where it is all missing."""
+def _for_folds(X: Any, people: dict[str, Any], encoder: Encoder) -> Any:
+    """Text columns as the categories or numbers that all the rows show, whatever a fold holds."""
     if not isinstance(X, pd.DataFrame):
         return X
     table = X.copy(deep=False)
     # The rows are known to line up, but a table from another library has just been given an index.
     table.index = next((v.index for v in people.values() if hasattr(v, "iloc")), X.index)
-    for k, (name, (_, values)) in enumerate(zip(column_names(X), X.items(), strict=True)):
-        if is_text(values, name):
-            table.isetitem(k, values.astype("category"))
+    for k, (column, (_, values)) in enumerate(zip(encoder.columns, X.items(), strict=True)):
+        if is_text(values, column.name):
+            read = values.astype("category") if column.levels else column.numbers(values)[0]
+            table.isetitem(k, read)
     return table
 
 
@@ -347,7 +348,7 @@ def cross_validate(
     features, given = as_features(X), people_inputs(A, y, sample_weight)
     with running(progress) as job:
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
-        table = _for_folds(features, given)
+        table = _for_folds(features, given, sample.encoder)
         fitter = _Fitter(table, A, y, options, values, sample, gather(sample), job)
         if validation is None:
             splits, rows = _splits(fitter, setting.gaps, cv, groups, seed)

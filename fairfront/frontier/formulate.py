@@ -17,7 +17,7 @@ from fairfront.errors import FairfrontError, InputError, Note, SolverError
 from fairfront.frontier.solve import Options
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.losses import Loss
-from fairfront.models.around import AroundOracle, _Correction
+from fairfront.models.around import AroundOracle, Correction
 from fairfront.models.base import Hypothesis, Problem
 from fairfront.models.fitted import LinearModel
 from fairfront.models.least_squares import LeastSquaresOracle
@@ -226,9 +226,10 @@ class Formulation(Coefficients):
         """
         if not isinstance(self._oracle, AroundOracle):
             return super().mean_score(weights)
-        scored: Any = self._oracle.basis
         with LOCK:
-            return _Correction(Coefficients(self._coordinates), scored).mean_score(weights)
+            return Correction(Coefficients(self._coordinates), self._oracle.basis.rows).mean_score(
+                weights
+            )
 
     def solve(
         self,

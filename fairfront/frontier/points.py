@@ -29,8 +29,7 @@ class FrontierPoint(Point):
         The shadow price of fairness: the loss saved for each unit of imbalance allowed.
     model : Model
     shadow_prices : dict
-        For each constraint by its label, the loss saved for each unit that it is relaxed. At a
-        kink of the loss the saving may be less.
+        For each constraint by its label, the loss saved for each unit that it is relaxed.
     """
 
     multiplier: float

@@ -277,10 +277,7 @@ class Solution:
 
     @property
     def shadow_prices(self) -> dict[str, object]:
-        """The loss saved per unit of slack: in ``"imbalance"``, and in each constraint by label.
-
-        At a kink of the loss, relaxing a limit may save less than its price.
-        """
+        """The loss saved per unit of slack: in ``"imbalance"``, and in each constraint by label."""
         return {"imbalance": chosen_point(self).multiplier} | dict(chosen_point(self).shadow_prices)
 
     @property

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
-from fairfront.data.column_roles import group_notes
 from fairfront.data.groups import GroupProbabilities
 from fairfront.data.passes import Job, running
 from fairfront.data.sample import Sample, read_sample
@@ -19,6 +18,7 @@ from fairfront.metrics.gaps import Gaps, check_notion, small_cell_notes
 from fairfront.metrics.losses import Loss, unscaled_scaling
 from fairfront.models.base import Hypothesis, Problem, read_hypothesis
 from fairfront.solvers.backend import Solvers, TimeLimitError
+from fairfront.solvers.restrictions import GAP_LABEL
 
 UserFunction = Callable[[float, float], float]
 # Below this, tol² is smaller than the error of a solved loss.
@@ -71,9 +71,9 @@ class Options:
     ) -> tuple[Sample, Setting]:
         """Read the data, and settle the options that depend on it: the gain and the scaling."""
         family = self.hypothesis.record()
-        use_group = family.use_group
+        people = {"sample_weight": sample_weight, "pos_label": pos_label}
         sample = read_sample(
-            X, A, y, sample_weight=sample_weight, pos_label=pos_label, use_group=use_group, job=job
+            X, A, y, **people, use_group=family.use_group, unread=self.hypothesis.unread, job=job
         )
         if isinstance(A, GroupProbabilities):
             sample = replace(sample, notes=(*sample.notes, _ESTIMATED))
@@ -235,9 +235,11 @@ def explore(
         FrontierPoint(
             scale * point.loss,
             point.imbalance,
-            scale * point.multiplier,
+            scale * float(point.prices.get(GAP_LABEL, point.multiplier)),
             point.model,
-            options.hypothesis.shadow_prices({name: scale * p for name, p in point.prices.items()}),
+            options.hypothesis.shadow_prices(
+                {name: scale * p for name, p in point.prices.items() if name != GAP_LABEL}
+            ),
             point.figures,
         )
         for point in explorer.points
@@ -247,7 +249,6 @@ def explore(
     notes = (
         *small_cell_notes(setting.gaps),
         *sample.notes,
-        *group_notes(sample),
         *points[0].model.inputs.features.notes,
         *oracle.notes,
         *(Note.warning("failed_point", _FAILED, target=str(t), why=why) for t, why in failures),

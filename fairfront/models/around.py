@@ -15,7 +15,7 @@ import numpy as np
 
 from fairfront.data.basis import Basis, build_basis
 from fairfront.data.column_roles import as_columns, column_position, excluded_features
-from fairfront.data.passes import add
+from fairfront.data.passes import Rows, add
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import sample_rows
 from fairfront.errors import InputError, Note, Option
@@ -269,7 +269,7 @@ class Around(Hypothesis):
         sample, inputs = problem.sample, Inputs(problem.sample.encoder, features)
         scored = sample.with_rows(sample.rows.derive(partial(_scored, features)))
         basis, build = build_basis(scored), self.constraints
-        shifts = self._shift_class(radius, build and (lambda m: build(_Correction(m, scored))))
+        shifts = self._shift_class(radius, build and (lambda m: build(Correction(m, scored.rows))))
         return inputs, basis, shifts.restrictions(problem, inputs, basis, linear=True)
 
 
@@ -290,10 +290,10 @@ def _scored(features: AroundColumns, block: Block) -> Block:
     return ScoredBlock(features.regressors(X), *people, features.scores(X))
 
 
-class _Correction:
+class Correction:
     """The shift's coefficients as a user's constraints get them, with the corrected mean score."""
 
-    def __init__(self, shift: Coefficients, scored: Sample) -> None:
+    def __init__(self, shift: Coefficients, scored: Rows[Block]) -> None:
         self._shift, self._scored = shift, scored
         self.coef, self.coef_of, self.intercept = shift.coef, shift.coef_of, shift.intercept
         self.feature_names = shift.feature_names
@@ -302,7 +302,7 @@ class _Correction:
         """The weighted mean of the corrected scores, which is affine in the coefficients."""
         self._shift.mean_score(weights)  # checks them
         factors = None if weights is None else np.asarray(weights, dtype=float).ravel()
-        mass, uncorrected, moved = self._scored.rows.fold(partial(_score_sums, factors), add)
+        mass, uncorrected, moved = self._scored.fold(partial(_score_sums, factors), add)
         return (uncorrected + moved[0] * self.intercept + moved[1:] @ self.coef) / mass
 
 

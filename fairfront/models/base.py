@@ -233,6 +233,11 @@ class Hypothesis:
                 raise name_taken(cls, cls._name)
             _DEFINED[cls._name] = cls
 
+    @property
+    def unread(self) -> Any:
+        """The columns, by name or position, on which no score of the class depends."""
+        return ()
+
     def feature_map(self, problem: Problem) -> FeatureMap:
         """Fit the map from encoded rows to the columns that the class's models read."""
         return Columns()

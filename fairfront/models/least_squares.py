@@ -18,9 +18,11 @@ from scipy import sparse as sp
 from fairfront.data.basis import Basis, build_basis
 from fairfront.data.passes import add
 from fairfront.data.sample import Block
+from fairfront.data.sampling import sample_rows
 from fairfront.errors import InputError, Message, Note, Option, SolverError, unusable
 from fairfront.linalg.basis import widen
 from fairfront.linalg.matrix import Floats, Ints, Matrix
+from fairfront.metrics.calibration import ranking_auc, refuse_backwards
 from fairfront.metrics.gaps import Gaps
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, ScoreSums, Solved
 from fairfront.models.features import Inputs
@@ -442,10 +444,9 @@ class Linear(WithLimits):
             return record
         return replace(record, title=f"unbounded {record}", bounded=False)
 
-    def oracle(self, problem: Problem, inputs: Inputs, expose: bool = False) -> LeastSquaresOracle:
-        """With ``expose``, the coefficients are cvxpy variables even if nothing limits them."""
+    def oracle(self, problem: Problem, inputs: Inputs) -> LeastSquaresOracle:
         basis = build_basis(inputs.features.transform_training(problem.sample))
-        limits = self.restrictions(problem, inputs, basis, linear=True, always=expose)
+        limits = self.restrictions(problem, inputs, basis, linear=True)
         return self.oracle_in(problem, inputs, basis, limits)
 
     def oracle_in(
@@ -474,6 +475,10 @@ class Mixture(Hypothesis):
                 f"Column {names[k]!r} runs from {low[k]:g} to {high[k]:g}. "
                 "Mixture needs scores in [0, 1]: pass probabilities, or rescale them."
             )
+        rows = sample_rows(sample, 0, most=20_000)  # plenty to tell which way up a score is
+        for name, scores in zip(names, rows.X.toarray().T, strict=True):
+            auc = ranking_auc(scores, rows)
+            refuse_backwards(auc, f"The model {name!r}", sample.counts, len(names))
         simplex = Linear(
             coef_bounds=dict.fromkeys(range(len(names)), (0, None)),
             constraints=lambda m: {"sum": cp.sum(m.coef) == 1, "intercept": m.intercept == 0},

@@ -70,7 +70,7 @@ def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float
     fold_of = assign_folds(mapped.counts, [rows], (), _FOLDS, 0)
     used = int(np.clip(_MOST_FITTED // len(fold_of), 1, _FOLDS))
     # The folds' retries say nothing of the answer, so they get no note.
-    problem = replace(problem, sample=mapped, solvers=problem.solvers.fresh())
+    problem = replace(problem, sample=mapped, solvers=problem.solvers.fresh(draft=True))
     radius = _best_radius([_Fold(problem, rows, fold_of == k, start) for k in range(used)])
     text = _CHOSEN
     if used < _FOLDS:
@@ -210,11 +210,11 @@ class WithLimits(Hypothesis):
         return self.coef_bounds or {}
 
     def restrictions(
-        self, problem: Problem, inputs: Inputs, basis: Basis, *, linear: bool, always: bool = False
+        self, problem: Problem, inputs: Inputs, basis: Basis, *, linear: bool
     ) -> Restrictions | None:
         """State the limits as cvxpy constraints, choosing the radius first if it is not given.
 
-        The result is None if nothing is limited, unless ``always``. ``linear`` says that scores are
+        The result is None if nothing is limited. ``linear`` says that scores are
         linear in the coefficients, so that a constraint may use their mean.
         """
         bounds = self.bounds_on(inputs)
@@ -224,7 +224,7 @@ class WithLimits(Hypothesis):
         if radius == "cv":
             radius, note = choose_radius(problem, inputs, partial(self._on_fold, inputs, linear))
             notes.append(note)
-        if not (radius or bounds or self.constraints or always):
+        if not (radius or bounds or self.constraints):
             return None
         with LOCK:
             n_rows = problem.sample.counts.n_rows

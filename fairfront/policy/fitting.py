@@ -16,6 +16,7 @@ from scipy import sparse as sp
 
 from fairfront.data.passes import Job, LocalRows, Rows, summed
 from fairfront.data.sample import Block, Sample
+from fairfront.data.sampling import sample_rows
 from fairfront.errors import InfeasibleError, Note, Option
 from fairfront.evaluation import cautions
 from fairfront.evaluation.held_out import on_validation
@@ -24,6 +25,7 @@ from fairfront.linalg.matrix import Floats, scale_rows
 from fairfront.metrics.calibration import CALIBRATE, calibration_error, residual_sums
 from fairfront.metrics.gaps import Gaps, small_cell_notes
 from fairfront.models.base import Hypothesis, Problem
+from fairfront.models.learners.crossfit import refuse_counts
 from fairfront.policy import choice, summary
 from fairfront.policy.applicants import FOLDS, HELD_OUT, Applicants, Outcomes, PolicyRows
 from fairfront.policy.cutoffs import decide, set_on_all_rows
@@ -75,6 +77,7 @@ class PolicyFit:
         budget = question.terms.budget and question.terms.budget / total_weight
         self._terms = terms = replace(question.terms, budget=budget)
         self._rows = PolicyRows.of(sample, terms.amounts, seed)
+        refuse_counts(sample_rows(self._rows.local, seed), "A policy")
         if question.confidence is not None:
             self._check_splittable(question.confidence)
             self._rows = self._rows.holding_out(sample, self._gaps.strata, seed)

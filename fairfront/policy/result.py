@@ -65,12 +65,18 @@ class Policy(PolicyOutcome):
     def cutoff(self) -> float | None:
         return rule.cutoff if isinstance(rule := self.search.rule, CutoffRule) else None
 
+    def unfamiliar(self, X: Any) -> pd.Series:
+        """For each row, why :meth:`decide` would refuse it; empty text if it would not."""
+        return self.search.rule.unfamiliar(X)
+
     def margin(self, X: Any) -> Floats:
         """How far each row is above the cut; see :meth:`decide`."""
         return self.search.rule.margin(X)
 
     def decide(self, X: Any) -> Bools:
         """Approve or decline each row, by itself and without its group.
+
+        Rows with a value of a kind that training never had are refused: see :meth:`unfamiliar`.
 
         Parameters
         ----------

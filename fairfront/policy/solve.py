@@ -116,7 +116,7 @@ def solve_policy(
     with running(progress, unit="rules") as job:
         people = {"sample_weight": sample_weight, "pos_label": pos_label}
         # A payoff or a cost reaches the decision even if the class does not read it.
-        unread = [c for c in as_columns(getattr(chosen, "unread", ())) if c not in amounts]
+        unread = [c for c in as_columns(chosen.unread) if c not in amounts]
         sample = read_sample(X, A, y, **people, unread=unread, job=job)
         terms.amounts.check(sample)
         if isinstance(chosen, Boosted | Around):
@@ -133,7 +133,11 @@ def solve_policy(
             notes += rows.notes
         total = _total_weight(sample_weight, sample)
         fit = PolicyFit(chosen, question, sample, notion, total, seed, job)
-        return fit.policy(exchange, new_rows, notes)
+        policy = fit.policy(exchange, new_rows, notes)
+    if validation is not None:
+        with on_validation([]):
+            policy.search.rule.inputs.features.check(rows.X)
+    return policy
 
 
 def _read_target(

@@ -150,7 +150,7 @@ def _restrictions(result: Solution) -> list[str]:
     family, lines = result.setting.hypothesis, []
     if norm := family.params.get("max_norm"):
         how = ", chosen by cross-validation" if norm == "cv" else ""
-        radius = result.frontier.radius if norm == "cv" else norm
+        radius = result.frontier.radius if isinstance(norm, str) else norm
         if not isinstance(radius, str | None):
             lines.append(f"the standardised coefficients’ norm is at most {radius:g}{how}")
     if family.constrained:

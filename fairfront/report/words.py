@@ -69,7 +69,6 @@ _SUBJECTS = {
     "separated": "extreme scores",
     "unseen_values": "rare categories",
     "direction_varies": "direction unsure",
-    "hidden_gaps": "the audit takes its rows on trust",
 }
 _PROXIES = ("group_among_features", "group_proxy", "proxy")
 _LINKED = 4  # warnings that the top of the page names

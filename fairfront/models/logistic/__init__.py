@@ -14,6 +14,7 @@ This module holds the class, its oracle, and the check for values too extreme to
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from scipy.special import expit
@@ -57,8 +58,12 @@ class Logistic(WithLimits):
     """Scores ``σ(w·x + b)``, under log loss or squared loss.
 
     Points are local optima. Under log loss the certificate adds a global bound. The parameters
-    are those of :class:`Linear`, without ``bounded`` and ``m.mean_score``.
+    are those of :class:`Linear`, without ``bounded`` and ``m.mean_score``. By default
+    ``max_norm`` is "auto": "cv" if there are under 20 rows of the rarer label for each coefficient,
+    and otherwise None, which is no limit.
     """
+
+    max_norm: float | Literal["auto", "cv"] | None = "auto"
 
     _name = "logistic"
     _losses = ("log", "squared")
