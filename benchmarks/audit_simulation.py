@@ -99,7 +99,7 @@ def one_sample(population, models, n, run, rng):
     A = ff.GroupProbabilities(A) if population.estimated else A
     sample = read_sample(X, A, y, sample_weight=weight)
     gaps = Gaps.checked(population.notion, sample.counts)
-    folds = make_folds(sample, gaps.strata, N_FOLDS, seed=0)
+    folds = make_folds(sample, gaps.cohorts, N_FOLDS, seed=0)
     for coef, questions in models:
         corrector = Corrector(sample, score(coef, X), folds, gaps, ff.SquaredLoss())
         corrector.fit = cache(corrector.fit)  # the true figures are of the same fits

@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from .data.groups import Attributes as Attributes
 from .data.groups import GroupProbabilities as GroupProbabilities
 from .errors import FairfrontError as FairfrontError
 from .errors import InfeasibleError as InfeasibleError

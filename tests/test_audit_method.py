@@ -21,7 +21,7 @@ from tests import oracles
 def search(s, X, A, y, notion="equal_opportunity", weight=None, folds=None):
     sample = read_sample(X, A, y, sample_weight=weight)
     gaps = Gaps.checked(notion, sample.counts)
-    folds = make_folds(sample, gaps.strata, 5, 0) if folds is None else folds
+    folds = make_folds(sample, gaps.cohorts, 5, 0) if folds is None else folds
     return Corrector(sample, s, folds, gaps, ff.SquaredLoss())
 
 

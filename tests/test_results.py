@@ -321,4 +321,4 @@ def test_every_summary_prints_under_windows_1252():
         ff.solve_policy(X, A, Y, min_ratio=0.8, approval_rate=0.4, hypothesis="linear"),
     ):
         assert str(result).encode("cp1252")
-    assert "γυνή" in str(ff.evaluate(scores, np.where(A == A[0], "γυνή", "ἀνήρ"), Y))
+    assert "γυνή" in str(ff.evaluate(scores, np.where(A[0] == A, "γυνή", "ἀνήρ"), Y))

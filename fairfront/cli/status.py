@@ -20,6 +20,7 @@ _NAMES = {
     "A": "the group column",
     "y": "the label",
     "Around": "--around",
+    "Attributes": "--attribute",
     "by_group": "--json",
     "coef_bounds": "--min-coef or --max-coef",
     "hypothesis": "--class",

@@ -51,20 +51,23 @@ class _Counts(NamedTuple):
         return _Counts(self.total + other.total, self.nonzero + other.nonzero, codes)
 
 
-def find_copies(rows: Rows[tuple[Matrix, Sparse]], encoder: Encoder, profile: Profile) -> Copies:
+def find_copies(
+    rows: Rows[tuple[Matrix, Sparse]], attributes: list[Ints], encoder: Encoder, profile: Profile
+) -> Copies:
     """Search every column, in one pass.
 
     Each part of ``rows`` holds the features, and each row's share in each class: the two labels,
-    and then the groups.
+    and then the groups. ``attributes`` gives the classes of each attribute's known groups.
     """
     flags = profile.two_valued & (profile.low == 0)
     numbers = np.flatnonzero((~flags & (profile.filled > 0.5))[: len(encoder.owners)])
     counts = rows.fold(partial(_count, numbers), _Counts.merge)
     copies = Copies([], [])
     for position, table in _tables(counts, encoder):
-        for columns, classes in zip(copies, (table[:, :2], table[:, 2:]), strict=True):
-            if position not in columns and _is_copy(classes):
-                columns.append(position)
+        if position not in copies.of_label and _is_copy(table[:, :2]):
+            copies.of_label.append(position)
+        if position not in copies.of_group and any(_is_copy(table[:, k]) for k in attributes):
+            copies.of_group.append(position)
     return copies
 
 

@@ -1,10 +1,11 @@
 """Who belongs to which group, and how groups and outcomes are named for people."""
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,20 +15,27 @@ from fairfront.data.containers import (
     as_features,
     as_frame,
     as_numbers,
+    check_aligned,
     factorize,
     is_dask,
     python_scalar,
     refuse,
     take,
 )
-from fairfront.errors import Hint, InputError, Note, Option
-from fairfront.linalg.matrix import Sparse
+from fairfront.errors import Hint, InputError, Message, Note, Option, unusable
+from fairfront.linalg.matrix import Bools, Sparse, scale_rows
 from fairfront.text import listing
 
 Group: TypeAlias = Hashable
+Estimator: TypeAlias = Literal["regression", "weighted"]
 
 # More groups than this are almost surely a continuous column or an identifier.
 MAX_GROUPS = 100
+# Those whose value of an attribute is blank. They are shown, and never compared.
+UNKNOWN = "unknown"
+_NO_GROUP = Message(
+    "Give those rows a group, or keep them as unknown with {it}.", it=Option("Attributes")
+)
 # Published probabilities are often rounded to three or four places.
 _SUM_TOLERANCE = 5e-3
 # Rounding to two places moves each by up to that much, but a sum by hardly more than this.
@@ -46,9 +54,8 @@ _NO_HARM = rf"\b(no|non|not|never|without) ?(\w+ )??{_HARM}\w*|{_HARM} ?free\b"
 class GroupProbabilities:
     """Group membership that is estimated, to pass as ``A``.
 
-    Each row counts in each group in proportion to its probability. That gives the true gap when,
-    given the label and the probabilities, a person's score says no more about their group, and
-    the probabilities are calibrated given the label.
+    A group's mean is estimated by regression on the probabilities. That is right when they are
+    calibrated, and say nothing more about a person's score once the group is known.
 
     Parameters
     ----------
@@ -56,9 +63,21 @@ class GroupProbabilities:
         Each row is non-negative and sums to 1, but for rounding; it is then rescaled to exactly 1.
     groups : sequence, optional
         The groups' names. By default a data frame's column names, or 0, 1, ...
+    estimator : "regression" or "weighted"
+        "weighted" counts each row in each group by its probability, which usually hides much of
+        the gap.
     """
 
-    def __init__(self, probabilities: Any, groups: Sequence[Group] | None = None) -> None:
+    def __init__(
+        self,
+        probabilities: Any,
+        groups: Sequence[Group] | None = None,
+        *,
+        estimator: Estimator = "regression",
+    ) -> None:
+        if estimator not in ("regression", "weighted"):
+            raise unusable("estimator", estimator, "Use 'regression' or 'weighted'.")
+        self.estimator = estimator
         table = probabilities if is_dask(probabilities) else as_frame(probabilities, "A")
         width = len(table.columns) if hasattr(table, "columns") else table.shape[-1]
         names = getattr(table, "columns", range(width)) if groups is None else groups
@@ -80,12 +99,108 @@ class GroupProbabilities:
 
     def __getitem__(self, rows: Any) -> "GroupProbabilities":
         rows = rows[0] if isinstance(rows, tuple) else rows
-        return GroupProbabilities(take(as_features(self.probabilities, "A"), rows), self.groups)
+        return GroupProbabilities(
+            take(as_features(self.probabilities, "A"), rows), self.groups, estimator=self.estimator
+        )
+
+
+class Member(NamedTuple):
+    """A group of one of several attributes, such as ``("sex", "Female")``."""
+
+    attribute: str
+    group: Group
+
+
+class Attribute(NamedTuple):
+    """One way to group people. A plain ``A`` is a single attribute, whose name is None.
+
+    ``estimator`` is None for known groups. ``probabilities`` names the groups of estimated ones.
+    """
+
+    name: str | None = None
+    reference: Group | None = None
+    estimator: Estimator | None = None
+    probabilities: tuple[Group, ...] = ()
+
+    def holds(self, group: Group) -> bool:
+        return not isinstance(group, Member) or group.attribute == self.name
+
+
+class Attributes:
+    """Several attributes, such as sex, race and age, to pass as ``A``.
+
+    Each is compared on its own: every group against the attribute's reference, or the lowest
+    against the highest if it has none. A row with a blank counts in no group of that attribute,
+    and is shown as "unknown".
+
+    Parameters
+    ----------
+    attributes : dict or data frame
+        Each attribute's name, and its column or its :class:`GroupProbabilities`.
+    reference : dict, optional
+        The reference group of any of the attributes, such as ``{"sex": "Male"}``.
+    """
+
+    def __init__(self, attributes: Any, *, reference: Mapping[str, Group] | None = None) -> None:
+        names = list(getattr(attributes, "columns", attributes) if _is_named(attributes) else ())
+        if not names or len(set(names)) < len(names) or not all(isinstance(n, str) for n in names):
+            raise InputError(
+                "Attributes needs one distinct name, as text, for each attribute. Pass a data "
+                "frame, or a dict such as {'sex': sex, 'race': race}."
+            )
+        if not isinstance(reference := reference or {}, Mapping) or set(reference) - set(names):
+            remedy = f"Pass a dict with a group for any of {listing(names)}."
+            raise unusable("reference", reference, remedy)
+        columns, layout = {}, []
+        for name in names:
+            columns[name], (attribute,) = split_groups(attributes[name])
+            group = python_scalar(reference.get(name))
+            layout.append(attribute._replace(name=name, reference=group))
+        self.layout, self.table = tuple(layout), _side_by_side(columns, layout)
+
+    # With these two, scikit-learn's splitters can take a fold's rows.
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.table.shape[0], len(self.layout)
+
+    def __getitem__(self, rows: Any) -> "Attributes":
+        some = copy(self)
+        some.table = take(self.table, rows[0] if isinstance(rows, tuple) else rows)
+        return some
+
+
+def _is_named(values: Any) -> bool:
+    return isinstance(values, Mapping) or hasattr(values, "columns")
+
+
+def _side_by_side(columns: dict[str, Any], layout: list[Attribute]) -> Any:
+    """One table of all the attributes' columns. It has an index only if the user gave one."""
+    if any(map(is_dask, columns.values())):
+        if not all(is_dask(values) and hasattr(values, "iloc") for values in columns.values()):
+            raise InputError("On Dask, take all the attributes from the columns of one data frame.")
+        from dask.dataframe import concat
+
+        frames = {n: v if hasattr(v, "columns") else v.to_frame() for n, v in columns.items()}
+    else:
+        concat, frames = pd.concat, {name: as_frame(v, name) for name, v in columns.items()}
+        check_aligned(columns, frames)
+        frames = {name: frame.reset_index(drop=True) for name, frame in frames.items()}
+    for attribute, (name, frame) in zip(layout, frames.items(), strict=True):
+        if len(frame.columns) != (len(attribute.probabilities) or 1):
+            raise InputError(f"The attribute {name!r} is not one column, or GroupProbabilities.")
+    table = concat([frame.add_prefix(f"{name}: ") for name, frame in frames.items()], axis=1)
+    if is_dask(table):
+        return table
+    indexes = [v.index for v in columns.values() if isinstance(v, pd.Series | pd.DataFrame)]
+    return table.set_axis(indexes[0]) if indexes else table.to_numpy(dtype=object)
 
 
 @dataclass(frozen=True)
 class Membership:
-    """Each row's share in each group: CSR, rows by ``groups``."""
+    """Each row's share in each group: CSR, rows by ``groups``.
+
+    A row's shares sum to 1, so with several attributes each of them has an equal part of it.
+    """
 
     groups: tuple[Group, ...]
     shares: Sparse
@@ -110,23 +225,62 @@ class Membership:
         return sp.csr_array((shares.data, columns[shares.indices], shares.indptr), shape=shape)
 
 
-def split_groups(A: Any) -> tuple[Any, tuple[Group, ...] | None]:
-    """The values of ``A``, and the groups' names if the values are probabilities."""
-    return (A.probabilities, A.groups) if isinstance(A, GroupProbabilities) else (A, None)
+def split_groups(A: Any) -> tuple[Any, tuple[Attribute, ...]]:
+    """The values of ``A``, and the attributes that its columns hold in turn."""
+    if isinstance(A, Attributes):
+        return A.table, A.layout
+    if isinstance(A, GroupProbabilities):
+        return A.probabilities, (Attribute(None, None, A.estimator, A.groups),)
+    return A, (Attribute(),)
 
 
 def read_membership(
-    frame: pd.DataFrame, names: tuple[Group, ...] | None, start: int = 0
+    frame: pd.DataFrame, layout: tuple[Attribute, ...], start: int = 0
 ) -> Membership:
-    """Validate ``A`` and return each row's share in each group.
+    """Validate the values of ``A``, and return each row's share in each group."""
+    if layout[0].name is None:
+        return _membership(frame, layout[0].probabilities, start)
+    groups, shares, first = list[Group](), [], 0
+    for attribute in layout:
+        columns = frame.iloc[:, first : first + (len(attribute.probabilities) or 1)]
+        first += columns.shape[1]
+        blank = _is_blank(columns)
+        try:
+            # A stand-in keeps the blank rows in place, so that errors name the right row.
+            stand_in = np.where(blank, blank.argmin(), np.arange(len(blank)))
+            known = _membership(
+                columns.iloc[stand_in[: 0 if blank.all() else None]], attribute.probabilities, start
+            )
+        except InputError as error:
+            raise InputError("In {name!r}: {why}", name=attribute.name, why=error.message) from None
+        groups += [Member(str(attribute.name), group) for group in (*known.groups, UNKNOWN)]
+        known.shares.resize(len(blank), len(known.groups))
+        shares += [
+            scale_rows(known.shares, (~blank).astype(np.float64)),
+            sp.csr_array(blank[:, None]),
+        ]
+    together = sp.hstack(shares, format="csr") / len(layout)
+    together.eliminate_zeros()
+    return Membership(tuple(groups), together)
+
+
+def _is_blank(columns: pd.DataFrame) -> Bools:
+    """Mark the rows with no group: all missing, or text that is empty or says "unknown"."""
+    if columns.shape[1] > 1:
+        return np.asarray(columns.isna().all(axis=1))
+    positions, values = factorize(columns.iloc[:, 0], "A")
+    words = [isinstance(v, str) and v.strip().casefold() in ("", UNKNOWN) for v in values]
+    return np.asarray(np.array([*words, True])[positions])
+
+
+def _membership(frame: pd.DataFrame, names: tuple[Group, ...], start: int) -> Membership:
+    """Each row's share in the groups of one attribute.
 
     With ``names``, the columns hold the probabilities of those groups. Otherwise they hold values,
     and several columns give their intersections, named by tuples.
     """
-    check = partial(
-        refuse, remedy="Give those rows a group, or drop them.", start=start, A=Option("A")
-    )
-    if names is not None:
+    check = partial(refuse, remedy=_NO_GROUP, start=start, A=Option("A"))
+    if names:
         values = as_numbers(frame, "A", start)
         check(values < 0, "{A} has a negative probability", remedy="Use values in [0, 1].")
         totals = values.sum(axis=1)
@@ -185,10 +339,13 @@ class Titles:
 
     @classmethod
     def of(cls, A: Any, y: Any) -> Self:
-        return cls(_column_names(A), next(iter(_column_names(y)), None))
+        groups = tuple(str(a.name) for a in A.layout) if isinstance(A, Attributes) else None
+        return cls(groups or _column_names(A), next(iter(_column_names(y)), None))
 
     def pairs(self, group: Group) -> list[tuple[str, Any]]:
         """Return each column of ``A`` with this group's value in it, or nothing without names."""
+        if isinstance(group, Member):
+            return [group]
         values = group if isinstance(group, tuple) and len(self.groups) > 1 else (group,)
         if len(values) != len(self.groups):
             return []
@@ -210,6 +367,8 @@ def group_name(group: Group, titles: Titles | None = None, *, brief: bool = Fals
     brief : bool
         Use the titles only for codes such as 0 or "1", since words speak for themselves.
     """
+    if isinstance(group, Member):
+        return f"{group.attribute} = {group.group}"
     values = group if isinstance(group, tuple) else (group,)
     bare = " & ".join(map(str, values))
     words = all(isinstance(value, str) and any(map(str.isalpha, value)) for value in values)

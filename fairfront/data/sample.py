@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
+from fairfront.data.cohorts import (
+    EVERYONE,
+    NEGATIVES,
+    POSITIVES,
+    GroupCounts,
+    is_known,
+    ordered_groups,
+    spread_over_cells,
+)
 from fairfront.data.column_roles import excluded_features
 from fairfront.data.columns import Column, Tally, tally_columns
 from fairfront.data.containers import (
@@ -32,6 +41,7 @@ from fairfront.data.containers import (
 from fairfront.data.copies import Copies, find_copies
 from fairfront.data.encoding import Encoder, check_width, checked_features
 from fairfront.data.groups import (
+    Attribute,
     Group,
     Membership,
     Titles,
@@ -87,10 +97,10 @@ def _read_pieces(X: Any, A: Any, y: Any, sample_weight: Any, job: Job) -> Rows[P
     return LocalRows(list(pieces(*_converted((0, inputs)))))
 
 
-def _check(names: tuple[Group, ...] | None, piece: Piece) -> Part:
-    """Validate the rows that begin at a given row. ``names`` marks ``A`` as probabilities."""
+def _check(layout: tuple[Attribute, ...], piece: Piece) -> Part:
+    """Validate the rows that begin at a given row."""
     start, inputs = piece
-    A = read_membership(inputs["A"], names, start)
+    A = read_membership(inputs["A"], layout, start)
     y, labels = factorize(inputs["y"], "y")
     refuse(y < 0, "{y} is missing", "Drop the rows that have no label.", start, y=Option("y"))
     if len(labels) > 10:
@@ -120,8 +130,8 @@ class Block:
 
     Attributes
     ----------
-    cells : CSR, shape (m, 2 * n_groups)
-        Each row's weight, spread over the cells; cell ``2g + y`` is group ``g`` with label ``y``.
+    cells : CSR, shape (m, n_cells)
+        Each row's weight, spread over the cells of :mod:`fairfront.data.cohorts`.
     weight, positive : shape (m,)
         The weight in all, and the part of it with label 1.
     index : shape (m,)
@@ -142,6 +152,13 @@ class Block:
         """Return the weighted sum of each feature in each cell, as cells by features."""
         return self.X.sums(self.cells.T.tocsr())[:, 1:]
 
+    def cell_sizes(self, with_products: bool) -> tuple[Floats, Floats, Floats]:
+        """Return these rows' ``share``, ``rows`` and ``products``, as ``GroupCounts`` has them."""
+        by_cell, products = self.cells.T, np.empty((0, 0))
+        if with_products:
+            products = (by_cell @ scale_rows(self.cells, 1 / self.weight)).toarray()
+        return by_cell.sum(axis=1), by_cell @ (1 / self.weight), products
+
     def reweighted(self, factor: Floats | float) -> "Block":
         """Multiply the weights by one factor, or by one for each row."""
         cells = scale_rows(self.cells, np.broadcast_to(factor, self.weight.shape))
@@ -160,27 +177,6 @@ class Block:
 
 
 @dataclass(frozen=True)
-class GroupCounts:
-    """The size of each cell, as a share of the weight and in rows; cell ``2g + y``."""
-
-    groups: tuple[Group, ...]
-    labels: tuple[Any, Any]  # negative, positive
-    share: Floats
-    rows: Floats
-    n_rows: int  # of the input, with those of weight zero
-    titles: Titles = field(default_factory=Titles)
-
-    @property
-    def group_rows(self) -> Floats:
-        return np.asarray(self.rows.reshape(-1, 2).sum(axis=1))
-
-    @property
-    def base_rate(self) -> float:
-        """The share of the weight that has the positive label."""
-        return float(self.share[1::2].sum())
-
-
-@dataclass(frozen=True)
 class Sample:
     """The encoded rows of a job, with what is known of them all.
 
@@ -188,7 +184,7 @@ class Sample:
     ----------
     notes
         What the user should know about how the input was read.
-    cell_sums : shape (2 * n_groups, p)
+    cell_sums : shape (n_cells, p)
         The weighted sums of the features, to tell whether rows that are read anew in each pass
         have changed. It is empty for rows in memory.
     mapped : bool
@@ -226,7 +222,7 @@ class Sample:
 
     def with_rows(self, rows: Rows[Block]) -> "Sample":
         """The same people with other features. ``encoder`` still describes the user's columns."""
-        _, _, profile, sums = _totals(rows)
+        _, profile, sums = _totals(rows)
         return replace(self, rows=rows, profile=profile, cell_sums=sums, mapped=True)
 
     def blocks(self) -> list[Block]:
@@ -300,14 +296,17 @@ def read_sample(
 
 def copied_columns(sample: Sample) -> Copies:
     """Find the columns that copy the label or the group, in one pass."""
-    return find_copies(sample.rows.derive(_with_classes), sample.encoder, sample.profile)
+    counts, known = sample.counts, np.flatnonzero(list(map(is_known, sample.counts.groups)))
+    labels = [np.ones(len(counts.groups)) @ counts.members(y) for y in (NEGATIVES, POSITIVES)]
+    classes = np.vstack([np.divide(labels, len(counts.attributes)), counts.members(EVERYONE)])
+    attributes = [2 + np.intersect1d(counts.of_attribute(a), known) for a in counts.attributes]
+    rows = sample.rows.derive(partial(_with_classes, sp.csr_array(classes.T)))
+    return find_copies(rows, attributes, sample.encoder, sample.profile)
 
 
-def _with_classes(block: Block) -> tuple[Matrix, Sparse]:
+def _with_classes(classes: Sparse, block: Block) -> tuple[Matrix, Sparse]:
     """The features, and each row's share in the two labels and then in each group."""
-    n_groups = block.cells.shape[1] // 2
-    labels, groups = np.tile(np.eye(2), (n_groups, 1)), np.repeat(np.eye(n_groups), 2, axis=0)
-    shares = scale_rows(block.cells, 1 / block.weight) @ sp.csr_array(np.hstack([labels, groups]))
+    shares = scale_rows(block.cells, 1 / block.weight) @ classes
     # Dividing by the weight leaves rounding errors, which must not move a count past a limit.
     shares.data = shares.data.round(9)
     return block.X, shares
@@ -323,8 +322,14 @@ def encode_sample(
     job: Job | None = None,
 ) -> Sample:
     """Validate and encode the user's input, in two passes. The input is never changed."""
-    values, names = split_groups(A)
-    parts = _read_pieces(X, values, y, sample_weight, job or Job()).derive(partial(_check, names))
+    values, layout = split_groups(A)
+    if use_group and layout[0].name:
+        raise InputError(
+            "Under {Attributes} no model reads the group, and this class does. Use a group-blind "
+            "one, or pass one column of groups.",
+            Attributes=Option("Attributes"),
+        )
+    parts = _read_pieces(X, values, y, sample_weight, job or Job()).derive(partial(_check, layout))
     survey = parts.fold(_Survey.of, _Survey.merge)
     if not survey.n_rows:
         raise InputError("{X}, {A} and {y} have no rows. Pass one row per person.", X=Option("X"))
@@ -332,22 +337,17 @@ def encode_sample(
         how = "is zero in every row" if survey.weight == 0 else "overflows when summed"
         raise InputError("{sample_weight} {how}. Pass positive weights of ordinary size.", how=how)
     labels = _order_labels(survey.labels, pos_label)
-    groups, titles = in_order(names or survey.groups), Titles.of(A, y)
+    groups, titles = ordered_groups(layout, survey.groups), Titles.of(A, y)
     if pos_label is None:
         # In Python 1 is positive by convention, so the note is not needed, but the check is.
         assumed_outcome(titles.outcome or "", labels[1], labels[0])
-    if len(groups) < 2:
-        raise InputError(
-            "{A} holds one group only, {group!r}. A gap needs at least two: "
-            "check the column, and any filter or weights applied to the rows.",
-            group=groups[0],
-        )
     columns = tuple(Column.from_tally(sums, survey.n_rows) for sums in survey.tallies)
-    encoder = Encoder(columns, survey.named, groups, use_group)
+    encoder = Encoder(columns, survey.named, tuple(filter(is_known, groups)), use_group)
     check_width(len(encoder.feature_names))
-    rows = parts.derive(partial(_encode, encoder, labels[1], survey.weight))
-    share, count, profile, sums = _totals(rows)
-    counts = GroupCounts(groups, labels, share, count, survey.n_rows, titles)
+    rows = parts.derive(partial(_encode, encoder, groups, labels[1], survey.weight))
+    unmixes = any(attribute.estimator == "regression" for attribute in layout)
+    (share, count, products), profile, sums = _totals(rows, unmixes)
+    counts = GroupCounts(groups, labels, share, count, survey.n_rows, titles, layout, products)
     if not survey.named:
         encoder = _measured(encoder, profile)
     notes = tuple(_notes(X, survey.tallies))
@@ -390,28 +390,27 @@ def _order_labels(present: set[Any], pos_label: Any) -> tuple[Any, Any]:
     return (labels[0], labels[1]) if labels[1] == pos_label else (labels[1], labels[0])
 
 
-def _encode(encoder: Encoder, pos_label: Any, total: float, part: Part) -> Block:
+def _encode(
+    encoder: Encoder, groups: tuple[Group, ...], pos_label: Any, total: float, part: Part
+) -> Block:
     """Encode a part. ``total`` is the weight of the whole sample."""
-    shares = part.A.among(encoder.groups)
+    shares = part.A.among(groups)
     weight = np.maximum(part.weight / total, 1e-200)  # so that dividing by it is safe
     y = np.array([value == pos_label for value in part.labels], dtype=bool)[part.y]
-    weighted = scale_rows(shares, weight)
-    cell = 2 * shares.indices + np.repeat(y, np.diff(shares.indptr))
-    shape = (len(y), 2 * len(encoder.groups))
-    cells = sp.csr_array((weighted.data, cell, shares.indptr), shape=shape)
+    cells = spread_over_cells(shares, weight, weight * y)
     return Block(encoder.encode(part.X, shares)[0], cells, weight, weight * y, part.index)
 
 
-def _totals(rows: Rows[Block]) -> tuple[Any, ...]:
-    """In one pass: each cell's share and number of rows, the profile, and ``Sample.cell_sums``."""
+def _totals(rows: Rows[Block], with_products: bool = False) -> tuple[Any, Profile, Floats]:
+    """In one pass: the sum of :meth:`Block.cell_sizes`, the profile, and ``Sample.cell_sums``."""
     in_memory = rows.in_memory
 
     def of_block(block: Block) -> tuple[Any, ...]:
-        cells, profile = block.cells.T, Profile.of(block.X, block.weight)
         sums = np.empty(0) if in_memory else block.cell_sums()
-        return cells.sum(axis=1), cells @ (1 / block.weight), profile, sums
+        return *block.cell_sizes(with_products), Profile.of(block.X, block.weight), sums
 
-    return rows.fold(of_block, add)
+    *sizes, profile, sums = rows.fold(of_block, add)
+    return sizes, profile, sums
 
 
 def _notes(X: Any, tallies: list[Tally]) -> Iterator[Note]:

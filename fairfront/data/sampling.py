@@ -5,7 +5,7 @@ Every sample is made by :func:`sample_block`, and every set of folds by :func:`s
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -14,9 +14,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse as sp
 
+from fairfront.data.cohorts import Cohort, GroupCounts, over_positives
 from fairfront.data.containers import as_column, check_aligned, factorize, refuse
-from fairfront.data.passes import LocalRows, Rows
-from fairfront.data.sample import Block, GroupCounts, Sample
+from fairfront.data.passes import LocalRows, Rows, add
+from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError, Message, unusable
 from fairfront.linalg.matrix import Bools, Floats, Ints, Sparse
 
@@ -102,9 +103,9 @@ def as_sample(whole: Sample, taken: list[Block]) -> Sample:
     """Make blocks taken from ``whole`` a sample of their own, with weights that sum to 1 again."""
     total = sum(block.weight.sum() for block in taken)
     blocks = [block.reweighted(1 / total) for block in taken if len(block.index)]
-    share = np.sum([block.cells.sum(axis=0) for block in blocks], axis=0)
-    rows = np.sum([(1 / block.weight) @ block.cells for block in blocks], axis=0)
-    counts = replace(whole.counts, share=share, rows=rows)
+    with_products = bool(whole.counts.products.size)
+    share, rows, products = reduce(add, (block.cell_sizes(with_products) for block in blocks))
+    counts = replace(whole.counts, share=share, rows=rows, products=products)
     return replace(whole.with_rows(LocalRows(blocks)), counts=counts)
 
 
@@ -122,7 +123,7 @@ def subsample(rows: Rows[Block], counts: GroupCounts, width: int) -> Rows[Block]
     if ((sums == 0) & (counts.share > 0)).any():
         return None
     cells = sp.csr_array(block.cells * (counts.share / np.where(sums > 0, sums, 1)))
-    weight, positive = cells.sum(axis=1), cells[:, 1::2].sum(axis=1)
+    weight, positive = cells.sum(axis=1), over_positives(cells.T)
     return LocalRows([Block(block.X, cells, weight, positive, block.index)])
 
 
@@ -140,7 +141,7 @@ def check_seed(seed: object) -> None:
 
 def make_folds(
     sample: Sample,
-    strata: Sequence[tuple[int, ...]],
+    compared: Sequence[Cohort],
     n_folds: int,
     seed: int,
     clusters: Ints | None = None,
@@ -149,30 +150,29 @@ def make_folds(
     counts, blocks = sample.counts, sample.blocks()
     folds = np.full(counts.n_rows, -1, dtype=np.intp)
     index = np.concatenate([block.index for block in blocks])
-    folds[index] = assign_folds(counts, blocks, strata, n_folds, seed, clusters)
+    folds[index] = assign_folds(counts, blocks, compared, n_folds, seed, clusters)
     return folds
 
 
 def assign_folds(
     counts: GroupCounts,
     blocks: Sequence[Block],
-    strata: Sequence[tuple[int, ...]],
+    compared: Sequence[Cohort],
     n_folds: int,
     seed: int,
     clusters: Ints | None = None,
 ) -> Ints:
     """The fold of each of these blocks' rows, stratified by group and label.
 
-    ``strata`` holds the sets of labels among whom groups are compared, as ``Gaps.strata`` does.
-    Each such cell needs a row for every fold. With group probabilities its rows are counted in
-    expectation, and a row is dealt with the group in which it weighs most. The rows of one of
-    the ``clusters`` go where its first row is dealt.
+    Each of the ``compared`` cohorts needs a row for every fold. With group probabilities its rows
+    are counted in expectation, and a row is dealt with the group in which it weighs most. The rows
+    of one of the ``clusters`` go where its first row is dealt.
 
     A saved boosted model holds only a seed, from which its rows and folds are made again. So the
     random streams of this function, :func:`sample_rows` and :func:`uniform` are part of the saved
     format, and must not change.
     """
-    _check_cells(counts, strata, n_folds)
+    _check_cells(counts, compared, n_folds)
     per_share = 1 / np.where(counts.share > 0, counts.share, 1)
     cell = np.concatenate([_heaviest(block.cells, per_share) for block in blocks])
     index = np.concatenate([block.index for block in blocks])
@@ -225,15 +225,14 @@ def _heaviest(cells: Sparse, per_share: Floats) -> Ints:
     return np.asarray(cells.indices[order[cells.indptr[:-1]]])
 
 
-def _check_cells(counts: GroupCounts, strata: Sequence[tuple[int, ...]], n_folds: int) -> None:
+def _check_cells(counts: GroupCounts, compared: Sequence[Cohort], n_folds: int) -> None:
     """Refuse folds if a compared cell, or a label, has fewer rows than there are folds."""
-    rows = counts.rows.reshape(-1, 2)
+    rows = dict(zip(counts.groups, counts.by_label(counts.rows), strict=True))
     cells = [
-        (rows[g, list(stratum)].sum(), Message("Group {group!r} of {A}", group=group), stratum)
-        for stratum in strata
-        for g, group in enumerate(counts.groups)
+        (rows[group][list(labels)].sum(), Message("Group {group!r} of {A}", group=group), labels)
+        for group, labels in compared
     ]
-    cells += [(rows[:, y].sum(), Message("The sample"), (y,)) for y in (0, 1)]
+    cells += [(counts.label_rows[y], Message("The sample"), (y,)) for y in (0, 1)]
     count, who, stratum = min(cells, key=lambda cell: round(cell[0], 6))
     if round(count, 6) < n_folds:
         wanted = " or ".join(repr(counts.labels[y]) for y in stratum)

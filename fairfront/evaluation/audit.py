@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data import column_roles
-from fairfront.data.containers import as_features, as_frame
-from fairfront.data.groups import GroupProbabilities
+from fairfront.data.cohorts import GroupCounts
+from fairfront.data.containers import as_features
+from fairfront.data.groups import Titles
 from fairfront.data.passes import threads_over_parts
-from fairfront.data.sample import Block, GroupCounts, Sample, copied_columns, encode_sample
+from fairfront.data.sample import Block, Sample, copied_columns, encode_sample
 from fairfront.data.sampling import check_seed, make_folds
 from fairfront.errors import InputError, Message, Note, Option, Wording, paragraphs
 from fairfront.evaluation import cautions
@@ -266,7 +267,7 @@ def audit(
     with threads_over_parts():
         search = _read_columns(X, A, y, exclude, sample_weight, pos_label)
         gaps = Gaps.checked(notion, search.sample.counts)
-        folds = make_folds(search.sample, gaps.strata, N_FOLDS, seed)
+        folds = make_folds(search.sample, gaps.cohorts, N_FOLDS, seed)
         calibration = None
         if calibrate:
             people = gather(search.sample)
@@ -346,8 +347,7 @@ def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_labe
         return encode_sample(columns, A, y, weight, pos_label), places
 
     asked = set(column_roles.excluded_positions(exclude, names))
-    titles = () if isinstance(A, GroupProbabilities) else as_frame(A, "A").columns
-    titles = [title for title in titles if isinstance(title, str)]
+    titles = Titles.of(A, None).groups
     of_group = {k for title in titles for k in column_roles.columns_named(title, names)}
     sample, places = read(asked | of_group)
     copies = copied_columns(sample)

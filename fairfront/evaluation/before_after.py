@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit, stdtrit
 
+from fairfront.data.cohorts import GroupCounts
 from fairfront.data.groups import group_name
 from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block, Sample
@@ -36,7 +37,6 @@ from fairfront.metrics.intervals import (
     Means,
     imbalance,
     paired_means,
-    pairs,
     weighted_mean,
 )
 from fairfront.metrics.losses import (
@@ -83,7 +83,7 @@ class PairedComparison:
     @cached_property
     def _pairs(self) -> tuple[Ints, Ints]:
         """The positions of the two means of every gap: the incumbent's, and the challenger's."""
-        once = np.column_stack(pairs(len(self.gaps.strata), self.gaps.n_groups))
+        once = self.gaps.pairs
         old = np.vstack([once, once[:, ::-1]])
         return old, old + len(self.gaps.share)
 
@@ -217,7 +217,9 @@ def _levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
     gaps = before.gaps
     for name in (name for name, labels in RATES.items() if labels in gaps.strata):
         old, new = before.by_group[name].to_numpy(), after.by_group[name].to_numpy()
-        high, low = int(old.argmax()), int(old.argmin())
+        high, low = gaps.positions[
+            list(replace(gaps, notion="demographic_parity").widest(old[gaps.positions]))
+        ]
         fall, rise = old[high] - new[high], new[low] - old[low]
         narrowed = abs(new[high] - new[low]) <= (1 - _SHRUNK) * (old[high] - old[low])
         if high != low and narrowed and fall >= _FALL and rise < _MINOR * fall:
@@ -245,7 +247,8 @@ def unmoved_decisions(change: BeforeAfter) -> list[Note]:
     """A note if the gap in scores fell by a quarter, and that in decisions by a quarter as much."""
     before, after = change.before, change.after
     rates = [name for name, labels in RATES.items() if labels in before.gaps.strata]
-    old, new = (np.ptp(e.by_group[rates].to_numpy(), axis=0).max() for e in (before, after))
+    tables = (side.by_group[rates].to_numpy()[before.gaps.positions] for side in (before, after))
+    old, new = (abs(before.gaps.imbalance(table.T.ravel())) for table in tables)
     removed = 1 - abs(after.imbalance) / before.imbalance
     if removed < 0.25 or old - new >= 0.25 * removed * old:
         return []
@@ -304,7 +307,7 @@ class Incumbent:
         notes = (
             *_squeezed(before, after, np.array([self._ranks, _percentiles(new)]), new),
             *_levelling_down(before, after),
-            *cautions.proxy(_group_aucs(old, new), gaps),
+            *cautions.proxy(_group_aucs(old, new, gaps.counts), gaps),
             *(note.about("Before") for note in before.notes if note not in after.notes),
             *(note if note in before.notes else note.about("After") for note in after.notes),
             *small_cell_notes(gaps),
@@ -336,16 +339,16 @@ def _percentiles(block: Block) -> Floats:
     return midranks(np.bincount(place, block.weight).astype(np.float64))[place]
 
 
-def _group_aucs(old: Block, new: Block) -> Floats:
+def _group_aucs(old: Block, new: Block, counts: GroupCounts) -> Floats:
     """How well the change tells each group from the rest, in either direction.
 
     A correction may be added to the scores or to their log-odds, so the clearer of the two counts.
     """
     scores = np.array([scores_of(old), scores_of(new)])
-    best = np.full(old.cells.shape[1] // 2, 0.5)
+    best = np.full(len(counts.groups), 0.5)
     for scale in (scores, logit(np.clip(scores, ZERO, 1 - ZERO))):
         # Rounded, so that floating-point residue ranks nobody.
-        distribution = ScoreDistribution.of(old, (scale[1] - scale[0]).round(6))
+        distribution = ScoreDistribution.of(old, (scale[1] - scale[0]).round(6), counts)
         by_cell = [midranks(distribution.weights()) @ distribution.mass, distribution.mass.sum(0)]
         sums, share = np.reshape(by_cell, (2, -1, 2)).sum(axis=2)[:, :-1]
         # Mann and Whitney: the AUC follows from the group's mean rank among everyone.

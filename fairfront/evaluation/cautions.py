@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from fairfront.data.groups import GroupProbabilities, group_name
-from fairfront.data.sample import GroupCounts
+from fairfront.data.cohorts import GroupCounts
+from fairfront.data.groups import group_name, split_groups
 from fairfront.errors import Note, Option
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.calibration import CALIBRATE, Calibration
@@ -137,7 +137,8 @@ def estimated_groups(A: object) -> list[Note]:
         "Groups are estimated: each person counts in each by their probability. The intervals "
         "do not cover error in those probabilities."
     )
-    return [Note.warning("estimated_groups", text)] if isinstance(A, GroupProbabilities) else []
+    estimated = any(attribute.estimator for attribute in split_groups(A)[1])
+    return [Note.warning("estimated_groups", text)] if estimated else []
 
 
 def ties(cut: Cut, distribution: ScoreDistribution) -> list[Note]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from fairfront.data.cohorts import over_positives
 from fairfront.data.containers import as_frame, is_dask
 from fairfront.errors import InputError, Message, Note, Option, paragraphs
 from fairfront.evaluation import cautions
@@ -436,7 +437,7 @@ def _measure(
         raise InputError(text, name=name, squared=Option("loss", "squared"))
     # Sorting every model would take most of the time, so only those are ranked whose mean
     # among positives is no higher than among everyone.
-    if sums[1::2].sum() <= gaps.counts.base_rate * sums.sum():
+    if over_positives(sums) <= gaps.counts.base_rate * sums.sum():
         refuse_backwards(ranked(scored).auc(), f"The model {name!r}", gaps.counts, n_models)
     whose = f"The scores of {name!r}"
     notes = cautions.calibration_notes(scored.calibration, error, gaps, whose, model=name)

@@ -257,10 +257,14 @@ class _Fitter:
             table = pd.DataFrame(encoded, self.X.index, encoder.plain_features)
             return replace(self, X=table).fold(split)
         choices = self.solve(sample, setting)
-        rows, (values, names) = np.flatnonzero(split.test), split_groups(self.A)
-        membership = read_membership(as_frame(values, "A").iloc[rows], names)
+        rows, (values, layout) = np.flatnonzero(split.test), split_groups(self.A)
+        shares = None
+        if sample.encoder.use_group:
+            shares = read_membership(as_frame(values, "A").iloc[rows], layout).among(
+                sample.counts.groups
+            )
         features = checked_features(take(self.X, rows), 0)
-        matrix, unseen = sample.encoder.encode(features, membership.among(sample.counts.groups))
+        matrix, unseen = sample.encoder.encode(features, shares)
         scores = score_models([choices.baseline, *choices.models.values()], matrix)
         return _Fold(split.test, choices, scores, list(unseen))
 
@@ -383,7 +387,7 @@ def _splits(
     people = people_inputs(fitter.A, fitter.y, None)
     clusters = None if groups is None else read_clusters(groups, people)
     if isinstance(cv, Integral):
-        folds = make_folds(fitter.whole, gaps.strata, int(cv), seed, clusters)
+        folds = make_folds(fitter.whole, gaps.cohorts, int(cv), seed, clusters)
         given = [Split(folds != k, folds == k) for k in range(int(cv))]
     else:
         given = read_splits(cv, fitter.X, y, groups, clusters)

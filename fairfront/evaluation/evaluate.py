@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairfront.data.cohorts import EVERYONE, POSITIVES, GroupCounts, group_index
 from fairfront.data.groups import Group, group_name
 from fairfront.data.passes import add
 from fairfront.data.sample import Block
@@ -22,8 +23,8 @@ from fairfront.metrics.decisions import (
     Cut,
     DecisionRule,
     ScoreDistribution,
-    among,
     approval_ratios,
+    least_approved,
     rates,
 )
 from fairfront.metrics.gaps import (
@@ -104,7 +105,7 @@ class Evaluation:
     @property
     def lower_scored(self) -> Group:
         """The value of ``A`` on the lower side of the widest gap."""
-        return self.gaps.cell(self.gaps.widest(self.means)[1])[0]
+        return self.gaps.cohorts[self.gaps.widest(self.means)[1]][0]
 
     @property
     def threshold(self) -> float | None:
@@ -139,12 +140,13 @@ def rule_words(rule: DecisionRule) -> str:
 def who(result: Evaluation) -> str:
     """Who is worse off: in approvals, and then in the scores that the notion compares."""
     gaps, gap, titles = result.gaps, result.figures["imbalance"], result.gaps.counts.titles
-    rates, sizes = among(result.approvals, (0, 1)).value, gaps.counts.group_rows
+    rates = np.clip(result.approvals.means(gaps.counts.unmixed(EVERYONE)).value, 0, 1)
+    sizes = gaps.counts.group_rows
     named = [
         group_name(group, titles) + (f" (only {size:.0f} people)" if size < SMALL_CELL else "")
         for group, size in zip(gaps.counts.groups, sizes, strict=True)
     ]
-    low, high = int(rates.argmin()), int(rates.argmax())
+    low, high = least_approved(result.approvals, gaps)
     text = f"{rule_words(result.rule.or_usual(gaps.counts))}, "
     if rates[high] - rates[low] <= ZERO:
         text += f"every group has {rates[low]:.1%} approved. "
@@ -156,16 +158,17 @@ def who(result: Evaluation) -> str:
     if abs(gap.value) <= ZERO:
         return f"{text}The groups' mean scores do not differ: the gap is {bracket(gap, 'z.4f')}."
     high, low = gaps.widest(result.means)
+    higher, lower = (named[gaps.positions[k % gaps.n_groups]] for k in (high, low))
     return (
         f"{text}Among {among_whom(gaps, low)}, "
-        f"{named[low % gaps.n_groups]} is scored lower than {named[high % gaps.n_groups]} on "
+        f"{lower} is scored lower than {higher} on "
         f"average. The {'gap' if gaps.single else 'widest gap'} is {bracket(gap, '.4f')}."
     )
 
 
 def approval_ratio(result: Evaluation) -> Estimate:
     """The lowest group's approval rate over the highest's, under the usual rule if none is set."""
-    return approval_ratios(result.approvals)[1]
+    return approval_ratios(result.approvals, result.gaps)[1]
 
 
 def effect(before: Evaluation, after: Evaluation) -> str:
@@ -289,7 +292,7 @@ def measure(
         "imbalance": imbalance(gaps, means),
         "auc": distribution.auc(),
     }
-    columns = _score_columns(scores, distribution)
+    columns = _score_columns(scores, distribution, gaps.counts)
     if (rate := rule.or_usual(gaps.counts).approval_rate) is not None:
         cut = distribution.cut(rate)
     else:
@@ -299,8 +302,8 @@ def measure(
         lambda b: Moments.of(b.cells, cut.approvals(rank(order_of(b)))), operator.add
     )
     if rule.decides:
-        columns |= rates(approvals)
-        columns["approval_ratio"], figures["approval_ratio"] = approval_ratios(approvals)
+        columns |= rates(approvals, gaps.counts)
+        columns["approval_ratio"], figures["approval_ratio"] = approval_ratios(approvals, gaps)
     spread = math.sqrt(max(square - scores.total.sum() ** 2, 0))
     notes = (
         *cautions.flat_scores(spread, gaps),
@@ -313,11 +316,13 @@ def measure(
 
 def ranked(scored: Scored) -> ScoreDistribution:
     """The distinct scores in order, with each cell's weight at each."""
-    return scored.rows.fold(partial(_distribution, scored.rank), ScoreDistribution.__add__)
+    return scored.rows.fold(
+        partial(_distribution, scored.rank, scored.counts), ScoreDistribution.__add__
+    )
 
 
-def _distribution(rank: Ranking, block: Block) -> ScoreDistribution:
-    return ScoreDistribution.of(block, rank(order_of(block)))
+def _distribution(rank: Ranking, counts: GroupCounts, block: Block) -> ScoreDistribution:
+    return ScoreDistribution.of(block, rank(order_of(block)), counts)
 
 
 def _sums(loss: Loss, each: RowLosses, block: Block) -> tuple[Any, ...]:
@@ -327,29 +332,33 @@ def _sums(loss: Loss, each: RowLosses, block: Block) -> tuple[Any, ...]:
     return Moments.of(block.cells, scores), losses, float(block.weight @ scores**2)
 
 
-def _score_columns(scores: Moments, distribution: ScoreDistribution) -> dict[str, Floats]:
+def _score_columns(
+    scores: Moments, distribution: ScoreDistribution, counts: GroupCounts
+) -> dict[str, Floats]:
     """Each group's mean scores and AUC, as rows of value, low and high."""
     columns = {}
     for name, labels in _MEAN_SCORES.items():
-        means = among(scores, labels)
+        means = scores.means(counts.unmixed(labels))
         ends = np.clip([means.value - Z * means.se, means.value + Z * means.se], 0, 1)
-        # Only an unbounded linear model can have a mean outside [0, 1].
-        low, high = np.minimum(ends[0], means.value), np.maximum(ends[1], means.value)
-        columns[name] = np.array([means.value, low, high])
-    aucs = [distribution.auc(group).triple for group in range(len(scores.weight) // 2)]
+        # An estimate may leave [0, 1] by chance, and an unbounded linear model by right.
+        value = np.clip(means.value, 0, 1) if counts.estimated else means.value
+        low, high = np.minimum(ends[0], value), np.maximum(ends[1], value)
+        columns[name] = np.array([value, low, high])
+    aucs = [distribution.auc(group).triple for group in range(len(counts.groups))]
     return columns | {"auc": np.array(aucs).T}
 
 
 def _table(gaps: Gaps, scores: Moments, columns: dict[str, Floats]) -> pd.DataFrame:
     """The table that ``Evaluation.by_group`` describes."""
     counts = gaps.counts
-    share = counts.share.reshape(-1, 2)
+    everyone = counts.unmixed(EVERYONE)
+    share = everyone @ counts.share
     table = {
         "rows": counts.group_rows.round(6),
-        "effective_rows": among(scores, (0, 1)).effective_rows.round(6),
-        "share": share.sum(axis=1),
-        "base_rate": share[:, 1] / share.sum(axis=1),
+        "effective_rows": scores.means(everyone).effective_rows.round(6),
+        "share": share,
+        "base_rate": np.clip(counts.unmixed(POSITIVES) @ counts.share / share, 0, 1),
     }
     for name, (value, low, high) in columns.items():
         table |= {name: value, f"{name}_low": low, f"{name}_high": high}
-    return pd.DataFrame(table, index=pd.Index(counts.groups, name="group", tupleize_cols=False))
+    return pd.DataFrame(table, index=group_index(counts.groups))

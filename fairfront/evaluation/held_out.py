@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
+from fairfront.data.cohorts import is_known
 from fairfront.data.column_checks import heard_by
 from fairfront.data.column_roles import names_of
 from fairfront.data.containers import as_features, as_frame, check_aligned, is_dask
@@ -142,14 +143,20 @@ def read_validation(
         table = as_features(X)
         check_aligned({"X": X} | people, {"X": table} | people)
         sample = read_people(A, y, weight, like.counts.labels[1])
-        for what in ("groups", "labels"):
-            if (new := getattr(sample.counts, what)) != (known := getattr(like.counts, what)):
-                text = (
-                    "The {what} are {own}, but those of the training rows are {known}. "
-                    "Code both alike, and include rows of each."
-                )
-                raise InputError(text, what=what, own=list(new), known=list(known))
-        gaps = replace(Gaps.checked(like.notion, sample.counts), sign=like.sign)
+        counts, known = sample.counts, like.counts
+        # Only the groups that are compared must be there, but a new one is likely a misspelling.
+        all_compared = len(like.groups) == sum(map(is_known, known.groups))
+        differ = all_compared and tuple(filter(is_known, counts.groups)) != like.groups
+        if differ or counts.labels != known.labels:
+            what = "groups" if differ else "labels"
+            raise InputError(
+                "The {what} are {own}, but those of the training rows are {known}. "
+                "Code both alike, and include rows of each.",
+                what=what,
+                own=list(getattr(counts, what)),
+                known=list(getattr(known, what)),
+            )
+        gaps = like.on(counts)
     if training and weight is None and training[2] is not None:
         text = "The training rows have weights, and {validation} has none, so its rows count alike."
         notes.append(Note.warning("unweighted_validation", text, validation=_VALIDATION))

@@ -152,7 +152,7 @@ def _on_own_rows(result: Solution, request: Request) -> Reanalysis:
         return analysis
     obstacle = "The sample is too small to cross-validate"
     try:
-        make_folds(sample, known.gaps.strata, N_FOLDS, request.seed)
+        make_folds(sample, known.gaps.cohorts, N_FOLDS, request.seed)
         obstacle = "The test on held-out rows failed"
         if sample.counts.rows.sum() > MANY_ROWS:
             setting = replace(setting, gaps=known.gaps)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
+from fairfront.data.cohorts import GroupCounts
 from fairfront.data.containers import as_features, as_frame, is_dask
 from fairfront.data.groups import Titles, split_groups
-from fairfront.data.sample import GroupCounts
 from fairfront.errors import InputError
 from fairfront.evaluation.held_out import HeldOut, read_validation
 from fairfront.evaluation.scores import people_inputs, read_people, read_scores

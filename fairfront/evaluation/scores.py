@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fairfront.data.cohorts import GroupCounts
 from fairfront.data.containers import (
     as_column,
     as_frame,
@@ -23,7 +24,7 @@ from fairfront.data.containers import (
 )
 from fairfront.data.groups import split_groups
 from fairfront.data.passes import LocalRows, Rows, add
-from fairfront.data.sample import Block, GroupCounts, Sample, encode_sample
+from fairfront.data.sample import Block, Sample, encode_sample
 from fairfront.errors import Hint, InputError, Message, Option
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.calibration import (

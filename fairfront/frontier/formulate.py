@@ -1,6 +1,5 @@
 """A convex class as plain cvxpy parts, for a user's own larger problem."""
 
-import itertools
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -187,15 +186,10 @@ class Formulation(Coefficients):
         self._oracle, self._controls = oracle, controls
         quadratic, basis = oracle.quadratic, oracle.basis
         means = oracle.gaps.averaging @ oracle.baseline().figures.cell_sums
-        strata = np.arange(len(means)).reshape(-1, oracle.gaps.n_groups)
-        pairs = [
-            (a, b) if means[a] >= means[b] else (b, a)
-            for stratum in strata.tolist()
-            for a, b in itertools.combinations(stratum, 2)
-        ]
-        cell = oracle.gaps.cell
+        pairs = [(a, b) if means[a] >= means[b] else (b, a) for a, b in oracle.gaps.pairs.tolist()]
+        cohorts = oracle.gaps.cohorts
         self.gap_names: tuple[tuple[Group, Group, str], ...] = tuple(
-            (cell(a)[0], cell(b)[0], oracle.gaps.people(a)) for a, b in pairs
+            (cohorts[a].group, cohorts[b].group, oracle.gaps.people(a)) for a, b in pairs
         )
         with LOCK:
             self._restrictions = oracle.restrictions or Restrictions(

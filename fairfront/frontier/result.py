@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from fairfront.data.cohorts import group_index
 from fairfront.data.groups import Group, group_name
 from fairfront.errors import InputError, Note, Option, Wording, paragraphs
 from fairfront.frontier import plots
@@ -273,7 +274,7 @@ class Solution:
     def lower_scored(self) -> Group:
         """The value of ``A`` on the lower side of the baseline's widest gap."""
         gaps = self.setting.gaps
-        return gaps.cell(gaps.widest(self.setting.means(self.baseline))[1])[0]
+        return gaps.cohorts[gaps.widest(self.setting.means(self.baseline))[1]][0]
 
     @property
     def shadow_prices(self) -> dict[str, object]:
@@ -285,10 +286,10 @@ class Solution:
         """Each compared cell's size, and its mean score before and after."""
         gaps = self.setting.gaps
         cells = range(len(gaps.share))
-        groups = pd.Index([gaps.cell(k)[0] for k in cells], name="group", tupleize_cols=False)
+        groups = group_index([gaps.cohorts[k][0] for k in cells])
         columns = {
             "among": [gaps.people(k) for k in cells],
-            "rows": (gaps.members @ gaps.counts.rows).round(6),
+            "rows": gaps.rows.round(6),
             "share": gaps.share,
             "mean_score_before": self.setting.means(self.baseline),
             "mean_score_after": self.setting.means(chosen_point(self)),
@@ -353,11 +354,11 @@ def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
     if baseline.imbalance <= ZERO:
         return "The most accurate model has no gap between the groups."
     high, low = gaps.widest(setting.means(baseline))
-    rows = gaps.members @ gaps.counts.rows
+    rows = gaps.rows
     return (
         f"Among {among_whom(gaps, low)}, the most accurate model scores "
-        f"{group_name(gaps.cell(low)[0], titles)} lower than "
-        f"{group_name(gaps.cell(high)[0], titles)} by {format_gap(baseline.imbalance)} "
+        f"{group_name(gaps.cohorts[low][0], titles)} lower than "
+        f"{group_name(gaps.cohorts[high][0], titles)} by {format_gap(baseline.imbalance)} "
         f"on average{'' if gaps.single else ', its widest gap'} "
         f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
     )

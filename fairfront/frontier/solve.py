@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
-from fairfront.data.groups import GroupProbabilities
 from fairfront.data.passes import Job, running
 from fairfront.data.sample import Sample, read_sample
 from fairfront.errors import Note, unusable
@@ -75,7 +74,7 @@ class Options:
         sample = read_sample(
             X, A, y, **people, use_group=family.use_group, unread=self.hypothesis.unread, job=job
         )
-        if isinstance(A, GroupProbabilities):
+        if sample.counts.estimated:
             sample = replace(sample, notes=(*sample.notes, _ESTIMATED))
         gaps = Gaps.checked(self.notion, sample.counts)
         gain = read_gain(self.gain, gaps.single)

@@ -13,7 +13,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit, ndtri
 
-from fairfront.data.sample import Block, GroupCounts
+from fairfront.data.cohorts import GroupCounts
+from fairfront.data.sample import Block
 from fairfront.data.sampling import stratified_folds
 from fairfront.errors import InputError, Option, unusable
 from fairfront.linalg.matrix import Bools, Floats, Ints

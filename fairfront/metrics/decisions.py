@@ -1,18 +1,21 @@
 """From scores to decisions: ranks, AUC, cut-offs, and each group's rates with intervals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Self
 
 import numpy as np
 from scipy import sparse as sp
 from scipy.special import expit, logit
 
+from fairfront.data.cohorts import EVERYONE, NEGATIVES, POSITIVES, GroupCounts
 from fairfront.data.containers import reachable
-from fairfront.data.sample import Block, GroupCounts
+from fairfront.data.sample import Block
 from fairfront.errors import InputError, Option, read_number
 from fairfront.linalg.matrix import Floats, Sparse
-from fairfront.metrics.intervals import Estimate, Means, Moments, Z, largest, pairs, wilson
+from fairfront.metrics.gaps import Gaps
+from fairfront.metrics.intervals import Estimate, Means, Moments, Z, largest, wilson
 
 # Scores that are too many to keep apart are grouped into this many bins.
 BINS = 16_384
@@ -56,8 +59,8 @@ class Cut:
 class ScoreDistribution:
     """The distinct scores in rising order, with the weight at each. Those of different rows add.
 
-    ``mass`` and ``square`` sum weights and squared weights, levels by cells. Two last columns hold
-    all negatives and all positives, as if everyone were one more group.
+    ``mass`` and ``square`` sum weights and squared weights, by level. Each group has two columns,
+    for its negatives and its positives, and everyone comes last as one more group.
     """
 
     levels: Floats
@@ -65,9 +68,13 @@ class ScoreDistribution:
     square: Sparse
 
     @classmethod
-    def of(cls, block: Block, scores: Floats) -> Self:
-        everyone = sp.csr_array(np.column_stack([block.weight - block.positive, block.positive]))
-        mass = sp.hstack([block.cells, everyone], format="csr")
+    def of(cls, block: Block, scores: Floats, counts: GroupCounts | None = None) -> Self:
+        """Tally a block's scores: for everyone, and for each group if ``counts`` are given."""
+        mass = sp.csr_array(np.column_stack([block.weight - block.positive, block.positive]))
+        if counts is not None:
+            by_label = np.stack([counts.unmixed(NEGATIVES), counts.unmixed(POSITIVES)], axis=1)
+            groups = block.cells @ sp.csr_array(np.vstack(list(by_label)).T)
+            mass = sp.hstack([groups, mass], format="csr")
         return cls._tally(scores, mass, mass.power(2))
 
     @classmethod
@@ -110,7 +117,7 @@ class ScoreDistribution:
         """
         mass, square = self._labels(self.mass, group), self._labels(self.square, group)
         totals = mass.sum(axis=0)
-        if not totals.all():
+        if (totals <= 0).any():
             return Estimate(math.nan, math.nan, math.nan, math.nan)
         mass, square = mass / totals, square / totals**2
         beaten = np.column_stack([1 - midranks(mass[:, 1]), midranks(mass[:, 0])])
@@ -164,12 +171,6 @@ def _share(name: str, value: object, remedy: str) -> float | None:
     return None if value is None else read_number(name, value, remedy, 1)
 
 
-def among(moments: Moments, labels: tuple[int, ...]) -> Means:
-    """Each group's mean among the people with these labels."""
-    members = np.kron(np.eye(len(moments.weight) // 2), [y in labels for y in (0, 1)])
-    return moments.means(members.astype(np.float64))
-
-
 def _proportion(rate: Floats, variance: Floats, rows: Floats) -> Floats:
     """Value, low and high, at the number of unweighted rows that would give this variance."""
     rate = np.clip(rate, 0, 1)
@@ -181,17 +182,18 @@ def _proportion(rate: Floats, variance: Floats, rows: Floats) -> Floats:
     return np.array([rate, *wilson(rate, matched)])
 
 
-def rates(approvals: Moments) -> dict[str, Floats]:
+def rates(approvals: Moments, counts: GroupCounts) -> dict[str, Floats]:
     """Each rate as value, low and high by group; NaN where it is a share of nobody."""
     table = {}
     for name, labels in RATES.items():
-        means = among(approvals, labels)
+        means = approvals.means(counts.unmixed(labels))
         rows = means.effective_rows
         # Wilson's interval wants the variance without Bessel's correction.
         variance = np.where(np.isinf(means.se), 0, means.se**2) * (1 - 1 / rows)
         table[name] = _proportion(means.value, variance, rows)
-    bad, good = approvals.total.reshape(-1, 2).T
-    bad_square, good_square = np.diag(approvals.products[2]).reshape(-1, 2).T
+    parts = [counts.unmixed(labels) for labels in (NEGATIVES, POSITIVES)]
+    bad, good = (part @ approvals.total for part in parts)
+    bad_square, good_square = (np.diag(part @ approvals.products[2] @ part.T) for part in parts)
     with np.errstate(divide="ignore", invalid="ignore"):
         approved = bad + good
         rate = bad / approved
@@ -200,30 +202,52 @@ def rates(approvals: Moments) -> dict[str, Floats]:
     return table
 
 
-def approval_ratios(approvals: Moments) -> tuple[Floats, Estimate]:
-    """Each group's approval rate over the highest (value, low, high), and the least such ratio.
+def approval_ratios(approvals: Moments, gaps: Gaps) -> tuple[Floats, Estimate]:
+    """Each group's approval ratio (value, low, high), and the least among the groups compared.
 
-    Intervals are on the log scale, and allow for the highest and lowest being picked by the data.
+    A ratio is to the attribute's reference, or else to its highest rate. Intervals are on the log
+    scale, and allow for the highest and lowest being picked by the data.
     """
-    means = among(approvals, (0, 1))
-    count = len(means.value)
-    if not means.value.any():
-        return np.full((3, count), np.nan), Estimate(math.nan, math.nan, math.nan, math.nan)
-    logs = _log_rates(means)
-    ratios = means.value / means.value.max()
-    table = np.empty((3, count))
-    for g in range(count):
-        others = np.delete(np.arange(count), g)
-        table[:, g] = _ratio(ratios[g], largest(*logs.differences(others, g))).triple
-    gap, se = logs.differences(*pairs(1, count))
-    return table, _ratio(ratios.min(), largest(np.abs(gap), se))
+    means = approvals.means(gaps.counts.unmixed(EVERYONE))
+    rate, logs = np.clip(means.value, 0, 1), _log_rates(means)
+    table, log_gaps = np.full((3, len(rate)), np.nan), []
+    for attribute, members, reference in replace(gaps, notion="demographic_parity").comparisons:
+        compared = gaps.positions[members]
+        top = compared[rate[compared].argmax()] if reference is None else gaps.positions[reference]
+        if not rate[top]:
+            continue
+        for g in gaps.counts.of_attribute(attribute):
+            if reference is None and g in compared:
+                log_gap = largest(*logs.differences(compared[compared != g], g))
+            else:
+                log_gap = Estimate.normal(*map(float, logs.differences(top, g)))
+            table[:, g] = _ratio(rate[g] / rate[top], log_gap).triple
+        if reference is None:
+            gap, se = logs.differences(*np.transpose(list(combinations(compared, 2))))
+            log_gaps.append((np.abs(gap), se))
+        else:
+            log_gaps.append(logs.differences(top, compared[compared != top]))
+    if not log_gaps:
+        return table, Estimate(math.nan, math.nan, math.nan, math.nan)
+    return table, _ratio(np.nanmin(table[0, gaps.positions]), largest(*np.hstack(log_gaps)))
+
+
+def least_approved(approvals: Moments, gaps: Gaps) -> tuple[int, int]:
+    """The positions of the two groups behind the least approval ratio: the lower, the higher."""
+    rate = approvals.means(gaps.counts.unmixed(EVERYONE)).value
+    candidates = []
+    for _, members, reference in replace(gaps, notion="demographic_parity").comparisons:
+        compared = gaps.positions[members]
+        top = compared[rate[compared].argmax()] if reference is None else gaps.positions[reference]
+        candidates.append((int(compared[rate[compared].argmin()]), int(top)))
+    return min(candidates, key=lambda pair: rate[pair[0]] / (rate[pair[1]] or math.inf))
 
 
 def _log_rates(means: Means) -> Means:
     """Return the logarithms of rates, with their covariance by the delta method."""
     # Half a row each way keeps the log and its variance finite and positive at rates of 0 and 1.
     rows = means.effective_rows
-    rate = (means.value * rows + 0.5) / (rows + 1)
+    rate = (np.clip(means.value, 0, 1) * rows + 0.5) / (rows + 1)
     covariance = means.covariance.copy()
     variance, binomial = np.diag(covariance), rate * (1 - rate) / (rows + 1)
     certain = np.minimum(means.value, 1 - means.value) < 1e-12

@@ -3,28 +3,39 @@
 Each notion compares the groups' mean scores within some classes of people, its strata.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairfront.data.groups import Group, Titles, group_name
-from fairfront.data.sample import GroupCounts
+from fairfront.data.cohorts import (
+    EVERYONE,
+    NEGATIVES,
+    POSITIVES,
+    Cohort,
+    GroupCounts,
+    Labels,
+    is_known,
+)
+from fairfront.data.groups import Attribute, Group, Member, Titles, group_name
 from fairfront.errors import InputError, Note
-from fairfront.linalg.matrix import Bools, Floats
+from fairfront.linalg.matrix import Bools, Floats, Ints
 from fairfront.text import listing
 
 # An imbalance this small is zero: it has no direction, and nothing disqualifies it.
 ZERO = 1e-6
 
 # Each stratum is the set of labels among whom the groups are compared.
-NOTIONS: dict[str, tuple[tuple[int, ...], ...]] = {
-    "equal_opportunity": ((1,),),
-    "predictive_equality": ((0,),),
-    "equalized_odds": ((1,), (0,)),
-    "demographic_parity": ((0, 1),),
+NOTIONS: dict[str, tuple[Labels, ...]] = {
+    "equal_opportunity": (POSITIVES,),
+    "predictive_equality": (NEGATIVES,),
+    "equalized_odds": (POSITIVES, NEGATIVES),
+    "demographic_parity": (EVERYONE,),
 }
-_PEOPLE = {(1,): "positives", (0,): "negatives", (0, 1): "everyone"}
+_PEOPLE: dict[Labels, str] = {POSITIVES: "positives", NEGATIVES: "negatives", EVERYONE: "everyone"}
 
 # A mean over fewer rows than this is noisy enough for a warning.
 SMALL_CELL = 100
@@ -39,57 +50,143 @@ def check_notion(notion: object) -> None:
         raise InputError(f"notion={notion!r} is unknown. Use one of {listing(NOTIONS)}.")
 
 
+class Comparison(NamedTuple):
+    """The means of one attribute's groups in one stratum, and that of its reference, if any."""
+
+    attribute: Attribute
+    means: Ints
+    reference: int | None
+
+    @property
+    def bands(self) -> list[Ints]:
+        """The sets of means that must lie close together: all, or each with the reference."""
+        if self.reference is None:
+            return [self.means]
+        return [np.sort([k, self.reference]) for k in self.means if k != self.reference]
+
+
 @dataclass(frozen=True)
 class Gaps:
     """The gaps of one notion in one sample.
 
-    A *mean* is a group's mean score within a stratum; mean ``s * n_groups + g`` belongs to stratum
-    ``s`` and group ``g``. Means are linear in the scores, and a gap is the difference of two in
-    one stratum. A single gap is signed: ``sign · (means[0] − means[1])``. With several, the
-    imbalance is the widest.
+    A *mean* is the mean score of one of the ``cohorts``: each stratum's ``groups`` in turn. Means
+    are linear in the scores, and a gap is the difference of two that are compared. A single gap
+    is signed: ``sign · (means[0] − means[1])``. With several, the imbalance is the widest.
     """
 
     notion: str
     counts: GroupCounts
+    groups: tuple[Group, ...]
     sign: float = 1.0
 
     @classmethod
-    def checked(cls, notion: str, counts: GroupCounts) -> "Gaps":
-        """Make the gaps of a notion, refusing one for which some group has nobody to compare."""
+    def checked(cls, notion: str, counts: GroupCounts, min_group_size: float = 0) -> "Gaps":
+        """The gaps between all known groups with at least this many rows in each stratum."""
         check_notion(notion)
-        gaps = cls(notion, counts)
-        if not gaps.share.all():
-            group, stratum = gaps.cell(int(gaps.share.argmin()))
-            wanted = " or ".join(repr(counts.labels[y]) for y in stratum)
+        sizes = np.min([counts.members(labels) @ counts.rows for labels in NOTIONS[notion]], axis=0)
+        pairs = zip(counts.groups, sizes.round(6), strict=True)
+        large = [group for group, size in pairs if is_known(group) and size >= min_group_size]
+        if not (gaps := cls(notion, counts, tuple(large)).only(large)).groups:
             raise InputError(
-                "Group {group!r} of {A} has no {people} (rows with {y} = {wanted} and a positive "
-                "weight), so {name} is undefined for it. Merge it with another group, drop it, or "
-                "choose another {notion}.",
-                group=group,
-                people=_PEOPLE[stratum].replace("everyone", "members"),
-                wanted=wanted,
+                "No two groups of {A} that {name} compares have {least:g} rows each. Add rows, "
+                "merge small groups, or lower {min_group_size}.",
                 name=notion,
+                least=min_group_size,
             )
-        return gaps
+        return gaps.on(counts)
+
+    def only(self, groups: Container[Group]) -> "Gaps":
+        """The gaps among these groups. An attribute needs two of them, and any reference."""
+        remaining: list[Group] = []
+        for attribute in self.counts.attributes:
+            members = [group for group in self.groups if attribute.holds(group) and group in groups]
+            has_reference = (attribute.name, attribute.reference) in members
+            if len(members) > 1 and (has_reference or attribute.reference is None):
+                remaining += members
+        return replace(self, groups=tuple(remaining))
+
+    def on(self, counts: GroupCounts) -> "Gaps":
+        """The same gaps among other rows, which must have somebody in each cohort."""
+        gaps = replace(self, counts=counts)
+        absent = [cohort for cohort in self.cohorts if cohort.group not in counts.groups]
+        if not absent and gaps.share.min() > 0:
+            return gaps
+        group, stratum = absent[0] if absent else gaps.cohorts[gaps.share.argmin()]
+        raise InputError(
+            "Group {group!r} of {A} has no {people} (rows with {y} = {wanted} and a positive "
+            "weight){estimated}, so {name} is undefined for it. Merge it with another group, drop "
+            "it, or choose another {notion}.",
+            group=group_name(group) if isinstance(group, Member) else group,
+            people=_PEOPLE[stratum].replace("everyone", "members"),
+            wanted=" or ".join(repr(counts.labels[y]) for y in stratum),
+            estimated=", by the estimate" if counts.estimated else "",
+            name=self.notion,
+        )
 
     @property
-    def strata(self) -> tuple[tuple[int, ...], ...]:
+    def strata(self) -> tuple[Labels, ...]:
         return NOTIONS[self.notion]
 
     @property
     def n_groups(self) -> int:
-        return len(self.counts.groups)
+        return len(self.groups)
 
     @property
     def single(self) -> bool:
         """Whether there is only one gap, which then has a sign."""
-        return len(self.strata) == 1 and self.n_groups == 2
+        return len(self.cohorts) == 2
+
+    @property
+    def is_partition(self) -> bool:
+        """Whether everyone is in exactly one of the groups that are compared."""
+        return len(self.counts.attributes) == 1 and self.groups == self.counts.groups
+
+    @cached_property
+    def cohorts(self) -> list[Cohort]:
+        """Whose mean each is."""
+        return [Cohort(group, labels) for labels in self.strata for group in self.groups]
+
+    @cached_property
+    def positions(self) -> Ints:
+        """Where each of the compared groups is among all the groups of ``counts``."""
+        return np.array([self.counts.groups.index(group) for group in self.groups], dtype=np.intp)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        comparisons = []
+        for first in range(0, len(self.cohorts), self.n_groups):
+            for attribute in self.counts.attributes:
+                means = first + np.flatnonzero(list(map(attribute.holds, self.groups)))
+                wanted = attribute.name, attribute.reference
+                reference = first + self.groups.index(wanted) if wanted in self.groups else None
+                if len(means):
+                    comparisons.append(Comparison(attribute, means, reference))
+        return comparisons
+
+    @cached_property
+    def bands(self) -> list[Ints]:
+        """Sets of means. The absolute imbalance is the greatest range within one of them."""
+        return [band for comparison in self.comparisons for band in comparison.bands]
+
+    @cached_property
+    def pairs(self) -> Ints:
+        """The two means of every gap, each gap once, shape (n_gaps, 2)."""
+        return np.array([pair for band in self.bands for pair in combinations(band, 2)])
 
     @cached_property
     def members(self) -> Floats:
-        """Which of the sample's cells make up each mean: 0/1, means by cells."""
-        labels = [[y in stratum for y in (0, 1)] for stratum in self.strata]
-        return np.vstack([np.kron(np.eye(self.n_groups), row) for row in labels])
+        """The map from sums over cells to sums over cohorts. Estimated groups are unmixed."""
+        return np.vstack([self.counts.unmixed(labels)[self.positions] for labels in self.strata])
+
+    @cached_property
+    def mixed_members(self) -> Floats:
+        """The same with rows counted by their probabilities, so that no part is negative."""
+        return np.vstack([self.counts.members(labels)[self.positions] for labels in self.strata])
+
+    @cached_property
+    def rows(self) -> Floats:
+        """The number of rows behind each mean."""
+        return self.mixed_members @ self.counts.rows
 
     @cached_property
     def share(self) -> Floats:
@@ -101,19 +198,44 @@ class Gaps:
         """The map from weighted sums over cells to means."""
         return np.asarray(self.members / self.share[:, None])
 
-    @property
-    def eta(self) -> float:
-        """η, the least share behind any mean, which scales γ."""
-        return float(self.share.min())
+    def mean_square(self, high: Any, low: Any) -> Any:
+        """``E[c²]``, or a bound on it, where the gap between two means is ``E[c·score]``."""
+        if not self.counts.products.size:
+            return 1 / self.share[high] + 1 / self.share[low]
+        products = self.averaging @ self.counts.products @ self.averaging.T
+        return products[high, high] + products[low, low] - 2 * products[high, low]
 
-    def cell(self, mean: int) -> tuple[Group, tuple[int, ...]]:
-        """Return the group and the stratum of a mean."""
-        stratum, group = divmod(mean, self.n_groups)
-        return self.counts.groups[group], self.strata[stratum]
+    def largest_coefficient(self, multipliers: Floats) -> float:
+        """A bound on ``|c|`` over the rows, where ``multipliers @ means`` is ``E[c·score]``."""
+        sizes = self.counts.by_label(np.abs(multipliers @ self.averaging))
+        attributes = self.counts.attributes
+        by_attribute = [sizes[self.counts.of_attribute(each)].max(axis=0) for each in attributes]
+        return float(np.sum(by_attribute, axis=0).max()) / len(attributes) ** 2
+
+    @cached_property
+    def eta(self) -> float:
+        """η, which scales γ: the least share behind any mean.
+
+        The anchor at γ = 1 needs ``η ≤ 2/E[c²]`` for every gap, which only unmixing can break.
+        """
+        least = float(self.share.min())
+        if not self.counts.products.size:
+            return least
+        return min(least, 2 / float(self.mean_square(*self.pairs.T).max()))
+
+    def multiplier(self, multipliers: Floats) -> float:
+        """The least ``λ`` with ``multipliers @ means ≤ λ·|I|``, if each comparison's sum to 0."""
+        total = 0.0
+        for _, means, reference in self.comparisons:
+            if reference is None:
+                total += np.maximum(multipliers[means], 0).sum()
+            else:
+                total += np.abs(multipliers[means[means != reference]]).sum()
+        return float(total)
 
     def people(self, mean: int) -> str:
         """The stratum of a mean, in words."""
-        return _PEOPLE[self.cell(mean)[1]]
+        return _PEOPLE[self.cohorts[mean][1]]
 
     def describe(self, mean: int, *, titled: bool = False) -> str:
         """Say whose mean this is: "Female positives", or "positives of group 0".
@@ -121,20 +243,19 @@ class Gaps:
         If ``titled``, a code comes with its column: "positives with sex = 0". The names of columns
         in results are not titled, because programs read them.
         """
-        group, stratum = self.cell(mean)
+        group, stratum = self.cohorts[mean]
         titles = self.counts.titles if titled else Titles()
         name, people = group_name(group, titles, brief=True), _PEOPLE[stratum]
         if len(stratum) > 1:
             return name
-        if name == group_name(group):
+        if name == group_name(group) and not isinstance(group, Member):
             return f"{name} {people}"
         return f"{people} {'with' if titles.pairs(group) else 'of'} {name}"
 
     def widest(self, means: Floats) -> tuple[int, int]:
         """The higher and the lower mean of the widest gap."""
-        table = means.reshape(len(self.strata), self.n_groups)
-        stratum = int(np.ptp(table, axis=1).argmax())
-        order = np.argsort(table[stratum], kind="stable") + stratum * self.n_groups
+        band = max(self.bands, key=lambda band: np.ptp(means[band]))
+        order = band[np.argsort(means[band], kind="stable")]
         return int(order[-1]), int(order[0])
 
     def direction(self, means: Floats) -> Floats:
@@ -178,7 +299,7 @@ def opening(gaps: Gaps) -> str:
 
 def among_whom(gaps: Gaps, k: int) -> str:
     """Write the stratum of mean ``k`` in the user's terms, as "people with repaid = 1"."""
-    counts, stratum = gaps.counts, gaps.cell(k)[1]
+    counts, stratum = gaps.counts, gaps.cohorts[k][1]
     if len(stratum) > 1:
         return "everyone"
     return f"people with {counts.titles.label(counts.labels[stratum[0]])}"
@@ -188,29 +309,31 @@ def direction(gaps: Gaps) -> str:
     """Write the sentence that says what the sign of a gap means."""
     if not gaps.single:
         return "Each gap is the model's widest."
-    group = gaps.cell(int(gaps.sign > 0))[0]
+    group = gaps.cohorts[int(gaps.sign > 0)][0]
     lower = group_name(group, gaps.counts.titles, brief=True)
     return f"A positive gap scores {lower} lower, among {among_whom(gaps, 0)}."
 
 
 def eta_line(gaps: Gaps) -> str:
     """Write the sentence that gives η and the cell that sets it."""
+    if gaps.eta < gaps.share.min():
+        return f"η = {gaps.eta:.4g}, which scales γ. Estimating the groups makes it smaller."
     k, titles = int(gaps.share.argmin()), gaps.counts.titles
     smallest = gaps.describe(k)
     if titles.groups:
-        smallest = f"{group_name(gaps.cell(k)[0], titles)}, among {among_whom(gaps, k)}"
+        smallest = f"{group_name(gaps.cohorts[k][0], titles)}, among {among_whom(gaps, k)}"
     return f"η = {gaps.eta:.4g}, the share of the smallest cell ({smallest}), which scales γ."
 
 
 def small_groups(gaps: Gaps) -> Bools:
     """The groups with a handful of people of either label, whose rates would expose them."""
-    rows = gaps.counts.rows.reshape(-1, 2).round(6)
+    rows = gaps.counts.by_label(gaps.counts.rows).round(6)
     return np.asarray(((rows > 0) & (rows < FEW)).any(axis=1))
 
 
 def small_cell_notes(gaps: Gaps) -> list[Note]:
     """Warn of the means that rest on fewer than ``SMALL_CELL`` rows."""
-    rows = gaps.members @ gaps.counts.rows
+    rows = gaps.rows
     small = [k for k in np.argsort(rows, kind="stable").tolist() if round(rows[k]) < SMALL_CELL]
     if not small:
         return []

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse as sp
 from scipy.special import ndtri
 
-from fairfront.linalg.matrix import Floats, Ints, Sparse, scale_rows
+from fairfront.linalg.matrix import Floats, Sparse, scale_rows
 from fairfront.metrics.gaps import Gaps
 
 _TAIL = 0.025  # on each side of a 95% interval
@@ -136,18 +136,12 @@ def largest(values: Floats, se: Floats) -> Estimate:
     return Estimate(value, float(se[values.argmax()]), low, high)
 
 
-def pairs(n_strata: int, n_groups: int) -> tuple[Ints, Ints]:
-    """The positions of every pair of means within one stratum, each pair once."""
-    first, second = np.nonzero(np.kron(np.eye(n_strata), 1 - np.tri(n_groups)))
-    return first, second
-
-
 def imbalance(gaps: Gaps, means: Means) -> Estimate:
     """A single gap with the sign of ``gaps``, or the widest of several."""
     if gaps.single:
         value, se = means.differences(0, 1)
         return Estimate.normal(gaps.sign * float(value), float(se))
-    values, se = means.differences(*pairs(len(gaps.strata), gaps.n_groups))
+    values, se = means.differences(*gaps.pairs.T)
     return largest(np.abs(values), se)
 
 

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fairfront.data.basis import Basis, build_basis
+from fairfront.data.cohorts import over_positives
 from fairfront.data.column_roles import as_columns, column_position, excluded_features
 from fairfront.data.passes import Rows, add
 from fairfront.data.sample import Block, Sample
@@ -103,7 +104,7 @@ class AroundOracle(LeastSquaresOracle):
         ``s``.
         """
         plain, before = super()._least_squares(), self._uncorrected
-        moment = self.basis.cell_sums[1::2].sum(axis=0) - self._with_score
+        moment = over_positives(self.basis.cell_sums) - self._with_score
         centre, offset = plain.inverse(moment), self._means(before)
         return replace(plain, centre=centre, least=before.loss - moment @ centre, offset=offset)
 

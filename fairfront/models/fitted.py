@@ -126,7 +126,8 @@ class Model(Fitted):
         if is_dask(X):
             from fairfront.data.dask_rows import lazy_scores
 
-            values, names = split_groups(A)
+            values, (attribute, *_) = split_groups(A)
+            names = attribute.probabilities or None
             grouped = self.inputs.encoder.use_group and A is not None
             columns = {"X": X} | ({"A": values} if grouped else {})
             return cast(Floats, lazy_scores(partial(self._score_piece, names), columns))

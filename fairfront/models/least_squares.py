@@ -16,6 +16,7 @@ from scipy import linalg
 from scipy import sparse as sp
 
 from fairfront.data.basis import Basis, build_basis
+from fairfront.data.cohorts import over_positives
 from fairfront.data.passes import add
 from fairfront.data.sample import Block
 from fairfront.data.sampling import sample_rows
@@ -213,9 +214,9 @@ class LeastSquaresOracle(Oracle):
         """The squared loss and the groups' mean scores, as functions of the basis's coordinates."""
         basis, gaps = self.basis, self.gaps
         inverse = partial(linalg.cho_solve, (basis.factor, False), check_finite=False)
-        moment = basis.cell_sums[1::2].sum(axis=0)
+        moment = over_positives(basis.cell_sums)
         centre = inverse(moment)
-        least = float(gaps.counts.share[1::2].sum() - moment @ centre)
+        least = float(gaps.counts.base_rate - moment @ centre)
         gram = sp.csc_array((basis.gram + basis.gram.T) / 2)
         return Quadratic(gram, inverse, centre, least, gaps.averaging @ basis.cell_sums)
 
@@ -367,7 +368,8 @@ class LeastSquaresOracle(Oracle):
             return [Note.warning("cost_of_bounds", _COST + _REMEDY, **cost)]
         # Fisher's discriminant is a logistic model of the unbounded values, and needs no fit.
         figures = self._unclipped_figures(unbounded.theta)
-        low, high = figures.cell_sums.reshape(-1, 2).sum(axis=0) / [1 - rate, rate]
+        positives = over_positives(figures.cell_sums)
+        low, high = (figures.cell_sums.sum() - positives) / (1 - rate), positives / rate
         within = figures.mean_square - (1 - rate) * low**2 - rate * high**2
         half = (low + high) / 2 - np.log(rate / (1 - rate)) * within / max(high - low, 1e-300)
         packed = np.array([self._packed(self._baseline.state), self._packed(unbounded)]).T

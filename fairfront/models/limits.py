@@ -14,7 +14,7 @@ from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import assign_folds, sample_rows
 from fairfront.errors import InfeasibleError, InputError, Note, Option, SolverError, unusable
-from fairfront.linalg.matrix import Bools, Floats
+from fairfront.linalg.matrix import Bools
 from fairfront.metrics.losses import loss_terms
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, Solved
 from fairfront.models.features import Inputs
@@ -81,12 +81,8 @@ def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float
     return radius, Note("max_norm_cv", text, option=_CV, radius=radius, **counts)
 
 
-def _label_rows(sample: Sample) -> Floats:
-    return np.asarray(sample.counts.rows.reshape(-1, 2).sum(axis=0).round())
-
-
 def _check_rows(sample: Sample) -> None:
-    counts = _label_rows(sample)
+    counts = sample.counts.label_rows.round()
     if counts.min() < _FOLDS:
         raise InputError(
             "{option} needs {folds} rows of each label, one for each fold, and only {count:g} have "
@@ -237,13 +233,13 @@ class WithLimits(Hypothesis):
                 restrictions.add_constraints(self.constraints)
             if restrictions.general or problem.solvers.chosen:
                 problem.solvers.check_cones(restrictions.limits)
-        return restrictions if restrictions.limits or always else None
+        return restrictions if restrictions.limits else None
 
     def _default_norm(
         self, sample: Sample, n_coefficients: int
     ) -> tuple[float | Literal["cv"] | None, list[Note]]:
         """What "auto" stands for on these rows. It never leads to a refusal."""
-        rarer = _label_rows(sample).min()
+        rarer = sample.counts.label_rows.round().min()
         # The rows of a table of counts are few, but its people are many.
         if rarer >= _ROWS_A_COEFFICIENT * n_coefficients or holds_counts(sample_rows(sample, 0)):
             return None, []

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse as sp
 
+from fairfront.data.cohorts import over_positives
 from fairfront.data.sample import Block, merge_equal
 from fairfront.errors import InputError, Note
 from fairfront.linalg.matrix import Floats
@@ -78,7 +79,7 @@ class TabularOracle(Oracle):
     def __init__(self, problem: Problem, inputs: Inputs, cells: Floats) -> None:
         self.gaps, self._solvers = problem.gaps, problem.solvers
         self._inputs, self._cells = inputs, cells
-        self._weight, self._positive = cells.sum(axis=1), cells[:, 1::2].sum(axis=1)
+        self._weight, self._positive = cells.sum(axis=1), over_positives(cells.T)
         self._root = np.sqrt(self._weight)
         centre, gram = self._positive / self._root, sp.eye_array(len(cells), format="csc")
         least = float(self._positive.sum() - centre @ centre)

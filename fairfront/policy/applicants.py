@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from fairfront.data.cohorts import Cohort
 from fairfront.data.passes import LocalRows, Rows
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import (
@@ -217,13 +218,13 @@ class PolicyRows:
         unseen = rows_where(sample.rows, partial(np.isin, test_elements=index, invert=True))
         return cls(local, local, unseen, LocalRows([Block.stack(*drawn)]), len(index))
 
-    def holding_out(self, sample: Sample, strata: tuple[tuple[int, ...], ...], seed: int) -> Self:
+    def holding_out(self, sample: Sample, compared: list[Cohort], seed: int) -> Self:
         """Set 40% of the rows aside, to show the target with confidence.
 
         Every row is as likely to be held out, in the subsample or not, so that the test is fair.
         """
         local = _positions(self.local)
-        folds = assign_folds(self.local.counts, self.local.blocks(), strata, FOLDS, seed)
+        folds = assign_folds(self.local.counts, self.local.blocks(), compared, FOLDS, seed)
         local_held_out = local[folds >= _FITTING_FOLDS]
 
         def held_out(index: Ints) -> Bools:

@@ -76,7 +76,7 @@ def last_shown(
     the first failure. So the probability of passing any rule that breaks the limit is at most that
     of passing the first such rule: ``1 − confidence``. ``means`` gives a rule's held-out rates.
     """
-    rows = gaps.members @ gaps.counts.rows
+    rows = gaps.rows
     expected = [_expected_slack(parity, table, rows, confidence) for table in traced]
     shown = None
     for k in range(int(np.argmax(expected)), -1, -1):

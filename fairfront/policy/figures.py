@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from fairfront.data.cohorts import group_index
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import Gaps
 from fairfront.models.base import ClassRecord
@@ -101,7 +102,7 @@ class PathFigures:
         return pd.DataFrame([vars(self.figures(k)) for k in range(len(self.approved))])
 
     def _table(self, columns: dict[str, Floats]) -> pd.DataFrame:
-        groups = pd.Index(list(self.gaps.counts.groups), name="group", tupleize_cols=False)
+        groups = group_index(list(self.gaps.counts.groups))
         return pd.DataFrame(columns, index=groups)
 
     def _by_group(self, k: int) -> pd.DataFrame:

@@ -80,7 +80,7 @@ class PolicyFit:
         refuse_counts(sample_rows(self._rows.local, seed), "A policy")
         if question.confidence is not None:
             self._check_splittable(question.confidence)
-            self._rows = self._rows.holding_out(sample, self._gaps.strata, seed)
+            self._rows = self._rows.holding_out(sample, self._gaps.cohorts, seed)
         fitting = self._rows.fitting
         gaps, loss = Gaps.checked(notion, fitting.counts), hypothesis.read_loss(None)
         problem = Problem(fitting, gaps, loss, Solvers(None), _TOL, job)

@@ -68,7 +68,7 @@ def _asked(search: PolicySearch) -> str:
 
 def _people(gaps: Gaps, mean: int) -> str:
     """Name the people whom one rate is of."""
-    (group, labels), titles = gaps.cell(mean), gaps.counts.titles
+    (group, labels), titles = gaps.cohorts[mean], gaps.counts.titles
     among = f" with {titles.label(gaps.counts.labels[labels[0]])}" if len(labels) == 1 else ""
     return f"{group_name(group, titles)}{among}"
 

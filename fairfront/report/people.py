@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
-import numpy as np
 from markupsafe import Markup
 
+from fairfront.data.cohorts import over_positives
 from fairfront.data.groups import Group, Titles, group_name
 from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation, rule_words
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.decisions import RATES, approval_ratios
 from fairfront.metrics.gaps import SMALL_CELL, ZERO, Gaps, small_groups
-from fairfront.metrics.intervals import Estimate, Moments
+from fairfront.metrics.intervals import Estimate
 from fairfront.report.words import CostUnit, Figure, interval, name, ranged, short
 
 RATE_TITLES = {name: words.capitalize() for name, words in RATE_WORDS.items()}
@@ -42,14 +43,11 @@ def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
 
 def ratios(*sides: Evaluation) -> list[Figure]:
     """Each side's approval ratio among the groups shown. One over all would reveal a rate."""
-    shown = np.repeat(~small_groups(sides[0].gaps), 2)
-    if shown.sum() <= 2:
+    gaps = sides[0].gaps
+    shown = gaps.only(set(compress(gaps.counts.groups, ~small_groups(gaps))))
+    if not shown.groups:
         return []
-    approvals = (
-        Moments(sums.weight[shown], sums.total[shown], sums.products[:, shown][:, :, shown])
-        for sums in (each.approvals for each in sides)
-    )
-    return [ranged(*approval_ratios(sums)[1].triple, ".2f") for sums in approvals]
+    return [ranged(*approval_ratios(side.approvals, shown)[1].triple, ".2f") for side in sides]
 
 
 def _rates(side: Evaluation, g: int) -> list[Figure]:
@@ -60,10 +58,10 @@ def _rates(side: Evaluation, g: int) -> list[Figure]:
 def cells(gaps: Gaps) -> dict[str, Any]:
     """The table of rows by group and label, and the smallest cell."""
     counts = gaps.counts
-    rows, shares = counts.rows.reshape(-1, 2), counts.share.reshape(-1, 2).sum(axis=1)
+    rows, shares = counts.by_label(counts.rows), counts.by_label(counts.share).sum(axis=1)
     return {
         "total": counts.rows.sum(),
-        "smallest": gaps.cell(int(gaps.share.argmin())),
+        "smallest": gaps.cohorts[int(gaps.share.argmin())],
         "rows": list(zip(counts.groups, rows.tolist(), shares, strict=True)),
     }
 
@@ -139,15 +137,19 @@ def standing(gaps: Gaps, values: Floats, *rates: Floats, clear: bool | None = No
 
     ``values`` decides who is lowest. It and each of ``rates`` has an entry for each mean.
     """
-    rows, withheld = gaps.members @ gaps.counts.rows, small_groups(gaps)
+    rows, withheld = gaps.rows, small_groups(gaps)
     high, low = gaps.widest(values)
 
     def side(k: int) -> Side:
-        shown = () if withheld[k % gaps.n_groups] else tuple(float(each[k]) for each in rates)
-        return Side(gaps.cell(k)[0], float(rows[k]), shown)
+        shown = (
+            ()
+            if withheld[gaps.positions[k % gaps.n_groups]]
+            else tuple(float(each[k]) for each in rates)
+        )
+        return Side(gaps.cohorts[k][0], float(rows[k]), shown)
 
     size = float(values[high] - values[low])
-    return Standing(gaps.cell(low)[1], side(low), side(high), size, not gaps.single, clear)
+    return Standing(gaps.cohorts[low][1], side(low), side(high), size, not gaps.single, clear)
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,7 @@ class Change:
         if change.before.imbalance < 0:
             gap = Estimate(-gap.value, gap.se, -gap.high, -gap.low)
         sums = [each.approvals for each in (change.before, change.after)]
-        bad = [s.total[::2].sum() / s.total.sum() for s in sums if s.total.sum()]
+        bad = [1 - over_positives(s.total) / s.total.sum() for s in sums if s.total.sum()]
         shown = tuple(bad) if len(bad) == 2 else ()
         return cls(abs(change.before.imbalance), gap, change.loss_change, change.narrowed, shown)
 
@@ -180,7 +182,7 @@ def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[s
     first = next(iter(sides.values()))
     gaps, gap = first.gaps, first.figures["imbalance"]
     columns = [_RATE_AMONG[stratum] for stratum in gaps.strata]
-    rates = [side.by_group[columns].to_numpy().T.ravel() for side in sides.values()]
+    rates = [side.by_group[columns].to_numpy()[gaps.positions].T.ravel() for side in sides.values()]
     return {
         "standing": standing(gaps, first.means, *rates, clear=gap.low > 0 or gap.high < 0),
         "change": change and Change.of(change),
@@ -193,12 +195,12 @@ def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[s
 
 def mean_scores(gaps: Gaps, sides: dict[str, Evaluation | Floats]) -> dict[str, Any]:
     """Every compared group's mean score. Bare means have no interval."""
-    rows = gaps.members @ gaps.counts.rows
+    rows = gaps.rows
     return {
         "columns": list(sides),
         "intervals": any(isinstance(side, Evaluation) for side in sides.values()),
         "rows": [
-            (*gaps.cell(k), rows[k], [_mean(gaps, side, k) for side in sides.values()])
+            (*gaps.cohorts[k], rows[k], [_mean(gaps, side, k) for side in sides.values()])
             for k in range(len(rows))
         ],
     }
@@ -207,5 +209,5 @@ def mean_scores(gaps: Gaps, sides: dict[str, Evaluation | Floats]) -> dict[str, 
 def _mean(gaps: Gaps, side: Evaluation | Floats, k: int) -> Figure:
     if not isinstance(side, Evaluation):
         return Figure(f"{side[k]:z.4f}")
-    column = "mean_score" + _MEAN_AMONG[gaps.cell(k)[1]]
-    return ranged(*interval(side.by_group.iloc[k % gaps.n_groups], column), "z.4f")
+    column = "mean_score" + _MEAN_AMONG[gaps.cohorts[k][1]]
+    return ranged(*interval(side.by_group.iloc[gaps.positions[k % gaps.n_groups]], column), "z.4f")

@@ -268,7 +268,7 @@ class ActiveSet:
             )
             if (vertex := self._nearest(local.root, local.gradient, both, count)) is not None:
                 multipliers = vertex.duals[count:] @ pairs
-                if np.maximum(multipliers, 0).sum() <= target.multiplier:
+                if gaps.multiplier(multipliers) <= target.multiplier:
                     return vertex._replace(duals=vertex.duals[:count]), multipliers
                 direction = direction * np.sign(vertex.duals[-1])
             if not gaps.single:
@@ -328,12 +328,14 @@ def gap_rows(gaps: Gaps, target: Target) -> Floats | None:
         return np.empty(0) if gaps.single or not target.multiplier else None
     if gaps.single:
         return gaps.direction(gaps.share)[None]
-    strata = np.eye(len(gaps.share)).reshape(len(gaps.strata), gaps.n_groups, -1)
+    means = np.eye(len(gaps.share))
     if target.bound == 0:
-        return np.vstack([means[1:] - means[0] for means in strata])
-    if len(gaps.share) * gaps.n_groups > _MAX_GAP_ROWS:
+        return np.vstack([means[band[1:]] - means[band[0]] for band in gaps.bands])
+    if 2 * len(gaps.pairs) > _MAX_GAP_ROWS:
         return None
-    return np.array([a - b for means in strata for a, b in itertools.permutations(means, 2)])
+    return np.array(
+        [a - b for band in gaps.bands for a, b in itertools.permutations(means[band], 2)]
+    )
 
 
 def _solve_triangular(root: Floats, values: Floats, transposed: bool = False) -> Floats:

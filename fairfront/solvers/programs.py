@@ -59,13 +59,13 @@ class FairProblem:
         elif self._signed:
             self._sides = [gaps.direction(gaps.share) @ means <= width]
         else:
-            # One band per stratum needs two rows for each mean, where all pairs would need many.
-            stratum = np.repeat(np.eye(len(gaps.strata)), gaps.n_groups, axis=0)
-            low = stratum @ cp.Variable(len(gaps.strata))
-            self._sides = [means <= low + width, low <= means]
+            # A band needs two rows for each of its means, where all pairs would need many.
+            band = np.repeat(np.eye(len(gaps.bands)), list(map(len, gaps.bands)), axis=0)
+            banded, low = means[np.concatenate(gaps.bands)], band @ cp.Variable(len(gaps.bands))
+            self._sides = [banded <= low + width, low <= banded]
             if form is Form.BALANCED and can_balance:
                 # A band of no width has no unique duals, which costs solvers their accuracy.
-                self._sides = [means - low == 0]
+                self._sides = [banded - low == 0]
         cost = cost + self._multiplier * self.excess if self._sides else cost
         floor = [self.excess >= 0] if form in (Form.CONSTRAINED, Form.BALANCED) else []
         self.problem = cp.Problem(cp.Minimize(cost), limits + self._sides + floor)
@@ -75,20 +75,23 @@ class FairProblem:
         self._bound.value, self._multiplier.value = target.bound or 0.0, SCALE * target.multiplier
 
     def multipliers(self) -> Floats:
-        """Duals ``ν`` on the means that sum to 0 in each stratum, so that ``ν·means ≤ λ·|I|``."""
+        """Duals ``ν`` on the means that sum to 0 in each comparison, so that ``ν·means ≤ λ·|I|``."""
         gaps, duals = self._gaps, zip((1, -1), self._sides, strict=False)
-        net = sum((sign * side.dual_value / SCALE for sign, side in duals), 0 * gaps.share)
+        banded = np.concatenate(gaps.bands)
+        net = sum((sign * side.dual_value / SCALE for sign, side in duals), np.zeros(len(banded)))
         if self._signed:
             return np.asarray(np.maximum(net, 0) * gaps.direction(gaps.share))
-        table = net.reshape(len(gaps.strata), -1)
-        return np.asarray(table - table.mean(axis=1, keepdims=True)).ravel()
+        multipliers = np.bincount(banded, net).astype(np.float64)
+        for comparison in gaps.comparisons:
+            multipliers[comparison.means] -= multipliers[comparison.means].mean()
+        return multipliers
 
 
 def multiplier_of(gaps: Gaps, multipliers: Floats) -> float:
     """The ``λ`` with ``multipliers·means ≤ λ·I``. It is negative only for a signed gap."""
     if gaps.single:
         return float(gaps.sign * multipliers[0])
-    return float(np.maximum(multipliers, 0).sum())
+    return gaps.multiplier(multipliers)
 
 
 @dataclass(frozen=True)
@@ -372,7 +375,7 @@ class WorkingSetProgram:
         """Whether the solver's ``u`` and these duals close the duality gap."""
         u, means, pull = self._u.value, self._means.value, self._pull.value
         excess = target.excess(gaps.imbalance(means + pull @ u[: len(nu)]))
-        multiplier = float(np.maximum(nu, 0).sum())
+        multiplier = gaps.multiplier(nu)
         primal = u @ u / 2 + (target.multiplier if abs(excess) > 1e-8 else multiplier) * excess
         force = duals @ self._rows.value
         force[: len(nu)] += nu @ pull

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
+from fairfront.data.cohorts import GroupCounts
 from fairfront.data.columns import Column, Reading
 from fairfront.data.containers import python_scalar
 from fairfront.data.encoding import Encoder
-from fairfront.data.groups import Titles
-from fairfront.data.sample import GroupCounts
+from fairfront.data.groups import Attribute, Member, Titles
 from fairfront.errors import Hint, InputError, Note, Option
 from fairfront.frontier.certificate import Certificate, Curve
 from fairfront.frontier.points import FrontierPoint, Setting
@@ -27,7 +27,7 @@ from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import Gaps
 from fairfront.metrics.losses import LOSSES, Loss, Scaling, UserScaling, unscaled_scaling
 from fairfront.models.base import ClassRecord, ScoreSums
-from fairfront.models.features import FeatureMap, Inputs, restore
+from fairfront.models.features import FeatureMap, Inputs, require, restore
 from fairfront.models.fitted import Fitted
 from fairfront.policy.figures import PathFigures, PolicySearch, Question
 from fairfront.policy.result import Policy, make_policy
@@ -266,19 +266,35 @@ def _write_population(gaps: Gaps) -> schema.Population:
         group_columns=list(counts.titles.groups),
         outcome_column=counts.titles.outcome,
         gap_sign=1 if gaps.sign > 0 else -1,
+        attributes=[
+            schema.Attribute(name=name, reference=reference, estimator=estimator)
+            for name, reference, estimator, _ in counts.attributes
+        ],
+        compared=[_storable(group, "group") for group in gaps.groups],
+        cell_products=counts.products.tolist(),
     )
 
 
 def _read_population(people: schema.Population, notion: str) -> Gaps:
+    attributes = tuple(Attribute(**vars(attribute)) for attribute in people.attributes)
+
+    def typed(groups: list[Any]) -> tuple[Any, ...]:
+        named = attributes[0].name is not None
+        require(not named or all(np.shape(g) == (2,) for g in groups), "a group has no attribute")
+        return tuple(Member(*group) if named else group for group in groups)
+
     counts = GroupCounts(
-        tuple(people.groups),
+        typed(people.groups),
         (people.negative_label, people.positive_label),
         np.array(people.cell_shares),
         np.array(people.cell_rows),
         people.rows,
         Titles(tuple(people.group_columns), people.outcome_column),
+        attributes,
+        np.array(people.cell_products),
     )
-    return replace(Gaps.checked(notion, counts), sign=float(people.gap_sign))
+    compared = typed(people.compared or people.groups)
+    return Gaps(notion, counts, compared, float(people.gap_sign)).on(counts)
 
 
 def _read_setting(saved: schema.Settings, people: schema.Population) -> Setting:

@@ -149,6 +149,14 @@ class Settings(Record):
     tol: Positive
 
 
+class Attribute(Record):
+    """A plain ``A`` is one attribute with no name. Formats 1 and 2 knew no other."""
+
+    name: str | None = None
+    reference: Value | None = None
+    estimator: Literal["regression", "weighted"] | None = None
+
+
 class Population(Record):
     """Lists over cells run through the groups: each one's negatives, then its positives."""
 
@@ -161,9 +169,17 @@ class Population(Record):
     gap_sign: Literal[1, -1]
     group_columns: list[str] = Field(default_factory=list)
     outcome_column: str | None = None
+    attributes: Annotated[list[Attribute], Field(min_length=1)] = Field(
+        default_factory=lambda: [Attribute()]
+    )
+    compared: list[Value] | None = None  # by default, all the groups
+    cell_products: list[list[NotNegative]] = Field(default_factory=list)
 
     def check_cells(self, *others: list[float]) -> None:
-        cells, lists = 2 * len(self.groups), (self.cell_shares, self.cell_rows, *others)
+        cells = 2 * len(self.groups)
+        lists = (self.cell_shares, self.cell_rows, *self.cell_products, *others)
+        unmixes = any(attribute.estimator == "regression" for attribute in self.attributes)
+        require(not unmixes or len(self.cell_products) == cells, "cell_products is not square")
         require(all(len(v) == cells for v in lists), f"lists over cells need {cells} numbers")
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fairfront.data.cohorts import split_by_label
 from fairfront.data.column_roles import excluded_features, monotone_signs
 from fairfront.data.encoding import Encoder
 from fairfront.data.groups import group_name
@@ -62,7 +63,7 @@ def holds_counts(rows: Block) -> bool:
         return False
     ones = rows.reweighted(1 / rows.weight)
     cells = merge_equal(ones).cells
-    negative, positive = cells[:, ::2], cells[:, 1::2]
+    negative, positive = split_by_label(cells)
     pairs = ((negative + positive).power(2).sum() - ones.cells.power(2).sum()) / 2
     unlike = (negative * positive).sum()
     # Three standard errors; or, in the smallest tables, no exception.
@@ -105,7 +106,7 @@ def split(block: Block, sample: Sample, gaps: Gaps, seed: int) -> Folds:
 
     A saved model holds only the seed, so the same seed must always give the same folds.
     """
-    counts = gaps.members @ sample.counts.rows
+    counts = gaps.rows
     if round(counts.min(), 6) < FOLDS:
         raise InputError(
             "The learners are fitted on {folds} folds, so each cell needs at least {folds} rows, "
@@ -116,7 +117,7 @@ def split(block: Block, sample: Sample, gaps: Gaps, seed: int) -> Folds:
             cell=gaps.describe(int(counts.argmin())),
             option=Option("hypothesis", "logistic"),
         )
-    fold = assign_folds(sample.counts, [block], gaps.strata, FOLDS, seed)
+    fold = assign_folds(sample.counts, [block], gaps.cohorts, FOLDS, seed)
     return Folds(block.index, fold, seed)
 
 
@@ -163,8 +164,13 @@ def cross_fit(
     with threads_over_parts():
         fits = each(partial(_fit, X, standardised, seed), tasks, len(tasks))
         pairs, importances = zip(*fits, strict=True)
-        shares, centre = gaps.share.reshape(-1, gaps.n_groups), standardised.centre
-        learners = Learners(gaps.notion, shares, winsoriser, centre, pairs[-1], pairs[:-1])
+        shares, centre = (
+            (gaps.mixed_members @ gaps.counts.share).reshape(-1, gaps.n_groups),
+            standardised.centre,
+        )
+        learners = Learners(
+            gaps.notion, shares, winsoriser, centre, pairs[-1], pairs[:-1], gaps.is_partition
+        )
         q = folds.out_of_fold(learners, block).q.mean(axis=0).reshape(len(block.X), -1)
     scores = [q[proxy.rows, mean] for mean, proxy in proxies.items()]
     notes = [proxy_note(gaps, sample.encoder, proxies, scores, importances)]
@@ -199,12 +205,16 @@ def proxy_tasks(
     Each is keyed by its cell's position among the means of ``gaps``. ``task`` makes one from the
     rows' weights in the group and in the whole stratum.
     """
-    members = (block.cells @ gaps.members.T).reshape(len(block.X), -1, gaps.n_groups)
-    return {
-        stratum * gaps.n_groups + group: task(weights[:, group], weights.sum(axis=1))
-        for stratum, weights in enumerate(members.swapaxes(0, 1))
-        for group in learnt_groups(gaps.n_groups)
-    }
+    members, learnt = (
+        block.cells @ gaps.mixed_members.T,
+        learnt_groups(gaps.n_groups, gaps.is_partition),
+    )
+    tasks = {}
+    for stratum, labels in enumerate(gaps.strata):
+        whole = np.sum([(block.weight - block.positive, block.positive)[y] for y in labels], axis=0)
+        for mean in (stratum * gaps.n_groups + group for group in learnt):
+            tasks[mean] = task(members[:, mean], whole)
+    return tasks
 
 
 def proxy_note(
@@ -230,8 +240,12 @@ def proxy_note(
         for score, task in zip(scores, tasks.values(), strict=True)
     ]
     # The highest AUC, of the cells with enough rows if any has.
-    rows, means = (gaps.members @ gaps.counts.rows).reshape(-1, gaps.n_groups), list(tasks)
-    fewer = np.minimum(rows, rows.sum(axis=1, keepdims=True) - rows).ravel()[means]
+    means, counts = list(tasks), gaps.counts
+    everyone = [
+        counts.members(labels).sum(axis=0) @ counts.rows / len(counts.attributes)
+        for _, labels in gaps.cohorts
+    ]
+    fewer = np.minimum(gaps.rows, everyone - gaps.rows)[means]
     k = int(np.lexsort((np.negative(aucs), fewer.round(6) < _ENOUGH_ROWS))[0])
     shares = np.bincount(encoder.owners, importances[k], len(encoder.columns))
     top = [j for j in np.argsort(-shares, kind="stable")[:_SHOWN] if shares[j] > 0]
@@ -243,7 +257,7 @@ def proxy_note(
         "{auc:.2f} (0.5 is chance), and draws most on {sources}. Using a proxy may be treated "
         "like using the group; {option} keeps columns out of it.",
         among=gaps.people(means[k]),
-        group=group_name(gaps.cell(means[k])[0], gaps.counts.titles),
+        group=group_name(gaps.cohorts[means[k]][0], gaps.counts.titles),
         auc=aucs[k],
         sources=", ".join(sources) or "no column",
         option=Option("the class's exclude"),

@@ -58,6 +58,7 @@ class LearnersRecord(Record):
     centre: list[float]
     outcome: PairRecord
     proxies: list[PairRecord]
+    partition: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,14 +100,16 @@ class Estimates:
     shares: Floats  # of the sample, by stratum and group
 
     @classmethod
-    def of(cls, p: Floats, q: Floats, notion: str, shares: Floats) -> Self:
-        """Estimates from the learnt groups' probabilities, completed and scaled to sum to 1.
+    def of(cls, p: Floats, q: Floats, notion: str, shares: Floats, partition: bool = True) -> Self:
+        """Estimates from the learnt groups' probabilities, which in a ``partition`` sum to 1.
 
         The last axis of ``q`` holds each stratum's :func:`learnt_groups` in turn.
         """
         q = q.reshape(*p.shape, len(shares), q.shape[-1] // len(shares))
-        q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
-        return cls(p, q / q.sum(axis=-1, keepdims=True), NOTIONS[notion], shares)
+        if partition:
+            q = np.concatenate([1 - q, q], axis=-1) if q.shape[-1] == 1 else q
+            q = q / q.sum(axis=-1, keepdims=True)
+        return cls(p, q, NOTIONS[notion], shares)
 
     @property
     def s(self) -> Floats:
@@ -141,6 +144,8 @@ class Learners:
         For ``P(y = 1 | x)``.
     proxies : tuple of Pair
         For ``P(group | x, stratum)``: each stratum's :func:`learnt_groups` in turn.
+    partition : bool
+        Whether everyone is in exactly one of the groups.
     """
 
     notion: str
@@ -149,6 +154,7 @@ class Learners:
     centre: Floats
     outcome: Pair
     proxies: tuple[Pair, ...]
+    partition: bool = True
 
     @property
     def pairs(self) -> list[Pair]:
@@ -174,7 +180,7 @@ class Learners:
     def estimates(self, probabilities: Floats) -> Estimates:
         """Estimates from probabilities by pair, learner and row."""
         p, *q = np.clip(probabilities, _SUREST, 1 - _SUREST)
-        return Estimates.of(p, np.stack(q, axis=-1), self.notion, self.shares)
+        return Estimates.of(p, np.stack(q, axis=-1), self.notion, self.shares, self.partition)
 
     def record(self) -> dict[str, Any]:
         """Plain JSON values."""
@@ -185,6 +191,7 @@ class Learners:
             centre=self.centre.tolist(),
             outcome=self.outcome.record(),
             proxies=[pair.record() for pair in self.proxies],
+            partition=self.partition,
         ).model_dump()
 
     @classmethod
@@ -196,7 +203,7 @@ class Learners:
         n_groups, spare = divmod(len(saved.shares), n_strata)
         usable = n_groups > 1 and not spare and all(1e-300 < share <= 1 for share in saved.shares)
         require(usable, "the groups' shares are wrong")
-        expected = n_strata * len(learnt_groups(n_groups))
+        expected = n_strata * len(learnt_groups(n_groups, saved.partition))
         require(len(saved.proxies) == expected, "the learners do not match the groups")
         require(len(saved.centre) == width, "the centre does not match the features")
         return cls(
@@ -206,12 +213,13 @@ class Learners:
             np.array(saved.centre),
             Pair.read(saved.outcome, width),
             tuple(Pair.read(pair, width) for pair in saved.proxies),
+            saved.partition,
         )
 
 
-def learnt_groups(n_groups: int) -> range:
-    """The groups that get a learner. Of two, one is the other's complement."""
-    return range(1, 2) if n_groups == 2 else range(n_groups)
+def learnt_groups(n_groups: int, partition: bool = True) -> range:
+    """The groups that get a learner. Of two that hold everyone, one is the other's complement."""
+    return range(1, 2) if partition and n_groups == 2 else range(n_groups)
 
 
 def interior(scores: Floats) -> Floats:

@@ -125,7 +125,7 @@ class Descent:
                 self.gaps, self.target, local, _LAST if self.envelope is None else 0
             )
             decrement = float(np.sum((local.root @ step.move) ** 2))
-            multiplier = float(np.maximum(step.multipliers, 0).sum())
+            multiplier = self.gaps.multiplier(step.multipliers)
             # Slack in a limit, times its dual, adds to the duality gap however flat the loss is.
             gap = decrement + max(float(step.normal @ step.move) + step.slack, 0.0)
             left = 0 if stalled and gap < _ROUNDING else gap
@@ -168,7 +168,7 @@ class Descent:
         η is the smallest cell's share of the sample.
         """
         if self.envelope is not None:
-            multiplier = float(np.maximum(self.envelope, 0).sum())
+            multiplier = self.gaps.multiplier(self.envelope)
         enough = max(min(multiplier * self.tol / 50, _ENOUGH), (self.tol / 8) ** 2 * self.gaps.eta)
         # With restrictions, steps come from a larger program that is solved less exactly.
         return max(enough, 1e-11 if self.program.restrictions else 1e-15)
@@ -190,7 +190,7 @@ class Descent:
         bound. Failing that, its eigenvalues are replaced by ``mirror`` times their absolute values.
         """
         d = now.derivatives
-        multiplier = float(np.maximum(now.multipliers, 0).sum())
+        multiplier = self.gaps.multiplier(now.multipliers)
         # Flatter directions hold too little loss to matter, and chasing it inflates coefficients.
         least = max(self._enough(multiplier), 1e-9 if self.program.restrictions else 0)
         least /= 1 + float(now.at @ now.at) / 100

@@ -107,7 +107,7 @@ class LocalOracle(Oracle):
     def _nearest_to_constant(self) -> Start:
         """The member of the class that is closest to scoring everyone at the base rate."""
         rank, n_means = self.basis.rank, len(self.gaps.share)
-        rate, none = self.gaps.counts.share[1::2].sum(), np.zeros(n_means)
+        rate, none = self.gaps.counts.base_rate, np.zeros(n_means)
         at = np.log(rate / (1 - rate)) * self.basis.factor[:, 0]
         local = Local(at, np.eye(rank), np.zeros(rank), none, np.zeros((n_means, rank)))
         step = self._steps.solve(self.gaps, Target(), local)
@@ -142,9 +142,9 @@ class LocalOracle(Oracle):
         loss, means = end.derivatives.figures.loss - end.decrement, end.derivatives.means
         if not end.multipliers.any():
             # By Pinsker's inequality, moving the gap by Δ costs at least Δ²/κ.
-            kappa = float(self.gaps.direction(means) ** 2 @ (1 / self.gaps.share)) / 2
+            kappa = float(self.gaps.mean_square(*self.gaps.widest(means))) / 2
             return Support(imbalance - (kappa * end.decrement) ** 0.5, loss, 0.0, kappa)
-        if multiplier and (np.abs(end.multipliers) <= self.gaps.share).all():
+        if multiplier and self.gaps.largest_coefficient(end.multipliers) <= 1:
             least = loss + float(end.multipliers @ means)
             return Support(imbalance, least - multiplier * imbalance, multiplier)
         return None
@@ -363,8 +363,8 @@ class LocalOracle(Oracle):
             scores = expit(z := block.X.logits(packed[some]))
             terms = logit_losses(z, scores, block.weight, block.positive, self.squared)
             losses[some], sums[:, some] = terms.sum(axis=1), by_cell @ scores.T
-        means = (gaps.averaging @ sums).T.reshape(len(models), -1, gaps.n_groups)
-        widths = np.ptp(means, axis=2).max(axis=1)
+        means = gaps.averaging @ sums
+        widths = np.max([np.ptp(means[band], axis=0) for band in gaps.bands], axis=0)
         if gaps.single:
-            widths = gaps.sign * (means[:, 0, 0] - means[:, 0, 1])
+            widths = gaps.sign * (means[0] - means[1])
         return _Candidates(models, losses, widths, len(self.points))

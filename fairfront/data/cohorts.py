@@ -1,0 +1,180 @@
+"""Who is in a sample, and how sums over its rows become sums over cohorts of people.
+
+Passes over the rows keep their sums by *cell*: one for each group and label. Each row's weight is
+spread over the cells. A *cohort* is one group's people with some labels, such as the women who
+repaid, and its sum is a linear function of the cells' sums. Only this module knows their order.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse as sp
+
+from fairfront.data.groups import UNKNOWN, Attribute, Group, Member, Titles, group_name, in_order
+from fairfront.errors import InputError
+from fairfront.linalg.matrix import Floats, Ints, Sparse, scale_rows
+
+Labels = tuple[int, ...]
+NEGATIVES, POSITIVES, EVERYONE = (0,), (1,), (0, 1)
+
+# Probabilities that explain less than this share of the variance of some group's membership make
+# its estimate over ten times as noisy as known groups would, and as sensitive to their errors.
+_LEAST_EXPLAINED = 0.01
+
+
+class Cohort(NamedTuple):
+    """The people of one group who have one of these labels."""
+
+    group: Group
+    labels: Labels
+
+
+def spread_over_cells(shares: Sparse, weight: Floats, positive: Floats) -> Sparse:
+    """Rows by cells, from each row's shares in the groups, its weight and its positive part."""
+    parts = [scale_rows(shares, part).data for part in (weight - positive, positive)]
+    columns = 2 * shares.indices[:, None] + np.arange(2, dtype=shares.indices.dtype)
+    values = np.column_stack(parts).ravel(), columns.ravel(), 2 * shares.indptr
+    cells = sp.csr_array(values, shape=(len(weight), 2 * shares.shape[1]))
+    cells.eliminate_zeros()
+    return cells
+
+
+def over_positives(cell_sums: Any) -> Any:
+    """The sum over everyone with the positive label, from sums whose first axis is the cells."""
+    return cell_sums[1::2].sum(axis=0)
+
+
+def split_by_label(cells: Sparse) -> tuple[Sparse, Sparse]:
+    """Rows by groups, twice: the rows' parts as negatives, and as positives."""
+    return cells[:, ::2], cells[:, 1::2]
+
+
+def ordered_groups(layout: tuple[Attribute, ...], present: set[Group]) -> tuple[Group, ...]:
+    """The groups of each attribute in turn, with its unknown last. Each needs two to compare."""
+    groups: list[Group] = []
+    for attribute in layout:
+        values = {g.group if isinstance(g, Member) else g for g in filter(attribute.holds, present)}
+        unknown = {UNKNOWN} & values if attribute.name else set()
+        known = in_order(attribute.probabilities or values - unknown)
+        if len(known) < 2:
+            raise InputError(
+                "{A}{where} holds one group only, {group!r}. A gap needs at least two: "
+                "check the column, and any filter or weights applied to the rows.",
+                where=f"'s {attribute.name!r}" if attribute.name else "",
+                group=(*known, UNKNOWN)[0],
+            )
+        if attribute.reference is not None and attribute.reference not in known:
+            text = "The reference {group!r} is not a group of {name!r}. Use one of {known}."
+            raise InputError(text, group=attribute.reference, name=attribute.name, known=[*known])
+        name = attribute.name
+        groups += [Member(name, value) for value in (*known, *unknown)] if name else known
+    return tuple(groups)
+
+
+def is_known(group: Group) -> bool:
+    """Whether this is a group to compare, and not an attribute's blanks."""
+    return not isinstance(group, Member) or group.group != UNKNOWN
+
+
+def group_index(groups: Iterable[Group]) -> pd.Index:
+    """The index of a table by group. Under ``Attributes`` it is (attribute, group)."""
+    listed = list(groups)
+    if isinstance(listed[0], Member):
+        return pd.MultiIndex.from_tuples(listed, names=Member._fields)
+    return pd.Index(listed, name="group", tupleize_cols=False)
+
+
+@dataclass(frozen=True)
+class GroupCounts:
+    """The groups and labels of a sample, with the size of each cell.
+
+    Attributes
+    ----------
+    labels
+        The negative label, and the positive one.
+    share, rows : shape (n_cells,)
+        Each cell's part of the weight, and of the rows.
+    n_rows
+        Of the input, with those of weight zero.
+    products : shape (n_cells, n_cells)
+        The weighted products of the rows' parts in the cells. Only estimated groups need them.
+    """
+
+    groups: tuple[Group, ...]
+    labels: tuple[Any, Any]
+    share: Floats
+    rows: Floats
+    n_rows: int
+    titles: Titles = field(default_factory=Titles)
+    attributes: tuple[Attribute, ...] = (Attribute(),)
+    products: Floats = field(default_factory=lambda: np.empty((0, 0)))
+
+    @property
+    def base_rate(self) -> float:
+        """The share of the weight that has the positive label."""
+        return float(over_positives(self.share))
+
+    @property
+    def group_rows(self) -> Floats:
+        return self.members(EVERYONE) @ self.rows
+
+    @property
+    def label_rows(self) -> Floats:
+        """The number of negatives, and of positives."""
+        positives = over_positives(self.rows)
+        return np.array([self.rows.sum() - positives, positives])
+
+    @property
+    def estimated(self) -> bool:
+        """Whether any attribute is known only as probabilities."""
+        return any(attribute.estimator for attribute in self.attributes)
+
+    def weighted(self) -> Self:
+        """The same people, with every estimated group weighted by its probabilities."""
+        changed = (a._replace(estimator=a.estimator and "weighted") for a in self.attributes)
+        return replace(self, attributes=tuple(changed))
+
+    def of_attribute(self, attribute: Attribute) -> Ints:
+        """The positions of an attribute's groups."""
+        return np.flatnonzero(list(map(attribute.holds, self.groups)))
+
+    def members(self, labels: Labels) -> Floats:
+        """Groups by cells: the map to each group's sum among the people with these labels.
+
+        A row counts in an estimated group by its probability. That suits counting and learning,
+        but it mixes the groups, so every figure that is compared comes from :meth:`unmixed`.
+        """
+        chosen = [label in labels for label in EVERYONE]
+        return np.kron(np.eye(len(self.groups)), chosen) * len(self.attributes)
+
+    def unmixed(self, labels: Labels) -> Floats:
+        """As :meth:`members`, with the regression estimate where an attribute asks for it."""
+        return np.asarray(self._unmixing @ self.members(labels))
+
+    def by_label(self, cell_sums: Floats) -> Floats:
+        """Each group's sum over its negatives and over its positives, shape (n_groups, 2)."""
+        return np.column_stack([self.members(part) @ cell_sums for part in (NEGATIVES, POSITIVES)])
+
+    @cached_property
+    def _unmixing(self) -> Floats:
+        """Groups by groups: ``diag(BᵀW1) (BᵀWB)⁻¹`` for probabilities ``B`` and weights ``W``."""
+        unmixing, everyone = np.eye(len(self.groups)), self.members(EVERYONE)
+        for attribute in self.attributes:
+            if attribute.estimator != "regression":
+                continue
+            at = self.of_attribute(attribute)
+            at = at[everyone[at] @ self.share > 0]
+            share, gram = everyone[at] @ self.share, everyone[at] @ self.products @ everyone[at].T
+            explained, directions = np.linalg.eigh(gram / np.sqrt(np.outer(share, share)))
+            if explained[0] < _LEAST_EXPLAINED:
+                raise InputError(
+                    "The probabilities in {A} barely tell {group} from the rest, so its figures "
+                    "cannot be estimated. Merge it with another group, or use better ones.",
+                    group=group_name(self.groups[at[np.abs(directions[:, 0]).argmax()]], Titles()),
+                )
+            unmixing[np.ix_(at, at)] = share[:, None] * np.linalg.inv(gram)
+        return unmixing
