@@ -58,7 +58,10 @@ def test_the_frontier_is_that_of_the_row_by_row_program(limits, notion, n_groups
     A = 0.8 * np.eye(n_groups)[A] + 0.2 / n_groups if soft else A
     weight = 1 + np.arange(len(y)) % 3
     options = {"notion": notion, "sample_weight": weight, "gain": "absolute"}
-    groups, kind = ff.GroupProbabilities(A) if soft else A, ff.Around("pd", **given)
+    groups, kind = (
+        ff.GroupProbabilities(A, estimator="weighted") if soft else A,
+        ff.Around("pd", **given),
+    )
     frontier = ff.trace_frontier(X, groups, y, 4, hypothesis=kind, **options)
     s, x, share = X.pd.to_numpy(), X.assign(pd=logit(X.pd)).to_numpy(), weight / weight.sum()
     sd, (C, _) = (

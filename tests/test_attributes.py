@@ -54,7 +54,9 @@ def test_the_frontier_is_that_of_the_plain_program(reference):
     for point in frontier.points[1:-1]:
         bound.value = point.imbalance
         assert np.abs(gaps @ point.model.predict_score(X)).max() == pytest.approx(point.imbalance)
-        assert plain.solve("CLARABEL") == pytest.approx(point.loss, abs=1e-7)
+        assert plain.solve("CLARABEL", tol_gap_abs=1e-13, tol_gap_rel=1e-13) == pytest.approx(
+            point.loss, abs=1e-7
+        )
         assert limit.dual_value == pytest.approx(point.multiplier, rel=1e-3)
 
 

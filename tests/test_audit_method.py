@@ -118,7 +118,9 @@ def test_the_joint_covariance_matches_the_jackknife():
     rng = np.random.default_rng(0)
     X, _, y, s = ff.datasets.make_synthetic(1500)
     P, weight, h = rng.dirichlet([1, 1, 1], 1500), rng.uniform(0.2, 2, 1500), expit(X[:, 0])
-    corrector = search(s, X, ff.GroupProbabilities(P), y, "equalized_odds", weight)
+    corrector = search(
+        s, X, ff.GroupProbabilities(P, estimator="weighted"), y, "equalized_odds", weight
+    )
     ours = paired_means(corrector.gaps, corrector.block.cells, s, h)
     mass = np.hstack([P * (weight * (y == label))[:, None] for label in (1, 0)])
     without = np.hstack([(v @ mass - v[:, None] * mass) / (mass.sum(0) - mass) for v in (s, h)])

@@ -69,7 +69,10 @@ def solved():
 def test_the_frontier_is_that_of_the_row_by_row_program(notion, n_groups, soft):
     X, A, y = people(400, n_groups)
     A = 0.8 * np.eye(n_groups)[A] + 0.2 / n_groups if soft else A
-    groups, weight = ff.GroupProbabilities(A) if soft else A, 1 + np.arange(len(y)) % 3
+    groups, weight = (
+        ff.GroupProbabilities(A, estimator="weighted") if soft else A,
+        1 + np.arange(len(y)) % 3,
+    )
     frontier = ff.trace_frontier(X, groups, y, 4, notion=notion, sample_weight=weight, **OPTIONS)
     sample = read_sample(X, groups, y, sample_weight=weight)
     (block,) = frontier.baseline.model.inputs.features.transform_training(sample).blocks()
@@ -119,7 +122,11 @@ def test_on_pure_noise_the_combination_adds_little_to_the_learners_own_error():
 def test_columns_that_vary_only_by_fold_or_by_rounding_are_not_magnified(constant):
     X, A, y = people(200)
     X = X.assign(income=1, debt=1, hobby=1, town="Graz") if constant == "features" else X
-    A = ff.GroupProbabilities(np.tile([0.3, 0.7], (200, 1))) if constant == "groups" else A
+    A = (
+        ff.GroupProbabilities(np.tile([0.3, 0.7], (200, 1)), estimator="weighted")
+        if constant == "groups"
+        else A
+    )
     result = ff.solve_gamma_fair(X, A, y, 0.01, **OPTIONS)
     assert result.certificate.scope == "global"
     assert np.abs(result.model.coef).max() < 1.3

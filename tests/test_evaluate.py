@@ -42,7 +42,7 @@ def test_gap_and_eta_match_the_contrasts(notion, n_groups, estimated):
             [1] * n_groups, 900
         )
     C, eta = oracles.contrasts(A, y, notion, weights())
-    given = ff.GroupProbabilities(A) if estimated else A
+    given = ff.GroupProbabilities(A, estimator="weighted") if estimated else A
     result = ff.evaluate(scores, given, y, notion=notion, sample_weight=weights())
     assert result.imbalance == pytest.approx(np.abs(C @ scores).max(), abs=1e-12)
     assert result.eta == pytest.approx(eta, abs=1e-12)

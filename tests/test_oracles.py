@@ -38,7 +38,7 @@ def test_linear_points_match_the_row_by_row_program(notion, groups):
     weight = rng.integers(0, 4, len(y))
     if groups == "probabilities":
         A = 0.6 * np.eye(2)[A] + 0.4 * rng.dirichlet([1, 1], len(y))
-    given = ff.GroupProbabilities(A) if A.ndim == 2 else A
+    given = ff.GroupProbabilities(A, estimator="weighted") if A.ndim == 2 else A
     frontier = ff.trace_frontier(X, given, y, 6, notion=notion, sample_weight=weight)
     C, _ = contrasts(A, y, notion, weight)
     sign = np.sign(C @ frontier.baseline.model.predict_score(X))

@@ -58,21 +58,21 @@ class Problem:
         return SOLVED[key]
 
     def solve(self, **options):
-        A = ff.GroupProbabilities(self.A) if self.A.ndim == 2 else self.A
+        A = ff.GroupProbabilities(self.A, estimator="weighted") if self.A.ndim == 2 else self.A
         options |= {"hypothesis": CLASSES[self.kind], "notion": self.notion, "gain": self.gain}
         return ff.solve_gamma_fair(
             self.X, A, self.y, self.gamma, sample_weight=self.weight, **options
         )
 
     def scores(self, model):
-        A = ff.GroupProbabilities(self.A) if self.A.ndim == 2 else self.A
+        A = ff.GroupProbabilities(self.A, estimator="weighted") if self.A.ndim == 2 else self.A
         if self.kind == "boosted":
             return training_scores([model], self.sample)[0]
         return model.predict_score(self.X, A)
 
     @property
     def sample(self):
-        A = ff.GroupProbabilities(self.A) if self.A.ndim == 2 else self.A
+        A = ff.GroupProbabilities(self.A, estimator="weighted") if self.A.ndim == 2 else self.A
         return read_sample(self.X, A, self.y, sample_weight=self.weight)
 
 

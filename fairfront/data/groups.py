@@ -176,19 +176,20 @@ def _is_named(values: Any) -> bool:
 def _side_by_side(columns: dict[str, Any], layout: list[Attribute]) -> Any:
     """One table of all the attributes' columns. It has an index only if the user gave one."""
     if any(map(is_dask, columns.values())):
-        if not all(is_dask(values) and hasattr(values, "iloc") for values in columns.values()):
+        if not all(hasattr(values, "divisions") for values in columns.values()):
             raise InputError("On Dask, take all the attributes from the columns of one data frame.")
-        from dask.dataframe import concat
-
         frames = {n: v if hasattr(v, "columns") else v.to_frame() for n, v in columns.items()}
     else:
-        concat, frames = pd.concat, {name: as_frame(v, name) for name, v in columns.items()}
+        frames = {name: as_frame(v, name) for name, v in columns.items()}
         check_aligned(columns, frames)
         frames = {name: frame.reset_index(drop=True) for name, frame in frames.items()}
+    series = {}
     for attribute, (name, frame) in zip(layout, frames.items(), strict=True):
-        if len(frame.columns) != (len(attribute.probabilities) or 1):
+        if len(set(frame.columns)) != (len(attribute.probabilities) or 1):
             raise InputError(f"The attribute {name!r} is not one column, or GroupProbabilities.")
-    table = concat([frame.add_prefix(f"{name}: ") for name, frame in frames.items()], axis=1)
+        series |= {f"{name}: {column}": frame[column] for column in frame.columns}
+    # Dask's optimiser mishandles concat, but keeps assigned columns in step.
+    table = next(iter(frames.values())).assign(**series)[list(series)]
     if is_dask(table):
         return table
     indexes = [v.index for v in columns.values() if isinstance(v, pd.Series | pd.DataFrame)]

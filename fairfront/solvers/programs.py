@@ -75,7 +75,7 @@ class FairProblem:
         self._bound.value, self._multiplier.value = target.bound or 0.0, SCALE * target.multiplier
 
     def multipliers(self) -> Floats:
-        """Duals ``ν`` on the means that sum to 0 in each comparison, so that ``ν·means ≤ λ·|I|``."""
+        """Duals ``ν`` on the means, which sum to 0 in each comparison: ``ν·means ≤ λ·|I|``."""
         gaps, duals = self._gaps, zip((1, -1), self._sides, strict=False)
         banded = np.concatenate(gaps.bands)
         net = sum((sign * side.dual_value / SCALE for sign, side in duals), np.zeros(len(banded)))
