@@ -178,7 +178,7 @@ def _side_by_side(columns: dict[str, Any], layout: list[Attribute]) -> Any:
     if any(map(is_dask, columns.values())):
         if not all(hasattr(values, "divisions") for values in columns.values()):
             raise InputError("On Dask, take all the attributes from the columns of one data frame.")
-        frames = {n: v if hasattr(v, "columns") else v.to_frame() for n, v in columns.items()}
+        frames = {n: v if v.ndim == 2 else v.to_frame() for n, v in columns.items()}
     else:
         frames = {name: as_frame(v, name) for name, v in columns.items()}
         check_aligned(columns, frames)
@@ -188,7 +188,7 @@ def _side_by_side(columns: dict[str, Any], layout: list[Attribute]) -> Any:
         if len(set(frame.columns)) != (len(attribute.probabilities) or 1):
             raise InputError(f"The attribute {name!r} is not one column, or GroupProbabilities.")
         series |= {f"{name}: {column}": frame[column] for column in frame.columns}
-    # Dask's optimiser mishandles concat, but keeps assigned columns in step.
+    # Dask assigns the columns of one frame without a shuffle.
     table = next(iter(frames.values())).assign(**series)[list(series)]
     if is_dask(table):
         return table
