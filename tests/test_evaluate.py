@@ -279,3 +279,110 @@ def test_only_scores_that_clearly_rank_backwards_get_a_warning():
     noise = np.random.default_rng(0).random(400)
     for scores in (bayes, noise, 1 - noise):  # one of the two is under 0.5, by chance
         assert not noted(ff.evaluate(scores, A, y), "backwards")
+
+
+def hiring(n=3000):
+    """Points for applicants of three attributes, with blanks and one tiny group."""
+    rng = np.random.default_rng(3)
+    sex = rng.choice(["F", "M", None], n, p=[0.45, 0.45, 0.1])
+    race = rng.choice(["b", "w", "x"], n, p=[0.3, 0.6, 0.1]).astype(object)
+    race[:6] = "tiny"
+    points = rng.normal(600 - 15 * (sex == "F") - 25 * (race == "b"), 50).round()
+    points[:6] = 300
+    return pd.DataFrame({"sex": sex, "race": race, "points": points})
+
+
+def attributes(table):
+    return ff.Attributes(table[["sex", "race"]], reference={"sex": "M", "race": "w"})
+
+
+@pytest.mark.parametrize("threshold", [620, "median", None])
+def test_the_table_without_outcomes_matches_pandas_and_scipy(threshold):
+    table = hiring()
+    result = ff.evaluate(table.points, attributes(table), threshold=threshold, intersections=True)
+    table["sex & race"] = table.sex + " & " + table.race
+    hired = table.points >= 620 if threshold == 620 else table.points > table.points.median()
+    for (name, group), row in result.by_group.iterrows():
+        inside = table[name].fillna("unknown") == group
+        base = table[name] == {"sex": "M", "race": "w", "sex & race": "M & w"}[name]
+        assert row["rows"] == inside.sum()
+        assert row["mean_score"] == pytest.approx(table.points[inside].mean())
+        if group == "unknown":
+            assert row.filter(regex="ratio|p_value|difference").isna().all()
+        elif inside.sum() > 1 and not inside.equals(base):
+            ours, theirs = table.points[inside], table.points[base]
+            difference = (ours.mean() - theirs.mean()) / table.points.std(ddof=0)
+            assert row["standardised_difference"] == pytest.approx(difference)
+            if threshold is None:
+                test = stats.ttest_ind_from_stats(
+                    *(f(v) for v in (ours, theirs) for f in (np.mean, pd.Series.std, len)), False
+                )
+            else:
+                counts = [[hired[who].sum(), (~hired[who]).sum()] for who in (inside, base)]
+                test, ratio = stats.fisher_exact(counts), hired[inside].mean() / hired[base].mean()
+                assert row["approval_ratio"] == pytest.approx(ratio, abs=1e-12)
+            assert row["p_value"] == pytest.approx(test.pvalue, rel=1e-5)
+    assert "tiny" not in result.lower_scored.group
+    assert "race = tiny" in noted(result, "small_groups")[0]["groups"]
+    assert not re.search("loss|positive|auc|outcome", f"{result} {[*result.by_group]}".lower())
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_without_outcomes_dask_agrees_with_memory(weighted):
+    table = hiring().assign(points=lambda t: t.points + t.index / 1e7, weight=lambda t: t.index % 2)
+    tables = [
+        ff.evaluate(
+            rows.points,
+            attributes(rows),
+            threshold="median",
+            intersections=True,
+            sample_weight=rows.weight if weighted else None,
+        ).by_group
+        for rows in (table, dd.from_pandas(table, 3))
+    ]
+    pd.testing.assert_frame_equal(*tables, atol=1e-6)
+
+
+def test_decisions_need_no_threshold_and_some_options_need_outcomes():
+    scores, A, _ = draw()
+    rates = pd.Series(scores > 0.5).groupby(A).mean().to_numpy()
+    for given in ((scores > 0.5, A), (da.from_array(scores > 0.5, 400), da.from_array(A, 400))):
+        assert ff.evaluate(*given).by_group["approval_rate"].to_numpy() == pytest.approx(rates)
+    for name, value in {"calibrate": True, "loss": "log", "notion": "equalized_odds"}.items():
+        with pytest.raises(ff.InputError, match=name):
+            ff.evaluate(scores, A, **{name: value})
+
+
+@pytest.mark.parametrize("estimated", [False, True])
+def test_p_values_keep_their_level_with_weights_and_estimated_groups(estimated):
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(60):
+        p, w = rng.beta(0.5, 0.5, 400), None if estimated else rng.lognormal(size=400)
+        A = ff.GroupProbabilities(np.column_stack([p, 1 - p])) if estimated else p > 0.5
+        alarms += (
+            ff.evaluate(rng.random(400) < 0.3, A, sample_weight=w).by_group.p_value.min() < 0.1
+        )
+    assert 1 <= alarms <= 11
+
+
+def test_estimated_groups_give_the_true_ratio_beside_the_weighted_one():
+    rng = np.random.default_rng(0)
+    p = rng.beta(0.6, 0.9, 20_000)
+    approved = rng.random(len(p)) < np.where(rng.random(len(p)) < p, 0.2, 0.5)
+    result = ff.evaluate(approved, ff.GroupProbabilities(np.column_stack([1 - p, p])))
+    figures = result.to_frame()
+    assert figures.low["approval_ratio"] < 0.4 < figures.high["approval_ratio"] < 0.5
+    mixed = np.average(approved, weights=p) / np.average(approved, weights=1 - p)
+    assert figures.value["approval_ratio_weighted"] == pytest.approx(mixed)
+    assert noted(result, "weighted_estimate")[0]["weighted_ratio"] == pytest.approx(mixed)
+
+
+def test_a_page_without_outcomes_withholds_a_handful_of_people(tmp_path):
+    table = hiring()
+    result = ff.evaluate(table.points, attributes(table), threshold="median")
+    assert result.publishable.loc[("race", "tiny")].iloc[3:].isna().all()
+    ff.write_report(result, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8").partition("<main>")[2]
+    assert f"{result.by_group.approval_rate['sex', 'F']:.1%}" in page
+    assert "tiny</bdi></th><td>6</td><td></td>" in page
+    assert not re.search("loss|positive|AUC|good outcome", page)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,16 +29,18 @@ from fairfront.evaluation.evaluate import (
     group_lines,
     who,
 )
+from fairfront.evaluation.grouping import MIN_GROUP_SIZE, left_out, read_group_size
 from fairfront.evaluation.held_out import HeldOut, on_validation, read_validation
 from fairfront.evaluation.scores import calibrate_scores, gather, people_inputs, read_scores
 from fairfront.frontier.points import method_title
 from fairfront.frontier.rule import read_gamma
-from fairfront.linalg.matrix import Floats
-from fairfront.metrics.calibration import Calibration, check_calibrate
+from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.metrics.calibration import CALIBRATE, Calibration, check_calibrate
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import ZERO, Gaps, eta_line, opening, small_cell_notes
 from fairfront.metrics.intervals import bracket
 from fairfront.metrics.losses import Loss, read_loss, row_losses
+from fairfront.models.learners.crossfit import refuse_counts
 from fairfront.text import counted, listing, round_down
 
 _MISCALIBRATED = (
@@ -165,7 +167,7 @@ def _verdict(audit: Audit) -> str:
     else:
         why = "These rows cannot tell the gap from zero"
     remedy = "fewer features" if audit.many_features else "a wider search"
-    if small_cell_notes(audit.evaluation.gaps) and len(audit.training.groups) > 2:
+    if small_cell_notes(audit.evaluation.gaps) and audit.evaluation.gaps.n_groups > 2:
         remedy = "merging the small groups"
     return f"Verdict: not shown{at}. {why}; more rows or {remedy} might show more."
 
@@ -205,6 +207,7 @@ def audit(
     approval_rate: float | None = None,
     loss: str | Loss | None = None,
     notion: str = "equal_opportunity",
+    min_group_size: float = MIN_GROUP_SIZE,
     sample_weight: Any = None,
     pos_label: Any = None,
 ) -> Audit:
@@ -222,7 +225,7 @@ def audit(
     X : array, sparse array or table, shape (n, n_columns)
         What a correction may read. It need not be what the model read, but must have been known
         before the outcome.
-    A : shape (n,) or (n, k), or GroupProbabilities
+    A : shape (n,) or (n, k), GroupProbabilities or Attributes
         A column of ``X`` is excluded if it has the name of a column of ``A``, or is a copy of
         the group, exactly or nearly.
     gamma : float, optional
@@ -241,15 +244,19 @@ def audit(
     threshold, approval_rate : float, optional
         How scores become decisions in the table by group, as in :func:`evaluate`. By default
         the share approved is the share of positives. Neither changes the verdict.
+    min_group_size : float
+        A group with fewer rows among those whom the notion compares is shown, and named in a
+        warning, but sets no verdict.
 
     The other parameters are those of :func:`evaluate`, but 0/1 loss is refused.
 
     Raises
     ------
     InputError
-        Also if a cell has fewer rows than there are folds, if a column that is not excluded is a
-        copy of ``y``, or if the scores rank the outcome backwards: the 95% interval of their
-        AUC lies wholly under 0.5.
+        Also if no two groups are large enough; if the rows are a table of counts; if a finding
+        would rest on scores that are 0/1 decisions or badly calibrated; if a column that is not
+        excluded is a copy of ``y``; or if the scores rank the outcome backwards: the 95% interval
+        of their AUC lies wholly under 0.5.
     """
     gamma = None if gamma is None else read_gamma(gamma)
     rule = DecisionRule.read(threshold, approval_rate)
@@ -260,13 +267,18 @@ def audit(
         )
     check_seed(seed)
     check_calibrate(calibrate)
+    least = read_group_size(min_group_size)
     table = as_features(X)
     others = people_inputs(A, y, sample_weight)
     others |= {"X": X if hasattr(X, "shape") else table}
     given = read_scores(scores, "scores", others, points=calibrate)
     with threads_over_parts():
         search = _read_columns(X, A, y, exclude, sample_weight, pos_label)
-        gaps = Gaps.checked(notion, search.sample.counts)
+        gaps = Gaps.checked(notion, search.sample.counts, least)
+        if validation is None and sample_weight is not None:
+            block = Block.stack(*search.sample.blocks())
+            seen = Matrix.join([block.X, Matrix.of(given[block.index, None])])
+            refuse_counts(replace(block, X=seen), "An audit")
         folds = make_folds(search.sample, gaps.cohorts, N_FOLDS, seed)
         calibration = None
         if calibrate:
@@ -280,10 +292,15 @@ def audit(
             shift_notes = []
         else:
             rows = read_validation(validation, (X, y, sample_weight), gaps, scored=True)
+            with on_validation(rows.notes):
+                large = Gaps.checked(notion, rows.gaps.counts, least).only(gaps.groups)
+                rows = replace(rows, gaps=large if large.groups else rows.gaps)
             trial = _on_validation(corrector, calibration, rows, search.notes)
             given, error = trial.given, trial.calibration_error
             shift_notes = cautions.shifted(error, trial.gaps) if calibration else []
-        incumbent = HeldOut.renumbered(trial.people, trial.gaps).incumbent(given, chosen, rule)
+        incumbent = HeldOut.renumbered(trial.people, trial.gaps).incumbent(
+            given, chosen, rule, least
+        )
         # Every correction would win by undoing the mistake, and the gap would name the wrong group.
         for fault in backwards(incumbent.evaluation):
             raise InputError(fault)
@@ -293,6 +310,8 @@ def audit(
         best = int(np.lexsort((candidates["imbalance"].abs(), -bounds))[0])
         alternative = _alternative(corrector, best, calibration) if bounds[best] > 0 else None
     scale_notes = cautions.calibration_notes(calibration, trial.calibration_error, trial.gaps)
+    if bounds[best] > 0 and not calibrate:
+        _refuse_unless_probabilities(trial)
     if alternative is None:
         change = None
         notes = [*incumbent.evaluation.notes, *small_cell_notes(trial.gaps)]
@@ -300,7 +319,7 @@ def audit(
     else:
         change = incumbent.against(trial.held_out[best], trial.comparison(best))
         notes = [*unmoved_decisions(change), *change.notes]
-    notes += [*search.notes, *shift_notes, *cautions.binary_scores(trial.given)]
+    notes += [*left_out(trial.gaps), *search.notes, *shift_notes]
     return Audit(
         gamma=gamma,
         gamma_lower_bound=float(bounds[best]),
@@ -377,6 +396,23 @@ def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_labe
 def _refuse_infinite(loss: Loss, scores: Floats, people: Block) -> None:
     for fault in cautions.infinite_loss(row_losses(loss, scores, people).sum()):
         raise InputError(fault)
+
+
+def _refuse_unless_probabilities(trial: Trial) -> None:
+    """Rescaling alone disqualifies other scores, without changing anyone's rank or decision."""
+    if np.isin(trial.given, (0, 1)).all():
+        raise InputError(
+            "The scores are all 0 or 1, and merely softening such decisions would disqualify them. "
+            "Audit the probabilities behind them, pass {calibrate}, or measure them with evaluate.",
+            calibrate=CALIBRATE,
+        )
+    if cautions.uncalibrated(trial.calibration_error, trial.gaps):
+        raise InputError(
+            "The scores miss the real rate of the positive outcome by about {error:.2f}, so a "
+            "verdict would be about their scale. Pass {calibrate}, to judge how they rank people.",
+            error=trial.calibration_error,
+            calibrate=CALIBRATE,
+        )
 
 
 def _on_validation(

@@ -21,7 +21,9 @@ from fairfront.evaluation.evaluate import (
     group_lines,
     measure,
     rule_words,
+    worse_ratios,
 )
+from fairfront.evaluation.grouping import among_large
 from fairfront.evaluation.scores import (
     Scored,
     order_of,
@@ -167,6 +169,12 @@ class BeforeAfter:
     # The rest is for the library's own use.
     loss_change: Estimate  # after less before, with a paired interval
     narrowed: bool  # whether a paired test at about the 5% level shows a smaller absolute gap
+    among_large: "BeforeAfter | None" = None  # the same without tiny groups, if any is compared
+
+    @property
+    def headline(self) -> "BeforeAfter":
+        """The change that a summary or a page opens with, which no tiny group sets."""
+        return self.among_large or self
 
     @property
     def by_group(self) -> pd.DataFrame:
@@ -283,14 +291,24 @@ class Incumbent:
     """Scores that are evaluated once, and then set beside any number of challengers.
 
     Get one from ``HeldOut.incumbent``. Score vectors have one entry for each row of the input.
+    A group of fewer than ``least`` rows sets no approval ratio or headline.
     """
 
     def __init__(
-        self, people: Block, scores: Floats, gaps: Gaps, loss: Loss, rule: DecisionRule
+        self,
+        people: Block,
+        scores: Floats,
+        gaps: Gaps,
+        loss: Loss,
+        rule: DecisionRule,
+        least: float,
     ) -> None:
-        self._block = with_scores(people, scores)
+        self._block, self._least, self._large = with_scores(people, scores), least, None
         self._ranks = _percentiles(self._block)
-        self.evaluation = _measure(self._block, gaps, loss, rule.or_usual(gaps.counts))
+        self.evaluation = _measure(self._block, gaps, loss, rule.or_usual(gaps.counts), least)
+        if (large := among_large(gaps, least)).groups != gaps.groups:
+            large = large.oriented(large.averaging @ (scores_of(self._block) @ people.cells))
+            self._large = Incumbent(people, scores, large, loss, rule, least)
 
     def against(self, scores: Floats, paired: PairedComparison | None = None) -> BeforeAfter:
         """Compare with a challenger's scores.
@@ -299,7 +317,7 @@ class Incumbent:
         """
         before, old = self.evaluation, self._block
         gaps, loss, new = before.gaps, before.loss_function, with_scores(old, scores)
-        after = _measure(new, gaps, loss, before.rule)
+        after = _measure(new, gaps, loss, before.rule, self._least)
         if paired is None:
             paired = _paired(gaps, loss, old, new)
         else:
@@ -307,6 +325,7 @@ class Incumbent:
         notes = (
             *_squeezed(before, after, np.array([self._ranks, _percentiles(new)]), new),
             *_levelling_down(before, after),
+            *worse_ratios(before, after),
             *cautions.proxy(_group_aucs(old, new, gaps.counts), gaps),
             *(note.about("Before") for note in before.notes if note not in after.notes),
             *(note if note in before.notes else note.about("After") for note in after.notes),
@@ -315,12 +334,15 @@ class Incumbent:
         # The audit's test of a gain. At no cost, any gain that it shows gives a positive bound.
         free, scaling = replace(paired, cost=Estimate.normal(0, 0)), SquaredLoss().scaling(gaps.eta)
         narrowed = free.gamma_lower_bound(scaling, 1) > 0
-        return BeforeAfter(before, after, notes, paired.cost.times(loss.scale), narrowed)
+        large = self._large.against(scores) if self._large else None
+        return BeforeAfter(before, after, notes, paired.cost.times(loss.scale), narrowed, large)
 
 
-def _measure(block: Block, gaps: Gaps, loss: Loss, rule: DecisionRule) -> Evaluation:
+def _measure(block: Block, gaps: Gaps, loss: Loss, rule: DecisionRule, least: float) -> Evaluation:
     """Evaluate with capped losses, since one certain mistake makes a log loss infinite."""
-    result = measure(Scored(LocalRows([block]), gaps.counts), gaps, loss, rule, capped_losses)
+    result = measure(
+        Scored(LocalRows([block]), gaps.counts), gaps, loss, rule, least, capped_losses
+    )
     wrong = int(np.isinf(row_losses(loss, scores_of(block), block)).sum())
     return replace(result, notes=(*result.notes, *cautions.capped_loss(wrong, len(block.weight))))
 

@@ -11,7 +11,7 @@ from fairfront.linalg.matrix import Floats
 from fairfront.metrics.calibration import CALIBRATE, Calibration
 from fairfront.metrics.decisions import BINS, Cut, ScoreDistribution
 from fairfront.metrics.gaps import SMALL_CELL, Gaps, is_flat
-from fairfront.metrics.intervals import Estimate, bracket
+from fairfront.metrics.intervals import Estimate, bracket, estimation_notes
 
 # These limits are conventions for when to speak up, not tests of significance.
 _MISCALIBRATED = 0.15  # as a share of the labels' standard deviation
@@ -24,6 +24,11 @@ BINNED = Note(
     "binned_scores",
     "The rows were not sorted: AUC and any {approval_rate} use {bins:,} bins of the scores, and "
     "count scores in one bin as tied.",
+    bins=BINS,
+)
+BINNED_CUT = Note(
+    "binned_scores",
+    "The rows were not sorted: {approval_rate} counts scores in one of {bins:,} bins as tied.",
     bins=BINS,
 )
 NO_ALTERNATIVE = Note(
@@ -133,12 +138,7 @@ def infinite_loss(loss: float) -> list[Note]:
 
 
 def estimated_groups(A: object) -> list[Note]:
-    text = (
-        "Groups are estimated: each person counts in each by their probability. The intervals "
-        "do not cover error in those probabilities."
-    )
-    estimated = any(attribute.estimator for attribute in split_groups(A)[1])
-    return [Note.warning("estimated_groups", text)] if estimated else []
+    return estimation_notes(split_groups(A)[1])
 
 
 def ties(cut: Cut, distribution: ScoreDistribution) -> list[Note]:
@@ -194,12 +194,3 @@ def many_features(widths: dict[str, int], counts: GroupCounts) -> list[Note]:
     )
     fields = {"features": count, "rows": n_rows, "column": widest, "width": widths[widest]}
     return [Note.warning("many_features", text, **fields)]
-
-
-def binary_scores(scores: Floats) -> list[Note]:
-    """Warn if an audit was given decisions in place of probabilities."""
-    text = (
-        "The scores are all 0 or 1. Softening such decisions usually lowers both the loss and "
-        "the gap without changing anyone's decision. Audit the probabilities behind them."
-    )
-    return [Note.warning("binary_scores", text)] if np.isin(scores, (0, 1)).all() else []

@@ -14,7 +14,23 @@ from fairfront.data.cohorts import over_positives
 from fairfront.data.containers import as_frame, is_dask
 from fairfront.errors import InputError, Message, Note, Option, paragraphs
 from fairfront.evaluation import cautions
-from fairfront.evaluation.evaluate import GAMMA, INTERVALS, Evaluation, effect, measure, ranked, who
+from fairfront.evaluation.evaluate import (
+    GAMMA,
+    INTERVALS,
+    Evaluation,
+    effect,
+    measure,
+    ranked,
+    who,
+    worse_ratios,
+)
+from fairfront.evaluation.grouping import (
+    MIN_GROUP_SIZE,
+    among_large,
+    every_group,
+    left_out,
+    read_group_size,
+)
 from fairfront.evaluation.scores import People, Scored
 from fairfront.frontier import plots
 from fairfront.frontier.points import method_title
@@ -348,6 +364,7 @@ def compare(
     approval_rate: float | None = None,
     loss: str | Loss | None = None,
     notion: str = "equal_opportunity",
+    min_group_size: float = MIN_GROUP_SIZE,
     gain: str | None = None,
     scaling: UserFunction | None = None,
     sample_weight: Any = None,
@@ -381,7 +398,7 @@ def compare(
     rule = DecisionRule.read(threshold, approval_rate)
     chosen, models = read_loss(loss), _read_models(scores)
     check_notion(notion)
-    people = People(A, y, sample_weight, pos_label)
+    people, least = People(A, y, sample_weight, pos_label), read_group_size(min_group_size)
 
     def read(name: Hashable) -> Scored:
         """One model is converted at a time, so memory does not grow with their number."""
@@ -389,7 +406,7 @@ def compare(
 
     names = tuple(models)
     first = read(names[0])
-    gaps = Gaps.checked(notion, first.counts)
+    gaps = among_large(every_group(notion, first.counts), least).on(first.counts)
     gain, rate = read_gain(gain, gaps.single), unscaled_scaling(chosen, gaps.eta, scaling)
     scored = chain([first], map(read, names[1:]))
     named = zip(names, scored, strict=True)
@@ -399,8 +416,20 @@ def compare(
     imbalances = np.array([gaps.imbalance(row) for row in means])
     standings = Standings.of(np.array(losses), imbalances, rate, gain, gamma)
     shown = {standings.most_accurate, standings.choice}
-    figures = {k: measure(read(names[k]), gaps, chosen, rule) for k in shown}
-    notes = (*_first_few(model_notes), *small_cell_notes(gaps), *cautions.estimated_groups(A))
+    figures = {k: measure(read(names[k]), gaps, chosen, rule, least) for k in shown}
+    notes = (
+        *_first_few(model_notes),
+        *worse_ratios(figures[standings.most_accurate], figures[standings.choice]),
+        *left_out(gaps),
+        *small_cell_notes(gaps),
+        *cautions.estimated_groups(A),
+        *(
+            note.about(f"For {names[k]!r}")
+            for k, evaluation in figures.items()
+            for note in evaluation.notes
+            if note.code == "weighted_estimate"
+        ),
+    )
     poor = tuple(any(note.code == "uncalibrated" for note in each) for each in model_notes)
     return Comparison(gamma, notes, names, standings, gaps, chosen, figures, calibrations, poor)
 

@@ -21,6 +21,7 @@ from fairfront.errors import InputError, Note, Option, paragraphs, unusable
 from fairfront.evaluation import cautions
 from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.evaluate import GAMMA, INTERVALS, Evaluation, extra_error, who
+from fairfront.evaluation.grouping import among_large, on_other_rows
 from fairfront.evaluation.held_out import (
     HeldOut,
     errors_headed,
@@ -42,6 +43,7 @@ from fairfront.metrics.intervals import Estimate, bracket
 from fairfront.metrics.losses import Loss
 from fairfront.models.base import Hypothesis
 from fairfront.models.fitted import Model, training_scores
+from fairfront.models.learners.crossfit import refuse_counts
 from fairfront.text import counted
 
 if TYPE_CHECKING:
@@ -60,6 +62,11 @@ _FIGURES = {
 }
 
 _GROUPS = Option("groups")
+_NOT_HELD_OUT = Note(
+    "tiny_group_in_training",
+    "Some fit would have had nobody from a tiny group, so it kept them. That group's own figures "
+    "are not all held out.",
+)
 _CLUSTERED = Note(
     "clustered_rows",
     "Rows with one value of {groups} stayed together, but the intervals take rows as independent. "
@@ -142,10 +149,11 @@ class CrossValidation:
         # Neighbouring γ often choose the same models, and then share a line.
         outcomes = {g: (c, self.in_sample[g]["imbalance"]) for g, c in self.decisions.items()}
         runs = [list(run) for _, run in groupby(outcomes, outcomes.get)]
+        headline = next(iter(self.decisions.values())).headline.before
         rows = f"Held out over {counted(folds, 'fold')}" if folds else "On validation rows"
         lines = [
             f"{rows}: {opening(gaps)}",
-            f"The most accurate model has loss {self.baseline.loss:.5g}. {who(self.baseline)}",
+            f"The most accurate model has loss {self.baseline.loss:.5g}. {who(headline)}",
             f"What the model chosen at each γ does instead. {direction(gaps)}",
             *(self._line(runs[k]) for k in _spaced(len(runs))),
             *([f"  to_frame() has all {len(outcomes)} values of γ."] if runs[_LISTED:] else []),
@@ -319,8 +327,8 @@ def cross_validate(
     gammas : iterable of float, optional
         By default ten values from 0.001 to 1. They are sorted, and repeats are dropped.
     cv : int, scikit-learn splitter, or pairs of training and test positions
-        A number gives folds stratified by group and label, and each compared cell needs as many
-        rows. A row that several splits hold out is judged in the first.
+        A number gives folds stratified by group and label, and each cell but a tiny
+        group's needs as many rows. A row that several splits hold out is judged in the first.
     groups : shape (n,), optional
         As in scikit-learn: rows with one value, such as a borrower's loans, stay together.
     validation : (X, A, y), optional
@@ -365,7 +373,9 @@ def cross_validate(
                 models, setting = whole.models, whole.frontier.setting
                 decisions = rows.compare_models(encoded, whole.baseline, models, setting, rule)
         in_sample = _in_sample(fitter, whole, decisions[values[0]].before.rule)
+    weighted = (note for note in decisions[values[0]].notes if note.code == "weighted_estimate")
     notes = (*whole.frontier.notes, *cautions.estimated_groups(A), *rows.notes)
+    notes = tuple(dict.fromkeys([*notes, *(n.about(f"At γ = {values[0]:.4g}") for n in weighted)]))
     return CrossValidation(decisions, notes, in_sample, whole.frontier.setting, len(splits))
 
 
@@ -386,8 +396,9 @@ def _splits(
     y = as_column(fitter.y, "y").to_numpy()
     people = people_inputs(fitter.A, fitter.y, None)
     clusters = None if groups is None else read_clusters(groups, people)
+    refuse_counts(Block.stack(*fitter.whole.blocks()), "Cross-validation")
     if isinstance(cv, Integral):
-        folds = make_folds(fitter.whole, gaps.cohorts, int(cv), seed, clusters)
+        folds = make_folds(fitter.whole, among_large(gaps).cohorts, int(cv), seed, clusters)
         given = [Split(folds != k, folds == k) for k in range(int(cv))]
     else:
         given = read_splits(cv, fitter.X, y, groups, clusters)
@@ -399,6 +410,7 @@ def _splits(
     if not splits:
         raise InputError("{cv} holds out no row. Pass splits that do.", cv=Option("cv"))
     notes = [] if clusters is None else [_CLUSTERED]
+    splits = [_with_every_cohort(split, fitter.people, gaps, notes) for split in splits]
     if (np.sum([test for _, test in given], axis=0) > 1).any():
         text = "Some rows are held out in several splits. Each is judged once, in the first."
         notes.append(Note("repeated_splits", text))
@@ -408,9 +420,21 @@ def _splits(
     tested = fitter.weights(np.any([split.test for split in splits], axis=0))
     with errors_headed("Among the held-out rows"):
         judged = read_people(fitter.A, fitter.y, tested, gaps.counts.labels[1])
-        if judged.counts.groups != gaps.counts.groups:
+        if set(among_large(gaps).groups) - set(judged.counts.groups):
             raise InputError("A group is absent. Use splits that hold out some of each.")
-        return splits, HeldOut(gather(judged), Gaps.checked(gaps.notion, judged.counts), notes)
+        return splits, HeldOut(gather(judged), on_other_rows(gaps, judged.counts), notes)
+
+
+def _with_every_cohort(split: Split, people: Block, gaps: Gaps, notes: list[Note]) -> Split:
+    """Train also on any tiny cohort that the split lacks, since a fit keeps every group."""
+    train, large = split.train.copy(), among_large(gaps).groups
+    for cohort, cells in zip(gaps.cohorts, gaps.mixed_members, strict=True):
+        if cohort.group not in large:
+            rows = people.index[people.cells @ cells > 0]
+            if not train[rows].any():
+                train[rows] = True
+                notes.extend({_NOT_HELD_OUT} - set(notes))
+    return Split(train, split.test)
 
 
 def _on_folds(
@@ -436,7 +460,7 @@ def _on_folds(
         """The scores, with an order in which each fold approves its share if they hardly vary."""
         scores = pooled(models)
         order, judged = scores.copy(), scores[people.index]
-        if rule.threshold is None and is_flat(float(judged.std()), rows.gaps):
+        if rule.threshold in (None, "median") and is_flat(float(judged.std()), rows.gaps):
             order[people.index] = np.quantile(judged, _fold_ranks(judged, people.weight, fold_of))
         return np.column_stack([scores, order])
 

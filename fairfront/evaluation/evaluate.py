@@ -5,17 +5,25 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from fairfront.data.cohorts import EVERYONE, POSITIVES, GroupCounts, group_index
+from fairfront.data.cohorts import EVERYONE, POSITIVES, GroupCounts, group_index, is_known
 from fairfront.data.groups import Group, group_name
 from fairfront.data.passes import add
 from fairfront.data.sample import Block
-from fairfront.errors import Message, Note, paragraphs
+from fairfront.errors import InputError, Message, Note, Option, Wording, paragraphs
 from fairfront.evaluation import cautions
+from fairfront.evaluation.grouping import (
+    MIN_GROUP_SIZE,
+    among_large,
+    every_group,
+    left_out,
+    read_group_size,
+    with_intersections,
+)
 from fairfront.evaluation.scores import People, Ranking, Scored, order_of, scores_of
 from fairfront.frontier.points import method_title
 from fairfront.linalg.matrix import Floats
@@ -25,9 +33,13 @@ from fairfront.metrics.decisions import (
     ScoreDistribution,
     approval_ratios,
     least_approved,
+    mean_p_value,
+    rate_p_value,
     rates,
+    references,
 )
 from fairfront.metrics.gaps import (
+    FEW,
     SMALL_CELL,
     ZERO,
     Gaps,
@@ -37,12 +49,17 @@ from fairfront.metrics.gaps import (
     format_gap,
     opening,
     small_cell_notes,
+    small_groups,
 )
 from fairfront.metrics.intervals import Estimate, Moments, Z, bracket, imbalance
 from fairfront.metrics.losses import Loss, read_loss, row_losses
 from fairfront.text import number
 
 _GROUPS_SHOWN = 8
+_PARITY = "demographic_parity"
+_WORSE = 0.01  # a smaller fall in a ratio may not show when it is printed
+# The columns of the table by group that need outcomes begin with one of these.
+_OF_OUTCOMES = ("base", "mean_score_pos", "mean_score_neg", "auc", "true", "false", "bad")
 INTERVALS = "Brackets hold 95% intervals for new people drawn as these were."
 GAMMA = "γ is the rate at which accuracy is traded for a narrower gap; smaller is stricter."
 RATE_WORDS = {
@@ -66,9 +83,10 @@ class Evaluation:
         A row for each group: ``rows``, ``effective_rows``, ``share``, ``base_rate``; then
         ``mean_score``, ``mean_score_positives``, ``mean_score_negatives`` and ``auc``; and with
         decisions ``approval_rate``, ``true_positive_rate``, ``false_positive_rate``, ``bad_rate``
-        (the share of the approved who are negative) and ``approval_ratio`` (to the highest rate).
-        From ``mean_score`` on, each has a 95% interval in ``<name>_low`` and ``<name>_high``.
-        A share of nobody is NaN.
+        (the share of the approved who are negative) and ``approval_ratio`` (to the reference, or
+        else the highest rate). From ``mean_score`` on, each has a 95% interval in ``<name>_low``
+        and ``<name>_high``. Then come ``p_value`` and ``standardised_difference``, against that
+        same group. A share of nobody is NaN. Without outcomes, what needs them is absent.
     notes : tuple of str
     """
 
@@ -83,10 +101,25 @@ class Evaluation:
     rule: DecisionRule
     cut: Cut  # this and the approvals follow the usual rule, if none was given
     approvals: Moments
+    parity: Gaps  # between the groups whose approval rates are compared
+
+    @property
+    def labelled(self) -> bool:
+        """Whether outcomes were given."""
+        return "loss" in self.figures
+
+    @property
+    def publishable(self) -> pd.DataFrame:
+        """``by_group``, with NaN for every figure that is about fewer than 10 people."""
+        table = self.by_group.copy()
+        table.loc[small_groups(self.gaps), table.columns.str.startswith(_OF_OUTCOMES)] = np.nan
+        table.loc[table["rows"] < FEW, table.columns[3:]] = np.nan
+        return table
 
     @property
     def loss(self) -> float:
-        return self.figures["loss"].value
+        """NaN without outcomes, as is the AUC."""
+        return self.figures["loss"].value if self.labelled else math.nan
 
     @property
     def imbalance(self) -> float:
@@ -95,7 +128,7 @@ class Evaluation:
 
     @property
     def auc(self) -> float:
-        return self.figures["auc"].value
+        return self.figures["auc"].value if self.labelled else math.nan
 
     @property
     def eta(self) -> float:
@@ -118,20 +151,27 @@ class Evaluation:
         return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
 
     def __repr__(self) -> str:
+        return self.describe(str)
+
+    def describe(self, wording: Wording) -> str:
+        """The summary, with options named as one interface names them."""
         figures, gaps = self.figures, self.gaps
+        lines = [who(self), *(group_lines(self) if self.rule.decides else ())]
+        if not self.labelled:
+            people = f"{gaps.counts.rows.sum():,.0f} people."
+            return paragraphs([people, *lines, INTERVALS], self.notes, wording)
         loss = bracket(figures["loss"], ".6g") if math.isfinite(self.loss) else "see the warning"
-        lines = [
-            opening(gaps),
-            who(self),
-            *(group_lines(self) if self.rule.decides else ()),
+        lines += [
             f"Loss: {loss}. AUC: {bracket(figures['auc'], '.3f')}. {INTERVALS}",
             f"Method: {method_title(self.loss_function, gaps)}. {eta_line(gaps)}",
         ]
-        return paragraphs(lines, self.notes)
+        return paragraphs([opening(gaps), *lines], self.notes, wording)
 
 
 def rule_words(rule: DecisionRule) -> str:
     """A decision rule as the start of a sentence."""
+    if rule.threshold == "median":
+        return "Approving scores above the median"
     if rule.approval_rate is None:
         return f"Approving scores of {rule.threshold:g} or more"
     return f"Approving the top {100 * rule.approval_rate:.3g}%"
@@ -146,10 +186,14 @@ def who(result: Evaluation) -> str:
         group_name(group, titles) + (f" (only {size:.0f} people)" if size < SMALL_CELL else "")
         for group, size in zip(gaps.counts.groups, sizes, strict=True)
     ]
-    low, high = least_approved(result.approvals, gaps)
+    low, high = least_approved(result.approvals, result.parity)
     text = f"{rule_words(result.rule.or_usual(gaps.counts))}, "
-    if rates[high] - rates[low] <= ZERO:
+    if not (result.labelled or result.rule.decides):
+        text = ""  # without outcomes there is no usual rule
+    elif np.ptp(rates[result.parity.positions]) <= ZERO:
         text += f"every group has {rates[low]:.1%} approved. "
+    elif rates[high] - rates[low] <= ZERO:
+        text += "no group is approved less than its reference. "
     else:
         text += (
             f"{named[low]} is approved least: {rates[low]:.1%}, against {rates[high]:.1%} for "
@@ -168,7 +212,22 @@ def who(result: Evaluation) -> str:
 
 def approval_ratio(result: Evaluation) -> Estimate:
     """The lowest group's approval rate over the highest's, under the usual rule if none is set."""
-    return approval_ratios(result.approvals, result.gaps)[1]
+    return approval_ratios(result.approvals, result.parity)[1]
+
+
+def worse_ratios(before: Evaluation, after: Evaluation) -> list[Note]:
+    """With several attributes, warn of each whose least approval ratio falls."""
+    gaps, notes = before.parity, list[Note]()
+    if len(gaps.counts.attributes) == 1:
+        return notes
+    text = "The approval ratio by {attribute} gets worse: it goes from {before:.2f} to {after:.2f}."
+    ratios = np.array([approval_ratios(side.approvals, gaps)[0][0] for side in (before, after)])
+    for attribute, members, _ in gaps.comparisons:
+        old, new = ratios[:, gaps.positions[members]].min(axis=1)
+        if new <= old - _WORSE:
+            fields = {"attribute": attribute.name, "before": old, "after": new}
+            notes.append(Note.warning("ratio_worsens", text, **fields))
+    return notes
 
 
 def effect(before: Evaluation, after: Evaluation) -> str:
@@ -198,9 +257,11 @@ def group_lines(*results: Evaluation) -> list[str]:
         rates = [
             f"{words} " + " -> ".join(number(r.by_group[name].iloc[g], ".1%") for r in results)
             for name, words in RATE_WORDS.items()
+            if name in results[0].by_group
         ]
         ratios = (number(r.by_group["approval_ratio"].iloc[g], ".2f") for r in results)
-        rates.insert(1, f"ratio {' -> '.join(ratios)}")
+        if is_known(group):
+            rates.insert(1, f"ratio {' -> '.join(ratios)}")
         lines.append(f"  {group_name(group, gaps.counts.titles, brief=True)}: {', '.join(rates)}.")
     if (more := len(groups) - _GROUPS_SHOWN) > 0:
         lines.append(Message("  {by_group} has the other {n} group(s).", n=more))
@@ -215,13 +276,15 @@ def backwards(result: Evaluation, scores: str = "The scores") -> list[Note]:
 def evaluate(
     scores: Any,
     A: Any,
-    y: Any,
+    y: Any = None,
     *,
     calibrate: bool = False,
-    threshold: float | None = None,
+    threshold: float | Literal["median"] | None = None,
     approval_rate: float | None = None,
     loss: str | Loss | None = None,
-    notion: str = "equal_opportunity",
+    notion: str | None = None,
+    intersections: bool = False,
+    min_group_size: float = MIN_GROUP_SIZE,
     sample_weight: Any = None,
     pos_label: Any = None,
 ) -> Evaluation:
@@ -230,88 +293,177 @@ def evaluate(
     Parameters
     ----------
     scores : shape (n,)
-        Probabilities of the positive label, or 0/1 decisions. They may be on Dask.
-    A : shape (n,) or (n, k), or GroupProbabilities
+        Probabilities of the positive label, or 0/1 decisions. They may be on Dask. Without ``y``
+        they may be on any scale, and higher is better.
+    A : shape (n,) or (n, k), GroupProbabilities or Attributes
         Each row's group. Several columns give their intersections.
-    y : shape (n,)
-        Labels with two values.
+    y : shape (n,), optional
+        Labels with two values. Without them, only rates and mean scores are compared.
     calibrate : bool
         Read the scores as points on any scale that rises or falls with the chance of the positive
         label, and map them to probabilities first. No row's loss or gap uses its own label for
         that. A ``threshold`` is then a probability.
-    threshold : float, optional
-        Also report decisions, approving every score of at least this.
+    threshold : float or "median", optional
+        Also report decisions, approving every score of at least this, or above the median.
     approval_rate : float, optional
         Or approve this share of the weight, from the highest score down. People tied at the cut
         each count as the same fraction of an approval, so the order of the rows does not matter.
         The intervals take the cut as fixed where it was found.
     loss : "squared", "log", "zero_one", SquaredLoss or LogLoss, optional
         Squared by default. "zero_one" is the mean of ``|score − y|``.
-    notion : str
-        "equal_opportunity", "predictive_equality", "equalized_odds" or "demographic_parity".
+    notion : str, optional
+        "equal_opportunity" (the default), "predictive_equality", "equalized_odds" or
+        "demographic_parity" (the only one without ``y``).
+    intersections : bool
+        Add each pair of the known ``Attributes`` as one more, such as "sex & race".
+    min_group_size : float
+        Groups with fewer rows are shown, but set no overall figure, unless no two are that large.
     sample_weight : shape (n,), optional
         In the figures a weight of 2 is the row twice, and 0 drops it. The intervals read weights
         as sampling weights: a row is one observation however heavy it is.
     pos_label : optional
         The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
     """
-    rule, chosen = DecisionRule.read(threshold, approval_rate), read_loss(loss)
+    rule = DecisionRule.read(threshold, approval_rate, points=y is None)
+    chosen, least = read_loss(loss), read_group_size(min_group_size)
+    if notion is None:
+        notion = _PARITY if y is None else "equal_opportunity"
     check_notion(notion)
-    scored = People(A, y, sample_weight, pos_label).scored(scores, "scores", calibrate)
-    gaps = Gaps.checked(notion, scored.counts)
-    _, sums, error = scored.totals(chosen)
-    result = measure(scored, gaps.oriented(gaps.averaging @ sums), chosen, rule)
-    # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
-    inverted = backwards(result)
-    notes = (
-        *inverted,
+    A = with_intersections(A) if intersections else A
+    if y is None:
+        asked = {"calibrate": calibrate or None, "loss": loss, "pos_label": pos_label}
+        for name, value in (asked | {"notion": None if notion == _PARITY else notion}).items():
+            if value is not None:
+                text = "{option} needs outcomes. Pass {y}, or leave it out."
+                raise InputError(text, option=Option(name, value))
+        people = People.without_outcomes(A, sample_weight)
+    else:
+        people = People(A, y, sample_weight, pos_label)
+    scored = people.scored(scores, "scores", calibrate)
+    gaps = among_large(every_group(notion, scored.counts), least).on(scored.counts)
+    _, sums, error = scored.totals(chosen) if people.labelled else (0, _cell_sums(scored), 0)
+    result = measure(scored, gaps.oriented(gaps.averaging @ sums), chosen, rule, least)
+    notes = [*result.notes, *left_out(gaps), *small_cell_notes(gaps), *cautions.estimated_groups(A)]
+    if people.labelled:
+        # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
+        inverted = backwards(result)
         # That scores which run backwards are badly calibrated goes without saying.
-        *cautions.calibration_notes(scored.calibration, 0 if inverted else error, gaps),
-        *result.notes,
-        *small_cell_notes(gaps),
-        *cautions.estimated_groups(A),
-        *([] if scored.rows.in_memory else [cautions.BINNED]),
-    )
-    return replace(result, notes=notes)
+        scale = cautions.calibration_notes(scored.calibration, 0 if inverted else error, gaps)
+        notes = [*inverted, *scale, *notes]
+    if not scored.rows.in_memory and (people.labelled or rule.approval_rate is not None):
+        notes.append(cautions.BINNED if people.labelled else cautions.BINNED_CUT)
+    return replace(result, notes=tuple(notes))
+
+
+def _cell_sums(scored: Scored) -> Floats:
+    return scored.rows.fold(lambda block: scores_of(block) @ block.cells, operator.add)
 
 
 def measure(
-    scored: Scored, gaps: Gaps, loss: Loss, rule: DecisionRule, each: RowLosses = row_losses
+    scored: Scored,
+    gaps: Gaps,
+    loss: Loss,
+    rule: DecisionRule,
+    min_group_size: float = MIN_GROUP_SIZE,
+    each: RowLosses = row_losses,
 ) -> Evaluation:
     """Evaluate scored rows, in three passes. Every job's figures come from here.
 
     ``gaps`` keeps its sign, and ``each`` gives the rows' losses. Without a rule, only the summary
     speaks of approvals.
     """
-    rows, rank = scored.rows, scored.rank
-    scores, losses, square = rows.fold(partial(_sums, loss, each), add)
+    rows, counts = scored.rows, gaps.counts
+    scores, losses, square, graded = rows.fold(partial(_sums, loss, each), add)
+    if not (scored.labelled or rule.decides or graded):
+        rule = DecisionRule(threshold=1.0)  # the scores are decisions already
     distribution = ranked(scored)
-    means = scores.means(gaps.members)
-    figures = {
-        "loss": losses.overall().times(loss.scale),
-        "imbalance": imbalance(gaps, means),
-        "auc": distribution.auc(),
-    }
-    columns = _score_columns(scores, distribution, gaps.counts)
-    if (rate := rule.or_usual(gaps.counts).approval_rate) is not None:
-        cut = distribution.cut(rate)
-    else:
-        # A given threshold needs no order, so it is exact even where the ranking is binned.
-        cut, rank = Cut(rule.threshold or 0.0), np.asarray
+    cut, rank = _find_cut(scored, distribution, rule.or_usual(counts))
     approvals = rows.fold(
         lambda b: Moments.of(b.cells, cut.approvals(rank(order_of(b)))), operator.add
     )
-    if rule.decides:
-        columns |= rates(approvals, gaps.counts)
-        columns["approval_ratio"], figures["approval_ratio"] = approval_ratios(approvals, gaps)
+    # A group with too few of one outcome for the gap may still have an approval rate to compare.
+    everyone = gaps if gaps.notion == _PARITY else every_group(_PARITY, counts)
+    parity, means = among_large(everyone, min_group_size), scores.means(gaps.members)
     spread = math.sqrt(max(square - scores.total.sum() ** 2, 0))
-    notes = (
-        *cautions.flat_scores(spread, gaps),
-        *cautions.infinite_loss(figures["loss"].value),
-        *(cautions.ties(cut, distribution) if rule.decides else ()),
-    )
+    figures, notes = {"imbalance": imbalance(gaps, means)}, []
+    if scored.labelled:
+        figures = {"loss": losses.overall().times(loss.scale), **figures, "auc": distribution.auc()}
+        notes = cautions.flat_scores(spread, gaps) + cautions.infinite_loss(figures["loss"].value)
+    columns = _score_columns(scores, distribution, counts, scored.labelled)
+    if rule.decides:
+        columns |= rates(approvals, counts)
+        columns["approval_ratio"], figures["approval_ratio"] = approval_ratios(approvals, parity)
+        notes += cautions.ties(cut, distribution)
     table = _table(gaps, scores, columns)
-    return Evaluation(table, notes, figures, gaps, loss, means.value, spread, rule, cut, approvals)
+    decisions = approvals if rule.decides else None if graded else scores
+    table[["p_value", "standardised_difference"]] = _differences(scores, decisions, parity, spread)
+    if not scored.labelled:
+        table = table.loc[:, ~table.columns.str.startswith(_OF_OUTCOMES)]
+    result = Evaluation(
+        table, tuple(notes), figures, gaps, loss, means.value, spread, rule, cut, approvals, parity
+    )
+    return _beside_weighted(result, scores) if counts.products.size else result
+
+
+def _find_cut(
+    scored: Scored, distribution: ScoreDistribution, rule: DecisionRule
+) -> tuple[Cut, Ranking]:
+    """The rule's cut, and the ranking to which it applies."""
+    if rule.approval_rate is not None:
+        return distribution.cut(rule.approval_rate), scored.rank
+    if rule.threshold != "median":
+        # A given threshold needs no order, so it is exact even where the ranking is binned.
+        return Cut(rule.threshold or 0.0), np.asarray
+    if not scored.rows.in_memory:
+        # One more pass sorts the bin that holds the median, and no other.
+        within = partial(_within_bin, scored.rank, distribution.cut(0.5).score)
+        distribution = ranked(replace(scored, rank=within))
+    return distribution.above_median(), np.asarray
+
+
+def _within_bin(rank: Ranking, edge: float, scores: Floats) -> Floats:
+    side = rank(scores) - edge
+    return np.where(side == 0, scores, np.copysign(np.inf, side))
+
+
+def _differences(scores: Moments, decisions: Moments | None, gaps: Gaps, spread: float) -> Floats:
+    """Each group's p-value and standardised difference. The test is of decisions, if any."""
+    counts, everyone = gaps.counts, gaps.counts.unmixed(EVERYONE)
+    means, tested = scores.means(everyone), (decisions or scores).means(everyone)
+    test = partial(mean_p_value, tested)
+    if decisions is not None:
+        test = partial(rate_p_value, tested, counts.group_rows)
+    table = np.full((len(counts.groups), 2), np.nan)
+    # Equal scores leave a spread that is only rounding.
+    unit = spread if spread > ZERO * np.abs(means.value).max() else math.inf
+    for g, base in enumerate(references(tested.value, gaps).tolist()):
+        if base >= 0:
+            p_value = np.nan if g == base else test([g, base])
+            table[g] = p_value, (means.value[g] - means.value[base]) / unit
+    return table
+
+
+def _beside_weighted(result: Evaluation, scores: Moments) -> Evaluation:
+    """Add the figures that weighting by the groups' probabilities gives, in place of regression."""
+    counts = result.gaps.counts.weighted()
+    gaps, members = replace(result.gaps, counts=counts), counts.members(EVERYONE)
+    gap = imbalance(gaps, scores.means(gaps.members))
+    figures = {"imbalance_weighted": gap}
+    columns = {"mean_score_weighted": scores.means(members).value}
+    text = "Weighting people by their probabilities gives a gap of {weighted:.4f} for {gap:.4f}"
+    fields = {"weighted": gap.value, "gap": result.imbalance}
+    if result.labelled or result.rule.decides:
+        ratios, least = approval_ratios(result.approvals, replace(result.parity, counts=counts))
+        text += ", and an approval ratio of {weighted_ratio:.2f} for {ratio:.2f}"
+        fields |= {"weighted_ratio": least.value, "ratio": approval_ratio(result).value}
+        if result.rule.decides:
+            figures["approval_ratio_weighted"] = least
+            columns["approval_rate_weighted"] = result.approvals.means(members).value
+            columns["approval_ratio_weighted"] = ratios[0]
+    text += ". If the scores read what the probabilities came from, the truth usually lies between."
+    notes = (*result.notes, Note("weighted_estimate", text, **fields))
+    table = result.by_group.assign(**columns)
+    return replace(result, by_group=table, notes=notes, figures=result.figures | figures)
 
 
 def ranked(scored: Scored) -> ScoreDistribution:
@@ -326,22 +478,24 @@ def _distribution(rank: Ranking, counts: GroupCounts, block: Block) -> ScoreDist
 
 
 def _sums(loss: Loss, each: RowLosses, block: Block) -> tuple[Any, ...]:
-    """The moments by cell of the scores and of the losses, and the scores' sum of squares."""
+    """The moments by cell of the scores and of the losses, the scores' sum of squares, and how
+    many scores are neither 0 nor 1."""
     scores = scores_of(block)
     losses = Moments.of(block.cells, each(loss, scores, block))
-    return Moments.of(block.cells, scores), losses, float(block.weight @ scores**2)
+    graded = np.count_nonzero((scores != 0) & (scores != 1))
+    return Moments.of(block.cells, scores), losses, float(block.weight @ scores**2), graded
 
 
 def _score_columns(
-    scores: Moments, distribution: ScoreDistribution, counts: GroupCounts
+    scores: Moments, distribution: ScoreDistribution, counts: GroupCounts, probabilities: bool
 ) -> dict[str, Floats]:
     """Each group's mean scores and AUC, as rows of value, low and high."""
-    columns = {}
+    columns, span = {}, (0, 1) if probabilities else (-np.inf, np.inf)
     for name, labels in _MEAN_SCORES.items():
         means = scores.means(counts.unmixed(labels))
-        ends = np.clip([means.value - Z * means.se, means.value + Z * means.se], 0, 1)
+        ends = np.clip([means.value - Z * means.se, means.value + Z * means.se], *span)
         # An estimate may leave [0, 1] by chance, and an unbounded linear model by right.
-        value = np.clip(means.value, 0, 1) if counts.estimated else means.value
+        value = np.clip(means.value, *span) if counts.estimated else means.value
         low, high = np.minimum(ends[0], value), np.maximum(ends[1], value)
         columns[name] = np.array([value, low, high])
     aucs = [distribution.auc(group).triple for group in range(len(counts.groups))]

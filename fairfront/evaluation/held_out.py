@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from fairfront.data.encoding import Encoder
 from fairfront.data.sample import Block
 from fairfront.errors import FairfrontError, InputError, Message, Note, Option
 from fairfront.evaluation.before_after import BeforeAfter, Incumbent
+from fairfront.evaluation.grouping import MIN_GROUP_SIZE, among_large, on_other_rows
 from fairfront.evaluation.scores import gather, people_inputs, read_people, read_scores
 from fairfront.frontier.points import Setting
 from fairfront.linalg.matrix import Floats, Matrix
@@ -76,9 +78,11 @@ class HeldOut:
         values = read_scores(scores, "scores", inputs, points=calibration is not None)
         return values if calibration is None else calibration(values)
 
-    def incumbent(self, scores: Floats, loss: Loss, rule: DecisionRule) -> Incumbent:
+    def incumbent(
+        self, scores: Floats, loss: Loss, rule: DecisionRule, min_group_size: float = MIN_GROUP_SIZE
+    ) -> Incumbent:
         """Evaluate scores. The result's ``against(new_scores)`` gives a ``BeforeAfter``."""
-        return Incumbent(self.people, scores, self.gaps, loss, rule)
+        return Incumbent(self.people, scores, self.gaps, loss, rule, min_group_size)
 
     def compare(
         self,
@@ -144,9 +148,10 @@ def read_validation(
         check_aligned({"X": X} | people, {"X": table} | people)
         sample = read_people(A, y, weight, like.counts.labels[1])
         counts, known = sample.counts, like.counts
-        # Only the groups that are compared must be there, but a new one is likely a misspelling.
-        all_compared = len(like.groups) == sum(map(is_known, known.groups))
-        differ = all_compared and tuple(filter(is_known, counts.groups)) != like.groups
+        # A tiny group may be in either set of rows alone. A large one is likely a misspelling.
+        large = compress(counts.groups, counts.group_rows.round(6) >= MIN_GROUP_SIZE)
+        new = set(filter(is_known, large)) - set(known.groups)
+        differ = bool(new or set(among_large(like).groups) - set(counts.groups))
         if differ or counts.labels != known.labels:
             what = "groups" if differ else "labels"
             raise InputError(
@@ -156,7 +161,7 @@ def read_validation(
                 own=list(getattr(counts, what)),
                 known=list(getattr(known, what)),
             )
-        gaps = like.on(counts)
+        gaps = on_other_rows(like, counts)
     if training and weight is None and training[2] is not None:
         text = "The training rows have weights, and {validation} has none, so its rows count alike."
         notes.append(Note.warning("unweighted_validation", text, validation=_VALIDATION))

@@ -22,6 +22,7 @@ from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.compare import Comparison
 from fairfront.evaluation.cross_validate import Choices, cross_validate
 from fairfront.evaluation.evaluate import Evaluation
+from fairfront.evaluation.grouping import among_large, on_other_rows
 from fairfront.evaluation.held_out import HeldOut, on_validation
 from fairfront.evaluation.request import Request, check_counts, known_options, mismatch
 from fairfront.evaluation.scores import People, gather
@@ -152,7 +153,7 @@ def _on_own_rows(result: Solution, request: Request) -> Reanalysis:
         return analysis
     obstacle = "The sample is too small to cross-validate"
     try:
-        make_folds(sample, known.gaps.cohorts, N_FOLDS, request.seed)
+        make_folds(sample, among_large(known.gaps).cohorts, N_FOLDS, request.seed)
         obstacle = "The test on held-out rows failed"
         if sample.counts.rows.sum() > MANY_ROWS:
             setting = replace(setting, gaps=known.gaps)
@@ -180,7 +181,7 @@ def _on_split(
     The two are disjoint and of about equal size. Small cells are sampled more often, and weights
     make each sample stand for all rows.
     """
-    counts, notion = sample.counts, setting.gaps.notion
+    counts, gaps = sample.counts, setting.gaps
     by_cell = np.clip(_WHOLE_CELL / np.maximum(counts.rows, 1), MANY_ROWS / counts.rows.sum(), 1)
     uniform = np.random.default_rng(request.seed).random(counts.n_rows)
 
@@ -194,8 +195,8 @@ def _on_split(
         return as_sample(sample, [Block.stack(*blocks)])
 
     fitting, testing = half(0), half(1)
-    rows = HeldOut.renumbered(testing.blocks()[0], Gaps.checked(notion, testing.counts))
-    sampled = replace(setting, gaps=Gaps.checked(notion, fitting.counts))
+    rows = HeldOut.renumbered(testing.blocks()[0], on_other_rows(gaps, testing.counts))
+    sampled = replace(setting, gaps=on_other_rows(gaps, fitting.counts))
     with running(request.progress) as job:
         choices = Choices.search(options, fitting, sampled, gammas, job)
     if len(choices.points) < len(gammas):

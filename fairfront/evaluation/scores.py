@@ -65,7 +65,7 @@ def read_scores(scores: Any, name: str, people: dict[str, Any], *, points: bool 
 
 def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
     """What scores must line up with. Pandas objects keep their index, and others become arrays."""
-    given = {"y": y, "A": split_groups(A)[0]}
+    given = {"A": split_groups(A)[0]} if y is None else {"y": y, "A": split_groups(A)[0]}
     if sample_weight is not None:
         given["sample_weight"] = sample_weight
     frames = {name: as_frame(values, name) for name, values in given.items()}
@@ -114,6 +114,7 @@ class Scored:
     counts: GroupCounts
     rank: Ranking = np.asarray
     calibration: Calibration | None = None
+    labelled: bool = True  # otherwise the labels are stand-ins, of which nothing may be said
 
     @classmethod
     def binned(cls, sample: Sample) -> Self:
@@ -141,11 +142,30 @@ class People:
     y: Any
     weight: Any
     pos_label: Any
+    labelled: bool = True
+
+    @classmethod
+    def without_outcomes(cls, A: Any, weight: Any) -> Self:
+        """People whose outcomes are unknown. Their scores may be on any scale.
+
+        A sample keeps its sums by group and label, so the rows take two labels in turn. Every
+        figure that is then reported sums over both.
+        """
+        source = split_groups(A)[0] if weight is None else weight
+        labels = partial(_stand_in_labels, weight is not None)
+        if hasattr(source, "map_partitions"):
+            y = source.map_partitions(labels, meta=(None, "int64"))
+        elif is_dask(source):
+            column = source if source.ndim == 1 else source[:, 0]
+            y = column.map_blocks(labels, meta=np.empty(0, dtype=np.int64))
+        else:
+            y = labels(source if hasattr(source, "iloc") else as_frame(source, "A").to_numpy())
+        return cls(A, y, weight, 1, labelled=False)
 
     @cached_property
     def _in_memory(self) -> tuple[dict[str, Any], GroupCounts, Block]:
         """What scores must line up with, the cells' sizes, and the rows. They are read once."""
-        inputs = people_inputs(self.A, self.y, self.weight)
+        inputs = people_inputs(self.A, self.y if self.labelled else None, self.weight)
         sample = read_people(self.A, self.y, self.weight, self.pos_label)
         return inputs, sample.counts, gather(sample)
 
@@ -154,17 +174,28 @@ class People:
         check_calibrate(calibrated)
         if not any(map(is_dask, (scores, split_groups(self.A)[0], self.y, self.weight))):
             inputs, counts, block = self._in_memory
-            values, calibration = read_scores(scores, name, inputs, points=calibrated), None
+            points = calibrated or not self.labelled
+            values, calibration = read_scores(scores, name, inputs, points=points), None
             if calibrated:
                 values, calibration = calibrate_scores(values, block, name=name)
-            return Scored(LocalRows([with_scores(block, values)]), counts, calibration=calibration)
+            rows = LocalRows([with_scores(block, values)])
+            return Scored(rows, counts, calibration=calibration, labelled=self.labelled)
         if calibrated:
             raise InputError(
                 "{calibrate} ranks the rows, so it needs them in memory and not on Dask. Pass "
                 "a sample of them, or probabilities.",
                 calibrate=CALIBRATE,
             )
-        return Scored.binned(_read_lazy_scores(scores, name, self))
+        return replace(Scored.binned(_read_lazy_scores(scores, name, self)), labelled=self.labelled)
+
+
+def _stand_in_labels(are_weights: bool, rows: Any) -> Any:
+    """1 and 0 in turn, over the rows that have any weight."""
+    counted = np.ones(len(rows), dtype=bool)
+    if are_weights:
+        counted = as_numbers(as_column(rows, "sample_weight"), "sample_weight") != 0
+    labels = np.cumsum(counted, dtype=np.int64) % 2
+    return pd.Series(labels, rows.index) if hasattr(rows, "iloc") else labels
 
 
 def calibrate_scores(
@@ -202,7 +233,7 @@ def _read_lazy_scores(scores: Any, name: str, people: People) -> Sample:
     if column.flags_missing:
         raise InputError(f"{name} has missing values. Fill them, or drop those rows.")
     low, high = sample.profile.low[0], sample.profile.high[0]
-    if low < 0 or high > 1:
+    if people.labelled and (low < 0 or high > 1):
         text = "{name} is outside [0, 1], from {low:g} to {high:g}. {remedy}"
         raise InputError(text, name=name, low=low, high=high, remedy=_RANGE_REMEDY)
     dtype = scores.dtypes.iloc[0] if hasattr(scores, "columns") else scores.dtype

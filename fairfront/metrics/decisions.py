@@ -3,17 +3,18 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Self
+from numbers import Real
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse as sp
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr, stdtr
 
-from fairfront.data.cohorts import EVERYONE, NEGATIVES, POSITIVES, GroupCounts
+from fairfront.data.cohorts import EVERYONE, NEGATIVES, POSITIVES, GroupCounts, is_known
 from fairfront.data.containers import reachable
 from fairfront.data.sample import Block
-from fairfront.errors import InputError, Option, read_number
-from fairfront.linalg.matrix import Floats, Sparse
+from fairfront.errors import InputError, Option, read_number, unusable
+from fairfront.linalg.matrix import Floats, Ints, Sparse
 from fairfront.metrics.gaps import Gaps
 from fairfront.metrics.intervals import Estimate, Means, Moments, Z, largest, wilson
 
@@ -26,6 +27,7 @@ _FAR = 20.0
 RATES = {"approval_rate": (0, 1), "true_positive_rate": (1,), "false_positive_rate": (0,)}
 # The usual least count of either outcome for a normal approximation.
 _FEW_OUTCOMES = 10
+_PROBABILITY = "Pass a probability, from 0 to 1, even for points; or 'median'."
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ class ScoreBins:
     high: float
 
     def __call__(self, scores: Floats) -> Floats:
-        """The lower edge of each score's bin."""
+        """The lower edge of each score's bin. Scores outside [0, 1] take even steps instead."""
+        if self.low < 0 or self.high > 1:
+            width = (self.high - self.low) / BINS or 1.0
+            return np.asarray(self.low + width * np.floor((scores - self.low) / width))
         start, end = np.clip(logit([self.low, self.high]), -_FAR, _FAR)
         step = max(end - start, 1e-12) / BINS
         steps = np.floor((np.clip(logit(scores), start, end) - start) / step)
@@ -109,6 +114,11 @@ class ScoreDistribution:
         tied = 1.0 if excess <= slack else max(1 - excess / weight[k], 0.0)
         return Cut(float(self.levels[-1 - k]), float(tied))
 
+    def above_median(self) -> Cut:
+        """The cut that approves the scores above the median, and none that equals it."""
+        half = self.cut(0.5)
+        return Cut(half.score, float(half.tied == 1))
+
     def auc(self, group: int = -1) -> Estimate:
         """The probability that a positive outscores a negative, with ties counting half.
 
@@ -143,20 +153,27 @@ def midranks(weight: Floats) -> Floats:
 class DecisionRule:
     """How scores become decisions: by a threshold, by an approval rate, or not at all."""
 
-    threshold: float | None = None
+    threshold: float | Literal["median"] | None = None
     approval_rate: float | None = None
 
     @classmethod
-    def read(cls, threshold: object, approval_rate: object) -> "DecisionRule":
-        """Validate the user's two options."""
+    def read(cls, threshold: object, approval_rate: object, *, points: bool = False) -> Self:
+        """Validate the user's two options. A threshold on ``points`` may be any number."""
         if threshold is not None and approval_rate is not None:
             raise InputError(
                 "Both {threshold} and {rate} were given. Pass only one.",
                 rate=Option("approval_rate"),
             )
-        cut = _share("threshold", threshold, "Pass a probability, from 0 to 1, even for points.")
-        cut = None if cut is None else reachable(cut, np.asarray(threshold).dtype)
-        return cls(cut, _share("approval_rate", approval_rate, "Pass a number from 0 to 1."))
+        if threshold is None:
+            return cls(None, _share("approval_rate", approval_rate, "Pass a number from 0 to 1."))
+        if isinstance(threshold, str) and threshold == "median":
+            return cls("median")
+        if not points:
+            read_number("threshold", threshold, _PROBABILITY, 1)
+        cut: Any = threshold
+        if isinstance(cut, bool) or not isinstance(cut, Real) or not math.isfinite(cut):
+            raise unusable("threshold", cut, "Pass a score, or 'median'.")
+        return cls(reachable(float(cut), np.asarray(cut).dtype))
 
     @property
     def decides(self) -> bool:
@@ -211,12 +228,14 @@ def approval_ratios(approvals: Moments, gaps: Gaps) -> tuple[Floats, Estimate]:
     means = approvals.means(gaps.counts.unmixed(EVERYONE))
     rate, logs = np.clip(means.value, 0, 1), _log_rates(means)
     table, log_gaps = np.full((3, len(rate)), np.nan), []
+    bases = references(rate, gaps)
     for attribute, members, reference in replace(gaps, notion="demographic_parity").comparisons:
         compared = gaps.positions[members]
-        top = compared[rate[compared].argmax()] if reference is None else gaps.positions[reference]
-        if not rate[top]:
+        if not rate[top := bases[compared[0]]]:
             continue
         for g in gaps.counts.of_attribute(attribute):
+            if bases[g] < 0:
+                continue
             if reference is None and g in compared:
                 log_gap = largest(*logs.differences(compared[compared != g], g))
             else:
@@ -232,15 +251,56 @@ def approval_ratios(approvals: Moments, gaps: Gaps) -> tuple[Floats, Estimate]:
     return table, _ratio(np.nanmin(table[0, gaps.positions]), largest(*np.hstack(log_gaps)))
 
 
+def references(values: Floats, gaps: Gaps) -> Ints:
+    """For each group, the position of the one it is measured against; −1 if there is none.
+
+    That is the attribute's reference, or else its compared group with the highest value.
+    """
+    counts, bases = gaps.counts, np.full(len(values), -1)
+    for attribute, members, reference in replace(gaps, notion="demographic_parity").comparisons:
+        compared = gaps.positions[members]
+        top = (
+            compared[values[compared].argmax()] if reference is None else gaps.positions[reference]
+        )
+        bases[counts.of_attribute(attribute)] = top
+    return np.where(list(map(is_known, counts.groups)), bases, -1)
+
+
 def least_approved(approvals: Moments, gaps: Gaps) -> tuple[int, int]:
     """The positions of the two groups behind the least approval ratio: the lower, the higher."""
-    rate = approvals.means(gaps.counts.unmixed(EVERYONE)).value
-    candidates = []
-    for _, members, reference in replace(gaps, notion="demographic_parity").comparisons:
-        compared = gaps.positions[members]
-        top = compared[rate[compared].argmax()] if reference is None else gaps.positions[reference]
-        candidates.append((int(compared[rate[compared].argmin()]), int(top)))
-    return min(candidates, key=lambda pair: rate[pair[0]] / (rate[pair[1]] or math.inf))
+    rate = np.clip(approvals.means(gaps.counts.unmixed(EVERYONE)).value, 0, 1)
+    bases = references(rate, gaps)
+    low = min(gaps.positions, key=lambda g: rate[g] / rate[bases[g]] if rate[bases[g]] else 1)
+    return int(low), int(bases[low])
+
+
+def rate_p_value(rates: Means, rows: Floats, pair: list[int]) -> float:
+    """The two-sided test that two groups have one rate. ``rows`` counts each group's.
+
+    It is Fisher's exact test of plain counts. Weights, estimated groups and shared ties give no
+    counts, so they get a normal test, or Fisher's at their effective sizes if those are small.
+    """
+    # This takes long to import, and scoring a saved model does not need it.
+    from scipy.stats import fisher_exact
+
+    rate, size = np.clip(rates.value[pair], 0, 1), rates.effective_rows[pair]
+    table, pooled = np.array([rate * size, (1 - rate) * size]), rate @ size / size.sum()
+    plain = np.allclose([*table.flat, *size], [*table.round().flat, *rows[pair]], 1e-9, 1e-6)
+    if plain or min(pooled, 1 - pooled) * size.min() < _FEW_OUTCOMES:
+        return float(fisher_exact(table.round().astype(np.int64)).pvalue)
+    difference, se = rates.differences(*pair)
+    # A rate near 0 or 1 understates its own variance, so the pooled one is a floor.
+    error = max(float(se), math.sqrt(pooled * (1 - pooled) * (1 / size).sum()))
+    return float(2 * ndtr(-abs(difference) / error))
+
+
+def mean_p_value(means: Means, pair: list[int]) -> float:
+    """Welch's two-sided test that two groups have one mean. It is NaN without any variance."""
+    (difference, se), variance = means.differences(*pair), means.se[pair] ** 2
+    if not 0 < se < math.inf:
+        return math.nan
+    freedom = variance.sum() ** 2 / (variance**2 / (means.effective_rows[pair] - 1)).sum()
+    return float(2 * stdtr(freedom, -abs(difference) / se))
 
 
 def _log_rates(means: Means) -> Means:

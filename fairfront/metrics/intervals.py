@@ -14,6 +14,8 @@ import numpy as np
 from scipy import sparse as sp
 from scipy.special import ndtri
 
+from fairfront.data.groups import Attribute
+from fairfront.errors import Note
 from fairfront.linalg.matrix import Floats, Sparse, scale_rows
 from fairfront.metrics.gaps import Gaps
 
@@ -182,6 +184,18 @@ def paired_means(
         pooled = (covariance[block].reshape(table.shape) * table**2).sum(axis=1) / table.sum(axis=1)
         covariance[block] += _BORROWED_ROWS * (pooled[:, None] / table**2).ravel()
     return Means(np.append(shares @ first, shares @ second), covariance, rows)
+
+
+def estimation_notes(attributes: Iterable[Attribute]) -> list[Note]:
+    """What the figures of estimated groups assume, in one sentence for each estimator in use."""
+    assumptions = {
+        "regression": "Groups are estimated by regression on their probabilities, which assumes "
+        "that those are calibrated, and say nothing more of a score once the group is known.",
+        "weighted": "Groups are estimated by counting each person in each by their probability, "
+        "which usually hides much of the gap between the true groups.",
+    }
+    used = {attribute.estimator for attribute in attributes}
+    return [Note.warning("estimated_groups", text) for e, text in assumptions.items() if e in used]
 
 
 def bracket(estimate: Estimate, spec: str) -> str:

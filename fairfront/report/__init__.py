@@ -17,6 +17,7 @@ from fairfront.data.sampling import check_seed
 from fairfront.errors import InputError, Note
 from fairfront.evaluation.audit import Audit
 from fairfront.evaluation.compare import Comparison
+from fairfront.evaluation.evaluate import Evaluation
 from fairfront.evaluation.reanalysis import (
     reanalyse_audit,
     reanalyse_comparison,
@@ -30,6 +31,7 @@ from fairfront.policy.result import Policy
 from fairfront.report import words
 from fairfront.report.audit import audit_page
 from fairfront.report.comparison import comparison_page
+from fairfront.report.evaluation import check_request, evaluation_page
 from fairfront.report.people import Names, cells
 from fairfront.report.policy import policy_page, reanalyse_policy
 from fairfront.report.solution import solution_page
@@ -41,11 +43,12 @@ _KINDS: dict[type, tuple[str, Callable[..., Any], Callable[..., dict[str, Any]]]
     Audit: ("audit.html", reanalyse_audit, audit_page),
     Policy: ("policy.html", reanalyse_policy, policy_page),
     Comparison: ("comparison.html", reanalyse_comparison, comparison_page),
+    Evaluation: ("evaluation.html", check_request, evaluation_page),
 }
 
 
 def write_report(
-    result: Solution | Audit | Policy | Comparison,
+    result: Solution | Audit | Policy | Comparison | Evaluation,
     path: StrPath,
     *,
     data: tuple[Any, Any, Any] | None = None,
@@ -64,13 +67,13 @@ def write_report(
 
     Parameters
     ----------
-    result : Solution, Audit, Policy or Comparison
+    result : Solution, Audit, Policy, Comparison or Evaluation
     path : str or path
         Replaced completely or not at all.
     data : (X, A, y), optional
         The rows that gave the result, in memory; ``(scores, A, y)`` for a comparison. A solution
         is then solved for other γ and tested on held-out rows. Without them the page shows what
-        the result holds, and says what is absent.
+        the result holds, and says what is absent. An evaluation takes none.
     validation : optional
         Other rows to test on, shaped as ``data``; ``(scores, X, A, y)`` for an audit. Any
         weights go last. They affect no model.
@@ -99,14 +102,15 @@ def write_report(
     """
     if type(result) not in _KINDS:
         raise InputError(
-            "A report is about a Solution, an Audit, a Policy or a Comparison, and got "
-            f"{type(result).__name__}. From a frontier, pass frontier.select(gamma)."
+            "A report is about a Solution, an Audit, a Policy, a Comparison or an Evaluation, "
+            f"and got {type(result).__name__}. From a frontier, pass frontier.select(gamma)."
         )
     if not isinstance(source, str | None):
         raise InputError("source is not text. Pass a name for the data, such as 'loans.csv'.")
     check_outputs([checked_path(path)])
     check_seed(seed)
-    lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate)
+    points = isinstance(result, Evaluation) and not result.labelled
+    lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate, points=points)
     request = Request(
         data, validation, options, sample_weight, pos_label, rule, int(seed), progress
     ).checked(of_scores=isinstance(result, Comparison))
@@ -137,6 +141,7 @@ def _shared(page: dict[str, Any], request: Request, lines: list[str]) -> dict[st
     return {
         "names": Names(request.titles(counts), counts.labels),
         "everyone": everyone,
+        "labelled": page.get("labelled", True),
         "weightless": round(counts.n_rows - n_people) if everyone == n_people else 0,
         "cells": cells(page["gaps"]),
         "notes": words.listed([*(n for n in lines if isinstance(n, Note)), *page["notes"]]),

@@ -13,7 +13,7 @@ from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation, rule_words
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.decisions import RATES, approval_ratios
-from fairfront.metrics.gaps import SMALL_CELL, ZERO, Gaps, small_groups
+from fairfront.metrics.gaps import FEW, SMALL_CELL, ZERO, Gaps, small_groups
 from fairfront.metrics.intervals import Estimate
 from fairfront.report.words import CostUnit, Figure, interval, name, ranged, short
 
@@ -43,7 +43,7 @@ def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
 
 def ratios(*sides: Evaluation) -> list[Figure]:
     """Each side's approval ratio among the groups shown. One over all would reveal a rate."""
-    gaps = sides[0].gaps
+    gaps = sides[0].parity
     shown = gaps.only(set(compress(gaps.counts.groups, ~small_groups(gaps))))
     if not shown.groups:
         return []
@@ -56,13 +56,13 @@ def _rates(side: Evaluation, g: int) -> list[Figure]:
 
 
 def cells(gaps: Gaps) -> dict[str, Any]:
-    """The table of rows by group and label, and the smallest cell."""
+    """The table of rows by group and label, and the smallest cell. A small group's is not split."""
     counts = gaps.counts
     rows, shares = counts.by_label(counts.rows), counts.by_label(counts.share).sum(axis=1)
     return {
         "total": counts.rows.sum(),
         "smallest": gaps.cohorts[int(gaps.share.argmin())],
-        "rows": list(zip(counts.groups, rows.tolist(), shares, strict=True)),
+        "rows": list(zip(counts.groups, rows.tolist(), shares, small_groups(gaps), strict=True)),
     }
 
 
@@ -179,6 +179,11 @@ class Change:
 
 def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[str, Any]:
     """What a page says of one or two sets of scores on the same rows, each under its title."""
+    tables = {"means": mean_scores(next(iter(sides.values())).gaps, dict(sides))}
+    tables["decisions"] = decisions(sides)
+    if change is not None:
+        change = change.headline
+        sides = dict(zip(sides, (change.before, change.after), strict=False))
     first = next(iter(sides.values()))
     gaps, gap = first.gaps, first.figures["imbalance"]
     columns = [_RATE_AMONG[stratum] for stratum in gaps.strata]
@@ -187,8 +192,7 @@ def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[s
         "standing": standing(gaps, first.means, *rates, clear=gap.low > 0 or gap.high < 0),
         "change": change and Change.of(change),
         "unit": CostUnit(first.loss, first.loss_function.scale),
-        "means": mean_scores(gaps, dict(sides)),
-        "decisions": decisions(sides),
+        **tables,
         "tested_rows": gaps.counts.rows.sum(),
     }
 
@@ -207,6 +211,8 @@ def mean_scores(gaps: Gaps, sides: dict[str, Evaluation | Floats]) -> dict[str, 
 
 
 def _mean(gaps: Gaps, side: Evaluation | Floats, k: int) -> Figure:
+    if gaps.rows[k].round(6) < FEW:
+        return Figure("withheld")
     if not isinstance(side, Evaluation):
         return Figure(f"{side[k]:z.4f}")
     column = "mean_score" + _MEAN_AMONG[gaps.cohorts[k][1]]

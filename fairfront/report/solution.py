@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from fairfront.errors import Note
 from fairfront.evaluation.before_after import BeforeAfter
+from fairfront.evaluation.grouping import among_large, left_out
 from fairfront.evaluation.reanalysis import N_FOLDS, Reanalysis
 from fairfront.evaluation.request import Request
 from fairfront.frontier.points import FrontierPoint
@@ -30,6 +32,12 @@ def solution_page(result: Solution, analysis: Reanalysis, request: Request) -> d
         notes += new_kinds(on_fitted, tested.notes, "On the fitted rows")
     else:
         notes += on_fitted
+    if tiny := left_out(among_large(gaps)):
+        text = (
+            "The answers at the top leave out {groups}, as too small. The model was solved with "
+            "every group, and the chart's gap counts them all."
+        )
+        notes.append(Note.warning("small_groups", text, groups=tiny[0].fields["groups"]))
     # The limit that made the choice, or nothing if γ did.
     limit = "".join(f"{number(most, 'g')} on {_LIMITED[on]}" for on, most in result.limit.items())
     return {
@@ -58,8 +66,10 @@ def _findings(result: Solution, change: BeforeAfter | None) -> dict[str, Any]:
     if change is None:
         points = result.baseline, chosen_point(result)
         before, after = map(setting.means, points)
+        large = among_large(setting.gaps)
+        means = before[[cohort in large.cohorts for cohort in setting.gaps.cohorts]]
         return {
-            "standing": people.standing(setting.gaps, before),
+            "standing": people.standing(large, means),
             "change": None,
             "unit": CostUnit(result.baseline.loss, setting.loss.scale),
             "means": people.mean_scores(setting.gaps, {"Most accurate": before, "Proposed": after}),

@@ -56,6 +56,8 @@ _SUBJECTS = {
     "missed_on_validation": "target missed",
     "validation_overlap": "validation rows were seen",
     "uncalibrated": "poor probabilities",
+    "ratio_worsens": "a ratio gets worse",
+    "small_groups": "small groups",
     "small_cells": "small groups",
     "levelling_down": "levelling down",
     "approves_nearly_all": "many more approved",

@@ -1,0 +1,94 @@
+"""Which groups a finding rests on: the large ones, and on request the attributes' intersections."""
+
+from copy import copy
+from itertools import combinations, compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairfront.data.cohorts import GroupCounts, is_known
+from fairfront.data.containers import factorize, is_dask
+from fairfront.data.groups import UNKNOWN, Attribute, Attributes, group_name
+from fairfront.errors import InputError, Note, Option, read_number
+from fairfront.metrics.gaps import Gaps
+
+MIN_GROUP_SIZE = 30
+
+
+def read_group_size(size: object) -> float:
+    return read_number("min_group_size", size, "Pass a number of rows, 0 or more.")
+
+
+def every_group(notion: str, counts: GroupCounts) -> Gaps:
+    """The gaps between all known groups, even those that have nobody in some stratum."""
+    return Gaps(notion, counts, tuple(filter(is_known, counts.groups)))
+
+
+def among_large(gaps: Gaps, least: float = MIN_GROUP_SIZE) -> Gaps:
+    """The gaps between groups with this many rows in each stratum; all of them, if no two have."""
+    sizes = gaps.rows.reshape(-1, gaps.n_groups).min(axis=0).round(6)
+    large = gaps.only(set(compress(gaps.groups, sizes >= least)))
+    return large if large.groups else gaps
+
+
+def on_other_rows(gaps: Gaps, counts: GroupCounts) -> Gaps:
+    """The same gaps among other rows, which must hold the large groups but may lack a tiny one."""
+    present = among_large(every_group(gaps.notion, counts), 1)
+    return gaps.only({*among_large(gaps).groups, *present.groups}).on(counts)
+
+
+def left_out(gaps: Gaps) -> list[Note]:
+    """Warn of the known groups that are shown, but set no gap or verdict."""
+    counts = gaps.counts
+    groups = [group for group in counts.groups if is_known(group) and group not in gaps.groups]
+    text = (
+        "No gap or verdict rests on {groups}, which are only shown: too few of their people, or of "
+        "those they would be compared with, count in {notion}. That does not clear them."
+    )
+    names = [group_name(group, counts.titles, brief=True) for group in groups]
+    notion = gaps.notion.replace("_", " ")
+    return [Note.warning("small_groups", text, groups=names, notion=notion)] if groups else []
+
+
+def with_intersections(A: Any) -> Attributes:
+    """Add an attribute for each pair of known ones, such as "sex & race"."""
+    layout = A.layout if isinstance(A, Attributes) else ()
+    starts = np.cumsum([0, *(len(attribute.probabilities) or 1 for attribute in layout)]).tolist()
+    known = {k: each for k, each in zip(starts, layout, strict=False) if not each.estimator}
+    if len(known) < 2:
+        raise InputError(
+            "{intersections} crosses attributes whose groups are known. Pass two or more of them "
+            "with {Attributes}.",
+            Attributes=Option("Attributes"),
+        )
+    crossed = copy(A)
+    for first, second in combinations(known.values(), 2):
+        references = first.reference, second.reference
+        reference = None if None in references else " & ".join(map(_word, references))
+        crossed.layout += (Attribute(f"{first.name} & {second.name}", reference),)
+    if is_dask(A.table):
+        crossed.table = A.table.map_partitions(_add_pairs, list(known))
+    else:
+        table = _add_pairs(pd.DataFrame(A.table), list(known))
+        crossed.table = table if isinstance(A.table, pd.DataFrame) else table.to_numpy()
+    return crossed  # type: ignore[no-any-return]
+
+
+def _add_pairs(table: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
+    """Add a column for each pair of the attributes at these places. A blank in either is blank."""
+    words = []
+    for k in columns:
+        places, values = factorize(table.iloc[:, k], "A")
+        names = ["" if _word(v).strip().casefold() in ("", UNKNOWN) else _word(v) for v in values]
+        words.append(np.array([*names, ""], dtype=object)[places])
+    pairs = {
+        f"pair {k}": np.where((first == "") | (second == ""), "", first + " & " + second)
+        for k, (first, second) in enumerate(combinations(words, 2))
+    }
+    return table.assign(**pairs)
+
+
+def _word(value: object) -> str:
+    """A value as text. A column of codes holds 1.0 for 1 wherever it has a blank."""
+    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
