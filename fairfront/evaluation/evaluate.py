@@ -356,7 +356,7 @@ def evaluate(
 
 
 def _cell_sums(scored: Scored) -> Floats:
-    return scored.rows.fold(lambda block: scores_of(block) @ block.cells, operator.add)
+    return np.asarray(scored.rows.fold(lambda block: scores_of(block) @ block.cells, operator.add))
 
 
 def measure(

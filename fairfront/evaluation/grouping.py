@@ -91,4 +91,6 @@ def _add_pairs(table: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
 
 def _word(value: object) -> str:
     """A value as text. A column of codes holds 1.0 for 1 wherever it has a blank."""
-    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+    return str(
+        int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
+    )
