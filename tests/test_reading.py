@@ -147,6 +147,15 @@ def test_a_missing_code_is_applied_once_to_the_cells_as_typed(run):
     assert padded != pytest.approx(missing, abs=1e-3)
 
 
+def test_an_inferred_decimal_mark_is_kept_for_new_rows(run):
+    table = TABLE.assign(pay=[f"{k % 3},5" for k in ROW], debt=[f"{v + 1}.000" for v in DEBT])
+    table.to_csv("t.csv", index=False, sep=";")
+    run(f"solve t.csv {SOLVE}")
+    Path("new.csv").write_text("pay,debt\n1,5.000\n1,5000\n1,5\n")
+    grouped, plain, small = predicted(run, "new.csv")[0]["score"]
+    assert grouped == plain != small
+
+
 def test_the_fits_decimal_mark_settles_new_rows(run):
     TABLE.assign(pay=ROW % 3, debt=[f"{v}.000" for v in DEBT]).to_csv("t.csv", index=False)
     run(f"solve t.csv {SOLVE} --decimal ,")

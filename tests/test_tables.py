@@ -268,20 +268,64 @@ def test_only_all_the_parts_say_whether_text_is_numbers(on_dask):
     ("sizes", "features", "pooled"),
     [
         ({"a": 120, "b": 110, "x": 9, "y": 1}, ("c=<rare>", "c=a", "c=b"), True),
-        ({"a": 120, "b": 109, "x": 10, "y": 1}, ("c=<rare>", "c=a", "c=b"), True),
         ({"a": 120, "b": 110, "x": 10}, ("c=a", "c=b", "c=x"), False),
-        ({"a": 120, "b": 119, "y": 1}, ("c=b",), False),
-        ({"a": 231, "y": 9}, ("c=a",), False),
+        ({"a": 120, "b": 119, "y": 1}, ("c=b",), True),
+        ({"a": 231, "y": 9}, ("c=a",), True),
     ],
 )
-def test_rare_levels_are_pooled_with_new_ones_or_get_no_decision(sizes, features, pooled):
-    model = column_of(np.repeat(list(sizes), list(sizes.values())))
+def test_new_levels_join_the_rare_ones_or_get_no_decision(sizes, features, pooled):
+    levels = np.repeat(list(sizes), list(sizes.values()))
+    model = column_of(levels)
     assert model.feature_names == features
     new = pd.DataFrame({"c": ["a", "y", "new", None, " ", "N/A"]})
     assert (model.unfamiliar(new) == "").tolist() == [True, pooled, pooled, False, False, False]
+    assert (model.unfamiliar(pd.DataFrame({"c": levels})) == "").all()
     if pooled:
-        rate = y[-sizes["x"] - sizes["y"] :].mean()
+        rate = y[-10:].mean() if "c=<rare>" in features else y.mean()
         assert model.predict_score(new[1:3]) == pytest.approx([rate, rate], abs=1e-6)
+
+
+@pytest.mark.parametrize("rare", [["x"], ["x"] * 6 + ["y"] * 6])
+@pytest.mark.parametrize("new", [("A1", "B1", "C1"), ("a", "b", "renamed"), (1, 2, 3)])
+def test_a_recoded_column_does_not_fall_into_its_pool(rare, new):
+    model = column_of([*rare, *cycle("a", "b", "c")[len(rare) :]])
+    values = pd.Series(cycle(*new))
+    assert ((model.unfamiliar(values.to_frame("c")) == "") == values.isin(["a", "b"])).all()
+
+
+def test_a_count_with_an_open_end_is_categories():
+    assert len(column_of(cycle("0", "1", "2", "3+")).feature_names) == 4
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, np.asarray])
+def test_fractions_for_percentages_and_negative_codes_are_unfamiliar(container):
+    percent = np.linspace(0, 60, N)[:, None]
+    model = ff.solve_gamma_fair(container(percent), A, y, np.inf).model
+    assert (model.unfamiliar(container(percent / 100)) != "").all()
+    assert (model.unfamiliar(container(percent[: N // 4])) == "").all()
+    why = model.unfamiliar(container([[0], [-0.5], [-1], [-99]]))
+    assert (why == "").tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize("copied", ["group", "label"])
+def test_a_blurred_copy_is_refused_but_a_good_predictor_is_not(copied):
+    side = np.asarray(A[0] == A if copied == "group" else y, dtype=float)
+    noise = np.random.default_rng(0).normal(size=N)
+    with pytest.raises(ff.InputError, match=f"{copied}.*'c'"):
+        column_of(side + noise / 30)
+    assert column_of(side + noise / 3).feature_names == ("c",)
+
+
+def test_one_huge_value_does_not_silence_its_column_when_rows_are_few():
+    rng = np.random.default_rng(0)
+    X, group = rng.normal(size=(90, 3)), rng.integers(0, 2, 90)
+    good = rng.logistic(size=90) < 2 * X[:, 0]
+    row, slopes = np.argmax(good * X[:, 0]), []
+    for X[row, 0] in (3, 1e5):
+        result = ff.solve_gamma_fair(X, group, good, np.inf, hypothesis="logistic")
+        assert "regularised" in [note.code for note in result.notes]
+        slopes.append(result.model.coef[0])
+    assert slopes[1] == pytest.approx(slopes[0], rel=0.15)
 
 
 def test_counts_fill_a_level_but_survey_weights_do_not():

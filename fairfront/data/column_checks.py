@@ -30,6 +30,8 @@ _FEW_ROWS = 20  # too few to show a pattern
 _FAR = 3
 _MANY_VALUES = 10  # distinct ones, which a few codes for "missing" do not explain
 _FARTHEST = 30  # widths of the training range, which no tail is trusted to pass
+SHRUNK = 20  # a factor by which values are all too small, as fractions are for percentages
+_NO_VALUE = (-1, -7, -8, -9, -99, -999, -9999)  # in a column that is never negative
 
 
 @contextmanager
@@ -100,6 +102,8 @@ def refuse_quantities(name: str, levels: Mapping[str, float]) -> None:
     """
     spelt = [text for text in levels if spelling.fold(text) not in spelling.MISSING_NUMBER]
     texts, weight = numerals.trimmed(spelt), np.array([levels[text] for text in spelt])
+    if numerals.is_scale(texts):
+        return
     codes = numerals.matches(texts, numerals.LEADING_ZERO)
     kinds = {
         "numbers": numerals.matches(numerals.bare(texts), numerals.NUMBER) & ~codes,
@@ -126,6 +130,10 @@ def refuse_quantities(name: str, levels: Mapping[str, float]) -> None:
 def far_outside(numbers: Floats, low: float, mean: float, high: float) -> Bools:
     """Mark the values that training says nothing about: all of them, if the unit has changed."""
     outside = (numbers < low) | (numbers > high)
+    # A mean that is tiny beside the greatest value may be one outlier's doing.
+    tiny = low >= 0 and high < 50 * mean and not (np.abs(numbers) * SHRUNK >= mean).any()
+    if tiny and len(np.unique(numbers)) >= 3 * _MANY_VALUES:
+        return ~np.isnan(numbers)
     if low == high or not outside.any():  # a fit learns nothing from a constant column
         return np.zeros(len(numbers), dtype=np.bool_)
     if _in_another_unit(numbers, outside, low, mean, high):
@@ -135,7 +143,8 @@ def far_outside(numbers: Floats, low: float, mean: float, high: float) -> Bools:
     skew = (high - mean) / (mean - low) if low < mean < high else 1.0
     tail = np.minimum(np.where(numbers > high, skew, 1 / skew), _FARTHEST)
     distinct, rows = np.unique(numbers[widths > _FAR], return_counts=True)
-    return np.asarray((widths > np.maximum(tail, _FAR)) | np.isin(numbers, distinct[rows > 1]))
+    codes = np.append(distinct[rows > 1], _NO_VALUE if low >= 0 else ())
+    return np.asarray((widths > np.maximum(tail, _FAR)) | np.isin(numbers, codes))
 
 
 def _in_another_unit(numbers: Floats, outside: Bools, low: float, mean: float, high: float) -> bool:

@@ -32,8 +32,6 @@ _UNREADABLE = "is not a number in the unit and the form of training"
 _NUMBER_KINDS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
 # Below this many levels a text column is never taken for an identifier.
 _FEW_LEVELS = 20
-# A level with at most this many rows, and this share of all, may fill up a pool that is too small.
-_SMALL_LEVEL, _SMALL_SHARE = 100, 0.05
 
 
 @dataclass(frozen=True)
@@ -281,50 +279,39 @@ class Tally:
         merged = spelling.merged_levels(texts, self.rows.values())
         return {text: level or MISSING for text, level in zip(texts, merged, strict=True)}
 
-    def pooled(self) -> dict[str, str | None]:
-        """The level of each text: its commonest spelling or, if that has few rows, the pool.
+    def pooled(self) -> tuple[dict[str, str], tuple[str, ...]]:
+        """The level of each text, and which of ``RARE`` and ``MISSING`` have too few rows.
 
-        A pool that is itself too small takes in the next level, if that is small too. Failing
-        that there is no pool, and the rare texts have no level.
+        A text's level is its commonest spelling or, if that has few rows, the pool.
         """
         spellings = self.spellings()
         sizes = _summed(self.rows, spellings)
         thin = sum(rows for rows in sizes.values() if rows < LEAST_ROWS)
         if not self.fractional and 2 * thin > sizes.total():  # a table of counts
             sizes = _summed(self.levels, spellings)
-        level: dict[str, str | None]
         level = {k: k if rows >= LEAST_ROWS else _unnamed(k) for k, rows in sizes.items()}
-        named = sorted((sizes[k], k) for k in sizes if level[k] not in (RARE, MISSING))
-        if named and 0 < _summed(sizes, level)[RARE] < LEAST_ROWS:
-            if named[0][0] <= min(_SMALL_LEVEL, _SMALL_SHARE * sizes.total()):
-                level[named[0][1]] = RARE
-            else:
-                level = {k: None if to == RARE else to for k, to in level.items()}
-        return {text: level[k] for text, k in spellings.items()}
+        sizes = _summed(sizes, level)
+        seldom = sorted(k for k, rows in sizes.items() if rows < LEAST_ROWS)
+        levels = {text: level[k] for text, k in spellings.items()}
+        # A column needs one level, however few its rows.
+        return levels, tuple(seldom[len(seldom) == len(sizes) :])
 
     def notes(self) -> Iterator[Note]:
         """Say what was merged or pooled, and warn if the column looks like an identifier."""
         if not self.text or self.decimal:
             yield from self.as_numbers.get(self.decimal or "", self).repeats.notes(self.name)
             return
-        spellings, pooled = self.spellings(), self.pooled()
+        spellings, pooled = self.spellings(), self.pooled()[0]
         if merged := sorted(k for k, to in spellings.items() if spelling.tidy(k) not in (to, "")):
             text = "In column {column!r}, {count:,} spelling(s) were merged with a commoner one."
             note = Note("merged_spellings", text, column=self.name, count=len(merged))
             yield note.quoting("They are {spellings:5}.", spellings=merged[:20])
-        rows = _summed(self.rows, pooled)
-        if rows[RARE]:
+        if rows := _summed(self.rows, pooled)[RARE]:
             text = (
                 "The rarest categories of column {column!r}, in {rows:,} row(s), count as one, and "
                 "their names are not kept. A new category joins them."
             )
-            yield Note("pooled_levels", text, column=self.name, rows=rows[RARE])
-        if rows[None]:
-            text = (
-                "Column {column!r} has a rare category in {rows:,} row(s), too few to learn from. "
-                "Such rows are scored as the column's average, and get no decision."
-            )
-            yield Note.warning("unpooled_levels", text, column=self.name, rows=rows[None])
+            yield Note("pooled_levels", text, column=self.name, rows=rows)
 
 
 def _summed(sizes: Counter[str], into: dict[str, Any]) -> Counter[Any]:
@@ -391,7 +378,9 @@ class Column:
     A number is itself, with a 0/1 feature for "missing" if it was ever missing in training. Text
     is one 0/1 feature per level (only the second, of two levels), and "missing" is a level.
     The level ``RARE``, if there is one, takes every text without a level of its own. Whatever else
-    training did not see gets ``average``, the training mean of the features.
+    training did not see gets ``average``, the training mean of the features. So do the kinds in
+    ``seldom``, ``RARE`` or ``MISSING``, which training had in too few rows for a feature. It was
+    fitted to those rows as such, so they are not unfamiliar.
     """
 
     name: str
@@ -400,6 +389,7 @@ class Column:
     flags_missing: bool = False
     reading: Reading = field(default_factory=Reading)
     span: tuple[float, float] | None = None  # the range of the numbers in training
+    seldom: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.span:
@@ -418,11 +408,12 @@ class Column:
                 mean, span = 0.0, None  # either would be that person's value
             return cls(sums.name, (mean,), flags_missing=sums.blanks > 0, span=span)
         sums.check_levels(n_rows - sums.blanks)
-        weights = _summed(sums.levels, sums.pooled())
-        del weights[None]
-        levels = tuple(sorted(weights))
-        shares = tuple(weights[level] / weights.total() for level in levels)
-        return cls(sums.name, shares[1:] if len(levels) == 2 else shares, levels)
+        pooled, seldom = sums.pooled()
+        weights = _summed(sums.levels, pooled)
+        levels = tuple(sorted(weights.keys() - seldom))
+        total = sum(weights[level] for level in levels)
+        shares = tuple(weights[level] / total for level in levels)
+        return cls(sums.name, shares[1:] if len(levels) == 2 else shares, levels, seldom=seldom)
 
     @property
     def features(self) -> list[str]:
@@ -435,11 +426,11 @@ class Column:
     def encode(self, values: pd.Series) -> tuple[Matrix, int]:
         """The features, and how many rows held something that training did not see."""
         if self.levels is not None:
-            places = self._places(values, self.levels)[0]
+            places, blank, new = self._places(values, self.levels)
             # One row for each level, and a last one, reached by -1, for the unseen.
             one_hot = sp.eye_array(len(self.levels), format="csr")[:, int(len(self.levels) == 2) :]
             table = sp.vstack([one_hot, sp.csr_array([self.average])], format="csr")
-            return Matrix.of(table[places]), int((places < 0).sum())
+            return Matrix.of(table[places]), int((blank | new).sum())
         numbers, unreadable = self.numbers(values)
         problem = "Column {name!r} of {X} " + _UNREADABLE
         refuse(unreadable, problem, "Correct it, or convert the column.", name=self.name)
@@ -447,7 +438,7 @@ class Column:
         filled = np.where(absent, self.average[0], numbers)
         if self.flags_missing:
             return Matrix.of(np.column_stack([filled, absent])), 0
-        return Matrix.of(filled[:, None]), int(absent.sum())
+        return Matrix.of(filled[:, None]), 0 if self.seldom else int(absent.sum())
 
     def numbers(self, values: pd.Series) -> tuple[Floats, Bools]:
         """Each row's number or NaN, and the rows whose text is no number in training's unit."""
@@ -467,13 +458,13 @@ class Column:
         """For each kind of value that training never had, the rows with one, and what to say."""
         blank = "is missing, and never was in training"
         if self.levels is not None:
-            places, absent = self._places(values, self.levels)
-            yield (places < 0) & absent, blank
-            yield (places < 0) & ~absent, "is a category that training had seldom or never"
+            _, absent, new = self._places(values, self.levels)
+            yield absent, blank
+            yield new, "is a category that training had seldom or never"
             return
         numbers, unreadable = self.numbers(values)
         yield unreadable, _UNREADABLE
-        if not self.flags_missing:
+        if not (self.flags_missing or self.seldom):
             yield np.isnan(numbers) & ~unreadable, blank
         if self.span:
             low, high = self.span
@@ -498,10 +489,17 @@ class Column:
         note = Note.warning("outside_range", text, **fields)
         return note.quoting("The first is {value:.7g} at {first}.", **cell)
 
-    def _places(self, values: pd.Series, levels: tuple[str, ...]) -> tuple[Ints, Bools]:
-        """Each row's position among the levels, or −1 if it has none; and whether it is missing."""
+    def _places(self, values: pd.Series, levels: tuple[str, ...]) -> tuple[Ints, Bools, Bools]:
+        """Each row's position among the levels, or −1; and the unfamiliar blanks and texts."""
         codes, texts = _levels(values)
         known = spelling.known_levels(texts, levels)
         found = [_unnamed(t) if k is None else k for t, k in zip(texts, known, strict=True)]
         names = pd.Index(found, dtype=object)
-        return pd.Index(levels, dtype=object).get_indexer(names)[codes], (names == MISSING)[codes]
+        places = pd.Index(levels, dtype=object).get_indexer(names)[codes]
+        blank, rare = (names == MISSING)[codes], (names == RARE)[codes]
+        had = {*levels, *self.seldom}
+        shares = (1 - self.average[0], *self.average) if len(levels) == 2 else self.average
+        share = shares[levels.index(RARE)] if RARE in levels else 0.0
+        # A pool that is far fuller than in training holds common levels under new names.
+        most = max(LEAST_ROWS - 1, len(rare) * min(2 * share + 0.15, (1 + share) / 2))
+        return places, blank & (MISSING not in had), rare & (RARE not in had or rare.sum() > most)

@@ -3,7 +3,8 @@
 A column is a copy if its values sort the rows into the same two sides as the classes do, where the
 classes are the groups or the labels. One side may hold several values, such as "Mrs" and "Miss",
 and several groups, such as all the women of an intersection. Rows are counted, not their weights,
-so that a few heavy rows cannot make a copy by chance.
+so that a few heavy rows cannot make a copy by chance. A quantity whose values lie at two ends, such
+as a group's probability, counts as having those two values.
 """
 
 import math
@@ -38,17 +39,22 @@ class Copies(NamedTuple):
 
 
 class _Counts(NamedTuple):
-    """Rows by class: in all, where each feature is not zero, and at each value of a code."""
+    """Rows by class: in all, where each feature is not zero, and at each value of a code.
+
+    ``by_third`` counts a quantity's rows in each third of its range.
+    """
 
     total: Floats
     nonzero: Floats
     by_value: dict[int, pd.DataFrame]
+    by_third: dict[int, Floats]
 
     def merge(self, other: "_Counts") -> "_Counts":
         both = self.by_value.keys() & other.by_value.keys()
         sums = {k: self.by_value[k].add(other.by_value[k], fill_value=0) for k in both}
         codes = {k: table for k, table in sums.items() if len(table) <= _MOST_CODES}
-        return _Counts(self.total + other.total, self.nonzero + other.nonzero, codes)
+        thirds = {k: table + other.by_third[k] for k, table in self.by_third.items()}
+        return _Counts(self.total + other.total, self.nonzero + other.nonzero, codes, thirds)
 
 
 def find_copies(
@@ -61,7 +67,7 @@ def find_copies(
     """
     flags = profile.two_valued & (profile.low == 0)
     numbers = np.flatnonzero((~flags & (profile.filled > 0.5))[: len(encoder.owners)])
-    counts = rows.fold(partial(_count, numbers), _Counts.merge)
+    counts = rows.fold(partial(_count, numbers, profile), _Counts.merge)
     copies = Copies([], [])
     for position, table in _tables(counts, encoder):
         if position not in copies.of_label and _is_copy(table[:, :2]):
@@ -71,7 +77,7 @@ def find_copies(
     return copies
 
 
-def _count(numbers: Ints, part: tuple[Matrix, Sparse]) -> _Counts:
+def _count(numbers: Ints, profile: Profile, part: tuple[Matrix, Sparse]) -> _Counts:
     """Count one part's rows. ``numbers`` are the features that may be codes."""
     X, classes = part
     across = classes.T.tocsr()
@@ -80,13 +86,16 @@ def _count(numbers: Ints, part: tuple[Matrix, Sparse]) -> _Counts:
     some = zero.any(axis=0)  # most quantities are never zero, and need no product
     nonzero[X.dense_at[some]] -= (across @ zero[:, some]).T
     nonzero[X.sparse_at] = (across @ (X.sparse != 0)).toarray().T
-    first, by_value = X.take(slice(_FIRST_ROWS)).toarray(), {}
+    first, by_value, by_third = X.take(slice(_FIRST_ROWS)).toarray(), {}, {}
     for k in numbers.tolist():
+        feature, (low, high) = _feature(X, k), (profile.low[k], profile.high[k])
+        above = np.column_stack([feature > low * (1 - t) + high * t for t in (1 / 3, 2 / 3)])
+        by_third[k] = -np.diff((across @ above).T, axis=0, prepend=[total], append=0)
         if len(set(first[:, k].tolist())) <= _MOST_CODES:
-            codes, values = pd.factorize(_feature(X, k))
+            codes, values = pd.factorize(feature)
             if len(values) <= _MOST_CODES:
                 by_value[k] = pd.DataFrame((across @ np.eye(len(values))[codes]).T, values)
-    return _Counts(total, nonzero, by_value)
+    return _Counts(total, nonzero, by_value, by_third)
 
 
 def _feature(X: Matrix, k: int) -> Floats:
@@ -110,6 +119,9 @@ def _tables(counts: _Counts, encoder: Encoder) -> Iterator[tuple[int, Floats]]:
             blank = (by_value.index == column.average[0]) & column.flags_missing
         else:
             yield from ((position, np.array([row, counts.total - row])) for row in nonzero)
+            thirds = counts.by_third.get(features[0])
+            if thirds is not None and thirds[1].sum() <= _MISMATCH * thirds[::2].sum(axis=1).min():
+                yield position, thirds
             continue
         yield position, table
         if blank.any():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.column_checks import warn
+from fairfront.data.column_checks import SHRUNK, warn
 from fairfront.data.columns import MAX_FEATURES, Column, check_finite, column_names
 from fairfront.data.containers import as_features, as_frame, as_numbers, check_aligned, refuse
 from fairfront.data.groups import Group, group_name, read_membership, split_groups
@@ -121,7 +121,7 @@ class Encoder:
 
         A value of a kind that training never had is refused if ``deciding``, and else warned of.
         """
-        table = self._without_codes(self._training_columns(as_features(X)))
+        table = self.read(X)
         shares = None
         if self.use_group:
             if A is None:
@@ -136,7 +136,7 @@ class Encoder:
         if where := ", ".join(f"{name!r} in {count:,} row(s)" for name, count in unseen.items()):
             text = (
                 "{X} has missing values or categories that training did not see: {where}. "
-                "They are scored as the column's training average."
+                "They are scored as the column's training average, or with its rare categories."
             )
             notes.insert(0, Note.warning("unseen_in_training", text, where=where))
         if notes and deciding:
@@ -147,13 +147,13 @@ class Encoder:
 
     def unfamiliar(self, X: Any) -> Iterator[tuple[Bools, str]]:
         """For each column and kind of value that training never had, the rows and the reason."""
-        table = self._without_codes(self._training_columns(as_features(X)))
-        for column, values in self._suspects(table):
+        for column, values in self._suspects(self.read(X)):
             for rows, why in column.unfamiliar(values):
                 yield rows, f"{column.name!r} {why}"
 
-    def _without_codes(self, X: Any) -> Any:
-        """Treat as missing the codes that were missing in the file the model was fitted on."""
+    def read(self, X: Any) -> Any:
+        """Training's columns of new rows, with its codes for a missing value as blanks."""
+        X = self._training_columns(as_features(X))
         readings = enumerate(column.reading for column in self.columns)
         coded = {
             k: reading for k, reading in readings if reading.missing_codes or reading.unit == "days"
@@ -166,7 +166,7 @@ class Encoder:
         return frame
 
     def _suspects(self, X: Any) -> Iterator[tuple[Column, pd.Series]]:
-        """Each column with its values, except those of an array that stay within their range."""
+        """Each column with its values, except those of an array that keep to their range."""
         if isinstance(X, pd.DataFrame):
             yield from zip(self.columns, (values for _, values in X.items()), strict=True)
             return
@@ -174,7 +174,9 @@ class Encoder:
         X = X.astype(np.float64, copy=False)
         lows, highs = Matrix.of(X).reach() * [[-1], [1]]
         for k, column in enumerate(self.columns):
-            if column.span and not column.span[0] <= lows[k] <= highs[k] <= column.span[1]:
+            if (span := column.span) and (
+                lows[k] < span[0] or not column.average[0] / SHRUNK <= highs[k] <= span[1]
+            ):
                 yield column, pd.Series(Matrix.of(X[:, [k]]).toarray()[:, 0])
 
     def _training_columns(self, X: Any) -> Any:

@@ -39,6 +39,7 @@ _BAND = (
 )
 # Grades and terms, such as "B2" or "36 months", have fewer numbers than amounts and dates do.
 _MAX_NUMBERED_LEVELS = 30
+_MAX_STEPS = 12
 LEADING_ZERO = r"^0\d+$"
 # Three digits after one mark: a fraction in one country and thousands in the next.
 TWO_READINGS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -129,6 +130,13 @@ def amounts(texts: pa.Array) -> NDArray[np.bool_]:
     numbered = matches(texts, r"\d") & ~matches(texts, _BAND)
     digits = pc.replace_substring_regex(texts.filter(numbered), r"\D", "")
     return numbered & (len(digits.unique()) > _MAX_NUMBERED_LEVELS)
+
+
+def is_scale(texts: pa.Array) -> bool:
+    """Whether the texts are the few steps of a count with an open end, such as 0, 1, 2 and 3+."""
+    open_end = matches(texts, r"^[<>≤≥]=? ?\d\d?$|^\d\d? ?(\+|or more)$")
+    steps = open_end | matches(texts, r"^\d\d?$")
+    return bool(open_end.any() and steps.all() and len(texts) <= _MAX_STEPS)
 
 
 def outwards(low: float, high: float) -> tuple[float, float]:

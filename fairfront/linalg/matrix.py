@@ -76,6 +76,11 @@ class Matrix:
     def width(self) -> int:
         return len(self.dense_at) + len(self.sparse_at)
 
+    @property
+    def led_by_sparse(self) -> bool:
+        """Whether speeding up the sparse part's products would repay a copy of the rows."""
+        return self.sparse.nnz > 0 and len(self.dense_at) <= 2 * _NARROW
+
     def take(self, rows: Ints | slice) -> "Matrix":
         return Matrix(self.dense[rows], self.sparse[rows], self.dense_at, self.sparse_at)
 
@@ -155,7 +160,7 @@ class Matrix:
         X, width = self.sparse, len(self.sparse_at)
         counts = np.diff(X.indptr).astype(np.intp)
         ends = np.concatenate([[0], np.cumsum(counts * (counts + 1) // 2)])
-        if not 0 < ends[-1] <= _MOST_PRODUCTS * len(self):
+        if not (0 < ends[-1] <= _MOST_PRODUCTS * len(self) and self.led_by_sparse):
             return self
         # Each entry is paired with itself and with those after it in its row.
         later = np.repeat(X.indptr[1:], counts) - np.arange(X.nnz)

@@ -44,6 +44,7 @@ _NO_SCORE = (
 # The chance that a score which says nothing is taken to rank backwards.
 _FALSE_ALARM = 1e-3
 
+IS_CODE = 'looks like a code for "no score"'
 CALIBRATE = Option("calibrate", True)
 
 

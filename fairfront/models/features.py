@@ -5,6 +5,7 @@ pair. Maps and models are saved as ``{kind, params}`` by :class:`Recorded`, and 
 :func:`restore`. :class:`Winsoriser` serves the maps that cap outliers.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
@@ -18,7 +19,7 @@ from fairfront.data.encoding import Encoder
 from fairfront.data.numerals import outwards
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError, Message, Note, Option
-from fairfront.linalg.matrix import Floats, Matrix, Sparse
+from fairfront.linalg.matrix import Bools, Floats, Matrix, Sparse
 from fairfront.models.reasons import Explanation, Reference, no_reasons
 
 STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, frozen=True)
@@ -108,6 +109,10 @@ class FeatureMap(Recorded):
 
     def check(self, X: Any) -> None:
         """Refuse new rows for which the encoder's filling of missing values would not do."""
+
+    def guesses(self, encoder: Encoder, X: Any) -> Iterator[tuple[Bools, str]]:
+        """The new rows with a value of a kind that training never had, by reason."""
+        return encoder.unfamiliar(X)
 
     def names(self, encoder: Encoder) -> tuple[str, ...]:
         """The names of the columns that :meth:`transform` gives."""

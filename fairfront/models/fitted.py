@@ -89,7 +89,7 @@ class Fitted(Recorded):
 
     def guesses(self, X: Any, A: Any) -> Iterator[tuple[Bools, str]]:
         """Each reason of :meth:`unfamiliar`, after the rows that it applies to."""
-        return self.inputs.encoder.unfamiliar(X)
+        return self.inputs.features.guesses(self.inputs.encoder, X)
 
     def _check(self, X: Any) -> None:
         """Refuse rows that cannot be scored, before they are encoded."""

@@ -14,10 +14,10 @@ from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import assign_folds, sample_rows
 from fairfront.errors import InfeasibleError, InputError, Note, Option, SolverError, unusable
-from fairfront.linalg.matrix import Bools
+from fairfront.linalg.matrix import Bools, Floats
 from fairfront.metrics.losses import loss_terms
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, Solved
-from fairfront.models.features import Inputs
+from fairfront.models.features import Inputs, Winsoriser
 from fairfront.models.learners.crossfit import holds_counts, refuse_counts
 from fairfront.solvers.backend import LOCK, TimeLimitError
 from fairfront.solvers.coefficients import Coefficients, Coordinates
@@ -31,6 +31,7 @@ _RADII = 2.0 ** np.arange(-7, 11)
 _PATIENCE = 2  # doublings in a row that do not help
 _REFINEMENTS = (2 ** (1 / 2), 2 ** (1 / 4), 2 ** (1 / 8))  # factors about the best radius so far
 _SAME_LOSS = 1e-7  # a smaller gain is within the solvers' tolerance
+_INFLATED = 3  # the factor by which outliers must raise a column's spread to be set aside
 _CV = Option("max_norm", "cv")
 _CHOSEN = (
     "{option} chose a radius of {radius:g}, at which the most accurate model did best in {folds}-"
@@ -40,8 +41,8 @@ _CHOSEN = (
 _FEWER_FOLDS = " With so many rows, only {used} of the folds had to be held out."
 _SAMPLED = " Those rows are a random draw, so the radius may be smaller than all rows would bear."
 
-# With fewer rows of the rarer label for each coefficient, a plain logistic fit is overfitted
-# (Ogundimu, Altman and Collins, Journal of Clinical Epidemiology 76, 2016).
+# A rule of thumb. Ogundimu, Altman and Collins (Journal of Clinical Epidemiology 76, 2016) found
+# that so many events a variable generally remove the bias of a Cox model with rare predictors.
 _ROWS_A_COEFFICIENT = 20
 _FEW_ROWS = Note(
     "regularised",
@@ -214,11 +215,15 @@ class WithLimits(Hypothesis):
         linear in the coefficients, so that a constraint may use their mean.
         """
         bounds = self.bounds_on(inputs)
-        radius, notes = self.max_norm, list[Note]()
+        radius, notes, caps = self.max_norm, list[Note](), np.full(len(basis.spread), np.inf)
         if radius == "auto":
             radius, notes = self._default_norm(problem.sample, basis.rank - 1)
+            if radius:
+                caps = _ordinary_spread(sample_rows(problem.sample, 0))
+                basis = _capped(basis, caps)
         if radius == "cv":
-            radius, note = choose_radius(problem, inputs, partial(self._on_fold, inputs, linear))
+            on_fold = partial(self._on_fold, inputs, linear, caps)
+            radius, note = choose_radius(problem, inputs, on_fold)
             notes.append(note)
         if not (radius or bounds or self.constraints):
             return None
@@ -255,12 +260,31 @@ class WithLimits(Hypothesis):
         """Make the oracle over any basis of mapped rows, such as that of a fold."""
         raise NotImplementedError
 
-    def _on_fold(self, inputs: Inputs, linear: bool, fold: Problem, radius: float) -> Oracle:
+    def _on_fold(
+        self, inputs: Inputs, linear: bool, caps: Floats, fold: Problem, radius: float
+    ) -> Oracle:
         """The oracle for one fold's mapped rows, with a fixed radius in the place of "cv"."""
-        basis, bounds = build_basis(fold.sample), self.bounds_on(inputs)
+        basis, bounds = _capped(build_basis(fold.sample), caps), self.bounds_on(inputs)
         fixed = WithLimits(max_norm=radius, coef_bounds=bounds, constraints=self.constraints)
         limits = fixed.restrictions(fold, inputs, basis, linear=linear)
         return self.oracle_in(fold, inputs, basis, limits)
+
+
+def _ordinary_spread(rows: Block) -> Floats:
+    """Each feature's standard deviation with its outliers capped; infinite if they matter little.
+
+    A ball in plain standard deviations would leave a column with one huge value no effect.
+    """
+    X, caps = rows.X, np.full(rows.X.width, np.inf)
+    capped = Winsoriser.of(X).clip(X).dense[:, : len(X.dense_at)].std(axis=0)
+    inflated = (capped > 0) & (X.dense.std(axis=0) > _INFLATED * capped)
+    caps[X.dense_at[inflated]] = capped[inflated]
+    return caps
+
+
+def _capped(basis: Basis, caps: Floats) -> Basis:
+    """The same basis, with coefficients standardised by no more than these spreads."""
+    return replace(basis, spread=np.minimum(basis.spread, caps / np.abs(basis.packing.unit)))
 
 
 def _is_range(pair: object) -> bool:

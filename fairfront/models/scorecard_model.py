@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.columns import MISSING, Column
+from fairfront.data.columns import MISSING, RARE, Column
 from fairfront.data.encoding import Encoder
 from fairfront.errors import Message, Note, unusable
 from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix, Sparse
@@ -24,7 +24,7 @@ from fairfront.models.features import FeatureMap, Record, require
 from fairfront.models.learners.forest import misplaced
 from fairfront.models.reasons import Reference
 
-UNSEEN, RARE = "<unseen>", "<rare>"
+UNSEEN = "<unseen>"
 
 
 class Intervals(Record):

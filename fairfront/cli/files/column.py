@@ -67,6 +67,16 @@ class Column:
         lenient = fitted.words_are_missing or self.name in self.table.find_all(options.number)
         return Reading(tuple(codes), "", options.decimal, lenient)
 
+    def number_reading(self) -> Reading:
+        """The same for a column of numbers, with its unit and any mark that had to be inferred."""
+        mark = self.reading.decimal
+        if not (mark or self.fitted or self._own_mark):
+            # Else a new file with one row could read 1.418 in the other way.
+            ambiguous = self.texts.filter(matches(numerals.bare(self.texts), numerals.TWO_READINGS))
+            if len(ambiguous) and (self._decimal[0] == "," or matches(ambiguous, ",").any()):
+                mark = self._decimal[0]
+        return replace(self.reading, unit=self.unit, decimal=mark)
+
     @cached_property
     def unit(self) -> str:
         """The percent or currency sign of a column of numbers, or the unit of a duration."""
@@ -98,9 +108,14 @@ class Column:
         """Mark the texts that match a code: words in any case, and numbers by value."""
         if not codes:
             return np.zeros(len(self.texts), dtype=np.bool_)
-        mark = numerals.decimal_evidence(pa.table([self.texts], ["texts"])) or self.reading.decimal
+        mark = self._own_mark or self.reading.decimal
         mark = mark or (self.fitted and self.fitted.decimal) or self.table.decimal
         return numerals.is_code(self.texts, codes, mark or ".")
+
+    @cached_property
+    def _own_mark(self) -> str | None:
+        """The decimal mark that this column's cells show, if any."""
+        return numerals.decimal_evidence(pa.table([self.texts], ["texts"]))
 
     @cached_property
     def _coded(self) -> Mask:
@@ -112,7 +127,8 @@ class Column:
         bare = numerals.bare(self.texts)
         numeric = present & matches(bare, numerals.NUMBER)
         ways_out = f"Give --text {quoted(self.name)} to treat it as categories, or --exclude it."
-        if not present.any() or self._mostly(numeric, present):
+        scale = numerals.is_scale(self.texts.filter(present))
+        if not present.any() or (self._mostly(numeric, present) and not scale):
             padded = numeric & matches(self.texts, numerals.LEADING_ZERO)
             if padded.any():
                 raise self._error(
@@ -141,7 +157,7 @@ class Column:
         """
         present = ~self.missing(MISSING_NUMBER)
         bare = numerals.bare(self.texts)
-        decimal, readable = self._decimal(bare, present)
+        decimal, readable = self._decimal
         values = np.full(len(self.texts), np.nan)
         values[readable] = numerals.to_floats(bare.filter(readable), decimal)
         values /= 100 if self.unit == "%" else 1  # as a spreadsheet stores a percentage
@@ -220,8 +236,10 @@ class Column:
         rows = np.where(present, present.cumsum() - 1, -1)[self.codes]
         return pd.Categorical(levels, list(categories)).take(rows, allow_fill=True)
 
-    def _decimal(self, bare: pa.Array, present: Mask) -> tuple[str, Mask]:
-        """Return the column's decimal mark, and which texts are numbers with it."""
+    @cached_property
+    def _decimal(self) -> tuple[str, Mask]:
+        """The column's decimal mark, and which texts are numbers with it."""
+        bare, present = numerals.bare(self.texts), ~self.missing(MISSING_NUMBER)
         readable = {mark: present & matches(bare, number_pattern(mark)) for mark in ".,"}
         stored = self.table.column(self.name).type
         if pa.types.is_floating(stored) or pa.types.is_decimal(stored) or self.unit == "days":
@@ -242,13 +260,13 @@ class Column:
         mark = shown or fitted or self._decimal_of_file(bare, ambiguous)
         if fitted and not shown and ambiguous.any() and self.table.decimal not in (None, fitted):
             raise self._error(
-                f"has {self._first(ambiguous)}. Training was given the decimal mark {fitted!r}, "
+                f"has {self._first(ambiguous)}. Training had the decimal mark {fitted!r}, "
                 "but other columns here use the other. Give --decimal for this file."
             )
         if fitted and fitted != shown and ambiguous.any():
             text = (
                 "In column {column!r}, {rows:,} row(s) were read with the mark {mark!r}. Training "
-                "was given {fitted!r}. Give --decimal to settle it for this file."
+                "had {fitted!r}. Give --decimal to settle it for this file."
             )
             self._warn("decimal_assumed", text, ambiguous, mark=mark, fitted=fitted)
         return mark, readable[mark]

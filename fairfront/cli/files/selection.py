@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -101,9 +101,7 @@ def select(
         column = Column.of(table, file_name, notes, fitted.get(file_name))
         name = model_names.get(file_name, file_name)
         columns[name] = typed(column)
-        read[name] = replace(
-            column.reading, unit=column.unit if columns[name].dtype == float else ""
-        )
+        read[name] = column.number_reading() if columns[name].dtype == float else column.reading
     frame = pd.DataFrame(columns, index=pd.Index(table.lines, name=table.unit), copy=False)
     return Selection(frame, table.noting(*notes), read)
 
