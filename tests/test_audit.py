@@ -64,7 +64,7 @@ def test_a_cell_of_four_hides_no_gap_between_large_groups():
     large = ff.evaluate(s[~four], A[~four], y[~four]).to_frame().loc["imbalance"]
     assert large["low"] > large["value"] / 3
     training = np.where(np.arange(len(y)) < 40, 2, A)
-    result = ff.audit(s, X, training, y, validation=(s, X, groups, y))
+    result = ff.audit(s, X, training, y, validation=(s, X, groups, y), min_group_size=0)
     assert result.gamma_lower_bound == 0
     assert NO_GAP not in words(result)
     assert noted(result, "small_cells")
@@ -361,12 +361,10 @@ def test_scores_of_exactly_zero_and_one():
     s, X, A, y = planted()
     coarse = ff.audit(s.round(1), X, A, y, 1.0)
     assert coarse.disqualified
-    assert not noted(coarse, "binary_scores")
     ends = coarse.alternative.predict_score(np.zeros((4, 6)), scores=[0, 0.1, 0.9, 1])
     assert (np.diff([0, *ends, 1]) > 0).all()
-    decisions = ff.audit(s > 0.5, X, A, y, 1.0)
-    assert decisions.disqualified
-    assert noted(decisions, "binary_scores")
+    with pytest.raises(ff.InputError, match="0 or 1.*calibrate"):
+        ff.audit(s > 0.5, X, A, y, 1.0)
 
 
 @pytest.mark.parametrize("value", [0, 0.3, 1])
@@ -389,9 +387,9 @@ def test_too_few_rows_names_the_cell():
     group = np.where(A, "large", "other")
     group[np.flatnonzero(y)[:4]] = "small"
     with pytest.raises(ff.InputError, match=r"'small'.*\b4\b.*y = 1.*\b5\b"):
-        ff.audit(s, X, group, y)
+        ff.audit(s, X, group, y, min_group_size=0)
     group[np.flatnonzero(y)[4]] = "small"
-    (small,) = noted(ff.audit(s, X, group, y), "small_cells")
+    (small,) = noted(ff.audit(s, X, group, y, min_group_size=0), "small_cells")
     assert [rows for _, rows in small["cells"]] == [5]
 
 
@@ -426,3 +424,26 @@ def test_scores_that_rank_backwards_are_refused():
     with pytest.raises(ff.InputError, match=f"AUC.*{auc:.3f}.*1 - score"):
         ff.audit(1 - scores, X, A, y)
     assert ff.audit(1 - scores, X, A, y, pos_label=0).evaluation.auc > 0.5
+
+
+def test_a_few_people_do_not_clear_an_audit():
+    s, X, A, y = planted()
+    group = np.where(np.arange(N) % 215, A, 2)
+    result, without = ff.audit(s, X, group, y, 0.01), ff.audit(s, X, A, y, 0.01)
+    assert result.disqualified
+    assert without.disqualified
+    assert noted(result, "small_groups")[0]["groups"] == ["group 2"]
+    assert result.by_group.loc[2, "rows"].tolist() == [14, 14]
+    with pytest.raises(ff.InputError, match="min_group_size"):
+        ff.audit(s, X, group == 2, y)
+
+
+def test_a_table_of_counts_is_not_split_into_folds():
+    _, X, A, y = honest(8000)
+    people = pd.DataFrame({"a": X[:, 0].round(), "b": X[:, 1].round(), "A": A, "y": y})
+    table = people.value_counts().reset_index()
+    data = table[["a", "b"]], table["A"], table["y"]
+    with pytest.raises(ff.InputError, match="counts"):
+        ff.audit(expit(table["a"]), *data, sample_weight=table["count"], min_group_size=5)
+    with pytest.raises(ff.InputError, match="counts"):
+        ff.cross_validate(*data, [0.1], sample_weight=table["count"])

@@ -149,7 +149,10 @@ def test_calibrate_is_true_or_false():
 def test_badly_calibrated_scores_draw_a_warning_and_others_none():
     (found,) = noted(ff.evaluate(TRUE**2, A, y), "uncalibrated")
     assert found["error"] == pytest.approx(np.sqrt(np.mean((TRUE - TRUE**2) ** 2)), abs=0.015)
-    assert noted(ff.audit(SQUEEZED, X, A, y), "uncalibrated")
+    sharpened = TRUE**3 / (TRUE**3 + (1 - TRUE) ** 3)
+    with pytest.raises(ff.InputError, match="calibrate=True"):
+        ff.audit(sharpened, X, A, y, 1.0)
+    assert not ff.audit(sharpened, X, A, y, 1.0, calibrate=True).disqualified
     models = {"true": TRUE, "points": SQUEEZED, "decisions": 1 * (TRUE > 0.5)}
     assert [f["model"] for f in noted(ff.compare(models, A, y), "uncalibrated")] == ["points"]
     for start in range(0, 6000, 200):

@@ -219,3 +219,20 @@ def test_the_headline_uses_the_cut_that_was_given(cut):
     approved = bayes >= cut.get("threshold", np.quantile(bayes, 0.8))
     summary = repr(ff.compare({"bayes": bayes}, A, y, **cut))
     assert all(f"{approved[g == A].mean():.1%}" in summary for g in (0, 1))
+
+
+def test_a_tiny_group_decides_nothing_and_a_worse_ratio_is_named():
+    rng = np.random.default_rng(0)
+    sex, age = rng.integers(0, 2, (2, 4000))
+    old = 0.1 + 0.5 * rng.random(4000) + 0.25 * sex
+    y = 1 * (rng.random(4000) < old)
+    models = {"old": old, "new": old - 0.22 * (sex - 0.5) + 0.06 * (age - 0.5)}
+    age[np.argsort(old)[:3]] = 2
+    result = ff.compare(models, ff.Attributes({"sex": sex, "age": age}), y, 0.001)
+    assert result.best == "new"
+    notes = {note.code: note.fields for note in result.notes}
+    approved = pd.Series(models["new"]).rank(ascending=False) <= y.sum()
+    rates = approved.groupby(age).mean()
+    assert notes["ratio_worsens"]["attribute"] == "age"
+    assert notes["ratio_worsens"]["after"] == pytest.approx(rates[0] / rates[1])
+    assert notes["small_groups"]["groups"] == ["age = 2"]

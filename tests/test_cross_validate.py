@@ -22,7 +22,7 @@ WEIGHT = np.random.default_rng(0).integers(0, 3, 900)
 
 
 def folds_of(A=A, y=y, weight=None, cv=3, seed=0):
-    return make_folds(read_people(A, y, weight, None), [(1,)], cv, seed)
+    return make_folds(read_people(A, y, weight, None), (), cv, seed)
 
 
 def noted(result, code):
@@ -44,13 +44,19 @@ def test_folds_are_even_in_every_cell_and_follow_the_seed():
     assert (folds != folds_of(weight=WEIGHT, cv=5, seed=1)).any()
 
 
-def test_too_few_rows_in_a_cell():
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_tiny_group_fails_no_fold_and_sets_no_headline(size):
     names = np.where(A == 0, "a", "b").astype(object)
-    names[np.flatnonzero(y)[:3]] = "rare"
-    with pytest.raises(ff.InputError, match=r"'rare'.*\b3\b.*y = 1.*\b5\b"):
-        ff.cross_validate(X, names, y)
-    (small,) = noted(ff.cross_validate(X, names, y, [1], cv=3), "small_cells")
-    assert [rows for cell, rows in small["cells"] if "rare" in cell] == [3]
+    names[np.flatnonzero(y)[BAYES[y == 1].argsort()[:size]]] = "rare"
+    result = ff.cross_validate(X, names, y, [1])
+    (small,) = noted(result, "small_cells")
+    assert [rows for cell, rows in small["cells"] if "rare" in cell] == [size]
+    assert bool(noted(result, "tiny_group_in_training")) == (size == 1)
+    rates = result.baseline.by_group["approval_rate"][["a", "b"]]
+    assert result.baseline.to_frame().value["approval_ratio"] == rates.min() / rates.max()
+    assert result.decisions[1].headline.before.lower_scored != "rare"
+    # Validation rows need not hold anyone from it.
+    assert ff.cross_validate(X, names, y, [1], validation=(X, np.where(A, "b", "a"), y)).decisions
 
 
 def test_the_group_may_be_a_feature_of_a_class_that_uses_it():

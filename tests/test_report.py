@@ -138,7 +138,7 @@ def test_many_rows_are_tested_on_one_split_that_keeps_a_rare_group(write, monkey
     data = X[keep], A[keep], y[keep]
     result = ff.solve_gamma_fair(*data, 0.001, gain="absolute")
     html = write(result, data=data)
-    assert figures(text(html, "sure"))[:2] == pytest.approx([4200] * 2, rel=0.1)
+    assert figures(text(html, "sure"))[:2] == pytest.approx([4200] * 2, rel=0.1), text(html, "sure")
     rare = re.search(r"group 0 (\d+) (\S+) (\S+) to (\S+)", text(html, "means"))
     positives = (data[1] == 0) & (data[2] == 1)
     assert int(rare[1]) == pytest.approx(positives.sum() / 2, rel=0.2)
@@ -268,7 +268,7 @@ def test_a_partial_proof_names_its_cause(write, kind, local):
 def test_a_summary_names_the_column_of_a_group_coded_as_text():
     _, A, y = TRAIN
     words = " ".join(str(ff.compare({"old": TRAIN_CHANCE}, A.astype(str), y)).split())
-    about_gaps, about_eta = words.split("η =")
+    about_gaps, about_eta = words.split("eta =")
     assert re.search(r"white = 0 lower[^.]*repaid = 1", about_gaps)
     assert shows(about_eta, f"white = {y.groupby(A).sum().idxmin()}", "repaid = 1")
 
@@ -416,9 +416,11 @@ def test_the_approval_ratio_is_of_the_groups_shown(write):
     html = write(audit)
     assert "{:.2f} {:.2f} to {:.2f}".format(*shown.loc["approval_ratio"]) in text(html, "ratios")
     assert "withheld" in text(html.split('id="ratios"')[0].rsplit("<h3>", 1)[1])
-    assert shows(text(html, "who"), "“tiny”", 6, ((groups == NAMES[1]) & (y == 1)).sum())
-    assert f"tiny 6 {BAYES[~rest].mean():.4f}" in text(html, "means")
-    assert 'id="ratios"' not in write(ff.audit(BAYES, X, rest, y))
+    assert "tiny" not in text(html, "who")
+    html = write(ff.audit(BAYES, X, groups, y, threshold=0.5, min_group_size=0))
+    assert "tiny 6 withheld" in text(html, "means")
+    assert "tiny withheld withheld 6" in text(html, "record").replace("“", "").replace("”", "")
+    assert 'id="ratios"' not in write(ff.audit(BAYES, X, rest, y, min_group_size=0))
 
 
 @pytest.mark.parametrize("use_group", [None, "interactions"])
@@ -444,8 +446,8 @@ def test_tiny_cells_and_rare_levels_are_withheld(write, one_gamma):
     groups[np.flatnonzero(y)[:2]] = "tiny"
     table = X.assign(town=["Smallville"] + ["a", "b"] * 599 + ["a"])
     html = write(ff.solve_gamma_fair(table, groups, y, 0.05), data=(table, groups, y))
-    assert "held-gap" not in html
-    assert "too small" in text(html, "sure")
+    assert "held-gap" in html
+    assert "tiny" not in text(html, "who")
     assert text(html, "decision-table").lower().count("withheld") == 1
     assert "Smallville" not in html
 
@@ -493,3 +495,21 @@ def test_commands_name_the_file_and_use_validation_rows(loans, run, tmp_path, on
     assert shows(text((tmp_path / "page.html").read_text("utf-8"), "sure"), 600, "validation")
     run(f"audit {flags.replace('--class linear', '--score old')}")
     assert "column old" in text((tmp_path / "page.html").read_text("utf-8"))
+
+
+def test_every_page_takes_known_and_estimated_attributes(write, one_gamma):
+    rng = np.random.default_rng(0)
+    p = np.where(NAMES[0] == A, rng.beta(4, 1, len(y)), rng.beta(1, 4, len(y)))
+    race = ff.GroupProbabilities(np.column_stack([p, 1 - p]), ["b", "w"])
+    sex = rng.choice(["F", "M", None], len(y))
+    both = ff.Attributes({"sex": sex, "race": race}, reference={"race": "w"})
+    models, data = {"full": BAYES, "flatter": BAYES / 2 + 0.25}, (X, both, y)
+    for html in (
+        write(ff.evaluate(BAYES, both, y, threshold=0.5)),
+        write(ff.compare(models, both, y, 0.01), data=(models, both, y)),
+        write(ff.audit(BAYES, *data), validation=(BAYES, *data)),
+        write(ff.solve_gamma_fair(*data, 0.01), data=data),
+    ):
+        assert "unknown" in text(html, "decision-table")
+        assert "unknown" not in text(html, "who") + text(html, "means")
+        assert shows(text(html, "warnings"), "regression", "Weighting")

@@ -85,7 +85,7 @@ def test_a_row_held_out_twice_counts_once():
 
 def test_one_borrowers_loans_stay_together():
     borrower = np.random.default_rng(0).integers(200, size=1000)
-    folds = make_folds(read_people(*LATER[1:], None, None), [(1,)], 4, 0, borrower)
+    folds = make_folds(read_people(*LATER[1:], None, None), (), 4, 0, borrower)
     assert (pd.Series(folds).groupby(borrower).nunique() == 1).all()
     for cv in (2, GroupKFold(2)):
         found = ff.cross_validate(*LATER, [1], cv=cv, groups=borrower.astype(str))

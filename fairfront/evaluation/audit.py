@@ -1,8 +1,9 @@
 """Audit given scores: look for a fairer correction, and judge it on rows that it has not seen."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,9 +44,7 @@ from fairfront.metrics.losses import Loss, read_loss, row_losses
 from fairfront.models.learners.crossfit import refuse_counts
 from fairfront.text import counted, listing, round_down
 
-_MISCALIBRATED = (
-    "But the scores are badly calibrated, which alone can decide this: see the warning."
-)
+_MISCALIBRATED = "But the scores are badly calibrated, which affects the bound: see the warning."
 
 N_FOLDS = 5  # for cross-fitting the corrections
 
@@ -149,12 +148,17 @@ class Audit:
         return paragraphs(lines, self.notes, wording)
 
 
+def _finds(audit: Audit) -> bool:
+    """Whether the scores are disqualified: at the γ that was asked about, or else at some γ."""
+    return audit.gamma_lower_bound > 0 if audit.gamma is None else bool(audit.disqualified)
+
+
 def _verdict(audit: Audit) -> str:
     """The finding, and its reason."""
     bound, gamma = audit.gamma_lower_bound, audit.gamma
     at = "" if gamma is None else f" at γ = {gamma:.4g}"
     span = f"every γ below {round_down(bound):.3g}" if 0 < bound < math.inf else "every γ"
-    if audit.disqualified or (gamma is None and bound > 0):
+    if _finds(audit):
         how = "at no cost in accuracy" if math.isinf(bound) else "cheaply enough"
         why = f"On held-out rows a group-blind correction narrows the gap {how}"
         if at:
@@ -254,7 +258,7 @@ def audit(
     ------
     InputError
         Also if no two groups are large enough; if the rows are a table of counts; if a finding
-        would rest on scores that are 0/1 decisions or badly calibrated; if a column that is not
+        would rest on 0/1 decisions or on bad calibration alone; if a column that is not
         excluded is a copy of ``y``; or if the scores rank the outcome backwards: the 95% interval
         of their AUC lies wholly under 0.5.
     """
@@ -284,8 +288,8 @@ def audit(
         if calibrate:
             people = gather(search.sample)
             given, calibration = calibrate_scores(given, people, folds[people.index])
-        scores = given[:, 0] if calibrate else given
-        corrector = Corrector(search.sample, scores, folds, gaps, chosen, search.fixed)
+        probabilities = given[:, 0] if calibrate else given
+        corrector = Corrector(search.sample, probabilities, folds, gaps, chosen, search.fixed)
         _refuse_infinite(chosen, corrector.given, corrector.block)
         if validation is None:
             trial, given = Trial.cross_fitted(corrector), given[corrector.block.index]
@@ -310,8 +314,6 @@ def audit(
         best = int(np.lexsort((candidates["imbalance"].abs(), -bounds))[0])
         alternative = _alternative(corrector, best, calibration) if bounds[best] > 0 else None
     scale_notes = cautions.calibration_notes(calibration, trial.calibration_error, trial.gaps)
-    if bounds[best] > 0 and not calibrate:
-        _refuse_unless_probabilities(trial)
     if alternative is None:
         change = None
         notes = [*incumbent.evaluation.notes, *small_cell_notes(trial.gaps)]
@@ -320,7 +322,7 @@ def audit(
         change = incumbent.against(trial.held_out[best], trial.comparison(best))
         notes = [*unmoved_decisions(change), *change.notes]
     notes += [*left_out(trial.gaps), *search.notes, *shift_notes]
-    return Audit(
+    result = Audit(
         gamma=gamma,
         gamma_lower_bound=float(bounds[best]),
         alternative=alternative,
@@ -339,6 +341,13 @@ def audit(
         many_features=search.many_features,
         training=gaps.counts,
     )
+    if _finds(result) and not calibrate:
+        options = {"validation": validation, "exclude": exclude, "seed": seed, "loss": loss}
+        options |= {"notion": notion, "min_group_size": least}
+        options |= {"sample_weight": sample_weight, "pos_label": pos_label}
+        calibrated = partial(audit, scores, X, A, y, gamma, calibrate=True, **options)
+        _refuse_finding_of_scale(trial, calibrated)
+    return result
 
 
 class _Search(NamedTuple):
@@ -398,18 +407,21 @@ def _refuse_infinite(loss: Loss, scores: Floats, people: Block) -> None:
         raise InputError(fault)
 
 
-def _refuse_unless_probabilities(trial: Trial) -> None:
-    """Rescaling alone disqualifies other scores, without changing anyone's rank or decision."""
+def _refuse_finding_of_scale(trial: Trial, calibrated: Callable[[], Audit]) -> None:
+    """Refuse a finding that rescaling gives, without changing anyone's rank or decision.
+
+    Real bias also spoils calibration, so the finding stands if the ``calibrated`` audit agrees.
+    """
     if np.isin(trial.given, (0, 1)).all():
         raise InputError(
             "The scores are all 0 or 1, and merely softening such decisions would disqualify them. "
             "Audit the probabilities behind them, pass {calibrate}, or measure them with evaluate.",
             calibrate=CALIBRATE,
         )
-    if cautions.uncalibrated(trial.calibration_error, trial.gaps):
+    if cautions.uncalibrated(trial.calibration_error, trial.gaps) and not _finds(calibrated()):
         raise InputError(
-            "The scores miss the real rate of the positive outcome by about {error:.2f}, so a "
-            "verdict would be about their scale. Pass {calibrate}, to judge how they rank people.",
+            "The scores miss the real rate of the positive outcome by about {error:.2f}, and that "
+            "alone would disqualify them. Pass {calibrate}, to judge how they rank people.",
             error=trial.calibration_error,
             calibrate=CALIBRATE,
         )
