@@ -94,9 +94,9 @@ class Column:
 
     def truth_as_digits(self) -> Self:
         """Spell false and true as 0 and 1, which is how a model knows a boolean column."""
-        if self.reading.words_are_missing:
-            return self
         digits = pc.index_in(pc.utf8_lower(self.texts), pa.array(["false", "true"]))
+        if self.reading.words_are_missing or digits.null_count == len(digits):
+            return self
         return replace(self, texts=pc.coalesce(digits.cast(pa.string()), self.texts))
 
     def missing(self, words: frozenset[str]) -> Mask:
