@@ -363,7 +363,7 @@ def test_scores_of_exactly_zero_and_one():
     assert coarse.disqualified
     ends = coarse.alternative.predict_score(np.zeros((4, 6)), scores=[0, 0.1, 0.9, 1])
     assert (np.diff([0, *ends, 1]) > 0).all()
-    with pytest.raises(ff.InputError, match="0 or 1.*calibrate"):
+    with pytest.raises(ff.InputError, match=r"0 or 1.*calibrate"):
         ff.audit(s > 0.5, X, A, y, 1.0)
 
 

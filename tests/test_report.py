@@ -138,7 +138,7 @@ def test_many_rows_are_tested_on_one_split_that_keeps_a_rare_group(write, monkey
     data = X[keep], A[keep], y[keep]
     result = ff.solve_gamma_fair(*data, 0.001, gain="absolute")
     html = write(result, data=data)
-    assert figures(text(html, "sure"))[:2] == pytest.approx([4200] * 2, rel=0.1), text(html, "sure")
+    assert figures(text(html, "sure"))[:2] == pytest.approx([4200] * 2, rel=0.1)
     rare = re.search(r"group 0 (\d+) (\S+) (\S+) to (\S+)", text(html, "means"))
     positives = (data[1] == 0) & (data[2] == 1)
     assert int(rare[1]) == pytest.approx(positives.sum() / 2, rel=0.2)
@@ -512,4 +512,4 @@ def test_every_page_takes_known_and_estimated_attributes(write, one_gamma):
     ):
         assert "unknown" in text(html, "decision-table")
         assert "unknown" not in text(html, "who") + text(html, "means")
-        assert shows(text(html, "warnings"), "regression", "Weighting")
+        assert shows(text(html, "warnings").lower(), "regression", "weighting")

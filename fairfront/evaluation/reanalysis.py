@@ -181,7 +181,8 @@ def _on_split(
     The two are disjoint and of about equal size. Small cells are sampled more often, and weights
     make each sample stand for all rows.
     """
-    counts, gaps = sample.counts, setting.gaps
+    # A search finds the gap's direction for itself, and starts from unsigned gaps.
+    counts, gaps = sample.counts, replace(setting.gaps, sign=1.0)
     by_cell = np.clip(_WHOLE_CELL / np.maximum(counts.rows, 1), MANY_ROWS / counts.rows.sum(), 1)
     uniform = np.random.default_rng(request.seed).random(counts.n_rows)
 
