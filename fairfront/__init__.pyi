@@ -6,6 +6,7 @@ from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
 from .errors import SolverError as SolverError
 from .estimator import GammaFairClassifier as GammaFairClassifier
+from .estimator import GammaFairRegressor as GammaFairRegressor
 from .estimator import imbalance_scorer as imbalance_scorer
 from .evaluation.audit import audit as audit
 from .evaluation.compare import compare as compare

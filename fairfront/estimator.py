@@ -1,4 +1,4 @@
-"""A scikit-learn classifier, and a scorer for imbalance."""
+"""A scikit-learn classifier and regressor, and a scorer for imbalance."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import assert_all_finite
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.multiclass import check_classification_targets
@@ -50,7 +50,103 @@ _ROUTING = (
 )
 
 
-class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class _GammaFair(BaseEstimator):  # type: ignore[misc]
+    """What the classifier and the regressor share."""
+
+    solution_: Solution
+
+    # The groups are never optional in fit, so users need not ask for them to be routed.
+    __metadata_request__fit: ClassVar = {_GROUPS: True}
+    __metadata_request__predict: ClassVar = {_GROUPS: True}
+    __metadata_request__score: ClassVar = {_GROUPS: True}
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. ``hypothesis__max_norm`` also works if the class is given by name."""
+        if any(name.startswith("hypothesis__") for name in params):
+            params["hypothesis"] = read_hypothesis(params.get("hypothesis", self.hypothesis))
+        super().set_params(**params)
+        return self
+
+    def _begin_fit(self, sensitive_features: Any) -> None:
+        # A fit that fails must not leave the last one's model behind the new column names.
+        self.__dict__.pop("solution_", None)
+        if sensitive_features is None:
+            raise InputError(
+                "fit got no sensitive_features, and no model can be fair to groups it was not "
+                f"told of. Call fit(X, y, sensitive_features=A), or {_ROUTING}"
+            )
+
+    def _solve(self, X: Any, A: Any, y: Any, **options: Any) -> Solution:
+        options |= {name: getattr(self, name) for name in _SHARED if hasattr(self, name)}
+        if self.gamma is None and self.max_gap is None and self.max_loss_increase is None:
+            options["gamma"] = _DEFAULT_GAMMA
+        solution = solve_gamma_fair(X, A, y, progress=False, **options)
+        if not solution.limit:
+            _warn_if_idle(solution)
+        return solution
+
+    def _scores(self, X: Any, sensitive_features: Any) -> Floats:
+        check_is_fitted(self)
+        if is_dask(X):
+            raise InputError(
+                "X is a Dask collection, and an estimator predicts in memory. "
+                "solution_.model.predict_score(X) scores it in parts."
+            )
+        X = self._checked(X, reset=False)
+        model = self.solution_.model
+        if sensitive_features is None and model.inputs.encoder.use_group:
+            raise InputError("This model uses the group. Pass sensitive_features as well as X.")
+        return model.predict_score(X, sensitive_features)
+
+    def _refuse_guesses(self, X: Any, sensitive_features: Any) -> None:
+        check_is_fitted(self)
+        if not is_dask(X):
+            rows = self._checked(X, reset=False)
+            refuse_guesses(self.solution_.model.guesses(rows, sensitive_features))
+
+    def _linear_model(self) -> LinearModel:
+        check_is_fitted(self)
+        model = self.solution_.model
+        # scikit-learn reads coef_ as the weights of X's own columns.
+        plain = model.feature_names == tuple(model.inputs.encoder.plain_features)
+        if type(model) is not LinearModel or not plain:
+            raise AttributeError(
+                f"The model, {model!r}, is not one coefficient for each encoded column of X. "
+                "solution_.model has what it holds, and reasons for its scores."
+            )
+        return model
+
+    def _checked(self, X: Any, *, reset: bool) -> Any:
+        """Check ``X`` as scikit-learn does, but let tables keep their text and missing values."""
+        with failing("X cannot be used", ValueError):
+            if hasattr(X, "columns"):
+                if isinstance(X, pd.DataFrame) and len({isinstance(n, str) for n in X.columns}) > 1:
+                    X = X.rename(columns=str)  # scikit-learn refuses names of mixed types
+                return validate_data(self, X, reset=reset, skip_check_array=True)
+            return validate_data(self, X, reset=reset, accept_sparse="csr")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "solution_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        # An unfitted estimator is on its way to a worker, which needs the functions and gets them
+        # by cloudpickle. A fitted one predicts without them, and they may enclose training rows.
+        if self.__sklearn_is_fitted__():
+            state["scaling"] = _storable(self.scaling, "scaling")
+            if isinstance(self.hypothesis, Hypothesis):
+                params = self.hypothesis.get_params().items()
+                functions = {name: _storable(f, name) for name, f in params if callable(f)}
+                state["hypothesis"] = copy(self.hypothesis).set_params(**functions)
+        return state
+
+
+class GammaFairClassifier(ClassifierMixin, _GammaFair):  # type: ignore[misc]
     """The most accurate model of a class that no member of the class γ-disqualifies.
 
     The certificate is about the scores, ``predict_proba``, on the training rows. ``predict``
@@ -88,11 +184,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Only if ``X`` has column names.
     """
 
-    # The groups are never optional in fit, so users need not ask for them to be routed.
-    __metadata_request__fit: ClassVar = {_GROUPS: True}
-    __metadata_request__predict: ClassVar = {_GROUPS: True}
     __metadata_request__predict_proba: ClassVar = {_GROUPS: True}
-    __metadata_request__score: ClassVar = {_GROUPS: True}
 
     def __init__(
         self,
@@ -125,13 +217,6 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.solver_options = solver_options
         self.time_limit = time_limit
 
-    def set_params(self, **params: Any) -> Self:
-        """As in scikit-learn. ``hypothesis__max_norm`` also works if the class is given by name."""
-        if any(name.startswith("hypothesis__") for name in params):
-            params["hypothesis"] = read_hypothesis(params.get("hypothesis", self.hypothesis))
-        super().set_params(**params)
-        return self
-
     def fit(
         self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
     ) -> Self:
@@ -147,13 +232,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             Each row's group. Required: without it there is an ``InputError``.
         sample_weight : shape (n,), optional
         """
-        # A fit that fails must not leave the last one's model behind the new column names.
-        self.__dict__.pop("solution_", None)
-        if sensitive_features is None:
-            raise InputError(
-                "fit got no sensitive_features, and no model can be fair to groups it was not "
-                f"told of. Call fit(X, y, sensitive_features=A), or {_ROUTING}"
-            )
+        self._begin_fit(sensitive_features)
         if not (record := read_hypothesis(self.hypothesis).record()).bounded:
             raise InputError(
                 f"The class {record} gives scores outside [0, 1], which predict_proba cannot "
@@ -165,20 +244,9 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # Labels such as 0 and 1 go on unstated, so that a name such as "default" is still caught.
         unstated = self.pos_label is None and classes.tolist() in _OBVIOUS_LABELS
         pos_label = None if unstated else python_scalar(classes[positive])
-        options = {name: getattr(self, name) for name in _SHARED}
-        if self.gamma is None and self.max_gap is None and self.max_loss_increase is None:
-            options["gamma"] = _DEFAULT_GAMMA
-        solution = solve_gamma_fair(
-            X,
-            sensitive_features,
-            y,
-            sample_weight=sample_weight,
-            pos_label=pos_label,
-            progress=False,
-            **options,
+        solution = self._solve(
+            X, sensitive_features, y, sample_weight=sample_weight, pos_label=pos_label
         )
-        if not solution.limit:
-            _warn_if_idle(solution)
         warn_of_columns(solution.notes)
         self.solution_, self.classes_, self._positive = solution, classes, positive
         return self
@@ -188,17 +256,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         ``sensitive_features`` is read only by a hypothesis class that uses the group.
         """
-        check_is_fitted(self)
-        if is_dask(X):
-            raise InputError(
-                "X is a Dask collection, and the classifier predicts in memory. "
-                "solution_.model.predict_score(X) scores it in parts."
-            )
-        X = self._checked(X, reset=False)
-        model = self.solution_.model
-        if sensitive_features is None and model.inputs.encoder.use_group:
-            raise InputError("This model uses the group. Pass sensitive_features as well as X.")
-        scores = model.predict_score(X, sensitive_features)
+        scores = self._scores(X, sensitive_features)
         return np.column_stack([1 - scores, scores] if self._positive else [scores, 1 - scores])
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> Any:
@@ -206,10 +264,7 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         Rows with a value of a kind that training never had are refused.
         """
-        check_is_fitted(self)
-        if not is_dask(X):
-            rows = self._checked(X, reset=False)
-            refuse_guesses(self.solution_.model.guesses(rows, sensitive_features))
+        self._refuse_guesses(X, sensitive_features)
         scores = self.predict_proba(X, sensitive_features=sensitive_features)
         return self.classes_[scores.argmax(axis=1)]
 
@@ -232,47 +287,91 @@ class GammaFairClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         other = (model.link != "logistic") - model.intercept
         return np.array([model.intercept if self._positive else other])
 
-    def _linear_model(self) -> LinearModel:
-        check_is_fitted(self)
-        model = self.solution_.model
-        # scikit-learn reads coef_ as the weights of X's own columns.
-        plain = model.feature_names == tuple(model.inputs.encoder.plain_features)
-        if type(model) is not LinearModel or not plain:
-            raise AttributeError(
-                f"The model, {model!r}, is not one coefficient for each encoded column of X. "
-                "solution_.model has what it holds, and reasons for its scores."
-            )
-        return model
-
-    def _checked(self, X: Any, *, reset: bool) -> Any:
-        """Check ``X`` as scikit-learn does, but let tables keep their text and missing values."""
-        with failing("X cannot be used", ValueError):
-            if hasattr(X, "columns"):
-                if isinstance(X, pd.DataFrame) and len({isinstance(n, str) for n in X.columns}) > 1:
-                    X = X.rename(columns=str)  # scikit-learn refuses names of mixed types
-                return validate_data(self, X, reset=reset, skip_check_array=True)
-            return validate_data(self, X, reset=reset, accept_sparse="csr")
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "solution_")
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
-        tags.input_tags.sparse = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        # An unfitted classifier is on its way to a worker, which needs the functions and gets them
-        # by cloudpickle. A fitted one predicts without them, and they may enclose training rows.
-        if self.__sklearn_is_fitted__():
-            state["scaling"] = _storable(self.scaling, "scaling")
-            if isinstance(self.hypothesis, Hypothesis):
-                params = self.hypothesis.get_params().items()
-                functions = {name: _storable(f, name) for name, f in params if callable(f)}
-                state["hypothesis"] = copy(self.hypothesis).set_params(**functions)
-        return state
+
+class GammaFairRegressor(RegressorMixin, _GammaFair):  # type: ignore[misc]
+    """The same for a continuous outcome, under squared loss.
+
+    Parameters
+    ----------
+    notion : "demographic_parity" or "mean_residual"
+        Required: whether the groups' mean predictions are compared, or their mean residuals.
+    hypothesis : str or hypothesis class
+        "linear", "boosted", or a ``Linear``, ``Boosted`` or ``Around``.
+
+    The other parameters and the attributes are those of :class:`GammaFairClassifier`, but
+    ``coef_`` has one dimension and ``intercept_`` is a number. ``max_gap`` has the units of ``y``.
+    """
+
+    def __init__(
+        self,
+        gamma: float | None = None,
+        *,
+        notion: str | None = None,
+        max_gap: float | None = None,
+        max_loss_increase: float | None = None,
+        hypothesis: str | Hypothesis = "linear",
+        gain: str | None = None,
+        scaling: Callable[[float, float], float] | None = None,
+        tol: float = 1e-4,
+        solver: str | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        self.gamma = gamma
+        self.notion = notion
+        self.max_gap = max_gap
+        self.max_loss_increase = max_loss_increase
+        self.hypothesis = hypothesis
+        self.gain = gain
+        self.scaling = scaling
+        self.tol = tol
+        self.solver = solver
+        self.solver_options = solver_options
+        self.time_limit = time_limit
+
+    def fit(
+        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Solve for ``gamma``, as :meth:`GammaFairClassifier.fit` does. ``y`` holds numbers."""
+        self._begin_fit(sensitive_features)
+        X = self._checked(X, reset=True)
+        if not isinstance(y, pd.Series | pd.DataFrame):
+            y = _one_column(y)
+        if len(y) == 1:
+            raise InputError("fit got 1 sample. Pass rows of at least two groups.")
+        options = {"outcome": "continuous", "sample_weight": sample_weight}
+        solution = self._solve(X, sensitive_features, y, **options)
+        warn_of_columns(solution.notes)
+        for note in solution.notes:
+            if note.code == "extreme_outcomes":
+                warnings.warn(note.worded(), stacklevel=2)
+        self.solution_ = solution
+        return self
+
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> Floats:
+        """The predictions. Rows with a value of a kind that training never had are refused."""
+        self._refuse_guesses(X, sensitive_features)
+        return self._scores(X, sensitive_features)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
+    ) -> float:
+        """The R² of :meth:`predict`. It says nothing of fairness."""
+        predicted = self.predict(X, sensitive_features=sensitive_features)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+
+    @property
+    def coef_(self) -> Floats:
+        return self._linear_model().coef
+
+    @property
+    def intercept_(self) -> float:
+        return self._linear_model().intercept
 
 
 def _warn_if_idle(solution: Solution) -> None:
@@ -283,17 +382,22 @@ def _warn_if_idle(solution: Solution) -> None:
             f"gamma={solution.gamma:g} changed nothing: the fit is the most accurate model, with "
             f"its gap of {solution.imbalance:.3g}. It starts to matter below about {matters:.2g}. "
             "Lower it, set max_gap or max_loss_increase, or set it to inf if this is meant.",
-            stacklevel=3,
+            stacklevel=4,
         )
+
+
+def _one_column(y: Any) -> Any:
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    with failing("y cannot be used", ValueError):
+        return column_or_1d(y, warn=True)
 
 
 def _read_labels(y: Any) -> tuple[Any, Any]:
     """The labels as one column, and the two classes in order."""
-    if y is None:
-        raise InputError("GammaFairClassifier requires y to be passed, but the target y is None.")
     y = to_pandas(y) if isinstance(y, pd.Series | pd.DataFrame) else y
+    values = _one_column(y)
     with failing("y cannot be used", ValueError):
-        values = column_or_1d(y, warn=True)
         if isinstance(y, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
             # scikit-learn turns nullable booleans and integers into floats.
             values = np.asarray(as_column(y, "y"))
@@ -305,7 +409,8 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
     if len(classes) != 2:
         raise InputError(
             f"Only binary classification is supported. y holds {len(classes)} class(es): "
-            f"{listing(map(python_scalar, classes))}. Pass labels with two values."
+            f"{listing(map(python_scalar, classes))}. Pass labels with two values, or "
+            "use GammaFairRegressor for an amount."
         )
     if isinstance(y, pd.Series | pd.DataFrame):
         # The index shows rows that are out of step with X, and the name says what the label is.
@@ -342,7 +447,7 @@ class _LeftOut:
     def __call__(self, *arguments: Any) -> Any:
         if self.function is None:
             raise InputError(
-                f"The {self.name} function could not be pickled with this classifier. To fit "
+                f"The {self.name} function could not be pickled with this estimator. To fit "
                 "again, pass it through set_params; a function defined in a module is kept."
             )
         return self.function(*arguments)

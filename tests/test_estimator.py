@@ -49,7 +49,7 @@ def routing():
         yield
 
 
-class WithGroups(ff.GammaFairClassifier):
+class MadeUpGroups:
     """The checks pass no groups, which fit refuses, so these come from the first feature.
 
     They are probabilities, so that both groups have positives in the checks' tiny samples.
@@ -59,13 +59,21 @@ class WithGroups(ff.GammaFairClassifier):
         try:
             first = X.tocsr()[:, [0]].toarray() if sp.issparse(X) else np.asarray(X)[:, :1]
             share = 0.5 + 0.4 * np.sin(np.nan_to_num(np.real(first).astype(float), posinf=0))
-            groups = ff.GroupProbabilities(np.hstack([share, 1 - share]))
+            groups = ff.GroupProbabilities(np.hstack([share, 1 - share]), estimator="weighted")
         except (IndexError, TypeError, ValueError):
             groups = []  # X is bad on purpose, and fit must say so
         return super().fit(X, y, sensitive_features=groups, sample_weight=sample_weight)
 
 
-@parametrize_with_checks([WithGroups()])
+class WithGroups(MadeUpGroups, ff.GammaFairClassifier):
+    pass
+
+
+class RegressorWithGroups(MadeUpGroups, ff.GammaFairRegressor):
+    pass
+
+
+@parametrize_with_checks([WithGroups(), RegressorWithGroups(np.inf, notion="mean_residual")])
 @pytest.mark.filterwarnings("ignore:.*pos_label")
 def test_estimator_checks(estimator, check):
     check(estimator)

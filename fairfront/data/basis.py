@@ -54,6 +54,8 @@ class Basis:
         How many columns of ``Z``, the last ones, are dense and orthonormal.
     lost : positions of features
         Those chiefly in a combination that really varies, but too little to be fitted.
+    origin, unit : float
+        A model's value in the outcome's units is ``origin + unit · Z @ theta``.
     """
 
     rows: Rows[Block]
@@ -68,6 +70,8 @@ class Basis:
     spread: Floats
     n_dense: int
     lost: tuple[int, ...]
+    origin: float
+    unit: float
 
     @property
     def rank(self) -> int:
@@ -117,7 +121,17 @@ def build_basis(sample: Sample) -> Basis:
     from_packed = linalg.solve(reduced, mix.T @ gram[:, :size], assume_a="pos")
     sums = sums @ mix
     maps = extra, mix, reduced, sums, to_packed, from_packed
-    return Basis(rows, packing, *maps, mean, spread, len(dense), lost)
+    return Basis(
+        rows,
+        packing,
+        *maps,
+        mean,
+        spread,
+        len(dense),
+        lost,
+        sample.counts.origin,
+        sample.counts.unit,
+    )
 
 
 def _moments(extra: Floats, block: Block) -> tuple[Any, ...]:

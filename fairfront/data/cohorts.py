@@ -3,6 +3,9 @@
 Passes over the rows keep their sums by *cell*: one for each group and label. Each row's weight is
 spread over the cells. A *cohort* is one group's people with some labels, such as the women who
 repaid, and its sum is a linear function of the cells' sums. Only this module knows their order.
+
+A continuous outcome has the two ends of its range as its labels. A row is shared between them
+so that their mean is its outcome, and so the cells' sums give every sum with the outcome too.
 """
 
 from collections.abc import Iterable
@@ -95,13 +98,15 @@ class GroupCounts:
     Attributes
     ----------
     labels
-        The negative label, and the positive one.
+        The negative label, and the positive one; or the two ends of a continuous outcome.
     share, rows : shape (n_cells,)
         Each cell's part of the weight, and of the rows.
     n_rows
         Of the input, with those of weight zero.
     products : shape (n_cells, n_cells)
         The weighted products of the rows' parts in the cells. Only estimated groups need them.
+    spread
+        The standard deviation of a continuous outcome, and None for two labels.
     """
 
     groups: tuple[Group, ...]
@@ -112,6 +117,32 @@ class GroupCounts:
     titles: Titles = field(default_factory=Titles)
     attributes: tuple[Attribute, ...] = (Attribute(),)
     products: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    spread: float | None = None
+
+    @property
+    def continuous(self) -> bool:
+        return self.spread is not None
+
+    @property
+    def unit(self) -> float:
+        """What programs and tolerances count as 1: a continuous outcome's standard deviation."""
+        return self.spread or 1.0
+
+    @property
+    def origin(self) -> float:
+        """What programs count as 0: a continuous outcome's mean."""
+        low, high = self.labels
+        return float(low + (high - low) * self.base_rate) if self.continuous else 0.0
+
+    def standardised(self, values: Floats) -> Floats:
+        """Outcomes or predictions, in the programs' units."""
+        return (values - self.origin) / self.unit
+
+    @property
+    def cell_outcomes(self) -> Floats:
+        """The standardised outcome that each cell stands for."""
+        ends = np.array(self.labels if self.continuous else EVERYONE)
+        return np.tile(self.standardised(ends), len(self.groups))
 
     @property
     def base_rate(self) -> float:
@@ -124,8 +155,8 @@ class GroupCounts:
 
     @property
     def label_rows(self) -> Floats:
-        """The number of negatives, and of positives."""
-        positives = over_positives(self.rows)
+        """The number of negatives, and of positives. A continuous outcome has no rarer side."""
+        positives = self.rows.sum() / 2 if self.continuous else over_positives(self.rows)
         return np.array([self.rows.sum() - positives, positives])
 
     @property

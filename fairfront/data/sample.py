@@ -8,7 +8,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -51,23 +51,31 @@ from fairfront.data.groups import (
     read_membership,
     split_groups,
 )
+from fairfront.data.numerals import outwards
 from fairfront.data.passes import Job, LocalRows, Piece, Rows, T, add, pieces
 from fairfront.errors import Hint, InputError, Note, Option
 from fairfront.linalg.basis import Profile
 from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse, scale_rows
-from fairfront.text import listing
 
 # Rounding moves a mean by less than this share of the feature's size; another row order, by more.
 _SAME = 1e-9
+CONTINUOUS = Option("outcome", "continuous")
+_NOT_TWO = (
+    "{y} must hold two labels, but holds {n:,}, such as {labels}. For an amount, like a wage, "
+    "give {option}. Policies and audits need two labels, so for them cut it at a threshold."
+)
 
 
 @dataclass(frozen=True)
 class Part:
-    """Validated rows, without those of weight zero. ``y`` holds positions in ``labels``."""
+    """Validated rows, without those of weight zero.
+
+    ``y`` holds positions in ``labels``, or a continuous outcome's values if there are no labels.
+    """
 
     X: Any
     A: Membership
-    y: Ints
+    y: Any
     labels: list[Any]
     weight: Floats
     index: Ints
@@ -97,19 +105,22 @@ def _read_pieces(X: Any, A: Any, y: Any, sample_weight: Any, job: Job) -> Rows[P
     return LocalRows(list(pieces(*_converted((0, inputs)))))
 
 
-def _check(layout: tuple[Attribute, ...], piece: Piece) -> Part:
+def _factorized(y: Any, start: int) -> tuple[Ints, list[Any]]:
+    """Each row's position among the distinct labels, and those labels."""
+    codes, values = factorize(y, "y")
+    refuse(codes < 0, "{y} is missing", "Drop the rows that have no label.", start, y=Option("y"))
+    if len(values) > 10:
+        shown = [python_scalar(value) for value in values[:3]]
+        raise InputError(_NOT_TWO, n=len(values), labels=shown, option=CONTINUOUS)
+    return codes, [python_scalar(value) for value in values]
+
+
+def _check(layout: tuple[Attribute, ...], continuous: bool, piece: Piece) -> Part:
     """Validate the rows that begin at a given row."""
     start, inputs = piece
     A = read_membership(inputs["A"], layout, start)
-    y, labels = factorize(inputs["y"], "y")
-    refuse(y < 0, "{y} is missing", "Drop the rows that have no label.", start, y=Option("y"))
-    if len(labels) > 10:
-        raise InputError(
-            "{y} must hold two labels, but holds {n:,}, such as {labels}. "
-            "If it is continuous, cut it at a threshold.",
-            n=len(labels),
-            labels=[python_scalar(value) for value in labels[:3]],
-        )
+    y = inputs["y"]
+    y, labels = (as_numbers(y, "y", start), []) if continuous else _factorized(y, start)
     X = checked_features(inputs["X"], start)
     n = len(y)
     weight, index = np.ones(n), np.arange(start, start + n)
@@ -121,7 +132,7 @@ def _check(layout: tuple[Attribute, ...], piece: Piece) -> Part:
         keep = np.flatnonzero(weight)
         X, y, weight, index = take(X, keep), y[keep], weight[keep], index[keep]
         A = Membership(A.groups, A.shares[keep])
-    return Part(X, A, y, [python_scalar(value) for value in labels], weight, index, n)
+    return Part(X, A, y, labels, weight, index, n)
 
 
 @dataclass(frozen=True)
@@ -133,7 +144,7 @@ class Block:
     cells : CSR, shape (m, n_cells)
         Each row's weight, spread over the cells of :mod:`fairfront.data.cohorts`.
     weight, positive : shape (m,)
-        The weight in all, and the part of it with label 1.
+        The weight in all, and the part of it with label 1: the weight times the outcome.
     index : shape (m,)
         Each row's position in the user's input.
     """
@@ -143,6 +154,11 @@ class Block:
     weight: Floats
     positive: Floats
     index: Ints
+
+    @property
+    def outcomes(self) -> Floats:
+        """Each row's label as 0 or 1, or its continuous outcome."""
+        return self.positive / self.weight
 
     def take(self, rows: Ints | slice) -> "Block":
         per_row: tuple[Any, ...] = self.cells, self.weight, self.positive, self.index
@@ -230,12 +246,50 @@ class Sample:
         return self.rows.map(lambda block: block)
 
 
+class Amounts(NamedTuple):
+    """The range, weight, mean and variance of some rows' outcomes."""
+
+    low: float = np.inf
+    high: float = -np.inf
+    weight: float = 0.0
+    mean: float = 0.0
+    variance: float = 0.0
+
+    @classmethod
+    def of(cls, y: Floats, weight: Floats) -> "Amounts":
+        if not len(y):
+            return cls()
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = np.average(y, weights=weight)
+            variance = np.average((y - mean) ** 2, weights=weight)
+        return cls(*map(float, (y.min(), y.max(), weight.sum(), mean, variance)))
+
+    def merge(self, other: "Amounts") -> "Amounts":
+        """Pool about the means, since raw squares would lose an outcome that is far from zero."""
+        weight = self.weight + other.weight
+        share, step = other.weight / (weight or 1), other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * step * step) + share * other.variance
+        ends = min(self.low, other.low), max(self.high, other.high)
+        return Amounts(*ends, weight, self.mean + share * step, variance)
+
+    def spread(self) -> float:
+        """The standard deviation, which must be usable as a unit."""
+        if self.low == self.high or not 1e-200 < self.variance < 1e200:
+            raise InputError(
+                "{y} runs from {low:g} to {high:g}. A continuous outcome must vary, by amounts of "
+                "ordinary size: check the column, or change its unit.",
+                low=self.low,
+                high=self.high,
+            )
+        return float(np.sqrt(self.variance))
+
+
 @dataclass(frozen=True)
 class _Survey:
     """What must be known of all parts before any can be encoded. ``named`` marks a data frame."""
 
     n_rows: int
-    weight: float
+    amounts: Amounts
     labels: set[Any]
     groups: set[Group]
     tallies: list[Tally]
@@ -243,16 +297,19 @@ class _Survey:
 
     @classmethod
     def of(cls, part: Part) -> "_Survey":
-        labels = {part.labels[k] for k in np.flatnonzero(np.bincount(part.y))}
+        labels = (
+            {part.labels[k] for k in np.flatnonzero(np.bincount(part.y))} if part.labels else set()
+        )
         tallies, named = tally_columns(part.X, part.weight), isinstance(part.X, pd.DataFrame)
-        return cls(part.n_rows, float(part.weight.sum()), labels, part.A.present(), tallies, named)
+        amounts = Amounts.of(part.y, part.weight)
+        return cls(part.n_rows, amounts, labels, part.A.present(), tallies, named)
 
     def merge(self, other: "_Survey") -> "_Survey":
         labels, groups = self.labels | other.labels, self.groups | other.groups
         check_count(len(groups))
         tallies = list(map(Tally.__add__, self.tallies, other.tallies))
-        rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
-        return _Survey(rows, weight, labels, groups, tallies, self.named)
+        rows, amounts = self.n_rows + other.n_rows, self.amounts.merge(other.amounts)
+        return _Survey(rows, amounts, labels, groups, tallies, self.named)
 
 
 def read_sample(
@@ -265,20 +322,21 @@ def read_sample(
     use_group: str | None = None,
     unread: Iterable[Any] = (),
     job: Job | None = None,
+    continuous: bool = False,
 ) -> Sample:
     """Read the rows that a model is fitted to, and refuse the columns that it must not read.
 
     Those are copies of the label and, without ``use_group``, of the group. ``unread`` gives the
     columns that the model ignores in any case, as ``exclude`` does.
     """
-    read = partial(encode_sample, X, A, y, sample_weight, pos_label, job=job)
+    read = partial(encode_sample, X, A, y, sample_weight, pos_label, job=job, continuous=continuous)
     sample = read(use_group)
     # Interactions split each column among the groups, which would hide a copy.
     copies = copied_columns(read() if use_group == "interactions" else sample)
     names = [column.name for column in sample.encoder.columns]
     ignored = sample.encoder.owners[excluded_features(sample.encoder, unread)]
     of_label, of_group = ([names[k] for k in columns if k not in ignored] for columns in copies)
-    if of_label:
+    if of_label and not continuous:
         raise InputError(
             "{X} holds the label, or nearly, as {columns}. A model that reads the outcome is of no "
             "use on new people. Leave out whatever was recorded after the decision.",
@@ -320,6 +378,7 @@ def encode_sample(
     pos_label: Any,
     use_group: str | None = None,
     job: Job | None = None,
+    continuous: bool = False,
 ) -> Sample:
     """Validate and encode the user's input, in two passes. The input is never changed."""
     values, layout = split_groups(A)
@@ -329,25 +388,40 @@ def encode_sample(
             "one, or pass one column of groups.",
             Attributes=Option("Attributes"),
         )
-    parts = _read_pieces(X, values, y, sample_weight, job or Job()).derive(partial(_check, layout))
+    if continuous and pos_label is not None:
+        raise InputError(
+            "With {option} no label is positive. Leave out {pos_label}.", option=CONTINUOUS
+        )
+    parts = _read_pieces(X, values, y, sample_weight, job or Job()).derive(
+        partial(_check, layout, continuous)
+    )
     survey = parts.fold(_Survey.of, _Survey.merge)
+    amounts = survey.amounts
     if not survey.n_rows:
         raise InputError("{X}, {A} and {y} have no rows. Pass one row per person.", X=Option("X"))
-    if not 0 < survey.weight < np.inf:
-        how = "is zero in every row" if survey.weight == 0 else "overflows when summed"
+    if not 0 < amounts.weight < np.inf:
+        how = "is zero in every row" if amounts.weight == 0 else "overflows when summed"
         raise InputError("{sample_weight} {how}. Pass positive weights of ordinary size.", how=how)
-    labels = _order_labels(survey.labels, pos_label)
+    # The ends are rounded, since each is one person's outcome and results are saved.
+    spread = amounts.spread() if continuous else None
+    labels = (
+        outwards(amounts.low, amounts.high)
+        if continuous
+        else _order_labels(survey.labels, pos_label)
+    )
     groups, titles = ordered_groups(layout, survey.groups), Titles.of(A, y)
-    if pos_label is None:
+    if pos_label is None and not continuous:
         # In Python 1 is positive by convention, so the note is not needed, but the check is.
         assumed_outcome(titles.outcome or "", labels[1], labels[0])
     columns = tuple(Column.from_tally(sums, survey.n_rows) for sums in survey.tallies)
     encoder = Encoder(columns, survey.named, tuple(filter(is_known, groups)), use_group)
     check_width(len(encoder.feature_names))
-    rows = parts.derive(partial(_encode, encoder, groups, labels[1], survey.weight))
+    rows = parts.derive(partial(_encode, encoder, groups, labels, amounts.weight))
     unmixes = any(attribute.estimator == "regression" for attribute in layout)
     (share, count, products), profile, sums = _totals(rows, unmixes)
-    counts = GroupCounts(groups, labels, share, count, survey.n_rows, titles, layout, products)
+    counts = GroupCounts(
+        groups, labels, share, count, survey.n_rows, titles, layout, products, spread
+    )
     if not survey.named:
         encoder = _measured(encoder, profile)
     notes = tuple(_notes(X, survey.tallies))
@@ -370,10 +444,11 @@ def _measured(encoder: Encoder, profile: Profile) -> Encoder:
 def _order_labels(present: set[Any], pos_label: Any) -> tuple[Any, Any]:
     """Return the negative label and the positive one."""
     labels = in_order(present)
-    if len(labels) != 2:
-        remedy = "Recode it to two" if len(labels) > 2 else "Include rows of both classes"
-        rest = f"{len(labels)}: {listing(labels)}. {remedy}"
-        raise InputError("{y} must hold two labels, but holds {rest}.", rest=rest)
+    if len(labels) > 2:
+        raise InputError(_NOT_TWO, n=len(labels), labels=list(labels[:3]), option=CONTINUOUS)
+    if len(labels) < 2:
+        text = "{y} must hold two labels, but holds 1: {labels}. Include rows of both classes."
+        raise InputError(text, labels=list(labels))
     if pos_label is None:
         if present not in ({0, 1}, {-1, 1}):
             raise InputError(
@@ -391,13 +466,19 @@ def _order_labels(present: set[Any], pos_label: Any) -> tuple[Any, Any]:
 
 
 def _encode(
-    encoder: Encoder, groups: tuple[Group, ...], pos_label: Any, total: float, part: Part
+    encoder: Encoder, groups: tuple[Group, ...], labels: tuple[Any, Any], total: float, part: Part
 ) -> Block:
     """Encode a part. ``total`` is the weight of the whole sample."""
     shares = part.A.among(groups)
     weight = np.maximum(part.weight / total, 1e-200)  # so that dividing by it is safe
-    y = np.array([value == pos_label for value in part.labels], dtype=bool)[part.y]
-    cells = spread_over_cells(shares, weight, weight * y)
+    low, high = labels
+    if part.labels or not len(part.y):
+        y = upper = np.array([value == high for value in part.labels], dtype=bool)[
+            part.y.astype(np.intp)
+        ]
+    else:
+        y, upper = part.y, (part.y - low) / (high - low)
+    cells = spread_over_cells(shares, weight, weight * upper)
     return Block(encoder.encode(part.X, shares)[0], cells, weight, weight * y, part.index)
 
 

@@ -14,10 +14,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse as sp
 
-from fairfront.data.cohorts import Cohort, GroupCounts, over_positives
+from fairfront.data.cohorts import EVERYONE, Cohort, GroupCounts, over_positives
 from fairfront.data.containers import as_column, check_aligned, factorize, refuse
 from fairfront.data.passes import LocalRows, Rows, add
-from fairfront.data.sample import Block, Sample
+from fairfront.data.sample import Amounts, Block, Sample
 from fairfront.errors import InputError, Message, unusable
 from fairfront.linalg.matrix import Bools, Floats, Ints, Sparse
 
@@ -106,6 +106,9 @@ def as_sample(whole: Sample, taken: list[Block]) -> Sample:
     with_products = bool(whole.counts.products.size)
     share, rows, products = reduce(add, (block.cell_sizes(with_products) for block in blocks))
     counts = replace(whole.counts, share=share, rows=rows, products=products)
+    if counts.continuous:
+        parts = (Amounts.of(block.outcomes, block.weight) for block in blocks)
+        counts = replace(counts, spread=reduce(Amounts.merge, parts).spread())
     return replace(whole.with_rows(LocalRows(blocks)), counts=counts)
 
 
@@ -173,8 +176,12 @@ def assign_folds(
     format, and must not change.
     """
     _check_cells(counts, compared, n_folds)
-    per_share = 1 / np.where(counts.share > 0, counts.share, 1)
-    cell = np.concatenate([_heaviest(block.cells, per_share) for block in blocks])
+    share, cells = counts.share, [block.cells for block in blocks]
+    if counts.continuous:
+        # By group alone, so that the outcome's sign and unit change no fold.
+        groups = sp.csr_array(counts.members(EVERYONE).T)
+        share, cells = share @ groups, [part @ groups for part in cells]
+    cell = np.concatenate([_heaviest(part, 1 / np.where(share > 0, share, 1)) for part in cells])
     index = np.concatenate([block.index for block in blocks])
     unit = index if clusters is None else clusters[index]
     _, first, cluster = np.unique(unit, return_index=True, return_inverse=True)
@@ -236,6 +243,9 @@ def _check_cells(counts: GroupCounts, compared: Sequence[Cohort], n_folds: int) 
     count, who, stratum = min(cells, key=lambda cell: round(cell[0], 6))
     if round(count, 6) < n_folds:
         wanted = " or ".join(repr(counts.labels[y]) for y in stratum)
+        if counts.continuous:
+            text = "{who} has too few rows for {n} folds. Add rows, or merge small groups."
+            raise InputError(text, who=who, n=n_folds)
         raise InputError(
             "{who} has {count:.4g} row(s) with {y} = {wanted}, and {n} folds need at least {n}. "
             "Add rows, or merge small groups.",

@@ -8,7 +8,7 @@ import numpy as np
 from fairfront.frontier.certificate import Curve
 from fairfront.frontier.points import Setting
 from fairfront.frontier.rule import Point
-from fairfront.metrics.gaps import ZERO, Gaps
+from fairfront.metrics.gaps import AVERAGED, ZERO, Gaps
 from fairfront.text import printable
 
 if TYPE_CHECKING:
@@ -38,14 +38,15 @@ def caption(ax: "Axes", x: str, y: str, *heading: str) -> "Axes":
 
 
 def gap_label(gaps: Gaps) -> str:
-    return "gap in mean score" if gaps.single else "widest gap in mean score"
+    averaged = AVERAGED[gaps.notion] if gaps.counts.continuous else "score"
+    return f"{'' if gaps.single else 'widest '}gap in mean {averaged}"
 
 
 def _draw_points(ax: "Axes", setting: Setting, curve: Curve) -> None:
-    scale, gap = setting.loss.scale, curve.imbalance
+    scale, gap = setting.loss_unit, setting.unit * curve.imbalance
     if len(gap) > 1:
         between = (gap[:-1, None] + np.diff(gap)[:, None] * np.linspace(0, 1, 20)).ravel()
-        ax.plot(between, scale * curve.interpolate(between), color=BLUE, linewidth=1)
+        ax.plot(between, scale * curve.interpolate(between / setting.unit), color=BLUE, linewidth=1)
     ax.plot(gap, scale * curve.loss, "o", color=BLUE, markersize=3.5, label="solved models")
     ax.plot(gap[0], scale * curve.loss[0], "s", color=GREY, markersize=7, label="most accurate")
     ax.axvline(0, color=GREY, linewidth=0.6)
@@ -55,9 +56,9 @@ def _frame(ax: "Axes", setting: Setting, curve: Curve, left: float) -> None:
     """Show imbalances down to ``left``, and the losses that go with them."""
     if curve.imbalance[0] > ZERO and curve.imbalance[-1] < left:
         low, high = curve.loss[0], curve.interpolate(np.array([left]))[0]
-        ax.set_xlim(left, curve.imbalance[0] + 0.05 * (curve.imbalance[0] - left))
+        ax.set_xlim(setting.unit * left, setting.unit * (1.05 * curve.imbalance[0] - 0.05 * left))
         if high > low:
-            ax.set_ylim(setting.loss.scale * (1.08 * low - 0.08 * high), setting.loss.scale * high)
+            ax.set_ylim(setting.loss_unit * (1.08 * low - 0.08 * high), setting.loss_unit * high)
 
 
 def draw_frontier(setting: Setting, curve: Curve, score: Point | None, ax: "Axes | None") -> "Axes":
@@ -87,9 +88,9 @@ def _widened(low: float, high: float, value: float) -> tuple[float, float]:
 def _draw_boundary(ax: "Axes", setting: Setting, chosen: Point, gamma: float) -> None:
     """Mark the chosen point, and shade the region where a model would disqualify it."""
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
-    if abs(chosen.imbalance) > ZERO:
+    if abs(chosen.imbalance) > ZERO * setting.unit:
         cost = np.linspace(0, 1, 200) ** 2 * max(top - chosen.loss, 0)
-        allowed = setting.scaling(gamma, cost / setting.loss.scale)
+        allowed = setting.unit * setting.scaling(gamma, cost / setting.loss_unit)
         stop = left if setting.directed else 0
         edge = np.maximum(chosen.imbalance - allowed, stop)
         edge, loss = np.append(chosen.imbalance, edge), np.append(bottom, chosen.loss + cost)
@@ -107,12 +108,12 @@ def draw_choice(
 ) -> "Axes":
     """Draw the frontier with point ``k`` chosen at ``gamma``."""
     ax = draw_frontier(setting, curve, score, ax)
-    chosen = Point(setting.loss.scale * curve.loss[k], curve.imbalance[k])
+    chosen = Point(setting.loss_unit * curve.loss[k], setting.unit * curve.imbalance[k])
     _draw_boundary(ax, setting, chosen, gamma)
     ax.legend(frameon=False, loc="best" if score else "upper right")
     # Under directed gain the challenger that decides the choice may lie far outside the picture.
     _, witness = curve.unfairness(k, setting.scaling, setting.directed)
-    if witness is not None and curve.imbalance[witness] < ax.get_xlim()[0]:
+    if witness is not None and setting.unit * curve.imbalance[witness] < ax.get_xlim()[0]:
         inset = ax.inset_axes((0.64, 0.36, 0.34, 0.3))
         _draw_points(inset, setting, curve)
         _frame(inset, setting, curve, 1.3 * curve.imbalance[witness])

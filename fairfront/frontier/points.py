@@ -40,7 +40,11 @@ class FrontierPoint(Point):
 
 @dataclass(frozen=True)
 class Setting:
-    """What a frontier was solved for. Its ``scaling`` takes costs before the loss's scale."""
+    """What a frontier was solved for. Its ``scaling`` takes a ``Curve``'s figures.
+
+    Those, and ``tol``, are standardised. Users get gaps times :attr:`unit`, and losses times
+    :attr:`loss_unit`.
+    """
 
     hypothesis: ClassRecord
     loss: Loss
@@ -57,6 +61,14 @@ class Setting:
     def directed(self) -> bool:
         return self.gain == "directed"
 
+    @property
+    def unit(self) -> float:
+        return self.gaps.counts.unit
+
+    @property
+    def loss_unit(self) -> float:
+        return self.loss.scale * self.unit**2
+
     def rule(self, gamma: float) -> Rule:
         return Rule(gamma, self.scaling, self.directed)
 
@@ -65,12 +77,26 @@ class Setting:
         if "gamma" in choice:
             return self.rule(choice["gamma"])
         if "max_gap" in choice:
-            return GapLimit(choice["max_gap"], self.rule(0.0))
-        return LossLimit(choice["max_loss_increase"] / self.loss.scale, self.rule(0.0))
+            return GapLimit(choice["max_gap"] / self.unit, self.rule(0.0))
+        return LossLimit(choice["max_loss_increase"] / self.loss_unit, self.rule(0.0))
 
     def means(self, point: FrontierPoint) -> Floats:
-        """The point's mean score in each cell that the notion compares."""
-        return self.gaps.averaging @ point.sums.cell_sums
+        """The point's means that the notion compares: of scores, or of residuals."""
+        return self.mean_scores(point) - self.mean_outcomes * self.gaps.of_residuals
+
+    def mean_scores(self, point: FrontierPoint) -> Floats:
+        return self.gaps.counts.origin + self.unit * self.gaps.averaging @ point.sums.cell_sums
+
+    @property
+    def mean_outcomes(self) -> Floats:
+        return self.gaps.counts.origin + self.unit * self.gaps.mean_outcomes
+
+    def both_gaps(self, point: FrontierPoint) -> dict[str, float]:
+        """For a continuous outcome, the size of the point's widest gap under each notion."""
+        scores = self.mean_scores(point)
+        means = {"prediction_gap": scores, "residual_gap": scores - self.mean_outcomes}
+        gaps = {name: abs(self.gaps.imbalance(values)) for name, values in means.items()}
+        return gaps if self.gaps.counts.continuous else {}
 
 
 def method_title(loss: Loss, gaps: Gaps) -> str:
@@ -100,13 +126,13 @@ def choice_notes(
     elif k == 0:
         text = "{asked} changed nothing: no fairer model was found than the most accurate one."
         yield Note("no_fairer_model", text, asked=asked)
-    if is_flat(spread := point.sums.spread, setting.gaps):
+    if is_flat(spread := setting.unit * point.sums.spread, setting.gaps):
         text = (
             "The scores are nearly constant (standard deviation {spread:.2g}), so the gap is "
             "small because the model says little. Use better features, or a larger γ."
         )
         yield Note.warning("flat_scores", text, spread=spread)
-    if setting.tol < (margin := proved.max_violation) < np.inf:
+    if setting.tol * setting.unit < (margin := proved.max_violation) < np.inf:
         text = (
             "The stored points certify this choice only to {margin:.1e}. "
             "{solve_gamma_fair} with {at} adds the points that tighten it."

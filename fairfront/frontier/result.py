@@ -25,8 +25,8 @@ from fairfront.frontier.rule import (
     read_gamma,
     read_point,
 )
-from fairfront.metrics.gaps import ZERO, Gaps, among_whom, eta_line, format_gap, opening
-from fairfront.metrics.losses import UserScaling
+from fairfront.metrics.gaps import ZERO, Gaps, among_whom, eta_line, format_gap, lower_than, opening
+from fairfront.metrics.losses import unscaled_scaling
 from fairfront.models.fitted import Model
 from fairfront.text import counted
 
@@ -119,17 +119,20 @@ class Frontier:
         else:
             k, (exact_gap, _) = question.choose(curve), question.reach(curve)
             rule = implied_rule(curve, k, question.judge)
-        if (least := abs(curve.imbalance[k])) > choice.get("max_gap", math.inf) + ZERO:
+        unit = setting.unit
+        if (least := abs(self.points[k].imbalance)) > choice.get("max_gap", math.inf) + ZERO * unit:
             raise InputError(
                 "{asked} is out of reach: the least imbalanced model has {least:.6g}. "
                 "Allow that much, or widen the class.",
                 asked=asked,
                 least=least,
             )
-        certificate = certify(curve, k, rule, setting.tol, setting.loss.scale)
+        proved = certify(curve, k, rule, setting.tol, setting.loss_unit)
+        excess = unit * proved.max_violation, unit * proved.global_violation
+        certificate = Certificate(proved.scope, *excess, proved.loss_gap)
         notes = list(choice_notes(setting, curve, self.points[k], k, asked, certificate))
         if abs(exact_gap - curve.imbalance[k]) > max(curve.imbalance[0] / 15, 1e-3):
-            notes.append(Note("coarse_frontier", _COARSE, gap=float(exact_gap), asked=asked))
+            notes.append(Note("coarse_frontier", _COARSE, gap=float(unit * exact_gap), asked=asked))
         if certificate.scope == "local":
             notes.append(_LOCAL)
         limit = {} if "gamma" in choice else choice
@@ -153,7 +156,9 @@ class Frontier:
         """
         setting, curve = self._setting_with(gain, None), self.curve
         given = read_point("point", point)
-        imbalance = given.imbalance if setting.gaps.single else abs(given.imbalance)
+        imbalance = (
+            given.imbalance if setting.gaps.single else abs(given.imbalance)
+        ) / setting.unit
         if isinstance(gaps := getattr(point, "gaps", None), Gaps):
             loss = getattr(point, "loss_function", setting.loss)
             if (gaps.notion, loss) != (setting.gaps.notion, setting.loss):
@@ -165,7 +170,7 @@ class Frontier:
             # A convex class holds the blend of two points, which may be fairer at no cost.
             blend = np.clip(imbalance - math.copysign(2 * ZERO, imbalance), at[0], at[-1])
             at, losses = np.append(at, blend), np.append(losses, np.interp(blend, at, losses))
-        own = Point(given.loss / setting.loss.scale, imbalance)
+        own = Point(given.loss / setting.loss_unit, imbalance)
         return effective_unfairness(own, losses, at, setting.scaling, setting.directed)[0]
 
     def _setting_with(self, gain: str | None, scaling: object) -> Setting:
@@ -180,7 +185,8 @@ class Frontier:
                 directed=DIRECTED,
             )
         if scaling is not None:
-            setting = replace(setting, scaling=UserScaling.checked(scaling, setting.loss.scale))
+            checked = unscaled_scaling(setting.loss, setting.gaps.eta, scaling, setting.unit)
+            setting = replace(setting, scaling=checked)
         return setting
 
     def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
@@ -193,16 +199,20 @@ class Frontier:
                 k = self.curve.scan(self._setting_with(gain, None).rule(gamma))
                 point = self.points[k or 0]
                 gap, loss = (math.nan,) * 2 if k is None else (point.imbalance, point.loss)
-                gap = 0.0 if abs(gap) <= ZERO else gap
+                gap = 0.0 if abs(gap) <= ZERO * self.setting.unit else gap
                 rows.append((gain, gamma, gap, loss, loss - self.baseline.loss))
         return pd.DataFrame(rows, columns=["gain", "gamma", "imbalance", "loss", "loss_increase"])
 
     def to_frame(self) -> pd.DataFrame:
-        """Each point's loss, imbalance and multiplier, and each group's mean score."""
-        gaps = self.setting.gaps
+        """Each point's loss, imbalance and multiplier, and each group's mean score.
+
+        A continuous outcome adds the size of both notions' gaps.
+        """
+        setting, gaps = self.setting, self.setting.gaps
         names = [f"mean score, {gaps.describe(k)}" for k in range(len(gaps.share))]
-        rows = [(p.loss, p.imbalance, p.multiplier, *self.setting.means(p)) for p in self.points]
-        return pd.DataFrame(rows, columns=["loss", "imbalance", "multiplier", *names])
+        rows = [(p.loss, p.imbalance, p.multiplier, *setting.mean_scores(p)) for p in self.points]
+        table = pd.DataFrame(rows, columns=["loss", "imbalance", "multiplier", *names])
+        return table.assign(**pd.DataFrame(map(setting.both_gaps, self.points)))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw loss against imbalance, on new axes unless some are given."""
@@ -218,6 +228,7 @@ class Frontier:
         outcome = f"No fairer model was found ({setting.loss.name} loss {fairest.loss:.6g})."
         if fairest is not baseline:
             outcome = f"The fairest model {_trade_off(setting, baseline, fairest)}"
+        outcome += _both_gaps(setting, baseline, fairest)
         size = counted(len(self.points), "point")
         method = f"a frontier of {size}; {setting.title}, {setting.gain} gain."
         return _summary(self, outcome, method, _unfairness(self.effective_unfairness), wording)
@@ -283,7 +294,7 @@ class Solution:
 
     @property
     def by_group(self) -> pd.DataFrame:
-        """Each compared cell's size, and its mean score before and after."""
+        """Each compared cell's size, and its mean score before and after, with any mean outcome."""
         gaps = self.setting.gaps
         cells = range(len(gaps.share))
         groups = group_index([gaps.cohorts[k][0] for k in cells])
@@ -291,9 +302,11 @@ class Solution:
             "among": [gaps.people(k) for k in cells],
             "rows": gaps.rows.round(6),
             "share": gaps.share,
-            "mean_score_before": self.setting.means(self.baseline),
-            "mean_score_after": self.setting.means(chosen_point(self)),
+            "mean_score_before": self.setting.mean_scores(self.baseline),
+            "mean_score_after": self.setting.mean_scores(chosen_point(self)),
         }
+        if gaps.counts.continuous:
+            columns["mean_outcome"] = self.setting.mean_outcomes
         return pd.DataFrame(columns, index=groups)
 
     def to_frame(self) -> pd.DataFrame:
@@ -316,6 +329,7 @@ class Solution:
         outcome = f"The chosen model is that same one ({setting.loss.name} loss {self.loss:.6g})."
         if self.index:
             outcome = f"The chosen model {_trade_off(setting, self.baseline, chosen_point(self))}"
+        outcome += _both_gaps(setting, self.baseline, chosen_point(self))
         implied = "that this choice implies " if self.limit else ""
         method = (
             f"{setting.title}. The exchange rate between gap and error {implied}is "
@@ -340,7 +354,7 @@ def _summary(
         _baseline_gap(result.setting, result.baseline),
         outcome,
         "These figures are of the fitted rows, and new people may differ. A report tests on "
-        "held-out rows, and shows approvals.",
+        f"held-out rows{'' if result.setting.gaps.counts.continuous else ', and shows approvals'}.",
         f"Method: {method}",
         proof,
         eta_line(result.setting.gaps),
@@ -348,17 +362,36 @@ def _summary(
     return paragraphs(lines, [note for note in result.notes if note not in first], wording)
 
 
+def _both_gaps(setting: Setting, baseline: FrontierPoint, point: FrontierPoint) -> str:
+    """For a continuous outcome, a sentence on both gaps, since closing one can widen the other."""
+    if not setting.gaps.counts.continuous:
+        return ""
+    old, new = (
+        [format_gap(gap, setting.unit) for gap in setting.both_gaps(each).values()]
+        for each in (baseline, point)
+    )
+    return (
+        f" The gap in mean prediction goes from {old[0]} to {new[0]}, and that in mean residual "
+        f"(prediction less outcome) from {old[1]} to {new[1]}."
+    )
+
+
 def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
     """Say whom the most accurate model scores lower, and by how much."""
     gaps, titles = setting.gaps, setting.gaps.counts.titles
-    if baseline.imbalance <= ZERO:
+    if baseline.imbalance <= ZERO * setting.unit:
         return "The most accurate model has no gap between the groups."
-    high, low = gaps.widest(setting.means(baseline))
+    high, low = gaps.widest(means := setting.means(baseline))
     rows = gaps.rows
-    return (
+    who = (
         f"Among {among_whom(gaps, low)}, the most accurate model scores "
         f"{group_name(gaps.cohorts[low][0], titles)} lower than "
-        f"{group_name(gaps.cohorts[high][0], titles)} by {format_gap(baseline.imbalance)} "
+        f"{group_name(gaps.cohorts[high][0], titles)}"
+    )
+    if gaps.counts.continuous:
+        who = f"The most accurate model {lower_than(gaps, means)}"
+    return (
+        f"{who} by {format_gap(baseline.imbalance, setting.unit)} "
         f"on average{'' if gaps.single else ', its widest gap'} "
         f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
     )
@@ -366,8 +399,8 @@ def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
 
 def _trade_off(setting: Setting, baseline: Point, point: Point) -> str:
     """What a model does to the gap, and for how much, as the end of a sentence."""
-    rise, size = point.loss - baseline.loss, format_gap(abs(point.imbalance))
-    if baseline.loss <= ZERO * setting.loss.scale:
+    rise, size = point.loss - baseline.loss, format_gap(abs(point.imbalance), setting.unit)
+    if baseline.loss <= ZERO * setting.loss_unit:
         more = f"{rise:.2g}"
     else:
         more = f"{rise / baseline.loss:.2%}" if rise >= 1e-4 * baseline.loss else "under 0.01%"
@@ -412,10 +445,11 @@ def _proof_of_limit(solution: Solution) -> str:
     if not limit or isinstance(question := setting.question(limit), Rule):
         return ""
     if "max_gap" in limit:
-        least = setting.loss.scale * curve.floor(np.array([question.most]))[0]
+        least = setting.loss_unit * curve.floor(np.array([question.most]))[0]
         better = f"a loss more than {max(solution.loss - least, 0):.1e} lower"
     else:
-        better = f"a gap more than {solution.imbalance - question.reach(curve)[1]:.1e} narrower"
+        least = setting.unit * question.reach(curve)[1]
+        better = f"a gap more than {solution.imbalance - least:.1e} narrower"
     return f" Within the limit, none has {better}."
 
 

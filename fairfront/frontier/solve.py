@@ -13,7 +13,7 @@ from fairfront.frontier.points import FrontierPoint, Setting
 from fairfront.frontier.result import Frontier, Solution
 from fairfront.frontier.rule import Point, read_gain
 from fairfront.frontier.search import Certify, Trace, out_of_time, search
-from fairfront.metrics.gaps import Gaps, check_notion, small_cell_notes
+from fairfront.metrics.gaps import Gaps, read_notion, small_cell_notes
 from fairfront.metrics.losses import Loss, unscaled_scaling
 from fairfront.models.base import Hypothesis, Problem, read_hypothesis
 from fairfront.solvers.backend import Solvers, TimeLimitError
@@ -42,35 +42,41 @@ class Options:
     scaling: UserFunction | None
     tol: float
     solvers: Solvers  # its clock started when the options were read
+    continuous: bool = False
 
     @classmethod
     def read(
         cls,
         hypothesis: object,
         loss: object,
-        notion: str,
+        notion: str | None,
         gain: str | None = None,
         scaling: UserFunction | None = None,
         tol: float = 1e-4,
         solver: str | None = None,
         solver_options: Mapping[str, Any] | None = None,
         time_limit: float | None = None,
+        outcome: str = "binary",
     ) -> Self:
         family = read_hypothesis(hypothesis)
-        chosen = family.read_loss(loss)
-        check_notion(notion)
+        chosen = family.read_loss(loss, outcome == "continuous")
+        notion, continuous = read_notion(notion, outcome)
         read_gain(gain, single=True)
         if not (isinstance(tol, Real) and _LEAST_TOL <= tol <= 0.1):
             raise unusable("tol", tol, f"Pass a number from {_LEAST_TOL} to 0.1.")
         solvers = Solvers(solver, solver_options, time_limit)
-        return cls(family, chosen, notion, gain, scaling, float(tol), solvers)
+        return cls(family, chosen, notion, gain, scaling, float(tol), solvers, continuous)
 
     def prepare(
         self, X: Any, A: Any, y: Any, sample_weight: Any, pos_label: Any, job: Job | None = None
     ) -> tuple[Sample, Setting]:
         """Read the data, and settle the options that depend on it: the gain and the scaling."""
         family = self.hypothesis.record()
-        people = {"sample_weight": sample_weight, "pos_label": pos_label}
+        people = {
+            "sample_weight": sample_weight,
+            "pos_label": pos_label,
+            "continuous": self.continuous,
+        }
         sample = read_sample(
             X, A, y, **people, use_group=family.use_group, unread=self.hypothesis.unread, job=job
         )
@@ -78,7 +84,7 @@ class Options:
             sample = replace(sample, notes=(*sample.notes, _ESTIMATED))
         gaps = Gaps.checked(self.notion, sample.counts)
         gain = read_gain(self.gain, gaps.single)
-        scaling = unscaled_scaling(self.loss, gaps.eta, self.scaling)
+        scaling = unscaled_scaling(self.loss, gaps.eta, self.scaling, sample.counts.unit)
         return sample, Setting(family, self.loss, gaps, gain, scaling, self.tol)
 
 
@@ -92,7 +98,8 @@ def solve_gamma_fair(
     max_loss_increase: float | None = None,
     hypothesis: str | Hypothesis = "linear",
     loss: str | Loss | None = None,
-    notion: str = "equal_opportunity",
+    outcome: str = "binary",
+    notion: str | None = None,
     gain: str | None = None,
     scaling: UserFunction | None = None,
     sample_weight: Any = None,
@@ -115,7 +122,7 @@ def solve_gamma_fair(
     A : shape (n,) or (n, k), or GroupProbabilities
         Each row's group. Several columns give their intersections.
     y : shape (n,)
-        Labels with two values.
+        Labels with two values, or numbers if the outcome is continuous.
     gamma : float
         The exchange rate, from 0 to infinity. Smaller demands more fairness.
     max_gap : float
@@ -128,8 +135,13 @@ def solve_gamma_fair(
         "linear", "logistic", or any other class, such as ``Logistic(max_norm=1)``.
     loss : "squared", "log", SquaredLoss or LogLoss, optional
         By default log loss for the logistic class, and squared loss for the others.
+    outcome : "binary" or "continuous"
+        A continuous outcome is an amount, such as a wage. It takes squared loss, and ``Linear``,
+        ``Boosted`` or ``Around``. Gaps are then in its units, and losses in their square.
     notion : str
-        "equal_opportunity", "predictive_equality", "equalized_odds" or "demographic_parity".
+        "equal_opportunity" (the default), "predictive_equality", "equalized_odds" or
+        "demographic_parity". For a continuous outcome, name "demographic_parity", which compares
+        mean predictions, or "mean_residual", which compares means of prediction less outcome.
     gain : "directed" or "absolute", optional
         By default directed for a single gap, and absolute for several.
     scaling : callable, optional
@@ -139,7 +151,8 @@ def solve_gamma_fair(
     pos_label : optional
         The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
     tol : float
-        The most by which any challenger may exceed the rule, in units of imbalance.
+        The most by which any challenger may exceed the rule, in units of imbalance; for a
+        continuous outcome, in its standard deviations.
     solver : str, optional
         Any installed cvxpy solver that can take the programs. The default is Clarabel, which also
         takes over any program that another solver gets wrong, with a note.
@@ -161,7 +174,7 @@ def solve_gamma_fair(
     """
     choice = read_choice(gamma, max_gap, max_loss_increase)
     options = Options.read(
-        hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit
+        hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit, outcome
     )
     with running(progress) as job:
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label, job)
@@ -179,7 +192,8 @@ def trace_frontier(
     *,
     hypothesis: str | Hypothesis = "linear",
     loss: str | Loss | None = None,
-    notion: str = "equal_opportunity",
+    outcome: str = "binary",
+    notion: str | None = None,
     gain: str | None = None,
     scaling: UserFunction | None = None,
     sample_weight: Any = None,
@@ -209,7 +223,7 @@ def trace_frontier(
     if not usable:
         raise unusable("n_points", n_points, f"Pass a whole number from 2 to {_MAX_POINTS:,}.")
     options = Options.read(
-        hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit
+        hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit, outcome
     )
     with running(progress, n_points, "points") as job:
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label, job)
@@ -220,7 +234,7 @@ def trace_frontier(
 def explore(
     options: Options, sample: Sample, setting: Setting, goal: Certify | Trace, job: Job
 ) -> Frontier:
-    """Search the class until the goal is met, and gather the points in the user's units of loss."""
+    """Search the class until the goal is met, and gather the points in the user's units."""
     solvers = options.solvers.fresh()
     problem = Problem(sample, setting.gaps, options.loss, solvers, options.tol, job)
     try:
@@ -229,12 +243,12 @@ def explore(
     except TimeLimitError as error:
         raise out_of_time(error, None) from error
     explorer = search(oracle, goal, options.tol, job.tick, solvers.check_time)
-    scale = options.loss.scale
+    scale, unit = setting.loss_unit, setting.unit
     points = tuple(
         FrontierPoint(
             scale * point.loss,
-            point.imbalance,
-            scale * float(point.prices.get(GAP_LABEL, point.multiplier)),
+            unit * point.imbalance,
+            scale / unit * float(point.prices.get(GAP_LABEL, point.multiplier)),
             point.model,
             options.hypothesis.shadow_prices(
                 {name: scale * p for name, p in point.prices.items() if name != GAP_LABEL}

@@ -21,9 +21,10 @@ from fairfront.data.cohorts import (
     is_known,
 )
 from fairfront.data.groups import Attribute, Group, Member, Titles, group_name
-from fairfront.errors import InputError, Note
+from fairfront.data.sample import CONTINUOUS, Block
+from fairfront.errors import InputError, Note, Option, unusable
 from fairfront.linalg.matrix import Bools, Floats, Ints
-from fairfront.text import listing
+from fairfront.text import listing, money
 
 # An imbalance this small is zero: it has no direction, and nothing disqualifies it.
 ZERO = 1e-6
@@ -34,7 +35,10 @@ NOTIONS: dict[str, tuple[Labels, ...]] = {
     "predictive_equality": (NEGATIVES,),
     "equalized_odds": (POSITIVES, NEGATIVES),
     "demographic_parity": (EVERYONE,),
+    "mean_residual": (EVERYONE,),
 }
+# The notions of a continuous outcome, and what each takes the groups' means of.
+AVERAGED = {"demographic_parity": "prediction", "mean_residual": "residual"}
 _PEOPLE: dict[Labels, str] = {POSITIVES: "positives", NEGATIVES: "negatives", EVERYONE: "everyone"}
 
 # A mean over fewer rows than this is noisy enough for a warning.
@@ -45,9 +49,32 @@ FEW = 10
 _FLAT_SCORES = 0.05
 
 
-def check_notion(notion: object) -> None:
-    if not isinstance(notion, str) or notion not in NOTIONS:
-        raise InputError(f"notion={notion!r} is unknown. Use one of {listing(NOTIONS)}.")
+def check_notion(notion: object, continuous: bool = False) -> None:
+    if continuous and notion not in list(AVERAGED):
+        raise InputError(
+            "For a continuous outcome, name one of two notions. {parity} compares the groups' mean "
+            "predictions, even where their outcomes differ. {residual} compares their means of "
+            "prediction less outcome: who is under- or over-predicted. Closing one gap can widen "
+            "the other.",
+            parity=Option("notion", "demographic_parity"),
+            residual=Option("notion", "mean_residual"),
+        )
+    if not continuous and notion not in (known := [n for n in NOTIONS if n != "mean_residual"]):
+        if notion == "mean_residual":
+            raise InputError(
+                "{given} needs {option}.", given=Option("notion", notion), option=CONTINUOUS
+            )
+        raise InputError(f"notion={notion!r} is unknown. Use one of {listing(known)}.")
+
+
+def read_notion(notion: str | None, outcome: object) -> tuple[str, bool]:
+    """Check the two options together. Return the notion, and whether the outcome is continuous."""
+    if not isinstance(outcome, str) or outcome not in ("binary", "continuous"):
+        raise unusable("outcome", outcome, "Pass 'binary' or 'continuous'.")
+    continuous = outcome == "continuous"
+    notion = "equal_opportunity" if notion is None and not continuous else notion
+    check_notion(notion, continuous)
+    return str(notion), continuous
 
 
 class Comparison(NamedTuple):
@@ -71,7 +98,8 @@ class Gaps:
 
     A *mean* is the mean score of one of the ``cohorts``: each stratum's ``groups`` in turn. Means
     are linear in the scores, and a gap is the difference of two that are compared. A single gap
-    is signed: ``sign · (means[0] − means[1])``. With several, the imbalance is the widest.
+    is signed: ``sign · (means[0] − means[1])``. With several, the imbalance is the widest. Under
+    "mean_residual" each mean is of the score less the outcome, which only adds an :attr:`offset`.
     """
 
     notion: str
@@ -82,7 +110,7 @@ class Gaps:
     @classmethod
     def checked(cls, notion: str, counts: GroupCounts, min_group_size: float = 0) -> "Gaps":
         """The gaps between all known groups with at least this many rows in each stratum."""
-        check_notion(notion)
+        check_notion(notion, counts.continuous)
         sizes = np.min([counts.members(labels) @ counts.rows for labels in NOTIONS[notion]], axis=0)
         pairs = zip(counts.groups, sizes.round(6), strict=True)
         large = [group for group, size in pairs if is_known(group) and size >= min_group_size]
@@ -118,7 +146,9 @@ class Gaps:
             "it, or choose another {notion}.",
             group=group_name(group) if isinstance(group, Member) else group,
             people=_PEOPLE[stratum].replace("everyone", "members"),
-            wanted=" or ".join(repr(counts.labels[y]) for y in stratum),
+            wanted="any value"
+            if counts.continuous
+            else " or ".join(repr(counts.labels[y]) for y in stratum),
             estimated=", by the estimate" if counts.estimated else "",
             name=self.notion,
         )
@@ -198,6 +228,24 @@ class Gaps:
         """The map from weighted sums over cells to means."""
         return np.asarray(self.members / self.share[:, None])
 
+    @property
+    def of_residuals(self) -> bool:
+        return self.notion == "mean_residual"
+
+    @property
+    def mean_outcomes(self) -> Floats:
+        """Each cohort's mean outcome, standardised."""
+        return self.averaging @ (self.counts.share * self.counts.cell_outcomes)
+
+    @cached_property
+    def offset(self) -> Floats:
+        """The means of a standardised score of 0."""
+        return -self.mean_outcomes * self.of_residuals
+
+    def values(self, scores: Floats, people: Block) -> Floats:
+        """What the notion averages, for each of these people: the score, or its residual."""
+        return scores - people.outcomes if self.of_residuals else scores
+
     def mean_square(self, high: Any, low: Any) -> Any:
         """``E[c²]``, or a bound on it, where the gap between two means is ``E[c·score]``."""
         if not self.counts.products.size:
@@ -274,16 +322,18 @@ class Gaps:
         return replace(self, sign=-1.0 if self.single and means[0] < means[1] else 1.0)
 
 
-def format_gap(imbalance: float) -> str:
-    """Write a gap, with "0" for one that counts as zero."""
-    size = abs(imbalance)
+def format_gap(imbalance: float, unit: float = 1.0) -> str:
+    """Write a gap, with "0" for one that counts as zero. ``unit`` is that of ``GroupCounts``."""
+    size = abs(imbalance) / unit
+    if unit != 1 and size > ZERO:
+        return money(imbalance)
     return "0" if size <= ZERO else f"{imbalance:.4f}" if size >= 1e-3 else f"{imbalance:.1e}"
 
 
 def is_flat(spread: float, gaps: Gaps) -> bool:
     """Whether scores with this standard deviation are too alike to rank people."""
     rate = gaps.counts.base_rate
-    return bool(spread < _FLAT_SCORES * np.sqrt(rate * (1 - rate)))
+    return bool(spread < _FLAT_SCORES * (gaps.counts.spread or np.sqrt(rate * (1 - rate))))
 
 
 def opening(gaps: Gaps) -> str:
@@ -291,10 +341,22 @@ def opening(gaps: Gaps) -> str:
     counts, titles = gaps.counts, gaps.counts.titles
     by = " and ".join(titles.groups)
     grouped = f"grouped by {by}" if by else f"in {gaps.n_groups} groups"
-    return (
-        f"{counts.rows.sum():,.0f} people, {grouped}. "
-        f"The good outcome is taken to be {titles.label(counts.labels[1])}."
-    )
+    outcome = f"The good outcome is taken to be {titles.label(counts.labels[1])}."
+    if counts.continuous:
+        outcome = (
+            f"Gaps are in the units of {titles.outcome or 'the outcome'}, which has a mean of "
+            f"{money(counts.origin)} and a standard deviation of {money(counts.unit)}."
+        )
+    return f"{counts.rows.sum():,.0f} people, {grouped}. {outcome}"
+
+
+def lower_than(gaps: Gaps, means: Floats) -> str:
+    """Say who is on each side of a continuous outcome's widest gap, with a model as the subject."""
+    names = (gaps.cohorts[k][0] for k in gaps.widest(means))
+    high, low = (group_name(group, gaps.counts.titles) for group in names)
+    if gaps.of_residuals:
+        return f"under-predicts {low} relative to {high}"
+    return f"predicts less for {low} than for {high}"
 
 
 def among_whom(gaps: Gaps, k: int) -> str:
@@ -311,6 +373,8 @@ def direction(gaps: Gaps) -> str:
         return "Each gap is the model's widest."
     group = gaps.cohorts[int(gaps.sign > 0)][0]
     lower = group_name(group, gaps.counts.titles, brief=True)
+    if gaps.counts.continuous:
+        return f"A gap above zero means a lower mean {AVERAGED[gaps.notion]} for {lower}."
     return f"A positive gap scores {lower} lower, among {among_whom(gaps, 0)}."
 
 
@@ -327,7 +391,10 @@ def eta_line(gaps: Gaps) -> str:
 
 def small_groups(gaps: Gaps) -> Bools:
     """The groups with a handful of people of either label, whose rates would expose them."""
-    rows = gaps.counts.by_label(gaps.counts.rows).round(6)
+    counts = gaps.counts
+    rows = (
+        counts.group_rows[:, None] if counts.continuous else counts.by_label(counts.rows)
+    ).round(6)
     return np.asarray(((rows > 0) & (rows < FEW)).any(axis=1))
 
 

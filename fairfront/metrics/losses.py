@@ -4,18 +4,22 @@ import math
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from scipy.special import xlog1py, xlogy
 
-from fairfront.data.sample import Block
-from fairfront.errors import InputError, unusable
+from fairfront.data.passes import Rows
+from fairfront.data.sample import CONTINUOUS, Block
+from fairfront.errors import InputError, Note, unusable
 from fairfront.linalg.matrix import Floats
 
 # A user's scaling is inverted by bisection on log γ between these ends.
 _LEAST, _MOST = 1e-15, 1e15
+# An error of over five times the root mean square is extreme. At most 4% of the weight has one.
+_EXTREME = 5**2
 
 
 class Scaling(Protocol):
@@ -56,18 +60,19 @@ class RootScaling:
 class UserScaling:
     """A user's ``f(gamma, cost)``, which is given costs multiplied by ``scale``.
 
-    ``function`` is None in a result that was stored without it.
+    Its value is divided by ``unit``. ``function`` is None in a result that was stored without it.
     """
 
     function: Callable[[float, float], float] | None
     scale: float = 1.0
+    unit: float = 1.0
 
     @classmethod
-    def checked(cls, function: Any, scale: float = 1.0) -> "UserScaling":
+    def checked(cls, function: Any, scale: float = 1.0, unit: float = 1.0) -> "UserScaling":
         """Refuse a function that is plainly not a scaling: the certificate needs it monotone."""
         if not callable(function):
             raise InputError(f"scaling={function!r} is not callable. Pass f(gamma, cost).")
-        scaling = cls(function, scale)
+        scaling = cls(function, scale, unit)
         costs = np.logspace(-9, 0, 19)
         values = np.array([scaling(gamma, costs) for gamma in (0.001, 0.03, 1.0)])
         if (values[1:] < values[:-1]).any() or (values[:, 1:] < values[:, :-1]).any():
@@ -103,7 +108,7 @@ class UserScaling:
             raise InputError(
                 f"scaling({gamma}, {cost * self.scale}) is {value}. It must be 0 or more."
             )
-        return value
+        return value / self.unit
 
     def least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
         best, setter = 0.0, int(gain.argmax())
@@ -123,7 +128,11 @@ class UserScaling:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A lambda cannot be pickled, and the rest of a result is worth having without it.
-        return UserScaling, (self.function if can_pickle(self.function) else None, self.scale)
+        return UserScaling, (
+            self.function if can_pickle(self.function) else None,
+            self.scale,
+            self.unit,
+        )
 
 
 def can_pickle(function: object) -> bool:
@@ -193,7 +202,27 @@ def loss_terms(loss: Loss, scores: Floats, weight: Any, positive: Any) -> Floats
 
 def row_losses(loss: Loss, scores: Floats, people: Block) -> Floats:
     """Each row's loss, before its weight and the loss's scale."""
-    return loss_terms(loss, scores, 1.0, people.positive / people.weight)
+    if isinstance(loss, SquaredLoss):
+        return (scores - people.outcomes) ** 2
+    return loss_terms(loss, scores, 1.0, people.outcomes)
+
+
+def extreme_notes(rows: Rows[Block], predict: Callable[[Block], Floats], loss: float) -> list[Note]:
+    """Warn if a few rows make most of ``loss``, the mean squared error of the predictions."""
+    count, part = np.sum(rows.map(partial(_extremes, predict, _EXTREME * loss)), axis=0)
+    if part <= loss / 2:
+        return []
+    text = (
+        "Just {rows:,} extreme row(s) make {share:.0%} of the squared error, so they steer the "
+        "figures. Check them, and consider capping the outcome or taking its logarithm."
+    )
+    return [Note.warning("extreme_outcomes", text, rows=int(count), share=part / loss)]
+
+
+def _extremes(predict: Callable[[Block], Floats], least: float, block: Block) -> Floats:
+    """How many rows have a squared error over ``least``, and their part of the loss."""
+    errors = (predict(block) - block.outcomes) ** 2
+    return np.array([np.sum(errors > least), block.weight @ (errors * (errors > least))])
 
 
 def capped_losses(loss: Loss, scores: Floats, people: Block) -> Floats:
@@ -215,8 +244,10 @@ def logit_losses(
     return np.asarray(weight * softplus - positive * z)
 
 
-def read_loss(loss: object, default: str = "squared") -> Loss:
+def read_loss(loss: object, default: str = "squared", continuous: bool = False) -> Loss:
     """Turn the user's ``loss`` into an object. None stands for ``default``."""
+    if continuous and not isinstance(read_loss(loss), SquaredLoss):
+        raise InputError("With {option} the loss is squared. Leave out {loss}.", option=CONTINUOUS)
     if isinstance(loss, Loss):
         return loss
     name = default if loss is None else loss
@@ -228,6 +259,11 @@ def read_loss(loss: object, default: str = "squared") -> Loss:
     )
 
 
-def unscaled_scaling(loss: Loss, eta: float, user: object = None) -> Scaling:
-    """The scaling for costs in the loss before its ``scale``, in which all work is done."""
-    return type(loss)().scaling(eta) if user is None else UserScaling.checked(user, loss.scale)
+def unscaled_scaling(loss: Loss, eta: float, user: object = None, unit: float = 1.0) -> Scaling:
+    """The scaling for the figures that all work is done in.
+
+    Those are gains in the outcome's ``unit``, and costs in its square, before the loss's ``scale``.
+    """
+    if user is None:
+        return type(loss)().scaling(eta)
+    return UserScaling.checked(user, loss.scale * unit**2, unit)

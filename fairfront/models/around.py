@@ -2,7 +2,7 @@
 
 For a score ``s`` and ``v = s(1 − s)``, a member is ``s + v·z``, where the shift ``z`` is linear in
 the features. That is a step of ``z`` in the log odds to first order, but it is linear in the
-coefficients, so least squares fits it.
+coefficients, so least squares fits it. For a continuous outcome ``v`` is 1.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -14,15 +14,21 @@ from typing import Any, Literal
 import numpy as np
 
 from fairfront.data.basis import Basis, build_basis
-from fairfront.data.cohorts import over_positives
+from fairfront.data.cohorts import GroupCounts
 from fairfront.data.column_roles import as_columns, column_position, excluded_features
 from fairfront.data.passes import Rows, add
-from fairfront.data.sample import Block, Sample
+from fairfront.data.sample import CONTINUOUS, Block, Sample
 from fairfront.data.sampling import sample_rows
 from fairfront.errors import InputError, Note, Option
 from fairfront.linalg.basis import widen
 from fairfront.linalg.matrix import Floats, scale_rows
-from fairfront.metrics.calibration import calibrate, check_calibrate, ranking_auc, refuse_backwards
+from fairfront.metrics.calibration import (
+    CALIBRATE,
+    calibrate,
+    check_calibrate,
+    ranking_auc,
+    refuse_backwards,
+)
 from fairfront.metrics.intervals import Estimate
 from fairfront.models.around_model import AroundColumns, AroundModel, check_range, corrected
 from fairfront.models.base import ClassRecord, Hypothesis, Problem, ScoreSums
@@ -42,7 +48,7 @@ _WIDEST_LOGIT = 7.0
 # Keeps the Gram matrix definite if a feature varies only where v is 0. It moves no loss by 1e-10.
 _RIDGE = 1e-14
 _UNCORRECTED = (
-    "Your score {name!r}, uncorrected, has a loss of {loss:.6f} and a gap of {gap:.4f}. The "
+    "Your score {name!r}, uncorrected, has a loss of {loss:.6g} and a gap of {gap:.4f}. The "
     "certificate covers its corrections that are linear in {X}, within your limits, and no other "
     "model."
 )
@@ -65,9 +71,10 @@ _LITTLE_ROOM = Note(
 
 @dataclass(frozen=True)
 class ScoredBlock(Block):
-    """Rows whose ``X`` is what the shift is linear in, with the user's score of each."""
+    """Rows whose ``X`` is what the shift is linear in, with each one's ``s`` and ``v``."""
 
     score: Floats
+    reach: Floats
 
 
 class AroundOracle(LeastSquaresOracle):
@@ -82,8 +89,8 @@ class AroundOracle(LeastSquaresOracle):
     ) -> None:
         inputs, basis, restrictions = hypothesis.shift_basis(problem, features, radius)
         self.fitting_notes: list[Note] = []
-        self._name, self._scale = features.name, problem.loss.scale
-        moments = basis.rows.fold(partial(_moments, basis.extra), add)
+        self._name, self._scale = features.name, problem.loss.scale * basis.unit**2
+        moments = basis.rows.fold(partial(_moments, problem.gaps.counts, basis.extra), add)
         self._uncorrected, gram, cell_sums, with_score = moments
         self._with_score = with_score @ basis.mix
         # From here on the columns are v·Z.
@@ -92,19 +99,23 @@ class AroundOracle(LeastSquaresOracle):
         super().__init__(problem, inputs, scaled, restrictions)
 
     @staticmethod
-    def _scan_block(most: int, block: Any, raw: Floats) -> Scan:
+    def _scan_block(counts: GroupCounts, most: int, block: Any, raw: Floats) -> Scan:
         """A score is in [0, 1] when its shift, ``raw``, is from ``−1/(1 − s)`` to ``1/s``."""
-        s = block.score
+        s = counts.standardised(block.score)
         up, down = 1 / np.maximum([s, 1 - s], 1 / _WIDEST_SHIFT)
-        figures = ScoreSums.squared(corrected(s, raw), block.cells, block.weight, block.positive)
+        figures = ScoreSums.of(s + raw if counts.continuous else corrected(s, raw), block, counts)
         return Scan.of(figures, block.X, raw, -down, up, most)
+
+    @staticmethod
+    def _predict(origin: float, packed: Floats, block: Any) -> Floats:
+        return np.asarray(block.score + block.X.affine(packed))
 
     def _least_squares(self) -> Quadratic:
         """As for the linear class, but the target is ``y − s`` and the means start at those of
         ``s``.
         """
         plain, before = super()._least_squares(), self._uncorrected
-        moment = over_positives(self.basis.cell_sums) - self._with_score
+        moment = self.gaps.counts.cell_outcomes @ self.basis.cell_sums - self._with_score
         centre, offset = plain.inverse(moment), self._means(before)
         return replace(plain, centre=centre, least=before.loss - moment @ centre, offset=offset)
 
@@ -121,21 +132,20 @@ class AroundOracle(LeastSquaresOracle):
     @property
     def own_score(self) -> tuple[float, float]:  # type: ignore[override]
         gap = self.gaps.imbalance(self._means(self._uncorrected))
-        return self._scale * self._uncorrected.loss, gap
+        return self._scale * self._uncorrected.loss, self.basis.unit * gap
 
     @property
     def notes(self) -> list[Note]:
         loss, gap = self.own_score
         notes = [Note("own_score", _UNCORRECTED, name=self._name, loss=loss, gap=gap)]
         of_basis = basis_notes(self.basis, self.gaps, self.inputs, self.restrictions)
-        return notes + self.fitting_notes + self.solvers.notes + of_basis
+        return notes + self.fitting_notes + self.outcome_notes + self.solvers.notes + of_basis
 
 
-def _moments(extra: Floats, block: Any) -> tuple[Any, ...]:
+def _moments(counts: GroupCounts, extra: Floats, block: Any) -> tuple[Any, ...]:
     """A block's sums: of ``s`` alone, and of ``v·X`` with itself, the cells and ``s``."""
-    s, X = block.score, widen(block.X, extra)
-    v = s * (1 - s)
-    uncorrected = ScoreSums.squared(s, block.cells, block.weight, block.positive)
+    s, v, X = counts.standardised(block.score), block.reach, widen(block.X, extra)
+    uncorrected = ScoreSums.of(s, block, counts)
     by_cell, with_score = scale_rows(block.cells, v).T.tocsr(), (block.weight * v * s)[None]
     return uncorrected, X.gram(block.weight * v**2), X.sums(by_cell), X.sums(with_score)[0]
 
@@ -145,12 +155,13 @@ class Around(Hypothesis):
     """Corrections ``s + s(1 − s)·(b + w·x)`` to your own score ``s``, held in [0, 1].
 
     ``x`` is the features, with ``logit s`` in the place of ``s``. The class is convex under squared
-    loss, so every certificate is global. Give it rows that the score was not trained on.
+    loss, so every certificate is global. Give it rows that the score was not trained on. For a
+    continuous outcome, ``s`` is your prediction and the corrections are ``s + b + w·x``.
 
     Parameters
     ----------
     score : str or int
-        The column of ``X`` that holds your model's probability of the positive label.
+        The column of ``X`` that holds your model's probability, or its prediction.
     calibrate : bool
         The column holds points, ranks or deciles, in either direction. A monotone map, fitted to
         these rows, turns them into ``s``.
@@ -174,6 +185,7 @@ class Around(Hypothesis):
     max_norm: float | Literal["cv"] | None = None
 
     _name = "around"
+    _continuous = True
 
     def __post_init__(self) -> None:
         if isinstance(self.score, bool) or not isinstance(self.score, str | Integral):
@@ -216,13 +228,31 @@ class Around(Hypothesis):
         read = ~np.isin(np.arange(len(names)), excluded_features(sample.encoder, self.exclude))
         k = self._score_position(sample)
         rows, widest = sample_rows(sample, 0), np.full(len(names), _WIDEST_LOGIT)
-        features = AroundColumns(k, names[k], Winsoriser(-widest, widest))
-        title = f"The score {features.name!r}"
+        if continuous := sample.counts.continuous:
+            if self.calibrate:
+                text = "{calibrate} gives probabilities, so it does not go with {option}."
+                raise InputError(text, calibrate=CALIBRATE, option=CONTINUOUS)
+            widest *= np.inf
+        features = AroundColumns(k, names[k], Winsoriser(-widest, widest), continuous=continuous)
+        features, notes = (
+            (features, []) if continuous else self._as_probability(features, sample, rows)
+        )
+        caps = Winsoriser.of(features.regressors(rows.X), rows.weight)
+        beyond = (profile.low < caps.low) | (profile.high > caps.high)
+        if capped := [names[j] for j in np.flatnonzero(read & beyond) if j != k]:
+            notes.insert(0, Note("capped_outliers", _CAPPED, columns=listing(capped)))
+        return replace(features, winsoriser=Winsoriser(caps.low * read, caps.high * read)), notes
+
+    def _as_probability(
+        self, features: AroundColumns, sample: Sample, rows: Block
+    ) -> tuple[AroundColumns, list[Note]]:
+        """Calibrate the score if asked, and check it as a probability on these of the rows."""
+        title, k = f"The score {features.name!r}", features.score
         if self.calibrate:
             fit = calibrate(features.raw_scores(rows.X), rows.weight, rows.positive, name=title)
             features = replace(features, calibration=fit.map)
         else:
-            check_range(names[k], profile.low[k], profile.high[k])
+            check_range(features.name, sample.profile.low[k], sample.profile.high[k])
         scores = features.scores(rows.X)
         auc = ranking_auc(scores, rows)
         refuse_backwards(auc, title, sample.counts)
@@ -232,14 +262,12 @@ class Around(Hypothesis):
                 "Pass your model's probabilities, not its decisions.",
                 name=features.name,
             )
-        caps = Winsoriser.of(features.regressors(rows.X), rows.weight)
-        beyond = (profile.low < caps.low) | (profile.high > caps.high)
-        capped = [names[j] for j in np.flatnonzero(read & beyond) if j != k]
-        notes = [Note("capped_outliers", _CAPPED, columns=listing(capped))] if capped else []
-        notes += features.calibration_notes
+        notes = list(features.calibration_notes)
         if _is_too_good(scores, rows, auc):
-            notes.append(Note.warning("score_too_good", _TOO_GOOD, name=names[k], auc=auc.value))
-        return replace(features, winsoriser=Winsoriser(caps.low * read, caps.high * read)), notes
+            notes.append(
+                Note.warning("score_too_good", _TOO_GOOD, name=features.name, auc=auc.value)
+            )
+        return features, notes
 
     def _score_position(self, sample: Sample) -> int:
         """Where the score is among the encoded features."""
@@ -269,7 +297,8 @@ class Around(Hypothesis):
         """The inputs, a basis of the shifts over ``ScoredBlock`` rows, and the limits in it."""
         sample, inputs = problem.sample, Inputs(problem.sample.encoder, features)
         scored = sample.with_rows(sample.rows.derive(partial(_scored, features)))
-        basis, build = build_basis(scored), self.constraints
+        # A shift is a difference of outcomes, so it has their unit but not their origin.
+        basis, build = replace(build_basis(scored), origin=0.0), self.constraints
         shifts = self._shift_class(radius, build and (lambda m: build(Correction(m, scored.rows))))
         return inputs, basis, shifts.restrictions(problem, inputs, basis, linear=True)
 
@@ -288,7 +317,8 @@ def _is_too_good(scores: Floats, rows: Block, auc: Estimate) -> bool:
 def _scored(features: AroundColumns, block: Block) -> Block:
     X = features.transform(block.X)
     people = block.cells, block.weight, block.positive, block.index
-    return ScoredBlock(features.regressors(X), *people, features.scores(X))
+    s = features.scores(X)
+    return ScoredBlock(features.regressors(X), *people, s, features.reach(s))
 
 
 class Correction:
@@ -310,4 +340,4 @@ class Correction:
 def _score_sums(factors: Floats | None, block: Any) -> tuple[Any, ...]:
     """The weight, the score's sum, and what each coefficient adds to that sum."""
     s, weight = block.score, block.weight * (1 if factors is None else factors[block.index])
-    return weight.sum(), weight @ s, block.X.sums((weight * s * (1 - s))[None])[0]
+    return weight.sum(), weight @ s, block.X.sums((weight * block.reach)[None])[0]

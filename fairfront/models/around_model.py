@@ -36,13 +36,15 @@ class AroundColumns(FeatureMap):
 
     ``score`` is the position of the score among the features, and ``name`` its name. The
     winsoriser's limits at that position are those of its logit. An excluded feature has both limits
-    at 0, so that every position stays as in ``X``.
+    at 0, so that every position stays as in ``X``. If ``continuous``, the score predicts an amount:
+    it stands in for its own logit, and the shift is simply added to it.
     """
 
     score: int
     name: str
     winsoriser: Winsoriser
     calibration: Calibration | None = None
+    continuous: bool = False
 
     kind = "around"
 
@@ -73,16 +75,21 @@ class AroundColumns(FeatureMap):
         return X.affine(np.eye(1, 1 + X.width, 1 + self.score)[0])
 
     def scores(self, X: Matrix) -> Floats:
-        """The user's scores as probabilities, ``s``."""
+        """The user's scores as probabilities or as predictions, ``s``."""
         s = self.raw_scores(X) if self.calibration is None else self.calibration(self.raw_scores(X))
-        if len(s):
+        if len(s) and not self.continuous:
             check_range(self.name, s.min(), s.max())
         return s
+
+    def reach(self, s: Any) -> Any:
+        """``v``, by which a shift of 1 moves each score."""
+        return np.ones_like(s) if self.continuous else s * (1 - s)
 
     def regressors(self, X: Matrix) -> Matrix:
         """What the shift is linear in: mapped rows, with the capped logit in the score's place."""
         low, high = self.winsoriser.low[self.score], self.winsoriser.high[self.score]
-        logits = np.clip(logit(self.scores(X)), low, high)
+        s = self.scores(X)
+        logits = np.clip(s if self.continuous else logit(s), low, high)
         dense, sparse = X.dense_at != self.score, X.sparse_at != self.score
         values = np.column_stack([X.dense[:, dense], logits])
         at = np.append(X.dense_at[dense], self.score)
@@ -91,7 +98,11 @@ class AroundColumns(FeatureMap):
     def params(self) -> dict[str, Any]:
         calibration = self.calibration.record() if self.calibration else None
         limits = self.winsoriser.record().model_dump()
-        return {"score": self.score, "calibration": calibration} | limits
+        return {
+            "score": self.score,
+            "calibration": calibration,
+            "continuous": self.continuous,
+        } | limits
 
     @classmethod
     def from_params(
@@ -102,12 +113,13 @@ class AroundColumns(FeatureMap):
         low: list[float],
         high: list[float],
         calibration: dict[str, list[float]] | None,
+        continuous: bool = False,
     ) -> Self:
         names = encoder.feature_names
         require(0 <= score < len(names), "the score is not one of the features")
         winsoriser = Winsoriser.read(WinsoriserRecord(low=low, high=high), len(names))
         to_probability = None if calibration is None else Calibration.from_record(calibration)
-        return cls(score, names[score], winsoriser, to_probability)
+        return cls(score, names[score], winsoriser, to_probability, continuous)
 
 
 def check_range(name: str, low: float, high: float) -> None:
@@ -133,6 +145,7 @@ class AroundModel(LinearModel):
     """``s + s(1 − s)·(intercept + coef·x)``, where the score's own place in ``x`` holds its logit.
 
     ``coef`` is in the units of ``X``. To first order, ``intercept + coef·x`` shifts the log odds.
+    For a continuous outcome the model is ``s + intercept + coef·x``, with ``s`` itself in ``x``.
     """
 
     kind = "around_model"
@@ -146,7 +159,8 @@ class AroundModel(LinearModel):
         return cast(AroundColumns, self.inputs.features)
 
     def score_mapped(self, X: Matrix) -> Floats:
-        return corrected(self._columns.scores(X), self.linear_part(self._columns.regressors(X)))
+        s, shift = self._columns.scores(X), self.linear_part(self._columns.regressors(X))
+        return s + shift if self._columns.continuous else corrected(s, shift)
 
     def explanation(self) -> Explanation:
         """Split ``s + v·shift``. The product of the factors' changes is shared evenly by them."""
@@ -154,12 +168,15 @@ class AroundModel(LinearModel):
         reference = features.reference(encoder)
         usual = features.regressors(reference.mapped).toarray()[0]
         usual_s = float(features.scores(reference.mapped)[0])
-        usual_v, usual_shift = usual_s * (1 - usual_s), self.intercept + float(usual @ self.coef)
+        usual_v, usual_shift = (
+            float(features.reach(usual_s)),
+            self.intercept + float(usual @ self.coef),
+        )
 
         def effects(X: Matrix) -> Floats:
             mapped = features.transform(X)
             s = features.scores(mapped)
-            v = s * (1 - s)
+            v = features.reach(s)
             shifts = column_effects(encoder, features.regressors(mapped), self.coef, usual)
             parts: Floats = (v + usual_v)[:, None] / 2 * shifts
             through_v = (v - usual_v) * (usual_shift + shifts.sum(axis=1) / 2)
@@ -167,7 +184,8 @@ class AroundModel(LinearModel):
             return parts
 
         value = usual_s + usual_v * usual_shift
-        return Explanation(effects, value, "unclipped score", reference.words)
+        unit = "score" if features.continuous else "unclipped score"
+        return Explanation(effects, value, unit, reference.words)
 
     def __repr__(self) -> str:
         return f"<correction of a score, from {len(self.coef)} features>"

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from fairfront.data.cohorts import GroupCounts
 from fairfront.data.passes import Job
-from fairfront.data.sample import Sample
+from fairfront.data.sample import CONTINUOUS, Block, Sample
 from fairfront.errors import InputError, Note, Option, SolverError
 from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
@@ -41,7 +42,7 @@ class ScoreSums:
 
     The weights of a whole sample add up to 1, so the sums of its blocks add up to means. ``loss``
     is not yet multiplied by the loss's ``scale``. ``cell_sums`` has one entry for each cell of
-    group and label.
+    group and label. Scores of a continuous outcome are standardised.
     """
 
     loss: float
@@ -55,6 +56,13 @@ class ScoreSums:
         """The sums under squared loss. The rows' weights are given as in a ``Block``."""
         loss = float(loss_terms(SquaredLoss(), scores, weight, positive).sum())
         return cls(loss, cells.T @ scores, float(np.einsum("i,i,i", weight, scores, scores)))
+
+    @classmethod
+    def of(cls, scores: Floats, block: Block, counts: GroupCounts) -> "ScoreSums":
+        """The same for rows that each have one outcome, which may be continuous."""
+        errors = scores - counts.standardised(block.outcomes)
+        loss, square = (float(np.einsum("i,i,i", block.weight, v, v)) for v in (errors, scores))
+        return cls(loss, block.cells.T @ scores, square)
 
     def __add__(self, other: "ScoreSums") -> "ScoreSums":
         sums, square = self.cell_sums + other.cell_sums, self.mean_square + other.mean_square
@@ -226,6 +234,7 @@ class Hypothesis:
 
     _name: ClassVar[str]
     _losses: ClassVar[tuple[str, ...]] = ("squared",)  # the first is the default
+    _continuous: ClassVar[bool] = False  # whether it can predict a continuous outcome
 
     def __init_subclass__(cls) -> None:
         if "_name" in vars(cls):
@@ -271,9 +280,18 @@ class Hypothesis:
         """The prices to show: those of the constraints that the user can relax."""
         return prices
 
-    def read_loss(self, loss: object) -> Loss:
-        """The loss that an option names, if this class can be fitted under it."""
-        chosen = read_loss(loss, default=self._losses[0])
+    def read_loss(self, loss: object, continuous: bool = False) -> Loss:
+        """The loss that an option names, if this class can be fitted under it to such outcomes."""
+        if continuous and not self._continuous:
+            raise InputError(
+                "The {name} class gives probabilities, so it does not go with {option}. Use "
+                "{linear}, {boosted}, or {Around} on a prediction that you have.",
+                name=self._name,
+                option=CONTINUOUS,
+                linear=Option("hypothesis", "linear"),
+                boosted=Option("hypothesis", "boosted"),
+            )
+        chosen = read_loss(loss, self._losses[0], continuous)
         if chosen.name == "zero_one":
             raise InputError(
                 "0/1 loss is not convex in a model's scores once they are thresholded, and has no "

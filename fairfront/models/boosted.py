@@ -56,7 +56,9 @@ class BoostedOracle(LeastSquaresOracle):
         reach = math.sqrt(round(sample.counts.rows.sum()) / _FULL_WEIGHT_ROWS)
         with LOCK:
             limits = Restrictions(Coordinates(basis, inputs.names, sample.counts.n_rows, True))
-            limits.add_bounds(_weight_bounds(len(inputs.names), reach))
+            limits.add_bounds(
+                _weight_bounds(len(inputs.names), features.n_plain, reach, basis.unit)
+            )
             if monotone:
                 limits.add_constraints(lambda m: {"monotone": slack(features, m.coef, cp.abs) >= 0})
         super().__init__(problem, inputs, basis, limits)
@@ -75,7 +77,7 @@ class BoostedOracle(LeastSquaresOracle):
     @property
     def notes(self) -> list[Note]:
         # The linear class's note on what its bounds cost would send users to a weaker class.
-        return self._notes + self.solvers.notes
+        return self._notes + self.outcome_notes + self.solvers.notes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +105,7 @@ class Boosted(Hypothesis):
     seed: int = 0
 
     _name = "boosted"
+    _continuous = True
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
@@ -130,14 +133,17 @@ class Boosted(Hypothesis):
         return {}
 
 
-def _weight_bounds(count: int, reach: float) -> dict[int, tuple[float, float]]:
+def _weight_bounds(
+    count: int, n_plain: int, reach: float, unit: float
+) -> dict[int, tuple[float, float]]:
     """A box that holds the constants and each learner alone, and widens as sampling error falls.
 
     Learners that find nothing give nearly constant columns, and free weights would magnify those
-    until they fitted the noise.
+    until they fitted the noise. The columns are standardised, so the weights are in ``unit``.
     """
-    wider = {0: (0.0, 1 + reach), N_PLAIN - 1: (-(1 + reach) / 2, (1 + reach) / 2)}
-    return dict.fromkeys(range(count), (-reach, reach)) | wider
+    most = unit * (1 + reach)
+    wider = {0: (0.0, most), n_plain - 1: (-most / 2, most / 2)}
+    return dict.fromkeys(range(count), (-unit * reach, unit * reach)) | wider
 
 
 def _ranges(problem: Problem, features: LearntColumns, fit: CrossFit) -> Any:
@@ -163,6 +169,8 @@ def slack(features: LearntColumns, coef: Any, absolute: Callable[[Any], Any] = n
     ``coef`` is an array, or a cvxpy expression with ``absolute=cp.abs``.
     """
     assert features.ranges is not None
+    if features.learners.continuous:  # the slope in s is one weight
+        return coef[:1] - 2 * absolute(coef[1])
     middle, half = features.ranges.mean(axis=0), np.diff(features.ranges, axis=0)[0] / 2
     plain = np.column_stack([_control_points(shape) for shape in CALIBRATION])
     least = plain @ coef[: N_PLAIN - 1] - 2 * absolute(coef[N_PLAIN - 1])

@@ -3,7 +3,8 @@
 Let ``s = P(y = 1 | x)``, and write a gap as ``E[c·h]``, where the *contrast* ``c`` depends on a
 row's group and label. Under squared loss, the group-blind score ``h`` with the least ``L + λI`` is
 ``s − λ·d/2``, where ``d = E[c | x]``. The columns span that score for every λ, and its
-recalibrations. Nothing here needs a solver.
+recalibrations. The same holds with ``s = E[y | x]`` for a continuous outcome, which has no bounds
+to bend the columns by. Nothing here needs a solver.
 """
 
 from dataclasses import dataclass, replace
@@ -50,6 +51,7 @@ TERMS = (
     Term("s·d", S, (0.5, 0.5)),
     Term("(1 − s)·d", 1 - S, (0.5, 0.5)),
 )
+_CONTINUOUS_TERMS = (Term("d_ridge", S**0, (1.0, 0.0)), Term("d_trees", S**0, (0.0, 1.0)))
 
 
 class Contrast(NamedTuple):
@@ -75,6 +77,15 @@ class LearntColumns(LearntFeatures):
 
     kind = "boosted"
 
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return _CONTINUOUS_TERMS if self.learners.continuous else TERMS
+
+    @property
+    def n_plain(self) -> int:
+        """How many columns read no proxy. The last is the difference between the two learners."""
+        return 2 if self.learners.continuous else N_PLAIN
+
     @cached_property
     def contrasts(self) -> list[Contrast]:
         contrasts = []
@@ -88,12 +99,12 @@ class LearntColumns(LearntFeatures):
     def names(self, encoder: Encoder) -> tuple[str, ...]:
         third = "v·logit s" if self.ranges is None else "v·(2s − 1)"
         strata = NOTIONS[self.learners.notion]
-        cells = [
-            f"{group_name(encoder.groups[c.group])}, y = {' or '.join(map(str, strata[c.stratum]))}"
-            for c in self.contrasts
-        ]
-        proxies = (f"{term.name} [{cell}]" for cell in cells for term in TERMS)
-        return ("s", "v", third, "p_trees − p_ridge", *proxies)
+        plain, among = ["s"], [""]
+        if not self.learners.continuous:
+            plain, among = ["s", "v", third], [f", y = {' or '.join(map(str, y))}" for y in strata]
+        cells = [group_name(encoder.groups[c.group]) + among[c.stratum] for c in self.contrasts]
+        proxies = (f"{term.name} [{cell}]" for cell in cells for term in self.terms)
+        return (*plain, "p_trees − p_ridge", *proxies)
 
     def ratios(self, estimates: Estimates) -> Floats:
         """Each ``d`` without its factor ``P(stratum | x)``: learners by rows by contrasts."""
@@ -103,15 +114,15 @@ class LearntColumns(LearntFeatures):
         return ratios if self.ranges is None else np.clip(ratios, *self.ranges[:, :, None])
 
     def columns(self, estimates: Estimates) -> Matrix:
-        """The ``N_PLAIN`` columns of the label's estimate, then the ``TERMS`` of each contrast."""
+        """The ``n_plain`` columns of the label's estimate, then the ``terms`` of each contrast."""
         s, ratios = estimates.s, self.ratios(estimates)
-        v = s * (1 - s)
-        third = v * logit(s) if self.ranges is None else CALIBRATION[2](s)
-        columns = [s, v, third, estimates.p[1] - estimates.p[0]]
-        shapes = [term.shape(s) for term in TERMS]
+        columns, v = [s, estimates.p[1] - estimates.p[0]], s * (1 - s)
+        if not self.learners.continuous:
+            columns[1:1] = v, v * logit(s) if self.ranges is None else CALIBRATION[2](s)
+        shapes = [term.shape(s) for term in self.terms]
         for k, contrast in enumerate(self.contrasts):
             ridge, trees = contrast.within(s) * ratios[:, :, k]
-            for shape, term in zip(shapes, TERMS, strict=True):
+            for shape, term in zip(shapes, self.terms, strict=True):
                 columns.append(shape * (term.mix[0] * ridge + term.mix[1] * trees))
         return Matrix.of(np.column_stack(columns))
 
@@ -155,7 +166,8 @@ class BoostedModel(LinearModel):
     kind = "boosted_model"
 
     def score_mapped(self, X: Matrix) -> Floats:
-        return interior(super().score_mapped(X))
+        scores = super().score_mapped(X)
+        return scores if self.link == "identity" else interior(scores)
 
     def __repr__(self) -> str:
         return f"<boosted model of {len(self.inputs.encoder.columns)} columns>"

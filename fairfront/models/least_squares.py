@@ -16,7 +16,7 @@ from scipy import linalg
 from scipy import sparse as sp
 
 from fairfront.data.basis import Basis, build_basis
-from fairfront.data.cohorts import over_positives
+from fairfront.data.cohorts import GroupCounts, over_positives
 from fairfront.data.passes import add
 from fairfront.data.sample import Block
 from fairfront.data.sampling import sample_rows
@@ -24,7 +24,8 @@ from fairfront.errors import InputError, Message, Note, Option, SolverError, unu
 from fairfront.linalg.basis import widen
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.calibration import ranking_auc, refuse_backwards
-from fairfront.metrics.gaps import Gaps
+from fairfront.metrics.gaps import ZERO, Gaps
+from fairfront.metrics.losses import extreme_notes
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, ScoreSums, Solved
 from fairfront.models.features import Inputs
 from fairfront.models.fitted import LinearModel, Link
@@ -63,6 +64,11 @@ _MISSED = (
     "logistic one can catch {possible:.0%} with fewer errors. "
 )
 _REMEDY = "{option} needs no such bounds and often ranks people better."
+_PERFECT = Note.warning(
+    "perfect_fit",
+    "The most accurate model reproduces the outcome, or nearly. Check that no column was recorded "
+    "after it, or computed from it.",
+)
 _FEW_CAUGHT = 0.05  # a share of the rarer label that is too small to warn of
 _COSTLY_BOUNDS = 0.25  # from this share on, that note is a warning
 # Past this many dense columns a first-order solver is usually faster.
@@ -187,10 +193,11 @@ class LeastSquaresOracle(Oracle):
         *,
         bounded: bool = True,
     ) -> None:
-        self.gaps, self.solvers, self.bounded = problem.gaps, problem.solvers, bounded
+        self.gaps, self.solvers = problem.gaps, problem.solvers
+        self.bounded = bounded and not self.gaps.counts.continuous
         self.inputs, self.basis, self.restrictions = inputs, basis, restrictions
-        most = _POOL_ROWS[basis.rows.in_memory] if bounded else 0
-        self.bounds = ScoreBounds(basis, partial(self._scan_block, most))
+        most = _POOL_ROWS[basis.rows.in_memory] if self.bounded else 0
+        self.bounds = ScoreBounds(basis, partial(self._scan_block, self.gaps.counts, most))
         self.quadratic = self._least_squares()
         self._program = QuadraticProgram(
             self.quadratic, self.gaps, restrictions, self.solvers, osqp_first=basis.n_dense > _WIDE
@@ -204,21 +211,23 @@ class LeastSquaresOracle(Oracle):
         self._baseline: Solved | None = None
 
     @staticmethod
-    def _scan_block(most: int, block: Any, raw: Floats) -> Scan:
+    def _scan_block(counts: GroupCounts, most: int, block: Any, raw: Floats) -> Scan:
         """Scan one block, given a model's linear values on it. ``most`` is 0 if they are free."""
         scores = np.clip(raw, 0, 1) if most else raw
-        figures = ScoreSums.squared(scores, block.cells, block.weight, block.positive)
-        return Scan.of(figures, block.X, raw, 0.0, 1.0, most)
+        return Scan.of(ScoreSums.of(scores, block, counts), block.X, raw, 0.0, 1.0, most)
 
     def _least_squares(self) -> Quadratic:
         """The squared loss and the groups' mean scores, as functions of the basis's coordinates."""
         basis, gaps = self.basis, self.gaps
         inverse = partial(linalg.cho_solve, (basis.factor, False), check_finite=False)
-        moment = over_positives(basis.cell_sums)
+        moment = gaps.counts.cell_outcomes @ basis.cell_sums
         centre = inverse(moment)
-        least = float(gaps.counts.base_rate - moment @ centre)
+        mean_square = 1.0 if gaps.counts.continuous else gaps.counts.base_rate
+        least = float(mean_square - moment @ centre)
         gram = sp.csc_array((basis.gram + basis.gram.T) / 2)
-        return Quadratic(gram, inverse, centre, least, gaps.averaging @ basis.cell_sums)
+        return Quadratic(
+            gram, inverse, centre, least, gaps.averaging @ basis.cell_sums, gaps.offset
+        )
 
     def _unclipped_figures(self, theta: Floats) -> ScoreSums:
         """A model's figures without a pass over the rows. They are right if no score is clipped."""
@@ -323,6 +332,8 @@ class LeastSquaresOracle(Oracle):
     def model(self, packed: Floats) -> LinearModel:
         """The fitted model with these packed coefficients."""
         link: Link = "clip" if self.bounded else "identity"
+        packed = self.basis.unit * packed
+        packed[0] += self.basis.origin
         model = LinearModel.unpack(self.inputs, self.basis.packing, packed, link)
         limits = self.restrictions
         return replace(model, coef=limits.clip(model.coef)) if limits else model
@@ -331,7 +342,7 @@ class LeastSquaresOracle(Oracle):
         return self.basis.to_packed @ optimum.theta if optimum.packed is None else optimum.packed
 
     def _means(self, figures: ScoreSums) -> Floats:
-        return self.gaps.averaging @ figures.cell_sums
+        return self.gaps.averaging @ figures.cell_sums + self.gaps.offset
 
     def _point(
         self, target: Target, optimum: Optimum, figures: ScoreSums, scan: Scan | None = None
@@ -383,11 +394,27 @@ class LeastSquaresOracle(Oracle):
             return [Note.warning("cost_of_bounds", text, caught=caught, possible=possible, **cost)]
         return [Note("cost_of_bounds", _COST + _REMEDY, **cost)]
 
+    @staticmethod
+    def _predict(origin: float, packed: Floats, block: Any) -> Floats:
+        """A continuous outcome's predictions, for a block of the basis's rows."""
+        return np.asarray(origin + block.X.affine(packed))
+
+    @cached_property
+    def outcome_notes(self) -> list[Note]:
+        """Warnings on the baseline's errors, for a continuous outcome."""
+        if not (self._baseline and self.gaps.counts.continuous):
+            return []
+        if self._baseline.loss < ZERO:
+            return [_PERFECT]
+        packed = self.basis.unit * self._packed(self._baseline.state)
+        predict = partial(self._predict, self.basis.origin, packed)
+        return extreme_notes(self.basis.rows, predict, self._baseline.loss * self.basis.unit**2)
+
     @property
     def notes(self) -> list[Note]:
         limits = self.restrictions.notes if self.restrictions else []
         basis = basis_notes(self.basis, self.gaps, self.inputs, self.restrictions)
-        return limits + self._bounds_notes + self.solvers.notes + basis
+        return limits + self._bounds_notes + self.outcome_notes + self.solvers.notes + basis
 
 
 def _flagged(packed: Floats, cuts: Floats, below: bool, block: Block) -> Floats:
@@ -418,7 +445,7 @@ class Linear(WithLimits):
     ----------
     bounded : bool
         Hold every training row's score in [0, 1], and clip on new rows. If false, this is plain
-        least squares and scores are never clipped.
+        least squares and scores are never clipped, as is always so for a continuous outcome.
     use_group : None, "intercept" or "interactions"
         Give each group its own intercept, or all its own coefficients. Using the group at
         decision time is unlawful in many settings.
@@ -434,6 +461,7 @@ class Linear(WithLimits):
 
     bounded: bool = True
     _name = "linear"
+    _continuous = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

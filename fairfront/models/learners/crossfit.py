@@ -59,6 +59,8 @@ def holds_counts(rows: Block) -> bool:
     of counts two such rows always do, so a sign test tells it from a survey, whatever the scale
     of the weights. A table whose counts are nearly all small fits as its people do, and passes.
     """
+    if not np.isin(rows.outcomes, (0, 1)).all():  # they are continuous
+        return False
     if not np.ptp(rows.weight) or len((merged := merge_equal(rows)).weight) == len(rows.weight):
         return False
     ones = rows.reweighted(1 / rows.weight)
@@ -142,7 +144,7 @@ def cross_fit(
     seed: int = 0,
     on_pass: Callable[[], object] = lambda: None,
 ) -> CrossFit:
-    """Learn ``P(y = 1 | x)`` and ``P(group | x, stratum)``.
+    """Learn ``E[y | x]`` and ``P(group | x, stratum)``.
 
     The first is monotone in the columns of ``monotone``. The second reads neither those nor the
     columns of ``exclude``.
@@ -161,6 +163,9 @@ def cross_fit(
     proxies = proxy_tasks(gaps, block, partial(task, features=free))
     tasks = [proxy.thinned(seed + 2) for proxy in proxies.values()]
     tasks.append(task(block.positive, block.weight, np.arange(len(signs))))
+    if continuous := sample.counts.continuous:
+        target = sample.counts.standardised(block.outcomes)
+        tasks[-1] = replace(tasks[-1], target=target, continuous=True)
     with threads_over_parts():
         fits = each(partial(_fit, X, standardised, seed), tasks, len(tasks))
         pairs, importances = zip(*fits, strict=True)
@@ -169,7 +174,14 @@ def cross_fit(
             standardised.centre,
         )
         learners = Learners(
-            gaps.notion, shares, winsoriser, centre, pairs[-1], pairs[:-1], gaps.is_partition
+            gaps.notion,
+            shares,
+            winsoriser,
+            centre,
+            pairs[-1],
+            pairs[:-1],
+            gaps.is_partition,
+            continuous,
         )
         q = folds.out_of_fold(learners, block).q.mean(axis=0).reshape(len(block.X), -1)
     scores = [q[proxy.rows, mean] for mean, proxy in proxies.items()]
@@ -211,7 +223,8 @@ def proxy_tasks(
     )
     tasks = {}
     for stratum, labels in enumerate(gaps.strata):
-        whole = np.sum([(block.weight - block.positive, block.positive)[y] for y in labels], axis=0)
+        by_label = block.weight - block.positive, block.positive
+        whole = block.weight if len(labels) > 1 else by_label[labels[0]]
         for mean in (stratum * gaps.n_groups + group for group in learnt):
             tasks[mean] = task(members[:, mean], whole)
     return tasks

@@ -1,6 +1,6 @@
 """Fitted learners: what they estimate for any rows, why, and their saved record."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -59,6 +59,7 @@ class LearnersRecord(Record):
     outcome: PairRecord
     proxies: list[PairRecord]
     partition: bool = True
+    continuous: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +90,7 @@ class Estimates:
     Attributes
     ----------
     p : shape (2, n)
-        ``P(y = 1 | x)``.
+        ``P(y = 1 | x)``, or the mean of a standardised continuous outcome.
     q : shape (2, n, n_strata, n_groups)
         ``P(group | x, stratum)``.
     """
@@ -146,6 +147,8 @@ class Learners:
         For ``P(group | x, stratum)``: each stratum's :func:`learnt_groups` in turn.
     partition : bool
         Whether everyone is in exactly one of the groups.
+    continuous : bool
+        Whether the outcome is. Its learners' "logits" are then their standardised predictions.
     """
 
     notion: str
@@ -155,6 +158,7 @@ class Learners:
     outcome: Pair
     proxies: tuple[Pair, ...]
     partition: bool = True
+    continuous: bool = False
 
     @property
     def pairs(self) -> list[Pair]:
@@ -164,7 +168,13 @@ class Learners:
     def predict(self, X: Matrix, fold: int | None = None) -> Estimates:
         """The estimates of one fold's learners; by default, as for new rows, the folds' mean."""
         folds = list(range(FOLDS)) if fold is None else [fold]
-        return self.estimates(np.array([expit(z).mean(axis=1) for z in self.logits(X, folds)]))
+        return self.estimates(
+            np.array([p.mean(axis=1) for p in self.responses(self.logits(X, folds))])
+        )
+
+    def responses(self, logits: Iterable[Floats]) -> Iterator[Floats]:
+        """What the logits of each of :attr:`pairs` stand for: probabilities, or predictions."""
+        return (z if self.continuous and k == 0 else expit(z) for k, z in enumerate(logits))
 
     def logits(self, X: Matrix, folds: list[int]) -> Iterator[Floats]:
         """For each of :attr:`pairs` in turn, the logits by learner, fold and row."""
@@ -180,6 +190,7 @@ class Learners:
     def estimates(self, probabilities: Floats) -> Estimates:
         """Estimates from probabilities by pair, learner and row."""
         p, *q = np.clip(probabilities, _SUREST, 1 - _SUREST)
+        p = probabilities[0] if self.continuous else p
         return Estimates.of(p, np.stack(q, axis=-1), self.notion, self.shares, self.partition)
 
     def record(self) -> dict[str, Any]:
@@ -192,6 +203,7 @@ class Learners:
             outcome=self.outcome.record(),
             proxies=[pair.record() for pair in self.proxies],
             partition=self.partition,
+            continuous=self.continuous,
         ).model_dump()
 
     @classmethod
@@ -214,6 +226,7 @@ class Learners:
             Pair.read(saved.outcome, width),
             tuple(Pair.read(pair, width) for pair in saved.proxies),
             saved.partition,
+            saved.continuous,
         )
 
 
@@ -246,19 +259,22 @@ class LearntFeatures(FeatureMap):
         return self.columns(self.learners.predict(X))
 
     def reference(self, encoder: Encoder) -> Reference:
-        words = Message("every learner at its average log odds in training")
-        return Reference(self._mapped(expit(self._reference_logits(encoder)).mean(axis=2)), words)
+        average = "output" if self.learners.continuous else "log odds"
+        words = Message(f"every learner at its average {average} in training")
+        return Reference(
+            self._mapped(self._responses(self._reference_logits(encoder)).mean(axis=2)), words
+        )
 
     def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
         """Each column's effect on each row's score, shape (n_rows, n_columns)."""
         clipped, features = self.learners.winsoriser.clip(X), X.toarray().T.copy()
         logits = np.array(list(self.learners.logits(X, list(range(FOLDS)))))
         base, average = self._reference_logits(encoder), self._average(encoder)
-        start, end = expit(base).mean(axis=2), expit(logits).mean(axis=2)
+        start, end = self._responses(base).mean(axis=2), self._responses(logits).mean(axis=2)
         # The chain rule: the score's slope in each probability, times that one's in its logits.
         outer = secants(lambda at: self._mapped(at).affine(np.append(0, coef)), start, end)
         step = _lengthened(logits - base)
-        slopes = outer[:, :, None] * (expit(base + step) - expit(base)) / step
+        slopes = outer[:, :, None] * (self._responses(base + step) - self._responses(base)) / step
         ridge, trees = np.zeros((len(X), len(encoder.columns))), np.zeros_like(features)
         for pair, (of_ridge, of_trees) in zip(self.learners.pairs, slopes / FOLDS, strict=True):
             for k, forest in enumerate(pair.forests if of_ridge.any() or of_trees.any() else ()):
@@ -266,6 +282,9 @@ class LearntFeatures(FeatureMap):
                 ridge += of_ridge[k, :, None] * of_columns
                 trees += of_trees[k] * contributions(forest, features)
         return np.asarray(ridge + trees.T @ summing(encoder))
+
+    def _responses(self, logits: Floats) -> Floats:
+        return np.array(list(self.learners.responses(logits)))
 
     def _reference_logits(self, encoder: Encoder) -> Floats:
         """By pair, learner and fold, for one row."""

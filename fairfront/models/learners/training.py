@@ -1,6 +1,7 @@
 """Fit one probability in every fold, by ridge logistic regression and by LightGBM.
 
-The ridge penalty and the number of trees are both chosen by the loss on the held-out folds.
+The ridge penalty and the number of trees are both chosen by the loss on the held-out folds. A
+continuous outcome is standardised, and fitted in the same way under half its squared error.
 """
 
 from collections.abc import Callable
@@ -69,6 +70,7 @@ class Task:
     features: Ints
     signs: Ints  # for each of those features: +1 rising, −1 falling, 0 free
     on_pass: Callable[[], object]
+    continuous: bool = False  # the target is then any number, with a variance of 1
 
     @classmethod
     def of(
@@ -90,8 +92,20 @@ class Task:
 
     @property
     def rarer_rows(self) -> float:
-        """How many of the rows have the rarer outcome."""
+        """How many of the rows have the rarer outcome. Half, if it is continuous."""
+        if self.continuous:
+            return len(self.rows) / 2
         return float(min(self.target.sum(), (1 - self.target).sum()))
+
+    def link(self, mean: Any) -> Any:
+        """The learner's output that stands for this mean of the target."""
+        return mean if self.continuous else logit(np.clip(mean, 1e-9, 1 - 1e-9))
+
+    def losses(self, z: Floats, target: Floats) -> Floats:
+        """The loss of each output."""
+        if self.continuous:
+            return (z - target) ** 2 / 2
+        return np.asarray(np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0) - target * z)
 
     def thinned(self, seed: int) -> Self:
         """The same task on fewer of the rows with the commoner outcome, which then weigh more.
@@ -158,7 +172,7 @@ def fit_ridge(X: Standardised, task: Task) -> tuple[Floats, Floats]:
     columns = np.concatenate([[0], 1 + task.features])
     folds = _RidgeFolds(X.values[task.rows][:, columns], task)
     coef = np.zeros((len(columns), FOLDS))
-    coef[0] = logit(np.clip(task.target @ folds.weight / folds.weight.sum(axis=0), 1e-9, 1 - 1e-9))
+    coef[0] = task.link(task.target @ folds.weight / folds.weight.sum(axis=0))
     ample = task.rarer_rows > max(_AMPLE * len(columns), _NOISY_ROWS)
     penalty = _MILD if ample else float(len(task.rows))
     best, least, losses = coef, np.inf, [np.inf]
@@ -201,7 +215,9 @@ class _RidgeFolds:
         """Minimise the summed log loss plus ``penalty·|coef|²/2``, with the intercept free."""
         # Centred, and with about unit curvature in each variable, this takes few iterations.
         rate = float(self._task.weight @ self._task.target) / len(self.weight)
-        curvature = len(self.weight) * max(rate * (1 - rate), 1e-6) / 2 * self.variance[:, None]
+        continuous = self._task.continuous
+        bend = 1.0 if continuous else max(rate * (1 - rate), 1e-6) / 2
+        curvature = len(self.weight) * bend * self.variance[:, None]
         unit = 1 / np.sqrt(curvature + penalty * self._penalised)
         target = self._task.target[:, None]
 
@@ -214,8 +230,8 @@ class _RidgeFolds:
             self._task.on_pass()
             coef = coefficients(variables)
             z, shrink = self._X @ coef, penalty * self._penalised * coef
-            value = np.vdot(self.weight, _log_loss(z, target)) + np.vdot(shrink, coef) / 2
-            slope = self._X.T @ (self.weight * (expit(z) - target))
+            value = np.vdot(self.weight, self._task.losses(z, target)) + np.vdot(shrink, coef) / 2
+            slope = self._X.T @ (self.weight * ((z if continuous else expit(z)) - target))
             slope += shrink - np.outer(self._mean, slope[0])
             return float(value), (slope * unit).ravel()
 
@@ -233,11 +249,7 @@ class _RidgeFolds:
         """The mean log loss, with each row scored by the model that did not see it."""
         task = self._task
         z = (self._X @ coef)[np.arange(len(task.fold)), task.fold]
-        return float(task.weight @ _log_loss(z, task.target) / len(z))
-
-
-def _log_loss(z: Floats, target: Floats) -> Floats:
-    return np.asarray(np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0) - target * z)
+        return float(task.weight @ task.losses(z, task.target) / len(z))
 
 
 def import_lightgbm() -> Any:
@@ -266,6 +278,8 @@ def fit_forests(X: Sparse, task: Task, seed: int) -> tuple[tuple[Forest, ...], F
     varying = (seen.max(axis=0) - seen.min(axis=0)).count_nonzero()
     share = max(_FEATURE_SHARE, _LEAST_FEATURES / max(varying, _LEAST_FEATURES))
     settings = _SETTINGS | {"seed": seed % 2**31, "learning_rate": rate, "feature_fraction": share}
+    if task.continuous:
+        settings["objective"] = "l2"
     if task.signs.any():
         settings["monotone_constraints"] = task.signs.tolist()
     folds = [(np.flatnonzero(task.fold != k), np.flatnonzero(task.fold == k)) for k in range(FOLDS)]
@@ -287,8 +301,7 @@ def fit_forests(X: Sparse, task: Task, seed: int) -> tuple[tuple[Forest, ...], F
 
 def _constant_forest(task: Task, fold: int) -> Forest:
     """One leaf at the fold's base rate, for a task whose features are all zero."""
-    rate = np.average(task.target, weights=task.weight * (task.fold != fold))
-    value = logit(np.clip(rate, 1e-9, 1 - 1e-9))
+    value = task.link(np.average(task.target, weights=task.weight * (task.fold != fold)))
     return as_forest(f"\nTree=0\nleaf_value={value}\nleaf_count=1", task.features)
 
 
