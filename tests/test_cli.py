@@ -20,6 +20,7 @@ from fairfront.cli import main
 PEOPLE = "--label repaid --group sex"
 FEATURES = ["income", "debt", "years", "town"]
 SOLVE = f"solve loans.csv {PEOPLE} --features {','.join(FEATURES)}"
+BY = "compare loans.csv --label repaid --score old --attribute"
 AUDIT = f"audit loans.csv {PEOPLE} --features income,debt,years"
 
 
@@ -73,7 +74,9 @@ def test_weights_decisions_and_another_positive_label(loans, run):
 
 
 def test_the_group_is_no_feature_and_the_features_are_listed(loans, run):
-    done = run(f"solve loans.csv {PEOPLE} --exclude id,OLD --exclude true --gamma inf --json")
+    done = run(
+        f"solve loans.csv {PEOPLE} --exclude id,OLD --exclude true --gamma inf --json --verbose"
+    )
     assert done.json["input"]["features"] == [*FEATURES, "weight"]
     assert re.search(r"\b5\b.*income.*debt.*years.*town\W+3\b.*weight", done.err)
     assert done.json["input"]["levels"] == {"town": 3}
@@ -199,7 +202,7 @@ def test_only_the_terminal_quotes_a_cell(loans, run):
     later.loc[400, "town"], later.loc[401, "income"] = "Latersecret", 7654321
     later.to_csv("later.csv", index=False)
     line = SOLVE.replace("loans", "first") + " --class linear --gamma 1 --number debt"
-    done = run(f"{line} --validation later.csv --report r.html --out m.json --json")
+    done = run(f"{line} --validation later.csv --report r.html --out m.json --json --verbose")
     assert all(cell in done.err for cell in ("Titlesecret", "debtsecret", "GRAZ"))
     for text in (done.out, Path("r.html").read_text("utf-8"), Path("m.json").read_text("utf-8")):
         assert not re.findall(r"(?i:\w+secret)|GRAZ|7,?654,?321", text)
@@ -241,6 +244,13 @@ def test_a_model_from_python_scores_booleans_and_missing_categories(loans, run):
         (f"{SOLVE} --gamma 1 --min-coef income=1 --max-coef income=0", 3, "income >= 1"),
         (f"{SOLVE} --gamma 1 --class linear --min-coef income=9", 3, "income >= 9"),
         ("solve loans.csv --label repaid --gamma 1", 2, "--group"),
+        (f"{SOLVE} --gamma 1 --attribute town", 2, "--group.*--attribute"),
+        (f"{BY} town=Ulm", 2, "'Ulm'.*'Graz'"),
+        (f"{BY} twon=Graz", 2, "'twon'.*'town'"),
+        (f"{BY} town --attribute TOWN=Graz", 2, "'town'.*twice"),
+        (f"{BY} town,repaid", 2, "'repaid'.*label"),
+        (f"{BY} race:true", 2, "two groups"),
+        (f"{BY} race:true,weight", 2, r"'weight'.*\bline 2\b"),
         (f"solve absent.csv {PEOPLE} --gamma 1", 2, r"absent\.csv"),
         (f"{AUDIT} --score weight", 2, r"'weight'.*\b2\b.*\bline 2\b"),
         (f"{AUDIT} --score old,true", 2, "--score.*compare"),
@@ -387,3 +397,59 @@ def test_decisions_are_of_the_cross_fitted_scores_that_the_figures_are_of(loans,
     assert found["decisions"]["after"]["loss"]["value"] == pytest.approx(found["loss"], abs=1e-9)
     deployed = ff.load("model.json").model.predict_score(few)
     assert np.mean((deployed - (few["repaid"] == "yes")) ** 2) < found["loss"] - 1e-3
+
+
+def with_attributes(loans):
+    """Two known attributes, untidily typed, and an estimated one; and the same for the library."""
+    rng = np.random.default_rng(1)
+    age = pd.Series(np.where(loans["years"] > 0, ">=62", "young")).mask(rng.random(1500) < 0.2)
+    north = (1 / (1 + np.exp(-3 * loans["debt"]))).round(3).mask(rng.random(1500) < 0.1)
+    shares = pd.DataFrame({"north": north, "south": 1 - north})
+    table = loans[["income", "debt", "repaid", "old", "true", "sex"]].join(shares)
+    table["age: band"] = age.fillna(pd.Series(rng.choice(["", "?", "NA", "-", "Unknown"], 1500)))
+    table.loc[::9, "sex"] = table["sex"].str.lower()
+    flags = "--attribute SEX=m --attribute 'age: band=>=62' --attribute area:north,south=North"
+
+    def attributes(rows=slice(None), estimator="regression"):
+        area = ff.GroupProbabilities(shares[rows], estimator=estimator)
+        columns = {"sex": loans["sex"][rows], "age: band": age[rows], "area": area}
+        return ff.Attributes(columns, reference={"sex": "M", "age: band": ">=62", "area": "north"})
+
+    return table, f"--label repaid {flags}", attributes
+
+
+@pytest.mark.parametrize("source", ["people.csv", "people"])
+def test_known_and_estimated_attributes_with_blanks(loans, run, source):
+    pytest.importorskip("distributed")
+    table, flags, attributes = with_attributes(loans)
+    table.to_csv("people.csv", index=False)
+    Path("people").mkdir()
+    for k, part in enumerate((table[:700], table[700:])):
+        part.to_parquet(f"people/{k}.parquet")
+    line = f"solve {source} {flags} --exclude old,true --class linear --gamma 0.01 --threshold 0.5"
+    done = run(f"{line} --json")
+    y = loans["repaid"] == "yes"
+    expected = ff.solve_gamma_fair(loans[["income", "debt"]], attributes(), y, 0.01)
+    assert done.json["input"]["features"] == ["income", "debt"]
+    assert done.json["loss"] == pytest.approx(expected.loss, abs=1e-6)
+    rows = done.json["decisions"]["after"]["by_group"]
+    counts = {(row["attribute"], row["group"]): row["rows"] for row in rows}
+    assert [key for key in counts if key[1] != "unknown"] == list(expected.by_group.index)
+    assert counts["age: band", "unknown"] == (~table["age: band"].isin([">=62", "young"])).sum()
+    assert counts["area", "unknown"] == table["north"].isna().sum()
+    assert re.search(r"^ *age: band +unknown +\d", done.err, re.MULTILINE)
+    found = run(f"compare {source} {flags} --score old --estimator weighted --json").json
+    weighted = ff.evaluate(loans["old"], attributes(estimator="weighted"), y)
+    assert found["models"][0]["imbalance"] == pytest.approx(weighted.imbalance)
+
+
+def test_attributes_of_validation_rows_are_spelt_as_in_the_first_file(loans, run):
+    table, flags, attributes = with_attributes(loans)
+    table[:900].to_csv("first.csv", index=False)
+    table[900:].replace({"young": "YOUNG"}).to_csv("later.csv", index=False)
+    line = f"solve first.csv {flags} --features income --class linear"
+    found = run(f"{line} --gamma 0.01 --validation later.csv --out model.json --json").json
+    later, A = loans[900:], attributes(slice(900, None))
+    scores = ff.load("model.json").model.predict_score(later)
+    expected = ff.evaluate(scores, A, later["repaid"] == "yes")
+    assert found["validation"]["after"]["imbalance"]["value"] == pytest.approx(expected.imbalance)

@@ -39,7 +39,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_the_command_allocates_a_budget_as_the_library_does(run, tmp_path):
     terms = ("--around", "score", "--payoffs", "amount, -5", "--cost", "amount", "--budget", "1500")
-    outputs = ("--out", "policy.json", "--plot", "path.svg", "--json")
+    outputs = ("--out", "policy.json", "--plot", "path.svg", "--json", "--verbose")
     status, out, text = run("--min-ratio", "0.8", *terms, "--validation", "later.csv", *outputs)
     table, later, record = loans(0), loans(1), json.loads(out)
     expected = ff.solve_policy(

@@ -70,7 +70,7 @@ def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -
     if values.file is not None:  # the demo reads no file, and its --out is a folder
         inputs = [values.file, values.model, values.validation]
         check_outputs([values.out, values.report, values.plot], inputs)
-    terminal = Terminal(values.as_json, written)
+    terminal = Terminal(values.as_json, values.verbose, written)
     try:
         record = command(values, terminal)
     except FairfrontError:
@@ -98,7 +98,7 @@ def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -
 @flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
 @flags.report
 @flags.plot
-@flags.as_json
+@flags.printing
 @flags.reading_or_folder
 def solve() -> None:
     """Find the most accurate model that no fairer alternative disqualifies.
@@ -118,7 +118,7 @@ def solve() -> None:
 @flags.model("--points", "N", "How many points to solve; up to 60 by default.", type=int)
 @flags.output("--out", "FILE", "Save every point's model, as JSON.")
 @flags.plot
-@flags.as_json
+@flags.printing
 @flags.reading_or_folder
 def frontier() -> None:
     """Trace the trade-off between loss and gap, and show what each gamma would choose.
@@ -128,7 +128,7 @@ def frontier() -> None:
 
 
 @_command(
-    "solve",
+    "policy",
     "Find the best decisions at a required approval ratio.",
     f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n"
     "      --approval-rate 0.7 --confidence 0.95 --out policy.json",
@@ -158,7 +158,7 @@ def frontier() -> None:
 @flags.output("--out", "FILE", "Save the policy, as JSON, for the command predict.")
 @flags.report
 @flags.plot
-@flags.as_json
+@flags.printing
 @flags.reading_or_folder
 def policy() -> None:
     """Find the most valuable group-blind rule for approving people that meets a target.
@@ -181,7 +181,7 @@ def policy() -> None:
 @flags.decision_rule
 @flags.report
 @flags.plot
-@flags.as_json
+@flags.printing
 @flags.reading_or_folder
 def compare() -> None:
     """Rank models by effective unfairness and, given --gamma, choose the most accurate fair one.
@@ -207,7 +207,7 @@ def compare() -> None:
 @flags.decision_rule
 @flags.output("--out", "FILE", "Save the fairer alternative, if one is found, as JSON.")
 @flags.report
-@flags.as_json
+@flags.printing
 @flags.reading
 def audit() -> None:
     """Test whether a group-blind correction disqualifies a model's scores on new people.
@@ -233,7 +233,7 @@ def audit() -> None:
 @flags.output("--out", "FILE", "A .csv, .tsv, .parquet or .xlsx file.", required=True)
 @flags.output("--score-column", "NAME", "The new column's name; score by default.", default="score")
 @flags.output("--reasons", "N", "Add the N columns that lowered each score most.", type=_COUNT)
-@flags.as_json
+@flags.printing
 @flags.reading_or_folder
 def predict() -> None:
     """Write every row of FILE, in order and as typed, with its score or decision from MODEL.
@@ -244,7 +244,7 @@ def predict() -> None:
 
 @_command("solve", "Solve the Adult census data, and write a report.", "demo --out my-demo")
 @flags.output("--out", "FOLDER", "Where its files go; out by default.", default="out")
-@flags.as_json
+@flags.printing
 def demo() -> None:
     """Solve all 48,842 rows of Adult with both classes, and write a plot and a report."""
 

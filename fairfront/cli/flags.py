@@ -110,10 +110,20 @@ people = _together(
     column("--label", "COL", "The outcome, with two values.", required=True),
     column("--positive", "VALUE", "The good outcome. If not given, 1, yes or true is assumed."),
     column("--group", "COLS", "The group. Several give their intersections."),
+    column("--group-probabilities", "COLS", "Or one column of probabilities for each group."),
     column(
-        "--group-probabilities",
-        "COLS",
-        "Instead of --group: one column of probabilities for each group.",
+        "--attribute",
+        "COL[=REFERENCE]",
+        "Or compare each of several attributes on its own, keeping blanks as unknown. Repeat it. "
+        "An estimated one is NAME:COLS[=REFERENCE], with a column of probabilities for each group.",
+        multiple=True,
+    ),
+    column(
+        "--estimator",
+        "NAME",
+        "For probabilities: regression (default), or weighted, which usually understates gaps.",
+        type=_choice("regression", "weighted"),
+        default="regression",
     ),
     column("--weight", "COL", "Each row's sampling weight."),
 )
@@ -196,7 +206,10 @@ decision_rule = _together(
 
 report = output("--report", "FILE", "Write an HTML page for a review committee.")
 plot = output("--plot", "FILE", "Draw the result, as .png, .svg or .pdf.")
-as_json = output("--json as_json", None, "Print JSON on stdout, and all else on stderr.")
+printing = _together(
+    output("--json as_json", None, "Print JSON on stdout, and all else on stderr."),
+    output("--verbose", None, "Also print the features, the other tables and every note."),
+)
 
 reading = _together(
     _file("--separator", "CHAR", "One character, tab or space. The usual ones are found."),

@@ -1,7 +1,8 @@
 """A folder of Parquet files, which Dask reads in parts.
 
 Its cells are fitted as they are stored. What a file's reader would mend, such as two spellings
-of one value, is therefore refused here. Importing this module needs the extra ``dask``.
+of one value, is therefore refused here, except in an attribute. Importing this module needs the
+extra ``dask``.
 """
 
 import glob
@@ -23,10 +24,11 @@ from fairfront.cli.files.read import SPARK_DATES, arrow_table
 from fairfront.cli.files.selection import dropped_rows_note, select
 from fairfront.cli.files.table import ReadOptions, Table
 from fairfront.cli.flags import Flags
+from fairfront.cli.groups import Grouping
 from fairfront.cli.inputs import Inputs, positive_value, read_options, read_roles
 from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.containers import range_indexes
-from fairfront.data.groups import MAX_GROUPS
+from fairfront.data.groups import MAX_GROUPS, check_count
 from fairfront.data.spelling import MISSING_VALUE, fold
 from fairfront.errors import InputError, failing
 from fairfront.text import listed, listing, quoted
@@ -199,8 +201,9 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     roles = read_roles(head, flags, [])
     needed = list(dict.fromkeys(roles.values + roles.numbers))
     texts = [n for n in roles.features if n in as_text or _holds_levels(frame, n, flags)]
-    parts = frame[list(dict.fromkeys(needed + texts))].to_delayed()
-    surveys = each_part(parts, _survey, needed, roles.values + texts)
+    categories = [*roles.values, *roles.grouping.known, *texts]
+    parts = frame[list(dict.fromkeys(needed + categories))].to_delayed()
+    surveys = each_part(parts, _survey, needed, categories)
     sizes, absent, firsts, distinct = zip(*surveys, strict=True)
     rows, dropped, notes = sum(sizes), sum(absent), []
     if not rows:
@@ -212,7 +215,12 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
         notes.append(dropped_rows_note(flags.file, options, fault, dropped, rows))
         frame = frame.dropna(subset=needed)
     values = {n: list(dict.fromkeys(v for part in distinct for v in part[n])) for n in distinct[0]}
-    for name in (name for name in values if name not in as_text):
+    for name in roles.grouping.known:
+        groups = _groups(name, values[name], roles.grouping, head)
+        frame[name] = frame[name].astype(object).map(groups, meta=(name, object))
+        values[name] = [group for group in groups.values() if pd.notna(group)]
+    roles = replace(roles, grouping=roles.grouping.spelt_as(values))
+    for name in (name for name in roles.values + texts if name not in as_text):
         _check_spellings(name, [str(value) for value in values[name]], feature=name in texts)
     if forced := {name: "category" for name in as_text if name in roles.features}:
         frame = frame.astype(forced)
@@ -222,6 +230,15 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
         flags.file, frame, roles, levels, positive, rows - dropped, dropped, (*notes,), {}
     )
     return read.assuming_positive(values[roles.label]) if flags.positive is None else read
+
+
+def _groups(name: str, values: list[Any], grouping: Grouping, head: Table) -> dict[Any, Any]:
+    """Return the group that each value of an attribute stands for, as a file's reader has it."""
+    check_count(len({fold(str(value)) for value in values}))
+    text = (name,) if name in head.find_all(head.options.text) else ()
+    table = _as_table(pd.DataFrame({name: values}), head.source, ReadOptions(text=text))
+    table = replace(grouping, attributes={name: [name]}).typing(table)
+    return dict(zip(values, select(table, features=[name]).frame[name], strict=True))
 
 
 def _survey(part: pd.DataFrame, _: int, needed: list[str], texts: list[str]) -> tuple[Any, ...]:

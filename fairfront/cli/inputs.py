@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from fairfront.cli.files.read import read_table
 from fairfront.cli.files.selection import Selection, select
 from fairfront.cli.files.table import ReadOptions, Table, na_flag, spelt
 from fairfront.cli.flags import Flags
+from fairfront.cli.groups import Grouping
 from fairfront.data.columns import Reading
-from fairfront.data.groups import GroupProbabilities, assumed_outcome
+from fairfront.data.groups import assumed_outcome
 from fairfront.data.spelling import fold
 from fairfront.errors import InputError, Note, Option
 from fairfront.models.base import Hypothesis, class_named
@@ -83,8 +85,7 @@ class Roles:
     """
 
     label: str
-    groups: list[str]
-    probabilities: list[str]
+    grouping: Grouping
     weight: list[str]  # one or none
     scores: list[str]
     around: list[str]  # one or none: a feature that every row needs, even outside --features
@@ -93,12 +94,17 @@ class Roles:
     @property
     def values(self) -> list[str]:
         """The columns of categories that every row needs."""
-        return [self.label, *self.groups]
+        return [self.label, *self.grouping.groups]
 
     @property
     def numbers(self) -> list[str]:
         """The columns of numbers that every row needs."""
-        return [*self.probabilities, *self.weight, *self.scores, *self.around]
+        return [*self.grouping.probabilities, *self.weight, *self.scores, *self.around]
+
+    @property
+    def optional(self) -> list[str]:
+        """The columns whose cells may be blank."""
+        return [*self.grouping.known, *self.grouping.estimated, *self.features]
 
 
 def read_roles(table: Table, flags: Flags, notes: list[Note]) -> Roles:
@@ -107,27 +113,26 @@ def read_roles(table: Table, flags: Flags, notes: list[Note]) -> Roles:
     def named(flag: str) -> list[str]:
         return table.find_all(getattr(flags, flag, ()))
 
-    check_group_flags(flags)
+    grouping = Grouping.read(table, flags)
     roles = Roles(
         label=table.find(flags.label),
-        groups=named("group"),
-        probabilities=named("group_probabilities"),
+        grouping=grouping,
         weight=[] if flags.weight is None else [table.find(flags.weight)],
         scores=named("score"),
         around=[] if flags.around is None else [table.find(flags.around)],
     )
     features, excluded = named("features"), named("exclude")
-    if roles.label in (*roles.groups, *features):
+    if roles.label in (*grouping.columns, *features):
         raise InputError(f"{roles.label!r} is the label, so it cannot be a group or a feature.")
-    for name in {*roles.groups, *roles.probabilities} & {*features}:
+    if both := {*grouping.columns} & {*features}:
         raise InputError(
-            f"{name!r} is the group. Take it out of --features; solve and frontier let a "
+            f"{min(both)!r} is the group. Take it out of --features; solve and frontier let a "
             "model read the group with --use-group."
         )
-    if both := {*roles.numbers} & {*roles.values}:
+    if both := {*roles.weight, *roles.scores, *roles.around} & {roles.label, *grouping.columns}:
         raise InputError(f"{listed(both)} cannot be a weight or score and a label or group too.")
     if hasattr(flags, "features") and not features:  # compare has no features
-        taken = {*roles.values, *roles.probabilities, *roles.weight, *roles.scores, *excluded}
+        taken = {roles.label, *grouping.columns, *roles.weight, *roles.scores, *excluded}
         features = [name for name in table.columns if name not in taken]
         if unnamed := [name for name in features if name in table.unnamed]:
             text = "Not used as features, being an index or without a heading: {columns:20}."
@@ -176,10 +181,10 @@ class Inputs:
     def in_memory(self) -> bool:
         return isinstance(self.frame, pd.DataFrame)
 
-    @property
+    @cached_property
     def data(self) -> tuple[Any, Any, Any]:
         """``X``, ``A`` and ``y``."""
-        A = group_of(self.frame, self.roles.groups, self.roles.probabilities)
+        A = self.roles.grouping.of(self.frame)
         return self.frame[self.roles.features], A, self.frame[self.roles.label]
 
     @property
@@ -193,22 +198,18 @@ class Inputs:
         """``X``, ``A``, ``y`` and the weights, as the option ``validation`` takes them."""
         return *self.data, self.people["sample_weight"]
 
-    @property
-    def description(self) -> Iterator[str]:
+    def description(self, *, verbose: bool) -> Iterator[str]:
         """The paragraphs that tell the user which rows and columns are in use."""
         roles = self.roles
-        groups = (
-            f"by {' × '.join(roles.groups)}" if roles.groups else ", ".join(roles.probabilities)
-        )
         weight = f"; the weight is {roles.weight[0]}" if roles.weight else ""
         yield (
             f"{self.n_rows:,} rows of {Path(self.source).name}. The good outcome is "
-            f"{roles.label} = {self.positive}; "
-            f"the groups are {groups}{weight}."
+            f"{roles.label} = {self.positive}; the groups are by {roles.grouping}{weight}."
         )
         sizes = {name: f" ({counted(n, 'level')})" for name, n in self.levels.items()}
         if names := [name + sizes.get(name, "") for name in roles.features]:
-            yield f"Features ({len(names)}): {', '.join(names)}."
+            listing = ", ".join(names) if verbose else "--verbose lists them, and says more"
+            yield f"Features ({len(names)}): {listing}."
 
     def record(self) -> dict[str, Any]:
         """Return the JSON key ``input``."""
@@ -218,24 +219,14 @@ class Inputs:
             "dropped": self.dropped,
             "label": self.roles.label,
             "positive": self.positive,
-            "group": self.roles.groups or self.roles.probabilities,
+            "group": self.roles.grouping.columns,
+            "attributes": self.roles.grouping.attributes,
+            "reference": self.roles.grouping.reference,
             "weight": next(iter(self.roles.weight), None),
             "features": self.roles.features,
             "levels": self.levels,
             "notes": self.notes,
         }
-
-
-def group_of(frame: Any, groups: list[str], probabilities: list[str]) -> Any:
-    """Return ``A``: a column of groups, several to intersect, or the groups' probabilities."""
-    if probabilities:
-        return GroupProbabilities(frame[probabilities])
-    return frame[groups[0] if len(groups) == 1 else groups]
-
-
-def check_group_flags(flags: Flags) -> None:
-    if bool(flags.group) == bool(flags.group_probabilities):
-        raise InputError("Name the group's column with --group, or give --group-probabilities.")
 
 
 def read_options(flags: Flags) -> ReadOptions:
@@ -268,7 +259,10 @@ def read_file(flags: Flags) -> Inputs:
     with opened(flags.file, flags) as table:
         notes: list[Note] = []
         roles = read_roles(table, flags, notes)
-        chosen = select(table.noting(*notes), roles.values, roles.numbers, roles.features)
+        table = roles.grouping.typing(table).noting(*notes)
+        chosen = select(table, roles.values, roles.numbers, roles.optional)
+        values = {name: chosen.frame[name].cat.categories for name in roles.grouping.known}
+        roles = replace(roles, grouping=roles.grouping.spelt_as(values))
         labels = chosen.frame[roles.label]
         inputs = _checked(table, chosen, roles, positive_value(labels, flags.positive), flags)
     return inputs.assuming_positive(labels.cat.categories) if flags.positive is None else inputs
@@ -283,7 +277,7 @@ def read_validation_file(first: Inputs, flags: Flags) -> Inputs:
         n: None if v.dtype == float else list(v.cat.categories) for n, v in first.frame.items()
     }
     with opened(flags.validation, flags) as table:
-        chosen = select(table, roles.values, roles.numbers, roles.features, known, first.readings)
+        chosen = select(table, roles.values, roles.numbers, roles.optional, known, first.readings)
         second = _checked(table, chosen, roles, first.positive, flags)
     name = Path(flags.validation).name
     return replace(second, notes=tuple(note.about(name) for note in second.notes))
@@ -293,7 +287,7 @@ def _checked(table: Table, chosen: Selection, roles: Roles, positive: Any, flags
     """Check the weights, probabilities and scores that were chosen from a table."""
     frame = chosen.frame
     check_range(frame, roles.weight, float("inf"), "Weights are 0 or more.")
-    check_range(frame, roles.probabilities)
+    check_range(frame, roles.grouping.probabilities + roles.grouping.estimated)
     if not flags.calibrate:
         check_range(frame, roles.scores, 1, f"{_SHARES} For points or deciles, add --calibrate.")
     levels = {name: frame[name].nunique() for name in roles.features if frame[name].dtype != float}
@@ -306,7 +300,7 @@ def _checked(table: Table, chosen: Selection, roles: Roles, positive: Any, flags
 def check_range(frame: Any, names: list[str], most: float = 1, remedy: str = _SHARES) -> None:
     """Refuse a number outside 0 to `most`. The library would too, but without the file's line."""
     for name in names:
-        if (bad := ~frame[name].between(0, most)).any():
+        if (bad := (frame[name] < 0) | (frame[name] > most)).any():
             line = bad.idxmax()
             cell = f"{frame.at[line, name]:g} on {frame.index.name} {line}"
             raise InputError(f"Column {name!r} has {cell}. {remedy}")

@@ -5,9 +5,15 @@ from typing import Any
 
 from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import names_folder
-from fairfront.cli.status import flag_wording
 from fairfront.cli.steps import opened_inputs, save_result, write_plot_and_report
-from fairfront.cli.terminal import Terminal, evaluation_record, model_record, pick, show_decisions
+from fairfront.cli.terminal import (
+    Terminal,
+    decisions_record,
+    evaluation_record,
+    model_record,
+    pick,
+    show_decisions,
+)
 from fairfront.errors import InputError
 from fairfront.evaluation.audit import audit as audit_scores
 from fairfront.evaluation.compare import Comparison, closing, findings, unfairness_words
@@ -35,8 +41,8 @@ def compare(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     terminal.say(*findings(result))
     _show_ranking(result, terminal)
     terminal.say(closing(result), notes=result.notes)
-    if decisions:
-        show_decisions(f"{rule_words(rule)}:", decisions, terminal)
+    for name, evaluation in decisions.items():
+        show_decisions(f"{rule_words(rule)}, by {name}:", terminal, evaluation)
     rows: dict[str, Any] = {"data": (scores, A, y)} if inputs.in_memory else {}
     if later := inputs.validation:
         rows["validation"] = later.frame[inputs.roles.scores], *later.as_validation[1:]
@@ -74,7 +80,7 @@ def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     options |= {"validation": validation, **inputs.people}
     with terminal.busy("Searching for a correction"):
         result = audit_scores(inputs.frame[name], *inputs.data, flags.gamma, **options)
-    terminal.summary(result.describe(flag_wording))
+    terminal.describe(result)
     if result.alternative is not None:
         alternative = replace(result.alternative, missing_codes=inputs.readings[name].missing_codes)
         save_result(alternative, "alternative", flags, inputs, terminal)
@@ -82,7 +88,7 @@ def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         terminal.say(f"No fairer alternative was shown, so {flags.out} was not written.")
     notes = [f"The scores are those of the column {name}."]
     write_plot_and_report(result, flags, inputs, terminal, validation=validation, notes=notes)
-    after = result.before_after and evaluation_record(result.before_after.after)
+    after = result.before_after and result.before_after.after
     return {
         "input": inputs.record(),
         "validation": later and later.record(),
@@ -90,6 +96,6 @@ def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         "eta": result.evaluation.eta,
         **pick(result, "disqualified", "gamma_lower_bound", "chosen", "candidates"),
         "model": model_record(result.alternative),
-        "decisions": {"before": evaluation_record(result.evaluation), "after": after},
+        "decisions": decisions_record(result.evaluation, after),
         "notes": result.notes,
     }

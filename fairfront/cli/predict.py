@@ -18,6 +18,7 @@ from fairfront.cli.files.selection import Selection, footer_rows, select
 from fairfront.cli.files.table import Table
 from fairfront.cli.files.write import check_writable, write_table
 from fairfront.cli.flags import Flags
+from fairfront.cli.groups import Grouping
 from fairfront.cli.terminal import Terminal
 from fairfront.data.column_checks import heard_by
 from fairfront.data.columns import MISSING, Reading
@@ -98,8 +99,8 @@ def _load_model(flags: Flags) -> Any:
             f"{flags.model} was fitted on an array, so its columns have no names. "
             "Fit it on a data frame, or score with it in Python."
         )
-    if model.inputs.encoder.use_group:
-        inputs.check_group_flags(flags)
+    if model.inputs.encoder.use_group and bool(flags.group) == bool(flags.group_probabilities):
+        raise InputError("Name the group's column with --group, or give --group-probabilities.")
     return model
 
 
@@ -186,7 +187,7 @@ def _other_inputs(table: Table, model: Fitted, flags: Flags) -> tuple[Table, dic
     groups = {} if shares else _known_groups(table.find_all(flags.group), encoder)
     chosen = select(table, list(groups), shares, [], known=groups)
     inputs.check_range(chosen.frame, shares)
-    return chosen.table, {"A": inputs.group_of(chosen.frame, list(groups), shares)}
+    return chosen.table, {"A": Grouping(list(groups), shares).of(chosen.frame)}
 
 
 def _without_codes(model: Any) -> Any:

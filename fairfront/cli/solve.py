@@ -1,28 +1,29 @@
-"""The commands ``solve``, ``frontier``, ``policy`` and ``demo``, which fit a model."""
+"""The commands ``solve``, ``frontier`` and ``demo``, which fit a model."""
 
-import math
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from fairfront.cli.files.table import spelt
 from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs, hypothesis_of
-from fairfront.cli.status import flag_wording
 from fairfront.cli.steps import opened_inputs, save_result, write_plot, write_plot_and_report
-from fairfront.cli.terminal import Terminal, evaluation_record, model_record, pick, show_decisions
-from fairfront.data.groups import group_name
+from fairfront.cli.terminal import (
+    Terminal,
+    class_record,
+    decisions_record,
+    model_record,
+    pick,
+    show_decisions,
+)
 from fairfront.data.passes import running
 from fairfront.data.sample import encode_sample
 from fairfront.datasets import load_adult
-from fairfront.errors import InputError, Note, unusable
+from fairfront.errors import InputError
 from fairfront.evaluation.before_after import lazy_evaluations
 from fairfront.evaluation.cautions import estimated_groups
 from fairfront.evaluation.evaluate import Evaluation, rule_words
-from fairfront.evaluation.held_out import on_validation, read_validation
+from fairfront.evaluation.held_out import read_validation
 from fairfront.evaluation.reanalysis import on_training_rows
 from fairfront.frontier.points import Setting
 from fairfront.frontier.result import Solution
@@ -31,19 +32,9 @@ from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import format_gap
 from fairfront.metrics.intervals import bracket
-from fairfront.models.base import ClassRecord
-from fairfront.policy.figures import PolicyOutcome
-from fairfront.policy.result import Policy
-from fairfront.policy.solve import solve_policy
 from fairfront.report import write_report
 from fairfront.storage import save
 from fairfront.storage.atomic import check_outputs
-from fairfront.text import percent
-
-# The flags that `solve_policy` takes just as they are typed.
-_POLICY_FLAGS = ("min_ratio", "max_gap", "notion", "approval_rate", "budget", "confidence", "seed")
-_POLICY_FIGURES = ("ratio", "gap", "approval_rate", "value", "realised_value", "spending")
-_PATH_LINES = 8  # of a policy's path at the terminal; --json has every rule
 
 _CREDIT = (
     "Adult census data: B. Becker and R. Kohavi (1996), UCI Machine Learning Repository, "
@@ -65,7 +56,7 @@ def solve(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         X, A, y = inputs.data
         options = _options(flags, inputs)
         result = solve_gamma_fair(X, A, y, gamma, **limits, **options, **inputs.people)
-        terminal.summary(result.describe(flag_wording))
+        terminal.describe(result)
         decisions = _decisions(result, inputs, rule, terminal)
     later = inputs.validation
     validation = later and _validated(result, inputs, later, rule, terminal)
@@ -83,7 +74,7 @@ def frontier(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         options = _options(flags, inputs)
         result = trace_frontier(X, A, y, flags.points, **options, **inputs.people)
     choices = result.gamma_table()
-    terminal.summary(result.describe(flag_wording))
+    terminal.describe(result)
     rows = (
         [gain, f"{gamma:g}", format_gap(gap), f"{loss:.6f}", f"{increase:.6f}"]
         for gain, gamma, gap, loss, increase in choices.itertuples(index=False)
@@ -115,7 +106,6 @@ def _decisions(
     if not (inputs.in_memory or rule.decides):
         return None
     X, A, y = inputs.data
-    models = result.baseline.model, result.model
     setting = result.setting
     read = partial(encode_sample, X, A, y, use_group=setting.hypothesis.use_group, **inputs.people)
     if inputs.in_memory:
@@ -124,21 +114,25 @@ def _decisions(
         raised = (*change.backwards_notes, *change.notes, *estimated_groups(A))
         notes = [note for note in raised if note not in result.notes]
     else:
+        models = result.baseline.model, result.model
         with running(progress=False) as job:
             before, after = lazy_evaluations(models, read(job=job), setting, rule)
         notes = []
-    return _shown(before, after, notes, "these rows", terminal)
+    if terminal.verbose or inputs.validation is None:
+        _show_change(before, after, "these rows", terminal)
+    terminal.say(notes=notes)
+    return decisions_record(before, after) | {"notes": notes}
 
 
 def _validated(
     result: Solution, inputs: Inputs, later: Inputs, rule: DecisionRule, terminal: Terminal
 ) -> dict[str, Any]:
+    """Show the same change on the validation rows."""
     setting, (X, _, y) = result.setting, inputs.data
     training = X, y, inputs.people["sample_weight"]
     rows = read_validation(later.as_validation, training, setting.gaps)
-    with on_validation(rows.notes):
-        old, new = (m.predict_score(rows.X, rows.A) for m in (result.baseline.model, result.model))
-    change = rows.incumbent(old, setting.loss, rule).against(new)
+    encoded, chosen = rows.encode(result.model.inputs.encoder), {result.gamma: result.model}
+    (change,) = rows.compare_models(encoded, result.baseline.model, chosen, setting, rule).values()
     before, after = change.before, change.after
     terminal.say(
         f"On {later.n_rows:,} validation rows, the gap goes from {format_gap(before.imbalance)} to "
@@ -146,27 +140,19 @@ def _validated(
         f"{before.loss:.6g} to {after.loss:.6g}. The bracket holds a 95% interval."
     )
     notes = rows.notes + [note for note in change.notes if note not in result.notes]
-    return {"input": later.record(), **_shown(before, after, notes, "those rows", terminal)}
-
-
-def _shown(
-    before: Evaluation, after: Evaluation, notes: list[Note], rows: str, terminal: Terminal
-) -> dict[str, Any]:
-    """Print the decisions before and after on some `rows`, and return their record."""
-    title = f"{rule_words(before.rule)}, on {rows}:"
-    show_decisions(title, {"most accurate": before, "chosen": after}, terminal)
+    _show_change(before, after, "those rows", terminal)
     terminal.say(notes=notes)
-    return {"before": evaluation_record(before), "after": evaluation_record(after), "notes": notes}
+    return {"input": later.record(), **decisions_record(before, after), "notes": notes}
 
 
-def _class_record(hypothesis: ClassRecord) -> dict[str, Any]:
-    facts = pick(hypothesis, "use_group", "bounded", "constrained")
-    return {"name": hypothesis.kind, "max_norm": None, **hypothesis.params, **facts}
+def _show_change(before: Evaluation, after: Evaluation, rows: str, terminal: Terminal) -> None:
+    title = f"{rule_words(before.rule)}, on {rows} (most accurate -> chosen):"
+    show_decisions(title, terminal, before, after)
 
 
 def _setting_record(setting: Setting) -> dict[str, Any]:
     return {
-        "hypothesis": _class_record(setting.hypothesis),
+        "hypothesis": class_record(setting.hypothesis),
         "loss": setting.loss.name,
         "notion": setting.gaps.notion,
         **pick(setting, "gain", "tol"),
@@ -181,118 +167,6 @@ def _solution_record(result: Solution) -> dict[str, Any]:
         "certificate": asdict(result.certificate),
         **pick(result, "shadow_prices", "by_group"),
         "model": model_record(result.model),
-        "notes": result.notes,
-    }
-
-
-def policy(flags: Flags, terminal: Terminal) -> dict[str, Any]:
-    """Find the most valuable rule for approving people that meets a target on the groups' rates."""
-    if (flags.min_ratio is None) == (flags.max_gap is None):
-        raise InputError("Give one target: --min-ratio, such as 0.8, or --max-gap.")
-    with opened_inputs(flags, terminal) as inputs:
-        X, A, y = inputs.data
-        result = solve_policy(
-            X,
-            A,
-            y,
-            hypothesis=hypothesis_of(flags, inputs),
-            payoffs=_payoffs(flags.payoffs, inputs),
-            cost=None if flags.cost is None else _amount(flags.cost, inputs),
-            validation=inputs.validation.as_validation if inputs.validation else None,
-            **pick(flags, *_POLICY_FLAGS),
-            **inputs.people,
-        )
-    terminal.summary(result.describe(flag_wording))
-    _show_groups(result, terminal)
-    _show_path(result, terminal)
-    save_result(result, "policy", flags, inputs, terminal)
-    write_plot_and_report(result, flags, inputs, terminal)
-    return {"input": inputs.record(), **_policy_record(result)}
-
-
-def _payoffs(typed: str, inputs: Inputs) -> tuple[float | str, float | str]:
-    if len(parts := typed.split(",")) != 2:
-        raise unusable("payoffs", typed, "Give two numbers or columns with a comma between: 1,-5.")
-    return _amount(parts[0], inputs), _amount(parts[1], inputs)
-
-
-def _amount(typed: str, inputs: Inputs) -> float | str:
-    """Return the column that was typed, or else the number. The library refuses anything else."""
-    if (name := spelt(typed.strip(), inputs.roles.features)) in inputs.roles.features:
-        return name
-    try:
-        return float(typed.replace("−", "-"))
-    except ValueError:
-        return name
-
-
-def _percent(value: float) -> str:
-    """Write a share, or nothing if it is a share of nobody."""
-    return "" if math.isnan(value) else percent(value)
-
-
-def _show_groups(result: Policy, terminal: Terminal) -> None:
-    columns = {
-        "approval_rate_before": "approved before",
-        "approval_rate_after": "after",
-        "bad_rate_before": "bad rate before",
-        "bad_rate_after": "after",
-        "swapped_in": "swapped in",
-        "bad_rate_in": "their bad rate",
-        "swapped_out": "swapped out",
-        "bad_rate_out": "their bad rate",
-    }
-    figures = {**result.by_group, **result.swaps}
-    rows = (
-        [group_name(group), *(_percent(figures[name].iloc[k]) for name in columns)]
-        for k, group in enumerate(result.by_group.index)
-    )
-    terminal.table("By group:", ["group", *columns.values()], rows)
-
-
-def _show_path(result: Policy, terminal: Terminal) -> None:
-    """Print the chosen rule among a few others, spread evenly over the ratios or gaps."""
-    path = result.to_frame()
-    along = path["gap" if result.search.question.min_ratio is None else "ratio"].fillna(0)
-    levels = np.linspace(along.iloc[0], along.iloc[-1], _PATH_LINES)
-    shown = {int((along - level).abs().argmin()) for level in levels}
-    names = {0: "no target", result.search.chosen: "this policy"}
-    rows = (
-        [
-            names.get(rule.Index, ""),
-            f"{rule.ratio:.3f}",
-            f"{rule.gap:.3f}",
-            _percent(rule.approval_rate),
-            f"{rule.value:,.5g}",
-            f"{rule.value_lost:,.3g}",
-        ]
-        for rule in path.iloc[sorted({*shown, result.search.chosen})].itertuples()
-    )
-    header = ["rule", "ratio", "gap", "approved", "value", "value lost"]
-    terminal.table("What each ratio costs, for each applicant:", header, rows)
-
-
-def _outcome_record(outcome: PolicyOutcome) -> dict[str, Any]:
-    record = pick(outcome, *_POLICY_FIGURES)
-    record["baseline"] = pick(outcome.baseline, *_POLICY_FIGURES)
-    return record | pick(outcome, "by_group", "swaps")
-
-
-def _policy_record(result: Policy) -> dict[str, Any]:
-    search = result.search
-    return {
-        "settings": {
-            "hypothesis": _class_record(search.question.hypothesis),
-            "notion": search.path.gaps.notion,
-            **search.question.options,
-        },
-        "figures_from": search.source,
-        **_outcome_record(result),
-        **pick(result, "upper_bound", "shadow_prices"),
-        "validation": result.validation and _outcome_record(result.validation),
-        "model": model_record(result.model),
-        "cutoff": result.cutoff,
-        "path": result.to_frame(),
         "notes": result.notes,
     }
 

@@ -43,7 +43,7 @@ def opened_inputs(flags: Flags, terminal: Terminal, *, folders: bool = True) -> 
                 inputs = read_file(flags)
         if flags.class_name and not inputs.roles.features:
             raise InputError(f"No column of {inputs.source} is left as a feature. Exclude fewer.")
-        terminal.say(*inputs.description, notes=inputs.notes)
+        terminal.say(*inputs.description(verbose=flags.verbose), notes=inputs.notes)
         terminal.summary("")
         if flags.validation is not None:
             with terminal.busy(f"Reading {flags.validation}"):

@@ -18,11 +18,20 @@ from rich.text import Text
 from fairfront.cli.status import flag_wording
 from fairfront.data.groups import group_name
 from fairfront.errors import Note, paragraphs, warnings_first
-from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation
-from fairfront.text import number, percent, printable
+from fairfront.evaluation.evaluate import Evaluation
+from fairfront.models.base import ClassRecord
+from fairfront.text import number, printable
 
 # A pipe has no width, and this one keeps each row of a table on one line.
 _PIPE_WIDTH = 200
+_DECISIONS = {
+    "approval_rate": ("approved", ".1%"),
+    "approval_ratio": ("ratio", ".2f"),
+    "true_positive_rate": ("true positive rate", ".1%"),
+    "false_positive_rate": ("false positive rate", ".1%"),
+    "bad_rate": ("bad rate", ".1%"),
+    "auc": ("AUC", ".3f"),
+}
 
 
 class Terminal:
@@ -35,11 +44,14 @@ class Terminal:
     ----------
     as_json
         If true, standard output gets one JSON object, and all else goes to standard error.
+    verbose
+        If false, notes that are not warnings are left out. Commands then print one table.
     written
         Gets the path of each output file as it takes its place, under what the file holds.
     """
 
-    def __init__(self, as_json: bool, written: dict[str, str]) -> None:
+    def __init__(self, as_json: bool, verbose: bool, written: dict[str, str]) -> None:
+        self.verbose = verbose
         self._as_json = as_json
         self._stream = sys.stderr if as_json else sys.stdout
         self._written = written
@@ -51,6 +63,10 @@ class Terminal:
         if self._stream.isatty():
             self.release()
 
+    def describe(self, result: Any) -> None:
+        """Print a result's own summary."""
+        self.summary(result.describe(flag_wording))
+
     def release(self) -> None:
         """Print the words that were held."""
         while self._held:
@@ -58,15 +74,18 @@ class Terminal:
 
     def say(self, *lines: str, notes: Iterable[Note] = (), most: int | None = None) -> None:
         """Print wrapped lines and then at most `most` notes, with options worded as flags."""
+        notes = [note for note in notes if self.verbose or note.level == "warning"]
         if text := paragraphs(lines, notes, flag_wording, most):
             self.summary(text)
 
-    def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """Print a table with names in its first column and figures in the others."""
+    def table(
+        self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1
+    ) -> None:
+        """Print a table with names in its first `names` columns and figures in the others."""
         self.say("", title)
         grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for k, name in enumerate(header):
-            grid.add_column(name, justify="right" if k else "left", overflow="fold")
+            grid.add_column(name, justify="right" if k >= names else "left", overflow="fold")
         for row in rows:
             # As Text, "[bold]" is not markup.
             grid.add_row(*(Text(printable(cell)) for cell in row))
@@ -74,6 +93,12 @@ class Terminal:
         with console.capture() as captured:
             console.print(grid)
         self.summary(re.sub(" +\n", "\n", captured.get()))
+
+    def by_group(self, title: str, groups: pd.Index, columns: Mapping[str, Iterable[str]]) -> None:
+        """Print a line for each group, after its attribute if it has one."""
+        names = [map(group_name, groups.get_level_values(k)) for k in range(groups.nlevels)]
+        rows = zip(*names, *columns.values(), strict=True)
+        self.table(title, [*map(str, groups.names), *columns], rows, groups.nlevels)
 
     def busy(self, doing: str) -> AbstractContextManager[object]:
         """Show a spinner at a terminal, during work that has no progress bar of its own."""
@@ -116,7 +141,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Note):
         return value.without_cells().text(flag_wording)
     if isinstance(value, pd.DataFrame):
-        value = (value.reset_index() if value.index.name else value).to_dict("records")
+        value = (value.reset_index() if any(value.index.names) else value).to_dict("records")
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -130,18 +155,14 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def show_decisions(title: str, evaluations: Mapping[str, Evaluation], terminal: Terminal) -> None:
-    """Print the rates of decisions, with one line for each group and set of scores."""
-    groups = next(iter(evaluations.values())).by_group.index
-    rows = []
-    for k, group in enumerate(groups):
-        for name, evaluation in evaluations.items():
-            figures = evaluation.by_group.iloc[k]
-            rates = [percent(figures[rate]) for rate in RATE_WORDS]
-            ratio, auc = number(figures["approval_ratio"], ".2f"), number(figures["auc"], ".3f")
-            rows.append([group_name(group), name, rates[0], ratio, *rates[1:], auc])
-    approved, *others = RATE_WORDS.values()
-    terminal.table(title, ["group", "scores", approved, "ratio to highest", *others, "AUC"], rows)
+def show_decisions(title: str, terminal: Terminal, *evaluations: Evaluation) -> None:
+    """Print each group's rates of decisions, with arrows from one set of scores to the next."""
+    columns = {}
+    for name, (heading, spec) in _DECISIONS.items():
+        if terminal.verbose or name not in ("bad_rate", "auc"):
+            figures = zip(*(each.by_group[name] for each in evaluations), strict=True)
+            columns[heading] = [" -> ".join(number(v, spec) for v in row) for row in figures]
+    terminal.by_group(title, evaluations[0].by_group.index, columns)
 
 
 def pick(source: object, *names: str) -> dict[str, Any]:
@@ -153,6 +174,17 @@ def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
     """Return one entry of the JSON key ``decisions``."""
     figures = evaluation.to_frame().to_dict("index")
     return {"threshold": evaluation.threshold, **figures, "by_group": evaluation.by_group}
+
+
+def decisions_record(before: Evaluation, after: Evaluation | None) -> dict[str, Any]:
+    """Return the JSON key ``decisions``, for scores and any that would replace them."""
+    return {"before": evaluation_record(before), "after": after and evaluation_record(after)}
+
+
+def class_record(hypothesis: ClassRecord) -> dict[str, Any]:
+    """Return the JSON key ``hypothesis``."""
+    facts = pick(hypothesis, "use_group", "bounded", "constrained")
+    return {"name": hypothesis.kind, "max_norm": None, **hypothesis.params, **facts}
 
 
 def model_record(model: Any) -> dict[str, Any] | None:
