@@ -251,6 +251,10 @@ def test_a_model_from_python_scores_booleans_and_missing_categories(loans, run):
         (f"{BY} town,repaid", 2, "'repaid'.*label"),
         (f"{BY} race:true", 2, "two groups"),
         (f"{BY} race:true,weight", 2, r"'weight'.*\bline 2\b"),
+        (f"evaluate loans.csv {PEOPLE}", 2, "--decision.*--score"),
+        ("evaluate loans.csv --group sex --decision repaid --threshold 1", 2, "--score"),
+        ("evaluate loans.csv --group sex --score old --positive 0", 2, "--label"),
+        ("solve loans.csv --label income --group sex --features debt --gamma 1", 2, "--continuous"),
         (f"solve absent.csv {PEOPLE} --gamma 1", 2, r"absent\.csv"),
         (f"{AUDIT} --score weight", 2, r"'weight'.*\b2\b.*\bline 2\b"),
         (f"{AUDIT} --score old,true", 2, "--score.*compare"),
@@ -320,7 +324,7 @@ def test_a_full_disk_leaves_no_file_and_a_narrow_code_page_no_traceback(loans):
 
 
 @pytest.mark.parametrize(
-    "command", ["", "solve", "frontier", "compare", "audit", "predict", "demo"]
+    "command", ["", "solve", "evaluate", "compare", "audit", "predict", "demo"]
 )
 def test_help_has_examples_and_loads_nothing_heavy(command):
     block = "import sys; sys.modules.update(dict.fromkeys(['numpy', 'pandas', 'cvxpy', 'rich']))"

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -44,6 +45,55 @@ def test_a_folder_is_compared_as_its_rows_in_one_file_are(loans, run):
     flags = f"{PEOPLE} --score old,true --weight weight --gamma 0.05 --json"
     found, expected = (run(f"compare {name} {flags}").json for name in ("loans", "loans.csv"))
     assert found["models"] == [pytest.approx(row) for row in expected["models"]]
+
+
+@pytest.mark.parametrize("source", ["hires.csv", "hires"])
+def test_decisions_without_outcomes_are_counted_as_pandas_counts_them(loans, run, source):
+    pytest.importorskip("distributed")
+    hires = loans[["sex", "town"]].assign(result=np.where(loans["old"] > 0.5, "Hired", "Not"))
+    hires.loc[::7, "town"] = None
+    hires.to_csv("hires.csv", index=False)
+    Path("hires").mkdir()
+    hires.to_parquet("hires/0.parquet")
+    line = f"evaluate {source} --decision result --attribute sex=m --attribute town=graz"
+    assert "--approved" in run(line, 2).err
+    done = run(f"{line} --approved hired --intersections --report page.html --json")
+    found = pd.DataFrame(done.json["by_group"]).set_index(["attribute", "group"])
+    hired = hires["result"] == "Hired"
+    rates = hired.groupby(hires["town"].fillna("unknown")).mean()
+    assert found.loc["town", "approval_rate"].to_dict() == pytest.approx(rates.to_dict())
+    assert found.at[("town", "Bern"), "approval_ratio"] == pytest.approx(rates.Bern / rates.Graz)
+    assert found.loc["sex & town", "rows"].sum() == len(hires)
+    assert re.search(rf"^town +Bern +\d+ +{rates.Bern:.1%} ", done.err, re.MULTILINE)
+    assert "Bern" in Path("page.html").read_text("utf-8")
+
+
+def test_points_are_cut_at_their_median_and_labels_add_the_loss(loans, run):
+    loans["points"], loans["denied"] = 300 + 500 * loans["old"], 1 * (loans["old"] < 0.5)
+    loans.to_csv("loans.csv", index=False)
+    start = "evaluate loans.csv --group sex --json"
+    found = run(f"{start} --score points --threshold median").json
+    rates = (loans["points"] > loans["points"].median()).groupby(loans["sex"]).mean()
+    assert found["approval_ratio"]["value"] == pytest.approx(rates.min() / rates.max())
+    assert "loss" not in found
+    found = run(f"{start} --score old --label repaid").json
+    errors = loans["old"] - (loans["repaid"] == "yes")
+    assert found["loss"]["value"] == pytest.approx(np.mean(errors**2))
+    assert "--approved 0" in run(f"{start} --decision denied", 2).err
+    found = run(f"{start} --decision denied --approved 0 --label repaid").json
+    wrong = (loans["denied"] == 1) == (loans["repaid"] == "yes")
+    assert found["loss"]["value"] == pytest.approx(wrong.mean())
+    assert found["warning_count"] == 0
+
+
+@pytest.mark.parametrize("command", ["evaluate", "compare", "audit --features income"])
+def test_a_group_under_the_least_size_sets_no_gap(loans, run, command):
+    loans.loc[loans["old"].nsmallest(80).index, "sex"] = "X"
+    loans.to_csv("loans.csv", index=False)
+    flags = f"{PEOPLE} --score old --notion demographic_parity --json --min-group-size"
+    found = [run(f"{command} loans.csv {flags} {size}").json for size in (50, 100)]
+    named = [{n["code"] for n in each["note_details"] if "X" in n["text"]} for each in found]
+    assert named[1] - named[0] == {"small_groups"}
 
 
 def test_tables_of_decisions_have_the_approval_ratio_and_nothing_infinite(loans, run):

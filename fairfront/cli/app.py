@@ -21,7 +21,8 @@ from fairfront.errors import FairfrontError
 _PEOPLE = "--label repaid --positive yes --group sex"
 _COUNT = click.IntRange(1)
 # The shared steps look at these, which are None for a command that has no such flag.
-_OPTIONAL = ("file", "model", "validation", "out", "report", "plot", "class_name", "around")
+_OPTIONAL_FILES = ("file", "model", "validation", "out", "report", "plot")
+_OPTIONAL = (*_OPTIONAL_FILES, "class_name", "around", "decision", "continuous", "missing_labels")
 
 
 def _examples(*commands: str) -> str:
@@ -50,7 +51,9 @@ def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
         @wraps(declared)
         def run(**typed: Any) -> int:
             written: dict[str, str] = {}
-            values = flags.Flags(**dict.fromkeys(_OPTIONAL) | typed)
+            source = click.get_current_context().get_parameter_source
+            given = {n for n in typed if source(n) is not click.core.ParameterSource.DEFAULT}
+            values = flags.Flags(**dict.fromkeys(_OPTIONAL) | typed, given=given)
             return guarded(lambda: _run(module, declared.__name__, values, written), written)
 
         return app.command(cls=flags.Command, short_help=summary, epilog=_examples(*examples))(run)
@@ -87,7 +90,7 @@ def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -
     f"solve loans.csv {_PEOPLE} --gamma 0.05 \\\n      --report report.html --out model.json",
     f"solve loans.xlsx {_PEOPLE} --max-gap 0.02 \\\n      --exclude id --min-coef income=0",
 )
-@flags.people
+@flags.people()
 @flags.features
 @flags.validation
 @flags.gamma
@@ -112,7 +115,7 @@ def solve() -> None:
     "Trace the trade-off between loss and gap, to choose gamma.",
     f"frontier loans.csv {_PEOPLE} --plot frontier.png",
 )
-@flags.people
+@flags.people()
 @flags.features
 @flags.solving
 @flags.model("--points", "N", "How many points to solve; up to 60 by default.", type=int)
@@ -135,7 +138,7 @@ def frontier() -> None:
     f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n"
     "      --around score --payoffs interest,loss --cost amount --budget 5e6",
 )
-@flags.people
+@flags.people()
 @flags.features
 @flags.validation
 @flags.fairness("--min-ratio", "X", "The least ratio of two groups' rates.")
@@ -169,15 +172,48 @@ def policy() -> None:
 
 @_command(
     "judge",
+    "Measure decisions or scores in each group.",
+    "evaluate hires.csv --decision hired --attribute sex=Male --attribute race=White",
+    f"evaluate scored.csv {_PEOPLE} --score old \\\n      --threshold 0.5 --report page.html",
+)
+@flags.people("Without it, only rates and mean scores are compared.")
+@flags.column("--decision", "COL", "The decisions, with two values.")
+@flags.approved
+@flags.column("--score", "COL", "Or scores: in [0, 1], or any if no --label.", multiple=True)
+@flags.calibrate
+@flags.measures
+@flags.fairness("--intersections", None, "Add each pair of known attributes, such as sex & race.")
+@flags.min_group_size
+@flags.decision(
+    "--threshold",
+    "X|median",
+    "Approve scores of at least this, or above their median.",
+    type=flags.number_or("median"),
+)
+@flags.approval_rate
+@flags.report
+@flags.printing
+@flags.reading_or_folder
+def evaluate() -> None:
+    """Show each group's rate, its ratio to the reference's, and how sure that is.
+
+    FILE is a table with one row for each person, or a folder of Parquet files.
+    """
+
+
+@_command(
+    "judge",
     "Rank models that you already have.",
     f"compare scored.csv {_PEOPLE} --score old,new --gamma 0.05",
 )
-@flags.people
+@flags.people()
 @flags.column("--score", "COLS", "Each model's scores, in [0, 1].", required=True)
 @flags.calibrate
 @flags.validation
 @flags.gamma
 @flags.measures
+@flags.gain
+@flags.min_group_size
 @flags.decision_rule
 @flags.report
 @flags.plot
@@ -195,7 +231,7 @@ def compare() -> None:
     "Test a model's scores for a fairer alternative.",
     f"audit scored.csv {_PEOPLE} --score old \\\n      --gamma 0.05 --report audit.html",
 )
-@flags.people
+@flags.people()
 @flags.column("--score", "COL", "The model's scores, in [0, 1].", multiple=True, required=True)
 @flags.calibrate
 @flags.validation
@@ -203,6 +239,7 @@ def compare() -> None:
 @flags.fairness("--gamma", "X", "Exit with status 1 if disqualified at this rate.")
 @flags.notion("equal_opportunity")
 @flags.loss
+@flags.min_group_size
 @flags.seed
 @flags.decision_rule
 @flags.output("--out", "FILE", "Save the fairer alternative, if one is found, as JSON.")

@@ -14,7 +14,8 @@ import click
 from fairfront.models import CLASSES
 
 Decorator = Callable[[Any], Any]
-# What the user typed, with one attribute for each flag and argument of the command.
+# What the user typed, with one attribute for each flag and argument of the command. ``given`` holds
+# the names of those that were not left to their defaults.
 Flags = SimpleNamespace
 
 AMOUNT = click.FloatRange(0)
@@ -66,8 +67,13 @@ def _direction(typed: str) -> tuple[str, int]:
     return column, sign
 
 
-def _radius(typed: str) -> float | str:
-    return typed.lower() if typed.lower() in ("cv", "none") else float(click.FLOAT(typed))
+def number_or(*words: str) -> Callable[[str], float | str]:
+    """The type of a flag that takes a number or one of these words."""
+
+    def number(typed: str) -> float | str:
+        return typed.lower() if typed.lower() in words else float(click.FLOAT(typed))
+
+    return number
 
 
 def _choice(*choices: str) -> "click.Choice[str]":
@@ -93,9 +99,9 @@ output = partial(_flag, "Output")
 _file = partial(_flag, "Reading the file")
 
 
-def notion(default: str) -> Decorator:
-    text = f"Which rates are compared: {', '.join(_NOTIONS)}. By default {default}."
-    return fairness("--notion", "NAME", text, default=default, type=_choice(*_NOTIONS))
+def notion(default: str, *more: str) -> Decorator:
+    text = f"What is compared: {', '.join(_NOTIONS + more)}. By default {default}."
+    return fairness("--notion", "NAME", text, default=default, type=_choice(*_NOTIONS, *more))
 
 
 def model_class(default: str, text: str) -> Decorator:
@@ -105,9 +111,14 @@ def model_class(default: str, text: str) -> Decorator:
     )
 
 
-people = _together(
-    click.argument("file"),
-    column("--label", "COL", "The outcome, with two values.", required=True),
+def people(optional: str = "") -> Decorator:
+    """Declare FILE and who is in it. `optional` says when ``--label`` may be left out, if ever."""
+    text = f"The outcome, with two values. {optional}"
+    outcome = column("--label", "COL", text, required=not optional)
+    return _together(click.argument("file"), outcome, _people)
+
+
+_people = _together(
     column("--positive", "VALUE", "The good outcome. If not given, 1, yes or true is assumed."),
     column("--group", "COLS", "The group. Several give their intersections."),
     column("--group-probabilities", "COLS", "Or one column of probabilities for each group."),
@@ -136,6 +147,7 @@ calibrate = column(
     None,
     "The scores are points or deciles, running either way: turn them into probabilities.",
 )
+approved = column("--approved", "VALUE", "The decision that approves; 1, yes or true by default.")
 validation = column("--validation", "FILE", "Judge on these other rows, with the same columns.")
 
 gamma = fairness(
@@ -153,7 +165,22 @@ loss = fairness(
     "squared or log. By default log for the logistic class, and otherwise squared.",
     type=_choice("squared", "log"),
 )
-measures = _together(notion("equal_opportunity"), gain, loss)
+measures = _together(
+    column(
+        "--continuous",
+        None,
+        "The outcome is an amount, such as a wage. Give --notion demographic_parity to compare "
+        "mean predictions, or mean_residual for who is under- or over-predicted.",
+    ),
+    notion("equal_opportunity", "mean_residual"),
+    loss,
+)
+min_group_size = fairness(
+    "--min-group-size",
+    "N",
+    "Smaller groups are shown, but set no limit or verdict; 30 by default.",
+    type=_COUNT,
+)
 
 seed = model("--seed", "N", "Deals the rows into folds; 0 by default.", type=_COUNT, default=0)
 _limits = _together(
@@ -163,7 +190,7 @@ _limits = _together(
         "--max-norm",
         "X",
         "A limit on the norm of the standardised coefficients; cv to cross-validate it, or none.",
-        type=_radius,
+        type=number_or("cv", "none"),
     ),
 )
 class_options = _together(
@@ -186,7 +213,11 @@ class_options = _together(
 )
 solving = _together(
     measures,
-    model_class(next(iter(CLASSES)), f"{', '.join(CLASSES)}. The first is the default."),
+    gain,
+    model_class(
+        next(iter(CLASSES)),
+        f"{', '.join(CLASSES)}. The first is the default, or linear with --continuous.",
+    ),
     model(
         "--use-group",
         "HOW",
@@ -200,9 +231,8 @@ solving = _together(
 )
 
 threshold = decision("--threshold", "X", "Approve scores of at least this.")
-decision_rule = _together(
-    threshold, decision("--approval-rate", "X", "Or approve this share, from the top down.")
-)
+approval_rate = decision("--approval-rate", "X", "Or approve this share, from the top down.")
+decision_rule = _together(threshold, approval_rate)
 
 report = output("--report", "FILE", "Write an HTML page for a review committee.")
 plot = output("--plot", "FILE", "Draw the result, as .png, .svg or .pdf.")

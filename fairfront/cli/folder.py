@@ -25,13 +25,13 @@ from fairfront.cli.files.selection import dropped_rows_note, select
 from fairfront.cli.files.table import ReadOptions, Table
 from fairfront.cli.flags import Flags
 from fairfront.cli.groups import Grouping
-from fairfront.cli.inputs import Inputs, positive_value, read_options, read_roles
+from fairfront.cli.inputs import Inputs, read_options, read_roles
 from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.containers import range_indexes
 from fairfront.data.groups import MAX_GROUPS, check_count
 from fairfront.data.spelling import MISSING_VALUE, fold
 from fairfront.errors import InputError, failing
-from fairfront.text import listed, listing, quoted
+from fairfront.text import listed, quoted
 
 _FIRST_ROWS = 5000  # of a feature, which are checked for dates, codes and identifiers
 _CONNECT_SECONDS = 10
@@ -201,7 +201,7 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     roles = read_roles(head, flags, [])
     needed = list(dict.fromkeys(roles.values + roles.numbers))
     texts = [n for n in roles.features if n in as_text or _holds_levels(frame, n, flags)]
-    categories = [*roles.values, *roles.grouping.known, *texts]
+    categories = [*roles.values, *roles.partial, *roles.grouping.known, *texts]
     parts = frame[list(dict.fromkeys(needed + categories))].to_delayed()
     surveys = each_part(parts, _survey, needed, categories)
     sizes, absent, firsts, distinct = zip(*surveys, strict=True)
@@ -218,18 +218,14 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
     for name in roles.grouping.known:
         groups = _groups(name, values[name], roles.grouping, head)
         frame[name] = frame[name].astype(object).map(groups, meta=(name, object))
-        values[name] = [group for group in groups.values() if pd.notna(group)]
-    roles = replace(roles, grouping=roles.grouping.spelt_as(values))
-    for name in (name for name in roles.values + texts if name not in as_text):
+        values[name] = list(groups.values())
+    for name in (name for name in roles.values + roles.partial + texts if name not in as_text):
         _check_spellings(name, [str(value) for value in values[name]], feature=name in texts)
     if forced := {name: "category" for name in as_text if name in roles.features}:
         frame = frame.astype(forced)
-    positive = _positive(roles.label, values[roles.label], flags.positive)
     levels = {name: len(values[name]) for name in texts}
-    read = Inputs(
-        flags.file, frame, roles, levels, positive, rows - dropped, dropped, (*notes,), {}
-    )
-    return read.assuming_positive(values[roles.label]) if flags.positive is None else read
+    read = Inputs(flags.file, frame, roles, levels, rows - dropped, dropped, (*notes,), {})
+    return read.settled(flags, {n: pd.Series(v, name=n, dtype=object) for n, v in values.items()})
 
 
 def _groups(name: str, values: list[Any], grouping: Grouping, head: Table) -> dict[Any, Any]:
@@ -286,16 +282,6 @@ def _check_spellings(name: str, values: Sequence[str], *, feature: bool) -> None
                 f"Column {quoted(name)} holds both {quoted(other)} and {quoted(value)}. "
                 "Store one spelling, or give --text if they differ."
             )
-
-
-def _positive(label: str, values: list[Any], typed: str | None) -> Any:
-    """Return the label's good outcome, in the type that the folder stores."""
-    if len(values) != 2:
-        raise InputError(
-            f"The label {label!r} needs exactly two values, and has {listing(values)}."
-        )
-    texts = [str(value) for value in values]
-    return values[texts.index(positive_value(pd.Series(texts, name=label), typed))]
 
 
 def each_part(parts: list[Any], work: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:

@@ -1,8 +1,10 @@
 """From ``--group``, ``--group-probabilities`` or ``--attribute`` to the library's ``A``."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
+
+import pandas as pd
 
 from fairfront.cli.files.table import Table, spelt
 from fairfront.cli.flags import Flags
@@ -68,24 +70,26 @@ class Grouping:
     def columns(self) -> list[str]:
         return [*self.groups, *self.probabilities, *self.known, *self.estimated]
 
-    def typing(self, table: Table) -> Table:
+    def typing(self, table: Table, *others: str) -> Table:
         """Return the table with the options under which its attributes are read like features.
 
         Their values are categories, and words such as NA are blanks unless ``--text`` says not.
+        The same goes for the columns in `others`.
         """
         options = table.options
-        literal = table.find_all(options.text)
-        na = (f"{n}={word}" for n in self.known if n not in literal for word in _UNKNOWN_WORDS)
-        text, number = (*options.text, *self.known), (*options.number, *self.estimated)
+        values, literal = [*self.known, *others], table.find_all(options.text)
+        na = (f"{n}={word}" for n in values if n not in literal for word in _UNKNOWN_WORDS)
+        text, number = (*options.text, *values), (*options.number, *self.estimated)
         options = replace(options, text=text, number=number, na=(*options.na, *na))
         return replace(table, options=options)
 
-    def spelt_as(self, values: Mapping[str, Iterable[Any]]) -> Self:
+    def spelt_as(self, values: Mapping[str, pd.Series]) -> Self:
         """Spell each reference as its column does. `values` holds those of the known attributes."""
         reference = {}
         for name, typed in self.reference.items():
             columns = self.attributes[name]
-            reference[name] = spelt(typed, columns if len(columns) > 1 else [*values[columns[0]]])
+            groups = columns if len(columns) > 1 else [*values[name].dropna().unique()]
+            reference[name] = spelt(typed, groups)
         return replace(self, reference=reference)
 
     def of(self, frame: Any) -> Any:

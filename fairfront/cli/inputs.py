@@ -1,15 +1,13 @@
 """From a file and the flags that name its columns to the arguments of a job."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import click
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -28,40 +26,48 @@ from fairfront.text import counted, listed, quoted, suggestion
 
 # Labels whose second value is taken for the good outcome without --positive.
 _BINARY = (("0", "1"), ("no", "yes"), ("n", "y"), ("false", "true"))
+_MANY_VALUES = 10  # a label with more is no slip of the pen
 _SHARES = "It must hold probabilities, from 0 to 1."
 # The parameters of hypothesis classes whose flags have another name.
 _FLAG_NAMES = {"score": "around", "exclude": "not_for_gap"}
 
 
-def positive_value(labels: pd.Series, typed: str | None = None) -> str:
-    """Return the positive value of a selected label column, which must hold two values.
+def _good_value(column: pd.Series, typed: str | None, flag: str) -> tuple[Any, Any]:
+    """Return the good value of a column of outcomes or decisions, and its one other value.
 
-    `typed` is what followed ``--positive``. Only 0/1, no/yes, n/y and false/true go without.
+    `typed` is what followed `flag`. Only 0/1, no/yes, n/y and false/true go without.
     """
-    counts = labels.value_counts(sort=False)
-    values = [str(value) for value in counts.index]
-    start = f"The label {quoted(labels.name)} has the values {listed(values)}"
+    counts = column.value_counts(sort=False)
+    stored = {str(value): value for value in counts.index}
+    values, name = list(stored), quoted(column.name)
+    start = f"Column {name} has the values {listed(values)}"
     if len(values) < 2:
         raise InputError(f"{start} only, and needs two.")
     if len(values) > 2:
-        rarest = counts.idxmin()
-        first = labels.index[np.argmax(labels == rarest)]
+        remedy = ""
+        if len(values) > _MANY_VALUES and flag == "--positive":
+            remedy = " For an amount, solve, frontier, compare and evaluate take --continuous."
+        elif len(values) > _MANY_VALUES:
+            remedy = " For scores, evaluate takes --score."
+        elif column.index.name:  # of a folder, only the distinct values are at hand
+            rarest = counts.idxmin()
+            remedy = (
+                f" The rarest, {quoted(rarest)}, is first on {column.index.name} "
+                f"{(column == rarest).idxmax()}. If it means unknown, give "
+                f"{na_flag(column.name, rarest)} --drop-incomplete."
+            )
+        raise InputError(f"{start}, and needs exactly two.{remedy}")
+    if typed is None:
+        values.sort(key=fold)
+        if tuple(map(fold, values)) not in _BINARY:
+            raise InputError(f"{start}. Say which is the good one with {flag}.")
+        good = values[1]
+    elif (good := spelt(typed, values)) not in values:
         raise InputError(
-            f"{start}, and needs exactly two. The rarest, {quoted(rarest)}, is first on "
-            f"{labels.index.name} {first}. If it means unknown, give "
-            f"{na_flag(labels.name, rarest)} --drop-incomplete."
-        )
-    if typed is not None:
-        if (value := spelt(typed, values)) in values:
-            return value
-        raise InputError(
-            f"--positive {quoted(typed)} is not in column {quoted(labels.name)}."
+            f"{flag} {quoted(typed)} is not in column {name}."
             f"{suggestion(typed, values)} Its values are {listed(values)}."
         )
-    values.sort(key=fold)
-    if tuple(fold(value) for value in values) in _BINARY:
-        return values[1]
-    raise InputError(f"{start}. Say which is the good outcome with --positive.")
+    return stored.pop(good), *stored.values()
 
 
 def _idle_codes(table: Table) -> Iterator[Note]:
@@ -84,27 +90,37 @@ class Roles:
     A file and a folder get their roles from this one place, so the flags mean the same for both.
     """
 
-    label: str
+    label: list[str]  # one or none, as are the decision, the weight and around
+    continuous: bool
+    blank_labels: bool  # whether a row may lack its label
+    decision: list[str]
     grouping: Grouping
-    weight: list[str]  # one or none
+    weight: list[str]
     scores: list[str]
-    around: list[str]  # one or none: a feature that every row needs, even outside --features
+    around: list[str]  # a feature that every row needs, even outside --features
     features: list[str] = field(default_factory=list)
 
     @property
     def values(self) -> list[str]:
         """The columns of categories that every row needs."""
-        return [self.label, *self.grouping.groups]
+        label = [] if self.continuous or self.blank_labels else self.label
+        return [*label, *self.decision, *self.grouping.groups]
 
     @property
     def numbers(self) -> list[str]:
         """The columns of numbers that every row needs."""
-        return [*self.grouping.probabilities, *self.weight, *self.scores, *self.around]
+        label = self.label if self.continuous else []
+        return [*label, *self.grouping.probabilities, *self.weight, *self.scores, *self.around]
+
+    @property
+    def partial(self) -> list[str]:
+        """The label, if only some rows have it."""
+        return self.label if self.blank_labels else []
 
     @property
     def optional(self) -> list[str]:
         """The columns whose cells may be blank."""
-        return [*self.grouping.known, *self.grouping.estimated, *self.features]
+        return [*self.partial, *self.grouping.known, *self.grouping.estimated, *self.features]
 
 
 def read_roles(table: Table, flags: Flags, notes: list[Note]) -> Roles:
@@ -113,26 +129,33 @@ def read_roles(table: Table, flags: Flags, notes: list[Note]) -> Roles:
     def named(flag: str) -> list[str]:
         return table.find_all(getattr(flags, flag, ()))
 
+    def one(typed: str | None) -> list[str]:
+        return [] if typed is None else [table.find(typed)]
+
     grouping = Grouping.read(table, flags)
     roles = Roles(
-        label=table.find(flags.label),
+        label=one(flags.label),
+        continuous=bool(flags.continuous),
+        blank_labels=flags.missing_labels == "keep",
+        decision=one(flags.decision),
         grouping=grouping,
-        weight=[] if flags.weight is None else [table.find(flags.weight)],
+        weight=one(flags.weight),
         scores=named("score"),
-        around=[] if flags.around is None else [table.find(flags.around)],
+        around=one(flags.around),
     )
     features, excluded = named("features"), named("exclude")
-    if roles.label in (*grouping.columns, *features):
-        raise InputError(f"{roles.label!r} is the label, so it cannot be a group or a feature.")
+    if both := {*roles.label} & {*grouping.columns, *features}:
+        raise InputError(f"{listed(both)} is the label, so it cannot be a group or a feature.")
     if both := {*grouping.columns} & {*features}:
         raise InputError(
-            f"{min(both)!r} is the group. Take it out of --features; solve and frontier let a "
+            f"{listed(both)} is the group. Take it out of --features; solve and frontier let a "
             "model read the group with --use-group."
         )
-    if both := {*roles.weight, *roles.scores, *roles.around} & {roles.label, *grouping.columns}:
+    people = {*roles.label, *roles.decision, *grouping.columns}
+    if both := {*roles.weight, *roles.scores, *roles.around} & people:
         raise InputError(f"{listed(both)} cannot be a weight or score and a label or group too.")
     if hasattr(flags, "features") and not features:  # compare has no features
-        taken = {roles.label, *grouping.columns, *roles.weight, *roles.scores, *excluded}
+        taken = {*people, *roles.weight, *roles.scores, *excluded}
         features = [name for name in table.columns if name not in taken]
         if unnamed := [name for name in features if name in table.unnamed]:
             text = "Not used as features, being an index or without a heading: {columns:20}."
@@ -150,8 +173,8 @@ class Inputs:
     ----------
     levels
         The number of levels of each feature that holds categories.
-    positive
-        The label's good outcome.
+    positive, approved
+        The label's good outcome, and the decision that approves.
     n_rows, dropped
         The rows in `frame`, and the incomplete ones that were left out.
     readings
@@ -164,18 +187,29 @@ class Inputs:
     frame: Any
     roles: Roles
     levels: dict[str, int]
-    positive: Any
     n_rows: int
     dropped: int
     notes: tuple[Note, ...]
     readings: dict[str, Reading]
+    positive: Any = None
+    approved: Any = None
     validation: "Inputs | None" = None
 
-    def assuming_positive(self, labels: Iterable[Any]) -> "Inputs":
-        """Note that the good outcome was assumed. A label whose name suggests a harm is refused."""
-        other = next(value for value in labels if value != self.positive)
-        note = assumed_outcome(self.roles.label, self.positive, other)
-        return replace(self, notes=(note, *self.notes))
+    def settled(self, flags: Flags, values: Mapping[str, pd.Series]) -> "Inputs":
+        """Find the good outcome, the approval and the references among the columns' `values`."""
+        roles, notes, positive, approved = self.roles, self.notes, None, None
+        if roles.label and not roles.continuous:
+            positive, other = _good_value(values[roles.label[0]], flags.positive, "--positive")
+            if flags.positive is None:
+                notes = (assumed_outcome(roles.label[0], positive, other), *notes)
+        elif flags.positive is not None:
+            raise InputError("--positive needs a --label with two values. Leave it out.")
+        for name in roles.decision:
+            approved, other = _good_value(values[name], flags.approved, "--approved")
+            if flags.approved is None:
+                _refuse_harm(name, approved, other)
+        roles = replace(roles, grouping=roles.grouping.spelt_as(values))
+        return replace(self, roles=roles, notes=notes, positive=positive, approved=approved)
 
     @property
     def in_memory(self) -> bool:
@@ -185,7 +219,13 @@ class Inputs:
     def data(self) -> tuple[Any, Any, Any]:
         """``X``, ``A`` and ``y``."""
         A = self.roles.grouping.of(self.frame)
-        return self.frame[self.roles.features], A, self.frame[self.roles.label]
+        y = self.frame[self.roles.label[0]] if self.roles.label else None
+        return self.frame[self.roles.features], A, y
+
+    @property
+    def decisions(self) -> Any:
+        """Whether each row was approved, or None if no column says."""
+        return self.frame[self.roles.decision[0]] == self.approved if self.roles.decision else None
 
     @property
     def people(self) -> dict[str, Any]:
@@ -201,11 +241,13 @@ class Inputs:
     def description(self, *, verbose: bool) -> Iterator[str]:
         """The paragraphs that tell the user which rows and columns are in use."""
         roles = self.roles
-        weight = f"; the weight is {roles.weight[0]}" if roles.weight else ""
-        yield (
-            f"{self.n_rows:,} rows of {Path(self.source).name}. The good outcome is "
-            f"{roles.label} = {self.positive}; the groups are by {roles.grouping}{weight}."
-        )
+        parts = [f"The groups are by {roles.grouping}"]
+        for name in roles.label:
+            good = f"the good outcome is {name} = {self.positive}"
+            parts.append(f"the outcome is {name}" if roles.continuous else good)
+        parts += [f"an approval is {name} = {self.approved}" for name in roles.decision]
+        parts += [f"the weight is {name}" for name in roles.weight]
+        yield f"{self.n_rows:,} rows of {Path(self.source).name}. {'; '.join(parts)}."
         sizes = {name: f" ({counted(n, 'level')})" for name, n in self.levels.items()}
         if names := [name + sizes.get(name, "") for name in roles.features]:
             listing = ", ".join(names) if verbose else "--verbose lists them, and says more"
@@ -217,8 +259,10 @@ class Inputs:
             "file": self.source,
             "rows": self.n_rows,
             "dropped": self.dropped,
-            "label": self.roles.label,
+            "label": next(iter(self.roles.label), None),
             "positive": self.positive,
+            "decision": next(iter(self.roles.decision), None),
+            "approved": self.approved,
             "group": self.roles.grouping.columns,
             "attributes": self.roles.grouping.attributes,
             "reference": self.roles.grouping.reference,
@@ -227,6 +271,29 @@ class Inputs:
             "levels": self.levels,
             "notes": self.notes,
         }
+
+
+def _refuse_harm(name: str, assumed: Any, other: Any) -> None:
+    """Refuse to assume that 1 is an approval in a column with a name such as "denied"."""
+    try:
+        assumed_outcome(name, assumed, other)
+    except InputError:
+        text = "{name!r} sounds like a harm. Give {other} if that is the approval, or else {same}."
+        options = {"other": Option("approved", other), "same": Option("approved", assumed)}
+        raise InputError(text, name=name, **options) from None
+
+
+def given(flags: Flags, *names: str) -> dict[str, Any]:
+    """Return those of these flags that were typed, so that the library's defaults apply."""
+    return {name: getattr(flags, name) for name in names if name in flags.given}
+
+
+def measures(flags: Flags) -> dict[str, Any]:
+    """Return the options that say what loss and gap are measured, and among which groups."""
+    if flags.continuous and flags.given & {"threshold", "approval_rate"}:
+        raise InputError("--continuous takes neither --threshold nor --approval-rate.")
+    outcome = {"outcome": "continuous"} if flags.continuous else {}
+    return given(flags, "loss", "notion", "min_group_size") | outcome
 
 
 def read_options(flags: Flags) -> ReadOptions:
@@ -259,13 +326,9 @@ def read_file(flags: Flags) -> Inputs:
     with opened(flags.file, flags) as table:
         notes: list[Note] = []
         roles = read_roles(table, flags, notes)
-        table = roles.grouping.typing(table).noting(*notes)
+        table = roles.grouping.typing(table, *roles.partial).noting(*notes)
         chosen = select(table, roles.values, roles.numbers, roles.optional)
-        values = {name: chosen.frame[name].cat.categories for name in roles.grouping.known}
-        roles = replace(roles, grouping=roles.grouping.spelt_as(values))
-        labels = chosen.frame[roles.label]
-        inputs = _checked(table, chosen, roles, positive_value(labels, flags.positive), flags)
-    return inputs.assuming_positive(labels.cat.categories) if flags.positive is None else inputs
+        return _checked(table, chosen, roles, flags).settled(flags, chosen.frame)
 
 
 def read_validation_file(first: Inputs, flags: Flags) -> Inputs:
@@ -278,23 +341,22 @@ def read_validation_file(first: Inputs, flags: Flags) -> Inputs:
     }
     with opened(flags.validation, flags) as table:
         chosen = select(table, roles.values, roles.numbers, roles.optional, known, first.readings)
-        second = _checked(table, chosen, roles, first.positive, flags)
+        second = _checked(table, chosen, roles, flags)
     name = Path(flags.validation).name
-    return replace(second, notes=tuple(note.about(name) for note in second.notes))
+    notes = tuple(note.about(name) for note in second.notes)
+    return replace(second, notes=notes, positive=first.positive, approved=first.approved)
 
 
-def _checked(table: Table, chosen: Selection, roles: Roles, positive: Any, flags: Flags) -> Inputs:
+def _checked(table: Table, chosen: Selection, roles: Roles, flags: Flags) -> Inputs:
     """Check the weights, probabilities and scores that were chosen from a table."""
     frame = chosen.frame
     check_range(frame, roles.weight, float("inf"), "Weights are 0 or more.")
     check_range(frame, roles.grouping.probabilities + roles.grouping.estimated)
-    if not flags.calibrate:
+    if roles.label and not (flags.calibrate or roles.continuous):
         check_range(frame, roles.scores, 1, f"{_SHARES} For points or deciles, add --calibrate.")
     levels = {name: frame[name].nunique() for name in roles.features if frame[name].dtype != float}
     dropped, notes = len(table) - len(frame), chosen.table.notes
-    return Inputs(
-        table.source, frame, roles, levels, positive, len(frame), dropped, notes, chosen.readings
-    )
+    return Inputs(table.source, frame, roles, levels, len(frame), dropped, notes, chosen.readings)
 
 
 def check_range(frame: Any, names: list[str], most: float = 1, remedy: str = _SHARES) -> None:
@@ -320,9 +382,9 @@ def hypothesis_of(flags: Flags, inputs: Inputs) -> Hypothesis:
         "max_bins": flags.max_bins,
     }
     options = {name: value for name, value in asked.items() if value is not None}
-    source = click.get_current_context().get_parameter_source("class_name")
-    implied = flags.around is not None and source is click.core.ParameterSource.DEFAULT
-    class_name = "around" if implied else flags.class_name
+    class_name = flags.class_name
+    if "class_name" not in flags.given:
+        class_name = "around" if flags.around else "linear" if flags.continuous else class_name
     kind = class_named(class_name)
     takes = inspect.signature(kind).parameters
     for name in sorted(options.keys() - takes):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fairfront.cli.flags import Flags
-from fairfront.cli.inputs import Inputs, hypothesis_of
+from fairfront.cli.inputs import Inputs, hypothesis_of, measures
 from fairfront.cli.steps import opened_inputs, save_result, write_plot, write_plot_and_report
 from fairfront.cli.terminal import (
     Terminal,
@@ -95,7 +95,7 @@ def frontier(flags: Flags, terminal: Terminal) -> dict[str, Any]:
 
 def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:
     """Return the options that `solve_gamma_fair` and `trace_frontier` share."""
-    shared = pick(flags, "loss", "notion", "gain", "tol", "solver", "time_limit")
+    shared = measures(flags) | pick(flags, "gain", "tol", "solver", "time_limit")
     return {"hypothesis": hypothesis_of(flags, inputs), **shared}
 
 

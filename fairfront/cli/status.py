@@ -100,6 +100,8 @@ def _abandon_stdout() -> None:
 
 def flag_wording(option: Option) -> str:
     """Write one of the library's options as the user would type it here."""
+    if option == Option("outcome", "continuous"):
+        return "--continuous"
     name = _NAMES.get(option.name, "--" + option.name.replace("_", "-"))
     if option.value is None or option.value is True:
         return name

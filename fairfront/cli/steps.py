@@ -15,6 +15,7 @@ from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs, names_folder, read_file, read_validation_file
 from fairfront.cli.terminal import Terminal
 from fairfront.errors import InputError
+from fairfront.evaluation.evaluate import Evaluation
 from fairfront.report import write_report
 from fairfront.storage import save_with_readings
 from fairfront.storage.atomic import StrPath, replacing
@@ -77,7 +78,8 @@ def write_plot_and_report(
         write_plot(result, flags.plot, terminal)
     if flags.report is None:
         return
-    if inputs.in_memory:
+    # An evaluation holds all that its page shows.
+    if inputs.in_memory and not isinstance(result, Evaluation):
         options = {"data": inputs.data, **inputs.people, **options}
     weights = [f"Rows are weighted by {name}." for name in inputs.roles.weight]
     notes = [*inputs.notes, *weights, *options.pop("notes", ())]

@@ -24,6 +24,8 @@ from fairfront.text import number, printable
 
 # A pipe has no width, and this one keeps each row of a table on one line.
 _PIPE_WIDTH = 200
+# Without these notes, figures that were printed or written could be misread.
+_ALWAYS_SHOWN = ("positive_assumed", "estimated_groups", "weighted_estimate", "reasons")
 _DECISIONS = {
     "approval_rate": ("approved", ".1%"),
     "approval_ratio": ("ratio", ".2f"),
@@ -45,7 +47,7 @@ class Terminal:
     as_json
         If true, standard output gets one JSON object, and all else goes to standard error.
     verbose
-        If false, notes that are not warnings are left out. Commands then print one table.
+        If false, most notes that are not warnings are left out. Commands then print one table.
     written
         Gets the path of each output file as it takes its place, under what the file holds.
     """
@@ -74,7 +76,7 @@ class Terminal:
 
     def say(self, *lines: str, notes: Iterable[Note] = (), most: int | None = None) -> None:
         """Print wrapped lines and then at most `most` notes, with options worded as flags."""
-        notes = [note for note in notes if self.verbose or note.level == "warning"]
+        notes = [note for note in notes if self.verbose or _pressing(note)]
         if text := paragraphs(lines, notes, flag_wording, most):
             self.summary(text)
 
@@ -121,6 +123,10 @@ class Terminal:
                 "written": self._written,
             }
             print(json.dumps(_plain({**record, **added}), allow_nan=False, indent=2))
+
+
+def _pressing(note: Note) -> bool:
+    return note.level == "warning" or note.code in _ALWAYS_SHOWN
 
 
 def _note_record(note: Note) -> dict[str, Any]:
