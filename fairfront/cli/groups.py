@@ -45,7 +45,7 @@ class Grouping:
                 "For several attributes, known or estimated, repeat --attribute."
             )
         attributes: dict[str, list[str]] = {}
-        references = {}
+        references: dict[str, str] = {}
         for typed in flags.attribute:
             named, reference = _attributes(table, typed)
             if twice := named.keys() & attributes.keys():

@@ -55,7 +55,8 @@ def evaluate(flags: Flags, terminal: Terminal) -> dict[str, Any]:
             scores, options["threshold"] = inputs.decisions.astype(float), 1
         else:
             scores = inputs.frame[_one_score(inputs)]
-        result = evaluate_scores(scores, *inputs.data[1:], **options, **inputs.people)
+        _, A, y = inputs.data
+        result = evaluate_scores(scores, A, y, **options, **inputs.people)
     if terminal.verbose:
         terminal.describe(result)
     else:
@@ -157,7 +158,7 @@ def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         terminal.say(f"No fairer alternative was shown, so {flags.out} was not written.")
     notes = [f"The scores are those of the column {name}."]
     write_plot_and_report(result, flags, inputs, terminal, validation=validation, notes=notes)
-    after = result.before_after and result.before_after.after
+    after = result.before_after.after if result.before_after else None
     return {
         "input": inputs.record(),
         "validation": later and later.record(),
