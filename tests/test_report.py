@@ -512,4 +512,4 @@ def test_every_page_takes_known_and_estimated_attributes(write, one_gamma):
     ):
         assert "unknown" in text(html, "decision-table")
         assert "unknown" not in text(html, "who") + text(html, "means")
-        assert shows(text(html, "warnings").lower(), "regression", "weighting")
+        assert re.search("regression.*Weighting", text(html, "warnings"))

@@ -342,8 +342,8 @@ def audit(
         training=gaps.counts,
     )
     if _finds(result) and not calibrate:
-        options = {"validation": validation, "exclude": exclude, "seed": seed, "loss": loss}
-        options |= {"notion": notion, "min_group_size": least}
+        options: dict[str, Any] = {"validation": validation, "exclude": exclude, "seed": seed}
+        options |= {"loss": loss, "notion": notion, "min_group_size": least}
         options |= {"sample_weight": sample_weight, "pos_label": pos_label}
         calibrated = partial(audit, scores, X, A, y, gamma, calibrate=True, **options)
         _refuse_finding_of_scale(trial, calibrated)
