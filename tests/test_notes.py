@@ -135,7 +135,8 @@ def test_errors_at_the_terminal_name_flags(loans, run, flags, said):
 
 
 def test_an_audit_names_no_argument_at_the_terminal_or_on_the_page(loans, run):
-    done = run(f"audit loans.csv {PEOPLE} --score old --features income,debt --report page.html")
+    flags = "--score old --calibrate --features income,debt --report page.html"
+    done = run(f"audit loans.csv {PEOPLE} {flags}")
     page = Path("page.html").read_text("utf-8")
     assert "'income','debt'" in squashed(done.out)
     assert re.search(r"\b2\s+columns", done.out)

@@ -186,8 +186,9 @@ def test_around_points_gives_reasons_through_their_calibration():
 
 def test_an_audits_alternative_counts_the_old_score(tmp_path):
     def old(rows):
-        return expit(np.log(rows["income"].fillna(2e4).to_numpy()) * 2 - 21)
+        return learnt.predict_score(rows)
 
+    learnt = ff.solve_gamma_fair(X, A, y, np.inf, hypothesis="logistic").model
     ff.save(ff.audit(old(X), X, A, y, 0.5).alternative, tmp_path / "model.json")
     model = ff.load(tmp_path / "model.json")
     table = model.reasons(NEW, 6, scores=old(NEW))
