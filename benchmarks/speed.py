@@ -197,6 +197,17 @@ def tall():
     return [*rows, ratio("1,000,000 × 50, logistic report", reported, solved, 8, "solves")]
 
 
+def medium():
+    X, _, y = data = ff.datasets.make_synthetic(200_000, 50)[:3]
+    certified([part[:500] for part in data], 0.02)
+    times = at_each(SYNTHETIC_GAMMAS, data, hypothesis="logistic")
+    unit = seconds(partial(newton().fit, X, y), 3)
+    return [
+        Row("200,000 × 50, one scikit-learn fit", unit),
+        ratio("200,000 × 50, certified logistic", max(times), unit, 5),
+    ]
+
+
 def wide():
     X, _, y = data = ff.datasets.make_synthetic(20_000, 300)[:3]
     certified((X[:, :3], *data[1:]), 0.02)
@@ -257,7 +268,7 @@ def run(quick):
     both, alone = (1, os.cpu_count()), (1,)
     cases = [(partial(adult, quick), both)]
     if not quick:
-        cases += [(slow_peers, alone), (tall, both), (wide, both)]
+        cases += [(slow_peers, alone), (medium, both), (tall, both), (wide, both)]
         cases += [(memory, alone), (small_reports, alone)]
     lines = []
     for case, settings in cases:

@@ -438,7 +438,7 @@ def test_balance_out_of_reach_gives_the_least_imbalanced(kind, link):
 @pytest.mark.parametrize("least", [0, 0.02])
 @pytest.mark.parametrize(("kind", "link"), [(ff.Linear, np.asarray), (ff.Logistic, expit)])
 def test_prices_at_the_frontiers_corner_are_the_slopes_inside_it(kind, link, least):
-    proxy = y + 0.5 * A
+    proxy = y + 0.5 * A + Z[:, 1] / 10
     pinned = kind(coef_bounds={0: (least, None)}, constraints=lambda m: [m.intercept == 0.3])
     result = ff.solve_gamma_fair(proxy[:, None], A, y, 0, hypothesis=pinned, loss="squared")
     scores = [link(0.3 + w * proxy) for w in (least, least + 1e-6)]
@@ -448,6 +448,20 @@ def test_prices_at_the_frontiers_corner_are_the_slopes_inside_it(kind, link, lea
     prices = result.shadow_prices
     assert prices["imbalance"] == pytest.approx(-np.diff(losses)[0] / np.diff(gaps)[0], rel=1e-3)
     assert prices[f"x0 >= {least}"] == pytest.approx(0, abs=1e-5)
+
+
+def test_a_corner_is_priced_when_a_constraint_has_its_own_variable():
+    proxy = y + 0.5 * A + Z[:, 1] / 10
+
+    def limits(m):
+        return [m.intercept == 0.3, m.coef[0] == 0.02 + cp.Variable(nonneg=True)]
+
+    plain = ff.Linear(coef_bounds={0: (0.02, None)}, constraints=lambda m: [m.intercept == 0.3])
+    wanted, found = (
+        ff.solve_gamma_fair(proxy[:, None], A, y, 0, hypothesis=kind).shadow_prices["imbalance"]
+        for kind in (plain, ff.Linear(constraints=limits))
+    )
+    assert found == pytest.approx(wanted, rel=1e-3)
 
 
 def conflict(error):

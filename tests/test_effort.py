@@ -41,6 +41,21 @@ def test_random_starts_are_tried_at_any_rank_unless_the_choice_is_proved(
     assert restarted or result.certificate.scope == "global"
 
 
+def test_random_starts_stay_in_the_ball(monkeypatch):
+    logits, score = [], LocalOracle._scored
+
+    def recorded(oracle, models):
+        rows = oracle.evaluator.distinct_rows()
+        logits.append(rows.X.logits(models @ oracle.evaluator.to_packed.T))
+        return score(oracle, models)
+
+    monkeypatch.setattr(LocalOracle, "_scored", recorded)
+    X, A, y, _ = ff.datasets.make_synthetic(400, 1)
+    ff.trace_frontier(X, A, y, 5, hypothesis=ff.Logistic(max_norm=0.3))
+    # With one feature, the standardised coefficient is the spread of the logits.
+    assert np.vstack(logits).std(axis=1).max() == pytest.approx(0.3)
+
+
 def spy(monkeypatch, owner, name):
     """The arguments and the result of each call."""
     calls, real = [], getattr(owner, name)
@@ -70,7 +85,7 @@ def test_a_subsample_saves_hessians_and_its_own_serve_only_if_it_is_alike(monkey
         return result, sum(query.hessian for queries in whole for query in queries)
 
     plain, plain_hessians = solve()
-    monkeypatch.setattr(oracle, "_MANY_ROWS", 0)
+    monkeypatch.setattr(oracle, "_COSTLY_ROWS", 0)
     guided, hessians = solve()
     assert any(result for _, result in alike) != rare
     assert rare or hessians < plain_hessians / 2
@@ -94,7 +109,7 @@ def test_a_large_table_pays_for_no_bound_that_could_prove_nothing(monkeypatch, g
     monkeypatch.setattr("fairfront.models.logistic.restarts._MOST_WORK", 0)
     monkeypatch.setattr(oracle, "_MOST_TIGHTENED", 0)
     plain = ff.solve_gamma_fair(*data, gamma, gain=gain, **options)
-    monkeypatch.setattr(oracle, "_MANY_ROWS", 0)
+    monkeypatch.setattr(oracle, "_COSTLY_ROWS", 0)
     passes = spy(monkeypatch, Evaluator, "__call__")
     large = ff.solve_gamma_fair(*data, gamma, gain=gain, **options)
     bounded = {evaluator.n_distinct for (evaluator, queries), _ in passes if queries[0].envelope}

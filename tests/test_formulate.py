@@ -226,7 +226,7 @@ def test_staffing_around_a_score_matches_the_row_by_row_problem():
         (ff.Around(0, max_norm=2.0), np.column_stack([OLD, Z])),
         (ff.Boosted(), Z),
         (ff.Boosted(monotone={1: 1}), Z),
-        (ff.Mixture(), np.column_stack([OLD, expit(Z[:, 1]), np.full(len(y), 0.5)])),
+        (ff.Mixture(), np.column_stack([OLD, expit(-Z[:, 1]), np.full(len(y), 0.5)])),
     ],
 )
 def test_every_convex_class_gives_the_solvers_point(hypothesis, X):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 import fairfront as ff
 from fairfront.solvers import backend
 from fairfront.solvers.backend import Solvers, TimeLimitError, run
-from fairfront.solvers.programs import FairProblem
+from fairfront.solvers.programs import FairProblem, StepProgram
 
 X, A, Y, _ = ff.datasets.make_synthetic(400, 3)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and signals")
@@ -62,7 +63,7 @@ CLASSES = {
     "logistic": (X, ff.Logistic()),
     "scorecard": (X, ff.Scorecard()),
     "tabular": (X > 0, ff.Tabular()),
-    "mixture": (SCORES, ff.Mixture()),
+    "mixture": (np.where(np.corrcoef(Y, X.T)[0, 1:] > 0, SCORES, 1 - SCORES), ff.Mixture()),
     "around": (np.column_stack([(0.3 + 0.2 * Y + 0.4 * SCORES[:, 0]), X]), ff.Around(0)),
     "boosted": (X, ff.Boosted()),
 }
@@ -93,10 +94,48 @@ def nearest_to_one():
     return cp.Problem(cp.Minimize(cp.sum_squares(x - 1)), [x <= 0.5])
 
 
+def test_a_loose_tol_still_leaves_each_logistic_point_to_cvxpy(monkeypatch):
+    exact, solve = [], StepProgram.solve
+
+    def recorded(program, gaps, target, local, near=0.0):
+        step = solve(program, gaps, target, local, near)
+        exact.append(np.sum((local.root @ step.move) ** 2) < near)
+        return step
+
+    ends = []
+    monkeypatch.setattr(StepProgram, "solve", recorded)
+    monkeypatch.setattr(StepProgram, "prices", lambda *_: ends.append(exact[-1]) or {})
+    ff.trace_frontier(X, A, Y, 10, hypothesis="logistic", gain="absolute", tol=0.1)
+    assert len(ends) > 1
+    assert all(ends)
+
+
+@pytest.mark.parametrize("kind", ["linear", "logistic", "tabular"])
 @pytest.mark.parametrize("name", ["highs", "SCS", "osqp"])
-def test_any_solver_of_quadratic_programs_gives_the_same_answer(name):
-    wanted = ff.solve_gamma_fair(X, A, Y, 0).loss
-    assert ff.solve_gamma_fair(X, A, Y, 0, solver=name).loss == pytest.approx(wanted, abs=1e-8)
+def test_any_solver_of_quadratic_programs_gives_the_same_answer(name, kind):
+    solve = partial(ff.solve_gamma_fair, CLASSES[kind][0], A, Y, 0, hypothesis=kind)
+    assert solve(solver=name).loss == pytest.approx(solve().loss, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("OSQP", {"eps_abs": 1e-2, "eps_rel": 1e-2}),
+        (None, {"tol_gap_abs": 0.1, "tol_gap_rel": 0.1, "tol_feas": 0.1}),
+        (None, {"max_iter": 1}),
+    ],
+)
+def test_poor_options_cannot_spoil_an_answer(name, options):
+    limited = ff.Logistic(constraints=lambda m: [cp.norm1(m.coef) <= 0.5])
+    solve = partial(ff.solve_gamma_fair, X, A, Y, 0, hypothesis=limited, gain="absolute")
+    result = solve(solver=name, solver_options=options)
+    assert result.loss == pytest.approx(solve().loss, abs=1e-8)
+    assert "solved_again" in {note.code for note in result.notes}
+
+
+def test_formulate_refuses_an_unknown_solver_at_once():
+    with pytest.raises(ff.InputError, match="solver"):
+        ff.formulate(X, A, Y, solver="no such")
 
 
 def test_a_solver_of_linear_programs_is_refused():
@@ -109,11 +148,6 @@ def test_a_solver_of_linear_programs_is_refused():
 def test_bad_options_are_refused_at_once(name, options):
     with pytest.raises(ff.InputError, match="solver_options"):
         Solvers(name, options)
-
-
-def test_options_reach_the_solver():
-    assert Solvers().run(nearest_to_one(), "CLARABEL", {}) == cp.OPTIMAL
-    assert Solvers(None, {"max_iter": 1}).run(nearest_to_one(), "CLARABEL", {}) == cp.USER_LIMIT
 
 
 def test_a_solver_gets_the_time_that_is_left(monkeypatch):

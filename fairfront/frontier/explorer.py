@@ -256,7 +256,8 @@ class Explorer:
         """Give the fairest point the shadow prices of a point just inside the frontier's end.
 
         At a corner of the frontier any large multiplier is a valid dual, so the solver's is
-        arbitrary. The curve keeps it, since it is as good for the proof.
+        arbitrary. The curve keeps it, since it is as good for the proof. ``solvers/prices.py``
+        cannot settle that where a constraint has variables of its own, or is a raw cone.
         """
         end = self.nearest(0.0)
         if not end.prices or end.multiplier <= 0:
@@ -293,11 +294,12 @@ def add_global_bounds(explorer: Explorer, bounds: LowerBounds, k: int, rule: Rul
     globally" in ``docs/method.md``.
     """
     choice, point, tol = explorer.curve.point(k), explorer.points[k], explorer.tol
-    most = _MAX_COSTLY_BOUNDS if explorer.oracle.costly_passes else _MAX_BOUNDS
-    if explorer.oracle.costly_passes and rule.directed:
-        # Far past zero a bound proves little, so compute only the choice's. It cannot lie above
-        # the choice's tangent, so skip it too if even the tangent would prove nothing.
-        most, tangent = 1, Support(point.imbalance, point.loss, point.multiplier)
+    costly, most = explorer.oracle.costly_passes, _MAX_BOUNDS
+    if costly:
+        most = 1 if rule.directed else _MAX_COSTLY_BOUNDS  # far past zero a bound proves little
+    if rule.directed and (costly or explorer.oracle.subsample):
+        # The choice's bound cannot lie above its tangent, so skip all if that would prove nothing.
+        tangent = Support(point.imbalance, point.loss, point.multiplier)
         best = replace(explorer.curve, supports=(*explorer.curve.supports, tangent))
         if estimate_violation(best, choice, rule, best.proved_floor).size > _HOPELESS:
             return

@@ -27,6 +27,7 @@ from fairfront.solvers.backend import (
     attempts_for,
     holds,
     is_feasible,
+    read_solver,
 )
 from fairfront.solvers.coefficients import Coefficients, Coordinates, Ties, pin_unseen
 from fairfront.solvers.constraint_scaling import is_only_of, rescale
@@ -103,7 +104,8 @@ class Embedding:
         constraints, outcomes = self._constraints + self._pins + rows, []
         for scale in self._scales:
             whole = cp.Problem(scale * self._problem.objective, constraints)
-            for name, options in attempts_for(whole, self._solvers.chosen):
+            attempts = attempts_for(whole, self._solvers.chosen)
+            for name, options in self._solvers.with_options(attempts):
                 status = self._solvers.run(whole, name, options)
                 if status == cp.OPTIMAL and all(holds(c) for c in constraints):
                     self._write_back(whole, scale)
@@ -306,6 +308,7 @@ def formulate(
     Formulation
     """
     options = Options.read(hypothesis, loss, notion, time_limit=time_limit)
+    controls = {"solver": read_solver(solver), "solver_options": solver_options}
     if options.loss.name != "squared":
         raise _not_linear(options.hypothesis)
     sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
@@ -313,8 +316,7 @@ def formulate(
     problem = Problem(sample, setting.gaps, options.loss, options.solvers, options.tol)
     if not isinstance(oracle := options.hypothesis.start(problem), LeastSquaresOracle):
         raise _not_linear(options.hypothesis)
-    controls = {"solver": solver, "solver_options": solver_options, "time_limit": time_limit}
-    return Formulation(oracle, problem, controls)
+    return Formulation(oracle, problem, controls | {"time_limit": time_limit})
 
 
 def _not_linear(hypothesis: Hypothesis) -> InputError:

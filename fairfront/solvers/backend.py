@@ -9,10 +9,12 @@ import copy
 import functools
 import logging
 import math
+import re
 import signal
 import threading
 import time
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, Self, TypeVar
 
 import cvxpy as cp
@@ -30,6 +32,7 @@ from fairfront.errors import (
 )
 
 T = TypeVar("T")
+Attempt = tuple[str | None, dict[str, Any]]  # a solver, or cvxpy's choice, and its settings
 
 # cvxpy numbers its objects with an unlocked global counter. Hold this to build or solve anything.
 LOCK = threading.RLock()
@@ -49,7 +52,7 @@ class TimeLimitError(SolverError):
     """The time limit passed. Unlike other failures of a solver, it ends the whole job."""
 
 
-def _clarabel(gap: float, **more: Any) -> tuple[str, dict[str, Any]]:
+def _clarabel(gap: float, **more: Any) -> Attempt:
     tolerances = {"tol_gap_abs": gap, "tol_gap_rel": gap, "tol_feas": max(gap, 1e-10)}
     # Cones often stall short of those, so hold "almost solved" to a standard that still serves.
     almost = {"reduced_tol_gap_abs": 1e-9, "reduced_tol_gap_rel": 1e-9, "reduced_tol_feas": 1e-8}
@@ -57,11 +60,11 @@ def _clarabel(gap: float, **more: Any) -> tuple[str, dict[str, Any]]:
     return "CLARABEL", tolerances | almost | {"input_sparse_dropzeros": True} | more
 
 
-def _ecos(gap: float) -> tuple[str, dict[str, Any]]:
+def _ecos(gap: float) -> Attempt:
     return "ECOS", {"abstol": gap, "reltol": gap, "feastol": max(gap, 1e-10), "max_iters": 300}
 
 
-def _osqp(gap: float, iterations: int) -> tuple[str, dict[str, Any]]:
+def _osqp(gap: float, iterations: int) -> Attempt:
     # Polishing prints to stdout when no constraint is active.
     return "OSQP", {"eps_abs": gap, "eps_rel": gap, "max_iter": iterations, "polishing": False}
 
@@ -106,7 +109,7 @@ class Solvers:
     chosen : str, optional
         Any installed cvxpy solver. Clarabel is the default, and steps in if another is inaccurate.
     options : dict, optional
-        Settings of the chosen solver, or else of Clarabel. They override ours.
+        Settings of the chosen solver, or else of Clarabel. They override ours, except in the retry.
     time_limit : float, optional
         The seconds allowed, from now.
     """
@@ -142,10 +145,13 @@ class Solvers:
             )
         return left
 
+    def with_options(self, attempts: list[Attempt]) -> list[Attempt]:
+        """These attempts, with the user's options in those of the solver that they are for."""
+        owner = self.chosen or _FALLBACK
+        return [(name, ours | self.options if name == owner else ours) for name, ours in attempts]
+
     def run(self, problem: Any, name: str | None, options: dict[str, Any]) -> str:
-        """As :func:`run`, with the user's options and within the time that is left."""
-        if name == (self.chosen or _FALLBACK):
-            options = options | self.options
+        """As :func:`run`, within the time that is left."""
         if (left := self.check_time()) < math.inf and (key := _TIME_OPTIONS.get(name or "")):
             options = options | {key: min(left, options.get(key) or left)}
         status = run(problem, name, options)
@@ -180,32 +186,30 @@ class Solvers:
         problem : cvxpy.Problem
         accept : callable
             Reads the variables and duals, and returns an answer, or None to ask for another try.
-            It is told whether the solver itself claims to have converged.
+            It is told whether the solver claims to have converged, at tolerances that serve.
         osqp_first : bool
             Begin with a short try by OSQP, which suits wide dense quadratic programs. It has no
             effect if the user chose a solver.
         """
         first = self.chosen or _FALLBACK
-        attempts = _ATTEMPTS.get(first, [(first, {})])
-        if first != _FALLBACK:
-            attempts = attempts + _ATTEMPTS[_FALLBACK]
-        quick = (
-            [_QUICK_OSQP]
-            if osqp_first and not (self.chosen or self.options) and problem.is_qp()
-            else []
-        )
+        theirs: list[Attempt] = []
+        if first != _FALLBACK or self.options:
+            theirs = self.with_options(_ATTEMPTS.get(first, [(first, {})]))
+        quick = [_QUICK_OSQP] if osqp_first and not theirs and problem.is_qp() else []
         outcomes: list[str] = []
-        for name, options in quick + attempts:
+        for k, (name, options) in enumerate(quick + theirs + _ATTEMPTS[_FALLBACK]):
             status = self.run(problem, name, options)
+            # Some proofs rest on the solver's word, which is worth nothing at a loose tolerance.
+            trusted = k >= len(theirs) or not _is_loose(self.options)
             if status == cp.SOLVER_ERROR and name == self.chosen:
                 self._check_takes(problem, "a quadratic program with these constraints")
             if status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT):
-                if (answer := accept(status == cp.OPTIMAL)) is not None:
+                if (answer := accept(trusted and status == cp.OPTIMAL)) is not None:
                     # The quick try often fails, which is not worth a note.
                     self.retries += outcomes[len(quick) :][:1]
                     return answer
                 status = "inaccurate"
-            if status == cp.INFEASIBLE and name == _FALLBACK:
+            if status == cp.INFEASIBLE and name == _FALLBACK and trusted:
                 raise InfeasibleError("No model meets the constraints.")
             outcomes.append(f"{name}: {status}")
         raise SolverError(
@@ -222,6 +226,14 @@ class Solvers:
         )
         count = len(self.retries)
         return [Note("solved_again", text, count=count, first=self.retries[0])] if count else []
+
+
+def _is_loose(options: Mapping[str, Any]) -> bool:
+    """Whether these settings, or those nested in them, hold a tolerance above ``FEASIBLE``."""
+    numbers = {key: value for key, value in options.items() if isinstance(value, Real)}
+    if any(re.search("tol|eps", key, re.I) and float(numbers[key]) > FEASIBLE for key in numbers):
+        return True
+    return any(_is_loose(value) for value in options.values() if isinstance(value, Mapping))
 
 
 def _read_options(name: str, options: object) -> dict[str, Any]:
@@ -287,16 +299,14 @@ def _was_interrupted(raw: Any) -> bool:
     return "interrupt" in str(getattr(info, "status", "")).lower()
 
 
-def attempts_for(problem: Any, solver: str | None) -> list[tuple[str | None, dict[str, Any]]]:
+def attempts_for(problem: Any, solver: str | None) -> list[Attempt]:
     """The solvers and settings for a user's own problem, which may have any cone or integers."""
     if solver is None and problem.is_mixed_integer():
         return [(None, {})]
-    name = str(solver or _FALLBACK).upper()
-    if name not in _installed():
-        raise InputError(f"solver={solver!r} is not installed. Use one of {sorted(_installed())}.")
+    name = read_solver(solver) or _FALLBACK
     # The simplex method is not troubled by numbers of very different sizes.
     simplex = solver is None and "HIGHS" in _installed() and problem.is_lp()
-    attempts: list[tuple[str | None, dict[str, Any]]] = [*_ATTEMPTS.get(name, []), (name, {})]
+    attempts: list[Attempt] = [*_ATTEMPTS.get(name, []), (name, {})]
     return [*attempts, ("HIGHS", {})] if simplex else attempts
 
 

@@ -68,7 +68,9 @@ class FairProblem:
                 self._sides = [banded - low == 0]
         cost = cost + self._multiplier * self.excess if self._sides else cost
         floor = [self.excess >= 0] if form in (Form.CONSTRAINED, Form.BALANCED) else []
-        self.problem = cp.Problem(cp.Minimize(cost), limits + self._sides + floor)
+        # SCS refuses a problem without constraints, so that one gets an idle constraint.
+        constraints = limits + self._sides + floor or [self.excess == 0]
+        self.problem = cp.Problem(cp.Minimize(cost), constraints)
 
     def aim(self, target: Target) -> None:
         """Set the parameters to those of a target."""

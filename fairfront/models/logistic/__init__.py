@@ -47,8 +47,9 @@ _SEPARATED = 1e-6
 _EXTREME, _JOINTLY_EXTREME, _TOO_EXTREME = 1e6, 1e8, 1e9
 # Extreme combinations are sought only if some direction has less curvature than this.
 _SATURATING = 1e-2
-# From here on, a search on a subsample repays itself in memory too.
-_MANY_ROWS = 400_000
+# From the first count on, a search on a subsample repays itself in memory too. From the second,
+# global bounds are rationed.
+_MANY_ROWS, _COSTLY_ROWS = 200_000, 400_000
 # Distinct rows times rank. Tightening passes over them hundreds of times.
 _MOST_TIGHTENED = 5_000_000
 
@@ -82,7 +83,7 @@ class Logistic(WithLimits):
 class LogisticOracle(LocalOracle):
     """The local search on all the rows, with global bounds on what it may have missed.
 
-    Where passes over the rows are costly, ``subsample`` is a :class:`LocalOracle` on a few of them.
+    Where the rows are many or on Dask, ``subsample`` is a :class:`LocalOracle` on a few of them.
     The search runs there first, and its points serve as starts.
     """
 
@@ -91,8 +92,9 @@ class LogisticOracle(LocalOracle):
     ) -> None:
         super().__init__(problem, inputs, basis, limits)
         self.lower_bounds, counts = self, self.gaps.counts
-        self.costly_passes = counts.n_rows >= _MANY_ROWS or not basis.rows.in_memory
-        if self.costly_passes and (rows := subsample(basis.rows, counts, basis.rank)) is not None:
+        self.costly_passes = counts.n_rows >= _COSTLY_ROWS or not basis.rows.in_memory
+        large = self.costly_passes or counts.n_rows >= _MANY_ROWS
+        if large and (rows := subsample(basis.rows, counts, basis.rank)) is not None:
             # The subsample gives only starts, and its retries stay out of the notes.
             problem = replace(problem, solvers=self.solvers.fresh(draft=True))
             self.subsample = LocalOracle(problem, inputs, replace(basis, rows=rows), limits)

@@ -118,12 +118,11 @@ class Descent:
         """
         damping, penalty, last, stretch, mirror = 0.0, 0.0, np.inf, 1.0, 1.0
         stalled = False
+        # Any step that may be the last is cvxpy's. The envelope gives no point, so drafts serve it.
+        near = max(_LAST, self._enough(np.inf)) if self.envelope is None else 0.0
         for _ in range(_MAX_STEPS):
             local = self._local(now, damping, mirror)
-            # The envelope gives a bound and not a point, so drafts serve it to the end.
-            step = self.program.solve(
-                self.gaps, self.target, local, _LAST if self.envelope is None else 0
-            )
+            step = self.program.solve(self.gaps, self.target, local, near)
             decrement = float(np.sum((local.root @ step.move) ** 2))
             multiplier = self.gaps.multiplier(step.multipliers)
             # Slack in a limit, times its dual, adds to the duality gap however flat the loss is.

@@ -318,7 +318,8 @@ class LocalOracle(Oracle):
         list holds the new point, or is empty.
         """
         size = self.evaluator.n_distinct * self.basis.rank
-        if self.restrictions or _MOST_WORK / size < _MODELS[0]:
+        limits = self.restrictions
+        if (limits and (limits.bounds or limits.general)) or _MOST_WORK / size < _MODELS[0]:
             return []
         # One sample serves every γ, until it leads somewhere or the known points have doubled.
         if self._candidates is None or len(self.points) > 2 * self._candidates.n_points:
@@ -335,7 +336,10 @@ class LocalOracle(Oracle):
         self._candidates = None
         target = Target(float(widths[best]), HIGH_MULTIPLIER)
         at = models[best]
-        start = Start(at, self.evaluator.to_packed @ at, self.zero.multipliers)
+        packed = self.evaluator.to_packed @ at
+        if limits:  # of collinear columns' coefficients, only the least are sure to be in the ball
+            _, packed = limits.forms(limits.from_theta() @ self.evaluator.to_theta @ at)
+        start = Start(at, packed, self.zero.multipliers)
         (end,) = drive(self.evaluator, [self.descent(target).start(start)])
         return [self._keep(target, end)] if isinstance(end, Iterate) else []
 
@@ -351,7 +355,13 @@ class LocalOracle(Oracle):
         base *= np.minimum(1, size / np.linalg.norm(base, axis=1, keepdims=True).clip(1e-300))
         tilt = rng.standard_normal(base.shape) / np.sqrt(base.shape[1])
         tilted = base + size * 10 ** rng.uniform(-1.3, 0.5, shape) * tilt
-        return np.asarray(tilted * 10 ** rng.uniform(-0.7, 1, shape))
+        models: Floats = tilted * 10 ** rng.uniform(-0.7, 1, shape)
+        if (limits := self.restrictions) and limits.radius:
+            # Shrink each into the ball. The first coordinate is the mean logit, which is free.
+            to_coef = (limits.from_theta() @ self.evaluator.to_theta)[limits.coordinates.varying]
+            norms = np.linalg.norm(models @ to_coef.T, axis=1, keepdims=True)
+            models[:, 1:] /= np.maximum(norms / limits.radius, 1)
+        return models
 
     def _scored(self, models: Floats) -> _Candidates:
         """The loss and imbalance of many models, without derivatives."""
