@@ -46,7 +46,10 @@ def test_a_forked_child_solves_after_its_parent():
 
 
 @on_linux
-def test_ctrl_c_reaches_python_through_osqp():
+def test_ctrl_c_reaches_python_through_osqp(request):
+    # A shell starts its background jobs with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
     x, rows = cp.Variable(60), np.random.default_rng(0).normal(size=(200, 60))
     problem = cp.Problem(cp.Minimize(cp.sum_squares(x - 1)), [rows @ x <= 1])
     endless = {"eps_abs": 1e-300, "eps_rel": 1e-300, "max_iter": 10**9, "time_limit": 20}
