@@ -517,6 +517,7 @@ class _ImbalanceScorer:
             sensitive_features,
             y,
             notion=self._notion,
+            min_group_size=0,  # as the solver, which keeps every group
             sample_weight=sample_weight,
             pos_label=labels[positive],
         )

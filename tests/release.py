@@ -58,7 +58,9 @@ def policy(m):
 def problems(people):
     """By name: X, A, γ and the options."""
     X, A = people[FEATURES], people["sex"]
-    estimated = ff.GroupProbabilities(np.c_[1 - people["p_male"], people["p_male"]], ["F", "M"])
+    estimated = ff.GroupProbabilities(
+        np.c_[1 - people["p_male"], people["p_male"]], ["F", "M"], estimator="weighted"
+    )
     tailed = X.assign(income=X["income"].where(X.index != 3, 40.0))
     gappy = X.assign(debt=X["debt"].where(X.index % 9 != 0))
     absolute, logistic = {"gain": "absolute"}, {"hypothesis": "logistic"}

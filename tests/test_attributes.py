@@ -83,7 +83,8 @@ def test_the_table_is_a_count_in_pandas():
         assert shown["rows"].tolist() == counted["size"].tolist()
         assert np.allclose(shown["approval_rate"], counted["mean"])
         ratios = counted["mean"] / counted["mean"][REFERENCE[name]]
-        assert np.allclose(shown["approval_ratio"], ratios)
+        ratios = ratios.mask(ratios.index == "unknown")  # shown, and never compared
+        assert np.allclose(shown["approval_ratio"], ratios, equal_nan=True)
 
 
 def test_one_attribute_is_the_plain_column():

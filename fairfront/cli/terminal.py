@@ -179,7 +179,7 @@ def pick(source: object, *names: str) -> dict[str, Any]:
 def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
     """Return one entry of the JSON key ``decisions``."""
     figures = evaluation.to_frame().to_dict("index")
-    return {"threshold": evaluation.threshold, **figures, "by_group": evaluation.by_group}
+    return {"threshold": evaluation.threshold, **figures, "by_group": evaluation.publishable}
 
 
 def decisions_record(before: Evaluation, after: Evaluation | None) -> dict[str, Any]:

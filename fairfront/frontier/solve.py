@@ -14,6 +14,7 @@ from fairfront.frontier.result import Frontier, Solution
 from fairfront.frontier.rule import Point, read_gain
 from fairfront.frontier.search import Certify, Trace, out_of_time, search
 from fairfront.metrics.gaps import Gaps, read_notion, small_cell_notes
+from fairfront.metrics.intervals import estimation_notes
 from fairfront.metrics.losses import Loss, unscaled_scaling
 from fairfront.models.base import Hypothesis, Problem, read_hypothesis
 from fairfront.solvers.backend import Solvers, TimeLimitError
@@ -23,11 +24,6 @@ UserFunction = Callable[[float, float], float]
 # Below this, tol² is smaller than the error of a solved loss.
 _LEAST_TOL = 1e-5
 _MAX_POINTS = 1000
-_ESTIMATED = Note(
-    "estimated_groups_in_fit",
-    "Groups are given as probabilities. The gap and the certificate are about the weighted groups, "
-    "and the gap between the true groups may be larger.",
-)
 _FAILED = "The point for {target} failed and is left out. {why}"
 
 
@@ -80,8 +76,7 @@ class Options:
         sample = read_sample(
             X, A, y, **people, use_group=family.use_group, unread=self.hypothesis.unread, job=job
         )
-        if sample.counts.estimated:
-            sample = replace(sample, notes=(*sample.notes, _ESTIMATED))
+        sample = replace(sample, notes=(*sample.notes, *estimation_notes(sample.counts.attributes)))
         gaps = Gaps.checked(self.notion, sample.counts)
         gain = read_gain(self.gain, gaps.single)
         scaling = unscaled_scaling(self.loss, gaps.eta, self.scaling, sample.counts.unit)
