@@ -569,3 +569,29 @@ def test_a_late_failure_says_which_files_are_new(run, monkeypatch):
     error = run(f"solve t.csv {SOLVE} --report r.html", 4).err.splitlines()[-1]
     assert re.findall(r"\w+\.(?:json|html|csv)", error) == ["m.json"]
     assert "m.json" not in run(f"solve absent.csv {SOLVE}", 2).err
+
+
+@pytest.mark.parametrize("job", ["solve --gamma 0.05", "policy --max-gap 1 --approval-rate 0.5"])
+def test_a_coded_score_and_few_blanks_stop_no_other_row(run, job):
+    rng = np.random.default_rng(0)
+    points, age = rng.integers(500, 850, 600), rng.uniform(20, 70, 600)
+    table = pd.DataFrame(
+        {"points": points, "age": [np.nan, *age[1:]], "g": rng.integers(0, 2, 600)}
+    )
+    table["town"] = ["lone", None, *np.resize(["x", "y"], 598)]
+    table["y"] = 1 * (rng.logistic(size=600) < (points - 675) / 60)
+    table.to_csv("t.csv", index=False)
+    name, options = job.split(" ", 1)
+    run(f"{name} t.csv --label y --group g --around points --calibrate {options} --out m.json")
+    table.loc[3, "points"] = 999
+    table.to_csv("new.csv", index=False)
+    run("predict m.json new.csv --reasons 2 --out o.csv")
+    assert (
+        pd.read_csv("o.csv")["score" if name == "solve" else "decision"]
+        .isna()
+        .eq(table.index == 3)
+        .all()
+    )
+    saved = ff.load("m.json")
+    model = getattr(saved, "model", saved) if name == "solve" else saved
+    assert (model.unfamiliar(table) != "").eq(table.index == 3).all()

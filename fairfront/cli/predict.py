@@ -26,6 +26,7 @@ from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError, Note
 from fairfront.evaluation.correction_model import CorrectedModel
 from fairfront.frontier.result import Frontier, Solution
+from fairfront.metrics.calibration import IS_CODE
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.models.around_model import AroundColumns
 from fairfront.models.fitted import Fitted
@@ -147,10 +148,15 @@ def _score(table: Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
     undecided = (why != "") & decides
     heard: list[Note] = []
     with heard_by(heard.append):
-        added = _new_columns(model, chosen.frame, others, why, flags)
+        # A code in the place of a score leaves nothing to correct, so not even a guess is written.
+        scored = ~why.str.contains(IS_CODE, regex=False).to_numpy(bool)
+        X = chosen.frame[scored]
+        if "scores" in others:
+            others = {"scores": others["scores"][scored]}
+        added = _new_columns(model, X, others, why, flags)
         if flags.reasons:
             # A policy has no reasons for a row that it does not decide.
-            X = chosen.frame[~undecided] if isinstance(model, DecisionModel) else chosen.frame
+            X = chosen.frame[~undecided] if isinstance(model, DecisionModel) else X
             reasons = model.reasons(X, flags.reasons, **others)
             for name, values in reasons.reindex(why.index).items():
                 given = values.mask(undecided)
@@ -215,15 +221,19 @@ def _new_columns(
     """Return the columns to add by name: scores, and any decisions, empty where `why` says."""
     name, undecided = flags.score_column, (why != "").to_numpy()
     prefix = "" if name == "score" else f"{name}_"
+    scored, scores = why.index.isin(X.index), np.full(len(why), np.nan)
+    if not isinstance(model, DecisionModel) or isinstance(model, CutoffRule):
+        scorer = model.model if isinstance(model, CutoffRule) else model
+        scores[scored] = scorer.predict_score(X, **others)
     if isinstance(model, DecisionModel):
-        columns = {name: model.model.predict_score(X)} if isinstance(model, CutoffRule) else {}
+        columns = {name: scores} if isinstance(model, CutoffRule) else {}
         # A margin's sign is a decision, so it is withheld too.
-        margin = np.full(len(X), np.nan)
-        margin[~undecided] = model.margin(X[~undecided])
+        margin = np.full(len(why), np.nan)
+        margin[~undecided] = model.margin(X[~undecided[scored]])
         columns[f"{prefix}margin"] = margin
         decision, approved = f"{prefix}decision", margin > 0
     else:
-        columns = {name: model.predict_score(X, **others)}
+        columns = {name: scores}
         if flags.threshold is None:
             return columns
         decision, approved = f"{name}_approved", columns[name] >= flags.threshold
@@ -234,7 +244,7 @@ def _new_columns(
 def _unfamiliar_notes(why: pd.Series, *, decides: bool) -> Iterator[Note]:
     """Count the rows of each reason in `why`, and give the first one's place in the file."""
     each = why[why != ""].str.split("; ").explode()
-    outcome = "They have no decision." if decides else "Their scores are guesses."
+    outcome = "They have no decision." if decides else "Any scores that they get are guesses."
     for reason, rows in each.groupby(each, sort=False):
         text = "In {rows:,} row(s), first on {first}, {reason}. " + outcome
         first = f"{why.index.name} {rows.index[0]}"

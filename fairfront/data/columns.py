@@ -202,6 +202,7 @@ class Tally:
     name: str
     text: bool | None
     blanks: int = 0
+    blank_people: float = 0.0  # among numbers, where whole weights count as rows
     present: float = 0.0
     total: float = 0.0
     levels: Counter[str] = field(default_factory=Counter)
@@ -222,6 +223,7 @@ class Tally:
             self.name,
             other.text if self.text is None else self.text,
             self.blanks + other.blanks,
+            self.blank_people + other.blank_people,
             self.present + other.present,
             self.total + other.total,
             self.levels + other.levels,
@@ -347,6 +349,8 @@ def _tally(values: pd.Series, name: str, weight: Floats) -> Tally:
     codes, levels = _levels(values)
     fractional = bool((weight % 1).any())
     result = Tally(name, text, declared=_is_categorical(values), fractional=fractional)
+    if text is None:  # other parts may show that the column is numbers
+        result.blank_people = _people(weight)
     sums = np.bincount(codes, weight).tolist(), np.bincount(codes).tolist()
     for level, mass, rows in zip(levels, *sums, strict=True):
         result.levels[level] += mass
@@ -363,10 +367,16 @@ def _tally(values: pd.Series, name: str, weight: Floats) -> Tally:
     return result.bounded()
 
 
+def _people(weight: Floats) -> float:
+    """How many people some rows may stand for: whole weights can be counts."""
+    return float(len(weight) if (weight % 1).any() else weight.sum())
+
+
 def _tally_numbers(numbers: Floats, name: str, weight: Floats) -> Tally:
-    if (absent := np.isnan(numbers)).any():
+    people = _people(weight[absent := np.isnan(numbers)])
+    if people:
         numbers, weight = numbers[~absent], weight[~absent]
-    sums = int(absent.sum()), float(weight.sum()), float(np.einsum("i,i", weight, numbers))
+    sums = int(absent.sum()), people, float(weight.sum()), float(np.einsum("i,i", weight, numbers))
     low, high = float(numbers.min(initial=np.inf)), float(numbers.max(initial=-np.inf))
     return Tally(name, False, *sums, low=low, high=high, repeats=Repeats.of(numbers))
 
@@ -375,7 +385,7 @@ def _tally_numbers(numbers: Floats, name: str, weight: Floats) -> Tally:
 class Column:
     """How one column becomes features.
 
-    A number is itself, with a 0/1 feature for "missing" if it was ever missing in training. Text
+    A number is itself, with a 0/1 feature for "missing" if training had enough blanks. Text
     is one 0/1 feature per level (only the second, of two levels), and "missing" is a level.
     The level ``RARE``, if there is one, takes every text without a level of its own. Whatever else
     training did not see gets ``average``, the training mean of the features. So do the kinds in
@@ -406,6 +416,8 @@ class Column:
             span = (sums.low, sums.high) if sums.low <= sums.high else None
             if n_rows - sums.blanks == 1:
                 mean, span = 0.0, None  # either would be that person's value
+            if 0 < sums.blank_people < LEAST_ROWS:
+                return cls(sums.name, (mean,), span=span, seldom=(MISSING,))
             return cls(sums.name, (mean,), flags_missing=sums.blanks > 0, span=span)
         sums.check_levels(n_rows - sums.blanks)
         pooled, seldom = sums.pooled()
@@ -414,6 +426,11 @@ class Column:
         total = sum(weights[level] for level in levels)
         shares = tuple(weights[level] / total for level in levels)
         return cls(sums.name, shares[1:] if len(levels) == 2 else shares, levels, seldom=seldom)
+
+    @property
+    def had_only_numbers(self) -> bool:
+        """Whether every training row had a number here."""
+        return self.levels is None and not (self.flags_missing or self.seldom)
 
     @property
     def features(self) -> list[str]:
@@ -464,7 +481,7 @@ class Column:
             return
         numbers, unreadable = self.numbers(values)
         yield unreadable, _UNREADABLE
-        if not (self.flags_missing or self.seldom):
+        if self.had_only_numbers:
             yield np.isnan(numbers) & ~unreadable, blank
         if self.span:
             low, high = self.span

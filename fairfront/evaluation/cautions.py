@@ -6,6 +6,7 @@ import numpy as np
 
 from fairfront.data.cohorts import GroupCounts
 from fairfront.data.groups import group_name, split_groups
+from fairfront.data.numerals import outwards
 from fairfront.errors import Note, Option
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.calibration import CALIBRATE, Calibration
@@ -106,7 +107,7 @@ def calibration_notes(
         "label, {positive!r}, from {first:.1%} at {least:g} to {last:.1%} at {most:g}. Gaps, "
         "losses and thresholds are in those probabilities."
     )
-    (least, most), positive = scale.points[[0, -1]], gaps.counts.labels[1]
+    (least, most), positive = outwards(*scale.points[[0, -1]]), gaps.counts.labels[1]
     first, last = scale(scale.points[[0, -1]])
     fields = {"least": least, "most": most, "first": first, "last": last, "positive": positive}
     direction = "higher" if scale.rising else "lower"

@@ -13,7 +13,7 @@ from fairfront.data.containers import as_column, as_features, refuse
 from fairfront.errors import Message
 from fairfront.evaluation.scores import read_scores
 from fairfront.linalg.matrix import Floats
-from fairfront.metrics.calibration import Calibration
+from fairfront.metrics.calibration import IS_CODE, Calibration
 from fairfront.models.features import Inputs, require, restore
 from fairfront.models.fitted import Fitted, LinearModel, reasons_by_row
 from fairfront.models.reasons import OLD_SCORE, Explanation, reasons_table
@@ -105,7 +105,10 @@ class CorrectedModel(Fitted):
         """As for any model. The old ``scores``, if given, count as one more column."""
         guesses = [*self.guesses(X, A)]
         if scores is not None:
-            old = self._old_column.unfamiliar(as_column(scores, "scores"))
+            column, values = self._old_column, as_column(scores, "scores")
+            old = [*column.unfamiliar(values)]
+            if self.calibration:
+                old.append((self.calibration.is_code(column.numbers(values)[0]), IS_CODE))
             guesses += [(rows, f"the old score {why}") for rows, why in old]
         return reasons_by_row(as_features(X), guesses)
 

@@ -230,7 +230,7 @@ def _read_lazy_scores(scores: Any, name: str, people: People) -> Sample:
     column, *others = sample.encoder.columns
     if others or column.levels is not None:
         raise InputError(f"{name} is not one column of numbers. Pass one score per person.")
-    if column.flags_missing:
+    if not column.had_only_numbers:
         raise InputError(f"{name} has missing values. Fill them, or drop those rows.")
     low, high = sample.profile.low[0], sample.profile.high[0]
     if people.labelled and (low < 0 or high > 1):

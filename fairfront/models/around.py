@@ -273,7 +273,7 @@ class Around(Hypothesis):
         """Where the score is among the encoded features."""
         position = column_position(sample.encoder, self.score, "Around")
         column = sample.encoder.columns[position]
-        if column.levels is not None or column.flags_missing:
+        if not column.had_only_numbers:
             raise InputError(
                 "The score {name!r} has text or missing values. Give every row a probability, or "
                 "drop the rows that your model did not score.",

@@ -1,5 +1,6 @@
 """The feature map and the model of ``Around``, which corrects a score that the user has."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -11,8 +12,8 @@ from fairfront.data.columns import Column, column_names
 from fairfront.data.containers import as_features, refuse
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError, Note
-from fairfront.linalg.matrix import Floats, Matrix
-from fairfront.metrics.calibration import CALIBRATE, Calibration
+from fairfront.linalg.matrix import Bools, Floats, Matrix
+from fairfront.metrics.calibration import CALIBRATE, IS_CODE, Calibration
 from fairfront.models.features import (
     FeatureMap,
     Winsoriser,
@@ -56,6 +57,15 @@ class AroundColumns(FeatureMap):
             absent = np.isnan(numbers) & ~unreadable
             remedy = "There is nothing to correct: score those rows first, or leave them out."
             refuse(absent, "The score {name!r} is missing", remedy, name=self.name)
+
+    def guesses(self, encoder: Encoder, X: Any) -> Iterator[tuple[Bools, str]]:
+        yield from encoder.unfamiliar(X)
+        if self.calibration:
+            k, table = encoder.owners[self.score], encoder.read(X)
+            if not isinstance(table, pd.DataFrame):
+                table = pd.DataFrame(Matrix.of(table).toarray())
+            points = encoder.columns[k].numbers(table.iloc[:, k])[0]
+            yield self.calibration.is_code(points), f"{self.name!r} {IS_CODE}"
 
     def transform(self, X: Matrix) -> Matrix:
         low, high = self.winsoriser.low.copy(), self.winsoriser.high.copy()

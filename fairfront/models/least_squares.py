@@ -494,7 +494,7 @@ class Mixture(Hypothesis):
     def oracle(self, problem: Problem, inputs: Inputs) -> LeastSquaresOracle:
         sample = problem.sample
         for column in sample.encoder.columns:
-            if column.levels is not None or column.flags_missing:
+            if not column.had_only_numbers:
                 raise InputError(
                     f"Column {column.name!r} has text or missing values. "
                     "Mixture needs every model's score for every row."

@@ -34,7 +34,6 @@ _EVIDENCE = 5.0
 _ROUNDING = 1e-9
 
 _MOST_BINS = 100
-_FEW_ROWS = 20  # missing values in fewer rows than this get no points of their own
 _SCOPE = (
     "The bins were learnt from these rows' labels and then fixed. The certificate covers other "
     "points for these {bins:,} bins, within the limits on them, and no other bins. Figures on "
@@ -53,7 +52,6 @@ _TOO_MANY = (
     "{max_bins}."
 )
 _UNUSED = "The score does not depend on {columns}: too few rows differ to fill a second bin."
-_THIN = "Fewer than {few} rows lack {columns}, so a missing value gets the middle bin's points."
 
 
 class Binner:
@@ -99,7 +97,7 @@ class Binner:
         if len(levels) == 2:
             sums = np.column_stack([both.sum(axis=1) - sums[:, 0], sums])
             average = np.append(1 - average, average)
-        missing = (levels == MISSING) & (sums[0] > _FEW_ROWS - 0.5)
+        missing = levels == MISSING
         rare = (sums[0] < self.least) & ~missing
         bins = np.zeros(len(levels), dtype=np.intp)
         if not missing.all():
@@ -231,12 +229,11 @@ class Scorecard(Logistic):
         return _reviewed(bins, len(rows.index), round(sample.counts.rows.sum()))
 
     def bounds_on(self, inputs: Inputs) -> dict[int, tuple[float | None, float | None]]:
-        """A column is monotone if each of its steps has the right sign. A thin flag is 0."""
+        """A column is monotone if each of its steps has the right sign."""
         assert isinstance(inputs.features, Bins)
         columns = zip(inputs.features.columns, self._signs(inputs.encoder), strict=True)
         signs = np.concatenate([bins.signs(sign) for bins, sign in columns])
-        steps = {int(k): (0, None) if signs[k] > 0 else (None, 0) for k in np.flatnonzero(signs)}
-        return {**steps, **dict.fromkeys(inputs.features.thin, (0, 0))}
+        return {int(k): (0, None) if signs[k] > 0 else (None, 0) for k in np.flatnonzero(signs)}
 
     def _signs(self, encoder: Encoder) -> Ints:
         """Each column's monotone direction, or 0."""
@@ -245,7 +242,7 @@ class Scorecard(Logistic):
 
 
 def _reviewed(bins: Bins, sampled: int, rows: int) -> Bins:
-    """Add the notes and the thin flags to bins that were learnt on ``sampled`` of the ``rows``."""
+    """Add the notes to bins that were learnt on ``sampled`` of the ``rows``."""
     shares = [binned.shares for binned in bins.columns]
     notes = [Note("scorecard_scope", _SCOPE, bins=sum(map(len, shares)))]
     if sampled < rows:
@@ -253,8 +250,4 @@ def _reviewed(bins: Bins, sampled: int, rows: int) -> Bins:
     pairs = list(zip(bins.encoder.columns, shares, strict=True))
     if unused := [column.name for column, share in pairs if np.count_nonzero(share) == 1]:
         notes.append(Note("single_bin", _UNUSED, columns=unused))
-    thin = [c for c, share in pairs if c.flags_missing and share[-1] * rows < _FEW_ROWS - 0.5]
-    if thin:
-        notes.append(Note("few_missing", _THIN, few=_FEW_ROWS, columns=[c.name for c in thin]))
-    names = bins.names(bins.encoder)
-    return replace(bins, notes=tuple(notes), thin=tuple(names.index(c.features[1]) for c in thin))
+    return replace(bins, notes=tuple(notes))

@@ -150,15 +150,11 @@ class LevelSets(Record):
 
 @dataclass(frozen=True, eq=False)
 class Bins(FeatureMap):
-    """The bins of every column. They are fixed once they are learnt.
-
-    ``thin`` holds the features that mark too few rows to be given points. Only the fit needs it.
-    """
+    """The bins of every column. They are fixed once they are learnt."""
 
     encoder: Encoder
     columns: tuple[Intervals | LevelSets, ...]
     notes: tuple[Note, ...] = ()
-    thin: tuple[int, ...] = ()
 
     kind = "bins"
 

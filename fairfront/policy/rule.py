@@ -5,6 +5,7 @@ for its estimated group. It reads a feature map whose first column is the probab
 label, and whose others estimate the *contrasts*: how much a row counts in each group's rate.
 """
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, cast
 
@@ -13,7 +14,7 @@ from scipy.special import expit
 
 from fairfront.data.containers import as_features, is_dask
 from fairfront.data.encoding import Encoder
-from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.linalg.matrix import Bools, Floats, Matrix
 from fairfront.metrics.gaps import NOTIONS
 from fairfront.models.around_model import AroundColumns
 from fairfront.models.features import FeatureMap, Inputs, average_row, require, restore, summing
@@ -74,6 +75,9 @@ class GivenEstimates(FeatureMap):
 
     def check(self, X: Any) -> None:
         self.columns.check(X)
+
+    def guesses(self, encoder: Encoder, X: Any) -> Iterator[tuple[Bools, str]]:
+        return self.columns.guesses(encoder, X)
 
     def names(self, encoder: Encoder) -> tuple[str, ...]:
         return _feature_names(self.shares.size)

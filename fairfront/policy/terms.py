@@ -62,7 +62,7 @@ class Amounts:
                 text = "{option} names {name!r}, which is not among the features.{hint}"
                 hint = suggestion(name, columns) or f" Use {listing(columns)}."
                 raise InputError(text, option=option, name=name, hint=hint)
-            if columns[name].levels is not None or columns[name].flags_missing:
+            if not columns[name].had_only_numbers:
                 text = "{option} names {name!r}, which has text or missing values. " + _GIVE_NUMBERS
                 raise InputError(text, option=option, name=name)
         if isinstance(self.cost, str):

@@ -110,7 +110,9 @@ def write_reading(reading: Reading) -> Json:
 
 
 def _write_column(column: Column) -> Json:
-    shared = {"name": column.name, "reading": write_reading(column.reading)}
+    shared: Json = {"name": column.name, "reading": write_reading(column.reading)}
+    if column.seldom:
+        shared["seldom"] = list(column.seldom)
     if column.levels is None:
         missing = {"fill": column.average[0], "missing_indicator": column.flags_missing}
         return {"type": "number", **shared, **missing, "range": column.span and list(column.span)}
@@ -121,10 +123,13 @@ def _write_column(column: Column) -> Json:
 def _read_column(saved: schema.NumberColumn | schema.CategoryColumn) -> Column:
     read = saved.reading
     reading = Reading(tuple(read.missing_codes), read.unit, read.decimal, read.words_are_missing)
+    column = Column(saved.name, reading=reading, seldom=tuple(saved.seldom))
     if isinstance(saved, schema.NumberColumn):
         span = (saved.range[0], saved.range[1]) if saved.range else None
-        return Column(saved.name, (saved.fill,), None, saved.missing_indicator, reading, span)
-    return Column(saved.name, tuple(saved.unseen), tuple(saved.levels), reading=reading)
+        return replace(
+            column, average=(saved.fill,), flags_missing=saved.missing_indicator, span=span
+        )
+    return replace(column, average=tuple(saved.unseen), levels=tuple(saved.levels))
 
 
 def _write_solution(solution: Solution) -> Json:

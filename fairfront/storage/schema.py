@@ -74,6 +74,7 @@ class NumberColumn(Record):
     missing_indicator: bool
     range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     reading: Reading = Reading()
+    seldom: list[Literal["<missing>"]] = Field(default_factory=list)
 
 
 class CategoryColumn(Record):
@@ -82,6 +83,7 @@ class CategoryColumn(Record):
     levels: Annotated[list[str], Field(min_length=1)]
     unseen: list[float]
     reading: Reading = Reading()
+    seldom: list[Literal["<missing>", "<rare>"]] = Field(default_factory=list)
 
     def model_post_init(self, _: Any) -> None:
         require(len(set(self.levels)) == len(self.levels), "a level is repeated")

@@ -14,6 +14,7 @@ from scipy import optimize
 from scipy import sparse as sp
 from scipy.special import expit, logit
 
+from fairfront.data.columns import LEAST_ROWS
 from fairfront.data.sampling import uniform
 from fairfront.errors import FairfrontError
 from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
@@ -146,6 +147,8 @@ class Standardised:
             values, stored = np.zeros(n), slice(X.indptr[k], X.indptr[k + 1])
             values[X.indices[stored]] = X.data[stored]
             self.centre[k] = np.partition(values, n // 2)[n // 2]
+            if (values == self.centre[k]).sum() < LEAST_ROWS and len(np.unique(values)) > 2:
+                self.centre[k] = values.mean()  # it is saved, so it must be no one person's value
             rows = np.flatnonzero(values != self.centre[k])
             moved = values[rows] - self.centre[k]
             if len(rows):

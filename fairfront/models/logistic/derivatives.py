@@ -126,7 +126,7 @@ def _prepare(gaps: Gaps, in_memory: bool, block: Block) -> list[_Slab]:
     """Split a part of the table into slabs."""
     if in_memory:  # only then is the work repaid over later passes
         block = merge_equal(block)
-        if block.X.sparse.nnz:
+        if block.X.led_by_sparse:
             # Sparse products run twice as fast over rows of equal length.
             block = block.take(np.argsort(np.diff(block.X.sparse.indptr), kind="stable"))
     step, slabs = max(_SLAB // max(len(block.X.dense_at), 1), _LEAST_ROWS), []
