@@ -71,7 +71,7 @@ def _osqp(gap: float, iterations: int) -> Attempt:
 
 # Each solver's settings, in the order that they are tried. A loss that is off by δ can hide a gain
 # in fairness of sqrt(κδ), so the duality gap must be far below the square of the user's tolerance.
-_ATTEMPTS = {
+_ATTEMPTS: dict[str, list[Attempt]] = {
     "CLARABEL": [
         _clarabel(1e-12),
         _clarabel(1e-12, equilibrate_enable=False, static_regularization_constant=1e-11),
