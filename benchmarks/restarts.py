@@ -32,7 +32,7 @@ PATHS = {
     "large: neither": _LARGE,
     "400,000 rows or Dask: neither, and a subsample first": [
         *_LARGE,
-        (oracle, "_MANY_ROWS", 0),
+        (oracle, "_COSTLY_ROWS", 0),
         (subsample, "sample_block", _resampled),
     ],
 }

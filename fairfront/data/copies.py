@@ -65,8 +65,7 @@ def find_copies(
     Each part of ``rows`` holds the features, and each row's share in each class: the two labels,
     and then the groups. ``attributes`` gives the classes of each attribute's known groups.
     """
-    flags = profile.two_valued & (profile.low == 0)
-    numbers = np.flatnonzero((~flags & (profile.filled > 0.5))[: len(encoder.owners)])
+    numbers = np.flatnonzero((~profile.two_valued & (profile.filled > 0.5))[: len(encoder.owners)])
     counts = rows.fold(partial(_count, numbers, profile), _Counts.merge)
     copies = Copies([], [])
     for position, table in _tables(counts, encoder):
@@ -81,7 +80,9 @@ def _count(numbers: Ints, profile: Profile, part: tuple[Matrix, Sparse]) -> _Cou
     """Count one part's rows. ``numbers`` are the features that may be codes."""
     X, classes = part
     across = classes.T.tocsr()
-    total, zero = across.sum(axis=1), X.dense == 0
+    # Of only two values the lower counts as zero, so that a standardised flag is still a flag.
+    zeros = np.where(profile.two_valued, profile.low, 0)
+    total, zero = across.sum(axis=1), X.dense == zeros[X.dense_at]
     nonzero = np.tile(total, (X.width, 1))
     some = zero.any(axis=0)  # most quantities are never zero, and need no product
     nonzero[X.dense_at[some]] -= (across @ zero[:, some]).T
