@@ -20,6 +20,7 @@ SCRIPTS = (
     "restarts",
     "audit_simulation",
     "coverage",
+    "estimated",
     "sparse_memory",
     "large_csv",
     "cluster",

@@ -4,7 +4,8 @@ Nothing here or in ``exhaustive`` may import fairfront: a shared mistake would g
 """
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,31 +21,57 @@ _COMPARED = {
 NOTIONS = tuple(_COMPARED)
 
 
+class Grouping(NamedTuple):
+    """One attribute: rows by groups, and the reference's column. A blank's row is all zero."""
+
+    shares: np.ndarray
+    reference: int | None = None
+
+    @classmethod
+    def of(cls, column: np.ndarray) -> "Grouping":
+        return cls(1.0 * (column[:, None] == np.unique(column)))
+
+
+def _unmixed(shares: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Groups by rows: each row's part in each coefficient of a regression on ``shares``.
+
+    A group's parts are scaled to its size, so that shares of 0 and 1 come back as they were.
+    """
+    root = np.sqrt(weight)
+    return (weight @ shares)[:, None] * np.linalg.pinv(shares * root[:, None]) / root
+
+
 @dataclass(frozen=True)
 class Cells:
     """The distinct rows of a sample, with the share of it that each holds under each label."""
 
     X: np.ndarray
-    group: np.ndarray  # of one row in each cell
+    group: np.ndarray | None  # of each cell, if the class reads it
     negative: np.ndarray
     positive: np.ndarray
     contrasts: np.ndarray  # one row for each gap
     eta: float
+    convex_to: float  # the multiplier up to which log loss plus the weighted gap is convex
 
     @classmethod
-    def count(cls, X, A, y, weight, notion: str, *, by_group: bool) -> "Cells":
-        groups, code = np.unique(A, return_inverse=True)
-        keys = np.column_stack([X, code]) if by_group else X
+    def count(cls, X, groupings: list[Grouping], y, weight, notion: str, group=None) -> "Cells":
+        """Work out each gap row by row. With ``group``, rows of different groups stay apart."""
+        weight = np.ones(len(y)) / len(y) if weight is None else weight / weight.sum()
+        gaps, sizes = [], []  # a gap is the mean over the rows of c · score
+        for (shares, reference), labels in product(groupings, _COMPARED[notion]):
+            members = _unmixed(shares, weight) * np.isin(y, labels)
+            sizes += list(members @ weight)
+            means = members / (members @ weight)[:, None]
+            pairs = combinations(range(len(means)), 2)
+            gaps += [means[s] - means[t] for s, t in pairs if reference in (None, s, t)]
+        c = np.array(gaps)
+        code = np.zeros(len(y)) if group is None else np.unique(group, return_inverse=True)[1]
+        keys = np.column_stack([X, code])
         _, first, cell = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        share = np.zeros((len(groups), 2, len(first)))
-        np.add.at(share, (code, y, cell.ravel()), 1.0 if weight is None else weight)
-        share /= share.sum()
-        contrasts, sizes = [], []
-        for labels in _COMPARED[notion]:
-            members = share[:, labels].sum(axis=1)
-            sizes += list(members.sum(axis=1))
-            contrasts += [s / s.sum() - t / t.sum() for s, t in combinations(members, 2)]
-        return cls(X[first], A[first], *share.sum(axis=0), np.array(contrasts), float(min(sizes)))
+        sums = np.array([np.bincount(cell.ravel(), weight * part) for part in (1 - y, y, *c)])
+        eta = float(min(*sizes, *(2 / (c**2 @ weight))))
+        group = None if group is None else group[first]
+        return cls(X[first], group, sums[0], sums[1], sums[2:], eta, 1 / np.abs(c).max())
 
     @property
     def single(self) -> bool:

@@ -80,7 +80,7 @@ def ask(problem: Problem, gammas=GAMMAS, counts=()) -> Answers:
         return result
 
     answers.frontier = attempt("trace", ff.trace_frontier)
-    single = len(set(problem.A)) == 2 and problem.notion != "equalized_odds"
+    single = Cells.count(problem.X, *problem.people).single
     for gain in ("directed", "absolute") if single else ("absolute",):
         for gamma in gammas:
             if solution := attempt(f"{gain} γ={gamma}", ff.solve_gamma_fair, gamma, gain=gain):
@@ -106,6 +106,8 @@ def examine(problem: Problem, answers: Answers) -> Verdict:
     grid = search(members, np.concatenate([traced.imbalance, near]))
     verdict.traced, verdict.grid = traced, grid
     _check_frontier(members, frontier, traced, grid, verdict)
+    if (wrong := abs(frontier.eta / members.cells.eta - 1)) > _ROUNDING:
+        verdict.findings.append(Finding("misreported", wrong, "η"))
     rate = (1 if members.log_loss else 2) / members.cells.eta
     for job, results in (("solve", answers.solved), ("select", answers.selected)):
         for (gain, gamma), solution in results.items():
@@ -126,8 +128,8 @@ def examine(problem: Problem, answers: Answers) -> Verdict:
 
 def _oriented_family(problem: Problem, baseline) -> Family:
     """The problem's class, signed as fairfront signs it: the baseline's gap is not negative."""
-    rows = (_columns(problem, baseline.model), problem.A, problem.y, problem.weight, problem.notion)
-    cells = Cells.count(*rows, by_group=problem.kind == "tabular")
+    group = problem.A if problem.kind == "tabular" else None
+    cells = Cells.count(_columns(problem, baseline.model), *problem.people, group)
     members = family(problem.kind, cells, len(problem.y))
     if members.measure(_values(problem.kind, cells, [baseline.model]))[1][0] < 0:
         return replace(members, cells=replace(cells, contrasts=-cells.contrasts))
@@ -187,8 +189,8 @@ def _check_frontier(members: Family, frontier, traced: Models, grid: Models, ver
     verdict.errors = (traced.loss - least) / np.maximum(traced.loss, 1)
     for point, error in zip(frontier.points, verdict.errors, strict=True):
         if error > TARGET:
-            # Under log loss the weighted program is convex up to λ = η.
-            convex = not members.logistic or (members.log_loss and point.multiplier <= frontier.eta)
+            mild = point.multiplier <= members.cells.convex_to
+            convex = not members.logistic or (members.log_loss and mild)
             side = "frontier past zero" if point.imbalance < -ZERO else "frontier"
             verdict.findings.append(Finding(side, error, f"I={point.imbalance:.6g}", convex))
 

@@ -26,6 +26,24 @@ def contrasts(A, y, notion="equal_opportunity", weight=None):
     return np.array(rows), min(shares)
 
 
+def regression_contrasts(P, y, notion="equal_opportunity", weight=None):
+    """The same under the regression estimate, from rows of probabilities.
+
+    A group's mean is the ratio of its coefficients in two regressions on the probabilities: of the
+    score times the mark of those compared, and of that mark alone.
+    """
+    weight = np.ones(len(y)) if weight is None else np.asarray(weight, dtype=float)
+    weight = weight / weight.sum()
+    coefficients = np.linalg.pinv(P * np.sqrt(weight)[:, None]) * np.sqrt(weight)
+    rows, shares = [], []
+    for labels in STRATA[notion]:
+        cells = coefficients * np.isin(y, labels)
+        shares += list(cells.sum(axis=1) * (weight @ P))
+        rows += [a / a.sum() - b / b.sum() for a, b in itertools.combinations(cells, 2)]
+    C = np.array(rows)
+    return C, min(*shares, *(2 / (C**2 / weight).sum(axis=1)))
+
+
 def squared_loss(scores, y, weight=None):
     return np.average((scores - y) ** 2, weights=weight, axis=-1)
 

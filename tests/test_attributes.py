@@ -5,10 +5,12 @@ import itertools
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy.special import expit, logit
 
 import fairfront as ff
+from benchmarks import estimated
 
 REFERENCE = {"sex": "M", "race": "white"}
 
@@ -150,3 +152,44 @@ def test_refusals_name_the_cause(make, cause):
     X, A, y, _ = people(300)
     with pytest.raises(ff.InputError, match=cause):
         ff.solve_gamma_fair(X, make(A), y, 0.05)
+
+
+def respelt(column):
+    """The same groups, with every fifth row in another case and the blanks as words."""
+    other = column.str.swapcase() + " "
+    return column.where(column.index % 5 > 0, other).fillna("Unknown")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pa.table,
+        lambda A: pytest.importorskip("polars").from_pandas(A),
+        lambda A: A.convert_dtypes(dtype_backend="pyarrow"),
+        lambda A: {name: column.to_numpy() for name, column in A.items()},
+        lambda A: A.apply(respelt),
+        lambda A: A.apply(respelt).astype("category"),
+        lambda A: pytest.importorskip("dask.dataframe").from_pandas(A.apply(respelt), 3),
+    ],
+)
+def test_containers_and_spellings_give_the_same_groups(make):
+    _, A, y, score = people(400)
+    given = ff.Attributes(make(A), reference={"sex": "m", "race": "White"})
+    table = ff.evaluate(score, given, y, threshold=0.5).by_group
+    plain = ff.evaluate(score, ff.Attributes(A, reference=REFERENCE), y, threshold=0.5).by_group
+    columns = ["rows", "mean_score", "approval_ratio"]
+    pd.testing.assert_frame_equal(table[columns], plain[columns])
+
+
+@pytest.mark.parametrize("reference", [pd.Interval(0, 40), "(0, 40]"])
+def test_bands_can_be_a_reference_and_be_saved(reference, tmp_path):
+    X, _, y, _ = people(400)
+    age = np.random.default_rng(1).integers(18, 80, 400)
+    A = ff.Attributes({"age": pd.cut(age, [0, 40, 60, 99])}, reference={"age": reference})
+    ff.save(ff.solve_gamma_fair(X, A, y, 1, notion="demographic_parity"), tmp_path / "a.json")
+    assert ff.load(tmp_path / "a.json").by_group.loc[("age", "(0, 40]"), "rows"] == sum(age <= 40)
+
+
+def test_intervals_cover_the_true_ratio_where_weighting_misses_it():
+    assert estimated.covered(estimated.ratios(2000, 0.85, 0, 15)) > 0.85
+    assert estimated.covered(estimated.ratios(2000, 0.85, 0, 3, "weighted")) == 0

@@ -147,3 +147,12 @@ def test_a_frontier_that_ends_on_a_plateau_of_saturated_models_is_certified(gamm
     result = ff.solve_gamma_fair(problem.X, problem.A, problem.y, gamma, **problem.options)
     assert result.certificate.max_violation <= 1e-4
     assert result.imbalance == result.baseline.imbalance
+
+
+@pytest.mark.parametrize("name", ["linear/attributes/5", "linear/estimated/0"])
+def test_attributes_and_estimated_groups_pass_and_another_gap_is_caught(name):
+    problem = problems.build(name)
+    answers = ask(problem, [GAMMA])
+    assert not examine(problem, answers).findings
+    guessed = [g._replace(shares=g.shares.round()) for g in problem.groupings]
+    assert "misreported" in broken(replace(problem, groupings=guessed), answers)

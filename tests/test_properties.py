@@ -9,15 +9,15 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 import fairfront as ff
 from benchmarks.exhaustive import boosted_limits
 from fairfront.data.sample import read_sample
 from fairfront.models.fitted import training_scores
-from tests.oracles import STRATA, contrasts, log_loss, squared_loss
+from tests.oracles import STRATA, contrasts, log_loss, regression_contrasts, squared_loss
 
 TOL = 1e-4
 CLASSES = {
@@ -37,7 +37,8 @@ SOLVED = {}
 
 def examples(count):
     """Every property meets the same problems, so that each is solved once as it stands."""
-    return lambda test: seed(0)(settings(max_examples=count)(test))
+    # A smaller seed is no simpler a problem, and the search for one takes minutes.
+    return lambda test: seed(0)(settings(max_examples=count, phases=[Phase.generate])(test))
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Problem:
     notion: str
     gain: str
     gamma: float
+    estimator: str | None = None  # for an A of probabilities
+
+    @property
+    def groups(self):
+        return ff.GroupProbabilities(self.A, estimator=self.estimator) if self.estimator else self.A
 
     @property
     def solution(self):
@@ -58,26 +64,23 @@ class Problem:
         return SOLVED[key]
 
     def solve(self, **options):
-        A = ff.GroupProbabilities(self.A, estimator="weighted") if self.A.ndim == 2 else self.A
         options |= {"hypothesis": CLASSES[self.kind], "notion": self.notion, "gain": self.gain}
         return ff.solve_gamma_fair(
-            self.X, A, self.y, self.gamma, sample_weight=self.weight, **options
+            self.X, self.groups, self.y, self.gamma, sample_weight=self.weight, **options
         )
 
     def scores(self, model):
-        A = ff.GroupProbabilities(self.A, estimator="weighted") if self.A.ndim == 2 else self.A
         if self.kind == "boosted":
             return training_scores([model], self.sample)[0]
-        return model.predict_score(self.X, A)
+        return model.predict_score(self.X, self.groups)
 
     @property
     def sample(self):
-        A = ff.GroupProbabilities(self.A, estimator="weighted") if self.A.ndim == 2 else self.A
-        return read_sample(self.X, A, self.y, sample_weight=self.weight)
+        return read_sample(self.X, self.groups, self.y, sample_weight=self.weight)
 
 
 @st.composite
-def problems(draw, kinds=tuple(CLASSES)):
+def problems(draw, kinds=tuple(CLASSES), estimators=(None, None, "weighted", "regression")):
     rng = np.random.default_rng(draw(st.integers(0, 10_000)))
     kind, notion = draw(st.sampled_from(kinds)), draw(st.sampled_from(list(STRATA)))
     n, n_groups = 240, draw(st.sampled_from([2, 2, 4]))
@@ -87,18 +90,22 @@ def problems(draw, kinds=tuple(CLASSES)):
     y[: 2 * n_groups] = np.repeat([0, 1], n_groups)
     if kind == "boosted":
         y[: 10 * n_groups] = np.repeat([0, 1], 5 * n_groups)
+    # A score that ranks backwards would be refused.
+    forwards = X * np.sign((y - y.mean()) @ X)
     if kind == "around":
-        # A score that ranks backwards would be refused.
-        X[:, 0] = expit(np.sign(np.cov(X[:, 0], y)[0, 1]) * X[:, 0] / 2)
-    X = {"tabular": np.sign(X[:, :2]), "mixture": expit(X)}.get(kind, X)
-    if draw(st.sampled_from([False, False, True])):
-        A = 0.7 * np.eye(n_groups)[A] + 0.3 / n_groups
+        X[:, 0] = expit(forwards[:, 0] / 2)
+    X = {"tabular": np.sign(X[:, :2]), "mixture": expit(forwards)}.get(kind, X)
+    if estimator := draw(st.sampled_from(estimators)):
+        member = np.eye(n_groups)[A]
+        A = 0.7 * member + 0.3 / n_groups
+        # A table of scores has a cell for each distinct row of probabilities, so those must repeat.
+        if estimator == "regression" and kind != "tabular":
+            A = softmax(2 * (2 * member + rng.normal(size=member.shape)), axis=1)
     weight = rng.integers(1, 4, n) if draw(st.booleans()) else None
     single = n_groups == 2 and notion != "equalized_odds"
     gain = draw(st.sampled_from(["directed", "absolute"] if single else ["absolute"]))
-    return Problem(
-        X, A, y, weight, kind, notion, gain, draw(st.sampled_from([0.0003, 0.003, 0.03]))
-    )
+    gamma = draw(st.sampled_from([0.0003, 0.003, 0.03]))
+    return Problem(X, A, y, weight, kind, notion, gain, gamma, estimator)
 
 
 def assert_same(a, b):
@@ -140,6 +147,23 @@ def test_gamma_of_one_clears_the_most_accurate_model(problem):
     assert result.frontier.effective_unfairness <= 1 + 1e-6
     assert result.certificate.scope == "global"
     assert result.certificate.global_violation <= TOL
+
+
+@examples(10)
+@given(problems(estimators=["regression"]))
+def test_the_anchor_and_the_certificate_hold_under_the_regression_estimate(problem):
+    test_gamma_of_one_clears_the_most_accurate_model.hypothesis.inner_test(problem)
+    test_no_sampled_member_breaks_the_certificate.hypothesis.inner_test(problem)
+
+
+def test_the_anchor_is_tight_under_the_regression_estimate():
+    # Scores can follow the gap's own coefficients here, so no smaller γ clears every model.
+    p = np.tile([0.3, 0.7], 2)
+    A, y = ff.GroupProbabilities(np.column_stack([1 - p, p])), [0, 0, 1, 1]
+    options = {"notion": "demographic_parity", "sample_weight": [60, 40, 40, 60]}
+    frontier = ff.trace_frontier(np.array([[0.0], [1], [0], [1]]), A, y, **options)
+    assert frontier.baseline.imbalance == pytest.approx((0.6 - 0.4) / (0.7 - 0.3))
+    assert frontier.effective_unfairness == pytest.approx(1, rel=1e-4)
 
 
 @pytest.mark.parametrize("rate", [0.5, 0.9, 0.99])
@@ -233,7 +257,8 @@ def members(problem, result, rng):
 @given(problems())
 def test_no_sampled_member_breaks_the_certificate(problem):
     result = problem.solution
-    C, eta = contrasts(problem.A, problem.y, problem.notion, problem.weight)
+    oracle = regression_contrasts if problem.estimator == "regression" else contrasts
+    C, eta = oracle(problem.A, problem.y, problem.notion, problem.weight)
     loss, rate = (log_loss, 1) if problem.kind == "logistic" else (squared_loss, 2)
     own = problem.scores(result.model)
     assert result.eta == pytest.approx(eta, rel=1e-12)

@@ -22,8 +22,9 @@ from fairfront.data.containers import (
     refuse,
     take,
 )
-from fairfront.errors import Hint, InputError, Message, Note, Option, unusable
-from fairfront.linalg.matrix import Bools, Sparse, scale_rows
+from fairfront.data.spelling import fold, known_levels, merged_levels
+from fairfront.errors import Hint, InputError, Message, Note, Option, failing, unusable
+from fairfront.linalg.matrix import Bools, Floats, Sparse, scale_rows
 from fairfront.text import listing
 
 Group: TypeAlias = Hashable
@@ -41,6 +42,9 @@ _SUM_TOLERANCE = 5e-3
 # Rounding to two places moves each by up to that much, but a sum by hardly more than this.
 _ROUNDED_SUM_TOLERANCE = 0.1
 
+# Two columns that agree on this many rows, spread over the table, are one column.
+_COMPARED_ROWS = 200
+
 # Outcomes for which 1 is usually the bad one: stems that mean nothing else, then whole words.
 _HARM = (
     r"(default|delinq|dlq|fraud|recid|reoffen|churn|reject|bankrupt|foreclos|arrears|overdue"
@@ -55,7 +59,7 @@ class GroupProbabilities:
     """Group membership that is estimated, to pass as ``A``.
 
     A group's mean is estimated by regression on the probabilities. That is right when they are
-    calibrated, and say nothing more about a person's score once the group is known.
+    calibrated, and say nothing more about a person's score or outcome once the group is known.
 
     Parameters
     ----------
@@ -131,7 +135,8 @@ class Attributes:
 
     Each is compared on its own: every group against the attribute's reference, or the lowest
     against the highest if it has none. A row with a blank counts in no group of that attribute,
-    and is shown as "unknown".
+    and is shown as "unknown". Spellings that differ only in case or spaces are one group, so on
+    Dask each column of text is read once here. No attribute's column is ever a feature.
 
     Parameters
     ----------
@@ -142,21 +147,42 @@ class Attributes:
     """
 
     def __init__(self, attributes: Any, *, reference: Mapping[str, Group] | None = None) -> None:
-        names = list(getattr(attributes, "columns", attributes) if _is_named(attributes) else ())
+        is_dict = isinstance(attributes, Mapping)
+        names = list(attributes if is_dict else _column_names(attributes))
         if not names or len(set(names)) < len(names) or not all(isinstance(n, str) for n in names):
             raise InputError(
                 "Attributes needs one distinct name, as text, for each attribute. Pass a data "
                 "frame, or a dict such as {'sex': sex, 'race': race}."
             )
-        if not isinstance(reference := reference or {}, Mapping) or set(reference) - set(names):
+        reference = {} if reference is None else reference
+        if not isinstance(reference, Mapping) or set(reference) - set(names):
             remedy = f"Pass a dict with a group for any of {listing(names)}."
             raise unusable("reference", reference, remedy)
-        columns, layout = {}, []
-        for name in names:
-            columns[name], (attribute,) = split_groups(attributes[name])
-            group = python_scalar(reference.get(name))
+        given = {name: split_groups(attributes[name])[0] for name in names}
+        # The columns of X with these names are never features.
+        self.sources = (*names, *(n for values in given.values() for n in _column_names(values)))
+        frames, layout, columns = _frames(given), [], dict[str, Any]()
+        for name, frame in frames.items():
+            (attribute,) = split_groups(attributes[name])[1]
+            groups = attribute.probabilities
+            if len(set(frame.columns)) != (len(groups) or 1):
+                text = "The attribute {name!r} is not one column, or GroupProbabilities."
+                raise InputError(text, name=name)
+            for label in frame.columns:
+                column = frame[label]
+                if not attribute.probabilities:
+                    column, groups = _one_spelling(column, name)
+                columns[f"{name}: {label}"] = column
+            if (group := python_scalar(reference.get(name))) is not None:
+                (spelt,) = known_levels([str(group)], groups)
+                group = group if spelt is None else spelt
             layout.append(attribute._replace(name=name, reference=group))
-        self.layout, self.table = tuple(layout), _side_by_side(columns, layout)
+        # Dask assigns the columns of one frame without a shuffle.
+        self.layout, self.table = tuple(layout), frames[names[0]].assign(**columns)[list(columns)]
+        if not is_dask(self.table):
+            # The table has an index only if the user gave one, since indexes must then agree.
+            indexes = [v.index for v in given.values() if isinstance(v, pd.Series | pd.DataFrame)]
+            self.table = self.table.set_axis(indexes[0]) if indexes else self.table.to_numpy(object)
 
     # With these two, scikit-learn's splitters can take a fold's rows.
     @property
@@ -169,31 +195,64 @@ class Attributes:
         return some
 
 
-def _is_named(values: Any) -> bool:
-    return isinstance(values, Mapping) or hasattr(values, "columns")
-
-
-def _side_by_side(columns: dict[str, Any], layout: list[Attribute]) -> Any:
-    """One table of all the attributes' columns. It has an index only if the user gave one."""
+def _frames(columns: dict[str, Any]) -> dict[str, Any]:
+    """Each attribute's values as a data frame, with rows that line up."""
     if any(map(is_dask, columns.values())):
         if not all(hasattr(values, "divisions") for values in columns.values()):
             raise InputError("On Dask, take all the attributes from the columns of one data frame.")
-        frames = {n: v if v.ndim == 2 else v.to_frame() for n, v in columns.items()}
-    else:
-        frames = {name: as_frame(v, name) for name, v in columns.items()}
-        check_aligned(columns, frames)
-        frames = {name: frame.reset_index(drop=True) for name, frame in frames.items()}
-    series = {}
-    for attribute, (name, frame) in zip(layout, frames.items(), strict=True):
-        if len(set(frame.columns)) != (len(attribute.probabilities) or 1):
-            raise InputError(f"The attribute {name!r} is not one column, or GroupProbabilities.")
-        series |= {f"{name}: {column}": frame[column] for column in frame.columns}
-    # Dask assigns the columns of one frame without a shuffle.
-    table = next(iter(frames.values())).assign(**series)[list(series)]
-    if is_dask(table):
-        return table
-    indexes = [v.index for v in columns.values() if isinstance(v, pd.Series | pd.DataFrame)]
-    return table.set_axis(indexes[0]) if indexes else table.to_numpy(dtype=object)
+        return {n: v if v.ndim == 2 else v.to_frame() for n, v in columns.items()}
+    frames = {name: as_frame(v, name) for name, v in columns.items()}
+    check_aligned(columns, frames)
+    return {name: frame.reset_index(drop=True) for name, frame in frames.items()}
+
+
+def _one_spelling(column: Any, name: str) -> tuple[Any, tuple[Group, ...]]:
+    """A column with each group in its commonest spelling, and the groups that are text.
+
+    The bands that ``pandas.cut`` makes become text too, so that they can be named and saved.
+    """
+    if column.dtype.kind in "biuf":
+        return column, ()
+    problem, remedy = f"{name} holds lists or the like", "Give each row one plain value."
+    with failing(problem, TypeError, NotImplementedError, remedy=remedy):
+        counts = column.value_counts().compute() if is_dask(column) else column.value_counts()
+    texts = {v: n for v, n in counts.items() if n and isinstance(v, str | pd.Interval)}
+    usual = merged_levels(list(map(str, texts)), texts.values())
+    changes = {old: new for old, new in zip(texts, usual, strict=True) if old != new}
+    return column.astype(object).replace(changes) if changes else column, tuple(usual)
+
+
+def attribute_columns(X: Any, A: Any) -> list[int]:
+    """The positions of the columns of ``X`` that are attributes, or probabilities of groups.
+
+    They are known by their names. In memory, probabilities are also known by their values.
+    """
+    values, layout = split_groups(A)
+    if layout == (Attribute(),):
+        return []
+    sources = set(map(fold, A.sources if isinstance(A, Attributes) else _column_names(values)))
+    table = X if is_dask(X) else as_features(X)
+    names = (fold(str(name)).partition("=") for name in getattr(table, "columns", ()))
+    held = {k for k, parts in enumerate(names) if {parts[0], "".join(parts)} & sources}
+    dense = isinstance(table, pd.DataFrame | np.ndarray) and not is_dask(values)
+    if dense and any(a.estimator for a in layout) and len(table) == A.shape[0]:
+        rows = slice(None, None, len(table) // _COMPARED_ROWS + 1)
+        features, shares = (_numbers(take(t, rows)) for t in (table, as_frame(values, "A")))
+        for share in shares.T:
+            known = ~np.isnan(share)
+            # Two values could agree by luck, and the search for copies looks at those.
+            if len(set(share[known])) > 2:
+                same = np.isclose(features[known], share[known, None], rtol=0, atol=1e-6)
+                held.update(np.flatnonzero(same.all(axis=0)).tolist())
+    return sorted(held)
+
+
+def _numbers(table: Any) -> Floats:
+    """A table's columns of floats, with NaN in place of the other columns."""
+    frame = pd.DataFrame(table).infer_objects()
+    floats, numbers = [dtype.kind == "f" for dtype in frame.dtypes], np.full(frame.shape, np.nan)
+    numbers[:, floats] = frame.iloc[:, floats].to_numpy(np.float64, na_value=np.nan)
+    return numbers
 
 
 @dataclass(frozen=True)
@@ -270,7 +329,7 @@ def _is_blank(columns: pd.DataFrame) -> Bools:
     if columns.shape[1] > 1:
         return np.asarray(columns.isna().all(axis=1))
     positions, values = factorize(columns.iloc[:, 0], "A")
-    words = [isinstance(v, str) and v.strip().casefold() in ("", UNKNOWN) for v in values]
+    words = [isinstance(v, str) and fold(v) in ("", UNKNOWN) for v in values]
     return np.asarray(np.array([*words, True])[positions])
 
 
@@ -282,6 +341,7 @@ def _membership(frame: pd.DataFrame, names: tuple[Group, ...], start: int) -> Me
     """
     check = partial(refuse, remedy=_NO_GROUP, start=start, A=Option("A"))
     if names:
+        check(frame.isna().to_numpy().all(axis=1), "{A} is missing")
         values = as_numbers(frame, "A", start)
         check(values < 0, "{A} has a negative probability", remedy="Use values in [0, 1].")
         totals = values.sum(axis=1)
