@@ -225,7 +225,8 @@ def test_the_proxy_note_does_not_lead_with_a_tiny_group():
 
 def test_the_proxy_does_not_read_whether_a_monotone_column_is_missing():
     X, A, y = people(200)
-    X = X[["income"]].where(A[:, None] == 1)
+    # A third of the other group has a value too, or the column would be refused as a copy.
+    X = X[["income"]].where(((A == 1) | (np.arange(200) % 3 == 0))[:, None])
     frontier = ff.trace_frontier(
         X, A, y, 2, hypothesis=ff.Boosted(monotone={0: 1}), gain="absolute"
     )

@@ -124,6 +124,11 @@ class GroupCounts:
         return self.spread is not None
 
     @property
+    def pos_label(self) -> Any:
+        """That option, for reading other rows as these were read."""
+        return None if self.continuous else self.labels[1]
+
+    @property
     def unit(self) -> float:
         """What programs and tolerances count as 1: a continuous outcome's standard deviation."""
         return self.spread or 1.0

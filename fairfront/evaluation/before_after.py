@@ -136,7 +136,8 @@ class PairedComparison:
         old = self._pairs[0]
         # Each gap is judged by its own two cells, so that a tiny group hides no other's gap.
         rows = self.means.effective_rows[old].min(axis=1)
-        return bool(((rows >= _MEASURED) & (self._least(old, LEVEL / len(old), rows) > ZERO)).any())
+        clear = self._least(old, LEVEL / len(old), rows) > ZERO * self.gaps.counts.unit
+        return bool(((rows >= _MEASURED) & clear).any())
 
     def gamma_lower_bound(self, scaling: Scaling, challengers: int) -> float:
         """The γ below which the least absolute gain still outweighs the greatest cost.
@@ -145,7 +146,8 @@ class PairedComparison:
         """
         tail = LEVEL / challengers
         gain = self._least_fall(*self._pairs, tail)
-        if self.means.effective_rows.min() < _MEASURED or not self.has_gap or gain <= ZERO:
+        measured = self.means.effective_rows.min() >= _MEASURED
+        if not (measured and self.has_gap and gain > ZERO * self.gaps.counts.unit):
             return 0.0
         cost = self.cost.value + self._quantile(tail) * self.cost.se
         return scaling.least_gamma(np.array([gain]), np.array([cost]))[0]
@@ -190,6 +192,8 @@ class BeforeAfter:
         return before + backwards(self.after, "The scores after")
 
     def __repr__(self) -> str:
+        if self.before.continuous:
+            return paragraphs([f"The change {effect(self.before, self.after)}"], self.notes)
         rule = f"{rule_words(self.before.rule)}, before -> after:"
         lines = [f"The change {effect(self.before, self.after)}", rule]
         return paragraphs([*lines, *group_lines(self.before, self.after)], self.notes)
@@ -204,6 +208,8 @@ def _squeezed(before: Evaluation, after: Evaluation, ranks: Floats, people: Bloc
     products = (ranks - 0.5) * people.weight @ (ranks - 0.5).T
     spread = np.sqrt(products[0, 0] * products[1, 1])
     correlation = float(products[0, 1] / spread) if spread > 0 else 0.0
+    if before.continuous:  # its predictions are used as amounts, and not as a ranking
+        return []
     if gap <= ZERO or not (after.spread < before.spread and correlation >= _SAME_ORDER):
         return []
     removed = 1 - abs(after.imbalance) / gap
@@ -223,7 +229,9 @@ def _squeezed(before: Evaluation, after: Evaluation, ranks: Floats, people: Bloc
 def _levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
     """Warn if the widest gap in a compared rate narrowed mainly by the higher rate falling."""
     gaps = before.gaps
-    for name in (name for name, labels in RATES.items() if labels in gaps.strata):
+    for name in (
+        name for name, labels in RATES.items() if labels in gaps.strata and name in before.by_group
+    ):
         old, new = before.by_group[name].to_numpy(), after.by_group[name].to_numpy()
         high, low = gaps.positions[
             list(replace(gaps, notion="demographic_parity").widest(old[gaps.positions]))
@@ -278,7 +286,7 @@ def lazy_evaluations(
     mapped = models[0].inputs.features.transform_training(sample)
     for model in models:
         scored = mapped.with_rows(mapped.rows.derive(partial(_scored_by, model)))
-        gaps = setting.gaps.oriented(setting.gaps.averaging @ scored.cell_sums[:, 0])
+        gaps = setting.gaps.oriented(setting.gaps.means(scored.cell_sums[:, 0]))
         evaluations.append(measure(Scored.binned(scored), gaps, setting.loss, rule))
     return evaluations
 
@@ -305,9 +313,10 @@ class Incumbent:
     ) -> None:
         self._block, self._least, self._large = with_scores(people, scores), least, None
         self._ranks = _percentiles(self._block)
-        self.evaluation = _measure(self._block, gaps, loss, rule.or_usual(gaps.counts), least)
+        rule = rule if gaps.counts.continuous else rule.or_usual(gaps.counts)
+        self.evaluation = _measure(self._block, gaps, loss, rule, least)
         if (large := among_large(gaps, least)).groups != gaps.groups:
-            large = large.oriented(large.averaging @ (scores_of(self._block) @ people.cells))
+            large = large.oriented(large.means(scores_of(self._block) @ people.cells))
             self._large = Incumbent(people, scores, large, loss, rule, least)
 
     def against(self, scores: Floats, paired: PairedComparison | None = None) -> BeforeAfter:
@@ -351,7 +360,7 @@ def _paired(gaps: Gaps, loss: Loss, old: Block, new: Block) -> PairedComparison:
     """The comparison of two fixed sets of scores, with variances taken row by row."""
     first, second = scores_of(old), scores_of(new)
     extra = capped_losses(loss, second, old) - capped_losses(loss, first, old)
-    means = paired_means(gaps, old.cells, first, second)
+    means = paired_means(gaps, old.cells, gaps.values(first, old), gaps.values(second, old))
     return PairedComparison(gaps, means, weighted_mean(old.weight, extra))
 
 
@@ -366,9 +375,10 @@ def _group_aucs(old: Block, new: Block, counts: GroupCounts) -> Floats:
 
     A correction may be added to the scores or to their log-odds, so the clearer of the two counts.
     """
-    scores = np.array([scores_of(old), scores_of(new)])
+    scores = counts.standardised(np.array([scores_of(old), scores_of(new)]))
+    old = replace(old, positive=0 * old.weight) if counts.continuous else old
     best = np.full(len(counts.groups), 0.5)
-    for scale in (scores, logit(np.clip(scores, ZERO, 1 - ZERO))):
+    for scale in (scores, logit(np.clip(scores, ZERO, 1 - ZERO)))[: 1 if counts.continuous else 2]:
         # Rounded, so that floating-point residue ranks nobody.
         distribution = ScoreDistribution.of(old, (scale[1] - scale[0]).round(6), counts)
         by_cell = [midranks(distribution.weights()) @ distribution.mass, distribution.mass.sum(0)]

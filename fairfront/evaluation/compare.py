@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -31,7 +31,7 @@ from fairfront.evaluation.grouping import (
     left_out,
     read_group_size,
 )
-from fairfront.evaluation.scores import People, Scored
+from fairfront.evaluation.scores import People, Scored, scores_of
 from fairfront.frontier import plots
 from fairfront.frontier.points import method_title
 from fairfront.frontier.rule import (
@@ -49,14 +49,14 @@ from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import (
     ZERO,
     Gaps,
-    check_notion,
     direction,
     eta_line,
     format_gap,
     opening,
+    read_notion,
     small_cell_notes,
 )
-from fairfront.metrics.losses import Loss, Scaling, read_loss, unscaled_scaling
+from fairfront.metrics.losses import Loss, Scaling, extreme_notes, read_loss, unscaled_scaling
 from fairfront.text import counted, listing, printable
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class Standings:
     def of(
         cls, loss: Floats, imbalance: Floats, scaling: Scaling, gain: str, gamma: float | None
     ) -> "Standings":
-        """Judge every predictor against every other, from their unscaled losses and their gaps."""
+        """Judge every predictor against every other, from their standardised losses and gaps."""
         loss, directed = _merge_ties(loss), gain == "directed"
         unfairness, witness = _challenge(loss, imbalance, scaling, directed)
         disqualified = None
@@ -340,14 +340,17 @@ def _model_line(result: Comparison, k: int) -> str:
     unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
     line = (
         f"  {result.names[k]!r}: loss {standings.loss[k] * result.loss_function.scale:.6g}, "
-        f"gap {format_gap(standings.imbalance[k])}, "
+        f"gap {format_gap(standings.imbalance[k], result.gaps.counts.unit)}, "
         f"effective unfairness {unfairness_words(unfairness)}"
     )
     if witness is None:
         return line + "."
     fails = standings.disqualified is not None and standings.disqualified[k]
     line += f"; {'disqualified' if fails else 'set'} by {result.names[witness]!r}"
-    if abs(standings.imbalance[witness]) < abs(standings.imbalance[k]) - ZERO:
+    if (
+        abs(standings.imbalance[witness])
+        < abs(standings.imbalance[k]) - ZERO * result.gaps.counts.unit
+    ):
         return line + "."
     line += ", whose gap is reversed and no smaller."
     return line if fairer is None else f"{line} A fairer alternative is {result.names[fairer]!r}."
@@ -363,7 +366,8 @@ def compare(
     threshold: float | None = None,
     approval_rate: float | None = None,
     loss: str | Loss | None = None,
-    notion: str = "equal_opportunity",
+    outcome: str = "binary",
+    notion: str | None = None,
     min_group_size: float = MIN_GROUP_SIZE,
     gain: str | None = None,
     scaling: UserFunction | None = None,
@@ -395,10 +399,11 @@ def compare(
         Also if a model clearly ranks the outcome backwards, since its verdict would be of a slip.
     """
     gamma = None if gamma is None else read_gamma(gamma)
-    rule = DecisionRule.read(threshold, approval_rate)
-    chosen, models = read_loss(loss), _read_models(scores)
-    check_notion(notion)
-    people, least = People(A, y, sample_weight, pos_label), read_group_size(min_group_size)
+    notion, continuous = read_notion(notion, outcome)
+    rule = DecisionRule.read(threshold, approval_rate, points=continuous)
+    chosen, models = read_loss(loss, continuous=continuous), _read_models(scores)
+    people = People(A, y, sample_weight, pos_label, continuous=continuous)
+    least = read_group_size(min_group_size)
 
     def read(name: Hashable) -> Scored:
         """One model is converted at a time, so memory does not grow with their number."""
@@ -407,19 +412,22 @@ def compare(
     names = tuple(models)
     first = read(names[0])
     gaps = among_large(every_group(notion, first.counts), least).on(first.counts)
-    gain, rate = read_gain(gain, gaps.single), unscaled_scaling(chosen, gaps.eta, scaling)
+    unit = gaps.counts.unit
+    gain, rate = read_gain(gain, gaps.single), unscaled_scaling(chosen, gaps.eta, scaling, unit)
     scored = chain([first], map(read, names[1:]))
     named = zip(names, scored, strict=True)
     rows = [_measure(name, each, gaps, chosen, len(names)) for name, each in named]
     losses, means, calibrations, model_notes = zip(*rows, strict=True)
     gaps = gaps.oriented(means[np.argmin(losses)])
     imbalances = np.array([gaps.imbalance(row) for row in means])
-    standings = Standings.of(np.array(losses), imbalances, rate, gain, gamma)
-    shown = {standings.most_accurate, standings.choice}
+    standings = Standings.of(np.array(losses) / unit**2, imbalances / unit, rate, gain, gamma)
+    standings = replace(standings, loss=unit**2 * standings.loss, imbalance=imbalances)
+    shown = {best := standings.most_accurate, standings.choice}
     figures = {k: measure(read(names[k]), gaps, chosen, rule, least) for k in shown}
     notes = (
         *_first_few(model_notes),
         *worse_ratios(figures[standings.most_accurate], figures[standings.choice]),
+        *(extreme_notes(read(names[best]).rows, scores_of, losses[best]) if continuous else ()),
         *left_out(gaps),
         *small_cell_notes(gaps),
         *cautions.estimated_groups(A),
@@ -466,11 +474,11 @@ def _measure(
         raise InputError(text, name=name, squared=Option("loss", "squared"))
     # Sorting every model would take most of the time, so only those are ranked whose mean
     # among positives is no higher than among everyone.
-    if over_positives(sums) <= gaps.counts.base_rate * sums.sum():
+    if not gaps.counts.continuous and over_positives(sums) <= gaps.counts.base_rate * sums.sum():
         refuse_backwards(ranked(scored).auc(), f"The model {name!r}", gaps.counts, n_models)
     whose = f"The scores of {name!r}"
     notes = cautions.calibration_notes(scored.calibration, error, gaps, whose, model=name)
-    return total, gaps.averaging @ sums, scored.calibration, notes
+    return total, gaps.means(sums), scored.calibration, notes
 
 
 def _first_few(by_model: Sequence[list[Note]]) -> Iterator[Note]:

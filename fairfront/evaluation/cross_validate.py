@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from numbers import Integral, Number
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -29,7 +29,7 @@ from fairfront.evaluation.held_out import (
     read_validation,
     score_models,
 )
-from fairfront.evaluation.scores import gather, people_inputs, read_people
+from fairfront.evaluation.scores import gather, people_inputs, read_people, refuse_for_amounts
 from fairfront.frontier import plots
 from fairfront.frontier.points import FrontierPoint, Setting
 from fairfront.frontier.result import USUAL_GAMMAS, Frontier
@@ -38,7 +38,7 @@ from fairfront.frontier.search import Certify
 from fairfront.frontier.solve import Options, UserFunction, explore
 from fairfront.linalg.matrix import Bools, Floats, Ints
 from fairfront.metrics.decisions import DecisionRule, ScoreDistribution, midranks
-from fairfront.metrics.gaps import Gaps, direction, eta_line, format_gap, is_flat, opening
+from fairfront.metrics.gaps import Gaps, direction, eta_line, format_gap, gap_spec, is_flat, opening
 from fairfront.metrics.intervals import Estimate, bracket
 from fairfront.metrics.losses import Loss
 from fairfront.models.base import Hypothesis
@@ -59,6 +59,8 @@ _FIGURES = {
     "loss_increase": "loss less the most accurate model's",
     "auc": "AUC",
     "approval_ratio": "lowest approval rate over highest",
+    "prediction_gap": "size of the gap in mean prediction",
+    "residual_gap": "size of the gap in mean residual",
 }
 
 _GROUPS = Option("groups")
@@ -106,13 +108,14 @@ class CrossValidation:
         ``imbalance``, ``loss``, ``loss_increase`` (over the most accurate model, paired), ``auc``
         and ``approval_ratio`` are held out, with 95% intervals in ``<name>_low`` and
         ``<name>_high``. ``<name>_in_sample`` is the figure of a fit to all rows, on those rows.
-        A single gap is signed so that the most accurate such fit's is not negative.
+        A single gap is signed so that the most accurate such fit's is not negative. A continuous
+        outcome has ``prediction_gap`` and ``residual_gap`` in place of the AUC and the ratio.
         """
         rows = []
         for gamma, change in self.decisions.items():
             figures = change.after.figures | {"loss_increase": change.loss_change}
             row = {"gamma": gamma}
-            for name in _FIGURES:
+            for name in filter(figures.__contains__, _FIGURES):
                 row[name], row[f"{name}_low"], row[f"{name}_high"] = figures[name].triple
                 row[f"{name}_in_sample"] = self.in_sample[gamma][name]
             rows.append(row)
@@ -120,10 +123,10 @@ class CrossValidation:
 
     def plot(self, ax: "Axes | None" = None, *, figure: str = "imbalance") -> "Axes":
         """Draw one of the table's figures against γ: held out with its band, and in sample."""
-        if not isinstance(figure, str) or figure not in _FIGURES:
-            raise InputError(f"figure={figure!r} is unknown. Use one of {', '.join(_FIGURES)}.")
-        ax = plots.axes(ax)
         table, setting = self.to_frame(), self.setting
+        if figure not in (known := [name for name in _FIGURES if name in table]):
+            raise InputError(f"figure={figure!r} is unknown. Use one of {', '.join(known)}.")
+        ax = plots.axes(ax)
         at = gammas = table["gamma"].to_numpy()
         if gammas[0] > 0 and math.isfinite(gammas[-1]):
             ax.set_xscale("log")
@@ -174,10 +177,14 @@ class CrossValidation:
         first, change = gammas[0], self.decisions[gammas[0]]
         span = f"{first:.4g} to {gammas[-1]:.4g}" if len(gammas) > 1 else f"{first:.4g}"
         figures, cost = change.after.figures, extra_error(change.before, change.after)
+        unit, name, spec = self.setting.unit, "approval_ratio", ".2f"
+        if change.after.continuous:
+            other = "prediction" if self.setting.gaps.of_residuals else "residual"
+            name, spec = f"{other}_gap", gap_spec(unit)
         return (
-            f"  γ = {span}: gap {bracket(figures['imbalance'], 'z.4f')} "
-            f"({format_gap(self.in_sample[first]['imbalance'])} in sample), approval ratio "
-            f"{bracket(figures['approval_ratio'], '.2f')}, {cost}."
+            f"  γ = {span}: gap {bracket(figures['imbalance'], gap_spec(unit))} "
+            f"({format_gap(self.in_sample[first]['imbalance'], unit)} in sample), "
+            f"{name.replace('_', ' ')} {bracket(figures[name], spec)}, {cost}."
         )
 
 
@@ -255,7 +262,7 @@ class _Fitter:
 
     def fold(self, split: Split) -> _Fold:
         """Fit on a split's training rows, and score its test rows."""
-        weight, positive = self.weights(split.train), self.whole.counts.labels[1]
+        weight, positive = self.weights(split.train), self.whole.counts.pos_label
         sample, setting = self.options.prepare(self.X, self.A, self.y, weight, positive)
         same = sample.encoder.feature_names == self.whole.encoder.feature_names
         if not same and setting.hypothesis.constrained:
@@ -305,7 +312,8 @@ def cross_validate(
     approval_rate: float | None = None,
     hypothesis: str | Hypothesis = "linear",
     loss: str | Loss | None = None,
-    notion: str = "equal_opportunity",
+    outcome: str = "binary",
+    notion: str | None = None,
     gain: str | None = None,
     scaling: UserFunction | None = None,
     sample_weight: Any = None,
@@ -354,8 +362,9 @@ def cross_validate(
     if validation is not None and not (groups is None and isinstance(cv, int) and cv == 5):
         raise InputError("{validation} replaces the folds. Leave out {cv} and {g}.", g=_GROUPS)
     options = Options.read(
-        hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit
+        hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit, outcome
     )
+    refuse_for_amounts(options.continuous, **asdict(rule))
     # These two refuse what is not in memory, before any pass over it.
     features, given = as_features(X), people_inputs(A, y, sample_weight)
     with running(progress) as job:
@@ -419,7 +428,9 @@ def _splits(
         notes.append(Note("never_held_out", text, rows=left))
     tested = fitter.weights(np.any([split.test for split in splits], axis=0))
     with errors_headed("Among the held-out rows"):
-        judged = read_people(fitter.A, fitter.y, tested, gaps.counts.labels[1])
+        judged = read_people(
+            fitter.A, fitter.y, tested, gaps.counts.pos_label, gaps.counts.continuous
+        )
         if set(among_large(gaps).groups) - set(judged.counts.groups):
             raise InputError("A group is absent. Use splits that hold out some of each.")
         return splits, HeldOut(gather(judged), on_other_rows(gaps, judged.counts), notes)
@@ -467,7 +478,7 @@ def _on_folds(
     baselines = tuple(fold.choices.baseline for fold in folds)
     chosen = {g: tuple(fold.choices.models[g] for fold in folds) for g in fitter.gammas}
     changes = rows.compare(ordered, baselines, chosen, setting, rule)
-    if len(folds) == 1:
+    if len(folds) == 1 or rows.gaps.counts.continuous:
         return changes
     evaluations = {models: changes[gamma].after for gamma, models in chosen.items()}
     for models, evaluation in [*evaluations.items(), (baselines, changes[fitter.gammas[0]].before)]:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -24,7 +24,14 @@ from fairfront.evaluation.grouping import (
     read_group_size,
     with_intersections,
 )
-from fairfront.evaluation.scores import People, Ranking, Scored, order_of, scores_of
+from fairfront.evaluation.scores import (
+    People,
+    Ranking,
+    Scored,
+    order_of,
+    refuse_for_amounts,
+    scores_of,
+)
 from fairfront.frontier.points import method_title
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.decisions import (
@@ -39,20 +46,23 @@ from fairfront.metrics.decisions import (
     references,
 )
 from fairfront.metrics.gaps import (
+    AVERAGED,
     FEW,
     SMALL_CELL,
     ZERO,
     Gaps,
     among_whom,
-    check_notion,
     eta_line,
     format_gap,
+    gap_spec,
+    lower_than,
     opening,
+    read_notion,
     small_cell_notes,
     small_groups,
 )
 from fairfront.metrics.intervals import Estimate, Moments, Z, bracket, imbalance
-from fairfront.metrics.losses import Loss, read_loss, row_losses
+from fairfront.metrics.losses import Loss, extreme_notes, read_loss, row_losses
 from fairfront.text import number
 
 _GROUPS_SHOWN = 8
@@ -86,7 +96,8 @@ class Evaluation:
         (the share of the approved who are negative) and ``approval_ratio`` (to the reference, or
         else the highest rate). From ``mean_score`` on, each has a 95% interval in ``<name>_low``
         and ``<name>_high``. Then come ``p_value`` and ``standardised_difference``, against that
-        same group. A share of nobody is NaN. Without outcomes, what needs them is absent.
+        same group. A share of nobody is NaN. Without outcomes, what needs them is absent. A
+        continuous outcome has ``mean_outcome``, ``mean_score`` and ``mean_residual``, and no rates.
     notes : tuple of str
     """
 
@@ -109,6 +120,11 @@ class Evaluation:
         return "loss" in self.figures
 
     @property
+    def continuous(self) -> bool:
+        """Whether the outcome is. Nobody is then approved, and there is no AUC."""
+        return self.gaps.counts.continuous
+
+    @property
     def publishable(self) -> pd.DataFrame:
         """``by_group``, with NaN for every figure that is about fewer than 10 people."""
         table = self.by_group.copy()
@@ -128,7 +144,7 @@ class Evaluation:
 
     @property
     def auc(self) -> float:
-        return self.figures["auc"].value if self.labelled else math.nan
+        return self.figures["auc"].value if "auc" in self.figures else math.nan
 
     @property
     def eta(self) -> float:
@@ -146,7 +162,10 @@ class Evaluation:
         return self.cut.score if self.rule.decides else None
 
     def to_frame(self) -> pd.DataFrame:
-        """``value``, ``low`` and ``high`` of the loss, imbalance, AUC and least approval ratio."""
+        """``value``, ``low`` and ``high`` of the loss, imbalance, AUC and least approval ratio.
+
+        For a continuous outcome the last two give way to the size of each notion's gap.
+        """
         rows = {name: e.triple for name, e in self.figures.items()}
         return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
 
@@ -161,8 +180,9 @@ class Evaluation:
             people = f"{gaps.counts.rows.sum():,.0f} people."
             return paragraphs([people, *lines, INTERVALS], self.notes, wording)
         loss = bracket(figures["loss"], ".6g") if math.isfinite(self.loss) else "see the warning"
+        more = both_gaps(self) if self.continuous else f"AUC: {bracket(figures['auc'], '.3f')}"
         lines += [
-            f"Loss: {loss}. AUC: {bracket(figures['auc'], '.3f')}. {INTERVALS}",
+            f"Loss: {loss}. {more}. {INTERVALS}",
             f"Method: {method_title(self.loss_function, gaps)}. {eta_line(gaps)}",
         ]
         return paragraphs([opening(gaps), *lines], self.notes, wording)
@@ -177,9 +197,22 @@ def rule_words(rule: DecisionRule) -> str:
     return f"Approving the top {100 * rule.approval_rate:.3g}%"
 
 
+def both_gaps(*results: Evaluation) -> str:
+    """The size of a continuous outcome's two gaps, with arrows between the results."""
+    spec = gap_spec(results[0].gaps.counts.unit)
+    of_predictions, of_residuals = (
+        " -> ".join(bracket(result.figures[f"{name}_gap"], spec) for result in results)
+        for name in AVERAGED.values()
+    )
+    return f"Gap in mean prediction: {of_predictions}; in mean residual: {of_residuals}"
+
+
 def who(result: Evaluation) -> str:
     """Who is worse off: in approvals, and then in the scores that the notion compares."""
     gaps, gap, titles = result.gaps, result.figures["imbalance"], result.gaps.counts.titles
+    if result.continuous:
+        size = bracket(gap, gap_spec(gaps.counts.unit))
+        return f"On average the model {lower_than(gaps, result.means)}. The gap is {size}."
     rates = np.clip(result.approvals.means(gaps.counts.unmixed(EVERYONE)).value, 0, 1)
     sizes = gaps.counts.group_rows
     named = [
@@ -218,7 +251,7 @@ def approval_ratio(result: Evaluation) -> Estimate:
 def worse_ratios(before: Evaluation, after: Evaluation) -> list[Note]:
     """With several attributes, warn of each whose least approval ratio falls."""
     gaps, notes = before.parity, list[Note]()
-    if len(gaps.counts.attributes) == 1:
+    if len(gaps.counts.attributes) == 1 or before.continuous:
         return notes
     text = "The approval ratio by {attribute} gets worse: it goes from {before:.2f} to {after:.2f}."
     ratios = np.array([approval_ratios(side.approvals, gaps)[0][0] for side in (before, after)])
@@ -232,6 +265,9 @@ def worse_ratios(before: Evaluation, after: Evaluation) -> list[Note]:
 
 def effect(before: Evaluation, after: Evaluation) -> str:
     """What an alternative does and costs, as the rest of a sentence."""
+    if before.continuous:
+        losses = f"the loss goes from {before.loss:.6g} to {after.loss:.6g}"
+        return f"has {extra_error(before, after)}: {losses}. {both_gaps(before, after)}."
     return (
         f"takes the approval ratio from {number(approval_ratio(before).value, '.2f')} to "
         f"{bracket(approval_ratio(after), '.2f')}, and the gap from "
@@ -244,7 +280,7 @@ def effect(before: Evaluation, after: Evaluation) -> str:
 def extra_error(before: Evaluation, after: Evaluation) -> str:
     """The change in loss in words, as a share of the old loss unless that is about 0."""
     rise = after.loss - before.loss
-    relative = before.loss > ZERO * before.loss_function.scale
+    relative = before.loss > ZERO * before.loss_function.scale * before.gaps.counts.unit**2
     size = f"{abs(rise) / before.loss:.2%}" if relative else f"{abs(rise):.2g}"
     return f"{size} {'less' if rise < 0 else 'more'} prediction error"
 
@@ -270,6 +306,8 @@ def group_lines(*results: Evaluation) -> list[str]:
 
 def backwards(result: Evaluation, scores: str = "The scores") -> list[Note]:
     """Warn if the scores rank the outcome backwards. ``scores`` is what the warning calls them."""
+    if result.continuous:
+        return []
     return cautions.under_chance(result.figures["auc"], result.gaps, scores)
 
 
@@ -282,6 +320,7 @@ def evaluate(
     threshold: float | Literal["median"] | None = None,
     approval_rate: float | None = None,
     loss: str | Loss | None = None,
+    outcome: str = "binary",
     notion: str | None = None,
     intersections: bool = False,
     min_group_size: float = MIN_GROUP_SIZE,
@@ -311,6 +350,9 @@ def evaluate(
         The intervals take the cut as fixed where it was found.
     loss : "squared", "log", "zero_one", SquaredLoss or LogLoss, optional
         Squared by default. "zero_one" is the mean of ``|score − y|``.
+    outcome : "binary" or "continuous"
+        If continuous, ``y`` holds amounts and the scores predict them. Nobody is approved, and
+        ``notion`` must be "demographic_parity" or "mean_residual".
     notion : str, optional
         "equal_opportunity" (the default), "predictive_equality", "equalized_odds" or
         "demographic_parity" (the only one without ``y``).
@@ -324,26 +366,28 @@ def evaluate(
     pos_label : optional
         The positive label. Needed unless the labels are 0/1, −1/+1 or booleans.
     """
-    rule = DecisionRule.read(threshold, approval_rate, points=y is None)
-    chosen, least = read_loss(loss), read_group_size(min_group_size)
-    if notion is None:
-        notion = _PARITY if y is None else "equal_opportunity"
-    check_notion(notion)
+    notion, continuous = read_notion(_PARITY if notion is None and y is None else notion, outcome)
+    rule = DecisionRule.read(threshold, approval_rate, points=y is None or continuous)
+    chosen, least = read_loss(loss, continuous=continuous), read_group_size(min_group_size)
     A = with_intersections(A) if intersections else A
     if y is None:
         asked = {"calibrate": calibrate or None, "loss": loss, "pos_label": pos_label}
+        asked["outcome"] = outcome if continuous else None
         for name, value in (asked | {"notion": None if notion == _PARITY else notion}).items():
             if value is not None:
                 text = "{option} needs outcomes. Pass {y}, or leave it out."
                 raise InputError(text, option=Option(name, value))
         people = People.without_outcomes(A, sample_weight)
     else:
-        people = People(A, y, sample_weight, pos_label)
+        people = People(A, y, sample_weight, pos_label, continuous=continuous)
     scored = people.scored(scores, "scores", calibrate)
     gaps = among_large(every_group(notion, scored.counts), least).on(scored.counts)
     _, sums, error = scored.totals(chosen) if people.labelled else (0, _cell_sums(scored), 0)
-    result = measure(scored, gaps.oriented(gaps.averaging @ sums), chosen, rule, least)
+    result = measure(scored, gaps.oriented(gaps.means(sums)), chosen, rule, least)
     notes = [*result.notes, *left_out(gaps), *small_cell_notes(gaps), *cautions.estimated_groups(A)]
+    if continuous:
+        notes += extreme_notes(scored.rows, scores_of, result.loss / chosen.scale)
+        return replace(result, notes=tuple(notes))
     if people.labelled:
         # Not in measure: pooled folds of a model that knows nothing also fall under 0.5.
         inverted = backwards(result)
@@ -373,6 +417,9 @@ def measure(
     speaks of approvals.
     """
     rows, counts = scored.rows, gaps.counts
+    if counts.continuous:
+        refuse_for_amounts(True, **asdict(rule))
+        return _measure_amounts(scored, gaps, loss)
     scores, losses, square, graded = rows.fold(partial(_sums, loss, each), add)
     if not (scored.labelled or rule.decides or graded):
         rule = DecisionRule(threshold=1.0)  # the scores are decisions already
@@ -403,6 +450,39 @@ def measure(
         table, tuple(notes), figures, gaps, loss, means.value, spread, rule, cut, approvals, parity
     )
     return _beside_weighted(result, scores) if counts.products.size else result
+
+
+def _measure_amounts(scored: Scored, gaps: Gaps, loss: Loss) -> Evaluation:
+    """:func:`measure` for a continuous outcome, which has two gaps and no decisions."""
+    counts = gaps.counts
+    scores, residuals, losses, square = scored.rows.fold(partial(_amount_sums, counts.origin), add)
+    compared = residuals if gaps.of_residuals else scores
+    means = compared.means(gaps.members)
+    figures = {"loss": losses.overall().times(loss.scale), "imbalance": imbalance(gaps, means)}
+    columns = {}
+    for name, moments in zip(AVERAGED.values(), (scores, residuals), strict=True):
+        own = moments.means(gaps.members)
+        figures[f"{name}_gap"] = imbalance(gaps.oriented(own.value), own)
+        each = moments.means(counts.unmixed(EVERYONE))
+        columns[name] = np.array([each.value, each.value - Z * each.se, each.value + Z * each.se])
+    predicted = counts.origin + columns["prediction"]
+    table = _table(gaps, scores, {"mean_score": predicted, "mean_residual": columns["residual"]})
+    table = table.rename(columns={"base_rate": "mean_outcome"})
+    table["mean_outcome"] = predicted[0] - columns["residual"][0]
+    spread = math.sqrt(max(square - scores.total.sum() ** 2, 0))
+    of_errors = math.sqrt(max(losses.total.sum() - residuals.total.sum() ** 2, 0))
+    size = of_errors if gaps.of_residuals else spread
+    table[["p_value", "standardised_difference"]] = _differences(compared, None, gaps, size)
+    values = means.value + counts.origin * (not gaps.of_residuals)
+    nobody = DecisionRule(), Cut(math.inf), replace(scores, total=0 * scores.total)
+    return Evaluation(table, (), figures, gaps, loss, values, spread, *nobody, gaps)
+
+
+def _amount_sums(origin: float, block: Block) -> tuple[Any, ...]:
+    """The moments by cell of the centred scores, residuals and losses; and the first's square."""
+    scores, residuals = scores_of(block) - origin, scores_of(block) - block.outcomes
+    moments = (Moments.of(block.cells, values) for values in (scores, residuals, residuals**2))
+    return *moments, float(block.weight @ scores**2)
 
 
 def _find_cut(

@@ -75,7 +75,8 @@ class HeldOut:
     def probabilities(self, scores: Any, calibration: Calibration | None) -> Floats:
         """Given scores of the validation rows, through the training rows' calibration, if any."""
         inputs = people_inputs(self.A, self.y, None)
-        values = read_scores(scores, "scores", inputs, points=calibration is not None)
+        points = calibration is not None or self.gaps.counts.continuous
+        values = read_scores(scores, "scores", inputs, points=points)
         return values if calibration is None else calibration(values)
 
     def incumbent(
@@ -146,13 +147,13 @@ def read_validation(
         people = people_inputs(A, y, weight)
         table = as_features(X)
         check_aligned({"X": X} | people, {"X": table} | people)
-        sample = read_people(A, y, weight, like.counts.labels[1])
+        sample = read_people(A, y, weight, like.counts.pos_label, like.counts.continuous)
         counts, known = sample.counts, like.counts
         # A tiny group may be in either set of rows alone. A large one is likely a misspelling.
         large = compress(counts.groups, counts.group_rows.round(6) >= MIN_GROUP_SIZE)
         new = set(filter(is_known, large)) - set(known.groups)
         differ = bool(new or set(among_large(like).groups) - set(counts.groups))
-        if differ or counts.labels != known.labels:
+        if differ or (counts.labels != known.labels and not known.continuous):
             what = "groups" if differ else "labels"
             raise InputError(
                 "The {what} are {own}, but those of the training rows are {known}. "

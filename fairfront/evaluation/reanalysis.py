@@ -24,7 +24,7 @@ from fairfront.evaluation.cross_validate import Choices, cross_validate
 from fairfront.evaluation.evaluate import Evaluation
 from fairfront.evaluation.grouping import among_large, on_other_rows
 from fairfront.evaluation.held_out import HeldOut, on_validation
-from fairfront.evaluation.request import Request, check_counts, known_options, mismatch
+from fairfront.evaluation.request import Request, check_counts, gap_options, known_options, mismatch
 from fairfront.evaluation.scores import People, gather
 from fairfront.frontier.points import Setting
 from fairfront.frontier.result import USUAL_GAMMAS, Frontier, Solution, chosen_point
@@ -223,9 +223,8 @@ def _reproduce(result: Solution, sample: Sample, rule: DecisionRule) -> BeforeAf
         raise mismatch("its columns, their order or their categories differ")
     change = on_training_rows(result, sample, rule)
     for side, point in (change.before, result.baseline), (change.after, chosen_point(result)):
-        now = [side.loss / setting.loss.scale, *side.means]
-        then = [point.loss / setting.loss.scale, *setting.means(point)]
-        if not np.allclose(now, then, rtol=0, atol=_SAME_FIGURE):
+        same = np.allclose(side.means, setting.means(point), 1e-12, _SAME_FIGURE * setting.unit)
+        if not (same and abs(side.loss - point.loss) <= _SAME_FIGURE * setting.loss_unit):
             raise mismatch(
                 f"on it the model's loss is {side.loss:.7g} and its gap {side.imbalance:.7g}, "
                 f"against {point.loss:.7g} and {point.imbalance:.7g}"
@@ -303,7 +302,7 @@ def reanalyse_audit(audit: Audit, request: Request) -> Retest | None:
 def reanalyse_comparison(result: Comparison, request: Request) -> Retest | None:
     """Set the most accurate model beside its alternative: on validation rows, or else the data."""
     standings, loss, gaps = result.standings, result.loss_function, result.gaps
-    known = {"loss": loss, "notion": gaps.notion, "gain": standings.gain}
+    known = {"loss": loss, "gain": standings.gain, **gap_options(gaps)}
     request.check_options(known, "A comparison")
     request.check_people(gaps.counts)
     pair, maps, retest = (standings.most_accurate, standings.alternative), result.calibrations, None
@@ -316,19 +315,23 @@ def reanalyse_comparison(result: Comparison, request: Request) -> Retest | None:
 
     def compared(rows: HeldOut, old: Floats, new: Floats) -> BeforeAfter:
         rule = request.rule
-        if not rule.decides and np.isin([old, new], (0, 1)).all():  # they are decisions already
+        decided = not gaps.counts.continuous and np.isin([old, new], (0, 1)).all()
+        if decided and not rule.decides:
             rule = DecisionRule(threshold=1.0)
         return rows.incumbent(old, loss, rule).against(new)
 
     if request.data is not None:
         scores, A, y = request.data
-        people = People(A, y, request.weight, request.positive(gaps.counts))
+        people = People(
+            A, y, request.weight, request.positive(gaps.counts), continuous=gaps.counts.continuous
+        )
         scored = [people.scored(column(scores, k), "scores", bool(maps[k])) for k in pair]
         blocks = [each.rows.fold(lambda block: block, Block.stack) for each in scored]
         change = compared(HeldOut.renumbered(blocks[0], gaps), *(b.X.toarray() for b in blocks))
         for side, k in zip((change.before, change.after), pair, strict=True):
             then = standings.loss[k], standings.imbalance[k]
-            if not np.allclose((side.loss / loss.scale, side.imbalance), then, 0, _SAME_FIGURE):
+            room = _SAME_FIGURE * gaps.counts.unit ** np.array([2, 1])
+            if not np.allclose((side.loss / loss.scale, side.imbalance), then, 0, room):
                 raise mismatch(f"the scores of {result.names[k]!r} have another loss or gap")
         retest = Retest(change.before, change, [])
     if rows := request.validation_rows(gaps):

@@ -23,7 +23,7 @@ from fairfront.models.base import ClassRecord, read_hypothesis
 from fairfront.text import listing
 
 _CONTROLS = ("solver", "solver_options", "time_limit")  # a result does not remember these
-_OPTIONS = ("hypothesis", "loss", "notion", "gain", "scaling", "tol", *_CONTROLS)
+_OPTIONS = ("hypothesis", "loss", "outcome", "notion", "gain", "scaling", "tol", *_CONTROLS)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Request:
         return replace(self, data=data, validation=validation, options=given)
 
     def positive(self, counts: GroupCounts) -> Any:
-        return counts.labels[1] if self.pos_label is None else self.pos_label
+        return counts.pos_label if self.pos_label is None else self.pos_label
 
     def titles(self, counts: GroupCounts) -> Titles:
         """The result's own names for the group and the outcome, or else the data's."""
@@ -79,7 +79,9 @@ class Request:
     def check_people(self, counts: GroupCounts) -> None:
         """Refuse data whose groups, labels or weights are not those of the result."""
         if self.data is not None:
-            people = read_people(*self.data[1:], self.weight, self.positive(counts))
+            people = read_people(
+                *self.data[1:], self.weight, self.positive(counts), counts.continuous
+            )
             check_counts(people.counts, counts)
 
     def check_options(self, known: dict[str, Any], kind: str = "") -> None:
@@ -149,15 +151,21 @@ def check_counts(given: GroupCounts, known: GroupCounts, rows: str = "data") -> 
     if given.groups != known.groups:
         raise mismatch(f"its groups are {listing(given.groups)}, not {listing(known.groups)}")
     if given.labels != known.labels:
-        raise mismatch(f"its negative and positive labels are {given.labels}, not {known.labels}")
+        raise mismatch(
+            f"its labels, or the ends of its outcome, are {given.labels}, not {known.labels}"
+        )
     if not np.allclose(given.share, known.share, rtol=1e-8, atol=0):
         raise mismatch("its groups and labels have other counts or weights", rows)
+
+
+def gap_options(gaps: Gaps) -> dict[str, Any]:
+    return {"notion": gaps.notion, "outcome": "continuous" if gaps.counts.continuous else "binary"}
 
 
 def known_options(setting: Setting) -> dict[str, Any]:
     """The options of the solver that a solution remembers."""
     stored = {name: getattr(setting, name) for name in ("hypothesis", "loss", "gain", "tol")}
-    return stored | {"notion": setting.gaps.notion}
+    return stored | gap_options(setting.gaps)
 
 
 def _scaling(setting: Setting, given: Any) -> Any:
@@ -173,7 +181,7 @@ def _scaling(setting: Setting, given: Any) -> Any:
             "Pass it again, as options={'scaling': f}."
         )
     if given is not None and stored.function is not None:
-        other, costs = UserScaling.checked(given, stored.scale), np.logspace(-6, 0, 7)
+        other, costs = UserScaling.checked(given, stored.scale, stored.unit), np.logspace(-6, 0, 7)
         if not all(np.allclose(stored(g, costs), other(g, costs)) for g in (0.01, 1.0)):
             raise InputError("options has another scaling than this result's. Leave it out.")
     return stored.function if given is None else given

@@ -24,7 +24,7 @@ from fairfront.data.containers import (
 )
 from fairfront.data.groups import split_groups
 from fairfront.data.passes import LocalRows, Rows, add
-from fairfront.data.sample import Block, Sample, encode_sample
+from fairfront.data.sample import CONTINUOUS, Block, Sample, encode_sample
 from fairfront.errors import Hint, InputError, Message, Option
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.calibration import (
@@ -36,7 +36,7 @@ from fairfront.metrics.calibration import (
     residual_sums,
 )
 from fairfront.metrics.decisions import ScoreBins
-from fairfront.metrics.losses import Loss, loss_terms
+from fairfront.metrics.losses import Loss, row_losses
 
 _RANGE_REMEDY = Message(
     "Pass probabilities or 0/1 decisions. Points, deciles and logits need {calibrate}.",
@@ -63,6 +63,13 @@ def read_scores(scores: Any, name: str, people: dict[str, Any], *, points: bool 
     return values
 
 
+def refuse_for_amounts(continuous: bool, **options: object) -> None:
+    """Refuse any of these options that is given with a continuous outcome."""
+    if continuous and (given := [name for name, value in options.items() if value is not None]):
+        text = "{given} is for probabilities, and does not go with {option}. Leave it out."
+        raise InputError(text, given=Option(given[0]), option=CONTINUOUS)
+
+
 def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
     """What scores must line up with. Pandas objects keep their index, and others become arrays."""
     given = {"A": split_groups(A)[0]} if y is None else {"y": y, "A": split_groups(A)[0]}
@@ -76,10 +83,12 @@ def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
     }
 
 
-def read_people(A: Any, y: Any, sample_weight: Any, pos_label: Any) -> Sample:
+def read_people(
+    A: Any, y: Any, sample_weight: Any, pos_label: Any, continuous: bool = False
+) -> Sample:
     """Groups and labels in memory, to which any number of score vectors can be attached."""
     blank = np.zeros((len(as_column(y, "y")), 1))
-    return encode_sample(blank, A, y, sample_weight, pos_label)
+    return encode_sample(blank, A, y, sample_weight, pos_label, continuous=continuous)
 
 
 def gather(sample: Sample) -> Block:
@@ -124,14 +133,14 @@ class Scored:
 
     def totals(self, loss: Loss) -> tuple[float, Floats, float]:
         """The unscaled loss, the scores' sums by cell, and the error in their calibration."""
-        total, sums, residuals = self.rows.fold(partial(_totals, loss), add)
-        return total, sums, calibration_error(residuals)
+        total, sums, residuals = self.rows.fold(partial(_totals, loss, self.counts), add)
+        return total, sums, 0.0 if self.counts.continuous else calibration_error(residuals)
 
 
-def _totals(loss: Loss, block: Block) -> tuple[Any, ...]:
+def _totals(loss: Loss, counts: GroupCounts, block: Block) -> tuple[Any, ...]:
     scores, weight, positive = scores_of(block), block.weight, block.positive
-    total = float(loss_terms(loss, scores, weight, positive).sum())
-    return total, scores @ block.cells, residual_sums(scores, weight, positive)
+    residuals = 0 if counts.continuous else residual_sums(scores, weight, positive)
+    return float(weight @ row_losses(loss, scores, block)), scores @ block.cells, residuals
 
 
 @dataclass(frozen=True)
@@ -143,6 +152,7 @@ class People:
     weight: Any
     pos_label: Any
     labelled: bool = True
+    continuous: bool = False
 
     @classmethod
     def without_outcomes(cls, A: Any, weight: Any) -> Self:
@@ -166,15 +176,16 @@ class People:
     def _in_memory(self) -> tuple[dict[str, Any], GroupCounts, Block]:
         """What scores must line up with, the cells' sizes, and the rows. They are read once."""
         inputs = people_inputs(self.A, self.y if self.labelled else None, self.weight)
-        sample = read_people(self.A, self.y, self.weight, self.pos_label)
+        sample = read_people(self.A, self.y, self.weight, self.pos_label, self.continuous)
         return inputs, sample.counts, gather(sample)
 
     def scored(self, scores: Any, name: str, calibrated: bool) -> Scored:
         """These people with the given scores, which errors call ``name``."""
         check_calibrate(calibrated)
+        refuse_for_amounts(self.continuous, calibrate=calibrated or None)
         if not any(map(is_dask, (scores, split_groups(self.A)[0], self.y, self.weight))):
             inputs, counts, block = self._in_memory
-            points = calibrated or not self.labelled
+            points = calibrated or self.continuous or not self.labelled
             values, calibration = read_scores(scores, name, inputs, points=points), None
             if calibrated:
                 values, calibration = calibrate_scores(values, block, name=name)
@@ -221,7 +232,7 @@ def _read_lazy_scores(scores: Any, name: str, people: People) -> Sample:
         scores = scores.to_frame() if hasattr(scores, "to_frame") else scores[:, None]
     A, y, weight = people.A, people.y, people.weight
     try:
-        sample = encode_sample(scores, A, y, weight, people.pos_label)
+        sample = encode_sample(scores, A, y, weight, people.pos_label, continuous=people.continuous)
     except InputError as error:
         # The scores stood in for X, whose hints on filling and encoding do not hold for them.
         parts = (part for part in error.message.parts if not isinstance(part, Hint))
@@ -233,7 +244,7 @@ def _read_lazy_scores(scores: Any, name: str, people: People) -> Sample:
     if not column.had_only_numbers:
         raise InputError(f"{name} has missing values. Fill them, or drop those rows.")
     low, high = sample.profile.low[0], sample.profile.high[0]
-    if people.labelled and (low < 0 or high > 1):
+    if people.labelled and not people.continuous and (low < 0 or high > 1):
         text = "{name} is outside [0, 1], from {low:g} to {high:g}. {remedy}"
         raise InputError(text, name=name, low=low, high=high, remedy=_RANGE_REMEDY)
     dtype = scores.dtypes.iloc[0] if hasattr(scores, "columns") else scores.dtype

@@ -8,7 +8,7 @@ import numpy as np
 from fairfront.frontier.certificate import Curve
 from fairfront.frontier.points import Setting
 from fairfront.frontier.rule import Point
-from fairfront.metrics.gaps import AVERAGED, ZERO, Gaps
+from fairfront.metrics.gaps import ZERO, Gaps
 from fairfront.text import printable
 
 if TYPE_CHECKING:
@@ -38,8 +38,7 @@ def caption(ax: "Axes", x: str, y: str, *heading: str) -> "Axes":
 
 
 def gap_label(gaps: Gaps) -> str:
-    averaged = AVERAGED[gaps.notion] if gaps.counts.continuous else "score"
-    return f"{'' if gaps.single else 'widest '}gap in mean {averaged}"
+    return f"{'' if gaps.single else 'widest '}gap in mean {gaps.averaged}"
 
 
 def _draw_points(ax: "Axes", setting: Setting, curve: Curve) -> None:

@@ -68,11 +68,9 @@ class Options:
     ) -> tuple[Sample, Setting]:
         """Read the data, and settle the options that depend on it: the gain and the scaling."""
         family = self.hypothesis.record()
-        people = {
-            "sample_weight": sample_weight,
-            "pos_label": pos_label,
-            "continuous": self.continuous,
-        }
+        family = replace(family, bounded=family.bounded and not self.continuous)
+        people = {"sample_weight": sample_weight, "pos_label": pos_label}
+        people["continuous"] = self.continuous
         sample = read_sample(
             X, A, y, **people, use_group=family.use_group, unread=self.hypothesis.unread, job=job
         )

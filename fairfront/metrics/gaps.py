@@ -242,6 +242,17 @@ class Gaps:
         """The means of a standardised score of 0."""
         return -self.mean_outcomes * self.of_residuals
 
+    def means(self, cell_sums: Floats) -> Floats:
+        """The means, from the sums by cell of scores in the outcome's own units."""
+        counts = self.counts
+        outcomes = counts.origin + counts.unit * self.mean_outcomes
+        return np.asarray(self.averaging @ cell_sums - outcomes * self.of_residuals)
+
+    @property
+    def averaged(self) -> str:
+        """What each mean is of, in a word."""
+        return AVERAGED[self.notion] if self.counts.continuous else "score"
+
     def values(self, scores: Floats, people: Block) -> Floats:
         """What the notion averages, for each of these people: the score, or its residual."""
         return scores - people.outcomes if self.of_residuals else scores
@@ -325,9 +336,12 @@ class Gaps:
 def format_gap(imbalance: float, unit: float = 1.0) -> str:
     """Write a gap, with "0" for one that counts as zero. ``unit`` is that of ``GroupCounts``."""
     size = abs(imbalance) / unit
-    if unit != 1 and size > ZERO:
-        return money(imbalance)
-    return "0" if size <= ZERO else f"{imbalance:.4f}" if size >= 1e-3 else f"{imbalance:.1e}"
+    return "0" if size <= ZERO else format(imbalance, gap_spec(unit) if size >= 1e-3 else ".1e")
+
+
+def gap_spec(unit: float) -> str:
+    """The format of a gap, which shows it to a ten-thousandth of the unit's first digit."""
+    return f"z,.{max(4 - int(np.floor(np.log10(unit))), 0)}f"
 
 
 def is_flat(spread: float, gaps: Gaps) -> bool:
@@ -374,7 +388,7 @@ def direction(gaps: Gaps) -> str:
     group = gaps.cohorts[int(gaps.sign > 0)][0]
     lower = group_name(group, gaps.counts.titles, brief=True)
     if gaps.counts.continuous:
-        return f"A gap above zero means a lower mean {AVERAGED[gaps.notion]} for {lower}."
+        return f"A gap above zero means a lower mean {gaps.averaged} for {lower}."
     return f"A positive gap scores {lower} lower, among {among_whom(gaps, 0)}."
 
 

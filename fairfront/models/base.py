@@ -208,7 +208,7 @@ class ClassRecord:
     params: dict[str, Any]
     title: str
     use_group: str | None = None
-    bounded: bool = True  # whether scores stay in [0, 1]
+    bounded: bool = field(default=True, compare=False)  # whether scores stay in [0, 1]
     constrained: bool = False
 
     def __str__(self) -> str:

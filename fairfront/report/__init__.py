@@ -26,7 +26,7 @@ from fairfront.evaluation.reanalysis import (
 from fairfront.evaluation.request import Request
 from fairfront.frontier.result import Solution
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import FEW
+from fairfront.metrics.gaps import FEW, gap_spec
 from fairfront.policy.result import Policy
 from fairfront.report import words
 from fairfront.report.audit import audit_page
@@ -80,9 +80,9 @@ def write_report(
     source : str, optional
         What the page calls the data, such as "loans.csv".
     options : dict, optional
-        Any of ``hypothesis``, ``loss``, ``notion``, ``gain``, ``scaling``, ``tol`` and ``solver``,
-        as they were given to the solver. The result knows them, except for ``coef_bounds`` and
-        ``constraints``, a scaling function that was not stored, and the solver.
+        Any of ``hypothesis``, ``loss``, ``outcome``, ``notion``, ``gain``, ``scaling``, ``tol``
+        and ``solver``, as they were given to the solver. The result knows them, except for
+        ``coef_bounds`` and ``constraints``, a scaling function that was not stored, and the solver.
     sample_weight, pos_label : optional
         As they were given with ``data``. The result knows the positive label.
     threshold, approval_rate : float, optional
@@ -141,7 +141,10 @@ def _shared(page: dict[str, Any], request: Request, lines: list[str]) -> dict[st
     return {
         "names": Names(request.titles(counts), counts.labels),
         "everyone": everyone,
-        "labelled": page.get("labelled", True),
+        "labelled": page.get("labelled", not counts.continuous),
+        "continuous": counts.continuous,
+        "averaged": page["gaps"].averaged,
+        "gap_spec": gap_spec(counts.unit),
         "weightless": round(counts.n_rows - n_people) if everyone == n_people else 0,
         "cells": cells(page["gaps"]),
         "notes": words.listed([*(n for n in lines if isinstance(n, Note)), *page["notes"]]),

@@ -63,11 +63,13 @@ class Axis:
 class Chart:
     """Axes that hold some marks. ``goal`` is the x that a line marks: no gap, or a target."""
 
-    def __init__(self, marks: Sequence[Mark], unit: CostUnit, goal: float = 0.0) -> None:
+    def __init__(
+        self, marks: Sequence[Mark], unit: CostUnit, goal: float = 0.0, x_unit: float = 1.0
+    ) -> None:
         spots = [(goal, 0.0), *(p for m in marks if m.drawable for p in [m[:2], *m.corners])]
         least = 1e-4 if unit.relative else 1e-5 * unit.scale
         self.goal, self.unit = goal, unit
-        self.x = Axis([x for x, _ in spots], 1e-3, flip=False, share=False)
+        self.x = Axis([x for x, _ in spots], 1e-3 * x_unit, flip=False, share=False)
         self.y = Axis([cost for _, cost in spots], least, flip=True, share=unit.relative)
 
     def _path(self, spots: Sequence[tuple[float, float]]) -> str:

@@ -47,11 +47,12 @@ def comparison_page(result: Comparison, retest: Retest | None, request: Request)
 def _picture(result: Comparison, accurate: int, other: int) -> dict[str, Any]:
     """The chart and the table of the leading models, and of the two on the first screen."""
     standings, scale = result.standings, result.loss_function.scale
+    size = result.gaps.counts.unit
     losses, order = standings.loss * scale, standings.order.tolist()
-    unit, costs = CostUnit(losses[accurate], scale), losses - losses[accurate]
+    unit, costs = CostUnit(losses[accurate], scale * size**2), losses - losses[accurate]
     needed = {*order[:_LISTED], accurate, other, standings.best}
     marks = {k: Mark(standings.imbalance[k], unit.of(costs[k])) for k in order if k in needed}
-    chart, out = Chart(list(marks.values()), unit), standings.disqualified
+    chart, out = Chart(list(marks.values()), unit, x_unit=size), standings.disqualified
     models = {
         k: {
             "name": result.names[k],

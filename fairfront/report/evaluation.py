@@ -18,6 +18,7 @@ _COLUMNS = {
     "approval_ratio_weighted": ("Ratio, by weighting", ".2f"),
     "p_value": ("p-value", ".2g"),
     "mean_score": ("Average score", "z.4g"),
+    "mean_residual": ("Average residual", "z.4g"),
     "mean_score_weighted": ("Average, by weighting", "z.4g"),
     "standardised_difference": ("Standardised difference", "+z.2f"),
 }
@@ -45,7 +46,7 @@ def evaluation_page(result: Evaluation, _: None, request: Request) -> dict[str, 
     rates = result.labelled and result.rule.decides
     return {
         "gaps": result.gaps,
-        "labelled": result.labelled,
+        "labelled": result.labelled and not result.continuous,
         # Notes give figures too, and the smallest groups' figures are withheld.
         "notes": [n for n in result.notes if not (exposed and n.code == "weighted_estimate")],
         "finding": None if exposed else who(result),

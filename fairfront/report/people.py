@@ -13,7 +13,7 @@ from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation, rule_words
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.decisions import RATES, approval_ratios
-from fairfront.metrics.gaps import FEW, SMALL_CELL, ZERO, Gaps, small_groups
+from fairfront.metrics.gaps import FEW, SMALL_CELL, ZERO, Gaps, gap_spec, small_groups
 from fairfront.metrics.intervals import Estimate
 from fairfront.report.words import CostUnit, Figure, interval, name, ranged, short
 
@@ -45,7 +45,7 @@ def ratios(*sides: Evaluation) -> list[Figure]:
     """Each side's approval ratio among the groups shown. One over all would reveal a rate."""
     gaps = sides[0].parity
     shown = gaps.only(set(compress(gaps.counts.groups, ~small_groups(gaps))))
-    if not shown.groups:
+    if not shown.groups or gaps.counts.continuous:
         return []
     return [ranged(*approval_ratios(side.approvals, shown)[1].triple, ".2f") for side in sides]
 
@@ -115,7 +115,7 @@ class Standing:
 
     @property
     def level(self) -> bool:
-        return self.gap <= ZERO
+        return not self.gap
 
     @property
     def few(self) -> bool:
@@ -149,6 +149,7 @@ def standing(gaps: Gaps, values: Floats, *rates: Floats, clear: bool | None = No
         return Side(gaps.cohorts[k][0], float(rows[k]), shown)
 
     size = float(values[high] - values[low])
+    size *= size > ZERO * gaps.counts.unit
     return Standing(gaps.cohorts[low][1], side(low), side(high), size, not gaps.single, clear)
 
 
@@ -179,19 +180,24 @@ class Change:
 
 def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[str, Any]:
     """What a page says of one or two sets of scores on the same rows, each under its title."""
-    tables = {"means": mean_scores(next(iter(sides.values())).gaps, dict(sides))}
-    tables["decisions"] = decisions(sides)
+    gaps = next(iter(sides.values())).gaps
+    continuous, means = gaps.counts.continuous, mean_scores(gaps, dict(sides))
+    tables = {"means": means, "decisions": None if continuous else decisions(sides)}
     if change is not None:
         change = change.headline
         sides = dict(zip(sides, (change.before, change.after), strict=False))
     first = next(iter(sides.values()))
     gaps, gap = first.gaps, first.figures["imbalance"]
     columns = [_RATE_AMONG[stratum] for stratum in gaps.strata]
-    rates = [side.by_group[columns].to_numpy()[gaps.positions].T.ravel() for side in sides.values()]
+    rates = [
+        side.by_group[columns].to_numpy()[gaps.positions].T.ravel()
+        for side in sides.values()
+        if not continuous
+    ]
     return {
         "standing": standing(gaps, first.means, *rates, clear=gap.low > 0 or gap.high < 0),
         "change": change and Change.of(change),
-        "unit": CostUnit(first.loss, first.loss_function.scale),
+        "unit": CostUnit(first.loss, first.loss_function.scale * gaps.counts.unit**2),
         **tables,
         "tested_rows": gaps.counts.rows.sum(),
     }
@@ -213,7 +219,10 @@ def mean_scores(gaps: Gaps, sides: dict[str, Evaluation | Floats]) -> dict[str, 
 def _mean(gaps: Gaps, side: Evaluation | Floats, k: int) -> Figure:
     if gaps.rows[k].round(6) < FEW:
         return Figure("withheld")
+    spec = gap_spec(gaps.counts.unit)
     if not isinstance(side, Evaluation):
-        return Figure(f"{side[k]:z.4f}")
-    column = "mean_score" + _MEAN_AMONG[gaps.cohorts[k][1]]
-    return ranged(*interval(side.by_group.iloc[gaps.positions[k % gaps.n_groups]], column), "z.4f")
+        return Figure(format(side[k], spec))
+    column = (
+        "mean_residual" if gaps.of_residuals else "mean_score" + _MEAN_AMONG[gaps.cohorts[k][1]]
+    )
+    return ranged(*interval(side.by_group.iloc[gaps.positions[k % gaps.n_groups]], column), spec)

@@ -9,7 +9,7 @@ from fairfront.evaluation.reanalysis import N_FOLDS, Reanalysis
 from fairfront.evaluation.request import Request
 from fairfront.frontier.points import FrontierPoint
 from fairfront.frontier.result import Solution, chosen_point, reach
-from fairfront.metrics.gaps import ZERO
+from fairfront.metrics.gaps import ZERO, gap_spec
 from fairfront.metrics.losses import UserScaling
 from fairfront.report import people, words
 from fairfront.report.chart import Chart, Mark
@@ -46,6 +46,7 @@ def solution_page(result: Solution, analysis: Reanalysis, request: Request) -> d
         "obstacle": analysis.obstacle and analysis.obstacle.worded(committee_wording),
         "n_folds": N_FOLDS,
         "limit": limit,
+        "both_gaps": _both_gaps(result, tested or fitted),
         "unchanged": result.index == 0,
         "own_score": result.frontier.own_score,
         "fitted_ratios": people.ratios(fitted.before, fitted.after) if fitted and tested else [],
@@ -60,6 +61,15 @@ def solution_page(result: Solution, analysis: Reanalysis, request: Request) -> d
     }
 
 
+def _both_gaps(result: Solution, change: BeforeAfter | None) -> dict[str, list[float]]:
+    """For a continuous outcome, the size of each notion's gap before and after."""
+    old, new = map(result.setting.both_gaps, (result.baseline, chosen_point(result)))
+    if change is None:
+        return {name: [old[name], new[name]] for name in old}
+    sides = change.headline.before, change.headline.after
+    return {name: [side.figures[name].value for side in sides] for name in old}
+
+
 def _findings(result: Solution, change: BeforeAfter | None) -> dict[str, Any]:
     """All on one basis: the test rows if there are any, and otherwise the fitted ones."""
     setting = result.setting
@@ -71,7 +81,7 @@ def _findings(result: Solution, change: BeforeAfter | None) -> dict[str, Any]:
         return {
             "standing": people.standing(large, means),
             "change": None,
-            "unit": CostUnit(result.baseline.loss, setting.loss.scale),
+            "unit": CostUnit(result.baseline.loss, setting.loss_unit),
             "means": people.mean_scores(setting.gaps, {"Most accurate": before, "Proposed": after}),
             "decisions": None,
         }
@@ -80,8 +90,8 @@ def _findings(result: Solution, change: BeforeAfter | None) -> dict[str, Any]:
 
 def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
     """The chart of the frontier, and the figures at each stop of the slider."""
-    least = result.baseline.loss
-    unit = CostUnit(least, result.setting.loss.scale)
+    least, size = result.baseline.loss, result.setting.unit
+    unit = CostUnit(least, result.setting.loss_unit)
 
     def mark(point: Any) -> Mark:
         return Mark(point.imbalance, unit.of(point.loss - least))
@@ -91,11 +101,11 @@ def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
     chosen = [mark(points[gamma]) for gamma in runs]
     held = {gamma: _held_mark(tests[gamma], unit) for gamma in runs if gamma in tests}
     # Points far past balance serve the proof only, and would dwarf the ones on offer.
-    edge = min(0, *(each.x for each in chosen)) - ZERO
+    edge = min(0, *(each.x for each in chosen)) - ZERO * size
     traced = [mark(point) for point in analysis.choices.frontier.points if point.imbalance >= edge]
     curve = sorted({*traced, *chosen}, key=lambda each: each.x)
     given = result.frontier.own_score
-    chart = Chart([*curve, *held.values(), *([mark(given)] if given else [])], unit)
+    chart = Chart([*curve, *held.values(), *([mark(given)] if given else [])], unit, x_unit=size)
     return {
         "chart": chart,
         "curve": chart.line(curve),
@@ -109,7 +119,7 @@ def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
             {
                 "gamma": gamma,
                 "run": run,
-                "figures": _figures(points[gamma], unit, tests.get(gamma)),
+                "figures": _figures(points[gamma], unit, size, tests.get(gamma)),
                 "fitted": chart.place(place),
                 "held": chart.place(held.get(gamma)),
             }
@@ -120,7 +130,7 @@ def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
 
 def _runs(result: Solution, chosen: dict[float, FrontierPoint]) -> dict[float, list[float]]:
     """One stop for all the neighbouring γ whose choices agree to the search's tolerance."""
-    near = 2 * result.setting.tol
+    near = 2 * result.setting.tol * result.setting.unit
     runs: list[list[float]] = []
     for gamma in sorted(chosen):
         if runs and abs(chosen[gamma].imbalance - chosen[runs[-1][0]].imbalance) <= near:
@@ -140,16 +150,24 @@ def _held_mark(change: BeforeAfter, fitted: CostUnit) -> Mark:
     return Mark.of(gap.triple, cost.triple, CostUnit(change.before.loss, fitted.scale))
 
 
-def _figures(point: FrontierPoint, unit: CostUnit, tested: BeforeAfter | None) -> dict[str, Figure]:
-    """A stop's figures on the fitted rows, and as ``held-...`` on any test rows."""
+def _figures(
+    point: FrontierPoint, unit: CostUnit, size: float, tested: BeforeAfter | None
+) -> dict[str, Figure]:
+    """A stop's figures on the fitted rows, and as ``held-...`` on any test rows.
+
+    ``size`` is the outcome's unit.
+    """
     figures = {
-        "gap": Figure(words.gap(point.imbalance)),
+        "gap": Figure(words.gap(point.imbalance, size)),
         "cost": unit.figure(point.loss - unit.whole),
     }
     if tested is not None:
         held, cost = tested.after.figures, tested.loss_change
-        figures["held-gap"] = ranged(*held["imbalance"].triple, "z.4f")
+        figures["held-gap"] = ranged(*held["imbalance"].triple, gap_spec(size))
         figures["held-cost"] = CostUnit(tested.before.loss, unit.scale).figure(*cost.triple)
+        if tested.after.continuous:
+            other = "prediction" if tested.after.gaps.of_residuals else "residual"
+            return figures | {f"held-{other}": ranged(*held[f"{other}_gap"].triple, gap_spec(size))}
         figures["held-ratio"] = next(iter(people.ratios(tested.after)), Figure("withheld"))
         figures["held-auc"] = ranged(*held["auc"].triple, ".3f")
     return figures

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from jinja2 import pass_context
 from markupsafe import Markup
 
 from fairfront import text
 from fairfront.errors import Note, Option, warnings_first
-from fairfront.metrics.gaps import ZERO
+from fairfront.metrics.gaps import ZERO, gap_spec
 
 # These reorder the text around them, so that one name could disguise the figures beside it.
 _REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
@@ -63,6 +64,8 @@ _SUBJECTS = {
     "approves_nearly_all": "many more approved",
     "squeezed": "same people approved",
     "unmoved_decisions": "same people approved",
+    "extreme_outcomes": "extreme outcomes",
+    "perfect_fit": "a perfect fit",
     "backwards": "scores run backwards",
     "flat_scores": "nearly constant scores",
     "estimated_groups": "estimated groups",
@@ -139,10 +142,15 @@ def gamma(value: float) -> str:
     return np.format_float_positional(value, 4, fractional=False, trim="-")
 
 
-def gap(value: float) -> str:
-    if abs(value) <= ZERO:
+def gap(value: float, unit: float = 1.0) -> str:
+    if abs(value) <= ZERO * unit:
         return "0"
-    return number(value, ".4f" if abs(value) >= 5e-5 else ".6f")
+    return number(value, gap_spec(unit if abs(value) >= 5e-5 * unit else unit / 100))
+
+
+@pass_context
+def _gap_on_page(page: Any, value: float) -> str:
+    return gap(value, page["gaps"].counts.unit)
 
 
 def ranged(value: float, low: float, high: float, spec: str) -> Figure:
@@ -199,10 +207,10 @@ def at_most(bound: float) -> str:
     return f"{math.ceil(bound * 10**digits) / 10**digits:.{max(digits, 0)}f}"
 
 
-FILTERS = {
+FILTERS: dict[str, Any] = {
     function.__name__: function
-    for function in (name, short, number, money, gamma, gap, at_most, text.counted, text.percent)
-}
+    for function in (name, short, number, money, gamma, at_most, text.counted, text.percent)
+} | {"gap": _gap_on_page}
 
 
 def listed(raised: Iterable[Note]) -> dict[str, Any]:
