@@ -193,3 +193,67 @@ def test_bands_can_be_a_reference_and_be_saved(reference, tmp_path):
 def test_intervals_cover_the_true_ratio_where_weighting_misses_it():
     assert estimated.covered(estimated.ratios(2000, 0.85, 0, 15)) > 0.85
     assert estimated.covered(estimated.ratios(2000, 0.85, 0, 3, "weighted")) == 0
+
+
+def test_a_group_that_nobody_can_be_in_is_no_group():
+    X, A, y, _ = people(400)
+    p = estimate((A["race"] == "black").to_numpy())
+    wider = ff.GroupProbabilities(np.column_stack([p, np.zeros(400)]))
+    same = ff.solve_gamma_fair(X, ff.GroupProbabilities(p), y, 0.002)
+    assert ff.solve_gamma_fair(X, wider, y, 0.002).loss == pytest.approx(same.loss)
+
+
+def with_attributes():
+    """Features; those after four columns of attributes; the attributes; labels; and scores."""
+    X, A, y, score = people(400)
+    years = pd.Series(40 + 9 * X["a"] + 5 * y, name="years")
+    p = pd.DataFrame(estimate((A["race"] == "black").to_numpy()), columns=["p_other", "p_black"])
+    held = {"Age": years.round(), "years": years, "p_other": p["p_other"], "bisg": p["p_black"]}
+    attributes = ff.Attributes({"age": years > 45, "race": ff.GroupProbabilities(p)})
+    return X, pd.DataFrame(held).join(X), attributes, y, score
+
+
+def test_no_column_of_an_attribute_is_a_feature():
+    X, wide, A, y, score = with_attributes()
+    result, without = (ff.solve_gamma_fair(table, A, y, 0.002) for table in (wide, X))
+    assert np.allclose(result.model.predict_score(X), without.model.predict_score(wide))
+    (note,) = (note for note in result.notes if note.code == "group_excluded")
+    assert all(name in note for name in wide.columns[:4])
+    assert ff.audit(score, wide, A, y, 0.01).searched == ("a", "b", "c")
+    assert ff.formulate(wide, A, y).feature_names == ("a", "b", "c")
+    with pytest.raises(ff.InputError, match=r"holds the group.*x2.*x3"):
+        ff.solve_gamma_fair(wide.to_numpy(), A, y, 0.002)
+
+
+def test_options_still_count_the_columns_as_they_were_given():
+    X, wide, A, y, score = with_attributes()
+    by_position = ff.Around(7, exclude=["Age", 5])
+    result = ff.solve_gamma_fair(wide.assign(s=score), A, y, 0.002, hypothesis=by_position)
+    by_name = ff.Around("s", exclude="b")
+    same = ff.solve_gamma_fair(X.assign(s=score), A, y, 0.002, hypothesis=by_name)
+    assert np.allclose(result.model.coef, same.model.coef)
+    with pytest.raises(ff.InputError, match=r"'Age'.*attribute"):
+        ff.solve_gamma_fair(wide, A, y, 0.002, hypothesis=ff.Boosted(monotone={"Age": 1}))
+
+
+def test_dask_leaves_the_attributes_out_too():
+    X, wide, A, y, _ = with_attributes()
+    table = pytest.importorskip("dask.dataframe").from_pandas(wide.assign(y=y), npartitions=2)
+    race = ff.GroupProbabilities(table[["p_other", "bisg"]])
+    lazy = ff.Attributes({"age": table["years"] > 45, "race": race})
+    result = ff.solve_gamma_fair(table[[*wide]], lazy, table["y"], 0.002)
+    assert result.model.feature_names == ("a", "b", "c")
+    assert result.loss == pytest.approx(ff.solve_gamma_fair(X, A, y, 0.002).loss)
+
+
+def test_an_estimated_gap_can_lie_below_minus_one(tmp_path):
+    rng = np.random.default_rng(0)
+    p = estimate(rng.random(400) < 0.3, 0.8)
+    x = logit(p[:, 1]) + rng.normal(size=400) / 10
+    y, options = rng.random(400) < p[:, 1], {"notion": "demographic_parity"}
+    A = ff.GroupProbabilities(p)
+    result = ff.solve_gamma_fair(x[:, None], A, y, 0.1, hypothesis="logistic", **options)
+    reversed_scores = expit(-5 * (x - x.mean()))
+    gap = np.diff(np.linalg.lstsq(p, reversed_scores)[0])
+    ff.save(result, tmp_path / "saved.json")
+    assert ff.load(tmp_path / "saved.json").frontier.curve.end < gap < -1

@@ -62,7 +62,7 @@ def ordered_groups(layout: tuple[Attribute, ...], present: set[Group]) -> tuple[
     for attribute in layout:
         values = {g.group if isinstance(g, Member) else g for g in filter(attribute.holds, present)}
         unknown = {UNKNOWN} & values if attribute.name else set()
-        known = in_order(attribute.probabilities or values - unknown)
+        known = in_order(values - unknown)
         if len(known) < 2:
             raise InputError(
                 "{A}{where} holds one group only, {group!r}. A gap needs at least two: "

@@ -69,20 +69,26 @@ def columns_named(name: str, names: list[str]) -> list[int]:
 def excluded_features(encoder: Encoder, exclude: Iterable[Any]) -> Ints:
     """Return the positions of the features that come from the excluded columns."""
     names = [column.name for column in encoder.columns]
+    given = list(encoder.given or names)
     for column in as_columns(exclude):
-        _check_one_meaning(names, column, "exclude")
-    columns = excluded_positions(exclude, names)
+        _check_one_meaning(given, column, "exclude")
+    excluded = {given[k] for k in excluded_positions(exclude, given)}
+    columns = [k for k, name in enumerate(names) if name in excluded]
     return np.flatnonzero(np.isin(encoder.owners, columns))
 
 
 def column_position(encoder: Encoder, column: object, option: str) -> int:
     """Return the position of the one column that an option gives by name or by position."""
     names = [known.name for known in encoder.columns]
-    _check_one_meaning(names, column, option)
-    if isinstance(column, Integral) and 0 <= int(column) < len(names):
-        return int(column)
+    given = list(encoder.given or names)
+    _check_one_meaning(given, column, option)
+    if isinstance(column, Integral) and 0 <= int(column) < len(given):
+        column = given[int(column)]
     if isinstance(column, str) and column in names:
         return names.index(column)
+    if column in given:
+        text = "{option} names {column!r}, which is an attribute, so no feature. Leave it out."
+        raise InputError(text, option=Option(option), column=column)
     raise InputError(
         "{option} names {column!r}, which is not a column of X.{hint}",
         option=Option(option),

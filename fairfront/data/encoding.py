@@ -1,7 +1,7 @@
 """From the user's ``X`` and ``A`` to the features of a model, in training and afterwards."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -58,13 +58,15 @@ def refuse_guesses(unfamiliar: Iterable[tuple[Bools, str]]) -> None:
 class Encoder:
     """The columns that a model reads, and its use of the group.
 
-    ``named`` says that the columns came from a data frame and are found by name.
+    ``named`` says that the columns came from a data frame and are found by name. If some
+    were left out as attributes, ``given`` names all that training was given. It is not saved.
     """
 
     columns: tuple[Column, ...]
     named: bool
     groups: tuple[Group, ...]
     use_group: str | None = None
+    given: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def plain_features(self) -> list[str]:

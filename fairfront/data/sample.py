@@ -24,7 +24,7 @@ from fairfront.data.cohorts import (
     spread_over_cells,
 )
 from fairfront.data.column_roles import excluded_features
-from fairfront.data.columns import Column, Tally, tally_columns
+from fairfront.data.columns import Column, Tally, column_names, tally_columns
 from fairfront.data.containers import (
     as_column,
     as_features,
@@ -46,6 +46,7 @@ from fairfront.data.groups import (
     Membership,
     Titles,
     assumed_outcome,
+    attribute_columns,
     check_count,
     in_order,
     read_membership,
@@ -103,6 +104,13 @@ def _read_pieces(X: Any, A: Any, y: Any, sample_weight: Any, job: Job) -> Rows[P
 
         return dask_rows(inputs, job).derive(_converted)
     return LocalRows(list(pieces(*_converted((0, inputs)))))
+
+
+def _without(held: list[int], piece: Piece) -> Piece:
+    """Leave the columns at these positions out of a data frame ``X``."""
+    start, inputs = piece
+    X = inputs["X"].set_axis(column_names(inputs["X"]), axis=1)
+    return start, {**inputs, "X": X.drop(columns=X.columns[held])}
 
 
 def _factorized(y: Any, start: int) -> tuple[Ints, list[Any]]:
@@ -333,6 +341,9 @@ def read_sample(
     sample = read(use_group)
     # Interactions split each column among the groups, which would hide a copy.
     copies = copied_columns(read() if use_group == "interactions" else sample)
+    if not sample.encoder.given:
+        # Nothing was left out: an array must keep its width, and a table needs some column.
+        copies = copies._replace(of_group=sorted({*copies.of_group, *attribute_columns(X, A)}))
     names = [column.name for column in sample.encoder.columns]
     ignored = sample.encoder.owners[excluded_features(sample.encoder, unread)]
     of_label, of_group = ([names[k] for k in columns if k not in ignored] for columns in copies)
@@ -392,9 +403,13 @@ def encode_sample(
         raise InputError(
             "With {option} no label is positive. Leave out {pos_label}.", option=CONTINUOUS
         )
-    parts = _read_pieces(X, values, y, sample_weight, job or Job()).derive(
-        partial(_check, layout, continuous)
-    )
+    inputs, given = _read_pieces(X, values, y, sample_weight, job or Job()), tuple[str, ...]()
+    width = len(getattr(X, "columns", ()))
+    held = attribute_columns(X, A) if width > 1 else []
+    if 0 < len(held) < width:
+        given = tuple(column_names(X if is_dask(X) else as_features(X)))
+        inputs = inputs.derive(partial(_without, held))
+    parts = inputs.derive(partial(_check, layout, continuous))
     survey = parts.fold(_Survey.of, _Survey.merge)
     amounts = survey.amounts
     if not survey.n_rows:
@@ -414,7 +429,7 @@ def encode_sample(
         # In Python 1 is positive by convention, so the note is not needed, but the check is.
         assumed_outcome(titles.outcome or "", labels[1], labels[0])
     columns = tuple(Column.from_tally(sums, survey.n_rows) for sums in survey.tallies)
-    encoder = Encoder(columns, survey.named, tuple(filter(is_known, groups)), use_group)
+    encoder = Encoder(columns, survey.named, tuple(filter(is_known, groups)), use_group, given)
     check_width(len(encoder.feature_names))
     rows = parts.derive(partial(_encode, encoder, groups, labels, amounts.weight))
     unmixes = any(attribute.estimator == "regression" for attribute in layout)
@@ -425,6 +440,9 @@ def encode_sample(
     if not survey.named:
         encoder = _measured(encoder, profile)
     notes = tuple(_notes(X, survey.tallies))
+    if given:
+        text = "{X} holds the group, as {columns}. That was left out, so no model reads it."
+        notes = (Note("group_excluded", text, columns=[given[k] for k in held]), *notes)
     return Sample(rows, counts, encoder, profile, notes, sums)
 
 

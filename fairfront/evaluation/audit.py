@@ -12,7 +12,7 @@ import pandas as pd
 from fairfront.data import column_roles
 from fairfront.data.cohorts import GroupCounts
 from fairfront.data.containers import as_features
-from fairfront.data.groups import Titles
+from fairfront.data.groups import Titles, attribute_columns
 from fairfront.data.passes import threads_over_parts
 from fairfront.data.sample import Block, Sample, copied_columns, encode_sample
 from fairfront.data.sampling import check_seed, make_folds
@@ -377,6 +377,7 @@ def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_labe
     asked = set(column_roles.excluded_positions(exclude, names))
     titles = Titles.of(A, None).groups
     of_group = {k for title in titles for k in column_roles.columns_named(title, names)}
+    of_group.update(attribute_columns(table, A))
     sample, places = read(asked | of_group)
     copies = copied_columns(sample)
     of_label, recoded = ([places[k] for k in columns] for columns in copies)

@@ -73,7 +73,10 @@ class Explorer:
         self.points, self._tried = [baseline], [baseline.imbalance]
         self._supports = [baseline.support] if baseline.support else []
         # The widest of several gaps is never negative, and scores in [0, 1] keep a gap above −1.
-        self._end = 0.0 if not self.oracle.gaps.single else -1 if self.oracle.bounded else -math.inf
+        # An estimated gap E[c·score] can go down to −E|c|/2, which is at least −√E[c²]/2.
+        gaps = self.oracle.gaps
+        reach = math.sqrt(gaps.mean_square(0, 1)) / 2 if gaps.counts.products.size else 1
+        self._end = 0.0 if not gaps.single else -reach if self.oracle.bounded else -math.inf
         self._local_end = -math.inf
         self._highest = 0.0  # the highest multiplier that the weighted program has been given
         self._update_curve()

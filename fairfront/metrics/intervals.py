@@ -190,7 +190,8 @@ def estimation_notes(attributes: Iterable[Attribute]) -> list[Note]:
     """What the figures of estimated groups assume, in one sentence for each estimator in use."""
     assumptions = {
         "regression": "Groups are estimated by regression on their probabilities, which assumes "
-        "that those are calibrated, and say nothing more of a score once the group is known.",
+        "that those are calibrated, and say nothing more of a score or an outcome once the group "
+        "is known.",
         "weighted": "Groups are estimated by counting each person in each by their probability, "
         "which usually hides much of the gap between the true groups.",
     }
