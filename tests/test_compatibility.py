@@ -78,8 +78,10 @@ def test_names_signatures_attributes_and_columns(interface):
     gamma["default"] = "None"
     # Logistic is now regularised by default where rows are few.
     then["signatures"]["Logistic"]["max_norm"]["default"] = "'auto'"
-    # With outcomes, evaluate's notion is still equal opportunity. Without them it cannot be.
-    then["signatures"]["evaluate"]["notion"]["default"] = "None"
+    # With two labels the notion is still equal opportunity. With none, or amounts, it cannot be.
+    solves = "solve_gamma_fair", "trace_frontier", "formulate", "cross_validate"
+    for name in ("evaluate", "compare", *solves):
+        then["signatures"][name]["notion"]["default"] = "None"
     for part in ("names", "errors", "attributes", "signatures"):
         assert differences(interface[part], then[part]) == []
     for name, before in then["signatures"].items():

@@ -132,7 +132,11 @@ def _show_ranking(result: Comparison, terminal: Terminal) -> None:
     rows = []
     for name, row in result.to_frame().iterrows():
         unfairness = unfairness_words(row["effective_unfairness"])
-        figures = f"{row['loss']:.6g}", format_gap(row["imbalance"]), unfairness
+        figures = (
+            f"{row['loss']:.6g}",
+            format_gap(row["imbalance"], result.gaps.counts.unit),
+            unfairness,
+        )
         others = (row["witness"] or "", row["fairer_alternative"] or "")
         verdict = "best" if row.get("best") else "disqualified" if row.get("disqualified") else ""
         rows.append([name, *figures, *others, verdict])

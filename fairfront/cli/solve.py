@@ -22,7 +22,7 @@ from fairfront.datasets import load_adult
 from fairfront.errors import InputError
 from fairfront.evaluation.before_after import lazy_evaluations
 from fairfront.evaluation.cautions import estimated_groups
-from fairfront.evaluation.evaluate import Evaluation, rule_words
+from fairfront.evaluation.evaluate import Evaluation, both_gaps, rule_words
 from fairfront.evaluation.held_out import read_validation
 from fairfront.evaluation.reanalysis import on_training_rows
 from fairfront.frontier.points import Setting
@@ -30,7 +30,7 @@ from fairfront.frontier.result import Solution
 from fairfront.frontier.rule import read_gamma
 from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import format_gap
+from fairfront.metrics.gaps import format_gap, gap_spec
 from fairfront.metrics.intervals import bracket
 from fairfront.report import write_report
 from fairfront.storage import save
@@ -76,7 +76,7 @@ def frontier(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     choices = result.gamma_table()
     terminal.describe(result)
     rows = (
-        [gain, f"{gamma:g}", format_gap(gap), f"{loss:.6f}", f"{increase:.6f}"]
+        [gain, f"{gamma:g}", format_gap(gap, result.setting.unit), f"{loss:.6f}", f"{increase:.6f}"]
         for gain, gamma, gap, loss, increase in choices.itertuples(index=False)
     )
     header = ["gain", "γ", "gap", "loss", "increase"]
@@ -103,7 +103,7 @@ def _decisions(
     result: Solution, inputs: Inputs, rule: DecisionRule, terminal: Terminal
 ) -> dict[str, Any] | None:
     """Show what the change does to decisions. A folder is read again only if a flag asks."""
-    if not (inputs.in_memory or rule.decides):
+    if result.setting.gaps.counts.continuous or not (inputs.in_memory or rule.decides):
         return None
     X, A, y = inputs.data
     setting = result.setting
@@ -135,12 +135,16 @@ def _validated(
     (change,) = rows.compare_models(encoded, result.baseline.model, chosen, setting, rule).values()
     before, after = change.before, change.after
     terminal.say(
-        f"On {later.n_rows:,} validation rows, the gap goes from {format_gap(before.imbalance)} to "
-        f"{bracket(after.figures['imbalance'], 'z.4f')}, and the loss from "
+        f"On {later.n_rows:,} validation rows, the gap goes from "
+        f"{format_gap(before.imbalance, setting.unit)} to "
+        f"{bracket(after.figures['imbalance'], gap_spec(setting.unit))}, and the loss from "
         f"{before.loss:.6g} to {after.loss:.6g}. The bracket holds a 95% interval."
     )
     notes = rows.notes + [note for note in change.notes if note not in result.notes]
-    _show_change(before, after, "those rows", terminal)
+    if before.continuous:
+        terminal.say(f"{both_gaps(before, after)}.")
+    else:
+        _show_change(before, after, "those rows", terminal)
     terminal.say(notes=notes)
     return {"input": later.record(), **decisions_record(before, after), "notes": notes}
 

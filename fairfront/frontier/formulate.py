@@ -187,7 +187,7 @@ class Formulation(Coefficients):
     def __init__(self, oracle: LeastSquaresOracle, fit: Problem, controls: dict[str, Any]) -> None:
         self._oracle, self._controls = oracle, controls
         quadratic, basis = oracle.quadratic, oracle.basis
-        means = oracle.gaps.averaging @ oracle.baseline().figures.cell_sums
+        means = oracle.gaps.averaging @ oracle.baseline().figures.cell_sums + oracle.gaps.offset
         pairs = [(a, b) if means[a] >= means[b] else (b, a) for a, b in oracle.gaps.pairs.tolist()]
         cohorts = oracle.gaps.cohorts
         self.gap_names: tuple[tuple[Group, Group, str], ...] = tuple(
@@ -200,11 +200,11 @@ class Formulation(Coefficients):
             super().__init__(self._restrictions.coordinates)
             theta = self._theta = cp.Variable(basis.rank)
             distance = cp.sum_squares(basis.factor @ (theta - quadratic.centre))
-            self.loss = fit.loss.scale * (quadratic.least + distance)
+            self.loss = fit.loss.scale * basis.unit**2 * (quadratic.least + distance)
             high, low = np.array(pairs).T
             start = quadratic.means_at(-quadratic.centre)  # not 0 if the class corrects a score
             contrasts = quadratic.means[high] - quadratic.means[low]
-            self.gaps = contrasts @ theta + (start[high] - start[low])
+            self.gaps = basis.unit * (contrasts @ theta + (start[high] - start[low]))
             self._required = [theta == self._restrictions.theta, *self._restrictions.limits]
             if oracle.bounded:
                 # Scores in [0, 1] imply this box, which keeps a linear objective bounded at first.
@@ -290,7 +290,8 @@ def formulate(
     *,
     hypothesis: str | Hypothesis = "linear",
     loss: str | Loss | None = None,
-    notion: str = "equal_opportunity",
+    outcome: str = "binary",
+    notion: str | None = None,
     sample_weight: Any = None,
     pos_label: Any = None,
     solver: str | None = None,
@@ -307,7 +308,7 @@ def formulate(
     -------
     Formulation
     """
-    options = Options.read(hypothesis, loss, notion, time_limit=time_limit)
+    options = Options.read(hypothesis, loss, notion, time_limit=time_limit, outcome=outcome)
     controls = {"solver": read_solver(solver), "solver_options": solver_options}
     if options.loss.name != "squared":
         raise _not_linear(options.hypothesis)

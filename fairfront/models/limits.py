@@ -15,7 +15,7 @@ from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import assign_folds, sample_rows
 from fairfront.errors import InfeasibleError, InputError, Note, Option, SolverError, unusable
 from fairfront.linalg.matrix import Bools, Floats
-from fairfront.metrics.losses import loss_terms
+from fairfront.metrics.losses import row_losses
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, Solved
 from fairfront.models.features import Inputs, Winsoriser
 from fairfront.models.learners.crossfit import holds_counts, refuse_counts
@@ -109,7 +109,8 @@ class _Fold:
         fit = self._fits[radius] = self._fit(radius)
         self._problem.job.tick()
         scores, held = fit.model.score_mapped(self._held.X), self._held
-        return float(loss_terms(self._problem.loss, scores, held.weight, held.positive).sum())
+        losses = row_losses(self._problem.loss, scores, held)
+        return float(held.weight @ losses) / self._problem.gaps.counts.unit**2
 
     def _fit(self, radius: float) -> Solved:
         """Reuse the oracle, and start from the fit at the next smaller radius, which is feasible.

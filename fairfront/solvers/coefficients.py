@@ -57,7 +57,7 @@ class Coordinates:
         self.to_packed = np.diag(np.concatenate([[1], 1 / spread]))
         self.to_packed[0, 1:] = -basis.mean / spread
         self.varying = 1 + np.flatnonzero(basis.spread)
-        self.unit = spread * basis.packing.unit
+        self.unit = spread * basis.packing.unit / basis.unit
         to_theta = basis.from_packed @ self.to_packed
         self.to_theta = sp.csr_array(np.where(np.abs(to_theta) < 1e-13, 0, to_theta))
 
@@ -103,7 +103,7 @@ class Coefficients:
         basis, unit, standard = coordinates.basis, coordinates.unit, coordinates.standard
         self.coef = cp.multiply(1 / unit, standard[1:])
         centre = basis.packing.shift + basis.packing.unit * basis.mean
-        self.intercept = np.concatenate([[1], -centre / unit]) @ standard
+        self.intercept = basis.origin + np.concatenate([[basis.unit], -centre / unit]) @ standard
 
     def coef_of(self, feature: str | int) -> Any:
         """One coefficient, by name or position."""
@@ -135,7 +135,7 @@ class Coefficients:
                     "For a contrast, subtract two means: m.mean_score(a) - m.mean_score(b)."
                 )
         with LOCK:
-            return (sums / sums[0] @ at.to_packed) @ at.standard
+            return at.basis.origin + (at.basis.unit * sums / sums[0] @ at.to_packed) @ at.standard
 
 
 def pin_unseen(standard: Any, null: Floats, parts: list[Any]) -> list[Any]:

@@ -185,10 +185,10 @@ def _write_frontier(frontier: Frontier) -> Json:
 
 def _read_frontier(saved: schema.SavedFrontier) -> Frontier:
     inputs, proof = _read_inputs(saved.inputs), saved.proof
-    notes = _read_notes(saved.notes)
+    notes, setting = _read_notes(saved.notes), _read_setting(saved.settings, saved.population)
     curve = Curve(
         np.array([point.unscaled_loss for point in saved.points]),
-        np.array([point.imbalance for point in saved.points]),
+        np.array([point.imbalance for point in saved.points]) / setting.unit,
         np.array([point.unscaled_multiplier for point in saved.points]),
         tuple(Support(**vars(bound)) for bound in proof.lower_bounds),
         proof.points_are_global,
@@ -197,7 +197,6 @@ def _read_frontier(saved: schema.SavedFrontier) -> Frontier:
         proof.covers_class,
     )
     points = tuple(_read_point(point, inputs) for point in saved.points)
-    setting = _read_setting(saved.settings, saved.population)
     # The format keeps the figures of Around's score, and a chosen radius, only in notes.
     fields = {note.code: note.fields for note in notes}
     score = fields.get("own_score")
@@ -277,6 +276,7 @@ def _write_population(gaps: Gaps) -> schema.Population:
         ],
         compared=[_storable(group, "group") for group in gaps.groups],
         cell_products=counts.products.tolist(),
+        outcome_spread=counts.spread,
     )
 
 
@@ -297,7 +297,10 @@ def _read_population(people: schema.Population, notion: str) -> Gaps:
         Titles(tuple(people.group_columns), people.outcome_column),
         attributes,
         np.array(people.cell_products),
+        people.outcome_spread,
     )
+    numeric = all(isinstance(label, int | float) for label in counts.labels)
+    require(numeric or not counts.continuous, "the outcome's range is not numbers")
     compared = typed(people.compared or people.groups)
     return Gaps(notion, counts, compared, float(people.gap_sign)).on(counts)
 

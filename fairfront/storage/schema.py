@@ -145,7 +145,7 @@ class Settings(Record):
     hypothesis: Hypothesis
     loss: Literal["squared", "log"]
     loss_scale: Positive
-    notion: Notion
+    notion: Notion | Literal["mean_residual"]
     gain: Gain
     scaling: ScalingKind
     tol: Positive
@@ -176,6 +176,7 @@ class Population(Record):
     )
     compared: list[Value] | None = None  # by default, all the groups
     cell_products: list[list[NotNegative]] = Field(default_factory=list)
+    outcome_spread: Positive | None = None  # if it is continuous; the labels are then its range
 
     def check_cells(self, *others: list[float]) -> None:
         cells = 2 * len(self.groups)
