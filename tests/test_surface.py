@@ -36,9 +36,10 @@ def test_models_and_notes_offer_nothing_that_only_the_library_needs():
 
 
 def test_a_policy():
-    policy = ff.solve_policy(X, A, Y, min_ratio=0.8, hypothesis="linear", validation=(X, A, Y))
-    outcome = f"{FIGURES} baseline by_group swaps"
+    policy = ff.solve_policy(X, A, Y, min_ratio=0.5, hypothesis="linear", validation=(X, A, Y))
+    outcome = f"{FIGURES} baseline by_group by_attribute swaps"
     own = "upper_bound shadow_prices validation notes model cutoff decide margin reasons unfamiliar"
+    own += " verdict directions strongest_declined limits select program describe"
     assert offered(policy.baseline) == set(FIGURES.split())
     assert offered(policy.validation) == set(outcome.split())
     assert offered(policy) == {*outcome.split(), *own.split(), "to_frame", "plot"}

@@ -1,7 +1,7 @@
-"""Approval policies: their terms, their rules, the search for one, and the result.
+"""Approval policies. A policy is an index, linear in a few columns, with signs, and a cut-off.
 
-``solve`` reads the question, and ``fitting`` runs the stages. A hypothesis class offers a family of
-rules (``families``). ``path`` traces it from the most valuable rule to the fairest, with help from
-a linear program (``program``), and ``cutoffs`` holds each rule to the approval rate and the budget.
-``choice`` picks one. ``result``, ``figures`` and ``summary`` present it, and ``rule`` deploys it.
+``solve`` reads the question (``terms``) and the rows (``applicants``). A hypothesis class supplies
+the columns (``index``), within the clear ``directions``. ``search`` finds the weights, and
+``fitting`` runs the stages. ``result``, ``figures`` and ``summary`` present the answer. ``rule``
+decides one person, and ``batch`` many together.
 """

@@ -1,183 +1,127 @@
-"""The rows as the search for a policy reads them, and what rules do on them.
+"""The rows as a policy reads them: who has a label, today's decisions, and what rules do."""
 
-``PolicyRows`` says which rows fit the rules and which judge them. ``Applicants`` are rows that have
-been scored, a ``RuleFamily`` decides them, and ``Outcomes`` adds up its decisions.
-"""
-
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from scipy import linalg
+from scipy import sparse as sp
 
-from fairfront.data.cohorts import Cohort
-from fairfront.data.passes import LocalRows, Rows
+from fairfront.data.cohorts import split_by_label, spread_over_cells
+from fairfront.data.column_roles import names_of
+from fairfront.data.containers import as_features, is_dask
+from fairfront.data.encoding import Encoder
+from fairfront.data.passes import LocalRows, Rows, add
 from fairfront.data.sample import Block, Sample
-from fairfront.data.sampling import (
-    as_sample,
-    assign_folds,
-    max_sampled_rows,
-    portion,
-    rows_where,
-    uniform,
-)
-from fairfront.errors import Note
-from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix, Sparse, scale_rows
+from fairfront.data.sampling import as_sample, max_sampled_rows, sample_block, sample_rows, uniform
+from fairfront.errors import InputError, Note, Option
+from fairfront.linalg.matrix import Bools, Floats, Matrix, Sparse, scale_rows
 from fairfront.metrics.gaps import Gaps
-from fairfront.metrics.intervals import Means, Moments
-from fairfront.models.fitted import LinearModel
+from fairfront.models.features import column_effects
 from fairfront.policy.figures import PathFigures
-from fairfront.policy.rule import DecisionModel
-from fairfront.policy.terms import Amounts, Prices, Stakes
+from fairfront.policy.terms import BUDGET, Amount, Amounts, Stakes, per_row
+from fairfront.text import suggestion
 
-# With ``confidence``, three of five folds fit the scores and two are held out.
-FOLDS, _FITTING_FOLDS = 5, 3
-HELD_OUT = 1 - _FITTING_FOLDS / FOLDS
+# From encoded rows to each one's probability of a good outcome, and to its columns of the index.
+Scorer = Callable[[Matrix], tuple[Floats, Floats]]
+
+_ESTIMATED = (
+    "New rows bring no array of payoffs or uses, so the rule estimates one from {X}, "
+    "which explains only {explained:.0%} of its variance. The figures use the array itself. To "
+    "decide by it, make it a column of {X} and pass its name."
+)
+
+
+def with_stand_ins(y: Any, X: Any) -> tuple[Any, Bools]:
+    """The labels, with the missing ones filled at random so as to be read; and which are real."""
+    if y is None:
+        n_rows = len(X) if is_dask(X) else np.shape(X)[0]
+        return np.random.default_rng(0).permutation(n_rows) % 2, np.zeros(n_rows, bool)
+    column = per_row(y, "y", X)
+    labelled = column.notna().to_numpy()
+    if not labelled.any():
+        return with_stand_ins(None, X)
+    random = np.random.default_rng(0).choice(np.flatnonzero(labelled), len(labelled))
+    filled = column.iloc[np.where(labelled, np.arange(len(labelled)), random)]
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    filled = filled.infer_objects().reset_index(drop=True).rename(getattr(y, "name", None))
+    return filled if index is None else filled.set_axis(index), labelled
+
+
+def read_incumbent(incumbent: Any, X: Any) -> tuple[Any, Bools | None]:
+    """``X`` without any column of today's decisions, and those decisions."""
+    if incumbent is None:
+        return X, None
+    if isinstance(incumbent, str):
+        X = X if is_dask(X) else as_features(X)
+        if incumbent not in (names := list(getattr(X, "columns", ()))):
+            text = "{option} is not a column of {X}.{hint}"
+            hint = suggestion(incumbent, map(str, names))
+            raise InputError(text, option=Option("incumbent", incumbent), hint=hint)
+        X, incumbent = X.drop(columns=incumbent), X[incumbent]
+    decisions = per_row(incumbent, "incumbent", X)
+    if not decisions.isin([0, 1, False, True]).all():
+        text = "{option} must be true or false, or 1 or 0, in every row: is it approved today?"
+        raise InputError(text, option=Option("incumbent"))
+    return X, decisions.to_numpy(dtype=bool)
+
+
+def has_column(X: Any, name: Any) -> bool:
+    return isinstance(name, str) and name in names_of(as_features(X))
+
+
+def relabelled(block: Block, positive: Floats) -> Block:
+    """The same rows, with this part of each one's weight positive."""
+    negatives, positives = split_by_label(block.cells)
+    shares = scale_rows(sp.csr_array(negatives + positives), 1 / block.weight)
+    cells = spread_over_cells(shares, block.weight, positive)
+    return replace(block, cells=cells, positive=positive)
 
 
 @dataclass(frozen=True, eq=False)
 class Applicants(Block):
-    """Rows with their stakes and estimated ``P(y = 1)``. ``X`` holds their mapped features."""
+    """Scored rows, whose ``X`` holds the columns of the index.
 
-    stakes: Stakes
+    A row with no label counts as a positive by its ``probability``.
+    """
+
     probability: Floats
+    stakes: Stakes
+    labelled: Bools
+    incumbent: Bools | None
 
-    @classmethod
-    def of(
-        cls,
-        model: LinearModel,
-        amounts: Amounts,
-        *blocks: Block,
-        mapped: Callable[[Block], Matrix] | None = None,
-    ) -> Self:
-        """Score encoded rows by ``model``. If given, ``mapped`` replaces its feature map."""
-        encoder, transform = model.inputs.encoder, model.inputs.features.transform
-        rows = Block.stack(*(replace(b, X=mapped(b) if mapped else transform(b.X)) for b in blocks))
-        stakes = Stakes(*np.hstack([amounts.of(encoder, block.X) for block in blocks]))
-        return cls(**vars(rows), stakes=stakes, probability=model.score_mapped(rows.X))
-
-    @cached_property
+    @property
     def payoff(self) -> Floats:
         """The expected payoff of approving each row."""
         return self.stakes.expected_payoff(self.probability)
 
-    @cached_property
-    def across(self) -> Sparse:
-        """The weights, cells by rows, so that ``across @ values`` sums values by cell."""
-        return self.cells.T.tocsr()
-
-    @cached_property
-    def ledger(self) -> Floats:
-        """Shape (3, n): each row's part in the value, the value by real labels and the spending."""
-        realised = self.stakes.expected_payoff(self.positive / self.weight)
-        return np.array([self.payoff, realised, self.stakes.cost]) * self.weight
+    def rates(self, gaps: Gaps) -> Sparse:
+        """Rates by rows: its product with the decisions gives the rates that ``gaps`` compares."""
+        return sp.csr_array(sp.csr_array(gaps.averaging) @ self.cells.T)
 
 
-class RuleFamily:
-    """The rules that a policy is chosen from: one for each set of ``Prices``.
+@dataclass(frozen=True)
+class Facts:
+    """What is known of each row of an input beside ``X``, ``A`` and ``y``."""
 
-    Attributes
-    ----------
-    outcome_model : LinearModel
-        The estimate of ``P(y = 1 | x)`` by which every rule is valued. All share its inputs.
-    prices_cost : bool
-        Whether a rule can charge each row for its cost. If not, a budget only moves the cut-off.
-    margin_unit : float
-        The payoff that one unit of a rule's margin stands for.
-    out_of_fold : callable, optional
-        The training rows' mapped features from learners that did not see them.
-    given_score : str, optional
-        The column that is taken as the probability, with no fit to the labels.
-    """
+    amounts: Amounts
+    labelled: Bools | None = None
+    incumbent: Bools | None = None
 
-    outcome_model: LinearModel
-    prices_cost = True
-    margin_unit = 1.0
-    out_of_fold: Callable[[Block], Matrix] | None = None
-    given_score: str | None = None
-    notes: tuple[Note, ...] = ()
-
-    def rule(self, prices: Prices) -> DecisionModel:
-        """The rule that these prices pick, ready to deploy."""
-        raise NotImplementedError
-
-    def scores(self, multipliers: Floats, rows: Applicants) -> Floats:
-        """The margins in units of payoff, before any price on approvals or spending."""
-        return self.margin_unit * self.rule(Prices(multipliers)).margin_mapped(rows.X, rows.stakes)
-
-    def contrasts(self, rows: Applicants) -> Floats:
-        """Rows by rates: what a unit of each multiplier takes off a score, if no limit binds."""
-        raise NotImplementedError
-
-
-@dataclass(frozen=True, eq=False)
-class Outcomes:
-    """What some rules do, as weighted sums that add over parts of the rows.
-
-    The first rule is the baseline.
-
-    Attributes
-    ----------
-    weight, rows : shape (n_cells,)
-    approved, gained : shape (n_rules, n_cells)
-        Over the rows that each rule approves, and over those of them that the baseline declines.
-    ledger : shape (n_rules, 3)
-        The expected payoff, the payoff by real labels, and the spending.
-    squares : shape (1 + n_rules, n_cells, n_cells)
-        Products of the cells' weights over all rows, then over each rule's approvals, if asked for.
-    """
-
-    weight: Floats
-    rows: Floats
-    approved: Floats
-    gained: Floats
-    ledger: Floats
-    squares: Floats
-
-    @classmethod
-    def of(cls, decisions: Iterable[Bools], rows: Applicants, variances: bool) -> "Outcomes":
-        """Add up each rule's decisions, one rule at a time, since all may not fit in memory."""
-        squares = [_products(rows, np.ones(len(rows.weight)))]
-        approved, gained, ledger, declined = [], [], [], None
-        for decided in decisions:
-            chosen = decided.astype(np.float64)
-            declined = 1 - chosen if declined is None else declined
-            approved.append(rows.across @ chosen)
-            gained.append(rows.across @ (chosen * declined))
-            ledger.append(rows.ledger @ chosen)
-            if variances:
-                squares.append(_products(rows, chosen))
-        sums = map(np.array, (approved, gained, ledger, squares))
-        return cls(rows.across.sum(axis=1), rows.across @ (1 / rows.weight), *sums)
-
-    @classmethod
-    def of_rules(cls, rules: Sequence[DecisionModel], rows: Applicants) -> "Outcomes":
-        """Decide these rows by every rule. The rules share the mapped features."""
-        decisions = (rule.margin_mapped(rows.X, rows.stakes) > 0 for rule in rules)
-        return cls.of(decisions, rows, variances=True)
-
-    def __add__(self, other: "Outcomes") -> "Outcomes":
-        return Outcomes(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
-
-    def figures(self, like: Gaps) -> PathFigures:
-        """Turn the sums into shares of these rows, for the notion and the groups of ``like``."""
-        total, n_rows = self.weight.sum(), round(self.rows.sum())
-        counts = replace(like.counts, share=self.weight / total, rows=self.rows, n_rows=n_rows)
-        gaps = Gaps.checked(like.notion, counts)
-        return PathFigures(gaps, self.approved / total, self.gained / total, self.ledger / total)
-
-    def means(self, k: int, gaps: Gaps) -> Means:
-        """One rule's rates, with their covariance. A decision is its own square."""
-        moments = Moments(self.weight, self.approved[k], self.squares[[0, k + 1, k + 1]])
-        return moments.means(gaps.members)
-
-
-def _products(rows: Applicants, chosen: Floats) -> Floats:
-    """``C' diag(chosen) C``, for the rows' weights by cell ``C``."""
-    if rows.cells.nnz == len(chosen):  # each row is in one cell
-        return np.diag(rows.across @ (rows.weight * chosen))
-    return np.asarray((rows.across @ scale_rows(rows.cells, chosen)).toarray())
+    def score(self, encoder: Encoder, scorer: Scorer, block: Block) -> Applicants:
+        probability, columns = scorer(block.X)
+        stakes = self.amounts.of(encoder, block.X, block.index)
+        labelled = np.ones(len(columns), bool)
+        if self.labelled is not None:
+            labelled = self.labelled[block.index]
+            expected = block.weight * probability
+            block = relabelled(block, np.where(labelled, block.positive, expected))
+        today = None if self.incumbent is None else self.incumbent[block.index]
+        people = block.cells, block.weight, block.positive, block.index
+        return Applicants(Matrix.of(columns), *people, probability, stakes, labelled, today)
 
 
 @dataclass(frozen=True)
@@ -187,77 +131,131 @@ class PolicyRows:
     Attributes
     ----------
     local : Sample
-        In this process: all the rows, or a random subsample whose weights make up for the rest.
-    fitting : Sample
-        The local rows that the scores and the path are fitted on.
-    unseen, others : Rows, optional
-        Rows that fitted nothing, and all the rest, with their own weights. There are none if
-        every row is fitted on.
-    n_drawn : int
-        The size of the subsample, or 0 if every row is local.
+        The rows that are searched: all, or a weighted draw of ``n_drawn`` if they are very many.
+    learnt : Sample
+        The local rows that have a label. If none has, all of them, each as half a positive.
     """
 
+    sample: Sample
+    facts: Facts
     local: Sample
-    fitting: Sample
-    unseen: Rows[Block] | None = None
-    others: Rows[Block] | None = None
-    n_drawn: int = 0
+    learnt: Sample
+    n_drawn: int
 
     @classmethod
-    def of(cls, sample: Sample, amounts: Amounts, seed: int) -> Self:
-        """Bring the rows into this process, or a subsample of them if they are too many."""
-        if sample.rows.in_memory:
-            return cls(sample, sample)
-        if round(sample.counts.rows.sum()) <= max_sampled_rows(sample):
-            local = portion(sample, partial(np.ones_like, dtype=bool))
-            return cls(local, local)
-        inclusion = partial(_inclusion, replace(sample, rows=LocalRows([])), amounts)
-        drawn = sample.checked_map(partial(_subsample, inclusion, seed + 2))
-        local = as_sample(sample, [block.reweighted(1 / inclusion(block)) for block in drawn])
-        index = _positions(local)
-        unseen = rows_where(sample.rows, partial(np.isin, test_elements=index, invert=True))
-        return cls(local, local, unseen, LocalRows([Block.stack(*drawn)]), len(index))
+    def of(cls, sample: Sample, facts: Facts, seed: int) -> Self:
+        local, n_drawn = sample, 0
+        if round(sample.counts.rows.sum()) > max_sampled_rows(sample):
+            sizes = sample.rows.fold(partial(_sizes, sample.encoder, facts.amounts), add)[0]
+            draw = partial(_draw, replace(sample, rows=LocalRows([])), facts.amounts, sizes, seed)
+            local = as_sample(sample, blocks := sample.checked_map(draw))
+            n_drawn = sum(len(block.index) for block in blocks)
+        elif not sample.rows.in_memory:
+            local = as_sample(sample, sample.checked_map(lambda block: block))
+        learnt, labelled = local, facts.labelled
+        if labelled is not None:
+            blocks = local.blocks()
+            known = [block.take(np.flatnonzero(labelled[block.index])) for block in blocks]
+            halves = (relabelled(block, block.weight / 2) for block in blocks)
+            learnt = as_sample(local, known if labelled.any() else list(halves))
+        return cls(sample, facts, local, learnt, n_drawn)
 
-    def holding_out(self, sample: Sample, compared: list[Cohort], seed: int) -> Self:
-        """Set 40% of the rows aside, to show the target with confidence.
+    @property
+    def has_labels(self) -> bool:
+        return self.facts.labelled is None or bool(self.facts.labelled.any())
 
-        Every row is as likely to be held out, in the subsample or not, so that the test is fair.
-        """
-        local = _positions(self.local)
-        folds = assign_folds(self.local.counts, self.local.blocks(), compared, FOLDS, seed)
-        local_held_out = local[folds >= _FITTING_FOLDS]
+    def readable_amounts(self) -> tuple[Amounts, list[Note]]:
+        """The amounts as a rule can read them from ``X``. Unusable ones are refused."""
+        encoder, amounts, notes = self.local.encoder, self.facts.amounts, []
+        rows = Block.stack(*self.local.blocks())
+        stakes = amounts.of(encoder, rows.X, rows.index)
+        if (
+            BUDGET in amounts.uses
+            and (least := stakes.uses[list(amounts.uses).index(BUDGET)].min()) < 0
+        ):
+            cost = amounts.uses[BUDGET]
+            raise InputError(
+                "{cost} falls to {least:g}. Costs must be 0 or more; put income in {payoffs}.",
+                cost=Option("cost", cost if isinstance(cost, str) else None),
+                least=least,
+            )
+        if rows.weight @ (stakes.positive - stakes.negative) < 0:
+            raise InputError(
+                "With these {payoffs}, approving a bad outcome is worth more than approving a good "
+                "one, so the rule would favour the riskiest. Write a loss as a negative number, "
+                "and check {pos_label}.",
+                payoffs=Option("payoffs"),
+            )
 
-        def held_out(index: Ints) -> Bools:
-            by_fold = np.isin(index, local_held_out)
-            return np.where(np.isin(index, local), by_fold, uniform(index, seed + 3) < HELD_OUT)
+        def readable(amount: Amount) -> Amount:
+            if not isinstance(amount, np.ndarray):
+                return amount
+            some = sample_rows(self.local, 0, 20_000)
+            line, explained = _line(encoder, some.X, amount[some.index])
+            if explained < 0.9:
+                notes.append(Note.warning("amount_estimated", _ESTIMATED, explained=explained))
+            return line.tolist()
 
-        def to_fit(index: Ints) -> Bools:
-            return ~held_out(index)
-
-        rows = sample.rows if self.n_drawn else self.local.rows
-        unseen, others = rows_where(rows, held_out), rows_where(rows, to_fit)
-        return replace(self, fitting=portion(self.local, to_fit), unseen=unseen, others=others)
+        return amounts.each(readable), notes
 
 
-def _inclusion(sample: Sample, amounts: Amounts, block: Block) -> Floats:
-    """Each row's probability of being in the subsample.
+def _line(encoder: Encoder, X: Matrix, values: Floats) -> tuple[Floats, float]:
+    """The regression of an amount on the columns that matter to it, and its R²."""
+    if not np.ptp(values):
+        return np.append(values[0], np.zeros(X.width)), 1.0
+    features, read = X.toarray(), np.ones(X.width, bool)
+    mean, unit = features.mean(axis=0), np.where(np.ptp(features, axis=0), features.std(axis=0), 1)
+    for _ in range(2):
+        design = (features - mean) / unit * read
+        slopes = linalg.lstsq(design, values - values.mean(), cond=1e-10)[0] / unit * read
+        unexplained = float(np.var(values - features @ slopes) / np.var(values))
+        sizes = column_effects(encoder, X, slopes, mean).std(axis=0) / values.std()
+        noise = np.maximum(3 * np.sqrt(np.bincount(encoder.owners) / len(X)), 0.15)
+        read = (sizes > 1e-6 + noise * np.sqrt(unexplained))[encoder.owners]
+    return np.append(values.mean() - mean @ slopes, slopes), 1 - unexplained
 
-    Half of the subsample goes by weight, a quarter by cost, and a quarter evenly to the cells. A
-    uniform one would miss a rare group, and the few rows that decide whether a budget is kept.
+
+def _sizes(encoder: Encoder, amounts: Amounts, block: Block) -> tuple[Floats]:
+    return (np.abs(amounts.of(encoder, block.X, block.index).uses) @ block.weight,)
+
+
+def _draw(sample: Sample, amounts: Amounts, sizes: Floats, seed: int, block: Block) -> Block:
+    """Half of the draw goes by weight, a quarter by use, and a quarter evenly to the cells.
+
+    A uniform one would miss a rare group, and the few rows that decide whether a budget is kept.
     """
     rows = sample.counts.rows
     by_cell = block.cells @ (1 / np.maximum(rows, 1)) / block.weight / np.count_nonzero(rows)
-    mean_cost = amounts.of(sample.encoder, Matrix.of(sample.profile.mean[None])).cost
-    by_cost = amounts.of(sample.encoder, block.X).cost / mean_cost if mean_cost.all() else 1.0
-    # A little short, so that the learners seldom subsample the subsample.
-    size = 0.98 * max_sampled_rows(sample)
-    return np.asarray(np.minimum(size * (block.weight * (2 + by_cost) + by_cell) / 4, 1))
+    uses = np.abs(amounts.of(sample.encoder, block.X, block.index).uses)[sizes > 0]
+    by_use = np.mean(uses / sizes[sizes > 0, None], axis=0) if len(uses) else 1.0
+    # A little short, so that the learners seldom subsample the draw.
+    inclusion = 0.98 * max_sampled_rows(sample) * (block.weight * (2 + by_use) + by_cell) / 4
+    return sample_block(block, np.minimum(inclusion, 1), uniform(block.index, seed + 2))
 
 
-def _subsample(inclusion: Callable[[Block], Floats], seed: int, block: Block) -> Block:
-    return block.take(np.flatnonzero(uniform(block.index, seed) < inclusion(block)))
+def path_figures(
+    rows: Rows[Applicants], like: Gaps, rules: Floats, resources: list[str], strong: float
+) -> PathFigures:
+    """What some rules do to these rows, in one pass. Any incumbent comes before them.
 
+    Each row of ``rules`` holds minus the cut-off, and then the coefficients. The strongest
+    applicants are those whose probability is ``strong`` or more.
+    """
 
-def _positions(local: Sample) -> Ints:
-    """Where these rows stand in the user's input."""
-    return np.concatenate([block.index for block in local.blocks()])
+    def sums(block: Applicants) -> tuple[Any, ...]:
+        decided = block.X.affine(rules.T) > 0
+        if block.incumbent is not None:
+            decided = np.column_stack([block.incumbent, decided])
+        realised = block.stakes.expected_payoff(block.positive / block.weight)
+        parts = block.labelled, block.probability >= strong, block.payoff, realised
+        amounts = np.vstack([*parts, block.stakes.uses]) * block.weight
+        by_cell = (block.cells.T @ d.astype(float) for d in (decided, decided > decided[:, :1]))
+        sizes = block.cell_sizes(bool(like.counts.products.size))
+        return *sizes, *by_cell, amounts @ decided, amounts.sum(axis=1)
+
+    share, n_rows, products, approved, gained, totals, whole = rows.fold(sums, add)
+    gaps = like.on(replace(like.counts, share=share, rows=n_rows, products=products))
+    declined = np.maximum(1 - totals[1] / (whole[1] or 1), 0)
+    used = dict(zip(resources, totals[4:], strict=True))
+    facts = declined, round(float(whole[0]), 9), approved.shape[1] > len(rules)
+    return PathFigures(gaps, approved.T, gained.T, totals[2], totals[3], used, *facts)

@@ -1,340 +1,424 @@
-"""The stages of finding a policy: fit, trace, set the cut-offs, measure, choose and bound.
+"""The stages of finding a policy: fit the columns, search, measure on all rows, and disclose."""
 
-Up to three sets of scored rows take part. The path is traced on the *traced* rows, which have
-out-of-fold scores if the class has learners. Cut-offs are set on the *deployed* rows, which have
-the scores that new rows would get. The figures are of the *judged* rows. For rows in memory, with
-no learners and no ``confidence``, the three are the same.
-"""
-
-from collections.abc import Callable, Sequence
+import math
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import compress
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse as sp
 
-from fairfront.data.passes import Job, LocalRows, Rows, summed
-from fairfront.data.sample import Block, Sample
+from fairfront.data.passes import LocalRows, Rows, add
+from fairfront.data.sample import Block
 from fairfront.data.sampling import sample_rows
 from fairfront.errors import InfeasibleError, Note, Option
-from fairfront.evaluation import cautions
-from fairfront.evaluation.held_out import on_validation
+from fairfront.evaluation.held_out import HeldOut, on_validation
 from fairfront.frontier.rule import Rule
-from fairfront.linalg.matrix import Floats, scale_rows
-from fairfront.metrics.calibration import CALIBRATE, calibration_error, residual_sums
-from fairfront.metrics.gaps import Gaps, small_cell_notes
-from fairfront.models.base import Hypothesis, Problem
-from fairfront.models.learners.crossfit import refuse_counts
-from fairfront.policy import choice, summary
-from fairfront.policy.applicants import FOLDS, HELD_OUT, Applicants, Outcomes, PolicyRows
-from fairfront.policy.cutoffs import decide, set_on_all_rows
-from fairfront.policy.families import ONE_CUTOFF, family_of
-from fairfront.policy.figures import PolicySearch, Question, Source
-from fairfront.policy.path import Tracer
-from fairfront.policy.program import Selection, solve_selection
+from fairfront.linalg.matrix import Floats, Ints, Matrix, scale_rows
+from fairfront.metrics.gaps import Gaps
+from fairfront.metrics.intervals import Moments
+from fairfront.models.learners.crossfit import auc
+from fairfront.policy import summary
+from fairfront.policy.applicants import Applicants, Facts, PolicyRows, path_figures
+from fairfront.policy.batch import fit_rates
+from fairfront.policy.figures import ONE_SIDED, PathFigures, PolicySearch, RateModel, assured
+from fairfront.policy.index import ONE_CUTOFF, Index
 from fairfront.policy.result import Policy, make_policy
-from fairfront.policy.terms import Cutoff, Parity, Prices, Terms
-from fairfront.solvers.backend import Solvers
+from fairfront.policy.rule import DecisionModel
+from fairfront.policy.search import Answer, Candidate, Search, Selection, ledger
+from fairfront.policy.terms import Limits, Question
 
-# Enough rows to see any fault in a score that matters.
-_ROWS = 50_000
+# About how many rules a path has, and how many if γ chooses among them.
+_STEPS, _GAMMA_STEPS = 10, 25
+# How many times the search on a draw makes up for what all the rows then show.
+_RETRIES = 6
+# A cut on all rows lies within this many drawn rows of the draw's own.
+_WINDOW = 4000
+_EXPLAINED = 300  # rows whose effects say which columns carry the correction
+_AT_CUT = 25  # rows on each side of the cut, from which reasons are measured
+_REVEALING = 0.9  # AUC
 _TIED = (
     "The next rows tie, and tied rows that do not all fit are all declined. Finer features break "
     "ties."
 )
 
-# About how many rules a path has. Other rows than the traced ones may pass or fail a rule just at
-# the target, and coarse steps would then give away value.
-_STEPS = 25
-_FINE_STEPS = 80
-# How many times a path is traced again to make up for a subsample's error.
-_RETRACES = 2
-# The accuracy asked of a class's most accurate model.
-_TOL = 1e-4
-
 
 class PolicyFit:
-    """A class's path of rules on a sample.
-
-    Figures are of all the rows or, with ``confidence``, of those held out. No row is judged by a
-    learner that was fitted on it.
-    """
+    """A class's rules on a sample. ``gaps`` compares the groups that the target limits."""
 
     def __init__(
-        self,
-        hypothesis: Hypothesis,
-        question: Question,
-        sample: Sample,
-        notion: str,
-        total_weight: float,
-        seed: int,
-        job: Job,
+        self, index: Index, question: Question, rows: PolicyRows, gaps: Gaps, total_weight: float
     ) -> None:
-        self._question, self._sample, self._total_weight = question, sample, total_weight
-        self._gaps = Gaps.checked(notion, sample.counts)
-        # From here on, weights sum to 1.
-        budget = question.terms.budget and question.terms.budget / total_weight
-        self._terms = terms = replace(question.terms, budget=budget)
-        self._rows = PolicyRows.of(sample, terms.amounts, seed)
-        refuse_counts(sample_rows(self._rows.local, seed), "A policy")
-        if question.confidence is not None:
-            self._check_splittable(question.confidence)
-            self._rows = self._rows.holding_out(sample, self._gaps.cohorts, seed)
-        fitting = self._rows.fitting
-        gaps, loss = Gaps.checked(notion, fitting.counts), hypothesis.read_loss(None)
-        problem = Problem(fitting, gaps, loss, Solvers(None), _TOL, job)
-        self._family = family = family_of(hypothesis, problem, terms)
-        self._score = partial(Applicants.of, family.outcome_model, terms.amounts)
-        self._traced = self._score(*fitting.blocks(), mapped=family.out_of_fold)
-        tracer = partial(Tracer, family, self._traced, gaps, terms, question.parity, job.tick)
-        self._follow(tracer())
-        if self._rows.n_drawn and question.confidence is None and question.gamma is None:
-            self._retrace(tracer)
-
-    def _check_splittable(self, confidence: float) -> None:
-        """Refuse a group with too few rows to hold some out, and say how many would do."""
-        counts = self._gaps.members @ self._rows.local.counts.rows
-        if round(counts.min(), 6) < FOLDS:
-            # No rule can be fitted, so the rows needed are reckoned for one at parity.
-            even = np.full((len(self._gaps.strata), self._gaps.n_groups), 0.5)
-            held_out, n_rows = np.maximum(counts, 1) * HELD_OUT, self._sample.counts.n_rows
-            raise choice.too_few_rows(self._question.parity, confidence, even, held_out, n_rows)
-
-    @cached_property
-    def _deployed(self) -> Applicants:
-        """The local rows, with the scores that new rows would get."""
-        if self._rows.unseen is None and not self._family.out_of_fold:
-            return self._traced
-        return self._score(*self._rows.local.blocks())
-
-    @cached_property
-    def _judged(self) -> list[Rows[Applicants]]:
-        """The rows that the figures and the bound are of."""
-        if self._rows.unseen is None:
-            return [LocalRows([self._traced])]
-        unseen = self._scored(self._rows.unseen)
-        if self._question.confidence is not None:
-            return [unseen]
-        return [unseen, self._scored(self._rows.others, out_of_fold=True)]
-
-    @cached_property
-    def _everyone(self) -> list[Rows[Applicants]]:
-        """All the rows, local or not, with the scores that new rows would get."""
-        return [self._judged[0], self._scored(self._rows.others)]
-
-    def _scored(self, rows: Rows[Block] | None, out_of_fold: bool = False) -> Rows[Applicants]:
-        """Score rows where they are. Scores from learners are stored, since learners are slow."""
-        assert rows is not None
-        mapped = self._family.out_of_fold if out_of_fold else None
-        scored = rows.derive(partial(self._score, mapped=mapped))
-        return scored.stored() if self._family.out_of_fold else scored
-
-    def _follow(self, tracer: Tracer) -> None:
-        """Trace the path, set its cut-offs, and measure its rules."""
-        self._steps = tracer.trace(_STEPS if self._rows.unseen is None else _FINE_STEPS)
-        self._cutoffs = self._deployed_cutoffs()
-        if self._terms.approval_rate and self._terms.budget:
-            self._keep_affordable()
-        if self._rows.unseen is None:
-            # The figures are those of the very rows and scores that were traced.
-            decisions = map(tracer.approved, self._steps)
-            self._outcomes = Outcomes.of(decisions, self._traced, variances=False)
-        else:
-            self._outcomes = self._outcomes_on(self._judged)
-        self._path = self._outcomes.figures(self._gaps)
-
-    def _deployed_cutoffs(self) -> list[Cutoff]:
-        """Set each cut-off again on the deployed scores, where the traced one would drift."""
-        family, terms = self._family, self._terms
-        if not terms.limits_volume or (rows := self._deployed) is self._traced:
-            return list(self._steps)
-        cutoffs = [decide(family, rows, step.prices.multipliers, terms)[0] for step in self._steps]
-        if self._rows.n_drawn:
-            return set_on_all_rows(family, rows, self._everyone, cutoffs, terms)
-        return cutoffs
-
-    def _keep_affordable(self) -> None:
-        """Drop the rules that overspend. A cut can meet either limit, but not always both."""
-        affordable = [self._terms.affords(cutoff.spending) for cutoff in self._cutoffs]
-        if not any(affordable):
-            raise InfeasibleError(
-                "No rule was found that meets both {rate} and {budget}: the least spending found "
-                "is {best:,.9g}. Raise the budget, or approve fewer. {class_}",
-                class_="" if self._family.prices_cost else ONE_CUTOFF,
-                rate=Option("approval_rate", self._terms.approval_rate),
-                budget=Option("budget", self._question.terms.budget),
-                best=min(cutoff.spending for cutoff in self._cutoffs) * self._total_weight,
-            )
-        self._steps = list(compress(self._steps, affordable))
-        self._cutoffs = list(compress(self._cutoffs, affordable))
-
-    def _outcomes_on(self, tables: list[Rows[Applicants]]) -> Outcomes:
-        """What every rule of the path does on these rows, in one pass."""
-        rules = [self._family.rule(cutoff.prices) for cutoff in self._cutoffs]
-        return summed(tables, partial(Outcomes.of_rules, rules))
-
-    def _retrace(self, tracer: Callable[[Floats], Tracer]) -> None:
-        """Trace again if no rule meets the target on all the rows.
-
-        A target can be tighter than a subsample's sampling error. The fairest rule shows that
-        error, as its rates on all rows less those on the subsample, and the new path allows for it.
-        """
-        parity, errors = self._question.parity, np.zeros_like(self._steps[0].rates)
-        for _ in range(_RETRACES):
-            if any(map(parity.holds, rates := self._path.rates)):
-                return
-            k = int(np.argmin(list(map(parity.unfairness, rates))))
-            errors = errors + rates[k] - self._steps[k].rates
-            self._follow(tracer(errors))
-
-    def policy(self, exchange: Rule | None, validation: Block | None, notes: list[Note]) -> Policy:
-        """Choose a rule, by ``exchange`` if the target is γ, and gather what is known of it."""
-        k = self._choose(exchange)
-        validated, assured = None, None
-        if validation is not None:
-            with on_validation([]):
-                outcomes = self._outcomes_on([LocalRows([self._score(validation)])])
-                validated = outcomes.figures(self._gaps)
-            assured = choice.assured(outcomes.means(k, self._gaps), self._gaps.n_groups)
-        source: Source = "out_of_fold" if self._family.out_of_fold else "training"
-        search = PolicySearch(
-            rule=self._family.rule(self._cutoffs[k].prices),
-            question=self._question,
-            n_rows=self._sample.counts.n_rows,
-            total_weight=self._total_weight,
-            source=source if self._question.confidence is None else "held_out",
-            path=self._path,
-            multipliers=np.array([self._price_of_parity(s.prices).sum() for s in self._steps]),
-            chosen=k,
-            validation=validated,
-            assured=assured,
+        self._index, self._question, self._rows, self._total = index, question, rows, total_weight
+        self._encoder, self._block = rows.sample.encoder, Block.stack(*rows.local.blocks())
+        score = partial(rows.facts.score, self._encoder, index.scorer)
+        self._local = local = score(self._block)
+        self._everyone: Rows[Applicants] = LocalRows([local])
+        if rows.n_drawn:
+            scored = rows.sample.rows.derive(score)
+            self._everyone = scored.stored() if index.priced else scored
+        self._gaps, self._limits = gaps, question.limits(gaps)
+        self._strong = float(
+            np.quantile(local.probability, 0.9, weights=local.weight, method="inverted_cdf")
         )
-        all_notes = (*notes, *summary.cautions(search), *self._notes(self._cutoffs[k]))
-        return make_policy(search, self._upper_bound(k), self._shadow_prices(k), all_notes)
+        local_gaps = self._figures(LocalRows([local]), gaps, []).gaps
+        self._selection = Selection(
+            local.X.dense,
+            index.score,
+            index.lower,
+            index.upper,
+            local.weight,
+            local.payoff,
+            local.rates(local_gaps),
+            self._limits,
+            local.stakes.uses,
+            np.array([*question.terms.most.values()]) / total_weight,
+            question.terms.approval_rate,
+            index.project,
+            index.unseen(self._block) if index.unseen else None,
+            index.steady,
+            np.arange(len(index.score)) > len(question.terms.most) if index.priced else None,
+        )
 
-    def _choose(self, exchange: Rule | None) -> int:
-        """The place on the path of the rule to deploy."""
-        parity, confidence, path = self._question.parity, self._question.confidence, self._path
-        if exchange is not None:
-            return choice.best_fair(exchange, path.rates, path.ledger[:, 0])
-        if confidence is None:
-            merits = [step.merit for step in self._steps]
-            return choice.best_within(parity, path.rates, merits, path.gaps)
-        traced = np.array([step.rates for step in self._steps])
-        means, n_rows = partial(self._outcomes.means, gaps=path.gaps), self._sample.counts.n_rows
-        return choice.last_shown(parity, confidence, traced, path.gaps, means, n_rows)
+    def _figures(self, rows: Rows[Applicants], like: Gaps, rules: list[Candidate]) -> PathFigures:
+        lines = [np.append(-rule.cutoff, rule.coef) for rule in rules]
+        table = np.reshape(lines, (len(rules), 1 + len(self._index.score)))
+        return path_figures(rows, like, table, list(self._question.terms.most), self._strong)
 
-    def _upper_bound(self, k: int) -> float:
-        """Bound the value of any selection of the judged rows, by the program with the true groups.
+    def _solve(self, selection: Selection) -> tuple[Search, Answer]:
+        """Search with no price on idle resources, whose use would else be a lever on the rates."""
+        search, confidence = Search(selection), self._question.confidence
+        if self._index.priced and len(selection.most) and (idle := search.idle_resources()).any():
+            lower = selection.lower.copy()
+            lower[1 + np.flatnonzero(idle)] = 0
+            answer = (unpriced := Search(replace(selection, lower=lower))).solve(confidence)
+            spare = selection.most - answer.rule.used > 0.02 * np.abs(selection.most)
+            if answer.met or spare[idle].all():
+                return unpriced, answer
+        return search, search.solve(confidence)
 
-        Ties or held-out rows can move the policy off its terms, so both its own figures and the
-        terms are covered.
-        """
-        figures, terms, question = self._path.figures(k), self._terms, self._question
-        parity = question.parity if question.gamma is None else Parity(gap=figures.gap)
-        terms = replace(terms, budget=terms.budget and max(terms.budget, figures.spending))
-        covered = [terms]
-        if terms.approval_rate and abs(terms.approval_rate - figures.approval_rate) > 1e-12:
-            covered.append(replace(terms, approval_rate=figures.approval_rate))
-        programs = (partial(_selection, self._path.gaps, parity, limits) for limits in covered)
-        bound = max(self._bound(program, k) for program in programs)
-        return bound + 1e-12 * abs(bound)  # so that rounding cannot put it below the value
-
-    def _bound(self, program: Callable[[Applicants], Selection], k: int) -> float:
-        """Find a program's duals on local rows. By weak duality, they bound it on all rows."""
-        rows = self._deployed if self._rows.n_drawn else self._traced
-        if self._rows.unseen is not None and not self._rows.n_drawn:
-            rows = self._score(*self._rows.unseen.map(lambda block: block))
-        local = replace(program(rows), weight=rows.weight / rows.weight.sum())
-        tried = [solve_selection(local, self._steps[k].prices)]
-        if self._rows.n_drawn:
-            # Terms that all rows just allow can be out of a subsample's reach, and its duals wild.
-            tried.append(self._cutoffs[k].prices)
-        *totals, weight = summed(self._judged, partial(_surplus, program, tried))
-        return float(min(np.divide(totals, weight) + list(map(local.allowance, tried))))
-
-    def _price_of_parity(self, prices: Prices) -> Floats:
-        """The dual of each stratum's limit: all that is paid for raising its lowest rates."""
-        paid = np.maximum(-prices.multipliers, 0)
-        return np.asarray(paid.reshape(-1, self._gaps.n_groups).sum(axis=1))
-
-    def _shadow_prices(self, k: int) -> dict[str, float]:
-        """The value gained for each unit that a limit is relaxed, by the limit's option."""
-        prices, terms, rows = self._cutoffs[k].prices, self._terms, self._deployed
-        # At the baseline the target does not bind, even if it took a correction to meet the terms.
-        by_stratum = self._price_of_parity(prices) if k else np.zeros(len(self._gaps.strata))
-        shadow = {"max_gap": float(by_stratum.sum())}
-        if self._question.min_ratio is not None:
-            shadow = {"min_ratio": float(by_stratum @ self._path.rates[k].max(axis=1))}
-        if terms.approval_rate is not None:
-            shadow["approval_rate"] = prices.approval
-        if terms.budget is not None:
-            shadow["budget"] = prices.spending
-            if not self._family.prices_cost and terms.approval_rate is None:
-                # More budget goes to the rows nearest the cut-off.
-                margins = self._family.rule(prices).margin_mapped(rows.X, rows.stakes)
-                near = np.argsort(np.abs(margins))[: round(len(margins) ** 0.5)]
-                shadow["budget"] = prices.approval / (float(rows.stakes.cost[near].mean()) or 1)
-        return shadow
-
-    def _notes(self, cutoff: Cutoff) -> list[Note]:
-        """The notes that need the rows themselves."""
-        notes = [
-            *_score_warnings(self._deployed, self._family.given_score, self._gaps),
-            *_tie_warnings(self._deployed, self._terms, cutoff),
-            *small_cell_notes(self._gaps),
-            *self._sample.notes,
-        ]
-        if self._rows.n_drawn:
-            text = (
-                "The scores and the path of rules were found on {drawn:,} rows drawn at random. "
-                "The cut-offs, the choice, the figures and the bound also use the rows not drawn."
+    def choose(self) -> tuple[Search, Candidate]:
+        """The search, and its rule. A draw's figures are scaled to those of all the rows."""
+        selection = self._selection
+        for attempt in range(_RETRIES):
+            search, answer = self._solve(selection)
+            if not answer.met and (attempt or not self._rows.n_drawn):
+                raise self._refusal(search, answer)
+            if not self._rows.n_drawn:
+                return search, answer.rule
+            rule = self._recut(answer.rule)
+            figures = self._figures(self._everyone, self._gaps, [rule])
+            rates, used = figures.rates[-1], np.array([each[-1] for each in figures.used.values()])
+            short = np.maximum(-self._limits.room(rates) - 1e-11, 0)
+            over = np.maximum(used - self._selection.most - 1e-10 * np.abs(used), 0)
+            # The first search may also have left a resource unspent.
+            if answer.met and not (short.any() or over.any()) and (attempt or not len(used)):
+                return search, rule
+            drawn = answer.rule
+            by_rate = np.divide(rates, drawn.rates, out=np.ones(len(rates)), where=drawn.rates > 0)
+            by_use = np.divide(used, drawn.used, out=np.ones(len(used)), where=drawn.used != 0)
+            inside = np.minimum(attempt * short, self._limits.parity / 2)
+            selection = replace(
+                selection,
+                rates=scale_rows(selection.rates, by_rate),
+                use=selection.use * by_use[:, None],
+                limits=self._limits.tightened(inside),
+                most=self._selection.most - attempt * over,
             )
-            notes.append(Note("policy_subsample", text, drawn=self._rows.n_drawn))
-        return [*notes, *self._family.notes]
+        raise InfeasibleError(
+            "The rules found on {drawn:,} rows drawn at random narrowly miss {target} or a limit "
+            "on all the rows. Loosen them a little, or try another {seed}.",
+            drawn=self._rows.n_drawn,
+            target=self._question.option,
+        )
+
+    @property
+    def _first(self) -> int:
+        """The place of the first rule in a path's figures, after any incumbent."""
+        return int(self._rows.facts.incumbent is not None)
+
+    def _recut(self, rule: Candidate) -> Candidate:
+        """Move a cut-off so that the approval rate and the resources hold on all the rows."""
+        selection, one = self._selection, np.ones(1)
+        if selection.approval_rate is None and not len(selection.most):
+            return rule
+        index = np.concatenate([[-np.inf], np.sort(selection.columns @ rule.coef), [np.inf]])
+        ends = np.searchsorted(index, rule.cutoff) + np.array([-_WINDOW, _WINDOW])
+        pooled = self._everyone.map(partial(_pooled, rule.coef, index.take(ends, mode="clip")))
+        levels, weight, *uses = np.hstack(pooled)
+        none, use = np.zeros(0, np.intp), np.reshape(uses, (-1, len(weight))) / weight
+        bare = Limits(none, none, np.zeros(0), np.zeros(0))
+        people = weight, levels, sp.csr_array((0, len(weight))), bare, use, selection.most
+        ranking = Selection(levels[:, None], one, one, one, *people, selection.approval_rate)
+        return replace(rule, cutoff=Search(ranking).cut(one, near=rule.cutoff).cutoff)
+
+    def _refusal(self, search: Search, answer: Answer) -> InfeasibleError:
+        """Say why no rule will do: the terms, the number of rows, or the target itself."""
+        question, rule, terms = self._question, answer.rule, self._question.terms
+        if (over := rule.used - search.problem.most).max(initial=0) > 0:
+            return InfeasibleError(
+                "No rule was found within the limit on {name!r}, {most:,.9g}: the least use found "
+                "is {best:,.9g}. Raise it, or lower any {approval_rate}. {class_}",
+                name=(name := list(terms.most)[over.argmax()]),
+                most=terms.most[name],
+                best=rule.used[over.argmax()] * self._total,
+                class_="" if self._index.priced else ONE_CUTOFF,
+            )
+        if not (answer.affordable and search.baseline.approval_rate):
+            return InfeasibleError(
+                "Even with no target the best rule found approves nobody, or too few. Check that "
+                "{payoffs} make some approvals pay, that {approval_rate}, {budget} or {limits} "
+                "have room for some, and that the scores are not all tied.",
+                payoffs=Option("payoffs"),
+            )
+        nearest = search.solve(None) if question.confidence and not answer.rows_needed else answer
+        k = int((rule.room - rule.error if answer.rows_needed else nearest.rule.room).argmin())
+        best = float(self._limits.figure(nearest.rule.room)[k])
+        fields: dict[str, Any] = {
+            "target": question.option,
+            "low": self._gaps.describe(self._limits.low[k], titled=True),
+            "high": self._gaps.describe(self._limits.high[k], titled=True),
+        }
+        if answer.rows_needed or nearest.met:
+            needed = answer.rows_needed
+            return InfeasibleError(
+                "{n_rows:,} rows are too few to show {target} on new people at {level}, for {low} "
+                "against {high}. {how_many} Ask for less, merge small groups or raise "
+                "{min_group_size}, or set {confidence} to None to meet it on these rows only.",
+                n_rows=len(self._local.weight),
+                level=Option("confidence", question.confidence),
+                how_many=f"Roughly {needed:,} are needed." if needed else "More may not help.",
+                rows_needed=needed,
+                **fields,
+            )
+        # Rounded to the side that was reached.
+        shown = (math.floor if question.min_ratio else math.ceil)(best * 1e4) / 1e4
+        return InfeasibleError(
+            "No group-blind rule was found that meets {target} under these terms. The best found "
+            "is {shown:g} on these rows, for {low} against {high}. Ask for less, merge small "
+            "groups, or loosen the terms, the class's limits or the choice of features.",
+            best=best,
+            shown=shown,
+            **fields,
+        )
+
+    def reversals(self, rule: Candidate, signs: Ints) -> dict[str, float]:
+        """For these directions, the share of the approved who would be declined if they improved.
+
+        The improvement is one standard deviation. Columns that decline nobody are left out.
+        """
+        deployed, approved = self._index.rule(rule.coef, rule.cutoff), self._margins(rule) > 0
+        rows = np.flatnonzero(approved)[:: 1 + approved.sum() // 2000]
+        X, weight, shares = self._block.X.take(rows).toarray(), self._block.weight[rows], {}
+        for k in np.flatnonzero(signs).tolist() if len(rows) else ():
+            pick = np.eye(1, 1 + len(signs), 1 + k)[0]
+            values = self._block.X.affine(pick)
+            better = X + signs[k] * values.std() * pick[1:]
+            better[:, k] = better[:, k].clip(values.min(), values.max())
+            if share := weight @ (deployed.margin_encoded(Matrix.of(better)) <= 0) / weight.sum():
+                shares[self._encoder.columns[self._encoder.owners[k]].name] = float(share)
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+    def _margins(self, rule: Candidate) -> Floats:
+        return np.asarray(self._selection.columns @ rule.coef - rule.cutoff)
+
+    def _deployed(self, rule: Candidate) -> DecisionModel:
+        """The rule, with reasons measured from a mix of the rows on either side of its cut."""
+        deployed = replace(
+            self._index.rule(rule.coef, rule.cutoff), at_cut=np.zeros(len(self._encoder.columns))
+        )
+        margins = self._margins(rule)
+        order = np.argsort(np.abs(margins))
+        sides = [order[(margins[order] > 0) == side][:_AT_CUT] for side in (True, False)]
+        sides = [rows for rows in sides if len(rows)]
+        # Each side weighs as much as the other is far, so that the mix has a margin of 0.
+        weights = [abs(margins[rows].mean()) for rows in sides[::-1]]
+        effects = deployed.explanation().effects
+        means = [effects(self._block.X.take(rows)).mean(axis=0) for rows in sides]
+        return replace(deployed, at_cut=np.average(means, axis=0, weights=weights))
+
+    def policy(
+        self,
+        exchange: Rule | None,
+        signs: Ints,
+        allowed: Ints,
+        validation: tuple[HeldOut, Facts] | None,
+        notes: list[Note],
+    ) -> Policy:
+        """Choose a rule that keeps ``signs`` and may turn ``allowed``, and gather its figures."""
+        question, selection = self._question, self._selection
+        search, rule = self.choose()
+        path = search.path(_GAMMA_STEPS if exchange else _STEPS, rule)
+        if self._rows.n_drawn:
+            if np.array_equal(rule.coef, path[0].coef) and rule.value == path[0].value:
+                # The rule is the baseline, cut again on all the rows.
+                path = [rule, *(other for other in path[1:] if other is not rule)]
+            path = [
+                self._recut(each) if each is not rule and (exchange or each is path[0]) else each
+                for each in path
+            ]
+        elif rule is not path[0]:
+            rule = search.best([rule, *path], question.confidence)
+        figures = self._figures(self._everyone, self._gaps, path)
+        k = next(k for k, other in enumerate(path) if other is rule)
+        k = _best_fair(exchange, figures, self._first) if exchange else k
+        deployed = self._deployed(rule := path[k])
+        room = self._limits.room(figures.rates[self._first + k])
+        reserve = search.reserve(rule, question.confidence)
+        if exchange:
+            # γ's choice then stands for a target: no gap wider than its own.
+            reserve = np.full(len(room), room.min())
+            search = Search(replace(selection, limits=self._limits.tightened(reserve)))
+        prices = search.prices(rule if k else search.baseline, question.confidence)
+        regressed = self._block.X, selection.weight, selection.rates, self._index.clues
+        rates = RateModel(*fit_rates(deployed, question.terms.amounts, *regressed), reserve)
+        expected = self._limits.figure(room - rule.flattery.clip(0))
+        validated, bounds, on_new = self._validated(validation, deployed, path, k)
+        names = np.array([column.name for column in self._encoder.columns])[self._encoder.owners]
+        found = PolicySearch(
+            rule=deployed,
+            question=question,
+            n_rows=self._rows.sample.counts.n_rows,
+            total_weight=self._total,
+            source="training",
+            path=figures,
+            multipliers=np.pad(self._multipliers(search, path), (self._first, 0)),
+            chosen=self._first + k,
+            validation=validated,
+            assured=bounds,
+            directions={str(names[j]): int(signs[j]) for j in np.flatnonzero(signs)},
+            expected=float(expected.min() if question.min_ratio else expected.max()),
+            rates=rates,
+        )
+        shadow = {question.option.name: float(prices[1 + len(selection.most) :].sum())}
+        if selection.approval_rate is not None:
+            shadow["approval_rate"] = float(prices[0])
+        shadow |= dict(zip(question.terms.most, prices[1:].tolist(), strict=False))
+        turned = summary.reversed_directions(self.reversals(rule, allowed))
+        corrected = self._correction(rule, path[0]) if k else []
+        said = [*turned, *on_new, *summary.cautions(found), *self._ties(found), *corrected]
+        bound = max(self._bound(search, figures.gaps), figures.value[found.chosen])
+        return make_policy(found, float(bound), shadow, (*said, *notes, *self._index.notes))
+
+    def _multipliers(self, search: Search, path: list[Candidate]) -> Floats:
+        """What each rule pays for a point of the rate."""
+        first, unit = 1 + len(self._selection.most), self._limits.unit
+        paid = [(search.prices(rule)[first:] / unit(rule.rates)).sum() for rule in path[1:]]
+        return np.array([0.0, *paid])
+
+    def _bound(self, search: Search, gaps: Gaps) -> float:
+        """Bound the value of any selection of all the rows, by the duals of the rows searched."""
+        limits = search.problem.limits if self._question.gamma is not None else self._limits
+        if self._rows.n_drawn:
+            search = Search(replace(self._selection, limits=limits))
+        duals = search.bound
+
+        def surplus(rows: Applicants) -> tuple[float]:
+            sums = ledger(rows.weight, rows.payoff, rows.stakes.uses, rows.rates(gaps))
+            return (duals.surplus(sums),)
+
+        return float(self._everyone.fold(surplus, add)[0] + duals.allowance)
+
+    def _validated(
+        self,
+        given: tuple[HeldOut, Facts] | None,
+        rule: DecisionModel,
+        path: list[Candidate],
+        k: int,
+    ) -> tuple[PathFigures | None, tuple[float, float] | None, list[Note]]:
+        """The path on the validation rows, the bounds that they show, and any warnings."""
+        if given is None:
+            return None, None, []
+        held, facts = given
+        with on_validation(held.notes):
+            X = rule.encode(held.X, deciding=False).take(held.people.index)
+            rows = facts.score(self._encoder, self._index.scorer, replace(held.people, X=X))
+            # Without today's decisions on these rows, the rule with no target stands in.
+            rules = [path[0], *path] if self._first and facts.incumbent is None else path
+            figures = self._figures(LocalRows([rows]), held.gaps, rules)
+        approved = rows.X.dense @ path[k].coef > path[k].cutoff
+        means = Moments.of(rows.cells, approved.astype(float)).means(figures.gaps.members)
+        limits, rates = self._question.limits(figures.gaps), figures.rates[self._first + k]
+        notes = list(held.notes)
+        if self._question.gamma is None and not limits.holds(rates):
+            contrast = limits.matrix(len(rates))
+            error = np.sqrt(((contrast @ means.covariance) * contrast).sum(axis=1))
+            clear = (contrast @ rates + limits.gap < -ONE_SIDED * error).any()
+            notes.insert(0, summary.missed(self._question, figures, self._first + k, bool(clear)))
+        return figures, assured(means, figures.gaps), notes
+
+    def _correction(self, rule: Candidate, plain: Candidate) -> list[Note]:
+        """Name the columns whose effects, beside the ``plain`` rule's, bring the rates closer."""
+        some = sample_rows(self._rows.local, 0, _EXPLAINED, _EXPLAINED / 6)
+        at = np.searchsorted(self._block.index, some.index)
+        gained = np.maximum(rule.room - plain.room, 0)
+        weights = gained @ self._limits.matrix(len(rule.rates))
+        contrast = weights @ self._selection.rates / self._block.weight
+        effects = []
+        for each in (rule, plain):
+            deployed = self._index.rule(each.coef, each.cutoff)
+            spread = float(deployed.margin_encoded(some.X).std()) or 1.0
+            effects.append(deployed.explanation().effects(some.X) / spread)
+        moved = effects[0] - effects[1]
+        moved -= np.average(moved, axis=0, weights=some.weight)
+        parts = np.maximum((some.weight * contrast[at]) @ moved, 0)
+        shares = parts / (parts.sum() or 1)
+        top = [k for k in np.argsort(-shares)[:4] if shares[k] >= 0.05]
+        if not top or np.allclose(*(each.coef / np.abs(each.coef).max() for each in (rule, plain))):
+            return []
+        low = int(self._limits.low[gained.argmax()])
+        within = self._block.cells @ self._gaps.mixed_members[low] / self._block.weight
+        change = np.subtract(*(m / (m.std() or 1) for m in map(self._margins, (rule, plain))))
+        inside = self._block.weight * within.clip(0, 1)
+        revealed = auc(change, inside, self._block.weight - inside)
+        warned = any(n.code == "group_proxy" and n.level == "warning" for n in self._index.notes)
+        names = [self._encoder.columns[k].name for k in top]
+        note = (Note.warning if revealed >= _REVEALING and not warned else Note)(
+            "correction_columns",
+            "The group is not an input. The correction is carried by {listed}, and tells {group} "
+            "from the rest with an AUC of {auc:.2f}. Using a proxy may be treated like using the "
+            "group.",
+            listed=", ".join(
+                f"{name!r} ({shares[k]:.0%})" for name, k in zip(names, top, strict=True)
+            ),
+            columns=names,
+            group=self._gaps.describe(low, titled=True),
+            auc=revealed,
+        )
+        return [note]
+
+    def _ties(self, found: PolicySearch) -> list[Note]:
+        """Warn if tied rows leave the approval rate short or a scarce resource unspent."""
+        selection, path, k = self._selection, found.path, found.chosen
+        rate, heaviest = path.figures(k).approval_rate, selection.weight.max() * (1 - 1e-9)
+        if (selection.approval_rate or 0) - rate > max(0.005, heaviest):
+            text = "Only {rate:.1%} of these rows are approved, though {option}. " + _TIED
+            option = Option("approval_rate", selection.approval_rate)
+            return [Note.warning("ties_at_cut", text, rate=rate, option=option)]
+        margins = found.rule.margin_encoded(self._block.X) if len(selection.most) else np.zeros(0)
+        if selection.approval_rate is not None or not (margins <= 0).any():
+            return []
+        tied = np.isclose(margins, margins[margins <= 0].max(), rtol=1e-9, atol=0)
+        used, most = np.array([amounts[k] for amounts in path.used.values()]), selection.most
+        over = used + selection.use @ (selection.weight * tied) > most
+        short = over & (used < 0.995 * most) & (tied.sum() > 1) & (selection.payoff @ tied > 0)
+        text = "Only {spent:.1%} of {name!r} is spent, though more approvals would pay. " + _TIED
+        names = list(path.used)
+        return [
+            Note.warning("ties_at_cut", text, spent=used[j] / most[j], name=names[j])
+            for j in np.flatnonzero(short)
+        ]
 
 
-def _selection(gaps: Gaps, parity: Parity, terms: Terms, rows: Applicants) -> Selection:
-    """The linear program of these rows, in which each counts in its true group's rate."""
-    contrasts = scale_rows(rows.cells, 1 / rows.weight) @ sp.csr_array(gaps.averaging.T)
-    columns = rows.weight, rows.payoff, rows.stakes.cost, contrasts
-    return Selection(*columns, gaps.n_groups, parity, terms)
+def _pooled(coef: Floats, ends: Floats, rows: Applicants) -> Floats:
+    """Each level of an index, clipped to the ends, with its weight and its uses."""
+    levels, place = np.unique(np.clip(rows.X.dense @ coef, *ends), return_inverse=True)
+    amounts = rows.weight, *(rows.stakes.uses * rows.weight)
+    return np.array([levels, *(np.bincount(place, values) for values in amounts)])
 
 
-def _surplus(
-    program: Callable[[Applicants], Selection], tried: Sequence[Prices], rows: Applicants
-) -> Floats:
-    """One part's sum of positive margins at each set of prices, then its weight."""
-    margins = map(program(rows).margins, tried)
-    return np.array([*(rows.weight @ np.maximum(m, 0) for m in margins), rows.weight.sum()])
-
-
-def _score_warnings(rows: Applicants, name: str | None, gaps: Gaps) -> list[Note]:
-    """Warn if the user's score, in the column ``name``, misses the labels' rates."""
-    if name is None:
-        return []
-    n = len(rows.weight)
-    some = np.sort(np.random.default_rng(0).choice(n, min(n, _ROWS), replace=False))
-    people, scores = rows.take(some), rows.probability[some]
-    total = people.weight.sum()
-    error = calibration_error(residual_sums(scores, people.weight / total, people.positive / total))
-    if not cautions.uncalibrated(error, gaps):
-        return []
-    text = (
-        "The scores in {name!r} miss the real rate of the good outcome by about {error:.2f}, so "
-        "the expected payoffs, and which approvals pay, are off too. {calibrate} corrects that."
-    )
-    return [Note.warning("uncalibrated", text, name=name, error=error, calibrate=CALIBRATE)]
-
-
-def _tie_warnings(rows: Applicants, terms: Terms, cutoff: Cutoff) -> list[Note]:
-    """Warn if tied rows leave the approval rate short or the budget unspent."""
-    if terms.is_short(cutoff.approval_rate, rows.weight):
-        text = "Only {rate:.1%} of these rows are approved, though {option}. " + _TIED
-        option = Option("approval_rate", terms.approval_rate)
-        return [Note.warning("ties_at_cut", text, rate=cutoff.approval_rate, option=option)]
-    if terms.budget and terms.is_unspent(cutoff, rows.ledger[2]):
-        text = "Only {spent:.1%} of the budget is spent, though more approvals would pay. " + _TIED
-        return [Note.warning("ties_at_cut", text, spent=cutoff.spending / terms.budget)]
-    return []
+def _best_fair(exchange: Rule, path: PathFigures, first: int) -> int:
+    """The most valuable rule that no other on the path disqualifies. Lost value is the cost."""
+    gaps, costs = path.to_frame()["gap"].to_numpy()[first:].clip(0), -path.value[first:]
+    order: list[int] = np.argsort(costs, kind="stable").tolist()
+    return next(k for k in order if exchange.margins(costs[k], gaps[k], costs, gaps).max() <= 0)

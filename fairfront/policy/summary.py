@@ -1,16 +1,20 @@
-"""A policy in plain words, and the cautions that go with it."""
+"""A policy's verdict, its summary in plain words, and the cautions that go with it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from fairfront.data.cohorts import EVERYONE
 from fairfront.data.groups import group_name
-from fairfront.errors import Note, Option, Wording, paragraphs
-from fairfront.metrics.gaps import ZERO, Gaps, opening
-from fairfront.policy.figures import PathFigures, PolicyFigures, PolicySearch, Question
-from fairfront.text import money, number, percent
+from fairfront.errors import Note, Wording, paragraphs
+from fairfront.metrics.gaps import ZERO, opening
+from fairfront.policy.figures import PathFigures, PolicySearch
+from fairfront.policy.terms import Amount, Question
+from fairfront.text import money, number, percent, printable
 
 RATES = {
     "demographic_parity": "approval rate",
@@ -23,139 +27,224 @@ _NEARLY_ALL = 0.9
 _MUCH_MORE = 0.1
 # Levelling down: the groups that gain get less than this share of the approvals that others lose.
 _LEVELLED = 0.25
+# A policy that keeps less than this share of the payoff has given up most of its point.
+_COSTLY = 0.5
+# An attribute's ratio or gap that moves by less than this has not really changed.
+_WORSE = 0.01
+# These notes are no warnings, but nobody should sign a policy without them.
+ALWAYS_SAID = ("correction_columns", "estimated_groups_in_policy", "missing_labels")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The finding that the summary, the JSON and the page all give.
+
+    Attributes
+    ----------
+    code : str
+        "holds" on new people with the confidence asked for; "met_on_these_rows" only;
+        "missed_on_validation"; or, under γ, "not_disqualified".
+    figures : dict
+    sentences : tuple of str
+        Whether the target holds, and what it costs.
+    """
+
+    code: str
+    figures: dict[str, Any]
+    sentences: tuple[str, str]
+
+
+def verdict(search: PolicySearch) -> Verdict:
+    question, path, held, k = search.question, search.path, search.validation, search.chosen
+    by, confidence = question.by, question.confidence
+    figures: dict[str, Any] = {"target": question.target, "confidence": confidence}
+    figures |= {"baseline": "incumbent" if path.incumbent else "no_target"}
+    for prefix, rows in (("", path), ("validation_", held)):
+        for when, rule in (("before", 0), ("after", k)) if rows else ():
+            assert rows is not None
+            figures |= {f"{prefix}{n}_{when}": v for n, v in vars(rows.figures(rule)).items()}
+    figures[f"expected_{by}"] = search.expected
+    if path.gaps.counts.estimated:
+        figures[f"weighted_{by}"] = getattr(path.weighted().figures(k), by)
+    target = target_words(question)
+    if question.gamma is not None:
+        code, finding = "not_disqualified", f"No rule found disqualifies this one at {target}"
+    elif held and not question.limits(held.gaps).holds(held.rates[k]):
+        code, finding = "missed_on_validation", f"The validation rows miss the target, {target}"
+    elif confidence:
+        code = "holds"
+        finding = f"With {100 * confidence:g}% confidence, {target} holds on new people"
+    else:
+        code = "met_on_these_rows"
+        finding = f"These rows show {target}, but new people may well not"
+    before, after = (number(figures[f"{by}_{when}"], ".3f") for when in ("before", "after"))
+    finding += f": the {by} of {RATES[path.gaps.notion]}s is {after} here, against {before} "
+    finding += baseline_words(path)
+    if held:
+        finding += f", and {number(getattr(held.figures(k), by), '.3f')} on the validation rows"
+    return Verdict(code, figures, (f"{finding}.", _cost(search)))
+
+
+def baseline_words(path: PathFigures) -> str:
+    return "today" if path.incumbent else "with no target"
+
+
+def target_words(question: Question) -> str:
+    if (target := question.target) is None:
+        return f"γ = {question.gamma:g}"
+    limits = {None: target} if isinstance(target, float) else target
+    listed = (f"{value:g}" + (f" for {name}" if name else "") for name, value in limits.items())
+    return ("a ratio of at least " if question.min_ratio else "a gap of at most ") + ", ".join(
+        listed
+    )
+
+
+def _cost(search: PolicySearch) -> str:
+    """What the policy is worth beside the baseline."""
+    path, held, k = search.path, search.validation, search.chosen
+    before, after = path.value[[0, k]]
+    cost = f"The expected payoff for each applicant is {money(after)}"
+    if not k:
+        cost += ", and the target costs nothing"
+    else:
+        cost += f", against {money(before)} {baseline_words(path)}"
+        if before > 0:
+            cost += f" ({percent(abs(after / before - 1))} {'less' if after < before else 'more'})"
+    if held and held.labelled:
+        cost += f"; on the validation rows it really was {money(held.realised[k])}, against "
+        cost += f"{money(held.realised[0])} {baseline_words(held)}"
+    return f"{cost}."
+
+
+def merit_lines(search: PolicySearch) -> list[str]:
+    """What happens to the strongest applicants, and which directions are kept."""
+    shares, lines = search.path.strongest_declined, []
+    if len(shares):
+        lines.append(
+            f"Of the strongest tenth, {percent(shares[search.chosen])} are declined, against "
+            f"{percent(shares[0])} {baseline_words(search.path)}."
+        )
+    for sign, way in ((1, "More"), (-1, "Less")):
+        if names := [repr(name) for name, own in search.directions.items() if own == sign]:
+            lines.append(f"{way} of these never loses an approval: {', '.join(names)}.")
+    return lines
+
+
+def resources(search: PolicySearch, prices: dict[str, float]) -> pd.DataFrame:
+    """The table of ``Policy.limits``."""
+    table = {
+        name: (most, search.path.used[name][search.chosen] * search.total_weight, prices[name])
+        for name, most in search.question.terms.most.items()
+    }
+    columns = ["most", "used", "price"]
+    return pd.DataFrame.from_dict(table, "index", float, columns).rename_axis("limit")
 
 
 def summary(
-    search: PolicySearch, upper_bound: float, notes: Sequence[Note], wording: Wording
+    search: PolicySearch,
+    notes: Sequence[Note],
+    wording: Wording,
+    more: tuple[float, dict[str, float]] | None,
 ) -> str:
-    """The text of ``print(policy)``: warnings, then the findings, then the other notes."""
-    policy = "That rule is the policy: the target changes nothing."
-    if search.chosen:
-        policy = f"This policy {_approvals(search, search.chosen)}."
-    lines = [_asked(search), f"With no target, the best rule {_approvals(search, 0)}.", policy]
-    lines += [*_cost(search, upper_bound), _on_new_people(search), *_on_validation(search)]
-    warnings = [note for note in notes if note.level == "warning"]
-    others = [note for note in notes if note.level != "warning"]
-    parts = paragraphs([], warnings, wording), paragraphs(lines, others, wording)
-    return "\n".join(filter(None, parts))
-
-
-def _target(question: Question) -> str:
-    if question.min_ratio is not None:
-        return f"a ratio of at least {question.min_ratio:g}"
-    if question.max_gap is not None:
-        return f"a gap of at most {question.max_gap:g}"
-    return f"γ = {question.gamma:g}"
-
-
-def _asked(search: PolicySearch) -> str:
-    """Whose rows these are, and what was asked for."""
-    question, gaps = search.question, search.path.gaps
-    # The figures may be of fewer rows than were given.
-    everyone = replace(gaps, counts=replace(gaps.counts, rows=np.array([search.n_rows])))
-    terms, amounts = question.terms, vars(question.terms.amounts).values()
-    good, bad, cost = (repr(a) if isinstance(a, str) else f"{a:g}" for a in amounts)
-    wanted = [f"{_target(question)} between the groups' {RATES[gaps.notion]}s"]
-    if terms.approval_rate is not None:
-        wanted.append(f"approving {100 * terms.approval_rate:g}%")
-    if terms.budget is not None:
-        wanted.append(f"a budget of {money(terms.budget)} at a cost of {cost} for each approval")
-    return (
-        f"{opening(everyone)} An approval is worth {good} with it and {bad} without. "
-        f"Asked for: {', '.join(wanted)}. Class: {question.hypothesis}."
+    """The text of ``print(policy)``. ``more``, the bound and the prices, makes it long."""
+    gaps, path, k = search.path.gaps, search.path, search.chosen
+    # In format 2, the figures may be of fewer rows than were given.
+    rows = np.array([search.n_rows]) if search.source == "held_out" else gaps.counts.rows
+    whose = opening(replace(gaps, counts=replace(gaps.counts, rows=rows)))
+    spent = (
+        f" It uses {money(path.used[name][k] * search.total_weight)} of {money(most)} in {name!r}."
+        for name, most in search.question.terms.most.items()
     )
+    approves = f"The policy approves {percent(path.figures(k).approval_rate)}.{''.join(spent)}"
+    lines = [*verdict(search).sentences, f"{whose} {approves}", " ".join(merit_lines(search))]
+    parts = [paragraphs(filter(None, lines), (), wording), _groups(search, verbose=bool(more))]
+    if more:
+        parts += [_path(search), paragraphs(_details(search, *more), (), wording)]
+    shown = [n for n in notes if more or n.level == "warning" or n.code in ALWAYS_SAID]
+    return "\n\n".join(filter(None, [*parts, paragraphs([], shown, wording)]))
 
 
-def _people(gaps: Gaps, mean: int) -> str:
-    """Name the people whom one rate is of."""
-    (group, labels), titles = gaps.cohorts[mean], gaps.counts.titles
-    among = f" with {titles.label(gaps.counts.labels[labels[0]])}" if len(labels) == 1 else ""
-    return f"{group_name(group, titles)}{among}"
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    """Lay out text in columns: the first to the left, and the others to the right."""
+    cells = [header, *([printable(name), *others] for name, *others in rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ([name.ljust(first), *map(str.rjust, others, widths)] for name, *others in cells)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
-def _approvals(search: PolicySearch, k: int) -> str:
-    """Whom a rule approves least and most, in the stratum that is furthest from the target."""
-    gaps, rates, figures = search.path.gaps, search.path.rates[k], search.path.figures(k)
-    if not figures.approval_rate:
-        return "approves nobody"
-    parity = search.question.parity
-    worst = np.argmax([parity.unfairness(row[None]) if row.any() else 0 for row in rates])
-    ends = np.argsort(rates[worst], kind="stable")[[0, -1]] + worst * gaps.n_groups
-    low, high = (f"{percent(rates.flat[end])} of {_people(gaps, end)}" for end in ends)
-    overall = percent(figures.approval_rate)
-    return f"approves {low} and {high}: {_standing(figures)}, with {overall} of everyone approved"
-
-
-def _standing(figures: PolicyFigures) -> str:
-    return f"ratio {number(figures.ratio, '.3f')}, gap {figures.gap:.3f}"
-
-
-def _cost(search: PolicySearch, upper_bound: float) -> list[str]:
-    """What the policy is worth beside the baseline, and the bound on any selection."""
-    before, after = search.path.figures(0), search.path.figures(search.chosen)
-    lost = before.value - after.value
-    share = f"{lost / before.value:.2%}, or " if before.value > 0 else ""
-    swaps = [
-        f"{cells.sum():.1%} are swapped {way}"
-        + (f" (bad rate {cells[:, 0].sum() / cells.sum():.1%})" if cells.any() else "")
-        for way, cells in search.path.swapped(search.chosen).items()
-    ]
-    value = f"The expected payoff for each applicant is {money(after.value)}"
-    real = f"By the real outcomes it is {money(after.realised_value)}"
-    if search.chosen:
-        cost = f"a cost of {share}{money(lost * search.total_weight)} over all these people"
-        value += f", against {money(before.value)}: {cost if lost > 0 else 'no cost'}"
-        real += f", against {money(before.realised_value)}. Of everyone, {' and '.join(swaps)}"
-    rows = "the held-out rows" if search.source == "held_out" else "these rows"
-    return [
-        f"{value}. {real}.{_spent(search)}",
-        f"By these scores, no selection of {rows} that meets the target and the terms is "
-        f"worth more than {money(upper_bound)}, even one that reads the group.",
-    ]
-
-
-def _spent(search: PolicySearch) -> str:
-    if search.question.terms.budget is None:
-        return ""
-    spent = money(search.path.figures(search.chosen).spending * search.total_weight)
-    if search.source != "held_out":
-        return f" It spends {spent}."
-    return (
-        f" Its cut-off is set to meet the budget. Scaled up from the held-out rows alone, it would "
-        f"spend {spent}."
+def _groups(search: PolicySearch, verbose: bool) -> str:
+    """Each group's rates before and after, and the least ratio of those that a limit covers."""
+    path, k = search.path, search.chosen
+    outcome, gaps = path.outcome(k, search.question), path.gaps
+    columns = {"approval_rate_before": "approved before", "approval_rate_after": "after"}
+    if path.labelled:
+        columns |= {"bad_rate_before": "bad rate before", "bad_rate_after": "after"}
+    if verbose:
+        columns |= {"swapped_in": "swapped in", "swapped_out": "out"}
+    table, rates, ratios = outcome.by_group.join(outcome.swaps), path.rates[k], dict[Any, float]()
+    for _, means, reference in gaps.comparisons:
+        top = rates[means].max() if reference is None else rates[reference]
+        for mean in means if top > 0 else ():
+            group = gaps.cohorts[mean].group
+            ratios[group] = min(ratios.get(group, math.inf), rates[mean] / top)
+    rows = (
+        [
+            group_name(group, gaps.counts.titles, brief=True),
+            f"{row['rows']:,.0f}",
+            *("" if math.isnan(row[name]) else percent(row[name]) for name in columns),
+            f"{ratios[group]:.3f}" if group in ratios else "",
+        ]
+        for group, (_, row) in zip(gaps.counts.groups, table.iterrows(), strict=True)
     )
+    return _table(["group", "rows", *columns.values(), "ratio"], rows)
 
 
-def _on_new_people(search: PolicySearch) -> str:
-    """How sure it is that the target holds on new people."""
-    if (confidence := search.question.confidence) is not None:
-        return (
-            f"With {100 * confidence:g}% confidence, the target holds on new people from "
-            f"the same population. The figures above are of the {search.path.gaps.counts.n_rows:,} "
-            "rows that were held out to show it."
+def _path(search: PolicySearch) -> str:
+    """What each ratio costs, for each applicant."""
+    names = {0: "today", search.unlimited: "no target", search.chosen: "this policy"}
+    rows = (
+        [
+            names.get(k, ""),
+            number(rule.ratio, ".3f"),
+            f"{rule.gap:.3f}",
+            percent(rule.approval_rate),
+            money(rule.value),
+            money(search.path.value[0] - rule.value),
+        ]
+        for k, rule in enumerate(map(search.path.figures, range(len(search.multipliers))))
+    )
+    return _table(["rule", "ratio", "gap", "approved", "value", "value lost"], rows)
+
+
+def amount_words(amount: Amount) -> str:
+    if isinstance(amount, list):
+        return "the amount given"
+    return repr(amount) if isinstance(amount, str) else f"{amount:g}"
+
+
+def _details(search: PolicySearch, bound: float, prices: dict[str, float]) -> list[str]:
+    question, path = search.question, search.path
+    good, bad = map(amount_words, question.terms.amounts.listed[:2])
+    listed = ", ".join(f"{name} {money(price)}" for name, price in prices.items())
+    lines = [
+        f"Class: {question.hypothesis}. An approval is worth {good} with the good outcome and "
+        f"{bad} without.",
+        f"This is the best rule found. By these scores, no selection of these rows that meets the "
+        f"target and the terms is worth more than {money(bound)}, even one that reads the group.",
+        f"What one more unit of each limit is worth: {listed}.",
+    ]
+    if path.labelled:
+        before, after = map(money, path.realised[[0, search.chosen]])
+        lines.append(f"By the real outcomes the payoff is {after}, against {before}.")
+    if search.expected is not None:
+        lines.append(f"On new people, expect a {question.by} of about {search.expected:.2f}.")
+    if search.assured is not None:
+        ratio, gap = rounded_outwards(*search.assured)
+        lines.append(
+            f"The validation rows alone show, at 95% each, a ratio of at least {ratio:.3f} and a "
+            f"gap of at most {gap:.3f}."
         )
-    if search.question.gamma is not None:
-        return "No rule on the path disqualifies this one on these rows. New people may differ."
-    scores = ", by out-of-fold scores" if search.source == "out_of_fold" else ""
-    if not search.chosen:
-        return f"The target is met on these rows{scores}. Nothing is shown about new people."
-    return (
-        f"The target is met on these rows{scores}. On new people it is about as likely as not to "
-        "hold, and less likely with many groups or features."
-    )
-
-
-def _on_validation(search: PolicySearch) -> list[str]:
-    if search.validation is None or search.assured is None:
-        return []
-    before, after = search.validation.figures(0), search.validation.figures(search.chosen)
-    ratio, gap = rounded_outwards(*search.assured)
-    return [
-        f"On {search.validation.gaps.counts.n_rows:,} validation rows: {_standing(after)}, "
-        f"{after.approval_rate:.1%} approved, and a real payoff of {money(after.realised_value)} "
-        f"for each applicant against {money(before.realised_value)} with no target. They show, at "
-        f"95% each, a ratio of at least {ratio:.3f} and a gap of at most {gap:.3f}.",
-    ]
+    return lines
 
 
 def rounded_outwards(least_ratio: float, widest_gap: float) -> tuple[float, float]:
@@ -165,22 +254,59 @@ def rounded_outwards(least_ratio: float, widest_gap: float) -> tuple[float, floa
 
 def cautions(search: PolicySearch) -> list[Note]:
     """The notes that follow from the path's figures alone."""
-    notes = [*_volume(search.path, search.chosen), *_levelling(search), *_missed(search)]
-    if search.source == "out_of_fold":
-        text = (
-            "The figures are of out-of-fold scores, as new people would get. Deciding these same "
-            "rows again gives other figures, since the learners have seen them."
-        )
-        notes.append(Note("out_of_fold_figures", text))
-    if search.source != "held_out" and search.question.gamma is None:
-        text = "Give {option} to leave a margin, so that the target holds on new people."
-        notes.append(Note("no_confidence", text, option=Option("confidence", 0.95)))
-    return notes
+    checks = _payoff, _volume, _levelling, _other_attributes, _assumptions
+    return [note for check in checks for note in check(search)]
 
 
-def _volume(path: PathFigures, k: int) -> list[Note]:
+def reversed_directions(shares: dict[str, float]) -> list[Note]:
+    """Warn of the columns in which doing better loses some people their approval."""
+    if not shares:
+        return []
+    text = (
+        "As {reversible} allows, merit can count against people. If it improved by a standard "
+        "deviation, each of these would lose this share of the approved their approval: {listed}."
+    )
+    listed = ", ".join(f"{name!r} ({share:.1%})" for name, share in shares.items())
+    return [Note.warning("reversal", text, listed=listed, columns=list(shares))]
+
+
+def missed(question: Question, held: PathFigures, k: int, clear: bool) -> Note:
+    """The warning that the validation rows miss the target, by more than chance if ``clear``."""
+    limits = question.limits(held.gaps)
+    worst = (room := limits.room(held.rates[k])).argmin()
+    return Note.warning(
+        "missed_on_validation",
+        "The policy misses its target on the validation rows, {how}: the {by} is {figure:.3f} for "
+        "{group}.",
+        how="by more than chance explains" if clear else "though within their sampling error",
+        by=question.by,
+        figure=limits.figure(room)[worst],
+        group=held.gaps.describe(limits.low[worst], titled=True),
+        clear=clear,
+    )
+
+
+def _payoff(search: PolicySearch) -> list[Note]:
+    """Warn if a profit became a loss, or if the target takes most of it."""
+    path, held, k = search.path, search.validation, search.chosen
+    before, after = path.value[[0, k]]
+    text = "A profit became a loss: {where}, the payoff for each applicant is {loss}, not {profit}."
+    if held and held.labelled and held.realised[k] < 0 < max(held.realised[0], after):
+        profit = held.realised[0] if held.realised[0] > 0 else after
+        figures = {"loss": money(held.realised[k]), "profit": money(profit)}
+        return [Note.warning("profit_to_loss", text, where="on the validation rows", **figures)]
+    if after < 0 < before:
+        figures = {"loss": money(after), "profit": money(before)}
+        return [Note.warning("profit_to_loss", text, where="on these rows", **figures)]
+    if 0 <= after < _COSTLY * (best := path.value[search.unlimited]):
+        text = "The target takes {share:.0%} of the payoff that the best rule without it earns."
+        return [Note.warning("costly_target", text, share=1 - after / best)]
+    return []
+
+
+def _volume(search: PolicySearch) -> list[Note]:
     """Warn if far more people are approved, or if the baseline approves all or none."""
-    before, after = path.figures(0).approval_rate, path.figures(k).approval_rate
+    before, after = search.path.approved[[search.unlimited, search.chosen]].sum(axis=1).tolist()
     rates = {"before": before, "after": after}
     if after - before > (0.02 if after > _NEARLY_ALL else _MUCH_MORE):
         text = (
@@ -200,8 +326,9 @@ def _volume(path: PathFigures, k: int) -> list[Note]:
 
 def _levelling(search: PolicySearch) -> list[Note]:
     """Warn if the gap was closed mostly by approving fewer people in the better-off groups."""
-    approved = search.path.approved
-    change = (approved[search.chosen] - approved[0]).reshape(-1, 2).sum(axis=1)
+    approved, counts = search.path.approved, search.path.gaps.counts
+    moved = approved[search.chosen] - approved[search.unlimited]
+    change = counts.unmixed(EVERYONE) @ moved / len(counts.attributes)
     gained, lost = change[change > 0].sum(), -change[change < 0].sum()
     if lost < 0.005 or gained >= _LEVELLED * lost:
         return []
@@ -212,11 +339,44 @@ def _levelling(search: PolicySearch) -> list[Note]:
     return [Note.warning("levelling_down", text, lost=float(lost), gained=float(gained))]
 
 
-def _missed(search: PolicySearch) -> list[Note]:
-    """Warn if the target does not hold on the validation rows."""
-    question, path, k = search.question, search.validation, search.chosen
-    if path is None or question.gamma is not None or question.parity.holds(path.rates[k]):
+def _other_attributes(search: PolicySearch) -> list[Note]:
+    """Warn of each attribute with no limit whose ratio falls."""
+    if not isinstance(search.question.target, dict):
         return []
-    text = "The policy misses {target} on the validation rows: {standing}."
-    standing = _standing(path.figures(k))
-    return [Note.warning("missed_on_validation", text, target=_target(question), standing=standing)]
+    table = search.path.outcome(search.chosen, search.question).by_attribute
+    fell = table["ratio_after"] < table["ratio_before"].clip(upper=1) - _WORSE
+    text = "{name!r} has no limit, and its ratio falls from {before:.3f} to {after:.3f}."
+    return [
+        Note.warning(
+            "ratio_worsens", text, name=name, before=row["ratio_before"], after=row["ratio_after"]
+        )
+        for name, row in table[fell & table["target"].isna()].iterrows()
+    ]
+
+
+def _assumptions(search: PolicySearch) -> list[Note]:
+    """What the figures assume of estimated groups, and of rows with no label."""
+    path, by, notes = search.path, search.question.by, []
+    estimators = {attribute.estimator for attribute in path.gaps.counts.attributes}
+    fields = {"by": by, "weighted": getattr(path.weighted().figures(search.chosen), by)}
+    if "regression" in estimators:
+        text = (
+            "Groups are estimated by regression, which assumes that their probabilities are "
+            "calibrated and say nothing more of a decision once the group is known. Weighting rows "
+            "by them, which hides some of any gap, gives a {by} of {weighted:.3f}."
+        )
+        notes.append(Note("estimated_groups_in_policy", text, **fields))
+    if "weighted" in estimators:
+        text = (
+            "Rows are weighted by their probabilities of each group, so the true groups are "
+            "probably further apart than the {by} of {weighted:.3f} says."
+        )
+        notes.append(Note.warning("estimated_groups_in_policy", text, **fields))
+    if path.labelled < 1:
+        text = (
+            "{share:.0%} of these people have no outcome. Approval rates count everyone. Payoffs "
+            "and other rates assume that those people fare as their scores say, which fails if "
+            "earlier decisions used facts that are not in {X}."
+        )
+        notes.append(Note("missing_labels", text, share=1 - path.labelled))
+    return notes

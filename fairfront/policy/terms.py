@@ -1,37 +1,39 @@
-"""The terms of a policy: what an approval pays and costs, how many to give, and the target."""
+"""The terms of a policy: what an approval pays and uses, how many to give, and the target."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import permutations
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
 
 from fairfront.data.columns import column_names
-from fairfront.data.containers import refuse
+from fairfront.data.containers import as_column, as_numbers, check_aligned, is_dask, refuse
 from fairfront.data.encoding import Encoder
-from fairfront.data.sample import Sample
 from fairfront.errors import InputError, Option, unusable
-from fairfront.linalg.matrix import Floats, Matrix
-from fairfront.metrics.intervals import Means
+from fairfront.linalg.matrix import Floats, Ints, Matrix
+from fairfront.metrics.gaps import Gaps
+from fairfront.models.base import ClassRecord
 from fairfront.text import listing, suggestion
 
-# Rates are ratios of sums of weights, so 4/5 of 1/2 may miss 2/5 by rounding.
-_RATE_ROUNDING = 1e-12
-# A sum of weights or costs may pass a limit on volume by this factor, which is only rounding.
-ROUNDING = 1 + 1e-10
+# A number, a column's name, an array with a value for each row given, or a list: the intercept and
+# the slopes of a line in the encoded features, which stands for such an array on new rows.
+Amount: TypeAlias = Any
+Target: TypeAlias = float | dict[str, float] | None
 
+BUDGET = "budget"  # the resource that ``cost`` and ``budget`` describe
 _GIVE_NUMBERS = "Give every row a number."
 
 
 class Stakes(NamedTuple):
-    """For each row, what approving it pays if it is a positive or a negative, and what it costs."""
+    """What approving each row pays if it is a positive or a negative, and uses of each resource."""
 
     positive: Floats
     negative: Floats
-    cost: Floats
+    uses: Floats
 
     def expected_payoff(self, probability: Floats) -> Floats:
         """The mean payoff of approving rows that are positives with this probability."""
@@ -40,24 +42,50 @@ class Stakes(NamedTuple):
 
 @dataclass(frozen=True)
 class Amounts:
-    """The payoffs and the cost as the user gave them: each a number, or a column's name."""
+    """The two payoffs, and the use of each resource by its name."""
 
-    positive: float | str = 1.0
-    negative: float | str = -1.0
-    cost: float | str = 0.0
+    positive: Amount = 1.0
+    negative: Amount = -1.0
+    uses: dict[str, Amount] = field(default_factory=dict)
 
     @property
-    def columns(self) -> list[str]:
-        return [amount for amount in vars(self).values() if isinstance(amount, str)]
+    def listed(self) -> list[Amount]:
+        return [self.positive, self.negative, *self.uses.values()]
 
-    def check(self, sample: Sample) -> None:
-        """Refuse a column that does not give every training row a usable number.
+    @property
+    def names(self) -> list[str]:
+        return [amount for amount in self.listed if isinstance(amount, str)]
 
-        Payoffs that favour the bad outcome are refused too.
-        """
-        columns = {column.name: column for column in sample.encoder.columns}
-        for name in self.columns:
-            option = Option("cost" if name == self.cost else "payoffs")
+    def each(self, change: Callable[[Amount], Amount]) -> "Amounts":
+        positive, negative, *uses = map(change, self.listed)
+        return Amounts(positive, negative, dict(zip(self.uses, uses, strict=True)))
+
+    def lines(self, encoder: Encoder) -> Floats:
+        """For each amount, its intercept and its slopes in the encoded features."""
+        features = encoder.plain_features
+        lines = np.zeros((len(self.listed), 1 + len(features)))
+        for line, amount in zip(lines, self.listed, strict=True):
+            if isinstance(amount, str):
+                line[1 + features.index(amount)] = 1
+            elif not isinstance(amount, np.ndarray):
+                line[: np.size(amount)] = amount
+        return lines
+
+    def of(self, encoder: Encoder, X: Matrix, index: Ints | slice = slice(None)) -> Stakes:
+        """Look the amounts up for encoded rows, which stand at ``index`` in any arrays."""
+        values = X.affine(self.lines(encoder).T).T
+        for row, amount in zip(values, self.listed, strict=True):
+            if isinstance(amount, np.ndarray):
+                row[:] = amount[index]
+        return Stakes(values[0], values[1], values[2:])
+
+    def check(self, encoder: Encoder) -> None:
+        """Refuse a name that is not that of a column with a number in every training row."""
+        columns = {column.name: column for column in encoder.columns}
+        options = ["payoffs", "payoffs", *("cost" if k == BUDGET else "limits" for k in self.uses)]
+        for name, option in zip(self.listed, map(Option, options), strict=True):
+            if not isinstance(name, str):
+                continue
             if name not in columns:
                 text = "{option} names {name!r}, which is not among the features.{hint}"
                 hint = suggestion(name, columns) or f" Use {listing(columns)}."
@@ -65,110 +93,18 @@ class Amounts:
             if not columns[name].had_only_numbers:
                 text = "{option} names {name!r}, which has text or missing values. " + _GIVE_NUMBERS
                 raise InputError(text, option=option, name=name)
-        if isinstance(self.cost, str):
-            least = float(sample.profile.low[sample.encoder.plain_features.index(self.cost)])
-            if least < 0:
-                raise InputError(
-                    "{cost} falls to {least:g}. Costs must be 0 or more; put income in {payoffs}.",
-                    cost=Option("cost", self.cost),
-                    least=least,
-                )
-        mean = self.of(sample.encoder, Matrix.of(sample.profile.mean[None]))
-        if mean.negative[0] > mean.positive[0]:
-            raise InputError(
-                "With these {payoffs}, approving a bad outcome is worth more than approving a good "
-                "one, so the rule would favour the riskiest. Write a loss as a negative number, "
-                "and check {pos_label}.",
-                payoffs=Option("payoffs"),
-            )
 
     def refuse_unusable(self, table: Any) -> None:
-        """Refuse new rows with a missing amount or a negative cost.
-
-        A feature that is missing on a new row is filled in, but money is never guessed.
-        """
-        names = column_names(table) if isinstance(table, pd.DataFrame) else []
-        for k, name in enumerate(names):
-            if name in self.columns:
+        """Refuse new rows with a missing amount or a negative cost. Money is never guessed."""
+        cost = self.uses.get(BUDGET)
+        for k, name in enumerate(column_names(table) if isinstance(table, pd.DataFrame) else []):
+            if name in self.names:
                 missing = table.iloc[:, k].isna().to_numpy()
                 refuse(missing, "The payoff or cost {name!r} is missing", _GIVE_NUMBERS, name=name)
-            if name == self.cost:
+            if isinstance(cost, str) and name == cost:
                 costs = pd.to_numeric(table.iloc[:, k], errors="coerce").astype(float).to_numpy()
                 problem = "The cost {name!r} is negative"
                 refuse(costs < 0, problem, "Costs must be 0 or more.", name=name)
-
-    def of(self, encoder: Encoder, X: Matrix) -> Stakes:
-        """Look the amounts up for each of these encoded rows."""
-
-        def values(amount: float | str) -> Floats:
-            if not isinstance(amount, str):
-                return np.full(len(X), amount, dtype=np.float64)
-            k = encoder.plain_features.index(amount)
-            return np.asarray(X.dense[:, X.dense_at == k].sum(1) + X.sparse @ (X.sparse_at == k))
-
-        return Stakes(values(self.positive), values(self.negative), values(self.cost))
-
-
-@dataclass(frozen=True)
-class Terms:
-    """The business terms: the amounts, the share to approve and the most to spend.
-
-    ``budget`` limits the weighted sum of the approved rows' costs. The user gives it for the user's
-    own weights. The search scales weights to sum to 1, and there it is a mean for each applicant.
-    """
-
-    amounts: Amounts = Amounts()
-    approval_rate: float | None = None
-    budget: float | None = None
-
-    @classmethod
-    def read(cls, payoffs: Any, cost: object, approval_rate: Any, budget: Any) -> Self:
-        """Check the user's options, and gather them."""
-        pair = isinstance(payoffs, tuple | list | np.ndarray) and len(payoffs) == 2
-        if not pair or not all(isinstance(a, str) or is_number(a) for a in payoffs):
-            raise unusable(
-                "payoffs",
-                payoffs,
-                "Pass what approving a positive and a negative are worth: two numbers, such as 1 "
-                "and -5, or names of columns.",
-            )
-        if approval_rate is not None and not (is_number(approval_rate) and 0 < approval_rate < 1):
-            remedy = "Pass a share between 0 and 1, such as 0.7."
-            raise unusable("approval_rate", approval_rate, remedy)
-        if (cost is None) != (budget is None):
-            raise InputError(
-                "{cost} and {budget} go together: what each approval uses, and the most that all "
-                "may use. Pass both or neither.",
-                cost=Option("cost"),
-            )
-        if not (cost is None or isinstance(cost, str) or _is_positive(cost)):
-            raise unusable("cost", cost, "Pass a positive number, or the name of a column.")
-        if not (budget is None or _is_positive(budget)):
-            raise unusable("budget", budget, "Pass a positive number: the total for these rows.")
-        numbers_or_names: list[Any] = [*payoffs, 0 if cost is None else cost]
-        amounts = Amounts(*(str(a) if isinstance(a, str) else float(a) for a in numbers_or_names))
-        return cls(amounts, approval_rate and float(approval_rate), budget and float(budget))
-
-    @property
-    def limits_volume(self) -> bool:
-        """Whether an approval rate or a budget sets the cut-off."""
-        return self.approval_rate is not None or self.budget is not None
-
-    def affords(self, spending: float) -> bool:
-        return self.budget is None or spending <= self.budget * ROUNDING
-
-    def is_short(self, approval_rate: float, weight: Floats) -> bool:
-        """Whether a fixed approval rate is missed by more than half a point, and by a whole row."""
-        missing = (self.approval_rate or 0) - approval_rate
-        return missing > max(0.005, float(weight.max()) * (1 - 1e-9))
-
-    def is_unspent(self, cutoff: "Cutoff", spending_by_row: Floats) -> bool:
-        """Whether the budget sets the cut, yet over 0.5% of it, and any row's cost, is left."""
-        prices = cutoff.prices
-        if self.budget is None or self.approval_rate or not (prices.approval or prices.spending):
-            return False
-        dearest = float(spending_by_row.max()) * (1 - 1e-9)
-        return self.budget - cutoff.spending > max(0.005 * self.budget, dearest)
 
 
 def is_number(value: object) -> bool:
@@ -176,98 +112,199 @@ def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _is_positive(value: Any) -> bool:
-    return is_number(value) and value > 0
+def per_row(values: Any, name: str, X: Any) -> pd.Series:
+    """One value for each row of ``X``, in this process."""
+    column = as_column(values.compute() if is_dask(values) else values, name)
+    if not is_dask(X):
+        check_aligned({"X": X, name: values}, {"X": np.empty((np.shape(X)[0], 0)), name: column})
+    return column
 
 
-@dataclass(frozen=True, eq=False)
-class Prices:
-    """The dual variables of the selection's linear program, which pick one rule of a family.
-
-    ``multipliers`` holds ``λ`` for each group's rate, ``approval`` is ``τ`` and ``spending`` is
-    ``μ``. A row is approved when ``payoff − contrasts·λ − μ·cost > τ``.
-    """
-
-    multipliers: Floats
-    approval: float = 0.0
-    spending: float = 0.0
+def read_amount(value: Any, name: str, X: Any) -> Amount:
+    """Check a payoff or a use that the option ``name`` gives for the rows ``X``."""
+    if isinstance(value, str):
+        return str(value)
+    if is_number(value):
+        return float(value)
+    if np.isscalar(value) or value is None:
+        raise unusable(name, value, "Pass a number, a column's name, or a number for each row.")
+    return as_numbers(per_row(value, name, X), name)
 
 
-@dataclass(frozen=True, eq=False)
-class Cutoff:
-    """The prices that set a rule's cut-off, with the share it then approves and what it spends."""
-
-    prices: Prices
-    approval_rate: float
-    spending: float
+def read_limits(limits: Any, X: Any) -> tuple[dict[str, Amount], dict[str, float]]:
+    """Each resource's use, and the most that may be used, from ``{name: (use, most)}``."""
+    uses, most = {}, {}
+    for name, pair in (limits if isinstance(limits, Mapping) else {None: ()}).items():
+        paired = isinstance(pair, tuple | list) and len(pair) == 2 and is_number(pair[1])
+        if not (paired and isinstance(name, str)):
+            raise InputError(
+                "{option} needs a name for each resource, with what each approval uses of it and "
+                "the most that all may use, such as {example}.",
+                option=Option("limits"),
+                example="{'hours': ('hours_needed', 400)}",
+            )
+        uses[name], most[name] = read_amount(pair[0], "limits", X), float(pair[1])
+    return uses, most
 
 
 @dataclass(frozen=True)
-class Parity:
-    """The limit ``lowest ≥ ratio · highest − gap`` on the groups' rates, within each stratum.
+class Terms:
+    """The amounts, the share to approve, and the most of each resource that all may use."""
 
-    Rates come as a table, strata by groups.
-    """
-
-    ratio: float = 1.0
-    gap: float = 0.0
-    relative: bool = False  # a limit on the ratio, which approving nobody leaves undefined
+    amounts: Amounts
+    approval_rate: float | None
+    most: dict[str, float]
 
     @classmethod
-    def of_ratio(cls, ratio: float) -> "Parity":
-        return cls(ratio, relative=True)
+    def read(cls, X: Any, payoffs: Any, cost: Any, budget: Any, limits: Any, rate: Any) -> Self:
+        """Check the user's options, and gather them."""
+        pair = isinstance(payoffs, tuple | list | np.ndarray) and len(payoffs) == 2
+        if not pair or any(isinstance(a, Real) and not is_number(a) for a in payoffs):
+            raise unusable(
+                "payoffs",
+                payoffs,
+                "Pass what approving a positive and a negative are worth: two numbers, such as 1 "
+                "and -5, or names of columns.",
+            )
+        if rate is not None and not (is_number(rate) and 0 < rate < 1):
+            raise unusable("approval_rate", rate, "Pass a share between 0 and 1, such as 0.7.")
+        if (cost is None) != (budget is None):
+            raise InputError(
+                "{cost} and {budget} go together: what each approval uses, and the most that all "
+                "may use. Pass both or neither.",
+                cost=Option("cost"),
+            )
+        uses, most = read_limits({} if limits is None else limits, X)
+        taken = {"min_ratio", "max_gap", "approval_rate", None if cost is None else BUDGET}
+        if names := [name for name in most if name in taken]:
+            raise InputError("{limits} has {names}, which is an option. Rename it.", names=names)
+        if cost is not None:
+            if not (is_number(budget) and budget > 0):
+                remedy = "Pass a positive number: the total for these rows."
+                raise unusable("budget", budget, remedy)
+            if is_number(cost) and cost <= 0:
+                raise unusable("cost", cost, "Pass a positive number, or the name of a column.")
+            uses[BUDGET], most[BUDGET] = read_amount(cost, "cost", X), float(budget)
+        # The budget comes last, as it does from a saved file.
+        most = dict(sorted(most.items(), key=lambda limit: limit[0] == BUDGET))
+        uses = {name: uses[name] for name in most}
+        positive, negative = (read_amount(payoff, "payoffs", X) for payoff in payoffs)
+        return cls(Amounts(positive, negative, uses), rate and float(rate), most)
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """``rate[low] >= ratio * rate[high] - gap``, with one entry for each limit.
+
+    Rates are the means of some ``Gaps``. A limit with no gap is on the ratio.
+    """
+
+    low: Ints
+    high: Ints
+    ratio: Floats
+    gap: Floats
+
+    @classmethod
+    def of(cls, gaps: Gaps, min_ratio: Target = None, max_gap: Target = None) -> Self:
+        """Each group against its attribute's reference, or else every ordered pair of groups.
+
+        With no target, the limits allow any gap.
+        """
+        entries = []
+        for attribute, means, reference in gaps.comparisons:
+            ratio, gap = (target_of(each, attribute.name) for each in (min_ratio, max_gap))
+            ends = (ratio, 0) if ratio else (1, 1 if gap is None else max(gap, 1e-12))
+            pairs = permutations(means.tolist(), 2)
+            entries += [(*pair, *ends) for pair in pairs if reference in (None, pair[1])]
+        low, high, ratios, widths = np.array(entries, dtype=float).reshape(-1, 4).T
+        return cls(low.astype(np.intp), high.astype(np.intp), ratios, widths)
+
+    def matrix(self, n_rates: int) -> Floats:
+        eye = np.eye(n_rates)
+        return np.asarray(eye[self.low] - self.ratio[:, None] * eye[self.high])
+
+    def unit(self, rates: Floats) -> Floats:
+        """Room is in points of the ratio where there is no gap, and else in points of the rate."""
+        return np.where(self.gap == 0, np.maximum(rates[..., self.high], 1e-9), 1.0)
+
+    def room(self, rates: Floats) -> Floats:
+        """The ratio less its target, or the gap allowed less the gap. 0 / 0 is a ratio of 0."""
+        unit = self.unit(rates)
+        high = np.where(self.gap == 0, unit, rates[..., self.high])
+        return np.asarray((rates[..., self.low] - self.ratio * high + self.gap) / unit)
 
     def holds(self, rates: Floats) -> bool:
-        slack = float((rates.min(axis=1) - self.ratio * rates.max(axis=1)).min() + self.gap)
-        return slack >= -_RATE_ROUNDING and not (self.relative and not rates.any())
+        """Rates are ratios of sums of weights, so 4/5 of 1/2 may miss 2/5 by rounding."""
+        return bool(self.room(rates).min() >= -1e-11)
 
-    def unfairness(self, rates: Floats) -> float:
-        """The figure that is limited, from 0 to 1: the widest gap, or 1 less the least ratio."""
-        if not self.relative:
-            return widest_gap(rates)
-        return 1 - least_ratio(rates) if rates.any() else 1.0
+    @property
+    def parity(self) -> Floats:
+        """The room at equal rates."""
+        return np.asarray(1 - self.ratio + self.gap)
 
-    def most(self, multipliers: Floats) -> float:
-        """The largest ``Σ multipliers · rates`` over all rates within the limit."""
-        up, down = np.maximum(multipliers, 0).sum(axis=1), np.minimum(multipliers, 0).sum(axis=1)
-        free = min(self.gap / self.ratio, 1)
-        corners = np.array([(0, 0), (free, 0), (1, max(self.ratio - self.gap, 0)), (1, 1)])
-        return float((corners @ np.array([up, down])).max(axis=0).sum())
+    def tightened(self, room: Floats) -> "Limits":
+        """The limits that leave this much room in these."""
+        relative = self.gap == 0
+        gap = np.where(relative, 0, np.maximum(self.gap - room, 1e-12))
+        return replace(self, ratio=self.ratio + room * relative, gap=gap)
 
-    def least_slack(self, means: Means, n_groups: int, confidence: float) -> float:
-        """The least, over ordered pairs of groups, of a one-sided bound on the pair's slack.
+    def figure(self, room: Floats) -> Floats:
+        """The ratio or the gap at which each limit has this room."""
+        return np.where(self.gap == 0, self.ratio + room, self.gap - room)
 
-        The limit fails only if some pair does, and each pair must pass its own test, so the level
-        needs no correction for their number (an intersection-union test). Each bound joins the two
-        rates' own limits, as Newcombe's interval does. They are Jeffreys's, which keep their
-        width at rates of 0 and 1.
-        """
-        rate, rows = np.clip(means.value, 0, 1), _binomial_rows(means)
-        shapes = rate * rows + 0.5, (1 - rate) * rows + 0.5
-        down = np.maximum(rate - betaincinv(*shapes, 1 - confidence), 0)
-        up = self.ratio * np.maximum(betaincinv(*shapes, confidence) - rate, 0)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            correlation = np.nan_to_num(means.covariance / np.outer(means.se, means.se))
-        variance = np.add.outer(down**2, up**2) - 2 * correlation * np.outer(down, up)
-        bound = np.subtract.outer(rate, self.ratio * rate) - np.sqrt(np.maximum(variance, 0))
-        pairs = np.kron(np.eye(len(rate) // n_groups), 1 - np.eye(n_groups)) > 0
-        return float(bound[pairs].min() + self.gap)
+    def standing(self, rates: Floats) -> tuple[float, float]:
+        """The least ratio, which is NaN if nobody is approved, and the widest gap."""
+        low, high = rates[self.low], rates[self.high]
+        ratios = low[high > 0] / high[high > 0]
+        return float(ratios.min()) if len(ratios) else math.nan, float((high - low).max())
 
 
-def _binomial_rows(means: Means) -> Floats:
-    """The unweighted rows that would give each rate's variance, and at most its effective rows."""
-    spread, rows = means.value * (1 - means.value), means.effective_rows
-    with np.errstate(divide="ignore", invalid="ignore"):
-        matched = spread / (means.se**2 * (1 - 1 / rows))
-    return np.where(matched > 1, np.fmin(rows, matched), rows)
+def target_of(target: Target, attribute: str | None) -> float | None:
+    """One attribute's part of a target."""
+    return target.get(str(attribute)) if isinstance(target, dict) else target
 
 
-def least_ratio(rates: Floats) -> float:
-    """The lowest rate over the highest, in the stratum where that is least. NaN if all are 0."""
-    some = rates[rates.any(axis=1)]
-    return float((some.min(axis=1) / some.max(axis=1)).min()) if len(some) else math.nan
+@dataclass(frozen=True)
+class Question:
+    """What was asked. One of the three targets is set."""
 
+    hypothesis: ClassRecord
+    terms: Terms
+    min_ratio: Target
+    max_gap: Target
+    gamma: float | None
+    confidence: float | None
+    min_group_size: float
 
-def widest_gap(rates: Floats) -> float:
-    """The highest rate less the lowest, in the stratum where that is most."""
-    return float(np.ptp(rates, axis=1).max())
+    @property
+    def by(self) -> str:
+        """The figure that the target is on."""
+        return "gap" if self.min_ratio is None else "ratio"
+
+    @property
+    def target(self) -> Target:
+        return self.max_gap if self.min_ratio is None else self.min_ratio
+
+    @property
+    def option(self) -> Option:
+        return Option("max_gap" if self.min_ratio is None else "min_ratio", self.target)
+
+    def limits(self, gaps: Gaps) -> Limits:
+        return Limits.of(gaps, self.min_ratio, self.max_gap)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The targets and terms, by their names in ``solve_policy``."""
+        amounts, most = self.terms.amounts, self.terms.most
+        return {
+            "min_ratio": self.min_ratio,
+            "max_gap": self.max_gap,
+            "gamma": self.gamma,
+            "confidence": self.confidence,
+            "payoffs": [amounts.positive, amounts.negative],
+            "cost": amounts.uses.get(BUDGET),
+            "approval_rate": self.terms.approval_rate,
+            "budget": most.get(BUDGET),
+            "limits": {k: {"use": amounts.uses[k], "most": most[k]} for k in most if k != BUDGET},
+            "min_group_size": self.min_group_size,
+        }

@@ -11,11 +11,10 @@ from fairfront.evaluation.reanalysis import Retest, retest_decisions
 from fairfront.evaluation.request import Request, mismatch
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import FEW, small_groups
-from fairfront.policy.choice import assured
-from fairfront.policy.figures import PathFigures, PolicySearch
+from fairfront.policy.figures import PathFigures, PolicySearch, assured
 from fairfront.policy.result import Policy
-from fairfront.policy.summary import RATES, rounded_outwards
-from fairfront.policy.terms import least_ratio, widest_gap
+from fairfront.policy.summary import RATES, baseline_words, merit_lines, rounded_outwards
+from fairfront.policy.terms import Question
 from fairfront.report import people, words
 from fairfront.report.chart import Chart, Mark
 from fairfront.report.model import parameters, points_of
@@ -35,9 +34,14 @@ def reanalyse_policy(policy: Policy, request: Request) -> Retest | None:
         raise InputError("A policy makes its own decisions. Leave out threshold and approval_rate.")
     if request.data and (n_rows := as_features(request.data[0]).shape[0]) != search.n_rows:
         raise mismatch(f"it has {n_rows:,} rows, not {search.n_rows:,}")
+    if search.path.labelled < 1:
+        return None  # its own validation rows, if any, are shown
     if search.source != "held_out":  # whose counts are of the held-out rows alone
         request.check_people(gaps.counts)
-    return retest_decisions(lambda X: search.rule.validation_margin(X) > 0, gaps, request)
+    rule = search.rule
+    return retest_decisions(
+        lambda X: rule.margin_encoded(rule.encode(X, deciding=False)) > 0, gaps, request
+    )
 
 
 def policy_page(policy: Policy, retest: Retest | None, request: Request) -> dict[str, Any]:
@@ -45,7 +49,7 @@ def policy_page(policy: Policy, retest: Retest | None, request: Request) -> dict
     search = policy.search
     path, k, gaps = search.path, search.chosen, search.path.gaps
     model = parameters(None, policy.model, gaps)
-    before, after = path.rates[0].ravel(), path.rates[k].ravel()
+    before, after = path.rates[[0, k]]
     notion = gaps.notion.replace("_", " ")
     return {
         "search": search,
@@ -55,8 +59,12 @@ def policy_page(policy: Policy, retest: Retest | None, request: Request) -> dict
         "rate": RATES[gaps.notion],
         "standing": people.standing(gaps, before, before, after),
         "unit": _unit(policy.baseline.value),
-        "decisions": _decisions(path, k),
-        "swaps": _swaps(path, k),
+        "labelled": bool(path.labelled),
+        "before": baseline_words(path),
+        "merit": merit_lines(search),
+        "correction": [note for note in policy.notes if note.code == "correction_columns"],
+        "decisions": _decisions(path, k, search.question),
+        "swaps": _swaps(policy),
         "tested": _tested(search, retest),
         "everyone": search.n_rows if search.source == "held_out" else gaps.counts.rows.sum(),
         "least_points": model["points"] and points_of(policy.cutoff or 0.0),
@@ -72,14 +80,14 @@ def _unit(payoff: float) -> CostUnit:
     return CostUnit(payoff, 0.0)
 
 
-def _decisions(path: PathFigures, k: int) -> dict[str, Any]:
-    """The table of each group's rates with no target and under rule ``k``."""
-    table, shown = path.outcome(k).by_group, ~small_groups(path.gaps)
+def _decisions(path: PathFigures, k: int, question: Question) -> dict[str, Any]:
+    """The table of each group's rates under the baseline and under rule ``k``."""
+    table, shown = path.outcome(k, question).by_group, ~small_groups(path.gaps)
 
     def rates(g: int, when: str) -> list[Figure]:
         return [Figure(percent(table[f"{name}_{when}"].iloc[g])) for name in RATE_TITLES]
 
-    sides = {"No target": "before", "This policy": "after"}
+    sides = {"Today" if path.incumbent else "No target": "before", "This policy": "after"}
     return {
         "columns": list(RATE_TITLES.values()),
         "groups": [
@@ -89,9 +97,10 @@ def _decisions(path: PathFigures, k: int) -> dict[str, Any]:
     }
 
 
-def _swaps(path: PathFigures, k: int) -> list[tuple[Any, list[str]]]:
+def _swaps(policy: Policy) -> list[tuple[Any, list[str]]]:
     """Each group's share swapped in and their bad rate, then the same for those swapped out."""
-    counts, table = path.gaps.counts, path.outcome(k).swaps
+    path, table = policy.search.path, policy.swaps
+    counts = path.gaps.counts
     rows = []
     for g in np.flatnonzero(~small_groups(path.gaps)):
         row = []
@@ -108,26 +117,26 @@ def _tested(search: PolicySearch, retest: Retest | None) -> dict[str, Any] | Non
     if retest is not None:
         gaps, table = retest.evaluation.gaps, people.decisions({"This policy": retest.evaluation})
         means = retest.evaluation.approvals.means(gaps.members)
-        rates, bounds = means.value.reshape(-1, gaps.n_groups), assured(means, gaps.n_groups)
+        rates, bounds = means.value, assured(means, gaps)
         table["columns"] = list(RATE_TITLES.values())
     elif search.validation is not None and search.assured is not None:
-        gaps, table = search.validation.gaps, _decisions(search.validation, search.chosen)
+        gaps, table = (
+            search.validation.gaps,
+            _decisions(search.validation, search.chosen, search.question),
+        )
         rates, bounds = search.validation.rates[search.chosen], search.assured
     else:
         return None
-    question, (least, most) = search.question, rounded_outwards(*bounds)
-    if question.min_ratio is not None:
-        value, bound = least_ratio(rates), least
-        shown = bounds[0] >= question.min_ratio
-    else:
-        value, bound = widest_gap(rates), most
-        shown = bounds[1] <= (question.max_gap or 0)
+    question = search.question
+    limits, figure = question.limits(gaps), int(question.by == "gap")
+    # The one bound is of all the attributes, so it must clear the strictest target.
+    shown = bounds[0] >= limits.ratio.max() if question.min_ratio else bounds[1] <= limits.gap.min()
     return {
         "rows": gaps.counts.rows.sum(),
-        "holds": question.parity.holds(rates),
+        "holds": limits.holds(rates),
         "shown": shown,
-        "value": value,
-        "bound": bound,
+        "value": limits.standing(rates)[figure],
+        "bound": rounded_outwards(*bounds)[figure],
         "decisions": table,
     }
 
@@ -138,18 +147,22 @@ def _picture(search: PolicySearch) -> dict[str, Any]:
     by, spec = ("gap", ".3f") if question.min_ratio is None else ("ratio", ".2f")
     # The path is judged by what the scores expect; validation rows, by what really happened.
     fitted, readings = _rules(search.path, by, "value", "")
-    held, tests = _rules(search.validation, by, "realised_value", "held-")
-    first = {number(fitted[k].x, spec): k for k in [*reversed(range(len(fitted))), chosen]}
+    real = "realised_value" if search.validation and search.validation.labelled else "value"
+    held, tests = _rules(search.validation, by, real, "held-")
+    skipped = search.unlimited  # today's decisions are no rule of the path
+    first = {number(fitted[k].x, spec): k for k in [*reversed(range(skipped, len(fitted))), chosen]}
     others = sorted(first.values())
     every = math.ceil(len(others) / _MOST_STOPS)
     shown = sorted({*others[::every], others[-1], chosen}, key=lambda k: np.nan_to_num(fitted[k].x))
-    target = question.min_ratio or question.max_gap or 0
+    target = question.target or 0.0
+    if isinstance(target, dict):
+        target = min(target.values()) if question.min_ratio else max(target.values())
     chart = Chart(fitted + held, _unit(search.path.figures(0).value), target)
     return {
         "by": by,
         "chart": chart,
-        "curve": chart.line(fitted),
-        "held_curve": chart.line(held),
+        "curve": chart.line(fitted[skipped:]),
+        "held_curve": chart.line(held[skipped:]),
         "start": chart.place(fitted[0]),
         "own": shown.index(chosen),
         "stops": [

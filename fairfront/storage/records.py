@@ -29,10 +29,10 @@ from fairfront.metrics.losses import LOSSES, Loss, Scaling, UserScaling, unscale
 from fairfront.models.base import ClassRecord, ScoreSums
 from fairfront.models.features import FeatureMap, Inputs, require, restore
 from fairfront.models.fitted import Fitted
-from fairfront.policy.figures import PathFigures, PolicySearch, Question
+from fairfront.policy.figures import PathFigures, PolicySearch, RateModel
 from fairfront.policy.result import Policy, make_policy
 from fairfront.policy.rule import DecisionModel
-from fairfront.policy.terms import Terms
+from fairfront.policy.terms import BUDGET, Amounts, Question, Terms
 from fairfront.solvers.target import Support
 from fairfront.storage import schema
 
@@ -344,16 +344,26 @@ def _write_policy(policy: Policy) -> Json:
         "validation_bounds": search.assured and dict(zip(_BOUNDS, search.assured, strict=True)),
         "inputs": _write_inputs(search.rule.inputs),
         "rule": search.rule.record(),
+        "directions": search.directions,
+        "expected": search.expected,
+        "rates": search.rates and {name: v.tolist() for name, v in vars(search.rates).items()},
     }
 
 
 def _read_policy(saved: schema.SavedPolicy) -> Policy:
     settings, bounds = saved.settings, saved.validation_bounds
-    terms = Terms.read(settings.payoffs, settings.cost, settings.approval_rate, settings.budget)
+    uses = {name: resource.use for name, resource in settings.limits.items()}
+    most = {name: resource.most for name, resource in settings.limits.items()}
+    if settings.cost is not None and settings.budget is not None:
+        uses[BUDGET], most[BUDGET] = settings.cost, settings.budget
+    positive, negative = settings.payoffs
+    terms = Terms(Amounts(positive, negative, uses), settings.approval_rate, most)
     targets = settings.min_ratio, settings.max_gap, settings.gamma, settings.confidence
     search = PolicySearch(
         restore(DecisionModel, _read_inputs(saved.inputs), saved.rule.kind, saved.rule.params),
-        Question(ClassRecord(**vars(settings.hypothesis)), terms, *targets),
+        Question(
+            ClassRecord(**vars(settings.hypothesis)), terms, *targets, settings.min_group_size
+        ),
         saved.rows,
         saved.total_weight,
         saved.figures_from,
@@ -362,6 +372,9 @@ def _read_policy(saved: schema.SavedPolicy) -> Policy:
         saved.chosen_rule,
         _read_path(saved.validation, settings.notion) if saved.validation else None,
         (bounds.least_ratio, bounds.widest_gap) if bounds else None,
+        dict(saved.directions),
+        saved.expected,
+        RateModel(*map(np.array, vars(saved.rates).values())) if saved.rates else None,
     )
     return make_policy(
         search, saved.upper_bound, dict(saved.shadow_prices), _read_notes(saved.notes)
@@ -369,18 +382,29 @@ def _read_policy(saved: schema.SavedPolicy) -> Policy:
 
 
 def _write_path(path: PathFigures) -> Json:
-    value, realised, spending = path.ledger.T.tolist()
     return {
         "population": _write_population(path.gaps),
         "approved": path.approved.tolist(),
         "swapped_in": path.gained.tolist(),
-        "value": value,
-        "realised_value": realised,
-        "spending": spending,
+        "value": path.value.tolist(),
+        "realised_value": path.realised.tolist(),
+        "spending": path.used.get(BUDGET, 0 * path.value).tolist(),
+        "used": {name: used.tolist() for name, used in path.used.items() if name != BUDGET},
+        "strongest_declined": path.strongest_declined.tolist(),
+        "labelled": path.labelled,
+        "incumbent": path.incumbent,
     }
 
 
 def _read_path(saved: schema.PolicyPath, notion: str) -> PathFigures:
-    gaps = _read_population(saved.population, notion)
-    ledger = np.column_stack([saved.value, saved.realised_value, saved.spending])
-    return PathFigures(gaps, np.array(saved.approved), np.array(saved.swapped_in), ledger)
+    return PathFigures(
+        _read_population(saved.population, notion),
+        np.array(saved.approved),
+        np.array(saved.swapped_in),
+        np.array(saved.value),
+        np.array(saved.realised_value),
+        {name: np.array(used) for name, used in (saved.used | {BUDGET: saved.spending}).items()},
+        np.array(saved.strongest_declined),
+        saved.labelled,
+        saved.incumbent,
+    )

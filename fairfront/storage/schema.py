@@ -3,7 +3,7 @@
 Files in this format must load in every later release. Change nothing here that would refuse one
 or alter its meaning, and add no field: add a version, and an upgrade from this one.
 
-Version 2 has the same fields, but no level of it is a pool of rare categories.
+Version 2 lacks the fields that have a default, and no level of it is a pool of rare categories.
 
 A record checks that its fields fit together in ``model_post_init``, so that pydantic reports a
 failure with its place in the file.
@@ -55,6 +55,8 @@ NotNegative = Annotated[float, Field(ge=0)]
 Limit = Annotated[Extended, Field(ge=0)]
 Gain = Literal["directed", "absolute"]
 Notion = Literal["equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"]
+Ratio = Annotated[float, Field(gt=0, le=1)]
+Amount = float | str | list[float]
 ScalingKind = Literal["standard", "custom"]
 
 
@@ -257,17 +259,24 @@ class SavedSolution(Record):
         require(self.chosen_point < len(self.frontier.points), "chosen_point is past the last")
 
 
+class Resource(Record):
+    use: Amount
+    most: float
+
+
 class PolicySettings(Record):
     hypothesis: Hypothesis
     notion: Notion
-    min_ratio: Annotated[float, Field(gt=0, le=1)] | None
-    max_gap: NotNegative | None
+    min_ratio: Ratio | dict[str, Ratio] | None
+    max_gap: NotNegative | dict[str, NotNegative] | None
     gamma: Limit | None
     confidence: Positive | None
-    payoffs: list[float | str]
-    cost: float | str | None
+    payoffs: Annotated[list[Amount], Field(min_length=2, max_length=2)]
+    cost: Amount | None
     approval_rate: float | None
     budget: float | None
+    limits: dict[str, Resource] = Field(default_factory=dict)
+    min_group_size: NotNegative = 0.0
 
 
 class PolicyPath(Record):
@@ -279,13 +288,27 @@ class PolicyPath(Record):
     value: list[float]
     realised_value: list[float]
     spending: list[float]
+    used: dict[str, list[float]] = Field(default_factory=dict)  # of the other resources
+    strongest_declined: list[float] = Field(default_factory=list)
+    labelled: NotNegative = 1.0
+    incumbent: bool = False
 
     def model_post_init(self, _: Any) -> None:
         self.population.check_cells(*self.approved, *self.swapped_in)
-        by_rule = (self.approved, self.swapped_in, self.value, self.realised_value, self.spending)
-        require(
-            len({len(values) for values in by_rule}) == 1, "the lists over rules differ in length"
-        )
+        by_rule: list[list[Any]] = [
+            self.approved,
+            self.swapped_in,
+            self.realised_value,
+            self.spending,
+        ]
+        by_rule += [*self.used.values(), self.strongest_declined or self.value]
+        require({*map(len, by_rule)} == {len(self.value)}, "the lists over rules differ in length")
+
+
+class RateModel(Record):
+    coef: list[list[float]]
+    offsets: list[float]
+    reserve: list[float]
 
 
 class ValidationBounds(Record):
@@ -311,6 +334,9 @@ class SavedPolicy(Record):
     validation_bounds: ValidationBounds | None
     inputs: Inputs
     rule: Part
+    directions: dict[str, Literal[1, -1]] = Field(default_factory=dict)
+    expected: float | None = None
+    rates: RateModel | None = None
 
     def model_post_init(self, _: Any) -> None:
         counts = {len(path.value) for path in (self.path, self.validation) if path}
@@ -319,6 +345,7 @@ class SavedPolicy(Record):
         asked = self.settings
         targets = [asked.min_ratio, asked.max_gap, asked.gamma]
         require(targets.count(None) == 2, "a policy has one target")
+        require(self.path.used.keys() == asked.limits.keys(), "used does not match the limits")
 
 
 class File(Record):
