@@ -429,7 +429,8 @@ class Search:
         """Each room in standard errors, less flattery and skew, at ``factor`` times the rows."""
         parity, first = self.problem.limits.parity, self.baseline.room
         # Noise between folds looks like fairness, so a group that began behind gains none by it.
-        flattery = np.where(first < parity, np.maximum(rule.flattery, 0), rule.flattery)
+        # The other side may gain one error at most, since the flattery is itself an estimate.
+        flattery = np.maximum(rule.flattery, np.where(first < parity, 0, -rule.error))
         # Pushing a group past equal rates earns nothing, or any sample could be made to pass.
         room = np.minimum(rule.room - flattery / factor, np.maximum(parity, first))
         skew = np.maximum(-rule.skew, 0) * (2 * ndtri(confidence) ** 2 + 1) / 6  # Cornish–Fisher
@@ -443,7 +444,7 @@ class Search:
         shown = self._shown(rule, confidence)
         above = shown - shown.min()
         z = optimize.brentq(lambda z: ndtr(-z - above).sum() - (1 - confidence), -9, 9)
-        return np.asarray(rule.room + (z - shown) * rule.error)
+        return np.maximum(rule.room + (z - shown) * rule.error, 0)
 
     def _rows_needed(self, rule: Candidate, confidence: float) -> int | None:
         for factor in 1.05 ** np.arange(142):  # up to a thousand times the rows
