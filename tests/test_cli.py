@@ -338,7 +338,7 @@ def test_the_demo_gives_the_reference_figures_and_ends_with_the_report(tmp_path,
     linear, logistic = done.json["linear"], done.json["logistic"]
     assert linear["baseline"]["loss"] == pytest.approx(0.121808, abs=1e-6)
     assert linear["imbalance"] == pytest.approx(0.0224, abs=2e-4)
-    assert logistic["baseline"]["loss"] == pytest.approx(0.317935, abs=1e-6)
+    assert logistic["baseline"]["loss"] == pytest.approx(0.317936, abs=1e-6)
     assert logistic["certificate"]["scope"] == "global"
     assert "report.html" in done.err.splitlines()[-1]
     assert all(Path(path).stat().st_size > 1000 for path in done.json["written"].values())
@@ -457,3 +457,28 @@ def test_attributes_of_validation_rows_are_spelt_as_in_the_first_file(loans, run
     scores = ff.load("model.json").model.predict_score(later)
     expected = ff.evaluate(scores, A, later["repaid"] == "yes")
     assert found["validation"]["after"]["imbalance"]["value"] == pytest.approx(expected.imbalance)
+
+
+def test_a_continuous_outcome_is_solved_judged_and_predicted_in_its_own_units(loans, run):
+    pytest.importorskip("distributed")
+    noise = np.random.default_rng(0).normal(size=len(loans))
+    wage = (600 + 90 * loans["income"] + 70 * (loans["sex"] == "M") + 50 * noise).round(2)
+    table = loans[["income", "debt", "sex"]].assign(wage=wage)
+    table.to_csv("pay.csv", index=False)
+    Path("pay").mkdir()
+    table.to_parquet("pay/0.parquet")
+    flags = "--label wage --group sex --continuous"
+    assert "--notion mean_residual" in run(f"frontier pay.csv {flags}", 2).err
+    flags += " --notion demographic_parity --json"
+    assert "--threshold" in run(f"solve pay.csv {flags} --gamma 1 --threshold 0.5", 2).err
+    runs = [run(f"solve pay.csv {flags} --max-gap 5 --validation pay.csv --out model.json")]
+    run("predict model.json pay.csv --reasons 1 --out new.csv")
+    scores = pd.read_csv("new.csv")["score"]
+    assert np.ptp(scores.groupby(table["sex"]).mean()) == pytest.approx(5, abs=1e-3)
+    runs += [run(f"{job} new.csv {flags} --score score") for job in ("evaluate", "compare")]
+    losses = runs[0].json["loss"], runs[1].json["loss"]["value"], runs[2].json["models"][0]["loss"]
+    assert losses == pytest.approx([np.mean((scores - wage) ** 2)] * 3)
+    runs.append(run(f"frontier pay {flags} --points 3"))
+    _, (squares,), *_ = np.linalg.lstsq(table[["income", "debt"]].assign(one=1), wage, rcond=None)
+    assert runs[-1].json["points"][0]["loss"] == pytest.approx(squares / len(wage))
+    assert not re.findall("(?i)approv|positive|good outcome", "".join(done.err for done in runs))

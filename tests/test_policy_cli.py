@@ -24,7 +24,7 @@ def loans(seed):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def policy(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     loans(0).to_csv("loans.csv", index=False)
     loans(1).to_csv("later.csv", index=False)
@@ -37,10 +37,10 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_the_command_allocates_a_budget_as_the_library_does(run, tmp_path):
+def test_the_command_allocates_a_budget_as_the_library_does(policy, tmp_path):
     terms = ("--around", "score", "--payoffs", "amount, -5", "--cost", "amount", "--budget", "1500")
     outputs = ("--out", "policy.json", "--plot", "path.svg", "--json", "--verbose")
-    status, out, text = run("--min-ratio", "0.8", *terms, "--validation", "later.csv", *outputs)
+    status, out, text = policy("--min-ratio", "0.8", *terms, "--validation", "later.csv", *outputs)
     table, later, record = loans(0), loans(1), json.loads(out)
     expected = ff.solve_policy(
         table.iloc[:, :4], table["sex"], table["repaid"], pos_label="yes", min_ratio=0.8,
@@ -68,6 +68,8 @@ def test_the_command_allocates_a_budget_as_the_library_does(run, tmp_path):
     ("arguments", "expected", "words"),
     [
         ((), 2, "--min-ratio.*--max-gap"),
+        (("--min-ratio", "race=0.8"), 2, "--min-ratio.*'race'.*--attribute"),
+        (("--min-ratio", "0.8", "--reversible", "incom"), 2, "'incom'"),
         (("--min-ratio", "80"), 2, "--min-ratio 80"),
         (("--min-ratio", "0.8", "--payoffs", "3"), 2, "--payoffs 3"),
         (("--min-ratio", "0.8", "--validation", "later.csv", "--out", "later.csv"), 2, "later.csv"),
@@ -78,7 +80,63 @@ def test_the_command_allocates_a_budget_as_the_library_does(run, tmp_path):
         ),
     ],
 )
-def test_failures_have_their_status_and_name_the_flag(run, arguments, expected, words):
-    status, _, error = run(*arguments, "--class", "logistic")
+def test_failures_have_their_status_and_name_the_flag(policy, arguments, expected, words):
+    status, _, error = policy(*arguments, "--class", "logistic")
     assert status == expected
     assert re.search(words, error)
+
+
+@pytest.mark.parametrize("source", ["past.csv", "past"])
+def test_real_terms_are_those_of_the_library(run, tmp_path, monkeypatch, source):
+    pytest.importorskip("distributed")
+    monkeypatch.chdir(tmp_path)
+    table = loans(0)
+    today = table["income"] > 0.3
+    table["age"] = pd.Series(np.where(table["Amount"] > 5, "old", "young")).mask(table.index < 99)
+    table["repaid"], table["today"] = table["repaid"].where(today), np.where(today, "In", "Out")
+    table.to_csv("past.csv", index=False)
+    (tmp_path / "past").mkdir()
+    table.to_parquet("past/0.parquet")
+    line = f"policy {source} --label repaid --attribute sex=m --attribute age --around score"
+    line += " --min-ratio 0.7 --min-ratio SEX=0.85 --incumbent today --approved in --json"
+    assert "--missing-labels keep" in " ".join(run(line, 2).err.split())
+    line += " --missing-labels keep --limit amount=2200 --reversible all --confidence none"
+    found = run(f"{line} --min-group-size 50 --out policy.json").json
+    X, A = table.iloc[:, :4], ff.Attributes(table[["sex", "age"]], reference={"sex": "M"})
+    expected = ff.solve_policy(
+        X, A, table["repaid"], pos_label="yes", min_ratio={"sex": 0.85, "age": 0.7},
+        hypothesis=ff.Around("score"), incumbent=today, missing_labels="keep", reversible=True,
+        limits={"Amount": ("Amount", 2200)}, confidence=None,
+    )  # fmt: skip
+    approved = pd.Series(ff.load("policy.json").decide(table))
+    assert found["input"]["features"] == list(X)
+    assert found["value"] == pytest.approx(expected.value, rel=1e-3)
+    assert found["verdict"]["code"] == "met_on_these_rows"
+    assert found["baseline"]["approval_rate"] == pytest.approx(today.mean())
+    assert found["limits"][0]["used"] == pytest.approx(table["Amount"][approved].sum())
+    rates, sex = approved.groupby(table["sex"]).mean(), found["by_attribute"][0]
+    assert (sex["target"], sex["ratio_after"]) == pytest.approx((0.85, rates["F"] / rates["M"]))
+
+
+def test_a_policy_needs_no_label_around_a_score_and_selects_a_batch(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    loans(0).drop(columns="repaid").to_csv("past.csv", index=False)
+    line = "policy past.csv --group sex --min-ratio 0.8 --cost amount --budget 1600"
+    assert "--label" in run(line, 2).err
+    found = run(f"{line} --around score --out policy.json --report page.html --json").json
+    assert (found["settings"]["confidence"], found["verdict"]["code"]) == (0.95, "holds")
+    batch = loans(1)[:200].assign(Visits=lambda rows: 1 + (rows["hours"] > 0))
+    batch.loc[0, "income"] = np.nan
+    batch.to_csv("batch.csv", index=False)
+
+    def chosen(flags):
+        run(f"predict policy.json batch.csv {flags} --reasons 1 --out chosen.csv")
+        decisions = pd.read_csv("chosen.csv")["decision"]
+        assert decisions.isna().tolist() == (batch.index == 0).tolist()
+        return batch[decisions == 1]
+
+    rows = chosen("--count 60 --limit budget=250 --limit visits=90")
+    assert (len(rows), rows["Amount"].sum() <= 250, rows["Visits"].sum() <= 90) == (60, True, True)
+    assert 350 < chosen("--select")["Amount"].sum() <= 1600 * 199 / 800
+    line = "predict policy.json batch.csv --count 60 --limit visits=59 --out none.csv"
+    assert "--limit" in run(line, 3).err

@@ -133,19 +133,29 @@ def frontier() -> None:
 @_command(
     "policy",
     "Find the best decisions at a required approval ratio.",
-    f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n"
-    "      --approval-rate 0.7 --confidence 0.95 --out policy.json",
+    f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n      --approval-rate 0.7 --out policy.json",
+    "policy loans.csv --label repaid --missing-labels keep --incumbent approved \\\n"
+    "      --attribute sex=Male --attribute race=White --min-ratio 0.8 --min-ratio sex=0.9",
     f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n"
     "      --around score --payoffs interest,loss --cost amount --budget 5e6",
 )
-@flags.people()
+@flags.people("--around needs none.")
+@flags.missing_labels
+@flags.column("--incumbent decision", "COL", "Today's decisions, to compare with.")
+@flags.approved
 @flags.features
 @flags.validation
-@flags.fairness("--min-ratio", "X", "The least ratio of two groups' rates.")
-@flags.fairness("--max-gap", "X", "Or their largest difference.")
+@flags.target("--min-ratio", "The least ratio of rates, for every attribute or for one.")
+@flags.target("--max-gap", "Or their largest difference.")
 @flags.notion("demographic_parity")
-@flags.fairness("--confidence", "X", "Make it hold on new people at this level, such as 0.95.")
-@flags.decision("--approval-rate", "X", "The share to approve; or whatever pays.")
+@flags.fairness(
+    "--confidence",
+    "X|none",
+    "That it holds on new people; 0.95 by default. With none, on these rows only.",
+    type=flags.number_or("none"),
+)
+@flags.min_group_size
+@flags.decision("--approval-rate", "X", "The share to approve; or the incumbent's, or what pays.")
 @flags.decision(
     "--payoffs",
     "GOOD,BAD",
@@ -154,6 +164,8 @@ def frontier() -> None:
 )
 @flags.decision("--cost", "COL", "What each approval uses: a column or a number.")
 @flags.decision("--budget", "X", "The most that all approvals in FILE may use.")
+@flags.limit("The most that this feature may sum to over all approvals in FILE. Repeat it.")
+@flags.model("--reversible", "COLS", "Let these columns' directions turn; or all.")
 @flags.model_class(
     "boosted", "boosted (default); or a class such as logistic, for one model and one cut-off."
 )
@@ -258,6 +270,7 @@ def audit() -> None:
     "Score new rows with a saved model.",
     "predict model.json applicants.csv --out scored.csv",
     "predict alternative.json applicants.csv --score old --out corrected.xlsx",
+    "predict policy.json today.csv --count 200 --limit amount=1e6 --out chosen.csv",
 )
 @click.argument("model")
 @click.argument("file")
@@ -267,6 +280,9 @@ def audit() -> None:
 @flags.fairness("--gamma", "X", "Chooses the model, if MODEL is a saved frontier.")
 @flags.gain
 @flags.threshold
+@flags.decision("--select", None, "With a policy, choose the best of FILE's rows as one batch.")
+@flags.decision("--count", "N", "Select exactly this many.", type=click.IntRange(0))
+@flags.limit("Select under this limit on a column's sum, or on the budget. Repeat it.")
 @flags.output("--out", "FILE", "A .csv, .tsv, .parquet or .xlsx file.", required=True)
 @flags.output("--score-column", "NAME", "The new column's name; score by default.", default="score")
 @flags.output("--reasons", "N", "Add the N columns that lowered each score most.", type=_COUNT)

@@ -59,6 +59,12 @@ def _limit(typed: str) -> tuple[str, float]:
     return feature, value
 
 
+def _target(typed: str) -> tuple[str, float]:
+    """Parse ``NUMBER`` or ``ATTRIBUTE=NUMBER``."""
+    attribute, _, number = typed.rpartition("=")
+    return attribute, click.FLOAT(number)
+
+
 def _direction(typed: str) -> tuple[str, int]:
     """Parse ``COL=up`` or ``COL=down`` into the column and a sign."""
     column, _, way = typed.rpartition("=")
@@ -111,6 +117,14 @@ def model_class(default: str, text: str) -> Decorator:
     )
 
 
+def target(flag: str, text: str) -> Decorator:
+    return fairness(flag, "[ATTRIBUTE=]X", text, type=_target, multiple=True)
+
+
+def limit(text: str) -> Decorator:
+    return decision("--limit", "COL=X", text, type=_limit, multiple=True)
+
+
 def people(optional: str = "") -> Decorator:
     """Declare FILE and who is in it. `optional` says when ``--label`` may be left out, if ever."""
     text = f"The outcome, with two values. {optional}"
@@ -146,6 +160,13 @@ calibrate = column(
     "--calibrate",
     None,
     "The scores are points or deciles, running either way: turn them into probabilities.",
+)
+missing_labels = column(
+    "--missing-labels",
+    "HOW",
+    "error (default); or keep, if outcomes are known only for some, such as the approved.",
+    type=_choice("error", "keep"),
+    default="error",
 )
 approved = column("--approved", "VALUE", "The decision that approves; 1, yes or true by default.")
 validation = column("--validation", "FILE", "Judge on these other rows, with the same columns.")

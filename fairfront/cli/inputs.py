@@ -1,7 +1,7 @@
 """From a file and the flags that name its columns to the arguments of a job."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -133,10 +133,12 @@ def read_roles(table: Table, flags: Flags, notes: list[Note]) -> Roles:
         return [] if typed is None else [table.find(typed)]
 
     grouping = Grouping.read(table, flags)
+    # Dropping the unlabelled would bias a policy, so its error must offer to keep them.
+    refused_later = flags.missing_labels == "error" and not flags.drop_incomplete
     roles = Roles(
         label=one(flags.label),
         continuous=bool(flags.continuous),
-        blank_labels=flags.missing_labels == "keep",
+        blank_labels=flags.missing_labels == "keep" or refused_later,
         decision=one(flags.decision),
         grouping=grouping,
         weight=one(flags.weight),
@@ -144,8 +146,9 @@ def read_roles(table: Table, flags: Flags, notes: list[Note]) -> Roles:
         around=one(flags.around),
     )
     features, excluded = named("features"), named("exclude")
-    if both := {*roles.label} & {*grouping.columns, *features}:
-        raise InputError(f"{listed(both)} is the label, so it cannot be a group or a feature.")
+    for role, names in (("label", roles.label), ("decision", roles.decision)):
+        if both := {*names} & {*grouping.columns, *features}:
+            raise InputError(f"{listed(both)} is the {role}, so it cannot be a group or a feature.")
     if both := {*grouping.columns} & {*features}:
         raise InputError(
             f"{listed(both)} is the group. Take it out of --features; solve and frontier let a "
@@ -204,6 +207,8 @@ class Inputs:
                 notes = (assumed_outcome(roles.label[0], positive, other), *notes)
         elif flags.positive is not None:
             raise InputError("--positive needs a --label with two values. Leave it out.")
+        if "approved" in flags.given and not roles.decision:
+            raise InputError("--approved needs a column of decisions. Name one, or leave it out.")
         for name in roles.decision:
             approved, other = _good_value(values[name], flags.approved, "--approved")
             if flags.approved is None:
@@ -348,8 +353,15 @@ def read_validation_file(first: Inputs, flags: Flags) -> Inputs:
 
 
 def _checked(table: Table, chosen: Selection, roles: Roles, flags: Flags) -> Inputs:
-    """Check the weights, probabilities and scores that were chosen from a table."""
+    """Check the labels, weights, probabilities and scores that were chosen from a table."""
     frame = chosen.frame
+    for name in roles.partial if flags.missing_labels == "error" else ():
+        if len(lines := frame.index[frame[name].isna()]):
+            raise InputError(
+                f"{table.source} has {counted(len(lines), 'row')} (first on {table.unit} "
+                f"{lines[0]}) with no {quoted(name)}. If outcomes are known only for some, give "
+                "--missing-labels keep; or give --drop-incomplete to leave such rows out."
+            )
     check_range(frame, roles.weight, float("inf"), "Weights are 0 or more.")
     check_range(frame, roles.grouping.probabilities + roles.grouping.estimated)
     if roles.label and not (flags.calibrate or roles.continuous):
@@ -378,7 +390,7 @@ def hypothesis_of(flags: Flags, inputs: Inputs) -> Hypothesis:
         "score": next(iter(inputs.roles.around), None),
         "calibrate": flags.calibrate or None,
         "monotone": _directions(flags.monotone, features) or None,
-        "exclude": _columns(flags.not_for_gap, features) or None,
+        "exclude": features_named(flags.not_for_gap, features) or None,
         "max_bins": flags.max_bins,
     }
     options = {name: value for name, value in asked.items() if value is not None}
@@ -397,7 +409,7 @@ def hypothesis_of(flags: Flags, inputs: Inputs) -> Hypothesis:
     return kind(**options)
 
 
-def _columns(typed: Iterable[str], features: list[str]) -> list[str]:
+def features_named(typed: Iterable[str], features: list[str]) -> list[str]:
     """Find the features in a flag's values. Commas separate names, unless a name holds them."""
     lists = ([text] if spelt(text, features) in features else text.split(",") for text in typed)
     return [spelt(name.strip(), features) for names in lists for name in names]
@@ -418,10 +430,16 @@ def _coef_bounds(flags: Flags, inputs: Inputs) -> dict[str, tuple[Any, Any]]:
     if inputs.in_memory and (flags.min_coef or flags.max_coef):
         for column in inputs.levels:
             names += [f"{column}={level}" for level in inputs.frame[column].cat.categories]
-    lows: dict[str, float] = {}
-    highs: dict[str, float] = {}
-    for limits, typed, tightest in ((lows, flags.min_coef, max), (highs, flags.max_coef, min)):
-        for text, value in typed:
-            name = spelt(text, names)
-            limits[name] = tightest(value, limits.get(name, value))
+    lows, highs = tightest(flags.min_coef, names, max), tightest(flags.max_coef, names, min)
     return {name: (lows.get(name), highs.get(name)) for name in lows | highs}
+
+
+def tightest(
+    typed: Iterable[tuple[str, float]], names: list[str], tighter: Callable[[float, float], float]
+) -> dict[str, float]:
+    """Return one limit for each name that was typed, in any case and perhaps more than once."""
+    limits: dict[str, float] = {}
+    for text, value in typed:
+        name = spelt(text, names)
+        limits[name] = tighter(value, limits.get(name, value))
+    return limits

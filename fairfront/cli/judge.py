@@ -15,7 +15,7 @@ from fairfront.cli.terminal import (
     evaluation_record,
     model_record,
     pick,
-    show_decisions,
+    show_groups,
 )
 from fairfront.errors import InputError
 from fairfront.evaluation.audit import audit as audit_scores
@@ -46,8 +46,6 @@ def evaluate(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         raise InputError("Name the column to measure with one of --decision and --score.")
     if flags.decision and flags.given & {"threshold", "approval_rate", "calibrate", "continuous"}:
         raise InputError("Only a --score can be cut, calibrated or continuous, not a --decision.")
-    if flags.score and flags.approved is not None:
-        raise InputError("--approved is a value of --decision. Higher scores are taken as better.")
     options = pick(flags, "calibrate", "threshold", "approval_rate", "intersections")
     options |= measures(flags)
     with opened_inputs(flags, terminal) as inputs:
@@ -114,7 +112,7 @@ def compare(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     _show_ranking(result, terminal)
     terminal.say(closing(result), notes=result.notes)
     for name, evaluation in decisions.items():
-        show_decisions(f"{rule_words(rule)}, by {name}:", terminal, evaluation)
+        show_groups(f"{rule_words(rule)}, by {name}:", terminal, evaluation)
     rows: dict[str, Any] = {"data": (scores, A, y)} if inputs.in_memory else {}
     if later := inputs.validation:
         rows["validation"] = later.frame[inputs.roles.scores], *later.as_validation[1:]
@@ -132,14 +130,10 @@ def _show_ranking(result: Comparison, terminal: Terminal) -> None:
     rows = []
     for name, row in result.to_frame().iterrows():
         unfairness = unfairness_words(row["effective_unfairness"])
-        figures = (
-            f"{row['loss']:.6g}",
-            format_gap(row["imbalance"], result.gaps.counts.unit),
-            unfairness,
-        )
+        gap = format_gap(row["imbalance"], result.gaps.counts.unit)
         others = (row["witness"] or "", row["fairer_alternative"] or "")
         verdict = "best" if row.get("best") else "disqualified" if row.get("disqualified") else ""
-        rows.append([name, *figures, *others, verdict])
+        rows.append([name, f"{row['loss']:.6g}", gap, unfairness, *others, verdict])
     header = ["model", "loss", "gap", "effective unfairness", "set by", "fairer alternative", ""]
     terminal.table(direction(result.gaps), header, rows)
 

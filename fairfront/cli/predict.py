@@ -15,7 +15,7 @@ import pyarrow as pa
 from fairfront.cli import inputs
 from fairfront.cli.files.read import arrow_table
 from fairfront.cli.files.selection import Selection, footer_rows, select
-from fairfront.cli.files.table import Table
+from fairfront.cli.files.table import Table, spelt
 from fairfront.cli.files.write import check_writable, write_table
 from fairfront.cli.flags import Flags
 from fairfront.cli.groups import Grouping
@@ -29,9 +29,8 @@ from fairfront.frontier.result import Frontier, Solution
 from fairfront.metrics.calibration import IS_CODE
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.models.around_model import AroundColumns
-from fairfront.models.fitted import Fitted
 from fairfront.policy.result import Policy
-from fairfront.policy.rule import CutoffRule, DecisionModel
+from fairfront.policy.rule import CutoffRule
 from fairfront.storage import load
 from fairfront.storage.atomic import StrPath, new_folder
 
@@ -83,8 +82,9 @@ def _load_model(flags: Flags) -> Any:
     elif flags.gain:
         raise InputError(f"--gain chooses from a frontier, and {flags.model} holds one model.")
     model = model.model if isinstance(model, Solution) else model
-    model = model.search.rule if isinstance(model, Policy) else model
-    if isinstance(model, DecisionModel) and flags.threshold is not None:
+    if _selects(flags) and (not isinstance(model, Policy) or Path(flags.file).is_dir()):
+        raise InputError("--select, --count and --limit need a policy, and a batch in one file.")
+    if isinstance(model, Policy) and flags.threshold is not None:
         raise InputError(f"{flags.model} holds a policy, which decides without --threshold.")
     if isinstance(model, CorrectedModel) and not flags.score:
         raise InputError(
@@ -95,17 +95,28 @@ def _load_model(flags: Flags) -> Any:
             f"--score names old scores to correct, and {flags.model} corrects none. "
             "--score-column names the new column."
         )
-    if not model.inputs.encoder.named:
+    encoder = _fitted(model).inputs.encoder
+    if not encoder.named:
         raise InputError(
             f"{flags.model} was fitted on an array, so its columns have no names. "
             "Fit it on a data frame, or score with it in Python."
         )
-    if model.inputs.encoder.use_group and bool(flags.group) == bool(flags.group_probabilities):
+    if encoder.use_group and bool(flags.group) == bool(flags.group_probabilities):
         raise InputError("Name the group's column with --group, or give --group-probabilities.")
     return model
 
 
-def _score_folder(model: Fitted, flags: Flags) -> _Scored:
+def _selects(flags: Flags) -> bool:
+    """Whether the rows are to be chosen together, and not each by itself."""
+    return bool(flags.given & {"select", "count", "limit"})
+
+
+def _fitted(model: Any) -> Any:
+    """The part of a model or a policy that knows how its columns were read."""
+    return model.search.rule if isinstance(model, Policy) else model
+
+
+def _score_folder(model: Any, flags: Flags) -> _Scored:
     """Score each part of a folder into a file of a new folder."""
     from fairfront.cli import folder  # Dask is optional
 
@@ -124,27 +135,29 @@ def _score_folder(model: Fitted, flags: Flags) -> _Scored:
     return _Scored(rows, undecided, columns, list(dict.fromkeys(notes)))
 
 
-def _score_part(part: Any, k: int, model: Fitted, flags: Flags, out: Path) -> _Scored | None:
+def _score_part(part: Any, k: int, model: Any, flags: Flags, out: Path) -> _Scored | None:
     if not len(part):
         return None
     table = arrow_table(part, f"part {k} of {flags.file}", inputs.read_options(flags))
     return _score(table, model, flags, out / f"part-{k:06}.parquet")
 
 
-def _score(table: Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
+def _score(table: Table, model: Any, flags: Flags, out: StrPath) -> _Scored:
     """Read a table as the model's training file was read, score it, and write it to `out`."""
-    check_writable(table, [] if isinstance(model, DecisionModel) else [flags.score_column], out)
-    encoder = model.inputs.encoder
+    check_writable(table, [] if isinstance(model, Policy) else [flags.score_column], out)
+    encoder, features = _fitted(model).inputs.encoder, _fitted(model).inputs.features
     known = {c.name: c.levels and [v for v in c.levels if v != MISSING] for c in encoder.columns}
     readings = {column.name: column.reading for column in encoder.columns}
     table, others = _other_inputs(table, model, flags)
+    limits = _batch_limits(table, model, flags)
     # Without the score that it corrects, a model has nothing to start from.
-    features = model.inputs.features
     needed = [features.name] if isinstance(features, AroundColumns) else []
+    uses = [limit[0] for limit in limits.values() if isinstance(limit, tuple)]
+    needed += [name for name in uses if name not in known]
     chosen = select(table, [], needed, list(known), known, readings)
     model = _without_codes(model)
     why = _unfamiliar(model, chosen, others)
-    decides = isinstance(model, DecisionModel) or flags.threshold is not None
+    decides = isinstance(model, Policy) or flags.threshold is not None
     undecided = (why != "") & decides
     heard: list[Note] = []
     with heard_by(heard.append):
@@ -153,10 +166,10 @@ def _score(table: Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
         X = chosen.frame[scored]
         if "scores" in others:
             others = {"scores": others["scores"][scored]}
-        added = _new_columns(model, X, others, why, flags)
+        added = _new_columns(model, X, others, why, limits, flags)
         if flags.reasons:
             # A policy has no reasons for a row that it does not decide.
-            X = chosen.frame[~undecided] if isinstance(model, DecisionModel) else X
+            X = chosen.frame[~undecided] if isinstance(model, Policy) else X
             reasons = model.reasons(X, flags.reasons, **others)
             for name, values in reasons.reindex(why.index).items():
                 given = values.mask(undecided)
@@ -174,12 +187,12 @@ def _score(table: Table, model: Fitted, flags: Flags, out: StrPath) -> _Scored:
     return _Scored(len(why), int(undecided.sum()), list(added), list(dict.fromkeys(notes)))
 
 
-def _other_inputs(table: Table, model: Fitted, flags: Flags) -> tuple[Table, dict[str, Any]]:
+def _other_inputs(table: Table, model: Any, flags: Flags) -> tuple[Table, dict[str, Any]]:
     """Read the old scores or the group, if the model needs either beside its features.
 
     Returns the rows that have them, and the keyword arguments that pass them to the model.
     """
-    encoder = model.inputs.encoder
+    encoder = _fitted(model).inputs.encoder
     if isinstance(model, CorrectedModel):
         if len(old := table.find_all(flags.score)) > 1:
             raise InputError("--score takes one column: the scores to correct.")
@@ -196,11 +209,28 @@ def _other_inputs(table: Table, model: Fitted, flags: Flags) -> tuple[Table, dic
     return chosen.table, {"A": Grouping(list(groups), shares).of(chosen.frame)}
 
 
+def _batch_limits(table: Table, model: Any, flags: Flags) -> dict[str, Any]:
+    """Return ``--limit`` as `Policy.select` takes it. A name is the policy's own, or a column's."""
+    if not flags.limit:
+        return {}
+    resources = list(model.limits.index)
+    names = [column.name for column in _fitted(model).inputs.encoder.columns]
+    limits: dict[str, Any] = {}
+    for name, most in inputs.tightest(flags.limit, resources, min).items():
+        if name in resources:
+            limits[name] = most
+        else:
+            limits[name] = spelt(table.find(name), names), most
+    return limits
+
+
 def _without_codes(model: Any) -> Any:
     """Return the model without its codes for missing values, which the reader has applied.
 
     Applied again, the code 99 of a column that was fitted in percent would also remove 0.99.
     """
+    if isinstance(model, Policy):
+        return replace(model, search=replace(model.search, rule=_without_codes(model.search.rule)))
     encoder = model.inputs.encoder
     columns = (replace(c, reading=replace(c.reading, missing_codes=())) for c in encoder.columns)
     typed = replace(model.inputs, encoder=replace(encoder, columns=tuple(columns)))
@@ -209,34 +239,35 @@ def _without_codes(model: Any) -> Any:
     return replace(model, inputs=typed)
 
 
-def _unfamiliar(model: Fitted, chosen: Selection, others: dict[str, Any]) -> pd.Series:
+def _unfamiliar(model: Any, chosen: Selection, others: dict[str, Any]) -> pd.Series:
     """For each row, why a decision would rest on a guess; empty text if it would not."""
     why = model.unfamiliar(chosen.frame, **others)
     return why.mask(footer_rows(chosen.table), "the row seems to hold totals or a remark")
 
 
 def _new_columns(
-    model: Any, X: Any, others: dict[str, Any], why: pd.Series, flags: Flags
+    model: Any, X: Any, others: dict[str, Any], why: pd.Series, limits: dict[str, Any], flags: Flags
 ) -> dict[str, Any]:
     """Return the columns to add by name: scores, and any decisions, empty where `why` says."""
     name, undecided = flags.score_column, (why != "").to_numpy()
     prefix = "" if name == "score" else f"{name}_"
-    scored, scores = why.index.isin(X.index), np.full(len(why), np.nan)
-    if not isinstance(model, DecisionModel) or isinstance(model, CutoffRule):
-        scorer = model.model if isinstance(model, CutoffRule) else model
-        scores[scored] = scorer.predict_score(X, **others)
-    if isinstance(model, DecisionModel):
-        columns = {name: scores} if isinstance(model, CutoffRule) else {}
+    scored, columns = why.index.isin(X.index), dict[str, Any]()
+    scorer = model.model if isinstance(model, Policy) else model
+    if scorer is not None:
+        columns[name] = np.full(len(why), np.nan)
+        columns[name][scored] = scorer.predict_score(X, **others)
+    if isinstance(model, Policy):
         # A margin's sign is a decision, so it is withheld too.
-        margin = np.full(len(why), np.nan)
-        margin[~undecided] = model.margin(X[~undecided[scored]])
+        margin, X = np.full(len(why), np.nan), X[~undecided[scored]]
+        margin[~undecided] = model.margin(X)
         columns[f"{prefix}margin"] = margin
         decision, approved = f"{prefix}decision", margin > 0
-    else:
-        columns = {name: scores}
-        if flags.threshold is None:
-            return columns
+        if _selects(flags):
+            approved[~undecided] = model.select(X, flags.count, limits or None)
+    elif flags.threshold is not None:
         decision, approved = f"{name}_approved", columns[name] >= flags.threshold
+    else:
+        return columns
     columns[decision] = pa.array(approved.astype(np.int64), mask=undecided)
     return columns | {f"{prefix}undecided_because": pa.array(why.tolist(), pa.string())}
 

@@ -14,7 +14,7 @@ from fairfront.cli.terminal import (
     decisions_record,
     model_record,
     pick,
-    show_decisions,
+    show_groups,
 )
 from fairfront.data.passes import running
 from fairfront.data.sample import encode_sample
@@ -22,7 +22,7 @@ from fairfront.datasets import load_adult
 from fairfront.errors import InputError
 from fairfront.evaluation.before_after import lazy_evaluations
 from fairfront.evaluation.cautions import estimated_groups
-from fairfront.evaluation.evaluate import Evaluation, both_gaps, rule_words
+from fairfront.evaluation.evaluate import Evaluation, rule_words
 from fairfront.evaluation.held_out import read_validation
 from fairfront.evaluation.reanalysis import on_training_rows
 from fairfront.frontier.points import Setting
@@ -76,8 +76,9 @@ def frontier(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     choices = result.gamma_table()
     terminal.describe(result)
     rows = (
-        [gain, f"{gamma:g}", format_gap(gap, result.setting.unit), f"{loss:.6f}", f"{increase:.6f}"]
+        [gain, f"{gamma:g}", format_gap(gap, result.setting.unit), f"{loss:.6g}", f"{increase:.5g}"]
         for gain, gamma, gap, loss, increase in choices.itertuples(index=False)
+        if terminal.verbose or gain == result.setting.gain
     )
     header = ["gain", "γ", "gap", "loss", "increase"]
     terminal.table("What each γ chooses among these points:", header, rows)
@@ -102,12 +103,13 @@ def _options(flags: Flags, inputs: Inputs) -> dict[str, Any]:
 def _decisions(
     result: Solution, inputs: Inputs, rule: DecisionRule, terminal: Terminal
 ) -> dict[str, Any] | None:
-    """Show what the change does to decisions. A folder is read again only if a flag asks."""
-    if result.setting.gaps.counts.continuous or not (inputs.in_memory or rule.decides):
+    """Show what the change does to each group. A folder is read again only if a flag asks."""
+    if not (inputs.in_memory or rule.decides):
         return None
     X, A, y = inputs.data
     setting = result.setting
-    read = partial(encode_sample, X, A, y, use_group=setting.hypothesis.use_group, **inputs.people)
+    options = {"use_group": setting.hypothesis.use_group, "continuous": inputs.roles.continuous}
+    read = partial(encode_sample, X, A, y, **inputs.people | options)
     if inputs.in_memory:
         change = on_training_rows(result, read(), rule)
         before, after = change.before, change.after
@@ -141,17 +143,14 @@ def _validated(
         f"{before.loss:.6g} to {after.loss:.6g}. The bracket holds a 95% interval."
     )
     notes = rows.notes + [note for note in change.notes if note not in result.notes]
-    if before.continuous:
-        terminal.say(f"{both_gaps(before, after)}.")
-    else:
-        _show_change(before, after, "those rows", terminal)
+    _show_change(before, after, "those rows", terminal)
     terminal.say(notes=notes)
     return {"input": later.record(), **decisions_record(before, after), "notes": notes}
 
 
 def _show_change(before: Evaluation, after: Evaluation, rows: str, terminal: Terminal) -> None:
-    title = f"{rule_words(before.rule)}, on {rows} (most accurate -> chosen):"
-    show_decisions(title, terminal, before, after)
+    what = "Means" if before.continuous else rule_words(before.rule)
+    show_groups(f"{what}, on {rows} (most accurate -> chosen):", terminal, before, after)
 
 
 def _setting_record(setting: Setting) -> dict[str, Any]:

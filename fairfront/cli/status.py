@@ -24,6 +24,7 @@ _NAMES = {
     "by_group": "--json",
     "coef_bounds": "--min-coef or --max-coef",
     "hypothesis": "--class",
+    "limits": "--limit",
     "n_points": "--points",
     "notes": "--json",
     "pos_label": "--positive",

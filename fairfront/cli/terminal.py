@@ -19,6 +19,7 @@ from fairfront.cli.status import flag_wording
 from fairfront.data.groups import group_name
 from fairfront.errors import Note, paragraphs, warnings_first
 from fairfront.evaluation.evaluate import Evaluation
+from fairfront.metrics.gaps import gap_spec
 from fairfront.models.base import ClassRecord
 from fairfront.text import number, printable
 
@@ -26,14 +27,13 @@ from fairfront.text import number, printable
 _PIPE_WIDTH = 200
 # Without these notes, figures that were printed or written could be misread.
 _ALWAYS_SHOWN = ("positive_assumed", "estimated_groups", "weighted_estimate", "reasons")
-_DECISIONS = {
+_RATES = {
     "approval_rate": ("approved", ".1%"),
     "approval_ratio": ("ratio", ".2f"),
     "true_positive_rate": ("true positive rate", ".1%"),
     "false_positive_rate": ("false positive rate", ".1%"),
-    "bad_rate": ("bad rate", ".1%"),
-    "auc": ("AUC", ".3f"),
 }
+_MORE_RATES = {"bad_rate": ("bad rate", ".1%"), "auc": ("AUC", ".3f")}
 
 
 class Terminal:
@@ -161,13 +161,19 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def show_decisions(title: str, terminal: Terminal, *evaluations: Evaluation) -> None:
-    """Print each group's rates of decisions, with arrows from one set of scores to the next."""
+def show_groups(title: str, terminal: Terminal, *evaluations: Evaluation) -> None:
+    """Print each group's rates or mean amounts, with arrows from one set of scores to the next."""
+    shown = _RATES | _MORE_RATES if terminal.verbose else _RATES
+    if evaluations[0].continuous:
+        spec = gap_spec(evaluations[0].gaps.counts.unit)
+        shown = {"mean_score": ("prediction", spec), "mean_residual": ("less the outcome", spec)}
     columns = {}
-    for name, (heading, spec) in _DECISIONS.items():
-        if terminal.verbose or name not in ("bad_rate", "auc"):
-            figures = zip(*(each.by_group[name] for each in evaluations), strict=True)
-            columns[heading] = [" -> ".join(number(v, spec) for v in row) for row in figures]
+    for name, (heading, spec) in shown.items():
+        figures = zip(*(each.by_group[name] for each in evaluations), strict=True)
+        columns[heading] = [
+            "" if np.isnan(row).all() else " -> ".join(number(value, spec) for value in row)
+            for row in figures
+        ]
     terminal.by_group(title, evaluations[0].by_group.index, columns)
 
 
