@@ -39,15 +39,25 @@ def policy(tmp_path, monkeypatch, capsys):
 
 def test_the_command_allocates_a_budget_as_the_library_does(policy, tmp_path):
     terms = ("--around", "score", "--payoffs", "amount, -5", "--cost", "amount", "--budget", "1500")
-    outputs = ("--out", "policy.json", "--plot", "path.svg", "--json", "--verbose")
+    outputs = (
+        "--out",
+        "policy.json",
+        "--plot",
+        "path.svg",
+        "--confidence",
+        "None",
+        "--json",
+        "--verbose",
+    )
     status, out, text = policy("--min-ratio", "0.8", *terms, "--validation", "later.csv", *outputs)
+    assert status == 0, text
     table, later, record = loans(0), loans(1), json.loads(out)
     expected = ff.solve_policy(
         table.iloc[:, :4], table["sex"], table["repaid"], pos_label="yes", min_ratio=0.8,
         hypothesis=ff.Around("score"), payoffs=("Amount", -5), cost="Amount", budget=1500,
+        confidence=None,
     )  # fmt: skip
     rates = later.assign(approved=expected.decide(later)).groupby("sex")["approved"].mean()
-    assert status == 0
     assert np.array_equal(ff.load("policy.json").decide(later), expected.decide(later))
     settings = record["settings"]
     assert (settings["payoffs"], settings["cost"]) == (["Amount", -5], "Amount")
@@ -55,8 +65,9 @@ def test_the_command_allocates_a_budget_as_the_library_does(policy, tmp_path):
     assert record["value"] == pytest.approx(expected.value)
     assert record["validation"]["ratio"] == pytest.approx(rates.min() / rates.max())
     assert [group["group"] for group in record["by_group"]] == ["F", "M"]
-    assert {"no_confidence", "group_proxy"} <= {note["code"] for note in record["note_details"]}
-    assert "--confidence 0.95" in " ".join(text.split())
+    assert record["verdict"]["code"] != "holds"
+    assert settings["confidence"] is None
+    assert "group_proxy" in {note["code"] for note in record["note_details"]}
     assert "--not-for-gap" in text
     # The table of the path labels the chosen rule's row.
     assert re.search(rf"[a-z] +{expected.ratio:.3f} +{expected.gap:.3f} ", text)
@@ -101,7 +112,7 @@ def test_real_terms_are_those_of_the_library(run, tmp_path, monkeypatch, source)
     line += " --min-ratio 0.7 --min-ratio SEX=0.85 --incumbent today --approved in --json"
     assert "--missing-labels keep" in " ".join(run(line, 2).err.split())
     line += " --missing-labels keep --limit amount=2200 --reversible all --confidence none"
-    found = run(f"{line} --min-group-size 50 --out policy.json").json
+    found = run(f"{line} --min-group-size 50 --out policy.json --report page.html").json
     X, A = table.iloc[:, :4], ff.Attributes(table[["sex", "age"]], reference={"sex": "M"})
     expected = ff.solve_policy(
         X, A, table["repaid"], pos_label="yes", min_ratio={"sex": 0.85, "age": 0.7},

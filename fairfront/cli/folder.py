@@ -25,7 +25,7 @@ from fairfront.cli.files.selection import dropped_rows_note, select
 from fairfront.cli.files.table import ReadOptions, Table
 from fairfront.cli.flags import Flags
 from fairfront.cli.groups import Grouping
-from fairfront.cli.inputs import Inputs, read_options, read_roles
+from fairfront.cli.inputs import Inputs, read_options, read_roles, unlabelled
 from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.containers import range_indexes
 from fairfront.data.groups import MAX_GROUPS, check_count
@@ -214,6 +214,9 @@ def read_folder(frame: Any, flags: Flags) -> Inputs:
         fault = f"{dropped:,} row(s) with no {' or no '.join(map(repr, needed))} {where}"
         notes.append(dropped_rows_note(flags.file, options, fault, dropped, rows))
         frame = frame.dropna(subset=needed)
+    for name in roles.partial if flags.missing_labels == "error" else ():
+        if blanks := frame[name].isna().sum().compute():
+            raise unlabelled(flags.file, name, int(blanks))
     values = {n: list(dict.fromkeys(v for part in distinct for v in part[n])) for n in distinct[0]}
     for name in roles.grouping.known:
         groups = _groups(name, values[name], roles.grouping, head)

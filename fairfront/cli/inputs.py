@@ -229,8 +229,8 @@ class Inputs:
 
     @property
     def decisions(self) -> Any:
-        """Whether each row was approved, or None if no column says."""
-        return self.frame[self.roles.decision[0]] == self.approved if self.roles.decision else None
+        """Whether each row was approved, by the column of decisions."""
+        return (self.frame[self.roles.decision[0]] == self.approved).astype(bool)
 
     @property
     def people(self) -> dict[str, Any]:
@@ -357,11 +357,7 @@ def _checked(table: Table, chosen: Selection, roles: Roles, flags: Flags) -> Inp
     frame = chosen.frame
     for name in roles.partial if flags.missing_labels == "error" else ():
         if len(lines := frame.index[frame[name].isna()]):
-            raise InputError(
-                f"{table.source} has {counted(len(lines), 'row')} (first on {table.unit} "
-                f"{lines[0]}) with no {quoted(name)}. If outcomes are known only for some, give "
-                "--missing-labels keep; or give --drop-incomplete to leave such rows out."
-            )
+            raise unlabelled(f"{table.source}, first on {table.unit} {lines[0]},", name, len(lines))
     check_range(frame, roles.weight, float("inf"), "Weights are 0 or more.")
     check_range(frame, roles.grouping.probabilities + roles.grouping.estimated)
     if roles.label and not (flags.calibrate or roles.continuous):
@@ -369,6 +365,14 @@ def _checked(table: Table, chosen: Selection, roles: Roles, flags: Flags) -> Inp
     levels = {name: frame[name].nunique() for name in roles.features if frame[name].dtype != float}
     dropped, notes = len(table) - len(frame), chosen.table.notes
     return Inputs(table.source, frame, roles, levels, len(frame), dropped, notes, chosen.readings)
+
+
+def unlabelled(where: str, label: str, count: int) -> InputError:
+    """The error for rows that have no outcome, where a policy was not told what to do with them."""
+    return InputError(
+        f"{where} has {counted(count, 'row')} with no {quoted(label)}. If outcomes are known only "
+        "for some, give --missing-labels keep; or give --drop-incomplete to leave such rows out."
+    )
 
 
 def check_range(frame: Any, names: list[str], most: float = 1, remedy: str = _SHARES) -> None:

@@ -78,8 +78,8 @@ def write_plot_and_report(
         write_plot(result, flags.plot, terminal)
     if flags.report is None:
         return
-    # An evaluation holds all that its page shows.
-    if inputs.in_memory and not isinstance(result, Evaluation):
+    # An evaluation holds all that its page shows, and rows without labels add nothing to one.
+    if inputs.in_memory and inputs.roles.label and not isinstance(result, Evaluation):
         options = {"data": inputs.data, **inputs.people, **options}
     weights = [f"Rows are weighted by {name}." for name in inputs.roles.weight]
     notes = [*inputs.notes, *weights, *options.pop("notes", ())]
