@@ -13,6 +13,8 @@ import fairfront as ff
 pytest.importorskip("distributed")
 
 FLAGS = "--label repaid --group sex --exclude id,old,true --weight weight --gamma 0.02"
+# With these, few rows and few columns are enough for a high target.
+LOOSE = "--confidence none --reversible all"
 
 
 def write(table, name="loans", numbers=(0, 9, 11)):
@@ -181,13 +183,15 @@ def test_a_policy_and_a_comparison(loans, run):
     write(loans)
     people = "--label repaid --group sex --weight weight --json"
     terms = "--exclude id,true --around old --min-ratio 0.9 --approval-rate 0.4"
-    found, expected = (run(f"policy {s} {people} {terms}").json for s in ("loans", "loans.parquet"))
+    found, expected = (
+        run(f"policy {s} {people} {terms} {LOOSE}").json for s in ("loans", "loans.parquet")
+    )
     for name in ("ratio", "value", "approval_rate", "upper_bound"):
         assert found[name] == pytest.approx(expected[name], abs=2e-3)
     assert found["ratio"] >= 0.9
     terms = "--score old,true --gamma 0.02"
     found, expected = (
-        run(f"compare {s} {people} {terms}").json for s in ("loans", "loans.parquet")
+        run(f"compare {s} {people} {terms} {LOOSE}").json for s in ("loans", "loans.parquet")
     )
     assert found["best"] == expected["best"]
     for ours, theirs in zip(found["models"], expected["models"], strict=True):
@@ -198,7 +202,7 @@ def test_around_adds_its_column_to_the_features_as_in_a_file(loans, run):
     write(loans)
     terms = "--label repaid --group sex --features income --min-ratio 0.9 --approval-rate 0.4"
     found, expected = (
-        run(f"policy {source} {terms} --around OLD --json").json
+        run(f"policy {source} {terms} {LOOSE} --around OLD --json").json
         for source in ("loans", "loans.csv")
     )
     assert found["input"]["features"] == expected["input"]["features"] == ["income", "old"]

@@ -71,7 +71,7 @@ def test_the_command_allocates_a_budget_as_the_library_does(policy, tmp_path):
     assert "--not-for-gap" in text
     # The table of the path labels the chosen rule's row.
     assert re.search(rf"[a-z] +{expected.ratio:.3f} +{expected.gap:.3f} ", text)
-    assert "sex = F" in " ".join(str(ff.load("policy.json")).split())
+    assert ff.load("policy.json").verdict.code == record["verdict"]["code"]
     assert (tmp_path / "path.svg").stat().st_size
 
 

@@ -32,7 +32,7 @@ def policy(flags: Flags, terminal: Terminal) -> dict[str, Any]:
             A,
             y,
             hypothesis=hypothesis_of(flags, inputs),
-            validation=inputs.validation and _rows(inputs.validation),
+            validation=_rows(inputs.validation) if inputs.validation else None,
             **_terms(flags, inputs),
             **inputs.people,
         )

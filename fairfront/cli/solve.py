@@ -108,8 +108,8 @@ def _decisions(
         return None
     X, A, y = inputs.data
     setting = result.setting
-    options = {"use_group": setting.hypothesis.use_group, "continuous": inputs.roles.continuous}
-    read = partial(encode_sample, X, A, y, **inputs.people | options)
+    options = inputs.people | {"use_group": setting.hypothesis.use_group}
+    read = partial(encode_sample, X, A, y, continuous=inputs.roles.continuous, **options)
     if inputs.in_memory:
         change = on_training_rows(result, read(), rule)
         before, after = change.before, change.after
