@@ -191,7 +191,7 @@ def test_a_policy_and_a_comparison(loans, run):
     assert found["ratio"] >= 0.9
     terms = "--score old,true --gamma 0.02"
     found, expected = (
-        run(f"compare {s} {people} {terms} {LOOSE}").json for s in ("loans", "loans.parquet")
+        run(f"compare {s} {people} {terms}").json for s in ("loans", "loans.parquet")
     )
     assert found["best"] == expected["best"]
     for ours, theirs in zip(found["models"], expected["models"], strict=True):
