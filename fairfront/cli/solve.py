@@ -108,7 +108,7 @@ def _decisions(
         return None
     X, A, y = inputs.data
     setting = result.setting
-    options = inputs.people | {"use_group": setting.hypothesis.use_group}
+    options: dict[str, Any] = {"use_group": setting.hypothesis.use_group, **inputs.people}
     read = partial(encode_sample, X, A, y, continuous=inputs.roles.continuous, **options)
     if inputs.in_memory:
         change = on_training_rows(result, read(), rule)
