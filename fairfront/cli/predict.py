@@ -176,7 +176,7 @@ def _score(table: Table, model: Any, flags: Flags, out: StrPath) -> _Scored:
                 # "No reason" is empty text, so that every part of a folder has the same types.
                 filled = given.fillna("") if given.dtype == "string" else given
                 added[f"{flags.score_column}_{name}"] = filled
-            heard.append(reasons.attrs["note"])
+            heard.append(_fitted(model).explanation().note)
     notes = [
         *chosen.table.notes,
         *_unfamiliar_notes(why, decides=decides),

@@ -49,6 +49,11 @@ class Explanation:
     unit: str
     reference: Message
 
+    @property
+    def note(self) -> Note:
+        """What a reader of the reasons must be told."""
+        return Note("reasons", _STATED, reference=self.reference, unit=self.unit, value=self.value)
+
 
 def sources(encoder: Encoder) -> list[str]:
     """What an effect can be due to: the user's columns, then the group if the model reads it."""
@@ -94,9 +99,8 @@ def reasons_table(
         columns |= {f"reason_{k + 1}": labels[places[:, k]], f"effect_{k + 1}": effects_shown[:, k]}
     index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
     table = pd.DataFrame(columns | {"other_effects": rest}, index)
-    unit, value = explanation.unit, explanation.value
-    note = Note("reasons", _STATED, reference=explanation.reference, unit=unit, value=value)
-    table.attrs = {"unit": unit, "reference": value, "note": note}
+    table.attrs = {"unit": explanation.unit, "reference": explanation.value}
+    table.attrs["note"] = explanation.note
     return table
 
 
