@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from benchmarks import page, problems
 from benchmarks.definition import NOTIONS
 from benchmarks.judge import GAMMAS, POINT_COUNTS, TARGET, TOL, Verdict, judge
+from fairfront.errors import InputError
 from fairfront.text import spelt_out
 
 _COARSE_EVERY = 7  # shares no factor with the number of seeds, so every width is covered
@@ -19,18 +20,24 @@ _BOUNDS = ("max_violation", "loss_gap", "global_violation")
 
 
 def run(quick: bool, folder: Path | None) -> page.Section:
-    verdicts = []
+    verdicts, refused = [], 0
     for k, name in enumerate(problems.names(quick, folder)):
         counts = () if quick or k % _COARSE_EVERY else POINT_COUNTS
-        verdicts.append(
-            judge(problems.build(name, folder), GAMMAS[1:3] if quick else GAMMAS, counts)
-        )
+        problem = problems.build(name, folder)
+        try:
+            verdicts.append(judge(problem, GAMMAS[1:3] if quick else GAMMAS, counts))
+        except InputError as error:
+            # One column that separates the labels cannot be told from a leak.
+            if "/separable/" not in name or "holds the label" not in str(error):
+                raise
+            refused += 1
+            continue
         for row in _finding_rows(verdicts[-1:]):
             print(*row, sep="  ", file=sys.stderr, flush=True)
-    return report(verdicts, plot=not quick)
+    return report(verdicts, refused, plot=not quick)
 
 
-def report(verdicts: list[Verdict], *, plot: bool = False) -> page.Section:
+def report(verdicts: list[Verdict], refused: int = 0, *, plot: bool = False) -> page.Section:
     by_class = defaultdict(list)
     for verdict in verdicts:
         by_class[verdict.problem.kind].append(verdict)
@@ -50,7 +57,8 @@ def report(verdicts: list[Verdict], *, plot: bool = False) -> page.Section:
         f"non-convex frontier. A grid model beats the frontier by over {TARGET:g} in "
         f"**{missed}**. Promises broken: **{len(failures)}**. The grid left {unresolved:,} of "
         f"{len(errors):,} points unresolved"
-        + (", so this search is **inconclusive**." if 2 * unresolved >= len(errors) else "."),
+        + (", so this search is **inconclusive**." if 2 * unresolved >= len(errors) else ".")
+        + (f" Another {refused} were refused, as one column copies the label." if refused else ""),
         "### Certificates",
         _certificate_table(by_class),
     ]
