@@ -1,6 +1,6 @@
-"""The one way to judge scores on other rows: validation rows, folds, or a random split.
+"""Judge a fitted model on other rows: validation rows, folds, or a random split.
 
-Every job builds a :class:`HeldOut`, scores its rows, and asks it for a ``BeforeAfter``.
+A job builds a :class:`HeldOut`, scores its rows, and asks it for a ``BeforeAfter``.
 """
 
 import math

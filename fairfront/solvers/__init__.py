@@ -1,4 +1,4 @@
-"""The convex programs, and the only place that calls a solver.
+"""The convex programs, and the running of cvxpy on them.
 
 ``L`` is a model's loss. The *means* are its mean scores in each group of each stratum, and the
 imbalance ``I`` is the widest gap between two means of one stratum. Read the modules in this order:
