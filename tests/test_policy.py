@@ -618,6 +618,12 @@ def test_rates_count_those_who_have_no_label(kind):
     assert found.value == pytest.approx(np.mean(found.decide(X) * (2 * X["s"] - 1)), abs=0.02)
 
 
+def test_a_group_with_no_labels_is_named():
+    X, A, y = applicants(600)
+    with pytest.raises(ff.InputError, match=r"\bb\b.*label"):
+        solve(X, A, np.where(A == "a", y, np.nan), missing_labels="keep", **TERMS)
+
+
 def test_a_score_needs_no_labels(tmp_path):
     X, A, _ = applicants()
     found = ff.solve_policy(X, A, **TERMS, validation=(X, A, None))

@@ -38,7 +38,7 @@ _ESTIMATED = (
 def with_stand_ins(y: Any, X: Any) -> tuple[Any, Bools]:
     """The labels, with the missing ones filled at random so as to be read; and which are real."""
     if y is None:
-        n_rows = len(X) if is_dask(X) else np.shape(X)[0]
+        n_rows = len(X) if is_dask(X) else as_features(X).shape[0]
         return np.random.default_rng(0).permutation(n_rows) % 2, np.zeros(n_rows, bool)
     column = per_row(y, "y", X)
     labelled = column.notna().to_numpy()

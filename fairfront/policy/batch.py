@@ -17,9 +17,9 @@ from scipy import linalg
 from fairfront.data.containers import as_features, is_dask
 from fairfront.errors import InfeasibleError, InputError, Option, unusable
 from fairfront.linalg.matrix import Bools, Floats, Matrix, Sparse
-from fairfront.policy.figures import PolicySearch, RateModel
+from fairfront.policy.figures import PolicySearch
 from fairfront.policy.rule import DecisionModel, PricedRule
-from fairfront.policy.terms import Amounts, read_limits
+from fairfront.policy.terms import Amounts, read_amount, read_limits
 from fairfront.solvers.backend import LOCK, run
 
 _PENALTY = 30.0  # mean margins for each approval by which an estimated rate falls short
@@ -48,6 +48,12 @@ class Program:
     short: Any
 
 
+def _in_memory(X: Any) -> Any:
+    if is_dask(X):
+        raise InputError("A batch is chosen in memory. Call .compute() on it first.")
+    return as_features(X)
+
+
 def _regressors(rule: DecisionModel, amounts: Amounts, X: Matrix) -> Floats:
     """A constant, the margin, each use and the mapped features."""
     uses, mapped = amounts.of(rule.inputs.encoder, X).uses, rule.inputs.features.transform(X)
@@ -74,11 +80,9 @@ class Batch:
     def __init__(self, search: PolicySearch, X: Any, count: Any, limits: Any) -> None:
         if search.rates is None:
             raise InputError("This policy was saved before it could select a batch. Fit it again.")
-        if is_dask(X):
-            raise InputError("A batch is chosen in memory. Call .compute() on it first.")
         self._search, self._rates, rule = search, search.rates, search.rule
         amounts, encoder = search.question.terms.amounts, rule.inputs.encoder
-        encoded = rule.encode(table := as_features(X))
+        encoded = rule.encode(table := _in_memory(X))
         self._design, self.n_rows = _regressors(rule, amounts, encoded), len(encoded)
         whole = isinstance(count, Integral) and not isinstance(count, bool)
         if count is not None and not (whole and 0 <= count <= self.n_rows):
@@ -89,13 +93,11 @@ class Batch:
                 k: (known[k], v) if k in known and np.isscalar(v) else v for k, v in limits.items()
             }
         uses, most = read_limits(limits, X)
+        # A batch's limit may read a column that is no feature.
+        others = set(getattr(table, "columns", ())) - set(encoder.plain_features)
         for name, use in uses.items():
-            if (
-                isinstance(use, str)
-                and use not in encoder.plain_features
-                and use in getattr(table, "columns", ())
-            ):
-                uses[name] = read_limits({name: (table[use], 0)}, X)[0][name]
+            if isinstance(use, str) and use in others:
+                uses[name] = read_amount(table[use], "limits", table)
         (given := Amounts(uses=uses)).check(encoder)
         given.refuse_unusable(table)
         self._use, self._most = given.of(encoder, encoded).uses, np.array([*most.values()])
@@ -107,7 +109,7 @@ class Batch:
 
     def program(self, count: int | None, inside: float = 0.0) -> Program:
         """The integer program. Each resource is held ``inside`` its limit, in mean uses."""
-        rates: RateModel = self._rates
+        rates = self._rates
         limits = self._search.question.limits(self._search.path.gaps).tightened(rates.reserve)
         n, parts = self.n_rows, self._design @ rates.coef
         parts = parts / np.maximum(parts.mean(axis=0), 0.1) + rates.offsets
@@ -148,8 +150,8 @@ def select(search: PolicySearch, X: Any, count: Any, limits: Any) -> Bools:
         if arrays := [name for name, use in terms.amounts.uses.items() if isinstance(use, list)]:
             text = "The use of {names} was an array. Pass these rows' own in {limits}."
             raise InputError(text, names=arrays)
-        share = np.shape(X)[0] / search.total_weight
-        limits = {name: 0.0 if is_dask(X) else most * share for name, most in terms.most.items()}
+        share = _in_memory(X).shape[0] / search.total_weight
+        limits = {name: most * share for name, most in terms.most.items()}
     batch = Batch(search, X, count, limits)
     if not batch.n_rows:
         return np.zeros(0, bool)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ def solve_policy(
     check_seed(seed)
     if missing_labels not in ("error", "keep"):
         raise unusable("missing_labels", missing_labels, "Use 'error' or 'keep'.")
-    X, today = read_incumbent(incumbent, X if is_dask(X) or np.ndim(X) else as_features(X))
+    X, today = read_incumbent(incumbent, X)
     terms = Terms.read(X, payoffs, cost, budget, limits, approval_rate)
     keeps = missing_labels == "keep" or y is None
     labels, labelled = with_stand_ins(y, X) if keeps else (y, None)
@@ -323,7 +324,17 @@ def _learnt_gaps(gaps: Gaps, rows: PolicyRows) -> Gaps:
     """The groups that a proxy is learnt for: those with enough labelled rows for the folds."""
     if rows.facts.labelled is None:
         return gaps.on(rows.learnt.counts)
-    return Gaps.checked(gaps.notion, rows.learnt.counts, FOLDS).only(gaps.groups)
+    everyone = replace(gaps, counts=rows.learnt.counts)
+    sizes = everyone.rows.reshape(-1, gaps.n_groups).min(axis=0).round(6)
+    if not (learnt := everyone.only(set(compress(gaps.groups, sizes >= FOLDS)))).groups:
+        raise InputError(
+            "Under {folds} rows of {group} have a label, so nothing can be learnt of them. With "
+            "your own score, as {option}, leave out {y}.",
+            folds=FOLDS,
+            group=group_name(gaps.groups[sizes.argmin()], gaps.counts.titles),
+            option=Option("Around"),
+        )
+    return learnt
 
 
 def _validation_rows(
