@@ -29,7 +29,7 @@ from fairfront.policy.search import Answer, Candidate, Search, Selection, ledger
 from fairfront.policy.terms import Limits, Question
 
 # About how many rules a path has, and how many if γ chooses among them.
-_STEPS, _GAMMA_STEPS = 10, 25
+_STEPS, _GAMMA_STEPS = 12, 25
 # How many times the search on a draw makes up for what all the rows then show.
 _RETRIES = 6
 # A cut on all rows lies within this many drawn rows of the draw's own.

@@ -227,7 +227,7 @@ class Search:
                 break
         rules += [self.cut(coef) for coef in self._single_columns]
         path = [first]
-        for rule in sorted([*rules, chosen or first], key=self._merit, reverse=True):
+        for rule in sorted([chosen or first, *rules], key=self._merit, reverse=True):
             fairer = left(rule) < least - _CLOSE and self.affordable(rule)
             if rule is not first and (rule is chosen or fairer):
                 path, least = [*path, rule], min(left(rule), least)
@@ -444,7 +444,7 @@ class Search:
         shown = self._shown(rule, confidence)
         above = shown - shown.min()
         z = optimize.brentq(lambda z: ndtr(-z - above).sum() - (1 - confidence), -9, 9)
-        return np.maximum(rule.room + (z - shown) * rule.error, 0)
+        return np.asarray(rule.room + (z - shown) * rule.error).clip(0)
 
     def _rows_needed(self, rule: Candidate, confidence: float) -> int | None:
         for factor in 1.05 ** np.arange(142):  # up to a thousand times the rows

@@ -134,7 +134,8 @@ def read_amount(value: Any, name: str, X: Any) -> Amount:
 def read_limits(limits: Any, X: Any) -> tuple[dict[str, Amount], dict[str, float]]:
     """Each resource's use, and the most that may be used, from ``{name: (use, most)}``."""
     uses, most = {}, {}
-    for name, pair in (limits if isinstance(limits, Mapping) else {None: ()}).items():
+    given: Mapping[Any, Any] = limits if isinstance(limits, Mapping) else {None: limits}
+    for name, pair in given.items():
         paired = isinstance(pair, tuple | list) and len(pair) == 2 and is_number(pair[1])
         if not (paired and isinstance(name, str)):
             raise InputError(
