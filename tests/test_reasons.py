@@ -267,6 +267,7 @@ def test_the_correction_draws_only_on_the_columns_that_its_proxy_reads():
 def test_a_policys_effects_add_up_to_its_margin(hypothesis, terms):
     old = model_of("logistic").predict_score
     rows, new = (own.assign(old=old(own), loss=-0.5 - own["debt"] / 50) for own in (X, NEW))
+    terms = terms | {"confidence": None, "reversible": True}
     policy = ff.solve_policy(rows, A, y, min_ratio=0.95, hypothesis=hypothesis, **terms)
     table = policy.reasons(new)
     assert total(table) == pytest.approx(policy.margin(new), abs=1e-6)
@@ -277,9 +278,14 @@ def test_a_cost_is_charged_to_its_own_column_and_never_guessed():
     size, noise = np.random.default_rng(0).uniform(1, 9, (2, len(y)))
     rows = X[NUMBERS].assign(size=size, old=y / 5 + noise / 12)
     family = ff.Around("old", exclude=["size"])
-    policy = ff.solve_policy(rows, A, y, min_ratio=0.9, hypothesis=family, cost="size", budget=700)
+    terms = {"cost": "size", "budget": 700, "confidence": None}
+    policy = ff.solve_policy(rows, A, y, min_ratio=0.9, hypothesis=family, **terms)
     level = rows.assign(size=rows["size"].mean())
     expected = policy.margin(rows) - policy.margin(level)
+    # Effects are measured from the size of the rows at the cut.
+    at_cut = policy.search.rule.at_cut[rows.columns.get_loc("size")]
+    level = level.assign(size=level["size"] - at_cut / policy.search.rule.prices[0])
+    expected -= at_cut
     assert np.ptp(expected) > 0.1
     tables = policy.reasons(rows), policy.reasons(level)
     found, without = (listed_effects(table, rows.columns) for table in tables)

@@ -212,7 +212,7 @@ def test_a_comparison_sets_the_choice_beside_the_most_accurate(write, calibrate)
 @pytest.mark.parametrize("when", ["solved", "reported"])
 def test_a_policy_is_judged_on_validation_rows(write, when):
     given = {"validation": LATER}
-    asked = {"min_ratio": 0.9, "hypothesis": "logistic", "payoffs": (1, -2)}
+    asked = {"min_ratio": 0.9, "hypothesis": "logistic", "payoffs": (1, -2), "confidence": None}
     policy = ff.solve_policy(*TRAIN, **asked, **given if when == "solved" else {})
     html = write(policy, data=TRAIN, **given if when == "reported" else {})
     assert shows(text(html, "data"), "approval rate", "90%")
@@ -224,7 +224,7 @@ def test_a_policy_is_judged_on_validation_rows(write, when):
     low, high = sorted(pd.Series(policy.decide(LATER[0])).groupby(LATER[1].to_numpy()).mean())
     assert shows(text(html, "sure"), "1,500", "validation", f"{low / high:.3f}")
     assert ("was missed" in text(html, "sure")) == (low / high < 0.9)
-    assert when == "solved" or "as likely to be missed" in text(write(policy), "sure")
+    assert when == "solved" or policy.verdict.sentences[0] in text(write(policy), "sure")
     with pytest.raises(ff.InputError, match=r"data.*900.*1,500"):
         write(policy, data=[part[:900] for part in TRAIN])
 

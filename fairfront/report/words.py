@@ -41,6 +41,7 @@ _OPTIONS = {
     "min_ratio": "a least ratio",
     "payoffs": "the payoffs",
     "pos_label": "the choice of the good outcome",
+    "reversible": "the list of reversible columns",
     "sample_weight": "the weights",
     "solve_gamma_fair": "a new search",
     "the class's exclude": "a list of exclusions",
@@ -50,10 +51,14 @@ _OPTIONS = {
 
 # What a link at the top calls a warning. Those that matter most come first.
 _SUBJECTS = {
+    "reversal": "merit can count against people",
+    "profit_to_loss": "a profit became a loss",
     "dropped_rows": "dropped rows",
     "group_among_features": "the group is an input",
     "group_proxy": "proxy for the group",
     "proxy": "proxy for the group",
+    "correction_columns": "proxy for the group",
+    "costly_target": "a costly target",
     "missed_on_validation": "target missed",
     "validation_overlap": "validation rows were seen",
     "uncalibrated": "poor probabilities",
@@ -75,7 +80,7 @@ _SUBJECTS = {
     "unseen_values": "rare categories",
     "direction_varies": "direction unsure",
 }
-_PROXIES = ("group_among_features", "group_proxy", "proxy")
+_PROXIES = ("group_among_features", "group_proxy", "proxy", "correction_columns")
 _LINKED = 4  # warnings that the top of the page names
 
 
