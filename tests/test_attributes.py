@@ -257,3 +257,79 @@ def test_an_estimated_gap_can_lie_below_minus_one(tmp_path):
     gap = np.diff(np.linalg.lstsq(p, reversed_scores)[0])
     ff.save(result, tmp_path / "saved.json")
     assert ff.load(tmp_path / "saved.json").frontier.curve.end < gap < -1
+
+
+CLASSES = ["white", "black", "hispanic", "asian", "native", "multiple"]
+
+
+def six_classes(n=8000, last=0.1, seed=0):
+    """Calibrated probabilities, of which the fifth is noisy and the last says next to nothing."""
+    rng = np.random.default_rng(seed)
+    prior = np.array([0.6, 0.13, 0.17, 0.06, 0.01, 0.03])
+    separation = np.array([2, 2.5, 2.5, 2.5, 1.2, last])
+    member = rng.choice(6, n, p=prior)
+    clues = rng.normal(size=(n, 6)) + separation * np.eye(6)[member]
+    p = prior * np.exp(separation * clues - separation**2 / 2)
+    p /= p.sum(axis=1, keepdims=True)
+    if not last:  # every row has the same probability, so the columns are collinear
+        p[:, :5] *= 0.97 / p[:, :5].sum(axis=1, keepdims=True)
+        p[:, 5] = 0.03
+    X = pd.DataFrame(rng.normal(size=(n, 2)), columns=["a", "b"])
+    X["a"] -= np.array([0, 0.8, 0.5, -0.2, 0.5, 0.3])[member]
+    score = expit(X["a"] + X["b"]).to_numpy()
+    return X, pd.DataFrame(p, columns=CLASSES), 1 * (rng.random(n) < score), score, member
+
+
+def named(result, code):
+    return [group for note in result.notes if note.code == code for group in note.fields["groups"]]
+
+
+@pytest.mark.parametrize("collinear", [False, True])
+def test_weak_groups_are_shown_and_spoil_no_other(collinear):
+    _, p, _, score, member = six_classes(last=0)
+    if not collinear:
+        p["multiple"] *= np.random.default_rng(1).uniform(0.9, 1.1, len(p))
+        p = p.div(p.sum(axis=1), axis=0)
+    result = ff.evaluate(score, ff.GroupProbabilities(p), threshold=0.5)
+    table, truth = result.by_group.loc[CLASSES], pd.Series(score).groupby(member).mean()
+    assert np.allclose(table["mean_score"][:4], truth[:4], atol=0.015)
+    assert named(result, "weak_groups") == ["multiple"]
+    assert table.loc["multiple", ["mean_score", "approval_ratio", "p_value"]].isna().all()
+    assert table["mean_score_weighted"].notna().all()
+    assert table.loc["native", "effective_rows"] < 30 < table.loc["native", "rows"]
+    assert "native" in named(result, "small_groups")
+    assert result.imbalance == pytest.approx(np.ptp(table["mean_score"][:4]))
+
+
+@pytest.mark.parametrize("kind", ["linear", "boosted"])
+def test_a_weak_group_sets_no_limit(kind, tmp_path):
+    X, p, y, _, _ = six_classes(1500, last=0)
+    A = ff.Attributes({"race": ff.GroupProbabilities(p)}, reference={"race": "white"})
+    options = {"hypothesis": kind, "notion": "demographic_parity"}
+    result = ff.solve_gamma_fair(X, A, y, max_gap=0.05, **options)
+    assert named(result, "weak_groups") == ["race = multiple"]
+    assert set(result.by_group.xs("race").index) == set(CLASSES[:5])
+    ff.save(result, tmp_path / "saved.json")
+    assert str(ff.load(tmp_path / "saved.json")) == str(result)
+
+
+def test_large_groups_that_cannot_be_told_apart_are_not_passed_off_as_one():
+    _, p, _, score, _ = six_classes(2000)
+    p[["black", "hispanic"]] = np.outer(p["black"] + p["hispanic"], [0.45, 0.55])
+    result = ff.evaluate(score, ff.GroupProbabilities(p))
+    assert {"black", "hispanic"} <= set(named(result, "weak_groups"))
+    A = ff.Attributes({"race": ff.GroupProbabilities(p)}, reference={"race": "hispanic"})
+    with pytest.raises(ff.InputError, match=r"barely.*hispanic"):
+        ff.evaluate(score, A)
+
+
+def test_codes_stay_codes_and_words_for_blanks_are_unknown():
+    n = np.arange(120)
+    words = np.array(["x", "NA", "N/A", "?", "null"])[n % 5]
+    A = ff.Attributes({"older": n % 2 == 0, "band": n % 3, "word": words})
+    rows = ff.evaluate(n / 120, A, intersections=True).by_group["rows"]
+    assert list(map(str, rows["band"].index)) == ["0", "1", "2"]
+    assert rows["word"].to_dict() == {"NA": 24, "x": 24, "unknown": 72}
+    assert rows["older & word"]["unknown"] == 72
+    with pytest.raises(ff.InputError, match="no rows"):
+        ff.evaluate([], ff.Attributes({"sex": []}))

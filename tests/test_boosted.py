@@ -215,7 +215,7 @@ def test_the_proxy_is_disclosed_and_can_be_denied_a_column(solved):
 def test_the_proxy_note_does_not_lead_with_a_tiny_group():
     X, A, y = people(400)
     tiny = np.arange(len(y)) < 24
-    X["hobby"] -= 20 * tiny  # which gives them away
+    X["hobby"] -= 5 * tiny  # which all but gives them away, and is not yet a copy
     options = OPTIONS | {"notion": "demographic_parity"}
     frontier = ff.trace_frontier(X, np.where(tiny, 2, A), y, 2, **options)
     proxy = note(frontier, "group_proxy").fields

@@ -175,7 +175,8 @@ def test_extreme_outcomes_and_a_perfect_fit_are_warned_of():
         "extreme_outcomes",
         "perfect_fit",
     }
-    assert "perfect_fit" in codes(ff.solve_gamma_fair(X.assign(paid=y / 52), A, y, 1, **PARITY))
+    parts = X.assign(rest=y - X["old"])
+    assert "perfect_fit" in codes(ff.solve_gamma_fair(parts, A, y, 1, **PARITY))
     result = ff.solve_gamma_fair(X, A, wild := y.where(y.index > 1, 9999), 1, **PARITY)
     errors = (result.baseline.model.predict_score(X) - wild) ** 2
     (note,) = (note for note in result.notes if note.code == "extreme_outcomes")
@@ -206,6 +207,54 @@ def test_extreme_outcomes_and_a_perfect_fit_are_warned_of():
 def test_what_does_not_go_with_the_outcome_is_refused(options, cause):
     with pytest.raises(ff.InputError, match=cause):
         ff.solve_gamma_fair(**{"X": X, "A": A, "y": y, "gamma": 0.1} | options)
+
+
+@pytest.mark.parametrize("copy", [y / 52, np.log(y), -y.round(-1)])
+def test_a_copy_of_the_outcome_is_refused(copy):
+    with pytest.raises(ff.InputError, match=r"holds the label.*paid"):
+        ff.solve_gamma_fair(X.assign(paid=copy), A, y, 1, **PARITY)
+
+
+@pytest.mark.parametrize("kind", [ff.Boosted(), ff.Around("old")])
+def test_the_mapped_classes_agree_on_dask(kind):
+    lazy, options = dd.from_pandas(X.assign(team=A, wage=y), 3), {"hypothesis": kind, **RESIDUAL}
+    far = ff.solve_gamma_fair(lazy[list(X)], lazy["team"], lazy["wage"], max_gap=20, **options)
+    near = ff.solve_gamma_fair(X, A, y, max_gap=20, **options)
+    assert np.allclose(far.model.predict_score(X), near.model.predict_score(X), atol=0.05)
+
+
+@pytest.mark.parametrize("kind", [ff.Linear(), ff.Linear(coef_bounds={"x": (-900, 900)})])
+@pytest.mark.parametrize("notion", NOTIONS)
+def test_the_certificate_holds_for_gaps_of_many_standard_deviations(notion, kind):
+    rng = np.random.default_rng(0)
+    rare = np.arange(N) < 12
+    x, cost = 2.0 * rare + rng.normal(size=N), 1000 * rare + rng.normal(0, 50, N)
+    options = {"outcome": "continuous", "notion": notion, "hypothesis": kind}
+    slopes = np.linspace(-900, 900, 20_001)
+    losses = np.var(cost) - 2 * slopes * np.cov(x, cost, ddof=0)[0, 1] + slopes**2 * np.var(x)
+    c = rare / rare.sum() - ~rare / (~rare).sum()
+    gaps = slopes * (c @ x) - (c @ cost) * (notion == "mean_residual")
+    gaps *= np.sign(gaps[losses.argmin()])
+    assert gaps.min() < -2 * cost.std()
+    for gamma in (0.01, 0.05, 0.2):
+        result = ff.solve_gamma_fair(pd.DataFrame({"x": x}), rare, cost, gamma, **options)
+        allowed = np.sqrt(2 * gamma * np.maximum(losses - result.loss, 0) / result.eta)
+        balanced = abs(result.imbalance) <= 1e-6 * cost.std()
+        excess = (result.imbalance - gaps - allowed).max()
+        assert balanced or excess <= result.certificate.max_violation + 1e-6
+    assert result.model is result.baseline.model
+
+
+@pytest.mark.parametrize("notion", NOTIONS)
+def test_an_estimated_gap_has_the_weighted_one_beside_it(notion):
+    share = 0.2 + 0.6 * (A == "b").to_numpy()
+    p, old = np.column_stack([1 - share, share]), X["old"].to_numpy()
+    result = ff.evaluate(old, ff.GroupProbabilities(p), y, outcome="continuous", notion=notion)
+    values = old - y.to_numpy() * (notion == "mean_residual")
+    gaps = result.to_frame()["value"]
+    assert gaps["imbalance"] == pytest.approx(np.ptp(np.linalg.lstsq(p, values)[0]))
+    assert gaps["imbalance_weighted"] == pytest.approx(np.ptp(values @ p / p.sum(axis=0)))
+    assert np.allclose(result.by_group["mean_score_weighted"], old @ p / p.sum(axis=0))
 
 
 def test_decisions_are_refused():

@@ -138,7 +138,8 @@ def test_tables_with_text_and_missing_values(make):
     }
     ours = ff.GammaFairClassifier(1).fit(make(columns), y == 1, sensitive_features=A)
     assert ours.feature_names_in_.tolist() == ["debt", "town"]
-    assert (ours.n_features_in_, ours.coef_.shape) == (2, (1, 5))
+    # The debt and three towns: one blank is too few for a feature of its own.
+    assert (ours.n_features_in_, ours.coef_.shape) == (2, (1, 4))
     assert ours.predict(make(columns)).dtype == bool
     wanted = ff.solve_gamma_fair(pd.DataFrame(columns), A, y, 1, hypothesis="logistic").model
     scores = ours.predict_proba(make(columns))[:, 1]

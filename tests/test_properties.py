@@ -64,7 +64,8 @@ class Problem:
         return SOLVED[key]
 
     def solve(self, **options):
-        options |= {"hypothesis": CLASSES[self.kind], "notion": self.notion, "gain": self.gain}
+        options = {"hypothesis": CLASSES[self.kind], **options}
+        options |= {"notion": self.notion, "gain": self.gain}
         return ff.solve_gamma_fair(
             self.X, self.groups, self.y, self.gamma, sample_weight=self.weight, **options
         )
@@ -212,7 +213,9 @@ def test_a_weight_is_the_row_repeated(problem):
     repeated = replace(
         problem, X=problem.X[rows], A=problem.A[rows], y=problem.y[rows], weight=None
     )
-    assert_same(replace(problem, weight=counts).solve(), repeated.solve())
+    # The default radius of Logistic is chosen by the number of rows, so it is another class.
+    fixed = {"hypothesis": ff.Logistic(max_norm=None)} if problem.kind == "logistic" else {}
+    assert_same(replace(problem, weight=counts).solve(**fixed), repeated.solve(**fixed))
 
 
 def saved(model):

@@ -19,7 +19,7 @@ from scipy import sparse as sp
 
 from fairfront.data.groups import UNKNOWN, Attribute, Group, Member, Titles, group_name, in_order
 from fairfront.errors import InputError
-from fairfront.linalg.matrix import Floats, Ints, Sparse, scale_rows
+from fairfront.linalg.matrix import Bools, Floats, Ints, Sparse, scale_rows
 
 Labels = tuple[int, ...]
 NEGATIVES, POSITIVES, EVERYONE = (0,), (1,), (0, 1)
@@ -27,6 +27,10 @@ NEGATIVES, POSITIVES, EVERYONE = (0,), (1,), (0, 1)
 # Probabilities that explain less than this share of the variance of some group's membership make
 # its estimate over ten times as noisy as known groups would, and as sensitive to their errors.
 _LEAST_EXPLAINED = 0.01
+# Such a group is left out of the others' regression, and its people then blur their estimates.
+# An estimate stands if other groups' means make up no more than this share of it.
+_MOST_BLUR = 0.1
+_RIDGE = 1e-6  # keeps a regression finite where one column of probabilities follows from the others
 
 
 class Cohort(NamedTuple):
@@ -87,7 +91,11 @@ def group_index(groups: Iterable[Group]) -> pd.Index:
     """The index of a table by group. Under ``Attributes`` it is (attribute, group)."""
     listed = list(groups)
     if isinstance(listed[0], Member):
-        return pd.MultiIndex.from_tuples(listed, names=Member._fields)
+        members: list[Any] = listed
+        # One level cannot hold both True and 1, and a code must not turn into a boolean.
+        if any(group in (0, 1) and not isinstance(group, bool) for _, group in members):
+            members = [(name, int(g) if isinstance(g, bool) else g) for name, g in members]
+        return pd.MultiIndex.from_tuples(members, names=Member._fields)
     return pd.Index(listed, name="group", tupleize_cols=False)
 
 
@@ -189,28 +197,61 @@ class GroupCounts:
 
     def unmixed(self, labels: Labels) -> Floats:
         """As :meth:`members`, with the regression estimate where an attribute asks for it."""
-        return np.asarray(self._unmixing @ self.members(labels))
+        return np.asarray(self._regression[0] @ self.members(labels))
 
     def by_label(self, cell_sums: Floats) -> Floats:
         """Each group's sum over its negatives and over its positives, shape (n_groups, 2)."""
         return np.column_stack([self.members(part) @ cell_sums for part in (NEGATIVES, POSITIVES)])
 
+    @property
+    def weak_groups(self) -> list[Group]:
+        """The estimated groups that the probabilities barely tell from the rest."""
+        return [self.groups[k] for k in self._regression[1]]
+
     @cached_property
-    def _unmixing(self) -> Floats:
-        """Groups by groups: ``diag(BᵀW1) (BᵀWB)⁻¹`` for probabilities ``B`` and weights ``W``."""
-        unmixing, everyone = np.eye(len(self.groups)), self.members(EVERYONE)
+    def _regression(self) -> tuple[Floats, list[int]]:
+        """The unmixing, as groups by groups, and the positions of the weak groups.
+
+        It is ``diag(BᵀW1) (BᵀWB)⁻¹`` for probabilities ``B`` and weights ``W``, if none is weak.
+        """
+        unmixing, everyone, weak = np.eye(len(self.groups)), self.members(EVERYONE), []
         for attribute in self.attributes:
             if attribute.estimator != "regression":
                 continue
-            at = self.of_attribute(attribute)
-            at = at[everyone[at] @ self.share > 0]
+            present = (k for k in self.of_attribute(attribute) if everyone[k] @ self.share > 0)
+            at = np.array([k for k in present if is_known(self.groups[k])], dtype=np.intp)
             share, gram = everyone[at] @ self.share, everyone[at] @ self.products @ everyone[at].T
-            explained, directions = np.linalg.eigh(gram / np.sqrt(np.outer(share, share)))
-            if explained[0] < _LEAST_EXPLAINED:
+            inverse, is_weak = _regress(gram, share)
+            failed = [self.groups[k] for k in at[is_weak]]
+            reference = attribute.name, attribute.reference
+            if failed and (len(at) - len(failed) < 2 or reference in failed):
                 raise InputError(
-                    "The probabilities in {A} barely tell {group} from the rest, so its figures "
-                    "cannot be estimated. Merge it with another group, or use better ones.",
-                    group=group_name(self.groups[at[np.abs(directions[:, 0]).argmax()]], Titles()),
+                    "The probabilities in {A} barely tell {groups} from the rest, which leaves "
+                    "nothing to compare. Add their columns to others, or use better ones.",
+                    groups=[group_name(group, Titles()) for group in failed],
                 )
-            unmixing[np.ix_(at, at)] = share[:, None] * np.linalg.inv(gram)
-        return unmixing
+            unmixing[np.ix_(at, at)] = share[:, None] * inverse
+            weak += at[is_weak].tolist()
+        return unmixing, weak
+
+
+def _regress(gram: Floats, share: Floats) -> tuple[Floats, Bools]:
+    """The map from the groups' weighted sums to their means, and which groups are weak.
+
+    A column that says next to nothing would pass its noise on to the other groups' estimates. For
+    those, its people are taken to have the mean of the rest, and are shared out among them.
+    """
+    identity, included = np.eye(len(share)), np.ones(len(share), dtype=bool)
+    while True:
+        merging = np.where(included[:, None], identity, share / share[included].sum())[:, included]
+        merged, root = merging.T @ gram @ merging, np.sqrt(share @ merging)
+        explained, directions = np.linalg.eigh(merged / np.outer(root, root))
+        if (explained >= _LEAST_EXPLAINED).all():
+            break
+        included[np.flatnonzero(included)[np.abs(directions[:, 0]).argmax()]] = False
+    inverse = merging @ np.linalg.solve(merged, merging.T)
+    # Row k of this product says how much of each group's true mean is in the estimate of group k.
+    weak = ~included | (np.abs(inverse @ gram - identity).sum(axis=1) / 2 > _MOST_BLUR)
+    # A weak group keeps its own coefficient, so that its noise shows wherever it is read.
+    inverse[weak] = (1 + _RIDGE) * np.linalg.inv(gram + _RIDGE * np.diag(share))[weak]
+    return inverse, weak

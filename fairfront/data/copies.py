@@ -68,9 +68,11 @@ def find_copies(
     numbers = np.flatnonzero((~profile.two_valued & (profile.filled > 0.5))[: len(encoder.owners)])
     counts = rows.fold(partial(_count, numbers, profile), _Counts.merge)
     copies = Copies([], [])
-    for position, table in _tables(counts, encoder):
+    # scikit-learn's checks fit a classifier to arrays whose labels lie in clusters far apart.
+    for position, table in _tables(counts, encoder, at_ends=encoder.named):
         if position not in copies.of_label and _is_copy(table[:, :2]):
             copies.of_label.append(position)
+    for position, table in _tables(counts, encoder, at_ends=True):
         if position not in copies.of_group and any(_is_copy(table[:, k]) for k in attributes):
             copies.of_group.append(position)
     return copies
@@ -105,8 +107,11 @@ def _feature(X: Matrix, k: int) -> Floats:
     return np.asarray(X.sparse @ (X.sparse_at == k))
 
 
-def _tables(counts: _Counts, encoder: Encoder) -> Iterator[tuple[int, Floats]]:
-    """Yield each column's tables of values by classes. Blanks count once as a value, once not."""
+def _tables(counts: _Counts, encoder: Encoder, at_ends: bool) -> Iterator[tuple[int, Floats]]:
+    """Yield each column's tables of values by classes. Blanks count once as a value, once not.
+
+    With ``at_ends``, a quantity whose values lie at two ends counts as having two.
+    """
     owners = encoder.owners
     for position, column in enumerate(encoder.columns):
         features = np.flatnonzero(owners == position)
@@ -120,7 +125,7 @@ def _tables(counts: _Counts, encoder: Encoder) -> Iterator[tuple[int, Floats]]:
             blank = (by_value.index == column.average[0]) & column.flags_missing
         else:
             yield from ((position, np.array([row, counts.total - row])) for row in nonzero)
-            thirds = counts.by_third.get(features[0])
+            thirds = counts.by_third.get(features[0]) if at_ends else None
             if thirds is not None and thirds[1].sum() <= _MISMATCH * thirds[::2].sum(axis=1).min():
                 yield position, thirds
             continue

@@ -22,7 +22,7 @@ from fairfront.data.containers import (
     refuse,
     take,
 )
-from fairfront.data.spelling import fold, known_levels, merged_levels
+from fairfront.data.spelling import MISSING_NUMBER, fold, known_levels, merged_levels
 from fairfront.errors import Hint, InputError, Message, Note, Option, failing, unusable
 from fairfront.linalg.matrix import Bools, Floats, Sparse, scale_rows
 from fairfront.text import listing
@@ -34,6 +34,8 @@ Estimator: TypeAlias = Literal["regression", "weighted"]
 MAX_GROUPS = 100
 # Those whose value of an attribute is blank. They are shown, and never compared.
 UNKNOWN = "unknown"
+# "None" can be an answer, and "NA" can stand for Native American.
+_BLANK_WORDS = {"", UNKNOWN, *MISSING_NUMBER} - {"none", "na"}
 _NO_GROUP = Message(
     "Give those rows a group, or keep them as unknown with {it}.", it=Option("Attributes")
 )
@@ -209,7 +211,8 @@ def _frames(columns: dict[str, Any]) -> dict[str, Any]:
 def _one_spelling(column: Any, name: str) -> tuple[Any, tuple[Group, ...]]:
     """A column with each group in its commonest spelling, and the groups that are text.
 
-    The bands that ``pandas.cut`` makes become text too, so that they can be named and saved.
+    Words for a blank become "unknown". The bands that ``pandas.cut`` makes become text, so that
+    they can be named and saved.
     """
     if column.dtype.kind in "biuf":
         return column, ()
@@ -218,6 +221,7 @@ def _one_spelling(column: Any, name: str) -> tuple[Any, tuple[Group, ...]]:
         counts = column.value_counts().compute() if is_dask(column) else column.value_counts()
     texts = {v: n for v, n in counts.items() if n and isinstance(v, str | pd.Interval)}
     usual = merged_levels(list(map(str, texts)), texts.values())
+    usual = [UNKNOWN if fold(text) in _BLANK_WORDS else text for text in usual]
     changes = {old: new for old, new in zip(texts, usual, strict=True) if old != new}
     return column.astype(object).replace(changes) if changes else column, tuple(usual)
 
@@ -307,10 +311,9 @@ def read_membership(
         blank = _is_blank(columns)
         try:
             # A stand-in keeps the blank rows in place, so that errors name the right row.
-            stand_in = np.where(blank, blank.argmin(), np.arange(len(blank)))
-            known = _membership(
-                columns.iloc[stand_in[: 0 if blank.all() else None]], attribute.probabilities, start
-            )
+            rows = np.arange(len(blank))
+            rows = rows[:0] if blank.all() else np.where(blank, blank.argmin(), rows)
+            known = _membership(columns.iloc[rows], attribute.probabilities, start)
         except InputError as error:
             raise InputError("In {name!r}: {why}", name=attribute.name, why=error.message) from None
         groups += [Member(str(attribute.name), group) for group in (*known.groups, UNKNOWN)]

@@ -60,6 +60,11 @@ from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse, scale_rows
 
 # Rounding moves a mean by less than this share of the feature's size; another row order, by more.
 _SAME = 1e-9
+# Stands for ``y`` where no outcome is known. Everyone then counts as positive.
+NO_OUTCOMES = object()
+# Of each block, so many rows show whether a column is in the order of a continuous outcome.
+_ORDERED_ROWS = 200
+_ORDERED_VALUES = 20  # with fewer values in that order, the column may be an honest grade
 CONTINUOUS = Option("outcome", "continuous")
 _NOT_TWO = (
     "{y} must hold two labels, but holds {n:,}, such as {labels}. For an amount, like a wage, "
@@ -95,7 +100,7 @@ def _converted(piece: Piece) -> Piece:
 
 def _read_pieces(X: Any, A: Any, y: Any, sample_weight: Any, job: Job) -> Rows[Piece]:
     """Cut the inputs into pieces of rows that line up, in memory or on Dask."""
-    inputs = {"X": X, "A": A, "y": y}
+    inputs = {"X": X, "A": A} if y is NO_OUTCOMES else {"X": X, "A": A, "y": y}
     if sample_weight is not None:
         inputs["sample_weight"] = sample_weight
     if any(is_dask(values) for values in inputs.values()):
@@ -127,7 +132,7 @@ def _check(layout: tuple[Attribute, ...], continuous: bool, piece: Piece) -> Par
     """Validate the rows that begin at a given row."""
     start, inputs = piece
     A = read_membership(inputs["A"], layout, start)
-    y = inputs["y"]
+    y = inputs.get("y", np.ones(len(inputs["A"]), dtype=bool))
     y, labels = (as_numbers(y, "y", start), []) if continuous else _factorized(y, start)
     X = checked_features(inputs["X"], start)
     n = len(y)
@@ -347,7 +352,7 @@ def read_sample(
     names = [column.name for column in sample.encoder.columns]
     ignored = sample.encoder.owners[excluded_features(sample.encoder, unread)]
     of_label, of_group = ([names[k] for k in columns if k not in ignored] for columns in copies)
-    if of_label and not continuous:
+    if of_label:
         raise InputError(
             "{X} holds the label, or nearly, as {columns}. A model that reads the outcome is of no "
             "use on new people. Leave out whatever was recorded after the decision.",
@@ -370,7 +375,28 @@ def copied_columns(sample: Sample) -> Copies:
     classes = np.vstack([np.divide(labels, len(counts.attributes)), counts.members(EVERYONE)])
     attributes = [2 + np.intersect1d(counts.of_attribute(a), known) for a in counts.attributes]
     rows = sample.rows.derive(partial(_with_classes, sp.csr_array(classes.T)))
-    return find_copies(rows, attributes, sample.encoder, sample.profile)
+    copies = find_copies(rows, attributes, sample.encoder, sample.profile)
+    return copies._replace(of_label=_copies_of_amount(sample)) if counts.continuous else copies
+
+
+def _copies_of_amount(sample: Sample) -> list[int]:
+    """The columns that rise or fall with a continuous outcome throughout, as its logarithm does.
+
+    Arrays are not searched, since scikit-learn's checks fit a regressor to one of its columns.
+    """
+    if not sample.encoder.named:
+        return []
+    rows = sample.rows.fold(_spread_rows, Block.stack)
+    owners = sample.encoder.owners
+    steps = np.diff(rows.X.toarray()[np.argsort(rows.outcomes), : len(owners)], axis=0)
+    fewer, more = np.sort([(steps > 0).sum(axis=0), (steps < 0).sum(axis=0)], axis=0)
+    # Rows with equal outcomes may be in order for another reason, as when the file is sorted.
+    varied = len(np.unique(rows.outcomes)) >= _ORDERED_VALUES
+    return [int(k) for k in owners[(fewer == 0) & (more >= _ORDERED_VALUES) & varied]]
+
+
+def _spread_rows(block: Block) -> Block:
+    return block.take(np.arange(0, len(block.X), len(block.X) // _ORDERED_ROWS + 1))
 
 
 def _with_classes(classes: Sparse, block: Block) -> tuple[Matrix, Sparse]:
@@ -419,10 +445,9 @@ def encode_sample(
         raise InputError("{sample_weight} {how}. Pass positive weights of ordinary size.", how=how)
     # The ends are rounded, since each is one person's outcome and results are saved.
     spread = amounts.spread() if continuous else None
+    present = {0, 1} if y is NO_OUTCOMES else survey.labels
     labels = (
-        outwards(amounts.low, amounts.high)
-        if continuous
-        else _order_labels(survey.labels, pos_label)
+        outwards(amounts.low, amounts.high) if continuous else _order_labels(present, pos_label)
     )
     groups, titles = ordered_groups(layout, survey.groups), Titles.of(A, y)
     if pos_label is None and not continuous:

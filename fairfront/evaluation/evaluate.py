@@ -13,13 +13,11 @@ import pandas as pd
 from fairfront.data.cohorts import EVERYONE, POSITIVES, GroupCounts, group_index, is_known
 from fairfront.data.groups import Group, group_name
 from fairfront.data.passes import add
-from fairfront.data.sample import Block
+from fairfront.data.sample import NO_OUTCOMES, Block
 from fairfront.errors import InputError, Message, Note, Option, Wording, paragraphs
 from fairfront.evaluation import cautions
 from fairfront.evaluation.grouping import (
     MIN_GROUP_SIZE,
-    among_large,
-    every_group,
     left_out,
     read_group_size,
     with_intersections,
@@ -65,7 +63,7 @@ from fairfront.metrics.intervals import Estimate, Moments, Z, bracket, imbalance
 from fairfront.metrics.losses import Loss, extreme_notes, read_loss, row_losses
 from fairfront.text import number
 
-_GROUPS_SHOWN = 8
+_GROUPS_SHOWN = 20
 _PARITY = "demographic_parity"
 _WORSE = 0.01  # a smaller fall in a ratio may not show when it is printed
 # The columns of the table by group that need outcomes begin with one of these.
@@ -113,6 +111,7 @@ class Evaluation:
     cut: Cut  # this and the approvals follow the usual rule, if none was given
     approvals: Moments
     parity: Gaps  # between the groups whose approval rates are compared
+    graded: bool = True  # otherwise the scores are 0/1 decisions
 
     @property
     def labelled(self) -> bool:
@@ -221,6 +220,8 @@ def who(result: Evaluation) -> str:
     ]
     low, high = least_approved(result.approvals, result.parity)
     text = f"{rule_words(result.rule.or_usual(gaps.counts))}, "
+    given = not (result.labelled or result.graded) and result.rule.threshold == 1
+    text = "In these decisions, " if given else text
     if not (result.labelled or result.rule.decides):
         text = ""  # without outcomes there is no usual rule
     elif np.ptp(rates[result.parity.positions]) <= ZERO:
@@ -232,6 +233,8 @@ def who(result: Evaluation) -> str:
             f"{named[low]} is approved least: {rates[low]:.1%}, against {rates[high]:.1%} for "
             f"{named[high]}, an approval ratio of {bracket(approval_ratio(result), '.2f')}. "
         )
+    if given:
+        return f"{text}The widest gap in approval rates is {bracket(gap, 'z.4f')}."
     if abs(gap.value) <= ZERO:
         return f"{text}The groups' mean scores do not differ: the gap is {bracket(gap, 'z.4f')}."
     high, low = gaps.widest(result.means)
@@ -360,6 +363,7 @@ def evaluate(
         Add each pair of the known ``Attributes`` as one more, such as "sex & race".
     min_group_size : float
         Groups with fewer rows are shown, but set no overall figure, unless no two are that large.
+        An estimated group counts for as many rows of a known one as would be equally precise.
     sample_weight : shape (n,), optional
         In the figures a weight of 2 is the row twice, and 0 drops it. The intervals read weights
         as sampling weights: a row is one observation however heavy it is.
@@ -377,11 +381,9 @@ def evaluate(
             if value is not None:
                 text = "{option} needs outcomes. Pass {y}, or leave it out."
                 raise InputError(text, option=Option(name, value))
-        people = People.without_outcomes(A, sample_weight)
-    else:
-        people = People(A, y, sample_weight, pos_label, continuous=continuous)
+    people = People(A, NO_OUTCOMES if y is None else y, sample_weight, pos_label, continuous)
     scored = people.scored(scores, "scores", calibrate)
-    gaps = among_large(every_group(notion, scored.counts), least).on(scored.counts)
+    gaps = Gaps.of(notion, scored.counts).preferring_large(least).on(scored.counts)
     _, sums, error = scored.totals(chosen) if people.labelled else (0, _cell_sums(scored), 0)
     result = measure(scored, gaps.oriented(gaps.means(sums)), chosen, rule, least)
     notes = [*result.notes, *left_out(gaps), *small_cell_notes(gaps), *cautions.estimated_groups(A)]
@@ -429,8 +431,8 @@ def measure(
         lambda b: Moments.of(b.cells, cut.approvals(rank(order_of(b)))), operator.add
     )
     # A group with too few of one outcome for the gap may still have an approval rate to compare.
-    everyone = gaps if gaps.notion == _PARITY else every_group(_PARITY, counts)
-    parity, means = among_large(everyone, min_group_size), scores.means(gaps.members)
+    everyone = gaps if gaps.notion == _PARITY else Gaps.of(_PARITY, counts)
+    parity, means = everyone.preferring_large(min_group_size), scores.means(gaps.members)
     spread = math.sqrt(max(square - scores.total.sum() ** 2, 0))
     figures, notes = {"imbalance": imbalance(gaps, means)}, []
     if scored.labelled:
@@ -446,10 +448,9 @@ def measure(
     table[["p_value", "standardised_difference"]] = _differences(scores, decisions, parity, spread)
     if not scored.labelled:
         table = table.loc[:, ~table.columns.str.startswith(_OF_OUTCOMES)]
-    result = Evaluation(
-        table, tuple(notes), figures, gaps, loss, means.value, spread, rule, cut, approvals, parity
-    )
-    return _beside_weighted(result, scores) if counts.products.size else result
+    decided = rule, cut, approvals, parity, bool(graded)
+    result = Evaluation(table, tuple(notes), figures, gaps, loss, means.value, spread, *decided)
+    return _beside_weighted(result, scores, scores)
 
 
 def _measure_amounts(scored: Scored, gaps: Gaps, loss: Loss) -> Evaluation:
@@ -475,7 +476,8 @@ def _measure_amounts(scored: Scored, gaps: Gaps, loss: Loss) -> Evaluation:
     table[["p_value", "standardised_difference"]] = _differences(compared, None, gaps, size)
     values = means.value + counts.origin * (not gaps.of_residuals)
     nobody = DecisionRule(), Cut(math.inf), replace(scores, total=0 * scores.total)
-    return Evaluation(table, (), figures, gaps, loss, values, spread, *nobody, gaps)
+    result = Evaluation(table, (), figures, gaps, loss, values, spread, *nobody, gaps)
+    return _beside_weighted(result, scores, compared)
 
 
 def _amount_sums(origin: float, block: Block) -> tuple[Any, ...]:
@@ -523,26 +525,33 @@ def _differences(scores: Moments, decisions: Moments | None, gaps: Gaps, spread:
     return table
 
 
-def _beside_weighted(result: Evaluation, scores: Moments) -> Evaluation:
-    """Add the figures that weighting by the groups' probabilities gives, in place of regression."""
+def _beside_weighted(result: Evaluation, scores: Moments, compared: Moments) -> Evaluation:
+    """Add the figures that weighting by the groups' probabilities gives, in place of regression.
+
+    A weak group has no other figures. ``compared`` is of what the notion averages.
+    """
+    if not result.gaps.counts.products.size:
+        return result
     counts = result.gaps.counts.weighted()
     gaps, members = replace(result.gaps, counts=counts), counts.members(EVERYONE)
-    gap = imbalance(gaps, scores.means(gaps.members))
+    gap = imbalance(gaps, compared.means(gaps.members))
     figures = {"imbalance_weighted": gap}
-    columns = {"mean_score_weighted": scores.means(members).value}
-    text = "Weighting people by their probabilities gives a gap of {weighted:.4f} for {gap:.4f}"
+    columns = {"mean_score_weighted": counts.origin + scores.means(members).value}
+    text = "Weighting by the probabilities gives a gap of {weighted:.4f}, not {gap:.4f}"
     fields = {"weighted": gap.value, "gap": result.imbalance}
-    if result.labelled or result.rule.decides:
+    if (result.labelled or result.rule.decides) and not result.continuous:
         ratios, least = approval_ratios(result.approvals, replace(result.parity, counts=counts))
-        text += ", and an approval ratio of {weighted_ratio:.2f} for {ratio:.2f}"
+        text += ", and an approval ratio of {weighted_ratio:.2f}, not {ratio:.2f}"
         fields |= {"weighted_ratio": least.value, "ratio": approval_ratio(result).value}
         if result.rule.decides:
             figures["approval_ratio_weighted"] = least
             columns["approval_rate_weighted"] = result.approvals.means(members).value
             columns["approval_ratio_weighted"] = ratios[0]
-    text += ". If the scores read what the probabilities came from, the truth usually lies between."
+    text += ". If the scores read what the probabilities came from, neither can be trusted."
     notes = (*result.notes, Note("weighted_estimate", text, **fields))
     table = result.by_group.assign(**columns)
+    weak = [group in result.gaps.counts.weak_groups for group in counts.groups]
+    table.loc[weak, result.by_group.columns[3:]] = np.nan
     return replace(result, by_group=table, notes=notes, figures=result.figures | figures)
 
 

@@ -24,7 +24,7 @@ from fairfront.data.containers import (
 )
 from fairfront.data.groups import split_groups
 from fairfront.data.passes import LocalRows, Rows, add
-from fairfront.data.sample import CONTINUOUS, Block, Sample, encode_sample
+from fairfront.data.sample import CONTINUOUS, NO_OUTCOMES, Block, Sample, encode_sample
 from fairfront.errors import Hint, InputError, Message, Option
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.calibration import (
@@ -72,7 +72,8 @@ def refuse_for_amounts(continuous: bool, **options: object) -> None:
 
 def people_inputs(A: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
     """What scores must line up with. Pandas objects keep their index, and others become arrays."""
-    given = {"A": split_groups(A)[0]} if y is None else {"y": y, "A": split_groups(A)[0]}
+    given = {} if y is None or y is NO_OUTCOMES else {"y": y}
+    given["A"] = split_groups(A)[0]
     if sample_weight is not None:
         given["sample_weight"] = sample_weight
     frames = {name: as_frame(values, name) for name, values in given.items()}
@@ -87,7 +88,8 @@ def read_people(
     A: Any, y: Any, sample_weight: Any, pos_label: Any, continuous: bool = False
 ) -> Sample:
     """Groups and labels in memory, to which any number of score vectors can be attached."""
-    blank = np.zeros((len(as_column(y, "y")), 1))
+    rows = as_frame(split_groups(A)[0], "A") if y is NO_OUTCOMES else as_column(y, "y")
+    blank = np.zeros((len(rows), 1))
     return encode_sample(blank, A, y, sample_weight, pos_label, continuous=continuous)
 
 
@@ -123,7 +125,7 @@ class Scored:
     counts: GroupCounts
     rank: Ranking = np.asarray
     calibration: Calibration | None = None
-    labelled: bool = True  # otherwise the labels are stand-ins, of which nothing may be said
+    labelled: bool = True  # otherwise everyone counts as positive
 
     @classmethod
     def binned(cls, sample: Sample) -> Self:
@@ -151,31 +153,17 @@ class People:
     y: Any
     weight: Any
     pos_label: Any
-    labelled: bool = True
     continuous: bool = False
 
-    @classmethod
-    def without_outcomes(cls, A: Any, weight: Any) -> Self:
-        """People whose outcomes are unknown. Their scores may be on any scale.
-
-        A sample keeps its sums by group and label, so the rows take two labels in turn. Every
-        figure that is then reported sums over both.
-        """
-        source = split_groups(A)[0] if weight is None else weight
-        labels = partial(_stand_in_labels, weight is not None)
-        if hasattr(source, "map_partitions"):
-            y = source.map_partitions(labels, meta=(None, "int64"))
-        elif is_dask(source):
-            column = source if source.ndim == 1 else source[:, 0]
-            y = column.map_blocks(labels, meta=np.empty(0, dtype=np.int64))
-        else:
-            y = labels(source if hasattr(source, "iloc") else as_frame(source, "A").to_numpy())
-        return cls(A, y, weight, 1, labelled=False)
+    @property
+    def labelled(self) -> bool:
+        """Whether there are outcomes. Without them, scores may be on any scale."""
+        return self.y is not NO_OUTCOMES
 
     @cached_property
     def _in_memory(self) -> tuple[dict[str, Any], GroupCounts, Block]:
         """What scores must line up with, the cells' sizes, and the rows. They are read once."""
-        inputs = people_inputs(self.A, self.y if self.labelled else None, self.weight)
+        inputs = people_inputs(self.A, self.y, self.weight)
         sample = read_people(self.A, self.y, self.weight, self.pos_label, self.continuous)
         return inputs, sample.counts, gather(sample)
 
@@ -198,15 +186,6 @@ class People:
                 calibrate=CALIBRATE,
             )
         return replace(Scored.binned(_read_lazy_scores(scores, name, self)), labelled=self.labelled)
-
-
-def _stand_in_labels(are_weights: bool, rows: Any) -> Any:
-    """1 and 0 in turn, over the rows that have any weight."""
-    counted = np.ones(len(rows), dtype=bool)
-    if are_weights:
-        counted = as_numbers(as_column(rows, "sample_weight"), "sample_weight") != 0
-    labels = np.cumsum(counted, dtype=np.int64) % 2
-    return pd.Series(labels, rows.index) if hasattr(rows, "iloc") else labels
 
 
 def calibrate_scores(

@@ -111,8 +111,9 @@ class Trace(NamedTuple):
             if len(explorer.points) >= most:
                 return
             size, place = self._loosest(explorer.curve)
-            served = place < -1 and explorer.points[-1].imbalance < _FAR / 2
-            wanted = _FAR if place < -1 else place
+            endless = place < -1 and explorer.curve.end == -math.inf
+            served = endless and explorer.points[-1].imbalance < _FAR / 2
+            wanted = _FAR if endless else place
             if size > explorer.tol and not served and explorer.solve_near(wanted):
                 continue
             known = np.maximum(explorer.curve.imbalance, 0)
@@ -237,7 +238,9 @@ def _peak_beyond(curve: Curve, scaling: Scaling, known: float, witness: int | No
     """
     last = curve.imbalance[-1]
     span = curve.imbalance[0] - last
-    at = last - span * np.geomspace(_SHORTEST, max(2 / span, 1), 60)  # gaps lie in [−1, 1]
+    # Without an end, each probe looks at least as far again as the points already reach.
+    reach = max(2, span, last - curve.end if curve.end > -math.inf else 0)
+    at = last - np.geomspace(_SHORTEST * span, reach, 60)
     least = curve.floor(at)
     at, least = at[least < np.inf], least[least < np.inf]
     allowed, k = effective_unfairness(curve.point(0), least, at, scaling, directed=True)

@@ -6,7 +6,7 @@ Each notion compares the groups' mean scores within some classes of people, its 
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,13 +108,17 @@ class Gaps:
     sign: float = 1.0
 
     @classmethod
+    def of(cls, notion: str, counts: GroupCounts) -> "Gaps":
+        """The gaps between all known groups, even those that have nobody in some stratum."""
+        return cls(notion, counts, tuple(filter(is_known, counts.groups)))
+
+    @classmethod
     def checked(cls, notion: str, counts: GroupCounts, min_group_size: float = 0) -> "Gaps":
         """The gaps between all known groups with at least this many rows in each stratum."""
         check_notion(notion, counts.continuous)
-        sizes = np.min([counts.members(labels) @ counts.rows for labels in NOTIONS[notion]], axis=0)
-        pairs = zip(counts.groups, sizes.round(6), strict=True)
-        large = [group for group, size in pairs if is_known(group) and size >= min_group_size]
-        if not (gaps := cls(notion, counts, tuple(large)).only(large)).groups:
+        every = cls.of(notion, counts)
+        gaps = every.large(min_group_size) if min_group_size else every.preferring_large(0)
+        if not gaps.groups:
             raise InputError(
                 "No two groups of {A} that {name} compares have {least:g} rows each. Add rows, "
                 "merge small groups, or lower {min_group_size}.",
@@ -122,6 +126,25 @@ class Gaps:
                 least=min_group_size,
             )
         return gaps.on(counts)
+
+    def large(self, least: float) -> "Gaps":
+        """The gaps among the groups with this many effective rows in each stratum, if any.
+
+        A group that cannot be estimated is never among them.
+        """
+        sizes = self.effective_rows.reshape(-1, self.n_groups).min(axis=0).round(6)
+        return self.only(set(compress(self.groups, sizes >= least)) - set(self.inestimable))
+
+    def preferring_large(self, least: float) -> "Gaps":
+        """As :meth:`large`, but with the small groups too if no two are that large."""
+        return next((gaps for gaps in (self.large(least), self.large(0)) if gaps.groups), self)
+
+    @property
+    def inestimable(self) -> list[Group]:
+        """The weak groups, and those whose estimate leaves nobody in some stratum."""
+        emptied = compress(self.cohorts, (self.share <= 0) & (self.rows > 0))
+        lost = {*self.counts.weak_groups, *(group for group, _ in emptied)}
+        return [group for group in self.groups if group in lost]
 
     def only(self, groups: Container[Group]) -> "Gaps":
         """The gaps among these groups. An attribute needs two of them, and any reference."""
@@ -217,6 +240,16 @@ class Gaps:
     def rows(self) -> Floats:
         """The number of rows behind each mean."""
         return self.mixed_members @ self.counts.rows
+
+    @cached_property
+    def effective_rows(self) -> Floats:
+        """The number of rows of known groups that would give each mean as precisely."""
+        if not self.counts.products.size:
+            return self.rows
+        squares = np.diag(self.members @ self.counts.products @ self.members.T)
+        spread = squares * (self.mixed_members @ self.counts.share)
+        ratio = np.maximum(self.share, 0) ** 2 / np.where(spread > 0, spread, np.inf)
+        return np.asarray(self.rows * np.minimum(ratio, 1))
 
     @cached_property
     def share(self) -> Floats:
@@ -413,16 +446,23 @@ def small_groups(gaps: Gaps) -> Bools:
 
 
 def small_cell_notes(gaps: Gaps) -> list[Note]:
-    """Warn of the means that rest on fewer than ``SMALL_CELL`` rows."""
-    rows = gaps.rows
+    """Warn of groups that cannot be estimated, and of means on under ``SMALL_CELL`` rows."""
+    rows, notes = gaps.effective_rows, []
+    if weak := Gaps.of(gaps.notion, gaps.counts).inestimable:
+        text = (
+            "The probabilities say too little about {groups} for an estimate, so no gap, limit or "
+            "verdict covers them. That does not clear them."
+        )
+        names = [group_name(group, gaps.counts.titles, brief=True) for group in weak]
+        notes.append(Note.warning("weak_groups", text, groups=names))
     small = [k for k in np.argsort(rows, kind="stable").tolist() if round(rows[k]) < SMALL_CELL]
     if not small:
-        return []
+        return notes
     listed = ", ".join(f"{gaps.describe(k, titled=True)} ({rows[k]:.0f})" for k in small[:4])
     more = f" and {len(small) - 4} more" if len(small) > 4 else ""
     text = (
-        "Small cells, in rows: {listed}. Their mean scores are noisy, so the gap may not hold on "
-        "new people."
+        f"Small cells, in {'effective ' if gaps.counts.products.size else ''}rows: {{listed}}. "
+        "Their mean scores are noisy, so the gap may not hold on new people."
     )
     cells = [(gaps.describe(k), round(rows[k], 6)) for k in small]
-    return [Note.warning("small_cells", text, listed=listed + more, cells=cells)]
+    return [*notes, Note.warning("small_cells", text, listed=listed + more, cells=cells)]

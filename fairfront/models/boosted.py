@@ -19,6 +19,7 @@ from fairfront.data.sample import Block
 from fairfront.data.sampling import check_seed
 from fairfront.errors import Note
 from fairfront.linalg.matrix import Floats
+from fairfront.metrics.gaps import Gaps
 from fairfront.models.base import ClassRecord, Hypothesis, Problem
 from fairfront.models.boosted_model import CALIBRATION, N_PLAIN, TERMS, BoostedModel, LearntColumns
 from fairfront.models.features import Inputs
@@ -126,7 +127,9 @@ class Boosted(Hypothesis):
 
     def start(self, problem: Problem) -> BoostedOracle:
         monotone = bool(read_monotone(self.monotone))
-        return BoostedOracle(problem, self.fit_learners(problem), monotone)
+        # A group that is not compared still counts in the estimates of those that are.
+        everyone = replace(problem, gaps=Gaps.of(problem.gaps.notion, problem.sample.counts))
+        return BoostedOracle(problem, self.fit_learners(everyone), monotone)
 
     def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
         """None, since the class's limits are not the user's to relax."""

@@ -131,7 +131,7 @@ class LearntColumns(LearntFeatures):
         from fairfront.data.sampling import sample_rows
         from fairfront.models.learners.crossfit import split
 
-        gaps = Gaps.checked(self.learners.notion, sample.counts)
+        gaps = Gaps.of(self.learners.notion, sample.counts)
         folds = split(sample_rows(sample, self.seed), sample, gaps, self.seed)
         return self.out_of_fold(sample, folds)
 
