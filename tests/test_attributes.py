@@ -333,3 +333,12 @@ def test_codes_stay_codes_and_words_for_blanks_are_unknown():
     assert rows["older & word"]["unknown"] == 72
     with pytest.raises(ff.InputError, match="no rows"):
         ff.evaluate([], ff.Attributes({"sex": []}))
+
+
+def test_a_solution_has_the_weighted_gap_beside_its_own():
+    X, A, y, _ = people(400)
+    p = estimate((A["race"] == "black").to_numpy())
+    result = ff.solve_gamma_fair(X, ff.GroupProbabilities(p), y, 1, notion="demographic_parity")
+    (note,) = (note for note in result.notes if note.code == "weighted_estimate")
+    means = result.model.predict_score(X) @ p / p.sum(axis=0)
+    assert note.fields["weighted"] == pytest.approx(np.ptp(means))

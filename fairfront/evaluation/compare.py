@@ -27,7 +27,6 @@ from fairfront.evaluation.evaluate import (
 from fairfront.evaluation.grouping import (
     MIN_GROUP_SIZE,
     among_large,
-    every_group,
     left_out,
     read_group_size,
 )
@@ -411,7 +410,7 @@ def compare(
 
     names = tuple(models)
     first = read(names[0])
-    gaps = among_large(every_group(notion, first.counts), least).on(first.counts)
+    gaps = among_large(Gaps.of(notion, first.counts), least).on(first.counts)
     unit = gaps.counts.unit
     gain, rate = read_gain(gain, gaps.single), unscaled_scaling(chosen, gaps.eta, scaling, unit)
     scored = chain([first], map(read, names[1:]))

@@ -1,13 +1,13 @@
 """Which groups a finding rests on: the large ones, and on request the attributes' intersections."""
 
 from copy import copy
-from itertools import combinations, compress
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fairfront.data.cohorts import GroupCounts, is_known
+from fairfront.data.cohorts import GroupCounts
 from fairfront.data.containers import factorize, is_dask
 from fairfront.data.groups import UNKNOWN, Attribute, Attributes, group_name
 from fairfront.errors import InputError, Note, Option, read_number
@@ -20,32 +20,29 @@ def read_group_size(size: object) -> float:
     return read_number("min_group_size", size, "Pass a number of rows, 0 or more.")
 
 
-def every_group(notion: str, counts: GroupCounts) -> Gaps:
-    """The gaps between all known groups, even those that have nobody in some stratum."""
-    return Gaps(notion, counts, tuple(filter(is_known, counts.groups)))
-
-
 def among_large(gaps: Gaps, least: float = MIN_GROUP_SIZE) -> Gaps:
     """The gaps between groups with this many rows in each stratum; all of them, if no two have."""
-    sizes = gaps.rows.reshape(-1, gaps.n_groups).min(axis=0).round(6)
-    large = gaps.only(set(compress(gaps.groups, sizes >= least)))
-    return large if large.groups else gaps
+    return gaps.preferring_large(least)
 
 
 def on_other_rows(gaps: Gaps, counts: GroupCounts) -> Gaps:
     """The same gaps among other rows, which must hold the large groups but may lack a tiny one."""
-    present = among_large(every_group(gaps.notion, counts), 1)
+    present = among_large(Gaps.of(gaps.notion, counts), 1)
     return gaps.only({*among_large(gaps).groups, *present.groups}).on(counts)
 
 
 def left_out(gaps: Gaps) -> list[Note]:
     """Warn of the known groups that are shown, but set no gap or verdict."""
     counts = gaps.counts
-    groups = [group for group in counts.groups if is_known(group) and group not in gaps.groups]
+    every = Gaps.of(gaps.notion, counts)
+    # Groups that cannot be estimated at all have a warning of their own.
+    groups = [group for group in every.groups if group not in (*gaps.groups, *every.inestimable)]
     text = (
         "No gap or verdict rests on {groups}, which are only shown: too few of their people, or of "
         "those they would be compared with, count in {notion}. That does not clear them."
     )
+    if counts.products.size:
+        text += " An estimated group counts by its effective rows."
     names = [group_name(group, counts.titles, brief=True) for group in groups]
     notion = gaps.notion.replace("_", " ")
     return [Note.warning("small_groups", text, groups=names, notion=notion)] if groups else []

@@ -1,7 +1,7 @@
 """The points of a frontier, the settings under which they were found, and notes on a choice."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -132,6 +132,11 @@ def choice_notes(
             "small because the model says little. Use better features, or a larger γ."
         )
         yield Note.warning("flat_scores", text, spread=spread)
+    if setting.gaps.counts.products.size:
+        gaps = replace(setting.gaps, counts=setting.gaps.counts.weighted())
+        weighted = gaps.imbalance(replace(setting, gaps=gaps).means(point))
+        text = "Weighting by the probabilities gives a gap of {weighted:z.4f}, not {gap:z.4f}."
+        yield Note("weighted_estimate", text, weighted=weighted, gap=point.imbalance)
     if setting.tol * setting.unit < (margin := proved.max_violation) < np.inf:
         text = (
             "The stored points certify this choice only to {margin:.1e}. "
