@@ -1,21 +1,26 @@
 """Run every Python and shell example in the docs, page by page, in an empty folder.
 
 An example that prints must be followed by a text block, which is compared with what it printed.
-An `sh` block needs the reader's own files, so only its flags are checked.
+An `sh` block needs the reader's own files. The README's run on small made-up ones, and elsewhere
+only the flags are checked.
 """
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from decimal import Decimal
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 
 import fairfront as ff
+from benchmarks.__main__ import main as run_benchmarks
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -119,6 +124,51 @@ def test_examples_run(page, shell, run, capsys):
     with sklearn.config_context():  # undoes a page's settings
         run_examples(page.read_text("utf-8"), run, capsys)
     plt.close("all")
+
+
+def readme_commands(program):
+    """The arguments of each call of a program in the README's `sh` blocks, in order."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", PAGES[0].read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    calls = [shlex.join(words) for line in lines if (words := shlex.split(line, comments=True))]
+    assert all(call.startswith(("fairfront ", "make ", "python -m benchmarks ")) for call in calls)
+    return [call.removeprefix(f"{program} ") for call in calls if call.startswith(f"{program} ")]
+
+
+@pytest.fixture
+def readers_files(loans):
+    """The files that the README names, in the working folder."""
+    race = np.random.default_rng(1).choice(["White", "Black"], len(loans))
+    table = loans[["income", "debt", "sex", "repaid"]].assign(race=race)
+    table.to_csv("loans.csv", index=False)
+    table.drop(columns=["sex", "repaid"]).head(20).to_csv("applicants.csv", index=False)
+    scored = table.assign(points=(300 + 500 * loans["old"]).round())
+    scored.head(500).to_excel("decisions.xlsx", index=False)
+
+
+def test_the_readmes_commands_run(readers_files, run):
+    for line in readme_commands("fairfront"):
+        run(line)
+    assert "</html>" in Path("report.html").read_text("utf-8")
+    scored, model = pd.read_csv("scored.csv"), ff.load("model.json").model
+    np.testing.assert_allclose(scored["score"], model.predict_score(pd.read_csv("applicants.csv")))
+    table = pd.read_csv("loans.csv")
+    table["approved"] = ff.load("policy.json").decide(table)
+    for attribute in ("sex", "race"):
+        rates = table.groupby(attribute)["approved"].mean()
+        assert rates.min() >= 0.8 * rates.max()
+
+
+def test_the_readmes_exhaustive_search_runs(readers_files):
+    (line,) = readme_commands("python -m benchmarks")
+    assert run_benchmarks(shlex.split(line)) == 0
+    assert Path("exhaustive.png").exists()
+
+
+def test_the_readmes_make_targets_exist():
+    """Running them here would install the package and start these tests again."""
+    targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text("utf-8"), re.MULTILINE)
+    assert set(readme_commands("make")) == {"demo", "test"} <= set(targets)
 
 
 def test_every_flag_in_the_manual_exists(run):
