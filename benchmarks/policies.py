@@ -8,41 +8,67 @@ import json
 import sys
 import time
 import tracemalloc
-from itertools import islice, product
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
-from scipy.stats import binom
 from sklearn.linear_model import LogisticRegression
 
 import fairfront as ff
 from benchmarks import data, page, policy_exhaustive, policy_peers
+from benchmarks.policy_populations import SCENARIOS
+from benchmarks.policy_simulation import batches, confidence, rows_needed
 
-_MOST_EXCESS = 0.006
+_MOST_EXCESS = 0.006  # of held-out error, over a peer's
+_MOST_SLACK = 0.001  # and over the class's own score
 _MOST_FITS = 10
-_RATIO, _CONFIDENCE = 0.8, 0.95
+
+
+@cache
+def _splits(name: str, folder: Path | None) -> list[tuple[data.Data, data.Data]]:
+    return list(policy_peers.splits(data.load(name, folder)))
+
+
+def _each_split(given):
+    return product(data.available(given.data), range(1 if given.quick else policy_peers.SPLITS))
+
+
+def _held_out_path(given, name: str, k: int, notion: str, reversible: bool) -> pd.DataFrame:
+    """Each rule's held-out error and fairness. The table is empty if the target is refused."""
+
+    def path(*_key) -> dict[str, list]:
+        train, test = _splits(name, given.data)[k]
+        options = {"min_ratio" if "parity" in notion else "max_gap": policy_peers.ASKED[notion]}
+        options |= {"notion": notion, "confidence": None, "reversible": reversible or ()}
+        try:
+            rules = ff.solve_policy(*train, validation=tuple(test), **options).to_frame()
+        except ff.InfeasibleError:
+            return {"fairness": [], "error": [], "chosen": []}
+        fairness = rules["validation_ratio"] if "parity" in notion else -rules["validation_gap"]
+        # With payoffs of 1 and −1, the error is the share of positives less the real payoff.
+        error = test.y.mean() - rules["validation_realised_value"]
+        return rules[["chosen"]].assign(fairness=fairness, error=error).to_dict("list")
+
+    return pd.DataFrame(given.remember(path, name, k, notion, reversible))
 
 
 def peers(given) -> page.Section:
     """Held-out error at each peer's own held-out ratio of approval rates, or gap in TPR."""
-    known = json.loads(given.cache.read_text()) if given.cache and given.cache.exists() else {}
+
+    def theirs(name: str, k: int, notion: str, peer: str) -> list[float]:
+        return policy_peers.held_out(peer, *_splits(name, given.data)[k], notion)
+
     found = []
-    for notion, name in product(policy_peers.ASKED, data.available(given.data)):
-        splits = policy_peers.splits(data.load(name, given.data))
-        for k, (train, test) in enumerate(islice(splits, 1 if given.quick else None)):
-            path = _held_out_path(train, test, notion)
-            for peer in policy_peers.PEERS:
-                if (key := f"{name}/{k}/{notion}/{peer}") not in known:
-                    known[key] = policy_peers.held_out(peer, train, test, notion)
-                error, *rates = known[key]
-                fairness = min(rates) / max(rates) if "parity" in notion else -np.ptp(rates)
-                # Our first rule that is as fair, so that the test labels pick no lucky one.
-                for ours in path["error"][path["fairness"] >= fairness].iloc[:1]:
-                    found.append((notion, name, peer, abs(fairness), error, ours))
-    if given.cache:
-        given.cache.write_text(json.dumps(known))
+    for notion, (name, k) in product(given.notions or policy_peers.ASKED, _each_split(given)):
+        path = _held_out_path(given, name, k, notion, reversible=True)
+        for peer in policy_peers.PEERS:
+            error, *rates = given.remember(theirs, name, k, notion, peer)
+            fairness = min(rates) / max(rates) if "parity" in notion else -np.ptp(rates)
+            # Our first rule that is as fair, so that the test labels pick no lucky one.
+            for ours in path["error"][path["fairness"] >= fairness].iloc[:1]:
+                found.append((notion, name, peer, abs(fairness), error, ours))
     keys = ["notion", "data", "peer"]
     splits = pd.DataFrame(found, columns=[*keys, "its ratio or gap", "its error", "ours"])
     table = splits.groupby(keys, sort=False).mean()
@@ -56,78 +82,48 @@ def peers(given) -> page.Section:
     )
 
 
-def _held_out_path(train, test, notion: str) -> pd.DataFrame:
-    target = "min_ratio" if "parity" in notion else "max_gap"
-    options = {target: policy_peers.ASKED[notion], "notion": notion, "validation": tuple(test)}
-    path = ff.solve_policy(*train, **options).to_frame()
-    fairness = path["validation_ratio"] if "parity" in notion else -path["validation_gap"]
-    # With payoffs of 1 and −1, the error is the share of positives less the real payoff.
-    error = test.y.mean() - path["validation_realised_value"]
-    return pd.DataFrame({"fairness": fairness, "error": error})
+def directions(given) -> page.Section:
+    """The held-out error and ratio of the chosen rule, with directions kept and reversible."""
+    found: dict[str, list] = {}
+    for name, k in _each_split(given):
+        paths = [_held_out_path(given, name, k, "demographic_parity", way) for way in (False, True)]
+        pairs = found.setdefault(name, [])
+        if not any(path.empty for path in paths):
+            pairs.append([path.loc[path["chosen"], ["error", "fairness"]] for path in paths])
+    rows = []
+    for name, pairs in found.items():
+        figures = np.reshape(pairs, (-1, 4))
+        cost = pd.Series(figures[:, 0] - figures[:, 2])
+        means = [f"{mean:.4f}" for mean in figures.mean(axis=0)]
+        rows.append([name, len(pairs), *means, f"{cost.mean():+.4f} ± {cost.sem():.4f}"])
+    header = ["data", "splits not refused", "error, kept", "ratio", "error, reversible", "ratio"]
+    return page.Section(page.table([*header, "cost"], rows))
 
 
-def population(n: int, n_groups: int, rng) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """Unequal groups, each with a noisy proxy. ``chance`` is the true chance of a good outcome."""
-    group = rng.choice(n_groups, n, p=np.arange(2, 2 + n_groups) / np.arange(2, 2 + n_groups).sum())
-    X = pd.DataFrame({"income": rng.normal(size=n) + group / (n_groups - 1)})
-    for g in range(1, n_groups):
-        X[f"place{g}"] = 2.0 * (group == g) + rng.normal(size=n)
-    X["debt"] = rng.normal(size=n)
-    X["chance"] = expit(1.5 * X["income"] - 0.5 * X["debt"] ** 2)
-    return X, group, (rng.random(n) < X["chance"]).to_numpy()
+def slack(given) -> page.Section:
+    """A policy whose target does not bind, against the class's most accurate model."""
 
+    def errors(name: str, k: int, kind: str) -> list[float]:
+        train, test = _splits(name, given.data)[k]
+        options = {"hypothesis": kind, "notion": "demographic_parity"}
+        policy = ff.solve_policy(*train, min_ratio=0.01, **options)
+        model = ff.solve_gamma_fair(*train, max_gap=1, **options).model
+        # The same cut is the one that approves as many of the training rows.
+        scores, count = np.sort(model.predict_score(train.X)), policy.decide(train.X).sum()
+        plain = model.predict_score(test.X) > scores[-count - 1 :][:2].mean()
+        return [float(np.mean(approved != test.y)) for approved in (policy.decide(test.X), plain)]
 
-def confidence(given) -> page.Section:
-    """How often the population's ratio falls short, and what the margin costs."""
-    # Class, groups, rows, people in the population, and one run in how many is also made with no
-    # margin. Boosted is slower to fit and to apply.
-    settings = [
-        ("around", 2, 4000, 100_000, 8),
-        ("around", 4, 6000, 100_000, 8),
-        ("boosted", 2, 4000, 25_000, 16),
-    ]
     rows, failures = [], []
-    for name, n_groups, n, people, fewer in settings:
-        rng, runs = np.random.default_rng(n_groups), 32 if given.quick else given.runs
-        everyone, groups, _ = population(people, n_groups, rng)
-        around, worth = name == "around", 2 * everyone["chance"].to_numpy() - 1
-        options = {"hypothesis": ff.Around("chance") if around else name, "approval_rate": 0.5}
-        found = {None: [], _CONFIDENCE: []}
-        for run in range(runs):
-            X, A, y = population(n, n_groups, rng)
-            X = X if around else X.drop(columns="chance")
-            # The runs without a margin only show what it costs, so fewer of them will do.
-            for level in [_CONFIDENCE, None][: 1 + (run < runs / fewer)]:
-                try:
-                    policy = ff.solve_policy(X, A, y, min_ratio=_RATIO, confidence=level, **options)
-                except ff.InfeasibleError:
-                    continue
-                approved = policy.decide(everyone)
-                rates = np.bincount(groups, approved) / np.bincount(groups)
-                found[level].append((rates.min() / rates.max(), np.mean(approved * worth)))
-        (ratios, values), (plain_ratios, plain_values) = (
-            np.transpose(found[k]) for k in (_CONFIDENCE, None)
-        )
-        short = int(np.sum(ratios < _RATIO))
-        rows.append([
-            name, n_groups, f"{n:,}", f"{short} of {runs}", runs - len(ratios),
-            f"{ratios.mean():.3f}",
-            f"{1 - values.mean() / plain_values.mean():.1%}",
-            f"{np.sum(plain_ratios < _RATIO)} of {len(plain_ratios)}",
-        ])  # fmt: skip
-        if binom.sf(short - 1, runs, 1 - _CONFIDENCE) < 0.025:
-            failures.append(f"{name}, {n_groups} groups: short in {short} of {runs} runs")
-        print(rows[-1], file=sys.stderr, flush=True)
-    header = [
-        "class",
-        "groups",
-        "rows",
-        "short",
-        "refused",
-        "mean ratio",
-        "value lost",
-    ]
-    return page.Section(page.table([*header, "short with no margin"], rows), tuple(failures))
+    for name, kind in product(data.available(given.data), ("boosted", "logistic")):
+        splits = range(1 if given.quick else 2)
+        ours, plain = np.transpose([given.remember(errors, name, k, kind) for k in splits])
+        excess = ours - plain
+        means = f"{ours.mean():.4f}", f"{plain.mean():.4f}", f"{excess.mean():+.4f}"
+        rows.append([name, kind, *means, f"{excess.min():+.4f} to {excess.max():+.4f}"])
+        if excess.mean() > _MOST_SLACK:
+            failures.append(f"{name}, {kind}: error {excess.mean():+.4f} with no binding target")
+    header = ["data", "class", "policy", "the class's score", "difference", "in single splits"]
+    return page.Section(page.table(header, rows), tuple(failures))
 
 
 def exhaustive(given) -> page.Section:
@@ -163,20 +159,42 @@ def speed(given) -> page.Section:
     return page.Section(page.table(header, rows), failures)
 
 
-PARTS = {part.__name__: part for part in (exhaustive, speed, peers, confidence)}
+PARTS = {
+    part.__name__: part
+    for part in (exhaustive, speed, slack, peers, directions, confidence, rows_needed, batches)
+}
+
+
+def remembering(path: Path | None):
+    """A way to call a function once for each key, so that a stopped benchmark can go on."""
+    lines = path.read_text().splitlines() if path and path.exists() else []
+    known = dict(map(json.loads, lines))
+
+    def remember(function, *key):
+        if (name := repr((function.__name__, *key))) not in known:
+            known[name] = function(*key)
+            if path:
+                with path.open("a") as file:
+                    print(json.dumps([name, known[name]]), file=file)
+        return known[name]
+
+    return remember
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.policies", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="holds COMPAS and German")
-    parser.add_argument("--cache", type=Path, metavar="FILE", help="keeps the peers' figures")
+    parser.add_argument("--cache", type=Path, metavar="FILE", help="keeps finished runs")
+    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, help="for confidence")
+    parser.add_argument("--notions", nargs="+", choices=policy_peers.ASKED, help="for peers")
+    parser.add_argument("--seed", type=int, default=0, help="of the simulated samples")
     parser.add_argument("--runs", type=int, default=400, help="simulated runs")
     parser.add_argument("--quick", action="store_true")
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"{min(unknown)!r} is not a part. Choose from {', '.join(PARTS)}.")
-    failures = []
+    failures, given.remember = [], remembering(given.cache)
     for part in given.parts or PARTS:
         section = PARTS[part](given)
         print(f"\n{part}, on {page.hardware()}:\n\n{section.markdown}", flush=True)
