@@ -39,7 +39,7 @@ def as_table(X):
 
 
 def words(result):
-    return " ".join(repr(result).split())
+    return " ".join(result.describe(verbose=True).split())
 
 
 def noted(result, code):

@@ -31,9 +31,8 @@ def compare(points, gamma=None, **options):
 
 def names_on_the_line_of(name, result):
     """The other models that the summary's ranking names beside this one."""
-    entries = re.split(r"\n(?=  '|\S)", str(result))
-    (entry,) = [entry for entry in entries if entry.startswith(f"  {name!r}")]
-    return re.findall(r"'(\w+)'", entry)[1:]
+    (row,) = [line for line in str(result).splitlines() if line.startswith(f"{name}  ")]
+    return [word for word in row.split()[1:] if word in result.witness]
 
 
 def test_the_authors_example_on_adult():
@@ -46,8 +45,8 @@ def test_the_authors_example_on_adult():
     assert result.witness == {"first": "second", "second": None}
     assert result.best == "second"
     assert result.to_frame().disqualified["first"]
-    assert names_on_the_line_of("first", result) == ["second"]
-    assert re.search(r"Female\s+lower", str(result))
+    assert names_on_the_line_of("first", result) == ["second", "second"]
+    assert re.search(r"Female\s+lower", result.describe(verbose=True))
     assert ff.compare(scores, A, y, 1 / 15).best == "first"
     assert ff.compare(scores, A, y, result.effective_unfairness["first"]).best == "first"
 

@@ -1,12 +1,16 @@
 """The report as a file. test_report_browser.py has it as a browser shows it."""
 
 import html as markup
+import json
 import math
 import re
+from dataclasses import asdict, replace
+from datetime import date
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit, logit
 
 import fairfront as ff
 from benchmarks.problems import build
@@ -84,10 +88,9 @@ def coded(n=1600):
 (*TRAIN, TRAIN_CHANCE), (*LATER, LATER_CHANCE) = coded(3000)
 
 
-def approved(decisions, A, y=None):
-    """Each group's share approved, among the positives if ``y`` is given, as a page prints it."""
-    among = np.ones(len(A), bool) if y is None else y == 1
-    return [f"{np.mean(decisions[among & (g == A)]):.1%}" for g in (0, 1)]
+def approved(decisions, A):
+    """Each group's share approved, as a page prints it."""
+    return [f"{np.mean(decisions[g == A]):.1%}" for g in (0, 1)]
 
 
 def test_the_four_answers_are_of_the_validation_rows(write):
@@ -97,20 +100,20 @@ def test_the_four_answers_are_of_the_validation_rows(write):
     assert shows(text(html, "data"), "1,500", "a.csv", "white")
     assert shows(text(html, "data"), "repaid = 1")
     assert shows(text(html, "who"), "white = 0", "lower", "white = 1")
-    low, high = approved(old >= 0.5, A, y)
+    low, high = approved(old >= 0.5, A)
     assert shows(text(html, "who"), low, high, "white = 1")
     extra = np.mean((new - y) ** 2) / np.mean((old - y) ** 2) - 1
     gap = new[(A == 1) & (y == 1)].mean() - new[(A == 0) & (y == 1)].mean()
     assert shows(text(html, "cost"), f"{extra:.2%}", "more")
-    rates = approved(new >= 0.5, A, y)
-    now, was = (float(b[:-1]) - float(a[:-1]) for a, b in (rates, (low, high)))
-    assert shows(text(html, "cost"), f"{gap:.4f}", *rates)
-    assert shows(text(html, "cost"), f"{now:.1f}", f"{was:.1f}")
+    ratios = (np.mean(s[A == 0] >= 0.5) / np.mean(s[A == 1] >= 0.5) for s in (new, old))
+    rates = approved(new >= 0.5, A)
+    assert shows(text(html, "cost"), f"{gap:.4f}", *rates, *(f"{r:.2f}" for r in ratios))
     assert shows(text(html, "cost"), *(f"{1 - y[s >= 0.5].mean():.1%}" for s in (new, old)))
-    assert shows(text(html, "sure"), "should hold", "1,500", "validation")
+    assert shows(text(html, "verdict"), "validation", "should hold")
+    assert shows(text(html, "sure"), "1,500", "validation")
     assert "γ" not in text(html, "finding")
     assert figures(text(html, "alerts")) == [len(warnings_of(html))]
-    # Both bases of the approval ratio are named, and the second is what the command prints.
+    # Both bases of the approval ratio are named.
     lines = re.findall(
         r'<th scope="row">(.*?)</tr>', html.split('id="ratios"')[1].split("</table>")[0]
     )
@@ -142,7 +145,7 @@ def test_many_rows_are_tested_on_one_split_that_keeps_a_rare_group(write, monkey
     rare = re.search(r"group 0 (\d+) (\S+) (\S+) to (\S+)", text(html, "means"))
     positives = (data[1] == 0) & (data[2] == 1)
     assert int(rare[1]) == pytest.approx(positives.sum() / 2, rel=0.2)
-    share = float(re.search(r"([\d.]+)%", text(html, "data"))[1])
+    share = float(re.search(r"([\d.]+)%", text(html, "who"))[1])
     assert share == pytest.approx(100 * data[2].mean(), abs=2)
 
 
@@ -164,11 +167,10 @@ def test_an_audit_labels_its_proposal_and_explains_not_shown(write):
     assert not audit.disqualified
     html = write(audit, data=TRAIN, validation=(LATER_CHANCE, *LATER))
     assert f"{audit.chosen} (proposed)" in text(html, "candidates")
-    assert shows(text(html.split("</h1>")[0].split("<h1>")[1]), "no", "shown", "cost")
     assert shows(text(html, "why-not"), len(audit.candidates), "real", "γ")
     assert float(re.search(r"every γ up to (\S+)\.", text(html))[1]) < audit.gamma_lower_bound
     new = audit.alternative.predict_score(LATER[0], scores=LATER_CHANCE)
-    assert shows(text(html, "cost"), *approved(new >= 0.5, *LATER[1:]))
+    assert shows(text(html, "cost"), *approved(new >= 0.5, LATER[1]))
     assert "why-not" not in write(ff.audit(TRAIN_CHANCE, *TRAIN, 0))
 
 
@@ -199,11 +201,12 @@ def test_a_comparison_sets_the_choice_beside_the_most_accurate(write, calibrate)
     loss = result.to_frame()["loss"]
     html = write(result, data=(scores, *TRAIN[1:]))
     assert shows(text(html, "cost"), f"{loss['new'] / loss['old'] - 1:.2%}", "more")
-    assert shows(text(html, "cost"), "“new”", "it is the choice")
+    assert shows(text(html, "cost"), "“new”")
+    assert shows(text(html, "verdict"), "'new'", "chosen")
     assert shows(text(write(result), "who"), "white = 0", "lower", "white = 1")
     html = write(result, validation=(later, *LATER[1:]), threshold=0.5)
-    low, _ = approved(LATER_CHANCE >= 0.5, *LATER[1:])
-    assert calibrate or shows(text(html, "who"), "“old”", low)
+    low, _ = approved(LATER_CHANCE >= 0.5, LATER[1])
+    assert calibrate or shows(text(html, "who"), low)
     assert shows(text(html, "sure"), "1,500", "validation")
     with pytest.raises(ff.InputError, match=r"data.*'new'.*loss"):
         write(result, data=(scores | {"new": TRAIN_CHANCE}, *TRAIN[1:]))
@@ -267,7 +270,9 @@ def test_a_partial_proof_names_its_cause(write, kind, local):
 
 def test_a_summary_names_the_column_of_a_group_coded_as_text():
     _, A, y = TRAIN
-    words = " ".join(str(ff.compare({"old": TRAIN_CHANCE}, A.astype(str), y)).split())
+    words = " ".join(
+        ff.compare({"old": TRAIN_CHANCE}, A.astype(str), y).describe(verbose=True).split()
+    )
     about_gaps, about_eta = words.split("eta =")
     assert re.search(r"white = 0 lower[^.]*repaid = 1", about_gaps)
     assert shows(about_eta, f"white = {y.groupby(A).sum().idxmin()}", "repaid = 1")
@@ -301,8 +306,8 @@ def test_the_users_own_score_is_on_the_chart(write):
 def test_decisions_are_compared_as_given(write):
     scores = {"lax": 1.0 * (TRAIN_CHANCE > 0.3), "strict": 1.0 * (TRAIN_CHANCE > 0.5)}
     html = write(ff.compare(scores, *TRAIN[1:]), data=(scores, *TRAIN[1:]))
-    low, high = approved(scores["strict"], *TRAIN[1:])
-    assert shows(text(html, "who"), "“strict”", low, high)
+    low, high = approved(scores["strict"], TRAIN[1])
+    assert shows(text(html, "who"), low, high)
 
 
 def test_a_learnt_proxy_is_disclosed_at_the_top(write, one_gamma):
@@ -311,7 +316,7 @@ def test_a_learnt_proxy_is_disclosed_at_the_top(write, one_gamma):
     (note,) = (note for note in result.notes if note.code == "group_proxy")
     assert f"{note.fields['auc']:.2f}" in text(html, "proxy")
     assert re.search('href="#proxy"', html.split('id="alerts"')[1].split("</p>")[0])
-    assert "exclusions" in text(html, "proxy")
+    assert "<code>--not-for-gap</code>" in html
     assert not figures(text(html, "coefficients"))
     assert not re.search(r"\bX\b|\w=\w|[a-z]_[a-z]", text(html))
 
@@ -404,7 +409,7 @@ def test_a_squeeze_that_fails_on_held_out_rows_is_plain(write, one_gamma):
     (note,) = (note for note in held_out.decisions[0.003].notes if note.code == "squeezed")
     assert shows(text(html, "warnings"), f"{note.fields['correlation']:.3f}")
     assert shows(text(html, "who"), f"{abs(held_out.baseline.imbalance):.4f}")
-    assert "no improvement is shown" in text(html, "sure")
+    assert "no improvement is shown" in text(html, "verdict")
 
 
 def test_the_approval_ratio_is_of_the_groups_shown(write):
@@ -415,10 +420,10 @@ def test_the_approval_ratio_is_of_the_groups_shown(write):
     shown = ff.evaluate(BAYES[rest], A[rest], y[rest], threshold=0.5).to_frame()
     html = write(audit)
     assert "{:.2f} {:.2f} to {:.2f}".format(*shown.loc["approval_ratio"]) in text(html, "ratios")
-    assert "withheld" in text(html.split('id="ratios"')[0].rsplit("<h3>", 1)[1])
+    assert "leaves out" in text(html.split('id="ratios"')[0].rsplit("<h3>", 1)[1])
     assert "tiny" not in text(html, "who")
     html = write(ff.audit(BAYES, X, groups, y, threshold=0.5, min_group_size=0))
-    assert "tiny 6 withheld" in text(html, "means")
+    assert "tiny withheld withheld" in text(html, "means")
     assert "tiny withheld withheld 6" in text(html, "record").replace("“", "").replace("”", "")
     assert 'id="ratios"' not in write(ff.audit(BAYES, X, rest, y, min_group_size=0))
 
@@ -450,6 +455,8 @@ def test_tiny_cells_and_rare_levels_are_withheld(write, one_gamma):
     assert "tiny" not in text(html, "who")
     assert text(html, "decision-table").lower().count("withheld") == 1
     assert "Smallville" not in html
+    assert any("tiny" in words for words in warnings_of(html).values())
+    assert not any(shows(words, "tiny", 2) for words in warnings_of(html).values())
 
 
 @pytest.mark.parametrize(
@@ -513,3 +520,143 @@ def test_every_page_takes_known_and_estimated_attributes(write, one_gamma):
         assert "unknown" in text(html, "decision-table")
         assert "unknown" not in text(html, "who") + text(html, "means")
         assert re.search("regression.*Weighting", text(html, "warnings"))
+
+
+def agreeing(result, code, html):
+    """Check a verdict's code, and that the summary and the page both give its sentences."""
+    verdict = result.verdict
+    assert json.loads(json.dumps(asdict(verdict)))["code"] == code
+    summary = " ".join(result.describe(lambda option: "").split())
+    for sentence in verdict.sentences:
+        for part in getattr(sentence, "parts", [sentence]):
+            if isinstance(part, str):
+                assert part.strip() in summary
+                assert part.strip() in text(html, "verdict")
+    brief, full = (result.describe(verbose=verbose) for verbose in (False, True))
+    assert len(brief.splitlines()) <= 30
+    assert "Method" in full
+    assert "Method" not in brief
+    assert all(
+        " ".join(note.worded().split())[:20] in " ".join(full.split()) for note in result.notes
+    )
+    return verdict.figures
+
+
+@pytest.mark.parametrize(
+    ("code", "data", "asked"),
+    [
+        ("closed", TRAIN, {"gamma": 0}),
+        ("narrowed", TRAIN, {"max_gap": 0.03}),
+        ("unchanged", TRAIN, {"gamma": 1}),
+        ("no_gap", (TRAIN[0] * 0, *TRAIN[1:]), {"gamma": 0}),
+    ],
+)
+def test_a_solution_has_one_verdict(write, code, data, asked):
+    result, (X, A, y) = ff.solve_gamma_fair(*data, **asked), data
+    found = agreeing(result, code, write(result))
+    for when, model in ("before", result.baseline.model), ("after", result.model):
+        means = pd.Series(model.predict_score(X))[y == 1].groupby(A).mean()
+        assert found[f"gap_{when}"] == pytest.approx(means[1] - means[0], abs=1e-7)
+
+
+def test_a_class_that_cannot_move_has_no_fairer_model(write):
+    fixed = ff.Linear(bounded=False, coef_bounds=dict.fromkeys("abc", (0.1, 0.1)))
+    result = ff.solve_gamma_fair(*TRAIN, 0, hypothesis=fixed)
+    agreeing(result, "no_fairer_model", write(result))
+
+
+@pytest.mark.parametrize(("code", "lean"), [("reversed", -0.3), ("not_narrowed", -0.5)])
+def test_a_tiny_group_sets_no_verdict_headline_or_chart(write, one_gamma, code, lean):
+    # The correction that lifts the tiny group also moves the gap between the large ones.
+    rng = np.random.default_rng(0)
+    A = np.append(np.arange(4000) % 2, [2] * 12)
+    lever = np.where(A == 2, -8.0, A - 0.5 + rng.normal(size=len(A)))
+    other = rng.normal(size=len(A)) + lean * (A == 1)
+    y = 1 * (rng.random(len(A)) < 0.5 + 0.05 * lever + 0.08 * (other - other.mean()))
+    y[-12:] = [1, 0] * 6
+    X = np.column_stack([lever, other])
+    result = ff.solve_gamma_fair(X, A, y, max_gap=0.4 * ff.solve_gamma_fair(X, A, y, 1).imbalance)
+    html = write(result, data=(X, A, y))
+    found = agreeing(result, code, html)
+    means = pd.Series(result.model.predict_score(X))[y == 1].groupby(A[y == 1]).mean()
+    assert abs(found["gap_after"]) == pytest.approx(abs(means[1] - means[0]))
+    assert f'data-figure="gap">{found["gap_after"]:.4f}' in html.replace("−", "-")
+    assert "group 2" not in text(html, "finding")
+    folds = ff.cross_validate(X, A, y, [result.gamma])
+    held = folds.decisions[result.gamma].after.by_group["mean_score_positives"]
+    assert shows(
+        " ".join(str(folds).replace("-", "").split()), "gap", f"{abs(held[1] - held[0]):.4f}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "gamma", "rows", "bias"),
+    [
+        ("disqualified_at_every_gamma", None, 1500, 1),
+        ("disqualified", 1e-4, 1500, 0),
+        ("too_costly", 0.9, 1500, 0),
+        ("no_gap_shown", 0.01, 150, 0),
+    ],
+)
+def test_an_audit_has_one_verdict(write, code, gamma, rows, bias):
+    X, A, y = (part[:rows] for part in TRAIN)
+    scores = expit(logit(TRAIN_CHANCE[:rows]) + bias * X["a"])
+    result = ff.audit(scores, X, A, y, gamma, threshold=0.5)
+    html = write(result)
+    ratio = agreeing(result, code, html)["approval_ratio"]
+    rates = (scores >= 0.5).groupby(A).mean()
+    assert ratio == pytest.approx(rates.min() / rates.max())
+    assert ("<code>fairfront policy</code>" in html) == (ratio < 0.8)
+
+
+def test_an_audit_with_a_gap_but_no_correction(write):
+    scores = 0.4 + 0.2 * TRAIN[1]
+    result = ff.audit(scores, TRAIN[0][[]], *TRAIN[1:], 0.01, threshold=0.1)
+    result = replace(
+        result, gamma_lower_bound=0.0, before_after=None, alternative=None, chosen=None
+    )
+    agreeing(result, "no_correction", html := write(result))
+    assert "fairfront policy" not in html
+
+
+def test_a_cost_is_no_surer_than_its_interval(write):
+    result, (_, _, y) = ff.solve_gamma_fair(*TRAIN, max_gap=0.058), LATER
+    old, new = ((m.predict_score(LATER[0]) - y) ** 2 for m in (result.baseline.model, result.model))
+    low, high = ((new - old).mean() + np.array([-1.96, 1.96]) * (new - old).sem()) / old.mean()
+    assert low < 0 < high
+    cost = text(write(result, validation=LATER), "cost")
+    assert shows(cost, "uncertain", f"{-low:.2%}", "less", f"{high:.2%}", "more")
+
+
+@pytest.mark.parametrize(
+    ("code", "gamma", "best"),
+    [("most_accurate_chosen", 1, "old"), ("fairer_chosen", 1e-4, "new"), ("ranked", None, "new")],
+)
+def test_a_comparison_has_one_verdict(write, code, gamma, best):
+    scores = {"new": 0.1 + 0.8 * TRAIN_CHANCE, "old": TRAIN_CHANCE}
+    result = ff.compare(scores, *TRAIN[1:], gamma)
+    for html in (write(result), write(result, data=(scores, *TRAIN[1:]))):
+        assert agreeing(result, code, html)["best"] == best
+        assert ("new" in text(html, "verdict")) == ('id="cost"' in html) == (best == "new")
+        assert f"1. {best}" in text(html, "models")
+
+
+def test_where_every_model_is_disqualified_none_is_chosen(write):
+    A, y = np.tile([0, 0, 1, 1], 50), np.tile([0, 1], 100)
+    scores = {"up": 0.2 + 0.5 * y + 0.1 * A, "down": 0.3 + 0.5 * y - 0.1 * A}
+    result = ff.compare(scores, A, y, 0.1)
+    html = write(result, data=(scores, A, y))
+    assert agreeing(result, "none_chosen", html)["best"] is None
+    assert 'id="cost"' not in html
+    assert "none is chosen" in linked_warnings(html)[0]
+
+
+def test_a_page_gives_its_date_its_release_and_a_hash_of_its_data(write):
+    def stamp(scores):
+        return text(write(ff.evaluate(scores, A), data=(scores, A, None)), "stamp")
+
+    assert shows(stamp(BAYES), ff.__version__)
+    assert abs(date.fromisoformat(stamp(BAYES)[:10]) - date.today()).days <= 1
+    assert stamp(BAYES) == stamp(BAYES.copy()) != stamp(BAYES[::-1])
+    with pytest.raises(ff.InputError, match=r"900.*1,200"):
+        write(ff.evaluate(BAYES, A), data=(BAYES[:900], A[:900], None))

@@ -1,7 +1,13 @@
-"""Each kind of page as headless Chromium shows it, with awkward names."""
+"""Each kind of page as headless Chromium shows it and Firefox prints it, with awkward names."""
 
+import base64
+import itertools
+import json
 import re
 import shutil
+import socket
+import subprocess
+import time
 
 import numpy as np
 import pandas as pd
@@ -17,6 +23,22 @@ DATA = (
     pd.Series(_Y, name=LONG),
 )
 SCORES = {MARKUP: CHANCE, LONG + HEBREW: 0.2 + 0.6 * CHANCE}
+SCORES |= {f"close {k}": CHANCE + k / 60 * (0.5 - CHANCE) for k in range(1, 9)}
+# The short words and numbers that are drawn on more than one line.
+BROKEN = """() => {
+  const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+  const range = document.createRange(), broken = [];
+  for (let node; (node = texts.nextNode()); ) {
+    if (node.parentElement.closest(".long, code")) continue;
+    for (const word of node.data.matchAll(/[\\w.,%]+/g)) {
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      const lines = new Set([...range.getClientRects()].map((box) => box.top));
+      if (lines.size > 1 && word[0].length < 20) broken.push(word[0]);
+    }
+  }
+  return broken;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -82,10 +104,16 @@ def test_the_answers_fit_the_first_screen_and_names_stay_text(page, address, kin
         box = page.locator(".answers").bounding_box()
         assert box["y"] + box["height"] <= height
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-    # In a right-to-left run, "a = b" would be drawn as "b = a".
-    column, value = (page.locator("#who bdi").nth(k).bounding_box() for k in (0, 1))
-    assert page.locator("#who bdi").nth(1).inner_text() == HEBREW
-    assert column["x"] < value["x"]
+        assert page.evaluate(BROKEN) == []
+        labels = [label.bounding_box() for label in page.locator("text.name").all()]
+        for a, b in itertools.combinations(labels if kind != "policy" else [], 2):
+            sides = ("x", "width"), ("y", "height")
+            assert any(
+                a[at] + a[size] <= b[at] + 3 or b[at] + b[size] <= a[at] + 3 for at, size in sides
+            )
+    # In one right-to-left run, "a = b" would be drawn as "b = a".
+    isolated = re.sub("</?bdi>|[\u2068\u2069]", "|", page.inner_html("#who"))
+    assert re.search(r"\|مجموعة\|(&nbsp;| )=(&nbsp;| )\|נשים", isolated)
 
 
 def test_the_slider_shows_the_librarys_figures(browser, page, address, results):
@@ -144,3 +172,54 @@ def test_a_policys_slider_walks_its_path(page, address, results):
         assert any(rule == pytest.approx((ratios[-1], cost), abs=0.0051) for rule in rules)
     assert ratios == sorted(set(ratios))
     assert ratios[0] < 0.9 < ratios[-1]
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    """A function that sends one command of Marionette, Firefox's own protocol, to a new Firefox."""
+    if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
+        pytest.skip("Firefox is not on PATH")
+    settings = 'user_pref("marionette.port", 0); user_pref("network.dns.disabled", true);'
+    (tmp_path / "user.js").write_text(settings)
+    line = [program, "--headless", "--marionette", "--no-remote", "--profile", str(tmp_path)]
+    port, deadline = tmp_path / "MarionetteActivePort", time.monotonic() + 60
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            while not (port.exists() and port.read_text()) and time.monotonic() < deadline:
+                time.sleep(0.1)
+            address = "127.0.0.1", int(port.read_text())
+            with socket.create_connection(address, 60) as link, link.makefile("rb") as replies:
+
+                def reply():
+                    size = b"".join(iter(lambda: replies.read(1) or b":", b":"))
+                    return json.loads(replies.read(int(size)))
+
+                def send(command, **options):
+                    message = json.dumps([0, 1, f"WebDriver:{command}", options])
+                    link.sendall(f"{len(message)}:{message}".encode())
+                    *_, error, result = reply()
+                    assert error is None
+                    return result
+
+                reply()
+                send("NewSession")
+                yield send
+        finally:
+            process.terminate()
+
+
+def test_firefox_prints_closed_sections_and_the_reports_own_stop(firefox, results, tmp_path):
+    ff.write_report(results["solution"], tmp_path / "page.html")
+
+    def printed(script):
+        """The size of the PDF after running this script, which says how much is on the paper."""
+        firefox("Navigate", url=(tmp_path / "page.html").as_uri())
+        firefox("ExecuteScript", script=script, args=[])
+        return len(base64.b64decode(firefox("Print")["value"]))
+
+    every = "for (const part of document.querySelectorAll('details'))"
+    slid = "const s = document.getElementById('slider'); s.value = 0;"
+    slid += "s.dispatchEvent(new Event('input'));"
+    whole = printed(f"{every} part.open = true;")
+    assert printed(slid) == pytest.approx(whole, abs=20)
+    assert printed(f"{every} part.remove();") < whole - 200

@@ -30,10 +30,9 @@ def notes(result):
 
 
 def line_with(result, figure):
-    """The one paragraph of a summary that shows this figure."""
-    lines = re.sub(r"\n +", " ", str(result)).splitlines()
-    (line,) = [line for line in lines if figure in line]
-    return line
+    """The first paragraph of the full summary that shows this figure."""
+    lines = re.sub(r"\n +", " ", result.describe(verbose=True)).splitlines()
+    return next(line for line in lines if figure in line)
 
 
 @pytest.fixture(scope="module")

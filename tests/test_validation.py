@@ -52,7 +52,7 @@ def test_validation_rows_affect_no_fit():
         result = ff.audit(SCORES[OLD], *TRAINING, validation=later)
         fit = corrector.fit(None)[result.candidates.index.get_loc(result.chosen)]
         np.testing.assert_allclose(result.alternative.coef, corrector.model(fit).coef, rtol=1e-12)
-        assert re.search(r"validation\s+rows\s+chose", str(result))
+        assert re.search(r"validation\s+rows\s+chose", result.describe(verbose=True))
 
 
 def test_an_audits_figures_are_of_the_validation_rows():

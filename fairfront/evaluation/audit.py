@@ -12,23 +12,22 @@ import pandas as pd
 from fairfront.data import column_roles
 from fairfront.data.cohorts import GroupCounts
 from fairfront.data.containers import as_features
-from fairfront.data.groups import Titles, attribute_columns
+from fairfront.data.groups import Titles, attribute_columns, group_name
 from fairfront.data.passes import threads_over_parts
 from fairfront.data.sample import Block, Sample, copied_columns, encode_sample
 from fairfront.data.sampling import check_seed, make_folds
-from fairfront.errors import InputError, Message, Note, Option, Wording, paragraphs
+from fairfront.errors import InputError, Message, Note, Option, Wording
 from fairfront.evaluation import cautions
-from fairfront.evaluation.before_after import BeforeAfter, unmoved_decisions
+from fairfront.evaluation.before_after import BeforeAfter, prominent, unmoved_decisions, worst_off
 from fairfront.evaluation.correction import RECIPES, Corrector, Trial
 from fairfront.evaluation.correction_model import CorrectedModel
 from fairfront.evaluation.evaluate import (
     GAMMA,
     INTERVALS,
+    RATE_WORDS,
     Evaluation,
+    approval_ratio,
     backwards,
-    effect,
-    group_lines,
-    who,
 )
 from fairfront.evaluation.grouping import MIN_GROUP_SIZE, left_out, read_group_size
 from fairfront.evaluation.held_out import HeldOut, on_validation, read_validation
@@ -41,10 +40,16 @@ from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import ZERO, Gaps, eta_line, opening, small_cell_notes
 from fairfront.metrics.intervals import bracket
 from fairfront.metrics.losses import Loss, read_loss, row_losses
+from fairfront.metrics.verdict import Verdict, summary, text_table
 from fairfront.models.learners.crossfit import refuse_counts
-from fairfront.text import counted, listing, round_down
+from fairfront.text import counted, listing, number, round_down
 
 _MISCALIBRATED = "But the scores are badly calibrated, which affects the bound: see the warning."
+_UNTESTED = (
+    "The approval ratio is low, and has not been tested: an audit judges gaps in scores. "
+    "To test it, run {solve_policy} with {Around} and {least}."
+)
+_LOW_RATIO = 0.8  # the four-fifths rule of thumb
 
 N_FOLDS = 5  # for cross-fitting the corrections
 
@@ -57,6 +62,9 @@ class Audit:
 
     Attributes
     ----------
+    verdict : Verdict
+        Its code is "disqualified_at_every_gamma" or "disqualified"; or, where that is not shown,
+        "too_costly", "no_correction" or "no_gap_shown".
     gamma : float or None
         The exchange rate that was asked about.
     gamma_lower_bound : float
@@ -111,6 +119,23 @@ class Audit:
         return self.gamma_lower_bound > self.gamma or math.isinf(self.gamma_lower_bound)
 
     @property
+    def verdict(self) -> Verdict:
+        code, *sentences = _finding(self)
+        ratio = approval_ratio(prominent(self.evaluation)).value
+        figures = {"gamma": self.gamma, "gamma_lower_bound": self.gamma_lower_bound}
+        figures |= {"gap_before": self.evaluation.imbalance, "approval_ratio": ratio}
+        if (change := self.before_after) is not None:
+            figures["gap_after"] = change.after.imbalance
+            figures |= zip(
+                ("cost", "cost_low", "cost_high"), change.loss_change.triple, strict=True
+            )
+        if self.miscalibrated:
+            sentences.append(_MISCALIBRATED)
+        if ratio < _LOW_RATIO:
+            sentences.append(Message(_UNTESTED, least=Option("min_ratio", _LOW_RATIO)))
+        return Verdict(code, figures, tuple(sentences))
+
+    @property
     def by_group(self) -> pd.DataFrame:
         """Each group's scores and decisions. The column ``scores`` is "before" or "after"."""
         if self.before_after is not None:
@@ -121,31 +146,40 @@ class Audit:
     def __repr__(self) -> str:
         return self.describe(str)
 
-    def describe(self, wording: Wording) -> str:
-        """The summary, with options named as one interface names them."""
-        given, change = self.evaluation, self.before_after
-        gaps = given.gaps
-        rows = "held-out" if self.n_folds else "validation"
+    def describe(self, wording: Wording = str, verbose: bool = False) -> str:
+        """The verdict, a table and the warnings; if ``verbose``, the method and every note too."""
+        given, change, gaps = self.evaluation, self.before_after, self.evaluation.gaps
         lines = [
             f"Audit{'' if self.n_folds else ' on validation rows'}: {opening(gaps)}",
-            who(given),
+            worst_off(given),
+            *self.verdict.sentences,
         ]
-        if change is None:
-            lines.append("No fairer alternative was shown.")
-        else:
-            lines += [
-                f"On {rows} rows, a correction that never reads the group ({self.chosen!r}) "
-                f"{effect(given, change.after)} The change in loss is "
-                f"{bracket(change.loss_change, '+.2g')}.",
-                *group_lines(given, change.after),
-            ]
-        lines += [
-            f"{_verdict(self)} {_MISCALIBRATED}" if self.miscalibrated else _verdict(self),
-            INTERVALS,
-            _search_line(self),
-            f"Method: {method_title(given.loss_function, gaps)}. {GAMMA} {eta_line(gaps)}",
+        method = f"Method: {method_title(given.loss_function, gaps)}. {GAMMA} {eta_line(gaps)}"
+        details, sides = [INTERVALS, _search_line(self), method], [given]
+        if change is not None:
+            effect = change.effect_words(f"The correction {self.chosen!r}")
+            lines.append(f"{effect} {change.cost_words()}")
+            details.insert(0, f"The change in loss is {bracket(change.loss_change, '+.2g')}.")
+            sides.append(change.after)
+        return summary(lines, _rate_table(sides, verbose), details, self.notes, wording, verbose)
+
+
+def _rate_table(sides: list[Evaluation], verbose: bool) -> str:
+    """Each group's rates of decisions, with arrows from the given scores to any alternative."""
+    counts = sides[0].gaps.counts
+    shown = [name for name in RATE_WORDS if verbose or name != "bad_rate"]
+    rows = (
+        [
+            group_name(group, counts.titles, brief=True),
+            f"{counts.group_rows[g]:,.0f}",
+            *(
+                " -> ".join(number(s.by_group[name].iloc[g], ".1%") for s in sides)
+                for name in shown
+            ),
         ]
-        return paragraphs(lines, self.notes, wording)
+        for g, group in enumerate(counts.groups)
+    )
+    return text_table(["group", "rows", *map(RATE_WORDS.__getitem__, shown)], rows, verbose)
 
 
 def _finds(audit: Audit) -> bool:
@@ -153,27 +187,30 @@ def _finds(audit: Audit) -> bool:
     return audit.gamma_lower_bound > 0 if audit.gamma is None else bool(audit.disqualified)
 
 
-def _verdict(audit: Audit) -> str:
-    """The finding, and its reason."""
+def _finding(audit: Audit) -> tuple[str, str, str]:
+    """The verdict's code, its finding and its reason."""
     bound, gamma = audit.gamma_lower_bound, audit.gamma
     at = "" if gamma is None else f" at γ = {gamma:.4g}"
-    span = f"every γ below {round_down(bound):.3g}" if 0 < bound < math.inf else "every γ"
+    rows = "held-out" if audit.n_folds else "validation"
+    narrows = f"On {rows} rows a group-blind correction narrows the gap"
+    if math.isinf(bound):
+        finding = f"Verdict: disqualified{at and at + ', and'} at every γ."
+        return "disqualified_at_every_gamma", finding, f"{narrows} at no cost in accuracy."
+    span = f"every γ below {round_down(bound):.3g}" if bound else ""
     if _finds(audit):
-        how = "at no cost in accuracy" if math.isinf(bound) else "cheaply enough"
-        why = f"On held-out rows a group-blind correction narrows the gap {how}"
-        if at:
-            return f"Verdict: disqualified{at}. {why}, which holds at {span}."
-        return f"Verdict: disqualified at {span}. {why}."
+        finding = f"Verdict: disqualified{at and at + ', and'} at {span}."
+        return "disqualified", finding, f"{narrows} cheaply enough."
     if bound > 0:
-        why = f"The evidence disqualifies the scores only at {span}"
+        code, why = "too_costly", f"The evidence disqualifies the scores only at {span}"
     elif audit.has_gap:
-        why = "There is a gap, but no correction was shown to narrow it"
+        code, why = "no_correction", "There is a gap, but no correction was shown to narrow it"
     else:
-        why = "These rows cannot tell the gap from zero"
+        code, why = "no_gap_shown", "These rows cannot tell the gap from zero, by the audit's test"
     remedy = "fewer features" if audit.many_features else "a wider search"
     if small_cell_notes(audit.evaluation.gaps) and audit.evaluation.gaps.n_groups > 2:
         remedy = "merging the small groups"
-    return f"Verdict: not shown{at}. {why}; more rows or {remedy} might show more."
+    finding = f"Verdict: not shown to be disqualified{at}, which does not clear the scores."
+    return code, finding, f"{why}; more rows or {remedy} might show more."
 
 
 def _search_line(audit: Audit) -> Message:

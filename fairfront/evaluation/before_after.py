@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 from scipy.special import logit, stdtrit
 
-from fairfront.data.cohorts import GroupCounts
+from fairfront.data.cohorts import EVERYONE, GroupCounts, over_positives
 from fairfront.data.groups import group_name
 from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block, Sample
@@ -16,11 +17,12 @@ from fairfront.errors import Note, paragraphs
 from fairfront.evaluation import cautions
 from fairfront.evaluation.evaluate import (
     Evaluation,
+    approval_ratio,
     backwards,
-    effect,
     group_lines,
     measure,
     rule_words,
+    who,
     worse_ratios,
 )
 from fairfront.evaluation.grouping import among_large
@@ -32,11 +34,27 @@ from fairfront.evaluation.scores import (
 )
 from fairfront.frontier.points import Setting
 from fairfront.linalg.matrix import Floats, Ints, Matrix
-from fairfront.metrics.decisions import RATES, DecisionRule, ScoreDistribution, midranks
-from fairfront.metrics.gaps import ZERO, Gaps, format_gap, small_cell_notes, small_groups
+from fairfront.metrics.decisions import (
+    RATES,
+    DecisionRule,
+    ScoreDistribution,
+    least_approved,
+    midranks,
+)
+from fairfront.metrics.gaps import (
+    FEW,
+    SMALL_CELL,
+    ZERO,
+    Gaps,
+    format_gap,
+    gap_spec,
+    small_cell_notes,
+    small_groups,
+)
 from fairfront.metrics.intervals import (
     Estimate,
     Means,
+    bracket,
     imbalance,
     paired_means,
     weighted_mean,
@@ -49,6 +67,7 @@ from fairfront.metrics.losses import (
     row_losses,
 )
 from fairfront.models.fitted import Model
+from fairfront.text import number
 
 LEVEL = 0.05
 # One heavy row can be nearly all of a cell, and then nothing is known of its variance.
@@ -191,12 +210,93 @@ class BeforeAfter:
         before = backwards(self.before, "The scores before")
         return before + backwards(self.after, "The scores after")
 
+    def cost_words(self) -> str:
+        """The change in loss as a sentence, which is no surer than its interval."""
+        before, cost = self.before, self.loss_change
+        relative = before.loss > ZERO * before.loss_function.scale * before.gaps.counts.unit**2
+
+        def amount(rise: float) -> str:
+            size = f"{abs(rise) / before.loss:.2%}" if relative else f"{abs(rise):.2g}"
+            size = "under 0.01%" if size == "0.00%" else size
+            return f"{size} {'less' if rise < 0 else 'more'}"
+
+        if not np.isfinite(cost.high - cost.low):
+            return f"It has {amount(cost.value)} prediction error, with no interval."
+        ends = f"{amount(cost.low)} to {amount(cost.high)}"
+        if cost.low < 0 < cost.high:
+            best = f"The best guess is {amount(cost.value)}."
+            return f"The cost is uncertain: from {ends} prediction error. {best}"
+        return f"It has {amount(cost.value)} prediction error [{ends}]."
+
+    def effect_words(self, model: str) -> str:
+        """What the new scores, called ``model``, do to the large groups' gap and approvals."""
+        before, after = self.headline.before, self.headline.after
+        counts, gap = before.gaps.counts, after.figures["imbalance"]
+        gap = _reversed(gap) if before.imbalance < 0 else gap
+        spec = gap_spec(counts.unit)
+        text = (
+            f"{model} takes the gap from {abs(before.imbalance):{spec}} to {bracket(gap, spec)}"
+            f"{', the other way' if format(gap.value, spec).startswith('-') else ''}."
+        )
+        if before.continuous:
+            other = "prediction" if before.gaps.of_residuals else "residual"
+            old, new = (side.figures[f"{other}_gap"].value for side in (before, after))
+            return f"{text} The other gap, in mean {other}, goes from {old:{spec}} to {new:{spec}}."
+        before, after = prominent(before), prominent(after)
+        if after.parity.rows.min().round(6) < FEW:
+            return text
+        rates = np.clip(after.approvals.means(counts.unmixed(EVERYONE)).value, 0, 1)
+        pair = least_approved(after.approvals, after.parity)
+        shares = (
+            f"{rates[g]:.1%} of {group_name(counts.groups[g], counts.titles, brief=True)}"
+            for g in dict.fromkeys(pair)
+        )
+        ratio, was = approval_ratio(after), number(approval_ratio(before).value, ".2f")
+        text += f" It approves {' and '.join(shares)}, "
+        text += f"a ratio of {bracket(ratio, '.2f')} ({was} before)."
+        sums = [side.approvals.total for side in (after, before)]
+        if all(total.sum() for total in sums):
+            new, old = (1 - over_positives(total) / total.sum() for total in sums)
+            text += f" Of all those approved, {new:.1%} have the bad outcome ({old:.1%} before)."
+        return text
+
     def __repr__(self) -> str:
-        if self.before.continuous:
-            return paragraphs([f"The change {effect(self.before, self.after)}"], self.notes)
-        rule = f"{rule_words(self.before.rule)}, before -> after:"
-        lines = [f"The change {effect(self.before, self.after)}", rule]
-        return paragraphs([*lines, *group_lines(self.before, self.after)], self.notes)
+        lines = [f"{self.effect_words('The change')} {self.cost_words()}"]
+        if not self.before.continuous:
+            rule = f"{rule_words(self.before.rule)}, before -> after:"
+            lines += [rule, *group_lines(self.before, self.after)]
+        return paragraphs(lines, self.notes)
+
+
+def _reversed(gap: Estimate) -> Estimate:
+    return Estimate(-gap.value, gap.se, -gap.high, -gap.low)
+
+
+def prominent(result: Evaluation) -> Evaluation:
+    """The same figures, but with no approval ratio from a small group that sets no gap.
+
+    A large group stays even if it has too few of one outcome for the gap.
+    """
+    parity = result.parity
+    large = {*result.gaps.groups, *compress(parity.groups, parity.rows >= SMALL_CELL)}
+    return replace(result, parity=parity.only(large)) if parity.only(large).groups else result
+
+
+def worst_off(result: Evaluation) -> str:
+    """Who is worst off among the large groups, as a summary and a page both open."""
+    shown, gap = prominent(result), result.figures["imbalance"]
+    if min(shown.gaps.rows.min(), shown.parity.rows.min()).round(6) < FEW:
+        return "Withheld: a group is so small that its figures would describe individuals."
+    if gap.value < 0:
+        shown = replace(shown, figures=shown.figures | {"imbalance": _reversed(gap)})
+    text = who(shown)
+    if gap.low <= 0 <= gap.high and abs(gap.value) > ZERO * result.gaps.counts.unit:
+        text += " That gap may be chance."
+    if shown.parity.groups != result.parity.groups:
+        ratio = number(approval_ratio(result).value, ".2f")
+        if ratio != number(approval_ratio(shown).value, ".2f"):
+            text += f" Counting smaller groups too, the approval ratio is {ratio}."
+    return text
 
 
 def _squeezed(before: Evaluation, after: Evaluation, ranks: Floats, people: Block) -> list[Note]:

@@ -12,8 +12,9 @@ import pandas as pd
 
 from fairfront.data.cohorts import over_positives
 from fairfront.data.containers import as_frame, is_dask
-from fairfront.errors import InputError, Message, Note, Option, paragraphs
+from fairfront.errors import InputError, Message, Note, Option, Wording
 from fairfront.evaluation import cautions
+from fairfront.evaluation.before_after import prominent, worst_off
 from fairfront.evaluation.evaluate import (
     GAMMA,
     INTERVALS,
@@ -21,7 +22,6 @@ from fairfront.evaluation.evaluate import (
     effect,
     measure,
     ranked,
-    who,
     worse_ratios,
 )
 from fairfront.evaluation.grouping import (
@@ -56,6 +56,7 @@ from fairfront.metrics.gaps import (
     small_cell_notes,
 )
 from fairfront.metrics.losses import Loss, Scaling, extreme_notes, read_loss, unscaled_scaling
+from fairfront.metrics.verdict import Verdict, summary, text_table
 from fairfront.text import counted, listing, printable
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ if TYPE_CHECKING:
 # turn an infinite effective unfairness into 1e14, for one of the two and by the order of the rows.
 _SAME = 1e-12
 
-_LISTED = 8  # models in a summary
+_NONE_CHOSEN = Note.warning("none_chosen", "Every model is disqualified, so none is chosen.")
 _LABELLED = 20  # models named in a plot
 
 
@@ -104,15 +105,8 @@ class Standings:
 
     @property
     def choice(self) -> int:
-        """The best, or failing that the first in the order."""
-        return int(self.order[0]) if self.best is None else self.best
-
-    @property
-    def alternative(self) -> int:
-        """What to set beside the most accurate: the best, its strongest fairer rival, or itself."""
-        accurate = self.most_accurate
-        rivals = (self.best, self.fairer[accurate])
-        return next((k for k in rivals if k is not None and k != accurate), accurate)
+        """What to set beside the most accurate: the best, or failing that itself."""
+        return self.most_accurate if self.best is None else self.best
 
     @classmethod
     def of(
@@ -170,7 +164,14 @@ def _merge_ties(values: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Models ranked by effective unfairness. Print it for a summary."""
+    """Models ranked by effective unfairness. Print it for a summary.
+
+    Attributes
+    ----------
+    verdict : Verdict
+        Its code is "most_accurate_chosen", "fairer_chosen" or "none_chosen"; or "ranked", if some
+        model is fair at some γ and none was given.
+    """
 
     gamma: float | None
     notes: tuple[Note, ...]
@@ -194,6 +195,17 @@ class Comparison:
         Ties go to the smaller loss, then the smaller gap, then the model that was given first.
         """
         return self.name(self.standings.best)
+
+    @property
+    def verdict(self) -> Verdict:
+        standings, (code, *sentences) = self.standings, _finding(self)
+        figures = {"gamma": self.gamma, "best": self.best}
+        figures["most_accurate"] = self.names[standings.most_accurate]
+        for when, k in ("before", standings.most_accurate), ("after", standings.best):
+            if k is not None:
+                figures[f"gap_{when}"] = float(standings.imbalance[k])
+                figures[f"loss_{when}"] = float(standings.loss[k] * self.loss_function.scale)
+        return Verdict(code, figures, tuple(sentences))
 
     @cached_property
     def effective_unfairness(self) -> dict[Hashable, float]:
@@ -274,85 +286,94 @@ class Comparison:
         return plots.caption(ax, plots.gap_label(self.gaps), "loss", *heading)
 
     def __repr__(self) -> str:
-        standings, count = self.standings, len(self.names)
-        shown = standings.order[:_LISTED].tolist()
-        if standings.best is not None and standings.best not in shown:
-            shown[-1] = standings.best
+        return self.describe()
+
+    def describe(self, wording: Wording = str, verbose: bool = False) -> str:
+        """The verdict, a table and the warnings; if ``verbose``, the method and every note too."""
+        standings, gaps = self.standings, self.gaps
+        first, accurate = standings.most_accurate, self.evaluations[standings.most_accurate]
         lines = [
-            *findings(self),
-            f"In order of effective unfairness. {direction(self.gaps)}",
-            *(_model_line(self, k) for k in shown),
-            *([f"  to_frame() has the other {count - _LISTED:,}."] if count > _LISTED else []),
-            closing(self),
+            *self.verdict.sentences,
+            f"{counted(len(self.names), 'model')} on {opening(gaps)}",
+            f"Under {self.names[first]!r}: {worst_off(accurate)}",
         ]
-        return paragraphs(lines, self.notes)
+        if standings.choice != first:
+            chosen = self.evaluations[standings.choice]
+            lines.append(
+                f"In its place, {self.best!r} {effect(prominent(accurate), prominent(chosen))}"
+            )
+        details = [
+            f"{INTERVALS} The verdict is no test: it holds among these models, on these rows.",
+            f"Method: {standings.gain} gain, {method_title(self.loss_function, gaps)}. {GAMMA} "
+            "A model's effective unfairness is the least γ at which no other disqualifies it. "
+            f"{direction(gaps)} {eta_line(gaps)}",
+        ]
+        order = sorted(standings.order.tolist(), key=lambda k: k != standings.best)
+        header = ["model", "loss", "gap", "disqualified at", "by", "fairer alternative"]
+        table = text_table(header, (_model_row(self, k) for k in order), verbose)
+        return summary(lines, table, details, self.notes, wording, verbose)
 
 
 def findings(result: Comparison) -> list[str]:
-    """The summary's opening lines: whose data, the verdict, and what the best model changes."""
-    standings = result.standings
-    first, accurate = standings.most_accurate, result.evaluations[standings.most_accurate]
-    lines = [
-        f"{counted(len(result.names), 'model')} on {opening(result.gaps)}",
-        f"The most accurate is {result.names[first]!r}. {who(accurate)}",
-        _verdict(result),
-    ]
-    if standings.best not in (None, first):
-        change = effect(accurate, result.evaluations[standings.choice])
-        lines.append(f"In place of the most accurate, {result.best!r} {change}")
-    caveat = "The verdicts are not tests: they hold among these models, on these rows."
-    return [*lines, f"{INTERVALS} {caveat}"]
+    return list(result.verdict.sentences)
 
 
 def closing(result: Comparison) -> str:
-    """The summary's last line, on the method."""
-    return (
-        f"Method: {result.standings.gain} gain, "
-        f"{method_title(result.loss_function, result.gaps)}. {GAMMA} "
-        f"A model's effective unfairness is the least γ at which no other disqualifies it. "
-        f"{eta_line(result.gaps)}"
-    )
+    return eta_line(result.gaps)
 
 
 def unfairness_words(unfairness: float) -> str:
     return f"{unfairness:.4g}" if math.isfinite(unfairness) else "beyond every γ"
 
 
-def _verdict(result: Comparison) -> str:
-    standings = result.standings
-    if standings.best is not None and result.gamma is None:
-        text = "{best!r} has the least effective unfairness. Pass {gamma} to choose a model."
-        return Message(text, best=result.best)
-    at = "any γ" if result.gamma is None else f"γ = {result.gamma:.4g}"
-    if standings.best is not None:
-        return f"Best: {result.best!r}, the most accurate model that no other disqualifies at {at}."
-    text = (
-        "No model is fair at {at}. Their gaps run in opposite directions, and directed gain credits"
-        " passing zero, so even the least imbalanced is disqualified. {absolute} chooses {other!r}."
-    )
-    return Message(text, at=at, absolute=ABSOLUTE, other=result.name(standings.best_absolute))
+def reach_words(unfairness: float) -> str:
+    """The values of γ at which a model with this effective unfairness is disqualified."""
+    if 0 < unfairness < math.inf:
+        return f"γ below {unfairness:.4g}"
+    return "every γ" if unfairness else "no γ"
 
 
-def _model_line(result: Comparison, k: int) -> str:
-    """The summary's line for model ``k``: its figures, and which model disqualifies it."""
-    standings = result.standings
-    unfairness, witness, fairer = standings.unfairness[k], standings.witness[k], standings.fairer[k]
-    line = (
-        f"  {result.names[k]!r}: loss {standings.loss[k] * result.loss_function.scale:.6g}, "
-        f"gap {format_gap(standings.imbalance[k], result.gaps.counts.unit)}, "
-        f"effective unfairness {unfairness_words(unfairness)}"
+def _finding(result: Comparison) -> tuple[str, str, str]:
+    """The verdict's code, its finding and its reason."""
+    standings, best = result.standings, result.best
+    first = standings.most_accurate
+    at = "every γ" if result.gamma is None else f"γ = {result.gamma:.4g}"
+    if standings.best is None:
+        text = (
+            "Their gaps run in opposite directions, and directed gain credits passing zero, so "
+            "even the least imbalanced is disqualified. {absolute} chooses {other!r}."
+        )
+        why = Message(text, absolute=ABSOLUTE, other=result.name(standings.best_absolute))
+        return "none_chosen", f"No model is chosen: at {at}, each is disqualified by another.", why
+    reach = reach_words(standings.unfairness[first])
+    accurate = f"The most accurate, {result.names[first]!r}, is disqualified at {reach}."
+    if result.gamma is None:
+        text = "{best!r} is disqualified at the fewest γ. Give {gamma} to choose a model."
+        return "ranked", Message(text, best=best), accurate
+    if standings.best == first:
+        stands = f"No other model disqualifies it at {at}."
+        return "most_accurate_chosen", f"{best!r}, the most accurate model, is chosen.", stands
+    finding = f"{best!r} is chosen: of the models that none disqualifies at {at}, it errs least."
+    return "fairer_chosen", finding, accurate
+
+
+def _model_row(result: Comparison, k: int) -> list[str]:
+    """The summary's row for model ``k``: its figures, and which model disqualifies it."""
+    standings, witness, fairer = (
+        result.standings,
+        result.standings.witness[k],
+        result.standings.fairer[k],
     )
-    if witness is None:
-        return line + "."
-    fails = standings.disqualified is not None and standings.disqualified[k]
-    line += f"; {'disqualified' if fails else 'set'} by {result.names[witness]!r}"
-    if (
-        abs(standings.imbalance[witness])
-        < abs(standings.imbalance[k]) - ZERO * result.gaps.counts.unit
-    ):
-        return line + "."
-    line += ", whose gap is reversed and no smaller."
-    return line if fairer is None else f"{line} A fairer alternative is {result.names[fairer]!r}."
+    by = "" if witness is None else str(result.names[witness])
+    return [
+        str(result.names[k]),
+        f"{standings.loss[k] * result.loss_function.scale:.6g}",
+        format_gap(standings.imbalance[k], result.gaps.counts.unit),
+        reach_words(standings.unfairness[k]),
+        # A reader must not take a witness that overshoots for a fairer model.
+        by if witness == fairer else f"{by} (gap reversed)",
+        "" if fairer is None else str(result.names[fairer]),
+    ]
 
 
 def compare(
@@ -424,6 +445,7 @@ def compare(
     shown = {best := standings.most_accurate, standings.choice}
     figures = {k: measure(read(names[k]), gaps, chosen, rule, least) for k in shown}
     notes = (
+        *([_NONE_CHOSEN] if standings.best is None else []),
         *_first_few(model_notes),
         *worse_ratios(figures[standings.most_accurate], figures[standings.choice]),
         *(extreme_notes(read(names[best]).rows, scores_of, losses[best]) if continuous else ()),

@@ -17,10 +17,16 @@ from fairfront.data.groups import read_membership, split_groups
 from fairfront.data.passes import Job, running
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import Split, check_seed, make_folds, read_clusters, read_splits
-from fairfront.errors import InputError, Note, Option, paragraphs, unusable
+from fairfront.errors import InputError, Note, Option, Wording, unusable
 from fairfront.evaluation import cautions
-from fairfront.evaluation.before_after import BeforeAfter
-from fairfront.evaluation.evaluate import GAMMA, INTERVALS, Evaluation, extra_error, who
+from fairfront.evaluation.before_after import BeforeAfter, prominent, worst_off
+from fairfront.evaluation.evaluate import (
+    GAMMA,
+    INTERVALS,
+    Evaluation,
+    approval_ratio,
+    extra_error,
+)
 from fairfront.evaluation.grouping import among_large, on_other_rows
 from fairfront.evaluation.held_out import (
     HeldOut,
@@ -32,7 +38,7 @@ from fairfront.evaluation.held_out import (
 from fairfront.evaluation.scores import gather, people_inputs, read_people, refuse_for_amounts
 from fairfront.frontier import plots
 from fairfront.frontier.points import FrontierPoint, Setting
-from fairfront.frontier.result import USUAL_GAMMAS, Frontier
+from fairfront.frontier.result import USUAL_GAMMAS, Frontier, tiny_groups
 from fairfront.frontier.rule import ABSOLUTE, read_gamma
 from fairfront.frontier.search import Certify
 from fairfront.frontier.solve import Options, UserFunction, explore
@@ -41,6 +47,7 @@ from fairfront.metrics.decisions import DecisionRule, ScoreDistribution, midrank
 from fairfront.metrics.gaps import Gaps, direction, eta_line, format_gap, gap_spec, is_flat, opening
 from fairfront.metrics.intervals import Estimate, bracket
 from fairfront.metrics.losses import Loss
+from fairfront.metrics.verdict import summary
 from fairfront.models.base import Hypothesis
 from fairfront.models.fitted import Model, training_scores
 from fairfront.models.learners.crossfit import refuse_counts
@@ -148,6 +155,10 @@ class CrossValidation:
         return plots.caption(ax, "γ (smaller demands more fairness)", name, setting.title)
 
     def __repr__(self) -> str:
+        return self.describe()
+
+    def describe(self, wording: Wording = str, verbose: bool = False) -> str:
+        """The summary, without tiny groups; if ``verbose``, with the method and every note."""
         setting, gaps, folds = self.setting, self.baseline.gaps, self.n_folds
         # Neighbouring γ often choose the same models, and then share a line.
         outcomes = {g: (c, self.in_sample[g]["imbalance"]) for g, c in self.decisions.items()}
@@ -156,34 +167,36 @@ class CrossValidation:
         rows = f"Held out over {counted(folds, 'fold')}" if folds else "On validation rows"
         lines = [
             f"{rows}: {opening(gaps)}",
-            f"The most accurate model has loss {self.baseline.loss:.5g}. {who(headline)}",
-            f"What the model chosen at each γ does instead. {direction(gaps)}",
+            f"The most accurate model has loss {self.baseline.loss:.5g}. {worst_off(headline)}",
+            f"What the model chosen at each γ does instead. {direction(headline.gaps)}",
             *(self._line(runs[k]) for k in _spaced(len(runs))),
             *([f"  to_frame() has all {len(outcomes)} values of γ."] if runs[_LISTED:] else []),
             INTERVALS + _POOLED if folds > 1 else INTERVALS,
-            f"Method: {setting.gain} gain, {setting.title}. {GAMMA} {eta_line(setting.gaps)}",
         ]
-        notes = list(self.notes)
+        method = f"Method: {setting.gain} gain, {setting.title}. {GAMMA} {eta_line(setting.gaps)}"
+        notes = [*self.notes, *tiny_groups(setting)]
         if noted := [g for g, change in self.decisions.items() if set(change.notes) - set(notes)]:
             text = (
                 "The decisions have notes of their own at {count} value(s) of γ: "
                 "print(result.decisions[{gamma!r}]) shows the first."
             )
             notes.insert(0, Note("notes_on_decisions", text, count=len(noted), gamma=noted[0]))
-        return paragraphs(lines, notes)
+        return summary(lines, "", [method], notes, wording, verbose)
 
     def _line(self, gammas: list[float]) -> str:
         """The summary's line for neighbouring γ that chose the same models."""
-        first, change = gammas[0], self.decisions[gammas[0]]
+        first, change = gammas[0], self.decisions[gammas[0]].headline
         span = f"{first:.4g} to {gammas[-1]:.4g}" if len(gammas) > 1 else f"{first:.4g}"
         figures, cost = change.after.figures, extra_error(change.before, change.after)
         unit, name, spec = self.setting.unit, "approval_ratio", ".2f"
         if change.after.continuous:
             other = "prediction" if self.setting.gaps.of_residuals else "residual"
             name, spec = f"{other}_gap", gap_spec(unit)
+        else:
+            figures = figures | {name: approval_ratio(prominent(change.after))}
         return (
             f"  γ = {span}: gap {bracket(figures['imbalance'], gap_spec(unit))} "
-            f"({format_gap(self.in_sample[first]['imbalance'], unit)} in sample), "
+            f"({format_gap(self.in_sample[first]['large_gap'], unit)} in sample), "
             f"{name.replace('_', ' ')} {bracket(figures[name], spec)}, {cost}."
         )
 
@@ -532,8 +545,12 @@ def _in_sample(
         figures[model] = {name: estimate.value for name, estimate in estimates.items()}
     least = figures[whole.baseline]["loss"]
     return {
-        gamma: figures[model] | {"loss_increase": figures[model]["loss"] - least}
-        for gamma, model in whole.models.items()
+        gamma: figures[point.model]
+        | {
+            "loss_increase": figures[point.model]["loss"] - least,
+            "large_gap": setting.large_gap(point, whole.frontier.baseline),
+        }
+        for gamma, point in whole.points.items()
     }
 
 

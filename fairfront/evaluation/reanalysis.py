@@ -300,12 +300,12 @@ def reanalyse_audit(audit: Audit, request: Request) -> Retest | None:
 
 
 def reanalyse_comparison(result: Comparison, request: Request) -> Retest | None:
-    """Set the most accurate model beside its alternative: on validation rows, or else the data."""
+    """Set the most accurate model beside the choice: on validation rows, or else the data."""
     standings, loss, gaps = result.standings, result.loss_function, result.gaps
     known = {"loss": loss, "gain": standings.gain, **gap_options(gaps)}
     request.check_options(known, "A comparison")
     request.check_people(gaps.counts)
-    pair, maps, retest = (standings.most_accurate, standings.alternative), result.calibrations, None
+    pair, maps, retest = (standings.most_accurate, standings.choice), result.calibrations, None
 
     def column(scores: Any, k: int) -> Any:
         table, name = as_frame(scores, "scores"), result.names[k]

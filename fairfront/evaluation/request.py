@@ -128,9 +128,11 @@ class Request:
 
 def _with_score_table(rows: Any) -> Any:
     """The same rows, with a dict of models' scores as a table."""
-    if rows is None or not isinstance(rows[0], Mapping):
+    if not isinstance(rows, tuple | list) or len(rows) < 3:
         return rows
     scores, A, y, *weight = rows
+    if not isinstance(scores, Mapping):
+        return (as_frame(scores, "scores"), *rows[1:]) if np.ndim(scores) == 1 else rows
     people = people_inputs(A, y, None)
     columns = {name: read_scores(v, "scores", people, points=True) for name, v in scores.items()}
     table = pd.DataFrame(columns, next((v.index for v in (y, A) if hasattr(v, "iloc")), None))
@@ -190,9 +192,8 @@ def _scaling(setting: Setting, given: Any) -> Any:
 def _fingerprint(X: Any, A: Any, y: Any, weight: Any = None) -> str:
     """SHA-256 of the values and column names, in order. A table's index does not count."""
     digest, features = hashlib.sha256(), as_features(X)
-    tables = [as_frame(split_groups(A)[0], "A"), as_frame(y, "y")]
-    if weight is not None:
-        tables.append(as_frame(weight, "sample_weight"))
+    given = {"A": split_groups(A)[0], "y": y, "sample_weight": weight}
+    tables = [as_frame(values, name) for name, values in given.items() if values is not None]
     if sp.issparse(features):
         matrix = sp.csr_array(features, dtype=np.float64, copy=True)
         matrix.sum_duplicates()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fairfront.frontier.rule import Point, Rule
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import Gaps, is_flat
 from fairfront.metrics.losses import Loss, Scaling
+from fairfront.metrics.verdict import MIN_GROUP_SIZE
 from fairfront.models.base import ClassRecord, ScoreSums
 from fairfront.models.fitted import Model
 from fairfront.text import round_down
@@ -90,6 +92,20 @@ class Setting:
     @property
     def mean_outcomes(self) -> Floats:
         return self.gaps.counts.origin + self.unit * self.gaps.mean_outcomes
+
+    @cached_property
+    def large(self) -> Gaps:
+        """The gaps that a verdict speaks of. The search counts tiny groups too."""
+        return self.gaps.preferring_large(MIN_GROUP_SIZE)
+
+    def large_means(self, point: FrontierPoint) -> Floats:
+        return self.means(point)[[cohort in self.large.cohorts for cohort in self.gaps.cohorts]]
+
+    def large_gap(self, point: FrontierPoint, baseline: FrontierPoint) -> float:
+        """The point's imbalance without tiny groups, signed so that the baseline's is positive."""
+        if self.large.groups == self.gaps.groups:
+            return point.imbalance
+        return self.large.oriented(self.large_means(baseline)).imbalance(self.large_means(point))
 
     def both_gaps(self, point: FrontierPoint) -> dict[str, float]:
         """For a continuous outcome, the size of the point's widest gap under each notion."""

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairfront.data.cohorts import group_index
 from fairfront.data.groups import Group, group_name
-from fairfront.errors import InputError, Note, Option, Wording, paragraphs
+from fairfront.errors import InputError, Note, Option, Wording
 from fairfront.frontier import plots
 from fairfront.frontier.certificate import Certificate, Curve, certify, fair_limit
 from fairfront.frontier.limit import implied_rule, read_choice
@@ -25,8 +25,19 @@ from fairfront.frontier.rule import (
     read_gamma,
     read_point,
 )
-from fairfront.metrics.gaps import ZERO, Gaps, among_whom, eta_line, format_gap, lower_than, opening
+from fairfront.metrics.gaps import (
+    ZERO,
+    Gaps,
+    among_whom,
+    eta_line,
+    format_gap,
+    gap_spec,
+    lower_than,
+    opening,
+    small_groups,
+)
 from fairfront.metrics.losses import unscaled_scaling
+from fairfront.metrics.verdict import Verdict, summary, text_table
 from fairfront.models.fitted import Model
 from fairfront.text import counted
 
@@ -221,17 +232,15 @@ class Frontier:
     def __repr__(self) -> str:
         return self.describe(str)
 
-    def describe(self, wording: Wording) -> str:
-        """The summary, with options named as one interface names them."""
+    def describe(self, wording: Wording = str, verbose: bool = False) -> str:
+        """The summary; if ``verbose``, with the method and every note."""
         setting, baseline = self.setting, self.baseline
         fairest = min(self.points, key=lambda point: abs(point.imbalance))
-        outcome = f"No fairer model was found ({setting.loss.name} loss {fairest.loss:.6g})."
-        if fairest is not baseline:
-            outcome = f"The fairest model {_trade_off(setting, baseline, fairest)}"
-        outcome += _both_gaps(setting, baseline, fairest)
+        outcome = _verdict(setting, baseline, fairest, "The fairest model", self.curve).sentences
+        lines = [*outcome, _unfairness(self.effective_unfairness)]
         size = counted(len(self.points), "point")
-        method = f"a frontier of {size}; {setting.title}, {setting.gain} gain."
-        return _summary(self, outcome, method, _unfairness(self.effective_unfairness), wording)
+        method = f"Method: a frontier of {size}; {setting.title}, {setting.gain} gain."
+        return _summary(self, lines, "", [method], wording, verbose)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -245,6 +254,9 @@ class Solution:
     gamma : float
         The γ that was asked for. If a limit chose the model, it is the γ that the limit implies:
         the least at which the model is not disqualified.
+    verdict : Verdict
+        What the choice does on the fitted rows, among groups of 30 or more. Its code is "closed",
+        "narrowed", "reversed", "not_narrowed", "unchanged", "no_fairer_model" or "no_gap".
     certificate : Certificate
     notes : tuple of str
     """
@@ -257,6 +269,11 @@ class Solution:
     index: int
     setting: Setting
     limit: dict[str, float]  # max_gap or max_loss_increase, if one chose the point in place of γ
+
+    @property
+    def verdict(self) -> Verdict:
+        point, curve = chosen_point(self), self.frontier.curve
+        return _verdict(self.setting, self.baseline, point, "The chosen model", curve)
 
     @property
     def model(self) -> Model:
@@ -323,20 +340,19 @@ class Solution:
     def __repr__(self) -> str:
         return self.describe(str)
 
-    def describe(self, wording: Wording) -> str:
-        """The summary, with options named as one interface names them."""
-        setting = self.setting
-        outcome = f"The chosen model is that same one ({setting.loss.name} loss {self.loss:.6g})."
-        if self.index:
-            outcome = f"The chosen model {_trade_off(setting, self.baseline, chosen_point(self))}"
-        outcome += _both_gaps(setting, self.baseline, chosen_point(self))
+    def describe(self, wording: Wording = str, verbose: bool = False, table: bool = True) -> str:
+        """The verdict, a table and the warnings; if ``verbose``, the method and every note too."""
+        setting, curve = self.setting, self.frontier.curve
         implied = "that this choice implies " if self.limit else ""
-        method = (
-            f"{setting.title}. The exchange rate between gap and error {implied}is "
-            f"γ = {self.gamma:.4g} (smaller demands more fairness), with {setting.gain} gain."
-        )
-        proof = _proof(self.certificate, self.frontier.curve) + _proof_of_limit(self)
-        return _summary(self, outcome, method, proof, wording)
+        details = [
+            f"Method: {setting.title}. The exchange rate between gap and error {implied}is "
+            f"γ = {self.gamma:.4g} (smaller demands more fairness), with {setting.gain} gain.",
+            f"The loss goes from {self.baseline.loss:.6g} to {self.loss:.6g}.",
+        ]
+        proof = _proof(self.certificate, curve) + _proof_of_limit(self)
+        lines = [*self.verdict.sentences, proof if verbose else _brief_proof(self)]
+        means = _mean_table(self, verbose) if table else ""
+        return _summary(self, lines, means, details, wording, verbose)
 
 
 def chosen_point(solution: Solution) -> FrontierPoint:
@@ -344,22 +360,85 @@ def chosen_point(solution: Solution) -> FrontierPoint:
 
 
 def _summary(
-    result: Frontier | Solution, outcome: str, method: str, proof: str, wording: Wording
+    result: Frontier | Solution,
+    findings: list[str],
+    table: str,
+    details: list[str],
+    wording: Wording,
+    verbose: bool,
 ) -> str:
-    """Put a result's own three paragraphs among those that every summary has."""
-    first = [note for note in result.notes if note.code in _UNCHANGED]
-    lines = [
-        *first,
-        opening(result.setting.gaps),
-        _baseline_gap(result.setting, result.baseline),
-        outcome,
-        "These figures are of the fitted rows, and new people may differ. A report tests on "
-        f"held-out rows{'' if result.setting.gaps.counts.continuous else ', and shows approvals'}.",
-        f"Method: {method}",
-        proof,
-        eta_line(result.setting.gaps),
-    ]
-    return paragraphs(lines, [note for note in result.notes if note not in first], wording)
+    """Put a result's own paragraphs among those that both kinds of summary have."""
+    setting, first = result.setting, [note for note in result.notes if note.code in _UNCHANGED]
+    lines = [*first, opening(setting.gaps), lower_scored(setting, result.baseline), *findings]
+    notes = [*(note for note in result.notes if note not in first), *tiny_groups(setting)]
+    tested = "New people may differ from the fitted rows. A report tests on held-out rows."
+    details = [*details, eta_line(setting.gaps), tested]
+    return summary(lines, table, details, notes, wording, verbose)
+
+
+def tiny_groups(setting: Setting) -> list[Note]:
+    """Warn of the groups that the search counted, and the verdict does not."""
+    gaps = setting.gaps
+    tiny = [group for group in gaps.groups if group not in setting.large.groups]
+    names = [group_name(group, gaps.counts.titles, brief=True) for group in tiny]
+    text = (
+        "The gaps shown leave out {groups}, as too small. But the search and its proof count "
+        "every group, so their noise may have set the model. Merge or drop them, and solve again."
+    )
+    return [Note.warning("small_groups", text, groups=names)] if tiny else []
+
+
+def _mean_table(solution: Solution, verbose: bool) -> str:
+    """The means that the notion compares, under the baseline and under the choice."""
+    setting, gaps = solution.setting, solution.setting.gaps
+    means = np.transpose([setting.means(p) for p in (solution.baseline, chosen_point(solution))])
+    spec = gap_spec(setting.unit)
+    rows = (
+        [
+            gaps.describe(k, titled=True),
+            f"{gaps.rows[k]:,.0f}",
+            format(old, spec),
+            format(new, spec),
+        ]
+        for k, (old, new) in enumerate(means)
+    )
+    return text_table(
+        [f"mean {gaps.averaged} of", "rows", "most accurate", "chosen"], rows, verbose
+    )
+
+
+def _verdict(
+    setting: Setting, baseline: FrontierPoint, point: FrontierPoint, model: str, curve: Curve
+) -> Verdict:
+    """What a point does to the gap between the large groups, and for how much."""
+    old, new = (setting.large_gap(each, baseline) for each in (baseline, point))
+    was, size = format_gap(old, setting.unit), format_gap(abs(new), setting.unit)
+    figures = {"gap_before": old, "gap_after": new}
+    figures |= {"loss_before": baseline.loss, "loss_after": point.loss}
+    if point is baseline:
+        code, why = "unchanged", "the most accurate model already meets the standard that was set"
+        if was == "0":
+            code, why = "no_gap", "the most accurate model has no gap"
+        elif len(curve.loss) == 1:
+            code, why = "no_fairer_model", "no fairer model was found"
+        kept = f"The gap stays at {was} on the fitted rows."
+        return Verdict(code, figures, (f"No change is proposed: {why}.", kept))
+    if size == "0" != was:
+        code, does = "closed", "closes the gap"
+    elif new < 0:
+        code, does = "reversed", f"reverses the gap, to {size} the other way"
+    elif new < old and size != was:
+        code, does = "narrowed", f"narrows the gap to {size}"
+    else:
+        code, does = "not_narrowed", f"does not narrow the gap, which is {size}"
+    rise = point.loss - baseline.loss
+    if baseline.loss <= ZERO * setting.loss_unit:
+        more = f"{rise:.2g}"
+    else:
+        more = f"{rise / baseline.loss:.2%}" if rise >= 1e-4 * baseline.loss else "under 0.01%"
+    finding = f"{model} {does}, for {more} more prediction error on the fitted rows."
+    before = f"The most accurate model's gap on those rows is {was}."
+    return Verdict(code, figures, (finding, _both_gaps(setting, baseline, point) or before))
 
 
 def _both_gaps(setting: Setting, baseline: FrontierPoint, point: FrontierPoint) -> str:
@@ -371,18 +450,17 @@ def _both_gaps(setting: Setting, baseline: FrontierPoint, point: FrontierPoint) 
         for each in (baseline, point)
     )
     return (
-        f" The gap in mean prediction goes from {old[0]} to {new[0]}, and that in mean residual "
+        f"The gap in mean prediction goes from {old[0]} to {new[0]}, and that in mean residual "
         f"(prediction less outcome) from {old[1]} to {new[1]}."
     )
 
 
-def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
-    """Say whom the most accurate model scores lower, and by how much."""
-    gaps, titles = setting.gaps, setting.gaps.counts.titles
-    if baseline.imbalance <= ZERO * setting.unit:
+def lower_scored(setting: Setting, baseline: FrontierPoint) -> str:
+    """Say whom the most accurate model scores lower, and by how much, among the large groups."""
+    gaps, titles = setting.large, setting.gaps.counts.titles
+    if (size := format_gap(setting.large_gap(baseline, baseline), setting.unit)) == "0":
         return "The most accurate model has no gap between the groups."
-    high, low = gaps.widest(means := setting.means(baseline))
-    rows = gaps.rows
+    high, low = gaps.widest(means := setting.large_means(baseline))
     who = (
         f"Among {among_whom(gaps, low)}, the most accurate model scores "
         f"{group_name(gaps.cohorts[low][0], titles)} lower than "
@@ -390,25 +468,11 @@ def _baseline_gap(setting: Setting, baseline: FrontierPoint) -> str:
     )
     if gaps.counts.continuous:
         who = f"The most accurate model {lower_than(gaps, means)}"
-    return (
-        f"{who} by {format_gap(baseline.imbalance, setting.unit)} "
-        f"on average{'' if gaps.single else ', its widest gap'} "
-        f"({rows[low]:,.0f} against {rows[high]:,.0f} people)."
-    )
-
-
-def _trade_off(setting: Setting, baseline: Point, point: Point) -> str:
-    """What a model does to the gap, and for how much, as the end of a sentence."""
-    rise, size = point.loss - baseline.loss, format_gap(abs(point.imbalance), setting.unit)
-    if baseline.loss <= ZERO * setting.loss_unit:
-        more = f"{rise:.2g}"
-    else:
-        more = f"{rise / baseline.loss:.2%}" if rise >= 1e-4 * baseline.loss else "under 0.01%"
-    does = "narrows the gap to" if point.imbalance > 0 else "reverses the gap, to"
-    return (
-        f"{'closes the gap' if size == '0' else f'{does} {size}'}, for {more} more prediction "
-        f"error ({setting.loss.name} loss {baseline.loss:.6g} -> {point.loss:.6g})."
-    )
+    people = f"{gaps.rows[low]:,.0f} against {gaps.rows[high]:,.0f} people"
+    # A page shows this too, and withholds a small group's counts by label.
+    if small_groups(gaps)[gaps.positions[[low % gaps.n_groups, high % gaps.n_groups]]].any():
+        people = "one group has very few people of some outcome"
+    return f"{who} by {size} on average{'' if gaps.single else ', its widest gap'} ({people})."
 
 
 def reach(curve: Curve) -> str:
@@ -418,6 +482,19 @@ def reach(curve: Curve) -> str:
         "for part of the class only": not curve.covers_class,
     }
     return " and ".join(words for words, holds in causes.items() if holds)
+
+
+def _brief_proof(solution: Solution) -> str:
+    certificate, curve = solution.certificate, solution.frontier.curve
+    if certificate.max_violation == np.inf:
+        return _proof(certificate, curve)
+    how = (
+        f"Shown on these rows, {reach(curve)}"
+        if certificate.scope != "global"
+        else "Proved on these rows"
+    )
+    margin = f", to within {certificate.max_violation:.1e}" if certificate.max_violation else ""
+    return f"{how}: no model in the class disqualifies it at γ = {solution.gamma:.4g}{margin}."
 
 
 def _proof(certificate: Certificate, curve: Curve) -> str:

@@ -7,6 +7,7 @@ here that turns those results into the values of its template.
 import base64
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata, resources
 from typing import Any
@@ -30,6 +31,7 @@ from fairfront.metrics.gaps import FEW, gap_spec
 from fairfront.policy.result import Policy
 from fairfront.report import words
 from fairfront.report.audit import audit_page
+from fairfront.report.chart import labels
 from fairfront.report.comparison import comparison_page
 from fairfront.report.evaluation import check_request, evaluation_page
 from fairfront.report.people import Names, cells
@@ -71,9 +73,9 @@ def write_report(
     path : str or path
         Replaced completely or not at all.
     data : (X, A, y), optional
-        The rows that gave the result, in memory; ``(scores, A, y)`` for a comparison. A solution
-        is then solved for other γ and tested on held-out rows. Without them the page shows what
-        the result holds, and says what is absent. An evaluation takes none.
+        The rows that gave the result, in memory; ``(scores, A, y)`` for a comparison or an
+        evaluation. A solution is then solved for other γ and tested on held-out rows. Without
+        them the page shows what the result holds, and has no hash of the data.
     validation : optional
         Other rows to test on, shaped as ``data``; ``(scores, X, A, y)`` for an audit. Any
         weights go last. They affect no model.
@@ -113,7 +115,7 @@ def write_report(
     lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate, points=points)
     request = Request(
         data, validation, options, sample_weight, pos_label, rule, int(seed), progress
-    ).checked(of_scores=isinstance(result, Comparison))
+    ).checked(of_scores=isinstance(result, Comparison | Evaluation))
     template, reanalyse, page_of = _KINDS[type(result)]
     analysis = reanalyse(result, request)
     page = page_of(result, analysis, request)
@@ -140,6 +142,7 @@ def _shared(page: dict[str, Any], request: Request, lines: list[str]) -> dict[st
     everyone = page.get("everyone", n_people)
     return {
         "names": Names(request.titles(counts), counts.labels),
+        "date": datetime.now(UTC).astimezone().date().isoformat(),
         "everyone": everyone,
         "labelled": page.get("labelled", not counts.continuous),
         "continuous": counts.continuous,
@@ -171,5 +174,5 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(words.FILTERS)
     environment.globals.update(style=_asset("style.css"), script=_asset("slider.js"))
-    environment.globals.update(version=metadata.version("fairfront"), few=FEW)
+    environment.globals.update(version=metadata.version("fairfront"), few=FEW, labels_of=labels)
     return environment

@@ -78,8 +78,10 @@ def _picture(audit: Audit) -> dict[str, Any]:
     start, rows = Mark.of(gap.triple, (0, 0, 0), unit), [row for _, row in table.iterrows()]
     marks = [Mark.of(interval(row, "imbalance"), interval(row, "cost"), unit) for row in rows]
     chart = Chart([start, *marks], unit)
+    names = [f"{k}: proposed" if row.name == audit.chosen else k for k, row in enumerate(rows, 1)]
     return {
         "chart": chart,
+        "named": zip(map(chart.place, marks), names, strict=True),
         "start": chart.place(start),
         "given_gap": ranged(*gap.triple, "z.4f"),
         "looks_better": bool((table["imbalance"].abs() < abs(gap.value)).any()),

@@ -4,13 +4,20 @@ Percentages let the chart take any width while its text keeps its size.
 """
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from fairfront.linalg.matrix import Floats
 from fairfront.report.words import CostUnit, number
+
+# The plot's width and height in pixels, on a phone and at most; and those of a label's letter.
+_SIZES = np.array([[270, 224], [900, 304]])
+_LETTER = np.array([8, 16])
+_SAME_SPOT = 2.5  # percent
 
 
 class Mark(NamedTuple):
@@ -90,3 +97,33 @@ class Chart:
             return None
         ends = [(self.x(x), self.y(cost)) for x, cost in mark.corners[::2]]
         return {"x": self.x(mark.x), "y": self.y(mark.cost), "ends": ends}
+
+
+def labels(named: Iterable[tuple[dict[str, Any] | None, object]]) -> list[dict[str, Any]]:
+    """Put each mark's label at a corner where it meets no other, at any width of the page.
+
+    Marks on one spot share a label. One with no free corner has none, and is still in the table.
+    """
+    spots: dict[tuple[float, float], list[str]] = {}
+    for place, text in named:
+        if place is not None:
+            spot = place["x"], place["y"]
+            near = (other for other in spots if math.dist(spot, other) < _SAME_SPOT)
+            spots.setdefault(next(near, spot), []).append(str(text))
+    placed: list[dict[str, Any]] = []
+    for (x, y), texts in spots.items():
+        text = ", ".join(texts[:3]) + (", …" if texts[3:] else "")
+        half = _LETTER * [len(text), 1] / 2
+        for left, below in product((x > 50, x <= 50), (False, True)):
+            offset = (half + 6) * [-1 if left else 1, 1 if below else -1]
+            centres = _SIZES * [x, y] / 100 + offset
+            if not any(_meet(centres - p["centres"], half + p["half"]) for p in placed):
+                label = {"x": x, "y": y, "text": text, "left": left, "below": below}
+                placed.append(label | {"centres": centres, "half": half})
+                break
+    return placed
+
+
+def _meet(apart: Floats, room: Floats) -> bool:
+    """Whether two boxes may overlap, given how far apart their centres are at each size."""
+    return bool(((apart.min(axis=0) < room) & (apart.max(axis=0) > -room)).all())

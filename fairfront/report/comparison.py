@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fairfront.evaluation.compare import Comparison
+from fairfront.evaluation.compare import Comparison, reach_words
 from fairfront.evaluation.reanalysis import Retest
 from fairfront.evaluation.request import Request
 from fairfront.frontier.points import method_title
@@ -16,19 +16,17 @@ _LISTED = 30  # models in the chart and the table
 
 
 def comparison_page(result: Comparison, retest: Retest | None, request: Request) -> dict[str, Any]:
-    """The values for comparison.html. Without ``retest`` there are no intervals or approvals."""
-    accurate, other = result.standings.most_accurate, result.standings.alternative
+    """The values for comparison.html. Without ``retest`` the change has no interval."""
+    accurate, other = result.standings.most_accurate, result.standings.choice
     notes, validated = list(result.notes), request.validation is not None
-    standing = people.standing(result.gaps, result.evaluations[accurate].means)
-    findings = {"standing": standing, "change": None, "decisions": None}
+    evaluations, change = [result.evaluations[k] for k in (accurate, other)], None
     if retest and retest.change:
+        change, where = retest.change, "On the validation rows" if validated else "Between the two"
+        evaluations = [change.before, change.after]
         notes += retest.notes
-        sides = {"Most accurate": retest.evaluation}
-        if other != accurate:
-            where = "On the validation rows" if validated else "Between the two models"
-            notes += new_kinds(retest.change.notes, notes, where)
-            sides["Alternative"] = retest.change.after
-        findings = people.findings(sides, retest.change)
+        notes += new_kinds(change.notes if other != accurate else (), notes, where)
+    titles = ["Most accurate"] if other == accurate else ["Most accurate", "Alternative"]
+    findings = people.findings(dict(zip(titles, evaluations, strict=False)), change)
     return {
         "gaps": result.gaps,
         "notes": notes,
@@ -50,7 +48,8 @@ def _picture(result: Comparison, accurate: int, other: int) -> dict[str, Any]:
     size = result.gaps.counts.unit
     losses, order = standings.loss * scale, standings.order.tolist()
     unit, costs = CostUnit(losses[accurate], scale * size**2), losses - losses[accurate]
-    needed = {*order[:_LISTED], accurate, other, standings.best}
+    order.sort(key=lambda k: k != standings.best)
+    needed = {*order[:_LISTED], accurate}
     marks = {k: Mark(standings.imbalance[k], unit.of(costs[k])) for k in order if k in needed}
     chart, out = Chart(list(marks.values()), unit, x_unit=size), standings.disqualified
     models = {
@@ -59,7 +58,7 @@ def _picture(result: Comparison, accurate: int, other: int) -> dict[str, Any]:
             "place": chart.place(mark),
             "gap": mark.x,
             "cost": costs[k],
-            "unfairness": standings.unfairness[k],
+            "reach": reach_words(standings.unfairness[k]),
             "witness": result.name(standings.witness[k]),
             "best": k == standings.best,
             "disqualified": np.isinf(standings.unfairness[k]) if out is None else out[k],
@@ -69,6 +68,7 @@ def _picture(result: Comparison, accurate: int, other: int) -> dict[str, Any]:
     return {
         "chart": chart,
         "models": list(models.values()),
+        "named": [(model["place"], k) for k, model in enumerate(models.values(), 1)],
         "n_models": len(order),
         "accurate": models[accurate],
         "other": models[other] if other != accurate else None,

@@ -6,7 +6,7 @@ from typing import Any
 from fairfront.data.cohorts import is_known
 from fairfront.errors import InputError
 from fairfront.evaluation.evaluate import Evaluation, rule_words, who
-from fairfront.evaluation.request import Request
+from fairfront.evaluation.request import Request, mismatch
 from fairfront.metrics.gaps import FEW
 from fairfront.report import people
 from fairfront.report.words import Figure, interval, number, ranged
@@ -25,13 +25,15 @@ _COLUMNS = {
 
 
 def check_request(result: Evaluation, request: Request) -> None:
-    """An evaluation holds all that its page shows, so nothing is computed again."""
+    """An evaluation holds all that its page shows, so the data only gives its hash."""
     other_rule = request.rule.decides and request.rule != result.rule
-    if request.data is not None or request.validation is not None or request.options or other_rule:
+    if request.validation is not None or request.options or other_rule:
         raise InputError(
-            "The page about an evaluation takes no data, validation, options or other cut. "
+            "The page about an evaluation takes no validation, options or other cut. "
             "Pass the rows and the options to evaluate()."
         )
+    if request.data and (n_rows := len(request.data[0])) != result.gaps.counts.n_rows:
+        raise mismatch(f"it has {n_rows:,} rows, not {result.gaps.counts.n_rows:,}")
 
 
 def evaluation_page(result: Evaluation, _: None, request: Request) -> dict[str, Any]:

@@ -1,27 +1,26 @@
 """Who the people are, and who among them is worse off."""
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
 
+import numpy as np
 from markupsafe import Markup
 
-from fairfront.data.cohorts import over_positives
+from fairfront.data.cohorts import is_known
 from fairfront.data.groups import Group, Titles, group_name
-from fairfront.evaluation.before_after import BeforeAfter
+from fairfront.evaluation.before_after import BeforeAfter, worst_off
 from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation, rule_words
 from fairfront.linalg.matrix import Floats
-from fairfront.metrics.decisions import RATES, approval_ratios
+from fairfront.metrics.decisions import approval_ratios
 from fairfront.metrics.gaps import FEW, SMALL_CELL, ZERO, Gaps, gap_spec, small_groups
-from fairfront.metrics.intervals import Estimate
-from fairfront.report.words import CostUnit, Figure, interval, name, ranged, short
+from fairfront.report.words import Figure, interval, name, ranged, short
 
 RATE_TITLES = {name: words.capitalize() for name, words in RATE_WORDS.items()}
 _COLUMNS = RATE_TITLES | {"auc": "AUC"}
 
 _MEAN_AMONG: dict[tuple[int, ...], str] = {(1,): "_positives", (0,): "_negatives", (0, 1): ""}
-_RATE_AMONG = {labels: rate for rate, labels in RATES.items()}
 
 
 def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
@@ -36,15 +35,20 @@ def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
             for g, group in enumerate(first.gaps.counts.groups)
         ],
         "ratios": ratios(*sides.values()),
+        "attributes": {
+            each.name: ratios(*sides.values(), among=each.holds)
+            for each in first.gaps.counts.attributes
+            if len(first.gaps.counts.attributes) > 1
+        },
         "sides": list(sides),
-        "withheld": not shown.all(),
+        "left_out": len(first.parity.groups) < sum(map(is_known, first.gaps.counts.groups)),
     }
 
 
-def ratios(*sides: Evaluation) -> list[Figure]:
-    """Each side's approval ratio among the groups shown. One over all would reveal a rate."""
+def ratios(*sides: Evaluation, among: Callable[[Group], bool] = is_known) -> list[Figure]:
+    """Each side's approval ratio, as ``evaluate`` gives it. A group of a handful is left out."""
     gaps = sides[0].parity
-    shown = gaps.only(set(compress(gaps.counts.groups, ~small_groups(gaps))))
+    shown = gaps.only(set(filter(among, compress(gaps.groups, gaps.rows.round(6) >= FEW))))
     if not shown.groups or gaps.counts.continuous:
         return []
     return [ranged(*approval_ratios(side.approvals, shown)[1].triple, ".2f") for side in sides]
@@ -104,14 +108,13 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Standing:
-    """The two sides of the widest gap. ``clear`` is None where there is no interval."""
+    """The two sides of the widest gap."""
 
     stratum: tuple[int, ...]
     low: Side
     high: Side
     gap: float
     widest: bool
-    clear: bool | None = None
 
     @property
     def level(self) -> bool:
@@ -132,7 +135,7 @@ class Standing:
         return bool(self.low.rates and self.high.rates)
 
 
-def standing(gaps: Gaps, values: Floats, *rates: Floats, clear: bool | None = None) -> Standing:
+def standing(gaps: Gaps, values: Floats, *rates: Floats) -> Standing:
     """Who is worst off.
 
     ``values`` decides who is lowest. It and each of ``rates`` has an entry for each mean.
@@ -150,62 +153,29 @@ def standing(gaps: Gaps, values: Floats, *rates: Floats, clear: bool | None = No
 
     size = float(values[high] - values[low])
     size *= size > ZERO * gaps.counts.unit
-    return Standing(gaps.cohorts[low][1], side(low), side(high), size, not gaps.single, clear)
-
-
-@dataclass(frozen=True)
-class Change:
-    """What an alternative does, with a single gap signed so that the old one is not negative."""
-
-    old_gap: float
-    gap: Estimate
-    cost: Estimate
-    narrowed: bool
-    bad_rates: tuple[float, ...]
-
-    @classmethod
-    def of(cls, change: BeforeAfter) -> "Change":
-        gap = change.after.figures["imbalance"]
-        if change.before.imbalance < 0:
-            gap = Estimate(-gap.value, gap.se, -gap.high, -gap.low)
-        sums = [each.approvals for each in (change.before, change.after)]
-        bad = [1 - over_positives(s.total) / s.total.sum() for s in sums if s.total.sum()]
-        shown = tuple(bad) if len(bad) == 2 else ()
-        return cls(abs(change.before.imbalance), gap, change.loss_change, change.narrowed, shown)
-
-    @property
-    def gap_bounded(self) -> bool:
-        return math.isfinite(self.gap.high - self.gap.low)
+    return Standing(gaps.cohorts[low][1], side(low), side(high), size, not gaps.single)
 
 
 def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[str, Any]:
     """What a page says of one or two sets of scores on the same rows, each under its title."""
-    gaps = next(iter(sides.values())).gaps
-    continuous, means = gaps.counts.continuous, mean_scores(gaps, dict(sides))
-    tables = {"means": means, "decisions": None if continuous else decisions(sides)}
-    if change is not None:
-        change = change.headline
-        sides = dict(zip(sides, (change.before, change.after), strict=False))
     first = next(iter(sides.values()))
-    gaps, gap = first.gaps, first.figures["imbalance"]
-    columns = [_RATE_AMONG[stratum] for stratum in gaps.strata]
-    rates = [
-        side.by_group[columns].to_numpy()[gaps.positions].T.ravel()
-        for side in sides.values()
-        if not continuous
-    ]
     return {
-        "standing": standing(gaps, first.means, *rates, clear=gap.low > 0 or gap.high < 0),
-        "change": change and Change.of(change),
-        "unit": CostUnit(first.loss, first.loss_function.scale * gaps.counts.unit**2),
-        **tables,
-        "tested_rows": gaps.counts.rows.sum(),
+        "worst_off": worst_off(change.headline.before if change else first),
+        "change": change if len(sides) > 1 else None,
+        "means": mean_scores(first.gaps, dict(sides)),
+        "decisions": decisions(sides) if first.rule.decides else None,
+        "tested_rows": first.gaps.counts.rows.sum(),
     }
 
 
 def mean_scores(gaps: Gaps, sides: dict[str, Evaluation | Floats]) -> dict[str, Any]:
     """Every compared group's mean score. Bare means have no interval."""
-    rows = gaps.rows
+    withheld = np.tile(small_groups(gaps)[gaps.positions], len(gaps.strata))
+    # Only a count by label is withheld. A group's whole size is shown elsewhere.
+    rows = [
+        "withheld" if small and len(labels) == 1 else f"{count:,.0f}"
+        for count, small, (_, labels) in zip(gaps.rows, withheld, gaps.cohorts, strict=True)
+    ]
     return {
         "columns": list(sides),
         "intervals": any(isinstance(side, Evaluation) for side in sides.values()),

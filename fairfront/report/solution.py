@@ -2,19 +2,17 @@
 
 from typing import Any
 
-from fairfront.errors import Note
-from fairfront.evaluation.before_after import BeforeAfter
-from fairfront.evaluation.grouping import among_large, left_out
+from fairfront.evaluation.before_after import BeforeAfter, prominent
 from fairfront.evaluation.reanalysis import N_FOLDS, Reanalysis
 from fairfront.evaluation.request import Request
 from fairfront.frontier.points import FrontierPoint
-from fairfront.frontier.result import Solution, chosen_point, reach
+from fairfront.frontier.result import Solution, chosen_point, lower_scored, reach, tiny_groups
 from fairfront.metrics.gaps import ZERO, gap_spec
 from fairfront.metrics.losses import UserScaling
 from fairfront.report import people, words
 from fairfront.report.chart import Chart, Mark
 from fairfront.report.model import parameters
-from fairfront.report.words import CostUnit, Figure, committee_wording, new_kinds, number, ranged
+from fairfront.report.words import CostUnit, Figure, new_kinds, number, ranged
 
 _LIMITED = {"max_gap": "the gap", "max_loss_increase": "the rise in loss"}
 
@@ -32,22 +30,15 @@ def solution_page(result: Solution, analysis: Reanalysis, request: Request) -> d
         notes += new_kinds(on_fitted, tested.notes, "On the fitted rows")
     else:
         notes += on_fitted
-    if tiny := left_out(among_large(gaps)):
-        text = (
-            "The answers at the top leave out {groups}, as too small. The model was solved with "
-            "every group, and the chart's gap counts them all."
-        )
-        notes.append(Note.warning("small_groups", text, groups=tiny[0].fields["groups"]))
+    notes += tiny_groups(result.setting)
     # The limit that made the choice, or nothing if γ did.
     limit = "".join(f"{number(most, 'g')} on {_LIMITED[on]}" for on, most in result.limit.items())
     return {
         "gaps": gaps,
         "notes": notes,
-        "obstacle": analysis.obstacle and analysis.obstacle.worded(committee_wording),
+        "obstacle": analysis.obstacle,
         "n_folds": N_FOLDS,
         "limit": limit,
-        "both_gaps": _both_gaps(result, tested or fitted),
-        "unchanged": result.index == 0,
         "own_score": result.frontier.own_score,
         "fitted_ratios": people.ratios(fitted.before, fitted.after) if fitted and tested else [],
         "model": model,
@@ -61,31 +52,19 @@ def solution_page(result: Solution, analysis: Reanalysis, request: Request) -> d
     }
 
 
-def _both_gaps(result: Solution, change: BeforeAfter | None) -> dict[str, list[float]]:
-    """For a continuous outcome, the size of each notion's gap before and after."""
-    old, new = map(result.setting.both_gaps, (result.baseline, chosen_point(result)))
-    if change is None:
-        return {name: [old[name], new[name]] for name in old}
-    sides = change.headline.before, change.headline.after
-    return {name: [side.figures[name].value for side in sides] for name in old}
-
-
 def _findings(result: Solution, change: BeforeAfter | None) -> dict[str, Any]:
     """All on one basis: the test rows if there are any, and otherwise the fitted ones."""
     setting = result.setting
     if change is None:
         points = result.baseline, chosen_point(result)
         before, after = map(setting.means, points)
-        large = among_large(setting.gaps)
-        means = before[[cohort in large.cohorts for cohort in setting.gaps.cohorts]]
         return {
-            "standing": people.standing(large, means),
+            "worst_off": lower_scored(setting, result.baseline),
             "change": None,
-            "unit": CostUnit(result.baseline.loss, setting.loss_unit),
-            "means": people.mean_scores(setting.gaps, {"Most accurate": before, "Proposed": after}),
+            "means": people.mean_scores(setting.gaps, {"Most accurate": before, "Chosen": after}),
             "decisions": None,
         }
-    return people.findings({"Most accurate": change.before, "Proposed": change.after}, change)
+    return people.findings({"Most accurate": change.before, "Chosen": change.after}, change)
 
 
 def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
@@ -93,19 +72,22 @@ def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
     least, size = result.baseline.loss, result.setting.unit
     unit = CostUnit(least, result.setting.loss_unit)
 
-    def mark(point: Any) -> Mark:
-        return Mark(point.imbalance, unit.of(point.loss - least))
+    def mark(point: FrontierPoint) -> Mark:
+        return Mark(result.setting.large_gap(point, result.baseline), unit.of(point.loss - least))
 
     tests, points = analysis.tests, analysis.choices.points
     runs = _runs(result, points)
     chosen = [mark(points[gamma]) for gamma in runs]
-    held = {gamma: _held_mark(tests[gamma], unit) for gamma in runs if gamma in tests}
+    held = {gamma: _held_mark(tests[gamma].headline, unit) for gamma in runs if gamma in tests}
     # Points far past balance serve the proof only, and would dwarf the ones on offer.
-    edge = min(0, *(each.x for each in chosen)) - ZERO * size
-    traced = [mark(point) for point in analysis.choices.frontier.points if point.imbalance >= edge]
-    curve = sorted({*traced, *chosen}, key=lambda each: each.x)
-    given = result.frontier.own_score
-    chart = Chart([*curve, *held.values(), *([mark(given)] if given else [])], unit, x_unit=size)
+    edge = min(0, *(points[gamma].imbalance for gamma in runs)) - ZERO * size
+    traced = [point for point in analysis.choices.frontier.points if point.imbalance >= edge]
+    in_order = sorted([*traced, *map(points.__getitem__, runs)], key=lambda point: point.imbalance)
+    curve = list(dict.fromkeys(map(mark, in_order)))
+    # The gap of the user's own score is known only over all the groups.
+    own = None if tiny_groups(result.setting) else result.frontier.own_score
+    given = Mark(own.imbalance, unit.of(own.loss - least)) if own else None
+    chart = Chart([*curve, *held.values(), *([given] if given else [])], unit, x_unit=size)
     return {
         "chart": chart,
         "curve": chart.line(curve),
@@ -113,13 +95,13 @@ def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
         "band": chart.band(list(held.values())),
         "one_point": len(traced) == 1,
         "start": chart.place(mark(result.baseline)),
-        "own_place": given and chart.place(mark(given)),
+        "own_place": chart.place(given),
         "own": list(runs).index(result.gamma),
         "stops": [
             {
                 "gamma": gamma,
                 "run": run,
-                "figures": _figures(points[gamma], unit, size, tests.get(gamma)),
+                "figures": _figures(place.x, points[gamma].loss, unit, size, tests.get(gamma)),
                 "fitted": chart.place(place),
                 "held": chart.place(held.get(gamma)),
             }
@@ -151,24 +133,27 @@ def _held_mark(change: BeforeAfter, fitted: CostUnit) -> Mark:
 
 
 def _figures(
-    point: FrontierPoint, unit: CostUnit, size: float, tested: BeforeAfter | None
+    gap: float, loss: float, unit: CostUnit, size: float, tested: BeforeAfter | None
 ) -> dict[str, Figure]:
     """A stop's figures on the fitted rows, and as ``held-...`` on any test rows.
 
     ``size`` is the outcome's unit.
     """
     figures = {
-        "gap": Figure(words.gap(point.imbalance, size)),
-        "cost": unit.figure(point.loss - unit.whole),
+        "gap": Figure(words.gap(gap, size)),
+        "cost": unit.figure(loss - unit.whole),
     }
     if tested is not None:
+        tested = tested.headline
         held, cost = tested.after.figures, tested.loss_change
         figures["held-gap"] = ranged(*held["imbalance"].triple, gap_spec(size))
         figures["held-cost"] = CostUnit(tested.before.loss, unit.scale).figure(*cost.triple)
         if tested.after.continuous:
             other = "prediction" if tested.after.gaps.of_residuals else "residual"
             return figures | {f"held-{other}": ranged(*held[f"{other}_gap"].triple, gap_spec(size))}
-        figures["held-ratio"] = next(iter(people.ratios(tested.after)), Figure("withheld"))
+        figures["held-ratio"] = next(
+            iter(people.ratios(prominent(tested.after))), Figure("withheld")
+        )
         figures["held-auc"] = ranged(*held["auc"].triple, ".3f")
     return figures
 
@@ -197,7 +182,7 @@ def _settings(result: Solution, limit: str, request: Request) -> dict[str, str]:
         "Limit asked for": limit,
         "γ": f"{gamma}, implied by that limit" if limit else gamma,
         "Class, loss and notion": setting.title,
-        "Loss on the fitted rows": f"{old} for the most accurate model, {new} for the proposed one",
+        "Loss on the fitted rows": f"{old} for the most accurate model, {new} for the chosen one",
         "Limits on coefficients": "; ".join(_restrictions(result)),
         "Gain": setting.gain,
         "Scaling": "the analyst’s own function" if custom else "derived from the loss",

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jinja2 import pass_context
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from fairfront import text
-from fairfront.errors import Note, Option, warnings_first
-from fairfront.metrics.gaps import ZERO, gap_spec
+from fairfront.errors import Message, Note, Option, warnings_first
+from fairfront.metrics.gaps import SMALL_CELL, ZERO, gap_spec
 
 # These reorder the text around them, so that one name could disguise the figures beside it.
 _REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
@@ -22,35 +22,28 @@ _RIGHT_TO_LEFT = (
 )
 _RIGHT_TO_LEFT_WORDS = re.compile(rf"{_RIGHT_TO_LEFT}(?:[ _\u200c\u200d-]*{_RIGHT_TO_LEFT})*")
 _LONGEST_NAME = 44
-# A committee calls no function and passes no argument.
+# An option is shown as its flag, which a committee can pass on. These have another name or none.
 _OPTIONS = {
-    "Around": "a correction",
     "X": "the table",
     "A": "the grouping",
     "y": "the outcome",
-    "approval_rate": "a fixed approval rate",
-    "calibrate": "calibration",
-    "coef_bounds": "bounds on the coefficients",
-    "confidence": "a confidence level",
+    "coef_bounds": "--min-coef or --max-coef",
     "cross_validate": "a test on held-out rows",
-    "exclude": "a list of exclusions",
-    "gamma": "γ",
-    "max_gap": "a limit on the gap",
-    "max_loss_increase": "a limit on the extra error",
-    "max_norm": "a limit on the coefficients’ size",
-    "min_ratio": "a least ratio",
-    "payoffs": "the payoffs",
-    "pos_label": "the choice of the good outcome",
-    "reversible": "the list of reversible columns",
-    "sample_weight": "the weights",
-    "solve_gamma_fair": "a new search",
-    "the class's exclude": "a list of exclusions",
-    "tol": "a tolerance",
+    "hypothesis": "--class",
+    "limits": "--limit",
+    "pos_label": "--positive",
+    "sample_weight": "--weight",
+    "solve_gamma_fair": "fairfront solve",
+    "solve_policy": "fairfront policy",
+    "the class's exclude": "--not-for-gap",
     "validation": "the validation rows",
 }
+_TYPED = re.compile(r"(?<!\S)(--[a-z][a-z-]+|fairfront (?:solve|policy))")
+_LONGEST_WORD = 20  # letters that a phone's table has room for
 
 # What a link at the top calls a warning. Those that matter most come first.
 _SUBJECTS = {
+    "none_chosen": "no model is chosen",
     "reversal": "merit can count against people",
     "profit_to_loss": "a profit became a loss",
     "dropped_rows": "dropped rows",
@@ -107,29 +100,39 @@ def visible(value: Any) -> Any:
 
 def name(value: object) -> Markup:
     """A user's name for something, in its own direction of writing."""
-    return Markup("<bdi>{}</bdi>").format(_spelt_out(str(value)))
+    words = _spelt_out(str(value))
+    long = any(len(word) > _LONGEST_WORD for word in words.split())
+    return Markup('<bdi class="long">{}</bdi>' if long else "<bdi>{}</bdi>").format(words)
 
 
 def short(value: object) -> str:
     """For the first screen, which must stay one screen. Long names tend to differ at their ends."""
-    full, half = str(value), _LONGEST_NAME // 2
-    return full if len(full) <= _LONGEST_NAME else f"{full[:half]}…{full[1 - half :]}"
+    full = str(value)
+    most = _LONGEST_NAME if " " in full else _LONGEST_NAME * 2 // 3  # one word cannot wrap
+    return full if len(full) <= most else f"{full[: most // 2]}…{full[1 - most // 2 :]}"
 
 
 def committee_wording(option: Option) -> str:
-    """Name an option for readers who run no code."""
-    words, value = _OPTIONS.get(option.name, option.name.replace("_", " ")), option.value
-    if value is None or isinstance(value, bool):
-        return words
-    if option.name == "hypothesis":
-        return f"a {value} model"
-    if option.name == "max_norm" and value == "cv":
-        return "a search for the best limit on the coefficients’ size"
-    if option.name == "gamma":
-        return f"γ = {value}"
-    if option.name in _OPTIONS:
-        return f"{words} ({value})"
-    return f"{value} {words}" if isinstance(value, str) else f"{words} of {value}"
+    """Name an option as a page does."""
+    words = _OPTIONS.get(option.name, "--" + option.name.lower().replace("_", "-"))
+    return words if option.value is None or option.value is True else f"{words} {option.value}"
+
+
+def sentence(words: str, names: Iterable[object] = ()) -> Markup:
+    """One of the library's sentences, with options set as code and these ``names`` shortened."""
+    words = Message(words).worded(committee_wording)
+    for each in sorted(map(str, names), key=len, reverse=True):
+        words = words.replace(each, short(each))
+    return Markup(_TYPED.sub(r"<code>\1</code>", str(escape(visible(words)))))
+
+
+@pass_context
+def _answer(page: Any, words: str) -> Markup:
+    """A sentence for the first screen."""
+    titles, groups = page["names"].titles, page["gaps"].counts.groups
+    values = [value for g in groups for value in (g if isinstance(g, tuple) else [g])]
+    models = getattr(page["result"], "names", ())
+    return sentence(words, [*titles.groups, titles.outcome, *values, *models])
 
 
 def number(value: float, spec: str) -> str:
@@ -214,8 +217,28 @@ def at_most(bound: float) -> str:
 
 FILTERS: dict[str, Any] = {
     function.__name__: function
-    for function in (name, short, number, money, gamma, at_most, text.counted, text.percent)
-} | {"gap": _gap_on_page}
+    for function in (
+        name,
+        short,
+        sentence,
+        number,
+        money,
+        gamma,
+        at_most,
+        text.counted,
+        text.percent,
+    )
+} | {"gap": _gap_on_page, "answer": _answer}
+
+
+def _uncounted(note: Note) -> Note:
+    """The note on small cells without their sizes, which are counts by label."""
+    if note.code != "small_cells":
+        return note
+    text = "There are under {rows} rows of {cells}. Such mean scores are noisy, and may not hold."
+    cells = [cell for cell, _ in note.fields.get("cells", ())] or "some groups"
+    plain = Note.warning(note.code, text, cells=cells, rows=SMALL_CELL)
+    return plain.about(note.fields["about"]) if "about" in note.fields else plain
 
 
 def listed(raised: Iterable[Note]) -> dict[str, Any]:
@@ -224,7 +247,7 @@ def listed(raised: Iterable[Note]) -> dict[str, Any]:
     Notes on a proxy have a section of their own, so their place among the warnings is None.
     """
     rank = {code: k for k, code in enumerate(_SUBJECTS)}
-    raised = [note.without_cells() for note in raised]
+    raised = [_uncounted(note.without_cells()) for note in raised]
     notes = warnings_first(sorted(raised, key=lambda note: rank.get(note.code, len(rank))))
     warnings = [note for note in notes if note.level == "warning"]
     links: dict[str, int] = {}
@@ -232,12 +255,12 @@ def listed(raised: Iterable[Note]) -> dict[str, Any]:
         if note.code in _SUBJECTS:
             links.setdefault(_SUBJECTS[note.code], k + 1)
     dropped = [n for n in notes if n.code == "dropped_rows" and "about" not in n.fields]
-    texts = [None if n.code in _PROXIES else n.worded(committee_wording) for n in notes]
+    texts = [None if n.code in _PROXIES else sentence(n) for n in notes]
     return {
         "warnings": texts[: len(warnings)],
         "links": list(links.items())[:_LINKED],
         "others": [words for words in texts[len(warnings) :] if words is not None],
-        "proxies": [note.worded(committee_wording) for note in notes if note.code in _PROXIES],
+        "proxies": [sentence(note) for note in notes if note.code in _PROXIES],
         "codes": {note.code for note in notes},
         "dropped": dropped[0].fields.get("dropped") if dropped else None,
     }

@@ -17,3 +17,7 @@ if (slider) {
   document.getElementById("control").hidden = false;
   show();
 }
+// Older Firefox has no style that prints a closed section.
+addEventListener("beforeprint", () => {
+  for (const part of document.querySelectorAll("details")) part.open = true;
+});
