@@ -279,7 +279,9 @@ def test_users_text_stays_text_in_the_terminal_and_the_plot(loans, run):
     assert "\x1b" not in out
     for text in ("[bold]$x^$", "max_gap é, \\x1b[2J", "[/red]:smile:", "gain='x'"):
         assert text in out
-    assert "--" not in out.replace("--gamma", "").replace("--calibrate", "")
+    assert "--" not in out.replace("--gamma", "").replace("--calibrate", "").replace(
+        "--verbose", ""
+    )
 
 
 def test_a_defect_is_not_taken_for_a_verdict(loans, run, monkeypatch):

@@ -103,7 +103,7 @@ def test_tables_of_decisions_have_the_approval_ratio_and_nothing_infinite(loans,
     assert f"{rates.min():.1%} {rates.min() / rates.max():.2f}" in " ".join(out.split())
     ranked = ff.compare(loans[["old", "true"]], loans["sex"], loans["repaid"], pos_label="yes")
     assert ranked.effective_unfairness["old"] == float("inf")
-    assert re.search(r"^ *old .*γ", out, re.MULTILINE)  # its row says so in words
+    assert re.search(r"^ *old .*every gamma", out, re.MULTILINE)  # its row says so in words
     assert " inf" not in out
 
 
@@ -132,6 +132,6 @@ def test_summaries_answer_in_a_committees_order(loans, job):
     # The outcome, who is worse off, what a remedy costs, how sure that is, and then the method.
     worst = [f"sex = {rates.idxmin()}", f"{rates.min():.1%}"]
     answers = ["repaid = yes", *worst, *costs, " 95%", "equal opportunity", f"{given.eta:.4g}"]
-    text = " ".join(str(result).split())
+    text = " ".join((str(result) if job == "evaluate" else result.describe(verbose=True)).split())
     places = [text.index(answer) for answer in answers]
     assert places == sorted(places)

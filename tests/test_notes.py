@@ -135,14 +135,16 @@ def test_errors_at_the_terminal_name_flags(loans, run, flags, said):
 
 
 def test_an_audit_names_no_argument_at_the_terminal_or_on_the_page(loans, run):
-    flags = "--score old --calibrate --features income,debt --report page.html"
+    flags = "--score old --calibrate --features income,debt --report page.html --verbose"
     done = run(f"audit loans.csv {PEOPLE} {flags}")
     page = Path("page.html").read_text("utf-8")
     assert "'income','debt'" in squashed(done.out)
     assert re.search(r"\b2\s+columns", done.out)
     assert re.search(r"\b2\s+columns", page)
     assert not re.search(r"\bof\s+X\b", done.out + page)
-    assert re.search(r"\b2\s+columns\s+of\s+X\b", repr(ff.audit(BAYES, X[:, :2], A, y)))
+    assert re.search(
+        r"\b2\s+columns\s+of\s+X\b", ff.audit(BAYES, X[:, :2], A, y).describe(verbose=True)
+    )
 
 
 @pytest.mark.parametrize("kind", [ff.Linear, ff.Logistic])

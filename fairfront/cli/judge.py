@@ -8,6 +8,7 @@ import pandas as pd
 
 from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs, measures, names_folder
+from fairfront.cli.status import flag_wording
 from fairfront.cli.steps import opened_inputs, save_result, write_plot_and_report
 from fairfront.cli.terminal import (
     Terminal,
@@ -19,12 +20,10 @@ from fairfront.cli.terminal import (
 )
 from fairfront.errors import InputError
 from fairfront.evaluation.audit import audit as audit_scores
-from fairfront.evaluation.compare import Comparison, closing, findings, unfairness_words
 from fairfront.evaluation.compare import compare as compare_scores
 from fairfront.evaluation.evaluate import INTERVALS, Evaluation, rule_words, who
 from fairfront.evaluation.evaluate import evaluate as evaluate_scores
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import direction, format_gap
 
 # The columns of an evaluation that are shown if it has them, with their headings and formats.
 _MEASURED = {
@@ -56,11 +55,13 @@ def evaluate(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         _, A, y = inputs.data
         result = evaluate_scores(scores, A, y, **options, **inputs.people)
     if terminal.verbose:
-        terminal.describe(result)
+        terminal.summary(result.describe(flag_wording))
     else:
         terminal.say(who(result), notes=result.notes)
     _show_measured(result, terminal, scored=not flags.decision)
-    write_plot_and_report(result, flags, inputs, terminal)
+    write_plot_and_report(
+        result, flags, inputs, terminal, data=(scores, A, y) if inputs.in_memory else None
+    )
     return {"input": inputs.record(), **evaluation_record(result), "notes": result.notes}
 
 
@@ -108,9 +109,7 @@ def compare(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         result = compare_scores(scores, A, y, flags.gamma, gain=flags.gain, **options)
         names = inputs.roles.scores if rule.decides else []
         decisions = {n: evaluate_scores(scores[n], A, y, **options) for n in names}
-    terminal.say(*findings(result))
-    _show_ranking(result, terminal)
-    terminal.say(closing(result), notes=result.notes)
+    terminal.describe(result)
     for name, evaluation in decisions.items():
         show_groups(f"{rule_words(rule)}, by {name}:", terminal, evaluation)
     rows: dict[str, Any] = {"data": (scores, A, y)} if inputs.in_memory else {}
@@ -119,23 +118,12 @@ def compare(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     write_plot_and_report(result, flags, inputs, terminal, **rows, **asdict(rule))
     return {
         "input": inputs.record(),
+        "verdict": asdict(result.verdict),
         **pick(result, "gamma", "eta", "best"),
         "models": result.to_frame(),
         "decisions": {n: evaluation_record(e) for n, e in decisions.items()} or None,
         "notes": result.notes,
     }
-
-
-def _show_ranking(result: Comparison, terminal: Terminal) -> None:
-    rows = []
-    for name, row in result.to_frame().iterrows():
-        unfairness = unfairness_words(row["effective_unfairness"])
-        gap = format_gap(row["imbalance"], result.gaps.counts.unit)
-        others = (row["witness"] or "", row["fairer_alternative"] or "")
-        verdict = "best" if row.get("best") else "disqualified" if row.get("disqualified") else ""
-        rows.append([name, f"{row['loss']:.6g}", gap, unfairness, *others, verdict])
-    header = ["model", "loss", "gap", "effective unfairness", "set by", "fairer alternative", ""]
-    terminal.table(direction(result.gaps), header, rows)
 
 
 def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
@@ -160,6 +148,7 @@ def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     return {
         "input": inputs.record(),
         "validation": later and later.record(),
+        "verdict": asdict(result.verdict),
         "gamma": result.gamma,
         "eta": result.evaluation.eta,
         **pick(result, "disqualified", "gamma_lower_bound", "chosen", "candidates"),

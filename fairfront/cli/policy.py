@@ -6,7 +6,6 @@ from typing import Any
 from fairfront.cli.files.table import spelt
 from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs, features_named, given, hypothesis_of, tightest
-from fairfront.cli.status import flag_wording
 from fairfront.cli.steps import opened_inputs, save_result, write_plot_and_report
 from fairfront.cli.terminal import Terminal, class_record, model_record, pick
 from fairfront.errors import InputError, Option, unusable
@@ -36,7 +35,7 @@ def policy(flags: Flags, terminal: Terminal) -> dict[str, Any]:
             **_terms(flags, inputs),
             **inputs.people,
         )
-    terminal.summary(result.describe(flag_wording, verbose=flags.verbose))
+    terminal.describe(result)
     save_result(result, "policy", flags, inputs, terminal)
     write_plot_and_report(result, flags, inputs, terminal)
     return {"input": inputs.record(), **_policy_record(result)}

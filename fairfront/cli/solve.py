@@ -30,8 +30,7 @@ from fairfront.frontier.result import Solution
 from fairfront.frontier.rule import read_gamma
 from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import format_gap, gap_spec
-from fairfront.metrics.intervals import bracket
+from fairfront.metrics.gaps import format_gap
 from fairfront.report import write_report
 from fairfront.storage import save
 from fairfront.storage.atomic import check_outputs
@@ -56,7 +55,8 @@ def solve(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         X, A, y = inputs.data
         options = _options(flags, inputs)
         result = solve_gamma_fair(X, A, y, gamma, **limits, **options, **inputs.people)
-        terminal.describe(result)
+        # A table of decisions follows wherever the rows are at hand.
+        terminal.describe(result, table=terminal.verbose or not inputs.in_memory)
         decisions = _decisions(result, inputs, rule, terminal)
     later = inputs.validation
     validation = later and _validated(result, inputs, later, rule, terminal)
@@ -136,12 +136,8 @@ def _validated(
     encoded, chosen = rows.encode(result.model.inputs.encoder), {result.gamma: result.model}
     (change,) = rows.compare_models(encoded, result.baseline.model, chosen, setting, rule).values()
     before, after = change.before, change.after
-    terminal.say(
-        f"On {later.n_rows:,} validation rows, the gap goes from "
-        f"{format_gap(before.imbalance, setting.unit)} to "
-        f"{bracket(after.figures['imbalance'], gap_spec(setting.unit))}, and the loss from "
-        f"{before.loss:.6g} to {after.loss:.6g}. The bracket holds a 95% interval."
-    )
+    effect = change.effect_words(f"On {later.n_rows:,} validation rows, the chosen model")
+    terminal.say(f"{effect} {change.cost_words()}")
     notes = rows.notes + [note for note in change.notes if note not in result.notes]
     _show_change(before, after, "those rows", terminal)
     terminal.say(notes=notes)
@@ -164,6 +160,7 @@ def _setting_record(setting: Setting) -> dict[str, Any]:
 
 def _solution_record(result: Solution) -> dict[str, Any]:
     return {
+        "verdict": asdict(result.verdict),
         "settings": _setting_record(result.setting),
         **pick(result, "gamma", "eta", "loss", "imbalance", "lower_scored"),
         "baseline": pick(result.baseline, "loss", "imbalance"),
@@ -187,9 +184,10 @@ def demo(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     y = y.rename("income over $50,000")
     terminal.say(_CREDIT, f"{len(y):,} rows; groups by sex. Features: {', '.join(X)}.", "")
     linear = solve_gamma_fair(X, A, y, 0.09)
-    terminal.summary(f"{linear}\n")
+    terminal.describe(linear, table=False)
+    terminal.summary("")
     logistic = solve_gamma_fair(X, A, y, 0.02, hypothesis="logistic", gain="absolute")
-    terminal.summary(f"{logistic}\n")
+    terminal.describe(logistic, table=False)
     save(logistic, model)
     terminal.wrote("model", model)
     write_plot(logistic, plot, terminal)

@@ -31,6 +31,7 @@ _NAMES = {
     "sample_weight": "--weight",
     "scores": "--score",
     "solve_gamma_fair": "the command solve",
+    "solve_policy": "fairfront policy",
     "the class's exclude": "--not-for-gap",
 }
 _MEMORY = "Out of memory. Give the table as a folder of Parquet files."

@@ -15,7 +15,6 @@ from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs, names_folder, read_file, read_validation_file
 from fairfront.cli.terminal import Terminal
 from fairfront.errors import InputError
-from fairfront.evaluation.evaluate import Evaluation
 from fairfront.report import write_report
 from fairfront.storage import save_with_readings
 from fairfront.storage.atomic import StrPath, replacing
@@ -78,8 +77,8 @@ def write_plot_and_report(
         write_plot(result, flags.plot, terminal)
     if flags.report is None:
         return
-    # An evaluation holds all that its page shows, and rows without labels add nothing to one.
-    if inputs.in_memory and inputs.roles.label and not isinstance(result, Evaluation):
+    # Rows without labels add nothing to a page.
+    if inputs.in_memory and inputs.roles.label:
         options = {"data": inputs.data, **inputs.people, **options}
     weights = [f"Rows are weighted by {name}." for name in inputs.roles.weight]
     notes = [*inputs.notes, *weights, *options.pop("notes", ())]

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from fairfront.cli.status import flag_wording
 from fairfront.data.groups import group_name
-from fairfront.errors import Note, paragraphs, warnings_first
+from fairfront.errors import Message, Note, paragraphs, warnings_first
 from fairfront.evaluation.evaluate import Evaluation
 from fairfront.metrics.gaps import gap_spec
 from fairfront.models.base import ClassRecord
@@ -65,9 +65,9 @@ class Terminal:
         if self._stream.isatty():
             self.release()
 
-    def describe(self, result: Any) -> None:
+    def describe(self, result: Any, **options: bool) -> None:
         """Print a result's own summary."""
-        self.summary(result.describe(flag_wording))
+        self.summary(result.describe(flag_wording, self.verbose, **options))
 
     def release(self) -> None:
         """Print the words that were held."""
@@ -146,6 +146,8 @@ def _plain(value: Any) -> Any:
     """Convert to the types of strict JSON: NaN is null, and infinity is text, as in saved files."""
     if isinstance(value, Note):
         return value.without_cells().text(flag_wording)
+    if isinstance(value, Message):
+        return value.worded(flag_wording)
     if isinstance(value, pd.DataFrame):
         value = (value.reset_index() if any(value.index.names) else value).to_dict("records")
     if isinstance(value, np.ndarray | np.generic):

@@ -541,7 +541,7 @@ def _notes(X: Any, tallies: list[Tally]) -> Iterator[Note]:
     """Yield the notes on how the columns of a table were read."""
     if missing := [(sums.name, sums.missing_rows) for sums in tallies if sums.missing_rows]:
         text = (
-            "Values are missing in {where}. No row was dropped: a missing number is set to the "
+            "Values are missing in {where}. Those rows were kept: a missing number is set to the "
             "column's mean, and being missing is a feature of its own from 10 rows."
         )
         where = ", ".join(f"{name!r} ({rows:,})" for name, rows in missing)

@@ -314,18 +314,6 @@ class Comparison:
         return summary(lines, table, details, self.notes, wording, verbose)
 
 
-def findings(result: Comparison) -> list[str]:
-    return list(result.verdict.sentences)
-
-
-def closing(result: Comparison) -> str:
-    return eta_line(result.gaps)
-
-
-def unfairness_words(unfairness: float) -> str:
-    return f"{unfairness:.4g}" if math.isfinite(unfairness) else "beyond every γ"
-
-
 def reach_words(unfairness: float) -> str:
     """The values of γ at which a model with this effective unfairness is disqualified."""
     if 0 < unfairness < math.inf:

@@ -12,8 +12,7 @@ from fairfront.data.containers import factorize, is_dask
 from fairfront.data.groups import UNKNOWN, Attribute, Attributes, group_name
 from fairfront.errors import InputError, Note, Option, read_number
 from fairfront.metrics.gaps import Gaps
-
-MIN_GROUP_SIZE = 30
+from fairfront.metrics.verdict import MIN_GROUP_SIZE as MIN_GROUP_SIZE
 
 
 def read_group_size(size: object) -> float:

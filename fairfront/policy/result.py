@@ -9,6 +9,7 @@ import pandas as pd
 from fairfront.errors import Note, Wording
 from fairfront.frontier.plots import BLUE, GREY, ORANGE, axes
 from fairfront.linalg.matrix import Bools, Floats
+from fairfront.metrics.verdict import Verdict
 from fairfront.models.fitted import LinearModel
 from fairfront.policy import summary
 from fairfront.policy.figures import PolicyOutcome, PolicySearch
@@ -67,7 +68,7 @@ class Policy(PolicyOutcome):
         return None if rows is None else rows.outcome(search.chosen, search.question)
 
     @property
-    def verdict(self) -> summary.Verdict:
+    def verdict(self) -> Verdict:
         return summary.verdict(self.search)
 
     @property

@@ -1,8 +1,8 @@
 """A policy's verdict, its summary in plain words, and the cautions that go with it."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from fairfront.data.cohorts import EVERYONE
 from fairfront.data.groups import group_name
 from fairfront.errors import Note, Wording, paragraphs
 from fairfront.metrics.gaps import ZERO, opening
+from fairfront.metrics.verdict import Verdict, text_table
 from fairfront.policy.figures import PathFigures, PolicySearch
 from fairfront.policy.terms import Amount, Question
-from fairfront.text import money, number, percent, printable
+from fairfront.text import money, number, percent
 
 RATES = {
     "demographic_parity": "approval rate",
@@ -35,26 +36,12 @@ _WORSE = 0.01
 ALWAYS_SAID = ("correction_columns", "estimated_groups_in_policy", "missing_labels")
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """The finding that the summary, the JSON and the page all give.
-
-    Attributes
-    ----------
-    code : str
-        "holds" on new people with the confidence asked for; "met_on_these_rows" only;
-        "missed_on_validation"; or, under γ, "not_disqualified".
-    figures : dict
-    sentences : tuple of str
-        Whether the target holds, and what it costs.
-    """
-
-    code: str
-    figures: dict[str, Any]
-    sentences: tuple[str, str]
-
-
 def verdict(search: PolicySearch) -> Verdict:
+    """Whether the target holds, and what it costs.
+
+    The code is "holds" on new people with the confidence asked for; "met_on_these_rows" only;
+    "missed_on_validation"; or, under γ, "not_disqualified".
+    """
     question, path, held, k = search.question, search.path, search.validation, search.chosen
     by, confidence = question.by, question.confidence
     figures: dict[str, Any] = {"target": question.target, "confidence": confidence}
@@ -164,14 +151,6 @@ def summary(
     return "\n\n".join(filter(None, [*parts, paragraphs([], shown, wording)]))
 
 
-def _table(header: list[str], rows: Iterable[list[str]]) -> str:
-    """Lay out text in columns: the first to the left, and the others to the right."""
-    cells = [header, *([printable(name), *others] for name, *others in rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    lines = ([name.ljust(first), *map(str.rjust, others, widths)] for name, *others in cells)
-    return "\n".join("  ".join(line).rstrip() for line in lines)
-
-
 def _groups(search: PolicySearch, verbose: bool) -> str:
     """Each group's rates before and after, and the least ratio of those that a limit covers."""
     path, k = search.path, search.chosen
@@ -196,7 +175,7 @@ def _groups(search: PolicySearch, verbose: bool) -> str:
         ]
         for group, (_, row) in zip(gaps.counts.groups, table.iterrows(), strict=True)
     )
-    return _table(["group", "rows", *columns.values(), "ratio"], rows)
+    return text_table(["group", "rows", *columns.values(), "ratio"], rows)
 
 
 def _path(search: PolicySearch) -> str:
@@ -213,7 +192,7 @@ def _path(search: PolicySearch) -> str:
         ]
         for k, rule in enumerate(map(search.path.figures, range(len(search.multipliers))))
     )
-    return _table(["rule", "ratio", "gap", "approved", "value", "value lost"], rows)
+    return text_table(["rule", "ratio", "gap", "approved", "value", "value lost"], rows)
 
 
 def amount_words(amount: Amount) -> str:
