@@ -1,5 +1,6 @@
 """Policies as users meet them. Every figure is recomputed from the decisions."""
 
+import contextlib
 import json
 import pickle
 import subprocess
@@ -99,7 +100,7 @@ def test_the_path_runs_from_the_baseline_to_parity(policy):
     assert path["ratio"].is_monotonic_increasing
     assert path["value_lost"].is_monotonic_increasing
     assert path["ratio"].iloc[-1] > 0.99
-    assert path["ratio"].diff().max() < 0.1
+    assert path["ratio"].diff().max() < 0.05
     assert path.loc[path["chosen"], "value"].tolist() == [policy.value]
     line = policy.plot(Figure().subplots()).lines[0]
     assert np.array_equal(line.get_xydata(), path[["ratio", "value"]])
@@ -174,9 +175,7 @@ def test_an_approval_rate_and_a_budget_hold_together_or_are_refused(data):
     assert ratio(approved, A) >= 0.8
     with pytest.raises(ff.InfeasibleError) as caught:
         solve(*data, budget=1000, **options)
-    assert caught.value.message.fields["best"] == pytest.approx(
-        X["amount"].nsmallest(600).sum(), rel=0.02
-    )
+    assert caught.value.message.fields["best"] == pytest.approx(X["amount"].nsmallest(600).sum())
 
 
 @pytest.mark.parametrize("kind", [ff.Logistic, ff.Linear])
@@ -263,7 +262,53 @@ def test_tied_rows_are_decided_alike_and_a_shortfall_is_a_warning():
     assert squashed(tie) in squashed(str(capped))
 
 
-@pytest.mark.parametrize("seed", range(2))
+def test_a_directed_column_breaks_ties_in_a_coarse_score(data):
+    X = data[0].assign(s=data[0]["s"].round(1).clip(0.05, 0.95))
+    best = (2 * X["s"].nlargest(600) - 1).sum() / 1500
+    found = solve(X, *data[1:], min_ratio=0.8, hypothesis=AROUND, approval_rate=0.4)
+    assert found.baseline.approval_rate == pytest.approx(0.4) == found.approval_rate
+    assert found.baseline.value == pytest.approx(best)
+    capped = solve(X, *data[1:], min_ratio=0.8, hypothesis=AROUND, cost=1, budget=600)
+    assert capped.baseline.value == pytest.approx(best)
+    assert "ties_at_cut" not in codes(capped)
+
+
+def test_a_limited_correction_is_refused_with_the_best_gap(data):
+    options = {"hypothesis": ff.Around("s", max_norm=0.5), "max_gap": 0.02, "approval_rate": 0.6}
+    with pytest.raises(ff.InfeasibleError, match="max_gap") as caught:
+        solve(*data, **options)
+    assert caught.value.message.fields["best"] > 0.02
+
+
+def test_one_cutoff_never_overspends_a_budget_that_barely_binds(data):
+    X = data[0]
+    options = {"min_ratio": 0.6, "hypothesis": "logistic", "approval_rate": 0.4, "confidence": 0.9}
+    budget = X["amount"] @ solve(*data, **options).decide(X) - 1
+    with contextlib.suppress(ff.InfeasibleError):
+        assert (
+            X["amount"] @ solve(*data, cost="amount", budget=budget, **options).decide(X) <= budget
+        )
+
+
+def test_boosted_meets_its_rate_and_nearly_holds_on_new_people_with_no_margin(boosted, data):
+    X, A, _ = people(20_000, seed=2)
+    assert boosted.decide(data[0]).sum() == 600
+    assert ratio(boosted.decide(X), A) == pytest.approx(0.8, abs=0.08)
+    assert boosted.verdict.code == "met_on_these_rows"
+
+
+def test_the_weighted_estimator_weighs_each_row_in_each_group(data):
+    X, _, y = data
+    chance = expit(2 * X["place1"] + X["income"] - 2.5).to_numpy()
+    shares = np.column_stack([1 - chance, chance])
+    A = ff.GroupProbabilities(shares, estimator="weighted")
+    found = solve(X, A, y, min_ratio=0.9, hypothesis=AROUND)
+    weighted = found.decide(X) @ shares / shares.sum(axis=0)
+    assert 0.9 <= found.ratio == pytest.approx(weighted.min() / weighted.max())
+    assert "estimated_groups_in_policy" in codes(found)
+
+
+@pytest.mark.parametrize("seed", range(4))
 def test_the_policy_is_the_best_rule_on_its_path_within_the_target(seed):
     X, A, y = people(300, seed=seed)
     X = X.assign(amount=np.exp(X["amount"] / 2), s=X["s"].round(1).clip(0.05, 0.95))
@@ -361,6 +406,8 @@ def test_policies_load_whole_and_without_a_solver(policy, boosted, data, tmp_pat
             assert str(copy) == str(saved)
             assert copy.shadow_prices == saved.shadow_prices
             pd.testing.assert_frame_equal(copy.to_frame(), saved.to_frame())
+            pd.testing.assert_frame_equal(copy.reasons(X[:60]), saved.reasons(X[:60]))
+            assert np.array_equal(copy.select(X[:60], 15), saved.select(X[:60], 15))
     script = (
         "import sys, numpy, fairfront as ff\n"
         "for k in range(4): ff.load(f'{sys.argv[1]}/{k}.json').decide(numpy.full((1, 4), 0.5))\n"
@@ -545,6 +592,26 @@ def test_merit_is_never_punished_and_everyone_declined_has_a_reason(kind):
     assert "tenure" in noted(found, "correction_columns")[0]["columns"]
 
 
+@pytest.mark.parametrize("kind", ["boosted", "logistic"])
+def test_a_number_that_helps_alone_and_hurts_beside_the_others_carries_no_correction(kind):
+    X, A, _ = applicants(2500)
+    rng = np.random.default_rng(1)
+    X = X.drop(columns="s").assign(wealth=X["income"] + rng.normal(1.0 * (A == "a")))
+    y = rng.logistic(size=len(X)) < 2 * X["income"] - 0.4 * X["wealth"]
+    options = {"min_ratio": 0.8, "approval_rate": 0.3, "hypothesis": kind}
+    found, free = solve(X, A, y, **options), solve(X, A, y, reversible=["wealth"], **options)
+    plain = solve(X, A, y, **options | {"min_ratio": 0.01})
+
+    def effect(policy):
+        margin = policy.margin(X)
+        return np.mean(policy.margin(X.assign(wealth=X["wealth"] + 1)) - margin) / margin.std()
+
+    assert found.directions == {"income": 1}
+    assert noted(found, "no_direction")[0]["columns"] == ["wealth"]
+    assert effect(free) < 1.2 * effect(plain) < effect(found)
+    assert (free.notes[0].code, free.notes[0].fields["columns"]) == ("reversal", ["wealth"])
+
+
 def test_the_strongest_tenth_who_are_declined_are_counted(default):
     X = applicants()[0]
     declined = ~default.decide(X)[X["s"] >= X["s"].quantile(0.9)]
@@ -573,12 +640,31 @@ def test_a_payoff_or_an_idle_cost_carries_no_correction(kind):
     assert np.allclose(*effects)
 
 
+def test_the_price_of_a_budget_that_binds_carries_no_correction():
+    X, A, y = applicants()
+    X = X.assign(amount=np.random.default_rng(1).uniform(1, 2, len(X)) + 0.8 * (A == "a"))
+    options = {"hypothesis": AROUND, "cost": "amount", "budget": 1200}
+    free, fair = (solve(X, A, y, min_ratio=target, **options) for target in (0.1, 0.9))
+    prices = [each.search.rule.prices[0] / each.search.rule.weight for each in (free, fair)]
+    assert fair.ratio >= 0.9
+    assert prices[1] < 1.2 * prices[0]
+    assert 1190 < X["amount"] @ fair.decide(X) <= 1200
+
+
 def test_the_reasons_around_a_score_name_no_payoff():
     X, A, y = people()
     found = solve(X, A, y, min_ratio=0.8, hypothesis=AROUND, payoffs=("amount", -5))
     reasons = found.reasons(X)
     assert not (reasons.filter(like="reason") == "amount").any(axis=None)
     assert reasons["reason_1"][~found.decide(X)].notna().all()
+
+
+def test_a_minus_one_is_a_code_only_where_no_other_number_is_negative(default):
+    batch = applicants(50)[0]
+    batch.loc[0, "debt"] = -1
+    assert np.flatnonzero(default.unfamiliar(batch) != "").tolist() == [0]
+    batch.loc[1, "debt"] = -0.4
+    assert (default.unfamiliar(batch) == "").all()
 
 
 def test_a_score_that_is_off_is_calibrated_where_its_size_decides():
@@ -588,10 +674,14 @@ def test_a_score_that_is_off_is_calibrated_where_its_size_decides():
     assert "calibrated_score" in codes(found)
 
 
-def test_the_incumbent_is_the_baseline_and_sets_the_rate(tmp_path):
+@pytest.mark.parametrize("dtype", ["bool", "bool[pyarrow]"])
+def test_the_incumbent_is_the_baseline_and_sets_the_rate(dtype, tmp_path):
+    if "pyarrow" in dtype:
+        pytest.importorskip("pyarrow")
     X, A, y = applicants()
     today = (X["income"] > 0.3).to_numpy()
-    table, options = X.assign(today=today), {"min_ratio": 0.8, "hypothesis": AROUND}
+    table = X.assign(today=pd.Series(today, dtype=dtype))
+    options = {"min_ratio": 0.8, "hypothesis": AROUND}
     found = solve(table, A, y, incumbent="today", validation=(table, A, y), **options)
     approved = found.decide(X)
     assert np.array_equal(approved, solve(X, A, y, incumbent=today, **options).decide(X))
@@ -609,7 +699,7 @@ def test_rates_count_those_who_have_no_label(kind):
     X, A, y = applicants(1500)
     y = pd.Series(np.where(y, "repaid", "lost")).where(X["income"] > -0.5)
     options = TERMS | {"hypothesis": kind, "pos_label": "repaid"}
-    with pytest.raises(ff.InputError, match="missing"):
+    with pytest.raises(ff.InputError, match="missing_labels"):
         solve(X, A, y, **options)
     found = solve(X, A, y, missing_labels="keep", validation=(X, A, y), **options)
     assert 0.8 <= found.ratio == pytest.approx(ratio(found.decide(X), A))
@@ -632,6 +722,7 @@ def test_a_score_needs_no_labels(tmp_path):
     assert found.directions == {"income": 1, "debt": -1, "s": 1}
     ff.save(found, tmp_path / "policy.json")
     ff.write_report(ff.load(tmp_path / "policy.json"), tmp_path / "page.html")
+    assert "outcome = 1" not in str(found)
     with pytest.raises(ff.InputError, match="Around"):
         ff.solve_policy(X, A, min_ratio=0.8)
 
@@ -656,6 +747,14 @@ def test_attributes_have_their_own_targets_and_tiny_groups_set_none(tmp_path):
     ff.write_report(loaded := ff.load(tmp_path / "policy.json"), tmp_path / "page.html")
     assert np.array_equal(loaded.decide(X), approved)
     assert 'id="attributes"' in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_group_that_is_estimated_too_roughly_to_limit_is_named():
+    X, A, y = applicants()
+    rare = np.random.default_rng(1).uniform(0.02, 0.04, len(X))
+    shares = pd.DataFrame({g: (1 - rare) * (g == A) for g in "ab"}).assign(c=rare)
+    found = solve(X, ff.GroupProbabilities(shares), y, **TERMS)
+    assert noted(found, "small_groups")[0]["groups"] == ["c"]
 
 
 def test_a_limit_against_a_reference_is_one_sided():

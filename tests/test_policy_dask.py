@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+import fairfront as ff
 from fairfront.data.sample import Block, read_sample
 from fairfront.policy.applicants import Facts, PolicyRows
 from fairfront.policy.terms import Amounts
@@ -44,6 +45,12 @@ def test_rows_that_fit_in_the_draw_give_the_policy_of_rows_in_memory(hypothesis)
     assert codes(found) == codes(local)
 
 
+def test_a_blank_label_names_the_option_that_keeps_its_row():
+    X, A, y = people(300)
+    with pytest.raises(ff.InputError, match=r"row 7\b.*missing_labels"):
+        on_dask(X, A, np.where(X.index == 7, np.nan, y), min_ratio=0.8, hypothesis=AROUND)
+
+
 def test_figures_are_of_all_rows():
     X, A, y = people(6000)
     options = {"min_ratio": 0.8, "hypothesis": AROUND}
@@ -56,12 +63,13 @@ def test_figures_are_of_all_rows():
 
 @CLASSES
 @pytest.mark.parametrize("terms", [{"approval_rate": 0.3}, {"cost": "amount", "budget": 9000}])
-def test_a_limit_is_met_on_all_rows(terms, hypothesis):
+@pytest.mark.parametrize("confidence", [None, 0.9])
+def test_a_limit_is_met_to_within_a_row_on_all_rows(terms, hypothesis, confidence):
     X, A, y = people(6000)
-    found = on_dask(X, A, y, min_ratio=0.6, hypothesis=hypothesis, confidence=0.9, **terms)
+    found = on_dask(X, A, y, min_ratio=0.6, hypothesis=hypothesis, confidence=confidence, **terms)
     approved = found.decide(X)
     if "budget" in terms:
-        assert 0.97 * 9000 < X.amount[approved].sum() <= 9000
+        assert 9000 - X.amount.max() < X.amount[approved].sum() <= 9000
     else:
         assert approved.sum() == 1800
     assert ratio(approved, A) >= 0.6
@@ -104,6 +112,14 @@ def test_a_rare_group_gets_its_share(hypothesis):
     assert 0.5 <= found.ratio == pytest.approx(ratio(found.decide(X), A))
 
 
+def test_ties_are_broken_as_finely_as_in_memory():
+    X, A, y = people(12_000)
+    X["s"] = X.s.round(1).clip(0.1, 0.9)
+    found = on_dask(X, A, y, max_gap=0.9, hypothesis=AROUND, cost=1, budget=3000)
+    assert 2995 <= found.decide(X).sum() <= 3000
+    assert "ties_at_cut" not in codes(found)
+
+
 def test_the_draw_holds_rare_groups_and_heavy_rows_and_stands_for_the_rest():
     X, A, y = people(6000)
     A[:40] = "c"
@@ -117,14 +133,14 @@ def test_the_draw_holds_rare_groups_and_heavy_rows_and_stands_for_the_rest():
     assert len(drawn.index) <= 1500
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_target_tighter_than_the_error_of_the_draw_is_reached(seed):
     X, A, y = people(12_000, seed=seed)
     found = on_dask(X, A, y, max_gap=0.004, hypothesis=AROUND)
     assert np.ptp(rates(found.decide(X), A)) <= 0.004
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_bound_stays_of_use_when_the_terms_are_out_of_reach_on_the_draw(seed):
     X, A, y = people(12_000)
     terms = {

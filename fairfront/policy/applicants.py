@@ -63,7 +63,7 @@ def read_incumbent(incumbent: Any, X: Any) -> tuple[Any, Bools | None]:
             raise InputError(text, option=Option("incumbent", incumbent), hint=hint)
         X, incumbent = X.drop(columns=incumbent), X[incumbent]
     decisions = per_row(incumbent, "incumbent", X)
-    if not decisions.isin([0, 1, False, True]).all():
+    if not decisions.astype(object).isin([0, 1, False, True]).all():
         text = "{option} must be true or false, or 1 or 0, in every row: is it approved today?"
         raise InputError(text, option=Option("incumbent"))
     return X, decisions.to_numpy(dtype=bool)

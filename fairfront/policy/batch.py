@@ -116,8 +116,8 @@ class Batch:
         size = np.maximum(np.abs(self._use).mean(axis=1), 1e-300)
         with LOCK:
             approve, short = cp.Variable(n, boolean=True), cp.Variable(len(limits.low), nonneg=True)
-            room = (limits.matrix(parts.shape[1]) @ parts.T) @ approve + n * limits.gap
-            constraints = [room + short >= 0]
+            slack = (limits.matrix(parts.shape[1]) @ parts.T) @ approve + n * limits.gap
+            constraints = [slack + short >= 0]
             if count is not None:
                 constraints.append(cp.sum(approve) == count)
             if len(size):

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy import linalg
 from scipy.special import expit
+from scipy.stats import rankdata
 
 from fairfront.linalg.matrix import Bools, Floats, Ints
 
-_CLEAR = 3.0  # standard errors of a trend
+_CLEAR, _CONFIRMED = 3.0, 2.0  # standard errors of a trend beside the other columns, and alone
 # A turn must be sure, in standard errors, and not trivial, as a share of the effect's range.
 _TURN, _DIP = 2.0, 0.05
 _DETERMINED = 0.95  # the R² beyond which a column's own effect cannot be told
@@ -47,6 +48,15 @@ def clear_signs(X: Floats, owner: Ints, numeric: Ints, label: Floats, weight: Fl
         turns = back - _TURN * error > _DIP * np.ptp(heights @ rises)
         signs[k] = np.sign(trend) * (abs(trend) >= _CLEAR and not turns.any())
     return signs
+
+
+def marginal_signs(X: Floats, label: Floats, weight: Floats) -> Ints:
+    """+1, −1 or 0 for each column alone, by the covariance of its ranks with the label."""
+    ranks = rankdata(X, axis=0) / len(X)
+    ranks -= np.average(ranks, axis=0, weights=weight)
+    terms = ranks * (weight * (label - np.average(label, weights=weight)))[:, None]
+    trend, error = terms.sum(axis=0), np.linalg.norm(terms, axis=0)
+    return np.asarray(np.sign(trend) * (np.abs(trend) > _CONFIRMED * error), np.intp)
 
 
 def _knots(x: Floats, pieces: int) -> Floats:

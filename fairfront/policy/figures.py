@@ -193,7 +193,7 @@ class RateModel:
     offsets : shape (n_rates,)
         Each rate less its estimate on the training rows, for each unit of approvals.
     reserve : shape (n_limits,)
-        The room that the policy keeps in each limit against chance.
+        The slack that the policy keeps in each limit against chance.
     """
 
     coef: Floats

@@ -28,15 +28,20 @@ from fairfront.policy.rule import DecisionModel
 from fairfront.policy.search import Answer, Candidate, Search, Selection, ledger
 from fairfront.policy.terms import Limits, Question
 
-# About how many rules a path has, and how many if γ chooses among them.
+# How many rules are fitted for a path, and how many if γ chooses among them.
 _STEPS, _GAMMA_STEPS = 12, 25
 # How many times the search on a draw makes up for what all the rows then show.
 _RETRIES = 6
 # A cut on all rows lies within this many drawn rows of the draw's own.
 _WINDOW = 4000
+_PRICE_LEEWAY = 1.1  # for the error of the linear program's prices, which come from a draw
 _EXPLAINED = 300  # rows whose effects say which columns carry the correction
 _AT_CUT = 25  # rows on each side of the cut, from which reasons are measured
 _REVEALING = 0.9  # AUC
+_AS_PROXY = (
+    " It tells {group} from the rest with an AUC of {auc:.2f}. The group is not an input, but "
+    "using a proxy may be treated like using it."
+)
 _TIED = (
     "The next rows tie, and tied rows that do not all fit are all declined. Finer features break "
     "ties."
@@ -64,7 +69,7 @@ class PolicyFit:
         local_gaps = self._figures(LocalRows([local]), gaps, []).gaps
         self._selection = Selection(
             local.X.dense,
-            index.score,
+            index.untied_score(local.X.dense),
             index.lower,
             index.upper,
             local.weight,
@@ -86,15 +91,20 @@ class PolicyFit:
         return path_figures(rows, like, table, list(self._question.terms.most), self._strong)
 
     def _solve(self, selection: Selection) -> tuple[Search, Answer]:
-        """Search with no price on idle resources, whose use would else be a lever on the rates."""
+        """Search with a cap on each resource's price, which would else carry the correction.
+
+        At a fixed approval rate, a resource that binds needs whatever price keeps it.
+        """
         search, confidence = Search(selection), self._question.confidence
-        if self._index.priced and len(selection.most) and (idle := search.idle_resources()).any():
-            lower = selection.lower.copy()
-            lower[1 + np.flatnonzero(idle)] = 0
-            answer = (unpriced := Search(replace(selection, lower=lower))).solve(confidence)
+        if self._index.priced and len(selection.most):
+            highest = _PRICE_LEEWAY * search.resource_prices()
+            if selection.approval_rate is not None:
+                highest[highest > 0] = np.inf
+            capped = Search(replace(selection, highest_prices=highest))
+            answer = capped.solve(confidence)
             spare = selection.most - answer.rule.used > 0.02 * np.abs(selection.most)
-            if answer.met or spare[idle].all():
-                return unpriced, answer
+            if answer.met or spare[highest == 0].all():
+                return capped, answer
         return search, search.solve(confidence)
 
     def choose(self) -> tuple[Search, Candidate]:
@@ -106,10 +116,11 @@ class PolicyFit:
                 raise self._refusal(search, answer)
             if not self._rows.n_drawn:
                 return search, answer.rule
-            rule = self._recut(answer.rule)
+            prices = search.prices(answer.rule, self._question.confidence)
+            rule = self._recut(answer.rule, spend=any(prices[1 : 1 + len(selection.most)]))
             figures = self._figures(self._everyone, self._gaps, [rule])
             rates, used = figures.rates[-1], np.array([each[-1] for each in figures.used.values()])
-            short = np.maximum(-self._limits.room(rates) - 1e-11, 0)
+            short = np.maximum(-self._limits.slack(rates) - 1e-11, 0)
             over = np.maximum(used - self._selection.most - 1e-10 * np.abs(used), 0)
             # The first search may also have left a resource unspent.
             if answer.met and not (short.any() or over.any()) and (attempt or not len(used)):
@@ -137,8 +148,11 @@ class PolicyFit:
         """The place of the first rule in a path's figures, after any incumbent."""
         return int(self._rows.facts.incumbent is not None)
 
-    def _recut(self, rule: Candidate) -> Candidate:
-        """Move a cut-off so that the approval rate and the resources hold on all the rows."""
+    def _recut(self, rule: Candidate, spend: bool = False) -> Candidate:
+        """Move a cut-off so that the approval rate and the resources hold on all the rows.
+
+        If a resource binds, ``spend`` lowers the cut-off until the next row would not fit.
+        """
         selection, one = self._selection, np.ones(1)
         if selection.approval_rate is None and not len(selection.most):
             return rule
@@ -150,7 +164,8 @@ class PolicyFit:
         bare = Limits(none, none, np.zeros(0), np.zeros(0))
         people = weight, levels, sp.csr_array((0, len(weight))), bare, use, selection.most
         ranking = Selection(levels[:, None], one, one, one, *people, selection.approval_rate)
-        return replace(rule, cutoff=Search(ranking).cut(one, near=rule.cutoff).cutoff)
+        near = levels.min() if spend else rule.cutoff
+        return replace(rule, cutoff=Search(ranking).cut(one, near=near).cutoff)
 
     def _refusal(self, search: Search, answer: Answer) -> InfeasibleError:
         """Say why no rule will do: the terms, the number of rows, or the target itself."""
@@ -168,12 +183,12 @@ class PolicyFit:
             return InfeasibleError(
                 "Even with no target the best rule found approves nobody, or too few. Check that "
                 "{payoffs} make some approvals pay, that {approval_rate}, {budget} or {limits} "
-                "have room for some, and that the scores are not all tied.",
+                "allow some, and that the scores are not all tied.",
                 payoffs=Option("payoffs"),
             )
         nearest = search.solve(None) if question.confidence and not answer.rows_needed else answer
-        k = int((rule.room - rule.error if answer.rows_needed else nearest.rule.room).argmin())
-        best = float(self._limits.figure(nearest.rule.room)[k])
+        k = int((rule.slack - rule.error if answer.rows_needed else nearest.rule.slack).argmin())
+        best = float(self._limits.figure(nearest.rule.slack)[k])
         fields: dict[str, Any] = {
             "target": question.option,
             "low": self._gaps.describe(self._limits.low[k], titled=True),
@@ -263,16 +278,16 @@ class PolicyFit:
         k = next(k for k, other in enumerate(path) if other is rule)
         k = _best_fair(exchange, figures, self._first) if exchange else k
         deployed = self._deployed(rule := path[k])
-        room = self._limits.room(figures.rates[self._first + k])
+        slack = self._limits.slack(figures.rates[self._first + k])
         reserve = search.reserve(rule, question.confidence)
         if exchange:
             # γ's choice then stands for a target: no gap wider than its own.
-            reserve = np.full(len(room), room.min())
-            search = Search(replace(selection, limits=self._limits.tightened(reserve)))
+            reserve = np.full(len(slack), slack.min())
+            search = Search(replace(search.problem, limits=self._limits.tightened(reserve)))
         prices = search.prices(rule if k else search.baseline, question.confidence)
         regressed = self._block.X, selection.weight, selection.rates, self._index.clues
         rates = RateModel(*fit_rates(deployed, question.terms.amounts, *regressed), reserve)
-        expected = self._limits.figure(room - rule.flattery.clip(0))
+        expected = self._limits.figure(slack - rule.optimism.clip(0))
         validated, bounds, on_new = self._validated(validation, deployed, path, k)
         names = np.array([column.name for column in self._encoder.columns])[self._encoder.owners]
         found = PolicySearch(
@@ -351,7 +366,7 @@ class PolicyFit:
         """Name the columns whose effects, beside the ``plain`` rule's, bring the rates closer."""
         some = sample_rows(self._rows.local, 0, _EXPLAINED, _EXPLAINED / 6)
         at = np.searchsorted(self._block.index, some.index)
-        gained = np.maximum(rule.room - plain.room, 0)
+        gained = np.maximum(rule.slack - plain.slack, 0)
         weights = gained @ self._limits.matrix(len(rule.rates))
         contrast = weights @ self._selection.rates / self._block.weight
         effects = []
@@ -375,9 +390,7 @@ class PolicyFit:
         names = [self._encoder.columns[k].name for k in top]
         note = (Note.warning if revealed >= _REVEALING and not warned else Note)(
             "correction_columns",
-            "The group is not an input. The correction is carried by {listed}, and tells {group} "
-            "from the rest with an AUC of {auc:.2f}. Using a proxy may be treated like using the "
-            "group.",
+            "The correction is carried by {listed}." + ("" if warned else _AS_PROXY),
             listed=", ".join(
                 f"{name!r} ({shares[k]:.0%})" for name, k in zip(names, top, strict=True)
             ),

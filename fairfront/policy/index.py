@@ -45,7 +45,7 @@ from fairfront.models.learners.training import Standardised, Task, as_sparse, fi
 from fairfront.models.limits import WithLimits
 from fairfront.models.scorecard import Scorecard
 from fairfront.policy.applicants import Scorer
-from fairfront.policy.directions import clear_signs
+from fairfront.policy.directions import clear_signs, marginal_signs
 from fairfront.policy.rule import (
     CutoffRule,
     DecisionModel,
@@ -75,7 +75,7 @@ _UNCALIBRATED = (
     "The scores in {name!r} miss the real rate of the good outcome by about {error:.2f}, so the "
     "expected payoffs are off too, though the ranking is not. {calibrate} corrects that."
 )
-_FLATTERED = Note(
+_SEEN_OUTCOMES = Note(
     "learners_saw_rows",
     "The learners have seen these rows' outcomes, so the real payoffs and the bad rates flatter "
     "the policy. {option} gives fair ones.",
@@ -88,6 +88,7 @@ _MOST_ROUNDS, _ROWS_A_ROUND = 100, 100
 _ROWS_A_FEATURE, _LEAST_ROWS = 500, 20_000
 # A score that clearly misses the real rates by more than this moves the cut that pays most.
 _MISCALIBRATED = 0.02
+_MANY_TIED, _TIE_BREAK = 0.002, 1e-4  # a share of the rows; a weight, in spreads of the score
 _FOLD_SEED = 0xF01D_5EED  # far from the seeds by which rows are drawn
 
 
@@ -121,6 +122,17 @@ class Index:
     unseen: Callable[[Block], Floats] | None = None
     steady: bool = False
 
+    def untied_score(self, columns: Floats) -> Floats:
+        """The class's own weights. If they tie many rows, the signed columns break the ties."""
+        ranking = columns @ self.score
+        largest = np.unique(ranking, return_counts=True)[1].max()
+        if not self.priced or self.project or largest <= max(1, _MANY_TIED * len(ranking)):
+            return self.score
+        signs = (self.score == 0) * (1.0 * (self.upper > 0) - (self.lower < 0))
+        spread = np.where(np.ptp(columns, axis=0), columns.std(axis=0), np.inf)
+        nudge = _TIE_BREAK * (ranking.std() or 1) * signs / spread
+        return np.asarray(np.clip(self.score + nudge, self.lower, self.upper))
+
 
 def given_signs(hypothesis: Hypothesis, encoder: Encoder) -> Ints:
     """For each encoded feature, the direction that the user gave it, or 0."""
@@ -131,15 +143,19 @@ def given_signs(hypothesis: Hypothesis, encoder: Encoder) -> Ints:
     return signs
 
 
-def learnt_signs(hypothesis: Hypothesis, problem: Problem, amounts: Amounts, labels: bool) -> Ints:
-    """For each encoded feature, its clear direction, or 0. A payoff or a use is given none.
+def learnt_signs(
+    hypothesis: Hypothesis, problem: Problem, amounts: Amounts, labels: bool
+) -> tuple[Ints, Bools]:
+    """The way that each feature with a clear effect goes with the outcome, and which are in doubt.
 
-    Without ``labels``, outcomes are drawn by the user's score.
+    A feature is in doubt unless it goes the same way alone as beside the others. A payoff or a use
+    is given no sign. Without ``labels``, outcomes are drawn by the user's score.
     """
     encoder = problem.sample.encoder
     owners, signs = encoder.owners, np.zeros(len(encoder.owners), np.intp)
+    doubtful = np.zeros(len(owners), bool)
     if not (isinstance(hypothesis, Boosted | Scorecard) or _takes_bounds(hypothesis)):
-        return signs
+        return signs, doubtful
     rows = sample_rows(problem.sample, 0, min(2 * _LEAST_ROWS, 4e6 / len(owners)))
     X, label, read = rows.X.toarray(), rows.positive / rows.weight, np.ones(len(owners), bool)
     if isinstance(hypothesis, Around):
@@ -154,8 +170,15 @@ def learnt_signs(hypothesis: Hypothesis, problem: Problem, amounts: Amounts, lab
     numeric[excluded_features(encoder, hypothesis.unread)] = False
     if numeric.any():
         at = np.flatnonzero(numeric[read])
-        signs[numeric] = clear_signs(X[:, read], owners[read], at, label, rows.weight)
-    return signs
+        partial_signs = clear_signs(X[:, read], owners[read], at, label, rows.weight)
+        signs[numeric] = np.abs(partial_signs) * marginal_signs(X[:, numeric], label, rows.weight)
+        doubtful[numeric] = signs[numeric] != partial_signs
+    return signs, doubtful
+
+
+def column_names(encoder: Encoder, features: Bools) -> list[str]:
+    """The user's column for each of these encoded features."""
+    return [encoder.columns[k].name for k in encoder.owners[features]]
 
 
 def _takes_bounds(hypothesis: Hypothesis) -> bool:
@@ -195,13 +218,18 @@ def _directed(hypothesis: Any, encoder: Encoder, signs: Ints) -> Any:
     return replace(hypothesis, coef_bounds=bounds)
 
 
-def index_of(hypothesis: Hypothesis, problem: Problem, terms: Terms, signs: Ints) -> Index:
-    """Fit what a class needs. ``signs`` holds each encoded feature's direction."""
+def index_of(
+    hypothesis: Hypothesis, problem: Problem, terms: Terms, signs: Ints, doubtful: Bools
+) -> Index:
+    """Fit what a class needs. ``signs`` holds each encoded feature's direction.
+
+    The ``doubtful`` features count no more than they do in the class's own score.
+    """
     encoder, amounts = problem.sample.encoder, terms.amounts
     if not isinstance(hypothesis, Boosted | Around):
-        return _model_index(_directed(hypothesis, encoder, signs), problem, amounts)
+        return _model_index(_directed(hypothesis, encoder, signs), problem, amounts, doubtful)
     # Payoffs and uses say what a decision is worth, and were not offered as clues to the group.
-    barred = [encoder.columns[k].name for k in encoder.owners[_of_amounts(encoder, amounts)]]
+    barred = column_names(encoder, _of_amounts(encoder, amounts) | doubtful)
     hypothesis = replace(hypothesis, exclude=[*as_columns(hypothesis.exclude), *barred])
     levers = signs.copy()
     levers[excluded_features(encoder, hypothesis.exclude)] = 0
@@ -282,7 +310,7 @@ def _boosted_index(hypothesis: Boosted, problem: Problem, amounts: Amounts, leve
     def out_of_fold(block: Block) -> Matrix:
         return features.columns(fit.out_of_fold(block))
 
-    notes = [*fit.notes, _FLATTERED]
+    notes = [*fit.notes, _SEEN_OUTCOMES]
     return _contrast_index(features, out_of_fold, problem, amounts, levers, notes)
 
 
@@ -451,7 +479,9 @@ def _rescaled(scorer: Scorer, unit: Floats, X: Matrix) -> tuple[Floats, Floats]:
     return probability, columns * unit
 
 
-def _model_index(hypothesis: Hypothesis, problem: Problem, amounts: Amounts) -> Index:
+def _model_index(
+    hypothesis: Hypothesis, problem: Problem, amounts: Amounts, doubtful: Bools
+) -> Index:
     """The class's own features. Its most accurate model, once calibrated, values every rule."""
     oracle = hypothesis.start(problem)
     best, basis = oracle.baseline().model, oracle.basis
@@ -480,9 +510,12 @@ def _model_index(hypothesis: Hypothesis, problem: Problem, amounts: Amounts) -> 
     # A payoff or a use keeps the weight that it has in the most accurate model.
     pinned = _moved_by(inputs, rows.X, _of_amounts(inputs.encoder, amounts))
     lower, upper = (np.where(pinned, score, end) for end in (limits.lower, limits.upper))
+    capped = _moved_by(inputs, rows.X, doubtful)
+    lower = np.where(capped, np.maximum(lower, score.clip(max=0)), lower)
+    upper = np.where(capped, np.minimum(upper, score.clip(min=0)), upper)
     notes = [*oracle.notes, ONE_CUTOFF] if pinned.any() else oracle.notes
     project = limits.project if limits.curved and not limits.is_cone else None
-    clues, steady = np.isinf(lower) & np.isinf(upper), bool(score[pinned].any())
+    clues, steady = np.isinf(lower) & np.isinf(upper), bool(score[pinned | capped].any())
     return Index(scorer, score, lower, upper, deployed, clues, notes, False, project, None, steady)
 
 

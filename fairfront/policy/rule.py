@@ -234,6 +234,8 @@ class DecisionModel(Fitted):
         if at_cut is None:
             return plain
         value = plain.value + float(at_cut.sum())
+        if abs(value) < 1e-9 * np.abs(at_cut).sum():
+            value = 0.0  # the rest is rounding
         return Explanation(lambda X: plain.effects(X) - at_cut, value, "margin", _AT_CUT)
 
     def _from_average(self) -> Explanation:

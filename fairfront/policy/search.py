@@ -4,13 +4,14 @@ Arrays come in, and arrays go out. The linear program of the selection, which ma
 gives a start and a bound. The weights are then fitted on decisions smoothed by a sigmoid. Every
 figure and verdict is of the hard rule.
 
-A limit's *room* is its ratio less the target, or the gap allowed less the gap. Its *flattery* is
-the optimism of the fit: the part of the room that new people are not expected to show.
+A limit's *slack* is its ratio less the target, or the gap allowed less the gap. The fit's
+*optimism* is the part of the slack that new people are not expected to show.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -26,15 +27,16 @@ from fairfront.policy.terms import Limits
 from fairfront.solvers.backend import LOCK, run
 
 _ALLOWANCE = 0.15  # standard errors added to the margin, fixed by simulation
-_HARD = 1.8  # a hard rule is flattered 1.5 times as much as a smooth one; the rest by simulation
+_HARD = 1.8  # a hard rule has 1.5 times the optimism of a smooth one; the rest by simulation
 _WIDTH = 0.8  # of the sigmoid, in spreads of the index, times (columns / rows) ** (1/3)
 _FIT_ROWS, _PROGRAM_ROWS = 20_000, 5_000  # only aim the search, which all rows then judge
 _SEED = 0x5EED_FA12  # not 0, which would draw in step with a user's simulated groups
 _ROUNDS, _HALVINGS = 8, 8
-_PENALTY = 30.0  # mean payoffs for a unit of room missed, so that every program is feasible
-_CLOSE = 0.002  # a rule with less room to spare than this is not refitted
+_PENALTY = 30.0  # mean payoffs for a unit of slack missed, so that every program is feasible
+_CLOSE = 0.002  # a rule with less slack to spare than this is not refitted
+_PATH_STEP = 0.02  # in slack. Between fitted rules further apart, a path has mixes of them
 _TIE = 1e-9  # differences below this, beside a spread, are rounding
-_SPARE_ROWS = 1.2  # at the bare number of rows, half of all samples would still be refused
+_SPARE_ROWS = 1.1  # at the bare number of rows, half of all samples would still be refused
 _IDLE = 1e-5  # a resource that costs less than this share of the payoffs has no price
 _SOLVERS = "CLARABEL", "HIGHS"
 
@@ -58,11 +60,12 @@ class Selection:
     unseen: Floats | None = None  # the same columns out of fold, if they were learnt
     steady: bool = False  # hold the index's spread, so that a pinned column keeps its weight
     corrective: Bools | None = None  # the columns that only a target may move from ``score``
+    highest_prices: Floats | None = None  # of the uses that follow the first column, in its units
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A hard rule and its figures on all the rows. From ``room`` on, one for each limit."""
+    """A hard rule and its figures on all the rows. From ``slack`` on, one for each limit."""
 
     coef: Floats
     cutoff: float
@@ -70,10 +73,10 @@ class Candidate:
     approval_rate: float
     used: Floats
     rates: Floats
-    room: Floats
-    error: Floats  # the room's standard error
+    slack: Floats
+    error: Floats  # the slack's standard error
     skew: Floats  # the skewness of its estimate
-    flattery: Floats  # how much of it the fit is expected to owe to these rows
+    optimism: Floats  # how much of it the fit is expected to owe to these rows
     prices: Floats | None = None  # if it was fitted; see ``Search.prices``
 
 
@@ -97,7 +100,7 @@ class Fit(NamedTuple):
 
     coef: Floats
     cutoff: float
-    flattery: Floats
+    optimism: Floats
     prices: Floats
     reached: bool
 
@@ -155,6 +158,11 @@ class Search:
         eye, ends = np.eye(len(p.score)), np.append(-p.lower, p.upper)
         walls = np.column_stack([np.vstack([eye, -eye]), ends])
         self._walls = walls[np.isfinite(ends) & np.tile(movable, 2)]
+        self._highest = np.zeros(0) if p.highest_prices is None else p.highest_prices
+        self._capped = np.flatnonzero(np.isfinite(self._highest))
+        for k in self._capped:
+            wall = np.append(self._highest[k] * eye[0] + eye[1 + k], 0)
+            self._walls = np.vstack([self._walls, wall])
 
     @cached_property
     def bound(self) -> Bound:
@@ -170,7 +178,7 @@ class Search:
                 lower, upper = (np.where(p.corrective, p.score, end) for end in (p.lower, p.upper))
                 return Search(replace(p, lower=lower, upper=upper, corrective=None)).baseline
             start = self.cut(self._nearest(self._unlimited))
-            rules += [start, *self._pursue(start, lambda rule: rule.room - np.inf)]
+            rules += [start, *self._pursue(start, lambda rule: rule.slack - np.inf)]
             rules += [self.cut(coef) for coef in self._single_columns]
         return max(rules, key=lambda rule: (self.affordable(rule), self._merit(rule)))
 
@@ -188,8 +196,19 @@ class Search:
         if self._spare(best, need) < 0 and self.problem.approval_rate is None:
             # More approvals narrow every ratio and its error.
             everyone = self.cut(best.coef, near=self._levels(best.coef)[2][-1])
-            everyone = replace(everyone, flattery=best.flattery)
+            everyone = replace(everyone, optimism=best.optimism)
             best = self._best([best, self._between(best, everyone, need)], need)
+        best = self._or_single_column(best, confidence)
+        if self._spare(best, need) >= 0:
+            return Answer(self._polished(best, rules, need), True, True, None)
+        affordable = self.affordable(best)
+        tried = [rule for rule in (best, *rules) if self.affordable(rule)]
+        rows = self._rows_needed(tried, confidence) if confidence and affordable else None
+        return Answer(best, False, affordable, rows)
+
+    def _or_single_column(self, best: Candidate, confidence: float | None) -> Candidate:
+        """This rule, or the ranking by one column that does better."""
+        need = partial(self._need, confidence=confidence)
         for coef in self._single_columns:
             # Under the rule's own margin the best cut may move, so cut again.
             wanted = need(best)
@@ -198,33 +217,47 @@ class Search:
                 if self._most_value(coef) <= floor:
                     break
                 wanted = need(rule := self.cut(coef, wanted))
-                # To lose money for the sake of the margin alone is worse than to ask for more rows.
-                if not (confidence and rule.value < 0 < best.value):
+                if not (confidence and self._better_to_refuse(rule, best, confidence)):
                     best = self._best([best, rule], need)
-        if self._spare(best, need) >= 0:
-            better = [rule for rule in rules if self._merit(rule) > self._merit(best)]
-            if better and self._spare(best, need) > _CLOSE:
-                best = self._between(self._best(better, need), best, need)
-            return Answer(best, True, True, None)
-        affordable = self.affordable(best)
-        rows = self._rows_needed(best, confidence) if confidence and affordable else None
-        return Answer(best, False, affordable, rows)
+        return best
+
+    def _better_to_refuse(self, rule: Candidate, nearest: Candidate, confidence: float) -> bool:
+        """Whether, for the margin alone, a rule loses money, or most of what more rows keep."""
+        if nearest.value <= 0 or rule.value >= nearest.value / 2:
+            return False
+        return rule.value < 0 or self._rows_needed([nearest], confidence) is not None
+
+    def _polished(
+        self, best: Candidate, rules: list[Candidate], need: Callable[[Candidate], Floats]
+    ) -> Candidate:
+        """Use up what a passing rule leaves of its slack and of the resources."""
+        better = [rule for rule in rules if self._merit(rule) > self._merit(best)]
+        if better and (self._spare(best, need) > _CLOSE or len(self._most)):
+            best = self._between(self._best(better, need), best, need)
+        if len(self._most) and self.problem.approval_rate is None:
+            fullest = self.cut(best.coef, near=self._levels(best.coef)[2][-1])
+            fullest = replace(fullest, optimism=best.optimism, prices=best.prices)
+            best = self._best([best, fullest], need)
+        return best
 
     def path(self, steps: int, chosen: Candidate | None = None) -> list[Candidate]:
-        """From the baseline to the fairest found, each fairer net of flattery, and ``chosen``."""
+        """From the baseline to the fairest found, each fairer than the last, and ``chosen``."""
         first, parity = self.baseline, self.problem.limits.parity
 
         def left(rule: Candidate) -> float:
-            return max(float((parity + rule.flattery - rule.room).max()), 0)
+            return max(float((parity - rule.slack).max()), 0)
 
         def need(level: float) -> Callable[[Candidate], Floats]:
-            return lambda rule: parity + rule.flattery - level
+            return lambda rule: parity - level
 
         rules, least = [first], left(first)
         for level in np.linspace(least, 0, steps + 1)[1:] if least else ():
             rules.append(self._best(list(self._pursue(rules[-1], need(level), 2)), need(level)))
             if left(rules[-1]) > level + 2 * least / steps:
                 break
+        for one, other in pairwise(rules.copy()):
+            pieces = round(abs(left(one) - left(other)) / _PATH_STEP)
+            rules += [self._mix(one, other, k / pieces) for k in range(1, pieces)]
         rules += [self.cut(coef) for coef in self._single_columns]
         path = [first]
         for rule in sorted([chosen or first, *rules], key=self._merit, reverse=True):
@@ -238,21 +271,21 @@ class Search:
         return self._best(rules, partial(self._need, confidence=confidence))
 
     def prices(self, rule: Candidate, confidence: float | None = None) -> Floats:
-        """The value of one more unit of the approval rate, of each resource and of each room."""
+        """The value of one more unit of the approval rate, of each resource and of each slack."""
         if rule.prices is not None:
             return rule.prices
-        aim = np.minimum(self._need(rule, confidence), rule.room)
+        aim = np.minimum(self._need(rule, confidence), rule.slack)
         aim = np.full(len(aim), -9.0) if rule is self.baseline else aim
         return self._fit(rule, aim.clip(-9), np.zeros(len(self._most))).prices
 
-    def idle_resources(self) -> Bools:
-        """The resources that have no price in the linear program, with the target or without."""
-        prices = np.minimum(self._unlimited.prices, self.bound.prices)
-        return np.asarray(prices[self._uses] > -_IDLE * self._size[0] / self._size[self._uses])
+    def resource_prices(self) -> Floats:
+        """Each resource's higher price in the linear programs with the target and without."""
+        prices = -np.minimum(self._unlimited.prices, self.bound.prices)[self._uses]
+        return np.where(prices < _IDLE * self._size[0] / self._size[self._uses], 0, prices)
 
     def reserve(self, rule: Candidate, confidence: float | None) -> Floats:
-        """The room that a rule keeps in each limit against chance."""
-        needed = np.minimum(self._need(rule, confidence), rule.room)
+        """The slack that a rule keeps in each limit against chance."""
+        needed = np.minimum(self._need(rule, confidence), rule.slack)
         return np.asarray(np.clip(needed, 0, self.problem.limits.parity))
 
     def measure(self, coef: Floats, cutoff: float) -> Candidate:
@@ -267,8 +300,8 @@ class Search:
         # Two unseen rows in each group keep the error above 0 where all are decided alike.
         variance = influence.power(2).sum(axis=1) + 2 * self._contrast**2 @ self._squares**2
         skew = influence.power(2).multiply(influence).sum(axis=1) / variance**1.5
-        error, room = np.sqrt(variance) / p.limits.unit(rates), p.limits.room(rates)
-        figures = float(sums[0]), float(sums[1]), sums[self._uses], rates, room, error, skew
+        error, slack = np.sqrt(variance) / p.limits.unit(rates), p.limits.slack(rates)
+        figures = float(sums[0]), float(sums[1]), sums[self._uses], rates, slack, error, skew
         return Candidate(coef, cutoff, *figures, self._leak(coef, cutoff, rates))
 
     # The linear program
@@ -320,7 +353,9 @@ class Search:
         coef = p.project(coef) if p.project else coef
         # What the optimiser leaves of a zero would split ties by rounding.
         coef = np.where(np.abs(coef) < 1e-7 * self._spread(coef) / self._sd, 0, coef)
-        return np.clip(coef, p.lower, p.upper)
+        coef, at = np.clip(coef, p.lower, p.upper), self._capped
+        coef[1 + at] = np.maximum(coef[1 + at], -self._highest[at] * coef[0])
+        return coef
 
     @cached_property
     def _single_columns(self) -> list[Floats]:
@@ -343,7 +378,7 @@ class Search:
         p, order = self.problem, np.argsort(-(self.problem.columns @ coef))
         mass, value = np.cumsum(p.weight[order]), np.cumsum((p.weight * p.payoff)[order])
         if p.approval_rate is not None:
-            value = value[np.abs(mass - p.approval_rate) <= self._slack + _TIE]
+            value = value[np.abs(mass - p.approval_rate) <= self._unfilled + _TIE]
         return float(value.max(initial=-np.inf)) + _TIE * float(self._size[0])
 
     def cut(self, coef: Floats, need: Floats | None = None, near: float | None = None) -> Candidate:
@@ -356,7 +391,7 @@ class Search:
         sums = np.pad(np.cumsum(wanted.toarray().T[order], axis=0), ((1, 0), (0, 0)))[counts]
         keys = [sums[:, 0] if near is None else -np.abs(cutoffs - near)]
         if need is not None:
-            keys.append((p.limits.room(sums[:, self._rates]) - need).min(axis=1).clip(max=0))
+            keys.append((p.limits.slack(sums[:, self._rates]) - need).min(axis=1).clip(max=0))
         keys.append(self._unused(sums[:, self._uses]).min(axis=1, initial=0))
         return self.measure(coef, float(cutoffs[np.lexsort(keys)[-1]]))
 
@@ -374,7 +409,7 @@ class Search:
         return self.measure(self.problem.score, float(cutoffs[values[counts].argmax()]))
 
     @cached_property
-    def _slack(self) -> float:
+    def _unfilled(self) -> float:
         """How much of the approval rate ties may leave unfilled."""
         p = self.problem
         anyhow = np.random.default_rng(_SEED).random(len(p.score)) / self._sd
@@ -387,7 +422,7 @@ class Search:
 
     def affordable(self, rule: Candidate) -> bool:
         missing = (self.problem.approval_rate or 0) - rule.approval_rate
-        return bool(missing <= self._slack + _TIE and (self._unused(rule.used) >= 0).all())
+        return bool(missing <= self._unfilled + _TIE and (self._unused(rule.used) >= 0).all())
 
     def _merit(self, rule: Candidate) -> float:
         """Where the last approvals lose money, leaving some of the quota empty earns no credit."""
@@ -402,7 +437,7 @@ class Search:
 
     def _spare(self, rule: Candidate, need: Callable[[Candidate], Floats]) -> float:
         """At least 0 if the rule will do, and otherwise how far it is from that."""
-        spare = float((rule.room - need(rule)).min()) + 1e-12
+        spare = float((rule.slack - need(rule)).min()) + 1e-12
         if self.affordable(rule):
             return spare
         return min(spare, 0) - 1e3 * (1 - float(self._unused(rule.used).min(initial=0)))
@@ -410,56 +445,70 @@ class Search:
     def _best(self, rules: list[Candidate], need: Callable[[Candidate], Floats]) -> Candidate:
         return max(rules, key=lambda rule: (min(self._spare(rule, need), 0), self._merit(rule)))
 
+    def _mix(self, one: Candidate, other: Candidate, t: float) -> Candidate:
+        """A rule on the line between two. The class's limits are convex, so they hold on it."""
+        cutoff = (1 - t) * one.cutoff + t * other.cutoff
+        rule = self.cut((1 - t) * one.coef + t * other.coef, near=cutoff)
+        if one.prices is not None and other.prices is not None:
+            rule = replace(rule, prices=(1 - t) * one.prices + t * other.prices)
+        return replace(rule, optimism=np.maximum(one.optimism, other.optimism))
+
     def _between(
         self, bad: Candidate, good: Candidate, need: Callable[[Candidate], Floats]
     ) -> Candidate:
-        """Bisect the line between two rules. The class's limits are convex, so they hold on it."""
+        """Bisect the line between a rule that fails and one that passes."""
         rules, low, high = [good], 0.0, 1.0
         for _ in range(_HALVINGS):
             t = (low + high) / 2
-            cutoff = (1 - t) * bad.cutoff + t * good.cutoff
-            rule = self.cut((1 - t) * bad.coef + t * good.coef, near=cutoff)
-            rules.append(rule := replace(rule, flattery=np.maximum(bad.flattery, good.flattery)))
+            rules.append(rule := self._mix(bad, good, t))
             low, high = (low, t) if self._spare(rule, need) >= 0 else (t, high)
         return self._best(rules, need)
 
     # Confidence
 
     def _shown(self, rule: Candidate, confidence: float, factor: float = 1.0) -> Floats:
-        """Each room in standard errors, less flattery and skew, at ``factor`` times the rows."""
-        parity, first = self.problem.limits.parity, self.baseline.room
+        """Each slack in standard errors, less optimism and skew, at ``factor`` times the rows."""
+        parity, first = self.problem.limits.parity, self.baseline.slack
         # Noise between folds looks like fairness, so a group that began behind gains none by it.
-        # The other side may gain one error at most, since the flattery is itself an estimate.
-        flattery = np.maximum(rule.flattery, np.where(first < parity, 0, -rule.error))
+        # The other side may gain one error at most, since the optimism is itself an estimate.
+        optimism = np.maximum(rule.optimism, np.where(first < parity, 0, -rule.error))
         # Pushing a group past equal rates earns nothing, or any sample could be made to pass.
-        room = np.minimum(rule.room - flattery / factor, np.maximum(parity, first))
+        slack = np.minimum(rule.slack - optimism / factor, np.maximum(parity, first))
         skew = np.maximum(-rule.skew, 0) * (2 * ndtri(confidence) ** 2 + 1) / 6  # Cornish–Fisher
         root = np.sqrt(factor)
-        return np.asarray(room * root / rule.error - skew / root - _ALLOWANCE)
+        return np.asarray(slack * root / rule.error - skew / root - _ALLOWANCE)
 
     def _need(self, rule: Candidate, confidence: float | None) -> Floats:
-        """The room at which the limits' chances of failing add up to ``1 - confidence``."""
+        """The slack at which the limits' chances of failing add up to ``1 - confidence``."""
         if confidence is None:
-            return np.zeros(len(rule.room))
+            return np.zeros(len(rule.slack))
         shown = self._shown(rule, confidence)
         above = shown - shown.min()
         z = optimize.brentq(lambda z: ndtr(-z - above).sum() - (1 - confidence), -9, 9)
-        return np.asarray(rule.room + (z - shown) * rule.error).clip(0)
+        return np.asarray(rule.slack + (z - shown) * rule.error).clip(0)
 
-    def _rows_needed(self, rule: Candidate, confidence: float) -> int | None:
+    def _rows_needed(self, rules: list[Candidate], confidence: float) -> int | None:
+        """About how many rows it would take for one of these rules, fitted again, to pass."""
+        parity, refitted = self.problem.limits.parity, []
+        for rule in rules:
+            # Where equal rates are within reach, more rows would land on them.
+            reached = np.maximum(rule.slack + rule.error / 4, self.baseline.slack) >= parity
+            slack = np.maximum(rule.slack, np.where(reached, parity, -np.inf))
+            refitted.append(replace(rule, slack=slack, optimism=rule.optimism * ~reached))
         for factor in 1.05 ** np.arange(142):  # up to a thousand times the rows
-            if ndtr(-self._shown(rule, confidence, factor)).sum() <= 1 - confidence:
+            risks = (ndtr(-self._shown(rule, confidence, factor)).sum() for rule in refitted)
+            if min(risks) <= 1 - confidence:
                 return int(float(f"{_SPARE_ROWS * factor * len(self.problem.weight):.2g}"))
         return None
 
     def _leak(self, coef: Floats, cutoff: float, rates: Floats) -> Floats:
-        """The room that is lost when each row's columns come from learners that never saw it."""
+        """The slack that is lost when each row's columns come from learners that never saw it."""
         p = self.problem
         if p.unseen is None:
             return np.zeros(len(p.limits.low))
         width = self._width * self._spread(coef)
         seen, unseen = (expit((each @ coef - cutoff) / width) for each in (p.columns, p.unseen))
-        return p.limits.room(rates) - p.limits.room(rates - p.rates @ (seen - unseen))
+        return p.limits.slack(rates) - p.limits.slack(rates - p.rates @ (seen - unseen))
 
     # The fit
 
@@ -467,11 +516,11 @@ class Search:
         self, rule: Candidate, need: Callable[[Candidate], Floats], rounds: int = _ROUNDS
     ) -> Iterator[Candidate]:
         """Fit on smoothed decisions, shift the sums onto the hard rule's, and fit again."""
-        push, passed, n = np.zeros(len(rule.room) + len(self._most)), False, len(rule.room)
+        push, passed, n = np.zeros(len(rule.slack) + len(self._most)), False, len(rule.slack)
         missed = 0
 
         def aim(rule: Candidate) -> Floats:
-            return np.clip(need(rule), -9, self.problem.limits.parity + rule.flattery.clip(0))
+            return np.clip(need(rule), -9, self.problem.limits.parity + rule.optimism.clip(0))
 
         for k in range(rounds):
             # Aim a little inside, so that whole rows fit, and further each time that they do not.
@@ -479,15 +528,17 @@ class Search:
             fit = self._fit(rule, inside, push[n:])
             rule = self.cut(fit.coef, near=fit.cutoff)
             prices = fit.prices if fit.reached else None
-            yield (rule := replace(rule, flattery=rule.flattery + fit.flattery, prices=prices))
+            yield (rule := replace(rule, optimism=rule.optimism + fit.optimism, prices=prices))
             spare, missed = self._spare(rule, need), 0 if fit.reached else missed + 1
             passed |= spare >= 0
             unspent = self._unused(rule.used)[fit.prices[1 : 1 + len(self._most)] > 0]
-            tight = 0 <= spare < _CLOSE and (unspent < _CLOSE / 2).all()
-            if tight or (passed and k >= rounds // 2) or (missed > 2 and not passed):
+            tight = 0 <= spare < _CLOSE or (passed and k >= rounds // 2)
+            if (tight and (unspent < _CLOSE / 2).all()) or (missed > 2 and not passed):
                 return
+            # Even the nearest rule to a target out of reach must keep within the resources.
+            push[n:] += (1 + missed) * np.maximum(-self._unused(rule.used), 0)
             if k > 1 and not passed:
-                short = np.append(aim(rule) - rule.room, -self._unused(rule.used))
+                short = np.append(aim(rule) - rule.slack, -self._unused(rule.used))
                 push += np.maximum(short, 0) * k / 2
 
     def _smooth(self, coef: Floats, level: float) -> tuple[Floats, Floats, Floats]:
@@ -497,10 +548,10 @@ class Search:
         return above, soft, soft * (1 - soft) / self._width
 
     def _fit(self, rule: Candidate, aim: Floats, keep: Floats) -> Fit:
-        """Maximise the smoothed value, with ``aim`` in each room and ``keep`` of each resource.
+        """Maximise the smoothed value, with ``aim`` in each slack and ``keep`` of each resource.
 
         The variables are a whitened step from the rule, a move of its cut, and what the resources
-        and the rooms fall short by.
+        and the slacks fall short by.
         """
         p, size, n = self.problem, len(rule.coef), len(aim)
         origin = rule.coef if self._spread(rule.coef) > 1e-50 else self._scale / self._sd
@@ -510,13 +561,13 @@ class Search:
         fixed, known = p.approval_rate is not None, dict[bytes, Any]()
 
         def at(x: Floats) -> Any:
-            """The objective, the approval rate, then each room; their gradients; their terms."""
+            """The objective, the approval rate, then each slack; their gradients; their terms."""
             if (key := x.tobytes()) not in known:
                 coef = origin + self._step @ x[:size]
                 above, soft, slope = self._smooth(coef, level + x[size])
                 sums, spread = self._drawn @ soft + offset, self._spread(coef)
-                room, unit = p.limits.room(rates := sums[self._rates]), p.limits.unit(rates)
-                high = np.eye(len(rates))[p.limits.high] * (room * (p.limits.gap == 0))[:, None]
+                slack, unit = p.limits.slack(rates := sums[self._rates]), p.limits.unit(rates)
+                high = np.eye(len(rates))[p.limits.high] * (slack * (p.limits.gap == 0))[:, None]
                 top = np.diag(np.append([1, 1], -np.ones(len(keep))) / self._size)
                 terms = linalg.block_diag(top, (self._contrast - high) / unit[:, None])
                 pulled, grow = self._drawn.multiply(slope[None]), self._cov @ coef / spread**2
@@ -527,7 +578,7 @@ class Search:
                 slopes[2 + len(keep) :, -1] = 1 / _PENALTY
                 slopes[2 : 2 + len(keep), -2] = 0.1 / _PENALTY
                 first = sums[0] / self._size[0], sums[1] - (p.approval_rate or 0)
-                values = np.concatenate([first, self._unused(sums[self._uses]) - keep, room - aim])
+                values = np.concatenate([first, self._unused(sums[self._uses]) - keep, slack - aim])
                 values += slopes[:, -2:] @ x[-2:]
                 # The rule has no scale, so a faint pull holds it near the class's own.
                 drift, pull = np.log(spread / self._scale), 1.0 if p.steady else 0.01
@@ -568,13 +619,13 @@ class Search:
         prices = linalg.lstsq(held.T, -slopes[0, : size + 1])[0] if len(held) else np.zeros(0)
         priced = (terms[0] + prices[: binding.sum()] @ terms[binding]) @ self._drawn
         pull = self._self_pull(coef, level + x[size], priced, held)
-        flattery = terms[-n:] @ (self._drawn @ pull) * len(pull) / len(p.weight)
+        optimism = terms[-n:] @ (self._drawn @ pull) * len(pull) / len(p.weight)
         cutoff = float(self._mean @ coef + (level + x[size]) * self._spread(coef))
         duals = np.zeros(len(values))
         duals[binding] = prices[: binding.sum()] * self._size[0]
         duals[1 : len(self._size)] /= self._size[1:]
         duals = np.append(-duals[1], duals[2:].clip(0))
-        return Fit(coef, cutoff, flattery, duals, bool(x[-2:].sum() < 1e-3))
+        return Fit(coef, cutoff, optimism, duals, bool(x[-2:].sum() < 1e-3))
 
     def _self_pull(self, coef: Floats, level: float, priced: Floats, held: Floats) -> Floats:
         """How far each row moved its own decision: leaving it out, to first order.

@@ -19,7 +19,7 @@ from fairfront.errors import InfeasibleError, InputError, Note, Option, read_num
 from fairfront.evaluation.held_out import HeldOut, on_validation, read_validation
 from fairfront.frontier.rule import Rule, read_gamma
 from fairfront.frontier.solve import UserFunction
-from fairfront.linalg.matrix import Ints
+from fairfront.linalg.matrix import Bools, Ints
 from fairfront.metrics.gaps import Gaps, check_notion, small_cell_notes
 from fairfront.metrics.losses import UserScaling
 from fairfront.models.around import Around
@@ -34,13 +34,23 @@ from fairfront.policy.applicants import (
     with_stand_ins,
 )
 from fairfront.policy.fitting import PolicyFit
-from fairfront.policy.index import given_signs, index_of, learnt_signs, reversible_features
+from fairfront.policy.index import (
+    column_names,
+    given_signs,
+    index_of,
+    learnt_signs,
+    reversible_features,
+)
 from fairfront.policy.result import Policy
 from fairfront.policy.terms import Question, Target, Terms, is_number, target_of
 from fairfront.solvers.backend import Solvers
 
 _CONFIDENCE = 0.95
 _TOL = 1e-4  # the accuracy asked of a class's most accurate model
+_DOUBTFUL = (
+    "The way that {columns} should count is in doubt: the effect beside the other columns is not "
+    "seen alone. The score follows that effect, and the correction adds nothing to it."
+)
 _DRAWN = (
     "The scores and the rules were found on {drawn:,} rows drawn at random. The cut-off, the "
     "figures and the bound use all the rows."
@@ -162,27 +172,35 @@ def solve_policy(
         problem = Problem(rows.learnt, _learnt_gaps(gaps, rows), loss, Solvers(None), _TOL, job)
         total = _total_weight(sample_weight, rows.sample)
 
-        def fit(signs: Ints) -> PolicyFit:
-            return PolicyFit(index_of(chosen, problem, terms, signs), question, rows, gaps, total)
-
-        given = given_signs(chosen, rows.sample.encoder)
-        learnt = learnt_signs(chosen, problem, amounts, rows.has_labels) * (given == 0)
-        allowed = learnt * reversible_features(rows.sample.encoder, reversible)
-        signs = given + learnt - allowed
         notes += [*of_groups, *rows.sample.notes]
         if rows.n_drawn:
             notes.append(Note("policy_subsample", _DRAWN, drawn=rows.n_drawn))
+
+        def fit(signs: Ints, doubtful: Bools) -> PolicyFit:
+            index = index_of(chosen, problem, terms, signs, doubtful)
+            return PolicyFit(index, question, rows, gaps, total)
+
+        encoder = rows.sample.encoder
+        given, free = given_signs(chosen, encoder), reversible_features(encoder, reversible)
+        learnt, doubtful = learnt_signs(chosen, problem, amounts, rows.has_labels)
+        learnt, doubtful = learnt * (given == 0), doubtful & (given == 0) & ~free
+        signs = given + learnt * ~(free | doubtful)
+        if doubtful.any():
+            notes.append(Note("no_direction", _DOUBTFUL, columns=column_names(encoder, doubtful)))
         try:
-            return fit(signs).policy(exchange, signs, allowed, held, notes)
+            return fit(signs, doubtful).policy(exchange, signs, learnt * free, held, notes)
         except InfeasibleError as error:
-            raise _naming_reversals(error, partial(fit, given), learnt - allowed) from None
+            if np.array_equal(signs, given) and not doubtful.any():
+                raise
+            unbound = partial(fit, given, np.zeros_like(doubtful))
+            raise _naming_reversals(error, unbound, learnt * ~free) from None
 
 
 def _naming_reversals(
     error: InfeasibleError, free: Callable[[], PolicyFit], signs: Ints
 ) -> InfeasibleError:
     """If a rule that turns some of these directions would do, the error says which."""
-    if not signs.any() or error.message.fields.get("rows_needed"):
+    if error.message.fields.get("rows_needed"):
         return error
     try:
         fit = free()
@@ -263,7 +281,15 @@ def _read_rows(
     # A payoff or a cost reaches the decision even if the class does not read it.
     unread = [name for name in as_columns(hypothesis.unread) if name not in facts.amounts.names]
     people = {"sample_weight": weight, "pos_label": pos_label}
-    sample = read_sample(X, A, y, **people, unread=unread, job=job)
+    try:
+        sample = read_sample(X, A, y, **people, unread=unread, job=job)
+    except InputError as error:
+        if error.message.fields.get("what") != "y is missing":
+            raise
+        # To drop those rows, as other jobs advise, would change the groups' rates.
+        text = "{what} at {at}. If outcomes are known only for some people, give {keep}."
+        keep = Option("missing_labels", "keep")
+        raise InputError(text, keep=keep, **error.message.fields) from None
     facts.amounts.check(sample.encoder)
     for values in (*facts.amounts.listed, facts.incumbent):
         if isinstance(values, np.ndarray):
@@ -303,18 +329,24 @@ def _limited_gaps(question: Question, notion: str, sample: Sample) -> tuple[Gaps
     ]
     groups = [g for g in counts.groups if is_known(g) and any(a.holds(g) for a in limited)]
     gaps = Gaps.checked(notion, counts, least).only(groups)
-    small = [group for group in groups if group not in gaps.groups]
-    sizes = np.min([counts.members(labels) @ counts.rows for labels in gaps.strata], axis=0)
-    rows = {group: round(sizes[counts.groups.index(group)], 6) for group in small}
+    every = Gaps.of(notion, counts)
+    sizes = every.effective_rows.reshape(-1, every.n_groups).min(axis=0).round(6)
+    few = {
+        group: size
+        for group, size in zip(every.groups, sizes, strict=True)
+        if group in groups and (size < least or group in every.inestimable)
+    }
     references = [(attribute.name, attribute.reference) for attribute in limited]
-    few = {group: size for group, size in rows.items() if size < least}
     listed = ", ".join(f"{group_name(g, counts.titles)} ({n:.0f})" for g, n in few.items())
     if not gaps.groups or any(group in references for group in few):
         text = "Too few rows are left to compare: {listed}. Add rows, or lower {min_group_size}."
         raise InputError(text, listed=listed)
     notes = [] if question.confidence else small_cell_notes(gaps)
     if few:
-        text = "These groups have under {least:g} rows, so no limit covers them: {listed}."
+        why = "are estimated too roughly or " if counts.estimated else ""
+        text = (
+            "These groups " + why + "have under {least:g} rows, so no limit covers them: {listed}."
+        )
         names = list(map(group_name, few))
         notes.append(Note.warning("small_groups", text, least=least, listed=listed, groups=names))
     return gaps, notes

@@ -33,7 +33,7 @@ _COSTLY = 0.5
 # An attribute's ratio or gap that moves by less than this has not really changed.
 _WORSE = 0.01
 # These notes are no warnings, but nobody should sign a policy without them.
-ALWAYS_SAID = ("correction_columns", "estimated_groups_in_policy", "missing_labels")
+ALWAYS_SAID = ("correction_columns", "no_direction", "estimated_groups_in_policy", "missing_labels")
 
 
 def verdict(search: PolicySearch) -> Verdict:
@@ -138,6 +138,8 @@ def summary(
     # In format 2, the figures may be of fewer rows than were given.
     rows = np.array([search.n_rows]) if search.source == "held_out" else gaps.counts.rows
     whose = opening(replace(gaps, counts=replace(gaps.counts, rows=rows)))
+    if not path.labelled:
+        whose = whose.partition(" The good outcome")[0]
     spent = (
         f" It uses {money(path.used[name][k] * search.total_weight)} of {money(most)} in {name!r}."
         for name, most in search.question.terms.most.items()
@@ -252,14 +254,14 @@ def reversed_directions(shares: dict[str, float]) -> list[Note]:
 def missed(question: Question, held: PathFigures, k: int, clear: bool) -> Note:
     """The warning that the validation rows miss the target, by more than chance if ``clear``."""
     limits = question.limits(held.gaps)
-    worst = (room := limits.room(held.rates[k])).argmin()
+    worst = (slack := limits.slack(held.rates[k])).argmin()
     return Note.warning(
         "missed_on_validation",
         "The policy misses its target on the validation rows, {how}: the {by} is {figure:.3f} for "
         "{group}.",
         how="by more than chance explains" if clear else "though within their sampling error",
         by=question.by,
-        figure=limits.figure(room)[worst],
+        figure=limits.figure(slack)[worst],
         group=held.gaps.describe(limits.low[worst], titled=True),
         clear=clear,
     )

@@ -225,10 +225,10 @@ class Limits:
         return np.asarray(eye[self.low] - self.ratio[:, None] * eye[self.high])
 
     def unit(self, rates: Floats) -> Floats:
-        """Room is in points of the ratio where there is no gap, and else in points of the rate."""
+        """Slack is in points of the ratio where there is no gap, and else in points of the rate."""
         return np.where(self.gap == 0, np.maximum(rates[..., self.high], 1e-9), 1.0)
 
-    def room(self, rates: Floats) -> Floats:
+    def slack(self, rates: Floats) -> Floats:
         """The ratio less its target, or the gap allowed less the gap. 0 / 0 is a ratio of 0."""
         unit = self.unit(rates)
         high = np.where(self.gap == 0, unit, rates[..., self.high])
@@ -236,22 +236,22 @@ class Limits:
 
     def holds(self, rates: Floats) -> bool:
         """Rates are ratios of sums of weights, so 4/5 of 1/2 may miss 2/5 by rounding."""
-        return bool(self.room(rates).min() >= -1e-11)
+        return bool(self.slack(rates).min() >= -1e-11)
 
     @property
     def parity(self) -> Floats:
-        """The room at equal rates."""
+        """The slack at equal rates."""
         return np.asarray(1 - self.ratio + self.gap)
 
-    def tightened(self, room: Floats) -> "Limits":
-        """The limits that leave this much room in these."""
+    def tightened(self, slack: Floats) -> "Limits":
+        """The limits that leave this much slack in these."""
         relative = self.gap == 0
-        gap = np.where(relative, 0, np.maximum(self.gap - room, 1e-12))
-        return replace(self, ratio=self.ratio + room * relative, gap=gap)
+        gap = np.where(relative, 0, np.maximum(self.gap - slack, 1e-12))
+        return replace(self, ratio=self.ratio + slack * relative, gap=gap)
 
-    def figure(self, room: Floats) -> Floats:
-        """The ratio or the gap at which each limit has this room."""
-        return np.where(self.gap == 0, self.ratio + room, self.gap - room)
+    def figure(self, slack: Floats) -> Floats:
+        """The ratio or the gap at which each limit has this slack."""
+        return np.where(self.gap == 0, self.ratio + slack, self.gap - slack)
 
     def standing(self, rates: Floats) -> tuple[float, float]:
         """The least ratio, which is NaN if nobody is approved, and the widest gap."""
