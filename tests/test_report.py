@@ -232,6 +232,15 @@ def test_a_policy_is_judged_on_validation_rows(write, when):
         write(policy, data=[part[:900] for part in TRAIN])
 
 
+def test_a_policys_chart_measures_both_curves_against_one_payoff(write):
+    asked = {"min_ratio": 0.9, "hypothesis": "logistic", "payoffs": (1, -2), "confidence": None}
+    policy = ff.solve_policy(*TRAIN, **asked, validation=LATER)
+    real = policy.to_frame()["validation_realised_value"]
+    earned = np.mean(policy.decide(LATER[0]) * np.where(LATER[2], 1, -2))
+    assert real.iloc[0] != pytest.approx(policy.baseline.value, rel=0.01)
+    assert shows(text(write(policy)), f"{(real.iloc[0] - earned) / policy.baseline.value:.2%}")
+
+
 def test_a_scorecard_shows_its_points_and_hides_rare_levels(write):
     X, A, y = TRAIN
     # One rare level, enough of them for a pool, and one that is part of a common one's name.

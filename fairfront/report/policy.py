@@ -146,9 +146,10 @@ def _picture(search: PolicySearch) -> dict[str, Any]:
     question, chosen = search.question, search.chosen
     by, spec = ("gap", ".3f") if question.min_ratio is None else ("ratio", ".2f")
     # The path is judged by what the scores expect; validation rows, by what really happened.
-    fitted, readings = _rules(search.path, by, "value", "")
+    unit = _unit(search.path.figures(0).value)
+    fitted, readings = _rules(search.path, by, "value", unit, "")
     real = "realised_value" if search.validation and search.validation.labelled else "value"
-    held, tests = _rules(search.validation, by, real, "held-")
+    held, tests = _rules(search.validation, by, real, unit, "held-")
     skipped = search.unlimited  # today's decisions are no rule of the path
     first = {number(fitted[k].x, spec): k for k in [*reversed(range(skipped, len(fitted))), chosen]}
     others = sorted(first.values())
@@ -157,7 +158,7 @@ def _picture(search: PolicySearch) -> dict[str, Any]:
     target = question.target or 0.0
     if isinstance(target, dict):
         target = min(target.values()) if question.min_ratio else max(target.values())
-    chart = Chart(fitted + held, _unit(search.path.figures(0).value), target)
+    chart = Chart(fitted + held, unit, target)
     return {
         "by": by,
         "chart": chart,
@@ -178,14 +179,14 @@ def _picture(search: PolicySearch) -> dict[str, Any]:
 
 
 def _rules(
-    path: PathFigures | None, by: str, payoff: str, prefix: str
+    path: PathFigures | None, by: str, payoff: str, unit: CostUnit, prefix: str
 ) -> tuple[list[Mark], list[dict[str, Figure]]]:
     """Each rule's mark, and its figures under names that begin with ``prefix``."""
     if path is None:
         return [], []
-    unit, marks, readings = _unit(getattr(path.figures(0), payoff)), [], []
+    before, marks, readings = getattr(path.figures(0), payoff), [], []
     for rule in map(path.figures, range(len(path.approved))):
-        cost = unit.whole - getattr(rule, payoff)
+        cost = before - getattr(rule, payoff)
         marks.append(Mark(getattr(rule, by), unit.of(cost)))
         figures = {
             "ratio": number(rule.ratio, ".3f"),
