@@ -1,5 +1,7 @@
 """Directions: the numbers whose effect on the outcome is clear, so that no policy may turn it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import linalg
 from scipy.special import expit
@@ -11,6 +13,35 @@ _CLEAR, _CONFIRMED = 3.0, 2.0  # standard errors of a trend beside the other col
 # A turn must be sure, in standard errors, and not trivial, as a share of the effect's range.
 _TURN, _DIP = 2.0, 0.05
 _DETERMINED = 0.95  # the R² beyond which a column's own effect cannot be told
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    """What is known of the way that each encoded feature should count.
+
+    Attributes
+    ----------
+    given, learnt : array of +1, −1 or 0
+        The user's signs, and the way that the other features with a clear effect go by themselves.
+    doubtful : array of bool
+        The features whose effect beside the others is not confirmed by that.
+    reversible : array of bool
+        The features that the user allows to count either way.
+    """
+
+    given: Ints
+    learnt: Ints
+    doubtful: Bools
+    reversible: Bools
+
+    @property
+    def kept(self) -> Ints:
+        return self.given + self.learnt * ~(self.reversible | self.doubtful)
+
+    @property
+    def barred(self) -> Bools:
+        """The features that may not carry the correction, since either way might punish merit."""
+        return self.doubtful & ~self.reversible
 
 
 def clear_signs(X: Floats, owner: Ints, numeric: Ints, label: Floats, weight: Floats) -> Ints:

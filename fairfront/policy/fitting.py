@@ -21,8 +21,9 @@ from fairfront.models.learners.crossfit import auc
 from fairfront.policy import summary
 from fairfront.policy.applicants import Applicants, Facts, PolicyRows, path_figures
 from fairfront.policy.batch import fit_rates
+from fairfront.policy.directions import Directions
 from fairfront.policy.figures import ONE_SIDED, PathFigures, PolicySearch, RateModel, assured
-from fairfront.policy.index import ONE_CUTOFF, Index
+from fairfront.policy.index import ONE_CUTOFF, Index, column_names
 from fairfront.policy.result import Policy, make_policy
 from fairfront.policy.rule import DecisionModel
 from fairfront.policy.search import Answer, Candidate, Search, Selection, ledger
@@ -41,6 +42,14 @@ _REVEALING = 0.9  # AUC
 _AS_PROXY = (
     " It tells {group} from the rest with an AUC of {auc:.2f}. The group is not an input, but "
     "using a proxy may be treated like using it."
+)
+_DOUBTFUL = (
+    "The way that {columns} should count is in doubt: the effect beside the other columns is not "
+    "seen alone. The score follows that effect, and the correction adds nothing to it."
+)
+_DRAWN = (
+    "The scores and the rules were found on {drawn:,} rows drawn at random. The cut-off, the "
+    "figures and the bound use all the rows."
 )
 _TIED = (
     "The next rows tie, and tied rows that do not all fit are all declined. Finer features break "
@@ -81,7 +90,7 @@ class PolicyFit:
             question.terms.approval_rate,
             index.project,
             index.unseen(self._block) if index.unseen else None,
-            index.steady,
+            index.fixed_scale,
             np.arange(len(index.score)) > len(question.terms.most) if index.priced else None,
         )
 
@@ -252,30 +261,33 @@ class PolicyFit:
         means = [effects(self._block.X.take(rows)).mean(axis=0) for rows in sides]
         return replace(deployed, at_cut=np.average(means, axis=0, weights=weights))
 
-    def policy(
-        self,
-        exchange: Rule | None,
-        signs: Ints,
-        allowed: Ints,
-        validation: tuple[HeldOut, Facts] | None,
-        notes: list[Note],
-    ) -> Policy:
-        """Choose a rule that keeps ``signs`` and may turn ``allowed``, and gather its figures."""
-        question, selection = self._question, self._selection
-        search, rule = self.choose()
-        path = search.path(_GAMMA_STEPS if exchange else _STEPS, rule)
+    def _path(self, search: Search, rule: Candidate, gamma: bool) -> tuple[list[Candidate], int]:
+        """The rules from the baseline to the fairest, and the place of the one for the target."""
+        path = search.path(_GAMMA_STEPS if gamma else _STEPS, rule)
         if self._rows.n_drawn:
             if np.array_equal(rule.coef, path[0].coef) and rule.value == path[0].value:
                 # The rule is the baseline, cut again on all the rows.
                 path = [rule, *(other for other in path[1:] if other is not rule)]
             path = [
-                self._recut(each) if each is not rule and (exchange or each is path[0]) else each
+                self._recut(each) if each is not rule and (gamma or each is path[0]) else each
                 for each in path
             ]
         elif rule is not path[0]:
-            rule = search.best([rule, *path], question.confidence)
+            rule = search.best([rule, *path], self._question.confidence)
+        return path, path.index(rule)
+
+    def policy(
+        self,
+        exchange: Rule | None,
+        directions: Directions,
+        validation: tuple[HeldOut, Facts] | None,
+        notes: list[Note],
+    ) -> Policy:
+        """Choose a rule, and gather its figures."""
+        question, selection = self._question, self._selection
+        search, rule = self.choose()
+        path, k = self._path(search, rule, bool(exchange))
         figures = self._figures(self._everyone, self._gaps, path)
-        k = next(k for k, other in enumerate(path) if other is rule)
         k = _best_fair(exchange, figures, self._first) if exchange else k
         deployed = self._deployed(rule := path[k])
         slack = self._limits.slack(figures.rates[self._first + k])
@@ -284,12 +296,12 @@ class PolicyFit:
             # γ's choice then stands for a target: no gap wider than its own.
             reserve = np.full(len(slack), slack.min())
             search = Search(replace(search.problem, limits=self._limits.tightened(reserve)))
-        prices = search.prices(rule if k else search.baseline, question.confidence)
+        prices = self._shadow_prices(search, rule if k else search.baseline)
         regressed = self._block.X, selection.weight, selection.rates, self._index.clues
-        rates = RateModel(*fit_rates(deployed, question.terms.amounts, *regressed), reserve)
         expected = self._limits.figure(slack - rule.optimism.clip(0))
         validated, bounds, on_new = self._validated(validation, deployed, path, k)
-        names = np.array([column.name for column in self._encoder.columns])[self._encoder.owners]
+        signs = directions.kept[directions.kept != 0].tolist()
+        names = column_names(self._encoder, directions.kept != 0)
         found = PolicySearch(
             rule=deployed,
             question=question,
@@ -301,19 +313,31 @@ class PolicyFit:
             chosen=self._first + k,
             validation=validated,
             assured=bounds,
-            directions={str(names[j]): int(signs[j]) for j in np.flatnonzero(signs)},
+            directions=dict(zip(names, signs, strict=True)),
             expected=float(expected.min() if question.min_ratio else expected.max()),
-            rates=rates,
+            rates=RateModel(*fit_rates(deployed, question.terms.amounts, *regressed), reserve),
         )
-        shadow = {question.option.name: float(prices[1 + len(selection.most) :].sum())}
-        if selection.approval_rate is not None:
-            shadow["approval_rate"] = float(prices[0])
-        shadow |= dict(zip(question.terms.most, prices[1:].tolist(), strict=False))
-        turned = summary.reversed_directions(self.reversals(rule, allowed))
-        corrected = self._correction(rule, path[0]) if k else []
-        said = [*turned, *on_new, *summary.cautions(found), *self._ties(found), *corrected]
+        turned = self.reversals(rule, directions.learnt * directions.reversible)
+        said = [*summary.reversed_directions(turned), *on_new, *summary.cautions(found)]
+        said += [*self._ties(found), *(self._correction(rule, path[0]) if k else []), *notes]
         bound = max(self._bound(search, figures.gaps), figures.value[found.chosen])
-        return make_policy(found, float(bound), shadow, (*said, *notes, *self._index.notes))
+        return make_policy(found, float(bound), prices, (*said, *self._method_notes(directions)))
+
+    def _method_notes(self, directions: Directions) -> list[Note]:
+        notes = []
+        if self._rows.n_drawn:
+            notes.append(Note("policy_subsample", _DRAWN, drawn=self._rows.n_drawn))
+        if barred := column_names(self._encoder, directions.barred):
+            notes.append(Note("no_direction", _DOUBTFUL, columns=barred))
+        return notes + self._index.notes
+
+    def _shadow_prices(self, search: Search, rule: Candidate) -> dict[str, float]:
+        """The value of one more unit of the target, the approval rate and each resource."""
+        terms, prices = self._question.terms, search.prices(rule, self._question.confidence)
+        named = {self._question.option.name: float(prices[1 + len(terms.most) :].sum())}
+        if terms.approval_rate is not None:
+            named["approval_rate"] = float(prices[0])
+        return named | dict(zip(terms.most, prices[1:].tolist(), strict=False))
 
     def _multipliers(self, search: Search, path: list[Candidate]) -> Floats:
         """What each rule pays for a point of the rate."""

@@ -120,7 +120,7 @@ class Index:
     priced: bool
     project: Callable[[Floats], Floats] | None = None
     unseen: Callable[[Block], Floats] | None = None
-    steady: bool = False
+    fixed_scale: bool = False
 
     def untied_score(self, columns: Floats) -> Floats:
         """The class's own weights. If they tie many rows, the signed columns break the ties."""
@@ -231,31 +231,33 @@ def index_of(
     # Payoffs and uses say what a decision is worth, and were not offered as clues to the group.
     barred = column_names(encoder, _of_amounts(encoder, amounts) | doubtful)
     hypothesis = replace(hypothesis, exclude=[*as_columns(hypothesis.exclude), *barred])
-    levers = signs.copy()
-    levers[excluded_features(encoder, hypothesis.exclude)] = 0
+    slope_signs = signs.copy()
+    slope_signs[excluded_features(encoder, hypothesis.exclude)] = 0
     if isinstance(hypothesis, Boosted):
-        return _boosted_index(_directed(hypothesis, encoder, signs), problem, amounts, levers)
+        return _boosted_index(_directed(hypothesis, encoder, signs), problem, amounts, slope_signs)
     columns, notes = _score_columns(hypothesis, problem, terms)
-    levers[columns.score] = 0
+    slope_signs[columns.score] = 0
     if hypothesis.coef_bounds or hypothesis.constraints or hypothesis.max_norm:
-        index = _limited_index(_directed(hypothesis, encoder, levers), problem, amounts, columns)
+        index = _limited_index(
+            _directed(hypothesis, encoder, slope_signs), problem, amounts, columns
+        )
     else:
-        index = _proxy_index(problem, amounts, columns, signs, levers)
+        index = _proxy_index(problem, amounts, columns, signs, slope_signs)
     return replace(index, notes=notes + index.notes)
 
 
-def _priced_index(rule: PricedRule, contrasts: Ints, levers: Ints, notes: list[Note]) -> Index:
+def _priced_index(rule: PricedRule, contrasts: Ints, slope_signs: Ints, notes: list[Note]) -> Index:
     """The index of rules like this one: payoff, uses, some contrasts, some signed features."""
-    at, ends = np.flatnonzero(levers), np.cumsum([1, len(rule.prices), len(contrasts)])
+    at, ends = np.flatnonzero(slope_signs), np.cumsum([1, len(rule.prices), len(contrasts)])
 
     def deployed(coef: Floats, cutoff: float) -> PricedRule:
         weight, uses, proxies, features = np.split(coef, ends)
-        penalties, slopes = np.zeros(len(rule.penalties)), np.zeros(len(levers))
+        penalties, slopes = np.zeros(len(rule.penalties)), np.zeros(len(slope_signs))
         penalties[contrasts], slopes[at] = -proxies, features
         weights = {"weight": float(weight[0]), "penalties": penalties, "slopes": slopes}
         return replace(rule, prices=-uses, approval_price=cutoff, **weights)  # type: ignore[arg-type]
 
-    signs = np.concatenate([[1], -np.ones(len(rule.prices)), 0 * contrasts, levers[at]])
+    signs = np.concatenate([[1], -np.ones(len(rule.prices)), 0 * contrasts, slope_signs[at]])
     bounds = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
     scorer = partial(_priced_columns, rule, contrasts, at)
     clues = np.isin(np.arange(len(rule.penalties)), contrasts)
@@ -284,7 +286,7 @@ def _contrast_index(
     out_of_fold: Callable[[Block], Matrix],
     problem: Problem,
     amounts: Amounts,
-    levers: Ints,
+    slope_signs: Ints,
     notes: list[Note],
 ) -> Index:
     """The index of a feature map that gives the probability, and then the contrasts."""
@@ -295,12 +297,14 @@ def _contrast_index(
     means = np.arange(len(gaps.cohorts))
     # Where the groups hold everyone, the first one's contrast follows from the others'.
     contrasts = 1 + (means[means % gaps.n_groups > 0] if gaps.is_partition else means)
-    columns = partial(_priced_columns, rule, contrasts, np.flatnonzero(levers))
-    index = _priced_index(rule, contrasts, levers, notes)
+    columns = partial(_priced_columns, rule, contrasts, np.flatnonzero(slope_signs))
+    index = _priced_index(rule, contrasts, slope_signs, notes)
     return replace(index, unseen=lambda block: columns(block.X, out_of_fold(block))[1])
 
 
-def _boosted_index(hypothesis: Boosted, problem: Problem, amounts: Amounts, levers: Ints) -> Index:
+def _boosted_index(
+    hypothesis: Boosted, problem: Problem, amounts: Amounts, slope_signs: Ints
+) -> Index:
     """The probability is the class's most accurate score, and the contrasts are its proxy's."""
     fit = hypothesis.fit_learners(problem)
     best: Any = BoostedOracle(problem, fit, bool(hypothesis.monotone)).baseline().model
@@ -311,7 +315,7 @@ def _boosted_index(hypothesis: Boosted, problem: Problem, amounts: Amounts, leve
         return features.columns(fit.out_of_fold(block))
 
     notes = [*fit.notes, _SEEN_OUTCOMES]
-    return _contrast_index(features, out_of_fold, problem, amounts, levers, notes)
+    return _contrast_index(features, out_of_fold, problem, amounts, slope_signs, notes)
 
 
 def _score_columns(
@@ -334,7 +338,7 @@ def _score_columns(
 
 
 def _proxy_index(
-    problem: Problem, amounts: Amounts, columns: AroundColumns, signs: Ints, levers: Ints
+    problem: Problem, amounts: Amounts, columns: AroundColumns, signs: Ints, slope_signs: Ints
 ) -> Index:
     """The contrasts come from ridge logistic models of the group, which read no directed number."""
     gaps, encoder = problem.gaps, problem.sample.encoder
@@ -363,7 +367,7 @@ def _proxy_index(
 
     scores = [z[task.rows] for z, task in zip(logits(drawn), tasks.values(), strict=True)]
     notes = [proxy_note(gaps, encoder, tasks, scores, importances)]
-    return _contrast_index(features, out_of_fold, problem, amounts, levers, notes)
+    return _contrast_index(features, out_of_fold, problem, amounts, slope_signs, notes)
 
 
 def _folds(block: Block) -> Ints:
@@ -515,8 +519,10 @@ def _model_index(
     upper = np.where(capped, np.minimum(upper, score.clip(min=0)), upper)
     notes = [*oracle.notes, ONE_CUTOFF] if pinned.any() else oracle.notes
     project = limits.project if limits.curved and not limits.is_cone else None
-    clues, steady = np.isinf(lower) & np.isinf(upper), bool(score[pinned | capped].any())
-    return Index(scorer, score, lower, upper, deployed, clues, notes, False, project, None, steady)
+    clues, fixed_scale = np.isinf(lower) & np.isinf(upper), bool(score[pinned | capped].any())
+    return Index(
+        scorer, score, lower, upper, deployed, clues, notes, False, project, None, fixed_scale
+    )
 
 
 def _model_columns(

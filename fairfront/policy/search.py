@@ -58,7 +58,7 @@ class Selection:
     approval_rate: float | None = None
     project: Callable[[Floats], Floats] | None = None  # Euclidean, onto all the (convex) limits
     unseen: Floats | None = None  # the same columns out of fold, if they were learnt
-    steady: bool = False  # hold the index's spread, so that a pinned column keeps its weight
+    fixed_scale: bool = False  # hold the index's spread, so that a pinned column keeps its weight
     corrective: Bools | None = None  # the columns that only a target may move from ``score``
     highest_prices: Floats | None = None  # of the uses that follow the first column, in its units
 
@@ -120,7 +120,7 @@ class Answer(NamedTuple):
     rows_needed: int | None  # when only the margin is missing, and more rows would give it
 
 
-def _thin(ledger: Sparse, most: int) -> tuple[Ints, Sparse]:
+def _subsample(ledger: Sparse, most: int) -> tuple[Ints, Sparse]:
     """About ``most`` rows, drawn by their part in the sums, and a ledger that stands for all."""
     if ledger.shape[1] <= most:
         return np.arange(ledger.shape[1]), ledger
@@ -147,7 +147,7 @@ class Search:
         constant = np.ptp(p.columns, axis=0) <= 1e-12 * np.abs(self._mean)
         self._sd[constant | (p.lower == p.upper)] = np.inf  # so that such a column never moves
         movable = np.isfinite(self._sd)
-        self._rows, self._drawn = _thin(self._ledger, _FIT_ROWS)
+        self._rows, self._drawn = _subsample(self._ledger, _FIT_ROWS)
         self._centred = np.asfortranarray(centred[self._rows])
         rarity = max(float(p.weight @ p.weight), 1 / _FIT_ROWS)  # 1 / effective rows
         self._width = _WIDTH * (max(movable.sum(), 1) * rarity) ** (1 / 3)
@@ -156,13 +156,13 @@ class Search:
         correlation = self._cov / np.outer(self._sd, self._sd) + 0.01 * np.eye(len(p.score))
         self._step = linalg.inv(linalg.cholesky(correlation)) * self._scale / self._sd[:, None]
         eye, ends = np.eye(len(p.score)), np.append(-p.lower, p.upper)
-        walls = np.column_stack([np.vstack([eye, -eye]), ends])
-        self._walls = walls[np.isfinite(ends) & np.tile(movable, 2)]
+        bounds = np.column_stack([np.vstack([eye, -eye]), ends])
+        self._halfspaces = bounds[np.isfinite(ends) & np.tile(movable, 2)]
         self._highest = np.zeros(0) if p.highest_prices is None else p.highest_prices
         self._capped = np.flatnonzero(np.isfinite(self._highest))
         for k in self._capped:
-            wall = np.append(self._highest[k] * eye[0] + eye[1 + k], 0)
-            self._walls = np.vstack([self._walls, wall])
+            cap = np.append(self._highest[k] * eye[0] + eye[1 + k], 0)
+            self._halfspaces = np.vstack([self._halfspaces, cap])
 
     @cached_property
     def bound(self) -> Bound:
@@ -178,9 +178,9 @@ class Search:
                 lower, upper = (np.where(p.corrective, p.score, end) for end in (p.lower, p.upper))
                 return Search(replace(p, lower=lower, upper=upper, corrective=None)).baseline
             start = self.cut(self._nearest(self._unlimited))
-            rules += [start, *self._pursue(start, lambda rule: rule.slack - np.inf)]
+            rules += [start, *self._refit(start, lambda rule: rule.slack - np.inf)]
             rules += [self.cut(coef) for coef in self._single_columns]
-        return max(rules, key=lambda rule: (self.affordable(rule), self._merit(rule)))
+        return max(rules, key=lambda rule: (self.affordable(rule), self._objective(rule)))
 
     def solve(self, confidence: float | None = 0.95) -> Answer:
         """The most valuable rule found that meets the limits, on new people if ``confidence``."""
@@ -189,9 +189,9 @@ class Search:
             return Answer(self.baseline, True, True, None)
         if self.problem.approval_rate is None and not self.baseline.approval_rate:
             return Answer(self.baseline, False, self.affordable(self.baseline), None)
-        rules = [self.baseline, *self._pursue(self.cut(self._nearest(self.bound)), need)]
+        rules = [self.baseline, *self._refit(self.cut(self._nearest(self.bound)), need)]
         if self._spare(self._best(rules, need), need) < 0:
-            rules += self._pursue(self.baseline, need)
+            rules += self._refit(self.baseline, need)
         best = self._best(rules, need)
         if self._spare(best, need) < 0 and self.problem.approval_rate is None:
             # More approvals narrow every ratio and its error.
@@ -213,7 +213,7 @@ class Search:
             # Under the rule's own margin the best cut may move, so cut again.
             wanted = need(best)
             for _ in range(1 + (self.problem.approval_rate is None)):
-                floor = self._merit(best) if self._spare(best, need) >= 0 else -np.inf
+                floor = self._objective(best) if self._spare(best, need) >= 0 else -np.inf
                 if self._most_value(coef) <= floor:
                     break
                 wanted = need(rule := self.cut(coef, wanted))
@@ -231,7 +231,7 @@ class Search:
         self, best: Candidate, rules: list[Candidate], need: Callable[[Candidate], Floats]
     ) -> Candidate:
         """Use up what a passing rule leaves of its slack and of the resources."""
-        better = [rule for rule in rules if self._merit(rule) > self._merit(best)]
+        better = [rule for rule in rules if self._objective(rule) > self._objective(best)]
         if better and (self._spare(best, need) > _CLOSE or len(self._most)):
             best = self._between(self._best(better, need), best, need)
         if len(self._most) and self.problem.approval_rate is None:
@@ -252,7 +252,7 @@ class Search:
 
         rules, least = [first], left(first)
         for level in np.linspace(least, 0, steps + 1)[1:] if least else ():
-            rules.append(self._best(list(self._pursue(rules[-1], need(level), 2)), need(level)))
+            rules.append(self._best(list(self._refit(rules[-1], need(level), 2)), need(level)))
             if left(rules[-1]) > level + 2 * least / steps:
                 break
         for one, other in pairwise(rules.copy()):
@@ -260,7 +260,7 @@ class Search:
             rules += [self._mix(one, other, k / pieces) for k in range(1, pieces)]
         rules += [self.cut(coef) for coef in self._single_columns]
         path = [first]
-        for rule in sorted([chosen or first, *rules], key=self._merit, reverse=True):
+        for rule in sorted([chosen or first, *rules], key=self._objective, reverse=True):
             fairer = left(rule) < least - _CLOSE and self.affordable(rule)
             if rule is not first and (rule is chosen or fairer):
                 path, least = [*path, rule], min(left(rule), least)
@@ -302,7 +302,7 @@ class Search:
         skew = influence.power(2).multiply(influence).sum(axis=1) / variance**1.5
         error, slack = np.sqrt(variance) / p.limits.unit(rates), p.limits.slack(rates)
         figures = float(sums[0]), float(sums[1]), sums[self._uses], rates, slack, error, skew
-        return Candidate(coef, cutoff, *figures, self._leak(coef, cutoff, rates))
+        return Candidate(coef, cutoff, *figures, self._fold_optimism(coef, cutoff, rates))
 
     # The linear program
 
@@ -313,7 +313,7 @@ class Search:
         sides = np.zeros((2, 1)) if rate is None else np.array([[-1.0], [1.0]])
         terms = linalg.block_diag(np.zeros((0, 1)), sides, -np.diag(1 / uses), contrast)
         ends = np.concatenate([-sides[:, 0] * (rate or 0), self._most / uses, gap])
-        rows, drawn = _thin(self._ledger, _PROGRAM_ROWS)
+        rows, drawn = _subsample(self._ledger, _PROGRAM_ROWS)
         size = np.ones(drawn.shape[0])
         size[: len(self._size)] = self._size
         with LOCK:
@@ -374,7 +374,7 @@ class Search:
         return order, counts, (index[counts] + index[counts + 1]) / 2
 
     def _most_value(self, coef: Floats) -> float:
-        """A quick ceiling on the merit of any cut of this ranking."""
+        """A quick ceiling on the objective of any cut of this ranking."""
         p, order = self.problem, np.argsort(-(self.problem.columns @ coef))
         mass, value = np.cumsum(p.weight[order]), np.cumsum((p.weight * p.payoff)[order])
         if p.approval_rate is not None:
@@ -424,7 +424,7 @@ class Search:
         missing = (self.problem.approval_rate or 0) - rule.approval_rate
         return bool(missing <= self._unfilled + _TIE and (self._unused(rule.used) >= 0).all())
 
-    def _merit(self, rule: Candidate) -> float:
+    def _objective(self, rule: Candidate) -> float:
         """Where the last approvals lose money, leaving some of the quota empty earns no credit."""
         missing = max((self.problem.approval_rate or 0) - rule.approval_rate, 0)
         return rule.value + missing * self._last_payoff
@@ -443,7 +443,7 @@ class Search:
         return min(spare, 0) - 1e3 * (1 - float(self._unused(rule.used).min(initial=0)))
 
     def _best(self, rules: list[Candidate], need: Callable[[Candidate], Floats]) -> Candidate:
-        return max(rules, key=lambda rule: (min(self._spare(rule, need), 0), self._merit(rule)))
+        return max(rules, key=lambda rule: (min(self._spare(rule, need), 0), self._objective(rule)))
 
     def _mix(self, one: Candidate, other: Candidate, t: float) -> Candidate:
         """A rule on the line between two. The class's limits are convex, so they hold on it."""
@@ -466,7 +466,7 @@ class Search:
 
     # Confidence
 
-    def _shown(self, rule: Candidate, confidence: float, factor: float = 1.0) -> Floats:
+    def _z_scores(self, rule: Candidate, confidence: float, factor: float = 1.0) -> Floats:
         """Each slack in standard errors, less optimism and skew, at ``factor`` times the rows."""
         parity, first = self.problem.limits.parity, self.baseline.slack
         # Noise between folds looks like fairness, so a group that began behind gains none by it.
@@ -482,7 +482,7 @@ class Search:
         """The slack at which the limits' chances of failing add up to ``1 - confidence``."""
         if confidence is None:
             return np.zeros(len(rule.slack))
-        shown = self._shown(rule, confidence)
+        shown = self._z_scores(rule, confidence)
         above = shown - shown.min()
         z = optimize.brentq(lambda z: ndtr(-z - above).sum() - (1 - confidence), -9, 9)
         return np.asarray(rule.slack + (z - shown) * rule.error).clip(0)
@@ -496,12 +496,12 @@ class Search:
             slack = np.maximum(rule.slack, np.where(reached, parity, -np.inf))
             refitted.append(replace(rule, slack=slack, optimism=rule.optimism * ~reached))
         for factor in 1.05 ** np.arange(142):  # up to a thousand times the rows
-            risks = (ndtr(-self._shown(rule, confidence, factor)).sum() for rule in refitted)
+            risks = (ndtr(-self._z_scores(rule, confidence, factor)).sum() for rule in refitted)
             if min(risks) <= 1 - confidence:
                 return int(float(f"{_SPARE_ROWS * factor * len(self.problem.weight):.2g}"))
         return None
 
-    def _leak(self, coef: Floats, cutoff: float, rates: Floats) -> Floats:
+    def _fold_optimism(self, coef: Floats, cutoff: float, rates: Floats) -> Floats:
         """The slack that is lost when each row's columns come from learners that never saw it."""
         p = self.problem
         if p.unseen is None:
@@ -512,7 +512,7 @@ class Search:
 
     # The fit
 
-    def _pursue(
+    def _refit(
         self, rule: Candidate, need: Callable[[Candidate], Floats], rounds: int = _ROUNDS
     ) -> Iterator[Candidate]:
         """Fit on smoothed decisions, shift the sums onto the hard rule's, and fit again."""
@@ -581,23 +581,51 @@ class Search:
                 values = np.concatenate([first, self._unused(sums[self._uses]) - keep, slack - aim])
                 values += slopes[:, -2:] @ x[-2:]
                 # The rule has no scale, so a faint pull holds it near the class's own.
-                drift, pull = np.log(spread / self._scale), 1.0 if p.steady else 0.01
+                drift, pull = np.log(spread / self._scale), 1.0 if p.fixed_scale else 0.01
                 values[0] -= pull * drift**2 + x[-2:].sum()
                 slopes[0] -= np.append(2 * pull * drift * grow @ self._step, [0, 1, 1])
                 known.clear()
                 known[key] = values, slopes, terms
             return known[key]
 
+        x, coef, active = self._maximise(at, origin)
+        values, slopes, terms = at(x)
+        # The multipliers of what binds give each row's priced payoff.
+        binding = np.append([False, fixed], values[2:] < 1e-4)
+        held = np.vstack([slopes[binding], active])[:, : size + 1]
+        prices = linalg.lstsq(held.T, -slopes[0, : size + 1])[0] if len(held) else np.zeros(0)
+        priced = (terms[0] + prices[: binding.sum()] @ terms[binding]) @ self._drawn
+        pull = self._self_influence(coef, level + x[size], priced, held)
+        optimism = terms[-n:] @ (self._drawn @ pull) * len(pull) / len(p.weight)
+        cutoff = float(self._mean @ coef + (level + x[size]) * self._spread(coef))
+        duals = np.zeros(len(values))
+        duals[binding] = prices[: binding.sum()] * self._size[0]
+        duals[1 : len(self._size)] /= self._size[1:]
+        duals = np.append(-duals[1], duals[2:].clip(0))
+        return Fit(coef, cutoff, optimism, duals, bool(x[-2:].sum() < 1e-3))
+
+    def _maximise(
+        self, at: Callable[[Floats], Any], origin: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The optimum of ``at``, its coefficients, and the normals of the class's limits that bind.
+
+        Curved limits become cutting planes.
+        """
+
         def holding(kind: str, part: slice) -> dict[str, Any]:
             return {"type": kind, "fun": lambda x: at(x)[0][part], "jac": lambda x: at(x)[1][part]}
 
+        p, size = self.problem, len(origin)
         x = np.zeros(size + 3)
         for _ in range(_ROUNDS):
-            normals = np.pad(self._walls[:, :-1] @ self._step, ((0, 0), (0, 3)))
+            normals = np.pad(self._halfspaces[:, :-1] @ self._step, ((0, 0), (0, 3)))
             length = np.maximum(linalg.norm(normals, axis=1), 1e-300)
-            normals, ends = normals / length[:, None], self._walls @ np.append(origin, 1) / length
+            normals, ends = (
+                normals / length[:, None],
+                self._halfspaces @ np.append(origin, 1) / length,
+            )
             limits: list[Any] = [holding("ineq", slice(2, None))]
-            if fixed:
+            if p.approval_rate is not None:
                 limits.append(holding("eq", slice(1, 2)))
             if len(ends):
                 limits.append(optimize.LinearConstraint(normals, -ends))
@@ -611,23 +639,10 @@ class Search:
             back = (coef := self._allowed(wanted)) - wanted
             if not p.project or self._spread(back) < 1e-3 * self._spread(wanted):
                 break
-            self._walls = np.vstack([self._walls, np.append(back, -back @ coef)])
-        values, slopes, terms = at(x)
-        # The multipliers of what binds give each row's priced payoff.
-        binding = np.append([False, fixed], values[2:] < 1e-4)
-        held = np.vstack([slopes[binding], normals[normals @ x + ends < 1e-5]])[:, : size + 1]
-        prices = linalg.lstsq(held.T, -slopes[0, : size + 1])[0] if len(held) else np.zeros(0)
-        priced = (terms[0] + prices[: binding.sum()] @ terms[binding]) @ self._drawn
-        pull = self._self_pull(coef, level + x[size], priced, held)
-        optimism = terms[-n:] @ (self._drawn @ pull) * len(pull) / len(p.weight)
-        cutoff = float(self._mean @ coef + (level + x[size]) * self._spread(coef))
-        duals = np.zeros(len(values))
-        duals[binding] = prices[: binding.sum()] * self._size[0]
-        duals[1 : len(self._size)] /= self._size[1:]
-        duals = np.append(-duals[1], duals[2:].clip(0))
-        return Fit(coef, cutoff, optimism, duals, bool(x[-2:].sum() < 1e-3))
+            self._halfspaces = np.vstack([self._halfspaces, np.append(back, -back @ coef)])
+        return x, coef, normals[normals @ x + ends < 1e-5]
 
-    def _self_pull(self, coef: Floats, level: float, priced: Floats, held: Floats) -> Floats:
+    def _self_influence(self, coef: Floats, level: float, priced: Floats, held: Floats) -> Floats:
         """How far each row moved its own decision: leaving it out, to first order.
 
         The fit is locally a regression of the priced payoff on the columns, among rows near the

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -19,7 +18,6 @@ from fairfront.errors import InfeasibleError, InputError, Note, Option, read_num
 from fairfront.evaluation.held_out import HeldOut, on_validation, read_validation
 from fairfront.frontier.rule import Rule, read_gamma
 from fairfront.frontier.solve import UserFunction
-from fairfront.linalg.matrix import Bools, Ints
 from fairfront.metrics.gaps import Gaps, check_notion, small_cell_notes
 from fairfront.metrics.losses import UserScaling
 from fairfront.models.around import Around
@@ -33,9 +31,9 @@ from fairfront.policy.applicants import (
     read_incumbent,
     with_stand_ins,
 )
+from fairfront.policy.directions import Directions
 from fairfront.policy.fitting import PolicyFit
 from fairfront.policy.index import (
-    column_names,
     given_signs,
     index_of,
     learnt_signs,
@@ -47,14 +45,6 @@ from fairfront.solvers.backend import Solvers
 
 _CONFIDENCE = 0.95
 _TOL = 1e-4  # the accuracy asked of a class's most accurate model
-_DOUBTFUL = (
-    "The way that {columns} should count is in doubt: the effect beside the other columns is not "
-    "seen alone. The score follows that effect, and the correction adds nothing to it."
-)
-_DRAWN = (
-    "The scores and the rules were found on {drawn:,} rows drawn at random. The cut-off, the "
-    "figures and the bound use all the rows."
-)
 
 
 def solve_policy(
@@ -173,47 +163,45 @@ def solve_policy(
         total = _total_weight(sample_weight, rows.sample)
 
         notes += [*of_groups, *rows.sample.notes]
-        if rows.n_drawn:
-            notes.append(Note("policy_subsample", _DRAWN, drawn=rows.n_drawn))
 
-        def fit(signs: Ints, doubtful: Bools) -> PolicyFit:
-            index = index_of(chosen, problem, terms, signs, doubtful)
+        def fit(directions: Directions) -> PolicyFit:
+            index = index_of(chosen, problem, terms, directions.kept, directions.barred)
             return PolicyFit(index, question, rows, gaps, total)
 
-        encoder = rows.sample.encoder
-        given, free = given_signs(chosen, encoder), reversible_features(encoder, reversible)
+        given = given_signs(chosen, rows.sample.encoder)
+        free = reversible_features(rows.sample.encoder, reversible)
         learnt, doubtful = learnt_signs(chosen, problem, amounts, rows.has_labels)
-        learnt, doubtful = learnt * (given == 0), doubtful & (given == 0) & ~free
-        signs = given + learnt * ~(free | doubtful)
-        if doubtful.any():
-            notes.append(Note("no_direction", _DOUBTFUL, columns=column_names(encoder, doubtful)))
-        try:
-            return fit(signs, doubtful).policy(exchange, signs, learnt * free, held, notes)
-        except InfeasibleError as error:
-            if np.array_equal(signs, given) and not doubtful.any():
-                raise
-            unbound = partial(fit, given, np.zeros_like(doubtful))
-            raise _naming_reversals(error, unbound, learnt * ~free) from None
+        directions = Directions(given, learnt * (given == 0), doubtful & (given == 0), free)
+        return _policy_within(directions, fit, exchange, held, notes)
 
 
-def _naming_reversals(
-    error: InfeasibleError, free: Callable[[], PolicyFit], signs: Ints
-) -> InfeasibleError:
-    """If a rule that turns some of these directions would do, the error says which."""
-    if error.message.fields.get("rows_needed"):
-        return error
+def _policy_within(
+    directions: Directions,
+    fit: Callable[[Directions], PolicyFit],
+    exchange: Rule | None,
+    held: tuple[HeldOut, Facts] | None,
+    notes: list[Note],
+) -> Policy:
+    """The policy. If only a rule that turns some directions would do, the error says which."""
     try:
-        fit = free()
-        shares = fit.reversals(fit.choose()[1], signs)
-    except InfeasibleError:
-        return error
-    columns = [name for name, share in shares.items() if share >= max(shares.values()) / 5]
-    return InfeasibleError(
-        "{why} It can be met by letting {columns} count against people, so that a better value "
-        "may lose an approval. To allow that, give {option}.",
-        **error.message.fields | {"why": error.message, "columns": columns or "some numbers"},
-        option=Option("reversible", columns or True),
-    )
+        return fit(directions).policy(exchange, directions, held, notes)
+    except InfeasibleError as error:
+        freed = replace(directions, reversible=np.ones_like(directions.reversible))
+        binding = (directions.kept != freed.kept) | directions.barred
+        if not binding.any() or error.message.fields.get("rows_needed"):
+            raise
+        try:
+            free = fit(freed)
+            shares = free.reversals(free.choose()[1], directions.learnt * binding)
+        except InfeasibleError:
+            raise error from None
+        columns = [name for name, share in shares.items() if share >= max(shares.values()) / 5]
+        raise InfeasibleError(
+            "{why} It can be met by letting {columns} count against people, so that a better value "
+            "may lose an approval. To allow that, give {option}.",
+            **error.message.fields | {"why": error.message, "columns": columns or "some numbers"},
+            option=Option("reversible", columns or True),
+        ) from None
 
 
 def _read_targets(min_ratio: Any, max_gap: Any, gamma: Any) -> tuple[Target, Target, float | None]:
