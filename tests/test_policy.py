@@ -612,6 +612,17 @@ def test_a_number_that_helps_alone_and_hurts_beside_the_others_carries_no_correc
     assert (free.notes[0].code, free.notes[0].fields["columns"]) == ("reversal", ["wealth"])
 
 
+def test_a_correction_that_runs_against_a_trend_with_a_turn_is_a_warning():
+    X, A, _ = candidates(4000)
+    odds = X["test"] - 3 * (X["test"] > 1.5) + X["grades"]
+    y = np.random.default_rng(1).logistic(size=len(X)) < odds
+    options = {"approval_rate": 0.5, "hypothesis": "logistic"}
+    assert "reversal" not in codes(solve(X, A, y, min_ratio=0.01, **options))
+    found = solve(X, A, y, min_ratio=0.95, **options)
+    assert "test" not in found.directions
+    assert (found.notes[0].code, found.notes[0].fields["columns"]) == ("reversal", ["test"])
+
+
 def test_the_strongest_tenth_who_are_declined_are_counted(default):
     X = applicants()[0]
     declined = ~default.decide(X)[X["s"] >= X["s"].quantile(0.9)]

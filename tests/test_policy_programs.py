@@ -39,8 +39,10 @@ def test_trends_have_a_direction_and_noise_and_turns_have_none():
     years = rng.integers(4, size=n)  # the one-hot columns say the same
     label = rng.random(n) < expit(rising - (falling > 0) - turning**2 / 2 + years / 2)
     X = np.column_stack([rising, falling, noise, turning, years, np.eye(4)[years]])
-    signs = clear_signs(X, np.minimum(np.arange(9), 5), np.arange(5), 1.0 * label, np.ones(n))
-    assert signs.tolist() == [1, -1, 0, 0, 1]
+    signs, turns = clear_signs(
+        X, np.minimum(np.arange(9), 5), np.arange(5), 1.0 * label, np.ones(n)
+    )
+    assert (signs * ~turns).tolist() == [1, -1, 0, 0, 1]
 
 
 def test_no_selection_of_a_dozen_rows_beats_the_bound_and_no_column_beats_the_policy():

@@ -21,35 +21,51 @@ class Directions:
 
     Attributes
     ----------
-    given, learnt : array of +1, −1 or 0
-        The user's signs, and the way that the other features with a clear effect go by themselves.
-    doubtful : array of bool
-        The features whose effect beside the others is not confirmed by that.
+    given, alone, beside : array of +1, −1 or 0
+        The user's signs; each feature's trend by itself; and, where no sign is given, its clear
+        trend beside the other columns.
+    turns : array of bool
+        Whether that trend turns back somewhere.
     reversible : array of bool
         The features that the user allows to count either way.
     """
 
     given: Ints
-    learnt: Ints
-    doubtful: Bools
+    alone: Ints
+    beside: Ints
+    turns: Bools
     reversible: Bools
 
     @property
     def kept(self) -> Ints:
-        return self.given + self.learnt * ~(self.reversible | self.doubtful)
+        """The directions that a policy keeps."""
+        return self.given + np.where(self.reversible | (self.alone != self.beside), 0, self.merit)
+
+    @property
+    def merit(self) -> Ints:
+        """The better way of each feature that has a clear effect with no turn."""
+        return np.asarray(self.alone * (self.beside != 0) * ~self.turns)
 
     @property
     def barred(self) -> Bools:
         """The features that may not carry the correction, since either way might punish merit."""
-        return self.doubtful & ~self.reversible
+        in_doubt = (self.beside != 0) & (self.beside != self.alone) & ~self.turns
+        return np.asarray(in_doubt & ~self.reversible)
+
+    @property
+    def uneven(self) -> Ints:
+        """The better way, on the whole, of each feature whose trend is clear but turns."""
+        return np.asarray(self.beside * (self.alone == self.beside) * self.turns)
 
 
-def clear_signs(X: Floats, owner: Ints, numeric: Ints, label: Floats, weight: Floats) -> Ints:
-    """+1, −1 or 0 for each of the ``numeric`` features. ``owner`` is each feature's source column.
+def clear_signs(
+    X: Floats, owner: Ints, numeric: Ints, label: Floats, weight: Floats
+) -> tuple[Ints, Bools]:
+    """+1, −1 or 0 for the trend of each ``numeric`` feature, and whether it turns.
 
     In an additive logistic model of broken lines, the trend must be ``_CLEAR`` standard errors. In
-    one of steps, no stretch may run back by ``_TURN`` of them plus ``_DIP`` of the range.
-    Columns that all but determine the number are left out of its model.
+    one of steps, a turn is a stretch that runs back by ``_TURN`` of them plus ``_DIP`` of the
+    range. Source columns (by ``owner``) that all but determine a number are left out of its model.
     """
     weight = weight / (weight @ weight) * weight.sum()  # sums to the effective rows
     pieces = int(np.clip(weight.sum() / (20 * max(len(numeric), 1)), 3, 6))
@@ -62,6 +78,7 @@ def clear_signs(X: Floats, owner: Ints, numeric: Ints, label: Floats, weight: Fl
     standard = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0), X.std(axis=0), np.inf)
     correlation = standard.T @ standard / len(X) + 1e-6 * np.eye(X.shape[1])
     signs, fits = np.zeros(len(numeric), np.intp), dict[bytes, list[tuple[Floats, Floats]]]()
+    turns = np.zeros(len(numeric), bool)
     for k, j in enumerate(numeric):
         if len(knots[j]) < 2:
             continue
@@ -76,9 +93,9 @@ def clear_signs(X: Floats, owner: Ints, numeric: Ints, label: Floats, weight: Fl
         stretches = np.subtract(*heights[np.array(np.triu_indices(len(heights), 1))])
         back = np.sign(trend) * stretches @ rises
         error = np.sqrt(((stretches @ cov) * stretches).sum(axis=1))
-        turns = back - _TURN * error > _DIP * np.ptp(heights @ rises)
-        signs[k] = np.sign(trend) * (abs(trend) >= _CLEAR and not turns.any())
-    return signs
+        turns[k] = (back - _TURN * error > _DIP * np.ptp(heights @ rises)).any()
+        signs[k] = np.sign(trend) * (abs(trend) >= _CLEAR)
+    return signs, turns
 
 
 def marginal_signs(X: Floats, label: Floats, weight: Floats) -> Ints:

@@ -43,6 +43,12 @@ _AS_PROXY = (
     " It tells {group} from the rest with an AUC of {auc:.2f}. The group is not an input, but "
     "using a proxy may be treated like using it."
 )
+_MANY = 0.05  # of the approved
+_UNEVEN = (
+    "The correction counts some numbers against their trend. If one improved by a standard "
+    "deviation, this share of the approved would be declined: {listed}. Their effect on the "
+    "outcome turns, so they have no direction unless the class gives them one."
+)
 _DOUBTFUL = (
     "The way that {columns} should count is in doubt: the effect beside the other columns is not "
     "seen alone. The score follows that effect, and the correction adds nothing to it."
@@ -317,11 +323,22 @@ class PolicyFit:
             expected=float(expected.min() if question.min_ratio else expected.max()),
             rates=RateModel(*fit_rates(deployed, question.terms.amounts, *regressed), reserve),
         )
-        turned = self.reversals(rule, directions.learnt * directions.reversible)
-        said = [*summary.reversed_directions(turned), *on_new, *summary.cautions(found)]
+        said = [*self._against_merit(rule, path[0], directions), *on_new, *summary.cautions(found)]
         said += [*self._ties(found), *(self._correction(rule, path[0]) if k else []), *notes]
         bound = max(self._bound(search, figures.gaps), figures.value[found.chosen])
         return make_policy(found, float(bound), prices, (*said, *self._method_notes(directions)))
+
+    def _against_merit(
+        self, rule: Candidate, plain: Candidate, directions: Directions
+    ) -> list[Note]:
+        """Warn of the reversals that were allowed, and of those in numbers with no direction."""
+        allowed = self.reversals(rule, directions.merit * directions.reversible)
+        notes = summary.reversed_directions(allowed)
+        after, before = (self.reversals(each, directions.uneven) for each in (rule, plain))
+        if names := [name for name in after if after[name] > before.get(name, 0) + _MANY]:
+            listed = ", ".join(f"{name!r} ({after[name]:.1%})" for name in names)
+            notes.append(Note.warning("reversal", _UNEVEN, listed=listed, columns=names))
+        return notes
 
     def _method_notes(self, directions: Directions) -> list[Note]:
         notes = []

@@ -16,8 +16,8 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import optimize
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
 from fairfront.data.basis import Basis
 from fairfront.data.column_roles import (
@@ -45,7 +45,7 @@ from fairfront.models.learners.training import Standardised, Task, as_sparse, fi
 from fairfront.models.limits import WithLimits
 from fairfront.models.scorecard import Scorecard
 from fairfront.policy.applicants import Scorer
-from fairfront.policy.directions import clear_signs, marginal_signs
+from fairfront.policy.directions import Directions, clear_signs, marginal_signs
 from fairfront.policy.rule import (
     CutoffRule,
     DecisionModel,
@@ -84,6 +84,8 @@ _SEEN_OUTCOMES = Note(
 
 # A linear model's scores are held in [0, 1] by adding the rows furthest outside, a few at a time.
 _MOST_ROUNDS, _ROWS_A_ROUND = 100, 100
+# At a corner of the limits the solver can stall short of its usual gap, and any near member serves.
+_ROUGHLY = {"reduced_tol_gap_abs": 1e-4, "reduced_tol_gap_rel": 1e-4, "reduced_tol_feas": 1e-4}
 # A logistic model gains next to nothing from more rows than this for each feature.
 _ROWS_A_FEATURE, _LEAST_ROWS = 500, 20_000
 # A score that clearly misses the real rates by more than this moves the cut that pays most.
@@ -143,26 +145,27 @@ def given_signs(hypothesis: Hypothesis, encoder: Encoder) -> Ints:
     return signs
 
 
-def learnt_signs(
-    hypothesis: Hypothesis, problem: Problem, amounts: Amounts, labels: bool
-) -> tuple[Ints, Bools]:
-    """The way that each feature with a clear effect goes with the outcome, and which are in doubt.
+def directions_of(
+    hypothesis: Hypothesis, problem: Problem, amounts: Amounts, labels: bool, reversible: Any
+) -> Directions:
+    """The user's directions, and those that the data show. A payoff or a use is given none.
 
-    A feature is in doubt unless it goes the same way alone as beside the others. A payoff or a use
-    is given no sign. Without ``labels``, outcomes are drawn by the user's score.
+    Without ``labels``, outcomes are drawn by the user's score.
     """
     encoder = problem.sample.encoder
-    owners, signs = encoder.owners, np.zeros(len(encoder.owners), np.intp)
-    doubtful = np.zeros(len(owners), bool)
+    owners, given = encoder.owners, given_signs(hypothesis, encoder)
+    free = _reversible_features(encoder, reversible)
+    (alone, beside), turns = np.zeros((2, len(owners)), np.intp), np.zeros(len(owners), bool)
     if not (isinstance(hypothesis, Boosted | Scorecard) or _takes_bounds(hypothesis)):
-        return signs, doubtful
+        return Directions(given, alone, beside, turns, free)
     rows = sample_rows(problem.sample, 0, min(2 * _LEAST_ROWS, 4e6 / len(owners)))
     X, label, read = rows.X.toarray(), rows.positive / rows.weight, np.ones(len(owners), bool)
     if isinstance(hypothesis, Around):
         # The score would absorb the effect of every other column.
         columns = hypothesis.fit_columns(problem.sample)[0]
         read[columns.score] = False
-        signs[columns.score] = 1 if not columns.calibration or columns.calibration.rising else -1
+        rising = not columns.calibration or columns.calibration.rising
+        alone[columns.score] = beside[columns.score] = 1 if rising else -1
         if not labels:
             label = (uniform(rows.index, 1) < columns.scores(rows.X)).astype(float)
     numeric = np.array([column.levels is None for column in encoder.columns])[owners]
@@ -170,10 +173,11 @@ def learnt_signs(
     numeric[excluded_features(encoder, hypothesis.unread)] = False
     if numeric.any():
         at = np.flatnonzero(numeric[read])
-        partial_signs = clear_signs(X[:, read], owners[read], at, label, rows.weight)
-        signs[numeric] = np.abs(partial_signs) * marginal_signs(X[:, numeric], label, rows.weight)
-        doubtful[numeric] = signs[numeric] != partial_signs
-    return signs, doubtful
+        beside[numeric], turns[numeric] = clear_signs(
+            X[:, read], owners[read], at, label, rows.weight
+        )
+        alone[numeric] = marginal_signs(X[:, numeric], label, rows.weight)
+    return Directions(given, alone, beside * (given == 0), turns, free)
 
 
 def column_names(encoder: Encoder, features: Bools) -> list[str]:
@@ -415,7 +419,10 @@ class ClassLimits:
         for _ in range(_MOST_ROUNDS):
             with LOCK:
                 self._wanted.value = wanted
-                standard = Solvers().solve(self._program, self._accept)
+                try:
+                    standard = Solvers().solve(self._program, self._accept)
+                except SolverError:
+                    standard = Solvers(options=_ROUGHLY).solve(self._program, self._accept)
             if self._scored is None:
                 return standard
             excess = np.abs(standard[0] + self._scored @ standard[1:] - 0.5) - 0.5
@@ -543,22 +550,14 @@ def _moved_by(inputs: Inputs, X: Matrix, features: Bools) -> Bools:
 def _calibration(centred: Floats, rows: Block) -> tuple[float, float]:
     """The intercept and slope of the logistic model of the label on this index alone."""
     spread = float(np.sqrt(rows.weight @ centred**2)) or 1.0
-    z = centred / spread
     # A faint penalty on the slope keeps it finite if the labels are separated.
-    penalty = 0.01 * float(rows.weight @ rows.weight)
-
-    def loss(line: Floats) -> tuple[float, Floats]:
-        logits = line[0] + line[1] * z
-        value = rows.weight @ np.logaddexp(0, logits) - rows.positive @ logits
-        residual = rows.weight * expit(logits) - rows.positive
-        slope = np.array([residual.sum(), residual @ z + penalty * line[1]])
-        return float(value + penalty * line[1] ** 2 / 2), slope
-
-    level, slope = optimize.minimize(loss, [0.0, 1.0], jac=True, method="BFGS").x
-    return float(level), float(slope / spread)
+    model = LogisticRegression(C=100 / (rows.weight @ rows.weight), tol=1e-8)
+    weight = np.append(rows.positive, rows.weight - rows.positive).clip(0)
+    model.fit(np.tile(centred / spread, 2)[:, None], np.repeat([1, 0], len(centred)), weight)
+    return float(model.intercept_[0]), float(model.coef_[0, 0] / spread)
 
 
-def reversible_features(encoder: Encoder, reversible: Any) -> Bools:
+def _reversible_features(encoder: Encoder, reversible: Any) -> Bools:
     """The encoded features of the columns whose direction the user allows to turn."""
     if isinstance(reversible, bool | np.bool_):
         return np.full(len(encoder.owners), reversible)

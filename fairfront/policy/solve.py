@@ -33,12 +33,7 @@ from fairfront.policy.applicants import (
 )
 from fairfront.policy.directions import Directions
 from fairfront.policy.fitting import PolicyFit
-from fairfront.policy.index import (
-    given_signs,
-    index_of,
-    learnt_signs,
-    reversible_features,
-)
+from fairfront.policy.index import directions_of, index_of
 from fairfront.policy.result import Policy
 from fairfront.policy.terms import Question, Target, Terms, is_number, target_of
 from fairfront.solvers.backend import Solvers
@@ -168,10 +163,7 @@ def solve_policy(
             index = index_of(chosen, problem, terms, directions.kept, directions.barred)
             return PolicyFit(index, question, rows, gaps, total)
 
-        given = given_signs(chosen, rows.sample.encoder)
-        free = reversible_features(rows.sample.encoder, reversible)
-        learnt, doubtful = learnt_signs(chosen, problem, amounts, rows.has_labels)
-        directions = Directions(given, learnt * (given == 0), doubtful & (given == 0), free)
+        directions = directions_of(chosen, problem, amounts, rows.has_labels, reversible)
         return _policy_within(directions, fit, exchange, held, notes)
 
 
@@ -192,7 +184,7 @@ def _policy_within(
             raise
         try:
             free = fit(freed)
-            shares = free.reversals(free.choose()[1], directions.learnt * binding)
+            shares = free.reversals(free.choose()[1], directions.merit * binding)
         except InfeasibleError:
             raise error from None
         columns = [name for name, share in shares.items() if share >= max(shares.values()) / 5]
