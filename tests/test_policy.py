@@ -519,6 +519,14 @@ def test_too_few_rows_say_how_many_would_do():
     assert ff.solve_policy(*applicants(round(1.5 * needed), 1), **TERMS).verdict.code == "holds"
 
 
+def test_the_margin_alone_never_turns_a_profit_into_a_loss():
+    options = {"min_ratio": 0.95, "hypothesis": AROUND, "payoffs": (1, -3)}
+    assert solve(*applicants(600), **options).value > 0
+    with pytest.raises(ff.InfeasibleError) as caught:
+        ff.solve_policy(*applicants(600), **options)
+    assert caught.value.message.fields["rows_needed"] > 600
+
+
 def test_a_few_heavy_weights_widen_the_margin():
     X, A, y = applicants(2000)
     weight = np.where((A == "b") & (X["s"] < 0.3) & (np.arange(2000) % 80 == 0), 100.0, 1.0)

@@ -197,7 +197,11 @@ class Search:
             # More approvals narrow every ratio and its error.
             everyone = self.cut(best.coef, near=self._levels(best.coef)[2][-1])
             everyone = replace(everyone, optimism=best.optimism)
-            best = self._best([best, self._between(best, everyone, need)], need)
+            wider = self._between(best, everyone, need)
+            # To lose money for the sake of the margin alone is worse than to ask for more rows.
+            loses = wider.value < 0 < best.value
+            if not (confidence and loses and self._rows_needed([best], confidence)):
+                best = self._best([best, wider], need)
         best = self._or_single_column(best, confidence)
         if self._spare(best, need) >= 0:
             return Answer(self._polished(best, rules, need), True, True, None)
