@@ -221,7 +221,7 @@ def coarse():
 
 def blend():
     X, A, y, bayes = ff.datasets.make_synthetic(1000, 4)
-    return np.column_stack([bayes, bayes / 2 + 0.25, 1 / (1 + np.exp(-X[:, 1]))]), A, y
+    return np.column_stack([bayes, bayes / 2 + 0.25, 1 / (1 + np.exp(X[:, 1]))]), A, y
 
 
 def lazy(data):
@@ -536,7 +536,8 @@ POLICIES = {
     ),
     "boosted-budget": lambda: (
         adult("race", ["amount"]),
-        target(ff.Boosted(monotone=RISING), payoffs=("amount", -2), cost="amount", budget=2000),
+        target(ff.Boosted(monotone=RISING), payoffs=("amount", -2), cost="amount", budget=2000)
+        | {"confidence": None},
     ),
     "around": lambda: (adult(extra=["old"]), weighted(**target(ff.Around("old")))),
     "around-limits": lambda: (

@@ -17,12 +17,12 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.callbacks import Callback
 from scipy.special import expit, logit
 
 import fairfront as ff
 from benchmarks import page
 from benchmarks.speed import peak_bytes
-from fairfront.data.passes import ON_PASS
 
 FILE_ROWS = 100_000
 FEATURES = [*(f"x{j}" for j in range(19)), "region"]
@@ -67,7 +67,8 @@ def _solve(hypothesis, *more):
 
 
 def _policy(table):
-    policy = ff.solve_policy(table[FEATURES], table["A"], table["y"], min_ratio=0.9, progress=False)
+    data = table[FEATURES], table["A"], table["y"]
+    policy = ff.solve_policy(*data, min_ratio=0.9, confidence=None, progress=False)
     return policy.value, policy.ratio
 
 
@@ -96,10 +97,10 @@ def measure(name, files, threads):
     table, disk = (dd if threads else pd).read_parquet(files), [0]
     with tempfile.TemporaryDirectory() as scratch:
 
-        def on_pass():
+        def on_pass(*_):
             disk.append(sum(file.stat().st_size for file in Path(scratch).glob("*/*")))
 
-        ON_PASS.set(on_pass)
+        Callback(finish=on_pass).register()
         start = time.process_time()
         with dask.config.set(scheduler="threads", num_workers=threads, temporary_directory=scratch):
             figures = JOBS[name](table)
