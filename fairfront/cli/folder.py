@@ -3,6 +3,11 @@
 Its cells are fitted as they are stored. What a file's reader would mend, such as two spellings
 of one value, is therefore refused here, except in an attribute. Importing this module needs the
 extra ``dask``.
+
+A subfolder such as ``branch=007`` or ``_year=2024`` gives a column: of numbers if all its values
+are plain integers, and otherwise of text, so that leading zeros are kept. Up to 5,000 first rows of
+the features are checked for dates, codes and identifiers. ``--min-coef`` and ``--max-coef`` need a
+category spelt as it is stored.
 """
 
 import glob

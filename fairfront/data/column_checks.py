@@ -1,4 +1,23 @@
-"""Checks on columns that may not mean what the user thinks, in training and in new rows."""
+"""Checks on columns that may not mean what the user thinks, in training and in new rows.
+
+A value is unfamiliar if it is:
+
+- a missing value, in a column that had none;
+- a new level, in a column that had no rare one. Rare and new levels count too if 10 or more rows
+  have them, and their share is 15 points over twice training's or halfway to all: the column was
+  recoded;
+- a number beyond the training range by over three times its width (up to 30 times in a long tail,
+  unless it repeats, as a code does), or a code such as −1 or −99 in a column that was never
+  negative;
+- another unit: ``"12.5"`` where training had ``"12.5%"``, or a column in which most values miss the
+  range by a factor of two. Within the range, it is seen only if 30 or more different values are all
+  under a twentieth of training's mean.
+
+A fit warns of whole numbers that look like an identifier, of a repeated column name, and of an
+Arrow table's pandas index, which is not a feature. Its warnings are in ``result.notes``. Those of
+``predict_score``, ``formulate`` and the classifier are a ``UserWarning``, which Dask's workers pass
+on.
+"""
 
 import re
 import warnings

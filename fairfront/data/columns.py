@@ -2,6 +2,11 @@
 
 A :class:`Tally` is summed over the parts of the rows, and then fixes the :class:`Column` that a
 model keeps, so that new rows are read as the training rows were.
+
+A short count with an open end, such as 0, 1, 2 and ``3+``, is categories. A repeated column name
+gets a suffix, as in ``age.1``. Weights count as rows only in a table of counts: where they are
+whole numbers, and most lines belong to levels of under 10 lines. For blanks among numbers, whole
+weights always count.
 """
 
 import itertools

@@ -1,4 +1,19 @@
-"""Rows held by Dask. It schedules every pass; only the results of a pass reach this process."""
+"""Rows held by Dask. It schedules every pass; only the results of a pass reach this process.
+
+The linear class searches on the rows pooled so far, which already gives true bounds, and then
+checks all its points in one pass. The logistic class runs the whole search on the subsample, and
+then solves those points side by side on all rows. Its restart from zero is made on the subsample,
+and it computes fewer global bounds, so ``global_violation`` may be looser. It does the same in
+memory from 400,000 rows on, and uses the subsample from 200,000.
+
+A linear or logistic solve is refused if a second reading pairs the rows differently. Input checks
+cover every partition. Errors give the row's position in the whole table or, in prediction, in the
+partition that they name.
+
+As an estimate from ``benchmarks.cluster``, and not a measurement, a billion rows of 50 columns on
+100 workers would take about 3 minutes for the linear class and 8 for the logistic, if the work
+spreads evenly and the number of passes stays the same.
+"""
 
 import itertools
 import operator

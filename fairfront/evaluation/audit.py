@@ -1,4 +1,21 @@
-"""Audit given scores: look for a fairer correction, and judge it on rows that it has not seen."""
+"""Audit given scores: look for a fairer correction, and judge it on rows that it has not seen.
+
+The corrections shift the score's log odds by a linear function of those log odds and ``X``, with a
+ridge penalty worth 50 rows. Three are fixed beforehand: remove 10% of the gap at the least cost;
+remove 50%; and refit for accuracy, then remove 50%. A score of 0 or 1 is moved slightly inwards to
+be corrected, but is measured as given.
+
+The bound takes each correction's least plausible gain ``g`` and greatest plausible cost ``k``, with
+no credit for passing zero. The rule then gives ``η·g² / (2k)``, or ``η·g² / k`` under log loss. The
+bound is 0 unless both the gap and the gain are significant. The best correction counts, so the
+three share the 5%. With several gaps the widest looks wider than it is, so the test is also
+corrected for the number of pairs (Bonferroni), and every new gap must lie ``g`` under its old value
+or under the old widest.
+
+Standard errors are paired by row, with Student's quantile for the smallest cell. Each fold helps to
+fit the others' corrections, so their errors are related, and a jackknife over the five fits allows
+for that.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,20 @@
-"""Judge the model chosen at each γ on rows that it was not fitted on."""
+"""Judge the model chosen at each γ on rows that it was not fitted on.
+
+A table of counts is refused. A tiny group fails no fold: a fit that would lack it keeps its rows.
+The intervals omit the covariance between folds, and take rows as independent even under ``groups``.
+Under directed gain the choice jumps over a narrow band of γ, where the folds' models can differ
+from each other and from the whole fit.
+
+Pooled scores that hardly vary would rank people by their fold. So the AUC is of each person's rank
+within their fold, and for nearly constant scores so are approvals at a rate. The AUC's interval is
+widened for the covariance, by up to 41% near chance. Folds of under 10 rows give it none.
+
+- A category that the other folds lack scores as its column's average, with a note. With
+  ``coef_bounds`` or ``constraints`` the fold keeps the whole table's features, so that names and
+  positions hold.
+- Under log loss a wrong 0 or 1 counts as a chance of 1 in 2n, with a warning, to keep losses
+  comparable.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

@@ -3,6 +3,16 @@
 The steps are numbered as under "The search" in ``docs/method.md``, which also defines the floor
 and the scan. :func:`search` does steps 1 and 6, and leaves the rest to its goal: :class:`Certify`
 for given values of γ or a limit, or :class:`Trace` for the whole frontier.
+
+A limit in place of γ changes step 3. Under ``max_gap`` the candidate is solved just inside the
+limit. Under ``max_loss_increase`` it is solved where the points suggest that the loss reaches the
+limit, again and again, until the floor leaves no allowed model a gap lower by ``tol/2``, or failing
+that by ``2·tol``. The γ is the least at which no solved point disqualifies the candidate, and it
+rises if step 4 finds a stronger challenger. Where optima are local, so is the claim that no better
+model meets the limit.
+
+``trace_frontier`` has no γ to prove. It spaces points evenly, and adds more where the floor is
+loosest.
 """
 
 import logging

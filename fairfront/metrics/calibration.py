@@ -3,6 +3,10 @@
 The log-odds are a monotone broken line in the normal score of each row's rank. Only ranks enter,
 so every monotone recoding of the points, rising or falling, gives the same probabilities. Unlike
 isotonic regression it makes no new ties, and has no steps whose noise a challenger could remove.
+
+AUC and decisions keep the points' order. New rows use the training rows' map, which interpolates at
+unseen points and keeps at most 1,000. A warning appears when scores clearly miss the real rates, as
+when validation rows have shifted.
 """
 
 import math

@@ -4,6 +4,18 @@ Weights are read as sampling weights: each row is one independent draw, however 
 multiplying all weights by a constant changes nothing. A mean ``m = Σ aᵢvᵢ / Σ aᵢ`` then has the
 linearised variance ``Σ aᵢ²(vᵢ − m)² / (Σ aᵢ)²``, where ``aᵢ`` is the row's weight times its
 membership of the cell. Group probabilities put a row in several means, which then covary.
+
+The intervals are as follows.
+
+- loss, means, a single gap: normal, with a weighted mean's linearised variance.
+- rates: Wilson's, at the unweighted size that gives the same variance.
+- AUC: DeLong's with weights, symmetric in log-odds.
+- approval ratio: normal on the log scale.
+- widest gap, least ratio: Bonferroni over the pairs that could be extreme. The widest gap is biased
+  upward, so see whether its lower end is 0.
+
+Weights, estimated groups and shared ties give no counts. Their decisions get a normal test, or
+Fisher's at the effective sizes if under 10 approvals or refusals are expected.
 """
 
 import math

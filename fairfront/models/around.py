@@ -3,6 +3,11 @@
 For a score ``s`` and ``v = s(1 − s)``, a member is ``s + v·z``, where the shift ``z`` is linear in
 the features. That is a step of ``z`` in the log odds to first order, but it is linear in the
 coefficients, so least squares fits it. For a continuous outcome ``v`` is 1.
+
+The shift is at most 100 in size. Around a good score, ``max_norm="cv"`` leaves few corrections to
+challenge it, and warns of that. So that one outlier cannot limit ``w``, a value beyond the bulk of
+its column by more than the bulk's width is read as the nearest ordinary one, with a note. New rows
+are held to the same range, and ``logit s`` to ±7. A new row with no score is refused.
 """
 
 from collections.abc import Callable, Iterable, Mapping

@@ -2,6 +2,16 @@
 
 The learners are fitted once and then held fixed. What is left to choose is a weight for each of the
 few columns in ``boosted_model``, so every point of the frontier is a convex quadratic program.
+
+Scores of two labels lie strictly inside (0, 1), and the number of threads changes nothing.
+
+- Each cell needs five rows, and each group past two adds a learner. Past 200,000 rows (fewer if
+  they hold over 100 values each) the learners are fitted on a random draw, with a note; the figures
+  and the certificate use all rows.
+- A small group's learners read a draw of the other rows: five for each of its own, and at least
+  10,000.
+- A table of counts is refused. Sampling weights are fine.
+- Fitting needs the system's OpenMP runtime, and the error says how to install it. Scoring does not.
 """
 
 import math

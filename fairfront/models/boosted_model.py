@@ -5,6 +5,20 @@ row's group and label. Under squared loss, the group-blind score ``h`` with the 
 ``s − λ·d/2``, where ``d = E[c | x]``. The columns span that score for every λ, and its
 recalibrations. The same holds with ``s = E[y | x]`` for a continuous outcome, which has no bounds
 to bend the columns by. Nothing here needs a solver.
+
+``Boosted`` takes ``s`` as the mean of its two learners' chances ``p``, and estimates ``d`` from
+their chances of the group. With ``v = s(1 − s)``, the class is the combinations of these columns
+that stay in [0, 1]::
+
+    1,  s,  v,  v·logit s,  p_trees − p_ridge,  v·d_ridge,  v·d_trees,  s·d,  (1 − s)·d
+
+The first five recalibrate the score. The last four narrow the gap, and are repeated for each
+further gap. Under ``monotone``, ``v·(2s − 1)`` replaces ``v·logit s``. The score is linear in the
+weights, so the class is convex and its certificate is global.
+
+Bounds on the weights curb overfitting. On ``n`` rows, with ``r = √n / 50``, the weight of ``s`` is
+in [0, 1 + r], and that of ``p_trees − p_ridge`` is within ±(1 + r)/2. The constant is free, and the
+others are within ±r.
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""The limits that users put on coefficients, and the choice of ``max_norm`` by cross-validation."""
+"""The limits that users put on coefficients, and the choice of ``max_norm`` by cross-validation.
+
+Cross-validation uses five folds of a draw of at most 200,000 rows, and past 50,000 rows holds fewer
+of them out. With under five rows of the rarer label, "auto" is a radius of 1.
+"""
 
 import math
 from collections.abc import Callable, Mapping

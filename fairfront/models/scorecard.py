@@ -1,6 +1,22 @@
 """``Scorecard``: a logistic model over bins that are learnt one column at a time.
 
 This module learns the bins. ``scorecard_model`` applies them, and makes the table of points.
+
+The rules for the bins are these.
+
+- numbers: At most ``max_bins`` intervals (6 by default), with round ends. The cuts that best
+  separate the labels come first; then the largest bins are halved. A float32 takes the bin of the
+  number that it prints as.
+- categories: Rare levels are pooled. Levels are merged into at most ``max_bins``: by their rates if
+  those differ beyond chance, and otherwise by size.
+- size: A bin holds at least √n of the n rows (effective rows, with weights). A note names any
+  column left with one bin.
+- missing: One more bin, if training had 10 or more. Otherwise a missing number takes the bin of the
+  column's mean.
+- unseen levels: The points of ``<rare>``. If there is no such pool, the column's average points,
+  with a warning.
+- large data, Dask: Bins come from a draw of about 200,000 rows at most, which a note states. The
+  points use all rows.
 """
 
 import math

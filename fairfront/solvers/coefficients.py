@@ -1,4 +1,8 @@
-"""A model's coefficients as cvxpy variables: as solvers see them, and as users do."""
+"""A model's coefficients as cvxpy variables: as solvers see them, and as users do.
+
+With ``use_group="interactions"``, a feature's name stands for its coefficient in every group. The
+weights of ``mean_score`` go by position.
+"""
 
 import difflib
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Version 3 of the file format, as ``docs/saving.md`` describes it.
+"""Version 3 of the file format, with what a reader needs to use a file without fairfront.
 
 Files in this format must load in every later release. Change nothing here that would refuse one
 or alter its meaning, and add no field: add a version, and an upgrade from this one.
@@ -7,6 +7,114 @@ Version 2 lacks the fields that have a default, and no level of it is a pool of 
 
 A record checks that its fields fit together in ``model_post_init``, so that pydantic reports a
 failure with its place in the file.
+
+A file is one strict JSON object in UTF-8. Where a number may be infinite, it is the text
+``"Infinity"`` or ``"-Infinity"``. Tuples are arrays.
+
+- ``format``, ``version``: ``"fairfront"`` and ``3``. Any new field raises the version.
+- ``written_by``: the release, for information.
+- ``sha256``: of ``json.dumps(content, sort_keys=True, separators=(",", ":"))`` in Python, with
+  every whole number written as an integer. So another JSON tool may lay the file out anew, if it
+  respells no number above 2⁵³.
+- ``content``: the result.
+
+Its fields depend on ``content.kind``:
+
+- ``model``: ``inputs``, ``model``.
+- ``frontier``: ``settings``, ``effective_unfairness``, ``notes``, ``population``, ``inputs``,
+  ``points``, ``proof``.
+- ``solution``: ``gamma``, ``gain``, ``scaling``, ``certificate``, ``notes``, ``frontier``,
+  ``chosen_point``, a position in its ``points``, and ``limit``: the ``max_gap`` or
+  ``max_loss_increase`` that chose it, empty if γ did.
+- ``policy``: ``settings``, ``inputs``, ``rule``, ``notes``, ``upper_bound``, ``shadow_prices``,
+  ``directions``, the ``expected`` figure on new people, the ``rates`` model that ``select`` uses,
+  and the figures of each rule of the ``path`` and on any ``validation`` rows, among which
+  ``chosen_rule`` is a position. Only the chosen rule is stored.
+
+To score a row, start from its columns. ``inputs.encoding.columns`` lists the columns. They are
+found by name or by position, as ``match_by`` says. Each gives features, in order:
+
+- ``number``: the value, or ``fill`` where it is missing; then, if ``missing_indicator``, 1 where it
+  is missing.
+- ``category``: one 0/1 feature for each of ``levels``; of exactly two levels, only the second.
+  Levels are values as text, with whole floats as integers: ``1.0`` is ``"1"``, and ``True`` is
+  ``"True"``. Case and spaces are ignored, unless a level matches exactly. A missing value is the
+  level ``<missing>``, and any other is ``<rare>``. If that level is absent, it gives the features
+  in ``unseen``.
+
+A column's ``reading`` has its ``missing_codes``, ``unit``, ``decimal`` mark and
+``words_are_missing``, and a number's ``range`` holds its training values. ``seldom`` lists
+``<missing>`` or ``<rare>`` if training had it in too few rows for a feature; such rows get a
+decision.
+
+With ``use_group`` ``"intercept"``, a 0/1 feature follows for each of ``groups``. With
+``"interactions"``, the features come once for each group, multiplied by its 0/1 feature, and then
+those follow.
+
+``inputs.features`` maps those features, and ``model`` scores the result ``x``. Each has a ``kind``,
+listed here with its ``params``:
+
+- ``columns``: the features as they are.
+- ``cells``: ``cells``. It gives the position ``k`` of the equal row.
+- ``boosted``: ``learners``, ``seed``, and ``ranges`` of the proxy if monotone. It gives the learnt
+  columns. ``learners`` holds each fold's ridge coefficients and trees as base64 arrays.
+- ``around``: ``score`` (a position), ``low``, ``high``, ``calibration``. It gives each feature
+  clipped to its range, and the score as it is.
+- ``bins``: ``columns``: for a number ``cuts``, for a category each level's place in ``bins`` and
+  whether it is ``rare``; and the bins' ``shares``. It gives a scorecard's 0/1 features. A number
+  has one for each cut, outwards from its middle bin, then any for missing; a category one for each
+  bin, or of two only the second.
+- ``learnt_chances``, ``given_chances``: ``learners``, with the ``score``'s weights on the columns
+  of ``boosted`` and their ``ranges``; or ``columns`` (as ``around``), ``notion``, ``shares``,
+  ``proxies``, ``partition``. It gives a policy's chance of a good outcome, then its estimated
+  contrasts.
+- ``linear``: ``link``, ``coefficients``, ``centre``, ``value_at_centre``. It gives
+  ``link(value_at_centre + coefficients · (x − centre))``, where ``link`` is ``identity``, ``clip``
+  (to [0, 1]) or ``logistic``.
+- ``boosted_model``: as ``linear``. It gives that score, kept 1e-9 inside (0, 1).
+- ``around_model``: as ``linear``. It gives ``s + s(1 − s)·z``, kept as far inside. ``s`` is the
+  score after any calibration, and ``z`` is the linear value with ``logit s``, clipped, in its
+  place. For a continuous outcome it gives ``s + z``, with ``s`` itself in ``z``.
+- ``table``: ``scores``, ``default``. It gives ``scores[k]``, or ``default`` for a row that is no
+  cell.
+- ``correction``: ``score_coefficient``, ``lowest_score``, ``highest_score``, ``shift`` (as
+  ``linear``), ``reference_logit`` (for reasons); optionally ``calibration`` and the old score's
+  ``missing_codes``. It gives ``σ(score_coefficient · logit(old score, clipped) + shift's score)``.
+  A ``calibration`` first interpolates the old score from ``points`` to ``log_odds``, level beyond
+  the ends.
+- ``cutoff_rule``: ``model``, ``index_cutoff``, ``at_cut`` (for reasons). It gives a policy's
+  margin: the model's value before its link, less the cut-off.
+- ``priced_rule``: ``chance`` (a model), ``positive``, ``negative``, ``uses``, ``weight``,
+  ``penalties``, ``slopes``, ``caps``, ``prices``, ``approval_price``, ``at_cut``. It gives the
+  margin ``weight·(positive·chance + negative·(1 − chance)) − penalties·x + slopes·z − prices·uses −
+  approval_price``. ``z`` is the features before mapping, clipped to ``caps``. A payoff or a use is
+  a number, a column's name, or an intercept and slopes on those features, unclipped.
+
+In a frontier, lists over *cells* run through ``population.groups``: each group's negatives, then
+its positives.
+
+- ``settings``: ``hypothesis``, ``loss``, ``loss_scale``, ``notion``, ``gain``, ``tol``, and
+  ``scaling``: ``standard`` if derived from the loss, else ``custom``.
+- ``hypothesis``: the class's ``kind``, ``params``, ``title``, ``use_group`` and ``bounded``, and
+  ``constrained``: whether it had ``coef_bounds`` or ``constraints``.
+- ``notes[k]``: ``code``, ``level``, ``fields``, and ``parts``: the sentence, as text and options
+  (``name``, ``value``, ``python_only``).
+- ``population``: ``rows``, ``groups``, ``negative_label``, ``positive_label``, ``cell_shares`` of
+  the weight, ``cell_rows``, the names ``group_columns`` and ``outcome_column``, and ``gap_sign``: a
+  single gap is that times the first group's mean less the second's. A continuous outcome has its
+  standard deviation in ``outcome_spread``, and its rounded range as the labels; sums, unscaled
+  figures and the proof are then of the standardised outcome. ``attributes`` gives each one's
+  ``name``, ``reference`` and ``estimator``.
+- ``points[k]``: ``loss``, ``imbalance``, ``multiplier``, ``model``; ``unscaled_loss`` and
+  ``unscaled_multiplier``, before ``loss_scale``; ``cell_score_sums`` and ``mean_square_score``,
+  with weights that sum to 1.
+- ``points[k].shadow_prices``: by label: a number, or ``shape`` and ``values`` in row-major order.
+- ``proof.lower_bounds``: each says that a member with imbalance ``imbalance − Δ`` has an unscaled
+  loss of at least ``loss + multiplier·Δ + Δ²/kappa``.
+- ``proof.points_are_global``, ``covers_class``: whether the points are global optima, and whether
+  the programs reached the whole class.
+- ``proof.least_imbalance``, ``least_imbalance_found``: where the frontier ends: as proved, and as
+  local search found.
 """
 
 import math

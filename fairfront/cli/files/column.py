@@ -1,4 +1,18 @@
-"""Give one column its type, or say which cell stands in the way."""
+"""Give one column its type, or say which cell stands in the way.
+
+A column's own numbers decide its decimal mark. Where they cannot, as with ``1.418`` and ``950``:
+
+- In a comma-separated file it is ``,`` if the other columns show that, with a note, and otherwise
+  ``.``. A quoted ``"1,418"`` then gets a note if they show ``.``, and needs ``--decimal`` if they
+  show neither or both.
+- With semicolons, and in the text cells of a workbook or Parquet, it is ``,`` if the other columns
+  show that, with a note. Otherwise it needs ``--decimal``.
+- With other separators it is the mark that the other columns show, with a note. If they show
+  neither or both, it needs ``--decimal``.
+
+``--na`` matches words in any case and numbers by value, and warns if it matches nothing. In new
+rows a currency sign may be left off, and a workbook's percent format counts as ``%``.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace

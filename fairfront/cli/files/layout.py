@@ -3,6 +3,8 @@
 `build_table` serves text files and worksheets alike. `read_delimited` gives it the rows of CSV and
 its relatives, which the standard library splits: unlike the readers of pandas and Arrow, it tells
 on which line a row starts, and hands over rows of any length to be judged.
+
+A second header row gets a warning, and identical columns under one heading are one.
 """
 
 import csv

@@ -2,6 +2,10 @@
 
 Workbooks are read by openpyxl. It is slower than calamine, but shows error cells such as #DIV/0!
 and the number formats that give identifiers their leading zeros.
+
+Number formats of zeros and hyphens, such as ``00000``, are read as the text that they show. A
+formula that was never calculated is refused in a column in use. Parquet's old INT96 times are read
+to the microsecond.
 """
 
 import bz2

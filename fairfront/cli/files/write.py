@@ -1,4 +1,12 @@
-"""Write a table back with new columns, so that no spreadsheet runs its text as a formula."""
+"""Write a table back with new columns, so that no spreadsheet runs its text as a formula.
+
+- Numbers and dates from a workbook or Parquet keep their types where the output can hold them, and
+  are otherwise written as text, with every digit. From workbook to workbook they keep their formats
+  too.
+- CSV is written in UTF-8, and keeps the input's semicolons and decimal commas.
+- In CSV and TSV, text that a spreadsheet would run, such as ``=1+1`` or ``+41 79 1``, gets a
+  leading apostrophe, and a note counts those cells. xlsx and Parquet keep it unchanged, as text.
+"""
 
 import io
 import re

@@ -9,6 +9,27 @@ relaxations then bound how much better any other model could be.
 - ``bounds``: the global lower bounds.
 
 This module holds the class, its oracle, and the check for values too extreme to fit.
+
+Larger tables get fewer random starts. There are none once distinct rows times rank passes 400,000,
+on Dask, or under ``coef_bounds`` or ``constraints``. From 200,000 rows on, and on Dask, the search
+runs on a subsample first, to find good starts.
+
+A row's term in ``L + λI`` is convex when ``|λ·c| ≤ 1``, for its contrast ``c``. With several gaps,
+``λ·c`` is the sum of their contrasts times their duals. With estimated groups ``|c|`` can exceed
+``1/η``, so a bound on its largest value is used.
+
+Tightening needs absolute gain, no ``max_norm`` or constraints, and a table in memory whose distinct
+rows times rank is at most 5,000,000. From 400,000 rows on, and on Dask, a solve computes at most
+three bounds, or one under directed gain. After a subsample, directed gain gets none if even an
+exact one at the answer would leave a violation over 0.1.
+
+At two numerical limits a warning names the columns, and the certificate is local.
+
+- A combination of columns varies by under 1e-10 of their spread, yet by more than rounding, so it
+  cannot be fitted. Under ``constraints``, the threshold is 1e-6.
+- In a logistic model, a column's range is over 1e6 times its range among the rows whose scores are
+  not saturated at 0 or 1. Past 1e9 the column is refused. A combination of dense columns gets the
+  warning past about 1e8, and one with sparse columns is not checked.
 """
 
 from collections.abc import Sequence
