@@ -127,6 +127,18 @@ def test_one_outlier_does_not_tie_its_hands(column, value):
     assert ("capped_outliers" in [note.code for note in found.notes]) == (column != "pd")
 
 
+@pytest.mark.parametrize("stray", ["pilot", None])
+def test_two_stray_rows_do_not_make_a_small_category_an_outlier(stray):
+    X, A, y = people(2000)
+    job = np.random.default_rng(1).choice(["clerk", "cook", "nurse"], len(y), p=[0.6, 0.37, 0.03])
+    X, y = X.assign(job=job.astype(object)), np.where(job == "nurse", 1, y)
+    dirty = X.copy()
+    dirty.loc[:1, "job"] = stray
+    clean, found = (ff.solve_gamma_fair(x, A, y, 1, hypothesis=ff.Around("pd")) for x in (X, dirty))
+    assert "capped_outliers" not in [note.code for note in found.notes]
+    assert found.model.coef[-1] == pytest.approx(clean.model.coef[-1], rel=0.05)
+
+
 def test_sure_scores_stay_put_but_strictly_inside():
     X, A, y = people()
     X = X.assign(pd=X.pd.mask(X.pd > 0.9, 1).mask(X.pd < 0.1, 0))

@@ -302,6 +302,9 @@ class Winsoriser:
 def _whiskers(values: Floats, weight: Floats) -> tuple[float, float]:
     """The least and the greatest value that is no outlier, rounded outwards."""
     distinct, place = np.unique(values[weight > 0], return_inverse=True)
+    # A category's 0/1 feature has a third value where a few rows count as the column's average.
+    if len(distinct) == 3 and distinct[0] == 0 and distinct[-1] == 1:
+        return 0.0, 1.0
     below = np.cumsum(np.bincount(place, weight[weight > 0])) / weight.sum()
     # Trimming distinct values keeps the range of a column that is mostly zero.
     trimmed = int(np.ceil(_TRIMMED * len(distinct)))
