@@ -446,9 +446,9 @@ class PolicyFit:
         selection, path, k = self._selection, found.path, found.chosen
         rate, heaviest = path.figures(k).approval_rate, selection.weight.max() * (1 - 1e-9)
         if (selection.approval_rate or 0) - rate > max(0.005, heaviest):
-            text = "Only {rate:.1%} of these rows are approved, though {option}. " + _TIED
-            option = Option("approval_rate", selection.approval_rate)
-            return [Note.warning("ties_at_cut", text, rate=rate, option=option)]
+            text = "Only {rate:.1%} of these rows are approved, where the aim was {aim:.1%}. "
+            aim = selection.approval_rate
+            return [Note.warning("ties_at_cut", text + _TIED, rate=rate, aim=aim)]
         margins = found.rule.margin_encoded(self._block.X) if len(selection.most) else np.zeros(0)
         if selection.approval_rate is not None or not (margins <= 0).any():
             return []
