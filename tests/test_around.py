@@ -100,7 +100,7 @@ def test_cross_validation_widens_the_ball_only_for_a_score_that_needs_correcting
     fixed = ff.trace_frontier(X, A, y, 2, hypothesis=ff.Around("pd", max_norm=radii[1]))
     np.testing.assert_allclose(found.baseline.model.coef, fixed.baseline.model.coef)
     ff.save(found, tmp_path / "cv.json")
-    assert re.search(r"max_norm\W+cv", str(ff.load(tmp_path / "cv.json")))
+    assert re.search(r"max_norm\W+cv", ff.load(tmp_path / "cv.json").describe(verbose=True))
     policy = ff.solve_policy(X, A, y, min_ratio=0.1, hypothesis=ff.Around("pd", max_norm="cv"))
     assert notes["max_norm_cv"] in policy.notes
 
@@ -187,12 +187,13 @@ def test_the_users_score_is_marked_with_its_sign_even_after_saving(flip, tmp_pat
     assert mark.get_xydata().tolist() == [[own.imbalance, own.loss]]
     assert own.imbalance < ax.get_xlim()[1]
     assert own.loss < ax.get_ylim()[1]
-    assert f"{own.loss:.6f}" in str(loaded)
+    assert f"{own.loss:.6f}" in loaded.describe(verbose=True)
 
 
 def test_cross_validation_and_the_classifier_take_it():
     X, A, y = people()
-    assert "'pd'" in str(ff.cross_validate(X, A, y, [0.01], cv=2, hypothesis=ff.Around("pd")))
+    held_out = ff.cross_validate(X, A, y, [0.01], cv=2, hypothesis=ff.Around("pd"))
+    assert "'pd'" in held_out.describe(verbose=True)
     direct = ff.solve_gamma_fair(X, A, y, 0.01, hypothesis=ff.Around("pd")).model.predict_score(X)
     classifier = ff.GammaFairClassifier(gamma=0.01, hypothesis=ff.Around(1))
     classifier.fit(X.to_numpy(), y, sensitive_features=A)

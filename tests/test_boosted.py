@@ -281,7 +281,7 @@ def test_a_saved_model_scores_without_lightgbm_or_a_solver(solved, tmp_path):
 def test_cross_validation_and_the_classifier_take_it():
     X, A, y = people(300)
     held_out = ff.cross_validate(X, A, y, [1.0], cv=2, hypothesis="boosted")
-    assert "boosted" in str(held_out)
+    assert "boosted" in held_out.describe(verbose=True)
     kind = ff.Boosted(monotone={"income": 1})
     fitted = ff.GammaFairClassifier(gamma=0.01, hypothesis=kind).fit(X, y, sensitive_features=A)
     direct = ff.solve_gamma_fair(X, A, y, 0.01, hypothesis=kind).model.predict_score(X)

@@ -427,7 +427,7 @@ def test_the_certificate_holds_for_the_constrained_class():
 
 @pytest.mark.parametrize(("kind", "link"), [(ff.Linear, np.asarray), (ff.Logistic, expit)])
 def test_balance_out_of_reach_gives_the_least_imbalanced(kind, link):
-    proxy = (A + Z[:, 1] / 10)[:, None]
+    proxy = (A + Z[:, 1] / 3)[:, None]
     hypothesis = kind(coef_bounds={0: (0.1, None)}, constraints=lambda m: [m.intercept == 0.3])
     result = ff.solve_gamma_fair(proxy, A, y, 0, hypothesis=hypothesis)
     least = np.max(both_ways() @ link(0.3 + 0.1 * proxy[:, 0]))

@@ -678,11 +678,13 @@ def test_the_reasons_around_a_score_name_no_payoff():
     assert reasons["reason_1"][~found.decide(X)].notna().all()
 
 
-def test_a_minus_one_is_a_code_only_where_no_other_number_is_negative(default):
+def test_a_minus_one_is_a_code_unless_most_negative_numbers_are_not(default):
     batch = applicants(50)[0]
     batch.loc[0, "debt"] = -1
     assert np.flatnonzero(default.unfamiliar(batch) != "").tolist() == [0]
     batch.loc[1, "debt"] = -0.4
+    assert np.flatnonzero(default.unfamiliar(batch) != "").tolist() == [0]
+    batch.loc[2, "debt"] = -0.7
     assert (default.unfamiliar(batch) == "").all()
 
 

@@ -37,7 +37,7 @@ def fairest(gamma, farthest=0.0):
 class Parabola(Oracle):
     """``F(t) = LOSS + bend·(TOP − t)²`` down to ``end``, where a constraint binds."""
 
-    gaps = SimpleNamespace(single=True)
+    gaps = SimpleNamespace(single=True, counts=SimpleNamespace(products=np.empty(0)))
 
     def __init__(self, end=-1.0, bend=1.0):
         self.end, self.bend, self.asked = end, bend, []

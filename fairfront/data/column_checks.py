@@ -162,8 +162,9 @@ def far_outside(numbers: Floats, low: float, mean: float, high: float) -> Bools:
     skew = (high - mean) / (mean - low) if low < mean < high else 1.0
     tail = np.minimum(np.where(numbers > high, skew, 1 / skew), _FARTHEST)
     distinct, rows = np.unique(numbers[widths > _FAR], return_counts=True)
-    # Among other negative numbers, a −1 is only part of the column's tail.
-    never_negative = low >= 0 and np.isin(numbers[numbers < 0], _NO_VALUE).all()
+    # Where most negative numbers are no codes, a −1 is only part of the column's tail.
+    negative = numbers[numbers < 0]
+    never_negative = low >= 0 and 2 * np.isin(negative, _NO_VALUE).sum() >= len(negative)
     codes = np.append(distinct[rows > 1], _NO_VALUE if never_negative else ())
     return np.asarray((widths > np.maximum(tail, _FAR)) | np.isin(numbers, codes))
 
