@@ -191,6 +191,26 @@ def test_a_restart_repairs_a_local_optimum(escape):
     np.testing.assert_allclose(curve.loss, LOSS + (TOP - curve.imbalance) ** 2)
 
 
+class Overshooting(Trapped):
+    """Until a random restart, every descent towards a middling gap runs on to one poor model."""
+
+    stuck = True
+
+    def solve(self, target):
+        found = super().solve(target)
+        if not (self.stuck and -0.2 < found.imbalance < 0.45):
+            return found
+        return replace(found, figures=ScoreSums(5.0, None, 0.0), imbalance=-0.2, multiplier=0.0)
+
+    def random_restart(self, floor, least):
+        stuck, self.stuck = self.stuck, False
+        return [self.point(Target(0.25, 10.0))] if stuck else []
+
+
+def test_a_challenger_that_no_descent_reaches_is_sought_from_random_starts():
+    assert_answer(solved(Overshooting(), 0.3)[0], fairest(0.3))
+
+
 def test_a_beaten_baseline_is_replaced():
     oracle = Trapped()
     oracle.baseline = lambda: replace(oracle.point(Target()), figures=ScoreSums(1.0, None, 0.0))

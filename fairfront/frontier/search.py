@@ -312,7 +312,10 @@ def _find_answer(explorer: Explorer, rule: Rule) -> None:
         as_promised = choice.imbalance >= limit - _PROMISED * tol or not curve.optima_are_global
         if size <= tol and as_promised:
             return
-        if not _solve_around(explorer, place, choice):
+        # Where every descent stops at one local optimum, only a new start can find the challenger.
+        if not (
+            _solve_around(explorer, place, choice) or explorer.restart_at_random(rule.directed)
+        ):
             break
     raise _uncertified(explorer)
 
