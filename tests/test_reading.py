@@ -517,7 +517,7 @@ def test_a_good_outcome_is_assumed_aloud_and_never_for_a_harm(run):
 
 def test_predict_applies_a_policy_and_loads_no_solver(run):
     X = TABLE[["pay", "debt"]]
-    policy = ff.solve_policy(X, A, Y, min_ratio=0.8, hypothesis="logistic")
+    policy = ff.solve_policy(X, A, Y, min_ratio=0.8, hypothesis="logistic", confidence=None)
     ff.save(policy, "p.json")
     ff.save(fit(X), "m.json")
     TABLE.to_csv("t.csv", index=False)
