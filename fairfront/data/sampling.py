@@ -3,9 +3,9 @@
 Every sample is made by :func:`sample_block`, and every set of folds by :func:`stratified_folds`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -83,20 +83,6 @@ def sample_rows(
         return sample_block(block, block.cells @ by_cell / block.weight, uniform(block.index, seed))
 
     return Block.stack(*sample.checked_map(sampled))
-
-
-def rows_where(rows: Rows[Block], wanted: Callable[[Ints], Bools]) -> Rows[Block]:
-    """The rows whose positions in the input are wanted, with their weights unchanged."""
-    return rows.derive(partial(_take, wanted))
-
-
-def _take(wanted: Callable[[Ints], Bools], block: Block) -> Block:
-    return block.take(np.flatnonzero(wanted(block.index)))
-
-
-def portion(sample: Sample, wanted: Callable[[Ints], Bools]) -> Sample:
-    """Return the rows whose positions are wanted, as a sample of their own in this process."""
-    return as_sample(sample, sample.checked_map(partial(_take, wanted)))
 
 
 def as_sample(whole: Sample, taken: list[Block]) -> Sample:
