@@ -484,7 +484,10 @@ AUDITS = {
     "shown": lambda: (clear_gap(), {"gamma": 0.01}),
     "rows": lambda: (clear_gap(), {"validation": clear_gap(1), "threshold": 0.5, "loss": "log"}),
     "points": lambda: (audited("points"), {"calibrate": True, "exclude": ["age"], "seed": 1}),
-    "groups": lambda: (audited("old", "race"), weighted(gamma=0.05, notion="equalized_odds")),
+    "groups": lambda: (
+        audited("old", "race"),
+        weighted(gamma=0.05, notion="equalized_odds", min_group_size=0),
+    ),
     "estimated": lambda: (audited("old", "estimated"), {"notion": "demographic_parity"}),
 }
 cases("evaluate", evaluate, MEASURES)
@@ -529,7 +532,7 @@ def policy(data, options):
 
 
 POLICIES = {
-    "boosted": lambda: (adult(), target("boosted", validation=adult(later=True))),
+    "boosted": lambda: (adult(), target("boosted", confidence=None, validation=adult(later=True))),
     "boosted-confidence": lambda: (
         synthetic(3000),
         target("boosted", approval_rate=0.5, confidence=0.9),
@@ -539,12 +542,15 @@ POLICIES = {
         target(ff.Boosted(monotone=RISING), payoffs=("amount", -2), cost="amount", budget=2000)
         | {"confidence": None},
     ),
-    "around": lambda: (adult(extra=["old"]), weighted(**target(ff.Around("old")))),
+    "around": lambda: (adult(extra=["old"]), weighted(**target(ff.Around("old"), confidence=None))),
     "around-limits": lambda: (
         adult(extra=["points"]),
         target(ff.Around("points", calibrate=True, coef_bounds=SIGNS), approval_rate=0.4),
     ),
-    "around-estimated": lambda: (adult("estimated", ["old"]), target(ff.Around("old"))),
+    "around-estimated": lambda: (
+        adult("estimated", ["old"]),
+        target(ff.Around("old"), confidence=None),
+    ),
     "linear": lambda: (synthetic(), of("linear", max_gap=0.05, payoffs=(2, -1))),
     "linear-gamma": lambda: (synthetic(), of("linear", gamma=0.05, scaling=own_scaling)),
     "logistic": lambda: (adult(), target("logistic", approval_rate=0.3)),
