@@ -1,5 +1,6 @@
 """Array types, and a matrix that keeps its sparse columns sparse."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
@@ -83,6 +84,12 @@ class Matrix:
 
     def take(self, rows: Ints | slice) -> "Matrix":
         return Matrix(self.dense[rows], self.sparse[rows], self.dense_at, self.sparse_at)
+
+    def slabs(self, size: int) -> Iterator[tuple[slice, "Matrix"]]:
+        """Yield the positions and the values of ``size`` rows at a time; no rows make one slab."""
+        for start in range(0, max(len(self), 1), size):
+            rows = slice(start, start + size)
+            yield rows, self.take(rows)
 
     def times(self, factors: Floats) -> "Matrix":
         """Each row multiplied by its factor."""
