@@ -282,6 +282,7 @@ def at(tree, path):
     [
         (["chosen_point"], 99, "chosen_point"),
         (["gamma"], math.nan, "gamma"),
+        (["certificate", "loss_gap"], math.nan, "loss_gap"),
         (["frontier", "points"], [], "points"),
         (["frontier", "points", 0, "predictor", "coefficients"], [1.0], r"coefficients.*\b9\b"),
         (["frontier", "points", 0, "predictor", "centre", 0], "Infinity", r"centre\.0"),
@@ -306,6 +307,25 @@ def test_wrong_shapes_are_refused_even_with_a_right_checksum(
     at(document["content"], path[:-1])[path[-1]] = value
     with pytest.raises(ff.InputError, match=rf"edited\.json.*{message}"):
         load_document(document, tmp_path, sign=True)
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (["path", "approved", 0], [0.1], r"path\.approved.*length"),
+        (["path", "swapped_in", 0, 0], -1.0, r"path\.swapped_in\.0\.0"),
+        (["path", "realised_value"], [], "path.*length"),
+        (["path", "strongest_declined"], [0.0] * 99, "path.*length"),
+        (["figures_from"], "guess", "figures_from"),
+        (["settings", "gamma"], math.nan, "gamma"),
+        (["validation_bounds"], "text", "validation_bounds"),
+    ],
+)
+def test_a_damaged_policy_is_reported_by_the_files_own_names(path, value, message, tmp_path):
+    saved = json.loads((FORMAT_1.parent / "format-3" / "policy-boosted.json").read_text("utf-8"))
+    at(saved["content"], path[:-1])[path[-1]] = value
+    with pytest.raises(ff.InputError, match=rf"edited\.json.*{message}"):
+        load_document(saved, tmp_path, sign=True)
 
 
 def paths(tree, path=()):

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fairfront.data.columns import Reading
-from fairfront.errors import InputError, Note
+from fairfront.errors import InputError, Note, failing
 
 # Importing a model or a feature map makes its kind known to `restore`.
 from fairfront.evaluation import correction_model  # noqa: F401
@@ -64,21 +64,21 @@ def save_with_readings(
     Names that the model does not use are ignored, and ``result`` is not changed. Returns the
     warnings to give about the file.
     """
-    version = f"fairfront {metadata.version('fairfront')}"
-    header = {"format": _FORMAT, "version": _VERSION, "written_by": version, "sha256": ""}
     try:
-        content = records.write_content(result)
-        # A solution's models, and so its inputs, are in its frontier.
-        inputs = content.get("frontier", content)["inputs"]
-        for column in inputs["encoding"]["columns"]:
-            if column["name"] in readings:
-                column["reading"] = records.write_reading(readings[column["name"]])
-        document = schema.File.model_validate(header | {"content": content}).model_dump()
+        content = records.write_content(result).model_dump(by_alias=True)
     except ValidationError as error:
         raise InputError(
-            f"Cannot save this result: {_first_problem(error)}. Fit it again."
+            f"Cannot save this result: {_first_problem(error)}. Fit it again, after converting any "
+            "group or label of another type, as with .astype(str)."
         ) from error
-    document["sha256"] = _digest(document["content"])
+    # A solution's models, and so its inputs, are in its frontier.
+    inputs = content.get("frontier", content)["inputs"]
+    for column in inputs["encoding"]["columns"]:
+        if column["name"] in readings:
+            column["reading"] = schema.Reading.of(readings[column["name"]]).model_dump()
+    release = f"fairfront {metadata.version('fairfront')}"
+    header = {"format": _FORMAT, "version": _VERSION, "written_by": release}
+    document = header | {"sha256": _digest(content), "content": content}
     text = json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)
     with replacing(checked_path(path)) as temporary:
         # A lone surrogate in a name has no UTF-8 form, and this writes JSON's own escape for it.
@@ -104,7 +104,6 @@ def load(path: StrPath) -> Any:
         If the file is missing, damaged, edited, of another format or from a newer release.
     """
     document = _parse(checked_path(path))
-    _check_header(document, path)
     try:
         saved = schema.File.model_validate(_upgraded(document))
         same = saved.sha256 == _digest(document["content"])
@@ -112,11 +111,12 @@ def load(path: StrPath) -> Any:
         return records.read_content(saved.content)
     except UnknownKind as error:
         raise InputError(f"Cannot load {path}: {error}") from error
-    except (ValueError, RecursionError) as error:
-        problem = (
-            _first_problem(error) if isinstance(error, ValidationError) else str(error).rstrip(".")
-        )
+    except ValidationError as error:
+        # A model or a feature map checks its own parameters, and does not know its place.
+        problem = _first_problem(error, "" if error.title == "File" else "content…params.")
         raise InputError(f"{path} is damaged: {problem}. {_REMEDY}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {str(error).rstrip('.')}. {_REMEDY}") from error
 
 
 def _upgraded(document: Any) -> Any:
@@ -142,41 +142,26 @@ def _plainest(number: str) -> float:
 
 
 def _parse(path: StrPath) -> Any:
-    try:
+    """Read the JSON. Other files and newer formats are refused here, and not called damaged."""
+    with failing(f"Cannot read {path}", OSError):
         data = Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     if data.startswith(b"\x80"):
-        raise InputError(
-            f"{path} looks like a pickle, which load never runs. "
-            "If you trust it, read it with pickle or joblib."
-        )
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not complete JSON ({error}): it is cut short, damaged or not a fairfront "
-            f"file. {_REMEDY}"
-        ) from error
-
-
-def _check_header(document: Any, path: StrPath) -> None:
-    """Refuse other JSON, and newer formats, before the schema can call them damaged."""
+        raise InputError(f"{path} looks like a pickle. If you trust it, use pickle or joblib.")
+    with failing(f"{path} is cut short or not JSON", ValueError, RecursionError, remedy=_REMEDY):
+        document = json.loads(data)
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise InputError(f"{path} is JSON, but not a fairfront file. Pass a file that save wrote.")
-    version = document.get("version")
-    if isinstance(version, int) and version > _VERSION:
+    if isinstance(version := document.get("version"), int) and version > _VERSION:
         raise InputError(
             f"{path} has format version {version}, and this release reads up to {_VERSION}. "
             "Upgrade fairfront."
         )
+    return document
 
 
-def _first_problem(error: ValidationError) -> str:
+def _first_problem(error: ValidationError, within: str = "") -> str:
     """Say where the first of pydantic's complaints lies in the file, and what it is."""
     first = error.errors()[0]
     problem = first["msg"].removeprefix("Value error, ")
-    # A model or a feature map checks its own parameters, and does not know its place in the file.
-    prefix = "" if error.title == "File" else "content…params."
-    place = prefix + ".".join(map(str, first["loc"]))
+    place = within + ".".join(map(str, first["loc"]))
     return f"at {place or 'the top'}, {problem[0].lower()}{problem[1:]}"

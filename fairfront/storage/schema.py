@@ -5,8 +5,10 @@ or alter its meaning, and add no field: add a version, and an upgrade from this 
 
 Version 2 lacks the fields that have a default, and no level of it is a pool of rare categories.
 
-A record checks that its fields fit together in ``model_post_init``, so that pydantic reports a
-failure with its place in the file.
+A record's field has the name of the library's attribute that it stores, and an ``alias`` if the
+file calls it something else. So to rename an attribute, rename the field and keep the file's name
+as its alias. A record checks that its fields fit together in ``model_post_init``, so that pydantic
+reports a failure with its place in the file.
 
 A file is one strict JSON object in UTF-8. Where a number may be infinite, it is the text
 ``"Infinity"`` or ``"-Infinity"``. Tuples are arrays.
@@ -117,14 +119,40 @@ its positives.
   local search found.
 """
 
+import inspect
 import math
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, PlainSerializer
 
-from fairfront.models.features import Record, require
+from fairfront.data.containers import python_scalar
+from fairfront.linalg.matrix import Floats
+from fairfront.models.features import STRICT, Record, require
 
+T = TypeVar("T")
 _SPELLED = {"Infinity": math.inf, "-Infinity": -math.inf}
+
+
+class Saved(Record):
+    """A record that is copied from an object of the library, and back, by its fields' names."""
+
+    model_config = STRICT | {"from_attributes": True, "validate_default": True}
+
+    @classmethod
+    def of(cls, source: object, /, **given: Any) -> Self:
+        """Make the record. Each field that is not given is the source's attribute of that name."""
+        values = {
+            field.alias or name: given[name] if name in given else getattr(source, name)
+            for name, field in cls.model_fields.items()
+        }
+        return cls.model_validate(values)
+
+    def to(self, kind: Callable[..., T], /, **given: Any) -> T:
+        """Make the object. Each argument that is not given is the field of that name, if any."""
+        wanted = inspect.signature(kind).parameters
+        return kind(**{name: value for name, value in self if name in wanted} | given)
 
 
 def from_spelling(value: object) -> object:
@@ -135,97 +163,115 @@ def _spell(value: float) -> float | str:
     return value if math.isfinite(value) else "Infinity" if value > 0 else "-Infinity"
 
 
-def _not_nan(value: float) -> float:
-    require(not math.isnan(value), "NaN is not a number that a result can hold")
-    return value
-
-
 def _typed(value: Any) -> Any:
     """Check a group or a label. It keeps its JSON type, and an array becomes a tuple."""
     if isinstance(value, list | tuple):
         return tuple(_typed(item) for item in value)
-    known = type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
-    require(known, f"{value!r} is not text, a finite number, a boolean or an array of those")
+    kind = type(value := python_scalar(value))
+    require(
+        kind in (str, int, bool) or (kind is float and math.isfinite(value)),
+        f"the group or label {value!r}, of type {kind.__name__}, is not text, a finite number, a "
+        "boolean or a tuple of those",
+    )
     return value
 
 
-# Strict JSON has no infinity, so it is spelled as text where one is allowed.
+def _to_lists(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def _to_array(lists: list[Any]) -> Floats:
+    require(len(set(map(np.shape, lists))) <= 1, "the rows differ in length")
+    return np.array(lists)
+
+
+def _stored_as(lists: Any) -> GetPydanticSchema:
+    """Mark a NumPy array that a file holds as lists of this type."""
+    steps = BeforeValidator(_to_lists), AfterValidator(_to_array), PlainSerializer(_to_lists)
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(Annotated[lists, *steps]))
+
+
+# Strict JSON has no infinity, so it is spelled as text where one is allowed. NaN fails the bound.
 Extended = Annotated[
     float,
-    Field(allow_inf_nan=True),
+    Field(allow_inf_nan=True, ge=-math.inf),
     BeforeValidator(from_spelling),
-    AfterValidator(_not_nan),
     PlainSerializer(_spell),
 ]
 Value = Annotated[Any, AfterValidator(_typed)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Limit = Annotated[Extended, Field(ge=0)]
-Gain = Literal["directed", "absolute"]
-Notion = Literal["equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"]
 Ratio = Annotated[float, Field(gt=0, le=1)]
 Amount = float | str | list[float]
+Items = Annotated[tuple[T, ...], Field(strict=False)]  # a file holds it as a list
+Vector = Annotated[Floats, _stored_as(list[float])]
+Table = Annotated[Floats, _stored_as(list[list[float]])]
+Shares = Annotated[Floats, _stored_as(list[NotNegative])]
+ShareTable = Annotated[Floats, _stored_as(list[list[NotNegative]])]
+Gain = Literal["directed", "absolute"]
+Notion = Literal["equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"]
 ScalingKind = Literal["standard", "custom"]
 
 
-class Reading(Record):
+class Reading(Saved):
     """The defaults are for format 1, which did not record how a column was read."""
 
-    missing_codes: list[str] = Field(default_factory=list)
+    missing_codes: Items[str] = ()
     unit: str | None = None
     decimal: Literal[".", ","] | None = None
     words_are_missing: bool = False
 
 
-class NumberColumn(Record):
+class NumberColumn(Saved):
     type: Literal["number"]
     name: str
     fill: float
-    missing_indicator: bool
-    range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    flags_missing: bool = Field(alias="missing_indicator")
+    span: Items[float] | None = Field(None, alias="range", min_length=2, max_length=2)
     reading: Reading = Reading()
-    seldom: list[Literal["<missing>"]] = Field(default_factory=list)
+    seldom: Items[Literal["<missing>"]] = ()
 
 
-class CategoryColumn(Record):
+class CategoryColumn(Saved):
     type: Literal["category"]
     name: str
-    levels: Annotated[list[str], Field(min_length=1)]
-    unseen: list[float]
+    levels: Items[str] = Field(min_length=1)
+    average: Items[float] = Field(alias="unseen")
     reading: Reading = Reading()
-    seldom: list[Literal["<missing>", "<rare>"]] = Field(default_factory=list)
+    seldom: Items[Literal["<missing>", "<rare>"]] = ()
 
     def model_post_init(self, _: Any) -> None:
         require(len(set(self.levels)) == len(self.levels), "a level is repeated")
         width = 1 if len(self.levels) == 2 else len(self.levels)
-        require(len(self.unseen) == width, f"unseen must hold {width} number(s)")
+        require(len(self.average) == width, f"unseen must hold {width} number(s)")
 
 
-class Encoding(Record):
+class Encoding(Saved):
     columns: list[Annotated[NumberColumn | CategoryColumn, Field(discriminator="type")]]
     match_by: Literal["name", "position"]
-    groups: list[Value]
+    groups: Items[Value]
     use_group: Literal["intercept", "interactions"] | None
 
     def model_post_init(self, _: Any) -> None:
         require(len(set(self.groups)) == len(self.groups), "a group is repeated")
 
 
-class Part(Record):
+class Part(Saved):
     """A model or a feature map. Its own class checks the parameters."""
 
     kind: str
     params: dict[str, Any]
 
 
-class Inputs(Record):
+class Inputs(Saved):
     """What all the models of one file share."""
 
     encoding: Encoding
     features: Part
 
 
-class SavedModel(Record):
+class SavedModel(Saved):
     kind: Literal["model"]
     inputs: Inputs
     model: Part
@@ -238,20 +284,20 @@ class Hypothesis(Part):
     constrained: bool
 
 
-class Option(Record):
+class Option(Saved):
     name: str
     value: Any
     python_only: bool
 
 
-class Note(Record):
+class Note(Saved):
     code: str
     level: Literal["information", "warning"]
     parts: list[str | Option]
     fields: dict[str, Any]
 
 
-class Settings(Record):
+class Settings(Saved):
     hypothesis: Hypothesis
     loss: Literal["squared", "log"]
     loss_scale: Positive
@@ -261,7 +307,7 @@ class Settings(Record):
     tol: Positive
 
 
-class Attribute(Record):
+class Attribute(Saved):
     """A plain ``A`` is one attribute with no name. Formats 1 and 2 knew no other."""
 
     name: str | None = None
@@ -269,117 +315,116 @@ class Attribute(Record):
     estimator: Literal["regression", "weighted"] | None = None
 
 
-class Population(Record):
+class Population(Saved):
     """Lists over cells run through the groups: each one's negatives, then its positives."""
 
-    rows: Annotated[int, Field(gt=0)]
-    groups: Annotated[list[Value], Field(min_length=2)]
+    n_rows: int = Field(alias="rows", gt=0)
+    groups: Items[Value] = Field(min_length=2)
     negative_label: Value
     positive_label: Value
-    cell_shares: list[NotNegative]
-    cell_rows: list[NotNegative]
+    share: Shares = Field(alias="cell_shares")
+    rows: Shares = Field(alias="cell_rows")
     gap_sign: Literal[1, -1]
-    group_columns: list[str] = Field(default_factory=list)
+    group_columns: Items[str] = ()
     outcome_column: str | None = None
-    attributes: Annotated[list[Attribute], Field(min_length=1)] = Field(
-        default_factory=lambda: [Attribute()]
-    )
-    compared: list[Value] | None = None  # by default, all the groups
-    cell_products: list[list[NotNegative]] = Field(default_factory=list)
-    outcome_spread: Positive | None = None  # if it is continuous; the labels are then its range
+    attributes: Items[Attribute] = Field((Attribute(),), min_length=1)
+    compared: Items[Value] | None = None  # by default, all the groups
+    products: ShareTable = Field(np.empty(0), alias="cell_products")
+    # Only a continuous outcome has this, and the labels are then its range.
+    spread: Positive | None = Field(None, alias="outcome_spread")
 
-    def check_cells(self, *others: list[float]) -> None:
+    def check_cells(self, *others: Floats) -> None:
         cells = 2 * len(self.groups)
-        lists = (self.cell_shares, self.cell_rows, *self.cell_products, *others)
+        lists = (self.share, self.rows, *self.products, *others)
         unmixes = any(attribute.estimator == "regression" for attribute in self.attributes)
-        require(not unmixes or len(self.cell_products) == cells, "cell_products is not square")
+        require(not unmixes or len(self.products) == cells, "cell_products is not square")
         require(all(len(v) == cells for v in lists), f"lists over cells need {cells} numbers")
 
 
-class PriceArray(Record):
-    shape: list[Annotated[int, Field(ge=0)]]
-    values: list[float]
+class PriceArray(Saved):
+    shape: Items[Annotated[int, Field(ge=0)]]
+    values: Vector
 
     def model_post_init(self, _: Any) -> None:
         require(math.prod(self.shape) == len(self.values), "values do not fill the shape")
 
 
-class Point(Record):
+class Point(Saved):
     loss: float
     imbalance: float
     multiplier: float
     unscaled_loss: float
     unscaled_multiplier: float
     shadow_prices: dict[str, float | PriceArray]
-    cell_score_sums: list[float]
-    mean_square_score: float
+    cell_sums: Vector = Field(alias="cell_score_sums")
+    mean_square: float = Field(alias="mean_square_score")
     model: Part
 
 
-class LowerBound(Record):
+class LowerBound(Saved):
     imbalance: float
     loss: float
     multiplier: float
-    kappa: Annotated[Extended, Field(gt=0)]
+    kappa: Extended = Field(gt=0)
 
 
-class Proof(Record):
-    points_are_global: bool
-    least_imbalance: Extended
-    least_imbalance_found: Extended
-    lower_bounds: list[LowerBound]
+class Proof(Saved):
+    optima_are_global: bool = Field(alias="points_are_global")
+    end: Extended = Field(alias="least_imbalance")
+    local_end: Extended = Field(alias="least_imbalance_found")
+    supports: Items[LowerBound] = Field(alias="lower_bounds")
     covers_class: bool = True
 
 
-class SavedFrontier(Record):
+class SavedFrontier(Saved):
     kind: Literal["frontier"]
     settings: Settings
     effective_unfairness: Extended
     notes: list[Note]
     population: Population
     inputs: Inputs
-    points: Annotated[list[Point], Field(min_length=1)]
+    points: list[Point] = Field(min_length=1)
     proof: Proof
 
     def model_post_init(self, _: Any) -> None:
-        self.population.check_cells(*(point.cell_score_sums for point in self.points))
+        self.population.check_cells(*(point.cell_sums for point in self.points))
 
 
-class Certificate(Record):
+class Certificate(Saved):
     scope: Literal["global", "local"]
     max_violation: Extended
     global_violation: Extended
     loss_gap: Extended
 
 
-class SavedSolution(Record):
+class SavedSolution(Saved):
     kind: Literal["solution"]
     gamma: Limit
     gain: Gain
     scaling: ScalingKind
     certificate: Certificate
     notes: list[Note]
-    chosen_point: Annotated[int, Field(ge=0)]
+    index: int = Field(alias="chosen_point", ge=0)
     limit: dict[Literal["max_gap", "max_loss_increase"], Limit] = Field(max_length=1)
     frontier: SavedFrontier
 
     def model_post_init(self, _: Any) -> None:
-        require(self.chosen_point < len(self.frontier.points), "chosen_point is past the last")
+        require(self.index < len(self.frontier.points), "chosen_point is past the last")
 
 
-class Resource(Record):
+class Resource(Saved):
     use: Amount
     most: float
 
 
-class PolicySettings(Record):
+class PolicySettings(Saved):
     hypothesis: Hypothesis
     notion: Notion
     min_ratio: Ratio | dict[str, Ratio] | None
     max_gap: NotNegative | dict[str, NotNegative] | None
     gamma: Limit | None
     confidence: Positive | None
-    payoffs: Annotated[list[Amount], Field(min_length=2, max_length=2)]
+    payoffs: list[Amount] = Field(min_length=2, max_length=2)
     cost: Amount | None
     approval_rate: float | None
     budget: float | None
@@ -387,59 +432,54 @@ class PolicySettings(Record):
     min_group_size: NotNegative = 0.0
 
 
-class PolicyPath(Record):
+class PolicyPath(Saved):
     """Lists run over the rules. ``approved`` and ``swapped_in`` are shares of all, by cell."""
 
     population: Population
-    approved: list[list[NotNegative]]
-    swapped_in: list[list[NotNegative]]
-    value: list[float]
-    realised_value: list[float]
-    spending: list[float]
-    used: dict[str, list[float]] = Field(default_factory=dict)  # of the other resources
-    strongest_declined: list[float] = Field(default_factory=list)
+    approved: ShareTable
+    gained: ShareTable = Field(alias="swapped_in")
+    value: Vector
+    realised: Vector = Field(alias="realised_value")
+    spending: Vector
+    used: dict[str, Vector] = Field(default_factory=dict)  # of the other resources
+    strongest_declined: Vector = np.empty(0)
     labelled: NotNegative = 1.0
     incumbent: bool = False
 
     def model_post_init(self, _: Any) -> None:
-        self.population.check_cells(*self.approved, *self.swapped_in)
-        by_rule: list[list[Any]] = [
-            self.approved,
-            self.swapped_in,
-            self.realised_value,
-            self.spending,
-        ]
-        by_rule += [*self.used.values(), self.strongest_declined or self.value]
-        require({*map(len, by_rule)} == {len(self.value)}, "the lists over rules differ in length")
+        self.population.check_cells(*self.approved, *self.gained)
+        by_rule = [self.approved, self.gained, self.realised, self.spending, *self.used.values()]
+        lengths = {*map(len, by_rule), len(self.strongest_declined) or len(self.value)}
+        require(lengths == {len(self.value)}, "the lists over rules differ in length")
 
 
-class RateModel(Record):
-    coef: list[list[float]]
-    offsets: list[float]
-    reserve: list[float]
+class RateModel(Saved):
+    coef: Table
+    offsets: Vector
+    reserve: Vector
 
 
-class ValidationBounds(Record):
+class ValidationBounds(Saved):
     """One-sided, at 95% each."""
 
     least_ratio: float
     widest_gap: float
 
 
-class SavedPolicy(Record):
+class SavedPolicy(Saved):
     kind: Literal["policy"]
     settings: PolicySettings
     upper_bound: float
     shadow_prices: dict[str, float]
     notes: list[Note]
-    rows: Annotated[int, Field(gt=0)]
+    n_rows: int = Field(alias="rows", gt=0)
     total_weight: Positive
-    figures_from: Literal["training", "out_of_fold", "held_out"]
-    chosen_rule: Annotated[int, Field(ge=0)]
-    multipliers: list[float]
+    source: Literal["training", "out_of_fold", "held_out"] = Field(alias="figures_from")
+    chosen: int = Field(alias="chosen_rule", ge=0)
+    multipliers: Vector
     path: PolicyPath
     validation: PolicyPath | None
-    validation_bounds: ValidationBounds | None
+    assured: ValidationBounds | None = Field(alias="validation_bounds")
     inputs: Inputs
     rule: Part
     directions: dict[str, Literal[1, -1]] = Field(default_factory=dict)
@@ -449,18 +489,19 @@ class SavedPolicy(Record):
     def model_post_init(self, _: Any) -> None:
         counts = {len(path.value) for path in (self.path, self.validation) if path}
         require(counts == {len(self.multipliers)}, "the lists over rules differ in length")
-        require(self.chosen_rule < len(self.multipliers), "chosen_rule is past the last")
+        require(self.chosen < len(self.multipliers), "chosen_rule is past the last")
         asked = self.settings
         targets = [asked.min_ratio, asked.max_gap, asked.gamma]
         require(targets.count(None) == 2, "a policy has one target")
         require(self.path.used.keys() == asked.limits.keys(), "used does not match the limits")
 
 
-class File(Record):
+Content = SavedModel | SavedFrontier | SavedSolution | SavedPolicy
+
+
+class File(Saved):
     format: Literal["fairfront"]
     version: Literal[1, 2, 3]  # as written, before any upgrade
     written_by: str
     sha256: str
-    content: Annotated[
-        SavedModel | SavedFrontier | SavedSolution | SavedPolicy, Field(discriminator="kind")
-    ]
+    content: Content = Field(discriminator="kind")
