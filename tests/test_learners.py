@@ -66,9 +66,9 @@ def test_ridge_finds_scikit_learns_model_at_the_best_strength():
 def test_out_of_fold_estimates_come_from_the_rows_own_fold(sample, fit):
     (block,) = sample.blocks()
     each = np.array([fit.learners.predict(block.X, k).s for k in range(5)])
-    np.testing.assert_array_equal(fit.out_of_fold(block).s, each[fit.folds.fold, np.arange(800)])
+    np.testing.assert_array_equal(fit.out_of_fold(block).s, each[fit.fold, np.arange(800)])
     np.testing.assert_allclose(fit.learners.predict(block.X).s, each.mean(axis=0))
-    unseen = fit.folds.fold == np.arange(5)[:, None]
+    unseen = fit.fold == np.arange(5)[:, None]
     assert ((each - y) ** 2)[~unseen].mean() < ((each - y) ** 2)[unseen].mean()
 
 

@@ -35,9 +35,10 @@ from fairfront.metrics.calibration import (
     refuse_backwards,
 )
 from fairfront.metrics.intervals import Estimate
-from fairfront.models.around_model import AroundColumns, AroundModel, check_range, corrected
+from fairfront.models.around_model import AroundColumns, AroundModel, check_range
 from fairfront.models.base import ClassRecord, Hypothesis, Problem, ScoreSums
 from fairfront.models.features import Inputs, Winsoriser
+from fairfront.models.learners.estimates import interior
 from fairfront.models.least_squares import LeastSquaresOracle, Linear, Scan, basis_notes
 from fairfront.models.limits import choose_radius
 from fairfront.solvers.coefficients import Coefficients
@@ -108,7 +109,8 @@ class AroundOracle(LeastSquaresOracle):
         """A score is in [0, 1] when its shift, ``raw``, is from ``−1/(1 − s)`` to ``1/s``."""
         s = counts.standardised(block.score)
         up, down = 1 / np.maximum([s, 1 - s], 1 / _WIDEST_SHIFT)
-        figures = ScoreSums.of(s + raw if counts.continuous else corrected(s, raw), block, counts)
+        scores = s + block.reach * raw
+        figures = ScoreSums.of(scores if counts.continuous else interior(scores), block, counts)
         return Scan.of(figures, block.X, raw, -down, up, most)
 
     @staticmethod
@@ -116,9 +118,7 @@ class AroundOracle(LeastSquaresOracle):
         return np.asarray(block.score + block.X.affine(packed))
 
     def _least_squares(self) -> Quadratic:
-        """As for the linear class, but the target is ``y − s`` and the means start at those of
-        ``s``.
-        """
+        """As for the linear class, but the target is ``y − s`` and the means start at ``s``'s."""
         plain, before = super()._least_squares(), self._uncorrected
         moment = self.gaps.counts.cell_outcomes @ self.basis.cell_sums - self._with_score
         centre, offset = plain.inverse(moment), self._means(before)
@@ -232,16 +232,14 @@ class Around(Hypothesis):
         names, profile = sample.encoder.feature_names, sample.profile
         read = ~np.isin(np.arange(len(names)), excluded_features(sample.encoder, self.exclude))
         k = self._score_position(sample)
-        rows, widest = sample_rows(sample, 0), np.full(len(names), _WIDEST_LOGIT)
-        if continuous := sample.counts.continuous:
-            if self.calibrate:
-                text = "{calibrate} gives probabilities, so it does not go with {option}."
-                raise InputError(text, calibrate=CALIBRATE, option=CONTINUOUS)
-            widest *= np.inf
+        rows, continuous, notes = sample_rows(sample, 0), sample.counts.continuous, list[Note]()
+        widest = np.full(len(names), np.inf if continuous else _WIDEST_LOGIT)
         features = AroundColumns(k, names[k], Winsoriser(-widest, widest), continuous=continuous)
-        features, notes = (
-            (features, []) if continuous else self._as_probability(features, sample, rows)
-        )
+        if not continuous:
+            features, notes = self._as_probability(features, sample, rows)
+        elif self.calibrate:
+            text = "{calibrate} gives probabilities, so it does not go with {option}."
+            raise InputError(text, calibrate=CALIBRATE, option=CONTINUOUS)
         caps = Winsoriser.of(features.regressors(rows.X), rows.weight)
         beyond = (profile.low < caps.low) | (profile.high > caps.high)
         if capped := [names[j] for j in np.flatnonzero(read & beyond) if j != k]:
@@ -269,9 +267,8 @@ class Around(Hypothesis):
             )
         notes = list(features.calibration_notes)
         if _is_too_good(scores, rows, auc):
-            notes.append(
-                Note.warning("score_too_good", _TOO_GOOD, name=features.name, auc=auc.value)
-            )
+            fields = {"name": features.name, "auc": auc.value}
+            notes.append(Note.warning("score_too_good", _TOO_GOOD, **fields))
         return features, notes
 
     def _score_position(self, sample: Sample) -> int:

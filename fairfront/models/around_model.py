@@ -107,12 +107,8 @@ class AroundColumns(FeatureMap):
 
     def params(self) -> dict[str, Any]:
         calibration = self.calibration.record() if self.calibration else None
-        limits = self.winsoriser.record().model_dump()
-        return {
-            "score": self.score,
-            "calibration": calibration,
-            "continuous": self.continuous,
-        } | limits
+        params = {"score": self.score, "calibration": calibration, "continuous": self.continuous}
+        return params | self.winsoriser.record().model_dump()
 
     @classmethod
     def from_params(
@@ -145,11 +141,6 @@ def check_range(name: str, low: float, high: float) -> None:
         )
 
 
-def corrected(s: Floats, shift: Floats) -> Floats:
-    """The corrected score ``s + s(1 − s)·shift``, held just inside [0, 1]."""
-    return interior(s + s * (1 - s) * shift)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class AroundModel(LinearModel):
     """``s + s(1 − s)·(intercept + coef·x)``, where the score's own place in ``x`` holds its logit.
@@ -168,32 +159,34 @@ class AroundModel(LinearModel):
     def _columns(self) -> AroundColumns:
         return cast(AroundColumns, self.inputs.features)
 
+    def _unclipped(self, mapped: Matrix) -> Floats:
+        s, shift = self._columns.scores(mapped), self.linear_part(self._columns.regressors(mapped))
+        return np.asarray(s + self._columns.reach(s) * shift)
+
     def score_mapped(self, X: Matrix) -> Floats:
-        s, shift = self._columns.scores(X), self.linear_part(self._columns.regressors(X))
-        return s + shift if self._columns.continuous else corrected(s, shift)
+        return self._unclipped(X) if self._columns.continuous else interior(self._unclipped(X))
 
     def explanation(self) -> Explanation:
-        """Split ``s + v·shift``. The product of the factors' changes is shared evenly by them."""
+        """Shapley values of ``s + v·shift``, in which only the score interacts with other columns.
+
+        Each other column's shift counts at the mean of the row's ``v`` and the reference's. The
+        rest of the change is the score's own.
+        """
         encoder, features = self.inputs.encoder, self._columns
         reference = features.reference(encoder)
         usual = features.regressors(reference.mapped).toarray()[0]
-        usual_s = float(features.scores(reference.mapped)[0])
-        usual_v, usual_shift = (
-            float(features.reach(usual_s)),
-            self.intercept + float(usual @ self.coef),
-        )
+        usual_v = features.reach(features.scores(reference.mapped))
+        value = float(self._unclipped(reference.mapped)[0])
 
         def effects(X: Matrix) -> Floats:
             mapped = features.transform(X)
-            s = features.scores(mapped)
-            v = features.reach(s)
+            v = features.reach(features.scores(mapped))
             shifts = column_effects(encoder, features.regressors(mapped), self.coef, usual)
             parts: Floats = (v + usual_v)[:, None] / 2 * shifts
-            through_v = (v - usual_v) * (usual_shift + shifts.sum(axis=1) / 2)
-            parts[:, encoder.owners[features.score]] += s - usual_s + through_v
+            rest = self._unclipped(mapped) - value - parts.sum(axis=1)
+            parts[:, encoder.owners[features.score]] += rest
             return parts
 
-        value = usual_s + usual_v * usual_shift
         unit = "score" if features.continuous else "unclipped score"
         return Explanation(effects, value, unit, reference.words)
 

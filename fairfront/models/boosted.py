@@ -33,8 +33,8 @@ from fairfront.metrics.gaps import Gaps
 from fairfront.models.base import ClassRecord, Hypothesis, Problem
 from fairfront.models.boosted_model import CALIBRATION, N_PLAIN, TERMS, BoostedModel, LearntColumns
 from fairfront.models.features import Inputs
-from fairfront.models.learners.crossfit import CrossFit, cross_fit
-from fairfront.models.learners.estimates import FOLDS
+from fairfront.models.learners.crossfit import cross_fit
+from fairfront.models.learners.estimates import FOLDS, CrossFit
 from fairfront.models.least_squares import LeastSquaresOracle
 from fairfront.solvers.backend import LOCK
 from fairfront.solvers.coefficients import Coordinates
@@ -59,21 +59,20 @@ class BoostedOracle(LeastSquaresOracle):
     """Least squares on the training rows' out-of-fold columns, with bounded weights."""
 
     def __init__(self, problem: Problem, fit: CrossFit, monotone: bool) -> None:
-        sample, features = problem.sample, LearntColumns(fit.learners, fit.folds.seed)
+        sample, features = problem.sample, LearntColumns(fit.learners, fit.seed)
         if monotone:
             features = replace(features, ranges=_ranges(problem, features, fit))
         inputs = Inputs(sample.encoder, features)
-        basis = build_basis(features.out_of_fold(sample, fit.folds))
-        reach = math.sqrt(round(sample.counts.rows.sum()) / _FULL_WEIGHT_ROWS)
+        basis = build_basis(features.out_of_fold(sample, fit))
+        count, rows = len(inputs.names), round(sample.counts.rows.sum())
+        reach = math.sqrt(rows / _FULL_WEIGHT_ROWS)
         with LOCK:
             limits = Restrictions(Coordinates(basis, inputs.names, sample.counts.n_rows, True))
-            limits.add_bounds(
-                _weight_bounds(len(inputs.names), features.n_plain, reach, basis.unit)
-            )
+            limits.add_bounds(_weight_bounds(count, features.n_plain, reach, basis.unit))
             if monotone:
                 limits.add_constraints(lambda m: {"monotone": slack(features, m.coef, cp.abs) >= 0})
         super().__init__(problem, inputs, basis, limits)
-        kind, count = "monotone " if monotone else "", len(inputs.names)
+        kind = "monotone " if monotone else ""
         scope = Note("boosted_scope", _SCOPE, reach=reach, kind=kind, count=count, folds=FOLDS)
         self._notes = [scope, *fit.notes]
 

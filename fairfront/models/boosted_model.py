@@ -22,8 +22,8 @@ others are within ±r.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -32,14 +32,19 @@ from scipy.special import logit
 from fairfront.data.encoding import Encoder
 from fairfront.data.groups import group_name
 from fairfront.data.sample import Block, Sample
+from fairfront.data.sampling import assign_folds, sample_rows
 from fairfront.linalg.matrix import Floats, Matrix
-from fairfront.metrics.gaps import NOTIONS, Gaps
+from fairfront.metrics.gaps import NOTIONS
 from fairfront.models.features import require
 from fairfront.models.fitted import LinearModel
-from fairfront.models.learners.estimates import Estimates, Learners, LearntFeatures, interior
-
-if TYPE_CHECKING:
-    from fairfront.models.learners.crossfit import Folds
+from fairfront.models.learners.estimates import (
+    FOLDS,
+    CrossFit,
+    Estimates,
+    Learners,
+    LearntFeatures,
+    interior,
+)
 
 # The estimate s and its variance v = s(1 − s), as polynomials in s.
 S = Polynomial([0.0, 1.0])
@@ -141,20 +146,18 @@ class LearntColumns(LearntFeatures):
         return Matrix.of(np.column_stack(columns))
 
     def transform_training(self, sample: Sample) -> Sample:
-        # Loading a saved model should not pay for importing the code that trains one.
-        from fairfront.data.sampling import sample_rows
-        from fairfront.models.learners.crossfit import split
+        # A saved model holds only the seed, from which the same rows and folds are drawn again.
+        rows = sample_rows(sample, self.seed)
+        fold = assign_folds(sample.counts, [rows], (), FOLDS, self.seed)
+        return self.out_of_fold(sample, CrossFit(self.learners, rows.index, fold, self.seed))
 
-        gaps = Gaps.of(self.learners.notion, sample.counts)
-        folds = split(sample_rows(sample, self.seed), sample, gaps, self.seed)
-        return self.out_of_fold(sample, folds)
-
-    def out_of_fold(self, sample: Sample, folds: "Folds") -> Sample:
+    def out_of_fold(self, sample: Sample, fit: CrossFit) -> Sample:
         """The training sample in these columns, each row's from learners that did not see it."""
-        return sample.with_rows(sample.rows.derive(partial(self._block, folds)).stored())
 
-    def _block(self, folds: "Folds", block: Block) -> Block:
-        return replace(block, X=self.columns(folds.out_of_fold(self.learners, block)))
+        def mapped(block: Block) -> Block:
+            return replace(block, X=self.columns(fit.out_of_fold(block)))
+
+        return sample.with_rows(sample.rows.derive(mapped).stored())
 
     def params(self) -> dict[str, Any]:
         ranges = None if self.ranges is None else self.ranges.ravel().tolist()

@@ -5,26 +5,31 @@ pair. Maps and models are saved as ``{kind, params}`` by :class:`Recorded`, and 
 :func:`restore`. :class:`Winsoriser` serves the maps that cap outliers.
 """
 
-from collections.abc import Iterator
+import base64
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, validate_call
+import pydantic
 from scipy import sparse as sp
 
 from fairfront.data.encoding import Encoder
 from fairfront.data.numerals import outwards
+from fairfront.data.passes import Rows
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import InputError, Message, Note, Option
 from fairfront.linalg.matrix import Bools, Floats, Matrix, Sparse
-from fairfront.models.reasons import Explanation, Reference, no_reasons
+from fairfront.models.reasons import Explanation, Reference, no_reasons, secants
 
-STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, frozen=True)
+STRICT = pydantic.ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, frozen=True)
 T = TypeVar("T", bound="Recorded")
 _KINDS: dict[str, type["Recorded"]] = {}
+
+# Up to this many rows, it is better to hold them once mapped than to map them again.
+_MOST_HELD = 500_000
 
 # A column's bulk leaves out this share of its distinct values at each end, and at least one, but
 # always spans these quantiles. An outlier lies beyond the bulk by more than the bulk's width: in a
@@ -33,10 +38,36 @@ _TRIMMED = 0.01
 _COMMON = (0.0501, 0.9499)
 
 
-class Record(BaseModel):
+class Record(pydantic.BaseModel):
     """The schema of a part of a saved file. It refuses unknown keys and converts no type."""
 
     model_config = STRICT
+
+
+def saved_as_list() -> Any:
+    """Annotate an array of a :class:`Record` that a file holds as a flat list of numbers."""
+    return _array_field(list[float], np.array, lambda values: values.ravel().tolist())
+
+
+def saved_as_base64(dtype: str, *shape: int) -> Any:
+    """Annotate an array that a file holds as its bytes, at a third of the size of its digits."""
+
+    def read(text: str) -> Any:
+        values = np.frombuffer(base64.b64decode(text, validate=True), dtype).reshape(shape)
+        require(np.isfinite(values).all(), "a value is not finite")
+        return values.astype(float if values.dtype.kind == "f" else np.intp)
+
+    return _array_field(str, read, lambda v: base64.b64encode(v.astype(dtype).tobytes()).decode())
+
+
+def _array_field(saved: Any, read: Callable[[Any], Any], write: Callable[[Any], Any]) -> Any:
+    """A field that takes an array as it is, and otherwise reads one from a ``saved`` value."""
+
+    def validate(value: Any, checked: Callable[[Any], Any]) -> Any:
+        return value if isinstance(value, np.ndarray) else read(checked(value))
+
+    field = Annotated[saved, pydantic.WrapValidator(validate), pydantic.PlainSerializer(write)]
+    return pydantic.GetPydanticSchema(lambda _, handler: handler.generate_schema(field))
 
 
 class UnknownKind(InputError):
@@ -91,7 +122,7 @@ def restore(base: type[T], context: object, kind: str, params: dict[str, Any]) -
             "defines it, or upgrade fairfront."
         )
     require(issubclass(cls, base), f"a part of kind {kind!r} is out of place")
-    part: T = validate_call(config=STRICT)(partial(cls.from_params, context))(**params)
+    part: T = pydantic.validate_call(config=STRICT)(partial(cls.from_params, context))(**params)
     return part
 
 
@@ -99,6 +130,25 @@ def require(holds: object, problem: str) -> None:
     """Refuse saved values that do not fit together. ``load`` reports them as damage."""
     if not holds:
         raise ValueError(problem)
+
+
+@dataclass(frozen=True)
+class _MappedRows(Rows[Block]):
+    """Rows in memory that are mapped anew in each pass, as those on Dask are.
+
+    A basis keeps its own packed copy of them, and holding both would double a solve's memory.
+    """
+
+    encoded: Rows[Block]
+    transform: Callable[[Block], Block]
+
+    in_memory = True
+
+    def fold(self, fn: Callable[[Block], Any], combine: Callable[[Any, Any], Any]) -> Any:
+        return self.encoded.fold(lambda block: fn(self.transform(block)), combine)
+
+    def derive(self, fn: Callable[[Block], Any]) -> Rows[Any]:
+        return self.encoded.derive(lambda block: fn(self.transform(block)))
 
 
 class FeatureMap(Recorded):
@@ -124,6 +174,8 @@ class FeatureMap(Recorded):
 
     def transform_training(self, sample: Sample) -> Sample:
         """Map the rows that it was fitted on. A cross-fitted map does so out of fold."""
+        if sample.rows.in_memory and sample.counts.n_rows > _MOST_HELD:
+            return sample.with_rows(_MappedRows(sample.rows, self._transform_block))
         return sample.with_rows(sample.rows.derive(self._transform_block))
 
     def _transform_block(self, block: Block) -> Block:
@@ -149,17 +201,14 @@ class FeatureMap(Recorded):
         The columns move from the reference to the row in turn, in order and then in reverse. That
         gives their Shapley values if they interact in pairs at most. A map may know a faster way.
         """
-        values, effects = X.toarray(), np.zeros((len(X), len(encoder.columns)))
-        owners, affine = encoder.owners, np.append(0, coef)
-        for way in (1, -1):
-            at = np.tile(average_row(encoder), (len(X), 1))
-            before = self.transform(Matrix.of(at)).affine(affine)
-            for k in range(len(encoder.columns))[::way]:
-                at[:, owners == k] = values[:, owners == k]
-                after = self.transform(Matrix.of(at)).affine(affine)
-                effects[:, k] += (after - before) / 2
-                before = after
-        return effects
+        values, average = X.toarray(), average_row(encoder)
+
+        def value(moved: Floats) -> Floats:
+            rows = np.where(moved[encoder.owners].T, values, average)
+            return self.transform(Matrix.of(rows)).affine(np.append(0, coef))
+
+        shape = len(encoder.columns), len(X)
+        return secants(value, np.zeros(shape), np.ones(shape)).T
 
 
 class Columns(FeatureMap):

@@ -25,8 +25,7 @@ Link = Literal["clip", "identity", "logistic"]
 _SLAB = 16_384  # rows scored at a time
 # What users are offered. A model's other attributes serve the library, and may change.
 _PUBLIC = {"feature_names", "predict_score", "reasons", "coef", "intercept", "points_table"}
-_PUBLIC |= {"unfamiliar"}
-_PUBLIC |= {"score_coef", "score_limits"}  # of an audit's correction
+_PUBLIC |= {"unfamiliar", "score_coef", "score_limits"}  # the last two of an audit's correction
 # What ``X @ coef + intercept`` measures, under each link.
 _UNITS = {"logistic": "log odds", "clip": "unclipped score", "identity": "score"}
 
@@ -249,8 +248,7 @@ def reasons_by_row(table: Any, guesses: Iterable[tuple[Bools, str]]) -> pd.Serie
 
 def in_slabs(score: Callable[[Matrix], Floats], X: Matrix) -> Floats:
     """Score some rows at a time, since mapped features can be far wider than ``X``."""
-    starts = range(0, max(len(X), 1), _SLAB)
-    return np.concatenate([score(X.take(slice(k, k + _SLAB))) for k in starts])
+    return np.concatenate([score(rows) for _, rows in X.slabs(_SLAB)])
 
 
 def training_scores(models: Sequence[Model], sample: Sample) -> Floats:

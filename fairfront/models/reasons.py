@@ -22,6 +22,8 @@ GROUP, OLD_SCORE = "(group)", "(old score)"
 _SLAB = 2**21
 # An effect this small, alone or beside the row's largest, is rounding or a solver's tolerance.
 _ROUNDING, _NEGLIGIBLE = 1e-12, 1e-7
+# A secant over a shorter step than this would be mostly rounding.
+_LEAST_STEP = 1e-8
 _STATED = (
     "Reasons are the columns that lowered a row most, against {reference}. Effects are in {unit}, "
     "in which the reference has {value:.6g}. They describe the model, not causes, and are not "
@@ -41,7 +43,8 @@ class Reference:
 class Explanation:
     """A model's value in ``unit``, as the reference's ``value`` plus an effect for each source.
 
-    ``effects`` takes encoded rows, and gives one column for each of :func:`sources`.
+    ``effects`` takes encoded rows, and gives one column for each of the user's columns, and then
+    one for the group if the model reads it.
     """
 
     effects: Callable[[Matrix], Floats]
@@ -53,12 +56,6 @@ class Explanation:
     def note(self) -> Note:
         """What a reader of the reasons must be told."""
         return Note("reasons", _STATED, reference=self.reference, unit=self.unit, value=self.value)
-
-
-def sources(encoder: Encoder) -> list[str]:
-    """What an effect can be due to: the user's columns, then the group if the model reads it."""
-    names = [column.name for column in encoder.columns]
-    return [*names, GROUP] if encoder.use_group else names
 
 
 def no_reasons(what: str) -> InputError:
@@ -86,11 +83,10 @@ def reasons_table(
     if not encoder.named and not any(column.average[0] for column in encoder.columns):
         text = "This model carries no training averages, so reasons are against a row of zeros."
         warnings.warn(f"{text} Fit it again to compare with the average row.", stacklevel=3)
-    names = [*sources(encoder), *others]
-    step, ranked = max(_SLAB // max(len(names), 1), 1), []
-    for start in range(0, max(len(encoded), 1), step):
-        rows = slice(start, start + step)
-        effects = [explanation.effects(encoded.take(rows)), *(v[rows] for v in others.values())]
+    group = [GROUP] if encoder.use_group else []
+    names, ranked = [*(column.name for column in encoder.columns), *group, *others], []
+    for rows, slab in encoded.slabs(max(_SLAB // max(len(names), 1), 1)):
+        effects = [explanation.effects(slab), *(values[rows] for values in others.values())]
         ranked.append(_ranked(np.column_stack(effects), top))
     places, effects_shown, rest = map(np.concatenate, zip(*ranked, strict=True))
     columns: dict[str, Any] = {}
@@ -124,3 +120,27 @@ def lazy_reasons(reasons: Callable[[Any], pd.DataFrame], encoder: Encoder, X: An
     from dask.dataframe.dispatch import make_meta
 
     return X.map_partitions(reasons, meta=reasons(make_meta(X)))
+
+
+def lengthened(step: Floats) -> Floats:
+    """The steps, with any too short to divide by made just long enough."""
+    return np.where(np.abs(step) < _LEAST_STEP, _LEAST_STEP, step)
+
+
+def secants(value: Callable[[Floats], Floats], start: Floats, end: Floats) -> Floats:
+    """The slopes of ``value`` in each input, as the inputs move one by one from start to end.
+
+    The slopes times the moves add up to the whole change in ``value``. They are the mean over one
+    order of the inputs and its reverse. The last axis is the rows, and the others are the inputs.
+    """
+    step, slopes = lengthened(end - start), np.zeros_like(end)
+    inputs = list(np.ndindex(end.shape[:-1]))
+    for order in (inputs, inputs[::-1]):
+        at = np.broadcast_to(start, end.shape).copy()
+        before = value(at)
+        for k in order:
+            at[k] += step[k]
+            after = value(at)
+            slopes[k] += (after - before) / step[k] / 2
+            before = after
+    return slopes

@@ -34,12 +34,11 @@ from fairfront.data.columns import MAX_FEATURES, MISSING, Column
 from fairfront.data.containers import widened
 from fairfront.data.encoding import Encoder
 from fairfront.data.sample import Block
-from fairfront.data.sampling import sample_rows
 from fairfront.errors import InputError, Note, Option, unusable
 from fairfront.linalg.matrix import Floats, Ints, Sparse
 from fairfront.models.base import ClassRecord, Problem
 from fairfront.models.features import Inputs
-from fairfront.models.learners.crossfit import refuse_counts
+from fairfront.models.learners.crossfit import rows_to_learn_on
 from fairfront.models.logistic import Logistic
 from fairfront.models.scorecard_model import Bins, Intervals, LevelSets, as_dense, split_columns
 
@@ -54,10 +53,6 @@ _SCOPE = (
     "The bins were learnt from these rows' labels and then fixed. The certificate covers other "
     "points for these {bins:,} bins, within the limits on them, and no other bins. Figures on "
     "these rows flatter the bins."
-)
-_SAMPLED = (
-    "The bins were learnt on {drawn:,} of the {rows:,} rows, drawn at random within each group and "
-    "label. The points, the figures and the certificate use all rows."
 )
 _NO_BINS = (
     "No column of {X} has enough rows with different values for two bins. Add rows or "
@@ -233,16 +228,20 @@ class Scorecard(Logistic):
         return ClassRecord(self._name, params, f"scorecard (group-blind, {limits})")
 
     def feature_map(self, problem: Problem) -> Bins:
-        sample, encoder = problem.sample, problem.sample.encoder
-        signs, rows = self._signs(encoder), sample_rows(sample, 0)
-        refuse_counts(rows, "A scorecard")
+        encoder, signs = problem.sample.encoder, self._signs(problem.sample.encoder)
+        rows, notes = rows_to_learn_on(problem.sample, 0, "The bins", "bins_subsample")
         parts = encoder.columns, split_columns(encoder, rows.X), signs
         bins = Bins(encoder, tuple(map(Binner(rows, self.max_bins).bins, *parts)))
         if not (count := len(bins.names(encoder))):
             raise InputError(_NO_BINS, option=Option("hypothesis", "logistic"))
         if count > MAX_FEATURES:
             raise InputError(_TOO_MANY, count=count, most=MAX_FEATURES)
-        return _reviewed(bins, len(rows.index), round(sample.counts.rows.sum()))
+        shares = [binned.shares for binned in bins.columns]
+        pairs = zip(encoder.columns, shares, strict=True)
+        if unused := [column.name for column, share in pairs if np.count_nonzero(share) == 1]:
+            notes.append(Note("single_bin", _UNUSED, columns=unused))
+        scope = Note("scorecard_scope", _SCOPE, bins=sum(map(len, shares)))
+        return replace(bins, notes=(scope, *notes))
 
     def bounds_on(self, inputs: Inputs) -> dict[int, tuple[float | None, float | None]]:
         """A column is monotone if each of its steps has the right sign."""
@@ -255,15 +254,3 @@ class Scorecard(Logistic):
         """Each column's monotone direction, or 0."""
         signs = monotone_signs(encoder, read_monotone(self.monotone))
         return np.bincount(encoder.owners, signs, len(encoder.columns)).astype(np.intp)
-
-
-def _reviewed(bins: Bins, sampled: int, rows: int) -> Bins:
-    """Add the notes to bins that were learnt on ``sampled`` of the ``rows``."""
-    shares = [binned.shares for binned in bins.columns]
-    notes = [Note("scorecard_scope", _SCOPE, bins=sum(map(len, shares)))]
-    if sampled < rows:
-        notes.append(Note("bins_subsample", _SAMPLED, drawn=sampled, rows=rows))
-    pairs = list(zip(bins.encoder.columns, shares, strict=True))
-    if unused := [column.name for column, share in pairs if np.count_nonzero(share) == 1]:
-        notes.append(Note("single_bin", _UNUSED, columns=unused))
-    return replace(bins, notes=tuple(notes))

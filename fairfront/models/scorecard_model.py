@@ -19,7 +19,7 @@ from scipy import sparse as sp
 from fairfront.data.columns import MISSING, RARE, Column
 from fairfront.data.encoding import Encoder
 from fairfront.errors import Message, Note, unusable
-from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix, Sparse
+from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
 from fairfront.models.features import FeatureMap, Record, require
 from fairfront.models.learners.forest import misplaced
 from fairfront.models.reasons import Reference
@@ -61,27 +61,14 @@ class Intervals(Record):
         """The sign that each feature's coefficient must have in a monotone column, or 0."""
         return np.pad(sign * self.directions, (0, len(self.shares) - 1 - len(self.cuts)))
 
-    def _reached(self, values: Floats) -> Bools:
-        """Cuts by rows: whether each value is at the cut or above. A float32 counts as printed."""
-        cuts = np.array(self.cuts)[:, None]
-        return np.asarray((values >= cuts) ^ (values == misplaced(cuts, np.greater_equal)))
-
-    def members(self, features: Floats | Sparse) -> Sparse:
-        """Which bin each row is in, as rows by bins, from the column's encoded features."""
-        values = as_dense(features)
-        codes = self._reached(values[:, 0]).sum(axis=0)
-        codes[values[:, 1:].any(axis=1)] = len(self.cuts) + 1
-        return sp.eye_array(len(self.shares), format="csr")[codes]
-
-    def mapped(self, features: Floats | Sparse) -> Sparse:
-        """``members @ design``, as CSC. Comparing is several times faster than that product."""
-        values = as_dense(features).T
-        missing = values[1:] != 0
-        steps = self._reached(values[0]) == (self.directions > 0)[:, None]
-        rows = list(map(np.flatnonzero, [*(steps & ~missing.any(axis=0)), *missing]))
-        ends, shape = np.cumsum([0, *map(len, rows)]), (values.shape[1], len(rows))
-        index = np.concatenate([np.arange(0), *rows], dtype=np.int32)
-        return sp.csc_array((np.ones(len(index)), index, ends.astype(np.int32)), shape=shape)
+    def look_up(self, features: Floats | Sparse, table: Any) -> Any:
+        """For each row of the column's encoded features, the entry of ``table`` for its bin."""
+        values, cuts = as_dense(features), np.array(self.cuts)[:, None]
+        numbers = np.ascontiguousarray(values[:, 0])
+        # A float32 counts as the number that it prints as.
+        reached = (numbers >= cuts) ^ (numbers == misplaced(cuts, np.greater_equal))
+        missing = values[:, 1:].any(axis=1)
+        return table[np.where(missing, len(cuts) + 1, reached.sum(axis=0, dtype=np.uint16))]
 
     def listed(self, column: Column, values: Floats) -> list[tuple[str, float]]:
         """Each bin's label and value, so that any row finds its own."""
@@ -126,14 +113,11 @@ class LevelSets(Record):
         """Only a column of two levels can be monotone, in its second."""
         return np.full(self.design().shape[1], sign * (self.bins[-1] - self.bins[0]))
 
-    def members(self, features: Floats | Sparse) -> Sparse:
+    def look_up(self, features: Floats | Sparse, table: Any) -> Any:
         if len(self.bins) == 2:
             second = as_dense(features)
-            features = sp.csr_array(np.hstack([1 - second, second]))
-        return sp.csr_array(features) @ sp.eye_array(len(self.shares), format="csr")[self.bins]
-
-    def mapped(self, features: Floats | Sparse) -> Sparse:
-        return (self.members(features) @ sp.csr_array(self.design())).tocsc()
+            features = np.hstack([1 - second, second])
+        return sp.csr_array(features) @ table[self.bins]
 
     def listed(self, column: Column, values: Floats) -> list[tuple[str, float]]:
         levels = list(column.levels or ())
@@ -175,7 +159,8 @@ class Bins(FeatureMap):
 
     def transform(self, X: Matrix) -> Matrix:
         pairs = zip(self.columns, split_columns(self.encoder, X), strict=True)
-        return Matrix.of(sp.hstack([bins.mapped(part) for bins, part in pairs], format="csc"))
+        mapped = [bins.look_up(part, sp.csr_array(bins.design())) for bins, part in pairs]
+        return Matrix.of(sp.hstack(mapped, format="csr"))
 
     def values(self, coef: Floats) -> list[Floats]:
         """For each column, what each of its bins adds to the log odds, beyond the average."""
@@ -193,7 +178,7 @@ class Bins(FeatureMap):
 
     def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
         parts = zip(self.columns, split_columns(encoder, X), self.values(coef), strict=True)
-        return np.column_stack([bins.members(part) @ values for bins, part, values in parts])
+        return np.column_stack([bins.look_up(part, values) for bins, part, values in parts])
 
     def points_table(
         self, coef: Floats, intercept: float, base: float, odds: float, double: float

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse as sp
 
 from fairfront.data.cohorts import over_positives
@@ -22,7 +23,6 @@ _THIN = (
     "The table has {scores:,} scores, from {rows:.1f} rows each on average, "
     "so it mostly memorises the sample. Use coarser bins."
 )
-_Table = dict[bytes, Floats]  # a row of features, and its weight in each cell of group and label
 
 
 @dataclass(frozen=True)
@@ -40,23 +40,19 @@ class Tabular(Hypothesis):
 
     def start(self, problem: Problem) -> "TabularOracle":
         table = problem.sample.rows.fold(_tabulate, _join)
-        keys = sorted(table)
-        inputs = Inputs(problem.sample.encoder, Cells(np.array([np.frombuffer(k) for k in keys])))
-        return TabularOracle(problem, inputs, np.array([table[k] for k in keys]))
+        cells = Cells(np.array([np.frombuffer(key) for key in table.index]))
+        return TabularOracle(problem, Inputs(problem.sample.encoder, cells), table.to_numpy())
 
 
-def _tabulate(block: Block) -> _Table:
-    """The block's distinct rows, with their weights."""
+def _tabulate(block: Block) -> pd.DataFrame:
+    """The weight of each distinct row of features, in each cell of group and label."""
     merged = merge_equal(block)
     _check_size(len(merged.X))
-    table: _Table = {}
-    for key, weights in zip(row_keys(merged.X.toarray()), merged.cells.toarray(), strict=True):
-        table[key] = table.get(key, 0) + weights
-    return table
+    return _join(pd.DataFrame(merged.cells.toarray(), row_keys(merged.X.toarray())))
 
 
-def _join(a: _Table, b: _Table) -> _Table:
-    joined = a | {key: a.get(key, 0) + weights for key, weights in b.items()}
+def _join(*tables: pd.DataFrame) -> pd.DataFrame:
+    joined = pd.concat(tables).groupby(level=0).sum()
     _check_size(len(joined))
     return joined
 

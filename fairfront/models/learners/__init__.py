@@ -3,7 +3,7 @@
 Each probability is learnt twice, by ridge logistic regression and by LightGBM, in each of five
 folds. An estimate of the group from the features is a *proxy*.
 
-- ``crossfit``: the folds, what is learnt on them, and the note that discloses the proxy.
+- ``crossfit``: what is learnt on the folds, and the note that discloses the proxy.
 - ``training``: fitting one probability.
 - ``estimates``: the fitted learners, their predictions and their saved record.
 - ``forest``: trees as plain arrays.

@@ -6,7 +6,7 @@ learner's memory of its training rows.
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,12 +18,12 @@ from fairfront.data.encoding import Encoder
 from fairfront.data.groups import group_name
 from fairfront.data.passes import each, threads_over_parts
 from fairfront.data.sample import Block, Sample, merge_equal
-from fairfront.data.sampling import assign_folds, sample_rows, uniform
+from fairfront.data.sampling import assign_folds, sample_rows
 from fairfront.errors import InputError, Note, Option
-from fairfront.linalg.matrix import Floats, Ints, Sparse
+from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
 from fairfront.models.features import Winsoriser
-from fairfront.models.learners.estimates import FOLDS, Estimates, Learners, Pair, learnt_groups
+from fairfront.models.learners.estimates import FOLDS, CrossFit, Learners, Pair, learnt_groups
 from fairfront.models.learners.training import (
     Standardised,
     Task,
@@ -41,8 +41,8 @@ _ENOUGH_ROWS = 50
 # Rows that each hold under one part in this many are too light to sway a fold, a leaf or a bin.
 _FINE = 200
 _SUBSAMPLED = (
-    "The learners were fitted on {drawn:,} of the {rows:,} rows, drawn at random within each "
-    "group and label. The programs, the figures and the certificate use all rows."
+    "{what} were fitted on {drawn:,} of the {rows:,} rows, drawn at random within each group and "
+    "label. The coefficients, the figures and the certificate use all rows."
 )
 _COUNTS = (
     "With {sample_weight}, these {lines:,} rows look like a table of counts: people who are alike "
@@ -82,32 +82,17 @@ def refuse_counts(rows: Block, who: object) -> None:
         raise InputError(_COUNTS, lines=len(rows.weight), who=who)
 
 
-@dataclass(frozen=True, eq=False)
-class Folds:
-    """The rows that the learners were fitted on, and the fold in which each was held out."""
-
-    index: Ints  # the sampled rows' positions in the input, rising
-    fold: Ints
-    seed: int
-
-    def out_of_fold(self, learners: Learners, block: Block) -> Estimates:
-        """Estimates for a block of training rows, each from learners that did not see it."""
-        place = np.minimum(np.searchsorted(self.index, block.index), len(self.index) - 1)
-        # No learner saw a row outside the sample. Using one fold keeps it like the rows inside.
-        spare = (uniform(block.index, self.seed + 1) * FOLDS).astype(np.intp)
-        fold = np.where(self.index[place] == block.index, self.fold[place], spare)
-        rows = [np.flatnonzero(fold == k) for k in range(FOLDS)]
-        parts = [learners.predict(block.X.take(rows[k]), k) for k in range(FOLDS)]
-        back = np.argsort(np.concatenate(rows))
-        p = np.concatenate([part.p for part in parts], axis=1)[:, back]
-        return replace(parts[0], p=p, q=np.concatenate([part.q for part in parts], axis=1)[:, back])
+def rows_to_learn_on(sample: Sample, seed: int, what: str, code: str) -> tuple[Block, list[Note]]:
+    """The people on whom ``what`` is fitted, with a note of this code if they are only a draw."""
+    rows = sample_rows(sample, seed)
+    refuse_counts(rows, what)
+    drawn, total = len(rows.index), round(sample.counts.rows.sum())
+    note = Note(code, _SUBSAMPLED, what=what, drawn=drawn, rows=total)
+    return rows, [note] if drawn < total else []
 
 
-def split(block: Block, sample: Sample, gaps: Gaps, seed: int) -> Folds:
-    """Split the rows that were drawn from a sample into folds, stratified by group and label.
-
-    A saved model holds only the seed, so the same seed must always give the same folds.
-    """
+def _check_cells(gaps: Gaps) -> None:
+    """Refuse groups that are too small to be split into folds."""
     counts = gaps.rows
     # The learners pool all the groups, so a tiny one does no harm beside two that are larger.
     sizes = counts.reshape(-1, gaps.n_groups).min(axis=0).round(6)
@@ -121,21 +106,6 @@ def split(block: Block, sample: Sample, gaps: Gaps, seed: int) -> Folds:
             cell=gaps.describe(int(counts.argmin())),
             option=Option("hypothesis", "logistic"),
         )
-    fold = assign_folds(sample.counts, [block], (), FOLDS, seed)
-    return Folds(block.index, fold, seed)
-
-
-@dataclass(frozen=True, eq=False)
-class CrossFit:
-    """Learners, with the folds that they were fitted on. Only ``learners`` need be saved."""
-
-    learners: Learners
-    folds: Folds
-    notes: tuple[Note, ...]
-
-    def out_of_fold(self, block: Block) -> Estimates:
-        """Estimates for a block of the sample, each row's from learners that did not see it."""
-        return self.folds.out_of_fold(self.learners, block)
 
 
 def cross_fit(
@@ -156,12 +126,12 @@ def cross_fit(
     unordered = np.flatnonzero(~np.isin(owner, owner[signs != 0]))
     free = np.setdiff1d(unordered, excluded_features(sample.encoder, exclude))
     import_lightgbm()
-    block = sample_rows(sample, seed)
-    refuse_counts(block, "The boosted class")
-    folds = split(block, sample, gaps, seed)
+    block, notes = rows_to_learn_on(sample, seed, "The learners", "learners_subsample")
+    _check_cells(gaps)
+    fold = assign_folds(sample.counts, [block], (), FOLDS, seed)
     winsoriser = Winsoriser.of(block.X, block.weight)
     X, standardised = as_sparse(block.X), Standardised(as_sparse(winsoriser.clip(block.X)))
-    task = partial(Task.of, folds.fold, signs, _one_at_a_time(on_pass))
+    task = partial(Task.of, fold, signs, _one_at_a_time(on_pass))
     proxies = proxy_tasks(gaps, block, partial(task, features=free))
     tasks = [proxy.thinned(seed + 2) for proxy in proxies.values()]
     tasks.append(task(block.positive, block.weight, np.arange(len(signs))))
@@ -171,26 +141,21 @@ def cross_fit(
     with threads_over_parts():
         fits = each(partial(_fit, X, standardised, seed), tasks, len(tasks))
         pairs, importances = zip(*fits, strict=True)
-        shares, centre = (
-            (gaps.mixed_members @ gaps.counts.share).reshape(-1, gaps.n_groups),
-            standardised.centre,
-        )
         learners = Learners(
-            gaps.notion,
-            shares,
-            winsoriser,
-            centre,
-            pairs[-1],
-            pairs[:-1],
-            gaps.is_partition,
-            continuous,
+            notion=gaps.notion,
+            shares=(gaps.mixed_members @ gaps.counts.share).reshape(-1, gaps.n_groups),
+            fences=winsoriser.record(),
+            centre=standardised.centre,
+            outcome=pairs[-1],
+            proxies=list(pairs[:-1]),
+            partition=gaps.is_partition,
+            continuous=continuous,
         )
-        q = folds.out_of_fold(learners, block).q.mean(axis=0).reshape(len(block.X), -1)
+        fit = CrossFit(learners, block.index, fold, seed)
+        q = fit.out_of_fold(block).q.mean(axis=0).reshape(len(block.X), -1)
     scores = [q[proxy.rows, mean] for mean, proxy in proxies.items()]
-    notes = [proxy_note(gaps, sample.encoder, proxies, scores, importances)]
-    if len(block.X) < (rows := round(sample.counts.rows.sum())):
-        notes.append(Note("learners_subsample", _SUBSAMPLED, drawn=len(block.X), rows=rows))
-    return CrossFit(learners, folds, tuple(notes))
+    disclosure = proxy_note(gaps, sample.encoder, proxies, scores, importances)
+    return replace(fit, notes=(disclosure, *notes))
 
 
 def _one_at_a_time(listener: Callable[[], object]) -> Callable[[], None]:
@@ -208,7 +173,8 @@ def _fit(X: Sparse, standardised: Standardised, seed: int, task: Task) -> tuple[
     """Both learners of one task, and the sum of each feature's shares of their importance."""
     ridge, size = fit_ridge(standardised, task)
     forests, gain = fit_forests(X, task, seed)
-    return Pair(ridge, forests), size / (size.sum() or 1) + gain / (gain.sum() or 1)
+    importance = size / (size.sum() or 1) + gain / (gain.sum() or 1)
+    return Pair(ridge=ridge, forests=forests), importance
 
 
 def proxy_tasks(
@@ -219,11 +185,8 @@ def proxy_tasks(
     Each is keyed by its cell's position among the means of ``gaps``. ``task`` makes one from the
     rows' weights in the group and in the whole stratum.
     """
-    members, learnt = (
-        block.cells @ gaps.mixed_members.T,
-        learnt_groups(gaps.n_groups, gaps.is_partition),
-    )
-    tasks = {}
+    members, tasks = block.cells @ gaps.mixed_members.T, {}
+    learnt = learnt_groups(gaps.n_groups, gaps.is_partition)
     for stratum, labels in enumerate(gaps.strata):
         by_label = block.weight - block.positive, block.positive
         whole = block.weight if len(labels) > 1 else by_label[labels[0]]

@@ -1,15 +1,18 @@
 """Fitted learners: what they estimate for any rows, why, and their saved record."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy.special import expit
 
 from fairfront.data.encoding import Encoder
-from fairfront.errors import Message
-from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.data.sample import Block
+from fairfront.data.sampling import uniform
+from fairfront.errors import Message, Note
+from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.gaps import NOTIONS
 from fairfront.models.features import (
     FeatureMap,
@@ -19,17 +22,13 @@ from fairfront.models.features import (
     average_row,
     column_effects,
     require,
+    saved_as_base64,
+    saved_as_list,
     summing,
 )
-from fairfront.models.learners.forest import (
-    Forest,
-    ForestRecord,
-    contributions,
-    expected_logit,
-    pack,
-    unpack,
-)
-from fairfront.models.reasons import Reference
+from fairfront.models.learners.forest import Forest, contributions, expected_logit
+from fairfront.models.reasons import Reference, lengthened
+from fairfront.models.reasons import secants as secants
 
 FOLDS = 5
 # No learner is surer than this, which keeps every logit finite.
@@ -38,49 +37,22 @@ _SUREST = 1e-6
 # figure that they prove.
 _MARGIN = 1e-9
 
-# A secant over a shorter step than this would be mostly rounding.
-_LEAST_STEP = 1e-8
 
-
-class PairRecord(Record):
-    """A :class:`Pair` as it is saved."""
-
-    ridge: str
-    forests: list[ForestRecord]
-
-
-class LearnersRecord(Record):
-    """:class:`Learners` as they are saved. ``fences`` is the winsoriser."""
-
-    notion: str
-    shares: list[float]
-    fences: WinsoriserRecord
-    centre: list[float]
-    outcome: PairRecord
-    proxies: list[PairRecord]
-    partition: bool = True
-    continuous: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Pair:
+class Pair(Record):
     """A ridge logistic model and a forest for each fold, all for one probability.
 
     ``ridge`` has shape (FOLDS, 1 + n_features). It applies to ``[1, winsorised X − centre]``.
     """
 
-    ridge: Floats
-    forests: tuple[Forest, ...]
+    ridge: Annotated[Floats, saved_as_base64("<f8", FOLDS, -1)]
+    forests: list[Forest]
 
-    def record(self) -> PairRecord:
-        forests = [forest.record() for forest in self.forests]
-        return PairRecord(ridge=pack(self.ridge, "<f8"), forests=forests)
-
-    @classmethod
-    def read(cls, record: PairRecord, width: int) -> Self:
-        require(len(record.forests) == FOLDS, f"there must be {FOLDS} forests to a learner")
-        ridge = unpack(record.ridge, "<f8", (FOLDS, 1 + width), "a ridge model")
-        return cls(ridge, tuple(Forest.read(forest, width) for forest in record.forests))
+    def check(self, width: int) -> None:
+        """Refuse a saved pair that is not one of ``width`` features."""
+        require(self.ridge.shape[1] == 1 + width, "a ridge model does not match the features")
+        require(len(self.forests) == FOLDS, f"there must be {FOLDS} forests to a learner")
+        for forest in self.forests:
+            forest.check(width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +101,7 @@ class Estimates:
         return np.asarray(ratios.reshape(len(s), self.shares.size))
 
 
-@dataclass(frozen=True, eq=False)
-class Learners:
+class Learners(Record):
     """Learners of the label and the group. They hold no training rows.
 
     Attributes
@@ -139,11 +110,11 @@ class Learners:
         The notion of fairness, which sets the strata.
     shares : shape (n_strata, n_groups)
         Each cell's share of the training sample.
-    winsoriser, centre
-        The ridge models read features that are clipped by the first, less the second.
+    fences, centre
+        The ridge models read the features winsorised within the first, less the second.
     outcome : Pair
         For ``P(y = 1 | x)``.
-    proxies : tuple of Pair
+    proxies : list of Pair
         For ``P(group | x, stratum)``: each stratum's :func:`learnt_groups` in turn.
     partition : bool
         Whether everyone is in exactly one of the groups.
@@ -152,13 +123,17 @@ class Learners:
     """
 
     notion: str
-    shares: Floats
-    winsoriser: Winsoriser
-    centre: Floats
+    shares: Annotated[Floats, saved_as_list()]
+    fences: WinsoriserRecord
+    centre: Annotated[Floats, saved_as_list()]
     outcome: Pair
-    proxies: tuple[Pair, ...]
+    proxies: list[Pair]
     partition: bool = True
     continuous: bool = False
+
+    @cached_property
+    def winsoriser(self) -> Winsoriser:
+        return Winsoriser(np.array(self.fences.low), np.array(self.fences.high))
 
     @property
     def pairs(self) -> list[Pair]:
@@ -168,9 +143,8 @@ class Learners:
     def predict(self, X: Matrix, fold: int | None = None) -> Estimates:
         """The estimates of one fold's learners; by default, as for new rows, the folds' mean."""
         folds = list(range(FOLDS)) if fold is None else [fold]
-        return self.estimates(
-            np.array([p.mean(axis=1) for p in self.responses(self.logits(X, folds))])
-        )
+        responses = self.responses(self.logits(X, folds))
+        return self.estimates(np.array([by_fold.mean(axis=1) for by_fold in responses]))
 
     def responses(self, logits: Iterable[Floats]) -> Iterator[Floats]:
         """What the logits of each of :attr:`pairs` stand for: probabilities, or predictions."""
@@ -195,21 +169,12 @@ class Learners:
 
     def record(self) -> dict[str, Any]:
         """Plain JSON values."""
-        return LearnersRecord(
-            notion=self.notion,
-            shares=self.shares.ravel().tolist(),
-            fences=self.winsoriser.record(),
-            centre=self.centre.tolist(),
-            outcome=self.outcome.record(),
-            proxies=[pair.record() for pair in self.proxies],
-            partition=self.partition,
-            continuous=self.continuous,
-        ).model_dump()
+        return self.model_dump()
 
     @classmethod
     def read(cls, record: object, width: int) -> Self:
         """Learners of ``width`` features from their record, or a ``ValueError``."""
-        saved = LearnersRecord.model_validate(record)
+        saved = cls.model_validate(record)
         require(saved.notion in NOTIONS, "the learners' notion is unknown")
         n_strata = len(NOTIONS[saved.notion])
         n_groups, spare = divmod(len(saved.shares), n_strata)
@@ -218,16 +183,33 @@ class Learners:
         expected = n_strata * len(learnt_groups(n_groups, saved.partition))
         require(len(saved.proxies) == expected, "the learners do not match the groups")
         require(len(saved.centre) == width, "the centre does not match the features")
-        return cls(
-            saved.notion,
-            np.reshape(saved.shares, (n_strata, n_groups)),
-            Winsoriser.read(saved.fences, width),
-            np.array(saved.centre),
-            Pair.read(saved.outcome, width),
-            tuple(Pair.read(pair, width) for pair in saved.proxies),
-            saved.partition,
-            saved.continuous,
-        )
+        Winsoriser.read(saved.fences, width)  # checks them
+        for pair in saved.pairs:
+            pair.check(width)
+        return saved.model_copy(update={"shares": saved.shares.reshape(n_strata, n_groups)})
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """Learners, with the rows that they were fitted on and the fold that held each one out."""
+
+    learners: Learners
+    index: Ints  # those rows' positions in the input, rising
+    fold: Ints
+    seed: int
+    notes: tuple[Note, ...] = ()
+
+    def out_of_fold(self, block: Block) -> Estimates:
+        """Estimates for a block of training rows, each from learners that did not see it."""
+        place = np.minimum(np.searchsorted(self.index, block.index), len(self.index) - 1)
+        # No learner saw a row outside the sample. Using one fold keeps it like the rows inside.
+        spare = (uniform(block.index, self.seed + 1) * FOLDS).astype(np.intp)
+        fold = np.where(self.index[place] == block.index, self.fold[place], spare)
+        rows = [np.flatnonzero(fold == k) for k in range(FOLDS)]
+        parts = [self.learners.predict(block.X.take(rows[k]), k) for k in range(FOLDS)]
+        back = np.argsort(np.concatenate(rows))
+        p = np.concatenate([part.p for part in parts], axis=1)[:, back]
+        return replace(parts[0], p=p, q=np.concatenate([part.q for part in parts], axis=1)[:, back])
 
 
 def learnt_groups(n_groups: int, partition: bool = True) -> range:
@@ -261,9 +243,8 @@ class LearntFeatures(FeatureMap):
     def reference(self, encoder: Encoder) -> Reference:
         average = "output" if self.learners.continuous else "log odds"
         words = Message(f"every learner at its average {average} in training")
-        return Reference(
-            self._mapped(self._responses(self._reference_logits(encoder)).mean(axis=2)), words
-        )
+        responses = self._responses(self._reference_logits(encoder))
+        return Reference(self._mapped(responses.mean(axis=2)), words)
 
     def effects(self, encoder: Encoder, X: Matrix, coef: Floats) -> Floats:
         """Each column's effect on each row's score, shape (n_rows, n_columns)."""
@@ -273,7 +254,7 @@ class LearntFeatures(FeatureMap):
         start, end = self._responses(base).mean(axis=2), self._responses(logits).mean(axis=2)
         # The chain rule: the score's slope in each probability, times that one's in its logits.
         outer = secants(lambda at: self._mapped(at).affine(np.append(0, coef)), start, end)
-        step = _lengthened(logits - base)
+        step = lengthened(logits - base)
         slopes = outer[:, :, None] * (self._responses(base + step) - self._responses(base)) / step
         ridge, trees = np.zeros((len(X), len(encoder.columns))), np.zeros_like(features)
         for pair, (of_ridge, of_trees) in zip(self.learners.pairs, slopes / FOLDS, strict=True):
@@ -298,27 +279,3 @@ class LearntFeatures(FeatureMap):
 
     def _mapped(self, probabilities: Floats) -> Matrix:
         return self.columns(self.learners.estimates(probabilities))
-
-
-def _lengthened(step: Floats) -> Floats:
-    """The steps, with any too short to divide by made just long enough."""
-    return np.where(np.abs(step) < _LEAST_STEP, _LEAST_STEP, step)
-
-
-def secants(value: Callable[[Floats], Floats], start: Floats, end: Floats) -> Floats:
-    """The slopes of ``value`` in each input, as the inputs move one by one from start to end.
-
-    The slopes times the moves add up to the whole change in ``value``. They are the mean over one
-    order of the inputs and its reverse. The last axis is the rows, and the others are the inputs.
-    """
-    step, slopes = _lengthened(end - start), np.zeros_like(end)
-    inputs = list(np.ndindex(end.shape[:-1]))
-    for order in (inputs, inputs[::-1]):
-        at = np.broadcast_to(start, end.shape).copy()
-        before = value(at)
-        for k in order:
-            at[k] += step[k]
-            after = value(at)
-            slopes[k] += (after - before) / step[k] / 2
-            before = after
-    return slopes

@@ -3,33 +3,21 @@
 All of it needs NumPy alone, so a saved model can be used without LightGBM.
 """
 
-import base64
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairfront.linalg.matrix import Floats, Ints, Matrix
-from fairfront.models.features import Record, require
+from fairfront.models.features import Record, require, saved_as_base64
 
 LEAVES = 12  # in every tree; saved forests depend on it
 # Rows, and trees whose values are looked up, at a time. The work then stays in the cache.
 _SLAB, _TREES = 4096, 8
 # The leaves whose numbers have each binary digit, the highest first.
 _DIGITS = [np.flatnonzero(np.arange(LEAVES) & value) for value in (8, 4, 2, 1)]
-
-# How each of a forest's arrays is saved.
-_TYPES = {
-    "features": "<u2",
-    "thresholds": "<f8",
-    "parents": "u1",
-    "tests": "<u2",
-    "values": "<f4",
-    "counts": "<u4",
-}
 
 # A bit for each split of a tree, so that the tests which a row passes make one integer.
 _BITS = 1 << np.arange(LEAVES - 1)
@@ -38,21 +26,6 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(LEAVES // 2)
 _NODES, _WEIGHTS = (_NODES + 1) / 2, _WEIGHTS / 2
 # Added to each leaf's rows, so that no branch has a share of exactly zero.
 _TRACE = 1e-12
-
-
-def pack(values: NDArray[Any], dtype: str) -> str:
-    """Base64 of the values' bytes, a third of the size of their digits."""
-    return base64.b64encode(values.astype(dtype).tobytes()).decode()
-
-
-def unpack(text: str, dtype: str, shape: tuple[int, ...], name: str) -> NDArray[Any]:
-    """The inverse of :func:`pack`. A damaged text raises a ``ValueError`` that gives ``name``."""
-    try:
-        values = np.frombuffer(base64.b64decode(text, validate=True), dtype).reshape(shape)
-    except ValueError:
-        raise ValueError(f"{name} does not decode to the right number of values") from None
-    require(np.isfinite(values).all(), f"{name} is not finite")
-    return values
 
 
 def misplaced(edges: Floats, passes: Callable[[Floats, Floats], Any]) -> Floats:
@@ -66,20 +39,7 @@ def misplaced(edges: Floats, passes: Callable[[Floats, Floats], Any]) -> Floats:
     return np.where(passes(stored, edges) != passes(printed, edges), stored, np.nan)
 
 
-class ForestRecord(Record):
-    """Base64 of little-endian arrays, as named in :class:`Forest`."""
-
-    trees: int
-    features: str
-    thresholds: str
-    parents: str
-    tests: str
-    values: str
-    counts: str
-
-
-@dataclass(frozen=True, eq=False)
-class Forest:
+class Forest(Record):
     """Trees whose values add up to a logit.
 
     A row starts in leaf 0. Split ``k`` moves it from leaf ``parents[k]`` to the new leaf ``k + 1``
@@ -94,12 +54,23 @@ class Forest:
         Each leaf's value, and its number of training rows.
     """
 
-    features: Ints
-    thresholds: Floats
-    parents: NDArray[np.uint8]
-    tests: Ints
-    values: Floats
-    counts: Floats
+    trees: int
+    features: Annotated[Ints, saved_as_base64("<u2", -1)]
+    thresholds: Annotated[Floats, saved_as_base64("<f8", -1)]
+    parents: Annotated[Ints, saved_as_base64("u1", -1, LEAVES - 1)]
+    tests: Annotated[Ints, saved_as_base64("<u2", -1, LEAVES - 1)]
+    values: Annotated[Floats, saved_as_base64("<f4", -1, LEAVES)]
+    counts: Annotated[Ints, saved_as_base64("<u4", -1, LEAVES)]
+
+    def check(self, width: int) -> None:
+        """Refuse saved arrays that are no forest on ``width`` features."""
+        lengths = set(map(len, (self.parents, self.tests, self.values, self.counts)))
+        require(self.trees > 0 and lengths == {self.trees}, "the number of trees is wrong")
+        require(len(self.thresholds) == len(self.features), "the number of thresholds is wrong")
+        require((self.features < max(width, 1)).all(), "a tree reads a feature that does not exist")
+        require((self.tests < len(self.features)).all(), "a tree has a test that does not exist")
+        valid = (self.parents <= np.arange(LEAVES - 1)) | (self.parents == LEAVES)
+        require(valid.all(), "a tree splits a leaf that does not exist")
 
     @cached_property
     def _tests_by_feature(self) -> dict[int, Ints]:
@@ -118,9 +89,8 @@ class Forest:
     def logit(self, X: Matrix) -> Floats:
         """For each row, the sum over the trees of its leaf's value."""
         out = np.zeros(len(X))
-        first = np.arange(len(self.values))[:, None] * LEAVES
-        for start in range(0, len(X), _SLAB):
-            rows = X.take(slab := slice(start, start + _SLAB))
+        first = np.arange(self.trees)[:, None] * LEAVES
+        for slab, rows in X.slabs(_SLAB):
             leaf = self._leaves(self._passed(rows), len(rows))
             for trees in (slice(t, t + _TREES) for t in range(0, len(leaf), _TREES)):
                 out[slab] += self.values.take(first[trees] + leaf[trees]).sum(axis=0)
@@ -136,7 +106,7 @@ class Forest:
 
     def _leaves(self, passed: NDArray[np.uint8], n_rows: int) -> NDArray[np.uint8]:
         """Each row's leaf in each tree. Sets of rows are bits, so eight rows move at a time."""
-        trees = np.arange(len(self.values))
+        trees = np.arange(self.trees)
         members = np.zeros((LEAVES + 1, len(trees), passed.shape[1]), dtype=np.uint8)
         members[0] = 255
         for k, (parents, tests) in enumerate(zip(self.parents.T, self.tests.T, strict=True)):
@@ -148,29 +118,6 @@ class Forest:
             leaf += leaf
             leaf += np.unpackbits(np.bitwise_or.reduce(members[digit]), axis=1, count=n_rows)
         return leaf
-
-    def record(self) -> ForestRecord:
-        arrays = {name: pack(getattr(self, name), dtype) for name, dtype in _TYPES.items()}
-        return ForestRecord(trees=len(self.values), **arrays)
-
-    @classmethod
-    def read(cls, record: ForestRecord, width: int) -> Self:
-        """A forest on ``width`` features from its record, or a ``ValueError``."""
-        require(0 < record.trees < len(record.values), "the number of trees is wrong")
-
-        def array(name: str, *shape: int) -> NDArray[Any]:
-            return unpack(getattr(record, name), _TYPES[name], shape, f"the trees' {name}")
-
-        features = array("features", -1).astype(np.intp)
-        parents = array("parents", record.trees, LEAVES - 1)
-        tests = array("tests", record.trees, LEAVES - 1).astype(np.intp)
-        require((features < max(width, 1)).all(), "a tree reads a feature that does not exist")
-        require((tests < len(features)).all(), "a tree has a test that does not exist")
-        valid = (parents <= np.arange(LEAVES - 1)) | (parents == LEAVES)
-        require(valid.all(), "a tree splits a leaf that does not exist")
-        values = array("values", record.trees, LEAVES).astype(float)
-        counts = array("counts", record.trees, LEAVES).astype(float)
-        return cls(features, array("thresholds", len(features)), parents, tests, values, counts)
 
 
 def _columns(X: Matrix, wanted: Ints) -> Floats:
@@ -217,7 +164,7 @@ def contributions(forest: Forest, columns: Floats) -> Floats:
 
 def _sides(forest: Forest) -> Ints:
     """Trees by leaves by splits: +1 if the leaf needs the test passed, −1 if failed, else 0."""
-    sides = np.zeros((len(forest.values), LEAVES, LEAVES - 1), dtype=np.intp)
+    sides = np.zeros((forest.trees, LEAVES, LEAVES - 1), dtype=np.intp)
     for k, parents in enumerate(forest.parents.T):
         trees = np.flatnonzero(parents < LEAVES)
         sides[trees, k + 1] = sides[trees, parents[trees]]

@@ -266,16 +266,14 @@ def import_lightgbm() -> Any:
             "'dnf install libgomp' on Fedora. The linear and logistic classes work without it.",
             cause=str(error).partition("\n")[0],
         ) from error
-    except ImportError as error:
-        raise FairfrontError("LightGBM is not installed. Run 'pip install lightgbm'.") from error
     return lightgbm
 
 
-def fit_forests(X: Sparse, task: Task, seed: int) -> tuple[tuple[Forest, ...], Floats]:
+def fit_forests(X: Sparse, task: Task, seed: int) -> tuple[list[Forest], Floats]:
     """Each fold's forest, and each feature's gain. All folds stop at one number of trees."""
     gain, seen = np.zeros(X.shape[1]), X[task.rows][:, task.features]
     if not seen.nnz:
-        return tuple(_constant_forest(task, fold) for fold in range(FOLDS)), gain
+        return [_constant_forest(task, fold) for fold in range(FOLDS)], gain
     lightgbm = import_lightgbm()
     rate = float(np.clip(_SLOWEST * np.sqrt(task.rarer_rows / _NOISY_ROWS), _SLOWEST, _FASTEST))
     varying = (seen.max(axis=0) - seen.min(axis=0)).count_nonzero()
@@ -289,13 +287,13 @@ def fit_forests(X: Sparse, task: Task, seed: int) -> tuple[tuple[Forest, ...], F
     stopping = lightgbm.early_stopping(round(_PATIENCE / rate), verbose=False)
     callbacks = [stopping, lambda _: task.on_pass()]
 
-    def boost() -> tuple[Forest, ...]:
+    def boost() -> list[Forest]:
         data = lightgbm.Dataset(sp.csr_matrix(seen), task.target, weight=task.weight)
         fitted = lightgbm.cv(
             settings, data, _MOST_TREES, folds=folds, callbacks=callbacks, return_cvbooster=True
         )["cvbooster"]
         gain[task.features] = np.sum(fitted.feature_importance("gain"), axis=0)
-        return tuple(as_forest(b.model_to_string(), task.features) for b in fitted.boosters)
+        return [as_forest(booster.model_to_string(), task.features) for booster in fitted.boosters]
 
     # LightGBM's verbosity stays with the thread that set it, and cannot be read to be put back.
     with ThreadPoolExecutor(1) as thread:
@@ -311,7 +309,7 @@ def _constant_forest(task: Task, fold: int) -> Forest:
 def as_forest(text: str, features: Any) -> Forest:
     """The trees of LightGBM's model text, whose feature ``k`` is ``features[k]``."""
     trees = text.partition("end of trees")[0].split("\nTree=")[1:]
-    parents = np.full((len(trees), LEAVES - 1), LEAVES, dtype=np.uint8)
+    parents = np.full((len(trees), LEAVES - 1), LEAVES)
     splits = np.zeros((len(trees), LEAVES - 1, 2))
     values, counts = np.zeros((2, len(trees), LEAVES))
     for t, tree in enumerate(trees):
@@ -328,10 +326,11 @@ def as_forest(text: str, features: Any) -> Forest:
     # As complex numbers, pairs of a feature and a threshold are quick to sort and match.
     distinct, tests = np.unique(splits.reshape(-1, 2) @ [1, 1j], return_inverse=True)
     return Forest(
-        distinct.real.astype(np.intp),
-        distinct.imag.copy(),
-        parents,
-        tests.reshape(parents.shape),
-        values.astype(np.float32).astype(float),  # as they are saved
-        counts,
+        trees=len(trees),
+        features=distinct.real.astype(np.intp),
+        thresholds=distinct.imag.copy(),
+        parents=parents,
+        tests=tests.reshape(parents.shape),
+        values=values.astype(np.float32).astype(float),  # as they are saved
+        counts=counts.astype(np.intp),
     )
