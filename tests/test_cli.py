@@ -120,8 +120,31 @@ def test_a_saved_frontier_scores_at_any_gamma(loans, run):
     np.testing.assert_allclose(pd.read_csv("new.csv")["score"], scores, atol=1e-9)
 
 
+@pytest.mark.parametrize("later", ["", "--validation loans.csv"])
+def test_a_summary_is_a_verdict_one_table_and_the_warnings(loans, run, later):
+    loans.loc[loans["old"].nlargest(35).index, "sex"] = "tiny"  # nearly all are approved
+    loans.loc[(loans["sex"] == "tiny") & (loans.index % 2 == 0), "repaid"] = "no"
+    loans.loc[0, "sex"] = None
+    loans.to_csv("loans.csv", index=False)
+    line = f"{SOLVE} --class linear --positive yes --gamma inf --threshold 0.5 --drop-incomplete"
+    done = run(f"{line} {later} --out model.json --json")
+    verdict, table, warnings = done.err.split("\n\n")
+    assert done.json["verdict"]["sentences"][0] in " ".join(verdict.split())
+    assert "Warning: " not in verdict + table
+    assert warnings.count("Warning: ") == done.json["warning_count"]
+    assert max(map(len, done.err.splitlines())) <= 100
+    # The tiny group has the highest rate, but is not what the others are measured against.
+    approved = ff.load("model.json").model.predict_score(loans) >= 0.5
+    rates = pd.Series(approved).groupby(loans["sex"]).mean()
+    assert rates.idxmax() == "tiny"
+    ratios = dict(re.findall(r"^(\w+) +\S+% -> \S+% +\S+ -> (\S+)", table, re.MULTILINE))
+    assert ratios == {g: f"{rates[g] / rates[['F', 'M']].max():.2f}" for g in "FM"}
+    assert re.search(r"^tiny +\d", run(f"{line} {later} --verbose").out, re.MULTILINE)
+
+
 def test_compare_is_the_librarys(loans, run):
-    done = run(f"compare loans.csv {PEOPLE} --score old,true --gamma 1 --approval-rate 0.3 --json")
+    flags = "--score old,true --gamma 1 --approval-rate 0.3 --json --verbose"
+    done = run(f"compare loans.csv {PEOPLE} {flags}")
     expected = ff.compare(loans[["old", "true"]], *data(loans)[1:], 1)
     assert done.json["best"] == expected.best == "true"
     found = {row["model"]: float(row["effective_unfairness"]) for row in done.json["models"]}
@@ -137,6 +160,9 @@ def test_an_audit_sets_the_status_and_its_alternative_scores_new_rows(loans, run
     assert float(found["gamma_lower_bound"]) == pytest.approx(expected.gamma_lower_bound)
     assert "loans.csv" in Path("a.html").read_text("utf-8")
     assert "--score" in run("predict fix.json loans.csv --out new.csv", 2).err
+    for flag in ("--gamma 1", "--gain absolute", "--count 3"):
+        refusal = run(f"predict fix.json loans.csv --score old {flag} --out new.csv", 2).err
+        assert flag.split()[0] in refusal
     run("predict fix.json loans.csv --score old --out new.csv")
     scores = expected.alternative.predict_score(loans, scores=loans["old"])
     np.testing.assert_allclose(pd.read_csv("new.csv")["score"], scores, atol=1e-9)
@@ -217,34 +243,40 @@ def test_a_model_from_python_scores_booleans_and_missing_categories(loans, run):
     np.testing.assert_allclose(pd.read_parquet("new.parquet")["score"], model.predict_score(X))
 
 
+# Flags that spoil a sound command, and what the error must name.
+BAD_FLAGS = {
+    "--seed -1 --out a.json --report a.html": "'--seed'",
+    "--solver nonesuch": "--solver.*CLARABEL",
+    "--weight wieght": "'wieght'.*'weight'.*'income'",
+    "--weight debt": r"'debt'.*-0\.381.*\bline 2\b",
+    "--min-coef incom=0": "'incom'(?!.*'debt').*'income'",
+    "--min-coef income": "FEATURE=NUMBER",
+    "--class tabular --max-norm 1": "tabular.*--max-norm",
+    "--notion equalized_odds --gain directed": "--gain absolute",
+    "--out ./loans.csv": r"\./loans\.csv.*input",
+    "--out twice --report twice": "twice.*twice",
+    "--report absent/a.html": r"absent/a\.html",
+    "--plot a.doc": r"a\.doc.*\.png",
+    "--attribute town": "--group.*--attribute",
+}
+
+
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
+        *((f"{SOLVE} --gamma 1 {flags}", 2, cause) for flags, cause in BAD_FLAGS.items()),
         (SOLVE, 2, "--gamma.*--max-gap"),
         (f"{SOLVE} --gamma -1", 2, "--gamma -1"),
-        (f"{SOLVE} --gamma 1 --seed -1 --out a.json --report a.html", 2, "'--seed'"),
         (f"{SOLVE} --max-gap -1", 2, "'--max-gap'"),
-        (f"{SOLVE} --gamma 1 --solver nonesuch", 2, "--solver.*CLARABEL"),
         (f"{SOLVE} --gamma 1 --time-limit 1e-9 --out a.json", 3, "--time-limit"),
         (f"{SOLVE} --gamma one", 2, "--gamma"),
         (f"{SOLVE} --gama 1", 2, "--gamma"),
-        (f"{SOLVE} --gamma 1 --weight wieght", 2, "'wieght'.*'weight'.*'income'"),
-        (f"{SOLVE} --gamma 1 --weight debt", 2, r"'debt'.*-0\.381.*\bline 2\b"),
         (f"{SOLVE},sex --gamma 1", 2, "--use-group"),
         (f"{SOLVE},repaid --gamma 1", 2, "'repaid'.*label"),
         (f"{SOLVE},id --gamma 1", 2, "'id'.*'000000'"),
-        (f"{SOLVE} --gamma 1 --min-coef incom=0", 2, "'incom'(?!.*'debt').*'income'"),
-        (f"{SOLVE} --gamma 1 --min-coef income", 2, "FEATURE=NUMBER"),
-        (f"{SOLVE} --gamma 1 --class tabular --max-norm 1", 2, "tabular.*--max-norm"),
-        (f"{SOLVE} --gamma 1 --notion equalized_odds --gain directed", 2, "--gain absolute"),
-        (f"{SOLVE} --gamma 1 --out ./loans.csv", 2, r"\./loans\.csv.*input"),
-        (f"{SOLVE} --gamma 1 --out twice --report twice", 2, "twice.*twice"),
-        (f"{SOLVE} --gamma 1 --report absent/a.html", 2, r"absent/a\.html"),
-        (f"{SOLVE} --gamma 1 --plot a.doc", 2, r"a\.doc.*\.png"),
         (f"{SOLVE} --gamma 1 --min-coef income=1 --max-coef income=0", 3, "income >= 1"),
         (f"{SOLVE} --gamma 1 --class linear --min-coef income=9", 3, "income >= 9"),
         ("solve loans.csv --label repaid --gamma 1", 2, "--group"),
-        (f"{SOLVE} --gamma 1 --attribute town", 2, "--group.*--attribute"),
         (f"{BY} town=Ulm", 2, "'Ulm'.*'Graz'"),
         (f"{BY} twon=Graz", 2, "'twon'.*'town'"),
         (f"{BY} town --attribute TOWN=Graz", 2, "'town'.*twice"),
@@ -274,7 +306,7 @@ def test_users_text_stays_text_in_the_terminal_and_the_plot(loans, run):
     odd = loans.rename(columns=names).replace({"sex": {"F": "[/red]:smile:", "M": "gain='x'"}})
     odd.to_csv("loans.csv", index=False)
     scores = " ".join(f"--score '{name}'" for name in names.values())
-    flags = f"--positive yes {scores} --threshold 0.5 --plot a.png"
+    flags = f"--positive yes {scores} --threshold 0.5 --plot a.png --verbose"
     out = run(f"compare loans.csv {PEOPLE} {flags}").out
     assert "\x1b" not in out
     for text in ("[bold]$x^$", "max_gap é, \\x1b[2J", "[/red]:smile:", "gain='x'"):
@@ -443,7 +475,7 @@ def test_known_and_estimated_attributes_with_blanks(loans, run, source):
     assert [key for key in counts if key[1] != "unknown"] == list(expected.by_group.index)
     assert counts["age: band", "unknown"] == (~table["age: band"].isin([">=62", "young"])).sum()
     assert counts["area", "unknown"] == table["north"].isna().sum()
-    assert re.search(r"^ *age: band +unknown +\d", done.err, re.MULTILINE)
+    assert re.search(r"^age: band = unknown +\d", done.err, re.MULTILINE)
     found = run(f"compare {source} {flags} --score old --estimator weighted --json").json
     weighted = ff.evaluate(loans["old"], attributes(estimator="weighted"), y)
     assert found["models"][0]["imbalance"] == pytest.approx(weighted.imbalance)

@@ -64,7 +64,7 @@ def test_decisions_without_outcomes_are_counted_as_pandas_counts_them(loans, run
     assert found.loc["town", "approval_rate"].to_dict() == pytest.approx(rates.to_dict())
     assert found.at[("town", "Bern"), "approval_ratio"] == pytest.approx(rates.Bern / rates.Graz)
     assert found.loc["sex & town", "rows"].sum() == len(hires)
-    assert re.search(rf"^town +Bern +\d+ +{rates.Bern:.1%} ", done.err, re.MULTILINE)
+    assert re.search(rf"^town = Bern +\d+ +{rates.Bern:.1%} ", done.err, re.MULTILINE)
     assert "Bern" in Path("page.html").read_text("utf-8")
 
 
@@ -97,7 +97,8 @@ def test_a_group_under_the_least_size_sets_no_gap(loans, run, command):
 
 
 def test_tables_of_decisions_have_the_approval_ratio_and_nothing_infinite(loans, run):
-    out = run(f"compare loans.csv {PEOPLE} --score old,true --threshold 0.5 --report a.html").out
+    flags = "--score old,true --threshold 0.5 --report a.html --verbose"
+    out = run(f"compare loans.csv {PEOPLE} {flags}").out
     assert "true" in Path("a.html").read_text("utf-8")
     rates = (loans["old"] >= 0.5).groupby(loans["sex"]).mean()
     assert f"{rates.min():.1%} {rates.min() / rates.max():.2f}" in " ".join(out.split())

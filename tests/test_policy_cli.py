@@ -129,6 +129,16 @@ def test_real_terms_are_those_of_the_library(run, tmp_path, monkeypatch, source)
     assert (sex["target"], sex["ratio_after"]) == pytest.approx((0.85, rates["F"] / rates["M"]))
 
 
+def test_validation_rows_need_not_hold_the_incumbents_decisions(policy):
+    loans(0).assign(today=lambda rows: rows["income"] > 0.3).to_csv("loans.csv", index=False)
+    terms = "--around score --min-ratio 0.8 --confidence none --incumbent today --out policy.json"
+    status, out, text = policy(*terms.split(), "--validation", "later.csv", "--json")
+    assert status == 0, text
+    later = loans(1)
+    rates = pd.Series(ff.load("policy.json").decide(later)).groupby(later["sex"]).mean()
+    assert json.loads(out)["validation"]["ratio"] == pytest.approx(rates.min() / rates.max())
+
+
 def test_a_policy_needs_no_label_around_a_score_and_selects_a_batch(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     loans(0).drop(columns="repaid").to_csv("past.csv", index=False)

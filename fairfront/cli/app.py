@@ -8,21 +8,18 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
 from fairfront.cli import flags
-from fairfront.cli.status import DISQUALIFIED, DONE, PIPE_CLOSED, guarded, interrupted
+from fairfront.cli.status import DISQUALIFIED, DONE, guarded
 from fairfront.errors import FairfrontError
 
 _PEOPLE = "--label repaid --positive yes --group sex"
-_COUNT = click.IntRange(1)
-# The shared steps look at these, which are None for a command that has no such flag.
-_OPTIONAL_FILES = ("file", "model", "validation", "out", "report", "plot")
-_OPTIONAL = (*_OPTIONAL_FILES, "class_name", "around", "decision", "continuous", "missing_labels")
+_ONE_UP = click.IntRange(1)
 
 
 def _examples(*commands: str) -> str:
@@ -44,24 +41,17 @@ def app() -> None:
     """
 
 
-def _command(module: str, summary: str, *examples: str) -> flags.Decorator:
+def _command(module: str, *examples: str) -> flags.Decorator:
     """Declare a command by its flags and help. The function of its name in `module` runs it."""
 
     def declare(declared: Callable[[], None]) -> click.Command:
-        @wraps(declared)
-        def run(**typed: Any) -> int:
-            written: dict[str, str] = {}
-            source = click.get_current_context().get_parameter_source
-            given = {n for n in typed if source(n) is not click.core.ParameterSource.DEFAULT}
-            values = flags.Flags(**dict.fromkeys(_OPTIONAL) | typed, given=given)
-            return guarded(lambda: _run(module, declared.__name__, values, written), written)
-
-        return app.command(cls=flags.Command, short_help=summary, epilog=_examples(*examples))(run)
+        run = wraps(flags.printing(declared))(partial(_run, module, declared.__name__))
+        return app.command(cls=flags.Command, epilog=_examples(*examples))(run)
 
     return declare
 
 
-def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -> int:
+def _run(module: str, name: str, /, **typed: Any) -> int:
     """Check the outputs, run a command, print what it said, and return the exit status.
 
     A command is a function of its flags and a `Terminal`. It returns its record for ``--json``.
@@ -70,10 +60,14 @@ def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -
     from fairfront.cli.terminal import Terminal
     from fairfront.storage.atomic import check_outputs
 
+    context, default = click.get_current_context(), click.core.ParameterSource.DEFAULT
+    given = {flag for flag in typed if context.get_parameter_source(flag) is not default}
+    others = {str(flag.name): None for each in app.commands.values() for flag in each.params}
+    values = flags.Flags(**others | typed, given=given)
     if values.file is not None:  # the demo reads no file, and its --out is a folder
         inputs = [values.file, values.model, values.validation]
         check_outputs([values.out, values.report, values.plot], inputs)
-    terminal = Terminal(values.as_json, values.verbose, written)
+    terminal = Terminal(values, written=context.obj)
     try:
         record = command(values, terminal)
     except FairfrontError:
@@ -86,7 +80,6 @@ def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -
 
 @_command(
     "solve",
-    "Find the most accurate model that nothing disqualifies.",
     f"solve loans.csv {_PEOPLE} --gamma 0.05 \\\n      --report report.html --out model.json",
     f"solve loans.xlsx {_PEOPLE} --max-gap 0.02 \\\n      --exclude id --min-coef income=0",
 )
@@ -101,30 +94,24 @@ def _run(module: str, name: str, values: flags.Flags, written: dict[str, str]) -
 @flags.output("--out", "FILE", "Save the model and its certificate, as JSON.")
 @flags.report
 @flags.plot
-@flags.printing
-@flags.reading_or_folder
+@flags.file_or_folder
 def solve() -> None:
-    """Find the most accurate model that no fairer alternative disqualifies.
+    """Find the most accurate model that nothing disqualifies.
 
     FILE is a table with one row for each person, or a folder of Parquet files.
     """
 
 
-@_command(
-    "solve",
-    "Trace the trade-off between loss and gap, to choose gamma.",
-    f"frontier loans.csv {_PEOPLE} --plot frontier.png",
-)
+@_command("solve", f"frontier loans.csv {_PEOPLE} --plot frontier.png")
 @flags.people()
 @flags.features
 @flags.solving
-@flags.model("--points", "N", "How many points to solve; up to 60 by default.", type=int)
+@flags.model("--points", "N", "How many points to solve; up to 60 by default.")
 @flags.output("--out", "FILE", "Save every point's model, as JSON.")
 @flags.plot
-@flags.printing
-@flags.reading_or_folder
+@flags.file_or_folder
 def frontier() -> None:
-    """Trace the trade-off between loss and gap, and show what each gamma would choose.
+    """Trace the trade-off between loss and gap, to choose gamma.
 
     FILE is a table with one row for each person, or a folder of Parquet files.
     """
@@ -132,7 +119,6 @@ def frontier() -> None:
 
 @_command(
     "policy",
-    "Find the best decisions at a required approval ratio.",
     f"policy loans.csv {_PEOPLE} --min-ratio 0.8 \\\n      --approval-rate 0.7 --out policy.json",
     "policy loans.csv --label repaid --missing-labels keep --incumbent approved \\\n"
     "      --attribute sex=Male --attribute race=White --min-ratio 0.8 --min-ratio sex=0.9",
@@ -140,51 +126,37 @@ def frontier() -> None:
     "      --around score --payoffs interest,loss --cost amount --budget 5e6",
 )
 @flags.people("--around needs none.")
-@flags.missing_labels
+@flags.column("--missing-labels", "error|keep", "Whether rows may lack a label.", default="error")
 @flags.column("--incumbent decision", "COL", "Today's decisions, to compare with.")
 @flags.approved
 @flags.features
 @flags.validation
-@flags.target("--min-ratio", "The least ratio of rates, for every attribute or for one.")
-@flags.target("--max-gap", "Or their largest difference.")
+@flags.fairness("--min-ratio", "[ATTRIBUTE=]X", "The least ratio of rates, for all or for one.")
+@flags.fairness("--max-gap", "[ATTRIBUTE=]X", "Or their largest difference.")
 @flags.notion("demographic_parity")
-@flags.fairness(
-    "--confidence",
-    "X|none",
-    "That it holds on new people; 0.95 by default. With none, on these rows only.",
-    type=flags.number_or("none"),
-)
+@flags.fairness("--confidence", "X|none", "That it holds on new people; 0.95 by default.")
 @flags.min_group_size
 @flags.decision("--approval-rate", "X", "The share to approve; or the incumbent's, or what pays.")
-@flags.decision(
-    "--payoffs",
-    "GOOD,BAD",
-    "What approving each outcome is worth: numbers or columns; 1,-1 by default.",
-    default="1,-1",
-)
+@flags.decision("--payoffs", "GOOD,BAD", "Of an approval: numbers or columns; 1,-1 by default.")
 @flags.decision("--cost", "COL", "What each approval uses: a column or a number.")
 @flags.decision("--budget", "X", "The most that all approvals in FILE may use.")
-@flags.limit("The most that this feature may sum to over all approvals in FILE. Repeat it.")
+@flags.decision("--limit", "FEATURE=X", "The most that it may sum to over all approvals in FILE.")
 @flags.model("--reversible", "COLS", "Let these columns' directions turn; or all.")
-@flags.model_class(
-    "boosted", "boosted (default); or a class such as logistic, for one model and one cut-off."
-)
-@flags.class_options
+@flags.model_class("boosted", "boosted (default); or one such as logistic, for a single cut-off.")
 @flags.output("--out", "FILE", "Save the policy, as JSON, for the command predict.")
 @flags.report
 @flags.plot
-@flags.printing
-@flags.reading_or_folder
+@flags.file_or_folder
 def policy() -> None:
-    """Find the most valuable group-blind rule for approving people that meets a target.
+    """Find the best decisions at a required approval ratio.
 
+    It is the most valuable group-blind rule that meets the target.
     FILE is a table with one row for each person, or a folder of Parquet files.
     """
 
 
 @_command(
     "judge",
-    "Measure decisions or scores in each group.",
     "evaluate hires.csv --decision hired --attribute sex=Male --attribute race=White",
     f"evaluate scored.csv {_PEOPLE} --score old \\\n      --threshold 0.5 --report page.html",
 )
@@ -196,28 +168,19 @@ def policy() -> None:
 @flags.measures
 @flags.fairness("--intersections", None, "Add each pair of known attributes, such as sex & race.")
 @flags.min_group_size
-@flags.decision(
-    "--threshold",
-    "X|median",
-    "Approve scores of at least this, or above their median.",
-    type=flags.number_or("median"),
-)
+@flags.decision("--threshold", "X|median", "Approve scores of at least this, or above the median.")
 @flags.approval_rate
 @flags.report
-@flags.printing
-@flags.reading_or_folder
+@flags.file_or_folder
 def evaluate() -> None:
-    """Show each group's rate, its ratio to the reference's, and how sure that is.
+    """Measure decisions or scores in each group.
 
+    It shows each group's rate, its ratio to the reference's, and how sure that is.
     FILE is a table with one row for each person, or a folder of Parquet files.
     """
 
 
-@_command(
-    "judge",
-    "Rank models that you already have.",
-    f"compare scored.csv {_PEOPLE} --score old,new --gamma 0.05",
-)
+@_command("judge", f"compare scored.csv {_PEOPLE} --score old,new --gamma 0.05")
 @flags.people()
 @flags.column("--score", "COLS", "Each model's scores, in [0, 1].", required=True)
 @flags.calibrate
@@ -229,20 +192,16 @@ def evaluate() -> None:
 @flags.decision_rule
 @flags.report
 @flags.plot
-@flags.printing
-@flags.reading_or_folder
+@flags.file_or_folder
 def compare() -> None:
-    """Rank models by effective unfairness and, given --gamma, choose the most accurate fair one.
+    """Rank models that you already have.
 
+    They are ranked by effective unfairness. Given --gamma, the most accurate fair one is chosen.
     FILE holds their scores, for rows that none was trained on. It may be a folder of Parquet files.
     """
 
 
-@_command(
-    "judge",
-    "Test a model's scores for a fairer alternative.",
-    f"audit scored.csv {_PEOPLE} --score old \\\n      --gamma 0.05 --report audit.html",
-)
+@_command("judge", f"audit scored.csv {_PEOPLE} --score old --gamma 0.05")
 @flags.people()
 @flags.column("--score", "COL", "The model's scores, in [0, 1].", multiple=True, required=True)
 @flags.calibrate
@@ -256,24 +215,22 @@ def compare() -> None:
 @flags.decision_rule
 @flags.output("--out", "FILE", "Save the fairer alternative, if one is found, as JSON.")
 @flags.report
-@flags.printing
-@flags.reading
+@flags.file
 def audit() -> None:
-    """Test whether a group-blind correction disqualifies a model's scores on new people.
+    """Test a model's scores for a fairer alternative.
 
+    It tests whether a group-blind correction disqualifies the model on new people.
     FILE holds its scores for rows that it was not trained on, with those it turned down.
     """
 
 
 @_command(
     "predict",
-    "Score new rows with a saved model.",
     "predict model.json applicants.csv --out scored.csv",
     "predict alternative.json applicants.csv --score old --out corrected.xlsx",
     "predict policy.json today.csv --count 200 --limit amount=1e6 --out chosen.csv",
 )
 @click.argument("model")
-@click.argument("file")
 @flags.column("--score", "COL", "The old scores, for an audit's alternative.", multiple=True)
 @flags.column("--group", "COLS", "The group, for a model that uses it.")
 @flags.column("--group-probabilities", "COLS", "Or its probabilities.")
@@ -281,25 +238,24 @@ def audit() -> None:
 @flags.gain
 @flags.threshold
 @flags.decision("--select", None, "With a policy, choose the best of FILE's rows as one batch.")
-@flags.decision("--count", "N", "Select exactly this many.", type=click.IntRange(0))
-@flags.limit("Select under this limit on a column's sum, or on the budget. Repeat it.")
+@flags.decision("--count", "N", "Select exactly this many.")
+@flags.decision("--limit", "FEATURE=X", "Select under this limit on any column's sum, or budget=X.")
 @flags.output("--out", "FILE", "A .csv, .tsv, .parquet or .xlsx file.", required=True)
 @flags.output("--score-column", "NAME", "The new column's name; score by default.", default="score")
-@flags.output("--reasons", "N", "Add the N columns that lowered each score most.", type=_COUNT)
-@flags.printing
-@flags.reading_or_folder
+@flags.output("--reasons", "N", "Add the N columns that most lowered each score.", type=_ONE_UP)
+@flags.file_or_folder
 def predict() -> None:
-    """Write every row of FILE, in order and as typed, with its score or decision from MODEL.
+    """Score new rows with a saved model.
 
+    Every row of FILE is written, in order and as typed, with its score or decision.
     MODEL is what --out saved. If FILE is a folder of Parquet files, --out is a new folder.
     """
 
 
-@_command("solve", "Solve the Adult census data, and write a report.", "demo --out my-demo")
+@_command("solve", "demo --out my-demo")
 @flags.output("--out", "FOLDER", "Where its files go; out by default.", default="out")
-@flags.printing
 def demo() -> None:
-    """Solve all 48,842 rows of Adult with both classes, and write a plot and a report."""
+    """Solve the Adult census data, and write a report."""
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -314,19 +270,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for stop, handler in handlers.items():
         if handler != signal.SIG_IGN:
             signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    written: dict[str, str] = {}
+    # On Windows, click would turn --na "*" into the names of the folder's files.
+    run = partial(app.main, standalone_mode=False, windows_expand_args=False, obj=written)
     try:
-        # On Windows, click would turn --na "*" into the names of the folder's files.
-        status = app.main(arguments, "fairfront", standalone_mode=False, windows_expand_args=False)
-    except click.ClickException as error:
-        status = error.exit_code
-        with suppress(OSError):
-            error.show()
-    except (click.Abort, KeyboardInterrupt):
-        status = interrupted({})
-    except SystemExit as error:
-        # Click's own status for help that is piped to nobody is 1, which is a verdict here.
-        status = PIPE_CLOSED if error.code == 1 else error.code
+        sys.exit(guarded(lambda: run(arguments, "fairfront"), written))
     finally:
         for stop, handler in handlers.items():
             signal.signal(stop, handler)
-    sys.exit(status or DONE)

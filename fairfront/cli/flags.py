@@ -14,20 +14,14 @@ import click
 from fairfront.models import CLASSES
 
 Decorator = Callable[[Any], Any]
-# What the user typed, with one attribute for each flag and argument of the command. ``given`` holds
-# the names of those that were not left to their defaults.
+# What the user typed, with one attribute for each flag and argument. Those of other commands are
+# None. ``given`` holds the names of those that were not left to their defaults.
 Flags = SimpleNamespace
 
 AMOUNT = click.FloatRange(0)
-_COUNT = click.IntRange(0)
 _NOTIONS = ("equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity")
+_HEADINGS = ("Columns", "Fairness", "Decisions", "Model", "Output", "Reading the file", "Help")
 _DIRECTIONS = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
-# The placeholder in a flag's help says what the flag takes. A switch has none.
-_KINDS: dict[str | None, dict[str, Any]] = {
-    None: {"is_flag": True},
-    "X": {"type": float},
-    "COLS": {"multiple": True},
-}
 
 
 class _Flag(click.Option):
@@ -42,13 +36,11 @@ class Command(click.Command):
     """A command whose help lists its flags by heading."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
-        for param in self.get_params(ctx):
-            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
-                sections.setdefault(getattr(param, "heading", "Help"), []).append(record)
-        for heading, records in sections.items():
-            with formatter.section(heading):
-                formatter.write_dl(records)
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        for heading in _HEADINGS:
+            if listed := [flag for flag in options if getattr(flag, "heading", "Help") == heading]:
+                with formatter.section(heading):
+                    formatter.write_dl([flag.get_help_record(ctx) or ("", "") for flag in listed])
 
 
 def _limit(typed: str) -> tuple[str, float]:
@@ -73,22 +65,38 @@ def _direction(typed: str) -> tuple[str, int]:
     return column, sign
 
 
-def number_or(*words: str) -> Callable[[str], float | str]:
-    """The type of a flag that takes a number or one of these words."""
-
-    def number(typed: str) -> float | str:
-        return typed.lower() if typed.lower() in words else float(click.FLOAT(typed))
-
-    return number
+def _number_or(words: list[str], typed: str) -> float | str | None:
+    """Parse a number, or one of these words. The word "none" is Python's None."""
+    if (word := typed.lower()) not in words:
+        return float(click.FLOAT(typed))
+    return None if word == "none" else word
 
 
-def _choice(*choices: str) -> "click.Choice[str]":
-    return click.Choice(choices, case_sensitive=False)
+# The placeholder in a flag's help says what the flag takes. A switch has none.
+_KINDS: dict[str | None, dict[str, Any]] = {
+    None: {"is_flag": True},
+    "X": {"type": float},
+    "N": {"type": click.IntRange(0)},
+    "COLS": {"multiple": True},
+    "FEATURE=X": {"type": _limit, "multiple": True},
+    "[ATTRIBUTE=]X": {"type": _target, "multiple": True},
+    "COL=up|down": {"type": _direction, "multiple": True},
+}
 
 
-def _flag(heading: str, names: str, metavar: str | None, text: str, **more: Any) -> Decorator:
+def _kind(placeholder: str | None) -> dict[str, Any]:
+    """Return click's settings for a placeholder. Others than those above may list choices."""
+    first, *others = (placeholder or "").split("|")
+    if placeholder in _KINDS or not others:
+        return _KINDS.get(placeholder, {})
+    if first == "X":
+        return {"type": lambda typed: _number_or(others, typed)}
+    return {"type": click.Choice([first, *others], case_sensitive=False)}
+
+
+def _flag(heading: str, names: str, placeholder: str | None, text: str, **more: Any) -> Decorator:
     """Declare a flag. `names` is the flag and, after a space, any other name for its attribute."""
-    settings = {"metavar": metavar, "help": text, **_KINDS.get(metavar, {}), **more}
+    settings = {"metavar": placeholder, "help": text, **_kind(placeholder), **more}
     return click.option(*names.split(), cls=_Flag, heading=heading, **settings)
 
 
@@ -107,85 +115,58 @@ _file = partial(_flag, "Reading the file")
 
 def notion(default: str, *more: str) -> Decorator:
     text = f"What is compared: {', '.join(_NOTIONS + more)}. By default {default}."
-    return fairness("--notion", "NAME", text, default=default, type=_choice(*_NOTIONS, *more))
+    return fairness("--notion", "|".join(_NOTIONS + more), text, default=default, metavar="NAME")
 
 
 def model_class(default: str, text: str) -> Decorator:
-    """Declare ``--class``, and the limits on that class's coefficients."""
+    """Declare ``--class``, and the classes' own options."""
     return _together(
-        model("--class class_name", "NAME", text, default=default, type=_choice(*CLASSES)), _limits
+        model("--class class_name", "|".join(CLASSES), text, default=default, metavar="NAME"),
+        model("--min-coef", "FEATURE=X", "A coefficient's least value."),
+        model("--max-coef", "FEATURE=X", "A coefficient's greatest value."),
+        model("--max-norm", "X|cv|none", "A limit on the norm of the standardised coefficients."),
+        model("--around", "COL", "Correct your own model, whose probabilities this column holds."),
+        model("--calibrate", None, "That column holds points or ranks, either way up."),
+        model("--monotone", "COL=up|down", "The score may only rise, or fall, with this column."),
+        model("--not-for-gap", "COLS", "Keep these out of the group proxy or the correction."),
+        model("--max-bins", "N", "The most bins for a column in a scorecard."),
+        seed,
     )
 
 
-def target(flag: str, text: str) -> Decorator:
-    return fairness(flag, "[ATTRIBUTE=]X", text, type=_target, multiple=True)
-
-
-def limit(text: str) -> Decorator:
-    return decision("--limit", "COL=X", text, type=_limit, multiple=True)
-
-
 def people(optional: str = "") -> Decorator:
-    """Declare FILE and who is in it. `optional` says when ``--label`` may be left out, if ever."""
-    text = f"The outcome, with two values. {optional}"
-    outcome = column("--label", "COL", text, required=not optional)
-    return _together(click.argument("file"), outcome, _people)
-
-
-_people = _together(
-    column("--positive", "VALUE", "The good outcome. If not given, 1, yes or true is assumed."),
-    column("--group", "COLS", "The group. Several give their intersections."),
-    column("--group-probabilities", "COLS", "Or one column of probabilities for each group."),
-    column(
-        "--attribute",
-        "COL[=REFERENCE]",
+    """Declare who is in FILE. `optional` says when ``--label`` may be left out, if ever."""
+    label = f"The outcome, with two values. {optional}"
+    attribute = (
         "Or compare each of several attributes on its own, keeping blanks as unknown. Repeat it. "
-        "An estimated one is NAME:COLS[=REFERENCE], with a column of probabilities for each group.",
-        multiple=True,
-    ),
-    column(
-        "--estimator",
-        "NAME",
-        "For probabilities: regression (default), or weighted, which usually understates gaps.",
-        type=_choice("regression", "weighted"),
-        default="regression",
-    ),
-    column("--weight", "COL", "Each row's sampling weight."),
-)
+        "An estimated one is NAME:COLS[=REFERENCE], with a column of probabilities for each group."
+    )
+    estimator = "For probabilities. The first is the default; the second usually understates gaps."
+    return _together(
+        column("--label", "COL", label, required=not optional),
+        column("--positive", "VALUE", "The good outcome. If not given, 1, yes or true is assumed."),
+        column("--group", "COLS", "The group. Several give their intersections."),
+        column("--group-probabilities", "COLS", "Or one column of probabilities for each group."),
+        column("--attribute", "COL[=REFERENCE]", attribute, multiple=True),
+        column("--estimator", "regression|weighted", estimator, default="regression"),
+        column("--weight", "COL", "Each row's sampling weight."),
+    )
+
+
 features = _together(
     column("--features", "COLS", "Use only these. By default, all other columns."),
     column("--exclude", "COLS", "Do not use these as features."),
 )
-calibrate = column(
-    "--calibrate",
-    None,
-    "The scores are points or deciles, running either way: turn them into probabilities.",
-)
-missing_labels = column(
-    "--missing-labels",
-    "HOW",
-    "error (default); or keep, if outcomes are known only for some, such as the approved.",
-    type=_choice("error", "keep"),
-    default="error",
-)
+calibrate = column("--calibrate", None, "Turn points, either way up, into probabilities.")
 approved = column("--approved", "VALUE", "The decision that approves; 1, yes or true by default.")
 validation = column("--validation", "FILE", "Judge on these other rows, with the same columns.")
 
-gamma = fairness(
-    "--gamma", "X", "The exchange rate, usually below 1. Smaller demands more fairness."
-)
+gamma = fairness("--gamma", "X", "The exchange rate, usually below 1. Smaller is stricter.")
 gain = fairness(
-    "--gain",
-    "NAME",
-    "directed (default for one gap) credits passing zero; absolute gives a smoother dial.",
-    type=_choice("directed", "absolute"),
+    "--gain", "directed|absolute", "Directed (the default for one gap) credits passing zero."
 )
-loss = fairness(
-    "--loss",
-    "NAME",
-    "squared or log. By default log for the logistic class, and otherwise squared.",
-    type=_choice("squared", "log"),
-)
+loss = fairness("--loss", "squared|log", "By default squared, but log for the logistic class.")
+min_group_size = fairness("--min-group-size", "N", "Smaller groups set no verdict; 30 by default.")
 measures = _together(
     column(
         "--continuous",
@@ -196,59 +177,17 @@ measures = _together(
     notion("equal_opportunity", "mean_residual"),
     loss,
 )
-min_group_size = fairness(
-    "--min-group-size",
-    "N",
-    "Smaller groups are shown, but set no limit or verdict; 30 by default.",
-    type=_COUNT,
-)
 
-seed = model("--seed", "N", "Deals the rows into folds; 0 by default.", type=_COUNT, default=0)
-_limits = _together(
-    model("--min-coef", "FEATURE=X", "A coefficient's least value.", type=_limit, multiple=True),
-    model("--max-coef", "FEATURE=X", "A coefficient's greatest value.", type=_limit, multiple=True),
-    model(
-        "--max-norm",
-        "X",
-        "A limit on the norm of the standardised coefficients; cv to cross-validate it, or none.",
-        type=number_or("cv", "none"),
-    ),
-)
-class_options = _together(
-    model("--around", "COL", "Correct your own model, whose probabilities this column holds."),
-    model("--calibrate", None, "That column holds points or ranks, either way up."),
-    model(
-        "--monotone",
-        "COL=up|down",
-        "The score may only rise, or only fall, with this column.",
-        type=_direction,
-        multiple=True,
-    ),
-    model(
-        "--not-for-gap",
-        "COLS",
-        "Keep these out of the boosted class's group proxy, or out of --around's correction.",
-    ),
-    model("--max-bins", "N", "The most bins for a column in a scorecard.", type=int),
-    seed,
-)
+seed = model("--seed", "N", "Deals the rows into folds; 0 by default.", default=0)
+_CLASSES = f"{', '.join(CLASSES)}. The first is the default, or linear with --continuous."
 solving = _together(
     measures,
     gain,
-    model_class(
-        next(iter(CLASSES)),
-        f"{', '.join(CLASSES)}. The first is the default, or linear with --continuous.",
-    ),
-    model(
-        "--use-group",
-        "HOW",
-        "Give each group its own intercept, or interactions. Unlawful in many settings.",
-        type=_choice("intercept", "interactions"),
-    ),
-    model("--tol", "X", "The certificate's tolerance; 1e-4 by default.", default=1e-4),
+    model_class(next(iter(CLASSES)), _CLASSES),
+    model("--use-group", "intercept|interactions", "Let the model read the group. Often unlawful."),
+    model("--tol", "X", "The certificate's tolerance; 1e-4 by default."),
     model("--solver", "NAME", "Any installed cvxpy solver; CLARABEL by default."),
     model("--time-limit", "X", "Stop the search after this many seconds, with status 3."),
-    class_options,
 )
 
 threshold = decision("--threshold", "X", "Approve scores of at least this.")
@@ -262,11 +201,12 @@ printing = _together(
     output("--verbose", None, "Also print the features, the other tables and every note."),
 )
 
-reading = _together(
+file = _together(
+    click.argument("file"),
     _file("--separator", "CHAR", "One character, tab or space. The usual ones are found."),
-    _file("--decimal", "MARK", "'.' or ',', when no number shows which.", type=_choice(".", ",")),
+    _file("--decimal", ".|,", "The decimal mark, when no number shows which."),
     _file("--encoding", "NAME", "Such as cp1250. UTF-8, UTF-16 and Windows-1252 are found."),
-    _file("--header-row", "N", "The line that holds the names; 0 for none.", type=_COUNT),
+    _file("--header-row", "N", "The line that holds the names; 0 for none."),
     _file("--names", "A,B,...", "Names for a file without a header."),
     _file("--sheet", "NAME", "A worksheet's name or number."),
     _file("--text", "COLS", "These hold categories."),
@@ -274,6 +214,6 @@ reading = _together(
     _file("--na", "[COL=]VALUE", "A code for missing, in one column or all.", multiple=True),
     _file("--drop-incomplete", None, "Leave out, and count, incomplete rows."),
 )
-reading_or_folder = _together(
-    reading, _file("--scheduler", "ADDRESS", "For a Parquet folder: the Dask cluster to use.")
+file_or_folder = _together(
+    file, _file("--scheduler", "ADDRESS", "For a Parquet folder: the Dask cluster to use.")
 )

@@ -29,14 +29,14 @@ from fairfront.cli.files.read import SPARK_DATES, arrow_table
 from fairfront.cli.files.selection import dropped_rows_note, select
 from fairfront.cli.files.table import ReadOptions, Table
 from fairfront.cli.flags import Flags
-from fairfront.cli.groups import Grouping
-from fairfront.cli.inputs import Inputs, read_options, read_roles, unlabelled
+from fairfront.cli.inputs import Inputs, read_options, unlabelled
+from fairfront.cli.roles import Roles, with_unknowns
 from fairfront.data.columns import MAX_FEATURES
 from fairfront.data.containers import range_indexes
 from fairfront.data.groups import MAX_GROUPS, check_count
 from fairfront.data.spelling import MISSING_VALUE, fold
 from fairfront.errors import InputError, failing
-from fairfront.text import listed, quoted
+from fairfront.text import quoted
 
 _FIRST_ROWS = 5000  # of a feature, which are checked for dates, codes and identifiers
 _CONNECT_SECONDS = 10
@@ -57,10 +57,7 @@ try:
     from dask.utils import natural_sort_key
     from distributed import Client
 except ImportError as error:
-    raise InputError(
-        "A folder is read by Dask, which is not installed. Install fairfront with the extra "
-        "[dask], or give one file."
-    ) from error
+    raise InputError("A folder needs Dask. Install fairfront[dask], or give one file.") from error
 
 
 @contextmanager
@@ -74,12 +71,22 @@ def _checked_files(flags: Flags) -> Iterator[list[Path]]:
 
 
 @contextmanager
-def opened(flags: Flags) -> Iterator[Any]:
-    """Yield the folder as a Dask frame."""
+def read_folder(flags: Flags) -> Iterator[Inputs]:
+    """Yield the folder's checked rows as a Dask frame, which can be used only inside the block."""
+    options = read_options(flags)
+    if replace(options, text=(), decimal=None, drop_incomplete=False) != ReadOptions():
+        raise InputError(f"{flags.file} is a folder. {_AS_STORED}")
     with _checked_files(flags) as names:
         # Dask takes each path for a pattern, and a worker may have another working directory.
         paths = [glob.escape((Path(flags.file).resolve() / name).as_posix()) for name in names]
-        yield dd.read_parquet(paths, index=False, dataset={"partitioning": _partitioning(names)})
+        frame = dd.read_parquet(paths, index=False, dataset={"partitioning": _partitioning(names)})
+        head = _as_table(pd.DataFrame(columns=frame.columns), flags.file, options)
+        # Dask would make text of decimals.
+        types, as_text = _types(flags.file, names[0]), head.find_all(flags.text)
+        decimals = {n: float for n in types if pa.types.is_decimal(types[n]) and n not in as_text}
+        frame = frame.astype(decimals) if decimals else frame
+        frame = frame.rename(columns=dict(zip(frame.columns, head.columns, strict=True)))
+        yield _checked_rows(frame, Roles(head, flags), as_text)
 
 
 @contextmanager
@@ -141,26 +148,19 @@ def _keys(path: Path) -> dict[str, str]:
 
 def _check_columns(source: str, names: list[Path]) -> None:
     """Refuse files whose columns differ. Dask goes by the first, and would lose or convert them."""
-    first = _types(source, names[0]).keys() | _keys(names[0]).keys()
-    kinds: dict[str, dict[bool, Path]] = {}  # by column, a file that has text and one that has not
+    kinds = {name: dict.fromkeys(_keys(name), "key") for name in names}
     for name in names:
-        types = _types(source, name)
-        this = types.keys() | _keys(name).keys()
-        for has, lacks, extra in ((names[0], name, first - this), (name, names[0], this - first)):
-            if extra:
-                raise InputError(
-                    f"In {source}, {has} has {listed(sorted(extra))} and {lacks} does not. "
-                    "Give every file the same columns."
-                )
-        for column, stored in types.items():
-            seen = kinds.setdefault(column, {})
-            if not pa.types.is_null(stored):
-                seen.setdefault(getattr(stored, "value_type", stored) in _TEXT, name)
-            if len(seen) > 1:
-                raise InputError(
-                    f"In {source}, {seen[True]} stores {quoted(column)} as text and {seen[False]} "
-                    "does not. Give the column one type."
-                )
+        for column, stored in _types(source, name).items():
+            text = getattr(stored, "value_type", stored) in _TEXT
+            kinds[name][column] = "text" if text else "null" if stored == pa.null() else "other"
+    for column in dict.fromkeys(column for file in kinds.values() for column in file):
+        first = {kinds[name].get(column): name for name in reversed(names)}
+        if lacks := first.pop(None, None):
+            fault = f"{min(first.values())} has {quoted(column)} and {lacks} does not"
+            raise InputError(f"In {source}, {fault}. Give every file the same columns.")
+        if "text" in first and "other" in first:
+            fault = f"{first['text']} stores {quoted(column)} as text and {first['other']} does not"
+            raise InputError(f"In {source}, {fault}. Give the column one type.")
 
 
 def _types(source: str, name: Path) -> dict[str, pa.DataType]:
@@ -191,57 +191,45 @@ def _as_table(part: pd.DataFrame, source: str, options: ReadOptions) -> Table:
     return arrow_table(pa.Table.from_pandas(part, preserve_index=False), source, options)
 
 
-def read_folder(frame: Any, flags: Flags) -> Inputs:
-    """Check an opened folder in one pass over its rows, and leave out the incomplete ones."""
-    options = read_options(flags)
-    if replace(options, text=(), decimal=None, drop_incomplete=False) != ReadOptions():
-        raise InputError(f"{flags.file} is a folder. {_AS_STORED}")
-    head = _as_table(pd.DataFrame(columns=frame.columns), flags.file, options)
-    as_text = head.find_all(flags.text)
-    # Dask would make text of decimals.
-    types = _types(flags.file, _file_names(flags.file)[0])
-    decimals = [n for n, kind in types.items() if pa.types.is_decimal(kind) and n not in as_text]
-    frame = frame.astype(dict.fromkeys(decimals, float)) if decimals else frame
-    frame = frame.rename(columns=dict(zip(frame.columns, head.columns, strict=True)))
-    roles = read_roles(head, flags, [])
-    needed = list(dict.fromkeys(roles.values + roles.numbers))
+def _checked_rows(frame: Any, roles: Roles, as_text: list[str]) -> Inputs:
+    """Check a folder in one pass over its rows, and leave out the incomplete ones."""
+    flags, needed = roles.flags, list(dict.fromkeys(roles.values + roles.numbers))
     texts = [n for n in roles.features if n in as_text or _holds_levels(frame, n, flags)]
-    categories = [*roles.values, *roles.partial, *roles.grouping.known, *texts]
+    categories = [*roles.values, *roles.partial, *roles.known, *texts]
     parts = frame[list(dict.fromkeys(needed + categories))].to_delayed()
     surveys = each_part(parts, _survey, needed, categories)
     sizes, absent, firsts, distinct = zip(*surveys, strict=True)
-    rows, dropped, notes = sum(sizes), sum(absent), []
+    rows, dropped = sum(sizes), sum(absent)
     if not rows:
         raise InputError(f"{flags.file} has no rows of data.")
     if dropped:
         k = next(k for k, count in enumerate(absent) if count)
         where = f"(first on row {sum(sizes[:k]) + firsts[k] + 1})"
         fault = f"{dropped:,} row(s) with no {' or no '.join(map(repr, needed))} {where}"
-        notes.append(dropped_rows_note(flags.file, options, fault, dropped, rows))
+        roles.notes.append(dropped_rows_note(flags.file, read_options(flags), fault, dropped, rows))
         frame = frame.dropna(subset=needed)
     for name in roles.partial if flags.missing_labels == "error" else ():
         if blanks := frame[name].isna().sum().compute():
             raise unlabelled(flags.file, name, int(blanks))
     values = {n: list(dict.fromkeys(v for part in distinct for v in part[n])) for n in distinct[0]}
-    for name in roles.grouping.known:
-        groups = _groups(name, values[name], roles.grouping, head)
+    for name in roles.known:
+        groups = _groups(name, values[name], flags.file, literal=name in as_text)
         frame[name] = frame[name].astype(object).map(groups, meta=(name, object))
         values[name] = list(groups.values())
     for name in (name for name in roles.values + roles.partial + texts if name not in as_text):
         _check_spellings(name, [str(value) for value in values[name]], feature=name in texts)
     if forced := {name: "category" for name in as_text if name in roles.features}:
         frame = frame.astype(forced)
+    roles.settle({name: pd.Series(values[name], name=name, dtype=object) for name in values})
     levels = {name: len(values[name]) for name in texts}
-    read = Inputs(flags.file, frame, roles, levels, rows - dropped, dropped, (*notes,), {})
-    return read.settled(flags, {n: pd.Series(v, name=n, dtype=object) for n, v in values.items()})
+    return Inputs(flags.file, frame, roles, levels, rows - dropped, dropped, roles.notes, {})
 
 
-def _groups(name: str, values: list[Any], grouping: Grouping, head: Table) -> dict[Any, Any]:
+def _groups(name: str, values: list[Any], source: str, *, literal: bool) -> dict[Any, Any]:
     """Return the group that each value of an attribute stands for, as a file's reader has it."""
     check_count(len({fold(str(value)) for value in values}))
-    text = (name,) if name in head.find_all(head.options.text) else ()
-    table = _as_table(pd.DataFrame({name: values}), head.source, ReadOptions(text=text))
-    table = replace(grouping, attributes={name: [name]}).typing(table)
+    options = ReadOptions(text=(name,) if literal else ())
+    table = with_unknowns(_as_table(pd.DataFrame({name: values}), source, options), [name], [])
     return dict(zip(values, select(table, features=[name]).frame[name], strict=True))
 
 
@@ -267,10 +255,8 @@ def _holds_levels(frame: Any, name: str, flags: Flags) -> bool:
             if pa.types.is_duration(stored := table.cells[name].type):
                 raise InputError(f"Column {name!r} of {flags.file} holds durations. Store days.")
             if stored in _TEXT and read.dtype == float and read.notna().any():
-                raise InputError(
-                    f"Column {name!r} of {flags.file} holds numbers, but stores them as text. "
-                    f"Store them as numbers, or give --text {name!r} to treat them as categories."
-                )
+                remedy = f"Store numbers, or give --text {name!r} to treat them as categories."
+                raise InputError(f"Column {name!r} of {flags.file} has numbers as text. {remedy}")
             return stored in _TEXT or bool(pa.types.is_dictionary(stored))
     return False
 
@@ -281,15 +267,11 @@ def _check_spellings(name: str, values: Sequence[str], *, feature: bool) -> None
     for value in values:
         # In a feature, missing is one more category, whatever its name.
         if not feature and fold(value) in {"", *MISSING_VALUE}:
-            raise InputError(
-                f"Column {quoted(name)} holds {quoted(value)}, which seems to mean missing. "
-                "Store it as null, or give --text if it is a value."
-            )
+            holds = f"Column {quoted(name)} holds {quoted(value)}"
+            raise InputError(f"{holds}. If that means missing, store null; if not, give --text.")
         if (other := seen.setdefault(fold(value), value)) != value:
-            raise InputError(
-                f"Column {quoted(name)} holds both {quoted(other)} and {quoted(value)}. "
-                "Store one spelling, or give --text if they differ."
-            )
+            both = f"Column {quoted(name)} holds both {quoted(other)} and {quoted(value)}"
+            raise InputError(f"{both}. Store one spelling, or give --text if they differ.")
 
 
 def each_part(parts: list[Any], work: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:

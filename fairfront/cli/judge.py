@@ -7,24 +7,27 @@ from typing import Any
 import pandas as pd
 
 from fairfront.cli.flags import Flags
-from fairfront.cli.inputs import Inputs, measures, names_folder
+from fairfront.cli.inputs import Inputs, names_folder
+from fairfront.cli.options import measures
 from fairfront.cli.status import flag_wording
-from fairfront.cli.steps import opened_inputs, save_result, write_plot_and_report
+from fairfront.cli.steps import opened_inputs, publish, save_result
 from fairfront.cli.terminal import (
     Terminal,
-    decisions_record,
     evaluation_record,
+    group_table,
     model_record,
     pick,
-    show_groups,
+    rates_table,
 )
 from fairfront.errors import InputError
 from fairfront.evaluation.audit import audit as audit_scores
 from fairfront.evaluation.compare import compare as compare_scores
-from fairfront.evaluation.evaluate import INTERVALS, Evaluation, rule_words, who
+from fairfront.evaluation.evaluate import Evaluation, rule_words, who
 from fairfront.evaluation.evaluate import evaluate as evaluate_scores
 from fairfront.metrics.decisions import DecisionRule
 
+# The flags that say how scores become decisions, which every job here takes as they are typed.
+_CUTTING = ("calibrate", "threshold", "approval_rate")
 # The columns of an evaluation that are shown if it has them, with their headings and formats.
 _MEASURED = {
     "rows": ("people", ",.0f"),
@@ -43,10 +46,9 @@ def evaluate(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     """Measure the ``--decision`` or ``--score`` column in each group."""
     if bool(flags.score) == bool(flags.decision):
         raise InputError("Name the column to measure with one of --decision and --score.")
-    if flags.decision and flags.given & {"threshold", "approval_rate", "calibrate", "continuous"}:
+    if flags.decision and flags.given & {*_CUTTING, "continuous"}:
         raise InputError("Only a --score can be cut, calibrated or continuous, not a --decision.")
-    options = pick(flags, "calibrate", "threshold", "approval_rate", "intersections")
-    options |= measures(flags)
+    options = measures(flags, *_CUTTING, "intersections")
     with opened_inputs(flags, terminal) as inputs:
         if flags.decision:
             scores, options["threshold"] = inputs.decisions.astype(float), 1
@@ -54,15 +56,14 @@ def evaluate(flags: Flags, terminal: Terminal) -> dict[str, Any]:
             scores = inputs.frame[_one_score(inputs)]
         _, A, y = inputs.data
         result = evaluate_scores(scores, A, y, **options, **inputs.people)
-    if terminal.verbose:
-        terminal.summary(result.describe(flag_wording))
+    if flags.verbose:
+        terminal.show(replace(result, notes=()).describe(flag_wording))
     else:
-        terminal.say(who(result), notes=result.notes)
-    _show_measured(result, terminal, scored=not flags.decision)
-    write_plot_and_report(
-        result, flags, inputs, terminal, data=(scores, A, y) if inputs.in_memory else None
-    )
-    return {"input": inputs.record(), **evaluation_record(result), "notes": result.notes}
+        terminal.say(who(result))
+    terminal.show(f"\n{_measured_table(result, scored=not flags.decision)}\n")
+    terminal.notes += result.notes
+    record = publish(result, inputs, terminal, data=(scores, A, y) if inputs.in_memory else None)
+    return record | evaluation_record(result)
 
 
 def _one_score(inputs: Inputs) -> str:
@@ -72,15 +73,15 @@ def _one_score(inputs: Inputs) -> str:
     return name
 
 
-def _show_measured(result: Evaluation, terminal: Terminal, *, scored: bool) -> None:
+def _measured_table(result: Evaluation, *, scored: bool) -> str:
     table = result.by_group if scored else result.by_group.drop(columns="mean_score")
     columns = {
         heading: [_cell(row, name, spec) for _, row in table.iterrows()]
         for name, (heading, spec) in _MEASURED.items()
         if name in table
     }
-    title = f"Each group against its reference, or else the highest. {INTERVALS}"
-    terminal.by_group(title, table.index, columns)
+    title = "Each group against its reference, or else the highest, with 95% intervals:"
+    return group_table(title, result, columns, range(len(table)))
 
 
 def _cell(row: pd.Series, name: str, spec: str) -> str:
@@ -98,61 +99,46 @@ def compare(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     """Rank the models whose scores are in the ``--score`` columns."""
     rule = DecisionRule.read(flags.threshold, flags.approval_rate)
     if flags.validation is not None and (flags.report is None or names_folder(flags)):
-        raise InputError(
-            "In compare, --validation adds to the page about a file. Give one file and --report, "
-            "or compare the validation rows themselves."
-        )
+        remedy = "Give one file and --report, or compare the validation rows themselves."
+        raise InputError(f"In compare, --validation adds to the page about a file. {remedy}")
     with opened_inputs(flags, terminal) as inputs:
-        _, A, y = inputs.data
-        scores = inputs.frame[inputs.roles.scores]
-        options = pick(flags, "calibrate") | measures(flags) | asdict(rule) | inputs.people
+        names, (_, A, y) = inputs.roles.scores, inputs.data
+        scores, options = inputs.frame[names], measures(flags, *_CUTTING) | inputs.people
         result = compare_scores(scores, A, y, flags.gamma, gain=flags.gain, **options)
-        names = inputs.roles.scores if rule.decides else []
-        decisions = {n: evaluate_scores(scores[n], A, y, **options) for n in names}
+        decisions = {n: evaluate_scores(scores[n], A, y, **options) for n in names if rule.decides}
     terminal.describe(result)
-    for name, evaluation in decisions.items():
-        show_groups(f"{rule_words(rule)}, by {name}:", terminal, evaluation)
-    rows: dict[str, Any] = {"data": (scores, A, y)} if inputs.in_memory else {}
+    for name, evaluation in decisions.items() if flags.verbose else ():
+        title = f"{rule_words(rule)}, by {name}:"
+        terminal.show(f"\n{rates_table(title, evaluation, verbose=True)}")
+    page = asdict(rule) | {"data": (scores, A, y) if inputs.in_memory else None}
     if later := inputs.validation:
-        rows["validation"] = later.frame[inputs.roles.scores], *later.as_validation[1:]
-    write_plot_and_report(result, flags, inputs, terminal, **rows, **asdict(rule))
-    return {
-        "input": inputs.record(),
-        "verdict": asdict(result.verdict),
-        **pick(result, "gamma", "eta", "best"),
-        "models": result.to_frame(),
-        "decisions": {n: evaluation_record(e) for n, e in decisions.items()} or None,
-        "notes": result.notes,
-    }
+        page["validation"] = later.frame[names], *later.data[1:], later.weight
+    record = publish(result, inputs, terminal, **page) | {"decisions": decisions or None}
+    return record | pick(result, "verdict", "gamma", "eta", "best") | {"models": result.to_frame()}
 
 
 def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     """Search for a correction that disqualifies the ``--score`` column, and save it if found."""
     with opened_inputs(flags, terminal, folders=False) as inputs:
-        name = _one_score(inputs)
-    later = inputs.validation
-    validation = later and (later.frame[name], *later.as_validation)
-    options = pick(flags, "calibrate", "threshold", "approval_rate", "seed") | measures(flags)
-    options |= {"validation": validation, **inputs.people}
+        name, later = _one_score(inputs), inputs.validation
+    validation = later and (later.frame[name], *later.data, later.weight)
+    options = measures(flags, *_CUTTING, "seed") | inputs.people
+    options["validation"] = validation
     with terminal.busy("Searching for a correction"):
         result = audit_scores(inputs.frame[name], *inputs.data, flags.gamma, **options)
     terminal.describe(result)
     if result.alternative is not None:
         alternative = replace(result.alternative, missing_codes=inputs.readings[name].missing_codes)
-        save_result(alternative, "alternative", flags, inputs, terminal)
+        save_result(alternative, "alternative", inputs, terminal)
     elif flags.out is not None:
         terminal.say(f"No fairer alternative was shown, so {flags.out} was not written.")
     notes = [f"The scores are those of the column {name}."]
-    write_plot_and_report(result, flags, inputs, terminal, validation=validation, notes=notes)
-    after = result.before_after.after if result.before_after else None
-    return {
-        "input": inputs.record(),
+    after = result.before_after and result.before_after.after
+    return publish(result, inputs, terminal, validation=validation, notes=notes) | {
+        **pick(result, "verdict", "gamma", "disqualified", "gamma_lower_bound"),
+        **pick(result, "chosen", "candidates"),
         "validation": later and later.record(),
-        "verdict": asdict(result.verdict),
-        "gamma": result.gamma,
         "eta": result.evaluation.eta,
-        **pick(result, "disqualified", "gamma_lower_bound", "chosen", "candidates"),
         "model": model_record(result.alternative),
-        "decisions": decisions_record(result.evaluation, after),
-        "notes": result.notes,
+        "decisions": {"before": result.evaluation, "after": after},
     }

@@ -18,11 +18,12 @@ from fairfront.cli.files.selection import Selection, footer_rows, select
 from fairfront.cli.files.table import Table, spelt
 from fairfront.cli.files.write import check_writable, write_table
 from fairfront.cli.flags import Flags
-from fairfront.cli.groups import Grouping
+from fairfront.cli.options import tightest
 from fairfront.cli.terminal import Terminal
 from fairfront.data.column_checks import heard_by
 from fairfront.data.columns import MISSING, Reading
 from fairfront.data.encoding import Encoder
+from fairfront.data.groups import GroupProbabilities
 from fairfront.errors import InputError, Note
 from fairfront.evaluation.correction_model import CorrectedModel
 from fairfront.frontier.result import Frontier, Solution
@@ -34,7 +35,14 @@ from fairfront.policy.rule import CutoffRule
 from fairfront.storage import load
 from fairfront.storage.atomic import StrPath, new_folder
 
-_NOTES_SHOWN = 10  # a folder may have notes on each part; --json has them all
+# The flags that choose the rows together, and not each by itself.
+_BATCH_FLAGS = {"select", "count", "limit"}
+# The flags that suit only one kind of saved result.
+_ONLY_FOR = {
+    Frontier: ({"gamma", "gain"}, "a frontier"),
+    Policy: (_BATCH_FLAGS, "a policy"),
+    CorrectedModel: ({"score"}, "an audit's alternative (--score-column names the new column)"),
+}
 
 
 @dataclass(frozen=True)
@@ -58,57 +66,37 @@ def predict(flags: Flags, terminal: Terminal) -> dict[str, Any]:
             with inputs.opened(flags.file, flags) as table:
                 done = _score(table, model, flags, flags.out)
     where = f"{'columns' if len(done.columns) > 1 else 'column'} {', '.join(done.columns)}"
-    lines = [f"Scored {done.rows:,} rows, in the {where}."]
-    if done.undecided:
-        lines.append(f"No decision was made for {done.undecided:,} of them.")
-    terminal.say(*lines, notes=done.notes, most=_NOTES_SHOWN)
-    terminal.wrote("scores", flags.out)
+    undecided = f" No decision was made for {done.undecided:,} of them." if done.undecided else ""
+    terminal.say(f"Scored {done.rows:,} rows, in the {where}.{undecided}")
+    terminal.notes += done.notes
+    terminal.written["scores"] = flags.out
     return vars(done)
 
 
 def _load_model(flags: Flags) -> Any:
     """Take the model out of whatever was saved, and refuse the flags that do not suit it."""
-    model = load(flags.model)
+    model, name = load(flags.model), flags.model
+    for kind, (suited, words) in _ONLY_FOR.items():
+        if (typed := flags.given & suited) and not isinstance(model, kind):
+            raise InputError(f"{name} takes no --{min(typed)}, which is for {words}.")
     if isinstance(model, Frontier):
         if flags.gamma is None:
-            raise InputError(
-                f"{flags.model} holds a frontier. Choose one of its models with --gamma."
-            )
+            raise InputError(f"{name} holds a frontier. Choose one of its models with --gamma.")
         model = model.select(flags.gamma, gain=flags.gain)
-    elif flags.gamma is not None:
-        raise InputError(
-            f"--gamma chooses from a saved frontier, and {flags.model} holds one model."
-        )
-    elif flags.gain:
-        raise InputError(f"--gain chooses from a frontier, and {flags.model} holds one model.")
     model = model.model if isinstance(model, Solution) else model
-    if _selects(flags) and (not isinstance(model, Policy) or Path(flags.file).is_dir()):
-        raise InputError("--select, --count and --limit need a policy, and a batch in one file.")
+    if flags.given & _BATCH_FLAGS and Path(flags.file).is_dir():
+        raise InputError("--select, --count and --limit need the batch in one file.")
     if isinstance(model, Policy) and flags.threshold is not None:
-        raise InputError(f"{flags.model} holds a policy, which decides without --threshold.")
+        raise InputError(f"{name} holds a policy, which decides without --threshold.")
     if isinstance(model, CorrectedModel) and not flags.score:
-        raise InputError(
-            f"{flags.model} corrects another model's scores. Name their column with --score."
-        )
-    if flags.score and not isinstance(model, CorrectedModel):
-        raise InputError(
-            f"--score names old scores to correct, and {flags.model} corrects none. "
-            "--score-column names the new column."
-        )
+        raise InputError(f"{name} corrects another model's scores. Name their column with --score.")
     encoder = _fitted(model).inputs.encoder
     if not encoder.named:
-        raise InputError(
-            f"{flags.model} was fitted on an array, so its columns have no names. "
-            "Fit it on a data frame, or score with it in Python."
-        )
+        remedy = "Fit it on a data frame, or score with it in Python."
+        raise InputError(f"{name} was fitted on an array, so its columns have no names. {remedy}")
     if encoder.use_group and bool(flags.group) == bool(flags.group_probabilities):
         raise InputError("Name the group's column with --group, or give --group-probabilities.")
     return model
-
-
-def _selects(flags: Flags) -> bool:
-    """Whether the rows are to be chosen together, and not each by itself."""
-    return bool(flags.given & {"select", "count", "limit"})
 
 
 def _fitted(model: Any) -> Any:
@@ -122,22 +110,20 @@ def _score_folder(model: Any, flags: Flags) -> _Scored:
 
     with folder.stored_parts(flags) as stored, new_folder(flags.out) as out:
         parts = folder.each_part(stored, _score_part, model, flags, out)
-    done = {k: part for k, part in enumerate(parts) if part is not None}
     # What is said of a column's cells is said of one part; the rest is said once.
     notes = [
         note.about(f"Part {k}") if "first" in note.fields else note
-        for k, part in done.items()
+        for k, part in enumerate(parts)
         for note in part.notes
     ]
-    columns: list[str] = next((part.columns for part in done.values()), [])
-    rows = sum(part.rows for part in done.values())
-    undecided = sum(part.undecided for part in done.values())
+    rows, undecided = sum(part.rows for part in parts), sum(part.undecided for part in parts)
+    columns: list[str] = max((part.columns for part in parts), key=len, default=[])
     return _Scored(rows, undecided, columns, list(dict.fromkeys(notes)))
 
 
-def _score_part(part: Any, k: int, model: Any, flags: Flags, out: Path) -> _Scored | None:
+def _score_part(part: Any, k: int, model: Any, flags: Flags, out: Path) -> _Scored:
     if not len(part):
-        return None
+        return _Scored(0, 0, [], [])
     table = arrow_table(part, f"part {k} of {flags.file}", inputs.read_options(flags))
     return _score(table, model, flags, out / f"part-{k:06}.parquet")
 
@@ -145,46 +131,47 @@ def _score_part(part: Any, k: int, model: Any, flags: Flags, out: Path) -> _Scor
 def _score(table: Table, model: Any, flags: Flags, out: StrPath) -> _Scored:
     """Read a table as the model's training file was read, score it, and write it to `out`."""
     check_writable(table, [] if isinstance(model, Policy) else [flags.score_column], out)
-    encoder, features = _fitted(model).inputs.encoder, _fitted(model).inputs.features
-    known = {c.name: c.levels and [v for v in c.levels if v != MISSING] for c in encoder.columns}
-    readings = {column.name: column.reading for column in encoder.columns}
     table, others = _other_inputs(table, model, flags)
     limits = _batch_limits(table, model, flags)
-    # Without the score that it corrects, a model has nothing to start from.
-    needed = [features.name] if isinstance(features, AroundColumns) else []
-    uses = [limit[0] for limit in limits.values() if isinstance(limit, tuple)]
-    needed += [name for name in uses if name not in known]
-    chosen = select(table, [], needed, list(known), known, readings)
+    frame, table, _ = _features(table, model, limits)
     model = _without_codes(model)
-    why = _unfamiliar(model, chosen, others)
+    # For each row, why a decision would rest on a guess; empty text if it would not.
+    why = model.unfamiliar(frame, **others)
+    why = why.mask(footer_rows(table), "the row seems to hold totals or a remark")
     decides = isinstance(model, Policy) or flags.threshold is not None
     undecided = (why != "") & decides
+    # A code in the place of a score leaves nothing to correct, so not even a guess is written.
+    scored = ~why.str.contains(IS_CODE, regex=False).to_numpy(bool)
+    X, others = frame[scored], {name: values[scored] for name, values in others.items()}
     heard: list[Note] = []
     with heard_by(heard.append):
-        # A code in the place of a score leaves nothing to correct, so not even a guess is written.
-        scored = ~why.str.contains(IS_CODE, regex=False).to_numpy(bool)
-        X = chosen.frame[scored]
-        if "scores" in others:
-            others = {"scores": others["scores"][scored]}
         added = _new_columns(model, X, others, why, limits, flags)
         if flags.reasons:
             # A policy has no reasons for a row that it does not decide.
-            X = chosen.frame[~undecided] if isinstance(model, Policy) else X
-            reasons = model.reasons(X, flags.reasons, **others)
-            for name, values in reasons.reindex(why.index).items():
+            X = frame[~undecided] if isinstance(model, Policy) else X
+            reasons = model.reasons(X, flags.reasons, **others).reindex(why.index)
+            for name, values in reasons.items():
                 given = values.mask(undecided)
                 # "No reason" is empty text, so that every part of a folder has the same types.
                 filled = given.fillna("") if given.dtype == "string" else given
                 added[f"{flags.score_column}_{name}"] = filled
             heard.append(_fitted(model).explanation().note)
-    notes = [
-        *chosen.table.notes,
-        *_unfamiliar_notes(why, decides=decides),
-        # The notes above say this with the file's own lines.
-        *(note for note in heard if note.code not in ("unseen_in_training", "outside_range")),
-        *write_table(chosen.table, added, out),
-    ]
+    # `_unfamiliar_notes` says the same with the file's own lines.
+    heard = [note for note in heard if note.code not in ("unseen_in_training", "outside_range")]
+    notes = [*table.notes, *_unfamiliar_notes(why, decides=decides), *heard]
+    notes += write_table(table, added, out)
     return _Scored(len(why), int(undecided.sum()), list(added), list(dict.fromkeys(notes)))
+
+
+def _features(table: Table, model: Any, limits: dict[str, Any]) -> Selection:
+    """Type the model's columns as its training file's were, and those that the limits sum."""
+    encoder, features = _fitted(model).inputs.encoder, _fitted(model).inputs.features
+    known = {c.name: c.levels and [v for v in c.levels if v != MISSING] for c in encoder.columns}
+    readings = {column.name: column.reading for column in encoder.columns}
+    # Without the score that it corrects, a model has nothing to start from.
+    needed = [features.name] if isinstance(features, AroundColumns) else []
+    needed += [use[0] for use in limits.values() if isinstance(use, tuple) and use[0] not in known]
+    return select(table, [], needed, list(known), known, readings)
 
 
 def _other_inputs(table: Table, model: Any, flags: Flags) -> tuple[Table, dict[str, Any]]:
@@ -206,7 +193,8 @@ def _other_inputs(table: Table, model: Any, flags: Flags) -> tuple[Table, dict[s
     groups = {} if shares else _known_groups(table.find_all(flags.group), encoder)
     chosen = select(table, list(groups), shares, [], known=groups)
     inputs.check_range(chosen.frame, shares)
-    return chosen.table, {"A": Grouping(list(groups), shares).of(chosen.frame)}
+    A = GroupProbabilities(chosen.frame) if shares else chosen.frame.squeeze(axis="columns")
+    return chosen.table, {"A": A}
 
 
 def _batch_limits(table: Table, model: Any, flags: Flags) -> dict[str, Any]:
@@ -215,13 +203,10 @@ def _batch_limits(table: Table, model: Any, flags: Flags) -> dict[str, Any]:
         return {}
     resources = list(model.limits.index)
     names = [column.name for column in _fitted(model).inputs.encoder.columns]
-    limits: dict[str, Any] = {}
-    for name, most in inputs.tightest(flags.limit, resources, min).items():
-        if name in resources:
-            limits[name] = most
-        else:
-            limits[name] = spelt(table.find(name), names), most
-    return limits
+    return {
+        name: most if name in resources else (spelt(table.find(name), names), most)
+        for name, most in tightest(flags.limit, resources, min).items()
+    }
 
 
 def _without_codes(model: Any) -> Any:
@@ -237,12 +222,6 @@ def _without_codes(model: Any) -> Any:
     if isinstance(model, CutoffRule):
         model = replace(model, model=replace(model.model, inputs=typed))
     return replace(model, inputs=typed)
-
-
-def _unfamiliar(model: Any, chosen: Selection, others: dict[str, Any]) -> pd.Series:
-    """For each row, why a decision would rest on a guess; empty text if it would not."""
-    why = model.unfamiliar(chosen.frame, **others)
-    return why.mask(footer_rows(chosen.table), "the row seems to hold totals or a remark")
 
 
 def _new_columns(
@@ -262,7 +241,7 @@ def _new_columns(
         margin[~undecided] = model.margin(X)
         columns[f"{prefix}margin"] = margin
         decision, approved = f"{prefix}decision", margin > 0
-        if _selects(flags):
+        if flags.given & _BATCH_FLAGS:
             approved[~undecided] = model.select(X, flags.count, limits or None)
     elif flags.threshold is not None:
         decision, approved = f"{name}_approved", columns[name] >= flags.threshold

@@ -7,6 +7,8 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+import click
+
 from fairfront.errors import FairfrontError, InputError, Option
 from fairfront.text import printable
 
@@ -34,8 +36,6 @@ _NAMES = {
     "solve_policy": "fairfront policy",
     "the class's exclude": "--not-for-gap",
 }
-_MEMORY = "Out of memory. Give the table as a folder of Parquet files."
-_DEFECT = "This is a defect in fairfront. Please report the lines above."
 
 
 def guarded(work: Callable[[], int], written: Mapping[str, str]) -> int:
@@ -46,50 +46,50 @@ def guarded(work: Callable[[], int], written: Mapping[str, str]) -> int:
     try:
         status = work()
         sys.stdout.flush()
-    except FairfrontError as error:
-        status = BAD_INPUT if isinstance(error, InputError) else NOT_SOLVED
-        return _fail(status, error.message.worded(flag_wording), written)
-    except MemoryError:
-        return _fail(NOT_SOLVED, _MEMORY, written)
-    except BrokenPipeError:
-        _abandon_stdout()
-        return PIPE_CLOSED
-    except OSError as error:
-        # When the terminal closes, clearing a spinner from it fails on the way out.
-        if stop := _behind(error, SystemExit):
-            raise stop from None
-        return _fail(BAD_INPUT, f"Cannot read or write: {error}.", written)
-    except (Exception, KeyboardInterrupt) as error:
-        # Ctrl-C while a compiled library loads arrives as the cause of another error.
-        if _behind(error, KeyboardInterrupt):
-            return interrupted(written)
+    except click.ClickException as error:
+        status = error.exit_code
         with suppress(OSError):
-            traceback.print_exc()
-        return _fail(DEFECT, _DEFECT, written)
+            error.show()
+    except BaseException as error:
+        status, message = _diagnosis(error)
+        _abandon_stdout()
+        if message and written:
+            paths = ", ".join(written.values())
+            message += f" Already written, and new: {paths}. Other files are as they were."
+        with suppress(OSError):
+            if status == DEFECT:
+                traceback.print_exc()
+            if message:
+                print(f"Error: {printable(message)}", file=sys.stderr)
     return status
 
 
-def interrupted(written: Mapping[str, str]) -> int:
-    """Say that Ctrl-C stopped the run, and return its status."""
-    return _fail(INTERRUPTED, "Interrupted. No file was left half written.", written)
+def _diagnosis(error: BaseException) -> tuple[int, str]:
+    """Return the status for what stopped a command, and any message."""
+    # When the terminal closes, clearing a spinner from it fails on the way out. And Ctrl-C while a
+    # compiled library loads arrives as the cause of another error.
+    stop = _stop_behind(error)
+    if isinstance(stop, KeyboardInterrupt):
+        return INTERRUPTED, "Interrupted. No file was left half written."
+    if stop and stop.code != 1:  # a signal
+        return int(stop.code or DONE), ""
+    if stop or isinstance(error, BrokenPipeError):  # click exits with 1 when a pipe closes
+        return PIPE_CLOSED, ""
+    if isinstance(error, FairfrontError):
+        status = BAD_INPUT if isinstance(error, InputError) else NOT_SOLVED
+        return status, error.message.worded(flag_wording)
+    if isinstance(error, MemoryError):
+        return NOT_SOLVED, "Out of memory. Give the table as a folder of Parquet files."
+    if isinstance(error, OSError):
+        return BAD_INPUT, f"Cannot read or write: {error}."
+    return DEFECT, "This is a defect in fairfront. Please report the lines above."
 
 
-def _behind(error: BaseException | None, kind: type[BaseException]) -> BaseException | None:
-    """The exception of this kind, if any, that led to the error."""
-    if error is None or isinstance(error, kind):
+def _stop_behind(error: BaseException | None) -> KeyboardInterrupt | SystemExit | None:
+    """The request to stop, if any, that led to the error."""
+    if error is None or isinstance(error, KeyboardInterrupt | SystemExit):
         return error
-    return _behind(error.__cause__ or error.__context__, kind)
-
-
-def _fail(status: int, message: str, written: Mapping[str, str]) -> int:
-    """Print an error with the outputs that are already in place, and return `status`."""
-    _abandon_stdout()
-    if written:
-        paths = ", ".join(written.values())
-        message += f" Already written, and new: {paths}. Other files are as they were."
-    with suppress(OSError):
-        print(f"Error: {printable(message)}", file=sys.stderr)
-    return status
+    return _stop_behind(error.__cause__ or error.__context__)
 
 
 def _abandon_stdout() -> None:

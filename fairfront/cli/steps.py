@@ -5,7 +5,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,35 +29,31 @@ def opened_inputs(flags: Flags, terminal: Terminal, *, folders: bool = True) -> 
     `folders` is false for a job that needs its rows in memory.
     """
     if flags.plot is not None and Path(flags.plot).suffix.lower() not in _PLOT_FORMATS:
-        raise InputError(
-            f"Cannot tell the format of {flags.plot}. End its name in .png, .svg or .pdf."
-        )
+        raise InputError(f"Cannot tell the format of {flags.plot}. End it in .png, .svg or .pdf.")
     with ExitStack() as cluster:
         with terminal.busy(f"Reading {flags.file}"):
             if folders and names_folder(flags):
                 from fairfront.cli import folder  # Dask is optional
 
-                inputs = folder.read_folder(cluster.enter_context(folder.opened(flags)), flags)
+                inputs = cluster.enter_context(folder.read_folder(flags))
             else:
                 inputs = read_file(flags)
-        if flags.class_name and not inputs.roles.features:
-            raise InputError(f"No column of {inputs.source} is left as a feature. Exclude fewer.")
-        terminal.say(*inputs.description(verbose=flags.verbose), notes=inputs.notes)
-        terminal.summary("")
+        terminal.say(*inputs.description(verbose=flags.verbose))
+        terminal.notes += inputs.notes
         if flags.validation is not None:
             with terminal.busy(f"Reading {flags.validation}"):
-                later = read_validation_file(inputs, flags)
-            terminal.say(f"{later.n_rows:,} validation rows of {later.source}.", notes=later.notes)
-            inputs = replace(inputs, validation=later)
+                inputs.validation = later = read_validation_file(inputs, flags)
+            if flags.verbose:
+                terminal.say(f"{later.n_rows:,} validation rows of {later.source}.")
+            terminal.notes += later.notes
         yield inputs
 
 
-def save_result(result: Any, what: str, flags: Flags, inputs: Inputs, terminal: Terminal) -> None:
+def save_result(result: Any, what: str, inputs: Inputs, terminal: Terminal) -> None:
     """Write ``--out``, if given, with all that ``predict`` needs to read new rows alike."""
-    if flags.out is not None:
-        if notes := save_with_readings(result, flags.out, inputs.readings):
-            terminal.say(notes=notes)
-        terminal.wrote(what, flags.out)
+    if (path := terminal.flags.out) is not None:
+        terminal.notes += save_with_readings(result, path, inputs.readings)
+        terminal.written[what] = path
 
 
 def write_plot(result: Any, path: StrPath, terminal: Terminal) -> None:
@@ -66,23 +61,25 @@ def write_plot(result: Any, path: StrPath, terminal: Terminal) -> None:
     result.plot(figure.subplots())
     with replacing(path) as temporary:
         figure.savefig(temporary, dpi=130, format=Path(path).suffix[1:].lower())
-    terminal.wrote("plot", path)
+    terminal.written["plot"] = str(path)
 
 
-def write_plot_and_report(
-    result: Any, flags: Flags, inputs: Inputs, terminal: Terminal, **options: Any
-) -> None:
-    """Write ``--plot`` and ``--report``, if given. `options` go to `write_report`."""
+def publish(result: Any, inputs: Inputs, terminal: Terminal, **page: Any) -> dict[str, Any]:
+    """Write any ``--plot`` and ``--report``, and return the JSON keys that every job has.
+
+    `page` holds options of `write_report`.
+    """
+    flags = terminal.flags
     if flags.plot is not None:
         write_plot(result, flags.plot, terminal)
-    if flags.report is None:
-        return
-    # Rows without labels add nothing to a page.
-    if inputs.in_memory and inputs.roles.label:
-        options = {"data": inputs.data, **inputs.people, **options}
-    weights = [f"Rows are weighted by {name}." for name in inputs.roles.weight]
-    notes = [*inputs.notes, *weights, *options.pop("notes", ())]
-    if inputs.validation:
-        notes += inputs.validation.notes
-    write_report(result, flags.report, source=Path(inputs.source).name, notes=notes, **options)
-    terminal.wrote("report", flags.report)
+    if flags.report is not None:
+        # Rows without labels add nothing to a page.
+        if inputs.in_memory and inputs.roles.label:
+            page = {"data": inputs.data, **inputs.people, **page}
+        weights = [f"Rows are weighted by {name}." for name in inputs.roles.weight]
+        notes = [*inputs.notes, *weights, *page.pop("notes", ())]
+        if inputs.validation:
+            notes += inputs.validation.notes
+        write_report(result, flags.report, source=Path(inputs.source).name, notes=notes, **page)
+        terminal.written["report"] = flags.report
+    return {"input": inputs.record(), "notes": result.notes}

@@ -2,31 +2,33 @@
 
 import json
 import math
-import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from fairfront.cli.flags import Flags
 from fairfront.cli.status import flag_wording
 from fairfront.data.groups import group_name
 from fairfront.errors import Message, Note, paragraphs, warnings_first
+from fairfront.evaluation.before_after import prominent
 from fairfront.evaluation.evaluate import Evaluation
-from fairfront.metrics.gaps import gap_spec
+from fairfront.frontier.certificate import Certificate
+from fairfront.metrics.decisions import approval_ratios
+from fairfront.metrics.gaps import SMALL_CELL, gap_spec
+from fairfront.metrics.verdict import Verdict, text_table
 from fairfront.models.base import ClassRecord
 from fairfront.text import number, printable
 
-# A pipe has no width, and this one keeps each row of a table on one line.
-_PIPE_WIDTH = 200
 # Without these notes, figures that were printed or written could be misread.
 _ALWAYS_SHOWN = ("positive_assumed", "estimated_groups", "weighted_estimate", "reasons")
+_NOTES_SHOWN = 10  # a folder may have notes on each part; --verbose and --json have them all
 _RATES = {
     "approval_rate": ("approved", ".1%"),
     "approval_ratio": ("ratio", ".2f"),
@@ -37,92 +39,111 @@ _MORE_RATES = {"bad_rate": ("bad rate", ".1%"), "auc": ("AUC", ".3f")}
 
 
 class Terminal:
-    """Where a command's words go.
+    """Where a command's words go: its verdict and tables, then its notes, then what it wrote.
 
     Words for a pipe or a file are held until the outputs are written, so that a reader who leaves
-    early, as ``head`` does, costs no output. A person at a terminal sees them at once.
+    early, as ``head`` does, costs no output. A person at a terminal sees them at once. With
+    ``--json`` they go to standard error.
 
-    Parameters
+    Attributes
     ----------
-    as_json
-        If true, standard output gets one JSON object, and all else goes to standard error.
-    verbose
-        If false, most notes that are not warnings are left out. Commands then print one table.
+    notes
+        Those that are not printed yet. Without ``--verbose``, most but the warnings never are.
     written
         Gets the path of each output file as it takes its place, under what the file holds.
     """
 
-    def __init__(self, as_json: bool, verbose: bool, written: dict[str, str]) -> None:
-        self.verbose = verbose
-        self._as_json = as_json
-        self._stream = sys.stderr if as_json else sys.stdout
-        self._written = written
+    def __init__(self, flags: Flags, written: dict[str, str]) -> None:
+        self.flags, self.written = flags, written
+        self.notes: list[Note] = []
+        self._stream = sys.stderr if flags.as_json else sys.stdout
         self._held: list[str] = []
 
-    def summary(self, text: str) -> None:
-        """Print what the library wrote, which is already wrapped and free of control characters."""
-        self._held.append(text)
+    def show(self, text: str) -> None:
+        """Print text that is already wrapped and free of control characters."""
         if self._stream.isatty():
-            self.release()
+            print(text, file=self._stream, flush=True)
+        else:
+            self._held.append(text)
 
-    def describe(self, result: Any, **options: bool) -> None:
-        """Print a result's own summary."""
-        self.summary(result.describe(flag_wording, self.verbose, **options))
+    def say(self, *lines: str) -> None:
+        """Print wrapped lines, with options worded as flags."""
+        self.show(paragraphs(lines, (), flag_wording))
 
-    def release(self) -> None:
-        """Print the words that were held."""
-        while self._held:
-            print(self._held.pop(0), file=self._stream, flush=True)
+    def describe(self, result: Any, *tables: str, **options: bool) -> None:
+        """Print a result's own summary, with `tables` after its verdict.
 
-    def say(self, *lines: str, notes: Iterable[Note] = (), most: int | None = None) -> None:
-        """Print wrapped lines and then at most `most` notes, with options worded as flags."""
-        notes = [note for note in notes if self.verbose or _pressing(note)]
-        if text := paragraphs(lines, notes, flag_wording, most):
-            self.summary(text)
-
-    def table(
-        self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1
-    ) -> None:
-        """Print a table with names in its first `names` columns and figures in the others."""
-        self.say("", title)
-        grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for k, name in enumerate(header):
-            grid.add_column(name, justify="right" if k >= names else "left", overflow="fold")
-        for row in rows:
-            # As Text, "[bold]" is not markup.
-            grid.add_row(*(Text(printable(cell)) for cell in row))
-        console = Console(width=None if self._stream.isatty() else _PIPE_WIDTH)
-        with console.capture() as captured:
-            console.print(grid)
-        self.summary(re.sub(" +\n", "\n", captured.get()))
-
-    def by_group(self, title: str, groups: pd.Index, columns: Mapping[str, Iterable[str]]) -> None:
-        """Print a line for each group, after its attribute if it has one."""
-        names = [map(group_name, groups.get_level_values(k)) for k in range(groups.nlevels)]
-        rows = zip(*names, *columns.values(), strict=True)
-        self.table(title, [*map(str, groups.names), *columns], rows, groups.nlevels)
+        The command's warnings so far join the result's, so that there is one list, at the end.
+        """
+        warnings = [note for note in self.notes if note.level == "warning"]
+        self.notes = [note for note in self.notes if note.level != "warning"]
+        result = replace(result, notes=(*warnings, *result.notes))
+        summary = result.describe(flag_wording, self.flags.verbose, **options)
+        verdict, *rest = summary.split("\n\n")
+        self.show("\n\n".join([verdict, *tables, *rest]))
 
     def busy(self, doing: str) -> AbstractContextManager[object]:
         """Show a spinner at a terminal, during work that has no progress bar of its own."""
         spinner = Console(stderr=True).status(Text(printable(doing)))
         return spinner if sys.stderr.isatty() else nullcontext()
 
-    def wrote(self, what: str, path: object) -> None:
-        """Announce an output file, and remember it for the JSON and for any later error."""
-        self._written[what] = str(path)
-        self.summary(f"Wrote the {what} to {printable(str(path))}.")
+    def release(self) -> None:
+        """Print the words that were held, and then the remaining notes."""
+        verbose = self.flags.verbose
+        notes = [note for note in self.notes if verbose or _pressing(note)]
+        ending = paragraphs((), notes, flag_wording, None if verbose else _NOTES_SHOWN)
+        for text in filter(None, [*self._held, ending]):
+            print(text, file=self._stream, flush=True)
 
     def finish(self, record: Mapping[str, Any]) -> None:
         """Print the words, and any JSON: the record, with the keys that all commands add."""
         self.release()
-        if self._as_json:
+        if outputs := ", ".join(f"the {what} to {path}" for what, path in self.written.items()):
+            print(f"Wrote {printable(outputs)}.", file=self._stream, flush=True)
+        if self.flags.as_json:
             notes = warnings_first(note.without_cells() for note in _notes_in(record))
             added = {
                 "warning_count": sum(note.level == "warning" for note in notes),
                 "note_details": [_note_record(note) for note in notes],
-                "written": self._written,
+                "written": self.written,
             }
             print(json.dumps(_plain({**record, **added}), allow_nan=False, indent=2))
+
+
+def group_table(title: str, of: Evaluation, columns: Mapping[str, list[str]], rows: Any) -> str:
+    """Lay out a title and `columns`, with a cell for each group. `rows` picks the groups."""
+    counts = of.gaps.counts
+    names = [group_name(group, counts.titles, brief=True) for group in counts.groups]
+    cells = list(zip(names, *columns.values(), strict=True))
+    return f"{paragraphs([title])}\n{text_table(['group', *columns], [cells[g] for g in rows])}"
+
+
+def rates_table(title: str, *sides: Evaluation, verbose: bool) -> str:
+    """Lay out each group's rates or mean amounts, with arrows from one set of scores to the next.
+
+    As in a verdict, a tiny group sets no ratio and has none. It is shown only if `verbose`.
+    """
+    first, shown = sides[0], _RATES | _MORE_RATES if verbose else _RATES
+    groups, compared = first.gaps.counts.groups, prominent(first).parity
+    has_ratio = np.array([group in compared.groups for group in groups])
+    tables = [side.by_group for side in sides]
+    if first.continuous:
+        spec = gap_spec(first.gaps.counts.unit)
+        shown = {"mean_score": ("prediction", spec), "mean_residual": ("less the outcome", spec)}
+    else:
+        for k, side in enumerate(sides):
+            ratios = approval_ratios(side.approvals, compared)[0][0]
+            tables[k] = tables[k].assign(approval_ratio=np.where(has_ratio, ratios, np.nan))
+    columns = {
+        heading: [_arrows(row, spec) for row in np.transpose([table[name] for table in tables])]
+        for name, (heading, spec) in shown.items()
+    }
+    large = has_ratio | (first.by_group["rows"] >= SMALL_CELL)
+    return group_table(title, first, columns, np.flatnonzero(large | verbose))
+
+
+def _arrows(figures: Any, spec: str) -> str:
+    return "" if np.isnan(figures).all() else " -> ".join(number(value, spec) for value in figures)
 
 
 def _pressing(note: Note) -> bool:
@@ -148,6 +169,10 @@ def _plain(value: Any) -> Any:
         return value.without_cells().text(flag_wording)
     if isinstance(value, Message):
         return value.worded(flag_wording)
+    if isinstance(value, Evaluation):
+        value = evaluation_record(value)
+    if isinstance(value, Verdict | Certificate):
+        value = asdict(value)
     if isinstance(value, pd.DataFrame):
         value = (value.reset_index() if any(value.index.names) else value).to_dict("records")
     if isinstance(value, np.ndarray | np.generic):
@@ -163,22 +188,6 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def show_groups(title: str, terminal: Terminal, *evaluations: Evaluation) -> None:
-    """Print each group's rates or mean amounts, with arrows from one set of scores to the next."""
-    shown = _RATES | _MORE_RATES if terminal.verbose else _RATES
-    if evaluations[0].continuous:
-        spec = gap_spec(evaluations[0].gaps.counts.unit)
-        shown = {"mean_score": ("prediction", spec), "mean_residual": ("less the outcome", spec)}
-    columns = {}
-    for name, (heading, spec) in shown.items():
-        figures = zip(*(each.by_group[name] for each in evaluations), strict=True)
-        columns[heading] = [
-            "" if np.isnan(row).all() else " -> ".join(number(value, spec) for value in row)
-            for row in figures
-        ]
-    terminal.by_group(title, evaluations[0].by_group.index, columns)
-
-
 def pick(source: object, *names: str) -> dict[str, Any]:
     """Return these attributes by name, as part of a record or as keyword arguments."""
     return {name: getattr(source, name) for name in names}
@@ -188,11 +197,6 @@ def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
     """Return one entry of the JSON key ``decisions``."""
     figures = evaluation.to_frame().to_dict("index")
     return {"threshold": evaluation.threshold, **figures, "by_group": evaluation.publishable}
-
-
-def decisions_record(before: Evaluation, after: Evaluation | None) -> dict[str, Any]:
-    """Return the JSON key ``decisions``, for scores and any that would replace them."""
-    return {"before": evaluation_record(before), "after": after and evaluation_record(after)}
 
 
 def class_record(hypothesis: ClassRecord) -> dict[str, Any]:

@@ -46,7 +46,7 @@ _WHEN = {"--number": "all such cells do", "--text": "the column holds categories
 class Column:
     """A column as its distinct texts and a code for each row, so that each text is judged once.
 
-    Every mask here has one entry per distinct text. Remarks for the user go to `notes`.
+    Every mask here has one entry per distinct text. Remarks for the user gather in `notes`.
     """
 
     table: Table
@@ -57,7 +57,7 @@ class Column:
     fitted: Reading | None  # how a model's training read it
 
     @classmethod
-    def of(cls, table: Table, name: str, notes: list[Note], fitted: Reading | None = None) -> Self:
+    def of(cls, table: Table, name: str, fitted: Reading | None = None) -> Self:
         """Take a column out of a table, with its cells as trimmed texts and durations as days."""
         cells = table.column(name)
         if pa.types.is_duration(cells.type):
@@ -71,7 +71,7 @@ class Column:
         # Fixed-width exports pad their cells with NUL.
         texts = pc.utf8_trim_whitespace(pc.utf8_rtrim(texts, "\0"))
         coded = texts.combine_chunks().dictionary_encode()
-        return cls(table, name, coded.dictionary, np.asarray(coded.indices), notes, fitted)
+        return cls(table, name, coded.dictionary, np.asarray(coded.indices), [], fitted)
 
     @cached_property
     def reading(self) -> Reading:
@@ -86,7 +86,7 @@ class Column:
         mark = self.reading.decimal
         if not (mark or self.fitted or self._own_mark):
             # Else a new file with one row could read 1.418 in the other way.
-            ambiguous = self.texts.filter(matches(numerals.bare(self.texts), numerals.TWO_READINGS))
+            ambiguous = self.texts.filter(matches(self._bare, numerals.TWO_READINGS))
             if len(ambiguous) and (self._decimal[0] == "," or matches(ambiguous, ",").any()):
                 mark = self._decimal[0]
         return replace(self.reading, unit=self.unit, decimal=mark)
@@ -96,7 +96,7 @@ class Column:
         """The percent or currency sign of a column of numbers, or the unit of a duration."""
         if pa.types.is_duration(self.table.column(self.name).type):
             return "days"
-        if (bare := numerals.bare(self.texts)) is self.texts:
+        if (bare := self._bare) is self.texts:
             return ""
         units, numbers = numerals.units(self.texts), matches(bare, numerals.NUMBER) & ~self._coded
         signs = set(units.filter(numbers).unique().to_pylist())
@@ -135,10 +135,18 @@ class Column:
     def _coded(self) -> Mask:
         return self.holds(self.reading.missing_codes)
 
+    @cached_property
+    def _present(self) -> Mask:
+        """The texts that do not stand for a missing number."""
+        return ~self.missing(MISSING_NUMBER)
+
+    @cached_property
+    def _bare(self) -> pa.Array:
+        return numerals.bare(self.texts)
+
     def as_feature(self) -> NDArray[np.float64] | pd.Categorical:
         """Return numbers or levels, whichever the cells plainly are."""
-        present = ~self.missing(MISSING_NUMBER)
-        bare = numerals.bare(self.texts)
+        present, bare = self._present, self._bare
         numeric = present & matches(bare, numerals.NUMBER)
         ways_out = f"Give --text {quoted(self.name)} to treat it as categories, or --exclude it."
         scale = numerals.is_scale(self.texts.filter(present))
@@ -169,8 +177,7 @@ class Column:
 
         `remedies` are the flags, of --number and --text, that an error may offer.
         """
-        present = ~self.missing(MISSING_NUMBER)
-        bare = numerals.bare(self.texts)
+        present, bare = self._present, self._bare
         decimal, readable = self._decimal
         values = np.full(len(self.texts), np.nan)
         values[readable] = numerals.to_floats(bare.filter(readable), decimal)
@@ -205,10 +212,8 @@ class Column:
         if then == "%" and shown and all("%" in each for each in shown):
             return  # a worksheet stores 12.5% as 0.125, which is how training read it
         then, now = (unit or "plain numbers" for unit in (then, now))
-        raise self._error(
-            f"is in {now}, as in {self._first(numbers)}, but was in {then} in training. "
-            "Write it in the same way."
-        )
+        found = f"is in {now}, as in {self._first(numbers)}"
+        raise self._error(f"{found}, but was in {then} in training. Write it in the same way.")
 
     def as_levels(self, missing_words: frozenset[str]) -> pd.Categorical:
         """Return a categorical in which the spellings of a value are one level."""
@@ -216,10 +221,8 @@ class Column:
         spellings = self.texts.filter(present).to_pylist()
         counts = np.bincount(self.codes, minlength=len(present))[present]
         levels = merged_levels(spellings, counts.tolist())
-        merged = sorted(
-            {old for old, new in zip(spellings, levels, strict=True) if tidy(old) != new}
-        )
-        if merged:
+        pairs = zip(spellings, levels, strict=True)
+        if merged := sorted({old for old, new in pairs if tidy(old) != new}):
             text = "In column {column!r}, {count:,} spelling(s) were merged with another."
             note = Note("merged_spellings", text, column=self.name, count=len(merged))
             self.notes.append(note.quoting("They are {spellings:5}.", spellings=merged))
@@ -253,7 +256,7 @@ class Column:
     @cached_property
     def _decimal(self) -> tuple[str, Mask]:
         """The column's decimal mark, and which texts are numbers with it."""
-        bare, present = numerals.bare(self.texts), ~self.missing(MISSING_NUMBER)
+        bare, present = self._bare, self._present
         readable = {mark: present & matches(bare, number_pattern(mark)) for mark in ".,"}
         stored = self.table.column(self.name).type
         if pa.types.is_floating(stored) or pa.types.is_decimal(stored) or self.unit == "days":
@@ -264,10 +267,8 @@ class Column:
             return given, readable[given]
         point, comma = readable["."] & ~readable[","], readable[","] & ~readable["."]
         if point.any() and comma.any():
-            raise self._error(
-                f"mixes decimal points and commas: {self._first(point)} and "
-                f"{self._first(comma)}. Correct the file."
-            )
+            both = f"{self._first(point)} and {self._first(comma)}"
+            raise self._error(f"mixes decimal points and commas: {both}. Correct the file.")
         ambiguous = present & matches(bare, numerals.TWO_READINGS)
         shown = "." if point.any() else "," if comma.any() else None
         fitted = self.fitted and self.fitted.decimal
@@ -313,10 +314,7 @@ class Column:
         if self._mostly(dates, present):
             remedy = "Replace it with a number, such as an age in days"
             if offer_text:
-                remedy += (
-                    f"; or leave it out with --exclude {quoted(self.name)}; "
-                    f"or give --text {quoted(self.name)} to make each date a category"
-                )
+                remedy += f", or give --exclude {quoted(self.name)} or --text {quoted(self.name)}"
             raise self._error(f"holds dates or times, such as {self._first(dates)}. {remedy}.")
 
     def _mostly(self, some: Mask, present: Mask) -> bool:

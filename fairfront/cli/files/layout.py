@@ -63,11 +63,11 @@ def build_table(rows: Iterable[Row], source: str, unit: str, options: ReadOption
     used = [i for i, name in enumerate(names) if name or matches(columns[i], r"[^\s\pZ]").any()]
     notes = []
     if start:
-        title = quoted(" ".join(head[0][1]).strip())
         text = f"Skipped {counted(start, unit)} above the table."
         note = Note("skipped_title", text, lines=start)
+        title = quoted(" ".join(head[0][1]).strip())
         notes.append(note.quoting("The first is {title}.", title=title))
-    if has_header and _looks_like_names(body[0][1], [cells for _, cells in body[1:]]):
+    if has_header and _looks_like_names(body):
         text = (
             "The first row of data, on {unit} {line}, looks like a second header. If it holds the "
             "names, give --header-row {line}; otherwise remove it."
@@ -105,10 +105,8 @@ def renamed(names: list[str], options: ReadOptions, source: str) -> list[str]:
     """Return the user's ``--names`` if there are any, else the file's own."""
     typed = options.names.split(",") if options.names else names
     if not length(names) <= len(typed) <= len(names):
-        raise InputError(
-            f"--names gives {counted(len(typed), 'name')}, "
-            f"but {source} has {counted(len(names), 'column')}."
-        )
+        has = f"{source} has {counted(len(names), 'column')}"
+        raise InputError(f"--names gives {counted(len(typed), 'name')}, but {has}.")
     return [tidy(name) for name in typed]
 
 
@@ -133,11 +131,10 @@ def _header_position(head: list[Row], source: str, unit: str, given: int | None)
         if filled[i] >= 0.75 * full or (filled[i] == full - 1 and not cells[0].strip())
     )
     line, cells = head[position]
-    if _looks_like_data(cells, [cells for _, cells in head[position + 1 :]]):
+    if _looks_like_data(head[position:]):
+        above = "there is no header above it"
         if position and len(head[position - 1][1]) > 1 and unit == "line":
             above = f"{unit} {head[position - 1][0]} has too few names for its {len(cells)} cells"
-        else:
-            above = "there is no header above it"
         raise InputError(
             f"{unit.capitalize()} {line} of {source} looks like data ({listed(cells, 4)}), and "
             f"{above}. Give --names A,B,... or --header-row 0 if the file has no header, "
@@ -146,28 +143,32 @@ def _header_position(head: list[Row], source: str, unit: str, given: int | None)
     return position
 
 
-def _looks_like_data(cells: list[str], below: list[list[str]]) -> bool:
+def _headed(rows: list[Row]) -> list[tuple[str, tuple[str, ...]]]:
+    """Pair each filled cell of the first row with the cells under it."""
+    first, *below = (cells for _, cells in rows)
+    pairs = zip(first, zip_longest(*below, fillvalue=""), strict=False)
+    return [(cell, column) for cell, column in pairs if cell.strip()]
+
+
+def _looks_like_data(rows: list[Row]) -> bool:
     """Say whether a would-be header is a row of data, because numbers stand above the numbers.
 
     Headings may be numbers, such as years, but then some word still heads a number column.
     """
-    columns = zip(cells, zip_longest(*below, fillvalue=""), strict=False)
-    headings = [(cell, column) for cell, column in columns if cell.strip() and _numeric(column)]
-    numbers = [bool(_NUMBER.fullmatch(cell)) for cell, _ in headings]
-    return any(numbers) and all(_NUMBER.fullmatch(c) or c in column for c, column in headings)
+    headings = [(cell, column) for cell, column in _headed(rows) if _numeric(column)]
+    numbers = any(_NUMBER.fullmatch(cell) for cell, _ in headings)
+    return numbers and all(_NUMBER.fullmatch(cell) or cell in column for cell, column in headings)
 
 
-def _looks_like_names(cells: list[str], below: list[list[str]]) -> bool:
+def _looks_like_names(rows: list[Row]) -> bool:
     """Say whether a would-be row of data is a second header.
 
     It is if no cell occurs again in its column, and only words or blanks stand above the numbers.
     """
-    columns = list(zip(cells, zip_longest(*below, fillvalue=""), strict=False))
-    above = [cell for cell, column in columns if _numeric(column) and cell.strip()]
-    words = [
-        cell for cell in above if fold(cell) not in MISSING_NUMBER and not _NUMBER.fullmatch(cell)
-    ]
-    return bool(words) and words == above and not any(c and c in column for c, column in columns)
+    above = [cell for cell, column in _headed(rows) if _numeric(column)]
+    if not above or any(fold(cell) in MISSING_NUMBER or _NUMBER.fullmatch(cell) for cell in above):
+        return False
+    return not any(cell in column for cell, column in _headed(rows))
 
 
 def _numeric(cells: Iterable[str]) -> bool:
@@ -250,10 +251,8 @@ def _decoded(data: bytes, source: str, encoding: str | None) -> tuple[bytes, str
         data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
     if match is None:
-        raise InputError(
-            f"{source} is not text in UTF-8, UTF-16 or Windows-1252. If it is a table, "
-            "give --encoding, such as cp1250, cp1251, cp932 or gbk."
-        )
+        remedy = "If it is a table, give --encoding, such as cp1250, cp1251, cp932 or gbk."
+        raise InputError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252. {remedy}")
     return str(match).encode(), f"{match.encoding} with a mark" if match.bom else match.encoding
 
 
@@ -272,10 +271,9 @@ def _separator(text: bytes, options: ReadOptions) -> str:
     skipped = max((options.header_row or 0) - 1, 0)
     head = list(islice(filter(str.strip, islice(_lines(text), skipped, None)), _HEAD_ROWS))
     # On a tie the comma comes last, since it may be the decimal mark.
-    fits = {separator: _fit(head, separator) for separator in "\t;|,"}
-    best = max(fits, key=lambda separator: fits[separator])
+    best = max("\t;|,", key=lambda separator: _fit(head, separator))
     # Any prose splits at spaces, so they count only when nearly every line agrees.
-    return " " if _fit(head, " ") > max(0.9 * len(head), 2 * fits[best]) else best
+    return " " if _fit(head, " ") > max(0.9 * len(head), 2 * _fit(head, best)) else best
 
 
 def _fit(head: list[str], separator: str) -> int:
@@ -302,7 +300,5 @@ def _rows(text: bytes, separator: str, source: str, *, strict: bool) -> Iterator
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise _QuoteError(
-            f'A quote (") on line {line} of {source} is not closed properly. Close it, and '
-            'write a quote inside a cell as "".'
-        ) from error
+        remedy = 'Close it, and write a quote inside a cell as "".'
+        raise _QuoteError(f"A quote is left open on line {line} of {source}. {remedy}") from error

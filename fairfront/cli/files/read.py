@@ -103,18 +103,12 @@ def _unpacked(data: bytes, source: str) -> bytes:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = archive.namelist()
         if any(_STRICT in archive.read(name) for name in names if name.endswith("workbook.xml")):
-            raise InputError(
-                f"{source} is a Strict Open XML workbook, which cannot be read. "
-                "Save it as an ordinary Excel Workbook (.xlsx), or as CSV."
-            )
+            raise InputError(f"{source} is a Strict Open XML workbook. Save it as ordinary xlsx.")
         if "[Content_Types].xml" in names:
             return data
         files = [name for name in names if not name.endswith("/") and "__MACOSX" not in name]
         if len(files) != 1:
-            raise InputError(
-                f"{source} holds {listed(files, 5)}, not one table. Unpack it, or save the "
-                "table as CSV or xlsx."
-            )
+            raise InputError(f"{source} holds {listed(files, 5)}, not one table. Unpack it.")
         return archive.read(files[0])
 
 
@@ -142,9 +136,8 @@ class _Reader(ExcelReader):  # type: ignore[misc]
         """Keep texts as saved. openpyxl would half decode _x005F_x000D_, into a line break."""
         if part := self.package.find(SHARED_STRINGS):
             nodes = iterparse(io.BytesIO(self.archive.read(part.PartName[1:])))
-            self.shared_strings = [
-                Text.from_tree(n).content for _, n in nodes if n.tag[-3:] == "}si"
-            ]
+            texts = (node for _, node in nodes if node.tag.endswith("}si"))
+            self.shared_strings = [Text.from_tree(node).content for node in texts]
 
     def source(self, title: str) -> bytes:
         """A sheet's XML. Read row by row, openpyxl shows neither merges nor formulas."""
@@ -166,17 +159,14 @@ def _read_workbook(data: bytes, source: str, options: ReadOptions) -> Table:
         settings = reader.archive.read(reader.parser.workbook_part_name)
         merged = [CellRange(cells.decode()) for cells in _MERGED.findall(xml)]
         stored = dict(_rows(sheet, merged))
-    rows = (
-        (n, [_unambiguous(c, options.decimal or ".") for c in row]) for n, row in stored.items()
-    )
+    decimal = options.decimal or "."
+    rows = ((n, [_unambiguous(cell, decimal) for cell in row]) for n, row in stored.items())
     table = replace(build_table(rows, source, "row", options), sheet=stored)
     if options.sheet is None and len(reader.wb.worksheets) > 1:
         text = "Read the sheet {sheet!r}. Choose another with --sheet."
         table = table.noting(Note("sheet_chosen", text, sheet=sheet.title))
     if inside := [cells.coord for cells in merged if cells.max_row >= table.lines[0]]:
-        text = (
-            "Cells are merged at {ranges:3}. Each row has the value, in the first of the columns."
-        )
+        text = "Cells are merged at {ranges:3}. Each row has the value, in the first such column."
         table = table.noting(Note.warning("merged_cells", text, ranges=inside[:20]))
     # A program that cannot calculate saves no result, or saves 0 and asks for it on opening.
     unsure = (b"", b"0") if re.search(rb'fullCalcOnLoad="(1|true)"', settings) else (b"",)

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,8 +22,7 @@ _FOOTER_ROWS = 20  # more last rows than this are data, however they look
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
 
 
-@dataclass(frozen=True, eq=False)
-class Selection:
+class Selection(NamedTuple):
     """The typed columns that a job uses.
 
     Attributes
@@ -82,7 +80,6 @@ def select(
     needed |= dict.fromkeys(number_names, MISSING_NUMBER)
     used = dict.fromkeys([*needed, *map(table.find, features)])
     table = _complete_rows(table, needed, fitted, fitting=known is None)
-
     _refuse_uncalculated(table, used)
 
     def typed(column: Column) -> Any:
@@ -98,10 +95,11 @@ def select(
     notes: list[Note] = []
     columns, read = {}, {}
     for file_name in used:
-        column = Column.of(table, file_name, notes, fitted.get(file_name))
+        column = Column.of(table, file_name, fitted.get(file_name))
         name = model_names.get(file_name, file_name)
         columns[name] = typed(column)
         read[name] = column.number_reading() if columns[name].dtype == float else column.reading
+        notes += column.notes
     frame = pd.DataFrame(columns, index=pd.Index(table.lines, name=table.unit), copy=False)
     return Selection(frame, table.noting(*notes), read)
 
@@ -145,7 +143,7 @@ def _complete_rows(
         same = (pc.equal(table.cells[k], names[k]) for k in (-2, -1))
         faults["the header again"] = np.asarray(pc.and_(*same))
     for name in words:
-        column = Column.of(table, name, [], fitted.get(name))
+        column = Column.of(table, name, fitted.get(name))
         faults[f"no {quoted(name)}"] = column.missing(words[name])[column.codes]
     keep, found = np.ones(len(table), dtype=np.bool_), []
     for fault, marked in faults.items():
@@ -165,9 +163,7 @@ def dropped_rows_note(source: str, options: ReadOptions, found: str, count: int,
     if count == rows:
         raise InputError(f"{source} has no complete row: {found}.")
     if not options.drop_incomplete:
-        raise InputError(
-            f"{source} has {found}. Correct the file, or give --drop-incomplete "
-            "to leave such rows out."
-        )
+        remedy = "Correct the file, or give --drop-incomplete to leave such rows out."
+        raise InputError(f"{source} has {found}. {remedy}")
     text = "Dropped {dropped:,} of {rows:,} rows: {found}."
     return Note.warning("dropped_rows", text, dropped=count, rows=rows, found=found)

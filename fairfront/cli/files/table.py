@@ -39,6 +39,13 @@ def spelt(typed: str, names: Sequence[str]) -> str:
     return str(known_levels([typed], names)[0] or typed)
 
 
+def split_names(typed: Iterable[str], names: Iterable[str]) -> list[str]:
+    """Split a flag's values at their commas, unless a value is one of the `names`."""
+    known = set(map(fold, names))
+    lists = ([text] if fold(text) in known else text.split(",") for text in typed)
+    return [name for each in lists for name in each]
+
+
 def na_flag(name: str, value: str) -> str:
     """The flag that makes a value missing in one column, and leaves the others alone."""
     return f"--na {shlex.quote(f'{name}={value}')}"
@@ -138,19 +145,24 @@ class Table:
 
     def scoped(self, typed: str) -> tuple[str | None, str]:
         """Split ``COL=VALUE``. Either may hold "=", and what names no column is all one value."""
-        known = set(map(fold, self.columns))
-        signs = [k for k, c in enumerate(typed) if c == "=" and fold(typed[:k]) in known]
+        signs = [k for k, c in enumerate(typed) if c == "=" and self.has(typed[:k])]
         return (self.find(typed[: signs[-1]]), typed[signs[-1] + 1 :]) if signs else (None, typed)
 
     def noting(self, *notes: Note) -> Self:
         """Return the table with these notes added."""
         return replace(self, notes=(*self.notes, *notes))
 
-    def find_all(self, typed: Iterable[str]) -> list[str]:
+    def has(self, name: str) -> bool:
+        """Say whether a column has this name, whatever its case and spacing."""
+        return fold(name) in self._folded
+
+    @cached_property
+    def _folded(self) -> set[str]:
+        return set(map(fold, self.columns))
+
+    def find_all(self, typed: Iterable[str] | None) -> list[str]:
         """Find the names in a flag's values. A comma separates names, unless one holds it."""
-        known = {fold(column) for column in self.columns}
-        lists = ([text] if fold(text) in known else text.split(",") for text in typed)
-        return list(dict.fromkeys(self.find(name) for names in lists for name in names))
+        return list(dict.fromkeys(map(self.find, split_names(typed or (), self.columns))))
 
     def find(self, name: str) -> str:
         """Return the file's spelling of a column name, whatever its case and spacing."""
@@ -160,13 +172,10 @@ class Table:
         if matches and all(self.cells[k].equals(self.cells[matches[0]]) for k in matches[1:]):
             return columns[matches[0]]
         if matches:
-            raise InputError(
-                f"{self.source} has {len(matches)} columns named {quoted(name)}, which differ. "
-                "Rename them in the file or with --names."
-            )
+            fault = f"{len(matches)} columns named {quoted(name)}, which differ"
+            raise InputError(f"{self.source} has {fault}. Rename them, or give --names.")
         hint = suggestion(name, columns)
-        message = f"{self.source} has no column {quoted(name)}.{hint}"
-        message += f" Its columns are {listed(columns)}."
+        message = f"{self.source} has no column {quoted(name)}.{hint} It has {listed(columns)}."
         if not hint and self.header_line is not None:
             flags = "--header-row or --separator" if self.separator else "--header-row"
             message += f" They come from {self.unit} {self.header_line}; if wrongly, give {flags}."

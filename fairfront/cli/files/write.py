@@ -48,10 +48,8 @@ def check_writable(table: Table, added: Iterable[str], path: StrPath) -> None:
     names = table.columns
     for name in added:
         if fold(name) in map(fold, names):
-            raise InputError(
-                f"{table.source} already has a column {quoted(name)}. "
-                "Name the new one with --score-column."
-            )
+            remedy = "Name the new one with --score-column."
+            raise InputError(f"{table.source} already has a column {quoted(name)}. {remedy}")
         names.append(name)
     if kind == ".xlsx" and (len(table) >= _SHEET_ROWS or len(names) > _SHEET_COLUMNS):
         raise InputError(f"{table.source} is too large for a worksheet. Write .csv or .parquet.")
@@ -86,10 +84,8 @@ def _format(path: StrPath) -> tuple[str, str]:
     """Return the suffixes of a name's format and compression, such as ".csv" and ".gz"."""
     if match := re.search(r"(\.[ct]sv)(\.gz|\.bz2|\.xz)?$|\.(parquet|xlsx)$", str(path).lower()):
         return match[1] or match[0], match[2] or ""
-    raise InputError(
-        f"Cannot tell which format {path} should have. End its name in .csv, .tsv, .parquet "
-        "or .xlsx; .csv and .tsv may be followed by .gz, .bz2 or .xz."
-    )
+    endings = ".parquet, .xlsx, .csv or .tsv; the last two may add .gz, .bz2 or .xz"
+    raise InputError(f"Cannot tell which format {path} should have. End its name in {endings}.")
 
 
 def _from_sheet(cells: list[Any], *, typed: bool) -> pa.Array:
@@ -114,7 +110,7 @@ def _strings(column: pa.ChunkedArray, *, shortest: bool = False) -> pa.ChunkedAr
 def _guarded(texts: pa.ChunkedArray) -> tuple[pa.ChunkedArray, int]:
     """Put an apostrophe before formulas, since quotes do not stop them, and count those cells."""
     risky = matches(texts, r"^\s*[-=+@].|^\s*[-=+@]\n")
-    if not risky.any():
+    if not risky.any():  # the usual case, which spares a large file the rest
         return texts, 0
     risky = risky & ~matches(pc.utf8_trim(texts, " %$€£"), NUMBER)
     marked = pc.binary_join_element_wise("'", texts, "")
