@@ -24,7 +24,7 @@ from fairfront.evaluation.evaluate import rule_words
 from fairfront.evaluation.held_out import read_validation
 from fairfront.evaluation.reanalysis import on_training_rows
 from fairfront.frontier.points import Setting
-from fairfront.frontier.result import Solution
+from fairfront.frontier.result import Frontier, Solution, tiny_groups
 from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import format_gap
@@ -37,7 +37,6 @@ _CREDIT = (
     "Adult census data: B. Becker and R. Kohavi (1996), UCI Machine Learning Repository, "
     "doi:10.24432/C5XW20, CC BY 4.0. The good outcome is an income above $50,000."
 )
-_SOLUTION_KEYS = ("verdict", "gamma", "eta", "loss", "imbalance", "lower_scored", "certificate")
 
 
 def solve(flags: Flags, terminal: Terminal) -> dict[str, Any]:
@@ -125,8 +124,8 @@ def frontier(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     terminal.describe(result, _choices_table(shown, setting))
     save_result(result, "frontier", inputs, terminal)
     return publish(result, inputs, terminal) | {
-        "settings": _setting_record(setting),
-        **pick(result, "eta", "effective_unfairness"),
+        **_fit_record(result),
+        "effective_unfairness": result.effective_unfairness,
         "points": result.to_frame()[["loss", "imbalance", "multiplier"]],
         "choices": choices,
     }
@@ -146,17 +145,20 @@ def _choices_table(choices: pd.DataFrame, setting: Setting) -> str:
     return text_table(["--gamma", "gain", "widest gap of any groups", "loss", "increase"], rows)
 
 
-def _setting_record(setting: Setting) -> dict[str, Any]:
-    names = {"loss": setting.loss.name, "notion": setting.gaps.notion}
-    return {"hypothesis": class_record(setting.hypothesis), **names, **pick(setting, "gain", "tol")}
+def _fit_record(result: Solution | Frontier) -> dict[str, Any]:
+    """Return the JSON keys that both results have, with every warning of their summaries."""
+    setting = result.setting
+    settings = {"hypothesis": class_record(setting.hypothesis), "notion": setting.gaps.notion}
+    settings |= {"loss": setting.loss.name, **pick(setting, "gain", "tol")}
+    notes = *result.notes, *tiny_groups(setting)
+    return {"settings": settings, "eta": result.eta, "notes": notes}
 
 
 def _solution_record(result: Solution) -> dict[str, Any]:
-    return pick(result, *_SOLUTION_KEYS, "shadow_prices", "by_group", "notes") | {
-        "settings": _setting_record(result.setting),
-        "baseline": pick(result.baseline, "loss", "imbalance"),
-        "model": model_record(result.model),
-    }
+    record = pick(result, "verdict", "gamma", "loss", "imbalance", "lower_scored", "by_group")
+    record |= pick(result, "certificate", "shadow_prices") | _fit_record(result)
+    baseline = pick(result.baseline, "loss", "imbalance")
+    return record | {"baseline": baseline, "model": model_record(result.model)}
 
 
 def demo(flags: Flags, terminal: Terminal) -> dict[str, Any]:
