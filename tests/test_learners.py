@@ -16,6 +16,7 @@ import fairfront as ff
 from fairfront.data.sample import read_sample
 from fairfront.linalg.matrix import Matrix
 from fairfront.metrics.gaps import Gaps
+from fairfront.models.base import Problem
 from fairfront.models.features import Winsoriser
 from fairfront.models.learners.crossfit import auc, cross_fit, holds_counts
 from fairfront.models.learners.estimates import Learners
@@ -31,7 +32,8 @@ def sample():
 
 @pytest.fixture(scope="module")
 def fit(sample):
-    return cross_fit(sample, Gaps.checked("equalized_odds", sample.counts))
+    gaps = Gaps.checked("equalized_odds", sample.counts)
+    return cross_fit(Problem(sample, gaps, loss=None, solvers=None, tol=0), {}, (), 0)
 
 
 @pytest.mark.parametrize("rows_in_leaf", [5, 150, 800])

@@ -1,6 +1,7 @@
 """The scorecard class, against scikit-learn, a plain cvxpy program and its own printed table."""
 
 import pickle
+import weakref
 
 import cvxpy as cp
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.model_selection import KFold
 from sklearn.tree import DecisionTreeClassifier
 
 import fairfront as ff
+from fairfront.data.sample import read_sample
 from fairfront.errors import UnseenValuesWarning
 from tests.test_storage import document_of, load_document
 
@@ -339,3 +341,11 @@ def test_an_unseen_level_takes_the_printed_points_of_the_rare_pool():
     points = model.points_table(0, 1, np.log(2)).set_index("bin")["points"]
     score = model.predict_score(pd.DataFrame({"town": ["Oslo"]}))
     assert logit(score) == pytest.approx([points["<unseen>"]])
+
+
+def test_a_large_table_is_not_held_once_mapped_and_gives_the_same_model(result, monkeypatch):
+    monkeypatch.setattr("fairfront.models.features._MOST_HELD", 0)
+    mapped = result.model.inputs.features.transform_training(read_sample(X, A, y))
+    (first_pass,) = mapped.rows.map(weakref.ref)
+    assert first_pass() is None
+    np.testing.assert_array_equal(solve().model.coef, result.model.coef)

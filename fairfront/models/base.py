@@ -293,14 +293,12 @@ class Hypothesis:
             )
         chosen = read_loss(loss, self._losses[0], continuous)
         if chosen.name == "zero_one":
-            raise InputError(
-                "0/1 loss is not convex in a model's scores once they are thresholded, and has no "
-                "anchored scaling. It is accepted only by compare and evaluate. Use 'squared'."
-            )
+            text = "0/1 loss is not convex, so only compare and evaluate take it. Use 'squared'."
+            raise InputError(text)
         if chosen.name not in self._losses:
             raise InputError(
                 "The {name} class does not go with {loss} loss: it is fitted by least squares, "
-                "which can give scores of 0 or 1, or all but. Use {option}, or {other}.",
+                "which can give scores of 0 or 1. Use {option}, or {other}.",
                 name=self._name,
                 loss=chosen.name,
                 option=Option("loss", self._losses[0]),
@@ -333,9 +331,8 @@ def _parameters(kind: type[Hypothesis]) -> list[str]:
     """The names that a class's constructor takes, with its fields if it passes any on."""
     declared = inspect.signature(kind).parameters.values()
     named = [p.name for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    return (
-        named if len(named) == len(declared) else [*named, *(field.name for field in fields(kind))]
-    )
+    inherited = [field.name for field in fields(kind)] if len(named) < len(declared) else []
+    return named + inherited
 
 
 def _plain(value: Any) -> Any:

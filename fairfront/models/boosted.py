@@ -5,9 +5,9 @@ few columns in ``boosted_model``, so every point of the frontier is a convex qua
 
 Scores of two labels lie strictly inside (0, 1), and the number of threads changes nothing.
 
-- Each cell needs five rows, and each group past two adds a learner. Past 200,000 rows (fewer if
-  they hold over 100 values each) the learners are fitted on a random draw, with a note; the figures
-  and the certificate use all rows.
+- Two groups need five rows in each cell, and each group past two adds a learner.
+- Past 200,000 rows (fewer if they hold over 100 values each) the learners are fitted on a random
+  draw, with a note. The figures and the certificate use all rows.
 - A small group's learners read a draw of the other rows: five for each of its own, and at least
   10,000.
 - A table of counts is refused. Sampling weights are fine.
@@ -130,9 +130,7 @@ class Boosted(Hypothesis):
 
     def fit_learners(self, problem: Problem) -> CrossFit:
         """Cross-fit the learners. A policy uses them too, without the oracle."""
-        monotone, seed = read_monotone(self.monotone), int(self.seed)
-        on_pass = problem.job.on_pass
-        return cross_fit(problem.sample, problem.gaps, monotone, self.exclude, seed, on_pass)
+        return cross_fit(problem, read_monotone(self.monotone), self.exclude, int(self.seed))
 
     def start(self, problem: Problem) -> BoostedOracle:
         monotone = bool(read_monotone(self.monotone))

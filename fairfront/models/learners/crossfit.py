@@ -22,6 +22,7 @@ from fairfront.data.sampling import assign_folds, sample_rows
 from fairfront.errors import InputError, Note, Option
 from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
+from fairfront.models.base import Problem
 from fairfront.models.features import Winsoriser
 from fairfront.models.learners.estimates import FOLDS, CrossFit, Learners, Pair, learnt_groups
 from fairfront.models.learners.training import (
@@ -109,19 +110,15 @@ def _check_cells(gaps: Gaps) -> None:
 
 
 def cross_fit(
-    sample: Sample,
-    gaps: Gaps,
-    monotone: Mapping[Any, int] | None = None,
-    exclude: Iterable[Any] = (),
-    seed: int = 0,
-    on_pass: Callable[[], object] = lambda: None,
+    problem: Problem, monotone: Mapping[Any, int], exclude: Iterable[Any], seed: int
 ) -> CrossFit:
     """Learn ``E[y | x]`` and ``P(group | x, stratum)``.
 
     The first is monotone in the columns of ``monotone``. The second reads neither those nor the
     columns of ``exclude``.
     """
-    signs = monotone_signs(sample.encoder, monotone or {})
+    sample, gaps = problem.sample, problem.gaps
+    signs = monotone_signs(sample.encoder, monotone)
     owner = sample.encoder.owners  # a monotone column's flag of missing values stays out too
     unordered = np.flatnonzero(~np.isin(owner, owner[signs != 0]))
     free = np.setdiff1d(unordered, excluded_features(sample.encoder, exclude))
@@ -131,7 +128,7 @@ def cross_fit(
     fold = assign_folds(sample.counts, [block], (), FOLDS, seed)
     winsoriser = Winsoriser.of(block.X, block.weight)
     X, standardised = as_sparse(block.X), Standardised(as_sparse(winsoriser.clip(block.X)))
-    task = partial(Task.of, fold, signs, _one_at_a_time(on_pass))
+    task = partial(Task.of, fold, signs, _one_at_a_time(problem.job.on_pass))
     proxies = proxy_tasks(gaps, block, partial(task, features=free))
     tasks = [proxy.thinned(seed + 2) for proxy in proxies.values()]
     tasks.append(task(block.positive, block.weight, np.arange(len(signs))))
