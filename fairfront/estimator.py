@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,7 +21,6 @@ from fairfront.data.encoding import refuse_guesses
 from fairfront.data.groups import assumed_outcome
 from fairfront.errors import InputError, failing
 from fairfront.evaluation.evaluate import evaluate
-from fairfront.frontier.result import Solution
 from fairfront.frontier.solve import solve_gamma_fair
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import check_notion
@@ -31,17 +30,6 @@ from fairfront.models.fitted import LinearModel
 from fairfront.text import listing
 
 _DEFAULT_GAMMA = 0.05
-# The parameters that solve_gamma_fair takes as they are.
-_SHARED: tuple[str, ...] = (
-    "gamma",
-    "max_gap",
-    "max_loss_increase",
-    "hypothesis",
-    "loss",
-    "notion",
-    "gain",
-)
-_SHARED += ("scaling", "tol", "solver", "solver_options", "time_limit")
 _OBVIOUS_LABELS = ([0, 1], [-1, 1])
 _GROUPS = "sensitive_features"
 _ROUTING = (
@@ -50,10 +38,22 @@ _ROUTING = (
 )
 
 
+@dataclass(eq=False, repr=False)
 class _GammaFair(BaseEstimator):  # type: ignore[misc]
-    """What the classifier and the regressor share."""
+    """What the classifier and the regressor share. Its fields are the options of solving."""
 
-    solution_: Solution
+    gamma: float | None = None
+    _: KW_ONLY
+    max_gap: float | None = None
+    max_loss_increase: float | None = None
+    hypothesis: str | Hypothesis = "linear"
+    notion: str | None = None
+    gain: str | None = None
+    scaling: Callable[[float, float], float] | None = None
+    tol: float = 1e-4
+    solver: str | None = None
+    solver_options: Mapping[str, Any] | None = None
+    time_limit: float | None = None
 
     # The groups are never optional in fit, so users need not ask for them to be routed.
     __metadata_request__fit: ClassVar = {_GROUPS: True}
@@ -67,42 +67,59 @@ class _GammaFair(BaseEstimator):  # type: ignore[misc]
         super().set_params(**params)
         return self
 
-    def _begin_fit(self, sensitive_features: Any) -> None:
+    def fit(
+        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Solve for ``gamma``, or for the limit.
+
+        Parameters
+        ----------
+        X : array, sparse array or table, shape (n, n_columns)
+            A table may hold text, categories, booleans and missing values.
+        y : shape (n,)
+            Labels with two values for the classifier, and numbers for the regressor.
+        sensitive_features : shape (n,) or (n, k), Attributes or GroupProbabilities
+            Each row's group. Required: without it there is an ``InputError``.
+        sample_weight : shape (n,), optional
+        """
         # A fit that fails must not leave the last one's model behind the new column names.
         self.__dict__.pop("solution_", None)
         if sensitive_features is None:
             raise InputError(
-                "fit got no sensitive_features, and no model can be fair to groups it was not "
-                f"told of. Call fit(X, y, sensitive_features=A), or {_ROUTING}"
+                "fit got no sensitive_features, so it knows no groups to be fair to. "
+                f"Call fit(X, y, sensitive_features=A), or {_ROUTING}"
             )
-
-    def _solve(self, X: Any, A: Any, y: Any, **options: Any) -> Solution:
-        options |= {name: getattr(self, name) for name in _SHARED if hasattr(self, name)}
+        X = self._checked(X, reset=True)
+        options = {field.name: getattr(self, field.name) for field in fields(self)}
+        options |= self._read_outcome(y) | {"sample_weight": sample_weight, "progress": False}
         if self.gamma is None and self.max_gap is None and self.max_loss_increase is None:
             options["gamma"] = _DEFAULT_GAMMA
-        solution = solve_gamma_fair(X, A, y, progress=False, **options)
-        if not solution.limit:
-            _warn_if_idle(solution)
-        return solution
+        solution = solve_gamma_fair(X, sensitive_features, **options)
+        # Nobody reads an estimator's notes, so those that must not be missed become warnings.
+        warn_of_columns(solution.notes)
+        for note in solution.notes:
+            if note.code == "extreme_outcomes":
+                warnings.warn(note.worded(), stacklevel=2)
+            if note.code == "baseline_chosen" and not solution.limit and solution.gamma < np.inf:
+                warnings.warn(f"{note} Set gamma to inf if no change is meant.", stacklevel=2)
+        self.solution_ = solution
+        return self
 
-    def _scores(self, X: Any, sensitive_features: Any) -> Floats:
+    def _read_outcome(self, y: Any) -> dict[str, Any]:
+        """Check ``y``, and give it with the options of solving that say how to read it."""
+        raise NotImplementedError
+
+    def _scores(self, X: Any, A: Any, *, deciding: bool) -> Floats:
+        """The model's scores. If they decide, rows whose score would be a guess are refused."""
         check_is_fitted(self)
         if is_dask(X):
-            raise InputError(
-                "X is a Dask collection, and an estimator predicts in memory. "
-                "solution_.model.predict_score(X) scores it in parts."
-            )
-        X = self._checked(X, reset=False)
-        model = self.solution_.model
-        if sensitive_features is None and model.inputs.encoder.use_group:
+            raise InputError("X is not in memory. For Dask, use solution_.model.predict_score(X).")
+        X, model = self._checked(X, reset=False), self.solution_.model
+        if A is None and model.inputs.encoder.use_group:
             raise InputError("This model uses the group. Pass sensitive_features as well as X.")
-        return model.predict_score(X, sensitive_features)
-
-    def _refuse_guesses(self, X: Any, sensitive_features: Any) -> None:
-        check_is_fitted(self)
-        if not is_dask(X):
-            rows = self._checked(X, reset=False)
-            refuse_guesses(self.solution_.model.guesses(rows, sensitive_features))
+        if deciding:
+            refuse_guesses(model.guesses(X, A))
+        return model.predict_score(X, A)
 
     def _linear_model(self) -> LinearModel:
         check_is_fitted(self)
@@ -146,6 +163,7 @@ class _GammaFair(BaseEstimator):  # type: ignore[misc]
         return state
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GammaFairClassifier(ClassifierMixin, _GammaFair):  # type: ignore[misc]
     """The most accurate model of a class that no member of the class γ-disqualifies.
 
@@ -184,89 +202,52 @@ class GammaFairClassifier(ClassifierMixin, _GammaFair):  # type: ignore[misc]
         Only if ``X`` has column names.
     """
 
+    hypothesis: str | Hypothesis = "logistic"
+    notion: str = "equal_opportunity"
+    loss: str | Loss | None = None
+    pos_label: Any = None
+
     __metadata_request__predict_proba: ClassVar = {_GROUPS: True}
 
-    def __init__(
-        self,
-        gamma: float | None = None,
-        *,
-        max_gap: float | None = None,
-        max_loss_increase: float | None = None,
-        hypothesis: str | Hypothesis = "logistic",
-        loss: str | Loss | None = None,
-        notion: str = "equal_opportunity",
-        gain: str | None = None,
-        scaling: Callable[[float, float], float] | None = None,
-        pos_label: Any = None,
-        tol: float = 1e-4,
-        solver: str | None = None,
-        solver_options: Mapping[str, Any] | None = None,
-        time_limit: float | None = None,
-    ) -> None:
-        self.gamma = gamma
-        self.max_gap = max_gap
-        self.max_loss_increase = max_loss_increase
-        self.hypothesis = hypothesis
-        self.loss = loss
-        self.notion = notion
-        self.gain = gain
-        self.scaling = scaling
-        self.pos_label = pos_label
-        self.tol = tol
-        self.solver = solver
-        self.solver_options = solver_options
-        self.time_limit = time_limit
-
-    def fit(
-        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
-    ) -> Self:
-        """Solve for ``gamma``.
-
-        Parameters
-        ----------
-        X : array, sparse array or table, shape (n, n_columns)
-            A table may hold text, categories, booleans and missing values.
-        y : shape (n,)
-            Labels with two values.
-        sensitive_features : shape (n,) or (n, k), or GroupProbabilities
-            Each row's group. Required: without it there is an ``InputError``.
-        sample_weight : shape (n,), optional
-        """
-        self._begin_fit(sensitive_features)
+    def _read_outcome(self, y: Any) -> dict[str, Any]:
         if not (record := read_hypothesis(self.hypothesis).record()).bounded:
             raise InputError(
                 f"The class {record} gives scores outside [0, 1], which predict_proba cannot "
                 "return. Leave out bounded=False, or call solve_gamma_fair."
             )
-        X = self._checked(X, reset=True)
-        y, classes = _read_labels(y)
-        positive = _positive(classes, self.pos_label, getattr(y, "name", None))
+        y, self.classes_ = _read_labels(y)
+        labels, positive = [python_scalar(value) for value in self.classes_], self.pos_label
         # Labels such as 0 and 1 go on unstated, so that a name such as "default" is still caught.
-        unstated = self.pos_label is None and classes.tolist() in _OBVIOUS_LABELS
-        pos_label = None if unstated else python_scalar(classes[positive])
-        solution = self._solve(
-            X, sensitive_features, y, sample_weight=sample_weight, pos_label=pos_label
-        )
-        warn_of_columns(solution.notes)
-        self.solution_, self.classes_, self._positive = solution, classes, positive
-        return self
+        if positive is None and labels not in _OBVIOUS_LABELS:
+            # scikit-learn's contract asks for a guess. This refuses one that sounds like a harm.
+            other, positive = labels
+            for words in (getattr(y, "name", None), positive):
+                assumed_outcome(str(words), positive, other)
+            warnings.warn(
+                f"{positive!r} is taken as the positive label, because it sorts after {other!r}. "
+                "That decides whose gap is measured, so set pos_label.",
+                stacklevel=3,
+            )
+        self._positive = _place(labels, positive)
+        return {"y": y, "pos_label": None if positive is None else labels[self._positive]}
+
+    def _by_class(self, scores: Floats) -> Floats:
+        return np.column_stack([1 - scores, scores] if self._positive else [scores, 1 - scores])
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """Each row's score for each of ``classes_``, shape (n, 2).
 
         ``sensitive_features`` is read only by a hypothesis class that uses the group.
         """
-        scores = self._scores(X, sensitive_features)
-        return np.column_stack([1 - scores, scores] if self._positive else [scores, 1 - scores])
+        return self._by_class(self._scores(X, sensitive_features, deciding=False))
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> Any:
         """The label with the higher score, shape (n,).
 
         Rows with a value of a kind that training never had are refused.
         """
-        self._refuse_guesses(X, sensitive_features)
-        scores = self.predict_proba(X, sensitive_features=sensitive_features)
-        return self.classes_[scores.argmax(axis=1)]
+        scores = self._scores(X, sensitive_features, deciding=True)
+        return self.classes_[self._by_class(scores).argmax(axis=1)]
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
@@ -307,56 +288,16 @@ class GammaFairRegressor(RegressorMixin, _GammaFair):  # type: ignore[misc]
     ``coef_`` has one dimension and ``intercept_`` is a number. ``max_gap`` has the units of ``y``.
     """
 
-    def __init__(
-        self,
-        gamma: float | None = None,
-        *,
-        notion: str | None = None,
-        max_gap: float | None = None,
-        max_loss_increase: float | None = None,
-        hypothesis: str | Hypothesis = "linear",
-        gain: str | None = None,
-        scaling: Callable[[float, float], float] | None = None,
-        tol: float = 1e-4,
-        solver: str | None = None,
-        solver_options: Mapping[str, Any] | None = None,
-        time_limit: float | None = None,
-    ) -> None:
-        self.gamma = gamma
-        self.notion = notion
-        self.max_gap = max_gap
-        self.max_loss_increase = max_loss_increase
-        self.hypothesis = hypothesis
-        self.gain = gain
-        self.scaling = scaling
-        self.tol = tol
-        self.solver = solver
-        self.solver_options = solver_options
-        self.time_limit = time_limit
-
-    def fit(
-        self, X: Any, y: Any, *, sensitive_features: Any = None, sample_weight: Any = None
-    ) -> Self:
-        """Solve for ``gamma``, as :meth:`GammaFairClassifier.fit` does. ``y`` holds numbers."""
-        self._begin_fit(sensitive_features)
-        X = self._checked(X, reset=True)
+    def _read_outcome(self, y: Any) -> dict[str, Any]:
         if not isinstance(y, pd.Series | pd.DataFrame):
             y = _one_column(y)
         if len(y) == 1:
             raise InputError("fit got 1 sample. Pass rows of at least two groups.")
-        options = {"outcome": "continuous", "sample_weight": sample_weight}
-        solution = self._solve(X, sensitive_features, y, **options)
-        warn_of_columns(solution.notes)
-        for note in solution.notes:
-            if note.code == "extreme_outcomes":
-                warnings.warn(note.worded(), stacklevel=2)
-        self.solution_ = solution
-        return self
+        return {"y": y, "outcome": "continuous"}
 
     def predict(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """The predictions. Rows with a value of a kind that training never had are refused."""
-        self._refuse_guesses(X, sensitive_features)
-        return self._scores(X, sensitive_features)
+        return self._scores(X, sensitive_features, deciding=True)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
@@ -374,18 +315,6 @@ class GammaFairRegressor(RegressorMixin, _GammaFair):  # type: ignore[misc]
         return self._linear_model().intercept
 
 
-def _warn_if_idle(solution: Solution) -> None:
-    """Warn if γ left the most accurate model in place, unless γ is infinite or it is balanced."""
-    matters = solution.frontier.effective_unfairness
-    if solution.model is solution.baseline.model and solution.gamma < np.inf and matters > 0:
-        warnings.warn(
-            f"gamma={solution.gamma:g} changed nothing: the fit is the most accurate model, with "
-            f"its gap of {solution.imbalance:.3g}. It starts to matter below about {matters:.2g}. "
-            "Lower it, set max_gap or max_loss_increase, or set it to inf if this is meant.",
-            stacklevel=4,
-        )
-
-
 def _one_column(y: Any) -> Any:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
@@ -395,10 +324,11 @@ def _one_column(y: Any) -> Any:
 
 def _read_labels(y: Any) -> tuple[Any, Any]:
     """The labels as one column, and the two classes in order."""
-    y = to_pandas(y) if isinstance(y, pd.Series | pd.DataFrame) else y
+    indexed = isinstance(y, pd.Series | pd.DataFrame)
+    y = to_pandas(y) if indexed else y
     values = _one_column(y)
     with failing("y cannot be used", ValueError):
-        if isinstance(y, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
+        if indexed or isinstance(y, pd.api.extensions.ExtensionArray):
             # scikit-learn turns nullable booleans and integers into floats.
             values = np.asarray(as_column(y, "y"))
         if (absent := pd.isna(values)).any():
@@ -412,29 +342,17 @@ def _read_labels(y: Any) -> tuple[Any, Any]:
             f"{listing(map(python_scalar, classes))}. Pass labels with two values, or "
             "use GammaFairRegressor for an amount."
         )
-    if isinstance(y, pd.Series | pd.DataFrame):
+    if indexed:
         # The index shows rows that are out of step with X, and the name says what the label is.
         values = pd.Series(values, y.index, name=pd.DataFrame(y).columns[0] or None)
     return values, classes
 
 
-def _positive(classes: Any, pos_label: Any, name: object = None) -> int:
-    """The position of the positive label among the two classes. ``name`` is that of ``y``."""
-    labels = [python_scalar(value) for value in classes]
-    if pos_label is None:
-        if labels not in _OBVIOUS_LABELS:
-            # scikit-learn's contract asks for a guess. This refuses one that sounds like a harm.
-            for words in (name, labels[1]):
-                assumed_outcome(str(words), labels[1], labels[0])
-            warnings.warn(
-                f"{labels[1]!r} is taken as the positive label, because it sorts after "
-                f"{labels[0]!r}. That decides whose gap is measured, so set pos_label.",
-                stacklevel=3,
-            )
-        return 1
-    if pos_label not in labels:
+def _place(labels: list[Any], pos_label: Any) -> int:
+    """The position of the positive label among the two. By default it is the second."""
+    if pos_label is not None and pos_label not in labels:
         raise InputError(f"pos_label={pos_label!r} is not in y. Use one of {listing(labels)}.")
-    return labels.index(pos_label)
+    return 1 if pos_label is None else labels.index(pos_label)
 
 
 @dataclass(frozen=True)
@@ -509,7 +427,7 @@ class _ImbalanceScorer:
                 f"Which of {listing(labels)} is positive is not obvious. "
                 "Name it with imbalance_scorer(pos_label=...)."
             )
-        positive = _positive(labels, self._pos_label)
+        positive = _place(labels, self._pos_label)
         wanted = get_routing_for_object(estimator).consumes("predict_proba", [_GROUPS])
         scores = estimator.predict_proba(X, **dict.fromkeys(wanted, sensitive_features))
         evaluation = evaluate(

@@ -274,8 +274,9 @@ def test_a_named_function_is_pickled():
 def test_a_gamma_that_does_nothing_is_named_with_one_that_does():
     with pytest.warns(UserWarning, match="gamma=0.5") as caught:
         idle = fitted(0.5).solution_
-    named = float(f"{idle.frontier.effective_unfairness:.2g}")
-    assert named in map(float, re.findall(r"\d+\.\d+", str(caught[0].message)))
+    named = float(re.search(r"0 to ([\d.]+)", str(caught[0].message))[1])
+    assert named == pytest.approx(idle.frontier.effective_unfairness, rel=0.01)
+    assert caught[0].filename == __file__
     with warnings.catch_warnings(action="error"):
         assert fitted(0.9 * named).solution_.imbalance < 0.99 * idle.imbalance
         assert fitted(np.inf).solution_.loss == pytest.approx(idle.loss)

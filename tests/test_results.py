@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -17,6 +18,8 @@ from threadpoolctl import threadpool_info
 
 import fairfront as ff
 from fairfront.data import passes as threads
+from fairfront.frontier.result import Validation
+from fairfront.metrics.intervals import Estimate
 from fairfront.solvers import backend as solvers
 from tests import oracles
 from tests.oracles import squared_loss
@@ -274,6 +277,55 @@ def test_a_gamma_that_changes_nothing_opens_the_summary_with_one_that_does():
     result = ff.solve_gamma_fair(X, A, Y, 1)
     named = float(re.search(r"0 to ([\d.]+)", str(result).splitlines()[0])[1])
     assert ff.solve_gamma_fair(X, A, Y, named).imbalance < result.imbalance
+
+
+@pytest.mark.parametrize("asked", [{"gamma": 1}, {"max_gap": 0.02}])
+def test_a_summary_of_many_groups_fits_one_screen_and_shows_the_widest_gap(asked):
+    row = np.arange(len(Y))
+    # The group that is scored lowest is the last and the smallest but for a tiny one.
+    race = np.where(np.quantile(BAYES, 0.2) > BAYES, "worst", (row % 5).astype(str))
+    race[np.flatnonzero(Y)[:5]] = "tiny"
+    result = ff.solve_gamma_fair(X, ff.Attributes({"sex": A, "race": race}), Y, **asked)
+    brief, full = str(result).splitlines(), result.describe(verbose=True).splitlines()
+    assert len(brief) <= 24
+    assert max(map(len, brief)) <= 100
+    for (_, group), cell in result.by_group.iterrows():
+        figures = rf"= {re.escape(group)} .*{cell['mean_score_after']:.4f}$"
+        assert any(re.search(figures, line) for line in full)
+        if group in ("worst", "tiny"):
+            assert any(re.search(figures, line) for line in brief) == (group == "worst")
+
+
+@pytest.mark.parametrize(
+    ("max_gap", "gap", "narrowed", "code"),
+    [
+        (0.02, 0.025, True, "holds"),
+        (0.02, 0.04, True, "wider"),
+        (0.02, -0.04, True, "wider"),
+        (0.02, 0.02, False, "not_shown"),
+        (1, 0.02, False, "holds"),
+        (1, 0.9, False, "wider"),
+    ],
+)
+def test_a_verdict_says_if_it_holds_on_validation_rows(frontier, max_gap, gap, narrowed, code):
+    result = frontier.select(max_gap=max_gap)
+    tested = replace(result, validation=Validation(-0.1, Estimate.normal(gap, 0.005), narrowed))
+    added = {"validation": code, "validation_gap_before": 0.1, "validation_gap_after": abs(gap)}
+    assert "validation" not in result.verdict.figures
+    assert tested.verdict.figures == result.verdict.figures | added
+    assert tested.verdict.code == result.verdict.code
+    assert tested.verdict.sentences[-1] in str(tested)
+    assert tested.verdict.sentences[-1] not in str(result)
+
+
+def test_a_time_limit_reports_gaps_in_the_outcomes_units(monkeypatch):
+    amounts, options = 1000 * BAYES, {"outcome": "continuous", "notion": "demographic_parity"}
+    clock = itertools.count()
+    fake = SimpleNamespace(monotonic=lambda: next(clock), perf_counter=lambda: 0.0)
+    monkeypatch.setattr("fairfront.solvers.backend.time", fake)
+    gap = ff.trace_frontier(X, A, amounts, 5, time_limit=1e9, **options).baseline.imbalance
+    with pytest.raises(ff.SolverError, match=f"{gap:.4f}"):
+        ff.trace_frontier(X, A, amounts, 5, time_limit=next(clock) - 2, **options)
 
 
 def test_a_model_of_ones_own_is_judged_against_the_class():

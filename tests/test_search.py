@@ -66,7 +66,7 @@ def solved(oracle, gamma, *, directed=False, **goal):
     rule = Rule(gamma, ROOT, directed)
     found = search(oracle, Certify((rule,), **goal), TOL, lambda: None)
     k = found.curve.scan(rule)
-    return found.points[k], certify(found.curve, k, rule, TOL, 1.0), found
+    return found.points[k], certify(found.curve, k, rule, TOL, 1.0, 1.0), found
 
 
 def traced(oracle, n_points, *, directed=False):

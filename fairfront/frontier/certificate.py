@@ -173,9 +173,8 @@ def _excess(point: Point, rule: Rule, floor: Floor, gain: Floats) -> Floats:
     """For each gain, by how much it exceeds the rule if it costs as little as the floor allows."""
     least = floor(abs(point.imbalance) - gain)
     possible = least < np.inf
-    return np.where(
-        possible, gain - rule.allowance(np.where(possible, least - point.loss, 0)), -np.inf
-    )
+    allowed = rule.allowance(np.where(possible, least - point.loss, 0))
+    return np.where(possible, gain - allowed, -np.inf)
 
 
 def _beyond(curve: Curve, point: Point, rule: Rule, top: float) -> float:
@@ -261,8 +260,8 @@ def fair_limit(curve: Curve, rule: Rule, floor: Floor, tol: float) -> float:
         start, width = (start[:, None] + width * _PIECES[:-1]).ravel(), width * _PIECES[1]
 
 
-def certify(curve: Curve, k: int, rule: Rule, tol: float, scale: float) -> Certificate:
-    """Work out what is proved of point ``k``. ``scale`` converts losses to the user's units."""
+def certify(curve: Curve, k: int, rule: Rule, tol: float, scale: float, unit: float) -> Certificate:
+    """Work out what is proved of point ``k``, with losses times ``scale``, gaps times ``unit``."""
     point, floor = curve.point(k), curve.proved_floor
     proved = size = violation(curve, point, rule, floor, tol).size
     is_global = curve.optima_are_global or (proved <= tol and bool(curve.supports))
@@ -278,4 +277,4 @@ def certify(curve: Curve, k: int, rule: Rule, tol: float, scale: float) -> Certi
         unknown = replace(curve, supports=(), end=min(curve.end, 0))
         proved = min(violation(unknown, point, rule, unknown.proved_floor, tol).size, _FAR)
         is_global = False
-    return Certificate("global" if is_global else "local", size, proved, loss_gap)
+    return Certificate("global" if is_global else "local", unit * size, unit * proved, loss_gap)

@@ -69,7 +69,7 @@ class Explorer:
         self._begin(oracle.baseline())
 
     def _begin(self, baseline: Solved) -> None:
-        _LOG.info("Most accurate: loss %.8g, imbalance %.6g", baseline.loss, baseline.imbalance)
+        _LOG.info("Most accurate: loss %.8g, gap %.6g", baseline.loss, baseline.imbalance)
         self.points, self._tried = [baseline], [baseline.imbalance]
         self._supports = [baseline.support] if baseline.support else []
         # The widest of several gaps is never negative, and scores in [0, 1] keep a gap above −1.
@@ -190,9 +190,7 @@ class Explorer:
                 _LOG.info("Failed at %s: %s", target, outcome)
                 self.failures[target] = outcome.message
             else:
-                _LOG.info(
-                    "At %s: loss %.8g, imbalance %.6g", target, outcome.loss, outcome.imbalance
-                )
+                _LOG.info("At %s: loss %.8g, gap %.6g", target, outcome.loss, outcome.imbalance)
                 self._add(outcome)
         return [outcome if isinstance(outcome, Solved) else None for outcome in outcomes]
 

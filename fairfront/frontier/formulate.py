@@ -121,10 +121,7 @@ class Embedding:
             self._verdict = cp.UNBOUNDED
             raise InputError("The problem is unbounded. Add the loss, or limits on its variables.")
         tried = "; ".join(dict.fromkeys(outcomes))
-        raise SolverError(
-            f"No solver reached the accuracy needed ({tried}). Rescale the problem's numbers, or "
-            "name another solver."
-        )
+        raise SolverError(f"No solver was accurate ({tried}). Rescale the problem, or try another.")
 
     def mark_failed(self) -> None:
         """Leave no value of an earlier round or trial behind, where it could pass for an answer."""
@@ -223,9 +220,8 @@ class Formulation(Coefficients):
         if not isinstance(self._oracle, AroundOracle):
             return super().mean_score(weights)
         with LOCK:
-            return Correction(Coefficients(self._coordinates), self._oracle.basis.rows).mean_score(
-                weights
-            )
+            correction = Correction(Coefficients(self._coordinates), self._oracle.basis.rows)
+            return correction.mean_score(weights)
 
     def solve(
         self,
@@ -251,9 +247,7 @@ class Formulation(Coefficients):
             Seconds for this call. All three default to those given to :func:`formulate`.
         """
         if not isinstance(problem, cp.Problem):
-            raise InputError(
-                "Pass a cvxpy Problem, such as cp.Problem(cp.Minimize(p.loss), [...])."
-            )
+            raise InputError("Pass a cvxpy Problem, such as cp.Problem(cp.Minimize(p.loss)).")
         given = {"solver": solver, "solver_options": solver_options, "time_limit": time_limit}
         controls = self._controls | {name: v for name, v in given.items() if v is not None}
         with LOCK:
@@ -310,19 +304,14 @@ def formulate(
     """
     options = Options.read(hypothesis, loss, notion, time_limit=time_limit, outcome=outcome)
     controls = {"solver": read_solver(solver), "solver_options": solver_options}
-    if options.loss.name != "squared":
-        raise _not_linear(options.hypothesis)
     sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
     warn_of_columns(sample.notes)
     problem = Problem(sample, setting.gaps, options.loss, options.solvers, options.tol)
-    if not isinstance(oracle := options.hypothesis.start(problem), LeastSquaresOracle):
-        raise _not_linear(options.hypothesis)
+    oracle = options.hypothesis.start(problem) if options.loss.name == "squared" else None
+    if not isinstance(oracle, LeastSquaresOracle):
+        raise InputError(
+            f"formulate needs scores that are linear in a few coefficients, and the class "
+            f"{setting.hypothesis} has none. Use Linear, Around, Boosted or Mixture, or give "
+            "constraints to the class and call solve_gamma_fair."
+        )
     return Formulation(oracle, problem, controls | {"time_limit": time_limit})
-
-
-def _not_linear(hypothesis: Hypothesis) -> InputError:
-    return InputError(
-        f"formulate needs scores that are linear in a few coefficients, and the class "
-        f"{hypothesis.record()} has none. Use Linear, Around, Boosted or Mixture, or give "
-        "constraints to the class and call solve_gamma_fair."
-    )

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fairfront.errors import Note, Option
+from fairfront.errors import InputError, Note, Option
 from fairfront.frontier.certificate import Certificate, Curve
 from fairfront.frontier.limit import GapLimit, Limit, LossLimit
-from fairfront.frontier.rule import Point, Rule
+from fairfront.frontier.rule import DIRECTED, Point, Rule, read_gain
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import Gaps, is_flat
-from fairfront.metrics.losses import Loss, Scaling
+from fairfront.metrics.losses import Loss, Scaling, unscaled_scaling
 from fairfront.metrics.verdict import MIN_GROUP_SIZE
 from fairfront.models.base import ClassRecord, ScoreSums
 from fairfront.models.fitted import Model
@@ -71,6 +71,18 @@ class Setting:
     def loss_unit(self) -> float:
         return self.loss.scale * self.unit**2
 
+    def judged_by(self, gain: str | None, scaling: object = None) -> "Setting":
+        """This setting, with the gain and the scaling replaced where they are given."""
+        other = replace(self, gain=read_gain(self.gain if gain is None else gain, self.gaps.single))
+        if other.directed and not self.directed:
+            text = "This frontier stops at zero gap. Trace it again with {directed}, to go past."
+            raise InputError(text, directed=DIRECTED)
+        if scaling is None:
+            return other
+        return replace(
+            other, scaling=unscaled_scaling(self.loss, self.gaps.eta, scaling, self.unit)
+        )
+
     def rule(self, gamma: float) -> Rule:
         return Rule(gamma, self.scaling, self.directed)
 
@@ -127,16 +139,13 @@ def choice_notes(
     """What to know about point ``k``, which the option ``asked`` chose: why, and any weakness."""
     if curve.is_end(k):
         reach = "is" if curve.optima_are_global else "seems"
-        text = (
-            f"Balance {reach} out of this class's reach. This is its least imbalanced member, "
-            "which is fair at every γ."
-        )
+        text = f"Balance {reach} out of reach. This is the class's fairest model, at every γ."
         yield Note("balance_out_of_reach", text, proved=curve.optima_are_global)
     elif k == 0 and len(curve.loss) > 1:
         least, _ = curve.unfairness(0, setting.scaling, setting.directed)
-        text = "{asked} changed nothing: this is the most accurate model."
+        text = "{asked} changed nothing."
         if 0 < least < np.inf:
-            text += f" A γ from 0 to {round_down(least):g} moves it, as does a {{max_gap}} under "
+            text += f" A γ from 0 to {round_down(least):g} would, as would a {{max_gap}} under "
             text += f"{round_down(point.imbalance):g}."
         yield Note("baseline_chosen", text, asked=asked, gamma=least)
     elif k == 0:
@@ -154,8 +163,8 @@ def choice_notes(
         text = "Weighting by the probabilities gives a gap of {weighted:z.4f}, not {gap:z.4f}."
         yield Note("weighted_estimate", text, weighted=weighted, gap=point.imbalance)
     if setting.tol * setting.unit < (margin := proved.max_violation) < np.inf:
-        text = (
-            "The stored points certify this choice only to {margin:.1e}. "
-            "{solve_gamma_fair} with {at} adds the points that tighten it."
-        )
+        text = "This is certified only to {margin:.1e}. {solve_gamma_fair} with {at} tightens that."
         yield Note("loose_certificate", text, margin=margin, at=asked)
+    if proved.scope == "local":
+        text = "For a proof that covers a whole class, use {boosted}, or {Around} on your score."
+        yield Note("local_certificate", text, boosted=Option("hypothesis", "boosted"))

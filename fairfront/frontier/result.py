@@ -1,9 +1,9 @@
 """The results, :class:`Frontier` and :class:`Solution`, with their tables and printed summaries."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,13 @@ from fairfront.data.groups import Group, group_name
 from fairfront.errors import InputError, Note, Option, Wording
 from fairfront.frontier import plots
 from fairfront.frontier.certificate import Certificate, Curve, certify, fair_limit
-from fairfront.frontier.limit import implied_rule, read_choice
+from fairfront.frontier.limit import GapLimit, LossLimit, implied_rule, read_choice
 from fairfront.frontier.points import FrontierPoint, Setting, choice_notes, method_title
 from fairfront.frontier.rule import (
     ABSOLUTE,
-    DIRECTED,
     Point,
     Rule,
     effective_unfairness,
-    read_gain,
     read_gamma,
     read_point,
 )
@@ -36,7 +34,7 @@ from fairfront.metrics.gaps import (
     opening,
     small_groups,
 )
-from fairfront.metrics.losses import unscaled_scaling
+from fairfront.metrics.intervals import Estimate
 from fairfront.metrics.verdict import Verdict, summary, text_table
 from fairfront.models.fitted import Model
 from fairfront.text import counted
@@ -45,16 +43,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 USUAL_GAMMAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
-_LOCAL = Note(
-    "local_certificate",
-    "For a proof that covers a whole class, use {boosted}, or {Around} on a score that you have.",
-    boosted=Option("hypothesis", "boosted"),
-)
-_COARSE = (
-    "The stored points are far apart here: the exact choice may have a gap near {gap:.4f}. "
-    "Use {solve_gamma_fair} with {asked}, or trace more points."
-)
 _UNCHANGED = ("baseline_chosen", "no_fairer_model")  # the notes that open a summary
+_BRIEF_ROWS = 5  # so that a summary fits one screen
+
+
+class Validation(NamedTuple):
+    """The gap between the large groups on validation rows, before the choice and after it."""
+
+    before: float
+    after: Estimate
+    narrowed: bool  # whether a paired test shows that it fell
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,7 +119,7 @@ class Frontier:
             Judge by another gain or scaling than the frontier was traced with.
         """
         choice = read_choice(gamma, max_gap, max_loss_increase)
-        setting, curve = self._setting_with(gain, scaling), self.curve
+        setting, curve = self.setting.judged_by(gain, scaling), self.curve
         question, asked = setting.question(choice), Option(*next(iter(choice.items())))
         if isinstance(question, Rule):
             if (k := curve.scan(question)) is None:
@@ -130,24 +128,20 @@ class Frontier:
         else:
             k, (exact_gap, _) = question.choose(curve), question.reach(curve)
             rule = implied_rule(curve, k, question.judge)
-        unit = setting.unit
-        if (least := abs(self.points[k].imbalance)) > choice.get("max_gap", math.inf) + ZERO * unit:
-            raise InputError(
-                "{asked} is out of reach: the least imbalanced model has {least:.6g}. "
-                "Allow that much, or widen the class.",
-                asked=asked,
-                least=least,
-            )
-        proved = certify(curve, k, rule, setting.tol, setting.loss_unit)
-        excess = unit * proved.max_violation, unit * proved.global_violation
-        certificate = Certificate(proved.scope, *excess, proved.loss_gap)
-        notes = list(choice_notes(setting, curve, self.points[k], k, asked, certificate))
+        point = self.points[k]
+        if abs(point.imbalance) > choice.get("max_gap", math.inf) + ZERO * setting.unit:
+            text = "{asked} is out of reach: allow a gap of {least:.6g}, or widen the class."
+            raise InputError(text, asked=asked, least=abs(point.imbalance))
+        proved = certify(curve, k, rule, setting.tol, setting.loss_unit, setting.unit)
+        notes = list(choice_notes(setting, curve, point, k, asked, proved))
         if abs(exact_gap - curve.imbalance[k]) > max(curve.imbalance[0] / 15, 1e-3):
-            notes.append(Note("coarse_frontier", _COARSE, gap=float(unit * exact_gap), asked=asked))
-        if certificate.scope == "local":
-            notes.append(_LOCAL)
+            text = (
+                "The stored points are far apart here: the exact choice may have a gap near "
+                "{gap:.4f}. Use {solve_gamma_fair} with {asked}, or trace more points."
+            )
+            notes.append(Note("coarse_frontier", text, gap=setting.unit * exact_gap, asked=asked))
         limit = {} if "gamma" in choice else choice
-        return Solution(self, rule.gamma, certificate, (*notes, *self.notes), k, setting, limit)
+        return Solution(self, rule.gamma, proved, (*notes, *self.notes), k, setting, limit)
 
     def effective_unfairness_of(self, point: Point, *, gain: str | None = None) -> float:
         """The least γ at which no model of the class disqualifies a model of your own.
@@ -165,17 +159,16 @@ class Frontier:
         gain : "directed" or "absolute", optional
             By default the frontier's own.
         """
-        setting, curve = self._setting_with(gain, None), self.curve
+        setting, curve = self.setting.judged_by(gain), self.curve
         given = read_point("point", point)
-        imbalance = (
-            given.imbalance if setting.gaps.single else abs(given.imbalance)
-        ) / setting.unit
+        imbalance = given.imbalance / setting.unit
         if isinstance(gaps := getattr(point, "gaps", None), Gaps):
             loss = getattr(point, "loss_function", setting.loss)
             if (gaps.notion, loss) != (setting.gaps.notion, setting.loss):
                 title = method_title(setting.loss, setting.gaps)
                 raise InputError(f"point has another loss or notion. Evaluate it under {title}.")
             imbalance *= gaps.sign * setting.gaps.sign if gaps.single else 1
+        imbalance = imbalance if setting.gaps.single else abs(imbalance)
         at, losses = curve.imbalance[::-1], curve.loss[::-1]
         if curve.optima_are_global:
             # A convex class holds the blend of two points, which may be fairer at no cost.
@@ -184,22 +177,6 @@ class Frontier:
         own = Point(given.loss / setting.loss_unit, imbalance)
         return effective_unfairness(own, losses, at, setting.scaling, setting.directed)[0]
 
-    def _setting_with(self, gain: str | None, scaling: object) -> Setting:
-        """The frontier's setting, with the gain and the scaling replaced where they are given."""
-        setting = self.setting
-        if gain is not None:
-            setting = replace(setting, gain=read_gain(gain, setting.gaps.single))
-        if setting.directed and not self.setting.directed:
-            raise InputError(
-                "This frontier stops at zero, and directed gain needs the points past it. "
-                "Trace it again with {directed}.",
-                directed=DIRECTED,
-            )
-        if scaling is not None:
-            checked = unscaled_scaling(setting.loss, setting.gaps.eta, scaling, setting.unit)
-            setting = replace(setting, scaling=checked)
-        return setting
-
     def gamma_table(self, gammas: Iterable[float] | None = None) -> pd.DataFrame:
         """The gap and loss that each γ selects: under both gains, if traced with directed gain."""
         gammas = USUAL_GAMMAS if gammas is None else gammas
@@ -207,7 +184,7 @@ class Frontier:
         rows = []
         for gain in dict.fromkeys([self.setting.gain, "absolute"]):
             for gamma in values:
-                k = self.curve.scan(self._setting_with(gain, None).rule(gamma))
+                k = self.curve.scan(self.setting.judged_by(gain).rule(gamma))
                 point = self.points[k or 0]
                 gap, loss = (math.nan,) * 2 if k is None else (point.imbalance, point.loss)
                 gap = 0.0 if abs(gap) <= ZERO * self.setting.unit else gap
@@ -230,16 +207,18 @@ class Frontier:
         return plots.draw_frontier(self.setting, self.curve, self.own_score, ax)
 
     def __repr__(self) -> str:
-        return self.describe(str)
+        return self.describe()
 
     def describe(self, wording: Wording = str, verbose: bool = False) -> str:
         """The summary; if ``verbose``, with the method and every note."""
-        setting, baseline = self.setting, self.baseline
         fairest = min(self.points, key=lambda point: abs(point.imbalance))
-        outcome = _verdict(setting, baseline, fairest, "The fairest model", self.curve).sentences
-        lines = [*outcome, _unfairness(self.effective_unfairness)]
+        unfairness = (
+            f"Effective unfairness: {self.effective_unfairness:.4g}, as far as these points show. "
+            "Below that exchange rate γ between gap and error, the most accurate model is unfair."
+        )
+        lines = [*_verdict(self, fairest, "The fairest model").sentences, unfairness]
         size = counted(len(self.points), "point")
-        method = f"Method: a frontier of {size}; {setting.title}, {setting.gain} gain."
+        method = f"Method: a frontier of {size}; {self.setting.title}, {self.setting.gain} gain."
         return _summary(self, lines, "", [method], wording, verbose)
 
 
@@ -257,6 +236,8 @@ class Solution:
     verdict : Verdict
         What the choice does on the fitted rows, among groups of 30 or more. Its code is "closed",
         "narrowed", "reversed", "not_narrowed", "unchanged", "no_fairer_model" or "no_gap".
+        If a command or a report has validation rows, ``figures["validation"]`` says whether the
+        result "holds" there, the gap is "wider" than on the fitted rows, or a fall is "not_shown".
     certificate : Certificate
     notes : tuple of str
     """
@@ -269,11 +250,12 @@ class Solution:
     index: int
     setting: Setting
     limit: dict[str, float]  # max_gap or max_loss_increase, if one chose the point in place of γ
+    validation: Validation | None = None  # it is not saved
 
     @property
     def verdict(self) -> Verdict:
-        point, curve = chosen_point(self), self.frontier.curve
-        return _verdict(self.setting, self.baseline, point, "The chosen model", curve)
+        fitted = _verdict(self.frontier, chosen_point(self), "The chosen model")
+        return _validated(fitted, self.validation, self) if self.validation else fitted
 
     @property
     def model(self) -> Model:
@@ -313,10 +295,8 @@ class Solution:
     def by_group(self) -> pd.DataFrame:
         """Each compared cell's size, and its mean score before and after, with any mean outcome."""
         gaps = self.setting.gaps
-        cells = range(len(gaps.share))
-        groups = group_index([gaps.cohorts[k][0] for k in cells])
         columns = {
-            "among": [gaps.people(k) for k in cells],
+            "among": [gaps.people(k) for k in range(len(gaps.cohorts))],
             "rows": gaps.rows.round(6),
             "share": gaps.share,
             "mean_score_before": self.setting.mean_scores(self.baseline),
@@ -324,7 +304,7 @@ class Solution:
         }
         if gaps.counts.continuous:
             columns["mean_outcome"] = self.setting.mean_outcomes
-        return pd.DataFrame(columns, index=groups)
+        return pd.DataFrame(columns, index=group_index([cohort.group for cohort in gaps.cohorts]))
 
     def to_frame(self) -> pd.DataFrame:
         """The frontier's table, with the chosen point marked."""
@@ -338,20 +318,20 @@ class Solution:
         return plots.draw_choice(self.setting, curve, own_score, self.index, self.gamma, ax)
 
     def __repr__(self) -> str:
-        return self.describe(str)
+        return self.describe()
 
     def describe(self, wording: Wording = str, verbose: bool = False, table: bool = True) -> str:
         """The verdict, a table and the warnings; if ``verbose``, the method and every note too."""
-        setting, curve = self.setting, self.frontier.curve
+        setting = self.setting
         implied = "that this choice implies " if self.limit else ""
         details = [
             f"Method: {setting.title}. The exchange rate between gap and error {implied}is "
             f"γ = {self.gamma:.4g} (smaller demands more fairness), with {setting.gain} gain.",
             f"The loss goes from {self.baseline.loss:.6g} to {self.loss:.6g}.",
+            " ".join(_further_bounds(self)),
         ]
-        proof = _proof(self.certificate, curve) + _proof_of_limit(self)
-        lines = [*self.verdict.sentences, proof if verbose else _brief_proof(self)]
         means = _mean_table(self, verbose) if table else ""
+        lines = [*self.verdict.sentences, _proof(self)]
         return _summary(self, lines, means, details, wording, verbose)
 
 
@@ -382,35 +362,39 @@ def tiny_groups(setting: Setting) -> list[Note]:
     tiny = [group for group in gaps.groups if group not in setting.large.groups]
     names = [group_name(group, gaps.counts.titles, brief=True) for group in tiny]
     text = (
-        "The gaps shown leave out {groups}, as too small. But the search and its proof count "
-        "every group, so their noise may have set the model. Merge or drop them, and solve again."
+        "The gaps shown leave out {groups}, as too small, but their noise may have set the model. "
+        "Merge or drop them, and solve again."
     )
     return [Note.warning("small_groups", text, groups=names)] if tiny else []
 
 
 def _mean_table(solution: Solution, verbose: bool) -> str:
-    """The means that the notion compares, under the baseline and under the choice."""
+    """The means that the notion compares, under the baseline and under the choice.
+
+    A brief table has room for a few large cohorts: those at the ends of each model's widest gap,
+    and then the largest.
+    """
     setting, gaps = solution.setting, solution.setting.gaps
-    means = np.transpose([setting.means(p) for p in (solution.baseline, chosen_point(solution))])
+    points, shown = (solution.baseline, chosen_point(solution)), gaps.cohorts
+    if not verbose:
+        large = setting.large
+        ends = [k for point in points for k in large.widest(setting.large_means(point))]
+        ranked = list(dict.fromkeys([*ends, *np.argsort(-large.rows, kind="stable")]))
+        shown = [large.cohorts[k] for k in ranked[:_BRIEF_ROWS]]
     spec = gap_spec(setting.unit)
-    rows = (
-        [
-            gaps.describe(k, titled=True),
-            f"{gaps.rows[k]:,.0f}",
-            format(old, spec),
-            format(new, spec),
-        ]
-        for k, (old, new) in enumerate(means)
-    )
-    return text_table(
-        [f"mean {gaps.averaged} of", "rows", "most accurate", "chosen"], rows, verbose
-    )
+    rows = [
+        [gaps.describe(k, titled=True), f"{gaps.rows[k]:,.0f}", f"{old:{spec}}", f"{new:{spec}}"]
+        for k, (old, new) in enumerate(zip(*map(setting.means, points), strict=True))
+        if gaps.cohorts[k] in shown
+    ]
+    table = text_table([f"mean {gaps.averaged} of", "rows", "most accurate", "chosen"], rows)
+    hidden = len(gaps.cohorts) - len(rows)
+    return f"{table}\nand {hidden:,} more" if hidden else table
 
 
-def _verdict(
-    setting: Setting, baseline: FrontierPoint, point: FrontierPoint, model: str, curve: Curve
-) -> Verdict:
+def _verdict(frontier: Frontier, point: FrontierPoint, model: str) -> Verdict:
     """What a point does to the gap between the large groups, and for how much."""
+    setting, baseline = frontier.setting, frontier.baseline
     old, new = (setting.large_gap(each, baseline) for each in (baseline, point))
     was, size = format_gap(old, setting.unit), format_gap(abs(new), setting.unit)
     figures = {"gap_before": old, "gap_after": new}
@@ -419,10 +403,9 @@ def _verdict(
         code, why = "unchanged", "the most accurate model already meets the standard that was set"
         if was == "0":
             code, why = "no_gap", "the most accurate model has no gap"
-        elif len(curve.loss) == 1:
+        elif len(frontier.points) == 1:
             code, why = "no_fairer_model", "no fairer model was found"
-        kept = f"The gap stays at {was} on the fitted rows."
-        return Verdict(code, figures, (f"No change is proposed: {why}.", kept))
+        return Verdict(code, figures, (f"No change is proposed: {why}.",))
     if size == "0" != was:
         code, does = "closed", "closes the gap"
     elif new < 0:
@@ -436,23 +419,26 @@ def _verdict(
         more = f"{rise:.2g}"
     else:
         more = f"{rise / baseline.loss:.2%}" if rise >= 1e-4 * baseline.loss else "under 0.01%"
-    finding = f"{model} {does}, for {more} more prediction error on the fitted rows."
-    before = f"The most accurate model's gap on those rows is {was}."
-    return Verdict(code, figures, (finding, _both_gaps(setting, baseline, point) or before))
+    sentences = [f"{model} {does}, for {more} more prediction error on the fitted rows."]
+    # With a continuous outcome, closing one notion's gap can widen the other's.
+    for name, gap in setting.both_gaps(baseline).items():
+        start, end = (format_gap(g, setting.unit) for g in (gap, setting.both_gaps(point)[name]))
+        sentences.append(f"The gap in mean {name.removesuffix('_gap')} goes from {start} to {end}.")
+    return Verdict(code, figures, tuple(sentences))
 
 
-def _both_gaps(setting: Setting, baseline: FrontierPoint, point: FrontierPoint) -> str:
-    """For a continuous outcome, a sentence on both gaps, since closing one can widen the other."""
-    if not setting.gaps.counts.continuous:
-        return ""
-    old, new = (
-        [format_gap(gap, setting.unit) for gap in setting.both_gaps(each).values()]
-        for each in (baseline, point)
-    )
-    return (
-        f"The gap in mean prediction goes from {old[0]} to {new[0]}, and that in mean residual "
-        f"(prediction less outcome) from {old[1]} to {new[1]}."
-    )
+def _validated(fitted: Verdict, rows: Validation, solution: Solution) -> Verdict:
+    """Add whether the result holds on validation rows, as far as their intervals can tell."""
+    least = max(rows.after.low, -rows.after.high)  # of the gap's size
+    if solution.index and not rows.narrowed:
+        code, finding = "not_shown", "no improvement is shown"
+    elif least > abs(fitted.figures["gap_after"]) + ZERO * solution.setting.unit:
+        code, finding = "wider", "the gap is wider than on the fitted rows"
+    else:
+        code, finding = "holds", "the result is borne out, so it should hold"
+    figures = fitted.figures | {"validation": code, "validation_gap_before": abs(rows.before)}
+    figures["validation_gap_after"] = abs(rows.after.value)
+    return Verdict(fitted.code, figures, (*fitted.sentences, f"On the validation rows {finding}."))
 
 
 def lower_scored(setting: Setting, baseline: FrontierPoint) -> str:
@@ -461,11 +447,9 @@ def lower_scored(setting: Setting, baseline: FrontierPoint) -> str:
     if (size := format_gap(setting.large_gap(baseline, baseline), setting.unit)) == "0":
         return "The most accurate model has no gap between the groups."
     high, low = gaps.widest(means := setting.large_means(baseline))
-    who = (
-        f"Among {among_whom(gaps, low)}, the most accurate model scores "
-        f"{group_name(gaps.cohorts[low][0], titles)} lower than "
-        f"{group_name(gaps.cohorts[high][0], titles)}"
-    )
+    higher, lower = (group_name(gaps.cohorts[k].group, titles) for k in (high, low))
+    among = among_whom(gaps, low)
+    who = f"Among {among}, the most accurate model scores {lower} lower than {higher}"
     if gaps.counts.continuous:
         who = f"The most accurate model {lower_than(gaps, means)}"
     people = f"{gaps.rows[low]:,.0f} against {gaps.rows[high]:,.0f} people"
@@ -484,56 +468,27 @@ def reach(curve: Curve) -> str:
     return " and ".join(words for words, holds in causes.items() if holds)
 
 
-def _brief_proof(solution: Solution) -> str:
-    certificate, curve = solution.certificate, solution.frontier.curve
-    if certificate.max_violation == np.inf:
-        return _proof(certificate, curve)
-    how = (
-        f"Shown on these rows, {reach(curve)}"
-        if certificate.scope != "global"
-        else "Proved on these rows"
-    )
-    margin = f", to within {certificate.max_violation:.1e}" if certificate.max_violation else ""
+def _proof(solution: Solution) -> str:
+    """Put the certificate's main promise into words."""
+    excess, how = solution.certificate.max_violation, "Proved on these rows"
+    if excess == np.inf:
+        return "Nothing is proved: the stored points do not bound what a challenger can gain."
+    if solution.certificate.scope != "global":
+        how = f"Shown on these rows, {reach(solution.frontier.curve)}"
+    margin = f", to within {excess:.1e}" if excess else ""
     return f"{how}: no model in the class disqualifies it at γ = {solution.gamma:.4g}{margin}."
 
 
-def _proof(certificate: Certificate, curve: Curve) -> str:
-    """Put the certificate into words."""
-    if certificate.max_violation == np.inf:
-        return "Nothing is proved: the stored points do not bound what a challenger can gain."
-    excess, saving = certificate.max_violation, certificate.loss_gap
-    promise = (
-        "gains more than the exchange rate allows"
-        + (f" plus {excess:.1e}" if excess else "")
-        + ", and no exactly fair one has a "
-        + (f"loss more than {saving:.1e} lower." if saving else "lower loss.")
-    )
-    if certificate.scope == "global":
-        return f"Proved on these rows: no model in the class {promise}"
-    return (
-        f"Shown on these rows, {reach(curve)}: no model {promise} For the whole class, "
-        f"the proved bound on the excess gain is {certificate.global_violation:.1e}."
-    )
-
-
-def _proof_of_limit(solution: Solution) -> str:
-    """How much better a model within the limit could be, under the same proof."""
-    curve, setting, limit = solution.frontier.curve, solution.setting, solution.limit
-    if not limit or isinstance(question := setting.question(limit), Rule):
-        return ""
-    if "max_gap" in limit:
-        least = setting.loss_unit * curve.floor(np.array([question.most]))[0]
-        better = f"a loss more than {max(solution.loss - least, 0):.1e} lower"
-    else:
-        least = setting.unit * question.reach(curve)[1]
-        better = f"a gap more than {solution.imbalance - least:.1e} narrower"
-    return f" Within the limit, none has {better}."
-
-
-def _unfairness(gamma: float) -> str:
-    if gamma == np.inf:
-        return "Effective unfairness: infinite, since a point is fairer at no cost in error."
-    return (
-        f"Effective unfairness: {gamma:.4g}. Below that exchange rate γ between gap and error, one "
-        "of these points disqualifies the most accurate model. More points could only raise it."
-    )
+def _further_bounds(solution: Solution) -> Iterator[str]:
+    """The certificate's other promises, and how much better a model within the limit could be."""
+    proved, curve, setting = solution.certificate, solution.frontier.curve, solution.setting
+    yield f"By the same proof, no exactly fair model saves more than {proved.loss_gap:.1e} of loss."
+    question = setting.question(solution.limit) if solution.limit else None
+    if isinstance(question, GapLimit):
+        saving = solution.loss - setting.loss_unit * curve.floor(np.array([question.most]))[0]
+        yield f"Within the limit, none has a loss more than {max(saving, 0):.1e} lower."
+    elif isinstance(question, LossLimit):
+        narrower = solution.imbalance - setting.unit * question.reach(curve)[1]
+        yield f"Within the limit, none has a gap more than {narrower:.1e} narrower."
+    if proved.scope != "global":
+        yield f"For the whole class, the excess gain is at most {proved.global_violation:.1e}."

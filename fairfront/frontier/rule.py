@@ -48,12 +48,8 @@ def read_gain(gain: object, single: bool) -> str:
     if gain not in ("directed", "absolute"):
         raise InputError(f"gain={gain!r} is unknown. Use 'directed' or 'absolute'.")
     if gain == "directed" and not single:
-        raise InputError(
-            "{directed} needs a single gap, and this notion and these groups give several. "
-            "Use {absolute}.",
-            directed=DIRECTED,
-            absolute=ABSOLUTE,
-        )
+        text = "{directed} needs a single gap, and here there are several. Use {absolute}."
+        raise InputError(text, directed=DIRECTED, absolute=ABSOLUTE)
     return str(gain)
 
 

@@ -171,7 +171,7 @@ def search(
                 _LOG.info("The search is done, with %d points", len(explorer.points))
                 return explorer
     except TimeLimitError as error:
-        raise out_of_time(error, explorer.curve if explorer else None) from error
+        raise out_of_time(error, explorer) from error
     raise SolverError(
         "Models fitted to some of the rows still failed on the others after many passes. "
         "Cap extreme values of the features, or load the rows into memory."
@@ -193,15 +193,13 @@ def _plan(
     return trial.points
 
 
-def out_of_time(error: TimeLimitError, curve: Curve | None) -> TimeLimitError:
+def out_of_time(error: TimeLimitError, explorer: Explorer | None) -> TimeLimitError:
     """The same error, saying how far the search got. The count is its field ``points``."""
     progress, points = "The most accurate model was not yet found", 0
-    if curve is not None:
-        points, gaps = len(curve.loss), curve.imbalance
-        progress = (
-            f"The search had {counted(points, 'point')}, with gaps from {gaps[0]:z.4f} to "
-            f"{gaps[-1]:z.4f}"
-        )
+    if explorer is not None:
+        points = len(explorer.points)
+        top, low = explorer.oracle.gaps.counts.unit * explorer.curve.imbalance[[0, -1]]
+        progress = f"The search had {counted(points, 'point')}, with gaps {top:z.4f} to {low:z.4f}"
     text = "{why} {progress}, and nothing is certified. Allow more time, or a larger {tol}."
     return TimeLimitError(text, why=error.message, progress=progress, points=points)
 
@@ -222,21 +220,22 @@ def _find_peak(explorer: Explorer, scaling: Scaling, directed: bool, most: float
             return
         far = _peak_beyond(explorer.curve, scaling, known, witness) if directed else None
         if far is None or not explorer.solve_near(far):
-            near = _peak_between(explorer.curve, scaling, directed, least_gain=small)
+            near = _peak_between(explorer.curve, scaling, directed, small)
             if near is None or not explorer.solve_near(near):
                 return
 
 
-def _peak_between(
-    curve: Curve, scaling: Scaling, directed: bool, least_gain: float
-) -> float | None:
-    """An imbalance between the points where interpolation suggests a higher peak, if any."""
+def _peak_between(curve: Curve, scaling: Scaling, directed: bool, small: float) -> float | None:
+    """An imbalance between the points where interpolation suggests a higher peak, if any.
+
+    Gains under ``small`` are passed over.
+    """
     known, _ = curve.unfairness(0, scaling, directed)
     if not 0 < known < math.inf:
         return None
     edges = curve.imbalance if directed else np.maximum(curve.imbalance, 0)
     at = (edges[:-1, None] + np.diff(edges)[:, None] * _INSIDE_A_STEP).ravel()
-    at = at[(at < curve.imbalance[0] - least_gain) & (np.abs(at) > ZERO)]
+    at = at[(at < curve.imbalance[0] - small) & (np.abs(at) > ZERO)]
     guess, k = effective_unfairness(curve.point(0), curve.interpolate(at), at, scaling, directed)
     return None if k is None or guess <= known * (1 + _PRECISION) else float(at[k])
 
@@ -313,9 +312,8 @@ def _find_answer(explorer: Explorer, rule: Rule) -> None:
         if size <= tol and as_promised:
             return
         # Where every descent stops at one local optimum, only a new start can find the challenger.
-        if not (
-            _solve_around(explorer, place, choice) or explorer.restart_at_random(rule.directed)
-        ):
+        moved = _solve_around(explorer, place, choice) or explorer.restart_at_random(rule.directed)
+        if not moved:
             break
     raise _uncertified(explorer)
 
@@ -341,9 +339,7 @@ def _solve_around(explorer: Explorer, place: float, choice: Point) -> bool:
 
 
 def _uncertified(explorer: Explorer) -> SolverError:
-    text = (
-        "No model could be certified to within {tol}. Raise it, or change γ or the limit a little."
-    )
+    text = "No model could be certified to within {tol}. Raise it, or move γ or the limit a little."
     if why := next(reversed(explorer.failures.values()), None):
         text += " The last failure: {why}"
     return SolverError(text, tol=Option("tol", explorer.tol), why=why)

@@ -172,9 +172,8 @@ def solve_gamma_fair(
     with running(progress) as job:
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label, job)
         goal = Certify((setting.question(choice),))
-        return explore(options, sample, setting, goal, job).select(
-            gamma, max_gap=max_gap, max_loss_increase=max_loss_increase
-        )
+        frontier = explore(options, sample, setting, goal, job)
+        return frontier.select(gamma, max_gap=max_gap, max_loss_increase=max_loss_increase)
 
 
 def trace_frontier(
@@ -212,8 +211,7 @@ def trace_frontier(
     -------
     Frontier
     """
-    usable = n_points is None or (isinstance(n_points, Integral) and 2 <= n_points <= _MAX_POINTS)
-    if not usable:
+    if not (n_points is None or (isinstance(n_points, Integral) and 2 <= n_points <= _MAX_POINTS)):
         raise unusable("n_points", n_points, f"Pass a whole number from 2 to {_MAX_POINTS:,}.")
     options = Options.read(
         hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit, outcome
@@ -237,19 +235,13 @@ def explore(
         raise out_of_time(error, None) from error
     explorer = search(oracle, goal, options.tol, job.tick, solvers.check_time)
     scale, unit = setting.loss_unit, setting.unit
-    points = tuple(
-        FrontierPoint(
-            scale * point.loss,
-            unit * point.imbalance,
-            scale / unit * float(point.prices.get(GAP_LABEL, point.multiplier)),
-            point.model,
-            options.hypothesis.shadow_prices(
-                {name: scale * p for name, p in point.prices.items() if name != GAP_LABEL}
-            ),
-            point.figures,
-        )
-        for point in explorer.points
-    )
+    points = []
+    for point in explorer.points:
+        prices = {name: scale * price for name, price in point.prices.items() if name != GAP_LABEL}
+        multiplier = scale / unit * float(point.prices.get(GAP_LABEL, point.multiplier))
+        figures = scale * point.loss, unit * point.imbalance, multiplier
+        prices = options.hypothesis.shadow_prices(prices)
+        points.append(FrontierPoint(*figures, point.model, prices, point.figures))
     unfairness, _ = explorer.curve.unfairness(0, setting.scaling, setting.directed)
     failures = explorer.failures.items()
     notes = (
@@ -261,5 +253,5 @@ def explore(
     )
     setting = replace(setting, gaps=oracle.gaps)
     own_score = Point(*oracle.own_score) if oracle.own_score else None
-    radius = oracle.restrictions.radius if oracle.restrictions else 0.0
-    return Frontier(points, unfairness, notes, setting, explorer.curve, own_score, radius or None)
+    radius = (oracle.restrictions.radius or None) if oracle.restrictions else None
+    return Frontier(tuple(points), unfairness, notes, setting, explorer.curve, own_score, radius)
