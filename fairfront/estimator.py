@@ -27,7 +27,7 @@ from fairfront.metrics.gaps import check_notion
 from fairfront.metrics.losses import Loss, can_pickle
 from fairfront.models.base import Hypothesis, read_hypothesis
 from fairfront.models.fitted import LinearModel
-from fairfront.text import listing
+from fairfront.text import listing, spelt_out
 
 _DEFAULT_GAMMA = 0.05
 _OBVIOUS_LABELS = ([0, 1], [-1, 1])
@@ -101,7 +101,7 @@ class _GammaFair(BaseEstimator):  # type: ignore[misc]
             if note.code == "extreme_outcomes":
                 warnings.warn(note.worded(), stacklevel=2)
             if note.code == "baseline_chosen" and not solution.limit and solution.gamma < np.inf:
-                warnings.warn(f"{note} Set gamma to inf if no change is meant.", stacklevel=2)
+                warnings.warn(f"{spelt_out(note)} For no change, pass inf.", stacklevel=2)
         self.solution_ = solution
         return self
 

@@ -309,7 +309,7 @@ def test_a_summary_of_many_groups_fits_one_screen_and_shows_the_widest_gap(asked
 )
 def test_a_verdict_says_if_it_holds_on_validation_rows(frontier, max_gap, gap, narrowed, code):
     result = frontier.select(max_gap=max_gap)
-    tested = replace(result, validation=Validation(-0.1, Estimate.normal(gap, 0.005), narrowed))
+    tested = replace(result, tested=Validation(-0.1, Estimate.normal(gap, 0.005), narrowed))
     added = {"validation": code, "validation_gap_before": 0.1, "validation_gap_after": abs(gap)}
     assert "validation" not in result.verdict.figures
     assert tested.verdict.figures == result.verdict.figures | added

@@ -250,12 +250,12 @@ class Solution:
     index: int
     setting: Setting
     limit: dict[str, float]  # max_gap or max_loss_increase, if one chose the point in place of γ
-    validation: Validation | None = None  # it is not saved
+    tested: Validation | None = None  # on validation rows, which a saved file leaves out
 
     @property
     def verdict(self) -> Verdict:
         fitted = _verdict(self.frontier, chosen_point(self), "The chosen model")
-        return _validated(fitted, self.validation, self) if self.validation else fitted
+        return _validated(fitted, self.tested, self) if self.tested else fitted
 
     @property
     def model(self) -> Model:
