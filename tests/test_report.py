@@ -302,6 +302,34 @@ def test_a_policys_ratio_of_many_groups_is_not_given_as_that_of_two(write):
     assert shows(text(write(policy), "cost"), "least", f"{policy.ratio:.3f}")
 
 
+def test_a_policys_page_names_the_two_groups_that_set_its_ratio(write):
+    # The widest difference is between the reference and a group above it, which no limit covers.
+    rng = np.random.default_rng(0)
+    A = np.repeat(["above", "reference", "below"], 500)
+    X = pd.DataFrame(rng.normal(size=(len(A), 2)), columns=["a", "b"])
+    X["a"] += np.repeat([1.5, 0, -0.5], 500)
+    y = rng.random(len(A)) < expit(2 * X["a"] + X["b"])
+    groups = ff.Attributes({"town": A}, reference={"town": "reference"})
+    policy = ff.solve_policy(X, groups, y, min_ratio=0.75, hypothesis="linear", confidence=None)
+    before = policy.by_group["approval_rate_before"]["town"]
+    low, high = before["below"], before["reference"]
+    assert before["above"] - high > high - low
+    wanted = "below", f"{low:.1%}", f"{high:.1%}", "reference", f"{low / high:.3f}"
+    assert shows(text(write(policy), "who"), *wanted)
+
+
+def test_a_policys_summary_leaves_its_directions_to_the_verbose_one():
+    rng = np.random.default_rng(0)
+    A = np.arange(3000) % 2
+    X = pd.DataFrame(rng.normal(size=(len(A), 20)) + 0.1 * A[:, None]).add_prefix("a_long_name_")
+    y = rng.random(len(A)) < expit(X.sum(axis=1) / 2)
+    policy = ff.solve_policy(X, A, y, min_ratio=0.8, hypothesis="linear", confidence=None)
+    assert len(policy.directions) == 20
+    assert len(str(policy).splitlines()) <= 24
+    assert "never loses" not in str(policy)
+    assert shows(" ".join(policy.describe(verbose=True).split()), *map(repr, policy.directions))
+
+
 def test_the_users_own_score_is_on_the_chart(write):
     X, A, y = TRAIN
     own = 0.9 * TRAIN_CHANCE

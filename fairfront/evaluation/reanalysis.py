@@ -255,9 +255,8 @@ def _feature_sizes(model: Model, sample: Sample) -> FeatureSizes | None:
         sample = model.inputs.features.transform_training(sample)
     nonzero, ones, variance = np.zeros((3, len(sample.profile.mean)))
     for block in sample.blocks():
-        for start in range(0, len(block.weight), _SLAB):
-            rows = slice(start, start + _SLAB)
-            values = block.X.take(rows).toarray()
+        for rows, slab in block.X.slabs(_SLAB):
+            values = slab.toarray()
             nonzero += np.count_nonzero(values, axis=0)
             ones += np.count_nonzero(values == 1, axis=0)
             variance += block.weight[rows] @ (values - sample.profile.mean) ** 2
@@ -304,7 +303,7 @@ def reanalyse_comparison(result: Comparison, request: Request) -> Retest | None:
     standings, loss, gaps = result.standings, result.loss_function, result.gaps
     known = {"loss": loss, "gain": standings.gain, **gap_options(gaps)}
     request.check_options(known, "A comparison")
-    request.check_people(gaps.counts)
+    request.check_people(counts := gaps.counts)
     pair, maps, retest = (standings.most_accurate, standings.choice), result.calibrations, None
 
     def column(scores: Any, k: int) -> Any:
@@ -314,23 +313,20 @@ def reanalyse_comparison(result: Comparison, request: Request) -> Retest | None:
         return table[name]
 
     def compared(rows: HeldOut, old: Floats, new: Floats) -> BeforeAfter:
-        rule = request.rule
-        decided = not gaps.counts.continuous and np.isin([old, new], (0, 1)).all()
-        if decided and not rule.decides:
-            rule = DecisionRule(threshold=1.0)
+        # Scores of 0 and 1 are decisions already.
+        decided = not counts.continuous and np.isin([old, new], (0, 1)).all()
+        rule = DecisionRule(threshold=1.0) if decided and not request.rule.decides else request.rule
         return rows.incumbent(old, loss, rule).against(new)
 
     if request.data is not None:
         scores, A, y = request.data
-        people = People(
-            A, y, request.weight, request.positive(gaps.counts), continuous=gaps.counts.continuous
-        )
+        people = People(A, y, request.weight, request.positive(counts), counts.continuous)
         scored = [people.scored(column(scores, k), "scores", bool(maps[k])) for k in pair]
         blocks = [each.rows.fold(lambda block: block, Block.stack) for each in scored]
         change = compared(HeldOut.renumbered(blocks[0], gaps), *(b.X.toarray() for b in blocks))
+        room = _SAME_FIGURE * counts.unit ** np.array([2, 1])
         for side, k in zip((change.before, change.after), pair, strict=True):
             then = standings.loss[k], standings.imbalance[k]
-            room = _SAME_FIGURE * gaps.counts.unit ** np.array([2, 1])
             if not np.allclose((side.loss / loss.scale, side.imbalance), then, 0, room):
                 raise mismatch(f"the scores of {result.names[k]!r} have another loss or gap")
         retest = Retest(change.before, change, [])

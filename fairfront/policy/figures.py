@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fairfront.data.cohorts import group_index, is_known
+from fairfront.data.cohorts import group_index
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import Gaps
 from fairfront.metrics.intervals import Means
@@ -132,13 +132,10 @@ class PathFigures:
     def _by_attribute(self, k: int, question: Question) -> pd.DataFrame:
         """Each attribute's ratio and gap among its large groups, whether or not it is limited."""
         counts, table = self.gaps.counts, {}
-        sizes = np.min([counts.members(y) @ counts.rows for y in self.gaps.strata], axis=0)
-        large = sizes.round(6) >= max(question.min_group_size, 1e-6)
-        groups = [g for g, enough in zip(counts.groups, large, strict=True) if enough]
+        large = Gaps.of(self.gaps.notion, counts).large(max(question.min_group_size, 1e-6))
         for attribute in counts.attributes:
-            shown = [g for g in self.gaps.groups if attribute.holds(g)]
-            shown = shown or [g for g in groups if attribute.holds(g) and is_known(g)]
-            if (gaps := replace(self.gaps, groups=tuple(shown)).only(shown)).groups:
+            among = self.gaps if any(map(attribute.holds, self.gaps.groups)) else large
+            if (gaps := among.only(set(filter(attribute.holds, among.groups)))).groups:
                 before, after = map(replace(self, gaps=gaps).figures, (0, k))
                 target = target_of(question.target, attribute.name)
                 name = attribute.name or " & ".join(counts.titles.groups) or "group"

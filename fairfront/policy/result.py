@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairfront.errors import Note, Wording
-from fairfront.frontier.plots import BLUE, GREY, ORANGE, axes
+from fairfront.frontier.plots import BLUE, GREY, ORANGE, axes, caption
 from fairfront.linalg.matrix import Bools, Floats
 from fairfront.metrics.verdict import Verdict
 from fairfront.models.fitted import LinearModel
@@ -82,7 +82,13 @@ class Policy(PolicyOutcome):
 
     @property
     def limits(self) -> pd.DataFrame:
-        return summary.resources(self.search, self.shadow_prices)
+        search, prices = self.search, self.shadow_prices
+        table = {
+            name: (most, search.path.used[name][search.chosen] * search.total_weight, prices[name])
+            for name, most in search.question.terms.most.items()
+        }
+        columns = ["most", "used", "price"]
+        return pd.DataFrame.from_dict(table, "index", float, columns).rename_axis("limit")
 
     @property
     def model(self) -> LinearModel | None:
@@ -184,19 +190,17 @@ class Policy(PolicyOutcome):
         if isinstance(target, float):
             ax.axvline(target, color=GREY, linewidth=0.8, linestyle="--", label="target")
             ax.plot(target, self.upper_bound, "v", color=GREY, label="bound on any selection")
-        ax.set_xlabel(f"{name} of {summary.RATES[self.search.path.gaps.notion]}s")
-        ax.set_ylabel("expected payoff for each applicant")
         ax.ticklabel_format(useOffset=False)
-        ax.legend(frameon=False)
-        return ax
+        rate = summary.RATES[self.search.path.gaps.notion]
+        return caption(ax, f"{name} of {rate}s", "expected payoff for each applicant")
 
     def __str__(self) -> str:
         return self.describe(str)
 
     def describe(self, wording: Wording = str, verbose: bool = False) -> str:
-        """The verdict, a table and the warnings; if ``verbose``, the path and every note too."""
-        more = (self.upper_bound, self.shadow_prices) if verbose else None
-        return summary.summary(self.search, self.notes, wording, more)
+        """The verdict, a table and the warnings; ``verbose`` adds the path, method and notes."""
+        more = summary.details(self.search, self.upper_bound, self.shadow_prices)
+        return summary.describe(self.search, self.notes, more, wording, verbose)
 
     def __dir__(self) -> list[str]:
         """Users are not offered what only serves the library."""

@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fairfront.data.cohorts import EVERYONE
 from fairfront.data.groups import group_name
-from fairfront.errors import Note, Wording, paragraphs
+from fairfront.errors import Note, Wording
 from fairfront.metrics.gaps import ZERO, opening
-from fairfront.metrics.verdict import Verdict, text_table
+from fairfront.metrics.verdict import Verdict, summary, text_table
 from fairfront.policy.figures import PathFigures, PolicySearch
 from fairfront.policy.terms import Amount, Question
 from fairfront.text import money, number, percent
@@ -33,7 +32,7 @@ _COSTLY = 0.5
 # An attribute's ratio or gap that moves by less than this has not really changed.
 _WORSE = 0.01
 # These notes are no warnings, but nobody should sign a policy without them.
-ALWAYS_SAID = ("correction_columns", "no_direction", "estimated_groups_in_policy", "missing_labels")
+_ALWAYS_SAID = ("correction_columns", "estimated_groups_in_policy", "missing_labels")
 
 
 def verdict(search: PolicySearch) -> Verdict:
@@ -46,14 +45,14 @@ def verdict(search: PolicySearch) -> Verdict:
     by, confidence = question.by, question.confidence
     figures: dict[str, Any] = {"target": question.target, "confidence": confidence}
     figures |= {"baseline": "incumbent" if path.incumbent else "no_target"}
-    for prefix, rows in (("", path), ("validation_", held)):
-        for when, rule in (("before", 0), ("after", k)) if rows else ():
-            assert rows is not None
-            figures |= {f"{prefix}{n}_{when}": v for n, v in vars(rows.figures(rule)).items()}
+    for prefix, rows in {"": path, "validation_": held}.items():
+        if rows:
+            for when, rule in {"before": 0, "after": k}.items():
+                figures |= {f"{prefix}{n}_{when}": v for n, v in vars(rows.figures(rule)).items()}
     figures[f"expected_{by}"] = search.expected
     if path.gaps.counts.estimated:
         figures[f"weighted_{by}"] = getattr(path.weighted().figures(k), by)
-    target = target_words(question)
+    target = _target_words(question)
     if question.gamma is not None:
         code, finding = "not_disqualified", f"No rule found disqualifies this one at {target}"
     elif held and not question.limits(held.gaps).holds(held.rates[k]):
@@ -76,14 +75,13 @@ def baseline_words(path: PathFigures) -> str:
     return "today" if path.incumbent else "with no target"
 
 
-def target_words(question: Question) -> str:
+def _target_words(question: Question) -> str:
     if (target := question.target) is None:
         return f"γ = {question.gamma:g}"
     limits = {None: target} if isinstance(target, float) else target
     listed = (f"{value:g}" + (f" for {name}" if name else "") for name, value in limits.items())
-    return ("a ratio of at least " if question.min_ratio else "a gap of at most ") + ", ".join(
-        listed
-    )
+    bound = "a ratio of at least" if question.min_ratio else "a gap of at most"
+    return f"{bound} {', '.join(listed)}"
 
 
 def _cost(search: PolicySearch) -> str:
@@ -103,54 +101,35 @@ def _cost(search: PolicySearch) -> str:
     return f"{cost}."
 
 
-def merit_lines(search: PolicySearch) -> list[str]:
-    """What happens to the strongest applicants, and which directions are kept."""
-    shares, lines = search.path.strongest_declined, []
-    if len(shares):
-        lines.append(
-            f"Of the strongest tenth, {percent(shares[search.chosen])} are declined, against "
-            f"{percent(shares[0])} {baseline_words(search.path)}."
-        )
-    for sign, way in ((1, "More"), (-1, "Less")):
-        if names := [repr(name) for name, own in search.directions.items() if own == sign]:
-            lines.append(f"{way} of these never loses an approval: {', '.join(names)}.")
-    return lines
+def strongest_words(search: PolicySearch) -> str:
+    """What happens to the strongest applicants. Format 2 did not record it."""
+    if not len(shares := search.path.strongest_declined):
+        return ""
+    return (
+        f"Of the strongest tenth, {percent(shares[search.chosen])} are declined, against "
+        f"{percent(shares[0])} {baseline_words(search.path)}."
+    )
 
 
-def resources(search: PolicySearch, prices: dict[str, float]) -> pd.DataFrame:
-    """The table of ``Policy.limits``."""
-    table = {
-        name: (most, search.path.used[name][search.chosen] * search.total_weight, prices[name])
-        for name, most in search.question.terms.most.items()
-    }
-    columns = ["most", "used", "price"]
-    return pd.DataFrame.from_dict(table, "index", float, columns).rename_axis("limit")
-
-
-def summary(
-    search: PolicySearch,
-    notes: Sequence[Note],
-    wording: Wording,
-    more: tuple[float, dict[str, float]] | None,
+def describe(
+    search: PolicySearch, notes: Sequence[Note], more: list[str], wording: Wording, verbose: bool
 ) -> str:
-    """The text of ``print(policy)``. ``more``, the bound and the prices, makes it long."""
+    """The text of ``print(policy)``. If ``verbose``, it adds the path, ``more`` and every note."""
     gaps, path, k = search.path.gaps, search.path, search.chosen
     # In format 2, the figures may be of fewer rows than were given.
     rows = np.array([search.n_rows]) if search.source == "held_out" else gaps.counts.rows
-    whose = opening(replace(gaps, counts=replace(gaps.counts, rows=rows)))
+    scope = opening(replace(gaps, counts=replace(gaps.counts, rows=rows)))
     if not path.labelled:
-        whose = whose.partition(" The good outcome")[0]
-    spent = (
-        f" It uses {money(path.used[name][k] * search.total_weight)} of {money(most)} in {name!r}."
-        for name, most in search.question.terms.most.items()
-    )
-    approves = f"The policy approves {percent(path.figures(k).approval_rate)}.{''.join(spent)}"
-    lines = [*verdict(search).sentences, f"{whose} {approves}", " ".join(merit_lines(search))]
-    parts = [paragraphs(filter(None, lines), (), wording), _groups(search, verbose=bool(more))]
-    if more:
-        parts += [_path(search), paragraphs(_details(search, *more), (), wording)]
-    shown = [n for n in notes if more or n.level == "warning" or n.code in ALWAYS_SAID]
-    return "\n\n".join(filter(None, [*parts, paragraphs([], shown, wording)]))
+        scope = scope.partition(" The good outcome")[0]
+    scope += f" The policy approves {percent(path.figures(k).approval_rate)}."
+    for name, most in search.question.terms.most.items():
+        used = path.used[name][k] * search.total_weight
+        scope += f" It uses {money(used)} of {money(most)} in {name!r}."
+    said = [note for note in notes if note.code in _ALWAYS_SAID and note.level != "warning"]
+    lines = [*verdict(search).sentences, f"{scope} {strongest_words(search)}", *said]
+    table = _groups(search, verbose) + (f"\n\n{_path(search)}" if verbose else "")
+    others = [n for n in notes if n.level == "warning" or (verbose and n not in said)]
+    return summary(lines, table, more, others, wording, verbose)
 
 
 def _groups(search: PolicySearch, verbose: bool) -> str:
@@ -168,44 +147,36 @@ def _groups(search: PolicySearch, verbose: bool) -> str:
         for mean in means if top > 0 else ():
             group = gaps.cohorts[mean].group
             ratios[group] = min(ratios.get(group, math.inf), rates[mean] / top)
-    rows = (
-        [
-            group_name(group, gaps.counts.titles, brief=True),
-            f"{row['rows']:,.0f}",
-            *("" if math.isnan(row[name]) else percent(row[name]) for name in columns),
-            f"{ratios[group]:.3f}" if group in ratios else "",
-        ]
-        for group, (_, row) in zip(gaps.counts.groups, table.iterrows(), strict=True)
-    )
+    rows = []
+    for group, (_, row) in zip(gaps.counts.groups, table.iterrows(), strict=True):
+        name = group_name(group, gaps.counts.titles, brief=True)
+        shares = ["" if math.isnan(share) else percent(share) for share in row[list(columns)]]
+        ratio = f"{ratios[group]:.3f}" if group in ratios else ""
+        rows.append([name, f"{row['rows']:,.0f}", *shares, ratio])
     return text_table(["group", "rows", *columns.values(), "ratio"], rows)
 
 
 def _path(search: PolicySearch) -> str:
     """What each ratio costs, for each applicant."""
     names = {0: "today", search.unlimited: "no target", search.chosen: "this policy"}
-    rows = (
-        [
-            names.get(k, ""),
-            number(rule.ratio, ".3f"),
-            f"{rule.gap:.3f}",
-            percent(rule.approval_rate),
-            money(rule.value),
-            money(search.path.value[0] - rule.value),
-        ]
-        for k, rule in enumerate(map(search.path.figures, range(len(search.multipliers))))
-    )
+    rows = []
+    for k, lost in enumerate(search.path.value[0] - search.path.value):
+        rule = search.path.figures(k)
+        rates = number(rule.ratio, ".3f"), f"{rule.gap:.3f}", percent(rule.approval_rate)
+        rows.append([names.get(k, ""), *rates, money(rule.value), money(lost)])
     return text_table(["rule", "ratio", "gap", "approved", "value", "value lost"], rows)
 
 
-def amount_words(amount: Amount) -> str:
+def _amount_words(amount: Amount) -> str:
     if isinstance(amount, list):
         return "the amount given"
     return repr(amount) if isinstance(amount, str) else f"{amount:g}"
 
 
-def _details(search: PolicySearch, bound: float, prices: dict[str, float]) -> list[str]:
+def details(search: PolicySearch, bound: float, prices: dict[str, float]) -> list[str]:
+    """What a verbose summary says of the method, the proof and the directions that are kept."""
     question, path = search.question, search.path
-    good, bad = map(amount_words, question.terms.amounts.listed[:2])
+    good, bad = map(_amount_words, question.terms.amounts.listed[:2])
     listed = ", ".join(f"{name} {money(price)}" for name, price in prices.items())
     lines = [
         f"Class: {question.hypothesis}. An approval is worth {good} with the good outcome and "
@@ -214,6 +185,9 @@ def _details(search: PolicySearch, bound: float, prices: dict[str, float]) -> li
         f"target and the terms is worth more than {money(bound)}, even one that reads the group.",
         f"What one more unit of each limit is worth: {listed}.",
     ]
+    for sign, way in {1: "More", -1: "Less"}.items():
+        if names := [repr(name) for name, kept in search.directions.items() if kept == sign]:
+            lines.append(f"{way} of these never loses an approval: {', '.join(names)}.")
     if path.labelled:
         before, after = map(money, path.realised[[0, search.chosen]])
         lines.append(f"By the real outcomes the payoff is {after}, against {before}.")
@@ -272,13 +246,13 @@ def _payoff(search: PolicySearch) -> list[Note]:
     path, held, k = search.path, search.validation, search.chosen
     before, after = path.value[[0, k]]
     text = "A profit became a loss: {where}, the payoff for each applicant is {loss}, not {profit}."
+    where, profit, loss = "on these rows", before, after
     if held and held.labelled and held.realised[k] < 0 < max(held.realised[0], after):
+        where, loss = "on the validation rows", held.realised[k]
         profit = held.realised[0] if held.realised[0] > 0 else after
-        figures = {"loss": money(held.realised[k]), "profit": money(profit)}
-        return [Note.warning("profit_to_loss", text, where="on the validation rows", **figures)]
-    if after < 0 < before:
-        figures = {"loss": money(after), "profit": money(before)}
-        return [Note.warning("profit_to_loss", text, where="on these rows", **figures)]
+    if loss < 0 < profit:
+        figures = {"where": where, "loss": money(loss), "profit": money(profit)}
+        return [Note.warning("profit_to_loss", text, **figures)]
     if 0 <= after < _COSTLY * (best := path.value[search.unlimited]):
         text = "The target takes {share:.0%} of the payoff that the best rule without it earns."
         return [Note.warning("costly_target", text, share=1 - after / best)]

@@ -1,13 +1,13 @@
 """The HTML report: have the result reanalysed, render the page, and write the file whole.
 
 All solving, sampling and scoring is in ``evaluation.reanalysis``. Each kind of result has a module
-here that turns those results into the values of its template.
+here that turns those results into the values of its template, which words and lays them out.
 """
 
 import base64
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import date
 from functools import cache
 from importlib import metadata, resources
 from typing import Any
@@ -19,33 +19,27 @@ from fairfront.errors import InputError, Note
 from fairfront.evaluation.audit import Audit
 from fairfront.evaluation.compare import Comparison
 from fairfront.evaluation.evaluate import Evaluation
-from fairfront.evaluation.reanalysis import (
-    reanalyse_audit,
-    reanalyse_comparison,
-    reanalyse_solution,
-)
 from fairfront.evaluation.request import Request
 from fairfront.frontier.result import Solution
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import FEW, gap_spec
+from fairfront.metrics.gaps import FEW
 from fairfront.policy.result import Policy
 from fairfront.report import words
 from fairfront.report.audit import audit_page
-from fairfront.report.chart import labels
 from fairfront.report.comparison import comparison_page
-from fairfront.report.evaluation import check_request, evaluation_page
+from fairfront.report.evaluation import evaluation_page
 from fairfront.report.people import Names, cells
-from fairfront.report.policy import policy_page, reanalyse_policy
+from fairfront.report.policy import policy_page
 from fairfront.report.solution import solution_page
 from fairfront.storage.atomic import StrPath, check_outputs, checked_path, replacing
 
-# For each kind of result: its template, its reanalysis, and what gives the template its values.
-_KINDS: dict[type, tuple[str, Callable[..., Any], Callable[..., dict[str, Any]]]] = {
-    Solution: ("solution.html", reanalyse_solution, solution_page),
-    Audit: ("audit.html", reanalyse_audit, audit_page),
-    Policy: ("policy.html", reanalyse_policy, policy_page),
-    Comparison: ("comparison.html", reanalyse_comparison, comparison_page),
-    Evaluation: ("evaluation.html", check_request, evaluation_page),
+# For each kind of result: its template, and what gives the template its values.
+_PAGES: dict[type, tuple[str, Callable[[Any, Request], dict[str, Any]]]] = {
+    Solution: ("solution.html", solution_page),
+    Audit: ("audit.html", audit_page),
+    Policy: ("policy.html", policy_page),
+    Comparison: ("comparison.html", comparison_page),
+    Evaluation: ("evaluation.html", evaluation_page),
 }
 
 
@@ -102,7 +96,7 @@ def write_report(
     InputError
         Also if the data or the options are not those of the result.
     """
-    if type(result) not in _KINDS:
+    if type(result) not in _PAGES:
         raise InputError(
             "A report is about a Solution, an Audit, a Policy, a Comparison or an Evaluation, "
             f"and got {type(result).__name__}. From a frontier, pass frontier.select(gamma)."
@@ -111,45 +105,36 @@ def write_report(
         raise InputError("source is not text. Pass a name for the data, such as 'loans.csv'.")
     check_outputs([checked_path(path)])
     check_seed(seed)
+    lines = list(notes) if isinstance(notes, Iterable) and not isinstance(notes, str) else [notes]
+    if not all(isinstance(line, str) for line in lines):
+        raise InputError("notes holds something other than text. Pass a list of strings.")
     points = isinstance(result, Evaluation) and not result.labelled
-    lines, rule = _read_notes(notes), DecisionRule.read(threshold, approval_rate, points=points)
+    rule = DecisionRule.read(threshold, approval_rate, points=points)
     request = Request(
         data, validation, options, sample_weight, pos_label, rule, int(seed), progress
     ).checked(of_scores=isinstance(result, Comparison | Evaluation))
-    template, reanalyse, page_of = _KINDS[type(result)]
-    analysis = reanalyse(result, request)
-    page = page_of(result, analysis, request)
-    page |= _shared(page, request, lines)
+    template, page_of = _PAGES[type(result)]
+    page = _completed(page_of(result, request), request, lines)
     hashes = request.fingerprints(scored=isinstance(result, Audit))
-    given = {"result": result, "analysis": analysis, "source": source, "hashes": hashes}
+    given = {"result": result, "source": source, "hashes": hashes}
     html = _environment().get_template(template).render(page | given)
     with replacing(path) as temporary:
         # The security policy's hashes are of exact bytes, so line ends must not be translated.
         temporary.write_bytes(html.encode("utf-8", "backslashreplace"))
 
 
-def _read_notes(notes: object) -> list[Any]:
-    lines = list(notes) if isinstance(notes, Iterable) and not isinstance(notes, str) else [notes]
-    if not all(isinstance(line, str) for line in lines):
-        raise InputError("notes holds something other than text. Pass a list of strings.")
-    return lines
-
-
-def _shared(page: dict[str, Any], request: Request, lines: list[str]) -> dict[str, Any]:
-    """The values that every page has. ``lines`` are the caller's own notes."""
-    counts = page["gaps"].counts
+def _completed(page: dict[str, Any], request: Request, lines: list[Any]) -> dict[str, Any]:
+    """Add the values that every page has. ``lines`` are the caller's own notes."""
+    gaps, counts = page["gaps"], page["gaps"].counts
     n_people = counts.rows.sum()
-    everyone = page.get("everyone", n_people)
-    return {
+    page = {"everyone": n_people, "labelled": not counts.continuous} | page
+    return page | {
         "names": Names(request.titles(counts), counts.labels),
-        "date": datetime.now(UTC).astimezone().date().isoformat(),
-        "everyone": everyone,
-        "labelled": page.get("labelled", not counts.continuous),
+        "date": date.today().isoformat(),
+        "validated": request.validation is not None,
         "continuous": counts.continuous,
-        "averaged": page["gaps"].averaged,
-        "gap_spec": gap_spec(counts.unit),
-        "weightless": round(counts.n_rows - n_people) if everyone == n_people else 0,
-        "cells": cells(page["gaps"]),
+        "weightless": round(counts.n_rows - n_people) if page["everyone"] == n_people else 0,
+        "cells": cells(gaps),
         "notes": words.listed([*(n for n in lines if isinstance(n, Note)), *page["notes"]]),
         "own_notes": [str(line) for line in lines if not isinstance(line, Note)],
     }
@@ -172,7 +157,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(words.FILTERS)
+    environment.filters.update({function.__name__: function for function in words.FILTERS})
     environment.globals.update(style=_asset("style.css"), script=_asset("slider.js"))
-    environment.globals.update(version=metadata.version("fairfront"), few=FEW, labels_of=labels)
+    environment.globals.update(version=metadata.version("fairfront"), few=FEW)
     return environment

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from fairfront.linalg.matrix import Floats
-from fairfront.report.words import CostUnit, number
+from fairfront.report.words import CostUnit, Figure, number
 
 # The plot's width and height in pixels, on a phone and at most; and those of a label's letter.
 _SIZES = np.array([[270, 224], [900, 304]])
@@ -21,11 +21,15 @@ _SAME_SPOT = 2.5  # percent
 
 
 class Mark(NamedTuple):
-    """A gap or a ratio and its cost, with the ends of their intervals if they have any."""
+    """A gap or a ratio and its cost, with the ends of their intervals if they have any.
+
+    ``figures`` are shown beside the chart when the slider stops at the mark.
+    """
 
     x: float
     cost: float
     box: tuple[float, float, float, float] | None = None  # x low, high; cost low, high
+    figures: dict[str, Figure] | None = None
 
     @classmethod
     def of(cls, x: Sequence[float], cost: Sequence[float], unit: CostUnit) -> "Mark":
@@ -79,49 +83,41 @@ class Chart:
         self.x = Axis([x for x, _ in spots], 1e-3 * x_unit, flip=False, share=False)
         self.y = Axis([cost for _, cost in spots], least, flip=True, share=unit.relative)
 
-    def _path(self, spots: Sequence[tuple[float, float]]) -> str:
+    def _path(self, spots: Iterable[tuple[float, float]]) -> str:
         return " ".join(f"{self.x(x)},{self.y(cost)}" for x, cost in spots)
 
-    def line(self, marks: Sequence[Mark]) -> str:
-        return self._path([(m.x, m.cost) for m in marks if m.drawable])
+    def line(self, marks: Iterable[Mark]) -> str:
+        return self._path(dict.fromkeys((m.x, m.cost) for m in marks if m.drawable))
 
-    def band(self, marks: Sequence[Mark]) -> list[str]:
+    def band(self, marks: Iterable[Mark]) -> list[str]:
         """Polygons that cover each mark's box of intervals, and its sweep to the next."""
         boxes = [m.corners for m in marks if m.corners]
         sweeps = [[a[k - 1], a[k], b[k], b[k - 1]] for a, b in pairwise(boxes) for k in range(4)]
         return list(dict.fromkeys(self._path(shape) for shape in (*boxes, *sweeps)))
 
-    def place(self, mark: Mark | None) -> dict[str, Any] | None:
-        """Where a mark and the ends of its whiskers go, or None if it cannot be drawn."""
-        if mark is None or not mark.drawable:
-            return None
-        ends = [(self.x(x), self.y(cost)) for x, cost in mark.corners[::2]]
-        return {"x": self.x(mark.x), "y": self.y(mark.cost), "ends": ends}
+    def labels(self, named: Iterable[tuple[Mark | None, object]]) -> list[dict[str, Any]]:
+        """Put each mark's label at a corner where it meets no other, at any width of the page.
 
-
-def labels(named: Iterable[tuple[dict[str, Any] | None, object]]) -> list[dict[str, Any]]:
-    """Put each mark's label at a corner where it meets no other, at any width of the page.
-
-    Marks on one spot share a label. One with no free corner has none, and is still in the table.
-    """
-    spots: dict[tuple[float, float], list[str]] = {}
-    for place, text in named:
-        if place is not None:
-            spot = place["x"], place["y"]
-            near = (other for other in spots if math.dist(spot, other) < _SAME_SPOT)
-            spots.setdefault(next(near, spot), []).append(str(text))
-    placed: list[dict[str, Any]] = []
-    for (x, y), texts in spots.items():
-        text = ", ".join(texts[:3]) + (", …" if texts[3:] else "")
-        half = _LETTER * [len(text), 1] / 2
-        for left, below in product((x > 50, x <= 50), (False, True)):
-            offset = (half + 6) * [-1 if left else 1, 1 if below else -1]
-            centres = _SIZES * [x, y] / 100 + offset
-            if not any(_meet(centres - p["centres"], half + p["half"]) for p in placed):
-                label = {"x": x, "y": y, "text": text, "left": left, "below": below}
-                placed.append(label | {"centres": centres, "half": half})
-                break
-    return placed
+        Marks on one spot share a label. One with no free corner has none, but is in the table.
+        """
+        spots: dict[tuple[float, float], list[str]] = {}
+        for mark, text in named:
+            if mark and mark.drawable:
+                spot = self.x(mark.x), self.y(mark.cost)
+                near = (other for other in spots if math.dist(spot, other) < _SAME_SPOT)
+                spots.setdefault(next(near, spot), []).append(str(text))
+        placed: list[dict[str, Any]] = []
+        for (x, y), texts in spots.items():
+            text = ", ".join(texts[:3]) + (", …" if texts[3:] else "")
+            half = _LETTER * [len(text), 1] / 2
+            for left, below in product((x > 50, x <= 50), (False, True)):
+                offset = (half + 6) * [-1 if left else 1, 1 if below else -1]
+                centres = _SIZES * [x, y] / 100 + offset
+                if not any(_meet(centres - p["centres"], half + p["half"]) for p in placed):
+                    label = {"x": x, "y": y, "text": text, "left": left, "below": below}
+                    placed.append(label | {"centres": centres, "half": half})
+                    break
+        return placed
 
 
 def _meet(apart: Floats, room: Floats) -> bool:

@@ -1,6 +1,5 @@
 """What the page about an evaluation says."""
 
-import math
 from typing import Any
 
 from fairfront.data.cohorts import is_known
@@ -9,65 +8,29 @@ from fairfront.evaluation.evaluate import Evaluation, rule_words, who
 from fairfront.evaluation.request import Request, mismatch
 from fairfront.metrics.gaps import FEW
 from fairfront.report import people
-from fairfront.report.words import Figure, interval, number, ranged
-
-# Each column's heading and format. An evaluation has only some of them.
-_COLUMNS = {
-    "approval_rate": ("Approved", ".1%"),
-    "approval_ratio": ("Ratio", ".2f"),
-    "approval_ratio_weighted": ("Ratio, by weighting", ".2f"),
-    "p_value": ("p-value", ".2g"),
-    "mean_score": ("Average score", "z.4g"),
-    "mean_residual": ("Average residual", "z.4g"),
-    "mean_score_weighted": ("Average, by weighting", "z.4g"),
-    "standardised_difference": ("Standardised difference", "+z.2f"),
-}
 
 
-def check_request(result: Evaluation, request: Request) -> None:
-    """An evaluation holds all that its page shows, so the data only gives its hash."""
+def evaluation_page(result: Evaluation, request: Request) -> dict[str, Any]:
+    """The values for evaluation.html. The result holds them all, so data only gives its hash."""
+    gaps, counts, decides = result.gaps, result.gaps.counts, result.rule.decides
     other_rule = request.rule.decides and request.rule != result.rule
     if request.validation is not None or request.options or other_rule:
         raise InputError(
             "The page about an evaluation takes no validation, options or other cut. "
             "Pass the rows and the options to evaluate()."
         )
-    if request.data and (n_rows := len(request.data[0])) != result.gaps.counts.n_rows:
-        raise mismatch(f"it has {n_rows:,} rows, not {result.gaps.counts.n_rows:,}")
-
-
-def evaluation_page(result: Evaluation, _: None, request: Request) -> dict[str, Any]:
-    """The values for evaluation.html."""
-    table, counts = result.publishable, result.gaps.counts
-    columns = [name for name in _COLUMNS if name in table]
-    rows = [
-        (group, row["rows"], [_figure(row, name) for name in columns])
-        for group, (_, row) in zip(counts.groups, table.iterrows(), strict=True)
-    ]
-    exposed = min(result.gaps.rows.min(), result.parity.rows.min()).round(6) < FEW
-    rates = result.labelled and result.rule.decides
+    if request.data and (n_rows := len(request.data[0])) != counts.n_rows:
+        raise mismatch(f"it has {n_rows:,} rows, not {counts.n_rows:,}")
+    exposed = min(gaps.rows.min(), result.parity.rows.min()).round(6) < FEW
+    sides = {"These scores": result}
     return {
-        "gaps": result.gaps,
+        "gaps": gaps,
         "labelled": result.labelled and not result.continuous,
         # Notes give figures too, and the smallest groups' figures are withheld.
         "notes": [n for n in result.notes if not (exposed and n.code == "weighted_estimate")],
         "finding": None if exposed else who(result),
-        "rule": rule_words(result.rule) if result.rule.decides else None,
-        "columns": [_COLUMNS[name][0] for name in columns],
-        "rows": rows,
+        "rule": rule_words(result.rule) if decides else None,
         "unknown": not all(map(is_known, counts.groups)),
-        "references": [(a.name, a.reference) for a in counts.attributes if a.reference is not None],
-        "decisions": people.decisions({"These scores": result}) if rates else None,
-        "means": people.mean_scores(result.gaps, {"Average": result}) if result.labelled else None,
-        "settings": {"Notion": result.gaps.notion.replace("_", " ")},
+        "decisions": people.decisions(sides) if result.labelled and decides else None,
+        "means": people.mean_scores(gaps, {"Average": result}) if result.labelled else None,
     }
-
-
-def _figure(row: Any, name: str) -> Figure:
-    spec = _COLUMNS[name][1]
-    if math.isnan(row[name]):
-        return Figure("")
-    if f"{name}_low" in row:
-        return ranged(*interval(row, name), spec)
-    tiny = name == "p_value" and row[name] < 0.001
-    return Figure("under 0.001" if tiny else number(row[name], spec))

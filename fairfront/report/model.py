@@ -1,7 +1,7 @@
 """A model's parameters, in whichever form a reader can use: points, coefficients or neither."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress, pairwise
 from typing import Any
 
@@ -12,7 +12,7 @@ from scipy.special import logit
 from fairfront.data.columns import MISSING, RARE, Column
 from fairfront.errors import Note
 from fairfront.evaluation.reanalysis import FeatureSizes
-from fairfront.linalg.matrix import Bools, Floats
+from fairfront.linalg.matrix import Bools
 from fairfront.metrics.gaps import FEW, Gaps, small_groups
 from fairfront.models.fitted import Fitted, LinearModel
 from fairfront.models.scorecard_model import Bins, Intervals, LevelSets
@@ -25,50 +25,46 @@ _SCALE = {"base": 600, "odds": 50, "double": 20}
 
 
 def parameters(
-    before: Fitted | None, after: Fitted | None, gaps: Gaps, sizes: FeatureSizes | None = None
+    models: Sequence[Fitted | None], gaps: Gaps, sizes: FeatureSizes | None = None
 ) -> dict[str, Any]:
     """A table of ``points``, or one of ``coefficients``, or neither, with ``notes`` on it.
 
-    ``before`` is a model to show beside ``after``. ``sizes`` is known only with the data.
+    ``models`` ends with the model to show, after any to show beside it. ``sizes`` is known only
+    with the data.
     """
-    empty: dict[str, Any] = {"points": None, "coefficients": None, "notes": []}
-    if not isinstance(after, LinearModel):
-        return empty
-    old = before if isinstance(before, LinearModel) else None
-    if points := _points(old, after, gaps):
-        return empty | {"points": points}
+    linear = [model for model in models if isinstance(model, LinearModel)]
+    shown: dict[str, Any] = {"points": None, "coefficients": None, "notes": []}
+    shown["paired"] = len(linear) > 1
+    if not isinstance(model := models[-1], LinearModel):
+        return shown
+    if isinstance(model.inputs.features, Bins):
+        return shown | {"points": _points(linear, model.inputs.features, gaps), "scale": _SCALE}
     # Columns that were learnt have no plain meaning.
-    if set(after.inputs.encoder.feature_names).isdisjoint(after.feature_names):
-        return empty
-    rare = _rare_features(after, gaps)
-    if sizes is not None:
-        rare |= (sizes.nonzero_rows > 0) & (sizes.nonzero_rows < FEW)
-    extreme = _extreme_features(old or after, after, sizes) & ~rare
+    if set(model.inputs.encoder.feature_names).isdisjoint(model.feature_names):
+        return shown
+    table = _coefficients(linear, gaps, sizes)
     text = (
         "A coefficient is beyond ±{limit} for {count} of the yes-or-no features, which usually "
         "pushes a score to almost 0 or 1. That happens when everyone in a category had the same "
         "outcome, and may not hold for new people. They are marked † among the coefficients."
     )
-    note = Note.warning("extreme_coefficients", text, count=extreme.sum(), limit=_EXTREME)
-    table = _coefficients(old, after, rare, sizes.spread if sizes else None, extreme)
-    return empty | {"coefficients": table, "notes": [note] if extreme.any() else []}
+    note = Note.warning("extreme_coefficients", text, count=table["extreme"], limit=_EXTREME)
+    return shown | {"coefficients": table, "notes": [note] if table["extreme"] else []}
 
 
-def _points(before: LinearModel | None, after: LinearModel, gaps: Gaps) -> dict[str, Any] | None:
-    """A scorecard's points for each bin of each feature, or None for another model."""
-    if not isinstance(bins := after.inputs.features, Bins):
-        return None
-    tables = [model.points_table(**_SCALE) for model in (before, after) if model is not None]
+def _points(models: list[LinearModel], bins: Bins, gaps: Gaps) -> dict[str, Any]:
+    """For each feature, its bins: in words, by their exact names, and each model's points."""
+    tables = [model.points_table(**_SCALE) for model in models]
     rows = zip(tables[0]["bin"], *(table["points"] for table in tables), strict=True)
     features = {}
-    for column, cuts in zip(after.inputs.encoder.columns, bins.columns, strict=True):
+    for column, cuts in zip(models[0].inputs.encoder.columns, bins.columns, strict=True):
         labels = _ranges(cuts) if isinstance(cuts, Intervals) else _sets(cuts, column, gaps)
         # A range keeps its name in points_table(). That of a set may list a rare level.
         features[column.name] = [
             (label, "" if column.levels else exact, points)
             for label, (exact, *points) in zip(labels, rows, strict=False)
         ]
-    return {"features": features, "paired": before is not None, **_SCALE}
+    return features
 
 
 def _ranges(bins: Intervals) -> list[str]:
@@ -80,21 +76,15 @@ def _ranges(bins: Intervals) -> list[str]:
     return [f"under {cuts[0]}", *between, f"{cuts[-1]} or more", "missing"]
 
 
-def _sets(bins: LevelSets, column: Column, gaps: Gaps) -> list[Markup]:
+def _sets(bins: LevelSets, column: Column, gaps: Gaps) -> list[str]:
     """A category's rows of the table of points. A rare level would be about a person or two."""
     # Of two levels, only the second has a feature and an average.
     shares = [1 - column.average[0], *column.average] if len(bins.bins) == 2 else column.average
-    sets: list[list[Markup]] = [[] for _ in bins.shares]
+    sets: list[list[str]] = [[] for _ in bins.shares]
     for level, share, k in zip(column.levels or (), shares, bins.bins, strict=True):
-        if level == MISSING:
-            sets[k].append(Markup("missing"))
-        elif level == RARE:
-            sets[k].append(Markup("rare or new categories"))
-        elif _is_rare(share, gaps):
-            sets[k].append(Markup("rare categories"))
-        else:
-            sets[k].append(Markup("“{}”").format(name(level)))
-    return [*(Markup(", ").join(dict.fromkeys(each)) for each in sets), Markup("anything else")]
+        words = "rare categories" if _is_rare(share, gaps) else Markup("“{}”").format(name(level))
+        sets[k].append({MISSING: "missing", RARE: "rare or new categories"}.get(level, words))
+    return [*(Markup(", ").join(dict.fromkeys(each)) for each in sets), "anything else"]
 
 
 def _is_rare(share: float, gaps: Gaps) -> bool:
@@ -107,24 +97,24 @@ def points_of(score: float) -> float:
     return float(_SCALE["base"] + _SCALE["double"] * doublings)
 
 
-def _extreme_features(before: LinearModel, after: LinearModel, sizes: FeatureSizes | None) -> Bools:
-    """The 0/1 features that all but decide a logistic score."""
-    encoder = after.inputs.encoder
+def _extreme_features(models: list[LinearModel], sizes: FeatureSizes | None) -> Bools:
+    """The 0/1 features that all but decide the logistic score of one of the models."""
+    model, encoder = models[-1], models[-1].inputs.encoder
     levels = [column.levels is not None for column in encoder.columns for _ in column.features]
-    known = _by_feature(after, levels, [True] * len(encoder.groups), operator.and_)
-    large = np.maximum(np.abs(before.coef), np.abs(after.coef)) > _EXTREME
-    return np.asarray((sizes.binary if sizes else known) & large & (after.link == "logistic"))
+    known = _by_feature(model, levels, [True] * len(encoder.groups), operator.and_)
+    large = np.abs([each.coef for each in models]).max(axis=0) > _EXTREME
+    return np.asarray((sizes.binary if sizes else known) & large & (model.link == "logistic"))
 
 
-def _rare_features(model: LinearModel, gaps: Gaps) -> Bools:
-    """Categories so rare that their name and coefficient would be about a person or two."""
-    rare: list[bool] = []
-    for column in model.inputs.encoder.columns:
-        if column.levels is None:
-            rare += [False] * len(column.features)
-        else:
-            rare += [_is_rare(share, gaps) for share in column.average]
-    return _by_feature(model, rare, small_groups(gaps).tolist(), operator.or_)
+def _rare_features(model: LinearModel, gaps: Gaps, sizes: FeatureSizes | None) -> Bools:
+    """Features so rare that their name and coefficient would be about a person or two."""
+    levels = [
+        column.levels is not None and _is_rare(column.average[k], gaps)
+        for column in model.inputs.encoder.columns
+        for k in range(len(column.features))
+    ]
+    rare = _by_feature(model, levels, small_groups(gaps).tolist(), operator.or_)
+    return rare | ((sizes.nonzero_rows > 0) & (sizes.nonzero_rows < FEW)) if sizes else rare
 
 
 def _by_feature(
@@ -139,38 +129,28 @@ def _by_feature(
 
 
 def _coefficients(
-    before: LinearModel | None,
-    after: LinearModel,
-    rare: Bools,
-    spread: Floats | None,
-    extreme: Bools,
+    models: list[LinearModel], gaps: Gaps, sizes: FeatureSizes | None
 ) -> dict[str, Any]:
-    """Largest change first: per standard deviation if ``spread`` is known. Extremes last."""
-    old = np.zeros(len(after.coef)) if before is None else before.coef
+    """Largest change first: per standard deviation if ``sizes`` is known. Extremes last.
+
+    A lone model's change is from 0, and so is its coefficient.
+    """
+    new, names = models[-1].coef, models[-1].feature_names
+    old = models[0].coef if len(models) > 1 else np.zeros(len(new))
+    rare = _rare_features(models[-1], gaps, sizes)
+    extreme = _extreme_features(models, sizes) & ~rare
     # A coefficient held at its bound moves only by rounding.
-    change = np.where(np.isclose(after.coef, old, rtol=1e-9, atol=0), 0, after.coef - old)
-    size = np.where(extreme, 0, change if spread is None else change * spread)
+    change = np.where(np.isclose(new, old, rtol=1e-9, atol=0), 0, new - old)
+    size = np.where(extreme, 0, change * sizes.spread if sizes else change)
     order = [k for k in np.lexsort((-np.abs(size), extreme)).tolist() if not rare[k]]
     # Without a common unit, bars would compare dollars with years.
-    longest = 0 if spread is None else np.abs(size[order]).max(initial=0)
-    names = after.feature_names
-    rows = [
-        {
-            "name": names[k],
-            "extreme": extreme[k],
-            "before": number(old[k], "z.4g"),
-            "after": number(after.coef[k], "z.4g"),
-            "change": number(change[k], "+z.3g") if change[k] else "0",
-            "bar": round(50 * float(size[k] / longest), 1) if longest else 0,
-        }
-        for k in order
-    ]
+    longest = np.abs(size[order]).max(initial=0) if sizes else 0
+    bars = (50 * size / (longest or np.inf)).round(1)
     return {
-        "rows": rows,
+        "rows": [(names[k], old[k], new[k], change[k], bars[k], extreme[k]) for k in order],
         "withheld": int(rare.sum()),
         "extreme": int(extreme.sum()),
         "bars": bool(longest),
-        "paired": before is not None,
-        "log_odds": after.link == "logistic",
-        "intercepts": [number(m.intercept, "z.4g") for m in (before, after) if m is not None],
+        "log_odds": models[-1].link == "logistic",
+        "intercepts": [model.intercept for model in models],
     }

@@ -1,47 +1,61 @@
-"""Who the people are, and who among them is worse off."""
+"""What every page says of the groups: their names, sizes, rates and mean scores.
 
-from collections.abc import Callable
+This is where figures about a handful of people are withheld.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+import pandas as pd
 from markupsafe import Markup
 
 from fairfront.data.cohorts import is_known
 from fairfront.data.groups import Group, Titles, group_name
 from fairfront.evaluation.before_after import BeforeAfter, worst_off
-from fairfront.evaluation.evaluate import RATE_WORDS, Evaluation, rule_words
+from fairfront.evaluation.evaluate import Evaluation, rule_words
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.decisions import approval_ratios
-from fairfront.metrics.gaps import FEW, SMALL_CELL, ZERO, Gaps, gap_spec, small_groups
-from fairfront.report.words import Figure, interval, name, ranged, short
-
-RATE_TITLES = {name: words.capitalize() for name, words in RATE_WORDS.items()}
-_COLUMNS = RATE_TITLES | {"auc": "AUC"}
+from fairfront.metrics.gaps import FEW, Gaps, gap_spec, small_groups
+from fairfront.report.words import Figure, cell, name, ranged, short
 
 _MEAN_AMONG: dict[tuple[int, ...], str] = {(1,): "_positives", (0,): "_negatives", (0, 1): ""}
 
 
-def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
-    """The table of each group's rates under each set of scores. Small groups' are withheld."""
+def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[str, Any]:
+    """What a page says of one or two sets of scores on the same rows, each under its title."""
     first = next(iter(sides.values()))
-    shown = ~small_groups(first.gaps)
+    return {
+        "worst_off": worst_off(change.headline.before if change else first),
+        "change": change if len(sides) > 1 else None,
+        "means": mean_scores(first.gaps, sides),
+        "decisions": decisions(sides) if first.rule.decides else None,
+        "tested_rows": first.gaps.counts.rows.sum(),
+    }
+
+
+def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
+    """Each group's rates under each set of scores, and the approval ratios."""
+    first = next(iter(sides.values()))
+    counts = first.gaps.counts
+    attributes = counts.attributes if len(counts.attributes) > 1 else ()
     return {
         "rule": rule_words(first.rule),
-        "columns": list(_COLUMNS.values()),
-        "groups": [
-            (group, {side: _rates(each, g) for side, each in sides.items() if shown[g]})
-            for g, group in enumerate(first.gaps.counts.groups)
-        ],
-        "ratios": ratios(*sides.values()),
-        "attributes": {
-            each.name: ratios(*sides.values(), among=each.holds)
-            for each in first.gaps.counts.attributes
-            if len(first.gaps.counts.attributes) > 1
-        },
         "sides": list(sides),
-        "left_out": len(first.parity.groups) < sum(map(is_known, first.gaps.counts.groups)),
+        "rates": rates(first.gaps, {title: side.by_group for title, side in sides.items()}),
+        "ratios": ratios(*sides.values()),
+        "attributes": {each.name: ratios(*sides.values(), among=each.holds) for each in attributes},
+        "left_out": len(first.parity.groups) < sum(map(is_known, counts.groups)),
+    }
+
+
+def rates(gaps: Gaps, tables: dict[str, pd.DataFrame]) -> dict[Group, dict[str, pd.Series]]:
+    """Each group's row of each table by group. A small group has none."""
+    small = small_groups(gaps)
+    return {
+        group: {title: table.iloc[g] for title, table in tables.items() if not small[g]}
+        for g, group in enumerate(gaps.counts.groups)
     }
 
 
@@ -54,9 +68,26 @@ def ratios(*sides: Evaluation, among: Callable[[Group], bool] = is_known) -> lis
     return [ranged(*approval_ratios(side.approvals, shown)[1].triple, ".2f") for side in sides]
 
 
-def _rates(side: Evaluation, g: int) -> list[Figure]:
-    row = side.by_group.iloc[g]
-    return [ranged(*interval(row, name), ".3f" if name == "auc" else ".1%") for name in _COLUMNS]
+def mean_scores(gaps: Gaps, sides: Mapping[str, Evaluation | Floats]) -> dict[str, Any]:
+    """Every compared group's size and mean score in each stratum. Bare means have no interval."""
+    small, rows = small_groups(gaps), []
+    for k, (group, labels) in enumerate(gaps.cohorts):
+        # Only a count by label is withheld. A group's whole size is shown elsewhere.
+        withheld = len(labels) == 1 and small[gaps.counts.groups.index(group)]
+        size = "withheld" if withheld else f"{gaps.rows[k]:,.0f}"
+        rows.append((group, labels, size, [_mean(gaps, side, k) for side in sides.values()]))
+    intervals = any(isinstance(side, Evaluation) for side in sides.values())
+    return {"columns": list(sides), "rows": rows, "intervals": intervals}
+
+
+def _mean(gaps: Gaps, side: Evaluation | Floats, k: int) -> Figure:
+    (group, labels), spec = gaps.cohorts[k], gap_spec(gaps.counts.unit)
+    if gaps.rows[k].round(6) < FEW:
+        return Figure("withheld")
+    if not isinstance(side, Evaluation):
+        return Figure(format(side[k], spec))
+    column = "mean_residual" if gaps.of_residuals else "mean_score" + _MEAN_AMONG[labels]
+    return cell(side.by_group.iloc[gaps.counts.groups.index(group)], column, spec)
 
 
 def cells(gaps: Gaps) -> dict[str, Any]:
@@ -96,103 +127,3 @@ class Names:
 
 def _equals(title: str, value: object, full: bool) -> Markup:
     return Markup("&nbsp;=&nbsp;").join(name(v if full else short(v)) for v in (title, value))
-
-
-class Side(NamedTuple):
-    """One side of a gap. ``rates`` are its shares approved, before and after, unless withheld."""
-
-    group: Group
-    people: float
-    rates: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Standing:
-    """The two sides of the widest gap."""
-
-    stratum: tuple[int, ...]
-    low: Side
-    high: Side
-    gap: float
-    widest: bool
-
-    @property
-    def level(self) -> bool:
-        return not self.gap
-
-    @property
-    def few(self) -> bool:
-        return round(min(self.low.people, self.high.people)) < SMALL_CELL
-
-    @property
-    def points_apart(self) -> list[float]:
-        """The differences of the rates as they are printed, so that a reader's sums agree."""
-        pairs = zip(self.high.rates, self.low.rates, strict=True)
-        return [100 * (round(high, 3) - round(low, 3)) for high, low in pairs]
-
-    @property
-    def shows_rates(self) -> bool:
-        return bool(self.low.rates and self.high.rates)
-
-
-def standing(gaps: Gaps, values: Floats, *rates: Floats) -> Standing:
-    """Who is worst off.
-
-    ``values`` decides who is lowest. It and each of ``rates`` has an entry for each mean.
-    """
-    rows, withheld = gaps.rows, small_groups(gaps)
-    high, low = gaps.widest(values)
-
-    def side(k: int) -> Side:
-        shown = (
-            ()
-            if withheld[gaps.positions[k % gaps.n_groups]]
-            else tuple(float(each[k]) for each in rates)
-        )
-        return Side(gaps.cohorts[k][0], float(rows[k]), shown)
-
-    size = float(values[high] - values[low])
-    size *= size > ZERO * gaps.counts.unit
-    return Standing(gaps.cohorts[low][1], side(low), side(high), size, not gaps.single)
-
-
-def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[str, Any]:
-    """What a page says of one or two sets of scores on the same rows, each under its title."""
-    first = next(iter(sides.values()))
-    return {
-        "worst_off": worst_off(change.headline.before if change else first),
-        "change": change if len(sides) > 1 else None,
-        "means": mean_scores(first.gaps, dict(sides)),
-        "decisions": decisions(sides) if first.rule.decides else None,
-        "tested_rows": first.gaps.counts.rows.sum(),
-    }
-
-
-def mean_scores(gaps: Gaps, sides: dict[str, Evaluation | Floats]) -> dict[str, Any]:
-    """Every compared group's mean score. Bare means have no interval."""
-    withheld = np.tile(small_groups(gaps)[gaps.positions], len(gaps.strata))
-    # Only a count by label is withheld. A group's whole size is shown elsewhere.
-    rows = [
-        "withheld" if small and len(labels) == 1 else f"{count:,.0f}"
-        for count, small, (_, labels) in zip(gaps.rows, withheld, gaps.cohorts, strict=True)
-    ]
-    return {
-        "columns": list(sides),
-        "intervals": any(isinstance(side, Evaluation) for side in sides.values()),
-        "rows": [
-            (*gaps.cohorts[k], rows[k], [_mean(gaps, side, k) for side in sides.values()])
-            for k in range(len(rows))
-        ],
-    }
-
-
-def _mean(gaps: Gaps, side: Evaluation | Floats, k: int) -> Figure:
-    if gaps.rows[k].round(6) < FEW:
-        return Figure("withheld")
-    spec = gap_spec(gaps.counts.unit)
-    if not isinstance(side, Evaluation):
-        return Figure(format(side[k], spec))
-    column = (
-        "mean_residual" if gaps.of_residuals else "mean_score" + _MEAN_AMONG[gaps.cohorts[k][1]]
-    )
-    return ranged(*interval(side.by_group.iloc[gaps.positions[k % gaps.n_groups]], column), spec)

@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from fairfront import text
 from fairfront.errors import Message, Note, Option, warnings_first
 from fairfront.metrics.gaps import SMALL_CELL, ZERO, gap_spec
+from fairfront.text import counted, percent
 
 # These reorder the text around them, so that one name could disguise the figures beside it.
 _REORDERING = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
@@ -48,28 +49,22 @@ _SUBJECTS = {
     "profit_to_loss": "a profit became a loss",
     "dropped_rows": "dropped rows",
     "group_among_features": "the group is an input",
-    "group_proxy": "proxy for the group",
-    "proxy": "proxy for the group",
-    "correction_columns": "proxy for the group",
+    **dict.fromkeys(["group_proxy", "proxy", "correction_columns"], "proxy for the group"),
     "costly_target": "a costly target",
     "missed_on_validation": "target missed",
     "validation_overlap": "validation rows were seen",
     "uncalibrated": "poor probabilities",
     "ratio_worsens": "a ratio gets worse",
-    "small_groups": "small groups",
-    "small_cells": "small groups",
+    **dict.fromkeys(["small_groups", "small_cells"], "small groups"),
     "levelling_down": "levelling down",
     "approves_nearly_all": "many more approved",
-    "squeezed": "same people approved",
-    "unmoved_decisions": "same people approved",
+    **dict.fromkeys(["squeezed", "unmoved_decisions"], "same people approved"),
     "extreme_outcomes": "extreme outcomes",
     "perfect_fit": "a perfect fit",
     "backwards": "scores run backwards",
     "flat_scores": "nearly constant scores",
     "estimated_groups": "estimated groups",
-    "extreme_coefficients": "extreme scores",
-    "capped_loss": "extreme scores",
-    "separated": "extreme scores",
+    **dict.fromkeys(["extreme_coefficients", "capped_loss", "separated"], "extreme scores"),
     "unseen_values": "rare categories",
     "direction_varies": "direction unsure",
 }
@@ -127,7 +122,7 @@ def sentence(words: str, names: Iterable[object] = ()) -> Markup:
 
 
 @pass_context
-def _answer(page: Any, words: str) -> Markup:
+def answer(page: Any, words: str) -> Markup:
     """A sentence for the first screen."""
     titles, groups = page["names"].titles, page["gaps"].counts.groups
     values = [value for g in groups for value in (g if isinstance(g, tuple) else [g])]
@@ -151,14 +146,10 @@ def gamma(value: float) -> str:
 
 
 def gap(value: float, unit: float = 1.0) -> str:
+    """A gap in an outcome of this ``unit``, with more digits if it would print as 0."""
     if abs(value) <= ZERO * unit:
         return "0"
     return number(value, gap_spec(unit if abs(value) >= 5e-5 * unit else unit / 100))
-
-
-@pass_context
-def _gap_on_page(page: Any, value: float) -> str:
-    return gap(value, page["gaps"].counts.unit)
 
 
 def ranged(value: float, low: float, high: float, spec: str) -> Figure:
@@ -171,6 +162,13 @@ def ranged(value: float, low: float, high: float, spec: str) -> Figure:
 def interval(row: Any, column: str) -> tuple[float, float, float]:
     """A figure from the row of a table, with the ends of its interval."""
     return row[column], row[f"{column}_low"], row[f"{column}_high"]
+
+
+def cell(row: Any, column: str, spec: str) -> Figure:
+    """A figure from the row of a table, with its interval if the table has one."""
+    if f"{column}_low" in row:
+        return ranged(*interval(row, column), spec)
+    return Figure(number(row[column], spec))
 
 
 @dataclass(frozen=True)
@@ -215,20 +213,8 @@ def at_most(bound: float) -> str:
     return f"{math.ceil(bound * 10**digits) / 10**digits:.{max(digits, 0)}f}"
 
 
-FILTERS: dict[str, Any] = {
-    function.__name__: function
-    for function in (
-        name,
-        short,
-        sentence,
-        number,
-        money,
-        gamma,
-        at_most,
-        text.counted,
-        text.percent,
-    )
-} | {"gap": _gap_on_page, "answer": _answer}
+# What a template may apply to a value, under each function's own name.
+FILTERS = name, short, sentence, answer, number, money, gamma, gap, cell, at_most, counted, percent
 
 
 def _uncounted(note: Note) -> Note:
@@ -242,26 +228,25 @@ def _uncounted(note: Note) -> Note:
 
 
 def listed(raised: Iterable[Note]) -> dict[str, Any]:
-    """Sort and word the notes for the page, which quotes no cell.
+    """Sort the notes for the page, which quotes no cell.
 
-    Notes on a proxy have a section of their own, so their place among the warnings is None.
+    ``links`` gives the first warning on each subject its number. The ``proxies`` are among the
+    warnings or the others too, but are worded in a section of their own.
     """
     rank = {code: k for k, code in enumerate(_SUBJECTS)}
     raised = [_uncounted(note.without_cells()) for note in raised]
     notes = warnings_first(sorted(raised, key=lambda note: rank.get(note.code, len(rank))))
     warnings = [note for note in notes if note.level == "warning"]
     links: dict[str, int] = {}
-    for k, note in enumerate(warnings):
+    for k, note in enumerate(warnings, 1):
         if note.code in _SUBJECTS:
-            links.setdefault(_SUBJECTS[note.code], k + 1)
+            links.setdefault(_SUBJECTS[note.code], k)
     dropped = [n for n in notes if n.code == "dropped_rows" and "about" not in n.fields]
-    texts = [None if n.code in _PROXIES else sentence(n) for n in notes]
     return {
-        "warnings": texts[: len(warnings)],
+        "warnings": warnings,
         "links": list(links.items())[:_LINKED],
-        "others": [words for words in texts[len(warnings) :] if words is not None],
-        "proxies": [sentence(note) for note in notes if note.code in _PROXIES],
-        "codes": {note.code for note in notes},
+        "others": [note for note in notes if note.level != "warning"],
+        "proxies": [note for note in notes if note.code in _PROXIES],
         "dropped": dropped[0].fields.get("dropped") if dropped else None,
     }
 
