@@ -31,7 +31,9 @@ class Population:
     n_groups: int = 2
     notion: str = "equal_opportunity"
     weighted: bool = False
-    estimated: bool = False  # the audit is given P(group | X), and not the group
+    # The audit is given probabilities, and not the group. They are those under which its estimator
+    # is right: P(group | X) for "weighted", and P(group | a clue that X lacks) for "regression".
+    estimator: str | None = None
 
     @property
     def centres(self):
@@ -50,8 +52,11 @@ class Population:
         X = rng.standard_normal((n, 5)) + self.centres[A]
         y = (rng.random(n) < score(BAYES, X)).astype(int)
         weight = self._mean_weight(X) * rng.uniform(0.25, 1.75, n) if self.weighted else None
-        if self.estimated:
-            A = softmax(X @ self.centres.T - (self.centres**2).sum(axis=1) / 2, axis=1)
+        if self.estimator:
+            clue = X
+            if self.estimator == "regression":
+                clue = rng.standard_normal((n, 5)) + self.centres[A]
+            A = softmax(clue @ self.centres.T - (self.centres**2).sum(axis=1) / 2, axis=1)
         return X, A, y, weight
 
     @cached_property
@@ -138,5 +143,6 @@ POPULATIONS = {
     "weights": Population(weighted=True),
     "four groups": Population(n_groups=4),
     "equalized odds": Population(notion="equalized_odds"),
-    "group probabilities": Population(estimated=True),
+    "weighted estimate": Population(estimator="weighted"),
+    "regression estimate": Population(estimator="regression"),
 }

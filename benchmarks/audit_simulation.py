@@ -96,7 +96,7 @@ def one_sample(population, models, n, run, rng):
     do not enter the verdict. The first run of each case checks that the two agree.
     """
     X, A, y, weight = population.draw(n, rng)
-    A = ff.GroupProbabilities(A) if population.estimated else A
+    A = ff.GroupProbabilities(A, estimator=population.estimator) if population.estimator else A
     sample = read_sample(X, A, y, sample_weight=weight)
     gaps = Gaps.checked(population.notion, sample.counts)
     folds = make_folds(sample, gaps.cohorts, N_FOLDS, seed=0)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
+from scipy.special import softmax
 from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
@@ -25,6 +26,7 @@ ROWS = 1000
 THRESHOLD = 0.5
 GAMMAS = (0.0, 0.03, np.inf)
 FOLDS = 5
+CLUE = 1.3  # tells two groups apart with an AUC of 0.9
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,15 @@ class Case:
     shift: float = 0.8
     notion: str = "equal_opportunity"
     weighted: bool = False
-    estimated: bool = False
+    estimator: str | None = None  # of groups that are given as probabilities
     cross_validated: bool = True
 
 
 CASES = (
     Case("two groups"),
     Case("weights", weighted=True),
-    Case("probabilities", estimated=True, cross_validated=False),
+    Case("weighted est.", estimator="weighted", cross_validated=False),
+    Case("regression", estimator="regression", cross_validated=False),
     Case("4 groups, odds", n_groups=4, notion="equalized_odds"),
     Case("4 equal groups", n_groups=4, shift=0.0, notion="equalized_odds", cross_validated=False),
 )
@@ -58,13 +61,17 @@ class Population:
         if case.weighted:  # they go with the label and the score, as a survey's may
             self.weight = rng.lognormal(0, 0.5, POPULATION) * (1 + self.y) * (0.5 + self.bayes)
         self.member = np.eye(case.n_groups)[self.A]
-        if case.estimated:
-            blur = rng.uniform(0, 0.8, (POPULATION, 1))
-            self.member = self.member * (1 - blur) + blur / case.n_groups
+        # A clue to the group, such as a name, which says nothing more about the person.
+        clue = rng.normal(size=self.member.shape) + CLUE * self.member
+        self.probabilities = softmax(CLUE * clue + np.log(self.member.mean(axis=0)), axis=1)
+        if case.estimator == "weighted":  # it estimates the means of the mixed groups
+            self.member = self.probabilities
 
     def draw(self, rng):
         rows = rng.integers(POPULATION, size=ROWS)
-        A = ff.GroupProbabilities(self.member[rows]) if self.case.estimated else self.A[rows]
+        A = self.A[rows]
+        if self.case.estimator:
+            A = ff.GroupProbabilities(self.probabilities[rows], estimator=self.case.estimator)
         return (
             rows,
             A,
