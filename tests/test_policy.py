@@ -631,6 +631,17 @@ def test_a_correction_that_runs_against_a_trend_with_a_turn_is_a_warning():
     assert (found.notes[0].code, found.notes[0].fields["columns"]) == ("reversal", ["test"])
 
 
+def test_one_hot_columns_are_a_category_but_a_flag_and_its_opposite_keep_directions():
+    X, A, _ = applicants()
+    rng = np.random.default_rng(1)
+    job, late = rng.integers(3, size=len(X)), 1.0 * (rng.random(len(X)) < 0.3)
+    y = rng.logistic(size=len(X)) < X["income"] + job - late - 0.5
+    jobs = pd.get_dummies(job, prefix="job", dtype=float)
+    X = X[["income", "tenure"]].assign(late=late, timely=1 - late).join(jobs)
+    found = solve(X, A, y, **TERMS | {"hypothesis": "logistic"})
+    assert found.directions == {"income": 1, "late": -1, "timely": 1}
+
+
 def test_the_strongest_tenth_who_are_declined_are_counted(default):
     X = applicants()[0]
     declined = ~default.decide(X)[X["s"] >= X["s"].quantile(0.9)]

@@ -11,8 +11,7 @@ from scipy import linalg
 from scipy import sparse as sp
 
 from fairfront.data.cohorts import split_by_label, spread_over_cells
-from fairfront.data.column_roles import names_of
-from fairfront.data.containers import as_features, is_dask
+from fairfront.data.containers import as_column, as_features, as_numbers, is_dask
 from fairfront.data.encoding import Encoder
 from fairfront.data.passes import LocalRows, Rows, add
 from fairfront.data.sample import Block, Sample
@@ -20,13 +19,13 @@ from fairfront.data.sampling import as_sample, max_sampled_rows, sample_block, s
 from fairfront.errors import InputError, Note, Option
 from fairfront.linalg.matrix import Bools, Floats, Matrix, Sparse, scale_rows
 from fairfront.metrics.gaps import Gaps
-from fairfront.models.features import column_effects
+from fairfront.models.features import Inputs, column_effects
 from fairfront.policy.figures import PathFigures
 from fairfront.policy.terms import BUDGET, Amount, Amounts, Stakes, per_row
 from fairfront.text import suggestion
 
-# From encoded rows to each one's probability of a good outcome, and to its columns of the index.
-Scorer = Callable[[Matrix], tuple[Floats, Floats]]
+# From rows, encoded and mapped, to their probabilities of a good outcome and the index's columns.
+Scorer = Callable[[Matrix, Matrix], tuple[Floats, Floats]]
 
 _ESTIMATED = (
     "New rows bring no array of payoffs or uses, so the rule estimates one from {X}, "
@@ -69,10 +68,6 @@ def read_incumbent(incumbent: Any, X: Any) -> tuple[Any, Bools | None]:
     return X, decisions.to_numpy(dtype=bool)
 
 
-def has_column(X: Any, name: Any) -> bool:
-    return isinstance(name, str) and name in names_of(as_features(X))
-
-
 def relabelled(block: Block, positive: Floats) -> Block:
     """The same rows, with this part of each one's weight positive."""
     negatives, positives = split_by_label(block.cells)
@@ -111,9 +106,13 @@ class Facts:
     labelled: Bools | None = None
     incumbent: Bools | None = None
 
-    def score(self, encoder: Encoder, scorer: Scorer, block: Block) -> Applicants:
-        probability, columns = scorer(block.X)
-        stakes = self.amounts.of(encoder, block.X, block.index)
+    def score(
+        self, inputs: Inputs, scorer: Scorer, block: Block, mapped: Matrix | None = None
+    ) -> Applicants:
+        """Score a block. Its ``mapped`` features are slow to make, so pass any that are known."""
+        mapped = inputs.features.transform(block.X) if mapped is None else mapped
+        probability, columns = scorer(block.X, mapped)
+        stakes = self.amounts.of(inputs.encoder, block.X, block.index)
         labelled = np.ones(len(columns), bool)
         if self.labelled is not None:
             labelled = self.labelled[block.index]
@@ -132,18 +131,24 @@ class PolicyRows:
     ----------
     local : Sample
         The rows that are searched: all, or a weighted draw of ``n_drawn`` if they are very many.
+    block : Block
+        The local rows in one piece.
     learnt : Sample
         The local rows that have a label. If none has, all of them, each as half a positive.
+    total_weight : float
+        The sum of the user's own weights, which a resource is a total over.
     """
 
     sample: Sample
     facts: Facts
     local: Sample
+    block: Block
     learnt: Sample
     n_drawn: int
+    total_weight: float
 
     @classmethod
-    def of(cls, sample: Sample, facts: Facts, seed: int) -> Self:
+    def of(cls, sample: Sample, facts: Facts, seed: int, weight: Any = None) -> Self:
         local, n_drawn = sample, 0
         if round(sample.counts.rows.sum()) > max_sampled_rows(sample):
             sizes = sample.rows.fold(partial(_sizes, sample.encoder, facts.amounts), add)[0]
@@ -152,13 +157,12 @@ class PolicyRows:
             n_drawn = sum(len(block.index) for block in blocks)
         elif not sample.rows.in_memory:
             local = as_sample(sample, sample.checked_map(lambda block: block))
-        learnt, labelled = local, facts.labelled
-        if labelled is not None:
-            blocks = local.blocks()
-            known = [block.take(np.flatnonzero(labelled[block.index])) for block in blocks]
-            halves = (relabelled(block, block.weight / 2) for block in blocks)
-            learnt = as_sample(local, known if labelled.any() else list(halves))
-        return cls(sample, facts, local, learnt, n_drawn)
+        block, learnt, labelled = Block.stack(*local.blocks()), local, facts.labelled
+        if labelled is not None and labelled.any():
+            learnt = as_sample(local, [block.take(np.flatnonzero(labelled[block.index]))])
+        elif labelled is not None:
+            learnt = as_sample(local, [relabelled(block, block.weight / 2)])
+        return cls(sample, facts, local, block, learnt, n_drawn, _total_weight(weight, sample))
 
     @property
     def has_labels(self) -> bool:
@@ -166,14 +170,9 @@ class PolicyRows:
 
     def readable_amounts(self) -> tuple[Amounts, list[Note]]:
         """The amounts as a rule can read them from ``X``. Unusable ones are refused."""
-        encoder, amounts, notes = self.local.encoder, self.facts.amounts, []
-        rows = Block.stack(*self.local.blocks())
-        stakes = amounts.of(encoder, rows.X, rows.index)
-        if (
-            BUDGET in amounts.uses
-            and (least := stakes.uses[list(amounts.uses).index(BUDGET)].min()) < 0
-        ):
-            cost = amounts.uses[BUDGET]
+        encoder, amounts, rows, notes = self.local.encoder, self.facts.amounts, self.block, []
+        stakes, cost = amounts.of(encoder, rows.X, rows.index), amounts.uses.get(BUDGET)
+        if cost is not None and (least := stakes.uses[-1].min()) < 0:  # the budget comes last
             raise InputError(
                 "{cost} falls to {least:g}. Costs must be 0 or more; put income in {payoffs}.",
                 cost=Option("cost", cost if isinstance(cost, str) else None),
@@ -197,6 +196,14 @@ class PolicyRows:
             return line.tolist()
 
         return amounts.each(readable), notes
+
+
+def _total_weight(weight: Any, sample: Sample) -> float:
+    if weight is None:
+        return float(sample.counts.n_rows)
+    if is_dask(weight):
+        return float(weight.sum().compute())
+    return float(as_numbers(as_column(weight, "sample_weight"), "sample_weight").sum())
 
 
 def _line(encoder: Encoder, X: Matrix, values: Floats) -> tuple[Floats, float]:

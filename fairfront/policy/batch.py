@@ -54,19 +54,16 @@ def _in_memory(X: Any) -> Any:
     return as_features(X)
 
 
-def _regressors(rule: DecisionModel, amounts: Amounts, X: Matrix) -> Floats:
+def regressors(rule: DecisionModel, amounts: Amounts, X: Matrix, mapped: Matrix) -> Floats:
     """A constant, the margin, each use and the mapped features."""
-    uses, mapped = amounts.of(rule.inputs.encoder, X).uses, rule.inputs.features.transform(X)
-    return np.asarray(np.c_[np.ones(len(X)), rule.margin_encoded(X), uses.T, mapped.toarray()])
+    uses, margins = amounts.of(rule.inputs.encoder, X).uses, rule.margin_mapped(X, mapped)
+    return np.asarray(np.c_[np.ones(len(X)), margins, uses.T, mapped.toarray()])
 
 
-def fit_rates(
-    rule: DecisionModel, amounts: Amounts, X: Matrix, weight: Floats, rates: Sparse, clues: Bools
-) -> tuple[Floats, Floats]:
+def fit_rates(design: Floats, weight: Floats, rates: Sparse, clues: Bools) -> tuple[Floats, Floats]:
     """The ``coef`` and ``offsets`` of a ``RateModel``. It reads the features in ``clues``."""
-    design = _regressors(rule, amounts, X)
-    design[:, design.shape[1] - len(clues) :] *= clues
     size = np.sqrt(weight @ design**2)
+    size[len(size) - len(clues) :] *= clues
     scaled = design / (size := np.where(size > 0, size, np.inf))
     inverse = linalg.pinvh(scaled.T @ (scaled * weight[:, None]), rtol=1e-10)
     coef, approved = inverse @ (rates @ scaled).T / size[:, None], design[:, 1] > 0
@@ -83,7 +80,8 @@ class Batch:
         self._search, self._rates, rule = search, search.rates, search.rule
         amounts, encoder = search.question.terms.amounts, rule.inputs.encoder
         encoded = rule.encode(table := _in_memory(X))
-        self._design, self.n_rows = _regressors(rule, amounts, encoded), len(encoded)
+        self._design = regressors(rule, amounts, encoded, rule.inputs.features.transform(encoded))
+        self.n_rows = len(encoded)
         whole = isinstance(count, Integral) and not isinstance(count, bool)
         if count is not None and not (whole and 0 <= count <= self.n_rows):
             raise unusable("count", count, f"Pass a whole number from 0 to {self.n_rows:,}.")
@@ -105,7 +103,7 @@ class Batch:
         if isinstance(rule, PricedRule):
             # A resource under a hard limit needs no price, which would leave some of it unspent.
             held = np.array([name in most for name in amounts.uses], dtype=bool)
-            self.margin = self.margin + (rule.prices * held) @ amounts.of(encoder, encoded).uses
+            self.margin = self.margin + self._design[:, 2 : 2 + len(held)] @ (rule.prices * held)
 
     def program(self, count: int | None, inside: float = 0.0) -> Program:
         """The integer program. Each resource is held ``inside`` its limit, in mean uses."""

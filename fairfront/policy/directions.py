@@ -1,18 +1,71 @@
 """Directions: the numbers whose effect on the outcome is clear, so that no policy may turn it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 from scipy.special import expit
 from scipy.stats import rankdata
 
-from fairfront.linalg.matrix import Bools, Floats, Ints
+from fairfront.data.column_roles import (
+    as_columns,
+    column_position,
+    excluded_features,
+    monotone_signs,
+    read_monotone,
+)
+from fairfront.data.encoding import Encoder
+from fairfront.data.sample import Block
+from fairfront.data.sampling import sample_rows, uniform
+from fairfront.errors import Note
+from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix
+from fairfront.models.around import Around
+from fairfront.models.base import Hypothesis, Problem
+from fairfront.models.boosted import Boosted
+from fairfront.models.limits import WithLimits
+from fairfront.models.scorecard import Scorecard
+from fairfront.policy import summary
+from fairfront.policy.rule import DecisionModel
+from fairfront.policy.terms import Amounts
 
 _CLEAR, _CONFIRMED = 3.0, 2.0  # standard errors of a trend beside the other columns, and alone
 # A turn must be sure, in standard errors, and not trivial, as a share of the effect's range.
 _TURN, _DIP = 2.0, 0.05
 _DETERMINED = 0.95  # the R² beyond which a column's own effect cannot be told
+_ROWS, _VALUES = 40_000, 4e6  # the most that trends are judged on
+_MANY = 0.05  # of the approved
+_UNEVEN = (
+    "The correction counts some numbers against their trend. If one improved by a standard "
+    "deviation, this share of the approved would be declined: {listed}. Their effect on the "
+    "outcome turns, so they have no direction unless the class gives them one."
+)
+_DOUBTFUL = (
+    "The way that {columns} should count is in doubt: the effect beside the other columns is not "
+    "seen alone. The score follows that effect, and the correction adds nothing to it."
+)
+
+
+class Approvals(NamedTuple):
+    """A rule, some rows that it approves, and the features of all the rows."""
+
+    rule: DecisionModel
+    approved: Block
+    everyone: Matrix
+
+    def lost(self, signs: Ints) -> dict[str, float]:
+        """For these directions, the share of the approved who would be declined if they improved.
+
+        The improvement is one standard deviation. Columns that decline nobody are left out.
+        """
+        encoder, weight, shares = self.rule.inputs.encoder, self.approved.weight, {}
+        for k in np.flatnonzero(signs).tolist() if len(weight) else ():
+            values = self.everyone.affine(np.eye(1, 1 + len(signs), 1 + k)[0])
+            X = self.approved.X.toarray()
+            X[:, k] = np.clip(X[:, k] + signs[k] * values.std(), values.min(), values.max())
+            if share := weight @ (self.rule.margin_encoded(Matrix.of(X)) <= 0) / weight.sum():
+                shares[encoder.columns[encoder.owners[k]].name] = float(share)
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +83,7 @@ class Directions:
         The features that the user allows to count either way.
     """
 
+    encoder: Encoder
     given: Ints
     alone: Ints
     beside: Ints
@@ -52,10 +106,117 @@ class Directions:
         in_doubt = (self.beside != 0) & (self.beside != self.alone) & ~self.turns
         return np.asarray(in_doubt & ~self.reversible)
 
+    def by_name(self, values: Ints | Bools) -> dict[str, int]:
+        """The features' values that are not 0, by the names of the user's columns."""
+        columns, owners = self.encoder.columns, self.encoder.owners
+        return {columns[owners[k]].name: int(values[k]) for k in np.flatnonzero(values)}
+
     @property
-    def uneven(self) -> Ints:
-        """The better way, on the whole, of each feature whose trend is clear but turns."""
-        return np.asarray(self.beside * (self.alone == self.beside) * self.turns)
+    def notes(self) -> list[Note]:
+        barred = list(self.by_name(self.barred))
+        return [Note("no_direction", _DOUBTFUL, columns=barred)] if barred else []
+
+    def warnings(self, policy: Approvals, baseline: Approvals) -> list[Note]:
+        """Warn of the reversals that were allowed, and of those in a trend that turns."""
+        notes = summary.reversed_directions(policy.lost(self.merit * self.reversible))
+        uneven = self.beside * (self.alone == self.beside) * self.turns
+        after, before = policy.lost(uneven), baseline.lost(uneven)
+        if names := [name for name in after if after[name] > before.get(name, 0) + _MANY]:
+            listed = ", ".join(f"{name!r} ({after[name]:.1%})" for name in names)
+            notes.append(Note.warning("reversal", _UNEVEN, listed=listed, columns=names))
+        return notes
+
+    def imposed_on(self, hypothesis: Any, features: Bools | bool = True) -> Any:
+        """The class, held to the directions learnt for these features as well as to its own."""
+        learnt = (self.kept - self.given) * features
+        if not learnt.any():
+            return hypothesis
+        if not _takes_bounds(hypothesis):
+            monotone = read_monotone(hypothesis.monotone) | self.by_name(learnt)
+            return replace(hypothesis, monotone=monotone)
+        bounds, known = dict(hypothesis.coef_bounds or {}), _bounds(hypothesis, self.encoder)
+        for k in np.flatnonzero(learnt).tolist():
+            low, high = known.get(k, (None, None))
+            bounds[k] = (0, high) if learnt[k] > 0 else (low, 0)
+        return replace(hypothesis, coef_bounds=bounds)
+
+
+def directions_of(
+    hypothesis: Hypothesis, problem: Problem, amounts: Amounts, labels: bool, reversible: Any
+) -> Directions:
+    """The user's directions, and those that the data show. A payoff or a use is given none.
+
+    Without ``labels``, outcomes are drawn by the user's score.
+    """
+    encoder, owners = problem.sample.encoder, problem.sample.encoder.owners
+    given = monotone_signs(encoder, read_monotone(getattr(hypothesis, "monotone", None)))
+    for k, (low, high) in _bounds(hypothesis, encoder).items():
+        given[k] = 1 if low >= 0 else -1 if high <= 0 else 0
+    if isinstance(reversible, bool | np.bool_):
+        free = np.full(len(owners), reversible)
+    else:
+        named = [column_position(encoder, name, "reversible") for name in as_columns(reversible)]
+        free = np.isin(owners, named)
+    (alone, beside), turns = np.zeros((2, len(owners)), np.intp), np.zeros(len(owners), bool)
+    if not (isinstance(hypothesis, Boosted | Scorecard) or _takes_bounds(hypothesis)):
+        return Directions(encoder, given, alone, beside, turns, free)
+    rows = sample_rows(problem.sample, 0, min(_ROWS, _VALUES / len(owners)))
+    X, label, read = rows.X.toarray(), rows.positive / rows.weight, np.ones(len(owners), bool)
+    if isinstance(hypothesis, Around):
+        # The score would absorb the effect of every other column.
+        columns = hypothesis.fit_columns(problem.sample)[0]
+        read[columns.score] = False
+        rising = not columns.calibration or columns.calibration.rising
+        alone[columns.score] = beside[columns.score] = 1 if rising else -1
+        if not labels:
+            label = (uniform(rows.index, 1) < columns.scores(rows.X)).astype(float)
+    numeric = np.array([column.levels is None for column in encoder.columns])[owners]
+    numeric &= np.diff(owners, prepend=-1) > 0  # the others flag missing values
+    numeric &= read & ~amounts.features(encoder)
+    numeric[excluded_features(encoder, hypothesis.unread)] = False
+    source = owners.copy()
+    for levels in _one_hot_sets(X, numeric):
+        numeric[levels], source[levels] = False, source[levels.start]
+    if numeric.any():
+        at = np.flatnonzero(numeric[read])
+        trends = clear_signs(X[:, read], source[read], at, label, rows.weight)
+        beside[numeric], turns[numeric] = trends
+        alone[numeric] = _marginal_signs(X[:, numeric], label, rows.weight)
+    return Directions(encoder, given, alone, beside * (given == 0), turns, free)
+
+
+def _takes_bounds(hypothesis: Hypothesis) -> bool:
+    """Whether the class has ``coef_bounds`` on the encoded features themselves."""
+    plain = type(hypothesis).feature_map is Hypothesis.feature_map
+    return isinstance(hypothesis, Around) or (isinstance(hypothesis, WithLimits) and plain)
+
+
+def _bounds(hypothesis: Any, encoder: Encoder) -> dict[int, tuple[float, float]]:
+    """The user's bounds, by position. The class itself refuses any that name no feature."""
+    names, bounds = encoder.plain_features, _takes_bounds(hypothesis) and hypothesis.coef_bounds
+    return {
+        k: (-np.inf if low is None else low, np.inf if high is None else high)
+        for k, name in enumerate(names)
+        for feature, (low, high) in (bounds or {}).items()
+        if feature in (name, k, k - len(names))
+    }
+
+
+def _one_hot_sets(X: Floats, numeric: Bools) -> list[slice]:
+    """The runs of three or more 0/1 columns in which every row has a single 1.
+
+    Such a run is one category, and nobody can have more of one level alone. A flag beside its
+    opposite is still a flag, so it keeps its direction.
+    """
+    flags, sets, start = numeric & ((X == 0) | (X == 1)).all(axis=0), [], 0
+    while start < len(flags):
+        ones, stop = np.zeros(len(X)), start
+        while stop < len(flags) and flags[stop] and not ones @ X[:, stop]:
+            ones, stop = ones + X[:, stop], stop + 1
+        if found := ones.all() and X[:, start:stop].any(axis=0).sum() > 2:
+            sets.append(slice(start, stop))
+        start = stop if found else start + 1
+    return sets
 
 
 def clear_signs(
@@ -98,7 +259,7 @@ def clear_signs(
     return signs, turns
 
 
-def marginal_signs(X: Floats, label: Floats, weight: Floats) -> Ints:
+def _marginal_signs(X: Floats, label: Floats, weight: Floats) -> Ints:
     """+1, −1 or 0 for each column alone, by the covariance of its ranks with the label."""
     ranks = rankdata(X, axis=0) / len(X)
     ranks -= np.average(ranks, axis=0, weights=weight)

@@ -1,155 +1,115 @@
-"""The stages of finding a policy: fit the columns, search, measure on all rows, and disclose."""
+"""The stages of finding a policy: score the rows, search, measure on all rows, and disclose."""
 
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy import sparse as sp
 
 from fairfront.data.passes import LocalRows, Rows, add
-from fairfront.data.sample import Block
 from fairfront.data.sampling import sample_rows
 from fairfront.errors import InfeasibleError, Note, Option
 from fairfront.evaluation.held_out import HeldOut, on_validation
 from fairfront.frontier.rule import Rule
-from fairfront.linalg.matrix import Floats, Ints, Matrix, scale_rows
+from fairfront.linalg.matrix import Floats, scale_rows
 from fairfront.metrics.gaps import Gaps
 from fairfront.metrics.intervals import Moments
 from fairfront.models.learners.crossfit import auc
 from fairfront.policy import summary
 from fairfront.policy.applicants import Applicants, Facts, PolicyRows, path_figures
-from fairfront.policy.batch import fit_rates
-from fairfront.policy.directions import Directions
+from fairfront.policy.batch import fit_rates, regressors
+from fairfront.policy.directions import Approvals, Directions
 from fairfront.policy.figures import ONE_SIDED, PathFigures, PolicySearch, RateModel, assured
-from fairfront.policy.index import ONE_CUTOFF, Index, column_names
+from fairfront.policy.index import ONE_CUTOFF, Index
 from fairfront.policy.result import Policy, make_policy
 from fairfront.policy.rule import DecisionModel
-from fairfront.policy.search import Answer, Candidate, Search, Selection, ledger
-from fairfront.policy.terms import Limits, Question
+from fairfront.policy.search import Answer, Search
+from fairfront.policy.selection import Candidate, Selection, ledger
+from fairfront.policy.terms import Question
 
-# How many rules are fitted for a path, and how many if γ chooses among them.
-_STEPS, _GAMMA_STEPS = 12, 25
-# How many times the search on a draw makes up for what all the rows then show.
-_RETRIES = 6
-# A cut on all rows lies within this many drawn rows of the draw's own.
-_WINDOW = 4000
+_STEPS, _GAMMA_STEPS = 12, 25  # rules fitted for a path; and if γ chooses among them
+_RETRIES = 6  # times that the search on a draw makes up for what all the rows then show
+_WINDOW = 4000  # a cut on all rows lies within this many drawn rows of the draw's own
 _PRICE_LEEWAY = 1.1  # for the error of the linear program's prices, which come from a draw
 _EXPLAINED = 300  # rows whose effects say which columns carry the correction
+_TESTED = 2000  # approved rows on which each direction is tested
 _AT_CUT = 25  # rows on each side of the cut, from which reasons are measured
 _REVEALING = 0.9  # AUC
 _AS_PROXY = (
     " It tells {group} from the rest with an AUC of {auc:.2f}. The group is not an input, but "
     "using a proxy may be treated like using it."
 )
-_MANY = 0.05  # of the approved
-_UNEVEN = (
-    "The correction counts some numbers against their trend. If one improved by a standard "
-    "deviation, this share of the approved would be declined: {listed}. Their effect on the "
-    "outcome turns, so they have no direction unless the class gives them one."
-)
-_DOUBTFUL = (
-    "The way that {columns} should count is in doubt: the effect beside the other columns is not "
-    "seen alone. The score follows that effect, and the correction adds nothing to it."
-)
-_DRAWN = (
-    "The scores and the rules were found on {drawn:,} rows drawn at random. The cut-off, the "
-    "figures and the bound use all the rows."
-)
-_TIED = (
-    "The next rows tie, and tied rows that do not all fit are all declined. Finer features break "
-    "ties."
-)
+_TIED = " Tied rows that do not all fit are all declined. Finer features break ties."
 
 
 class PolicyFit:
     """A class's rules on a sample. ``gaps`` compares the groups that the target limits."""
 
     def __init__(
-        self, index: Index, question: Question, rows: PolicyRows, gaps: Gaps, total_weight: float
+        self, question: Question, rows: PolicyRows, gaps: Gaps, directions: Directions, index: Index
     ) -> None:
-        self._index, self._question, self._rows, self._total = index, question, rows, total_weight
-        self._encoder, self._block = rows.sample.encoder, Block.stack(*rows.local.blocks())
-        score = partial(rows.facts.score, self._encoder, index.scorer)
-        self._local = local = score(self._block)
+        self._question, self._rows, self._gaps = question, rows, gaps
+        self._directions, self._index = directions, index
+        self._mapped = index.inputs.features.transform(rows.block.X)
+        score = partial(rows.facts.score, index.inputs, index.scorer)
+        local = score(rows.block, self._mapped)
         self._everyone: Rows[Applicants] = LocalRows([local])
         if rows.n_drawn:
             scored = rows.sample.rows.derive(score)
-            self._everyone = scored.stored() if index.priced else scored
-        self._gaps, self._limits = gaps, question.limits(gaps)
-        self._strong = float(
-            np.quantile(local.probability, 0.9, weights=local.weight, method="inverted_cdf")
+            self._everyone = scored.stored() if index.rankings.priced else scored
+        self._strong = np.quantile(
+            local.probability, 0.9, weights=local.weight, method="inverted_cdf"
         )
-        local_gaps = self._figures(LocalRows([local]), gaps, []).gaps
-        self._selection = Selection(
+        self._first = int(local.incumbent is not None)  # the first rule's place in the figures
+        self._problem = Selection(
+            index.untied(local.X.dense),
             local.X.dense,
-            index.untied_score(local.X.dense),
-            index.lower,
-            index.upper,
             local.weight,
             local.payoff,
-            local.rates(local_gaps),
-            self._limits,
+            local.rates(self._figures(LocalRows([local]), gaps, []).gaps),
+            question.limits(gaps),
             local.stakes.uses,
-            np.array([*question.terms.most.values()]) / total_weight,
+            np.array([*question.terms.most.values()]) / rows.total_weight,
             question.terms.approval_rate,
-            index.project,
-            index.unseen(self._block) if index.unseen else None,
-            index.fixed_scale,
-            np.arange(len(index.score)) > len(question.terms.most) if index.priced else None,
+            index.unseen(rows.block) if index.unseen else None,
         )
 
     def _figures(self, rows: Rows[Applicants], like: Gaps, rules: list[Candidate]) -> PathFigures:
         lines = [np.append(-rule.cutoff, rule.coef) for rule in rules]
-        table = np.reshape(lines, (len(rules), 1 + len(self._index.score)))
+        table = np.reshape(lines, (len(rules), 1 + len(self._index.rankings.score)))
         return path_figures(rows, like, table, list(self._question.terms.most), self._strong)
 
-    def _solve(self, selection: Selection) -> tuple[Search, Answer]:
-        """Search with a cap on each resource's price, which would else carry the correction.
+    def _margins(self, rule: Candidate) -> Floats:
+        return np.asarray(self._problem.columns @ rule.coef - rule.cutoff)
 
-        At a fixed approval rate, a resource that binds needs whatever price keeps it.
-        """
-        search, confidence = Search(selection), self._question.confidence
-        if self._index.priced and len(selection.most):
-            highest = _PRICE_LEEWAY * search.resource_prices()
-            if selection.approval_rate is not None:
-                highest[highest > 0] = np.inf
-            capped = Search(replace(selection, highest_prices=highest))
-            answer = capped.solve(confidence)
-            spare = selection.most - answer.rule.used > 0.02 * np.abs(selection.most)
-            if answer.met or spare[highest == 0].all():
-                return capped, answer
-        return search, search.solve(confidence)
+    # The search
 
     def choose(self) -> tuple[Search, Candidate]:
         """The search, and its rule. A draw's figures are scaled to those of all the rows."""
-        selection = self._selection
+        problem, limits, most = self._problem, self._problem.limits, self._problem.most
         for attempt in range(_RETRIES):
-            search, answer = self._solve(selection)
+            search, answer = self._solve(problem)
             if not answer.met and (attempt or not self._rows.n_drawn):
                 raise self._refusal(search, answer)
             if not self._rows.n_drawn:
                 return search, answer.rule
-            prices = search.prices(answer.rule, self._question.confidence)
-            rule = self._recut(answer.rule, spend=any(prices[1 : 1 + len(selection.most)]))
+            rule = self._recut(answer.rule, any(search.prices(answer.rule)[1 : 1 + len(most)]))
             figures = self._figures(self._everyone, self._gaps, [rule])
             rates, used = figures.rates[-1], np.array([each[-1] for each in figures.used.values()])
-            short = np.maximum(-self._limits.slack(rates) - 1e-11, 0)
-            over = np.maximum(used - self._selection.most - 1e-10 * np.abs(used), 0)
+            short = np.maximum(-limits.slack(rates) - 1e-11, 0)
+            over = np.maximum(used - most - 1e-10 * np.abs(used), 0)
             # The first search may also have left a resource unspent.
             if answer.met and not (short.any() or over.any()) and (attempt or not len(used)):
                 return search, rule
-            drawn = answer.rule
-            by_rate = np.divide(rates, drawn.rates, out=np.ones(len(rates)), where=drawn.rates > 0)
-            by_use = np.divide(used, drawn.used, out=np.ones(len(used)), where=drawn.used != 0)
-            inside = np.minimum(attempt * short, self._limits.parity / 2)
-            selection = replace(
-                selection,
-                rates=scale_rows(selection.rates, by_rate),
-                use=selection.use * by_use[:, None],
-                limits=self._limits.tightened(inside),
-                most=self._selection.most - attempt * over,
+            # The rule's own figures are still those of the draw.
+            by_rate = np.divide(rates, rule.rates, out=np.ones(len(rates)), where=rule.rates > 0)
+            by_use = np.divide(used, rule.used, out=np.ones(len(used)), where=rule.used != 0)
+            problem = replace(
+                problem,
+                rates=scale_rows(problem.rates, by_rate),
+                use=problem.use * by_use[:, None],
+                limits=limits.tightened(np.minimum(attempt * short, limits.parity / 2)),
+                most=most - attempt * over,
             )
         raise InfeasibleError(
             "The rules found on {drawn:,} rows drawn at random narrowly miss {target} or a limit "
@@ -158,114 +118,78 @@ class PolicyFit:
             target=self._question.option,
         )
 
-    @property
-    def _first(self) -> int:
-        """The place of the first rule in a path's figures, after any incumbent."""
-        return int(self._rows.facts.incumbent is not None)
+    def _solve(self, problem: Selection) -> tuple[Search, Answer]:
+        """Search with a cap on each resource's price, which would else carry the correction."""
+        search = Search(problem, self._question.confidence)
+        if problem.rankings.priced and len(problem.most):
+            prices = _PRICE_LEEWAY * problem.resource_prices()
+            # At a fixed approval rate, a resource that binds needs whatever price keeps it.
+            free = problem.approval_rate is None
+            caps = {k: price for k, price in enumerate(prices, 1) if free or not price}
+            capped = replace(search, problem=replace(problem, price_caps=caps))
+            answer = capped.solve()
+            spare = problem.most - answer.rule.used > 0.02 * np.abs(problem.most)
+            if answer.met or spare[prices == 0].all():
+                return capped, answer
+        return search, search.solve()
 
     def _recut(self, rule: Candidate, spend: bool = False) -> Candidate:
         """Move a cut-off so that the approval rate and the resources hold on all the rows.
 
         If a resource binds, ``spend`` lowers the cut-off until the next row would not fit.
         """
-        selection, one = self._selection, np.ones(1)
-        if selection.approval_rate is None and not len(selection.most):
+        problem = self._problem
+        if problem.approval_rate is None and not len(problem.most):
             return rule
-        index = np.concatenate([[-np.inf], np.sort(selection.columns @ rule.coef), [np.inf]])
+        index = np.concatenate([[-np.inf], np.sort(problem.columns @ rule.coef), [np.inf]])
         ends = np.searchsorted(index, rule.cutoff) + np.array([-_WINDOW, _WINDOW])
-        pooled = self._everyone.map(partial(_pooled, rule.coef, index.take(ends, mode="clip")))
-        levels, weight, *uses = np.hstack(pooled)
-        none, use = np.zeros(0, np.intp), np.reshape(uses, (-1, len(weight))) / weight
-        bare = Limits(none, none, np.zeros(0), np.zeros(0))
-        people = weight, levels, sp.csr_array((0, len(weight))), bare, use, selection.most
-        ranking = Selection(levels[:, None], one, one, one, *people, selection.approval_rate)
-        near = levels.min() if spend else rule.cutoff
-        return replace(rule, cutoff=Search(ranking).cut(one, near=near).cutoff)
+        pool = partial(_pooled, rule.coef, index.take(ends, mode="clip"))
+        pooled, near = np.hstack(self._everyone.map(pool)), -np.inf if spend else rule.cutoff
+        return replace(rule, cutoff=problem.cutoff(pooled[0], pooled[1:], near))
 
     def _refusal(self, search: Search, answer: Answer) -> InfeasibleError:
         """Say why no rule will do: the terms, the number of rows, or the target itself."""
-        question, rule, terms = self._question, answer.rule, self._question.terms
+        question, limits, (rule, _, needed) = self._question, self._problem.limits, answer
         if (over := rule.used - search.problem.most).max(initial=0) > 0:
             return InfeasibleError(
                 "No rule was found within the limit on {name!r}, {most:,.9g}: the least use found "
                 "is {best:,.9g}. Raise it, or lower any {approval_rate}. {class_}",
-                name=(name := list(terms.most)[over.argmax()]),
-                most=terms.most[name],
-                best=rule.used[over.argmax()] * self._total,
-                class_="" if self._index.priced else ONE_CUTOFF,
+                name=(name := list(question.terms.most)[over.argmax()]),
+                most=question.terms.most[name],
+                best=rule.used[over.argmax()] * self._rows.total_weight,
+                class_="" if self._index.rankings.priced else ONE_CUTOFF,
             )
-        if not (answer.affordable and search.baseline.approval_rate):
+        if not (search.problem.affordable(rule) and search.baseline.approval_rate):
             return InfeasibleError(
                 "Even with no target the best rule found approves nobody, or too few. Check that "
                 "{payoffs} make some approvals pay, that {approval_rate}, {budget} or {limits} "
                 "allow some, and that the scores are not all tied.",
                 payoffs=Option("payoffs"),
             )
-        nearest = search.solve(None) if question.confidence and not answer.rows_needed else answer
-        k = int((rule.slack - rule.error if answer.rows_needed else nearest.rule.slack).argmin())
-        best = float(self._limits.figure(nearest.rule.slack)[k])
-        fields: dict[str, Any] = {
-            "target": question.option,
-            "low": self._gaps.describe(self._limits.low[k], titled=True),
-            "high": self._gaps.describe(self._limits.high[k], titled=True),
-        }
-        if answer.rows_needed or nearest.met:
-            needed = answer.rows_needed
+        nearest = Search(search.problem).solve() if question.confidence and not needed else answer
+        k = (rule.slack - rule.error if needed else nearest.rule.slack).argmin()
+        low, high = (self._gaps.describe(at[k], titled=True) for at in (limits.low, limits.high))
+        fields = {"target": question.option, "low": low, "high": high}
+        if needed or nearest.met:
             return InfeasibleError(
                 "{n_rows:,} rows are too few to show {target} on new people at {level}, for {low} "
                 "against {high}. {how_many} Ask for less, merge small groups or raise "
                 "{min_group_size}, or set {confidence} to None to meet it on these rows only.",
-                n_rows=len(self._local.weight),
+                n_rows=len(self._problem.weight),
                 level=Option("confidence", question.confidence),
                 how_many=f"Roughly {needed:,} are needed." if needed else "More may not help.",
                 rows_needed=needed,
                 **fields,
             )
-        # Rounded to the side that was reached.
-        shown = (math.floor if question.min_ratio else math.ceil)(best * 1e4) / 1e4
         return InfeasibleError(
             "No group-blind rule was found that meets {target} under these terms. The best found "
             "is {shown:g} on these rows, for {low} against {high}. Ask for less, merge small "
             "groups, or loosen the terms, the class's limits or the choice of features.",
-            best=best,
-            shown=shown,
+            best=(best := float(limits.figure(nearest.rule.slack)[k])),
+            # Rounded to the side that was reached.
+            shown=(math.floor if question.min_ratio else math.ceil)(best * 1e4) / 1e4,
             **fields,
         )
-
-    def reversals(self, rule: Candidate, signs: Ints) -> dict[str, float]:
-        """For these directions, the share of the approved who would be declined if they improved.
-
-        The improvement is one standard deviation. Columns that decline nobody are left out.
-        """
-        deployed, approved = self._index.rule(rule.coef, rule.cutoff), self._margins(rule) > 0
-        rows = np.flatnonzero(approved)[:: 1 + approved.sum() // 2000]
-        X, weight, shares = self._block.X.take(rows).toarray(), self._block.weight[rows], {}
-        for k in np.flatnonzero(signs).tolist() if len(rows) else ():
-            pick = np.eye(1, 1 + len(signs), 1 + k)[0]
-            values = self._block.X.affine(pick)
-            better = X + signs[k] * values.std() * pick[1:]
-            better[:, k] = better[:, k].clip(values.min(), values.max())
-            if share := weight @ (deployed.margin_encoded(Matrix.of(better)) <= 0) / weight.sum():
-                shares[self._encoder.columns[self._encoder.owners[k]].name] = float(share)
-        return dict(sorted(shares.items(), key=lambda item: -item[1]))
-
-    def _margins(self, rule: Candidate) -> Floats:
-        return np.asarray(self._selection.columns @ rule.coef - rule.cutoff)
-
-    def _deployed(self, rule: Candidate) -> DecisionModel:
-        """The rule, with reasons measured from a mix of the rows on either side of its cut."""
-        deployed = replace(
-            self._index.rule(rule.coef, rule.cutoff), at_cut=np.zeros(len(self._encoder.columns))
-        )
-        margins = self._margins(rule)
-        order = np.argsort(np.abs(margins))
-        sides = [order[(margins[order] > 0) == side][:_AT_CUT] for side in (True, False)]
-        sides = [rows for rows in sides if len(rows)]
-        # Each side weighs as much as the other is far, so that the mix has a margin of 0.
-        weights = [abs(margins[rows].mean()) for rows in sides[::-1]]
-        effects = deployed.explanation().effects
-        means = [effects(self._block.X.take(rows)).mean(axis=0) for rows in sides]
-        return replace(deployed, at_cut=np.average(means, axis=0, weights=weights))
 
     def _path(self, search: Search, rule: Candidate, gamma: bool) -> tuple[list[Candidate], int]:
         """The rules from the baseline to the fairest, and the place of the one for the target."""
@@ -274,100 +198,81 @@ class PolicyFit:
             if np.array_equal(rule.coef, path[0].coef) and rule.value == path[0].value:
                 # The rule is the baseline, cut again on all the rows.
                 path = [rule, *(other for other in path[1:] if other is not rule)]
-            path = [
-                self._recut(each) if each is not rule and (gamma or each is path[0]) else each
-                for each in path
-            ]
+            for k in range(len(path) if gamma else 1):
+                path[k] = rule if path[k] is rule else self._recut(path[k])
         elif rule is not path[0]:
-            rule = search.best([rule, *path], self._question.confidence)
+            rule = search.best([rule, *path])
         return path, path.index(rule)
 
+    # The policy
+
     def policy(
-        self,
-        exchange: Rule | None,
-        directions: Directions,
-        validation: tuple[HeldOut, Facts] | None,
-        notes: list[Note],
+        self, exchange: Rule | None, held: tuple[HeldOut, Facts] | None, notes: list[Note]
     ) -> Policy:
-        """Choose a rule, and gather its figures."""
-        question, selection = self._question, self._selection
+        """Choose a rule, and gather its figures. ``exchange`` is the rule of γ, if that chooses."""
+        question, problem, limits = self._question, self._problem, self._problem.limits
         search, rule = self.choose()
         path, k = self._path(search, rule, bool(exchange))
         figures = self._figures(self._everyone, self._gaps, path)
         k = _best_fair(exchange, figures, self._first) if exchange else k
         deployed = self._deployed(rule := path[k])
-        slack = self._limits.slack(figures.rates[self._first + k])
-        reserve = search.reserve(rule, question.confidence)
+        slack = limits.slack(figures.rates[self._first + k])
+        reserve = np.minimum(search.need(rule), rule.slack).clip(0, limits.parity)
         if exchange:
             # γ's choice then stands for a target: no gap wider than its own.
             reserve = np.full(len(slack), slack.min())
-            search = Search(replace(search.problem, limits=self._limits.tightened(reserve)))
-        prices = self._shadow_prices(search, rule if k else search.baseline)
-        regressed = self._block.X, selection.weight, selection.rates, self._index.clues
-        expected = self._limits.figure(slack - rule.optimism.clip(0))
-        validated, bounds, on_new = self._validated(validation, deployed, path, k)
-        signs = directions.kept[directions.kept != 0].tolist()
-        names = column_names(self._encoder, directions.kept != 0)
+            problem = replace(problem, limits=limits.tightened(reserve))
+            search = Search(replace(search.problem, limits=problem.limits))
+        design = regressors(deployed, question.terms.amounts, self._rows.block.X, self._mapped)
+        rates = fit_rates(design, problem.weight, problem.rates, self._index.clues)
+        expected = limits.figure(slack - rule.optimism.clip(0))
+        validated, bounds, on_new = self._validated(held, deployed, path, k)
         found = PolicySearch(
             rule=deployed,
             question=question,
             n_rows=self._rows.sample.counts.n_rows,
-            total_weight=self._total,
+            total_weight=self._rows.total_weight,
             source="training",
             path=figures,
-            multipliers=np.pad(self._multipliers(search, path), (self._first, 0)),
+            multipliers=np.pad(_multipliers(search, path[1:]), (self._first + 1, 0)),
             chosen=self._first + k,
             validation=validated,
             assured=bounds,
-            directions=dict(zip(names, signs, strict=True)),
+            directions=self._directions.by_name(self._directions.kept),
             expected=float(expected.min() if question.min_ratio else expected.max()),
-            rates=RateModel(*fit_rates(deployed, question.terms.amounts, *regressed), reserve),
+            rates=RateModel(*rates, reserve),
         )
-        said = [*self._against_merit(rule, path[0], directions), *on_new, *summary.cautions(found)]
-        said += [*self._ties(found), *(self._correction(rule, path[0]) if k else []), *notes]
-        bound = max(self._bound(search, figures.gaps), figures.value[found.chosen])
-        return make_policy(found, float(bound), prices, (*said, *self._method_notes(directions)))
+        said = self._directions.warnings(self.approvals(rule), self.approvals(path[0]))
+        said += [*on_new, *summary.cautions(found), *self._ties(figures, self._first + k, rule)]
+        said += [*self._correction(rule, path[0]), *notes, *self._directions.notes]
+        bound = max(self._bound(problem, figures.gaps), float(figures.value[found.chosen]))
+        prices = self._shadow_prices(search, rule if k else search.baseline)
+        return make_policy(found, bound, prices, (*said, *self._index.notes))
 
-    def _against_merit(
-        self, rule: Candidate, plain: Candidate, directions: Directions
-    ) -> list[Note]:
-        """Warn of the reversals that were allowed, and of those in numbers with no direction."""
-        allowed = self.reversals(rule, directions.merit * directions.reversible)
-        notes = summary.reversed_directions(allowed)
-        after, before = (self.reversals(each, directions.uneven) for each in (rule, plain))
-        if names := [name for name in after if after[name] > before.get(name, 0) + _MANY]:
-            listed = ", ".join(f"{name!r} ({after[name]:.1%})" for name in names)
-            notes.append(Note.warning("reversal", _UNEVEN, listed=listed, columns=names))
-        return notes
-
-    def _method_notes(self, directions: Directions) -> list[Note]:
-        notes = []
-        if self._rows.n_drawn:
-            notes.append(Note("policy_subsample", _DRAWN, drawn=self._rows.n_drawn))
-        if barred := column_names(self._encoder, directions.barred):
-            notes.append(Note("no_direction", _DOUBTFUL, columns=barred))
-        return notes + self._index.notes
+    def _deployed(self, rule: Candidate) -> DecisionModel:
+        """The rule, with reasons measured from a mix of the rows on either side of its cut."""
+        plain = self._index.rule(rule.coef, rule.cutoff)
+        deployed = replace(plain, at_cut=np.zeros(len(plain.inputs.encoder.columns)))
+        margins = self._margins(rule)
+        order = np.argsort(np.abs(margins))
+        above, below = order[margins[order] > 0][:_AT_CUT], order[margins[order] <= 0][:_AT_CUT]
+        # Each side weighs as much as the other is far, so that the mix has a margin of 0.
+        far = [abs(margins[side].sum()) or 1.0 for side in (below, above)]
+        effects = deployed.explanation().effects(self._rows.block.X.take(np.append(above, below)))
+        weights = np.repeat(far, [len(above), len(below)])
+        return replace(deployed, at_cut=np.average(effects, axis=0, weights=weights))
 
     def _shadow_prices(self, search: Search, rule: Candidate) -> dict[str, float]:
         """The value of one more unit of the target, the approval rate and each resource."""
-        terms, prices = self._question.terms, search.prices(rule, self._question.confidence)
+        terms, prices = self._question.terms, search.prices(rule)
         named = {self._question.option.name: float(prices[1 + len(terms.most) :].sum())}
         if terms.approval_rate is not None:
             named["approval_rate"] = float(prices[0])
         return named | dict(zip(terms.most, prices[1:].tolist(), strict=False))
 
-    def _multipliers(self, search: Search, path: list[Candidate]) -> Floats:
-        """What each rule pays for a point of the rate."""
-        first, unit = 1 + len(self._selection.most), self._limits.unit
-        paid = [(search.prices(rule)[first:] / unit(rule.rates)).sum() for rule in path[1:]]
-        return np.array([0.0, *paid])
-
-    def _bound(self, search: Search, gaps: Gaps) -> float:
+    def _bound(self, problem: Selection, gaps: Gaps) -> float:
         """Bound the value of any selection of all the rows, by the duals of the rows searched."""
-        limits = search.problem.limits if self._question.gamma is not None else self._limits
-        if self._rows.n_drawn:
-            search = Search(replace(self._selection, limits=limits))
-        duals = search.bound
+        duals = problem.duals
 
         def surplus(rows: Applicants) -> tuple[float]:
             sums = ledger(rows.weight, rows.payoff, rows.stakes.uses, rows.rates(gaps))
@@ -388,7 +293,7 @@ class PolicyFit:
         held, facts = given
         with on_validation(held.notes):
             X = rule.encode(held.X, deciding=False).take(held.people.index)
-            rows = facts.score(self._encoder, self._index.scorer, replace(held.people, X=X))
+            rows = facts.score(rule.inputs, self._index.scorer, replace(held.people, X=X))
             # Without today's decisions on these rows, the rule with no target stands in.
             rules = [path[0], *path] if self._first and facts.incumbent is None else path
             figures = self._figures(LocalRows([rows]), held.gaps, rules)
@@ -403,13 +308,23 @@ class PolicyFit:
             notes.insert(0, summary.missed(self._question, figures, self._first + k, bool(clear)))
         return figures, assured(means, figures.gaps), notes
 
+    # What must be disclosed
+
+    def approvals(self, rule: Candidate) -> Approvals:
+        """Some of the rows that a rule approves, on which to test the directions."""
+        block, rows = self._rows.block, np.flatnonzero(self._margins(rule) > 0)
+        some = block.take(rows[:: 1 + len(rows) // _TESTED])
+        return Approvals(self._index.rule(rule.coef, rule.cutoff), some, block.X)
+
     def _correction(self, rule: Candidate, plain: Candidate) -> list[Note]:
         """Name the columns whose effects, beside the ``plain`` rule's, bring the rates closer."""
+        problem, block = self._problem, self._rows.block
+        after, before = (self._margins(each) / problem.spread(each.coef) for each in (rule, plain))
+        if np.ptp(after - before) < 1e-5:  # only the cut has moved
+            return []
         some = sample_rows(self._rows.local, 0, _EXPLAINED, _EXPLAINED / 6)
-        at = np.searchsorted(self._block.index, some.index)
         gained = np.maximum(rule.slack - plain.slack, 0)
-        weights = gained @ self._limits.matrix(len(rule.rates))
-        contrast = weights @ self._selection.rates / self._block.weight
+        contrast = gained @ problem.contrast @ problem.rates / block.weight
         effects = []
         for each in (rule, plain):
             deployed = self._index.rule(each.coef, each.cutoff)
@@ -417,58 +332,57 @@ class PolicyFit:
             effects.append(deployed.explanation().effects(some.X) / spread)
         moved = effects[0] - effects[1]
         moved -= np.average(moved, axis=0, weights=some.weight)
-        parts = np.maximum((some.weight * contrast[at]) @ moved, 0)
-        shares = parts / (parts.sum() or 1)
-        top = [k for k in np.argsort(-shares)[:4] if shares[k] >= 0.05]
-        if not top or np.allclose(*(each.coef / np.abs(each.coef).max() for each in (rule, plain))):
+        parts = (some.weight * contrast[np.searchsorted(block.index, some.index)] @ moved).clip(0)
+        shares, columns = parts / (parts.sum() or 1), self._index.inputs.encoder.columns
+        top = {columns[k].name: shares[k] for k in np.argsort(-shares)[:4] if shares[k] >= 0.05}
+        if not top:
             return []
-        low = int(self._limits.low[gained.argmax()])
-        within = self._block.cells @ self._gaps.mixed_members[low] / self._block.weight
-        change = np.subtract(*(m / (m.std() or 1) for m in map(self._margins, (rule, plain))))
-        inside = self._block.weight * within.clip(0, 1)
-        revealed = auc(change, inside, self._block.weight - inside)
+        low = int(problem.limits.low[gained.argmax()])
+        inside = np.clip(block.cells @ self._gaps.mixed_members[low], 0, block.weight)
+        revealed = auc(after - before, inside, block.weight - inside)
         warned = any(n.code == "group_proxy" and n.level == "warning" for n in self._index.notes)
-        names = [self._encoder.columns[k].name for k in top]
         note = (Note.warning if revealed >= _REVEALING and not warned else Note)(
             "correction_columns",
             "The correction is carried by {listed}." + ("" if warned else _AS_PROXY),
-            listed=", ".join(
-                f"{name!r} ({shares[k]:.0%})" for name, k in zip(names, top, strict=True)
-            ),
-            columns=names,
+            listed=", ".join(f"{name!r} ({share:.0%})" for name, share in top.items()),
+            columns=list(top),
             group=self._gaps.describe(low, titled=True),
             auc=revealed,
         )
         return [note]
 
-    def _ties(self, found: PolicySearch) -> list[Note]:
+    def _ties(self, path: PathFigures, k: int, rule: Candidate) -> list[Note]:
         """Warn if tied rows leave the approval rate short or a scarce resource unspent."""
-        selection, path, k = self._selection, found.path, found.chosen
-        rate, heaviest = path.figures(k).approval_rate, selection.weight.max() * (1 - 1e-9)
-        if (selection.approval_rate or 0) - rate > max(0.005, heaviest):
-            text = "Only {rate:.1%} of these rows are approved, where the aim was {aim:.1%}. "
-            aim = selection.approval_rate
+        problem, margins = self._problem, self._margins(rule)
+        if (aim := problem.approval_rate) is not None:
+            rate = path.figures(k).approval_rate
+            if aim - rate <= max(0.005, problem.weight.max() * (1 - 1e-9)):
+                return []
+            text = "Only {rate:.1%} of these rows are approved, where the aim was {aim:.1%}."
             return [Note.warning("ties_at_cut", text + _TIED, rate=rate, aim=aim)]
-        margins = found.rule.margin_encoded(self._block.X) if len(selection.most) else np.zeros(0)
-        if selection.approval_rate is not None or not (margins <= 0).any():
+        tied = np.isclose(margins, margins[margins <= 0].max(initial=-np.inf), rtol=1e-9, atol=0)
+        if tied.sum() < 2 or problem.payoff @ tied <= 0:
             return []
-        tied = np.isclose(margins, margins[margins <= 0].max(), rtol=1e-9, atol=0)
-        used, most = np.array([amounts[k] for amounts in path.used.values()]), selection.most
-        over = used + selection.use @ (selection.weight * tied) > most
-        short = over & (used < 0.995 * most) & (tied.sum() > 1) & (selection.payoff @ tied > 0)
-        text = "Only {spent:.1%} of {name!r} is spent, though more approvals would pay. " + _TIED
-        names = list(path.used)
+        text = "Only {spent:.1%} of {name!r} is spent, though more approvals would pay." + _TIED
+        more = problem.use @ (problem.weight * tied)
         return [
-            Note.warning("ties_at_cut", text, spent=used[j] / most[j], name=names[j])
-            for j in np.flatnonzero(short)
+            Note.warning("ties_at_cut", text, spent=used[k] / most, name=name)
+            for (name, used), most, extra in zip(path.used.items(), problem.most, more, strict=True)
+            if most - extra < used[k] < 0.995 * most
         ]
 
 
 def _pooled(coef: Floats, ends: Floats, rows: Applicants) -> Floats:
-    """Each level of an index, clipped to the ends, with its weight and its uses."""
+    """Each level of an index, clipped to the ends, with its value, its weight and its uses."""
     levels, place = np.unique(np.clip(rows.X.dense @ coef, *ends), return_inverse=True)
-    amounts = rows.weight, *(rows.stakes.uses * rows.weight)
-    return np.array([levels, *(np.bincount(place, values) for values in amounts)])
+    amounts = np.vstack([rows.payoff, np.ones(len(place)), rows.stakes.uses]) * rows.weight
+    return np.array([levels, *(np.bincount(place, each) for each in amounts)])
+
+
+def _multipliers(search: Search, rules: list[Candidate]) -> Floats:
+    """What each rule pays for a point of the rate."""
+    first, unit = 1 + len(search.problem.most), search.problem.limits.unit
+    return np.array([(search.prices(rule)[first:] / unit(rule.rates)).sum() for rule in rules])
 
 
 def _best_fair(exchange: Rule, path: PathFigures, first: int) -> int:

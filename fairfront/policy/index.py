@@ -12,7 +12,7 @@ a class of coefficients  its features, within its limits
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -20,16 +20,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from fairfront.data.basis import Basis
-from fairfront.data.column_roles import (
-    as_columns,
-    column_position,
-    excluded_features,
-    monotone_signs,
-    read_monotone,
-)
-from fairfront.data.encoding import Encoder
+from fairfront.data.column_roles import as_columns, excluded_features
 from fairfront.data.sample import Block
-from fairfront.data.sampling import sample_rows, uniform
+from fairfront.data.sampling import as_sample, sample_rows, uniform
 from fairfront.errors import InputError, Note, Option, SolverError
 from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix
 from fairfront.metrics.calibration import CALIBRATE, calibration_error, residual_sums
@@ -42,10 +35,8 @@ from fairfront.models.fitted import LinearModel
 from fairfront.models.learners.crossfit import proxy_note, proxy_tasks
 from fairfront.models.learners.estimates import FOLDS
 from fairfront.models.learners.training import Standardised, Task, as_sparse, fit_ridge
-from fairfront.models.limits import WithLimits
-from fairfront.models.scorecard import Scorecard
 from fairfront.policy.applicants import Scorer
-from fairfront.policy.directions import Directions, clear_signs, marginal_signs
+from fairfront.policy.directions import Directions
 from fairfront.policy.rule import (
     CutoffRule,
     DecisionModel,
@@ -53,6 +44,7 @@ from fairfront.policy.rule import (
     LearntEstimates,
     PricedRule,
 )
+from fairfront.policy.selection import Rankings
 from fairfront.policy.terms import Amounts, Terms
 from fairfront.solvers.backend import FEASIBLE, LOCK, Solvers, holds
 from fairfront.solvers.coefficients import Coordinates
@@ -88,6 +80,7 @@ _MOST_ROUNDS, _ROWS_A_ROUND = 100, 100
 _ROUGHLY = {"reduced_tol_gap_abs": 1e-4, "reduced_tol_gap_rel": 1e-4, "reduced_tol_feas": 1e-4}
 # A logistic model gains next to nothing from more rows than this for each feature.
 _ROWS_A_FEATURE, _LEAST_ROWS = 500, 20_000
+_ENOUGH_ROWS = 40_000  # for a calibration, or for the few weights of a boosted model
 # A score that clearly misses the real rates by more than this moves the cut that pays most.
 _MISCALIBRATED = 0.02
 _MANY_TIED, _TIE_BREAK = 0.002, 1e-4  # a share of the rows; a weight, in spreads of the score
@@ -100,226 +93,132 @@ class Index:
 
     Attributes
     ----------
-    score, lower, upper : shape (n_columns,)
-        The weights that give the class's own most accurate ranking, and the bounds on any weights.
     rule : callable
-        From weights and a cut-off to the rule that is deployed.
+        From coefficients and a cut-off to the rule that is deployed.
     clues : array of bool
         The mapped features from which a batch's rates may be estimated.
-    priced : bool
-        Whether the columns begin with the expected payoff and each resource's use.
     unseen : callable, optional
         A block's columns from learners that did not see it.
     """
 
+    inputs: Inputs
     scorer: Scorer
-    score: Floats
-    lower: Floats
-    upper: Floats
+    rankings: Rankings
     rule: Callable[[Floats, float], DecisionModel]
     clues: Bools
     notes: list[Note]
-    priced: bool
-    project: Callable[[Floats], Floats] | None = None
     unseen: Callable[[Block], Floats] | None = None
-    fixed_scale: bool = False
 
-    def untied_score(self, columns: Floats) -> Floats:
-        """The class's own weights. If they tie many rows, the signed columns break the ties."""
-        ranking = columns @ self.score
+    def untied(self, columns: Floats) -> Rankings:
+        """The rankings. If the class's own score ties many rows, signed columns break the ties."""
+        own = self.rankings
+        ranking = columns @ own.score
         largest = np.unique(ranking, return_counts=True)[1].max()
-        if not self.priced or self.project or largest <= max(1, _MANY_TIED * len(ranking)):
-            return self.score
-        signs = (self.score == 0) * (1.0 * (self.upper > 0) - (self.lower < 0))
+        if not own.priced or own.project or largest <= max(1, _MANY_TIED * len(ranking)):
+            return own
+        signs = (own.score == 0) * (1.0 * (own.upper > 0) - (own.lower < 0))
         spread = np.where(np.ptp(columns, axis=0), columns.std(axis=0), np.inf)
         nudge = _TIE_BREAK * (ranking.std() or 1) * signs / spread
-        return np.asarray(np.clip(self.score + nudge, self.lower, self.upper))
-
-
-def given_signs(hypothesis: Hypothesis, encoder: Encoder) -> Ints:
-    """For each encoded feature, the direction that the user gave it, or 0."""
-    signs = monotone_signs(encoder, read_monotone(getattr(hypothesis, "monotone", None)))
-    if _takes_bounds(hypothesis):
-        for k, (low, high) in _bounds_by_position(hypothesis, encoder).items():
-            signs[k] = 1 if low >= 0 else -1 if high <= 0 else 0
-    return signs
-
-
-def directions_of(
-    hypothesis: Hypothesis, problem: Problem, amounts: Amounts, labels: bool, reversible: Any
-) -> Directions:
-    """The user's directions, and those that the data show. A payoff or a use is given none.
-
-    Without ``labels``, outcomes are drawn by the user's score.
-    """
-    encoder = problem.sample.encoder
-    owners, given = encoder.owners, given_signs(hypothesis, encoder)
-    free = _reversible_features(encoder, reversible)
-    (alone, beside), turns = np.zeros((2, len(owners)), np.intp), np.zeros(len(owners), bool)
-    if not (isinstance(hypothesis, Boosted | Scorecard) or _takes_bounds(hypothesis)):
-        return Directions(given, alone, beside, turns, free)
-    rows = sample_rows(problem.sample, 0, min(2 * _LEAST_ROWS, 4e6 / len(owners)))
-    X, label, read = rows.X.toarray(), rows.positive / rows.weight, np.ones(len(owners), bool)
-    if isinstance(hypothesis, Around):
-        # The score would absorb the effect of every other column.
-        columns = hypothesis.fit_columns(problem.sample)[0]
-        read[columns.score] = False
-        rising = not columns.calibration or columns.calibration.rising
-        alone[columns.score] = beside[columns.score] = 1 if rising else -1
-        if not labels:
-            label = (uniform(rows.index, 1) < columns.scores(rows.X)).astype(float)
-    numeric = np.array([column.levels is None for column in encoder.columns])[owners]
-    numeric &= read & (np.diff(owners, prepend=-1) > 0) & ~_of_amounts(encoder, amounts)
-    numeric[excluded_features(encoder, hypothesis.unread)] = False
-    if numeric.any():
-        at = np.flatnonzero(numeric[read])
-        beside[numeric], turns[numeric] = clear_signs(
-            X[:, read], owners[read], at, label, rows.weight
-        )
-        alone[numeric] = marginal_signs(X[:, numeric], label, rows.weight)
-    return Directions(given, alone, beside * (given == 0), turns, free)
-
-
-def column_names(encoder: Encoder, features: Bools) -> list[str]:
-    """The user's column for each of these encoded features."""
-    return [encoder.columns[k].name for k in encoder.owners[features]]
-
-
-def _takes_bounds(hypothesis: Hypothesis) -> bool:
-    """Whether the class has ``coef_bounds`` on the encoded features themselves."""
-    plain = type(hypothesis).feature_map is Hypothesis.feature_map
-    return isinstance(hypothesis, Around) or (isinstance(hypothesis, WithLimits) and plain)
-
-
-def _bounds_by_position(hypothesis: Any, encoder: Encoder) -> dict[int, tuple[float, float]]:
-    """The user's bounds. The class itself refuses any that name no feature."""
-    names, bounds = encoder.plain_features, hypothesis.coef_bounds or {}
-    return {
-        k: (-np.inf if low is None else low, np.inf if high is None else high)
-        for k, name in enumerate(names)
-        for feature, (low, high) in bounds.items()
-        if feature in (name, k, k - len(names))
-    }
-
-
-def _of_amounts(encoder: Encoder, amounts: Amounts) -> Bools:
-    """The features of the columns that a payoff or a use is read from."""
-    return np.isin(encoder.owners, encoder.owners[amounts.lines(encoder)[:, 1:].any(axis=0)])
-
-
-def _directed(hypothesis: Any, encoder: Encoder, signs: Ints) -> Any:
-    """The class, held to these directions as well as to its own."""
-    more = np.flatnonzero((signs != 0) & (given_signs(hypothesis, encoder) == 0)).tolist()
-    if not more:
-        return hypothesis
-    if not _takes_bounds(hypothesis):
-        named = {encoder.columns[encoder.owners[k]].name: int(signs[k]) for k in more}
-        return replace(hypothesis, monotone=read_monotone(hypothesis.monotone) | named)
-    bounds, known = dict(hypothesis.coef_bounds or {}), _bounds_by_position(hypothesis, encoder)
-    for k in more:
-        low, high = known.get(k, (None, None))
-        bounds[k] = (0, high) if signs[k] > 0 else (low, 0)
-    return replace(hypothesis, coef_bounds=bounds)
+        return replace(own, score=np.clip(own.score + nudge, own.lower, own.upper))
 
 
 def index_of(
-    hypothesis: Hypothesis, problem: Problem, terms: Terms, signs: Ints, doubtful: Bools
+    hypothesis: Hypothesis, problem: Problem, terms: Terms, directions: Directions
 ) -> Index:
-    """Fit what a class needs. ``signs`` holds each encoded feature's direction.
-
-    The ``doubtful`` features count no more than they do in the class's own score.
-    """
+    """Fit what a class needs to offer its columns, within the directions."""
     encoder, amounts = problem.sample.encoder, terms.amounts
     if not isinstance(hypothesis, Boosted | Around):
-        return _model_index(_directed(hypothesis, encoder, signs), problem, amounts, doubtful)
+        return _model_index(directions.imposed_on(hypothesis), problem, amounts, directions.barred)
     # Payoffs and uses say what a decision is worth, and were not offered as clues to the group.
-    barred = column_names(encoder, _of_amounts(encoder, amounts) | doubtful)
+    barred = directions.by_name(amounts.features(encoder) | directions.barred)
     hypothesis = replace(hypothesis, exclude=[*as_columns(hypothesis.exclude), *barred])
-    slope_signs = signs.copy()
-    slope_signs[excluded_features(encoder, hypothesis.exclude)] = 0
+    signs = directions.kept  # of the numbers that may enter the index themselves
+    signs[excluded_features(encoder, hypothesis.exclude)] = 0
     if isinstance(hypothesis, Boosted):
-        return _boosted_index(_directed(hypothesis, encoder, signs), problem, amounts, slope_signs)
+        estimates = _boosted_estimates(directions.imposed_on(hypothesis), problem)
+        return _contrast_index(estimates, problem, amounts, signs)
     columns, notes = _score_columns(hypothesis, problem, terms)
-    slope_signs[columns.score] = 0
+    signs[columns.score] = 0
     if hypothesis.coef_bounds or hypothesis.constraints or hypothesis.max_norm:
-        index = _limited_index(
-            _directed(hypothesis, encoder, slope_signs), problem, amounts, columns
-        )
+        limited = directions.imposed_on(hypothesis, signs != 0)
+        index = _limited_index(limited, problem, amounts, columns)
     else:
-        index = _proxy_index(problem, amounts, columns, signs, slope_signs)
+        estimates = _given_estimates(columns, problem, directions.kept != 0)
+        index = _contrast_index(estimates, problem, amounts, signs)
     return replace(index, notes=notes + index.notes)
 
 
-def _priced_index(rule: PricedRule, contrasts: Ints, slope_signs: Ints, notes: list[Note]) -> Index:
-    """The index of rules like this one: payoff, uses, some contrasts, some signed features."""
-    at, ends = np.flatnonzero(slope_signs), np.cumsum([1, len(rule.prices), len(contrasts)])
+# Boosted and Around: the expected payoff, with corrections
+
+
+def _priced_index(
+    model: LinearModel, amounts: Amounts, caps: Winsoriser, contrasts: Ints, units: Floats | Ints
+) -> Index:
+    """The index of a ``PricedRule``: the payoff, the uses, some contrasts and some features.
+
+    ``contrasts`` are positions among the model's mapped features. Each encoded feature is measured
+    in its entry of ``units``, and left out if that is 0. It counts for people, in that unit.
+    """
+    inputs, at = model.inputs, np.flatnonzero(units)
+    sizes = 1, len(amounts.uses), len(contrasts), len(at)
+
+    def scorer(X: Matrix, mapped: Matrix) -> tuple[Floats, Floats]:
+        probability, stakes = model.score_mapped(mapped), amounts.of(inputs.encoder, X)
+        features = caps.clip(X).affine(np.eye(1 + X.width)[:, 1 + at] * units[at])
+        payoff = stakes.expected_payoff(probability)
+        return probability, np.c_[payoff, stakes.uses.T, mapped.dense[:, contrasts], features]
 
     def deployed(coef: Floats, cutoff: float) -> PricedRule:
-        weight, uses, proxies, features = np.split(coef, ends)
-        penalties, slopes = np.zeros(len(rule.penalties)), np.zeros(len(slope_signs))
-        penalties[contrasts], slopes[at] = -proxies, features
-        weights = {"weight": float(weight[0]), "penalties": penalties, "slopes": slopes}
-        return replace(rule, prices=-uses, approval_price=cutoff, **weights)  # type: ignore[arg-type]
+        weight, uses, proxies, features = np.split(coef, np.cumsum(sizes[:-1]))
+        penalties, slopes = np.zeros(len(inputs.names)), np.zeros(len(units))
+        penalties[contrasts], slopes[at] = -proxies, features * units[at]
+        terms = float(weight[0]), penalties, slopes, caps, -uses, cutoff
+        return PricedRule(inputs, model, *terms, amounts=amounts)
 
-    signs = np.concatenate([[1], -np.ones(len(rule.prices)), 0 * contrasts, slope_signs[at]])
-    bounds = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
-    scorer = partial(_priced_columns, rule, contrasts, at)
-    clues = np.isin(np.arange(len(rule.penalties)), contrasts)
-    return Index(scorer, np.eye(len(signs))[0], *bounds, deployed, clues, notes, True)
-
-
-def _priced_columns(
-    rule: PricedRule, contrasts: Ints, at: Ints, X: Matrix, mapped: Matrix | None = None
-) -> tuple[Floats, Floats]:
-    mapped = rule.inputs.features.transform(X) if mapped is None else mapped
-    probability = rule.outcome_model.score_mapped(mapped)
-    stakes = rule.amounts.of(rule.inputs.encoder, X)
-    features = rule.caps.clip(X).affine(np.eye(1 + X.width)[:, 1 + at])
-    payoff = stakes.expected_payoff(probability)
-    return probability, np.c_[payoff, stakes.uses.T, mapped.dense[:, contrasts], features]
+    signs = np.repeat([1, -1, 0, 1], sizes)
+    lower, upper = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
+    rankings = Rankings(np.eye(len(signs))[0], lower, upper, priced=True)
+    clues = np.isin(np.arange(len(inputs.names)), contrasts)
+    return Index(inputs, scorer, rankings, deployed, clues, [])
 
 
-def _uncorrected(model: LinearModel, amounts: Amounts, caps: Winsoriser) -> PricedRule:
-    """The rule that approves whoever pays, by this model."""
-    zeros = np.zeros(len(model.coef)), np.zeros(len(caps.low)), caps, np.zeros(len(amounts.uses))
-    return PricedRule(model.inputs, model, 1.0, *zeros, 0.0, amounts=amounts)
+class _Estimates(NamedTuple):
+    """A feature map that gives the probability and then the contrasts; the same out of fold."""
+
+    features: LearntEstimates | GivenEstimates
+    out_of_fold: Callable[[Block], Matrix]
+    notes: list[Note]
 
 
 def _contrast_index(
-    features: LearntEstimates | GivenEstimates,
-    out_of_fold: Callable[[Block], Matrix],
-    problem: Problem,
-    amounts: Amounts,
-    slope_signs: Ints,
-    notes: list[Note],
+    estimates: _Estimates, problem: Problem, amounts: Amounts, signs: Ints
 ) -> Index:
-    """The index of a feature map that gives the probability, and then the contrasts."""
-    inputs, gaps = Inputs(problem.sample.encoder, features), problem.gaps
+    """The correction is made of the estimated contrasts, and of the numbers that have signs."""
+    inputs, gaps = Inputs(problem.sample.encoder, estimates.features), problem.gaps
     first, rows = np.eye(len(inputs.names))[0], sample_rows(problem.sample, 0, _LEAST_ROWS)
     model = LinearModel(inputs, first, 0 * first, 0.0, "identity")
-    rule = _uncorrected(model, amounts, Winsoriser.of(rows.X, rows.weight))
     means = np.arange(len(gaps.cohorts))
     # Where the groups hold everyone, the first one's contrast follows from the others'.
     contrasts = 1 + (means[means % gaps.n_groups > 0] if gaps.is_partition else means)
-    columns = partial(_priced_columns, rule, contrasts, np.flatnonzero(slope_signs))
-    index = _priced_index(rule, contrasts, slope_signs, notes)
-    return replace(index, unseen=lambda block: columns(block.X, out_of_fold(block))[1])
+    caps = Winsoriser.of(rows.X, rows.weight)
+    index = _priced_index(model, amounts, caps, contrasts, signs)
+
+    def unseen(block: Block) -> Floats:
+        return index.scorer(block.X, estimates.out_of_fold(block))[1]
+
+    return replace(index, notes=estimates.notes, unseen=unseen)
 
 
-def _boosted_index(
-    hypothesis: Boosted, problem: Problem, amounts: Amounts, slope_signs: Ints
-) -> Index:
+def _boosted_estimates(hypothesis: Boosted, problem: Problem) -> _Estimates:
     """The probability is the class's most accurate score, and the contrasts are its proxy's."""
     fit = hypothesis.fit_learners(problem)
+    some = as_sample(problem.sample, [sample_rows(problem.sample, 0, _ENOUGH_ROWS)])
+    problem = replace(problem, sample=some, gaps=problem.gaps.on(some.counts))
     best: Any = BoostedOracle(problem, fit, bool(hypothesis.monotone)).baseline().model
     score = np.append(best.intercept, best.coef)
     features = LearntEstimates(fit.learners, score, best.inputs.features.ranges)
-
-    def out_of_fold(block: Block) -> Matrix:
-        return features.columns(fit.out_of_fold(block))
-
     notes = [*fit.notes, _SEEN_OUTCOMES]
-    return _contrast_index(features, out_of_fold, problem, amounts, slope_signs, notes)
+    return _Estimates(features, lambda block: features.columns(fit.out_of_fold(block)), notes)
 
 
 def _score_columns(
@@ -327,7 +226,7 @@ def _score_columns(
 ) -> tuple[AroundColumns, list[Note]]:
     """Read the user's score. It is calibrated if it is off and its size decides who is approved."""
     columns, notes = hypothesis.fit_columns(problem.sample)
-    rows = sample_rows(problem.sample, 0, 2 * _LEAST_ROWS)
+    rows = sample_rows(problem.sample, 0, _ENOUGH_ROWS)
     error = calibration_error(residual_sums(columns.scores(rows.X), rows.weight, rows.positive))
     unlabelled = np.array_equal(2 * rows.positive, rows.weight)
     if error > _MISCALIBRATED and not (hypothesis.calibrate or unlabelled):
@@ -341,22 +240,16 @@ def _score_columns(
     return columns, [*warnings, _SCORE_AS_GIVEN, *columns.calibration_notes]
 
 
-def _proxy_index(
-    problem: Problem, amounts: Amounts, columns: AroundColumns, signs: Ints, slope_signs: Ints
-) -> Index:
+def _given_estimates(columns: AroundColumns, problem: Problem, directed: Bools) -> _Estimates:
     """The contrasts come from ridge logistic models of the group, which read no directed number."""
     gaps, encoder = problem.gaps, problem.sample.encoder
-    most = max(_LEAST_ROWS, _ROWS_A_FEATURE * len(signs))
+    most = max(_LEAST_ROWS, _ROWS_A_FEATURE * len(directed))
     drawn = sample_rows(problem.sample, 0, most, least_in_cell=most / (8 * gaps.n_groups))
-    X = columns.regressors(columns.transform(drawn.X))
-    standardised = Standardised(as_sparse(X))
-    free = np.flatnonzero(~np.isin(encoder.owners, encoder.owners[signs != 0]))
-    tasks = proxy_tasks(
-        gaps, drawn, partial(Task.of, _folds(drawn), 0 * signs, lambda: None, features=free)
-    )
-    coefs, importances = zip(
-        *(fit_ridge(standardised, task) for task in tasks.values()), strict=True
-    )
+    standardised = Standardised(as_sparse(columns.regressors(columns.transform(drawn.X))))
+    free = np.flatnonzero(~np.isin(encoder.owners, encoder.owners[directed]))
+    task = partial(Task.of, _folds(drawn), 0 * directed, lambda: None, features=free)
+    tasks = proxy_tasks(gaps, drawn, task)
+    coefs, importances = zip(*map(partial(fit_ridge, standardised), tasks.values()), strict=True)
     coef = np.array(coefs)  # by proxy, fold and feature
     coef[..., 0] -= coef[..., 1:] @ standardised.centre
     shares = (gaps.mixed_members @ gaps.counts.share).reshape(-1, gaps.n_groups)
@@ -370,12 +263,15 @@ def _proxy_index(
         return features.from_parts(np.vstack([columns.scores(block.X), logits(block)]))
 
     scores = [z[task.rows] for z, task in zip(logits(drawn), tasks.values(), strict=True)]
-    notes = [proxy_note(gaps, encoder, tasks, scores, importances)]
-    return _contrast_index(features, out_of_fold, problem, amounts, slope_signs, notes)
+    note = proxy_note(gaps, encoder, tasks, scores, importances)
+    return _Estimates(features, out_of_fold, [note])
 
 
 def _folds(block: Block) -> Ints:
     return (FOLDS * uniform(block.index, _FOLD_SEED)).astype(np.intp)
+
+
+# Coefficients within limits
 
 
 class ClassLimits:
@@ -467,10 +363,9 @@ def _limited_index(
     gain = np.average((stakes.positive - stakes.negative) * s * (1 - s), weights=rows.weight)
     read = np.arange(width) != columns.score
     caps = Winsoriser(columns.winsoriser.low * read, columns.winsoriser.high * read)
-    rule = _uncorrected(model, amounts, caps)
-    plain = _priced_index(rule, np.arange(0), np.ones(width, np.intp), notes)
-    first = len(plain.score) - width
-    unit = np.append(np.ones(first), gain / limits.coordinates.unit)
+    units = (gain or 1) / limits.coordinates.unit
+    index = _priced_index(model, amounts, caps, np.arange(0), units)
+    first, plain = 1 + len(amounts.uses), index.rankings
 
     def project(coef: Floats) -> Floats:
         return np.append(coef[:first], limits.project(coef[first:]))
@@ -478,22 +373,18 @@ def _limited_index(
     lower = np.concatenate([[1], plain.lower[1:first], limits.lower])
     upper = np.concatenate([[1], plain.upper[1:first], limits.upper])
     score = np.clip(project(plain.score).round(7) if limits.curved else plain.score, lower, upper)
+    rankings = Rankings(score, lower, upper, True, project if limits.curved else None)
     clues = read & np.isinf(limits.lower) & np.isinf(limits.upper)
-    index = replace(plain, scorer=partial(_rescaled, plain.scorer, unit), clues=clues)
-    index = replace(index, rule=lambda coef, cutoff: plain.rule(coef * unit, cutoff))
-    within = project if limits.curved else None
-    return replace(index, score=score, lower=lower, upper=upper, project=within)
-
-
-def _rescaled(scorer: Scorer, unit: Floats, X: Matrix) -> tuple[Floats, Floats]:
-    probability, columns = scorer(X)
-    return probability, columns * unit
+    return replace(index, rankings=rankings, clues=clues, notes=notes)
 
 
 def _model_index(
     hypothesis: Hypothesis, problem: Problem, amounts: Amounts, doubtful: Bools
 ) -> Index:
-    """The class's own features. Its most accurate model, once calibrated, values every rule."""
+    """The class's own features. Its most accurate model, once calibrated, values every rule.
+
+    The ``doubtful`` features count no more than they do in that model.
+    """
     oracle = hypothesis.start(problem)
     best, basis = oracle.baseline().model, oracle.basis
     if basis is None or not isinstance(best, LinearModel):
@@ -503,9 +394,13 @@ def _model_index(
     centre, mapped = packing.shift + packing.unit * basis.mean, inputs.features.transform(rows.X)
     unit = np.where(basis.spread > 0, basis.spread, 1.0) * packing.unit
     mean, score = float(best.linear_part(Matrix.of(centre[None]))[0]), best.coef * unit
-    line = _calibration(best.linear_part(mapped) - mean, rows)
-    scorer = partial(_model_columns, inputs, centre, unit, np.append(line[0], line[1] * score))
-    scored = scorer(rows.X)[1] if best.link == "clip" else None
+    intercept, slope = _calibration(best.linear_part(mapped) - mean, rows)
+
+    def scorer(X: Matrix, mapped: Matrix) -> tuple[Floats, Floats]:
+        columns = (mapped.toarray() - centre) / unit
+        return expit(intercept + columns @ (slope * score)), columns
+
+    scored = scorer(rows.X, mapped)[1] if best.link == "clip" else None
     limits = ClassLimits(inputs, basis, oracle.restrictions, mean, scored)
 
     def deployed(coef: Floats, cutoff: float) -> CutoffRule:
@@ -519,24 +414,15 @@ def _model_index(
         return CutoffRule(inputs, model, level + factor * cutoff)
 
     # A payoff or a use keeps the weight that it has in the most accurate model.
-    pinned = _moved_by(inputs, rows.X, _of_amounts(inputs.encoder, amounts))
+    pinned = _moved_by(inputs, rows.X, amounts.features(inputs.encoder))
     lower, upper = (np.where(pinned, score, end) for end in (limits.lower, limits.upper))
     capped = _moved_by(inputs, rows.X, doubtful)
     lower = np.where(capped, np.maximum(lower, score.clip(max=0)), lower)
     upper = np.where(capped, np.minimum(upper, score.clip(min=0)), upper)
     notes = [*oracle.notes, ONE_CUTOFF] if pinned.any() else oracle.notes
     project = limits.project if limits.curved and not limits.is_cone else None
-    clues, fixed_scale = np.isinf(lower) & np.isinf(upper), bool(score[pinned | capped].any())
-    return Index(
-        scorer, score, lower, upper, deployed, clues, notes, False, project, None, fixed_scale
-    )
-
-
-def _model_columns(
-    inputs: Inputs, centre: Floats, unit: Floats, line: Floats, X: Matrix
-) -> tuple[Floats, Floats]:
-    columns = (inputs.features.transform(X).toarray() - centre) / unit
-    return expit(line[0] + columns @ line[1:]), columns
+    rankings = Rankings(score, lower, upper, False, project, bool(score[pinned | capped].any()))
+    return Index(inputs, scorer, rankings, deployed, np.isinf(lower) & np.isinf(upper), notes)
 
 
 def _moved_by(inputs: Inputs, X: Matrix, features: Bools) -> Bools:
@@ -555,11 +441,3 @@ def _calibration(centred: Floats, rows: Block) -> tuple[float, float]:
     weight = np.append(rows.positive, rows.weight - rows.positive).clip(0)
     model.fit(np.tile(centred / spread, 2)[:, None], np.repeat([1, 0], len(centred)), weight)
     return float(model.intercept_[0]), float(model.coef_[0, 0] / spread)
-
-
-def _reversible_features(encoder: Encoder, reversible: Any) -> Bools:
-    """The encoded features of the columns whose direction the user allows to turn."""
-    if isinstance(reversible, bool | np.bool_):
-        return np.full(len(encoder.owners), reversible)
-    columns = [column_position(encoder, name, "reversible") for name in as_columns(reversible)]
-    return np.isin(encoder.owners, columns)

@@ -226,6 +226,10 @@ class DecisionModel(Fitted):
         return self.margin(X)
 
     def margin_encoded(self, X: Matrix) -> Floats:
+        return self.margin_mapped(X, self.inputs.features.transform(X))
+
+    def margin_mapped(self, X: Matrix, mapped: Matrix) -> Floats:
+        """The margins of encoded rows whose mapped features are already known."""
         raise NotImplementedError
 
     def explanation(self) -> Explanation:
@@ -265,8 +269,8 @@ class PricedRule(DecisionModel):
 
     kind = "priced_rule"
 
-    def margin_encoded(self, X: Matrix) -> Floats:
-        mapped, stakes = self.inputs.features.transform(X), self.amounts.of(self.inputs.encoder, X)
+    def margin_mapped(self, X: Matrix, mapped: Matrix) -> Floats:
+        stakes = self.amounts.of(self.inputs.encoder, X)
         margins = self.weight * stakes.expected_payoff(self.outcome_model.score_mapped(mapped))
         margins -= mapped.affine(np.append(self.approval_price, self.penalties))
         margins += self.caps.clip(X).affine(np.append(0, self.slopes))
@@ -376,8 +380,8 @@ class CutoffRule(DecisionModel):
         logistic = self.model.link == "logistic"
         return float(expit(self.index_cutoff)) if logistic else self.index_cutoff
 
-    def margin_encoded(self, X: Matrix) -> Floats:
-        return self.model.linear_part(self.inputs.features.transform(X)) - self.index_cutoff
+    def margin_mapped(self, X: Matrix, mapped: Matrix) -> Floats:
+        return self.model.linear_part(mapped) - self.index_cutoff
 
     def _from_average(self) -> Explanation:
         of_model = self.model.explanation()

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fairfront.data.cohorts import is_known
-from fairfront.data.column_roles import as_columns, excluded_features
-from fairfront.data.containers import as_column, as_features, as_numbers, check_lengths, is_dask
+from fairfront.data.column_roles import as_columns, excluded_features, names_of
+from fairfront.data.containers import as_features, check_lengths
 from fairfront.data.groups import group_name
 from fairfront.data.passes import Job, running
 from fairfront.data.sample import Sample, copied_columns, read_sample
@@ -24,21 +24,19 @@ from fairfront.models.around import Around
 from fairfront.models.base import Hypothesis, Problem, read_hypothesis
 from fairfront.models.learners.crossfit import refuse_counts
 from fairfront.models.learners.estimates import FOLDS
-from fairfront.policy.applicants import (
-    Facts,
-    PolicyRows,
-    has_column,
-    read_incumbent,
-    with_stand_ins,
-)
-from fairfront.policy.directions import Directions
+from fairfront.policy.applicants import Facts, PolicyRows, read_incumbent, with_stand_ins
+from fairfront.policy.directions import Directions, directions_of
 from fairfront.policy.fitting import PolicyFit
-from fairfront.policy.index import directions_of, index_of
+from fairfront.policy.index import index_of
 from fairfront.policy.result import Policy
 from fairfront.policy.terms import Question, Target, Terms, is_number, target_of
 from fairfront.solvers.backend import Solvers
 
 _CONFIDENCE = 0.95
+_DRAWN = (
+    "The scores and the rules were found on {drawn:,} rows drawn at random. The cut-off, the "
+    "figures and the bound use all the rows."
+)
 _TOL = 1e-4  # the accuracy asked of a class's most accurate model
 
 
@@ -140,9 +138,8 @@ def solve_policy(
     labels, labelled = with_stand_ins(y, X) if keeps else (y, None)
     facts = Facts(terms.amounts, None if np.all(labelled) else labelled, today)
     with running(progress, unit="rules") as job:
-        rows = _read_rows(
-            chosen, notion, facts, (X, A, labels, sample_weight, pos_label), seed, job
-        )
+        data = X, A, labels, sample_weight, pos_label
+        rows = _read_rows(chosen, notion, facts, data, seed, job)
         amounts, notes = rows.readable_amounts()
         terms = replace(terms, amounts=amounts)
         if today is not None and approval_rate is None:
@@ -155,45 +152,41 @@ def solve_policy(
             held = _validation_rows(validation, training, gaps, terms, keeps, incumbent)
         loss = chosen.read_loss(None)
         problem = Problem(rows.learnt, _learnt_gaps(gaps, rows), loss, Solvers(None), _TOL, job)
-        total = _total_weight(sample_weight, rows.sample)
-
         notes += [*of_groups, *rows.sample.notes]
+        if rows.n_drawn:
+            notes.append(Note("policy_subsample", _DRAWN, drawn=rows.n_drawn))
 
         def fit(directions: Directions) -> PolicyFit:
-            index = index_of(chosen, problem, terms, directions.kept, directions.barred)
-            return PolicyFit(index, question, rows, gaps, total)
+            index = index_of(chosen, problem, terms, directions)
+            return PolicyFit(question, rows, gaps, directions, index)
 
         directions = directions_of(chosen, problem, amounts, rows.has_labels, reversible)
-        return _policy_within(directions, fit, exchange, held, notes)
-
-
-def _policy_within(
-    directions: Directions,
-    fit: Callable[[Directions], PolicyFit],
-    exchange: Rule | None,
-    held: tuple[HeldOut, Facts] | None,
-    notes: list[Note],
-) -> Policy:
-    """The policy. If only a rule that turns some directions would do, the error says which."""
-    try:
-        return fit(directions).policy(exchange, directions, held, notes)
-    except InfeasibleError as error:
-        freed = replace(directions, reversible=np.ones_like(directions.reversible))
-        binding = (directions.kept != freed.kept) | directions.barred
-        if not binding.any() or error.message.fields.get("rows_needed"):
-            raise
         try:
-            free = fit(freed)
-            shares = free.reversals(free.choose()[1], directions.merit * binding)
-        except InfeasibleError:
-            raise error from None
-        columns = [name for name, share in shares.items() if share >= max(shares.values()) / 5]
-        raise InfeasibleError(
-            "{why} It can be met by letting {columns} count against people, so that a better value "
-            "may lose an approval. To allow that, give {option}.",
-            **error.message.fields | {"why": error.message, "columns": columns or "some numbers"},
-            option=Option("reversible", columns or True),
-        ) from None
+            return fit(directions).policy(exchange, held, notes)
+        except InfeasibleError as error:
+            raise _naming_reversals(error, directions, fit) from None
+
+
+def _naming_reversals(
+    error: InfeasibleError, directions: Directions, fit: Callable[[Directions], PolicyFit]
+) -> InfeasibleError:
+    """The refusal. If a rule that turns some directions would do, it also says which."""
+    freed = replace(directions, reversible=np.ones_like(directions.reversible))
+    binding = (directions.kept != freed.kept) | directions.barred
+    if not binding.any() or error.message.fields.get("rows_needed"):
+        return error
+    try:
+        free = fit(freed)
+        shares = free.approvals(free.choose()[1]).lost(directions.merit * binding)
+    except InfeasibleError:
+        return error
+    columns = [name for name, share in shares.items() if share >= max(shares.values()) / 5]
+    return InfeasibleError(
+        "{why} It can be met by letting {columns} count against people, so that a better value "
+        "may lose an approval. To allow that, give {option}.",
+        **error.message.fields | {"why": error.message, "columns": columns or "some numbers"},
+        option=Option("reversible", columns or True),
+    )
 
 
 def _read_targets(min_ratio: Any, max_gap: Any, gamma: Any) -> tuple[Target, Target, float | None]:
@@ -275,7 +268,7 @@ def _read_rows(
         if isinstance(values, np.ndarray):
             name = "incumbent" if values is facts.incumbent else "an array of amounts"
             check_lengths({"X": sample.counts.n_rows, name: len(values)})
-    rows = PolicyRows.of(sample, facts, seed)
+    rows = PolicyRows.of(sample, facts, seed, weight)
     if rows.has_labels:
         refuse_counts(sample_rows(rows.learnt, seed), "A policy")
     if facts.labelled is not None and rows.has_labels:
@@ -357,19 +350,11 @@ def _validation_rows(
     if isinstance(given, tuple | list) and len(given) in (3, 4):
         X, A, y, *weight = given
         with on_validation([]):
-            X, today = read_incumbent(incumbent if has_column(X, incumbent) else None, X)
+            if isinstance(incumbent, str) and incumbent in names_of(as_features(X)):
+                X, today = read_incumbent(incumbent, X)
             terms.amounts.refuse_unusable(as_features(X))
             if keeps or y is None:
                 y, labelled = with_stand_ins(y, X)
                 y = y if labelled.any() else np.array(gaps.counts.labels)[y]
         given = X, A, y, *weight
     return read_validation(given, training, gaps), Facts(terms.amounts, labelled, today)
-
-
-def _total_weight(sample_weight: Any, sample: Sample) -> float:
-    """The sum of the user's own weights, which the budget is a total over."""
-    if sample_weight is None:
-        return float(sample.counts.n_rows)
-    if is_dask(sample_weight):
-        return float(sample_weight.sum().compute())
-    return float(as_numbers(as_column(sample_weight, "sample_weight"), "sample_weight").sum())

@@ -14,7 +14,7 @@ from fairfront.data.columns import column_names
 from fairfront.data.containers import as_column, as_numbers, check_aligned, is_dask, refuse
 from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError, Option, unusable
-from fairfront.linalg.matrix import Floats, Ints, Matrix
+from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix
 from fairfront.metrics.gaps import Gaps
 from fairfront.models.base import ClassRecord
 from fairfront.text import listing, suggestion
@@ -70,6 +70,10 @@ class Amounts:
             elif not isinstance(amount, np.ndarray):
                 line[: np.size(amount)] = amount
         return lines
+
+    def features(self, encoder: Encoder) -> Bools:
+        """The encoded features of the columns that some amount is read from."""
+        return np.isin(encoder.owners, encoder.owners[self.lines(encoder)[:, 1:].any(axis=0)])
 
     def of(self, encoder: Encoder, X: Matrix, index: Ints | slice = slice(None)) -> Stakes:
         """Look the amounts up for encoded rows, which stand at ``index`` in any arrays."""
@@ -233,6 +237,11 @@ class Limits:
         unit = self.unit(rates)
         high = np.where(self.gap == 0, unit, rates[..., self.high])
         return np.asarray((rates[..., self.low] - self.ratio * high + self.gap) / unit)
+
+    def gradient(self, rates: Floats) -> Floats:
+        """Limits by rates: the slope of each slack."""
+        ratio = self.ratio + self.slack(rates) * (self.gap == 0)
+        return replace(self, ratio=ratio).matrix(len(rates)) / self.unit(rates)[:, None]
 
     def holds(self, rates: Floats) -> bool:
         """Rates are ratios of sums of weights, so 4/5 of 1/2 may miss 2/5 by rounding."""
