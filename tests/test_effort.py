@@ -1,14 +1,20 @@
 """Work that is saved changes no answer, and restarts go where nothing is proved."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 import fairfront as ff
 from benchmarks.restarts import PATHS, on_path
+from fairfront.data.sample import read_sample
+from fairfront.metrics.gaps import Gaps
+from fairfront.metrics.losses import LogLoss
 from fairfront.models import logistic as oracle
-from fairfront.models.base import ScoreSums, Solved
+from fairfront.models.base import Problem, ScoreSums, Solved
 from fairfront.models.logistic.derivatives import Evaluator
 from fairfront.models.logistic.restarts import LocalOracle, improves
+from fairfront.solvers.backend import Solvers
 from fairfront.solvers.target import Target
 
 
@@ -101,6 +107,30 @@ def test_a_subsample_saves_hessians_and_its_own_serve_only_if_it_is_alike(monkey
         assert (
             abs(gradient @ np.linalg.solve(hessian + 1e-9 * np.eye(len(hessian)), gradient)) < 3e-8
         )
+
+
+def test_only_a_long_way_is_travelled_on_the_subsample(monkeypatch):
+    X, A, y, _ = ff.datasets.make_synthetic(30_000, 4)
+    sample = read_sample(X, A, y)
+    gaps = Gaps.checked("equal_opportunity", sample.counts)
+    problem = Problem(sample, gaps, LogLoss(), Solvers(), 1e-4)
+    plain = ff.Logistic().start(problem)
+    monkeypatch.setattr(oracle, "_MANY_ROWS", 0)
+    guided, passes = ff.Logistic().start(problem), spy(monkeypatch, Evaluator, "__call__")
+    near = Target(0.99 * plain.baseline().imbalance, 1.0)
+    guided.baseline()
+
+    def solve(solver, target):
+        passes.clear()
+        (point,) = solver.solve_all([target])
+        return point, Counter(evaluator.n_distinct == len(X) for (evaluator, _), _ in passes)
+
+    assert not solve(guided, near)[1][False]
+    # So high a multiplier is also tried from zero, which the subsample shows to be needless.
+    (expected, before), (point, after) = (solve(s, Target(None, 110.0)) for s in (plain, guided))
+    assert after[True] < before[True] / 2
+    objectives = [p.loss + 110 * p.imbalance for p in (point, expected)]
+    assert objectives[0] == pytest.approx(objectives[1], abs=1e-7)
 
 
 @pytest.mark.parametrize(("gain", "gamma"), [("directed", 0.025), ("absolute", 0.015)])

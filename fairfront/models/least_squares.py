@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg
 from scipy import sparse as sp
 
-from fairfront.data.basis import Basis, build_basis
+from fairfront.data.basis import Basis
 from fairfront.data.cohorts import GroupCounts, over_positives
 from fairfront.data.passes import add
 from fairfront.data.sample import Block
@@ -30,10 +30,9 @@ from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, Scor
 from fairfront.models.features import Inputs
 from fairfront.models.fitted import LinearModel, Link
 from fairfront.models.limits import WithLimits
-from fairfront.solvers.active_set import ActiveSet, Local
+from fairfront.solvers.active_set import Local
 from fairfront.solvers.backend import FEASIBLE
-from fairfront.solvers.prices import Slopes, one_sided
-from fairfront.solvers.programs import Optimum, Quadratic, QuadraticProgram, WorkingSetProgram
+from fairfront.solvers.programs import Optimum, Quadratic, QuadraticProgram, StepProgram
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Target
 
@@ -50,10 +49,9 @@ _WIDE_BUT_LIMITED = (
     "model from reproducing the labels, and its figures flatter it. Judge it on held-out rows."
 )
 _UNRESOLVED = (
-    "A combination of {columns} varies by under 1e-10 of their spread, too little to be fitted. "
-    "Models that use it were left out, so nothing is proved of the whole class. If it matters, as "
-    "the time between two dates may, put it in a column of its own in place of one of them. If it "
-    "is only rounding, drop one of them."
+    "A combination of {columns} varies by under 1e-10 of their spread, too little to be fitted, so "
+    "nothing is proved of the whole class. If it matters, as the time between two dates may, put "
+    "it in a column of its own in place of one of them. If it is only rounding, drop one of them."
 )
 _COST = (
     "Holding scores in [0, 1] gave up {share:.0%} of the variance that clipped least squares "
@@ -198,12 +196,13 @@ class LeastSquaresOracle(Oracle):
         self.inputs, self.basis, self.restrictions = inputs, basis, restrictions
         most = _POOL_ROWS[basis.rows.in_memory] if self.bounded else 0
         self.bounds = ScoreBounds(basis, partial(self._scan_block, self.gaps.counts, most))
-        self.quadratic = self._least_squares()
+        self.quadratic = q = self._least_squares()
+        zero = np.zeros(basis.rank)
+        self._local = Local(q.centre, np.sqrt(2) * basis.factor, zero, q.means_at(zero), q.means)
         self._program = QuadraticProgram(
-            self.quadratic, self.gaps, restrictions, self.solvers, osqp_first=basis.n_dense > _WIDE
+            q, self.gaps, restrictions, self.solvers, osqp_first=basis.n_dense > _WIDE
         )
-        self._active_set = ActiveSet(np.eye(basis.rank), restrictions)
-        self._working = WorkingSetProgram(self.solvers)
+        self._steps = StepProgram(np.eye(basis.rank), len(q.means), restrictions, self.solvers)
         self._cuts: Ints = np.arange(0)
         self._batch = max(50, min(basis.rank, 200))
         # The first model that is scanned knows no score bounds. The baseline is judged against it.
@@ -284,11 +283,8 @@ class LeastSquaresOracle(Oracle):
     def _guess(self, target: Target) -> Optimum | None:
         """The optimum within the pool by the active-set method, where that finds one."""
         self.solvers.check_time()
-        q, cuts, zero = self.quadratic, self.bounds.cuts, np.zeros(self.basis.rank)
-        local = Local(q.centre, np.sqrt(2) * self.basis.factor, zero, q.means_at(zero), q.means)
-        step = self._active_set.solve(
-            self.gaps, target, local, (cuts, -self.bounds.excess(q.centre))
-        )
+        cuts = self.bounds.cuts, -self.bounds.excess(self.quadratic.centre)
+        step = self._steps.active_set.solve(self.gaps, target, self._local, cuts)
         return self._program.judge(target, step) if step else None
 
     def _within_pool(self, target: Target, guess: Optimum | None) -> Optimum:
@@ -299,11 +295,11 @@ class LeastSquaresOracle(Oracle):
         """
         if guess and guess.exact and self.solvers.draft:
             return guess
-        step = self._working.finish(self.gaps, target, self._active_set) if guess else None
+        step = self._steps.finish(self.gaps, target) if guess else None
         if step and (optimum := self._program.judge(target, step)).exact:
             return optimum
-        if not np.isin(self._active_set.binding(), self._cuts).all():
-            self._use(self._active_set.binding())
+        if not np.isin(binding := self._steps.active_set.binding(), self._cuts).all():
+            self._use(binding)
         for round_ in range(_MAX_ROUNDS):
             optimum = self._program.solve(target)
             excess = self.bounds.excess(optimum.theta)
@@ -339,7 +335,8 @@ class LeastSquaresOracle(Oracle):
         return replace(model, coef=limits.clip(model.coef)) if limits else model
 
     def _packed(self, optimum: Optimum) -> Floats:
-        return self.basis.to_packed @ optimum.theta if optimum.packed is None else optimum.packed
+        packed = optimum.step.packed
+        return self.basis.to_packed @ optimum.theta if packed is None else packed
 
     def _means(self, figures: ScoreSums) -> Floats:
         return self.gaps.averaging @ figures.cell_sums + self.gaps.offset
@@ -348,18 +345,13 @@ class LeastSquaresOracle(Oracle):
         self, target: Target, optimum: Optimum, figures: ScoreSums, scan: Scan | None = None
     ) -> Solved:
         """The point of an optimum. Its prices are final once a scan shows the tight bounds."""
-        imbalance = self.gaps.imbalance(self._means(figures))
+        gap = self.gaps.imbalance(self._means(figures))
         model = self.model(self._packed(optimum))
-        multiplier, support, prices = optimum.checked().multiplier, optimum.support, optimum.prices
-        if scan and not self.solvers.draft:
-            q, packed = self.quadratic, self._packed(optimum)
-            move, tight = (
-                optimum.theta - q.centre,
-                self.bounds.cuts_of(scan)[scan.excess > -FEASIBLE],
-            )
-            slopes = Slopes(2 * (q.gram @ move), q.means_at(move), q.means, tight)
-            prices = one_sided(prices, multiplier, self.gaps, slopes, self.restrictions, packed)
-        return Solved(target, model, figures, imbalance, multiplier, support, prices, optimum)
+        multiplier, prices = optimum.checked().multiplier, optimum.step.prices
+        if scan:
+            tight = self.bounds.cuts_of(scan)[scan.excess > -FEASIBLE]
+            prices = self._steps.prices(self.gaps, self._local, optimum.step, tight)
+        return Solved(target, model, figures, gap, multiplier, optimum.support, prices, optimum)
 
     @cached_property
     def _bounds_notes(self) -> list[Note]:
@@ -474,11 +466,6 @@ class Linear(WithLimits):
             return record
         return replace(record, title=f"unbounded {record}", bounded=False)
 
-    def oracle(self, problem: Problem, inputs: Inputs) -> LeastSquaresOracle:
-        basis = build_basis(inputs.features.transform_training(problem.sample))
-        limits = self.restrictions(problem, inputs, basis, linear=True)
-        return self.oracle_in(problem, inputs, basis, limits)
-
     def oracle_in(
         self, problem: Problem, inputs: Inputs, basis: Basis, limits: Restrictions | None
     ) -> LeastSquaresOracle:
@@ -491,7 +478,7 @@ class Mixture(Hypothesis):
 
     _name = "mixture"
 
-    def oracle(self, problem: Problem, inputs: Inputs) -> LeastSquaresOracle:
+    def oracle(self, problem: Problem, inputs: Inputs) -> Oracle:
         sample = problem.sample
         for column in sample.encoder.columns:
             if not column.had_only_numbers:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -44,6 +44,10 @@ _CHOSEN = (
 )
 _FEWER_FOLDS = " With so many rows, only {used} of the folds had to be held out."
 _SAMPLED = " Those rows are a random draw, so the radius may be smaller than all rows would bear."
+_TOO_FEW = (
+    "{option} needs {folds} rows of each label, one for each fold, and only {count:g} have "
+    "{y} = {label!r}. Add rows, or give {max_norm} a number."
+)
 
 # A rule of thumb. Ogundimu, Altman and Collins (Journal of Clinical Epidemiology 76, 2016) found
 # that so many events a variable generally remove the bias of a Cox model with rare predictors.
@@ -71,7 +75,9 @@ def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float
     mapped = inputs.features.transform_training(problem.sample)
     rows = sample_rows(mapped, 0)
     refuse_counts(rows, "Cross-validation")
-    _check_rows(mapped)
+    if (by_label := mapped.counts.label_rows.round()).min() < _FOLDS:
+        label = mapped.counts.labels[by_label.argmin()]
+        raise InputError(_TOO_FEW, option=_CV, folds=_FOLDS, count=by_label.min(), label=label)
     fold_of = assign_folds(mapped.counts, [rows], (), _FOLDS, 0)
     used = int(np.clip(_MOST_FITTED // len(fold_of), 1, _FOLDS))
     # The folds' retries say nothing of the answer, so they get no note.
@@ -84,19 +90,6 @@ def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float
         text += _SAMPLED
     counts = {"folds": _FOLDS, "used": used, "rows": len(fold_of)}
     return radius, Note("max_norm_cv", text, option=_CV, radius=radius, **counts)
-
-
-def _check_rows(sample: Sample) -> None:
-    counts = sample.counts.label_rows.round()
-    if counts.min() < _FOLDS:
-        raise InputError(
-            "{option} needs {folds} rows of each label, one for each fold, and only {count:g} have "
-            "{y} = {label!r}. Add rows, or give {max_norm} a number.",
-            option=_CV,
-            folds=_FOLDS,
-            count=counts.min(),
-            label=sample.counts.labels[counts.argmin()],
-        )
 
 
 class _Fold:
@@ -162,9 +155,8 @@ def _best_radius(folds: list[_Fold]) -> float:
 class WithLimits(Hypothesis):
     """A class with coefficients that the user may limit. The limits bind challengers too.
 
-    The parameters are described in ``Linear``. A subclass's ``oracle`` builds a basis of the mapped
-    rows, states the limits in it with :meth:`restrictions`, and gives both to :meth:`oracle_in`.
-    Cross-validation takes the last two steps for each fold.
+    The parameters are described in ``Linear``. A subclass supplies :meth:`oracle_in`, which gets a
+    basis of the mapped rows and the limits in it: for all the rows, or for a fold.
     """
 
     use_group: str | None = None
@@ -172,11 +164,11 @@ class WithLimits(Hypothesis):
     coef_bounds: Mapping[Any, tuple[float | None, float | None]] | None = None
     constraints: Callable[[Coefficients], Any] | None = None
 
+    _linear: ClassVar[bool] = True  # whether scores are linear in the coefficients
+
     def __post_init__(self) -> None:
         if self.use_group not in (None, "intercept", "interactions"):
-            raise InputError(
-                f"use_group={self.use_group!r} is unknown. Use None, 'intercept' or 'interactions'."
-            )
+            raise unusable("use_group", self.use_group, "Pass None, 'intercept' or 'interactions'.")
         norm = self.max_norm
         # "auto" is only for a class that has it as its default.
         named = isinstance(norm, str) and norm in ("cv", type(self).max_norm)
@@ -211,6 +203,11 @@ class WithLimits(Hypothesis):
         """The range of each limited coefficient, by the name or position of its mapped column."""
         return self.coef_bounds or {}
 
+    def oracle(self, problem: Problem, inputs: Inputs) -> Oracle:
+        basis = build_basis(inputs.features.transform_training(problem.sample))
+        limits = self.restrictions(problem, inputs, basis, linear=self._linear)
+        return self.oracle_in(problem, inputs, basis, limits)
+
     def restrictions(
         self, problem: Problem, inputs: Inputs, basis: Basis, *, linear: bool
     ) -> Restrictions | None:
@@ -227,8 +224,7 @@ class WithLimits(Hypothesis):
                 caps = _ordinary_spread(sample_rows(problem.sample, 0))
                 basis = _capped(basis, caps)
         if radius == "cv":
-            on_fold = partial(self._on_fold, inputs, linear, caps)
-            radius, note = choose_radius(problem, inputs, on_fold)
+            radius, note = choose_radius(problem, inputs, partial(self._on_fold, inputs, caps))
             notes.append(note)
         if not (radius or bounds or self.constraints):
             return None
@@ -265,13 +261,11 @@ class WithLimits(Hypothesis):
         """Make the oracle over any basis of mapped rows, such as that of a fold."""
         raise NotImplementedError
 
-    def _on_fold(
-        self, inputs: Inputs, linear: bool, caps: Floats, fold: Problem, radius: float
-    ) -> Oracle:
+    def _on_fold(self, inputs: Inputs, caps: Floats, fold: Problem, radius: float) -> Oracle:
         """The oracle for one fold's mapped rows, with a fixed radius in the place of "cv"."""
         basis, bounds = _capped(build_basis(fold.sample), caps), self.bounds_on(inputs)
         fixed = WithLimits(max_norm=radius, coef_bounds=bounds, constraints=self.constraints)
-        limits = fixed.restrictions(fold, inputs, basis, linear=linear)
+        limits = fixed.restrictions(fold, inputs, basis, linear=self._linear)
         return self.oracle_in(fold, inputs, basis, limits)
 
 

@@ -21,7 +21,7 @@ from scipy import linalg, optimize
 from fairfront.linalg.matrix import Bools, Floats, Ints
 from fairfront.metrics.gaps import Gaps
 from fairfront.solvers.backend import FEASIBLE
-from fairfront.solvers.restrictions import Restrictions
+from fairfront.solvers.restrictions import Prices, Restrictions
 from fairfront.solvers.target import Target
 
 # The relative errors allowed in a linear limit, and in the ball's radius.
@@ -48,6 +48,15 @@ class Local(NamedTuple):
     means: Floats
     jacobian: Floats
 
+    def free_move(self) -> Floats:
+        """The optimal move if there were no limits and no fairness term."""
+        whitened = solve_triangular(self.root, self.gradient, transposed=True)
+        return -solve_triangular(self.root, whitened)
+
+    def decrement(self, move: Floats) -> float:
+        """``|root move|²``, which for the optimal move is twice the fall in the objective."""
+        return float(np.sum((self.root @ move) ** 2))
+
 
 @dataclass(frozen=True)
 class Step:
@@ -71,8 +80,13 @@ class Step:
     multipliers: Floats
     normal: Floats
     slack: float = 0.0
-    packed: Floats | None = None  # the restricted coefficients, where there are restrictions
-    prices: dict[str, float | Floats] = field(default_factory=dict)
+    packed: Floats | None = None
+    prices: Prices = field(default_factory=dict)
+
+
+def multiplier_of(gaps: Gaps, multipliers: Floats) -> float:
+    """The ``λ`` with ``multipliers·means ≤ λ·I``. It is negative only for a signed gap."""
+    return float(gaps.sign * multipliers[0]) if gaps.single else gaps.multiplier(multipliers)
 
 
 class _Rows(NamedTuple):
@@ -83,19 +97,14 @@ class _Rows(NamedTuple):
     equal: Bools
 
 
-class _Vertex(NamedTuple):
-    """The optimum within linear limits, and a dual for each limit."""
+class Vertex(NamedTuple):
+    """The optimum within linear limits, with a dual for each limit."""
 
     move: Floats
     duals: Floats
     normals: Floats  # of the rows that bind, in the whitened coordinates
-
-
-_Answer = tuple[_Vertex, Floats] | None  # with the multipliers of the means
-
-
-# Solves a program within ``rows @ d ≤ room``, for the move, the rows' duals and the multipliers.
-Program = Callable[[Local, Floats, Floats], tuple[Floats, Floats, Floats]]
+    multipliers: Floats  # of the means
+    ridge: float = 0.0  # the ball's dual over its radius
 
 
 class ActiveSet:
@@ -140,27 +149,25 @@ class ActiveSet:
             local = Local(at, root, gradient, local.means, jacobian)
         limits = self._limits(local.at, cuts or (np.empty((0, rank)), np.empty(0)))
         within = partial(self._within, gaps, target, pairs, limits)
-        radius = restrictions.radius if restrictions else 0.0
-        ridge, answer = self._on_ball(radius, local, within) if radius else (0.0, within(local))
-        if answer is None:
+        vertex = self._on_ball(local, within) if self._radius else within(local)
+        if vertex is None or _TIE * vertex.move[rank:] @ vertex.move[rank:] > _TIE_COST:
             return None
-        (move, duals, _), multipliers = answer
-        if _TIE * move[rank:] @ move[rank:] > _TIE_COST:
-            return None
-        self._draft = local, limits, move, duals, ridge
-        return self._step(local, limits, move, duals, multipliers, ridge)
+        self._draft = local, limits, vertex
+        return self._step(local, limits, vertex)
 
-    def finish(self, program: Program) -> Step | None:
+    def finish(self, program: Callable[[Local, Floats, Floats], Vertex]) -> Step | None:
         """Give the last draft's working set to ``program``; None if its answer breaks a limit.
+
+        ``program(local, rows, room)`` solves within ``rows @ d ≤ room``.
 
         A ball that binds enters as its tangent plane, with its curvature added to the objective, as
         in sequential quadratic programming. The optimum and the duals are those of the ball itself.
         """
-        local, limits, move, duals, ridge = self._draft
+        local, limits, (move, duals, _, _, ridge) = self._draft
         working = np.flatnonzero(duals)
         sides = np.sign(duals[working])  # an equality is held from the side on which it presses
         rows, room = sides[:, None] * limits.rows[working], sides * limits.room[working]
-        radius = self._restrictions.radius if self._restrictions else 0.0
+        radius = self._radius
         # A solver cannot see the ties' tiny curvature, so they are anchored at the draft.
         anchor = np.eye(self._size - self._rank, self._size, self._rank)
         if ridge:
@@ -171,25 +178,23 @@ class ActiveSet:
         if len(anchor):
             root = np.asarray(np.linalg.qr(np.vstack([local.root, anchor]), mode="r"))
             local = local._replace(root=root, gradient=local.gradient - anchor @ move @ anchor)
-        move, prices, multipliers = program(local, rows, room)
-        if (limits.rows @ move - limits.room > FEASIBLE).any():
+        end = program(local, rows, room)
+        if (limits.rows @ end.move - limits.room > FEASIBLE).any():
             return None
-        if radius and np.linalg.norm(self._in_ball @ (local.at + move)) > radius * (1 + FEASIBLE):
+        if radius and np.linalg.norm(self._in_ball @ (local.at + end.move)) / radius > 1 + FEASIBLE:
             return None
         duals = np.zeros(len(duals))
-        duals[working] = sides * prices[: len(working)]
-        return self._step(local, limits, move, duals, multipliers, ridge and prices[-1] / radius)
+        duals[working] = sides * end.duals[: len(working)]
+        ridge = end.duals[-1] / radius if ridge else 0.0
+        return self._step(local, limits, end._replace(duals=duals, ridge=ridge))
 
-    def _step(
-        self,
-        local: Local,
-        limits: _Rows,
-        move: Floats,
-        duals: Floats,
-        multipliers: Floats,
-        ridge: float,
-    ) -> Step:
-        """Put a move and its duals in the caller's terms, without the ties."""
+    @property
+    def _radius(self) -> float:
+        return self._restrictions.radius if self._restrictions else 0.0
+
+    def _step(self, local: Local, limits: _Rows, vertex: Vertex) -> Step:
+        """Put a vertex in the caller's terms, without the ties."""
+        move, duals, _, multipliers, ridge = vertex
         restrictions, rank = self._restrictions, self._rank
         normal, slack = duals @ limits.rows, float(duals @ (limits.room - limits.rows @ move))
         if restrictions is None:
@@ -218,10 +223,8 @@ class ActiveSet:
         equal = np.append(equal, np.zeros(len(room), dtype=bool))
         return _Rows(np.vstack([bounds, rows]), np.append(limit - bounds @ at, room), equal)
 
-    def _on_ball(
-        self, radius: float, local: Local, within: Callable[[Local], _Answer]
-    ) -> tuple[float, _Answer]:
-        """The ridge penalty that holds the coefficients in the ball, and the optimum under it.
+    def _on_ball(self, local: Local, within: Callable[[Local], Vertex | None]) -> Vertex | None:
+        """The optimum under the ridge penalty that holds the coefficients in the ball.
 
         The coefficients' norm falls as the ridge grows. So the ridge is either 0, or the root of
         ``|coef| = radius``, which ``low`` and ``high`` bracket. ``within`` solves for one ridge.
@@ -233,28 +236,28 @@ class ActiveSet:
             if ridge:
                 root, failed = linalg.lapack.dpotrf(hessian + ridge * self._ball)
             ridged = local._replace(root=root, gradient=local.gradient + ridge * pull)
-            if failed or (answer := within(ridged)) is None:
+            if failed or (vertex := within(ridged)) is None:
                 break
-            coef = self._in_ball @ (local.at + answer[0].move)
-            over = float(np.linalg.norm(coef)) / radius - 1
+            coef = self._in_ball @ (local.at + vertex.move)
+            over = float(np.linalg.norm(coef)) / self._radius - 1
             if abs(over) <= _ON_BALL or (over < 0 and not ridge):
                 self._ridge = ridge
-                return ridge, answer
+                return vertex._replace(ridge=ridge)
             low, high = (ridge, high) if over > 0 else (low, ridge)
             # 1/|coef| is nearly linear in the ridge. The rows that bind take some freedom away.
-            outward = _solve_triangular(root, self._in_ball.T @ coef, transposed=True)
-            free = _residual(answer[0].normals, outward)
+            outward = solve_triangular(root, self._in_ball.T @ coef, transposed=True)
+            free = _residual(vertex.normals, outward)
             ridge = max(ridge + over * float(coef @ coef) / max(float(free @ free), 1e-200), 0.0)
             if not low < ridge < high:  # Newton's step left the bracket, so bisect
                 ridge = (low * high) ** 0.5 if low > 0 else (high / 10 if low == 0 else 0.0)
             if not low < ridge < min(high, 1 / _TIE):
                 break
-        return 0.0, None
+        return None
 
     def _within(
         self, gaps: Gaps, target: Target, pairs: Floats, limits: _Rows, local: Local
-    ) -> _Answer:
-        """The optimum for the target within linear limits, and the multipliers of the means.
+    ) -> Vertex | None:
+        """The optimum for the target within linear limits.
 
         A bound on the gaps is first imposed as more limits. If that is infeasible, or its dual
         exceeds the target's multiplier, it is cheaper to break the bound and pay for it.
@@ -266,49 +269,48 @@ class ActiveSet:
                 np.append(limits.room, target.bound - pairs @ local.means),
                 np.append(limits.equal, np.full(len(pairs), target.bound == 0)),
             )
-            if (vertex := self._nearest(local.root, local.gradient, both, count)) is not None:
+            if (vertex := self._nearest(local, both, count)) is not None:
                 multipliers = vertex.duals[count:] @ pairs
                 if gaps.multiplier(multipliers) <= target.multiplier:
-                    return vertex._replace(duals=vertex.duals[:count]), multipliers
+                    return vertex._replace(duals=vertex.duals[:count], multipliers=multipliers)
                 direction = direction * np.sign(vertex.duals[-1])
             if not gaps.single:
                 return None
         # The weighted program, which is also what a bound that costs too much comes to.
         multipliers = target.multiplier * direction
         gradient = local.gradient + multipliers @ local.jacobian
-        vertex = self._nearest(local.root, gradient, limits, count)
-        if vertex is None:
+        if (vertex := self._nearest(local._replace(gradient=gradient), limits, count)) is None:
             return None
         reached = direction @ (local.means + local.jacobian @ vertex.move)
-        return (vertex, multipliers) if target.bound is None or reached >= target.bound else None
+        if target.bound is not None and reached < target.bound:
+            return None
+        return vertex._replace(multipliers=multipliers)
 
-    def _nearest(self, root: Floats, gradient: Floats, limits: _Rows, count: int) -> _Vertex | None:
-        """Minimise ``gradient·d + |root d|²/2`` within the limits, by row generation.
+    def _nearest(self, local: Local, limits: _Rows, count: int) -> Vertex | None:
+        """Minimise the quadratic within the limits, by row generation.
 
         Each round solves with the chosen rows alone, drops those that are slack, and adds those
         that are most broken. The first ``count`` rows are the same in every call, so those of them
         that bind are remembered for the next.
         """
         rows, equal, allowed = limits.rows, limits.equal, _VIOLATED * (1 + np.abs(limits.room))
-        origin = -_solve_triangular(root, _solve_triangular(root, gradient, transposed=True))
+        root, origin = local.root, local.free_move()
         room, batch = limits.room - rows @ origin, max(len(root) // 2, 20)
         chosen = np.union1d(self._binding, np.flatnonzero(equal))
         # A lone bound on the gap nearly always binds.
         chosen = np.append(chosen, count) if len(room) == count + 1 and not equal[-1] else chosen
         for _ in range(_MAX_ROUNDS):
-            normals = rows[chosen].T
-            if len(chosen):
-                normals = _solve_triangular(root, normals, transposed=True)
+            normals = solve_triangular(root, rows[chosen].T, transposed=True)
             if (weights := _duals(normals, room[chosen], equal[chosen])) is None:
                 return None
-            shift = -_solve_triangular(root, normals @ weights)
+            shift = -solve_triangular(root, normals @ weights)
             binds = (weights != 0) | equal[chosen]
             excess = rows @ shift - room
             if np.abs(missed := excess[chosen[binds]]).max(initial=0) > _VIOLATED / 1000:
                 # Nearly opposite rows cost the duals some digits. One refinement restores them.
                 nudge = _least_squares(normals[:, binds].T, missed)
                 weights[binds] += _least_squares(normals[:, binds], nudge)
-                shift -= _solve_triangular(root, nudge)
+                shift -= solve_triangular(root, nudge)
                 excess = rows @ shift - room
             wrong = np.where(binds, np.abs(excess[chosen]), excess[chosen]) > allowed[chosen]
             if wrong.any() or not np.isfinite(shift).all() or (weights[~equal[chosen]] < 0).any():
@@ -317,7 +319,7 @@ class ActiveSet:
             if not len(broken):
                 duals = np.bincount(chosen, weights[binds], len(room)).astype(float)
                 self._binding = chosen[chosen < count]
-                return _Vertex(origin + shift, duals, normals[:, binds])
+                return Vertex(origin + shift, duals, normals[:, binds], 0 * local.means)
             chosen = np.union1d(chosen, broken[np.argsort(-excess[broken])[:batch]])
         return None
 
@@ -338,8 +340,10 @@ def gap_rows(gaps: Gaps, target: Target) -> Floats | None:
     )
 
 
-def _solve_triangular(root: Floats, values: Floats, transposed: bool = False) -> Floats:
+def solve_triangular(root: Floats, values: Floats, transposed: bool = False) -> Floats:
     """Solve a triangular system. At these sizes SciPy's wrapper costs more than the solve."""
+    if not values.size:
+        return values
     return np.asarray(linalg.lapack.dtrtrs(root, values, trans=int(transposed))[0])
 
 

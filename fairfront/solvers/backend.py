@@ -140,9 +140,8 @@ class Solvers:
     def check_time(self) -> float:
         """Give the seconds that are left, or raise :class:`TimeLimitError` if there are none."""
         if (left := self._deadline - time.monotonic()) <= 0:
-            raise TimeLimitError(
-                "{limit} was reached.", limit=Option("time_limit", self.time_limit)
-            )
+            limit = Option("time_limit", self.time_limit)
+            raise TimeLimitError("{limit} was reached.", limit=limit)
         return left
 
     def with_options(self, attempts: list[Attempt]) -> list[Attempt]:

@@ -6,56 +6,41 @@ same, many combinations serve, and a solver returns any one. What relaxing a lim
 least weight in any of them, which is a linear program.
 """
 
-from typing import NamedTuple
-
 import cvxpy as cp
 import numpy as np
 from scipy import linalg
 
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import Gaps
-from fairfront.solvers.active_set import gap_rows
+from fairfront.solvers.active_set import Step, gap_rows, multiplier_of
 from fairfront.solvers.backend import LOCK, run
-from fairfront.solvers.restrictions import GAP_LABEL, TIGHT, Restrictions
+from fairfront.solvers.restrictions import GAP_LABEL, TIGHT, Prices, Restrictions
 from fairfront.solvers.target import Target
 
-Prices = dict[str, float | Floats]
 _DEPENDENT = 1e-9  # a singular value of unit normals that counts as zero
 _SAME = 1e-4  # a price that falls by less than this share keeps the program's more exact dual
 
 
-class Slopes(NamedTuple):
-    """At an optimum, in the basis: the gradient, the means and theirs, and the tight cuts."""
-
-    gradient: Floats
-    means: Floats
-    jacobian: Floats
-    cuts: Floats
-
-
 def one_sided(
-    prices: Prices,
-    multiplier: float,
-    gaps: Gaps,
-    optimum: Slopes,
-    limits: Restrictions | None,
-    packed: Floats,
+    step: Step, gaps: Gaps, means: Floats, slopes: Floats, limits: Restrictions | None
 ) -> Prices:
-    """The prices as the savings from relaxing each limit alone.
+    """An optimal step's prices, as the savings from relaxing each limit alone.
 
-    ``packed`` is the model. Where the gap saves less than its ``multiplier``, that saving is added
-    under ``GAP_LABEL``.
+    ``means`` are those at the optimum. The rows of ``slopes`` are gradients there, in the basis: of
+    the loss, of each mean, and of each tight cut. Where the gap saves less than its multiplier,
+    that saving is added under ``GAP_LABEL``.
     """
-    duals = {name: np.array(price, dtype=float) for name, price in prices.items()}
-    pairs = gap_rows(gaps, Target(1.0))
+    multiplier, pairs = multiplier_of(gaps, step.multipliers), gap_rows(gaps, Target(1.0))
+    duals = {name: np.array(price, dtype=float) for name, price in step.prices.items()}
     if multiplier < 0 or not (multiplier or any(dual.any() for dual in duals.values())):
-        return prices
+        return step.prices
     with LOCK:
-        tight = limits.tight(packed) if limits else []
+        tight = limits.tight(step.packed) if limits and step.packed is not None else []
     if pairs is None or tight is None:
-        return prices
-    widest = pairs[pairs @ optimum.means >= gaps.imbalance(optimum.means) - TIGHT]
-    rows = np.vstack([-optimum.gradient, widest @ optimum.jacobian, optimum.cuts])
+        return step.prices
+    widest = pairs[pairs @ means >= gaps.imbalance(means) - TIGHT]
+    gradient, jacobian, cuts = np.split(slopes, [1, 1 + len(means)])
+    rows = np.vstack([-gradient, widest @ jacobian, cuts])
     if limits:
         rows = np.vstack([rows @ limits.coordinates.to_theta, *(row.normal for row in tight)])
     size = np.maximum(np.linalg.norm(rows, axis=1), 1e-300)
@@ -69,7 +54,7 @@ def one_sided(
     owners = [(GAP_LABEL, 0, np.arange(len(widest)))]
     owners += [(row.label, row.entry, np.array([first + k])) for k, row in enumerate(tight)]
     if not (owners := [owner for owner in owners if loose[owner[2]].any()]):
-        return prices
+        return step.prices
     signed = np.ones(len(normals))
     signed[first:] = [not row.equal for row in tight]
     with LOCK:

@@ -4,30 +4,35 @@
     ε-constrained:  minimise L  subject to  I ≤ ε
 
 :class:`FairProblem` states both in cvxpy, for a convex quadratic ``L`` and means that are affine in
-the variables. The other classes supply those. :class:`WorkingSetProgram` holds only the limits that
-bind, and solves most points. Where no working set is found, :class:`QuadraticProgram` is the whole
-problem of a class under squared loss, and :class:`StepProgram` that of one step of a logistic fit.
-Their sizes depend on the columns, and not on the rows.
+the variables. The other classes supply those. :class:`StepProgram` solves most points, from only
+the limits that bind. Where no such working set is found, :class:`QuadraticProgram` is the whole
+problem of a class under squared loss. Their sizes depend on the columns, and not on the rows.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import linalg
 from scipy import sparse as sp
 
 from fairfront.errors import InfeasibleError, SolverError
 from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
-from fairfront.solvers.active_set import ActiveSet, Local, Step
+from fairfront.solvers.active_set import (
+    ActiveSet,
+    Local,
+    Step,
+    Vertex,
+    multiplier_of,
+    solve_triangular,
+)
 from fairfront.solvers.backend import FEASIBLE, LOCK, SCALE, Solvers, TimeLimitError
-from fairfront.solvers.prices import Prices, Slopes, one_sided
-from fairfront.solvers.restrictions import Restrictions
+from fairfront.solvers.prices import one_sided
+from fairfront.solvers.restrictions import Prices, Restrictions
 from fairfront.solvers.target import Form, Support, Target
 
 # The duality gap to aim for, and the most that is kept when no solver reaches that. The support is
@@ -89,13 +94,6 @@ class FairProblem:
         return multipliers
 
 
-def multiplier_of(gaps: Gaps, multipliers: Floats) -> float:
-    """The ``λ`` with ``multipliers·means ≤ λ·I``. It is negative only for a signed gap."""
-    if gaps.single:
-        return float(gaps.sign * multipliers[0])
-    return gaps.multiplier(multipliers)
-
-
 @dataclass(frozen=True)
 class Quadratic:
     """A squared loss and the means, as functions of a model ``θ`` in the basis.
@@ -132,23 +130,20 @@ class Optimum:
     ----------
     theta : shape (rank,)
         The model in the basis.
-    packed : shape (1 + n_features,) or None
-        Its coefficients, where restrictions choose among those with the same scores.
+    step : Step
+        The move to it from the centre, with the duals.
     multiplier : float
         The dual λ of the imbalance: the frontier's slope there is −λ.
     support : Support
         The curve under the frontier that the duals prove.
-    prices : dict
-        The shadow price of each restriction, by its label.
     gap : float
         The duality gap, relative to ``1 + λ + L``.
     """
 
     theta: Floats
-    packed: Floats | None
+    step: Step
     multiplier: float
     support: Support
-    prices: dict[str, float | Floats]
     gap: float
 
     @property
@@ -295,7 +290,7 @@ class QuadraticProgram:
             gap += multiplier * max(target.bound - imbalance, 0)
             gap += (target.multiplier - multiplier) * excess if excess > FEASIBLE else 0.0
         gap /= 1 + multiplier + q.loss(move)
-        return Optimum(q.centre + move, step.packed, multiplier, support, step.prices, gap)
+        return Optimum(q.centre + move, replace(step, multipliers=nu), multiplier, support, gap)
 
     def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:
         """The curve under the frontier that these duals prove, however inexact they are.
@@ -318,151 +313,134 @@ class QuadraticProgram:
         return Support(imbalance, loss, multiplier, min(kappa, folded))
 
 
-class WorkingSetProgram:
-    """Minimises a :class:`Local` quadratic plus the fairness term, within ``rows @ d ≤ room``.
+class _Whitened:
+    """Minimises ``|u|²/2`` plus the fairness term of ``means + pull @ u``, within linear limits.
 
-    With ``u = R d + R⁻ᵀ g`` the quadratic is ``|u|²/2`` and a constant. Only the part of ``u`` that
-    moves the means or the rows matters, so the program has one variable for each of those. All its
-    numbers are parameters, so one cvxpy problem serves every point and every Newton step.
+    Those are ``rows @ u ≤ room``; or, given restrictions, that ``room + rows @ u`` is a model that
+    meets them. All its numbers are parameters, so one cvxpy problem serves every point and step.
     """
 
-    def __init__(self, solvers: Solvers) -> None:
-        self._solvers, self._capacity = solvers, -1
+    def __init__(self, n_means: int, n_rows: int, size: int, limits: Restrictions | None) -> None:
+        self.u = cp.Variable(size)
+        self.means, self.pull = cp.Parameter(n_means), cp.Parameter((n_means, size))
+        self.rows, self.room = cp.Parameter((n_rows, size)), cp.Parameter(n_rows)
+        self.limits = [self.rows @ self.u <= self.room]
+        if limits:
+            self.limits = [self.room + self.rows @ self.u == limits.theta, *limits.constraints]
         self._stated: dict[tuple[Form, float], FairProblem] = {}
 
-    def _state(self, gaps: Gaps, form: Form, n_rows: int) -> FairProblem:
-        """The cvxpy problem of one form, with spare rows so that it seldom has to grow."""
-        if n_rows > self._capacity:
-            self._capacity, self._stated = 3 * n_rows // 2 + 4, {}
-            n_means, capacity = len(gaps.share), self._capacity
-            self._u = u = cp.Variable(n_means + capacity)
-            self._means, self._pull = cp.Parameter(n_means), cp.Parameter((n_means, n_means))
-            self._rows, self._room = cp.Parameter((capacity, u.size)), cp.Parameter(capacity)
-            self._limit = self._rows @ u <= self._room
-        if (key := (form, gaps.sign)) not in self._stated:
-            cost = SCALE / 2 * cp.sum_squares(self._u)
-            means = self._means + self._pull @ self._u[: len(gaps.share)]
-            self._stated[key] = FairProblem(gaps, form, cost, means, [self._limit], False)
+    def state(self, gaps: Gaps, target: Target, *numbers: Floats) -> FairProblem:
+        """The problem for a target and these means, pull, rows and room. Spare rows are idle."""
+        parameters = (self.means, 0.0), (self.pull, 0.0), (self.rows, 0.0), (self.room, 1.0)
+        for (parameter, spare), values in zip(parameters, numbers, strict=True):
+            whole = np.full(parameter.shape, spare)
+            whole[tuple(map(slice, values.shape))] = values
+            parameter.save_value(whole)  # skips cvxpy's checks, which cost as much as a small solve
+        # A single gap's sign is part of the problem, and may change.
+        if (key := (target.form, gaps.sign)) not in self._stated:
+            cost, means = SCALE / 2 * cp.sum_squares(self.u), self.means + self.pull @ self.u
+            self._stated[key] = FairProblem(gaps, target.form, cost, means, self.limits, False)
+        self._stated[key].aim(target)
         return self._stated[key]
 
-    def solve(
-        self, gaps: Gaps, target: Target, local: Local, rows: Floats, room: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """The optimal move, the duals of the rows, and the multipliers of the means."""
-        back = partial(linalg.solve_triangular, local.root, check_finite=False)
-        # Without the fairness term and the limits, the move would be `free`.
-        free = -back(back(local.gradient, trans="T"))
-        span, triangle = np.linalg.qr(back(np.vstack([local.jacobian, rows]).T, trans="T"))
-        pull, normals = np.split(triangle.T, [n_means := len(local.means)])
-        length = np.linalg.norm(normals, axis=1)
-        with LOCK:
-            (stated := self._state(gaps, target.form, len(room))).aim(target)
-            _fill(self._means, local.means + local.jacobian @ free, 0)
-            _fill(self._pull, pull[:, :n_means], 0)
-            _fill(self._rows, normals / length[:, None], 0)
-            _fill(self._room, (room - rows @ free) / length, 1)
-
-            def accept(_: bool) -> tuple[Floats, Floats, Floats] | None:
-                nu, duals = stated.multipliers(), np.maximum(self._limit.dual_value, 0) / SCALE
-                move = free + back(span @ self._u.value[: len(triangle)])
-                if (rows @ move - room > FEASIBLE).any() or not self._is_optimal(
-                    gaps, target, nu, duals
-                ):
-                    return None
-                return move, duals[: len(room)] / length, nu
-
-            return self._solvers.solve(stated.problem, accept)
-
-    def _is_optimal(self, gaps: Gaps, target: Target, nu: Floats, duals: Floats) -> bool:
-        """Whether the solver's ``u`` and these duals close the duality gap."""
-        u, means, pull = self._u.value, self._means.value, self._pull.value
-        excess = target.excess(gaps.imbalance(means + pull @ u[: len(nu)]))
-        multiplier = gaps.multiplier(nu)
+    def is_optimal(self, gaps: Gaps, target: Target, nu: Floats, duals: Floats) -> bool:
+        """Whether the solver's ``u`` and these duals close the gap. It knows no restrictions."""
+        u, means, pull = self.u.value, self.means.value, self.pull.value
+        excess, multiplier = target.excess(gaps.imbalance(means + pull @ u)), gaps.multiplier(nu)
         primal = u @ u / 2 + (target.multiplier if abs(excess) > 1e-8 else multiplier) * excess
-        force = duals @ self._rows.value
-        force[: len(nu)] += nu @ pull
-        dual = (
-            nu @ means
-            - multiplier * (target.bound or 0)
-            - duals @ self._room.value
-            - force @ force / 2
-        )
+        force = duals @ self.rows.value + nu @ pull
+        at_origin = nu @ means - multiplier * (target.bound or 0) - duals @ self.room.value
+        dual = at_origin - force @ force / 2
         return bool(abs(primal - dual) <= 1e-9 * (1 + multiplier + abs(primal)))
-
-    def finish(self, gaps: Gaps, target: Target, active_set: ActiveSet) -> Step | None:
-        """The optimum within the working set of the last draft; None if that does not serve."""
-        try:
-            return active_set.finish(partial(self.solve, gaps, target))
-        except (SolverError, InfeasibleError):
-            self._solvers.check_time()
-            return None
-
-
-def _fill(parameter: Any, values: Floats, spare: float) -> None:
-    """Set a parameter to these values, and to ``spare`` beyond them."""
-    whole = np.full(parameter.shape, float(spare))
-    whole[tuple(map(slice, values.shape))] = values
-    parameter.save_value(whole)  # skips cvxpy's checks, which cost as much as a small solve
 
 
 class StepProgram:
-    """One Newton step: minimises ``g·d + |R d|²/2`` plus the fairness term of ``means + J d``.
+    """Minimises a :class:`Local` quadratic plus the fairness term: one Newton step.
 
-    A move ``d`` changes the model in the basis by ``to_theta @ d``. The whole program, with every
-    restriction, is stated in the ``u`` of :class:`WorkingSetProgram`, so it too serves every step.
+    A move ``d`` changes the model in the basis by ``to_theta @ d``, which is upper triangular.
+    cvxpy gets the program in ``u = R (d − free move)``, in which the quadratic is ``|u|²/2``.
     """
 
     def __init__(
         self, to_theta: Floats, n_means: int, restrictions: Restrictions | None, solvers: Solvers
     ) -> None:
         self.restrictions, self._solvers, self._to_theta = restrictions, solvers, to_theta
-        self._active_set = ActiveSet(to_theta, restrictions)
-        self._working = WorkingSetProgram(solvers)
-        rank = len(to_theta)
-        self._stated: dict[tuple[Form, float], FairProblem] = {}
-        with LOCK:
-            self._u = cp.Variable(rank)
-            self._means, self._pull = cp.Parameter(n_means), cp.Parameter((n_means, rank))
-            self._theta, self._stretch = cp.Parameter(rank), cp.Parameter((rank, rank))
+        self.active_set, self._n_means = ActiveSet(to_theta, restrictions), n_means
+        self._working: _Whitened | None = None
 
     def solve(self, gaps: Gaps, target: Target, local: Local, near: float = 0.0) -> Step:
-        """The step from ``local.at``, where ``local.root`` is ``R``.
+        """The step from ``local.at``.
 
-        A step with ``|R d|² < near`` may be the last, so it is cvxpy's. Others may be drafts.
+        A step whose decrement is under ``near`` may be the last, so it is cvxpy's. Others may be
+        drafts.
         """
         self._solvers.check_time()
-        step = self._active_set.solve(gaps, target, local)
-        if step and np.sum((local.root @ step.move) ** 2) < near and not self._solvers.draft:
-            step = self._working.finish(gaps, target, self._active_set)
+        step = self.active_set.solve(gaps, target, local)
+        if step and local.decrement(step.move) < near and not self._solvers.draft:
+            step = self.finish(gaps, target)
         if step:
             return step
         if self.restrictions:
             return self._restricted(gaps, target, local, self.restrictions)
-        move, _, nu = self._working.solve(gaps, target, local, local.jacobian[:0], np.empty(0))
-        return Step(move, nu, 0 * move)
+        end = self._within(gaps, target, local, local.jacobian[:0], np.empty(0))
+        return Step(end.move, end.multipliers, 0 * end.move)
+
+    def finish(self, gaps: Gaps, target: Target) -> Step | None:
+        """cvxpy's optimum within the last draft's working set; None if that does not serve."""
+        try:
+            return self.active_set.finish(partial(self._within, gaps, target))
+        except (SolverError, InfeasibleError):
+            self._solvers.check_time()
+            return None
+
+    def _within(
+        self, gaps: Gaps, target: Target, local: Local, rows: Floats, room: Floats
+    ) -> Vertex:
+        """The optimum within ``rows @ d ≤ room``.
+
+        Only the part of ``u`` that moves the means or the rows matters, so the program has one
+        variable for each of those.
+        """
+        free, n_means, moved = local.free_move(), self._n_means, np.vstack([local.jacobian, rows])
+        span, triangle = np.linalg.qr(solve_triangular(local.root, moved.T, transposed=True))
+        pull, normals = np.split(triangle.T, [n_means])
+        length = np.linalg.norm(normals, axis=1)
+        limits = normals / length[:, None], (room - rows @ free) / length
+        with LOCK:
+            if self._working is None or len(room) > self._working.room.size:
+                capacity = 3 * len(room) // 2 + 4  # with spare rows, so that it seldom has to grow
+                self._working = _Whitened(n_means, capacity, n_means + capacity, None)
+            program = self._working
+            stated = program.state(gaps, target, local.means + local.jacobian @ free, pull, *limits)
+
+            def accept(_: bool) -> Vertex | None:
+                nu, duals = stated.multipliers(), program.limits[0].dual_value.clip(0) / SCALE
+                move = free + solve_triangular(local.root, span @ program.u.value[: len(triangle)])
+                broken = (rows @ move - room > FEASIBLE).any()
+                if broken or not program.is_optimal(gaps, target, nu, duals):
+                    return None
+                return Vertex(move, duals[: len(room)] / length, normals.T, nu)
+
+            return self._solvers.solve(stated.problem, accept)
+
+    @cached_property
+    def _whole(self) -> _Whitened:
+        rank = len(self._to_theta)
+        return _Whitened(self._n_means, rank, rank, self.restrictions)
 
     def _restricted(self, gaps: Gaps, target: Target, local: Local, limits: Restrictions) -> Step:
-        at, root, gradient, means, jacobian = local
-        back = partial(linalg.solve_triangular, root, check_finite=False)
-        whitened = back(np.column_stack([gradient, jacobian.T]), trans="T")
-        # Without the fairness term and limits, R d would be `free`. The means move by `pull @ u`.
-        free, pull = -whitened[:, 0], whitened[:, 1:].T
+        """The optimum of the whole program, with every restriction."""
+        free, moved = local.free_move(), np.vstack([local.jacobian, self._to_theta])
+        whitened = solve_triangular(local.root, moved.T, transposed=True).T
+        pull, stretch = np.split(whitened, [self._n_means])
+        means, theta = local.means + local.jacobian @ free, self._to_theta @ (local.at + free)
         with LOCK:
-            self._means.value, self._pull.value = means + pull @ free, pull
-            self._stretch.value = back(self._to_theta.T, trans="T").T
-            self._theta.value = self._to_theta @ (at + back(free))
-            # A single gap's sign is part of the problem, and may change.
-            if (key := (target.form, gaps.sign)) not in self._stated:
-                cost = cp.quad_form(self._u, SCALE / 2 * np.eye(self._u.size), assume_PSD=True)
-                moved = self._means + self._pull @ self._u
-                rest = [self._theta + self._stretch @ self._u == limits.theta, *limits.constraints]
-                self._stated[key] = FairProblem(gaps, target.form, cost, moved, rest, False)
-            (stated := self._stated[key]).aim(target)
+            stated = self._whole.state(gaps, target, means, pull, stretch, theta)
 
             def accept(converged: bool) -> Step | None:
                 if not converged or (values := limits.values()) is None:
                     return None
-                move = back(free + self._u.value)
+                move = free + solve_triangular(local.root, self._whole.u.value)
                 return Step(move, stated.multipliers(), 0 * move, 0.0, values[1], limits.prices())
 
             try:
@@ -470,15 +448,12 @@ class StepProgram:
             except InfeasibleError:
                 raise limits.conflict([]) from None
 
-    def prices(self, gaps: Gaps, local: Local, step: Step) -> Prices:
-        """The one-sided prices at the end of a step."""
-        if step.packed is None or self._solvers.draft:
+    def prices(self, gaps: Gaps, local: Local, step: Step, cuts: Floats | None = None) -> Prices:
+        """The one-sided prices at the end of a step, where these ``cuts`` are tight."""
+        if self._solvers.draft or (step.packed is None and cuts is None):
             return step.prices
         gradient = local.gradient + local.root.T @ (local.root @ step.move)
-        slopes = linalg.solve(self._to_theta.T, np.vstack([gradient, local.jacobian]).T).T
-        means, multiplier = (
-            local.means + local.jacobian @ step.move,
-            multiplier_of(gaps, step.multipliers),
-        )
-        end = Slopes(slopes[0], means, slopes[1:], slopes[:0])
-        return one_sided(step.prices, multiplier, gaps, end, self.restrictions, step.packed)
+        slopes = np.vstack([gradient, local.jacobian, local.jacobian[:0] if cuts is None else cuts])
+        slopes = solve_triangular(self._to_theta, slopes.T, transposed=True).T
+        means = local.means + local.jacobian @ step.move
+        return one_sided(step, gaps, means, slopes, self.restrictions)

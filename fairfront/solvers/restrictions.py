@@ -1,7 +1,6 @@
 """The limits that define a class: bounds, a norm ball and the user's own constraints."""
 
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +15,8 @@ from fairfront.linalg.matrix import Floats
 from fairfront.solvers.backend import SCALE, holds, is_feasible
 from fairfront.solvers.coefficients import Coefficients, Coordinates, Ties, pin_unseen
 from fairfront.solvers.constraint_scaling import Limit, is_only_of, rescale, restoring_values
+
+Prices = dict[str, float | Floats]  # by the label of each limit
 
 # Solution.shadow_prices gives the price of fairness under this label.
 GAP_LABEL = "imbalance"
@@ -32,7 +33,6 @@ _FAINT_WARNING = Note.warning(
     "difference, so nothing is proved of the whole class. Put the difference in a column of its "
     "own in place of one of them, or drop one.",
 )
-_RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
 
 
 class Bound(NamedTuple):
@@ -114,9 +114,8 @@ class Restrictions:
         label = f"{self.coordinates.feature_names[k]} {relation} {bound:g}"
         if label in self._limits:
             label = f"{label} (position {k})"
-        self._limits[label] = Limit(_RELATIONS[relation](value, limit), size)
-        side = -1.0 if relation == ">=" else 1.0
-        equal = relation == "=="
+        side, equal = -1.0 if relation == ">=" else 1.0, relation == "=="
+        self._limits[label] = Limit(value == limit if equal else side * value <= side * limit, size)
         self.bounds[label] = Bound(k, side * np.sign(unit), side * bound * abs(unit), equal)
 
     def add_ball(self, radius: float) -> None:
@@ -214,9 +213,9 @@ class Restrictions:
             if isinstance(constraint, cp.constraints.Inequality)
         )
 
-    def prices(self) -> dict[str, float | Floats]:
+    def prices(self) -> Prices:
         """The loss saved for each unit that a limit is relaxed."""
-        prices: dict[str, float | Floats] = {}
+        prices: Prices = {}
         for name, limit in self._limits.items():
             dual = limit.constraint.dual_value
             # A cone's dual is a list whose first part prices its radius.
@@ -255,7 +254,7 @@ class Restrictions:
                 tight += [Tight(label, int(k), normals[:, k], equal) for k in entries]
         return tight
 
-    def plain_prices(self, duals: Floats, ball: float) -> dict[str, float | Floats]:
+    def plain_prices(self, duals: Floats, ball: float) -> Prices:
         """As :meth:`prices`, from a working set's duals of the bounds and of the ball."""
         units = np.abs(self.coordinates.unit[[bound.position for bound in self.bounds.values()]])
         prices = dict(zip(self.bounds, (duals * units).tolist(), strict=True))

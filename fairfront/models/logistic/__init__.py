@@ -11,8 +11,8 @@ relaxations then bound how much better any other model could be.
 This module holds the class, its oracle, and the check for values too extreme to fit.
 
 Larger tables get fewer random starts. There are none once distinct rows times rank passes 400,000,
-on Dask, or under ``coef_bounds`` or ``constraints``. From 200,000 rows on, and on Dask, the search
-runs on a subsample first, to find good starts.
+on Dask, or under ``coef_bounds`` or ``constraints``. From 200,000 rows on, and on Dask, a descent
+with far to go starts on a subsample. From 400,000 on, and on Dask, the search is planned there.
 
 A row's term in ``L + λI`` is convex when ``|λ·c| ≤ 1``, for its contrast ``c``. With several gaps,
 ``λ·c`` is the sum of their contrasts times their duals. With estimated groups ``|c|`` can exceed
@@ -40,7 +40,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
-from fairfront.data.basis import Basis, build_basis
+from fairfront.data.basis import Basis
 from fairfront.data.passes import Rows
 from fairfront.data.sample import Block
 from fairfront.data.sampling import subsample
@@ -68,8 +68,8 @@ _SEPARATED = 1e-6
 _EXTREME, _JOINTLY_EXTREME, _TOO_EXTREME = 1e6, 1e8, 1e9
 # Extreme combinations are sought only if some direction has less curvature than this.
 _SATURATING = 1e-2
-# From the first count on, a search on a subsample repays itself in memory too. From the second,
-# global bounds are rationed.
+# From the first count on, a subsample repays itself in memory too. From the second, global bounds
+# are rationed.
 _MANY_ROWS, _COSTLY_ROWS = 200_000, 400_000
 # Distinct rows times rank. Tightening passes over them hundreds of times.
 _MOST_TIGHTENED = 5_000_000
@@ -89,11 +89,7 @@ class Logistic(WithLimits):
 
     _name = "logistic"
     _losses = ("log", "squared")
-
-    def oracle(self, problem: Problem, inputs: Inputs) -> "LogisticOracle":
-        basis = build_basis(inputs.features.transform_training(problem.sample))
-        limits = self.restrictions(problem, inputs, basis, linear=False)
-        return self.oracle_in(problem, inputs, basis, limits)
+    _linear = False
 
     def oracle_in(
         self, problem: Problem, inputs: Inputs, basis: Basis, limits: Restrictions | None
@@ -105,7 +101,7 @@ class LogisticOracle(LocalOracle):
     """The local search on all the rows, with global bounds on what it may have missed.
 
     Where the rows are many or on Dask, ``subsample`` is a :class:`LocalOracle` on a few of them.
-    The search runs there first, and its points serve as starts.
+    Its optima serve as starts.
     """
 
     def __init__(
@@ -120,12 +116,7 @@ class LogisticOracle(LocalOracle):
             problem = replace(problem, solvers=self.solvers.fresh(draft=True))
             self.subsample = LocalOracle(problem, inputs, replace(basis, rows=rows), limits)
 
-    def baseline(self) -> Solved:
-        best = self._most_accurate(self._baseline_starts())
-        self.extreme_values = self._check_extremes(best)
-        return self._keep(Target(), best)
-
-    def _check_extremes(self, fit: Iterate) -> Message | None:
+    def _check_extremes(self, fit: Iterate) -> None:
         """Warn of or refuse values far outside the rest, such as 999999999 for "unknown".
 
         Such a row's score saturates, but its size hides the other rows' curvature from the
@@ -134,16 +125,15 @@ class LogisticOracle(LocalOracle):
         rows, names = self.basis.rows, self.inputs.names
         ratios = extremeness(rows, fit.packed)
         if (worst := ratios.max(initial=1)) > _EXTREME:
-            message = _too_extreme(f"Feature {names[ratios.argmax()]!r}", worst)
+            self.extreme_values = _too_extreme(f"Feature {names[ratios.argmax()]!r}", worst)
             if worst > _TOO_EXTREME:
-                raise InputError(message)
-            return message
-        if np.linalg.eigvalsh(fit.hessian)[0] < _SATURATING:
+                raise InputError(self.extreme_values)
+        elif np.linalg.eigvalsh(fit.hessian)[0] < _SATURATING:
             ratios = joint_extremeness(rows, fit.packed, ~self.basis.packing.sparse)
             if (worst := ratios.max(initial=1)) > _JOINTLY_EXTREME:
                 involved = " and ".join(repr(names[k]) for k in np.argsort(-ratios)[:2])
-                return _too_extreme(f"A combination of features, chiefly {involved},", worst)
-        return None
+                subject = f"A combination of features, chiefly {involved},"
+                self.extreme_values = _too_extreme(subject, worst)
 
     @property
     def can_tighten(self) -> bool:
@@ -232,9 +222,8 @@ def _triangles(packed: Floats, columns: Floats, block: Block) -> Floats:
     Gram matrices would square the ratio that is sought, and lose it to rounding.
     """
     is_open, both = _is_open(packed, block), np.zeros((2, columns.shape[1], columns.shape[1]))
-    for start in range(0, len(is_open), _SLAB):
-        rows = slice(start, start + _SLAB)
-        values, chosen = block.X.take(rows).affine(columns), is_open[rows]
+    for rows, X in block.X.slabs(_SLAB):
+        values, chosen = X.affine(columns), is_open[rows]
         both[0] = stack_triangles(both[0], values[chosen])
         both[1] = stack_triangles(both[1], values[~chosen])
     return both

@@ -136,8 +136,7 @@ class Design:
     @classmethod
     def of(cls, parts: list[Matrix], axes: Floats) -> "Design":
         step = max(_SLAB // len(axes), _LEAST_ROWS)
-        slabs = [X.take(slice(k, k + step)) for X in parts for k in range(0, len(X), step)]
-        return cls(slabs, axes)
+        return cls([slab for X in parts for _, slab in X.slabs(step)], axes)
 
     def along(self, axes: Floats) -> "Design":
         """The same rows in other coordinates: ``self @ axes``."""
@@ -284,8 +283,7 @@ class _Blends:
         bends, axes = linalg.eigh(new.hessian, convex.hessian)
         self._new = _Quadratic(new.value, new.gradient @ axes, bends)
         self._convex = _Quadratic(convex.value, convex.gradient @ axes, np.ones(len(bends)))
-        self._Z, self._ceiling = problem.Z.along(axes), problem.ceiling
-        self._n_rows = len(problem.weight)
+        self._problem, self._Z = problem, problem.Z.along(axes)
 
     def least(self, share: float) -> float:
         """The minimum of one blend; −∞ unless it is strictly convex."""
@@ -294,7 +292,7 @@ class _Blends:
 
     def _squared_axes(self, share: float) -> Floats:
         """The squared semi-axes of the ellipsoid where a blend is under the ceiling."""
-        room = max(self._ceiling - self.least(share), 0) + 1e-12  # with a margin for rounding
+        room = max(self._problem.ceiling - self.least(share), 0) + 1e-12  # a margin for rounding
         return np.asarray(2 * room / self._new.blend(self._convex, share).hessian.clip(1e-9))
 
     def volume(self, share: float) -> float:
@@ -303,7 +301,7 @@ class _Blends:
 
     def ranges(self, *shares: float) -> Floats:
         """How far down and up each logit can move in all these ellipsoids: shape (2, n_rows)."""
-        ranges = np.full((2, self._n_rows), np.inf)
+        ranges = np.full((2, len(self._problem.weight)), np.inf)
         if not (bounded := [share for share in shares if self.least(share) > -np.inf]):
             return ranges
         blends = [self._new.blend(self._convex, share) for share in bounded]

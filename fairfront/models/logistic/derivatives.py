@@ -13,7 +13,6 @@ each slab serves every query before the next is read.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -142,16 +141,6 @@ def _prepare(gaps: Gaps, in_memory: bool, block: Block) -> list[_Slab]:
     return slabs
 
 
-class _Terms(NamedTuple):
-    """One query's sums over a slab, with the derivatives of each row in its logit."""
-
-    figures: ScoreSums
-    gram: Floats | None
-    stride: float
-    slope: Floats  # of each row's term of the objective
-    variance: Floats  # the slope of its score
-
-
 def _sums_of_part(queries: list[Query], extra: Floats, slabs: list[_Slab]) -> tuple[_Sums, ...]:
     """Each query's sums over all the slabs of one part of the table."""
     batches = [queries[k : k + _BATCH] for k in range(0, len(queries), _BATCH)]
@@ -168,26 +157,28 @@ def _sums(queries: list[Query], extra: Floats, slab: _Slab) -> Iterator[_Sums]:
     X, contrasts = slab.block.X, slab.contrasts
     models = np.array([model for query in queries for model in (query.packed, query.origin)])
     logits = X.logits(models).reshape(len(queries), 2, -1)
-    each = [_terms(query, extra, slab, *z) for query, z in zip(queries, logits, strict=True)]
-    # The logits are done with, so their memory takes the derivatives of the loss and of the gap.
-    for terms, slopes in zip(each, logits, strict=True):
-        slopes[0] = terms.slope
-        slopes[1] = 0 if sp.issparse(contrasts) else contrasts[0] * terms.variance
+    each = [_terms(query, extra, slab, pair) for query, pair in zip(queries, logits, strict=True)]
+    if not sp.issparse(contrasts):
+        logits[:, 1] *= contrasts[0]  # the slopes of the scores become those of the one gap
     products = X.sums(logits.reshape(len(models), -1)).reshape(len(queries), 2, -1)
-    for terms, gradients in zip(each, products, strict=True):
+    for sums, gradients in zip(each, products, strict=True):
         if sp.issparse(contrasts):
-            data = contrasts.data * terms.variance[contrasts.indices]
+            data = contrasts.data * sums.gradients[1, contrasts.indices]
             pulls = sp.csr_array((data, contrasts.indices, contrasts.indptr), shape=contrasts.shape)
             gradients = np.vstack([gradients[0], X.sums(pulls)])
-        yield _Sums(terms.figures, gradients, terms.gram, terms.stride)
+        yield replace(sums, gradients=gradients)
 
 
-def _terms(query: Query, extra: Floats, slab: _Slab, z: Floats, before: Floats) -> _Terms:
-    """Evaluate the rows at logits ``z``. ``before`` holds their logits at the query's origin.
+def _terms(query: Query, extra: Floats, slab: _Slab, logits: Floats) -> _Sums:
+    """Evaluate the rows, given their logits at the query's model and at its origin.
+
+    The gradients are still in the logits: the slopes of each row's term, and of its score. They
+    overwrite ``logits``, so that one product can take those of every query to the coefficients.
 
     ``extra`` is the basis's further columns: combinations of features that nearly cancel, which a
     Gram matrix of the features alone would lose to rounding.
     """
+    z, before = logits
     weight, positive = slab.block.weight, slab.block.positive
     # Where no logit moves by more than 4, a bound on the stride will do.
     if (stride := (moved := np.abs(z - before)).max(initial=0) / 4) > 1:
@@ -218,7 +209,8 @@ def _terms(query: Query, extra: Floats, slab: _Slab, z: Floats, before: Floats) 
     if query.envelope:
         loss, slope = loss + float(mu @ score + beyond), slope + mu * variance
     figures = ScoreSums(loss, slab.by_cell @ score, float(weighted @ score))
-    return _Terms(figures, gram, float(stride), slope, variance)
+    logits[0], logits[1] = slope, variance
+    return _Sums(figures, logits, gram, float(stride))
 
 
 class Evaluator:

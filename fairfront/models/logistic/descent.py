@@ -123,7 +123,7 @@ class Descent:
         for _ in range(_MAX_STEPS):
             local = self._local(now, damping, mirror)
             step = self.program.solve(self.gaps, self.target, local, near)
-            decrement = float(np.sum((local.root @ step.move) ** 2))
+            decrement = local.decrement(step.move)
             multiplier = self.gaps.multiplier(step.multipliers)
             # Slack in a limit, times its dual, adds to the duality gap however flat the loss is.
             gap = decrement + max(float(step.normal @ step.move) + step.slack, 0.0)
@@ -158,7 +158,12 @@ class Descent:
             elif size >= 1:
                 damping = damping / 10 if damping > 1e-10 else 0.0
             last = decrement
-        raise _failure(f"did not converge in {_MAX_STEPS} steps")
+        raise SolverError("The logistic fit did not converge in many steps. Set {max_norm}.")
+
+    def decrement(self, now: Iterate) -> float:
+        """The decrement of a first step from this model, which says how far away the optimum is."""
+        local = self._local(now, damping=0.0, mirror=1.0)
+        return local.decrement(self.program.solve(self.gaps, self.target, local).move)
 
     def _enough(self, multiplier: float) -> float:
         """The decrement at which to stop, so that the imbalance is right to well within ``tol``.
@@ -241,7 +246,7 @@ class Descent:
             fresh = True
         if decrement < _ROUNDING:
             return now, 0.0
-        raise _failure("found no step that lowers its objective")
+        raise SolverError("The logistic fit found no step downhill. Set {max_norm}.")
 
     def _merit(self, loss: float, means: Floats, penalty: float) -> float:
         """The exact penalty function ``L + penalty·excess(I)``."""
@@ -275,10 +280,6 @@ def drive(evaluator: Evaluator, runs: Sequence[Run]) -> list[Iterate | SolverErr
         if queries:
             answers = dict(zip(queries, evaluator([*queries.values()]), strict=True))
     return [done[k] for k in range(len(runs))]
-
-
-def _failure(how: str) -> SolverError:
-    return SolverError("The logistic fit {how}. Set {max_norm}.", how=how)
 
 
 def _rise(old: Derivatives, new: Derivatives, step: Step) -> float:

@@ -2,13 +2,14 @@
 
 A new target starts from the nearest known point, since the frontier is mostly continuous. But a
 branch of local optima can be overtaken by another, so the search also asks for restarts: from the
-constant model, from a better point, and from random models. Where passes over the rows are costly,
-a subsample takes the first steps.
+constant model, from a better point, and from random models. On a large table, any long way is
+first travelled on a subsample.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import expit
@@ -22,8 +23,8 @@ from fairfront.models.features import Inputs
 from fairfront.models.fitted import LinearModel
 from fairfront.models.logistic.derivatives import Evaluator
 from fairfront.models.logistic.descent import Descent, Iterate, Run, Start, drive
-from fairfront.solvers.active_set import Local
-from fairfront.solvers.programs import StepProgram, multiplier_of
+from fairfront.solvers.active_set import Local, multiplier_of
+from fairfront.solvers.programs import StepProgram
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.solvers.target import Support, Target
 
@@ -52,6 +53,13 @@ def improves(new: Solved, old: Solved) -> bool:
         missed = apart
     near = old.target.bound is not None and abs(missed) <= _ON_BOUND
     return new.loss + (old if near else old.target).multiplier * missed < old.loss - _BETTER
+
+
+def _distance(target: Target, point: Solved) -> float:
+    """How far a point is from a target: in imbalance, or else in the multiplier."""
+    if target.bound is None:
+        return abs(point.multiplier - target.multiplier)
+    return abs(point.imbalance - target.bound)
 
 
 class _Candidates(NamedTuple):
@@ -150,11 +158,13 @@ class LocalOracle(Oracle):
         return None
 
     def baseline(self) -> Solved:
-        return self._keep(Target(), self._most_accurate(self._baseline_starts()))
-
-    def _baseline_starts(self) -> list[Run]:
         runs = [self._from_zero(Target())]
-        return [*runs, self._through_log_loss()] if self.squared else runs
+        best = self._most_accurate([*runs, self._through_log_loss()] if self.squared else runs)
+        self._check_extremes(best)
+        return self._keep(Target(), best)
+
+    def _check_extremes(self, fit: Iterate) -> None:
+        """Set ``extreme_values``, if there are any. A subsample proves nothing, so need not."""
 
     def _through_log_loss(self) -> Run:
         """Squared loss is not convex, and the convex log-loss fit is a good second start."""
@@ -179,59 +189,43 @@ class LocalOracle(Oracle):
 
     def solve_all(self, targets: Sequence[Target]) -> list[Solved | SolverError]:
         """Solve the targets side by side, so that their descents share each pass over the rows."""
-        ends = drive(self.evaluator, [self._first_sound(t, self._starts(t)) for t in targets])
+        ends = drive(self.evaluator, [self._first_sound(target) for target in targets])
         return [
             end if isinstance(end, SolverError) else self._keep(target, end)
             for target, end in zip(targets, ends, strict=True)
         ]
 
-    def _starts(self, target: Target) -> list[Run]:
-        """Descents to try in turn: from the nearest point, the nearest above the bound, and zero.
+    def _first_sound(self, target: Target) -> Run:
+        """Descend from the nearest point, the nearest above the bound, and zero, in turn.
 
-        A descent does no work until it is driven, so the later ones usually cost nothing.
+        It stops once the best end looks like a point of the frontier: its bound binds, its
+        multiplier is short of a high penalty, and no known model is both fairer and more accurate.
         """
-
-        def distance(point: Solved) -> float:
-            if target.bound is None:
-                return abs(point.multiplier - target.multiplier)
-            return abs(point.imbalance - target.bound)
-
-        descent, known = self.descent(target), self.points
-        nearest = min(known, key=distance)
-        warm = min(self._warm_starts, key=distance, default=None)
-        if warm and distance(warm) < distance(nearest) and self._beats(warm, nearest):
-            runs = [self._from_subsample(descent, warm, nearest.state.at)]
-        else:
-            runs = [descent.resume(nearest.state)]
+        known = sorted(self.points, key=partial(_distance, target))
         above = [p for p in known if target.bound is not None and p.imbalance > target.bound]
-        if above and (before := min(above, key=distance)) is not nearest:
-            runs.append(descent.resume(before.state))
-        return [*runs, descent.start(self.zero)]
-
-    def _first_sound(self, target: Target, runs: list[Run]) -> Run:
-        """Try descents in turn until the best end so far looks like a point of the frontier.
-
-        It does if its bound binds, its multiplier is short of a high penalty, and no known model is
-        both fairer and more accurate.
-        """
         best: Solved | None = None
-        for run in runs:
+        for start in dict.fromkeys([known[0], *above[:1], None]):
             try:
+                if start is None:
+                    run = self._from_zero(target, best)
+                elif start is known[0] and (warm := self._head_start(target, start)):
+                    run = self._from_subsample(target, warm, start.state.at)
+                else:
+                    run = self.descent(target).resume(start.state)
                 point = self._point(target, (yield from run))
             except SolverError:
                 self.solvers.check_time()
-                if best is None and run is runs[-1]:
+                if best is None and start is None:
                     raise
                 continue
             best = point if best is None or improves(point, best) else best
             below = best.imbalance - self.tol
-            least = min((p.loss for p in self.points if p.imbalance < below), default=np.inf)
+            least = min((p.loss for p in known if p.imbalance < below), default=np.inf)
             ended = best.multiplier >= 0.99 * target.multiplier > HIGH_MULTIPLIER
             if best.multiplier > 1e-9 and not ended and best.loss <= least:
                 break
         assert best is not None
-        end: Iterate = best.state
-        return end
+        return cast(Iterate, best.state)
 
     def solve_again(self, points: Sequence[Solved], start: Solved | None = None) -> list[Solved]:
         """Solve unproved points again from ``start`` or from zero, and give those that improve."""
@@ -252,14 +246,13 @@ class LocalOracle(Oracle):
 
         If on the subsample a ``known`` optimum leads to the same place as zero, that is the end.
         """
-        descent, zero = self.descent(target), self.zero
-        if (cold := self._on_subsample(target, zero)) is None:
-            return (yield from descent.start(zero))
+        cold = self._pilot if target == Target() else self._on_subsample(target, self.zero)
+        if cold is None:
+            return (yield from self.descent(target).start(self.zero))
         warm = self._on_subsample(target, known.state) if known else None
         if known and warm and not improves(cold, warm) and not improves(warm, cold):
-            end: Iterate = known.state
-            return end
-        return (yield from self._from_subsample(descent, cold, zero.at))
+            return cast(Iterate, known.state)
+        return (yield from self._from_subsample(target, cold, self.zero.at))
 
     def _on_subsample(self, target: Target, start: Start) -> Solved | None:
         """The end of a descent on the subsample; None if there is no subsample, or it fails."""
@@ -269,44 +262,48 @@ class LocalOracle(Oracle):
         (end,) = drive(small.evaluator, [descent.start(start)])
         return self._point(target, end) if isinstance(end, Iterate) else None
 
-    def _from_subsample(self, descent: Descent, warm: Solved, real: Floats) -> Run:
+    @cached_property
+    def _pilot(self) -> Solved | None:
+        """The subsample's baseline, which beside the real one shows how far it can be trusted."""
+        return self._on_subsample(Target(), self.zero)
+
+    def _head_start(self, target: Target, nearest: Solved) -> Solved | None:
+        """The subsample's optimum, if that is a better start than a step from a real point.
+
+        A Newton step about squares the decrement, and the baselines show the subsample's error.
+        """
+        if not (self.subsample and self._pilot):
+            return None
+        baseline: Iterate = self.points[0].state
+        error = self._pilot.state.at - baseline.at
+        if self.descent(target).decrement(nearest.state) ** 2 <= error @ baseline.hessian @ error:
+            return None
+        # A search may have been planned on the subsample, and then its points lie nearer.
+        planned = self.subsample.points if self.subsample.gaps.sign == self.gaps.sign else []
+        start = min([nearest, *planned], key=partial(_distance, target))
+        return self._on_subsample(target, start.state)
+
+    def _from_subsample(self, target: Target, warm: Solved, real: Floats) -> Run:
         """A descent on all the rows, from a subsample's optimum and with its Hessian.
 
         A subsample cannot judge rare levels, so in its flat directions the start is taken from the
         model ``real``.
         """
-        end: Iterate = warm.state
-        at, packed = end.at, end.packed
+        start: Iterate = warm.state
         if not self.restrictions:
-            values, vectors = np.linalg.eigh(end.hessian)
+            values, vectors = np.linalg.eigh(start.hessian)
             flat = vectors[:, np.abs(values) < _FLAT]
-            at = at - flat @ (flat.T @ (at - real))
-            packed = self.evaluator.to_packed @ at
+            at = start.at - flat @ (flat.T @ (start.at - real))
+            start = replace(start, at=at, packed=self.evaluator.to_packed @ at)
         # A support is a proof that rests on the decrement, so it gets a Hessian of all the rows.
         trusted = warm.support is None and self._is_alike()
-        return descent.start(Start(at, packed, end.multipliers), end.hessian, trusted)
-
-    @property
-    def _warm_starts(self) -> list[Solved]:
-        """The subsample's points, provided that it gives the gap the same sign."""
-        small = self.subsample
-        return small.points if small and small.gaps.sign == self.gaps.sign else []
-
-    def _beats(self, warm: Solved, real: Solved) -> bool:
-        """Whether a subsample's point is a better start than a step from a real one.
-
-        A Newton step about squares the decrement, and the baselines show the subsample's error.
-        """
-        decrement = (warm.multiplier - real.multiplier) * (warm.imbalance - real.imbalance)
-        baseline: Iterate = self.points[0].state
-        error = self._warm_starts[0].state.at - baseline.at
-        return bool(decrement**2 > error @ baseline.hessian @ error)
+        return self.descent(target).start(start, start.hessian, trusted)
 
     def _is_alike(self) -> bool:
         """Whether the subsample's Hessian at the baseline is near the real one every way."""
-        if not (self.points and self._warm_starts):
+        if not (self.points and self._pilot):
             return False
-        real, small = (p[0].state.hessian for p in (self.points, self._warm_starts))
+        real, small = self.points[0].state.hessian, self._pilot.state.hessian
         differences = _ALIKE * real - small, _ALIKE * small - real
         return all(np.linalg.eigvalsh(matrix)[0] > 0 for matrix in differences)
 
