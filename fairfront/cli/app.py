@@ -126,7 +126,12 @@ def frontier() -> None:
     "      --around score --payoffs interest,loss --cost amount --budget 5e6",
 )
 @flags.people("--around needs none.")
-@flags.column("--missing-labels", "error|keep", "Whether rows may lack a label.", default="error")
+@flags.column(
+    "--missing-labels",
+    "error|keep",
+    "keep, if outcomes are known only for some, such as the approved.",
+    default="error",
+)
 @flags.column("--incumbent decision", "COL", "Today's decisions, to compare with.")
 @flags.approved
 @flags.features
@@ -134,13 +139,18 @@ def frontier() -> None:
 @flags.fairness("--min-ratio", "[ATTRIBUTE=]X", "The least ratio of rates, for all or for one.")
 @flags.fairness("--max-gap", "[ATTRIBUTE=]X", "Or their largest difference.")
 @flags.notion("demographic_parity")
-@flags.fairness("--confidence", "X|none", "That it holds on new people; 0.95 by default.")
+@flags.fairness("--confidence", "X|none", "That it holds on new people (0.95), or on these only.")
 @flags.min_group_size
 @flags.decision("--approval-rate", "X", "The share to approve; or the incumbent's, or what pays.")
-@flags.decision("--payoffs", "GOOD,BAD", "Of an approval: numbers or columns; 1,-1 by default.")
+@flags.decision(
+    "--payoffs",
+    "GOOD,BAD",
+    "What approving each outcome is worth: numbers or columns; 1,-1 by default.",
+    default="1,-1",
+)
 @flags.decision("--cost", "COL", "What each approval uses: a column or a number.")
 @flags.decision("--budget", "X", "The most that all approvals in FILE may use.")
-@flags.decision("--limit", "FEATURE=X", "The most that it may sum to over all approvals in FILE.")
+@flags.decision("--limit", "FEATURE=X", "Its greatest sum over all approvals in FILE. Repeat it.")
 @flags.model("--reversible", "COLS", "Let these columns' directions turn; or all.")
 @flags.model_class("boosted", "boosted (default); or one such as logistic, for a single cut-off.")
 @flags.output("--out", "FILE", "Save the policy, as JSON, for the command predict.")

@@ -56,7 +56,7 @@ def _rows(inputs: Inputs) -> tuple[Any, Any, Any]:
 def _terms(flags: Flags, roles: Roles) -> dict[str, Any]:
     """Return the options of `solve_policy` that say what is asked."""
     features = roles.features
-    if len(payoffs := ("1,-1" if flags.payoffs is None else flags.payoffs).split(",")) != 2:
+    if len(payoffs := flags.payoffs.split(",")) != 2:
         raise unusable("payoffs", flags.payoffs, "Give two numbers or columns, as in 1,-5.")
     limits = tightest(flags.limit, features, min)
     reversible = features_named(flags.reversible, features)
