@@ -119,19 +119,9 @@ def build_basis(sample: Sample) -> Basis:
         standard = np.concatenate([[0], spread])[:, None]
         to_packed -= null @ linalg.lstsq(standard * null, standard * to_packed)[0]
     from_packed = linalg.solve(reduced, mix.T @ gram[:, :size], assume_a="pos")
-    sums = sums @ mix
-    maps = extra, mix, reduced, sums, to_packed, from_packed
-    return Basis(
-        rows,
-        packing,
-        *maps,
-        mean,
-        spread,
-        len(dense),
-        lost,
-        sample.counts.origin,
-        sample.counts.unit,
-    )
+    maps = extra, mix, reduced, sums @ mix, to_packed, from_packed
+    origin, unit = sample.counts.origin, sample.counts.unit
+    return Basis(rows, packing, *maps, mean, spread, len(dense), lost, origin, unit)
 
 
 def _moments(extra: Floats, block: Block) -> tuple[Any, ...]:
@@ -145,9 +135,8 @@ def _independent_columns(gram: Floats, base: Ints, candidates: Ints) -> Ints:
     if not len(candidates):
         return base
     scale = np.sqrt(np.diag(gram)[candidates])
-    left = (
-        gram[candidates] @ _residual_coefficients(gram, base, candidates) / np.outer(scale, scale)
-    )
+    left = gram[candidates] @ _residual_coefficients(gram, base, candidates)
+    left /= np.outer(scale, scale)
     if left.diagonal().max() <= _WEAK:  # LAPACK always takes its first pivot
         return base
     _, pivots, rank, _ = linalg.lapack.dpstrf(left, tol=_WEAK)
@@ -212,9 +201,8 @@ def _weak_sums(residuals: Floats, block: Block) -> _WeakSums:
     """The residuals' QR factor and products with the columns; and which columns hold fractions."""
     triangle, products = np.zeros((residuals.shape[1],) * 2), np.zeros(residuals.shape)
     fractional = np.zeros(block.X.width, dtype=bool)
-    for start in range(0, len(block.X), _SLAB):
-        X, weight = block.X.take(rows := slice(start, start + _SLAB)), block.weight[rows]
-        values = X.affine(residuals)
+    for rows, X in block.X.slabs(_SLAB):
+        values, weight = X.affine(residuals), block.weight[rows]
         triangle = stack_triangles(triangle, values * np.sqrt(weight[:, None]))
         products += X.sums(values.T * weight).T
         fractional[X.dense_at] |= (np.rint(X.dense) != X.dense).any(axis=0)

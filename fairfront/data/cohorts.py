@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.groups import UNKNOWN, Attribute, Group, Member, Titles, group_name, in_order
+from fairfront.data.groups import UNKNOWN, Attribute, Group, Member, Titles, group_name
 from fairfront.errors import InputError
 from fairfront.linalg.matrix import Bools, Floats, Ints, Sparse, scale_rows
 
@@ -58,28 +58,6 @@ def over_positives(cell_sums: Any) -> Any:
 def split_by_label(cells: Sparse) -> tuple[Sparse, Sparse]:
     """Rows by groups, twice: the rows' parts as negatives, and as positives."""
     return cells[:, ::2], cells[:, 1::2]
-
-
-def ordered_groups(layout: tuple[Attribute, ...], present: set[Group]) -> tuple[Group, ...]:
-    """The groups of each attribute in turn, with its unknown last. Each needs two to compare."""
-    groups: list[Group] = []
-    for attribute in layout:
-        values = {g.group if isinstance(g, Member) else g for g in filter(attribute.holds, present)}
-        unknown = {UNKNOWN} & values if attribute.name else set()
-        known = in_order(values - unknown)
-        if len(known) < 2:
-            raise InputError(
-                "{A}{where} holds one group only, {group!r}. A gap needs at least two: "
-                "check the column, and any filter or weights applied to the rows.",
-                where=f"'s {attribute.name!r}" if attribute.name else "",
-                group=(*known, UNKNOWN)[0],
-            )
-        if attribute.reference is not None and attribute.reference not in known:
-            text = "The reference {group!r} is not a group of {name!r}. Use one of {known}."
-            raise InputError(text, group=attribute.reference, name=attribute.name, known=[*known])
-        name = attribute.name
-        groups += [Member(name, value) for value in (*known, *unknown)] if name else known
-    return tuple(groups)
 
 
 def is_known(group: Group) -> bool:

@@ -32,6 +32,7 @@ import numpy as np
 from fairfront.data import numerals, spelling
 from fairfront.errors import InputError, Note, UnseenValuesWarning
 from fairfront.linalg.matrix import Bools, Floats
+from fairfront.text import listing
 
 _LISTENER: ContextVar[Callable[[Note], object] | None] = ContextVar("listener", default=None)
 _HOLDERS = "account|acct|applicant|application|client|customer|loan|member|person|record|row|user"
@@ -89,7 +90,7 @@ class Repeats:
     @classmethod
     def of(cls, numbers: Floats) -> Self:
         first = numbers[:_FIRST_VALUES]
-        if not (n := len(first)) or (first % 1).any():
+        if not (n := len(first)) or first[0] % 1 or (first % 1).any():
             return cls(n, n)
         width = float(first.max()) - float(first.min()) + 1
         return cls(n, n - len(np.unique(first)), n * (n - 1) / 2 / width)
@@ -134,16 +135,12 @@ def refuse_quantities(name: str, levels: Mapping[str, float]) -> None:
         if marked.sum() > 2 and numerals.mostly(marked, weight):
             every = np.array(spelt, dtype=object)
             words = sorted(every[~marked])
-            raise InputError(
-                "Column {name!r} of {X} holds {kind} as text, such as {example!r}"
-                + (", and also {words:3}" if words else "")
-                + ", which cannot be read in one way. Convert it to plain numbers, or make it "
-                "categorical if each value is a category.",
-                name=name,
-                kind=kind,
-                example=min(every[marked]),
-                words=words,
+            text = (
+                "Column {name!r} of {X} holds {kind} as text, such as {example!r}{also}, which "
+                "cannot be read in one way. Convert it to plain numbers, or make it categorical."
             )
+            also = f", and also {listing(words, 3)}" if words else ""
+            raise InputError(text, name=name, kind=kind, example=min(every[marked]), also=also)
 
 
 def far_outside(numbers: Floats, low: float, mean: float, high: float) -> Bools:

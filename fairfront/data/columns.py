@@ -11,11 +11,11 @@ weights always count.
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ from scipy import sparse as sp
 
 from fairfront.data import numerals, spelling
 from fairfront.data.column_checks import Repeats, far_outside, refuse_quantities
-from fairfront.data.containers import refuse
+from fairfront.data.containers import refuse, stored_index
 from fairfront.errors import Hint, InputError, Note, failing
 from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix
 
@@ -34,7 +34,7 @@ MISSING, RARE = "<missing>", "<rare>"
 # The name and the coefficient of a level with fewer rows would tell of the people in it.
 LEAST_ROWS = 10
 _UNREADABLE = "is not a number in the unit and the form of training"
-_NUMBER_KINDS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
+_NO_NUMBER = {"", MISSING, *spelling.MISSING_NUMBER}
 # Below this many levels a text column is never taken for an identifier.
 _FEW_LEVELS = 20
 
@@ -59,6 +59,11 @@ class Reading:
     unit: str | None = ""
     decimal: str | None = None
     words_are_missing: bool = False
+
+    @property
+    def recodes(self) -> bool:
+        """Whether :meth:`without_codes` can change a column."""
+        return bool(self.missing_codes) or self.unit == "days"
 
     def without_codes(self, values: pd.Series) -> pd.Series:
         """A column that was given in Python, with durations as days and its codes as missing."""
@@ -96,55 +101,36 @@ def _named_columns(frame: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
 
 def is_text(values: pd.Series, name: str) -> bool | None:
     """Whether a column holds categories or numbers; None if it is empty and could be either."""
-    if _is_categorical(values):
-        return True
-    if values.dtype.kind in "biuf":
-        return False
-    present = values.dropna()
-    if present.empty:
+    if _is_categorical(values) or values.dtype.kind in "biuf":
+        return _is_categorical(values)
+    if (present := values.dropna()).empty:
         return None
-    kind = pd.api.types.infer_dtype(present)
+    if (kind := pd.api.types.infer_dtype(present)) in ("string", "unicode-string"):
+        return True
+    # pandas has no word for some mixtures, such as decimals among integers.
+    types = set(map(type, present))
+    numbers = {each for each in types if issubclass(each, Real | Decimal | np.bool_)}
+    if not (others := types - (numbers - {np.timedelta64})):  # which NumPy counts as an integer
+        return False
+    if all(issubclass(each, str) for each in types):
+        return True
+    if words := [value for value in present if isinstance(value, str)]:
+        raise _mixed(name, words[0])
     if kind.startswith(("mixed", "unknown")):
-        kind = _kind_by_type(present, name)
-    if kind in _NUMBER_KINDS or kind in ("string", "unicode-string"):
-        return kind not in _NUMBER_KINDS
-    raise InputError(
-        "Column {name!r} of {X} holds {kind} values. "
-        "Turn it into numbers (an age, a count of days) or text, or drop it.",
-        name=name,
-        kind=kind,
-    )
+        kind = min(each.__name__ for each in others)
+    text = "Column {name!r} of {X} holds {kind} values. Turn it into numbers or text, or drop it."
+    raise InputError(text, name=name, kind=kind)
 
 
 def _is_categorical(values: pd.Series) -> bool:
     return values.dtype.type is pd.CategoricalDtype.type  # of an Arrow dictionary too
 
 
-def _kind_by_type(present: pd.Series, name: str) -> str:
-    """For a column that pandas has no one word for, such as decimals among integers."""
-    types = set(map(type, present))
-    others = {kind for kind in types if not issubclass(kind, Real | Decimal | np.bool_)}
-    others |= types & {np.timedelta64}  # which NumPy counts as an integer
-    if not others:
-        return "floating"
-    if not any(issubclass(kind, str) for kind in others):
-        return min(kind.__name__ for kind in others)
-    if all(issubclass(kind, str) for kind in types):
-        return "string"
-    raise _mixed(name, next(value for value in present if isinstance(value, str)))
-
-
 def _mixed(name: str, word: str) -> InputError:
     """Make the error for a column that holds both text and other values."""
-    how = Hint(
-        " with pandas.to_numeric if it is a number, or with .astype(str) if it is a category"
-    )
-    return InputError(
-        "Column {name!r} of {X} mixes text, such as {word!r}, with other values. Convert it{how}.",
-        name=name,
-        word=word,
-        how=how,
-    )
+    text = "Column {name!r} of {X} mixes text, like {word!r}, with other values. Convert it{how}."
+    how = Hint(" with pandas.to_numeric, or with .astype(str) if it is a category")
+    return InputError(text, name=name, word=word, how=how)
 
 
 def _floats(values: pd.Series, name: str) -> Floats:
@@ -174,71 +160,81 @@ def _unnamed(text: str) -> str:
     return MISSING if spelling.fold(text) in {"", MISSING, *spelling.MISSING} else RARE
 
 
-class _Numerals(NamedTuple):
-    """Texts read as numbers. ``numbers`` has an array for each decimal mark, NaN for no number."""
+def _as_numbers(levels: list[str], marks: str) -> tuple[dict[str, Floats], Any]:
+    """Read texts as numbers with each of these decimal marks, and return their units too.
 
-    numbers: dict[str, Floats]
-    present: Bools
-    units: Any
+    A word for a missing value becomes NaN, and any other text that is no number becomes infinite.
+    """
+    texts, readings = numerals.trimmed(levels), {}
+    bare, units = numerals.bare(texts), np.array(numerals.units(texts), dtype=object)
+    otherwise = [np.nan if text.strip().lower() in _NO_NUMBER else np.inf for text in levels]
+    for mark in marks:
+        numbers = numerals.parsed(bare, mark) / np.where(units == "%", 100, 1)
+        readings[mark] = np.where(np.isnan(numbers), otherwise, numbers)
+    return readings, units
+
+
+@dataclass(frozen=True)
+class _NumberSums:
+    """The ``weight`` of the rows that have a number, their weighted ``total``, and their range.
+
+    ``blank_people`` counts the other rows, or their weights if those are whole and can be counts.
+    """
+
+    repeats: Repeats
+    blanks: int = 0
+    blank_people: float = 0.0
+    weight: float = 0.0
+    total: float = 0.0
+    low: float = np.inf
+    high: float = -np.inf
 
     @classmethod
-    def of(cls, levels: list[str]) -> "_Numerals":
-        texts, absent = numerals.trimmed(levels), {"", MISSING, *spelling.MISSING_NUMBER}
-        present = np.array([text.strip().lower() not in absent for text in levels], dtype=np.bool_)
-        bare, units = numerals.bare(texts), np.array(numerals.units(texts), dtype=object)
-        numbers = {mark: np.full(len(texts), np.nan) for mark in ".,"}
-        for mark, values in numbers.items():
-            readable = numerals.matches(bare, numerals.number_pattern(mark))
-            values[readable] = numerals.to_floats(bare.filter(readable), mark)
-            values[units == "%"] /= 100
-        return cls(numbers, present, units)
+    def of(cls, numbers: Floats, weight: Floats) -> "_NumberSums":
+        blank = weight[absent := np.isnan(numbers)]
+        if len(blank):
+            numbers, weight = numbers[~absent], weight[~absent]
+        people = len(blank) if (blank % 1).any() else blank.sum()
+        sums = people, weight.sum(), np.einsum("i,i", weight, numbers)
+        ends = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
+        return cls(Repeats.of(numbers), len(blank), *map(float, sums + ends))
+
+    def __add__(self, other: "_NumberSums") -> "_NumberSums":
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        ends = {"low": min(self.low, other.low), "high": max(self.high, other.high)}
+        return _NumberSums(**(sums | ends))
 
 
 @dataclass
 class Tally:
     """Weighted sums over one column in some of the rows. Those of different rows add.
 
-    ``text`` is None while the column is empty. For numbers, ``present`` is the weight of the rows
-    that have one and ``total`` their weighted sum. For text, ``levels`` holds the weight of each
-    spelling and ``rows`` its rows. Only all the parts together show whether text is numbers, so
-    ``as_numbers`` has a tally for each decimal mark with which every text so far is one.
+    ``text`` is None while the column is empty. ``levels`` holds the weight of each spelling, and
+    ``rows`` its rows. Only all the parts together show whether text is numbers, so ``readings`` has
+    sums for each decimal mark with which every text so far is one. Numbers proper have the mark "".
     """
 
     name: str
     text: bool | None
-    blanks: int = 0
-    blank_people: float = 0.0  # among numbers, where whole weights count as rows
-    present: float = 0.0
-    total: float = 0.0
+    readings: dict[str, _NumberSums]
     levels: Counter[str] = field(default_factory=Counter)
     rows: Counter[str] = field(default_factory=Counter)
     declared: bool = False  # as categorical
     fractional: bool = False  # whether any weight is not a whole number
-    low: float = np.inf
-    high: float = -np.inf
-    repeats: Repeats = field(default_factory=Repeats)
-    as_numbers: dict[str, "Tally"] = field(default_factory=dict)
     units: frozenset[str] = frozenset()
 
     def __add__(self, other: "Tally") -> "Tally":
         if {self.text, other.text} == {True, False}:
             raise _mixed(self.name, max(self.levels + other.levels, default=""))
-        marks = self.as_numbers.keys() & other.as_numbers.keys()
+        marks = self.readings.keys() & other.readings.keys()
         return Tally(
             self.name,
             other.text if self.text is None else self.text,
-            self.blanks + other.blanks,
-            self.blank_people + other.blank_people,
-            self.present + other.present,
-            self.total + other.total,
+            {mark: self.readings[mark] + other.readings[mark] for mark in marks},
             self.levels + other.levels,
             self.rows + other.rows,
             self.declared or other.declared,
             self.fractional or other.fractional,
-            min(self.low, other.low),
-            max(self.high, other.high),
-            self.repeats + other.repeats,
-            {mark: self.as_numbers[mark] + other.as_numbers[mark] for mark in marks},
             self.units | other.units,
         ).bounded()
 
@@ -246,9 +242,8 @@ class Tally:
         """Keep the tally small: refuse too many texts or, if they are numbers, forget the rest."""
         if len(self.levels) <= MAX_FEATURES:
             return self
-        if not self.as_numbers:
+        if not self.readings:
             self.check_levels(np.inf)
-            return self
         levels = Counter(dict(itertools.islice(self.levels.items(), MAX_FEATURES + 1)))
         return replace(self, levels=levels, rows=Counter({k: self.rows[k] for k in levels}))
 
@@ -257,18 +252,16 @@ class Tally:
         if not self.declared:
             refuse_quantities(self.name, {k: v for k, v in self.levels.items() if k != MISSING})
         if (count := len(self.levels)) > min(MAX_FEATURES, max(_FEW_LEVELS, n_rows / 2)):
-            raise InputError(
+            text = (
                 "Column {name!r} of {X} is text with at least {count:,} distinct values, like an "
-                "identifier. Drop it, merge its rare values, or convert it if it is a number or "
-                "date.",
-                name=self.name,
-                count=count,
+                "identifier. Drop it, merge its rare values, or convert it if it is a number."
             )
+            raise InputError(text, name=self.name, count=count)
 
     @property
     def decimal(self) -> str | None:
         """The decimal mark with which the texts are numbers of one unit, if one is plainly it."""
-        marks = sorted(mark for mark, sums in self.as_numbers.items() if sums.present)
+        marks = sorted(mark for mark, sums in self.readings.items() if mark and sums.weight)
         if len(self.units if "%" in self.units else self.units - {""}) > 1:
             return None
         # If both marks fit, 1.418 is what Python takes it for, but 1,418 could be either.
@@ -277,8 +270,15 @@ class Tally:
         return marks[-1] if marks else None
 
     @property
-    def missing_rows(self) -> int:
-        return (self.as_numbers[mark] if (mark := self.decimal) else self).blanks
+    def numbers(self) -> _NumberSums | None:
+        """The sums of the column's numbers, or None if it holds categories."""
+        return self.readings.get(self.decimal or "")
+
+    @property
+    def blanks(self) -> int:
+        if sums := self.numbers:
+            return sums.blanks
+        return sum(rows for text, rows in self.rows.items() if text == MISSING or not text.strip())
 
     def spellings(self) -> dict[str, str]:
         """For each text, the commonest spelling of its value."""
@@ -305,8 +305,8 @@ class Tally:
 
     def notes(self) -> Iterator[Note]:
         """Say what was merged or pooled, and warn if the column looks like an identifier."""
-        if not self.text or self.decimal:
-            yield from self.as_numbers.get(self.decimal or "", self).repeats.notes(self.name)
+        if sums := self.numbers:
+            yield from sums.repeats.notes(self.name)
             return
         spellings, pooled = self.spellings(), self.pooled()[0]
         if merged := sorted(k for k, to in spellings.items() if spelling.tidy(k) not in (to, "")):
@@ -345,45 +345,51 @@ def tally_columns(X: Any, weight: Floats) -> list[Tally]:
     if isinstance(X, pd.DataFrame):
         return [_tally(values, name, weight) for name, values in _named_columns(X)]
     repeats = [Repeats()] * X.shape[1] if sp.issparse(X) else map(Repeats.of, X.T)
-    return [Tally(f"x{k}", text=False, repeats=each) for k, each in enumerate(repeats)]
+    return [Tally(f"x{k}", False, {"": _NumberSums(each)}) for k, each in enumerate(repeats)]
 
 
 def _tally(values: pd.Series, name: str, weight: Floats) -> Tally:
     if (text := is_text(values, name)) is False:
-        return _tally_numbers(_floats(values, name), name, weight)
-    codes, levels = _levels(values)
-    fractional = bool((weight % 1).any())
-    result = Tally(name, text, declared=_is_categorical(values), fractional=fractional)
+        return Tally(name, text, {"": _NumberSums.of(_floats(values, name), weight)})
+    tally = Tally(name, text, {}, declared=_is_categorical(values))
+    tally.fractional = bool((weight % 1).any())
     if text is None:  # other parts may show that the column is numbers
-        result.blank_people = _people(weight)
+        tally.readings[""] = _NumberSums.of(np.full(len(values), np.nan), weight)
+    codes, levels = _levels(values)
     sums = np.bincount(codes, weight).tolist(), np.bincount(codes).tolist()
     for level, mass, rows in zip(levels, *sums, strict=True):
-        result.levels[level] += mass
-        result.rows[level] += rows
-        result.blanks += rows if level == MISSING or not level.strip() else 0
+        tally.levels[level] += mass
+        tally.rows[level] += rows
     # A code such as 007 is no quantity.
     padded = numerals.matches(numerals.trimmed(levels), numerals.LEADING_ZERO).any()
-    if not result.declared and not padded:
-        read = _Numerals.of(levels)
-        result.units = frozenset(read.units[read.present])
-        for mark, numbers in read.numbers.items():
-            if np.isfinite(numbers[read.present]).all():
-                result.as_numbers[mark] = _tally_numbers(numbers[codes], name, weight)
-    return result.bounded()
+    if not tally.declared and not padded:
+        readings, units = _as_numbers(levels, ".,")
+        tally.units = frozenset(units[~np.isnan(readings["."])])
+        for mark, numbers in readings.items():
+            if not np.isinf(numbers).any():
+                tally.readings[mark] = _NumberSums.of(numbers[codes], weight)
+    return tally.bounded()
 
 
-def _people(weight: Floats) -> float:
-    """How many people some rows may stand for: whole weights can be counts."""
-    return float(len(weight) if (weight % 1).any() else weight.sum())
-
-
-def _tally_numbers(numbers: Floats, name: str, weight: Floats) -> Tally:
-    people = _people(weight[absent := np.isnan(numbers)])
-    if people:
-        numbers, weight = numbers[~absent], weight[~absent]
-    sums = int(absent.sum()), people, float(weight.sum()), float(np.einsum("i,i", weight, numbers))
-    low, high = float(numbers.min(initial=np.inf)), float(numbers.max(initial=-np.inf))
-    return Tally(name, False, *sums, low=low, high=high, repeats=Repeats.of(numbers))
+def column_notes(X: Any, tallies: Sequence[Tally]) -> Iterator[Note]:
+    """Yield the notes on how the columns of a table were read."""
+    if missing := [(tally.name, tally.blanks) for tally in tallies if tally.blanks]:
+        text = (
+            "Values are missing in {where}. Those rows were kept: a missing number is set to the "
+            "column's mean, and being missing is a feature of its own from 10 rows."
+        )
+        where = ", ".join(f"{name!r} ({rows:,})" for name, rows in missing)
+        yield Note("missing_values", text, where=where, columns=missing)
+    yield from (note for tally in tallies for note in tally.notes())
+    if indexed := stored_index(X):
+        text = "{X} stores {columns} as a pandas index, so as no feature. Call reset_index first."
+        yield Note.warning("stored_index", text, columns=indexed)
+    if isinstance(X, pd.DataFrame) and (twice := X.columns[X.columns.duplicated()]).size:
+        text = (
+            "{X} has more than one column named {columns}. Each is a feature, the later ones "
+            "with a suffix, and a limit on one does not bind the others. Drop any copy."
+        )
+        yield Note.warning("repeated_columns", text, columns=list(map(str, twice.unique())))
 
 
 @dataclass(frozen=True)
@@ -411,26 +417,23 @@ class Column:
             object.__setattr__(self, "span", numerals.outwards(*self.span))
 
     @classmethod
-    def from_tally(cls, sums: Tally, n_rows: int) -> "Column":
+    def from_tally(cls, tally: Tally, n_rows: int) -> "Column":
         """Fix a column's features from its tally over all ``n_rows`` training rows."""
-        if mark := sums.decimal:
-            reading = Reading(unit=max(sums.units), decimal=mark)
-            return replace(cls.from_tally(sums.as_numbers[mark], n_rows), reading=reading)
-        if not sums.text:
-            mean = sums.total / sums.present if sums.present > 0 else 0.0
-            span = (sums.low, sums.high) if sums.low <= sums.high else None
-            if n_rows - sums.blanks == 1:
-                mean, span = 0.0, None  # either would be that person's value
+        if sums := tally.numbers:
+            mean, span = 0.0, None
+            if n_rows - sums.blanks > 1 and sums.weight:  # or they would be one person's value
+                mean, span = sums.total / sums.weight, (sums.low, sums.high)
+            reading = Reading(unit=max(tally.units, default=""), decimal=tally.decimal)
             if 0 < sums.blank_people < LEAST_ROWS:
-                return cls(sums.name, (mean,), span=span, seldom=(MISSING,))
-            return cls(sums.name, (mean,), flags_missing=sums.blanks > 0, span=span)
-        sums.check_levels(n_rows - sums.blanks)
-        pooled, seldom = sums.pooled()
-        weights = _summed(sums.levels, pooled)
+                return cls(tally.name, (mean,), reading=reading, span=span, seldom=(MISSING,))
+            return cls(tally.name, (mean,), None, sums.blanks > 0, reading, span)
+        tally.check_levels(n_rows - tally.blanks)
+        pooled, seldom = tally.pooled()
+        weights = _summed(tally.levels, pooled)
         levels = tuple(sorted(weights.keys() - seldom))
         total = sum(weights[level] for level in levels)
         shares = tuple(weights[level] / total for level in levels)
-        return cls(sums.name, shares[1:] if len(levels) == 2 else shares, levels, seldom=seldom)
+        return cls(tally.name, shares[1:] if len(levels) == 2 else shares, levels, seldom=seldom)
 
     @property
     def had_only_numbers(self) -> bool:
@@ -464,17 +467,17 @@ class Column:
 
     def numbers(self, values: pd.Series) -> tuple[Floats, Bools]:
         """Each row's number or NaN, and the rows whose text is no number in training's unit."""
-        text = is_text(values, self.name)
-        if text is False:
+        if is_text(values, self.name) is False:
             return _floats(values, self.name), np.zeros(len(values), dtype=np.bool_)
         codes, levels = _levels(values)
-        read, unit = _Numerals.of(levels), self.reading.unit or ""
-        numbers = read.numbers[self.reading.decimal or "."]
+        mark, unit = self.reading.decimal or ".", self.reading.unit or ""
+        readings, units = _as_numbers(levels, mark)
+        numbers = readings[mark]
         # A currency sign may be left out, but 12.5 is not 12.5%.
-        readable = np.isfinite(numbers) & np.isin(read.units, [unit] if unit == "%" else [unit, ""])
+        readable = np.isfinite(numbers) & np.isin(units, [unit] if unit == "%" else [unit, ""])
         if not self.reading.decimal:  # then 1,418 could be either
             readable &= ~numerals.matches(numerals.trimmed(levels), r"^\D*\d{1,3},\d{3}\D*$")
-        return np.where(readable, numbers, np.nan)[codes], (read.present & ~readable)[codes]
+        return np.where(readable, numbers, np.nan)[codes], (~np.isnan(numbers) & ~readable)[codes]
 
     def unfamiliar(self, values: pd.Series) -> Iterator[tuple[Bools, str]]:
         """For each kind of value that training never had, the rows with one, and what to say."""

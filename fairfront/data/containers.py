@@ -5,6 +5,7 @@ argument to blame in an error, and ``start`` is the position of a part's first r
 """
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from scipy import sparse as sp
 
 from fairfront.errors import Hint, InputError, Message, Option, failing
-from fairfront.linalg.matrix import Floats
+from fairfront.linalg.matrix import Floats, Ints
 from fairfront.text import quoted
 
 
@@ -100,60 +101,48 @@ def is_dask(values: object) -> bool:
     return hasattr(values, "__dask_graph__")
 
 
-def _from_other_libraries(values: Any, name: str) -> Any:
-    """Convert the containers of other libraries, and refuse lazy ones."""
+def _as_table(values: Any, name: str) -> Any:
+    """Return a series, a data frame, a sparse matrix or a two-dimensional array."""
     if is_dask(values):
         raise InputError(
             f"{name} is a Dask collection, which this job cannot take in parts. "
             "If it fits in memory, call .compute() on it first."
         )
-    if hasattr(values, "collect") and not isinstance(values, pd.DataFrame | pd.Series):
+    if hasattr(type(values), "collect"):
         raise InputError(f"{name} is a lazy table. Call .collect() on it first.")
-    if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), None, values.data)  # type: ignore[call-overload]
     if isinstance(values, Mapping):
         raise InputError(f"{name} is a mapping. Pass pandas.DataFrame({name}) instead.")
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(np.ma.getmaskarray(values), None, values.data)  # type: ignore[call-overload]
     problem, remedy = f"{name} has a column that pandas cannot hold", "Cast it to float or text."
     with failing(problem, TypeError, ValueError, NotImplementedError, remedy=remedy):
-        return to_pandas(values)
-
-
-def _array(values: Any, name: str) -> Any:
-    """Return a two-dimensional array, with one row for each person."""
+        values = to_pandas(values)
+    if isinstance(values, pd.Series | pd.DataFrame) or sp.issparse(values):
+        return values
     with failing(f"{name} has rows of unequal length", ValueError, remedy="Make it rectangular."):
         array = np.asarray(values)
     if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
         # NumPy turns a list's NaN into the text "nan" when other entries are text.
         array = np.asarray(values, dtype=object)
     if array.ndim not in (1, 2):
-        raise InputError(
-            f"{name} has shape {array.shape}. Pass one row per person, as (n,) or (n, columns)."
-        )
+        raise InputError(f"{name} has shape {array.shape}. Pass one row per person.")
     return array[:, None] if array.ndim == 1 else array
 
 
 def as_features(values: Any, name: str = "X") -> Any:
     """A data frame, a CSR array or a two-dimensional array."""
-    values = _from_other_libraries(values, name)
-    if isinstance(values, pd.Series):
-        return values.to_frame("x0" if values.name is None else values.name)
-    if isinstance(values, pd.DataFrame):
-        return values
-    if sp.issparse(values):
-        return sp.csr_array(values.reshape(-1, 1) if values.ndim == 1 else values)
-    return _array(values, name)
+    table = _as_table(values, name)
+    if sp.issparse(table):
+        return sp.csr_array(table.reshape(-1, 1) if table.ndim == 1 else table)
+    return table.to_frame("x0" if table.name is None else table.name) if table.ndim == 1 else table
 
 
 def as_frame(values: Any, name: str) -> pd.DataFrame:
     """A data frame of one or more columns."""
-    values = _from_other_libraries(values, name)
-    if isinstance(values, pd.Series | pd.Index | pd.Categorical):
-        return pd.Series(values).to_frame()
-    if isinstance(values, pd.DataFrame):
-        return values
-    if sp.issparse(values):
+    is_column = isinstance(values, pd.Index | pd.Categorical)
+    if sp.issparse(table := _as_table(pd.Series(values) if is_column else values, name)):
         raise InputError(f"{name} is sparse. Pass its values as an ordinary column.")
-    return pd.DataFrame(_array(values, name), copy=False)
+    return pd.DataFrame(table, copy=False)
 
 
 def as_column(values: Any, name: str) -> pd.Series:
@@ -164,8 +153,8 @@ def as_column(values: Any, name: str) -> pd.Series:
     return frame.iloc[:, 0]
 
 
-def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
-    """Finite floats from a series, frame or array whose first row is row ``start``."""
+def as_floats(values: Any, name: str, start: int = 0) -> Floats:
+    """Floats from a series, frame or array whose first row is row ``start``; NaN if missing."""
     try:
         if isinstance(values, pd.Series | pd.DataFrame):
             values = values.to_numpy(na_value=np.nan) if values.isna().any(axis=None) else values
@@ -174,12 +163,17 @@ def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
             raise TypeError(f"its type is {array.dtype}")
         if array.dtype == object and {np.timedelta64, np.datetime64} & set(map(type, array.flat)):
             raise TypeError("it holds dates or durations")
-        numbers = np.asarray(array, dtype=np.float64)
+        return np.asarray(array, dtype=np.float64)
     except (TypeError, ValueError) as error:
         hint = " or pass a data frame, whose text columns are encoded" if name == "X" else ""
         why = _first_word(values, start) or str(error)
         text = "{name} is not numeric ({why}). Convert it to numbers{hint}."
         raise InputError(text, name=Option(name), why=why, hint=Hint(hint)) from error
+
+
+def as_numbers(values: Any, name: str, start: int = 0) -> Floats:
+    """As :func:`as_floats`, but refuse a value that is missing or infinite."""
+    numbers = as_floats(values, name, start)
     hint = "; in a data frame, missing values are filled and noted" if name == "X" else ""
     remedy = Message("Fill or drop it{hint}.", hint=Hint(hint))
     refuse(~np.isfinite(numbers), "{name} is missing or infinite", remedy, start, name=Option(name))
@@ -199,11 +193,17 @@ def _place(row: Any, column: list[Any]) -> str:
     return f"row {row}" + (f", column {column[0]}" if column else "")
 
 
-def factorize(values: pd.Series, name: str) -> Any:
-    """Each row's position among the distinct values, or −1 if it is missing; and those values."""
+def hashing(name: str) -> AbstractContextManager[None]:
+    """Report a failure to tell a column's values apart as bad input."""
     problem, remedy = f"{name} holds lists or the like", "Give each row one plain value."
-    with failing(problem, TypeError, NotImplementedError, remedy=remedy):
-        return pd.factorize(values)
+    return failing(problem, TypeError, NotImplementedError, remedy=remedy)
+
+
+def factorize(values: pd.Series, name: str) -> tuple[Ints, list[Any]]:
+    """Each row's position among the distinct values, or −1 if it is missing; and those values."""
+    with hashing(name):
+        positions, distinct = pd.factorize(values)
+    return positions, list(map(python_scalar, distinct))
 
 
 def refuse(bad: Any, problem: str, remedy: str, start: int = 0, **fields: Any) -> None:
@@ -220,13 +220,10 @@ def refuse(bad: Any, problem: str, remedy: str, start: int = 0, **fields: Any) -
 def check_lengths(lengths: Mapping[str, int]) -> None:
     """Refuse inputs, given by name, that differ in length."""
     if len(set(lengths.values())) > 1:
-        each: list[Any] = [
-            p for name, n in lengths.items() for p in (", ", Option(name), f" has {n:,}")
-        ]
-        raise InputError(
-            "The inputs differ in length: {each} rows. Pass one row per person.",
-            each=Message.of(tuple(each[1:]), {}),
-        )
+        each = ", ".join(f"{{{k}}} has {n:,}" for k, n in enumerate(lengths.values()))
+        names = {str(k): Option(name) for k, name in enumerate(lengths)}
+        text = f"The inputs differ in length: {each} rows. Pass one row per person."
+        raise InputError(text, **names)
 
 
 def check_aligned(inputs: Mapping[str, Any], converted: Mapping[str, Any], start: int = 0) -> int:
@@ -241,13 +238,11 @@ def check_aligned(inputs: Mapping[str, Any], converted: Mapping[str, Any], start
     for name, index in indexed[1:]:
         if not index.equals(indexed[0][1]):
             first = start + np.argmax(index.to_flat_index() != indexed[0][1].to_flat_index())
-            raise InputError(
+            text = (
                 "The pandas indexes of {one} and {other} disagree, first at row {row}. "
-                "Align them with .loc, or pass {other}.values if the rows are already in order.",
-                one=Option(indexed[0][0]),
-                other=Option(name),
-                row=first,
+                "Align them with .loc, or pass {other}.values if the rows are already in order."
             )
+            raise InputError(text, one=Option(indexed[0][0]), other=Option(name), row=first)
     return int(next(iter(lengths.values())))
 
 

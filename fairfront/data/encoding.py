@@ -20,12 +20,11 @@ from fairfront.text import listing
 def check_width(count: int) -> None:
     """Refuse more features than ``MAX_FEATURES``."""
     if count > MAX_FEATURES:
-        raise InputError(
+        text = (
             "{X} gives {count:,} features once encoded, and the limit is {most:,}. "
-            "Drop columns, merge rare categories or reduce the dimension first.",
-            count=count,
-            most=MAX_FEATURES,
+            "Drop columns, merge rare categories or reduce the dimension first."
         )
+        raise InputError(text, count=count, most=MAX_FEATURES)
 
 
 def checked_features(X: Any, start: int) -> Any:
@@ -42,6 +41,10 @@ def checked_features(X: Any, start: int) -> Any:
     bad = sp.csr_array((~np.isfinite(X.data), X.indices, X.indptr), X.shape)
     refuse(bad, "X is missing or infinite", "Fill or drop it.", start)
     return X
+
+
+def _series(frame: pd.DataFrame) -> list[pd.Series]:
+    return [values for _, values in frame.items()]
 
 
 def refuse_guesses(unfamiliar: Iterable[tuple[Bools, str]]) -> None:
@@ -67,6 +70,11 @@ class Encoder:
     groups: tuple[Group, ...]
     use_group: str | None = None
     given: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns."""
+        return [column.name for column in self.columns]
 
     @property
     def plain_features(self) -> list[str]:
@@ -96,19 +104,17 @@ class Encoder:
         elif (numbers := self._as_plain_numbers(X)) is not None:
             matrix = Matrix.of(numbers)
         else:
-            parts = []
-            for column, (_, values) in zip(self.columns, X.items(), strict=True):
-                part, count = column.encode(values)
-                parts.append(part)
-                if count:
-                    unseen[column.name] = count
-            matrix = Matrix.join(parts)
-        if self.use_group is None or shares is None:
-            return matrix, unseen
+            parts, counts = zip(*map(Column.encode, self.columns, _series(X)), strict=True)
+            matrix = Matrix.join(list(parts))
+            unseen = {name: count for name, count in zip(self.names, counts, strict=True) if count}
+        return matrix if shares is None else self.with_group(matrix, shares), unseen
+
+    def with_group(self, matrix: Matrix, shares: Sparse) -> Matrix:
+        """Add to the plain features any that are made from the rows' shares in the groups."""
         parts = [matrix]
         if self.use_group == "interactions":
             parts = [matrix.times(share) for share in shares.T.toarray()]
-        return Matrix.join([*parts, Matrix.of(shares)]), unseen
+        return Matrix.join([*parts, Matrix.of(shares)]) if self.use_group else matrix
 
     def _as_plain_numbers(self, X: pd.DataFrame) -> Any:
         """The frame as one array, usually without a copy, if there is nothing to encode."""
@@ -156,21 +162,18 @@ class Encoder:
     def read(self, X: Any) -> Any:
         """Training's columns of new rows, with its codes for a missing value as blanks."""
         X = self._training_columns(as_features(X))
-        readings = enumerate(column.reading for column in self.columns)
-        coded = {
-            k: reading for k, reading in readings if reading.missing_codes or reading.unit == "days"
-        }
+        coded = [k for k, column in enumerate(self.columns) if column.reading.recodes]
         if not coded or sp.issparse(X):
             return X
         frame = pd.DataFrame(X).copy(deep=False)
-        for k, reading in coded.items():
-            frame.isetitem(k, reading.without_codes(frame.iloc[:, k]))
+        for k in coded:
+            frame.isetitem(k, self.columns[k].reading.without_codes(frame.iloc[:, k]))
         return frame
 
     def _suspects(self, X: Any) -> Iterator[tuple[Column, pd.Series]]:
         """Each column with its values, except those of an array that keep to their range."""
         if isinstance(X, pd.DataFrame):
-            yield from zip(self.columns, (values for _, values in X.items()), strict=True)
+            yield from zip(self.columns, _series(X), strict=True)
             return
         # Taking a column out of an array is slow, so its ends are looked at first.
         X = X.astype(np.float64, copy=False)
@@ -183,14 +186,14 @@ class Encoder:
 
     def _training_columns(self, X: Any) -> Any:
         """Pick out the columns that training had, in its order."""
-        names = [column.name for column in self.columns]
+        names = self.names
         if self.named and isinstance(X, pd.DataFrame):
             if indexed := [n for n in X.index.names if n in names and n not in X.columns]:
                 X = X.reset_index(indexed)
             where = pd.Index(column_names(X)).get_indexer(names)
             if absent := [name for name, k in zip(names, where, strict=True) if k < 0]:
                 raise InputError(
-                    f"X lacks the column(s) {listing(absent)}. Pass every column used in training."
+                    f"X lacks the column(s) {listing(absent)}. Pass those of training."
                 )
             return X.iloc[:, where]
         if X.shape[1] != len(names):
@@ -198,7 +201,7 @@ class Encoder:
                 f"X has {X.shape[1]} column(s), but the model was fitted on {len(names)}. "
                 "Pass the same columns in the same order, one row per person."
             )
-        if isinstance(X, pd.DataFrame) and not self.named:
+        if isinstance(X, pd.DataFrame):
             return as_numbers(X, "X")
         if len(self.plain_features) != len(names) or any(c.levels for c in self.columns):
             raise InputError(

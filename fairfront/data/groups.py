@@ -11,20 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
-from fairfront.data.containers import (
-    as_features,
-    as_frame,
-    as_numbers,
-    check_aligned,
-    factorize,
-    is_dask,
-    python_scalar,
-    refuse,
-    take,
-)
+from fairfront.data import containers
+from fairfront.data.containers import as_features, as_frame, is_dask, python_scalar, refuse, take
 from fairfront.data.spelling import MISSING_NUMBER, fold, known_levels, merged_levels
-from fairfront.errors import Hint, InputError, Message, Note, Option, failing, unusable
-from fairfront.linalg.matrix import Bools, Floats, Sparse, scale_rows
+from fairfront.errors import Hint, InputError, Message, Note, Option, unusable
+from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.text import listing
 
 Group: TypeAlias = Hashable
@@ -105,9 +96,8 @@ class GroupProbabilities:
 
     def __getitem__(self, rows: Any) -> "GroupProbabilities":
         rows = rows[0] if isinstance(rows, tuple) else rows
-        return GroupProbabilities(
-            take(as_features(self.probabilities, "A"), rows), self.groups, estimator=self.estimator
-        )
+        some = take(as_features(self.probabilities, "A"), rows)
+        return GroupProbabilities(some, self.groups, estimator=self.estimator)
 
 
 class Member(NamedTuple):
@@ -204,7 +194,7 @@ def _frames(columns: dict[str, Any]) -> dict[str, Any]:
             raise InputError("On Dask, take all the attributes from the columns of one data frame.")
         return {n: v if v.ndim == 2 else v.to_frame() for n, v in columns.items()}
     frames = {name: as_frame(v, name) for name, v in columns.items()}
-    check_aligned(columns, frames)
+    containers.check_aligned(columns, frames)
     return {name: frame.reset_index(drop=True) for name, frame in frames.items()}
 
 
@@ -216,8 +206,7 @@ def _one_spelling(column: Any, name: str) -> tuple[Any, tuple[Group, ...]]:
     """
     if column.dtype.kind in "biuf":
         return column, ()
-    problem, remedy = f"{name} holds lists or the like", "Give each row one plain value."
-    with failing(problem, TypeError, NotImplementedError, remedy=remedy):
+    with containers.hashing(name):
         counts = column.value_counts().compute() if is_dask(column) else column.value_counts()
     texts = {v: n for v, n in counts.items() if n and isinstance(v, str | pd.Interval)}
     usual = merged_levels(list(map(str, texts)), texts.values())
@@ -276,17 +265,12 @@ class Membership:
     def among(self, known: tuple[Group, ...]) -> Sparse:
         """The shares, with one column for each known group."""
         if unseen := self.present() - set(known):
-            raise InputError(
-                "{A} holds {unseen}, which the model was not fitted on. "
-                "Recode it as one of {known}, or fit again.",
-                unseen=list(in_order(unseen)),
-                known=list(known),
-            )
+            text = "{A} holds {unseen}, which training did not. Recode it as one of {known}."
+            raise InputError(text, unseen=list(in_order(unseen)), known=list(known))
         position = {group: k for k, group in enumerate(known)}
         columns = np.array([position.get(group, 0) for group in self.groups], dtype=np.int32)
-        shares = self.shares
-        shape = (shares.shape[0], len(known))
-        return sp.csr_array((shares.data, columns[shares.indices], shares.indptr), shape=shape)
+        parts = self.shares.data, columns[self.shares.indices], self.shares.indptr
+        return sp.csr_array(parts, shape=(self.shares.shape[0], len(known)))
 
 
 def split_groups(A: Any) -> tuple[Any, tuple[Attribute, ...]]:
@@ -302,87 +286,88 @@ def read_membership(
     frame: pd.DataFrame, layout: tuple[Attribute, ...], start: int = 0
 ) -> Membership:
     """Validate the values of ``A``, and return each row's share in each group."""
-    if layout[0].name is None:
-        return _membership(frame, layout[0].probabilities, start)
     groups, shares, first = list[Group](), [], 0
     for attribute in layout:
+        read = _estimated_groups if attribute.probabilities else _known_groups
+        if attribute.name is None:
+            return read(frame, attribute, start)
         columns = frame.iloc[:, first : first + (len(attribute.probabilities) or 1)]
         first += columns.shape[1]
-        blank = _is_blank(columns)
         try:
-            # A stand-in keeps the blank rows in place, so that errors name the right row.
-            rows = np.arange(len(blank))
-            rows = rows[:0] if blank.all() else np.where(blank, blank.argmin(), rows)
-            known = _membership(columns.iloc[rows], attribute.probabilities, start)
+            part = read(columns, attribute, start)
         except InputError as error:
             raise InputError("In {name!r}: {why}", name=attribute.name, why=error.message) from None
-        groups += [Member(str(attribute.name), group) for group in (*known.groups, UNKNOWN)]
-        known.shares.resize(len(blank), len(known.groups))
-        shares += [
-            scale_rows(known.shares, (~blank).astype(np.float64)),
-            sp.csr_array(blank[:, None]),
-        ]
-    together = sp.hstack(shares, format="csr") / len(layout)
-    together.eliminate_zeros()
-    return Membership(tuple(groups), together)
+        groups += [Member(attribute.name, group) for group in part.groups]
+        shares.append(part.shares)
+    return Membership(tuple(groups), sp.hstack(shares, format="csr") / len(layout))
 
 
-def _is_blank(columns: pd.DataFrame) -> Bools:
-    """Mark the rows with no group: all missing, or text that is empty or says "unknown"."""
-    if columns.shape[1] > 1:
-        return np.asarray(columns.isna().all(axis=1))
-    positions, values = factorize(columns.iloc[:, 0], "A")
-    words = [isinstance(v, str) and fold(v) in ("", UNKNOWN) for v in values]
-    return np.asarray(np.array([*words, True])[positions])
+def _estimated_groups(frame: pd.DataFrame, attribute: Attribute, start: int) -> Membership:
+    """Read one attribute's probabilities. Under ``Attributes`` a blank row is unknown."""
+    check = partial(refuse, start=start, A=Option("A"))
+    values = containers.as_floats(frame, "A", start)
+    blank = np.isnan(values).all(axis=1, keepdims=True)
+    if attribute.name is None:
+        check(blank[:, 0], "{A} is missing", _NO_GROUP)
+    values = containers.as_numbers(np.hstack([np.where(blank, 0, values), blank]), "A", start)
+    check(values < 0, "{A} has a negative probability", "Use values in [0, 1].")
+    totals, names = values.sum(axis=1), attribute.probabilities
+    two_places = (np.abs(values - values.round(2)) < 1e-6).all(axis=1)
+    rounding = min(_SUM_TOLERANCE * len(names), _ROUNDED_SUM_TOLERANCE) + 1e-6
+    off = np.abs(totals - 1) > np.where(two_places, rounding, _SUM_TOLERANCE)
+    remedy = "Include every group, and divide each row by its sum."
+    check(off, "The probabilities in {A} do not sum to 1", remedy)
+    return Membership((*names, UNKNOWN), sp.csr_array(values / totals[:, None]))
 
 
-def _membership(frame: pd.DataFrame, names: tuple[Group, ...], start: int) -> Membership:
-    """Each row's share in the groups of one attribute.
-
-    With ``names``, the columns hold the probabilities of those groups. Otherwise they hold values,
-    and several columns give their intersections, named by tuples.
-    """
-    check = partial(refuse, remedy=_NO_GROUP, start=start, A=Option("A"))
-    if names:
-        check(frame.isna().to_numpy().all(axis=1), "{A} is missing")
-        values = as_numbers(frame, "A", start)
-        check(values < 0, "{A} has a negative probability", remedy="Use values in [0, 1].")
-        totals = values.sum(axis=1)
-        two_places = (np.abs(values - values.round(2)) < 1e-6).all(axis=1)
-        rounding = min(_SUM_TOLERANCE * len(names), _ROUNDED_SUM_TOLERANCE) + 1e-6
-        off = np.abs(totals - 1) > np.where(two_places, rounding, _SUM_TOLERANCE)
-        remedy = "Include every group, and divide each row by its sum."
-        check(off, "The probabilities in {A} do not sum to 1", remedy=remedy)
-        return Membership(names, sp.csr_array(values / totals[:, None]))
+def _known_groups(frame: pd.DataFrame, attribute: Attribute, start: int) -> Membership:
+    """Read one attribute's values. Several columns give their intersections, named by tuples."""
     if not frame.shape[1]:
         raise InputError("A has no columns. Pass the column that holds each person's group.")
-    n = len(frame)
-    codes = np.zeros(n, dtype=np.intp)
-    groups: list[tuple[Any, ...]] = [()]
+    check, n = partial(refuse, remedy=_NO_GROUP, start=start, A=Option("A")), len(frame)
+    codes, groups = np.zeros(n, dtype=np.intp), [tuple[Any, ...]()]
     for _, column in frame.items():
-        positions, values = factorize(column, "A")
-        check(positions < 0, "{A} is missing")
-        check_count(len(values))
-        levels = [python_scalar(value) for value in values]
-        infinite = np.array([value in (np.inf, -np.inf) for value in levels], dtype=bool)
-        check(infinite[positions], "{A} is infinite")
-        codes, pairs = pd.factorize(codes * len(levels) + positions)
-        check_count(len(pairs))
+        positions, levels = containers.factorize(column, "A")
+        if attribute.name is None:
+            check(positions < 0, "{A} is missing")
+        levels.append(UNKNOWN)  # which a blank's −1 reaches
+        check(np.array([v in (np.inf, -np.inf) for v in levels])[positions], "{A} is infinite")
+        codes, pairs = pd.factorize(codes * len(levels) + positions % len(levels))
         groups = [(*groups[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs]
+        check_count(len(set(groups) - {(UNKNOWN,)}))
     shares = sp.csr_array((np.ones(n), codes, np.arange(n + 1)), shape=(n, len(groups)))
     return Membership(tuple(g if len(g) > 1 else g[0] for g in groups), shares)
+
+
+def ordered_groups(layout: tuple[Attribute, ...], present: set[Group]) -> tuple[Group, ...]:
+    """The groups of each attribute in turn, with its unknown last. Each needs two to compare."""
+    groups: list[Group] = []
+    for attribute in layout:
+        values = {g.group if isinstance(g, Member) else g for g in filter(attribute.holds, present)}
+        unknown = {UNKNOWN} & values if attribute.name else set()
+        known = in_order(values - unknown)
+        check_count(len(known))
+        if len(known) < 2:
+            raise InputError(
+                "{A}{where} holds one group only, {group!r}. A gap needs at least two: "
+                "check the column, and any filter or weights applied to the rows.",
+                where=f"'s {attribute.name!r}" if attribute.name else "",
+                group=(*known, UNKNOWN)[0],
+            )
+        if attribute.reference is not None and attribute.reference not in known:
+            text = "The reference {group!r} is not a group of {name!r}. Use one of {known}."
+            raise InputError(text, group=attribute.reference, name=attribute.name, known=[*known])
+        name = attribute.name
+        groups += [Member(name, value) for value in (*known, *unknown)] if name else known
+    return tuple(groups)
 
 
 def check_count(count: int) -> None:
     """Refuse more groups than ``MAX_GROUPS``."""
     if count > MAX_GROUPS:
-        raise InputError(
-            "{A} has at least {count:,} distinct values, and the limit is {most} groups. "
-            "If it is continuous or an identifier, bin it{how}.",
-            count=count,
-            most=MAX_GROUPS,
-            how=Hint(", for example with pandas.qcut"),
-        )
+        text = "{A} has at least {count:,} groups, and the limit is {most}. Merge or bin them{how}."
+        how = Hint(", for example with pandas.qcut")
+        raise InputError(text, count=count, most=MAX_GROUPS, how=how)
 
 
 def in_order(groups: Iterable[Group]) -> tuple[Group, ...]:
@@ -446,24 +431,18 @@ def group_name(group: Group, titles: Titles | None = None, *, brief: bool = Fals
 def assumed_outcome(label: str, positive: object, other: object) -> Note:
     """Note that the good outcome was assumed. If its name suggests a harm, refuse to assume it."""
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", label)).lower()
+    fields = {"label": label, "positive": positive, "other": Option("pos_label", other)}
     if re.search(_HARM, re.sub(_NO_HARM, "", words)):
-        raise InputError(
-            "The label {label!r} sounds like a harm, so its good value is not assumed: that "
-            "decides who is approved, and whose gap is measured. Give {other} if {positive} is the "
-            "bad outcome, or {same} if it is the good one.",
-            label=label,
-            positive=positive,
-            other=Option("pos_label", other),
-            same=Option("pos_label", positive),
+        text = (
+            "The label {label!r} sounds like a harm, so its good value is not assumed. Give "
+            "{other} if {positive} is the bad outcome, or {same} if it is the good one."
         )
-    return Note(
-        "positive_assumed",
+        raise InputError(text, same=Option("pos_label", positive), **fields)
+    text = (
         "It was assumed that {label} = {positive} is the good outcome, which decides whose "
-        "gap is measured. If it is the bad one, give {other}.",
-        label=label,
-        positive=positive,
-        other=Option("pos_label", other),
+        "gap is measured. If it is the bad one, give {other}."
     )
+    return Note("positive_assumed", text, **fields)
 
 
 def _column_names(values: Any) -> tuple[str, ...]:

@@ -88,6 +88,13 @@ def to_floats(texts: pa.Array, decimal: str) -> NDArray[np.float64]:
     return np.array(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
 
 
+def parsed(texts: pa.Array, decimal: str) -> NDArray[np.float64]:
+    """Return each bare text's number with this decimal mark, or NaN if it has none."""
+    numbers, readable = np.full(len(texts), np.nan), matches(texts, number_pattern(decimal))
+    numbers[readable] = to_floats(texts.filter(readable), decimal)
+    return numbers
+
+
 def decimal_evidence(sample: pa.Table) -> str | None:
     """Return the decimal mark that the number columns of a sample agree on, if any."""
     marks = set()
@@ -112,11 +119,10 @@ def is_code(texts: pa.Array, codes: Sequence[str], decimal: str = ".") -> NDArra
 
 def values(texts: pa.Array, decimal: str = ".") -> NDArray[np.float64]:
     """Each text's number, else NaN. `decimal` settles those with two readings, and 007 is none."""
-    plain, numbers = bare(texts), np.full(len(texts), np.nan)
-    for mark in sorted(".,", key=decimal.__eq__):
-        readable = matches(plain, number_pattern(mark)) & ~matches(plain, LEADING_ZERO)
-        numbers[readable] = to_floats(plain.filter(readable), mark)
-    return numbers
+    plain = bare(texts)
+    numbers, others = parsed(plain, decimal), parsed(plain, "," if decimal == "." else ".")
+    numbers = np.where(np.isnan(numbers), others, numbers)
+    return np.where(matches(plain, LEADING_ZERO), np.nan, numbers)
 
 
 def mostly(some: NDArray[np.bool_], rows: NDArray[np.number]) -> bool:

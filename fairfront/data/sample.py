@@ -1,11 +1,12 @@
 """A validated sample: blocks of encoded rows, and what is known of them all.
 
 :func:`read_sample` is the way in. It cuts the inputs into pieces, validates each as a
-:class:`Part`, surveys the parts to fix the groups, labels and columns, and encodes each part as a
+part, surveys the parts to fix the groups, labels and columns, and encodes each part as a
 :class:`Block`. It then refuses any copy of the label or the group among the columns.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,30 +15,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
+from fairfront.data import containers
 from fairfront.data.cohorts import (
     EVERYONE,
-    NEGATIVES,
-    POSITIVES,
     GroupCounts,
     is_known,
     ordered_groups,
     spread_over_cells,
 )
-from fairfront.data.column_roles import excluded_features
-from fairfront.data.columns import Column, Tally, column_names, tally_columns
-from fairfront.data.containers import (
-    as_column,
-    as_features,
-    as_frame,
-    as_numbers,
-    check_aligned,
-    factorize,
-    is_dask,
-    python_scalar,
-    refuse,
-    stored_index,
-    take,
-)
+from fairfront.data.column_roles import excluded_columns
+from fairfront.data.columns import Column, column_names, column_notes, tally_columns
+from fairfront.data.containers import as_numbers, is_dask, refuse
 from fairfront.data.copies import Copies, find_copies
 from fairfront.data.encoding import Encoder, check_width, checked_features
 from fairfront.data.groups import (
@@ -47,7 +35,6 @@ from fairfront.data.groups import (
     Titles,
     assumed_outcome,
     attribute_columns,
-    check_count,
     in_order,
     read_membership,
     split_groups,
@@ -56,96 +43,17 @@ from fairfront.data.numerals import outwards
 from fairfront.data.passes import Job, LocalRows, Piece, Rows, T, add, pieces
 from fairfront.errors import Hint, InputError, Note, Option
 from fairfront.linalg.basis import Profile
-from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse, scale_rows
+from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse, divide_rows, scale_rows
 
 # Rounding moves a mean by less than this share of the feature's size; another row order, by more.
 _SAME = 1e-9
 # Stands for ``y`` where no outcome is known. Everyone then counts as positive.
 NO_OUTCOMES = object()
-# Of each block, so many rows show whether a column is in the order of a continuous outcome.
-_ORDERED_ROWS = 200
-_ORDERED_VALUES = 20  # with fewer values in that order, the column may be an honest grade
 CONTINUOUS = Option("outcome", "continuous")
 _NOT_TWO = (
     "{y} must hold two labels, but holds {n:,}, such as {labels}. For an amount, like a wage, "
     "give {option}. Policies and audits need two labels, so for them cut it at a threshold."
 )
-
-
-@dataclass(frozen=True)
-class Part:
-    """Validated rows, without those of weight zero.
-
-    ``y`` holds positions in ``labels``, or a continuous outcome's values if there are no labels.
-    """
-
-    X: Any
-    A: Membership
-    y: Any
-    labels: list[Any]
-    weight: Floats
-    index: Ints
-    n_rows: int
-
-
-def _converted(piece: Piece) -> Piece:
-    """Put ``X``, ``A``, ``y`` and any ``sample_weight`` in standard containers, and align them."""
-    start, given = piece
-    readers = {"X": as_features, "A": as_frame}
-    converted = {name: readers.get(name, as_column)(values, name) for name, values in given.items()}
-    check_width(converted["X"].shape[1])
-    check_aligned(given, converted, start)
-    return start, converted
-
-
-def _read_pieces(X: Any, A: Any, y: Any, sample_weight: Any, job: Job) -> Rows[Piece]:
-    """Cut the inputs into pieces of rows that line up, in memory or on Dask."""
-    inputs = {"X": X, "A": A} if y is NO_OUTCOMES else {"X": X, "A": A, "y": y}
-    if sample_weight is not None:
-        inputs["sample_weight"] = sample_weight
-    if any(is_dask(values) for values in inputs.values()):
-        # Dask is optional, and is there if its collections are.
-        from fairfront.data.dask_rows import dask_rows
-
-        return dask_rows(inputs, job).derive(_converted)
-    return LocalRows(list(pieces(*_converted((0, inputs)))))
-
-
-def _without(held: list[int], piece: Piece) -> Piece:
-    """Leave the columns at these positions out of a data frame ``X``."""
-    start, inputs = piece
-    X = inputs["X"].set_axis(column_names(inputs["X"]), axis=1)
-    return start, {**inputs, "X": X.drop(columns=X.columns[held])}
-
-
-def _factorized(y: Any, start: int) -> tuple[Ints, list[Any]]:
-    """Each row's position among the distinct labels, and those labels."""
-    codes, values = factorize(y, "y")
-    refuse(codes < 0, "{y} is missing", "Drop the rows that have no label.", start, y=Option("y"))
-    if len(values) > 10:
-        shown = [python_scalar(value) for value in values[:3]]
-        raise InputError(_NOT_TWO, n=len(values), labels=shown, option=CONTINUOUS)
-    return codes, [python_scalar(value) for value in values]
-
-
-def _check(layout: tuple[Attribute, ...], continuous: bool, piece: Piece) -> Part:
-    """Validate the rows that begin at a given row."""
-    start, inputs = piece
-    A = read_membership(inputs["A"], layout, start)
-    y = inputs.get("y", np.ones(len(inputs["A"]), dtype=bool))
-    y, labels = (as_numbers(y, "y", start), []) if continuous else _factorized(y, start)
-    X = checked_features(inputs["X"], start)
-    n = len(y)
-    weight, index = np.ones(n), np.arange(start, start + n)
-    if "sample_weight" in inputs:
-        weight = as_numbers(inputs["sample_weight"], "sample_weight", start)
-        remedy = "Use weights of 0 or more."
-        refuse(weight < 0, "{name} is negative", remedy, start, name=Option("sample_weight"))
-    if not weight.all():
-        keep = np.flatnonzero(weight)
-        X, y, weight, index = take(X, keep), y[keep], weight[keep], index[keep]
-        A = Membership(A.groups, A.shares[keep])
-    return Part(X, A, y, labels, weight, index, n)
 
 
 @dataclass(frozen=True)
@@ -259,72 +167,6 @@ class Sample:
         return self.rows.map(lambda block: block)
 
 
-class Amounts(NamedTuple):
-    """The range, weight, mean and variance of some rows' outcomes."""
-
-    low: float = np.inf
-    high: float = -np.inf
-    weight: float = 0.0
-    mean: float = 0.0
-    variance: float = 0.0
-
-    @classmethod
-    def of(cls, y: Floats, weight: Floats) -> "Amounts":
-        if not len(y):
-            return cls()
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean = np.average(y, weights=weight)
-            variance = np.average((y - mean) ** 2, weights=weight)
-        return cls(*map(float, (y.min(), y.max(), weight.sum(), mean, variance)))
-
-    def merge(self, other: "Amounts") -> "Amounts":
-        """Pool about the means, since raw squares would lose an outcome that is far from zero."""
-        weight = self.weight + other.weight
-        share, step = other.weight / (weight or 1), other.mean - self.mean
-        variance = (1 - share) * (self.variance + share * step * step) + share * other.variance
-        ends = min(self.low, other.low), max(self.high, other.high)
-        return Amounts(*ends, weight, self.mean + share * step, variance)
-
-    def spread(self) -> float:
-        """The standard deviation, which must be usable as a unit."""
-        if self.low == self.high or not 1e-200 < self.variance < 1e200:
-            raise InputError(
-                "{y} runs from {low:g} to {high:g}. A continuous outcome must vary, by amounts of "
-                "ordinary size: check the column, or change its unit.",
-                low=self.low,
-                high=self.high,
-            )
-        return float(np.sqrt(self.variance))
-
-
-@dataclass(frozen=True)
-class _Survey:
-    """What must be known of all parts before any can be encoded. ``named`` marks a data frame."""
-
-    n_rows: int
-    amounts: Amounts
-    labels: set[Any]
-    groups: set[Group]
-    tallies: list[Tally]
-    named: bool
-
-    @classmethod
-    def of(cls, part: Part) -> "_Survey":
-        labels = (
-            {part.labels[k] for k in np.flatnonzero(np.bincount(part.y))} if part.labels else set()
-        )
-        tallies, named = tally_columns(part.X, part.weight), isinstance(part.X, pd.DataFrame)
-        amounts = Amounts.of(part.y, part.weight)
-        return cls(part.n_rows, amounts, labels, part.A.present(), tallies, named)
-
-    def merge(self, other: "_Survey") -> "_Survey":
-        labels, groups = self.labels | other.labels, self.groups | other.groups
-        check_count(len(groups))
-        tallies = list(map(Tally.__add__, self.tallies, other.tallies))
-        rows, amounts = self.n_rows + other.n_rows, self.amounts.merge(other.amounts)
-        return _Survey(rows, amounts, labels, groups, tallies, self.named)
-
-
 def read_sample(
     X: Any,
     A: Any,
@@ -342,69 +184,32 @@ def read_sample(
     Those are copies of the label and, without ``use_group``, of the group. ``unread`` gives the
     columns that the model ignores in any case, as ``exclude`` does.
     """
-    read = partial(encode_sample, X, A, y, sample_weight, pos_label, job=job, continuous=continuous)
-    sample = read(use_group)
-    # Interactions split each column among the groups, which would hide a copy.
-    copies = copied_columns(read() if use_group == "interactions" else sample)
+    sample = encode_sample(X, A, y, sample_weight, pos_label, None, job, continuous)
+    of_label, of_group = copied_columns(sample)
     if not sample.encoder.given:
         # Nothing was left out: an array must keep its width, and a table needs some column.
-        copies = copies._replace(of_group=sorted({*copies.of_group, *attribute_columns(X, A)}))
-    names = [column.name for column in sample.encoder.columns]
-    ignored = sample.encoder.owners[excluded_features(sample.encoder, unread)]
-    of_label, of_group = ([names[k] for k in columns if k not in ignored] for columns in copies)
-    if of_label:
+        of_group = sorted({*of_group, *attribute_columns(X, A)})
+    ignored = excluded_columns(sample.encoder, unread)
+    read = {k: name for k, name in enumerate(sample.encoder.names) if k not in ignored}
+    if columns := [read[k] for k in of_label if k in read]:
         raise InputError(
             "{X} holds the label, or nearly, as {columns}. A model that reads the outcome is of no "
             "use on new people. Leave out whatever was recorded after the decision.",
-            columns=of_label,
+            columns=columns,
         )
-    if of_group and not use_group:
+    if not use_group and (columns := [read[k] for k in of_group if k in read]):
         raise InputError(
-            "{X} holds the group, or nearly, as {columns}, so no model of it would be group-blind. "
-            "Leave that out. To read the group on purpose, solve for a linear or logistic model "
-            "with {use_group}.",
-            columns=of_group,
+            "{X} holds the group, or nearly, as {columns}. Leave that out or, to read the group on "
+            "purpose, solve for a linear or logistic model with {use_group}.",
+            columns=columns,
         )
-    return sample
+    return _using_group(sample, use_group) if use_group else sample
 
 
 def copied_columns(sample: Sample) -> Copies:
-    """Find the columns that copy the label or the group, in one pass."""
-    counts, known = sample.counts, np.flatnonzero(list(map(is_known, sample.counts.groups)))
-    labels = [np.ones(len(counts.groups)) @ counts.members(y) for y in (NEGATIVES, POSITIVES)]
-    classes = np.vstack([np.divide(labels, len(counts.attributes)), counts.members(EVERYONE)])
-    attributes = [2 + np.intersect1d(counts.of_attribute(a), known) for a in counts.attributes]
-    rows = sample.rows.derive(partial(_with_classes, sp.csr_array(classes.T)))
-    copies = find_copies(rows, attributes, sample.encoder, sample.profile)
-    return copies._replace(of_label=_copies_of_amount(sample)) if counts.continuous else copies
-
-
-def _copies_of_amount(sample: Sample) -> list[int]:
-    """The columns that rise or fall with a continuous outcome throughout, as its logarithm does.
-
-    Arrays are not searched, since scikit-learn's checks fit a regressor to one of its columns.
-    """
-    if not sample.encoder.named:
-        return []
-    rows = sample.rows.fold(_spread_rows, Block.stack)
-    owners = sample.encoder.owners
-    steps = np.diff(rows.X.toarray()[np.argsort(rows.outcomes), : len(owners)], axis=0)
-    fewer, more = np.sort([(steps > 0).sum(axis=0), (steps < 0).sum(axis=0)], axis=0)
-    # Rows with equal outcomes may be in order for another reason, as when the file is sorted.
-    varied = len(np.unique(rows.outcomes)) >= _ORDERED_VALUES
-    return [int(k) for k in owners[(fewer == 0) & (more >= _ORDERED_VALUES) & varied]]
-
-
-def _spread_rows(block: Block) -> Block:
-    return block.take(np.arange(0, len(block.X), len(block.X) // _ORDERED_ROWS + 1))
-
-
-def _with_classes(classes: Sparse, block: Block) -> tuple[Matrix, Sparse]:
-    """The features, and each row's share in the two labels and then in each group."""
-    shares = scale_rows(block.cells, 1 / block.weight) @ classes
-    # Dividing by the weight leaves rounding errors, which must not move a count past a limit.
-    shares.data = shares.data.round(9)
-    return block.X, shares
+    """Find the columns that copy the label or the group."""
+    rows = sample.rows.derive(lambda b: (b.X, divide_rows(b.cells, b.weight), b.outcomes))
+    return find_copies(rows, sample.counts, sample.encoder, sample.profile)
 
 
 def encode_sample(
@@ -418,111 +223,201 @@ def encode_sample(
     continuous: bool = False,
 ) -> Sample:
     """Validate and encode the user's input, in two passes. The input is never changed."""
-    values, layout = split_groups(A)
-    if use_group and layout[0].name:
-        raise InputError(
-            "Under {Attributes} no model reads the group, and this class does. Use a group-blind "
-            "one, or pass one column of groups.",
-            Attributes=Option("Attributes"),
-        )
     if continuous and pos_label is not None:
-        raise InputError(
-            "With {option} no label is positive. Leave out {pos_label}.", option=CONTINUOUS
-        )
-    inputs, given = _read_pieces(X, values, y, sample_weight, job or Job()), tuple[str, ...]()
-    width = len(getattr(X, "columns", ()))
-    held = attribute_columns(X, A) if width > 1 else []
-    if 0 < len(held) < width:
-        given = tuple(column_names(X if is_dask(X) else as_features(X)))
-        inputs = inputs.derive(partial(_without, held))
-    parts = inputs.derive(partial(_check, layout, continuous))
-    survey = parts.fold(_Survey.of, _Survey.merge)
-    amounts = survey.amounts
+        text = "With {option} no label is positive. Leave out {pos_label}."
+        raise InputError(text, option=CONTINUOUS)
+    (values, layout), titles = split_groups(A), Titles.of(A, y)
+    inputs, (given, held) = _read_pieces(X, values, y, sample_weight, job), _left_out(X, A)
+    parts = inputs.derive(partial(_validated, layout, held, continuous))
+    survey = _Survey(*parts.fold(_Survey.of, add))
     if not survey.n_rows:
         raise InputError("{X}, {A} and {y} have no rows. Pass one row per person.", X=Option("X"))
-    if not 0 < amounts.weight < np.inf:
-        how = "is zero in every row" if amounts.weight == 0 else "overflows when summed"
+    if not 0 < survey.weight < np.inf:
+        how = "is zero in every row" if survey.weight == 0 else "overflows when summed"
         raise InputError("{sample_weight} {how}. Pass positive weights of ordinary size.", how=how)
-    # The ends are rounded, since each is one person's outcome and results are saved.
-    spread = amounts.spread() if continuous else None
-    present = {0, 1} if y is NO_OUTCOMES else survey.labels
-    labels = (
-        outwards(amounts.low, amounts.high) if continuous else _order_labels(present, pos_label)
-    )
-    groups, titles = ordered_groups(layout, survey.groups), Titles.of(A, y)
-    if pos_label is None and not continuous:
-        # In Python 1 is positive by convention, so the note is not needed, but the check is.
-        assumed_outcome(titles.outcome or "", labels[1], labels[0])
-    columns = tuple(Column.from_tally(sums, survey.n_rows) for sums in survey.tallies)
-    encoder = Encoder(columns, survey.named, tuple(filter(is_known, groups)), use_group, given)
+    if continuous:
+        labels, spread = range_and_spread(survey.moments)
+    else:
+        present = {0, 1} if y is NO_OUTCOMES else set(survey.labels)
+        labels, spread = _order_labels(present, pos_label, titles), None
+    groups = ordered_groups(layout, set(survey.groups))
+    columns = tuple(Column.from_tally(tally, survey.n_rows) for tally in survey.tallies)
+    encoder = Encoder(columns, bool(survey.frames), tuple(filter(is_known, groups)), None, given)
     check_width(len(encoder.feature_names))
-    rows = parts.derive(partial(_encode, encoder, groups, labels, amounts.weight))
+    rows = parts.derive(partial(_encode, encoder, groups, labels, survey.weight))
     unmixes = any(attribute.estimator == "regression" for attribute in layout)
-    (share, count, products), profile, sums = _totals(rows, unmixes)
+    (share, size, products), profile, sums = _totals(rows, unmixes)
     counts = GroupCounts(
-        groups, labels, share, count, survey.n_rows, titles, layout, products, spread
+        groups, labels, share, size, survey.n_rows, titles, layout, products, spread
     )
-    if not survey.named:
-        encoder = _measured(encoder, profile)
-    notes = tuple(_notes(X, survey.tallies))
-    if given:
+    notes = list(column_notes(X, survey.tallies))
+    if held:
         text = "{X} holds the group, as {columns}. That was left out, so no model reads it."
-        notes = (Note("group_excluded", text, columns=[given[k] for k in held]), *notes)
-    return Sample(rows, counts, encoder, profile, notes, sums)
+        notes.insert(0, Note("group_excluded", text, columns=[given[k] for k in held]))
+    encoder = encoder if encoder.named else _with_ranges(encoder, profile)
+    sample = Sample(rows, counts, encoder, profile, tuple(notes), sums)
+    return _using_group(sample, use_group) if use_group else sample
 
 
-def _measured(encoder: Encoder, profile: Profile) -> Encoder:
-    """Give an array's columns their training means and ranges."""
-    width = len(encoder.columns)
-    means = profile.mean[:width]
-    spans: list[Any] = list(zip(profile.low.tolist(), profile.high.tolist(), strict=True))[:width]
-    if encoder.use_group == "interactions":
-        # Each column is split among the groups, whose ranges say little of its own.
-        count = len(encoder.groups)
-        means, spans = profile.mean[:-count].reshape(count, width).sum(axis=0), [None] * width
-    ranges = zip(encoder.columns, means.tolist(), spans, strict=True)
-    return replace(encoder, columns=tuple(replace(c, average=(m,), span=s) for c, m, s in ranges))
+def _read_pieces(X: Any, A: Any, y: Any, sample_weight: Any, job: Job | None) -> Rows[Piece]:
+    """Cut the inputs into pieces of rows that line up, in memory or on Dask."""
+    inputs = {"X": X, "A": A} if y is NO_OUTCOMES else {"X": X, "A": A, "y": y}
+    if sample_weight is not None:
+        inputs["sample_weight"] = sample_weight
+    if any(map(is_dask, inputs.values())):
+        # Dask is optional, and is there if its collections are.
+        from fairfront.data.dask_rows import dask_rows
+
+        return dask_rows(inputs, job or Job()).derive(_converted)
+    return LocalRows(list(pieces(*_converted((0, inputs)))))
 
 
-def _order_labels(present: set[Any], pos_label: Any) -> tuple[Any, Any]:
+def _converted(piece: Piece) -> Piece:
+    """Put ``X``, ``A``, ``y`` and any ``sample_weight`` in standard containers, and align them."""
+    start, given = piece
+    readers = {"X": containers.as_features, "A": containers.as_frame}
+    converted = {name: readers.get(name, containers.as_column)(given[name], name) for name in given}
+    check_width(converted["X"].shape[1])
+    containers.check_aligned(given, converted, start)
+    return start, converted
+
+
+def _left_out(X: Any, A: Any) -> tuple[tuple[str, ...], list[int]]:
+    """If a table holds attributes beside other columns: all its names, and their positions."""
+    width = len(getattr(X, "columns", ()))
+    if width and 0 < len(held := attribute_columns(X, A)) < width:
+        return tuple(column_names(X if is_dask(X) else containers.as_features(X))), held
+    return (), []
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Validated rows, without those of weight zero.
+
+    ``y`` holds positions in ``labels``, or a continuous outcome's values if ``labels`` is None.
+    """
+
+    X: Any
+    A: Membership
+    y: Any
+    labels: list[Any] | None
+    weight: Floats
+    index: Ints
+    n_rows: int
+
+
+def _validated(layout: tuple[Attribute, ...], held: list[int], amount: bool, piece: Piece) -> _Part:
+    """Validate a piece, without the columns of ``X`` that are ``held``. ``y`` may be an amount."""
+    start, inputs = piece
+    X, A, n = inputs["X"], read_membership(inputs["A"], layout, start), len(inputs["A"])
+    if held:
+        X = X.set_axis(names := column_names(X), axis=1).drop(columns=[names[k] for k in held])
+    y = inputs.get("y", np.ones(n, dtype=bool))
+    y, labels = (as_numbers(y, "y", start), None) if amount else _factorized(y, start)
+    X, weight, index = checked_features(X, start), np.ones(n), np.arange(start, start + n)
+    if "sample_weight" in inputs:
+        weight = as_numbers(inputs["sample_weight"], "sample_weight", start)
+        remedy = "Use weights of 0 or more."
+        refuse(weight < 0, "{name} is negative", remedy, start, name=Option("sample_weight"))
+    if not weight.all():
+        keep = np.flatnonzero(weight)
+        X, y, weight, index = containers.take(X, keep), y[keep], weight[keep], index[keep]
+        A = Membership(A.groups, A.shares[keep])
+    return _Part(X, A, y, labels, weight, index, n)
+
+
+def _factorized(y: Any, start: int) -> tuple[Ints, list[Any]]:
+    """Each row's position among the distinct labels, and those labels."""
+    codes, labels = containers.factorize(y, "y")
+    refuse(codes < 0, "{y} is missing", "Drop the rows that have no label.", start, y=Option("y"))
+    if len(labels) > 10:  # a few more than two may yet prove to be in rows of weight zero
+        raise InputError(_NOT_TWO, n=len(labels), labels=labels[:3], option=CONTINUOUS)
+    return codes, labels
+
+
+class _Survey(NamedTuple):
+    """What must be known of all parts before any can be encoded. Each field adds over the parts."""
+
+    n_rows: int
+    frames: int
+    weight: float
+    labels: Counter[Any]
+    moments: list[Floats]
+    groups: Counter[Group]
+    tallies: Any  # an array, so that they add column by column
+
+    @classmethod
+    def of(cls, part: _Part) -> "_Survey":
+        if part.labels is None:
+            labels, moments = Counter[Any](), outcome_moments(part.y, part.weight)
+        else:
+            labels = Counter(part.labels[k] for k in np.flatnonzero(np.bincount(part.y)))
+            moments = []
+        frames, weight = int(isinstance(part.X, pd.DataFrame)), float(part.weight.sum())
+        groups, tallies = Counter(part.A.present()), np.array(tally_columns(part.X, part.weight))
+        return cls(part.n_rows, frames, weight, labels, moments, groups, tallies)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def outcome_moments(y: Floats, weight: Floats) -> list[Floats]:
+    """The ends, weight, mean and variance of some outcomes, in a list that is empty if they are."""
+    if not len(y):
+        return []
+    mean = np.average(y, weights=weight)
+    variance = np.average((y - mean) ** 2, weights=weight)
+    return [np.array([y.min(), y.max(), weight.sum(), mean, variance])]
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def range_and_spread(moments: list[Floats]) -> tuple[tuple[float, float], float]:
+    """Pool :func:`outcome_moments` into a range, and a standard deviation to use as a unit."""
+    lows, highs, weights, means, variances = np.transpose(moments)
+    shares, low, high = weights / weights.sum(), float(lows.min()), float(highs.max())
+    # Raw squares would lose an outcome that is far from zero.
+    variance = shares @ (variances + (means - shares @ means) ** 2)
+    if low == high or not 1e-200 < variance < 1e200:
+        text = (
+            "{y} runs from {low:g} to {high:g}. A continuous outcome must vary, by amounts of "
+            "ordinary size: check the column, or change its unit."
+        )
+        raise InputError(text, low=low, high=high)
+    # The ends are rounded, since each is one person's outcome and results are saved.
+    return outwards(low, high), float(np.sqrt(variance))
+
+
+def _order_labels(present: set[Any], pos_label: Any, titles: Titles) -> tuple[Any, Any]:
     """Return the negative label and the positive one."""
-    labels = in_order(present)
+    labels = list(in_order(present))
     if len(labels) > 2:
-        raise InputError(_NOT_TWO, n=len(labels), labels=list(labels[:3]), option=CONTINUOUS)
+        raise InputError(_NOT_TWO, n=len(labels), labels=labels[:3], option=CONTINUOUS)
     if len(labels) < 2:
         text = "{y} must hold two labels, but holds 1: {labels}. Include rows of both classes."
-        raise InputError(text, labels=list(labels))
+        raise InputError(text, labels=labels)
     if pos_label is None:
         if present not in ({0, 1}, {-1, 1}):
-            raise InputError(
-                "{y} holds {labels}, and which is positive is not obvious. "
-                "Name it with {pos_label}.",
-                labels=list(labels),
-            )
+            text = "{y} holds {labels}. Name the one that is positive with {pos_label}."
+            raise InputError(text, labels=labels)
+        # In Python 1 is positive by convention, so the note is not needed, but the check is.
+        assumed_outcome(titles.outcome or "", labels[1], labels[0])
         pos_label = 1
     if not isinstance(pos_label, Hashable) or pos_label not in labels:
-        option = Option("pos_label", pos_label)
-        raise InputError(
-            "{given} is not in {y}. Use one of {known}.", given=option, known=[*labels]
-        )
+        text = "{given} is not in {y}. Use one of {known}."
+        raise InputError(text, given=Option("pos_label", pos_label), known=labels)
     return (labels[0], labels[1]) if labels[1] == pos_label else (labels[1], labels[0])
 
 
 def _encode(
-    encoder: Encoder, groups: tuple[Group, ...], labels: tuple[Any, Any], total: float, part: Part
+    encoder: Encoder, groups: tuple[Group, ...], labels: tuple[Any, Any], total: float, part: _Part
 ) -> Block:
     """Encode a part. ``total`` is the weight of the whole sample."""
-    shares = part.A.among(groups)
     weight = np.maximum(part.weight / total, 1e-200)  # so that dividing by it is safe
     low, high = labels
-    if part.labels or not len(part.y):
-        y = upper = np.array([value == high for value in part.labels], dtype=bool)[
-            part.y.astype(np.intp)
-        ]
-    else:
+    if part.labels is None:
         y, upper = part.y, (part.y - low) / (high - low)
-    cells = spread_over_cells(shares, weight, weight * upper)
-    return Block(encoder.encode(part.X, shares)[0], cells, weight, weight * y, part.index)
+    else:
+        y = upper = np.array([label == high for label in part.labels], dtype=bool)[part.y]
+    cells = spread_over_cells(part.A.among(groups), weight, weight * upper)
+    return Block(encoder.encode(part.X, None)[0], cells, weight, weight * y, part.index)
 
 
 def _totals(rows: Rows[Block], with_products: bool = False) -> tuple[Any, Profile, Floats]:
@@ -537,53 +432,51 @@ def _totals(rows: Rows[Block], with_products: bool = False) -> tuple[Any, Profil
     return sizes, profile, sums
 
 
-def _notes(X: Any, tallies: list[Tally]) -> Iterator[Note]:
-    """Yield the notes on how the columns of a table were read."""
-    if missing := [(sums.name, sums.missing_rows) for sums in tallies if sums.missing_rows]:
-        text = (
-            "Values are missing in {where}. Those rows were kept: a missing number is set to the "
-            "column's mean, and being missing is a feature of its own from 10 rows."
+def _with_ranges(encoder: Encoder, profile: Profile) -> Encoder:
+    """Give an array's columns their training means and ranges."""
+    facts = zip(encoder.names, profile.mean.tolist(), profile.low, profile.high, strict=True)
+    columns = (Column(name, (mean,), span=(float(a), float(b))) for name, mean, a, b in facts)
+    return replace(encoder, columns=tuple(columns))
+
+
+def _using_group(sample: Sample, use_group: str) -> Sample:
+    """Add the features that are made from the group."""
+    if sample.counts.attributes[0].name:
+        raise InputError(
+            "Under {Attributes} no model reads the group, and this class does. Use a group-blind "
+            "one, or pass one column of groups.",
+            Attributes=Option("Attributes"),
         )
-        where = ", ".join(f"{name!r} ({rows:,})" for name, rows in missing)
-        yield Note("missing_values", text, where=where, columns=missing)
-    yield from (note for sums in tallies for note in sums.notes())
-    if indexed := stored_index(X):
-        text = (
-            "{X} stores {columns} as a pandas index, which is not used as a feature. "
-            "To use it, call reset_index before the table is made."
-        )
-        yield Note.warning("stored_index", text, columns=indexed)
-    if isinstance(X, pd.DataFrame) and (twice := X.columns[X.columns.duplicated()]).size:
-        text = (
-            "{X} has more than one column named {columns}. Each is a feature, the later ones "
-            "with a suffix, and a limit on one does not bind the others. Drop any copy."
-        )
-        yield Note.warning("repeated_columns", text, columns=list(map(str, twice.unique())))
+    encoder = replace(sample.encoder, use_group=use_group)
+    check_width(len(encoder.feature_names))
+    members = sp.csr_array(sample.counts.members(EVERYONE).T)
+
+    def widened(block: Block) -> Block:
+        weights = block.cells @ members
+        shares = divide_rows(weights, weights.sum(axis=1))
+        return replace(block, X=encoder.with_group(block.X, shares))
+
+    return replace(sample.with_rows(sample.rows.derive(widened)), encoder=encoder, mapped=False)
 
 
 def merge_equal(block: Block) -> Block:
     """Return the block with one row for each distinct row of features, and weights added up."""
-    X, n = block.X, len(block.X)
+    X, rows = block.X, np.arange(len(block.X))
     codes, distinct = pd.factorize(_fingerprint(X))
-    if len(distinct) == n:
+    if len(distinct) == len(rows):
         return block
     first = np.empty(len(distinct), dtype=np.intp)
-    first[codes[::-1]] = np.arange(n)[::-1]  # the last assignment wins, so it is the first row's
+    first[codes[::-1]] = rows[::-1]  # the last assignment wins, so it is the first row's
     # Equal fingerprints only suggest equal rows. A row that differs stays on its own.
     twins = X.take(first[codes])
-    differs = (twins.dense != X.dense).any(axis=1)
-    differs |= np.diff((twins.sparse != X.sparse).indptr) > 0
-    alone = np.flatnonzero(differs)
-    codes[alone] = len(first) + np.arange(len(alone))
-    first = np.concatenate([first, alone])
-    gather = sp.csr_array((np.ones(n), (codes, np.arange(n))), shape=(len(first), n))
-    return Block(
-        X.take(first),
-        gather @ block.cells,
-        gather @ block.weight,
-        gather @ block.positive,
-        block.index[first],
+    differs = (twins.dense != X.dense).any(axis=1) | (
+        np.diff((twins.sparse != X.sparse).indptr) > 0
     )
+    codes[differs] = len(first) + np.arange(differs.sum())
+    first = np.concatenate([first, rows[differs]])
+    gather = sp.csr_array((np.ones(len(rows)), (codes, rows)))
+    cells, weight, positive = (gather @ v for v in (block.cells, block.weight, block.positive))
+    return Block(X.take(first), cells, weight, positive, block.index[first])
 
 
 def _fingerprint(X: Matrix) -> Floats:

@@ -17,7 +17,7 @@ from scipy import sparse as sp
 from fairfront.data.cohorts import EVERYONE, Cohort, GroupCounts, over_positives
 from fairfront.data.containers import as_column, check_aligned, factorize, refuse
 from fairfront.data.passes import LocalRows, Rows, add
-from fairfront.data.sample import Amounts, Block, Sample
+from fairfront.data.sample import Block, Sample, outcome_moments, range_and_spread
 from fairfront.errors import InputError, Message, unusable
 from fairfront.linalg.matrix import Bools, Floats, Ints, Sparse
 
@@ -93,8 +93,8 @@ def as_sample(whole: Sample, taken: list[Block]) -> Sample:
     share, rows, products = reduce(add, (block.cell_sizes(with_products) for block in blocks))
     counts = replace(whole.counts, share=share, rows=rows, products=products)
     if counts.continuous:
-        parts = (Amounts.of(block.outcomes, block.weight) for block in blocks)
-        counts = replace(counts, spread=reduce(Amounts.merge, parts).spread())
+        moments = (outcome_moments(block.outcomes, block.weight) for block in blocks)
+        counts = replace(counts, spread=range_and_spread(reduce(list.__add__, moments))[1])
     return replace(whole.with_rows(LocalRows(blocks)), counts=counts)
 
 
@@ -194,20 +194,16 @@ def read_splits(cv: Any, X: Any, y: Any, groups: Any, clusters: Ints | None) -> 
         for train, test in cv.split(X, y, groups) if hasattr(cv, "split") else cv:
             splits.append(Split(np.isin(rows, rows[train]), np.isin(rows, rows[test])))
     except (ValueError, TypeError, IndexError) as error:
-        raise InputError(
+        text = (
             "{cv} could not split the rows ({why}). Pass a number of folds, a scikit-learn "
-            "splitter, or pairs of training and test positions.",
-            why=str(error),
-        ) from error
+            "splitter, or pairs of training and test positions."
+        )
+        raise InputError(text, why=str(error)) from error
     who, what = (rows, "a row") if clusters is None else (clusters, "rows of one of the groups")
     for k, split in enumerate(splits):
         if np.isin(who[split.test], who[split.train]).any():
-            raise InputError(
-                "Split {k} of {cv} has {what} on both sides. Use a splitter that keeps them "
-                "apart, such as GroupKFold.",
-                k=k + 1,
-                what=what,
-            )
+            text = "Split {k} of {cv} has {what} on both sides. Use a splitter such as GroupKFold."
+            raise InputError(text, k=k + 1, what=what)
     return splits
 
 
@@ -229,14 +225,6 @@ def _check_cells(counts: GroupCounts, compared: Sequence[Cohort], n_folds: int) 
     count, who, stratum = min(cells, key=lambda cell: round(cell[0], 6))
     if round(count, 6) < n_folds:
         wanted = " or ".join(repr(counts.labels[y]) for y in stratum)
-        if counts.continuous:
-            text = "{who} has too few rows for {n} folds. Add rows, or merge small groups."
-            raise InputError(text, who=who, n=n_folds)
-        raise InputError(
-            "{who} has {count:.4g} row(s) with {y} = {wanted}, and {n} folds need at least {n}. "
-            "Add rows, or merge small groups.",
-            who=who,
-            count=count,
-            wanted=wanted,
-            n=n_folds,
-        )
+        has = "too few rows" if counts.continuous else "{count:.4g} row(s) with {y} = {wanted}"
+        text = "{who} has " + has + ", and {n} folds need at least {n}. Add rows, or merge groups."
+        raise InputError(text, who=who, count=count, wanted=wanted, n=n_folds)

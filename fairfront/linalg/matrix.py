@@ -27,6 +27,12 @@ def scale_rows(matrix: Sparse, factors: Floats) -> Sparse:
     return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+def divide_rows(matrix: Sparse, divisors: Floats) -> Sparse:
+    """Divide each row of a CSR array. Unlike a product with ``1 / x``, this gives ``x / x = 1``."""
+    data = matrix.data / np.repeat(divisors, np.diff(matrix.indptr))
+    return sp.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
 @dataclass(frozen=True)
 class Matrix:
     """A table of features ``X``, held as a dense part and a CSR part.
@@ -83,7 +89,14 @@ class Matrix:
         return self.sparse.nnz > 0 and len(self.dense_at) <= 2 * _NARROW
 
     def take(self, rows: Ints | slice) -> "Matrix":
-        return Matrix(self.dense[rows], self.sparse[rows], self.dense_at, self.sparse_at)
+        dense = self.dense[rows]
+        # SciPy is slow to index even a matrix without columns.
+        sparse = self.sparse[rows] if len(self.sparse_at) else sp.csr_array((len(dense), 0))
+        return Matrix(dense, sparse, self.dense_at, self.sparse_at)
+
+    def columns(self, positions: Ints) -> Floats:
+        """The columns at these positions, as a dense array. A product is the fastest way."""
+        return self.affine(np.equal.outer(np.arange(-1, self.width), positions).astype(np.float64))
 
     def slabs(self, size: int) -> Iterator[tuple[slice, "Matrix"]]:
         """Yield the positions and the values of ``size`` rows at a time; no rows make one slab."""
