@@ -10,6 +10,7 @@ weights always count.
 """
 
 import itertools
+import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -200,9 +201,8 @@ class _NumberSums:
         return cls(Repeats.of(numbers), len(blank), *map(float, sums + ends))
 
     def __add__(self, other: "_NumberSums") -> "_NumberSums":
-        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
-        ends = {"low": min(self.low, other.low), "high": max(self.high, other.high)}
-        return _NumberSums(**(sums | ends))
+        sums = _NumberSums(*map(operator.add, vars(self).values(), vars(other).values()))
+        return replace(sums, low=min(self.low, other.low), high=max(self.high, other.high))
 
 
 @dataclass

@@ -192,9 +192,8 @@ class Encoder:
                 X = X.reset_index(indexed)
             where = pd.Index(column_names(X)).get_indexer(names)
             if absent := [name for name, k in zip(names, where, strict=True) if k < 0]:
-                raise InputError(
-                    f"X lacks the column(s) {listing(absent)}. Pass those of training."
-                )
+                text = "{X} lacks the column(s) {absent}. Pass every column used in training."
+                raise InputError(text, absent=absent)
             return X.iloc[:, where]
         if X.shape[1] != len(names):
             raise InputError(

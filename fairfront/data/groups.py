@@ -306,10 +306,11 @@ def _estimated_groups(frame: pd.DataFrame, attribute: Attribute, start: int) -> 
     """Read one attribute's probabilities. Under ``Attributes`` a blank row is unknown."""
     check = partial(refuse, start=start, A=Option("A"))
     values = containers.as_floats(frame, "A", start)
-    blank = np.isnan(values).all(axis=1, keepdims=True)
+    blank = np.isnan(values).all(axis=1)
     if attribute.name is None:
-        check(blank[:, 0], "{A} is missing", _NO_GROUP)
-    values = containers.as_numbers(np.hstack([np.where(blank, 0, values), blank]), "A", start)
+        check(blank, "{A} is missing", _NO_GROUP)
+    values = np.column_stack([np.where(blank[:, None], 0, values), blank])
+    values = containers.as_numbers(values, "A", start)
     check(values < 0, "{A} has a negative probability", "Use values in [0, 1].")
     totals, names = values.sum(axis=1), attribute.probabilities
     two_places = (np.abs(values - values.round(2)) < 1e-6).all(axis=1)
@@ -330,6 +331,8 @@ def _known_groups(frame: pd.DataFrame, attribute: Attribute, start: int) -> Memb
         positions, levels = containers.factorize(column, "A")
         if attribute.name is None:
             check(positions < 0, "{A} is missing")
+        else:
+            levels = [UNKNOWN if level == "" else level for level in levels]
         levels.append(UNKNOWN)  # which a blank's −1 reaches
         check(np.array([v in (np.inf, -np.inf) for v in levels])[positions], "{A} is infinite")
         codes, pairs = pd.factorize(codes * len(levels) + positions % len(levels))

@@ -16,13 +16,7 @@ import pandas as pd
 from scipy import sparse as sp
 
 from fairfront.data import containers
-from fairfront.data.cohorts import (
-    EVERYONE,
-    GroupCounts,
-    is_known,
-    ordered_groups,
-    spread_over_cells,
-)
+from fairfront.data.cohorts import EVERYONE, GroupCounts, is_known, spread_over_cells
 from fairfront.data.column_roles import excluded_columns
 from fairfront.data.columns import Column, column_names, column_notes, tally_columns
 from fairfront.data.containers import as_numbers, is_dask, refuse
@@ -36,6 +30,7 @@ from fairfront.data.groups import (
     assumed_outcome,
     attribute_columns,
     in_order,
+    ordered_groups,
     read_membership,
     split_groups,
 )
@@ -469,9 +464,8 @@ def merge_equal(block: Block) -> Block:
     first[codes[::-1]] = rows[::-1]  # the last assignment wins, so it is the first row's
     # Equal fingerprints only suggest equal rows. A row that differs stays on its own.
     twins = X.take(first[codes])
-    differs = (twins.dense != X.dense).any(axis=1) | (
-        np.diff((twins.sparse != X.sparse).indptr) > 0
-    )
+    differs = (twins.dense != X.dense).any(axis=1)
+    differs |= np.diff((twins.sparse != X.sparse).indptr) > 0
     codes[differs] = len(first) + np.arange(differs.sum())
     first = np.concatenate([first, rows[differs]])
     gather = sp.csr_array((np.ones(len(rows)), (codes, rows)))
