@@ -7,13 +7,13 @@ so that a few heavy rows cannot make a copy by chance. A quantity whose values l
 as a group's probability, counts as having those two values.
 """
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from fairfront.data.cohorts import EVERYONE, GroupCounts, is_known
 from fairfront.data.columns import MISSING
@@ -48,23 +48,20 @@ class Copies(NamedTuple):
 
 
 class _Counts(NamedTuple):
-    """Rows by cell: in all, where each feature is zero, and at each value of a code.
+    """Rows by cell: in all, by feature, and at each value of a code.
 
-    ``above`` counts a quantity's rows beyond one third of its range, and beyond two.
+    ``by_feature`` counts each feature's rows at zero, and beyond one and two thirds of its range.
     """
 
     total: Floats
-    zero: Floats
-    above: Floats
+    by_feature: Floats
     by_value: dict[int, pd.DataFrame]
 
     def merge(self, other: "_Counts") -> "_Counts":
         both = self.by_value.keys() & other.by_value.keys()
         sums = {k: self.by_value[k].add(other.by_value[k], fill_value=0) for k in both}
         codes = {k: table for k, table in sums.items() if len(table) <= _MOST_CODES}
-        return _Counts(
-            self.total + other.total, self.zero + other.zero, self.above + other.above, codes
-        )
+        return _Counts(self.total + other.total, self.by_feature + other.by_feature, codes)
 
 
 def find_copies(
@@ -72,31 +69,29 @@ def find_copies(
 ) -> Copies:
     """Search every column of a sample whose features do not use the group."""
     numeric = np.array([column.levels is None for column in encoder.columns], dtype=bool)
-    numbers = np.flatnonzero(numeric[encoder.owners] & ~profile.two_valued & (profile.filled > 0.5))
+    suspects = numbers = numeric[encoder.owners] & ~profile.two_valued & (profile.filled > 0.5)
     thirds = np.array([profile.low * (1 - t) + profile.high * t for t in (1 / 3, 2 / 3)])
-    suspects = numbers
     if rows.in_memory:
         # A copy has at most this many of all its rows in the middle third, so none is missed.
         in_middle = np.sum(rows.map(partial(_drawn_in_middle, thirds)), axis=0)
-        suspects = numbers[in_middle[numbers] <= _MISMATCH * people.n_rows / 2]
+        suspects = numbers & (in_middle <= _MISMATCH * people.n_rows / 2)
     # Of only two values the lower counts as zero, so that a standardised flag is still a flag.
-    zeros = np.where(profile.two_valued, profile.low, 0)
-    counts = rows.fold(partial(_count, zeros, numbers, suspects, thirds), _Counts.merge)
+    zeros, thirds = np.where(profile.two_valued, profile.low, 0), np.where(suspects, thirds, np.inf)
+    counts = rows.fold(partial(_count, np.flatnonzero(numbers), zeros, thirds), _Counts.merge)
     groups, known = people.members(EVERYONE), np.array(list(map(is_known, people.groups)))
-    positions = map(people.of_attribute, people.attributes)
-    attributes = [groups[at[known[at]]].T for at in positions]
+    attributes = [groups[at[known[at]]].T for at in map(people.of_attribute, people.attributes)]
     labels = np.column_stack([people.members((label,)).any(axis=0) for label in EVERYONE])
-    of_label, of_group = set(), set()
-    for position, table, at_ends in _tables(counts, encoder):
-        if any(_is_copy(table @ classes) for classes in attributes):
-            of_group.add(position)
+    of_label, of_group = np.zeros((2, len(encoder.columns)), dtype=bool)
+    for columns, tables, at_ends in _tables(counts, encoder):
+        for classes in attributes:
+            of_group[columns[_are_copies(tables @ classes)]] = True
         # scikit-learn's checks fit a classifier to arrays whose labels lie in clusters far apart.
-        if not people.continuous and (encoder.named or not at_ends) and _is_copy(table @ labels):
-            of_label.add(position)
+        if not people.continuous and (encoder.named or not at_ends):
+            of_label[columns[_are_copies(tables @ labels)]] = True
     # They also fit a regressor to one of an array's columns.
     if people.continuous and encoder.named:
-        of_label.update(encoder.owners[_follows_outcome(rows)].tolist())
-    return Copies(sorted(of_label), sorted(of_group))
+        of_label[encoder.owners[_follows_outcome(rows)]] = True
+    return Copies(np.flatnonzero(of_label).tolist(), np.flatnonzero(of_group).tolist())
 
 
 def _drawn_in_middle(thirds: Floats, part: _Part) -> Ints:
@@ -107,52 +102,62 @@ def _drawn_in_middle(thirds: Floats, part: _Part) -> Ints:
     return counts
 
 
-def _count(zeros: Floats, numbers: Ints, suspects: Ints, thirds: Floats, part: _Part) -> _Counts:
-    """Count one part's rows. The ``numbers`` may be codes, and the ``suspects`` lie at two ends."""
-    X, by_cell = part[0], part[1].T
-    total, is_zero = by_cell.sum(axis=1), X.dense == zeros[X.dense_at]
-    zero, above = np.zeros((X.width, len(total))), np.zeros((2, X.width, len(total)))
-    some = is_zero.any(axis=0)  # most quantities are never zero, and need no product
-    zero[X.dense_at[some]] = (by_cell @ is_zero.compress(some, axis=1)).T
-    zero[X.sparse_at] = total - (by_cell @ (X.sparse != 0)).toarray().T
-    values = X.columns(suspects)
-    above[:, suspects] = [(by_cell @ (values > third)).T for third in thirds[:, suspects]]
+def _count(numbers: Ints, zeros: Floats, thirds: Floats, part: _Part) -> _Counts:
+    """Count one part's rows. ``numbers`` are the features that may be codes."""
+    X, shares, _ = part
+    by_feature = np.zeros((3, X.width, shares.shape[1]))
+    by_feature[0] = _count_where(X, np.equal, zeros, shares)
+    if np.isfinite(thirds).any():
+        by_feature[1:] = [_count_where(X, np.greater, third, shares) for third in thirds]
     first, by_value = X.take(slice(_FIRST_ROWS)).toarray(), {}
-    few = np.array([k for k in numbers if len(set(first[:, k].tolist())) <= _MOST_CODES], np.intp)
-    for k, feature in zip(few, X.columns(few).T, strict=True):
-        codes, distinct = pd.factorize(feature)
-        if len(distinct) <= _MOST_CODES:
-            by_value[k] = pd.DataFrame((by_cell @ np.eye(len(distinct))[codes]).T, distinct)
-    return _Counts(total, zero, above, by_value)
+    for k in numbers.tolist():
+        if len(set(first[:, k].tolist())) <= _MOST_CODES:
+            codes, values = pd.factorize(X.column(k))
+            if len(values) <= _MOST_CODES:
+                by_value[k] = pd.DataFrame((shares.T @ np.eye(len(values))[codes]).T, values)
+    return _Counts(shares.sum(axis=0), by_feature, by_value)
 
 
-def _tables(counts: _Counts, encoder: Encoder) -> Iterator[tuple[int, Floats, bool]]:
-    """Yield each column's position and tables of values by cells, and if the values are ends.
+def _count_where(X: Matrix, compare: np.ufunc, levels: Floats, shares: Sparse) -> Floats:
+    """Features by cells: count the rows in which ``compare(value, level)`` holds."""
+    counts, stored = np.zeros((X.width, shares.shape[1])), X.sparse.copy()
+    # Count as if every sparse value were zero, and correct that for the stored ones.
+    level = levels[X.sparse_at]
+    at_zero = compare(0, level).astype(np.float64)
+    stored.data = compare(stored.data, level[stored.indices]) - at_zero[stored.indices]
+    counts[X.sparse_at] = np.outer(at_zero, shares.sum(axis=0)) + (shares.T @ stored).toarray().T
+    holds = compare(X.dense, levels[X.dense_at])
+    some = holds.any(axis=0)  # most quantities are never zero, and need no product
+    counts[X.dense_at[some]] = (shares.T @ holds.compress(some, axis=1)).T
+    return counts
+
+
+def _tables(counts: _Counts, encoder: Encoder) -> Iterator[tuple[Ints, Floats, bool]]:
+    """Yield some columns' positions, their tables of values by cells, and if the values are ends.
 
     Blanks count once as a value, and once not.
     """
-    owners, total = encoder.owners, counts.total
+    owners, total, (zero, upper, top) = encoder.owners, counts.total, counts.by_feature
+    quantity = np.ones(len(owners), dtype=bool)
     for position, column in enumerate(encoder.columns):
         features = np.flatnonzero(owners == position)
-        nonzero = total - counts.zero[features]
         if column.levels is not None:
             # Of two levels only the second is a feature.
+            nonzero = total - zero[features]
             table = np.vstack([nonzero, total - nonzero.sum(axis=0)])
             blank = np.array([name.endswith(f"={MISSING}") for name in column.features] + [False])
         elif (by_value := counts.by_value.get(features[0])) is not None:
             table = by_value.to_numpy()
             blank = (by_value.index == column.average[0]) & column.flags_missing
         else:
-            yield from ((position, np.array([row, total - row]), False) for row in nonzero)
-            upper, top = counts.above[:, features[0]]
-            thirds = np.array([total - upper, upper - top, top])
-            low, middle, high = thirds.sum(axis=1).round(_PLACES)
-            if high and middle <= _MISMATCH * min(low, high):
-                yield position, thirds, True
             continue
-        yield position, table, False
-        if blank.any():
-            yield position, table[~blank], False
+        quantity[features] = False
+        yield np.array([position] * 2), np.array([table, table * ~blank[:, None]]), False
+    yield owners[quantity], np.stack([zero, total - zero], axis=1)[quantity], False
+    thirds = np.stack([total - upper, upper - top, top], axis=1)
+    low, middle, high = thirds.sum(axis=2).round(_PLACES).T
+    at_ends = quantity & (middle <= _MISMATCH * np.minimum(low, high))
+    yield owners[at_ends], thirds[at_ends], True
 
 
 def _follows_outcome(rows: Rows[_Part]) -> Bools:
@@ -171,17 +176,19 @@ def _follows_outcome(rows: Rows[_Part]) -> Bools:
     return np.asarray((fewer == 0) & (more >= _ORDERED_VALUES) & varied)
 
 
-def _is_copy(table: Floats) -> bool:
-    """Whether a table of values by classes falls into two blocks, but for a few rows."""
-    table = table.round(_PLACES)
-    rare = table.sum(axis=1) < _LEAST_ROWS
-    table = np.vstack([table[~rare], table[rare].sum(axis=0)])
-    by_class, n = table.sum(axis=0), table.sum()
+def _are_copies(tables: Floats) -> Bools:
+    """Mark the tables of values by classes that fall into two blocks, but for a few rows."""
+    tables = tables.round(_PLACES)
+    rare = tables.sum(axis=2, keepdims=True) < _LEAST_ROWS
+    tables = np.hstack([tables * ~rare, (tables * rare).sum(axis=1, keepdims=True)])
+    by_value, by_class = tables.sum(axis=2, keepdims=True), tables.sum(axis=1, keepdims=True)
+    n = by_class.sum(axis=2, keepdims=True)
     # Each value proposes one side: the classes in which it is commoner than among everyone.
-    sides: Bools = table * n > np.outer(table.sum(axis=1), by_class)
-    inside, outside = table @ sides.T, table @ ~sides.T
-    smaller = np.minimum(inside.sum(axis=0), outside.sum(axis=0))
-    close = np.minimum(inside, outside).sum(axis=0) <= _MISMATCH * smaller
-    rows = round(smaller[close].max(initial=0))
-    # Past 30 rows on a side there are always enough ways, and they would be slow to count.
-    return rows >= _LEAST_ROWS and math.comb(round(n), min(rows, 30)) >= _LEAST_SPLITS
+    sides = (tables * n > by_value * by_class).mT
+    inside, outside = tables @ sides, tables @ ~sides
+    smaller = np.minimum(inside.sum(axis=1), outside.sum(axis=1))
+    close = np.minimum(inside, outside).sum(axis=1) <= _MISMATCH * smaller
+    rows = (smaller * close).max(axis=1).round()
+    # Past 30 rows on a side there are always enough ways, and their number would overflow.
+    ways = special.comb(n.ravel().round(), np.minimum(rows, 30))
+    return np.asarray((rows >= _LEAST_ROWS) & (ways >= _LEAST_SPLITS))

@@ -94,9 +94,10 @@ class Matrix:
         sparse = self.sparse[rows] if len(self.sparse_at) else sp.csr_array((len(dense), 0))
         return Matrix(dense, sparse, self.dense_at, self.sparse_at)
 
-    def columns(self, positions: Ints) -> Floats:
-        """The columns at these positions, as a dense array. A product is the fastest way."""
-        return self.affine(np.equal.outer(np.arange(-1, self.width), positions).astype(np.float64))
+    def column(self, position: int) -> Floats:
+        if position in self.dense_at:
+            return self.dense[:, np.argmax(self.dense_at == position)]
+        return np.asarray(self.sparse @ (self.sparse_at == position))
 
     def slabs(self, size: int) -> Iterator[tuple[slice, "Matrix"]]:
         """Yield the positions and the values of ``size`` rows at a time; no rows make one slab."""
