@@ -163,6 +163,21 @@ def test_the_number_of_parts_changes_nothing(hypothesis, monkeypatch):
     np.testing.assert_allclose(scores(wide, hypothesis=hypothesis), expected, atol=1e-6)
 
 
+def test_the_limit_on_groups_is_for_each_attribute_over_all_parts(monkeypatch):
+    monkeypatch.setattr("fairfront.data.passes.PART_ROWS", 100)
+    row = np.arange(300)
+    table = ff.evaluate(row / 300, ff.Attributes({"a": row // 5, "b": row % 60})).by_group
+    assert len(table) == 120
+    with pytest.raises(ff.InputError, match=r"\b150\b.*\b100\b"):
+        ff.evaluate(row / 300, row // 2)
+
+
+def test_a_model_with_interactions_knows_the_range_of_an_array():
+    kind = ff.Linear(use_group="interactions")
+    model = ff.solve_gamma_fair(X, A, Y, np.inf, hypothesis=kind).model
+    assert (model.unfamiliar([[0, 0, 0], [0, 1e4, 0]]) == "").tolist() == [True, False]
+
+
 @BOTH
 def test_inputs_are_not_changed_and_runs_repeat(hypothesis):
     given = [values.copy() for values in (X + 100, A, Y, np.arange(300) % 3.0)]

@@ -1,9 +1,12 @@
 """Columns that must not be read, labels that sound like harms, and how groups are given."""
 
+from contextlib import nullcontext
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse as sp
 
 import fairfront as ff
 from fairfront.data import passes
@@ -55,6 +58,18 @@ def test_use_group_admits_a_copy_of_the_group_but_not_of_the_label(use):
     assert read_sample(X.assign(copy=A), A, y, use_group=use).counts.n_rows == N
     with pytest.raises(ff.InputError, match=r"label.*'copy'"):
         read_sample(X.assign(copy=y), A, y, use_group=use)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("between", "copied"), [(24, True), (25, False)])
+def test_no_order_of_the_rows_hides_a_blurred_copy(form, between, copied):
+    # The rows between the two ends are all among those that are looked at first.
+    group = ROW // 8 % 2
+    values = group - 0.9 + ROW / 1e5
+    values[: 8 * between : 8] = -0.4
+    refused = pytest.raises(ff.InputError, match=r"group.*'x1'")
+    with refused if copied else nullcontext():
+        read_sample(form(np.column_stack([X["debt"], values])), group, y)
 
 
 def test_a_copy_that_around_excludes_is_not_read():

@@ -127,7 +127,7 @@ def build_basis(sample: Sample) -> Basis:
 def _moments(extra: Floats, block: Block) -> tuple[Any, ...]:
     """Return a block's Gram matrix and its sums by cell, with the ``extra`` columns appended."""
     X = widen(block.X, extra)
-    return X.gram(block.weight), X.sums(block.cells.T.tocsr())
+    return X.gram(block.weight), X.sums(block.cells.T)
 
 
 def _independent_columns(gram: Floats, base: Ints, candidates: Ints) -> Ints:

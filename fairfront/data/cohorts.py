@@ -47,7 +47,7 @@ def spread_over_cells(shares: Sparse, weight: Floats, positive: Floats) -> Spars
     values = np.column_stack(parts).ravel(), columns.ravel(), 2 * shares.indptr
     cells = sp.csr_array(values, shape=(len(weight), 2 * shares.shape[1]))
     cells.eliminate_zeros()
-    return cells
+    return cells.copy()  # which frees the room of the zeros
 
 
 def over_positives(cell_sums: Any) -> Any:

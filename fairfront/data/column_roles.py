@@ -21,7 +21,7 @@ def names_of(table: Any) -> list[str]:
     return [f"x{k}" for k in range(table.shape[1])]
 
 
-def as_columns(columns: Any, option: str = "The option") -> list[str | int]:
+def as_columns(columns: Any, option: str = "An option") -> list[str | int]:
     """Read nothing, one name or position, or a collection of them, as a list that JSON can hold."""
     if isinstance(columns, str) or not isinstance(columns, Collection):
         columns = [] if columns is None else [columns]
@@ -114,15 +114,11 @@ def read_monotone(monotone: Any) -> dict[str | int, int]:
 
     A saved record gives a list of pairs, since JSON would turn a position into a name.
     """
-    directions = {} if monotone is None else monotone
-    pairs = list(directions.items()) if isinstance(directions, Mapping) else directions
-    if not (isinstance(pairs, list) and all(map(_is_direction, pairs))):
-        remedy = "Give each column +1 if the score may only rise with it, or -1 if only fall."
+    remedy = "Give each column +1 if the score may only rise with it, or -1 if it may only fall."
+    try:
+        signs = {} if monotone is None else dict(monotone)
+    except (TypeError, ValueError):
+        raise unusable("monotone", monotone, remedy) from None
+    if not all(isinstance(sign, Real) and abs(sign) == 1 for sign in signs.values()):
         raise unusable("monotone", monotone, remedy)
-    return {as_columns(column)[0]: int(sign) for column, sign in pairs}
-
-
-def _is_direction(pair: Any) -> bool:
-    if not (isinstance(pair, list | tuple) and len(pair) == 2):
-        return False
-    return isinstance(pair[0], str | Integral) and isinstance(pair[1], Real) and abs(pair[1]) == 1
+    return dict(zip(as_columns(signs, "monotone"), map(int, signs.values()), strict=True))

@@ -105,10 +105,8 @@ def _drawn_in_middle(thirds: Floats, part: _Part) -> Ints:
 def _count(numbers: Ints, zeros: Floats, thirds: Floats, part: _Part) -> _Counts:
     """Count one part's rows. ``numbers`` are the features that may be codes."""
     X, shares, _ = part
-    by_feature = np.zeros((3, X.width, shares.shape[1]))
-    by_feature[0] = _count_where(X, np.equal, zeros, shares)
-    if np.isfinite(thirds).any():
-        by_feature[1:] = [_count_where(X, np.greater, third, shares) for third in thirds]
+    above = [_count_where(X, np.greater, third, shares) for third in thirds]
+    by_feature = np.array([_count_where(X, np.equal, zeros, shares), *above])
     first, by_value = X.take(slice(_FIRST_ROWS)).toarray(), {}
     for k in numbers.tolist():
         if len(set(first[:, k].tolist())) <= _MOST_CODES:
@@ -119,16 +117,18 @@ def _count(numbers: Ints, zeros: Floats, thirds: Floats, part: _Part) -> _Counts
 
 
 def _count_where(X: Matrix, compare: np.ufunc, levels: Floats, shares: Sparse) -> Floats:
-    """Features by cells: count the rows in which ``compare(value, level)`` holds."""
-    counts, stored = np.zeros((X.width, shares.shape[1])), X.sparse.copy()
-    # Count as if every sparse value were zero, and correct that for the stored ones.
-    level = levels[X.sparse_at]
-    at_zero = compare(0, level).astype(np.float64)
-    stored.data = compare(stored.data, level[stored.indices]) - at_zero[stored.indices]
-    counts[X.sparse_at] = np.outer(at_zero, shares.sum(axis=0)) + (shares.T @ stored).toarray().T
-    holds = compare(X.dense, levels[X.dense_at])
+    """Features by cells: count the rows in which ``compare(value, level)`` holds; none for ∞."""
+    counts, level = np.zeros((X.width, shares.shape[1])), levels[X.sparse_at]
+    if np.isfinite(level).any():
+        # Count as if every sparse value were zero, and correct that for the stored ones.
+        at_zero, stored = compare(0, level).astype(np.float64), X.sparse.copy()
+        stored.data = compare(stored.data, level[stored.indices]) - at_zero[stored.indices]
+        counts[X.sparse_at] = np.outer(at_zero, shares.sum(axis=0)) + (stored.T @ shares).toarray()
+    asked = np.isfinite(levels[X.dense_at])
+    values, at = X.dense if asked.all() else X.dense.compress(asked, axis=1), X.dense_at[asked]
+    holds = compare(values, levels[at])
     some = holds.any(axis=0)  # most quantities are never zero, and need no product
-    counts[X.dense_at[some]] = (shares.T @ holds.compress(some, axis=1)).T
+    counts[at[some]] = (shares.T @ holds.compress(some, axis=1)).T
     return counts
 
 

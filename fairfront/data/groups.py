@@ -269,7 +269,7 @@ class Membership:
             raise InputError(text, unseen=list(in_order(unseen)), known=list(known))
         position = {group: k for k, group in enumerate(known)}
         columns = np.array([position.get(group, 0) for group in self.groups], dtype=np.int32)
-        parts = self.shares.data, columns[self.shares.indices], self.shares.indptr
+        parts = self.shares.data, columns[self.shares.indices], self.shares.indptr.astype(np.int32)
         return sp.csr_array(parts, shape=(self.shares.shape[0], len(known)))
 
 
@@ -306,7 +306,7 @@ def _estimated_groups(frame: pd.DataFrame, attribute: Attribute, start: int) -> 
     """Read one attribute's probabilities. Under ``Attributes`` a blank row is unknown."""
     check = partial(refuse, start=start, A=Option("A"))
     values = containers.as_floats(frame, "A", start)
-    blank = np.isnan(values).all(axis=1)
+    blank = np.asarray(np.isnan(values).all(axis=1))
     if attribute.name is None:
         check(blank, "{A} is missing", _NO_GROUP)
     values = np.column_stack([np.where(blank[:, None], 0, values), blank])

@@ -5,7 +5,6 @@ code then runs in memory (:class:`LocalRows`) and on Dask (:mod:`fairfront.data.
 """
 
 import io
-import operator
 import os
 import pickle
 import sys
@@ -133,12 +132,6 @@ class LocalRows(Rows[Part_co]):
 def add(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     """Add two tuples of sums, term by term."""
     return tuple(x + y for x, y in zip(a, b, strict=True))
-
-
-def summed(tables: Iterable[Rows[Any]], fn: Callable[[Any], T]) -> T:
-    """The sum of ``fn`` over the parts of all these tables."""
-    totals: list[T] = [rows.fold(fn, operator.add) for rows in tables]
-    return reduce(operator.add, totals)
 
 
 def pieces(start: int, inputs: dict[str, Any]) -> Iterator[Piece]:

@@ -82,7 +82,7 @@ class Block:
 
     def cell_sums(self) -> Floats:
         """Return the weighted sum of each feature in each cell, as cells by features."""
-        return self.X.sums(self.cells.T.tocsr())[:, 1:]
+        return self.X.sums(self.cells.T)[:, 1:]
 
     def cell_sizes(self, with_products: bool) -> tuple[Floats, Floats, Floats]:
         """Return these rows' ``share``, ``rows`` and ``products``, as ``GroupCounts`` has them."""

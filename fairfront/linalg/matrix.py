@@ -73,7 +73,9 @@ class Matrix:
         if len(parts) == 1:
             return parts[0]
         dense = np.vstack([part.dense for part in parts])
-        sparse = sp.vstack([part.sparse for part in parts], format="csr")
+        sparse = sp.csr_array((len(dense), 0))
+        if len(parts[0].sparse_at):
+            sparse = sp.vstack([part.sparse for part in parts], format="csr")
         return cls(dense, sparse, parts[0].dense_at, parts[0].sparse_at)
 
     def __len__(self) -> int:
