@@ -421,7 +421,7 @@ def test_bad_input(change, message):
 def test_scores_that_rank_backwards_are_refused():
     scores, X, A, y = honest(400)
     auc = ff.evaluate(1 - scores, A, y).auc
-    with pytest.raises(ff.InputError, match=f"AUC.*{auc:.3f}.*1 - score"):
+    with pytest.raises(ff.InputError, match=f"AUC.*{auc:.3f}.*1 minus"):
         ff.audit(1 - scores, X, A, y)
     assert ff.audit(1 - scores, X, A, y, pos_label=0).evaluation.auc > 0.5
 

@@ -11,10 +11,9 @@ from scipy.special import expit, logit
 import fairfront as ff
 from fairfront.data.sample import read_sample
 from fairfront.data.sampling import make_folds
-from fairfront.evaluation.before_after import PairedComparison
 from fairfront.evaluation.correction import Corrector, Recipe, Trial
 from fairfront.metrics.gaps import Gaps
-from fairfront.metrics.intervals import Estimate, Means, paired_means
+from fairfront.metrics.intervals import Estimate, Means, PairedComparison, paired_means
 from tests import oracles
 
 

@@ -115,7 +115,7 @@ def test_bad_scores_are_named():
 def test_scores_that_rank_backwards():
     found = before_after(SCORES, 1 - SCORES, A, y).backwards_notes
     (note,) = [note for note in found if note.code == "backwards"]
-    assert "after" in note.fields["scores"]
+    assert "after" in note.fields["name"]
     assert note.fields["auc"] == pytest.approx(roc_auc_score(y, 1 - SCORES))
 
 

@@ -75,6 +75,8 @@ def test_the_most_accurate_model_matches_scikit_learn():
     ranks = ((in_folds.rank() - 0.5) / in_folds.transform("size")).round(12)
     expected = [abs(C[0] @ scores), oracles.squared_loss(scores, y), roc_auc_score(y, ranks)]
     np.testing.assert_allclose(row[["imbalance", "loss", "auc"]], expected, atol=1e-6)
+    by_group = [roc_auc_score(y[g == A], ranks[g == A]) for g in (0, 1)]
+    np.testing.assert_allclose(found.baseline.by_group["auc"], by_group, atol=1e-6)
     fitted = LinearRegression().fit(X, y).predict(X)
     assert row.auc_in_sample == pytest.approx(roc_auc_score(y, fitted), abs=1e-6)
     assert row.loss_increase == row.loss_increase_high == 0
@@ -139,8 +141,8 @@ def test_decisions_for_each_gamma(result):
     )
     pd.testing.assert_frame_equal(lax.after.by_group, result.baseline.by_group)
     assert not noted(result, "direction_varies")
-    assert re.search(rf" 1\D+{lax.after.imbalance:.4f} \[", str(result))
-    assert re.search(rf" 0\.001\D+{strict.after.imbalance:.4f} \[", str(result))
+    assert re.search(rf"\s1 +{lax.after.imbalance:.4f} \[", str(result))
+    assert re.search(rf"\n0\.001 +{strict.after.imbalance:.4f} \[", str(result))
 
 
 def test_the_result_does_not_grow_with_the_rows():

@@ -224,7 +224,8 @@ def test_labels_groups_and_orientation():
     assert "\x1b" not in str(result)
     both = ff.evaluate(scores, pd.DataFrame({"a": A, "b": np.arange(900) % 2}), y, threshold=0.5)
     assert list(both.by_group.index) == [(0, 0), (0, 1), (1, 0), (1, 1)]
-    assert re.search(rf"a = 0 & b = 1\D+{both.by_group.approval_rate.iloc[1]:.1%}", str(both))
+    row = both.by_group.iloc[1]
+    assert re.search(rf"a = 0 & b = 1 +{row.rows:.0f} +{row.approval_rate:.1%}", str(both))
 
 
 def test_degenerate_cells_and_scores():
@@ -386,3 +387,26 @@ def test_a_page_without_outcomes_withholds_a_handful_of_people(tmp_path):
     assert f"{result.by_group.approval_rate['sex', 'F']:.1%}" in page
     assert "tiny</bdi></th><td>6</td><td></td>" in page
     assert not re.search("loss|positive|AUC|good outcome", page)
+
+
+def test_summaries_fit_one_screen_and_show_each_attributes_worst_off():
+    X, A, y, scores = ff.datasets.make_synthetic(3000)
+    rng = np.random.default_rng(0)
+    race = np.where(np.arange(3000) < 12, "tiny", rng.choice(list("abcdefgh"), 3000))
+    people = ff.Attributes({"race": race, "region": rng.choice(list("nsew"), 3000), "sex": A})
+    evaluation = ff.evaluate(scores, people, y, approval_rate=0.4)
+    models = {k: scores ** (1 + k * A / 50) for k in range(9)}
+    audit = ff.audit(scores, X, people, y, approval_rate=0.4)
+    for result in (evaluation, audit, ff.compare(models, people, y, 0.001)):
+        assert len(result.describe(verbose=False).splitlines()) <= 24
+        assert max(map(len, result.describe(verbose=False).splitlines())) <= 100
+        assert all(
+            note.worded() in " ".join(result.describe(verbose=False).split())
+            for note in result.notes
+        )
+    rates = evaluation.by_group.approval_rate.drop(("race", "tiny"))
+    for result in (evaluation, audit):
+        for name, group in rates.groupby(level=0).idxmin():
+            assert re.search(rf"^{name} = {group}  ", result.describe(verbose=False), re.MULTILINE)
+        assert "\nrace = tiny  " not in result.describe(verbose=False)
+        assert "\nrace = tiny  " in result.describe(verbose=True)

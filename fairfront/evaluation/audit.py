@@ -18,9 +18,8 @@ for that.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,46 +28,47 @@ import pandas as pd
 from fairfront.data import column_roles
 from fairfront.data.cohorts import GroupCounts
 from fairfront.data.containers import as_features
-from fairfront.data.groups import Titles, attribute_columns, group_name
+from fairfront.data.groups import Titles, attribute_columns
 from fairfront.data.passes import threads_over_parts
 from fairfront.data.sample import Block, Sample, copied_columns, encode_sample
 from fairfront.data.sampling import check_seed, make_folds
 from fairfront.errors import InputError, Message, Note, Option, Wording
 from fairfront.evaluation import cautions
-from fairfront.evaluation.before_after import BeforeAfter, prominent, unmoved_decisions, worst_off
+from fairfront.evaluation.before_after import BeforeAfter, effect, unmoved_decisions, worst_off
 from fairfront.evaluation.correction import RECIPES, Corrector, Trial
 from fairfront.evaluation.correction_model import CorrectedModel
-from fairfront.evaluation.evaluate import (
-    GAMMA,
-    INTERVALS,
-    RATE_WORDS,
-    Evaluation,
-    approval_ratio,
-    backwards,
-)
-from fairfront.evaluation.grouping import MIN_GROUP_SIZE, left_out, read_group_size
+from fairfront.evaluation.evaluate import Evaluation, backwards, prominent
+from fairfront.evaluation.grouping import left_out, read_group_size
 from fairfront.evaluation.held_out import HeldOut, on_validation, read_validation
-from fairfront.evaluation.scores import calibrate_scores, gather, people_inputs, read_scores
-from fairfront.frontier.points import method_title
+from fairfront.evaluation.scores import people_inputs, read_scores
+from fairfront.evaluation.tables import INTERVALS, RATE_COLUMNS, group_table, method_line
 from fairfront.frontier.rule import read_gamma
 from fairfront.linalg.matrix import Floats, Matrix
-from fairfront.metrics.calibration import CALIBRATE, Calibration, check_calibrate
+from fairfront.metrics.calibration import CALIBRATE, check_calibrate
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import ZERO, Gaps, eta_line, opening, small_cell_notes
+from fairfront.metrics.gaps import Gaps, opening, small_cell_notes
 from fairfront.metrics.intervals import bracket
-from fairfront.metrics.losses import Loss, read_loss, row_losses
-from fairfront.metrics.verdict import Verdict, summary, text_table
+from fairfront.metrics.losses import Loss, read_loss
+from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, summary
 from fairfront.models.learners.crossfit import refuse_counts
-from fairfront.text import counted, listing, number, round_down
+from fairfront.text import counted, listing, round_down
+
+N_FOLDS = 5  # for cross-fitting the corrections
+_LOW_RATIO = 0.8  # the four-fifths rule of thumb
+_GROUPS_SHOWN = 4  # in a summary that is not verbose
+# A handful of features is not worth thinning, however few rows.
+_ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
 
 _MISCALIBRATED = "But the scores are badly calibrated, which affects the bound: see the warning."
 _UNTESTED = (
-    "The approval ratio is low, and has not been tested: an audit judges gaps in scores. "
+    "The low approval ratio has not been tested: an audit judges scores. "
     "To test it, run {solve_policy} with {Around} and {least}."
 )
-_LOW_RATIO = 0.8  # the four-fifths rule of thumb
-
-N_FOLDS = 5  # for cross-fitting the corrections
+_SHIFTED = (
+    "Calibrated on the training rows, the scores miss the real rate of the positive outcome "
+    "in {validation} by about {error:.2f}. Check that both use one scale. If they do, the "
+    "people or the score have changed, and the figures and the verdict reflect that too."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,14 +138,12 @@ class Audit:
     @property
     def verdict(self) -> Verdict:
         code, *sentences = _finding(self)
-        ratio = approval_ratio(prominent(self.evaluation)).value
+        ratio = prominent(self.evaluation).least_ratio.value
         figures = {"gamma": self.gamma, "gamma_lower_bound": self.gamma_lower_bound}
         figures |= {"gap_before": self.evaluation.imbalance, "approval_ratio": ratio}
         if (change := self.before_after) is not None:
             figures["gap_after"] = change.after.imbalance
-            figures |= zip(
-                ("cost", "cost_low", "cost_high"), change.loss_change.triple, strict=True
-            )
+            figures["cost"], figures["cost_low"], figures["cost_high"] = change.loss_change.triple
         if self.miscalibrated:
             sentences.append(_MISCALIBRATED)
         if ratio < _LOW_RATIO:
@@ -161,42 +159,23 @@ class Audit:
         return table.assign(scores="before")[["scores", *table.columns]]
 
     def __repr__(self) -> str:
-        return self.describe(str)
+        return self.describe()
 
     def describe(self, wording: Wording = str, verbose: bool = False) -> str:
         """The verdict, a table and the warnings; if ``verbose``, the method and every note too."""
         given, change, gaps = self.evaluation, self.before_after, self.evaluation.gaps
-        lines = [
-            f"Audit{'' if self.n_folds else ' on validation rows'}: {opening(gaps)}",
-            worst_off(given),
-            *self.verdict.sentences,
-        ]
-        method = f"Method: {method_title(given.loss_function, gaps)}. {GAMMA} {eta_line(gaps)}"
-        details, sides = [INTERVALS, _search_line(self), method], [given]
+        lines = [self.verdict.paragraph(wording), f"{opening(gaps)} {worst_off(given)}"]
+        method = method_line(given.loss_function, gaps, "absolute")
+        details, sides = [INTERVALS, _search_line(self), method], [given.by_group]
         if change is not None:
-            effect = change.effect_words(f"The correction {self.chosen!r}")
-            lines.append(f"{effect} {change.cost_words()}")
+            name = f"The correction {self.chosen!r}"
+            does = change.effect_words(name) if verbose else f"{name} {effect(given, change.after)}"
+            lines.append(f"{does} {change.cost_words()}")
             details.insert(0, f"The change in loss is {bracket(change.loss_change, '+.2g')}.")
-            sides.append(change.after)
-        return summary(lines, _rate_table(sides, verbose), details, self.notes, wording, verbose)
-
-
-def _rate_table(sides: list[Evaluation], verbose: bool) -> str:
-    """Each group's rates of decisions, with arrows from the given scores to any alternative."""
-    counts = sides[0].gaps.counts
-    shown = [name for name in RATE_WORDS if verbose or name != "bad_rate"]
-    rows = (
-        [
-            group_name(group, counts.titles, brief=True),
-            f"{counts.group_rows[g]:,.0f}",
-            *(
-                " -> ".join(number(s.by_group[name].iloc[g], ".1%") for s in sides)
-                for name in shown
-            ),
-        ]
-        for g, group in enumerate(counts.groups)
-    )
-    return text_table(["group", "rows", *map(RATE_WORDS.__getitem__, shown)], rows, verbose)
+            sides.append(change.after.by_group)
+        columns = {k: v for k, v in RATE_COLUMNS.items() if verbose or k != "bad_rate"}
+        table = group_table(sides, prominent(given).parity, columns, verbose, _GROUPS_SHOWN)
+        return summary(lines, table, details, self.notes, wording, verbose)
 
 
 def _finds(audit: Audit) -> bool:
@@ -227,27 +206,27 @@ def _finding(audit: Audit) -> tuple[str, str, str]:
     if small_cell_notes(audit.evaluation.gaps) and audit.evaluation.gaps.n_groups > 2:
         remedy = "merging the small groups"
     finding = f"Verdict: not shown to be disqualified{at}, which does not clear the scores."
+    why += "" if audit.n_folds else ", on validation rows"
     return code, finding, f"{why}; more rows or {remedy} might show more."
 
 
 def _search_line(audit: Audit) -> Message:
     """The summary's line on which corrections were tried, and on which rows."""
-    columns = "{width} of {X} ({searched:4})" if audit.searched else "no column of {X}"
-    barred = f" Excluded: {listing(audit.excluded)}." if audit.excluded else ""
     how = f"cross-fitted on {audit.n_folds} folds with seed {audit.seed}"
     if not audit.n_folds:
         how = f"fitted on {audit.training.rows.sum():,.0f} other rows"
         if audit.chosen:
             how += ". The validation rows chose among them, which the verdict allows for"
-    return Message(
+    columns = counted(len(audit.searched), "column") + " of {X}"
+    columns += " ({searched:4})" if audit.searched else ""
+    how += ". Excluded: {excluded}" if audit.excluded else ""
+    text = (
         f"Searched: {len(audit.candidates)} corrections to the score's log-odds, linear in those "
-        f"log-odds and {columns}, {how}."
-        "{barred} The verdict is a statistical test at about the 5% level, not a legal finding. "
-        "It assumes rows that the model was not trained on, drawn from everyone it scores.",
-        width=counted(len(audit.searched), "column"),
-        searched=list(audit.searched),
-        barred=barred,
+        f"log-odds and {columns}, {how}. The verdict is a statistical test at about the 5% level, "
+        "not a legal finding. It assumes rows that the model was not trained on, drawn from "
+        "everyone it scores."
     )
+    return Message(text, searched=list(audit.searched), excluded=list(audit.excluded))
 
 
 def audit(
@@ -319,92 +298,41 @@ def audit(
     gamma = None if gamma is None else read_gamma(gamma)
     rule = DecisionRule.read(threshold, approval_rate)
     if (chosen := read_loss(loss)).name == "zero_one":
-        raise InputError(
-            "0/1 loss has no anchored scaling, and is accepted only by compare and evaluate. "
-            "Use loss='squared'."
-        )
+        raise InputError("0/1 loss has no anchored scaling, so no audit. Use loss='squared'.")
     check_seed(seed)
     check_calibrate(calibrate)
     least = read_group_size(min_group_size)
-    table = as_features(X)
-    others = people_inputs(A, y, sample_weight)
-    others |= {"X": X if hasattr(X, "shape") else table}
-    given = read_scores(scores, "scores", others, points=calibrate)
+    table = as_features(X)  # refuses a Dask collection
+    inputs = people_inputs(A, y, sample_weight) | {"X": X if hasattr(X, "shape") else table}
+    given = read_scores(scores, "scores", inputs, points=calibrate)
     with threads_over_parts():
-        search = _read_columns(X, A, y, exclude, sample_weight, pos_label)
-        gaps = Gaps.checked(notion, search.sample.counts, least)
-        if validation is None and sample_weight is not None:
-            block = Block.stack(*search.sample.blocks())
-            seen = Matrix.join([block.X, Matrix.of(given[block.index, None])])
-            refuse_counts(replace(block, X=seen), "An audit")
-        folds = make_folds(search.sample, gaps.cohorts, N_FOLDS, seed)
-        calibration = None
-        if calibrate:
-            people = gather(search.sample)
-            given, calibration = calibrate_scores(given, people, folds[people.index])
-        probabilities = given[:, 0] if calibrate else given
-        corrector = Corrector(search.sample, probabilities, folds, gaps, chosen, search.fixed)
-        _refuse_infinite(chosen, corrector.given, corrector.block)
-        if validation is None:
-            trial, given = Trial.cross_fitted(corrector), given[corrector.block.index]
-            shift_notes = []
-        else:
-            rows = read_validation(validation, (X, y, sample_weight), gaps, scored=True)
-            with on_validation(rows.notes):
-                large = Gaps.checked(notion, rows.gaps.counts, least).only(gaps.groups)
-                rows = replace(rows, gaps=large if large.groups else rows.gaps)
-            trial = _on_validation(corrector, calibration, rows, search.notes)
-            given, error = trial.given, trial.calibration_error
-            shift_notes = cautions.shifted(error, trial.gaps) if calibration else []
-        incumbent = HeldOut.renumbered(trial.people, trial.gaps).incumbent(
-            given, chosen, rule, least
-        )
-        # Every correction would win by undoing the mistake, and the gap would name the wrong group.
-        for fault in backwards(incumbent.evaluation):
-            raise InputError(fault)
-        candidates, has_gap = trial.judge()
-        bounds = candidates["gamma_lower_bound"].to_numpy()
-        # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
-        best = int(np.lexsort((candidates["imbalance"].abs(), -bounds))[0])
-        alternative = _alternative(corrector, best, calibration) if bounds[best] > 0 else None
-    scale_notes = cautions.calibration_notes(calibration, trial.calibration_error, trial.gaps)
-    if alternative is None:
-        change = None
-        notes = [*incumbent.evaluation.notes, *small_cell_notes(trial.gaps)]
-        notes += [cautions.NO_ALTERNATIVE] if bounds[best] > 0 else []
-    else:
-        change = incumbent.against(trial.held_out[best], trial.comparison(best))
-        notes = [*unmoved_decisions(change), *change.notes]
-    notes += [*left_out(trial.gaps), *search.notes, *shift_notes]
-    result = Audit(
-        gamma=gamma,
-        gamma_lower_bound=float(bounds[best]),
-        alternative=alternative,
-        chosen=None if alternative is None else RECIPES[best].name,
-        candidates=candidates,
-        evaluation=incumbent.evaluation,
-        before_after=change,
-        searched=search.searched,
-        excluded=search.excluded,
-        n_folds=N_FOLDS if validation is None else 0,
-        seed=int(seed),
-        notes=(*scale_notes, *notes),
-        has_gap=has_gap,
-        calibrated=calibration is not None,
-        miscalibrated=any(note.level == "warning" for note in scale_notes + shift_notes),
-        many_features=search.many_features,
-        training=gaps.counts,
-    )
-    if _finds(result) and not calibrate:
-        options: dict[str, Any] = {"validation": validation, "exclude": exclude, "seed": seed}
-        options |= {"loss": loss, "notion": notion, "min_group_size": least}
-        options |= {"sample_weight": sample_weight, "pos_label": pos_label}
-        calibrated = partial(audit, scores, X, A, y, gamma, calibrate=True, **options)
-        _refuse_finding_of_scale(trial, calibrated)
-    return result
+        columns = _read_columns(X, A, y, exclude, sample_weight, pos_label)
+        gaps, rows = Gaps.checked(notion, columns.sample.counts, least), None
+        if validation is not None:
+            rows = _validation_rows(validation, (X, y, sample_weight), gaps, least)
+        elif sample_weight is not None:
+            _refuse_counts(columns.sample, given)
+        job = _Job(given, columns, gaps, rows, gamma, chosen, rule, least, int(seed))
+        return job.run(calibrate)
 
 
-class _Search(NamedTuple):
+def _validation_rows(
+    given: object, training: tuple[Any, Any, Any], gaps: Gaps, least: float
+) -> HeldOut:
+    """Read the validation rows. Their gaps are between the groups that are large in both sets."""
+    rows = read_validation(given, training, gaps, scored=True)
+    with on_validation(rows.notes):
+        large = Gaps.checked(gaps.notion, rows.gaps.counts, least).only(gaps.groups)
+    return replace(rows, gaps=large) if large.groups else rows
+
+
+def _refuse_counts(sample: Sample, scores: Floats) -> None:
+    block = Block.stack(*sample.blocks())
+    seen = Matrix.join([block.X, Matrix.of(scores[block.index, None])])
+    refuse_counts(replace(block, X=seen), "An audit")
+
+
+class _Columns(NamedTuple):
     """The columns that corrections may read. ``fixed`` features must keep the coefficient 0."""
 
     sample: Sample
@@ -415,7 +343,7 @@ class _Search(NamedTuple):
     notes: list[Note]
 
 
-def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_label: Any) -> _Search:
+def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_label: Any) -> _Columns:
     """Read ``X`` without the columns that the user excluded or that hold the group."""
     table = as_features(X)
     names, named = column_roles.names_of(table), isinstance(table, pd.DataFrame)
@@ -448,62 +376,111 @@ def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_labe
         )
         raise InputError(text, name=leaks[0], exclude=Option("exclude", leaks[0]), also=also)
     widths = {c.name: len(c.features) for c in sample.encoder.columns}
-    crowded = cautions.many_features({names[k]: widths[names[k]] for k in allowed}, sample.counts)
+    crowded = _many_features({names[k]: widths[names[k]] for k in allowed}, sample.counts)
     notes = [*crowded, *cautions.estimated_groups(A), *sample.notes]
     if unasked := [names[k] for k in sorted(of_group - asked)]:
         text = "{X} holds the group, as {columns}. Corrections may not read it."
         notes.insert(0, Note("group_excluded", text, columns=unasked))
     searched, excluded = (tuple(names[k] for k in which) for which in (allowed, barred))
-    return _Search(sample, [] if named else barred, searched, excluded, bool(crowded), notes)
+    return _Columns(sample, [] if named else barred, searched, excluded, bool(crowded), notes)
 
 
-def _refuse_infinite(loss: Loss, scores: Floats, people: Block) -> None:
-    for fault in cautions.infinite_loss(row_losses(loss, scores, people).sum()):
-        raise InputError(fault)
-
-
-def _refuse_finding_of_scale(trial: Trial, calibrated: Callable[[], Audit]) -> None:
-    """Refuse a finding that rescaling gives, without changing anyone's rank or decision.
-
-    Real bias also spoils calibration, so the finding stands if the ``calibrated`` audit agrees.
-    """
-    if np.isin(trial.given, (0, 1)).all():
-        raise InputError(
-            "The scores are all 0 or 1, and merely softening such decisions would disqualify them. "
-            "Audit the probabilities behind them, pass {calibrate}, or measure them with evaluate.",
-            calibrate=CALIBRATE,
-        )
-    if cautions.uncalibrated(trial.calibration_error, trial.gaps) and not _finds(calibrated()):
-        raise InputError(
-            "The scores miss the real rate of the positive outcome by about {error:.2f}, and that "
-            "alone would disqualify them. Pass {calibrate}, to judge how they rank people.",
-            error=trial.calibration_error,
-            calibrate=CALIBRATE,
-        )
-
-
-def _on_validation(
-    corrector: Corrector, calibration: Calibration | None, rows: HeldOut, notes: list[Note]
-) -> Trial:
-    """Fit each candidate on all training rows, and score the validation rows. Adds to ``notes``."""
-    people, loss = rows.people, corrector.loss
-    models = [corrector.model(correction, calibration) for correction in corrector.fit(None)]
-    with on_validation(notes):
-        scores = np.array([m.predict_score(rows.X, scores=rows.scores) for m in models])
-        given = read_scores(rows.scores, "scores", {}, points=calibration is not None)[people.index]
-        given, scores = calibration(given) if calibration else given, scores[:, people.index]
-        _refuse_infinite(loss, given, people)
-    notes += rows.notes
-    gaps = rows.gaps.oriented(rows.gaps.averaging @ (given @ people.cells))
-    return Trial(people, given, scores, scores[:, None], gaps, loss)
-
-
-def _alternative(corrector: Corrector, k: int, scale: Calibration | None) -> CorrectedModel | None:
-    """Candidate ``k`` fitted on all rows, provided that it too has the smaller absolute gap."""
-    (correction,) = corrector.fit(None, RECIPES[k : k + 1])
-    gaps = corrector.gaps
-    before, after = (
-        abs(gaps.imbalance(corrector.members @ scores / gaps.share))
-        for scores in (corrector.given, correction.scores)
+def _many_features(widths: dict[str, int], counts: GroupCounts) -> list[Note]:
+    """A note if there are few rows for each feature. ``widths`` counts each column's features."""
+    count, n_rows = sum(widths.values()), round(counts.rows.sum())
+    if count <= max(_FEW_FEATURES, n_rows / _ROWS_PER_FEATURE):
+        return []
+    widest = max(widths, key=widths.__getitem__)
+    source = ", {width:,} of them from {column!r}" if widths[widest] > 2 else ""
+    text = (
+        "The search has many features for its rows: {features:,} once encoded" + source + ", for "
+        "{rows:,} rows. Each adds noise to the corrections, which can hide a finding. Merge "
+        "rare levels, or bar the columns that are unlikely to matter with {exclude}."
     )
-    return corrector.model(correction, scale) if after < before - ZERO else None
+    fields = {"features": count, "rows": n_rows, "column": widest, "width": widths[widest]}
+    return [Note.warning("many_features", text, **fields)]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """An audit's checked inputs. ``scores`` has an entry for each row of the input."""
+
+    scores: Floats
+    columns: _Columns
+    gaps: Gaps
+    validation: HeldOut | None
+    gamma: float | None
+    loss: Loss
+    rule: DecisionRule
+    min_group_size: float
+    seed: int
+
+    def run(self, calibrate: bool) -> Audit:
+        """Fit the corrections, and judge them on held-out rows."""
+        sample, fixed, rows = self.columns.sample, self.columns.fixed, self.validation
+        folds = make_folds(sample, self.gaps.cohorts, N_FOLDS, self.seed)
+        corrector = Corrector(sample, self.scores, folds, self.gaps, self.loss, fixed, calibrate)
+        trial = Trial.on_rows(corrector, rows) if rows else Trial.cross_fitted(corrector)
+        result = self._judge(corrector, trial)
+        if calibrate or not _finds(result):
+            return result
+        # Rescaling alone can give a finding, without changing anyone's rank or decision.
+        if not result.evaluation.graded:
+            raise InputError(
+                "The scores are all 0 or 1, and merely softening such decisions would disqualify "
+                "them. Audit the probabilities behind them, pass {calibrate}, or measure them with "
+                "evaluate.",
+                calibrate=CALIBRATE,
+            )
+        # Real bias also spoils calibration, so the finding stands if a calibrated audit agrees.
+        if result.miscalibrated and not _finds(self.run(calibrate=True)):
+            text = (
+                "The scores miss the real rate of the positive outcome by about {error:.2f}, and "
+                "that alone would disqualify them. Pass {calibrate}, to judge how they rank people."
+            )
+            raise InputError(text, error=trial.calibration_error, calibrate=CALIBRATE)
+        return result
+
+    def _judge(self, corrector: Corrector, trial: Trial) -> Audit:
+        rows, gaps, scale = self.validation, trial.gaps, corrector.calibration
+        given = trial.given if rows else corrector.columns
+        tested = HeldOut.renumbered(trial.people, gaps)
+        incumbent = tested.incumbent(given, self.loss, self.rule, self.min_group_size)
+        # Every correction would win by undoing the mistake, and the gap would name the wrong group.
+        for fault in backwards(incumbent.evaluation):
+            raise InputError(fault)
+        candidates, has_gap = trial.judge()
+        bounds = candidates["gamma_lower_bound"].to_numpy()
+        # Several bounds can be infinite. The candidate that leaves the least gap is then the best.
+        best = int(np.lexsort((candidates["imbalance"].abs(), -bounds))[0])
+        change, notes = None, [*incumbent.evaluation.notes, *small_cell_notes(gaps)]
+        alternative = corrector.alternative(RECIPES[best]) if bounds[best] > 0 else None
+        if alternative:
+            change = incumbent.against(trial.held_out[best], trial.comparison(best))
+            notes = [*unmoved_decisions(change.before, change.after), *change.notes]
+        elif bounds[best] > 0:
+            text = "Fitted again on all rows, the best correction did not narrow the gap."
+            notes.append(Note("no_alternative", f"{text} So none is given."))
+        notes += [*left_out(gaps), *self.columns.notes, *(rows.notes if rows else ())]
+        of_scale = cautions.calibration_notes(scale, trial.calibration_error, gaps)
+        if rows and scale:
+            of_scale += cautions.miscalibrated(_SHIFTED, trial.calibration_error, gaps)
+        return Audit(
+            gamma=self.gamma,
+            gamma_lower_bound=float(bounds[best]),
+            alternative=alternative,
+            chosen=RECIPES[best].name if alternative else None,
+            candidates=candidates,
+            evaluation=incumbent.evaluation,
+            before_after=change,
+            searched=self.columns.searched,
+            excluded=self.columns.excluded,
+            n_folds=0 if rows else N_FOLDS,
+            seed=self.seed,
+            notes=(*of_scale, *notes),
+            has_gap=has_gap,
+            calibrated=scale is not None,
+            miscalibrated=any(note.level == "warning" for note in of_scale),
+            many_features=self.columns.many_features,
+            training=self.gaps.counts,
+        )

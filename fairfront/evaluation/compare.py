@@ -1,7 +1,7 @@
 """Judge given models against each other by the rule."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -13,24 +13,11 @@ import pandas as pd
 from fairfront.data.cohorts import over_positives
 from fairfront.data.containers import as_frame, is_dask
 from fairfront.errors import InputError, Message, Note, Option, Wording
-from fairfront.evaluation import cautions
-from fairfront.evaluation.before_after import prominent, worst_off
-from fairfront.evaluation.evaluate import (
-    GAMMA,
-    INTERVALS,
-    Evaluation,
-    effect,
-    measure,
-    ranked,
-    worse_ratios,
-)
-from fairfront.evaluation.grouping import (
-    MIN_GROUP_SIZE,
-    among_large,
-    left_out,
-    read_group_size,
-)
+from fairfront.evaluation import before_after, cautions
+from fairfront.evaluation.evaluate import Evaluation, measure, weighted_notes
+from fairfront.evaluation.grouping import among_large, left_out, read_group_size
 from fairfront.evaluation.scores import People, Scored, scores_of
+from fairfront.evaluation.tables import INTERVALS, method_line
 from fairfront.frontier import plots
 from fairfront.frontier.points import method_title
 from fairfront.frontier.rule import (
@@ -42,21 +29,20 @@ from fairfront.frontier.rule import (
     read_gamma,
 )
 from fairfront.frontier.solve import UserFunction
-from fairfront.linalg.matrix import Bools, Floats, Ints
+from fairfront.linalg.matrix import Bools, Floats
 from fairfront.metrics.calibration import Calibration, refuse_backwards
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import (
     ZERO,
     Gaps,
     direction,
-    eta_line,
     format_gap,
     opening,
     read_notion,
     small_cell_notes,
 )
 from fairfront.metrics.losses import Loss, Scaling, extreme_notes, read_loss, unscaled_scaling
-from fairfront.metrics.verdict import Verdict, summary, text_table
+from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, summary, text_table
 from fairfront.text import counted, listing, printable
 
 if TYPE_CHECKING:
@@ -67,15 +53,20 @@ if TYPE_CHECKING:
 _SAME = 1e-12
 
 _NONE_CHOSEN = Note.warning("none_chosen", "Every model is disqualified, so none is chosen.")
+_LISTED = 5  # models in a summary that is not verbose
 _LABELLED = 20  # models named in a plot
 
 
-@dataclass(frozen=True)
 class Standings:
     """Each predictor's verdict. Predictors are named by position, and None is no predictor.
 
+    Losses are given before their scale. They and the gaps are in the outcome's own units, and the
+    rule is applied to them in multiples of ``unit``.
+
     Attributes
     ----------
+    unfairness
+        The effective unfairness.
     witness
         The challenger that sets the effective unfairness, and so disqualifies at every smaller γ.
     fairer
@@ -86,52 +77,33 @@ class Standings:
         By effective unfairness, then loss, then size of imbalance.
     best, best_absolute
         The choice, and the one that absolute gain would make.
+    most_accurate, choice
+        The two that a summary sets side by side. The second is the best, or failing that the first.
     """
 
-    loss: Floats
-    imbalance: Floats
-    gain: str
-    unfairness: Floats
-    witness: tuple[int | None, ...]
-    fairer: tuple[int | None, ...]
-    disqualified: Bools | None
-    order: Ints
-    best: int | None
-    best_absolute: int | None
-
-    @property
-    def most_accurate(self) -> int:
-        return int(np.lexsort((np.abs(self.imbalance), self.loss))[0])
-
-    @property
-    def choice(self) -> int:
-        """What to set beside the most accurate: the best, or failing that itself."""
-        return self.most_accurate if self.best is None else self.best
-
-    @classmethod
-    def of(
-        cls, loss: Floats, imbalance: Floats, scaling: Scaling, gain: str, gamma: float | None
-    ) -> "Standings":
-        """Judge every predictor against every other, from their standardised losses and gaps."""
-        loss, directed = _merge_ties(loss), gain == "directed"
-        unfairness, witness = _challenge(loss, imbalance, scaling, directed)
-        disqualified = None
-        if gamma is not None:
-            rule = Rule(gamma, scaling, directed)
-            points = zip(loss, imbalance, strict=True)
-            disqualified = np.array([rule.margins(*p, loss, imbalance).max() > 0 for p in points])
-        size = _merge_ties(np.abs(imbalance))
-        order = np.lexsort((size, loss, _merge_ties(unfairness)))
-        if disqualified is None:
-            best = int(order[0]) if unfairness.min() < np.inf else None
+    def __init__(
+        self, loss: Floats, gaps: Floats, unit: float, rate: Scaling, gain: str, gamma: float | None
+    ) -> None:
+        self.loss, self.imbalance, self.gain = _merge_ties(loss), gaps, gain
+        cost, gap, directed = self.loss / unit**2, gaps / unit, gain == "directed"
+        size = _merge_ties(np.abs(gap))
+        self.unfairness, self.witness = _challenge(cost, gap, rate, directed)
+        self.order = np.lexsort((size, cost, _merge_ties(self.unfairness)))
+        self.disqualified: Bools | None = None
+        if gamma is None:
+            fair = self.order[np.isfinite(self.unfairness[self.order])]
         else:
-            best = next((int(k) for k in np.lexsort((size, loss)) if not disqualified[k]), None)
-        fairer, absolute = witness, best
+            rule, points = Rule(gamma, rate, directed), zip(cost, gap, strict=True)
+            self.disqualified = np.array([rule.margins(*p, cost, gap).max() > 0 for p in points])
+            by_accuracy = np.lexsort((size, cost))
+            fair = by_accuracy[~self.disqualified[by_accuracy]]
+        self.best = int(fair[0]) if len(fair) else None
+        self.most_accurate = int(np.lexsort((np.abs(gap), cost))[0])
+        self.choice = self.most_accurate if self.best is None else self.best
+        self.fairer, self.best_absolute = self.witness, self.best
         if directed:
-            fairer = _challenge(loss, imbalance, scaling, directed, only_smaller=True)[1]
-            absolute = cls.of(loss, imbalance, scaling, "absolute", gamma).best
-        verdicts = (unfairness, witness, fairer, disqualified, order, best, absolute)
-        return cls(loss, imbalance, gain, *verdicts)
+            self.fairer = _challenge(cost, gap, rate, directed, only_smaller=True)[1]
+            self.best_absolute = Standings(loss, gaps, unit, rate, "absolute", gamma).best
 
 
 def _challenge(
@@ -144,9 +116,8 @@ def _challenge(
     gammas, witnesses = [], []
     for value, gap in zip(loss.tolist(), imbalance.tolist(), strict=True):
         among = everyone[size[everyone] < abs(gap) - ZERO] if only_smaller else everyone
-        gamma, k = effective_unfairness(
-            Point(value, gap), loss[among], imbalance[among], scaling, directed
-        )
+        point = Point(value, gap)
+        gamma, k = effective_unfairness(point, loss[among], imbalance[among], scaling, directed)
         gammas.append(gamma)
         witnesses.append(None if k is None or not gamma else int(among[k]))
     return np.array(gammas), tuple(witnesses)
@@ -256,28 +227,22 @@ class Comparison:
         """Draw each model's loss against its gap, on new axes unless some are given."""
         ax, standings = plots.axes(ax), self.standings
         gap, loss = standings.imbalance, standings.loss * self.loss_function.scale
-        if standings.disqualified is None:
-            out, names = (
-                np.isinf(standings.unfairness),
-                ("fair at some γ", "disqualified at every γ"),
-            )
-        else:
+        out, names = np.isinf(standings.unfairness), ("fair at some γ", "disqualified at every γ")
+        if standings.disqualified is not None:
             out, names = standings.disqualified, (f"fair at γ = {self.gamma:.3g}", "disqualified")
         few = len(gap) <= _LABELLED
+        size = 6 if few else 3
         styles = ((out, names[1], "x", plots.GREY), (~out, names[0], "o", plots.BLUE))
         for which, name, marker, colour in styles:
             if which.any():
-                ax.plot(
-                    gap[which], loss[which], marker, color=colour, ms=6 if few else 3, label=name
-                )
+                ax.plot(gap[which], loss[which], marker, color=colour, ms=size, label=name)
         if (best := standings.best) is not None:
             name = "least effective unfairness" if self.gamma is None else "best"
             ax.plot(gap[best], loss[best], "*", color=plots.ORANGE, markersize=15, label=name)
         for k in (k for k in range(len(gap)) if few or k == best):
-            place = (gap[k], loss[k])
-            name = printable(str(self.names[k]))
+            name, at = printable(str(self.names[k])), (gap[k], loss[k])
             ax.annotate(
-                name, place, (6, 6), textcoords="offset points", size="small", parse_math=False
+                name, at, (6, 6), textcoords="offset points", size="small", parse_math=False
             )
         ax.axvline(0, color=plots.GREY, linewidth=0.6)
         ax.margins(0.12)
@@ -291,26 +256,23 @@ class Comparison:
     def describe(self, wording: Wording = str, verbose: bool = False) -> str:
         """The verdict, a table and the warnings; if ``verbose``, the method and every note too."""
         standings, gaps = self.standings, self.gaps
-        first, accurate = standings.most_accurate, self.evaluations[standings.most_accurate]
+        before, after = (self.evaluations[k] for k in (standings.most_accurate, standings.choice))
         lines = [
-            *self.verdict.sentences,
-            f"{counted(len(self.names), 'model')} on {opening(gaps)}",
-            f"Under {self.names[first]!r}: {worst_off(accurate)}",
+            self.verdict.paragraph(wording),
+            f"{counted(len(self.names), 'model')} on {opening(gaps)} "
+            f"Under {self.names[standings.most_accurate]!r}: {before_after.worst_off(before)}",
         ]
-        if standings.choice != first:
-            chosen = self.evaluations[standings.choice]
-            lines.append(
-                f"In its place, {self.best!r} {effect(prominent(accurate), prominent(chosen))}"
-            )
+        if after is not before:
+            cost = before_after.extra_error(before, after.loss - before.loss)
+            effect = before_after.effect(before, after) + before_after.approvals(before, after)
+            lines.append(f"In its place, {self.best!r} {effect} It has {cost} prediction error.")
         details = [
             f"{INTERVALS} The verdict is no test: it holds among these models, on these rows.",
-            f"Method: {standings.gain} gain, {method_title(self.loss_function, gaps)}. {GAMMA} "
-            "A model's effective unfairness is the least γ at which no other disqualifies it. "
-            f"{direction(gaps)} {eta_line(gaps)}",
+            f"{method_line(self.loss_function, gaps, standings.gain)} {direction(gaps)}",
         ]
         order = sorted(standings.order.tolist(), key=lambda k: k != standings.best)
         header = ["model", "loss", "gap", "disqualified at", "by", "fairer alternative"]
-        table = text_table(header, (_model_row(self, k) for k in order), verbose)
+        table = text_table(header, (_model_row(self, k) for k in order), verbose, _LISTED)
         return summary(lines, table, details, self.notes, wording, verbose)
 
 
@@ -347,11 +309,8 @@ def _finding(result: Comparison) -> tuple[str, str, str]:
 
 def _model_row(result: Comparison, k: int) -> list[str]:
     """The summary's row for model ``k``: its figures, and which model disqualifies it."""
-    standings, witness, fairer = (
-        result.standings,
-        result.standings.witness[k],
-        result.standings.fairer[k],
-    )
+    standings = result.standings
+    witness, fairer = standings.witness[k], standings.fairer[k]
     by = "" if witness is None else str(result.names[witness])
     return [
         str(result.names[k]),
@@ -422,33 +381,37 @@ def compare(
     gaps = among_large(Gaps.of(notion, first.counts), least).on(first.counts)
     unit = gaps.counts.unit
     gain, rate = read_gain(gain, gaps.single), unscaled_scaling(chosen, gaps.eta, scaling, unit)
-    scored = chain([first], map(read, names[1:]))
-    named = zip(names, scored, strict=True)
-    rows = [_measure(name, each, gaps, chosen, len(names)) for name, each in named]
-    losses, means, calibrations, model_notes = zip(*rows, strict=True)
+    scored = zip(names, chain([first], map(read, names[1:])), strict=True)
+    totals = [_totals(name, each, gaps, chosen, len(names)) for name, each in scored]
+    losses, means, scales, notes = zip(*totals, strict=True)
     gaps = gaps.oriented(means[np.argmin(losses)])
     imbalances = np.array([gaps.imbalance(row) for row in means])
-    standings = Standings.of(np.array(losses) / unit**2, imbalances / unit, rate, gain, gamma)
-    standings = replace(standings, loss=unit**2 * standings.loss, imbalance=imbalances)
-    shown = {best := standings.most_accurate, standings.choice}
-    figures = {k: measure(read(names[k]), gaps, chosen, rule, least) for k in shown}
-    notes = (
-        *([_NONE_CHOSEN] if standings.best is None else []),
-        *_first_few(model_notes),
-        *worse_ratios(figures[standings.most_accurate], figures[standings.choice]),
-        *(extreme_notes(read(names[best]).rows, scores_of, losses[best]) if continuous else ()),
-        *left_out(gaps),
-        *small_cell_notes(gaps),
-        *cautions.estimated_groups(A),
-        *(
-            note.about(f"For {names[k]!r}")
-            for k, evaluation in figures.items()
-            for note in evaluation.notes
-            if note.code == "weighted_estimate"
-        ),
-    )
-    poor = tuple(any(note.code == "uncalibrated" for note in each) for each in model_notes)
-    return Comparison(gamma, notes, names, standings, gaps, chosen, figures, calibrations, poor)
+    standings = Standings(np.array(losses), imbalances, unit, rate, gain, gamma)
+    shown = {k: read(names[k]) for k in {standings.most_accurate, standings.choice}}
+    figures = {k: measure(each, gaps, chosen, rule, least) for k, each in shown.items()}
+    poor = tuple(any(note.level == "warning" for note in each) for each in notes)
+    result = Comparison(gamma, (), names, standings, gaps, chosen, figures, scales, poor)
+    return replace(result, notes=_notes(result, notes, shown[standings.most_accurate], A))
+
+
+def _notes(
+    result: Comparison, by_model: Sequence[list[Note]], accurate: Scored, A: Any
+) -> tuple[Note, ...]:
+    """A comparison's notes. Of the badly calibrated models, all but the first share a warning."""
+    standings, gaps, figures = result.standings, result.gaps, result.evaluations
+    notes, first = [note for each in by_model for note in each], standings.most_accurate
+    poor = [note for note in notes if note.level == "warning"]
+    if names := [note.fields["model"] for note in poor[1:]]:
+        text = "{models:,} more model(s) are badly calibrated: {names}."
+        poor[1:] = [Note.warning("more_uncalibrated", text, models=len(names), names=names)]
+    notes = poor + [note for note in notes if note.level != "warning"]
+    notes += before_after.worse_ratios(figures[first], figures[standings.choice])
+    if gaps.counts.continuous:
+        notes += extreme_notes(accurate.rows, scores_of, standings.loss[first])
+    notes += [*left_out(gaps), *small_cell_notes(gaps), *cautions.estimated_groups(A)]
+    for k, evaluation in figures.items():
+        notes += [note.about(f"For {result.names[k]!r}") for note in weighted_notes(evaluation)]
+    return (_NONE_CHOSEN, *notes) if standings.best is None else tuple(notes)
 
 
 def _read_models(scores: Any) -> dict[Hashable, Any]:
@@ -470,7 +433,7 @@ def _read_models(scores: Any) -> dict[Hashable, Any]:
     return models
 
 
-def _measure(
+def _totals(
     name: Hashable, scored: Scored, gaps: Gaps, loss: Loss, n_models: int
 ) -> tuple[float, Floats, Calibration | None, list[Note]]:
     """A model's unscaled loss, its groups' means, its calibration and the notes on it."""
@@ -484,18 +447,7 @@ def _measure(
     # Sorting every model would take most of the time, so only those are ranked whose mean
     # among positives is no higher than among everyone.
     if not gaps.counts.continuous and over_positives(sums) <= gaps.counts.base_rate * sums.sum():
-        refuse_backwards(ranked(scored).auc(), f"The model {name!r}", gaps.counts, n_models)
+        refuse_backwards(scored.distribution.auc(), f"The model {name!r}", gaps.counts, n_models)
     whose = f"The scores of {name!r}"
     notes = cautions.calibration_notes(scored.calibration, error, gaps, whose, model=name)
     return total, gaps.means(sums), scored.calibration, notes
-
-
-def _first_few(by_model: Sequence[list[Note]]) -> Iterator[Note]:
-    """The first warning of bad calibration, a count of the rest, and then the other notes."""
-    notes = [note for each in by_model for note in each]
-    alike = [note for note in notes if note.code == "uncalibrated"]
-    yield from alike[:1]
-    if names := [note.fields["model"] for note in alike[1:]]:
-        text = "{models:,} more model(s) are badly calibrated: {names}."
-        yield Note.warning("more_uncalibrated", text, models=len(names), names=names)
-    yield from (note for note in notes if note.code != "uncalibrated")

@@ -18,14 +18,16 @@ from scipy.special import expit, logit
 
 from fairfront.data.passes import add
 from fairfront.data.sample import Block, Sample
-from fairfront.evaluation.before_after import PairedComparison
+from fairfront.errors import InputError
+from fairfront.evaluation.cautions import infinite_loss
 from fairfront.evaluation.correction_model import CorrectedModel
-from fairfront.evaluation.scores import gather
+from fairfront.evaluation.held_out import HeldOut, on_validation
+from fairfront.evaluation.scores import calibrate_scores, gather
 from fairfront.linalg.basis import Packing
 from fairfront.linalg.matrix import Bools, Floats, Ints, Matrix, scale_rows
-from fairfront.metrics.calibration import Calibration, calibration_error, residual_sums
-from fairfront.metrics.gaps import Gaps
-from fairfront.metrics.intervals import Estimate, paired_means, weighted_mean
+from fairfront.metrics.calibration import calibration_error, residual_sums
+from fairfront.metrics.gaps import ZERO, Gaps
+from fairfront.metrics.intervals import Estimate, PairedComparison, paired_means, weighted_mean
 from fairfront.metrics.losses import Loss, SquaredLoss, row_losses, unscaled_scaling
 from fairfront.models.features import Columns, Inputs
 from fairfront.models.fitted import LinearModel
@@ -80,14 +82,7 @@ def score_limits(scores: Floats) -> tuple[float, float]:
 
     def pull(distance: Floats) -> float:
         nearest = distance[distance > 0].min(initial=1.0) if (distance == 0).any() else 0.0
-        return float(
-            np.clip(
-                nearest
-                / 2,  # How far scores of exactly 0 and 1 are moved inwards, at least and at most.
-                _LEAST_SCORE,
-                _MOST_PULL,
-            )
-        )
+        return float(np.clip(nearest / 2, _LEAST_SCORE, _MOST_PULL))
 
     return pull(scores), 1 - pull(1 - scores)
 
@@ -96,7 +91,8 @@ class Corrector:
     """Fits corrections on some folds of a sample that is in memory.
 
     ``scores`` and ``folds`` have an entry for each row of the input. ``barred`` gives the
-    positions of encoded features whose coefficient must stay 0.
+    positions of encoded features whose coefficient must stay 0. If ``calibrate``, the scores are
+    points, and are first turned into probabilities.
     """
 
     def __init__(
@@ -107,9 +103,16 @@ class Corrector:
         gaps: Gaps,
         loss: Loss,
         barred: Sequence[int] = (),
+        calibrate: bool = False,
     ) -> None:
         self.block = block = gather(sample)
-        self.given, self.folds = scores[block.index], folds[block.index]
+        self.folds, self.calibration = folds[block.index], None
+        if calibrate:
+            scores, self.calibration = calibrate_scores(scores, block, self.folds)
+        # A second column of calibrated scores gives their order.
+        self.columns = scores.reshape(len(scores), -1)[block.index]
+        self.given = self.columns[:, 0]
+        _refuse_infinite(loss, self.given, block)
         self.members = sp.csr_array(gaps.members) @ block.cells.T.tocsr()  # means by rows
         self.gaps, self.loss = gaps.oriented(self.members @ self.given / gaps.share), loss
         self._inputs, self._packing = Inputs(sample.encoder, Columns()), Packing.of(sample.profile)
@@ -144,12 +147,24 @@ class Corrector:
         training = _Training(self, self.folds != (-1 if held_out is None else held_out), *sums)
         return [training.follow(recipe) for recipe in recipes]
 
-    def model(self, correction: Correction, scale: Calibration | None = None) -> CorrectedModel:
-        """A model for new rows. ``scale`` maps their old scores to probabilities, if need be."""
+    def model(self, correction: Correction) -> CorrectedModel:
+        """A correction as a model for new rows."""
         packed = correction.packed
         shift = LinearModel.unpack(self._inputs, self._packing, packed[:-1], "identity")
         slope, mean = 1 + float(packed[-1]), float(self.block.weight @ self.logits)
-        return CorrectedModel(self._inputs, shift, slope, self._limits, scale, mean)
+        return CorrectedModel(self._inputs, shift, slope, self._limits, self.calibration, mean)
+
+    def alternative(self, recipe: Recipe) -> CorrectedModel | None:
+        """A candidate fitted on all rows, provided that it too has the smaller absolute gap."""
+        (correction,), gaps = self.fit(None, [recipe]), self.gaps
+        means = (self.members @ scores / gaps.share for scores in (self.given, correction.scores))
+        before, after = (abs(gaps.imbalance(each)) for each in means)
+        return self.model(correction) if after < before - ZERO else None
+
+
+def _refuse_infinite(loss: Loss, scores: Floats, people: Block) -> None:
+    for fault in infinite_loss(row_losses(loss, scores, people).sum()):
+        raise InputError(fault)
 
 
 def _standardiser(design: Matrix, weight: Floats, fixed: Bools) -> Floats:
@@ -248,9 +263,8 @@ class _Training:
         direction = gaps.direction(means)
         way = self._reach @ direction
         kappa, wanted = direction @ self._jacobian @ way, direction @ means - bound
-        move: Floats = -way * (
-            wanted / kappa if wanted < _MAX_MULTIPLIER * kappa else _MAX_MULTIPLIER
-        )
+        multiplier = wanted / kappa if wanted < _MAX_MULTIPLIER * kappa else _MAX_MULTIPLIER
+        move: Floats = -way * multiplier
         after = means + self._jacobian @ move
         # Narrowing the widest gap alone is optimal if no other gap then overtakes it.
         if gaps.imbalance(after) <= direction @ after + 1e-12:
@@ -282,6 +296,18 @@ class Trial:
         fits = np.array([[c.scores for c in corrector.fit(k)] for k in range(folds.max() + 1)])
         held_out, fits = fits[folds, :, np.arange(len(folds))].T, fits.swapaxes(0, 1)
         return cls(corrector.block, given, held_out, fits, corrector.gaps, corrector.loss)
+
+    @classmethod
+    def on_rows(cls, corrector: Corrector, rows: HeldOut) -> "Trial":
+        """Fit each candidate on all training rows, and score the validation rows."""
+        people, models = rows.people, list(map(corrector.model, corrector.fit(None)))
+        with on_validation(rows.notes):
+            scores = np.array([m.predict_score(rows.X, scores=rows.scores) for m in models])
+            given = rows.probabilities(rows.scores, corrector.calibration)[people.index]
+            _refuse_infinite(corrector.loss, given, people)
+        gaps = rows.gaps.oriented(rows.gaps.means(given @ people.cells))
+        scores = scores[:, people.index]
+        return cls(people, given, scores, scores[:, None], gaps, corrector.loss)
 
     @property
     def calibration_error(self) -> float:

@@ -5,15 +5,9 @@ The intervals omit the covariance between folds, and take rows as independent ev
 Under directed gain the choice jumps over a narrow band of γ, where the folds' models can differ
 from each other and from the whole fit.
 
-Pooled scores that hardly vary would rank people by their fold. So the AUC is of each person's rank
-within their fold, and for nearly constant scores so are approvals at a rate. The AUC's interval is
-widened for the covariance, by up to 41% near chance. Folds of under 10 rows give it none.
-
-- A category that the other folds lack scores as its column's average, with a note. With
-  ``coef_bounds`` or ``constraints`` the fold keeps the whole table's features, so that names and
-  positions hold.
-- Under log loss a wrong 0 or 1 counts as a chance of 1 in 2n, with a warning, to keep losses
-  comparable.
+A category that the other folds lack scores as its column's average, with a note. With
+``coef_bounds`` or ``constraints`` the fold keeps the whole table's features, so that names and
+positions hold.
 """
 
 import math
@@ -34,24 +28,13 @@ from fairfront.data.passes import Job, running
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import Split, check_seed, make_folds, read_clusters, read_splits
 from fairfront.errors import InputError, Note, Option, Wording, unusable
-from fairfront.evaluation import cautions
-from fairfront.evaluation.before_after import BeforeAfter, prominent, worst_off
-from fairfront.evaluation.evaluate import (
-    GAMMA,
-    INTERVALS,
-    Evaluation,
-    approval_ratio,
-    extra_error,
-)
+from fairfront.evaluation import cautions, held_out
+from fairfront.evaluation.before_after import BeforeAfter, extra_error, worst_off
+from fairfront.evaluation.evaluate import Evaluation, other_gap, prominent
 from fairfront.evaluation.grouping import among_large, on_other_rows
-from fairfront.evaluation.held_out import (
-    HeldOut,
-    errors_headed,
-    on_validation,
-    read_validation,
-    score_models,
-)
+from fairfront.evaluation.held_out import HeldOut, errors_headed
 from fairfront.evaluation.scores import gather, people_inputs, read_people, refuse_for_amounts
+from fairfront.evaluation.tables import INTERVALS, method_line
 from fairfront.frontier import plots
 from fairfront.frontier.points import FrontierPoint, Setting
 from fairfront.frontier.result import USUAL_GAMMAS, Frontier, tiny_groups
@@ -59,11 +42,11 @@ from fairfront.frontier.rule import ABSOLUTE, read_gamma
 from fairfront.frontier.search import Certify
 from fairfront.frontier.solve import Options, UserFunction, explore
 from fairfront.linalg.matrix import Bools, Floats, Ints
-from fairfront.metrics.decisions import DecisionRule, ScoreDistribution, midranks
-from fairfront.metrics.gaps import Gaps, direction, eta_line, format_gap, gap_spec, is_flat, opening
+from fairfront.metrics.decisions import DecisionRule
+from fairfront.metrics.gaps import Gaps, direction, format_gap, opening
 from fairfront.metrics.intervals import Estimate, bracket
 from fairfront.metrics.losses import Loss
-from fairfront.metrics.verdict import summary
+from fairfront.metrics.verdict import summary, text_table
 from fairfront.models.base import Hypothesis
 from fairfront.models.fitted import Model, training_scores
 from fairfront.models.learners.crossfit import refuse_counts
@@ -72,10 +55,8 @@ from fairfront.text import counted
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LISTED = 12
-_RANKED_ROWS = 10  # in smaller folds, a person's rank says too little
-_WEAK_RANKING = 3.0  # standard errors above chance, within which a ranking may be all noise
-_POOLED = " Read those: a gap closed in every fold pools to nearly 0 whatever the noise."
+_TICKS, _LISTED = 12, 6  # values of γ on an axis, and in a summary that is not verbose
+_POOLED = " Read the intervals: a gap closed in every fold pools to nearly 0 whatever the noise."
 _FIGURES = {
     "imbalance": "gap in mean score",
     "loss": "loss",
@@ -87,17 +68,6 @@ _FIGURES = {
 }
 
 _GROUPS = Option("groups")
-_NOT_HELD_OUT = Note(
-    "tiny_group_in_training",
-    "Some fit would have had nobody from a tiny group, so it kept them. That group's own figures "
-    "are not all held out.",
-)
-_CLUSTERED = Note(
-    "clustered_rows",
-    "Rows with one value of {groups} stayed together, but the intervals take rows as independent. "
-    "They are too narrow if such rows are much alike.",
-    groups=_GROUPS,
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +86,7 @@ class CrossValidation:
     decisions: dict[float, BeforeAfter]
     notes: tuple[Note, ...]
     # The rest is for the library's own use.
-    in_sample: dict[float, dict[str, float]]
+    in_sample: dict[float, BeforeAfter]  # of the fit to all rows, on those rows
     setting: Setting
     n_folds: int  # 0 if the figures are of validation rows
 
@@ -136,11 +106,11 @@ class CrossValidation:
         """
         rows = []
         for gamma, change in self.decisions.items():
-            figures = change.after.figures | {"loss_increase": change.loss_change}
+            figures, fitted = _figures(change), _figures(self.in_sample[gamma])
             row = {"gamma": gamma}
             for name in filter(figures.__contains__, _FIGURES):
                 row[name], row[f"{name}_low"], row[f"{name}_high"] = figures[name].triple
-                row[f"{name}_in_sample"] = self.in_sample[gamma][name]
+                row[f"{name}_in_sample"] = fitted[name].value
             rows.append(row)
         return pd.DataFrame(rows)
 
@@ -155,7 +125,7 @@ class CrossValidation:
             ax.set_xscale("log")
         else:
             # A log axis has no place for 0 or infinity, so space the values evenly.
-            at, ticks = np.arange(len(gammas)), _spaced(len(gammas))
+            at, ticks = np.arange(len(gammas)), _spaced(len(gammas), _TICKS)
             ax.set_xticks(ticks, [f"{gammas[k]:.3g}".replace("inf", "∞") for k in ticks])
         low, high = table[f"{figure}_low"], table[f"{figure}_high"]
         if len(at) > 1:
@@ -175,51 +145,52 @@ class CrossValidation:
 
     def describe(self, wording: Wording = str, verbose: bool = False) -> str:
         """The summary, without tiny groups; if ``verbose``, with the method and every note."""
-        setting, gaps, folds = self.setting, self.baseline.gaps, self.n_folds
-        # Neighbouring γ often choose the same models, and then share a line.
-        outcomes = {g: (c, self.in_sample[g]["imbalance"]) for g, c in self.decisions.items()}
-        runs = [list(run) for _, run in groupby(outcomes, outcomes.get)]
+        setting, folds = self.setting, self.n_folds
         headline = next(iter(self.decisions.values())).headline.before
         rows = f"Held out over {counted(folds, 'fold')}" if folds else "On validation rows"
         lines = [
-            f"{rows}: {opening(gaps)}",
-            f"The most accurate model has loss {self.baseline.loss:.5g}. {worst_off(headline)}",
-            f"What the model chosen at each γ does instead. {direction(headline.gaps)}",
-            *(self._line(runs[k]) for k in _spaced(len(runs))),
-            *([f"  to_frame() has all {len(outcomes)} values of γ."] if runs[_LISTED:] else []),
-            INTERVALS + _POOLED if folds > 1 else INTERVALS,
+            f"{rows}: {opening(self.baseline.gaps)} The most accurate model has loss "
+            f"{self.baseline.loss:.5g}. {worst_off(headline)}",
+            f"The table is of the model chosen at each γ. {direction(headline.gaps)}"
+            f"{_POOLED if folds > 1 else ''}",
         ]
-        method = f"Method: {setting.gain} gain, {setting.title}. {GAMMA} {eta_line(setting.gaps)}"
+        details = [INTERVALS, method_line(setting.loss, setting.gaps, setting.gain)]
         notes = [*self.notes, *tiny_groups(setting)]
         if noted := [g for g, change in self.decisions.items() if set(change.notes) - set(notes)]:
-            text = (
-                "The decisions have notes of their own at {count} value(s) of γ: "
-                "print(result.decisions[{gamma!r}]) shows the first."
-            )
+            text = "Notes on {count} value(s) of γ start at result.decisions[{gamma!r}].notes."
             notes.insert(0, Note("notes_on_decisions", text, count=len(noted), gamma=noted[0]))
-        return summary(lines, "", [method], notes, wording, verbose)
+        return summary(lines, self._table(verbose), details, notes, wording, verbose)
 
-    def _line(self, gammas: list[float]) -> str:
-        """The summary's line for neighbouring γ that chose the same models."""
-        first, change = gammas[0], self.decisions[gammas[0]].headline
-        span = f"{first:.4g} to {gammas[-1]:.4g}" if len(gammas) > 1 else f"{first:.4g}"
-        figures, cost = change.after.figures, extra_error(change.before, change.after)
-        unit, name, spec = self.setting.unit, "approval_ratio", ".2f"
-        if change.after.continuous:
-            other = "prediction" if self.setting.gaps.of_residuals else "residual"
-            name, spec = f"{other}_gap", gap_spec(unit)
-        else:
-            figures = figures | {name: approval_ratio(prominent(change.after))}
-        return (
-            f"  γ = {span}: gap {bracket(figures['imbalance'], gap_spec(unit))} "
-            f"({format_gap(self.in_sample[first]['large_gap'], unit)} in sample), "
-            f"{name.replace('_', ' ')} {bracket(figures[name], spec)}, {cost}."
-        )
+    def _table(self, verbose: bool) -> str:
+        """The summary's table. Neighbouring γ often choose the same models, and share a row."""
+        gaps, rows = self.setting.gaps, []
+        runs = groupby(self.decisions, lambda gamma: (self.decisions[gamma], self.in_sample[gamma]))
+        for (tested, fitted), (first, *others) in runs:
+            after, cost = tested.headline.after, tested.loss_change.value
+            other = other_gap(after) if after.continuous else prominent(after).least_ratio
+            row = [
+                f"{first:.3g} to {others[-1]:.3g}" if others else f"{first:.3g}",
+                bracket(after.gap_estimate, gaps.spec),
+                format_gap(fitted.headline.after.imbalance, gaps.counts.unit),
+                bracket(other, gaps.spec if after.continuous else ".2f"),
+                extra_error(tested.before, cost) if cost else "the same",
+            ]
+            rows.append(row)
+        if not verbose:
+            shown = [rows[k] for k in _spaced(len(rows), _LISTED)]
+            rows = shown + [row for row in rows if row not in shown]
+        name = f"{gaps.not_averaged} gap" if gaps.counts.continuous else "approval ratio"
+        header = ["γ", "gap", "in sample", name, "prediction error"]
+        return text_table(header, rows, verbose, _LISTED)
 
 
-def _spaced(count: int) -> list[int]:
-    """As many evenly spaced positions among ``count`` as a summary or an axis has room for."""
-    return [round(k) for k in np.linspace(0, count - 1, min(count, _LISTED)).tolist()]
+def _figures(change: BeforeAfter) -> dict[str, Estimate]:
+    return change.after.figures | {"loss_increase": change.loss_change}
+
+
+def _spaced(count: int, most: int) -> list[int]:
+    """At most ``most`` evenly spaced positions among ``count``."""
+    return [round(k) for k in np.linspace(0, count - 1, min(count, most)).tolist()]
 
 
 @dataclass(frozen=True)
@@ -274,6 +245,7 @@ class _Fitter:
     options: Options
     gammas: tuple[float, ...]
     whole: Sample
+    setting: Setting  # of the whole sample, whose gaps are not yet signed
     people: Block
     job: Job
 
@@ -304,12 +276,10 @@ class _Fitter:
         rows, (values, layout) = np.flatnonzero(split.test), split_groups(self.A)
         shares = None
         if sample.encoder.use_group:
-            shares = read_membership(as_frame(values, "A").iloc[rows], layout).among(
-                sample.counts.groups
-            )
-        features = checked_features(take(self.X, rows), 0)
-        matrix, unseen = sample.encoder.encode(features, shares)
-        scores = score_models([choices.baseline, *choices.models.values()], matrix)
+            membership = read_membership(as_frame(values, "A").iloc[rows], layout)
+            shares = membership.among(sample.counts.groups)
+        matrix, unseen = sample.encoder.encode(checked_features(take(self.X, rows), 0), shares)
+        scores = held_out.score_models([choices.baseline, *choices.models.values()], matrix)
         return _Fold(split.test, choices, scores, list(unseen))
 
 
@@ -399,22 +369,12 @@ def cross_validate(
     with running(progress) as job:
         sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
         table = _for_folds(features, given, sample.encoder)
-        fitter = _Fitter(table, A, y, options, values, sample, gather(sample), job)
+        fitter = _Fitter(table, A, y, options, values, sample, setting, gather(sample), job)
+        # The rows are read first, so that a fault in them is found before the long work.
         if validation is None:
-            splits, rows = _splits(fitter, setting.gaps, cv, groups, seed)
-            whole = fitter.solve(sample, setting)
-            decisions = _on_folds(fitter, splits, rows, whole.frontier.setting, rule)
-        else:
-            splits, rows = [], read_validation(validation, (X, y, sample_weight), setting.gaps)
-            encoded, whole = rows.encode(sample.encoder), fitter.solve(sample, setting)
-            with on_validation(rows.notes):
-                models, setting = whole.models, whole.frontier.setting
-                decisions = rows.compare_models(encoded, whole.baseline, models, setting, rule)
-        in_sample = _in_sample(fitter, whole, decisions[values[0]].before.rule)
-    weighted = (note for note in decisions[values[0]].notes if note.code == "weighted_estimate")
-    notes = (*whole.frontier.notes, *cautions.estimated_groups(A), *rows.notes)
-    notes = tuple(dict.fromkeys([*notes, *(n.about(f"At γ = {values[0]:.4g}") for n in weighted)]))
-    return CrossValidation(decisions, notes, in_sample, whole.frontier.setting, len(splits))
+            return _on_folds(fitter, *_splits(fitter, cv, groups, seed), rule)
+        rows = held_out.read_validation(validation, (X, y, sample_weight), setting.gaps)
+        return _on_validation(fitter, rows, rule)
 
 
 def _read_gammas(gammas: object) -> tuple[float, ...]:
@@ -427,11 +387,9 @@ def _read_gammas(gammas: object) -> tuple[float, ...]:
     return tuple(sorted(values))
 
 
-def _splits(
-    fitter: _Fitter, gaps: Gaps, cv: Any, groups: Any, seed: int
-) -> tuple[list[Split], HeldOut]:
-    """The splits, and all their test rows. No row is tested twice, so intervals count it once."""
-    y = as_column(fitter.y, "y").to_numpy()
+def _splits(fitter: _Fitter, cv: Any, groups: Any, seed: int) -> tuple[list[Split], list[Note]]:
+    """The splits, with notes on them. No row is tested twice, so intervals count it once."""
+    y, gaps = as_column(fitter.y, "y").to_numpy(), fitter.setting.gaps
     people = people_inputs(fitter.A, fitter.y, None)
     clusters = None if groups is None else read_clusters(groups, people)
     refuse_counts(Block.stack(*fitter.whole.blocks()), "Cross-validation")
@@ -440,52 +398,64 @@ def _splits(
         given = [Split(folds != k, folds == k) for k in range(int(cv))]
     else:
         given = read_splits(cv, fitter.X, y, groups, clusters)
-    waiting, splits = fitter.weights(np.ones(len(y), dtype=bool)) > 0, []
+    waiting, splits, notes = fitter.weights(np.ones(len(y), dtype=bool)) > 0, [], []
+    if clusters is not None:
+        text = (
+            "Rows with one value of {groups} stayed together, but the intervals take rows as "
+            "independent. They are too narrow if such rows are much alike."
+        )
+        notes.append(Note("clustered_rows", text, groups=_GROUPS))
+    tiny = _tiny_cohorts(fitter.people, gaps)
     for train, test in given:
         if (test & waiting).any():
-            splits.append(Split(train, test & waiting))
+            splits.append(Split(train.copy(), test & waiting))
         waiting = waiting & ~test
+    for train, _ in splits:
+        # A fit keeps every group, so it trains also on any tiny cohort that it would lack.
+        for rows in (rows for rows in tiny if not train[rows].any()):
+            train[rows] = True
+            text = "Some fit had to keep a tiny group's rows, so its figures are not all held out."
+            notes.append(Note("tiny_group_in_training", text))
     if not splits:
         raise InputError("{cv} holds out no row. Pass splits that do.", cv=Option("cv"))
-    notes = [] if clusters is None else [_CLUSTERED]
-    splits = [_with_every_cohort(split, fitter.people, gaps, notes) for split in splits]
     if (np.sum([test for _, test in given], axis=0) > 1).any():
         text = "Some rows are held out in several splits. Each is judged once, in the first."
         notes.append(Note("repeated_splits", text))
     if left := int(waiting.sum()):
         text = "{rows:,} row(s) are in no test set, so the held-out figures are of the others."
         notes.append(Note("never_held_out", text, rows=left))
-    tested = fitter.weights(np.any([split.test for split in splits], axis=0))
+    return splits, notes
+
+
+def _tiny_cohorts(people: Block, gaps: Gaps) -> list[Ints]:
+    """The input's rows in each cohort of a tiny group."""
+    large = among_large(gaps).groups
+    tiny = gaps.mixed_members[[cohort.group not in large for cohort in gaps.cohorts]]
+    return [people.index[people.cells @ cells > 0] for cells in tiny]
+
+
+def _test_rows(fitter: _Fitter, splits: list[Split]) -> HeldOut:
+    """All the rows that some split holds out."""
+    gaps, tests = fitter.setting.gaps, np.array([split.test for split in splits])
+    weight, continuous = fitter.weights(np.any(tests, axis=0)), gaps.counts.continuous
     with errors_headed("Among the held-out rows"):
-        judged = read_people(
-            fitter.A, fitter.y, tested, gaps.counts.pos_label, gaps.counts.continuous
-        )
+        judged = read_people(fitter.A, fitter.y, weight, gaps.counts.pos_label, continuous)
         if set(among_large(gaps).groups) - set(judged.counts.groups):
             raise InputError("A group is absent. Use splits that hold out some of each.")
-        return splits, HeldOut(gather(judged), on_other_rows(gaps, judged.counts), notes)
-
-
-def _with_every_cohort(split: Split, people: Block, gaps: Gaps, notes: list[Note]) -> Split:
-    """Train also on any tiny cohort that the split lacks, since a fit keeps every group."""
-    train, large = split.train.copy(), among_large(gaps).groups
-    for cohort, cells in zip(gaps.cohorts, gaps.mixed_members, strict=True):
-        if cohort.group not in large:
-            rows = people.index[people.cells @ cells > 0]
-            if not train[rows].any():
-                train[rows] = True
-                notes.extend({_NOT_HELD_OUT} - set(notes))
-    return Split(train, split.test)
+        people, gaps = gather(judged), on_other_rows(gaps, judged.counts)
+    ranked_by_fold = len(splits) > 1 and not continuous
+    folds = tests.argmax(axis=0)[people.index]
+    return HeldOut(people, gaps, folds=folds if ranked_by_fold else None)
 
 
 def _on_folds(
-    fitter: _Fitter, splits: list[Split], rows: HeldOut, setting: Setting, rule: DecisionRule
-) -> dict[float, BeforeAfter]:
-    """Fit without each fold in turn, and compare the pooled scores. Adds to ``rows.notes``."""
-    folds = []
+    fitter: _Fitter, splits: list[Split], notes: list[Note], rule: DecisionRule
+) -> CrossValidation:
+    """Fit without each fold in turn, and compare the pooled scores."""
+    rows, whole, folds = _test_rows(fitter, splits), fitter.solve(fitter.whole, fitter.setting), []
     for k, split in enumerate(splits):
         with errors_headed(f"With fold {k + 1} of {len(splits)} held out"):
             folds.append(fitter.fold(split))
-    rows.notes.extend(_fold_notes(folds, setting.gaps))
 
     def pooled(models: tuple[Model, ...]) -> Floats:
         scores = np.zeros(rows.gaps.counts.n_rows)
@@ -493,81 +463,38 @@ def _on_folds(
             scores[fold.test] = fold.scores[model]
         return scores
 
-    people = rows.people
-    fold_of = np.argmax([fold.test for fold in folds], axis=0)[people.index]
-
-    def ordered(models: tuple[Model, ...]) -> Floats:
-        """The scores, with an order in which each fold approves its share if they hardly vary."""
-        scores = pooled(models)
-        order, judged = scores.copy(), scores[people.index]
-        if rule.threshold in (None, "median") and is_flat(float(judged.std()), rows.gaps):
-            order[people.index] = np.quantile(judged, _fold_ranks(judged, people.weight, fold_of))
-        return np.column_stack([scores, order])
-
-    baselines = tuple(fold.choices.baseline for fold in folds)
+    setting, baselines = whole.frontier.setting, tuple(fold.choices.baseline for fold in folds)
     chosen = {g: tuple(fold.choices.models[g] for fold in folds) for g in fitter.gammas}
-    changes = rows.compare(ordered, baselines, chosen, setting, rule)
-    if len(folds) == 1 or rows.gaps.counts.continuous:
-        return changes
-    evaluations = {models: changes[gamma].after for gamma, models in chosen.items()}
-    for models, evaluation in [*evaluations.items(), (baselines, changes[fitter.gammas[0]].before)]:
-        _set_aucs(evaluation, people, pooled(models)[people.index], fold_of)
-    return changes
+    decisions = rows.compare(pooled, baselines, chosen, setting, rule)
+    return _result(fitter, whole, decisions, notes + _fold_notes(folds, setting.gaps), len(folds))
 
 
-def _can_rank(fold_of: Ints) -> bool:
-    return len(fold_of) >= _RANKED_ROWS * len(np.unique(fold_of))
+def _on_validation(fitter: _Fitter, rows: HeldOut, rule: DecisionRule) -> CrossValidation:
+    """Fit once, on all rows, and judge the models on the validation rows."""
+    encoded, whole = rows.encode(fitter.whole.encoder), fitter.solve(fitter.whole, fitter.setting)
+    with held_out.on_validation(rows.notes):
+        setting = whole.frontier.setting
+        decisions = rows.compare_models(encoded, whole.baseline, whole.models, setting, rule)
+    return _result(fitter, whole, decisions, rows.notes, 0)
 
 
-def _fold_ranks(scores: Floats, weight: Floats, fold_of: Ints) -> Floats:
-    """Each person's share of their fold's weight below them. Tiny folds are ranked together.
-
-    Each fold has its own model. Where scores vary little, pooled ones rank people by their fold.
-    """
-    ranks, fold_of = np.empty(len(scores)), fold_of if _can_rank(fold_of) else 0 * fold_of
-    for within in (fold_of == k for k in np.unique(fold_of)):
-        place = np.unique(scores[within], return_inverse=True)[1]
-        ranks[within] = midranks(np.bincount(place, weight[within]).astype(float))[place]
-    return ranks.round(12)  # so that equal ranks in two folds tie
-
-
-def _set_aucs(result: Evaluation, people: Block, scores: Floats, fold_of: Ints) -> None:
-    """Replace an evaluation's AUCs by those of the ranks in each fold, with wider intervals."""
-    distribution = ScoreDistribution.of(people, _fold_ranks(scores, people.weight, fold_of))
-    overall = distribution.auc()
-    # Each fold helps to fit the others' models. That doubles the variance if they fit only noise.
-    noise, signal = _WEAK_RANKING * overall.se, abs(overall.value - 0.5)
-    stretch = math.sqrt(1 + (noise / signal) ** 2 if signal > noise else 2)
-
-    def widened(auc: Estimate) -> Estimate:
-        if not _can_rank(fold_of) and math.isfinite(auc.value):
-            return Estimate(auc.value, math.inf, 0.0, 1.0)
-        low, high = np.clip(auc.value + stretch * (np.array(auc.triple[1:]) - auc.value), 0, 1)
-        return Estimate(auc.value, stretch * auc.se, float(low), float(high))
-
-    result.figures["auc"] = widened(overall)
-    by_group = [widened(distribution.auc(group)).triple for group in range(len(result.by_group))]
-    result.by_group[["auc", "auc_low", "auc_high"]] = by_group
-
-
-def _in_sample(
-    fitter: _Fitter, whole: Choices, rule: DecisionRule
-) -> dict[float, dict[str, float]]:
-    """For each γ, the figures of the fit to all rows, on those same rows."""
-    setting, figures = whole.frontier.setting, {}
-    rows, models = HeldOut(fitter.people, setting.gaps), [*{whole.baseline, *whole.models.values()}]
-    for model, scores in zip(models, training_scores(models, fitter.whole), strict=True):
-        estimates = rows.incumbent(scores, setting.loss, rule).evaluation.figures
-        figures[model] = {name: estimate.value for name, estimate in estimates.items()}
-    least = figures[whole.baseline]["loss"]
-    return {
-        gamma: figures[point.model]
-        | {
-            "loss_increase": figures[point.model]["loss"] - least,
-            "large_gap": setting.large_gap(point, whole.frontier.baseline),
-        }
-        for gamma, point in whole.points.items()
-    }
+def _result(
+    fitter: _Fitter,
+    whole: Choices,
+    decisions: dict[float, BeforeAfter],
+    notes: list[Note],
+    n_folds: int,
+) -> CrossValidation:
+    """Set the held-out figures beside those of the fit to all rows, on those same rows."""
+    setting, gamma = whole.frontier.setting, fitter.gammas[0]
+    models = list({whole.baseline, *whole.models.values()})
+    scores = dict(zip(models, training_scores(models, fitter.whole), strict=True))
+    rows, rule = HeldOut(fitter.people, setting.gaps), decisions[gamma].before.rule
+    in_sample = rows.compare(scores.__getitem__, whole.baseline, whole.models, setting, rule)
+    notes = [*whole.frontier.notes, *cautions.estimated_groups(fitter.A), *notes]
+    weighted = (note for note in decisions[gamma].notes if note.code == "weighted_estimate")
+    notes += [note.about(f"At γ = {gamma:.4g}") for note in weighted]
+    return CrossValidation(decisions, tuple(dict.fromkeys(notes)), in_sample, setting, n_folds)
 
 
 def _fold_notes(folds: list[_Fold], gaps: Gaps) -> list[Note]:

@@ -9,10 +9,10 @@ import pandas as pd
 
 from fairfront.data.cohorts import GroupCounts
 from fairfront.data.containers import factorize, is_dask
-from fairfront.data.groups import UNKNOWN, Attribute, Attributes, group_name
+from fairfront.data.groups import UNKNOWN, Attribute, Attributes
 from fairfront.errors import InputError, Note, Option, read_number
 from fairfront.metrics.gaps import Gaps
-from fairfront.metrics.verdict import MIN_GROUP_SIZE as MIN_GROUP_SIZE
+from fairfront.metrics.verdict import MIN_GROUP_SIZE
 
 
 def read_group_size(size: object) -> float:
@@ -32,19 +32,17 @@ def on_other_rows(gaps: Gaps, counts: GroupCounts) -> Gaps:
 
 def left_out(gaps: Gaps) -> list[Note]:
     """Warn of the known groups that are shown, but set no gap or verdict."""
-    counts = gaps.counts
-    every = Gaps.of(gaps.notion, counts)
+    every = Gaps.of(gaps.notion, gaps.counts)
     # Groups that cannot be estimated at all have a warning of their own.
-    groups = [group for group in every.groups if group not in (*gaps.groups, *every.inestimable)]
+    names = [gaps.name(g) for g in every.groups if g not in (*gaps.groups, *every.inestimable)]
     text = (
-        "No gap or verdict rests on {groups}, which are only shown: too few of their people, or of "
-        "those they would be compared with, count in {notion}. That does not clear them."
+        "No gap or verdict rests on {groups}: too few of their people, or of those they would be "
+        "compared with, count in {notion}. That does not clear them."
     )
-    if counts.products.size:
+    if gaps.counts.products.size:
         text += " An estimated group counts by its effective rows."
-    names = [group_name(group, counts.titles, brief=True) for group in groups]
     notion = gaps.notion.replace("_", " ")
-    return [Note.warning("small_groups", text, groups=names, notion=notion)] if groups else []
+    return [Note.warning("small_groups", text, groups=names, notion=notion)] if names else []
 
 
 def with_intersections(A: Any) -> Attributes:
@@ -85,8 +83,7 @@ def _add_pairs(table: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
     return table.assign(**pairs)
 
 
-def _word(value: object) -> str:
+def _word(value: Any) -> str:
     """A value as text. A column of codes holds 1.0 for 1 wherever it has a blank."""
-    return str(
-        int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
-    )
+    whole = isinstance(value, float | np.floating) and value.is_integer()
+    return str(int(value) if whole else value)

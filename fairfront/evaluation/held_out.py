@@ -1,6 +1,14 @@
 """Judge a fitted model on other rows: validation rows, folds, or a random split.
 
 A job builds a :class:`HeldOut`, scores its rows, and asks it for a ``BeforeAfter``.
+
+Each fold has its own model, so pooled scores that hardly vary would rank people by their fold. So
+the AUC is of each person's rank within their fold, and for nearly constant scores so are approvals
+at a rate. The AUC's interval is widened for the covariance between folds, by up to 41% near chance.
+Folds of under 10 rows give it none.
+
+Under log loss a wrong 0 or 1 counts as a chance of 1 in 2n, with a warning, to keep losses
+comparable.
 """
 
 import math
@@ -13,26 +21,44 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from fairfront.data.cohorts import is_known
+from fairfront.data.cohorts import GroupCounts, is_known
 from fairfront.data.column_checks import heard_by
 from fairfront.data.column_roles import names_of
 from fairfront.data.containers import as_features, as_frame, check_aligned, is_dask
 from fairfront.data.encoding import Encoder
+from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block
 from fairfront.errors import FairfrontError, InputError, Message, Note, Option
-from fairfront.evaluation.before_after import BeforeAfter, Incumbent
-from fairfront.evaluation.grouping import MIN_GROUP_SIZE, among_large, on_other_rows
-from fairfront.evaluation.scores import gather, people_inputs, read_people, read_scores
+from fairfront.evaluation.before_after import BeforeAfter, change_notes
+from fairfront.evaluation.evaluate import Evaluation, measure
+from fairfront.evaluation.grouping import among_large, on_other_rows
+from fairfront.evaluation.scores import (
+    Scored,
+    gather,
+    people_inputs,
+    read_people,
+    read_scores,
+    scores_of,
+    with_scores,
+)
 from fairfront.frontier.points import Setting
-from fairfront.linalg.matrix import Floats, Matrix
+from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.calibration import Calibration
-from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import Gaps
-from fairfront.metrics.losses import Loss
+from fairfront.metrics.decisions import DecisionRule, ScoreDistribution, percentiles
+from fairfront.metrics.gaps import Gaps, is_flat
+from fairfront.metrics.intervals import Estimate, PairedComparison, paired_means, weighted_mean
+from fairfront.metrics.losses import Loss, capped_losses, row_losses
+from fairfront.metrics.verdict import MIN_GROUP_SIZE
 from fairfront.models.fitted import Model, in_slabs
 
 K = TypeVar("K")
 _VALIDATION = Option("validation")
+_CAPPED = (
+    "{rows:,} score(s) of exactly 0 or 1 were wrong, which would make the log loss infinite. "
+    "In the loss, each counts as having given the outcome a chance of 1 in {odds:,}."
+)
+_RANKED_ROWS = 10  # in smaller folds, a person's rank says too little
+_WEAK_RANKING = 3.0  # standard errors above chance, within which a ranking may be all noise
 
 
 @dataclass(frozen=True)
@@ -49,6 +75,8 @@ class HeldOut:
         What there is to say of these rows. Encoding and scoring them may add to it.
     X, A, y, scores
         Validation rows as the user gave them; otherwise None. Only an audit's have ``scores``.
+    folds
+        Each person's fold, if probabilities are pooled from several models; otherwise None.
     """
 
     people: Block
@@ -58,6 +86,7 @@ class HeldOut:
     A: Any = None
     y: Any = None
     scores: Any = None
+    folds: Ints | None = None
 
     @classmethod
     def renumbered(cls, people: Block, gaps: Gaps) -> Self:
@@ -81,9 +110,10 @@ class HeldOut:
 
     def incumbent(
         self, scores: Floats, loss: Loss, rule: DecisionRule, min_group_size: float = MIN_GROUP_SIZE
-    ) -> Incumbent:
+    ) -> "Incumbent":
         """Evaluate scores. The result's ``against(new_scores)`` gives a ``BeforeAfter``."""
-        return Incumbent(self.people, scores, self.gaps, loss, rule, min_group_size)
+        rule = rule if self.gaps.counts.continuous else rule.or_usual(self.gaps.counts)
+        return Incumbent(self, scores, loss, rule, min_group_size)
 
     def compare(
         self,
@@ -117,6 +147,82 @@ class HeldOut:
         return self.compare(scores.__getitem__, baseline, chosen, setting, rule)
 
 
+class Incumbent:
+    """Scores that are evaluated once, and then set beside any number of challengers.
+
+    Score vectors have one entry for each row of the input. A group of fewer than ``least`` rows
+    sets no approval ratio or headline.
+    """
+
+    def __init__(
+        self, rows: HeldOut, scores: Floats, loss: Loss, rule: DecisionRule, least: float
+    ) -> None:
+        self._rows, self._loss, self._rule, self._least = rows, loss, rule, least
+        self._block, self.evaluation = self._measure(scores)
+
+    def _measure(self, scores: Floats) -> tuple[Block, Evaluation]:
+        """The people with these scores, and their figures."""
+        gaps, folds = self._rows.gaps, self._rows.folds
+        block = with_scores(self._rows.people, scores)
+        scores = scores_of(block)
+        if folds is not None:
+            ranks = _fold_ranks(scores, block.weight, folds)
+            if self._rule.threshold in (None, "median") and is_flat(float(scores.std()), gaps):
+                order = np.quantile(scores, ranks)
+                block = replace(block, X=Matrix.of(np.column_stack([scores, order])))
+        scored = Scored(LocalRows([block]), gaps.counts)
+        result = measure(scored, gaps, self._loss, self._rule, self._least, capped=True)
+        if folds is not None:
+            aucs = ScoreDistribution.of(block, ranks, gaps.counts).aucs()
+            result = replace(result, aucs=[_widened(auc, aucs[-1], folds) for auc in aucs])
+        if wrong := int(np.isinf(row_losses(self._loss, scores, block)).sum()):
+            note = Note.warning("capped_loss", _CAPPED, rows=wrong, odds=2 * len(scores))
+            result = replace(result, notes=(*result.notes, note))
+        return block, result
+
+    def against(self, scores: Floats, paired: PairedComparison | None = None) -> BeforeAfter:
+        """Compare with a challenger's scores.
+
+        ``paired`` supplies the intervals of the gap and the cost, if they must allow for a fit.
+        """
+        old, before, loss = self._block, self.evaluation, self._loss
+        new, after = self._measure(scores)
+        first, second, large = scores_of(old), scores_of(new), before.gaps
+        if paired is None:
+            large = among_large(before.gaps, self._least)
+            means = paired_means(large, old.cells, *(large.values(s, old) for s in (first, second)))
+            extra = capped_losses(loss, second, old) - capped_losses(loss, first, old)
+            large = large.oriented(means.value)
+            paired = PairedComparison(large, means, weighted_mean(old.weight, extra))
+        else:
+            after = replace(after, gap_estimate=paired.imbalance)
+        notes, cost = change_notes(before, after, old, new), paired.cost.times(loss.scale)
+        return BeforeAfter(before, after, notes, cost, large, narrowed=paired.least_gain() > 0)
+
+
+def _can_rank(folds: Ints) -> bool:
+    return len(folds) >= _RANKED_ROWS * len(np.unique(folds))
+
+
+def _fold_ranks(scores: Floats, weight: Floats, folds: Ints) -> Floats:
+    """Each person's share of their fold's weight below them. Tiny folds are ranked together."""
+    ranks, folds = np.empty(len(scores)), folds if _can_rank(folds) else 0 * folds
+    for within in (folds == k for k in np.unique(folds)):
+        ranks[within] = percentiles(scores[within], weight[within])
+    return ranks.round(12)  # so that equal ranks in two folds tie
+
+
+def _widened(auc: Estimate, overall: Estimate, folds: Ints) -> Estimate:
+    """An AUC of pooled ranks, with an interval that allows for the covariance between folds."""
+    if not _can_rank(folds) and math.isfinite(auc.value):
+        return Estimate(auc.value, math.inf, 0.0, 1.0)
+    # Each fold helps to fit the others' models. That doubles the variance if they fit only noise.
+    noise, signal = _WEAK_RANKING * overall.se, abs(overall.value - 0.5)
+    stretch = math.sqrt(1 + (noise / signal) ** 2 if signal > noise else 2)
+    low, high = np.clip(auc.value + stretch * (np.array(auc.triple[1:]) - auc.value), 0, 1)
+    return Estimate(auc.value, stretch * auc.se, float(low), float(high))
+
+
 def score_models(models: Iterable[Model], X: Matrix) -> dict[Model, Floats]:
     """Each model's scores of encoded rows. A feature map that models share is applied once."""
     distinct = list(dict.fromkeys(models))
@@ -148,26 +254,27 @@ def read_validation(
         table = as_features(X)
         check_aligned({"X": X} | people, {"X": table} | people)
         sample = read_people(A, y, weight, like.counts.pos_label, like.counts.continuous)
-        counts, known = sample.counts, like.counts
-        # A tiny group may be in either set of rows alone. A large one is likely a misspelling.
-        large = compress(counts.groups, counts.group_rows.round(6) >= MIN_GROUP_SIZE)
-        new = set(filter(is_known, large)) - set(known.groups)
-        differ = bool(new or set(among_large(like).groups) - set(counts.groups))
-        if differ or (counts.labels != known.labels and not known.continuous):
-            what = "groups" if differ else "labels"
-            raise InputError(
-                "The {what} are {own}, but those of the training rows are {known}. "
-                "Code both alike, and include rows of each.",
-                what=what,
-                own=list(getattr(counts, what)),
-                known=list(getattr(known, what)),
-            )
-        gaps = on_other_rows(like, counts)
+        _check_coding(sample.counts, like)
+        gaps = on_other_rows(like, sample.counts)
     if training and weight is None and training[2] is not None:
         text = "The training rows have weights, and {validation} has none, so its rows count alike."
         notes.append(Note.warning("unweighted_validation", text, validation=_VALIDATION))
     notes += _overlap(training[:2], (table, y)) if training else []
     return HeldOut(gather(sample), gaps, notes, X, A, y, given[0] if scored else None)
+
+
+def _check_coding(counts: GroupCounts, like: Gaps) -> None:
+    """Refuse rows whose groups or labels are not those of the training rows."""
+    known = like.counts
+    # A tiny group may be in either set of rows alone. A large one is likely a misspelling.
+    large = compress(counts.groups, counts.group_rows.round(6) >= MIN_GROUP_SIZE)
+    new = set(filter(is_known, large)) - set(known.groups)
+    text = "are {own}, but those of the training rows are {known}. Code both alike, and include "
+    text += "rows of each."
+    if new or set(among_large(like).groups) - set(counts.groups):
+        raise InputError(f"The groups {text}", own=[*counts.groups], known=[*known.groups])
+    if counts.labels != known.labels and not known.continuous:
+        raise InputError(f"The labels {text}", own=[*counts.labels], known=[*known.labels])
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 A score travels as the only feature of a ``Block``, so that one pass over rows serves both cases.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -35,7 +36,8 @@ from fairfront.metrics.calibration import (
     check_calibrate,
     residual_sums,
 )
-from fairfront.metrics.decisions import ScoreBins
+from fairfront.metrics.decisions import Cut, DecisionRule, ScoreBins, ScoreDistribution
+from fairfront.metrics.intervals import Moments
 from fairfront.metrics.losses import Loss, row_losses
 
 _RANGE_REMEDY = Message(
@@ -128,15 +130,48 @@ class Scored:
     labelled: bool = True  # otherwise everyone counts as positive
 
     @classmethod
-    def binned(cls, sample: Sample) -> Self:
+    def binned(cls, sample: Sample, labelled: bool = True) -> Self:
         """Ranked in bins, for rows that are too many to sort."""
         bins = ScoreBins(float(sample.profile.low[0]), float(sample.profile.high[0]))
-        return cls(sample.rows, sample.counts, bins)
+        return cls(sample.rows, sample.counts, bins, labelled=labelled)
 
     def totals(self, loss: Loss) -> tuple[float, Floats, float]:
         """The unscaled loss, the scores' sums by cell, and the error in their calibration."""
         total, sums, residuals = self.rows.fold(partial(_totals, loss, self.counts), add)
         return total, sums, 0.0 if self.counts.continuous else calibration_error(residuals)
+
+    @cached_property
+    def distribution(self) -> ScoreDistribution:
+        """The distinct scores in order, with each cell's weight at each."""
+        rank, counts = self.rank, self.counts  # a Dask task must not carry the rows themselves
+        return self.rows.fold(
+            lambda block: ScoreDistribution.of(block, rank(order_of(block)), counts),
+            ScoreDistribution.__add__,
+        )
+
+    def decide(self, rule: DecisionRule) -> tuple[Cut, Moments]:
+        """The rule's cut, and the moments of the approvals that it gives."""
+        # A threshold needs no order, so it is exact even where the ranking is binned.
+        rank: Ranking = np.asarray
+        if rule.approval_rate is not None:
+            cut, rank = self.distribution.cut(rule.approval_rate), self.rank
+        elif rule.threshold != "median":
+            cut = Cut(rule.threshold or 0.0)
+        elif self.rows.in_memory:
+            cut = self.distribution.above_median()
+        else:
+            # One more pass sorts the bin that holds the median, and no other.
+            within = partial(_within_bin, self.rank, self.distribution.cut(0.5).score)
+            cut = replace(self, rank=within).distribution.above_median()
+        return cut, self.rows.fold(
+            lambda block: Moments.of(block.cells, cut.approvals(rank(order_of(block)))),
+            operator.add,
+        )
+
+
+def _within_bin(rank: Ranking, edge: float, scores: Floats) -> Floats:
+    side = rank(scores) - edge
+    return np.where(side == 0, scores, np.copysign(np.inf, side))
 
 
 def _totals(loss: Loss, counts: GroupCounts, block: Block) -> tuple[Any, ...]:
@@ -185,7 +220,7 @@ class People:
                 "a sample of them, or probabilities.",
                 calibrate=CALIBRATE,
             )
-        return replace(Scored.binned(_read_lazy_scores(scores, name, self)), labelled=self.labelled)
+        return Scored.binned(_read_lazy_scores(scores, name, self), self.labelled)
 
 
 def calibrate_scores(

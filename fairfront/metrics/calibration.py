@@ -20,7 +20,7 @@ from scipy.special import expit, ndtri
 from fairfront.data.cohorts import GroupCounts
 from fairfront.data.sample import Block
 from fairfront.data.sampling import stratified_folds
-from fairfront.errors import InputError, Option, unusable
+from fairfront.errors import InputError, Note, Option, unusable
 from fairfront.linalg.matrix import Bools, Floats, Ints
 from fairfront.metrics.decisions import ScoreDistribution, midranks
 from fairfront.metrics.intervals import Estimate
@@ -41,10 +41,6 @@ _CODE = re.compile(r"9+[6-9]|900\d|(\d)\1{3,}")
 _MOST_CODES = 6  # at one end of the scale
 _NEIGHBOURS = 8  # distinct points, whose span says how far the next one may lie
 _PILE = 3  # rows with one value, which a thin tail does not give
-_NO_SCORE = (
-    "{name} holds {codes}, apart from its other points, which run from {low:g} to {high:g}. That "
-    'looks like a code for "no score", which must not be ranked. Leave those rows out. {remedy}'
-)
 # The chance that a score which says nothing is taken to rank backwards.
 _FALSE_ALARM = 1e-3
 
@@ -65,14 +61,8 @@ class Calibration:
 
     def __call__(self, points: Floats) -> Floats:
         if (coded := self.is_code(points)).any():
-            raise InputError(
-                _NO_SCORE,
-                name="The score",
-                codes=[int(code) for code in np.unique(points[coded])],
-                low=self.points[0],
-                high=self.points[-1],
-                remedy="If the scale has changed, fit again.",
-            )
+            remedy = "If the scale has changed, fit again."
+            raise _no_score("The score", np.unique(points[coded]), self.points, remedy)
         return np.asarray(expit(np.interp(points, self.points, self.log_odds)))
 
     def is_code(self, points: Floats) -> Bools:
@@ -130,9 +120,7 @@ def calibrate(
     for end in (slice(None), slice(None, None, -1)):
         if count := _count_codes(levels[end], sums[:, end]):
             codes, others = np.split(levels[end], [count])
-            remedy = "If it is a real score, pass the scores' ranks."
-            fields = {"low": others.min(), "high": others.max(), "remedy": remedy}
-            raise InputError(_NO_SCORE, name=name, codes=[*map(int, codes)], **fields)
+            raise _no_score(name, codes, others, "If it is a real score, pass the scores' ranks.")
     z = ndtri(np.clip(midranks(np.bincount(level, weight).astype(float)), 1e-12, 1 - 1e-12))
     if z[level] @ (positive - weight * positive.sum() / weight.sum()) < 0:
         z = -z
@@ -155,6 +143,15 @@ def calibrate(
     ordered, bands = expit(whole)[level], np.searchsorted(_RANK_BANDS, z)[level]
     error = calibration_error(residual_sums(ordered, weight, positive, bands))
     return Calibrated(Calibration(levels[stored], whole[stored], error), expit(held_out), ordered)
+
+
+def _no_score(name: str, codes: Floats, others: Floats, remedy: str) -> InputError:
+    text = (
+        "{name} holds {codes}, apart from its other points, which run from {low:g} to {high:g}. "
+        'That looks like a code for "no score", which must not be ranked. Leave those rows out. '
+    )
+    fields = {"codes": [*map(int, codes)], "low": others.min(), "high": others.max()}
+    return InputError(text + remedy, name=name, **fields)
 
 
 def _spelt_as_code(value: float, least_score: float) -> bool:
@@ -252,18 +249,21 @@ def refuse_backwards(auc: Estimate, name: str, counts: GroupCounts, of: int = 1)
     """Refuse a score that clearly ranks backwards. It is one ``of`` so many that are checked."""
     # Among few rows the estimated error can be tiny by luck, so that of pure noise is its floor.
     by_label = counts.rows.sum() * np.array([1 - counts.base_rate, counts.base_rate])
-    se, labels = max(auc.se, math.sqrt((1 / by_label).sum() / 12)), counts.labels
+    se = max(auc.se, math.sqrt((1 / by_label).sum() / 12))
     if auc.value - ndtri(_FALSE_ALARM / of) * se < 0.5:
-        raise InputError(
-            "{name} ranks the outcome backwards (AUC {auc:.3f}): it is lower for the positive "
-            "label, {positive!r}, than for {negative!r}. If it predicts {negative!r}, pass 1 minus "
-            "it. If {negative!r} is the good outcome, give {other}.",
-            name=name,
-            auc=auc.value,
-            negative=labels[0],
-            positive=labels[1],
-            other=Option("pos_label", labels[0]),
-        )
+        raise InputError(backwards_note(auc.value, name, counts))
+
+
+def backwards_note(auc: float, name: str, counts: GroupCounts) -> Note:
+    """The warning for a score that ranks backwards, as a risk of the other outcome does."""
+    text = (
+        "{name} ranks the outcome backwards (AUC {auc:.3f}): it is lower for the positive "
+        "label, {positive!r}, than for {negative!r}. If it predicts {negative!r}, pass 1 minus "
+        "it. If {negative!r} is the good outcome, give {other}."
+    )
+    negative, positive = counts.labels
+    fields = {"negative": negative, "positive": positive, "other": Option("pos_label", negative)}
+    return Note.warning("backwards", text, name=name, auc=auc, **fields)
 
 
 def check_calibrate(value: object) -> None:

@@ -1,7 +1,7 @@
 """From scores to decisions: ranks, AUC, cut-offs, and each group's rates with intervals."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from numbers import Real
 from typing import Any, Literal, Self
@@ -27,6 +27,7 @@ _FAR = 20.0
 RATES = {"approval_rate": (0, 1), "true_positive_rate": (1,), "false_positive_rate": (0,)}
 # The usual least count of either outcome for a normal approximation.
 _FEW_OUTCOMES = 10
+_SHARE = "Pass a number from 0 to 1."
 _PROBABILITY = "Pass a probability, from 0 to 1, even for points; or 'median'."
 
 
@@ -95,12 +96,7 @@ class ScoreDistribution:
 
     def weights(self) -> Floats:
         """Everyone's weight at each level."""
-        return np.asarray(self._labels(self.mass, -1).sum(axis=1))
-
-    def _labels(self, sums: Sparse, group: int) -> Floats:
-        """Return one group's two columns, negatives and positives. Group −1 is everyone."""
-        first = 2 * group % sums.shape[1]
-        return np.asarray(sums[:, first : first + 2].toarray())
+        return np.asarray(self.mass[:, -2:].sum(axis=1))
 
     def cut(self, rate: float) -> Cut:
         """The cut that approves exactly this share of the weight."""
@@ -119,13 +115,21 @@ class ScoreDistribution:
         half = self.cut(0.5)
         return Cut(half.score, float(half.tied == 1))
 
-    def auc(self, group: int = -1) -> Estimate:
+    def aucs(self) -> list[Estimate]:
+        """The AUC of each group that was tallied, and then everyone's."""
+        return [self._auc(slice(k, k + 2)) for k in range(0, self.mass.shape[1], 2)]
+
+    def auc(self) -> Estimate:
+        """Everyone's AUC."""
+        return self._auc(slice(-2, None))
+
+    def _auc(self, columns: slice) -> Estimate:
         """The probability that a positive outscores a negative, with ties counting half.
 
         It is NaN without both labels. The variance is DeLong's, with weights, and the interval is
         symmetric in log-odds. scikit-learn's AUC needs the rows, and gives no variance.
         """
-        mass, square = self._labels(self.mass, group), self._labels(self.square, group)
+        mass, square = self.mass[:, columns].toarray(), self.square[:, columns].toarray()
         totals = mass.sum(axis=0)
         if (totals <= 0).any():
             return Estimate(math.nan, math.nan, math.nan, math.nan)
@@ -149,6 +153,12 @@ def midranks(weight: Floats) -> Floats:
     return np.asarray((np.cumsum(weight) - weight / 2) / weight.sum())
 
 
+def percentiles(scores: Floats, weight: Floats) -> Floats:
+    """Each person's share of the weight below them, with ties counted as half."""
+    place = np.unique(scores, return_inverse=True)[1]
+    return midranks(np.bincount(place, weight).astype(np.float64))[place]
+
+
 @dataclass(frozen=True)
 class DecisionRule:
     """How scores become decisions: by a threshold, by an approval rate, or not at all."""
@@ -160,12 +170,12 @@ class DecisionRule:
     def read(cls, threshold: object, approval_rate: object, *, points: bool = False) -> Self:
         """Validate the user's two options. A threshold on ``points`` may be any number."""
         if threshold is not None and approval_rate is not None:
-            raise InputError(
-                "Both {threshold} and {rate} were given. Pass only one.",
-                rate=Option("approval_rate"),
-            )
+            text = "Both {threshold} and {rate} were given. Pass only one."
+            raise InputError(text, rate=Option("approval_rate"))
+        if approval_rate is not None:
+            return cls(None, read_number("approval_rate", approval_rate, _SHARE, 1))
         if threshold is None:
-            return cls(None, _share("approval_rate", approval_rate, "Pass a number from 0 to 1."))
+            return cls()
         if isinstance(threshold, str) and threshold == "median":
             return cls("median")
         if not points:
@@ -182,10 +192,6 @@ class DecisionRule:
     def or_usual(self, counts: GroupCounts) -> "DecisionRule":
         """Return this rule or, if there is none, one that approves as many as are positive."""
         return self if self.decides else DecisionRule(None, counts.base_rate)
-
-
-def _share(name: str, value: object, remedy: str) -> float | None:
-    return None if value is None else read_number(name, value, remedy, 1)
 
 
 def _proportion(rate: Floats, variance: Floats, rows: Floats) -> Floats:
@@ -223,13 +229,14 @@ def approval_ratios(approvals: Moments, gaps: Gaps) -> tuple[Floats, Estimate]:
     """Each group's approval ratio (value, low, high), and the least among the groups compared.
 
     A ratio is to the attribute's reference, or else to its highest rate. Intervals are on the log
-    scale, and allow for the highest and lowest being picked by the data.
+    scale, and allow for the highest and lowest being picked by the data. Here and below,
+    ``gaps`` must compare everyone, as demographic parity does.
     """
     means = approvals.means(gaps.counts.unmixed(EVERYONE))
     rate, logs = np.clip(means.value, 0, 1), _log_rates(means)
     table, log_gaps = np.full((3, len(rate)), np.nan), []
     bases = references(rate, gaps)
-    for attribute, members, reference in replace(gaps, notion="demographic_parity").comparisons:
+    for attribute, members, reference in gaps.comparisons:
         compared = gaps.positions[members]
         if not rate[top := bases[compared[0]]]:
             continue
@@ -257,18 +264,16 @@ def references(values: Floats, gaps: Gaps) -> Ints:
     That is the attribute's reference, or else its compared group with the highest value.
     """
     counts, bases = gaps.counts, np.full(len(values), -1)
-    for attribute, members, reference in replace(gaps, notion="demographic_parity").comparisons:
+    for attribute, members, reference in gaps.comparisons:
         compared = gaps.positions[members]
-        top = (
-            compared[values[compared].argmax()] if reference is None else gaps.positions[reference]
-        )
+        highest = compared[values[compared].argmax()]
+        top = highest if reference is None else gaps.positions[reference]
         bases[counts.of_attribute(attribute)] = top
     return np.where(list(map(is_known, counts.groups)), bases, -1)
 
 
-def least_approved(approvals: Moments, gaps: Gaps) -> tuple[int, int]:
+def least_approved(rate: Floats, gaps: Gaps) -> tuple[int, int]:
     """The positions of the two groups behind the least approval ratio: the lower, the higher."""
-    rate = np.clip(approvals.means(gaps.counts.unmixed(EVERYONE)).value, 0, 1)
     bases = references(rate, gaps)
     low = min(gaps.positions, key=lambda g: rate[g] / rate[bases[g]] if rate[bases[g]] else 1)
     return int(low), int(bases[low])

@@ -59,11 +59,9 @@ def check_notion(notion: object, continuous: bool = False) -> None:
             parity=Option("notion", "demographic_parity"),
             residual=Option("notion", "mean_residual"),
         )
+    if not continuous and notion == "mean_residual":
+        raise InputError("{given} needs {also}.", given=Option("notion", notion), also=CONTINUOUS)
     if not continuous and notion not in (known := [n for n in NOTIONS if n != "mean_residual"]):
-        if notion == "mean_residual":
-            raise InputError(
-                "{given} needs {option}.", given=Option("notion", notion), option=CONTINUOUS
-            )
         raise InputError(f"notion={notion!r} is unknown. Use one of {listing(known)}.")
 
 
@@ -286,6 +284,20 @@ class Gaps:
         """What each mean is of, in a word."""
         return AVERAGED[self.notion] if self.counts.continuous else "score"
 
+    @property
+    def not_averaged(self) -> str:
+        """What the other notion of a continuous outcome averages."""
+        return "prediction" if self.of_residuals else "residual"
+
+    @property
+    def spec(self) -> str:
+        """The format of these gaps."""
+        return gap_spec(self.counts.unit)
+
+    def name(self, group: Group) -> str:
+        """A group's brief name, for a list or a table."""
+        return group_name(group, self.counts.titles, brief=True)
+
     def values(self, scores: Floats, people: Block) -> Floats:
         """What the notion averages, for each of these people: the score, or its residual."""
         return scores - people.outcomes if self.of_residuals else scores
@@ -418,8 +430,7 @@ def direction(gaps: Gaps) -> str:
     """Write the sentence that says what the sign of a gap means."""
     if not gaps.single:
         return "Each gap is the model's widest."
-    group = gaps.cohorts[int(gaps.sign > 0)][0]
-    lower = group_name(group, gaps.counts.titles, brief=True)
+    lower = gaps.name(gaps.cohorts[int(gaps.sign > 0)].group)
     if gaps.counts.continuous:
         return f"A gap above zero means a lower mean {gaps.averaged} for {lower}."
     return f"A positive gap scores {lower} lower, among {among_whom(gaps, 0)}."
@@ -439,10 +450,8 @@ def eta_line(gaps: Gaps) -> str:
 def small_groups(gaps: Gaps) -> Bools:
     """The groups with a handful of people of either label, whose rates would expose them."""
     counts = gaps.counts
-    rows = (
-        counts.group_rows[:, None] if counts.continuous else counts.by_label(counts.rows)
-    ).round(6)
-    return np.asarray(((rows > 0) & (rows < FEW)).any(axis=1))
+    rows = counts.group_rows[:, None] if counts.continuous else counts.by_label(counts.rows)
+    return np.asarray(((rows.round(6) > 0) & (rows.round(6) < FEW)).any(axis=1))
 
 
 def small_cell_notes(gaps: Gaps) -> list[Note]:
@@ -453,8 +462,7 @@ def small_cell_notes(gaps: Gaps) -> list[Note]:
             "The probabilities say too little about {groups} for an estimate, so no gap, limit or "
             "verdict covers them. That does not clear them."
         )
-        names = [group_name(group, gaps.counts.titles, brief=True) for group in weak]
-        notes.append(Note.warning("weak_groups", text, groups=names))
+        notes.append(Note.warning("weak_groups", text, groups=list(map(gaps.name, weak))))
     small = [k for k in np.argsort(rows, kind="stable").tolist() if round(rows[k]) < SMALL_CELL]
     if not small:
         return notes

@@ -21,21 +21,26 @@ Fisher's at the effective sizes if under 10 approvals or refusals are expected.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse as sp
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from fairfront.data.groups import Attribute
 from fairfront.errors import Note
-from fairfront.linalg.matrix import Floats, Sparse, scale_rows
-from fairfront.metrics.gaps import Gaps
+from fairfront.linalg.matrix import Floats, Ints, Sparse, scale_rows
+from fairfront.metrics.gaps import ZERO, Gaps
+from fairfront.metrics.losses import Scaling
 
-_TAIL = 0.025  # on each side of a 95% interval
+LEVEL = 0.05
+_TAIL = LEVEL / 2  # on each side of a 95% interval
 Z = float(ndtri(1 - _TAIL))
 
 # Five people can all have one score by luck, and would then seem to have no variance at all.
 _BORROWED_ROWS = 2
+# One heavy row can be nearly all of a cell, and then nothing is known of its variance.
+_MEASURED = 2
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,10 @@ class Estimate:
     def triple(self) -> tuple[float, float, float]:
         return self.value, self.low, self.high
 
+    def facing(self, direction: float) -> "Estimate":
+        """The same estimate, but negated if ``direction`` is negative."""
+        return Estimate(-self.value, self.se, -self.high, -self.low) if direction < 0 else self
+
     def times(self, factor: float) -> "Estimate":
         """In other units. The factor is positive."""
         return Estimate(*(factor * x for x in (self.value, self.se, self.low, self.high)))
@@ -76,6 +85,11 @@ class Means:
     @property
     def se(self) -> Floats:
         return np.sqrt(np.diag(self.covariance))
+
+    @property
+    def triples(self) -> Floats:
+        """Three rows: the means, and the ends of their normal intervals."""
+        return np.array([self.value, self.value - Z * self.se, self.value + Z * self.se])
 
     def differences(self, high: object, low: object) -> tuple[Floats, Floats]:
         """``value[high] − value[low]`` and its standard error, for positions or arrays of them."""
@@ -122,6 +136,10 @@ class Moments:
             covariance = centred * np.outer(factor, factor)
         np.fill_diagonal(covariance, np.where(alone, np.inf, np.maximum(np.diag(covariance), 0)))
         return Means(mean, covariance, rows)
+
+    def spread(self, mean_square: float) -> float:
+        """The standard deviation over all rows, whose weights sum to 1."""
+        return math.sqrt(max(mean_square - self.total.sum() ** 2, 0))
 
     def overall(self) -> Estimate:
         """The mean over all rows. An infinite mean has no interval."""
@@ -196,6 +214,101 @@ def paired_means(
         pooled = (covariance[block].reshape(table.shape) * table**2).sum(axis=1) / table.sum(axis=1)
         covariance[block] += _BORROWED_ROWS * (pooled[:, None] / table**2).ravel()
     return Means(np.append(shares @ first, shares @ second), covariance, rows)
+
+
+@dataclass(frozen=True)
+class PairedComparison:
+    """Confidence bounds on what a challenger gains and costs, from the same held-out rows.
+
+    A gap is the difference of two means in one stratum, in either order, and the absolute imbalance
+    is the largest gap. An upper bound on a largest gap needs no correction for their number: it
+    fails only if it fails for the gap that is truly largest. A lower bound fails if it fails for
+    any, so it is corrected (Bonferroni).
+
+    ``means`` has the incumbent first. ``cost`` is the challenger's loss less the incumbent's.
+    """
+
+    gaps: Gaps
+    means: Means
+    cost: Estimate
+
+    def _quantile(self, tail: float, rows: Floats | None = None) -> Floats:
+        """Student's t, since a small cell's variance is uncertain. By default, the smallest's."""
+        rows = self.means.effective_rows.min() if rows is None else rows
+        return np.asarray(-stdtrit(np.maximum(rows - 1, 1), tail))
+
+    @cached_property
+    def _pairs(self) -> tuple[Ints, Ints]:
+        """The positions of the two means of every gap: the incumbent's, and the challenger's."""
+        once = self.gaps.pairs
+        old = np.vstack([once, once[:, ::-1]])
+        return old, old + len(self.gaps.share)
+
+    def _least(self, terms: Ints, tail: float, rows: Floats | None = None) -> Floats:
+        """Lower bounds on ``means[i] − means[j] + means[k] − ...``, one for each row of terms."""
+        signs = (-1.0) ** np.arange(terms.shape[1])
+        variance = self.means.covariance[terms[:, :, None], terms[:, None, :]] @ signs @ signs
+        error = np.sqrt(np.maximum(variance, 0))
+        return np.asarray(self.means.value[terms] @ signs - self._quantile(tail, rows) * error)
+
+    def _least_fall(self, first: Ints, second: Ints, tail: float) -> float:
+        """A lower bound on the first predictor's absolute imbalance less the second's.
+
+        Every gap of the second must lie under some gap of the first. Two are tried: the one that
+        looks widest, and the same gap, whose pairing removes most of the noise. They share the
+        tail, and the first shares its half among all that could have looked widest.
+        """
+        single, mirrored = self.gaps.single, second[:, ::-1]
+        # With a single gap the only choice is its sign, which ``has_gap`` has tested.
+        each = tail if single else tail / 2 / (len(first) - 1)
+        widest = np.broadcast_to(first[self._least(first, each).argmax()], first.shape)
+        fall = self._least(np.hstack([widest, mirrored]), each)
+        if not single:
+            fall = np.maximum(fall, self._least(np.hstack([first, mirrored]), tail / 2))
+        return float(fall.min())
+
+    @property
+    def imbalance(self) -> Estimate:
+        """The challenger's imbalance, with its interval."""
+        new, both = slice(len(self.gaps.share), None), self.means
+        means = Means(both.value[new], both.covariance[new, new], both.effective_rows)
+        return imbalance(self.gaps, means)
+
+    @property
+    def gain_interval(self) -> tuple[float, float]:
+        """A 95% interval for the fall in a single gap as ``gaps`` signs it, or in the widest."""
+        old, new = self._pairs
+        if not self.gaps.single:
+            return self._least_fall(old, new, _TAIL), -self._least_fall(new, old, _TAIL)
+        # The second pair is the first reversed, so its lower bound is the first's upper one.
+        low, high = self._least(np.hstack([old, new[:, ::-1]]), _TAIL)[:: int(self.gaps.sign)]
+        return float(low), -float(high)
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether the incumbent's imbalance differs from zero, at ``LEVEL`` over all its gaps."""
+        old = self._pairs[0]
+        # Each gap is judged by its own two cells, so that a tiny group hides no other's gap.
+        rows = self.means.effective_rows[old].min(axis=1)
+        clear = self._least(old, LEVEL / len(old), rows) > ZERO * self.gaps.counts.unit
+        return bool(((rows >= _MEASURED) & clear).any())
+
+    def least_gain(self, tail: float = LEVEL) -> float:
+        """A lower bound on the fall in absolute imbalance. It is 0 unless a fall is shown."""
+        gain = self._least_fall(*self._pairs, tail)
+        measured = self.means.effective_rows.min() >= _MEASURED
+        return gain if measured and self.has_gap and gain > ZERO * self.gaps.counts.unit else 0.0
+
+    def gamma_lower_bound(self, scaling: Scaling, challengers: int) -> float:
+        """The γ below which the least absolute gain still outweighs the greatest cost.
+
+        ``LEVEL`` is shared among the given number of challengers.
+        """
+        tail = LEVEL / challengers
+        if not (gain := self.least_gain(tail)):
+            return 0.0
+        cost = self.cost.value + self._quantile(tail) * self.cost.se
+        return scaling.least_gamma(np.array([gain]), np.array([cost]))[0]
 
 
 def estimation_notes(attributes: Iterable[Attribute]) -> list[Note]:

@@ -95,19 +95,16 @@ class UserScaling:
             )
         if cost <= 0:
             return 0.0
+        cost *= self.scale
         try:
-            value = float(self.function(gamma, cost * self.scale))
+            value = float(self.function(gamma, cost))
         except OverflowError:
             return math.inf
         except (TypeError, ValueError, ArithmeticError) as error:
-            raise InputError(
-                f"scaling({gamma}, {cost * self.scale}) failed: {error}. "
-                "It must take gamma and a cost, and return a number."
-            ) from error
+            remedy = "It must take gamma and a cost, and return a number."
+            raise InputError(f"scaling({gamma}, {cost}) failed: {error}. {remedy}") from error
         if not value >= 0:
-            raise InputError(
-                f"scaling({gamma}, {cost * self.scale}) is {value}. It must be 0 or more."
-            )
+            raise InputError(f"scaling({gamma}, {cost}) is {value}. It must be 0 or more.")
         return value / self.unit
 
     def least_gamma(self, gain: Floats, cost: Floats) -> tuple[float, int]:
@@ -128,11 +125,8 @@ class UserScaling:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A lambda cannot be pickled, and the rest of a result is worth having without it.
-        return UserScaling, (
-            self.function if can_pickle(self.function) else None,
-            self.scale,
-            self.unit,
-        )
+        function = self.function if can_pickle(self.function) else None
+        return UserScaling, (function, self.scale, self.unit)
 
 
 def can_pickle(function: object) -> bool:

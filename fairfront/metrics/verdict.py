@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fairfront.errors import Note, Option, Wording, paragraphs, warnings_first
+from fairfront.errors import Message, Note, Option, Wording, paragraphs, warnings_first
 from fairfront.text import counted, printable, spelt_out
 
 MIN_GROUP_SIZE = 30  # a group with fewer rows sets no verdict
-_SHORT_TABLE = 8  # rows in a summary that is not verbose
+SHORT_TABLE = 8  # rows in a summary that is not verbose
 # These notes are no warnings, but without them a verdict could be misread.
 _ALWAYS_SAID = (
     "balance_out_of_reach",
@@ -39,14 +39,24 @@ class Verdict:
     figures: dict[str, Any]
     sentences: tuple[str, ...]
 
+    def paragraph(self, wording: Wording) -> str:
+        """The sentences together, with options named as one interface names them."""
+        return " ".join(Message(sentence).worded(wording) for sentence in self.sentences)
 
-def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], verbose: bool = True) -> str:
+
+def text_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    verbose: bool = True,
+    most: int = SHORT_TABLE,
+) -> str:
     """Lay out text in columns: the first to the left, and the others to the right.
 
-    Symbols are spelt out here, since doing so later would shift the columns.
+    Unless it is ``verbose``, only the first ``most`` rows are shown. Symbols are spelt out here,
+    since doing so later would shift the columns.
     """
     cells = [[spelt_out(printable(cell)) for cell in row] for row in (header, *rows)]
-    shown = cells if verbose else cells[: 1 + _SHORT_TABLE]
+    shown = cells if verbose else cells[: 1 + most]
     first, *widths = (max(map(len, column)) for column in zip(*shown, strict=True))
     padded = ([name.ljust(first), *map(str.rjust, others, widths)] for name, *others in shown)
     lines = ["  ".join(line).rstrip() for line in padded]
