@@ -252,13 +252,14 @@ def unmoved_decisions(before: Evaluation, after: Evaluation) -> list[Note]:
     removed = 1 - abs(after.imbalance) / before.imbalance
     if removed < _MINOR or old - new >= _MINOR * removed * old:
         return []
-    names = [name.replace("_", " ") for name, who in decisions.RATES.items() if who in gaps.strata]
+    names = [rate for rate, labels in decisions.RATES.items() if labels in gaps.strata]
+    words = " or ".join(names).replace("_", " ")
     # With the other groups' rates, the range would give away a small group's.
     shown = {} if small_groups(gaps).any() else {"before": old, "after": new}
     text = "Decisions gain little: the gap in scores fell by {fall:.0%}, but at this cut the gap "
     text += "in {rate} "
     text += "went from {before:.1%} to {after:.1%}." if shown else "fell far less, if at all."
-    return [Note.warning("unmoved_decisions", text, fall=removed, rate=" or ".join(names), **shown)]
+    return [Note.warning("unmoved_decisions", text, fall=removed, rate=words, **shown)]
 
 
 def lazy_evaluations(

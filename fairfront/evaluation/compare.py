@@ -268,7 +268,8 @@ class Comparison:
             lines.append(f"In its place, {self.best!r} {effect} It has {cost} prediction error.")
         details = [
             f"{INTERVALS} The verdict is no test: it holds among these models, on these rows.",
-            f"{method_line(self.loss_function, gaps, standings.gain)} {direction(gaps)}",
+            method_line(self.loss_function, gaps, standings.gain),
+            direction(gaps),
         ]
         order = sorted(standings.order.tolist(), key=lambda k: k != standings.best)
         header = ["model", "loss", "gap", "disqualified at", "by", "fairer alternative"]
