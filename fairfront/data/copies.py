@@ -74,7 +74,7 @@ def find_copies(
     if rows.in_memory:
         # A copy has at most this many of all its rows in the middle third, so none is missed.
         in_middle = np.sum(rows.map(partial(_drawn_in_middle, thirds)), axis=0)
-        suspects = numbers & (in_middle <= _MISMATCH * people.n_rows / 2)
+        suspects = numbers & (in_middle <= _MISMATCH * people.rows.sum() / 2)
     # Of only two values the lower counts as zero, so that a standardised flag is still a flag.
     zeros, thirds = np.where(profile.two_valued, profile.low, 0), np.where(suspects, thirds, np.inf)
     counts = rows.fold(partial(_count, np.flatnonzero(numbers), zeros, thirds), _Counts.merge)
