@@ -237,7 +237,8 @@ class Solution:
         What the choice does on the fitted rows, among groups of 30 or more. Its code is "closed",
         "narrowed", "reversed", "not_narrowed", "unchanged", "no_fairer_model" or "no_gap".
         If a command or a report has validation rows, ``figures["validation"]`` says whether the
-        result "holds" there, the gap is "wider" than on the fitted rows, or a fall is "not_shown".
+        result stands there: "not_shown" if a new model shows no fall in the gap, else "wider" if
+        the gap is clearly wider than on the fitted rows, else "holds".
     certificate : Certificate
     notes : tuple of str
     """
@@ -429,13 +430,16 @@ def _verdict(frontier: Frontier, point: FrontierPoint, model: str) -> Verdict:
 
 def _validated(fitted: Verdict, rows: Validation, solution: Solution) -> Verdict:
     """Add whether the result holds on validation rows, as far as their intervals can tell."""
-    least = max(rows.after.low, -rows.after.high)  # of the gap's size
+    unit, least = solution.setting.unit, max(rows.after.low, -rows.after.high)
+    size = format_gap(abs(rows.after.value), unit)
     if solution.index and not rows.narrowed:
         code, finding = "not_shown", "no improvement is shown"
-    elif least > abs(fitted.figures["gap_after"]) + ZERO * solution.setting.unit:
-        code, finding = "wider", "the gap is wider than on the fitted rows"
+    elif least > abs(fitted.figures["gap_after"]) + ZERO * unit:
+        code, finding = "wider", f"the gap is {size}, which is wider than on the fitted rows"
+    elif solution.index:
+        code, finding = "holds", f"the gap narrows to {size}, so some fall should hold"
     else:
-        code, finding = "holds", "the result is borne out, so it should hold"
+        code, finding = "holds", f"the gap is {size}, which is not clearly wider"
     figures = fitted.figures | {"validation": code, "validation_gap_before": abs(rows.before)}
     figures["validation_gap_after"] = abs(rows.after.value)
     return Verdict(fitted.code, figures, (*fitted.sentences, f"On the validation rows {finding}."))
@@ -470,11 +474,12 @@ def reach(curve: Curve) -> str:
 
 def _proof(solution: Solution) -> str:
     """Put the certificate's main promise into words."""
-    excess, how = solution.certificate.max_violation, "Proved on these rows"
+    excess = solution.certificate.max_violation
     if excess == np.inf:
         return "Nothing is proved: the stored points do not bound what a challenger can gain."
-    if solution.certificate.scope != "global":
-        how = f"Shown on these rows, {reach(solution.frontier.curve)}"
+    rows = "the fitted rows" if solution.tested else "these rows"
+    proved = solution.certificate.scope == "global"
+    how = f"Proved on {rows}" if proved else f"Shown on {rows}, {reach(solution.frontier.curve)}"
     margin = f", to within {excess:.1e}" if excess else ""
     return f"{how}: no model in the class disqualifies it at γ = {solution.gamma:.4g}{margin}."
 
