@@ -268,8 +268,7 @@ class Comparison:
             lines.append(f"In its place, {self.best!r} {effect} It has {cost} prediction error.")
         details = [
             f"{INTERVALS} The verdict is no test: it holds among these models, on these rows.",
-            method_line(self.loss_function, gaps, standings.gain),
-            direction(gaps),
+            f"{direction(gaps)} {method_line(self.loss_function, gaps, standings.gain)}",
         ]
         order = sorted(standings.order.tolist(), key=lambda k: k != standings.best)
         header = ["model", "loss", "gap", "disqualified at", "by", "fairer alternative"]

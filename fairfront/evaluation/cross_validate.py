@@ -55,7 +55,7 @@ from fairfront.text import counted
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_TICKS, _LISTED = 12, 6  # values of γ on an axis, and in a summary that is not verbose
+_TICKS, _LISTED = 12, 5  # values of γ on an axis, and in a summary that is not verbose
 _POOLED = " Read the intervals: a gap closed in every fold pools to nearly 0 whatever the noise."
 _FIGURES = {
     "imbalance": "gap in mean score",
@@ -157,7 +157,7 @@ class CrossValidation:
         details = [INTERVALS, method_line(setting.loss, setting.gaps, setting.gain)]
         notes = [*self.notes, *tiny_groups(setting)]
         if noted := [g for g, change in self.decisions.items() if set(change.notes) - set(notes)]:
-            text = "Notes on {count} value(s) of γ start at result.decisions[{gamma!r}].notes."
+            text = "{count} value(s) of γ have notes of their own, as in decisions[{gamma!r}].notes."
             notes.insert(0, Note("notes_on_decisions", text, count=len(noted), gamma=noted[0]))
         return summary(lines, self._table(verbose), details, notes, wording, verbose)
 
