@@ -157,7 +157,7 @@ class CrossValidation:
         details = [INTERVALS, method_line(setting.loss, setting.gaps, setting.gain)]
         notes = [*self.notes, *tiny_groups(setting)]
         if noted := [g for g, change in self.decisions.items() if set(change.notes) - set(notes)]:
-            text = "{count} value(s) of γ have notes of their own, as in decisions[{gamma!r}].notes."
+            text = "{count} value(s) of γ have their own notes, as in decisions[{gamma!r}].notes."
             notes.insert(0, Note("notes_on_decisions", text, count=len(noted), gamma=noted[0]))
         return summary(lines, self._table(verbose), details, notes, wording, verbose)
 
