@@ -317,7 +317,9 @@ def flags():
     found = {}
     for name, command in {"fairfront": group, **group.commands}.items():
         found[name] = {}
-        for k, given in enumerate(command.params):
+        # An argument's place is among the arguments, wherever the options are declared.
+        in_order = sorted(command.params, key=lambda given: isinstance(given, click.Option))
+        for k, given in enumerate(in_order):
             about = given.to_info_dict()
             kept = {key: about.get(key) for key in ("default", "multiple", "is_flag", "required")}
             kept["choices"] = dict.fromkeys(about["type"].get("choices", ()), True)

@@ -4,6 +4,7 @@ Additions pass, and removals and changes fail. The wording of new notes and erro
 """
 
 import copy
+import inspect
 import json
 import math
 import re
@@ -96,6 +97,9 @@ def test_flags(command):
     now, then = release.flags()[command], THEN["interface"]["flags"][command]
     if "--solver" in then:  # it now takes any installed solver, so it lists no choices
         then = then | {"--solver": then["--solver"] | {"choices": "object"}}
+    if "--tol" in then:  # left out, it now takes the library's default, which is the same
+        default = inspect.signature(ff.solve_gamma_fair).parameters["tol"].default
+        now["--tol"]["default"] = now["--tol"]["default"] or default
     required = {flag for flag, about in then.items() if about["required"]}
     assert {flag for flag, about in now.items() if about["required"]} <= required
     assert differences(now, {flag: then[flag] | {"required": "object"} for flag in then}) == []
