@@ -204,14 +204,16 @@ class LocalOracle(Oracle):
         known = sorted(self.points, key=partial(_distance, target))
         above = [p for p in known if target.bound is not None and p.imbalance > target.bound]
         best: Solved | None = None
+        descent, efficient = self.descent(target), False
         for start in dict.fromkeys([known[0], *above[:1], None]):
             try:
                 if start is None:
-                    run = self._from_zero(target, best)
+                    # An end that is surely poor is not left to the subsample's judgement.
+                    run = self._from_zero(target, best) if efficient else descent.start(self.zero)
                 elif start is known[0] and (warm := self._head_start(target, start)):
                     run = self._from_subsample(target, warm, start.state.at)
                 else:
-                    run = self.descent(target).resume(start.state)
+                    run = descent.resume(start.state)
                 point = self._point(target, (yield from run))
             except SolverError:
                 self.solvers.check_time()
@@ -222,7 +224,8 @@ class LocalOracle(Oracle):
             below = best.imbalance - self.tol
             least = min((p.loss for p in known if p.imbalance < below), default=np.inf)
             ended = best.multiplier >= 0.99 * target.multiplier > HIGH_MULTIPLIER
-            if best.multiplier > 1e-9 and not ended and best.loss <= least:
+            efficient = best.multiplier > 1e-9 and best.loss <= least
+            if efficient and not ended:
                 break
         assert best is not None
         return cast(Iterate, best.state)
