@@ -11,8 +11,8 @@ relaxations then bound how much better any other model could be.
 This module holds the class, its oracle, and the check for values too extreme to fit.
 
 Larger tables get fewer random starts. There are none once distinct rows times rank passes 400,000,
-on Dask, or under ``coef_bounds`` or ``constraints``. From 200,000 rows on, and on Dask, a descent
-with far to go starts on a subsample. From 400,000 on, and on Dask, the search is planned there.
+on Dask, or under ``coef_bounds`` or ``constraints``. From 200,000 rows on, and on Dask, the search
+is planned on a subsample, and a descent with far to go starts there.
 
 A row's term in ``L + λI`` is convex when ``|λ·c| ≤ 1``, for its contrast ``c``. With several gaps,
 ``λ·c`` is the sum of their contrasts times their duals. With estimated groups ``|c|`` can exceed

@@ -271,7 +271,7 @@ class LocalOracle(Oracle):
         return self._on_subsample(Target(), self.zero)
 
     def _head_start(self, target: Target, nearest: Solved) -> Solved | None:
-        """The subsample's optimum, if that is a better start than a step from a real point.
+        """An optimum of the subsample, if that is a better start than a step from a real point.
 
         A Newton step about squares the decrement, and the baselines show the subsample's error.
         """
@@ -281,10 +281,10 @@ class LocalOracle(Oracle):
         error = self._pilot.state.at - baseline.at
         if self.descent(target).decrement(nearest.state) ** 2 <= error @ baseline.hessian @ error:
             return None
-        # A search may have been planned on the subsample, and then its points lie nearer.
+        # The search was planned on the subsample, so one of its points usually lies near.
         planned = self.subsample.points if self.subsample.gaps.sign == self.gaps.sign else []
         start = min([nearest, *planned], key=partial(_distance, target))
-        return self._on_subsample(target, start.state)
+        return self._on_subsample(target, start.state) if start is nearest else start
 
     def _from_subsample(self, target: Target, warm: Solved, real: Floats) -> Run:
         """A descent on all the rows, from a subsample's optimum and with its Hessian.
