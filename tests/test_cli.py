@@ -491,6 +491,9 @@ def test_attributes_of_validation_rows_are_spelt_as_in_the_first_file(loans, run
     scores = ff.load("model.json").model.predict_score(later)
     expected = ff.evaluate(scores, A, later["repaid"] == "yes")
     assert found["validation"]["after"]["imbalance"]["value"] == pytest.approx(expected.imbalance)
+    figures = found["verdict"]["figures"]
+    assert figures["validation_gap_after"] == pytest.approx(expected.imbalance)
+    assert figures["validation"] in ("holds", "wider", "not_shown")
 
 
 def test_a_continuous_outcome_is_solved_judged_and_predicted_in_its_own_units(loans, run):

@@ -133,6 +133,6 @@ def test_summaries_answer_in_a_committees_order(loans, job):
     # The outcome, who is worse off, what a remedy costs, how sure that is, and then the method.
     worst = [f"sex = {rates.idxmin()}", f"{rates.min():.1%}"]
     answers = ["repaid = yes", *worst, *costs, " 95%", "equal opportunity", f"{given.eta:.4g}"]
-    text = " ".join((str(result) if job == "evaluate" else result.describe(verbose=True)).split())
+    text = " ".join(result.describe(verbose=True).split())
     places = [text.index(answer) for answer in answers]
     assert places == sorted(places)

@@ -398,15 +398,12 @@ def test_summaries_fit_one_screen_and_show_each_attributes_worst_off():
     models = {k: scores ** (1 + k * A / 50) for k in range(9)}
     audit = ff.audit(scores, X, people, y, approval_rate=0.4)
     for result in (evaluation, audit, ff.compare(models, people, y, 0.001)):
-        assert len(result.describe(verbose=False).splitlines()) <= 24
-        assert max(map(len, result.describe(verbose=False).splitlines())) <= 100
-        assert all(
-            note.worded() in " ".join(result.describe(verbose=False).split())
-            for note in result.notes
-        )
+        assert len(str(result).splitlines()) <= 24
+        assert max(map(len, str(result).splitlines())) <= 100
+        assert all(note.worded() in " ".join(str(result).split()) for note in result.notes)
     rates = evaluation.by_group.approval_rate.drop(("race", "tiny"))
     for result in (evaluation, audit):
         for name, group in rates.groupby(level=0).idxmin():
-            assert re.search(rf"^{name} = {group}  ", result.describe(verbose=False), re.MULTILINE)
-        assert "\nrace = tiny  " not in result.describe(verbose=False)
+            assert re.search(rf"^{name} = {group}  ", str(result), re.MULTILINE)
+        assert "\nrace = tiny  " not in str(result)
         assert "\nrace = tiny  " in result.describe(verbose=True)

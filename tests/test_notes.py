@@ -93,7 +93,7 @@ def test_a_withheld_rate_is_not_in_the_fields():
 def test_a_summary_counts_its_warnings_and_prints_them_before_other_notes():
     result = ff.evaluate((1 - BAYES).round(1), A, y, approval_rate=0.333)
     assert [note.level for note in result.notes] == ["warning", "information", "warning"]
-    summary = squashed(repr(result))
+    summary = squashed(result.describe(verbose=True))
     first, other, second = (summary.index(squashed(note)) for note in result.notes)
     assert first < second < other
     heading = repr(result).partition("\nWarning: ")[0].splitlines()[-1]

@@ -1,45 +1,22 @@
 """The commands ``evaluate``, ``compare`` and ``audit``, which judge scores that the file holds."""
 
-import math
 from dataclasses import asdict, replace
 from typing import Any
-
-import pandas as pd
 
 from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs, names_folder
 from fairfront.cli.options import measures
-from fairfront.cli.status import flag_wording
 from fairfront.cli.steps import opened_inputs, publish, save_result
-from fairfront.cli.terminal import (
-    Terminal,
-    evaluation_record,
-    group_table,
-    model_record,
-    pick,
-    rates_table,
-)
+from fairfront.cli.terminal import Terminal, evaluation_record, model_record, pick, rates_table
 from fairfront.errors import InputError
 from fairfront.evaluation.audit import audit as audit_scores
 from fairfront.evaluation.compare import compare as compare_scores
-from fairfront.evaluation.evaluate import Evaluation, rule_words, who
 from fairfront.evaluation.evaluate import evaluate as evaluate_scores
+from fairfront.evaluation.evaluate import rule_words
 from fairfront.metrics.decisions import DecisionRule
 
 # The flags that say how scores become decisions, which every job here takes as they are typed.
 _CUTTING = ("calibrate", "threshold", "approval_rate")
-# The columns of an evaluation that are shown if it has them, with their headings and formats.
-_MEASURED = {
-    "rows": ("people", ",.0f"),
-    "approval_rate": ("approved", ".1%"),
-    "approval_ratio": ("ratio", ".2f"),
-    "approval_ratio_weighted": ("by weighting", ".2f"),
-    "mean_score": ("mean score", "z.4g"),
-    "mean_residual": ("mean residual", "z.4g"),
-    "p_value": ("p-value", ".2g"),
-    "standardised_difference": ("std. difference", "+z.2f"),
-}
-_LEAST_P = 0.001
 
 
 def evaluate(flags: Flags, terminal: Terminal) -> dict[str, Any]:
@@ -56,12 +33,7 @@ def evaluate(flags: Flags, terminal: Terminal) -> dict[str, Any]:
             scores = inputs.frame[_one_score(inputs)]
         _, A, y = inputs.data
         result = evaluate_scores(scores, A, y, **options, **inputs.people)
-    if flags.verbose:
-        terminal.show(replace(result, notes=()).describe(flag_wording))
-    else:
-        terminal.say(who(result))
-    terminal.show(f"\n{_measured_table(result, scored=not flags.decision)}\n")
-    terminal.notes += result.notes
+    terminal.describe(result)
     record = publish(result, inputs, terminal, data=(scores, A, y) if inputs.in_memory else None)
     return record | evaluation_record(result)
 
@@ -71,28 +43,6 @@ def _one_score(inputs: Inputs) -> str:
     if others:
         raise InputError("This takes one --score column. The command compare takes several.")
     return name
-
-
-def _measured_table(result: Evaluation, *, scored: bool) -> str:
-    table = result.by_group if scored else result.by_group.drop(columns="mean_score")
-    columns = {
-        heading: [_cell(row, name, spec) for _, row in table.iterrows()]
-        for name, (heading, spec) in _MEASURED.items()
-        if name in table
-    }
-    title = "Each group against its reference, or else the highest, with 95% intervals:"
-    return group_table(title, result, columns, range(len(table)))
-
-
-def _cell(row: pd.Series, name: str, spec: str) -> str:
-    """Write one of a group's figures, or nothing if it has none."""
-    if math.isnan(value := row[name]):
-        return ""
-    if name == "p_value" and value < _LEAST_P:
-        return f"<{_LEAST_P}"
-    if name == "approval_ratio" and not math.isnan(row["p_value"]):  # the reference has no test
-        return f"{value:{spec}} [{row[name + '_low']:{spec}}, {row[name + '_high']:{spec}}]"
-    return format(value, spec)
 
 
 def compare(flags: Flags, terminal: Terminal) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def solve(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         terminal.notes += decisions["notes"]
     if later := inputs.validation:
         rows = *later.data, later.weight
-        validation, finding = _validated(result, inputs, later, rule)
+        result, validation, finding = _validated(result, inputs, later, rule)
         tables.append(f"{finding}\n{_change_table(validation, 'those rows', flags)}")
         terminal.notes += validation["notes"]
     # One table fits the screen: of validation rows, else of decisions, else the result's own.
@@ -94,8 +94,8 @@ def _decisions(result: Solution, inputs: Inputs, rule: DecisionRule) -> dict[str
 
 def _validated(
     result: Solution, inputs: Inputs, later: Inputs, rule: DecisionRule
-) -> tuple[dict[str, Any], str]:
-    """Return the JSON key ``validation``, and a paragraph on what the choice does to those rows."""
+) -> tuple[Solution, dict[str, Any], str]:
+    """Return the result judged on the validation rows, the JSON key for them, and a paragraph."""
     setting, (X, _, y) = result.setting, inputs.data
     rows = read_validation((*later.data, later.weight), (X, y, inputs.weight), setting.gaps)
     encoded, chosen = rows.encode(result.model.inputs.encoder), {result.gamma: result.model}
@@ -103,7 +103,8 @@ def _validated(
     notes = rows.notes + [note for note in change.notes if note not in result.notes]
     record = {"input": later.record(), **pick(change, "before", "after"), "notes": notes}
     effect = change.effect_words(f"On {later.n_rows:,} validation rows, the chosen model")
-    return record, paragraphs([f"{effect} {change.cost_words()}"], (), flag_wording)
+    finding = paragraphs([f"{effect} {change.cost_words()}"], (), flag_wording)
+    return change.validating(result), record, finding
 
 
 def _change_table(change: dict[str, Any], rows: str, flags: Flags) -> str:

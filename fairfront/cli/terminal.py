@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,8 @@ from rich.text import Text
 
 from fairfront.cli.flags import Flags
 from fairfront.cli.status import flag_wording
-from fairfront.data.groups import group_name
 from fairfront.errors import Message, Note, paragraphs, warnings_first
-from fairfront.evaluation.before_after import prominent
-from fairfront.evaluation.evaluate import Evaluation
+from fairfront.evaluation.evaluate import Evaluation, prominent
 from fairfront.frontier.certificate import Certificate
 from fairfront.metrics.decisions import approval_ratios
 from fairfront.metrics.gaps import SMALL_CELL, gap_spec
@@ -110,14 +109,6 @@ class Terminal:
             print(json.dumps(_plain({**record, **added}), allow_nan=False, indent=2))
 
 
-def group_table(title: str, of: Evaluation, columns: Mapping[str, list[str]], rows: Any) -> str:
-    """Lay out a title and `columns`, with a cell for each group. `rows` picks the groups."""
-    counts = of.gaps.counts
-    names = [group_name(group, counts.titles, brief=True) for group in counts.groups]
-    cells = list(zip(names, *columns.values(), strict=True))
-    return f"{paragraphs([title])}\n{text_table(['group', *columns], [cells[g] for g in rows])}"
-
-
 def rates_table(title: str, *sides: Evaluation, verbose: bool) -> str:
     """Lay out each group's rates or mean amounts, with arrows from one set of scores to the next.
 
@@ -139,7 +130,9 @@ def rates_table(title: str, *sides: Evaluation, verbose: bool) -> str:
         for name, (heading, spec) in shown.items()
     }
     large = has_ratio | (first.by_group["rows"] >= SMALL_CELL)
-    return group_table(title, first, columns, np.flatnonzero(large | verbose))
+    rows = zip(map(first.gaps.name, groups), *columns.values(), strict=True)
+    table = text_table(["group", *columns], compress(rows, large | verbose))
+    return f"{paragraphs([title])}\n{table}"
 
 
 def _arrows(figures: Any, spec: str) -> str:

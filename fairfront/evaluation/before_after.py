@@ -12,11 +12,11 @@ from fairfront.data.cohorts import EVERYONE, over_positives
 from fairfront.data.sample import Block, Sample
 from fairfront.errors import Note, paragraphs
 from fairfront.evaluation import evaluate
-from fairfront.evaluation.evaluate import Evaluation
-from fairfront.evaluation.evaluate import prominent as prominent
+from fairfront.evaluation.evaluate import Evaluation, prominent
 from fairfront.evaluation.scores import Scored, order_of, scores_of
 from fairfront.evaluation.tables import RATE_COLUMNS, group_table
 from fairfront.frontier.points import Setting
+from fairfront.frontier.result import Solution, Validation
 from fairfront.linalg.matrix import Matrix
 from fairfront.metrics import decisions
 from fairfront.metrics.gaps import FEW, SMALL_CELL, ZERO, Gaps, small_cell_notes, small_groups
@@ -60,6 +60,11 @@ class BeforeAfter:
             return self
         before, after = self.before.among(self.large), self.after.among(self.large)
         return replace(self, before=before, after=after)
+
+    def validating(self, solution: Solution) -> Solution:
+        """The solution, with a verdict that covers these rows too, as its validation rows."""
+        before, after = self.headline.before.imbalance, self.headline.after.figures["imbalance"]
+        return replace(solution, tested=Validation(before, after, self.narrowed))
 
     @property
     def by_group(self) -> pd.DataFrame:

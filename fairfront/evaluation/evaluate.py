@@ -191,7 +191,7 @@ class Evaluation:
     def __repr__(self) -> str:
         return self.describe()
 
-    def describe(self, wording: Wording = str, verbose: bool = True) -> str:
+    def describe(self, wording: Wording = str, verbose: bool = False) -> str:
         """The finding, a table and the warnings; if ``verbose``, the method and every note too."""
         gaps, large = self.gaps, prominent(self).parity
         # The mean of decisions is the approval rate, which has its own column.

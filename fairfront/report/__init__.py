@@ -117,7 +117,7 @@ def write_report(
     page = _completed(page_of(result, request), request, lines)
     hashes = request.fingerprints(scored=isinstance(result, Audit))
     given = {"result": result, "source": source, "hashes": hashes}
-    html = _environment().get_template(template).render(page | given)
+    html = _environment().get_template(template).render(given | page)
     with replacing(path) as temporary:
         # The security policy's hashes are of exact bytes, so line ends must not be translated.
         temporary.write_bytes(html.encode("utf-8", "backslashreplace"))

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fairfront.evaluation.before_after import BeforeAfter, prominent
+from fairfront.evaluation.before_after import BeforeAfter
+from fairfront.evaluation.evaluate import prominent
 from fairfront.evaluation.reanalysis import N_FOLDS, Reanalysis, reanalyse_solution
 from fairfront.evaluation.request import Request
 from fairfront.frontier.points import FrontierPoint
@@ -29,6 +30,7 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
     else:
         notes += on_fitted
     return {
+        "result": tested.validating(result) if tested and request.validation else result,
         "gaps": gaps,
         "notes": notes + tiny_groups(result.setting),
         "analysis": analysis,
