@@ -201,3 +201,14 @@ def test_a_thinned_task_keeps_a_small_group_and_its_share():
     assert thin.target.sum() == 1000
     assert len(thin.rows) < 12_000
     assert np.average(thin.target, weights=thin.weight) == pytest.approx(0.01, rel=0.03)
+
+
+def test_a_large_task_s_ridge_reads_a_draw_and_finds_the_true_coefficients():
+    rng, n, true = np.random.default_rng(0), 60_000, np.array([1.0, -0.5])
+    X, free = rng.normal(size=(n, 2)), np.zeros(2, dtype=int)
+    y = 1.0 * (rng.logistic(size=n) < X @ true - 1.5)
+    task = Task.of(np.arange(n) % 5, free, lambda: None, y, np.ones(n), np.arange(2))
+    standardised = Standardised(sp.csr_array(X))
+    coef = fit_ridge(standardised, task)[0].mean(axis=0)
+    assert task.is_large
+    assert coef == pytest.approx([standardised.centre @ true - 1.5, *true], abs=0.05)

@@ -8,8 +8,8 @@ Scores of two labels lie strictly inside (0, 1), and the number of threads chang
 - Two groups need five rows in each cell, and each group past two adds a learner.
 - Past 200,000 rows (fewer if they hold over 100 values each) the learners are fitted on a random
   draw, with a note. The figures and the certificate use all rows.
-- A small group's learners read a draw of the other rows: five for each of its own, and at least
-  10,000.
+- A small group's learners read a draw of the other rows: five for each of its own, from 10,000
+  to 35,000. On large tables the trees take longer steps, and ridge reads a draw too.
 - A table of counts is refused. Sampling weights are fine.
 - Fitting needs the system's OpenMP runtime, and the error says how to install it. Scoring does not.
 """

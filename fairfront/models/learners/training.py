@@ -40,7 +40,11 @@ _PATIENCE = 1.6  # boosting stops when steps that add up to this gain nothing on
 # Each tree reads this share of the features, but no fewer than so many, or they could not interact.
 _FEATURE_SHARE, _LEAST_FEATURES = 0.7, 8
 # Rows outside a small group, for each row in it, that keep 5/6 of the information in all of them.
-_CONTROLS, _LEAST_CONTROLS = 5, 10_000
+_CONTROLS, _LEAST_CONTROLS, _MOST_CONTROLS = 5, 10_000, 35_000
+# A large task has more rows than this, and more of the rarer outcome. Its trees take steps this
+# much longer, and its ridge model reads one control for each case. Held-out loss hardly moves.
+_LARGE_ROWS, _LARGE_RARER, _HASTE = 50_000, 10_000, 1.8
+_RIDGE_SEED = 0x51D6E  # far from the seeds by which rows are drawn
 _SETTINGS = {
     "objective": "cross_entropy",  # log loss that also takes fractions as labels
     "num_leaves": LEAVES,
@@ -98,6 +102,10 @@ class Task:
             return len(self.rows) / 2
         return float(min(self.target.sum(), (1 - self.target).sum()))
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.rows) > _LARGE_ROWS and self.rarer_rows > _LARGE_RARER
+
     def link(self, mean: Any) -> Any:
         """The learner's output that stands for this mean of the target."""
         return mean if self.continuous else logit(np.clip(mean, 1e-9, 1 - 1e-9))
@@ -108,13 +116,14 @@ class Task:
             return (z - target) ** 2 / 2
         return np.asarray(np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0) - target * z)
 
-    def thinned(self, seed: int) -> Self:
+    def thinned(self, seed: int, controls: float = _CONTROLS) -> Self:
         """The same task on fewer of the rows with the commoner outcome, which then weigh more.
 
         This is case-control sampling. It makes the learners of a small group quick to fit.
         """
         common = self.target == round(self.target.mean())
-        wanted = max(_CONTROLS * self.rarer_rows, _LEAST_CONTROLS)
+        most = max(self.rarer_rows, _MOST_CONTROLS)
+        wanted = np.clip(controls * self.rarer_rows, _LEAST_CONTROLS, most)
         if common.sum() <= wanted:
             return self
         probability = np.where(common, wanted / common.sum(), 1)
@@ -173,10 +182,12 @@ def fit_ridge(X: Standardised, task: Task) -> tuple[Floats, Floats]:
         The variance that each feature alone gives the logit.
     """
     columns = np.concatenate([[0], 1 + task.features])
+    ample = task.rarer_rows > max(_AMPLE * len(columns), _NOISY_ROWS)
+    if ample and task.is_large:
+        task = task.thinned(_RIDGE_SEED, controls=1)
     folds = _RidgeFolds(X.values[task.rows][:, columns], task)
     coef = np.zeros((len(columns), FOLDS))
     coef[0] = task.link(task.target @ folds.weight / folds.weight.sum(axis=0))
-    ample = task.rarer_rows > max(_AMPLE * len(columns), _NOISY_ROWS)
     penalty = _MILD if ample else float(len(task.rows))
     best, least, losses = coef, np.inf, [np.inf]
     while penalty > _WEAKEST:
@@ -276,6 +287,8 @@ def fit_forests(X: Sparse, task: Task, seed: int) -> tuple[list[Forest], Floats]
         return [_constant_forest(task, fold) for fold in range(FOLDS)], gain
     lightgbm = import_lightgbm()
     rate = float(np.clip(_SLOWEST * np.sqrt(task.rarer_rows / _NOISY_ROWS), _SLOWEST, _FASTEST))
+    if task.is_large and not task.continuous:
+        rate *= _HASTE
     varying = (seen.max(axis=0) - seen.min(axis=0)).count_nonzero()
     share = max(_FEATURE_SHARE, _LEAST_FEATURES / max(varying, _LEAST_FEATURES))
     settings = _SETTINGS | {"seed": seed % 2**31, "learning_rate": rate, "feature_fraction": share}
