@@ -145,6 +145,23 @@ def test_decisions_for_each_gamma(result):
     assert re.search(rf"\n0\.001 +{strict.after.imbalance:.4f} \[", str(result))
 
 
+@pytest.mark.parametrize("hypothesis", ["linear", "logistic"])
+def test_a_model_that_must_be_constant_ranks_nobody_by_rounding(hypothesis):
+    # Three slopes cannot close more than three gaps, except by all being zero.
+    people = ff.Attributes({"a": A, "b": np.arange(len(y)) % 4})
+    model = ff.solve_gamma_fair(X, people, y, 0, hypothesis=hypothesis).model
+    assert not model.coef.any()
+    assert model.predict_score(X) == pytest.approx(y.mean())
+    row = ff.cross_validate(X, people, y, [0], cv=2, hypothesis=hypothesis).to_frame().iloc[0]
+    assert [row.auc, row.auc_in_sample, row.approval_ratio] == pytest.approx([0.5, 0.5, 1])
+
+
+def test_a_mixture_keeps_its_weight_on_a_constant_score():
+    scores = np.column_stack([BAYES, np.full(len(y), 0.5)])
+    model = ff.solve_gamma_fair(scores, A, y, 0, hypothesis="mixture").model
+    assert [*model.coef, model.intercept] == pytest.approx([0, 1, 0], abs=1e-6)
+
+
 def test_the_result_does_not_grow_with_the_rows():
     sizes = []
     for n in (600, 6000):

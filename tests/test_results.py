@@ -20,6 +20,7 @@ import fairfront as ff
 from fairfront.data import passes as threads
 from fairfront.frontier.result import Validation
 from fairfront.metrics.intervals import Estimate
+from fairfront.models.least_squares import LeastSquaresOracle
 from fairfront.solvers import backend as solvers
 from tests import oracles
 from tests.oracles import squared_loss
@@ -202,6 +203,21 @@ def test_a_sweep_reports_a_point_that_failed(monkeypatch, frontier):
     )
     (note,) = [note for note in ff.trace_frontier(X, A, Y).notes if note.code == "failed_point"]
     assert f"{half:.4g}" in note.fields["target"]
+
+
+def test_a_failed_point_is_named_in_the_outcomes_units(monkeypatch):
+    solve, failed = LeastSquaresOracle.solve, []
+
+    def failing(oracle, target):
+        if not failed and (target.bound or 0) > 0:
+            failed.append(target.bound * amounts.std())
+            raise ff.SolverError("It failed.")
+        return solve(oracle, target)
+
+    monkeypatch.setattr(LeastSquaresOracle, "solve", failing)
+    amounts, options = 1000 * BAYES, {"outcome": "continuous", "notion": "demographic_parity"}
+    note = notes(ff.trace_frontier(X, A, amounts, 9, **options))["failed_point"]
+    assert f"{failed[0]:.4g}" in note.fields["target"]
 
 
 def test_a_blas_without_threads_does_not_hold_back_the_others(monkeypatch):

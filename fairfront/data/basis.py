@@ -27,6 +27,8 @@ _USABLE = 1e-10
 _EXACT = 1e-14
 # Numbers far from zero came rounded to about this share of their size, unless they are whole.
 _LAST_PLACE = 2.0**-52
+# Slopes that move a standardised score by less than this in all are a solver's error.
+_NOISE = 1e-6
 # Rows whose residuals are held at one time.
 _SLAB = 8192
 
@@ -81,6 +83,18 @@ class Basis:
     def factor(self) -> Floats:
         """The upper Cholesky factor of ``gram``."""
         return np.asarray(linalg.cholesky(self.gram))
+
+    def without_noise(self, packed: Floats) -> Floats:
+        """The same coefficients, or a constant's if all the slopes are only a solver's error.
+
+        Often only a constant closes several gaps. Slopes that are left over would still rank
+        people, and so decide who is approved.
+        """
+        if np.abs(packed[1:]) @ self.spread > _NOISE:
+            return packed
+        # A constant column's slope ranks nobody, and may be its weight in a mixture.
+        noise = np.where(self.spread > _NOISE, packed[1:], 0)
+        return np.append(packed[0] + noise @ self.mean, packed[1:] - noise)
 
 
 def build_basis(sample: Sample) -> Basis:

@@ -243,7 +243,7 @@ def explore(
         prices = options.hypothesis.shadow_prices(prices)
         points.append(FrontierPoint(*figures, point.model, prices, point.figures))
     unfairness, _ = explorer.curve.unfairness(0, setting.scaling, setting.directed)
-    failures = explorer.failures.items()
+    failures = [(t.in_units(unit, scale), why) for t, why in explorer.failures.items()]
     notes = (
         *small_cell_notes(setting.gaps),
         *sample.notes,

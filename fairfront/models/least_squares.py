@@ -328,7 +328,7 @@ class LeastSquaresOracle(Oracle):
     def model(self, packed: Floats) -> LinearModel:
         """The fitted model with these packed coefficients."""
         link: Link = "clip" if self.bounded else "identity"
-        packed = self.basis.unit * packed
+        packed = self.basis.unit * self.basis.without_noise(packed)
         packed[0] += self.basis.origin
         model = LinearModel.unpack(self.inputs, self.basis.packing, packed, link)
         limits = self.restrictions

@@ -84,7 +84,7 @@ def reasons_table(
         text = "This model carries no training averages, so reasons are against a row of zeros."
         warnings.warn(f"{text} Fit it again to compare with the average row.", stacklevel=3)
     group = [GROUP] if encoder.use_group else []
-    names, ranked = [*(column.name for column in encoder.columns), *group, *others], []
+    names, ranked = [*encoder.names, *group, *others], []
     for rows, slab in encoded.slabs(max(_SLAB // max(len(names), 1), 1)):
         effects = [explanation.effects(slab), *(values[rows] for values in others.values())]
         ranked.append(_ranked(np.column_stack(effects), top))

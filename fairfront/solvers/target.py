@@ -38,6 +38,10 @@ class Target:
     def __str__(self) -> str:
         return f"λ = {self.multiplier:.3g}" if self.bound is None else f"imbalance {self.bound:.4g}"
 
+    def in_units(self, of_gap: float, of_loss: float) -> "Target":
+        """The same target, as it reads once gaps and losses are multiplied by these units."""
+        return Target(self.bound and of_gap * self.bound, of_loss / of_gap * self.multiplier)
+
     def excess(self, imbalance: float) -> float:
         """The part of an imbalance that is charged: all of it, or what lies beyond the bound."""
         if self.bound is None:

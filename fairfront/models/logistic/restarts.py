@@ -133,7 +133,8 @@ class LocalOracle(Oracle):
 
     def _point(self, target: Target, end: Iterate) -> Solved:
         """A descent's end as a point of the frontier."""
-        model = LinearModel.unpack(self.inputs, self.basis.packing, end.packed, "logistic")
+        packed = self.basis.without_noise(end.packed)
+        model = LinearModel.unpack(self.inputs, self.basis.packing, packed, "logistic")
         if self.restrictions:
             model = replace(model, coef=self.restrictions.clip(model.coef))
         figures, imbalance = end.derivatives.figures, self.gaps.imbalance(end.derivatives.means)
