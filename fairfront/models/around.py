@@ -234,7 +234,8 @@ class Around(Hypothesis):
         k = self._score_position(sample)
         rows, continuous, notes = sample_rows(sample, 0), sample.counts.continuous, list[Note]()
         widest = np.full(len(names), np.inf if continuous else _WIDEST_LOGIT)
-        features = AroundColumns(k, names[k], Winsoriser(-widest, widest), continuous=continuous)
+        caps = Winsoriser(low=-widest, high=widest)
+        features = AroundColumns(k, names[k], caps, continuous=continuous)
         if not continuous:
             features, notes = self._as_probability(features, sample, rows)
         elif self.calibrate:
@@ -244,7 +245,8 @@ class Around(Hypothesis):
         beyond = (profile.low < caps.low) | (profile.high > caps.high)
         if capped := [names[j] for j in np.flatnonzero(read & beyond) if j != k]:
             notes.insert(0, Note("capped_outliers", _CAPPED, columns=listing(capped)))
-        return replace(features, winsoriser=Winsoriser(caps.low * read, caps.high * read)), notes
+        caps = Winsoriser(low=caps.low * read, high=caps.high * read)
+        return replace(features, winsoriser=caps), notes
 
     def _as_probability(
         self, features: AroundColumns, sample: Sample, rows: Block

@@ -14,13 +14,7 @@ from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError, Note
 from fairfront.linalg.matrix import Bools, Floats, Matrix
 from fairfront.metrics.calibration import CALIBRATE, IS_CODE, Calibration
-from fairfront.models.features import (
-    FeatureMap,
-    Winsoriser,
-    WinsoriserRecord,
-    column_effects,
-    require,
-)
+from fairfront.models.features import FeatureMap, Winsoriser, column_effects, require
 from fairfront.models.fitted import LinearModel
 from fairfront.models.learners.estimates import interior
 from fairfront.models.reasons import Explanation
@@ -70,7 +64,7 @@ class AroundColumns(FeatureMap):
     def transform(self, X: Matrix) -> Matrix:
         low, high = self.winsoriser.low.copy(), self.winsoriser.high.copy()
         low[self.score], high[self.score] = -np.inf, np.inf
-        return Winsoriser(low, high).clip(X)
+        return Winsoriser(low=low, high=high).clip(X)
 
     @property
     def calibration_notes(self) -> tuple[Note, ...]:
@@ -108,7 +102,7 @@ class AroundColumns(FeatureMap):
     def params(self) -> dict[str, Any]:
         calibration = self.calibration.record() if self.calibration else None
         params = {"score": self.score, "calibration": calibration, "continuous": self.continuous}
-        return params | self.winsoriser.record().model_dump()
+        return params | self.winsoriser.model_dump()
 
     @classmethod
     def from_params(
@@ -123,7 +117,7 @@ class AroundColumns(FeatureMap):
     ) -> Self:
         names = encoder.feature_names
         require(0 <= score < len(names), "the score is not one of the features")
-        winsoriser = Winsoriser.read(WinsoriserRecord(low=low, high=high), len(names))
+        winsoriser = Winsoriser.read({"low": low, "high": high}, len(names))
         to_probability = None if calibration is None else Calibration.from_record(calibration)
         return cls(score, names[score], winsoriser, to_probability, continuous)
 

@@ -295,19 +295,11 @@ class Inputs:
         return Explanation(effects, value, unit, reference.words)
 
 
-class WinsoriserRecord(Record):
-    """A winsoriser as it is saved."""
-
-    low: list[float]
-    high: list[float]
-
-
-@dataclass(frozen=True, eq=False)
-class Winsoriser:
+class Winsoriser(Record):
     """Caps outliers, by holding each column between its ``low`` and its ``high``."""
 
-    low: Floats
-    high: Floats
+    low: Annotated[Floats, saved_as_list()]
+    high: Annotated[Floats, saved_as_list()]
 
     @classmethod
     def of(cls, X: Matrix, weight: Floats | None = None) -> Self:
@@ -322,7 +314,7 @@ class Winsoriser:
             stored_weight = weight[sparse.indices[stored]]
             zeros = max(total - stored_weight.sum(), 1e-300) if len(stored_weight) < len(X) else 0
             ends[k] = _whiskers(np.append(sparse.data[stored], 0), np.append(stored_weight, zeros))
-        return cls(ends[:, 0], ends[:, 1])
+        return cls(low=ends[:, 0], high=ends[:, 1])
 
     def clip(self, X: Matrix) -> Matrix:
         """Move each value that lies beyond a limit of its column to that limit."""
@@ -337,15 +329,13 @@ class Winsoriser:
         dense = np.clip(X.dense, self.low[X.dense_at], self.high[X.dense_at])
         return Matrix(dense, sparse, X.dense_at, X.sparse_at)
 
-    def record(self) -> WinsoriserRecord:
-        return WinsoriserRecord(low=self.low.tolist(), high=self.high.tolist())
-
     @classmethod
-    def read(cls, record: WinsoriserRecord, width: int) -> Self:
-        """Undo :meth:`record`, for rows of ``width`` features."""
-        low, high = np.array(record.low), np.array(record.high)
-        require(len(low) == len(high) == width and (low <= high).all(), "the fences do not fit")
-        return cls(low, high)
+    def read(cls, record: object, width: int) -> Self:
+        """Check a saved winsoriser, for rows of ``width`` features."""
+        saved = cls.model_validate(record)
+        fits = len(saved.low) == len(saved.high) == width and (saved.low <= saved.high).all()
+        require(fits, "the caps on outliers do not fit the features")
+        return saved
 
 
 def _whiskers(values: Floats, weight: Floats) -> tuple[float, float]:

@@ -362,7 +362,7 @@ def _limited_index(
     s, stakes = columns.scores(rows.X), amounts.of(inputs.encoder, rows.X)
     gain = np.average((stakes.positive - stakes.negative) * s * (1 - s), weights=rows.weight)
     read = np.arange(width) != columns.score
-    caps = Winsoriser(columns.winsoriser.low * read, columns.winsoriser.high * read)
+    caps = Winsoriser(low=columns.winsoriser.low * read, high=columns.winsoriser.high * read)
     units = (gain or 1) / limits.coordinates.unit
     index = _priced_index(model, amounts, caps, np.arange(0), units)
     first, plain = 1 + len(amounts.uses), index.rankings

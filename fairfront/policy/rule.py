@@ -23,7 +23,6 @@ from fairfront.models.features import (
     FeatureMap,
     Inputs,
     Winsoriser,
-    WinsoriserRecord,
     average_row,
     column_effects,
     require,
@@ -37,9 +36,8 @@ from fairfront.models.learners.estimates import (
     LearntFeatures,
     interior,
     learnt_groups,
-    secants,
 )
-from fairfront.models.reasons import Explanation
+from fairfront.models.reasons import Explanation, secants
 from fairfront.policy.terms import BUDGET, Amounts
 
 _AT_CUT = Message("the average of the training rows at the cut")
@@ -325,7 +323,7 @@ class PricedRule(DecisionModel):
             "negative": self.amounts.negative,
             "uses": list(map(list, self.amounts.uses.items())),
             "weight": self.weight,
-            "caps": self.caps.record().model_dump(),
+            "caps": self.caps.model_dump(),
             "approval_price": self.approval_price,
             **arrays,
             **_listed(at_cut=self.at_cut),
@@ -359,8 +357,8 @@ class PricedRule(DecisionModel):
         require(fits, "the penalties, slopes or prices do not match the features")
         known = set(amounts.names) <= set(inputs.encoder.plain_features)
         require(known, "a payoff or cost is not among the columns")
-        ends = WinsoriserRecord.model_validate(caps or {"low": zeros, "high": zeros})
-        terms = np.array(penalties), np.array(slopes or zeros), Winsoriser.read(ends, len(zeros))
+        ends = Winsoriser.read(caps or {"low": zeros, "high": zeros}, len(zeros))
+        terms = np.array(penalties), np.array(slopes or zeros), ends
         model, charges = _restored(inputs, chance), (np.array(prices), approval_price)
         return cls(inputs, model, weight, *terms, *charges, amounts=amounts).measured_from(at_cut)
 

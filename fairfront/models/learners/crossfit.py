@@ -141,7 +141,7 @@ def cross_fit(
         learners = Learners(
             notion=gaps.notion,
             shares=(gaps.mixed_members @ gaps.counts.share).reshape(-1, gaps.n_groups),
-            fences=winsoriser.record(),
+            fences=winsoriser,
             centre=standardised.centre,
             outcome=pairs[-1],
             proxies=list(pairs[:-1]),

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
+from pydantic import Field
 from scipy.special import expit
 
 from fairfront.data.encoding import Encoder
@@ -18,7 +18,6 @@ from fairfront.models.features import (
     FeatureMap,
     Record,
     Winsoriser,
-    WinsoriserRecord,
     average_row,
     column_effects,
     require,
@@ -27,8 +26,7 @@ from fairfront.models.features import (
     summing,
 )
 from fairfront.models.learners.forest import Forest, contributions, expected_logit
-from fairfront.models.reasons import Reference, lengthened
-from fairfront.models.reasons import secants as secants
+from fairfront.models.reasons import Reference, lengthened, secants
 
 FOLDS = 5
 # No learner is surer than this, which keeps every logit finite.
@@ -110,8 +108,8 @@ class Learners(Record):
         The notion of fairness, which sets the strata.
     shares : shape (n_strata, n_groups)
         Each cell's share of the training sample.
-    fences, centre
-        The ridge models read the features winsorised within the first, less the second.
+    winsoriser, centre
+        The ridge models read features that are clipped by the first, less the second.
     outcome : Pair
         For ``P(y = 1 | x)``.
     proxies : list of Pair
@@ -124,16 +122,12 @@ class Learners(Record):
 
     notion: str
     shares: Annotated[Floats, saved_as_list()]
-    fences: WinsoriserRecord
+    winsoriser: Winsoriser = Field(alias="fences")
     centre: Annotated[Floats, saved_as_list()]
     outcome: Pair
     proxies: list[Pair]
     partition: bool = True
     continuous: bool = False
-
-    @cached_property
-    def winsoriser(self) -> Winsoriser:
-        return Winsoriser(np.array(self.fences.low), np.array(self.fences.high))
 
     @property
     def pairs(self) -> list[Pair]:
@@ -169,7 +163,7 @@ class Learners(Record):
 
     def record(self) -> dict[str, Any]:
         """Plain JSON values."""
-        return self.model_dump()
+        return self.model_dump(by_alias=True)
 
     @classmethod
     def read(cls, record: object, width: int) -> Self:
@@ -183,7 +177,7 @@ class Learners(Record):
         expected = n_strata * len(learnt_groups(n_groups, saved.partition))
         require(len(saved.proxies) == expected, "the learners do not match the groups")
         require(len(saved.centre) == width, "the centre does not match the features")
-        Winsoriser.read(saved.fences, width)  # checks them
+        Winsoriser.read(saved.winsoriser, width)  # checks it
         for pair in saved.pairs:
             pair.check(width)
         return saved.model_copy(update={"shares": saved.shares.reshape(n_strata, n_groups)})
