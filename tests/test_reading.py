@@ -156,6 +156,32 @@ def test_an_inferred_decimal_mark_is_kept_for_new_rows(run):
     assert grouped == plain != small
 
 
+@pytest.mark.parametrize(
+    ("separator", "cells"),
+    [
+        (",", [f"${v * 25_001:,}" for v in DEBT]),
+        (";", [f"{v * 25_001:,} €".replace(",", ".") for v in DEBT]),
+        (";", [f"{v},5" for v in DEBT]),
+    ],
+)
+def test_python_scores_the_text_of_the_file_that_the_command_fitted(run, separator, cells):
+    TABLE.assign(debt=cells).to_csv("t.csv", index=False, sep=separator)
+    run(f"solve t.csv {SOLVE}")
+    text, expected = pd.read_csv("t.csv", sep=separator), own_scores(np.c_[TABLE["pay"], DEBT])
+    model = ff.load("m.json").model
+    np.testing.assert_allclose(model.predict_score(text), expected, atol=1e-6)
+    alone = model.predict_score(text.iloc[[DEBT.argmin()]])
+    assert alone == pytest.approx(expected[DEBT.argmin()], abs=1e-6)
+    np.testing.assert_allclose(predicted(run)[0]["score"], expected, atol=1e-6)
+
+
+def test_blank_groups_are_refused_with_the_remedy_that_keeps_their_rows(run):
+    TABLE.assign(sex=np.where(ROW < 5, "", A)).to_csv("t.csv", index=False)
+    assert "--attribute" in run(f"solve t.csv {SOLVE}", 2).err
+    run(f"solve t.csv {SOLVE}".replace("--group", "--attribute"))
+    assert ff.load("m.json").frontier.setting.gaps.counts.n_rows == N
+
+
 def test_the_fits_decimal_mark_settles_new_rows(run):
     TABLE.assign(pay=ROW % 3, debt=[f"{v}.000" for v in DEBT]).to_csv("t.csv", index=False)
     run(f"solve t.csv {SOLVE} --decimal ,")

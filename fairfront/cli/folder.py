@@ -74,7 +74,7 @@ def _checked_files(flags: Flags) -> Iterator[list[Path]]:
 def read_folder(flags: Flags) -> Iterator[Inputs]:
     """Yield the folder's checked rows as a Dask frame, which can be used only inside the block."""
     options = read_options(flags)
-    if replace(options, text=(), decimal=None, drop_incomplete=False) != ReadOptions():
+    if replace(options, text=(), decimal=None, drop_incomplete=False, group=()) != ReadOptions():
         raise InputError(f"{flags.file} is a folder. {_AS_STORED}")
     with _checked_files(flags) as names:
         # Dask takes each path for a pattern, and a worker may have another working directory.

@@ -470,9 +470,9 @@ class Column:
         if is_text(values, self.name) is False:
             return _floats(values, self.name), np.zeros(len(values), dtype=np.bool_)
         codes, levels = _levels(values)
-        mark, unit = self.reading.decimal or ".", self.reading.unit or ""
-        readings, units = _as_numbers(levels, mark)
-        numbers = readings[mark]
+        marks, unit = self.reading.decimal or ".,", self.reading.unit or ""
+        readings, units = _as_numbers(levels, marks)
+        numbers = np.where(np.isinf(readings[marks[0]]), readings[marks[-1]], readings[marks[0]])
         # A currency sign may be left out, but 12.5 is not 12.5%.
         readable = np.isfinite(numbers) & np.isin(units, [unit] if unit == "%" else [unit, ""])
         if not self.reading.decimal:  # then 1,418 could be either

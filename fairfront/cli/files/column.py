@@ -82,10 +82,10 @@ class Column:
         return Reading(tuple(codes), "", options.decimal, lenient)
 
     def number_reading(self) -> Reading:
-        """The same for a column of numbers, with its unit and any mark that had to be inferred."""
+        """The same for a column of numbers, with its unit and any mark that new rows may need."""
         mark = self.reading.decimal
-        if not (mark or self.fitted or self._own_mark):
-            # Else a new file with one row could read 1.418 in the other way.
+        if not (mark or self.fitted):
+            # Else a single new row could not tell 1.418 or 1,418 from a fraction.
             ambiguous = self.texts.filter(matches(self._bare, numerals.TWO_READINGS))
             if len(ambiguous) and (self._decimal[0] == "," or matches(ambiguous, ",").any()):
                 mark = self._decimal[0]

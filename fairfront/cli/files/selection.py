@@ -164,6 +164,8 @@ def dropped_rows_note(source: str, options: ReadOptions, found: str, count: int,
         raise InputError(f"{source} has no complete row: {found}.")
     if not options.drop_incomplete:
         remedy = "Correct the file, or give --drop-incomplete to leave such rows out."
+        if options.group:
+            remedy += " To keep rows whose group is blank, give --attribute in place of --group."
         raise InputError(f"{source} has {found}. {remedy}")
     text = "Dropped {dropped:,} of {rows:,} rows: {found}."
     return Note.warning("dropped_rows", text, dropped=count, rows=rows, found=found)

@@ -65,6 +65,7 @@ class ReadOptions:
     number: tuple[str, ...] = ()
     na: tuple[str, ...] = ()
     drop_incomplete: bool = False
+    group: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
