@@ -312,3 +312,9 @@ def test_prediction_matches_columns_by_name_and_checks_groups():
     ]:
         with pytest.raises(ff.InputError, match=message):
             model.predict_score(*given)
+
+
+def test_the_levels_of_an_index_are_groups_as_columns_are():
+    groups = pd.DataFrame({"sex": A, "old": np.arange(len(A)) % 2})
+    by_index = scores(A=pd.MultiIndex.from_frame(groups))
+    np.testing.assert_array_equal(by_index, scores(A=groups))

@@ -139,8 +139,11 @@ def as_features(values: Any, name: str = "X") -> Any:
 
 def as_frame(values: Any, name: str) -> pd.DataFrame:
     """A data frame of one or more columns."""
-    is_column = isinstance(values, pd.Index | pd.Categorical)
-    if sp.issparse(table := _as_table(pd.Series(values) if is_column else values, name)):
+    if isinstance(values, pd.Index):
+        values = values.to_frame(index=False)
+    elif isinstance(values, pd.Categorical):
+        values = pd.Series(values)
+    if sp.issparse(table := _as_table(values, name)):
         raise InputError(f"{name} is sparse. Pass its values as an ordinary column.")
     return pd.DataFrame(table, copy=False)
 
