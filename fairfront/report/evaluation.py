@@ -1,5 +1,6 @@
 """What the page about an evaluation says."""
 
+import math
 from typing import Any
 
 from fairfront.data.cohorts import is_known
@@ -8,6 +9,19 @@ from fairfront.evaluation.evaluate import Evaluation, rule_words, who
 from fairfront.evaluation.request import Request, mismatch
 from fairfront.metrics.gaps import FEW
 from fairfront.report import people
+from fairfront.report.words import Figure, cell
+
+# Each column's heading and format. An evaluation has only some of them.
+_COLUMNS = {
+    "approval_rate": ("Approved", ".1%"),
+    "approval_ratio": ("Ratio", ".2f"),
+    "approval_ratio_weighted": ("Ratio, by weighting", ".2f"),
+    "p_value": ("p-value", ".2g"),
+    "mean_score": ("Average score", "z.4g"),
+    "mean_residual": ("Average residual", "z.4g"),
+    "mean_score_weighted": ("Average, by weighting", "z.4g"),
+    "standardised_difference": ("Standardised difference", "+z.2f"),
+}
 
 
 def evaluation_page(result: Evaluation, request: Request) -> dict[str, Any]:
@@ -22,7 +36,12 @@ def evaluation_page(result: Evaluation, request: Request) -> dict[str, Any]:
     if request.data and (n_rows := len(request.data[0])) != counts.n_rows:
         raise mismatch(f"it has {n_rows:,} rows, not {counts.n_rows:,}")
     exposed = min(gaps.rows.min(), result.parity.rows.min()).round(6) < FEW
-    sides = {"These scores": result}
+    sides, table = {"These scores": result}, result.publishable
+    columns = [name for name in _COLUMNS if name in table]
+    rows = [
+        (group, row["rows"], [_figure(row, name) for name in columns])
+        for group, (_, row) in zip(counts.groups, table.iterrows(), strict=True)
+    ]
     return {
         "gaps": gaps,
         "labelled": result.labelled and not result.continuous,
@@ -30,7 +49,17 @@ def evaluation_page(result: Evaluation, request: Request) -> dict[str, Any]:
         "notes": [n for n in result.notes if not (exposed and n.code == "weighted_estimate")],
         "finding": None if exposed else who(result),
         "rule": rule_words(result.rule) if decides else None,
+        "headings": [_COLUMNS[name][0] for name in columns],
+        "rows": rows,
         "unknown": not all(map(is_known, counts.groups)),
         "decisions": people.decisions(sides) if result.labelled and decides else None,
         "means": people.mean_scores(gaps, {"Average": result}) if result.labelled else None,
     }
+
+
+def _figure(row: Any, name: str) -> Figure:
+    if math.isnan(row[name]):
+        return Figure("")
+    if name == "p_value" and row[name] < 0.001:
+        return Figure("under 0.001")
+    return cell(row, name, _COLUMNS[name][1])
