@@ -79,6 +79,18 @@ def test_levelling_down():
     assert parity["levelling_down"]["rate"] == "approval rate"
 
 
+def test_a_tiny_group_neither_raises_nor_hides_levelling_down():
+    groups = A.copy()
+    groups[np.flatnonzero(y)[SCORES[y == 1].argsort()[-12:]]] = 2
+
+    def levelled(after):
+        change = before_after(SCORES, after, groups, y, threshold=0.5)
+        return [note.fields["higher"] for note in change.notes if note.code == "levelling_down"]
+
+    assert levelled(np.where(groups == 2, np.resize([0.4, 0.9, 0.9], len(y)), SCORES)) == []
+    assert levelled(shifted(-0.5 * A)) == ["group 1"]
+
+
 def test_nearly_constant_scores():
     assert notes(0.5 + SCORES / 100)["flat_scores"]["about"] == "After"
     assert "flat_scores" not in notes(0.5 + SCORES / 4)

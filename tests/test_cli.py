@@ -137,7 +137,7 @@ def test_a_summary_is_a_verdict_one_table_and_the_warnings(loans, run, later):
     approved = ff.load("model.json").model.predict_score(loans) >= 0.5
     rates = pd.Series(approved).groupby(loans["sex"]).mean()
     assert rates.idxmax() == "tiny"
-    ratios = dict(re.findall(r"^(\w+) +\S+% -> \S+% +\S+ -> (\S+)", table, re.MULTILINE))
+    ratios = dict(re.findall(r"^(\w+) +[\d,]+ +\S+% -> \S+% +\S+ -> (\S+)", table, re.MULTILINE))
     assert ratios == {g: f"{rates[g] / rates[['F', 'M']].max():.2f}" for g in "FM"}
     assert re.search(r"^tiny +\d", run(f"{line} {later} --verbose").out, re.MULTILINE)
 
@@ -465,7 +465,7 @@ def test_known_and_estimated_attributes_with_blanks(loans, run, source):
     for k, part in enumerate((table[:700], table[700:])):
         part.to_parquet(f"people/{k}.parquet")
     line = f"solve {source} {flags} --exclude old,true --class linear --gamma 0.01 --threshold 0.5"
-    done = run(f"{line} --json")
+    done = run(f"{line} --json --verbose")
     y = loans["repaid"] == "yes"
     expected = ff.solve_gamma_fair(loans[["income", "debt"]], attributes(), y, 0.01)
     assert done.json["input"]["features"] == ["income", "debt"]

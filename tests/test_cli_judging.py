@@ -96,6 +96,29 @@ def test_a_group_under_the_least_size_sets_no_gap(loans, run, command):
     assert named[1] - named[0] == {"small_groups"}
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "solve --max-gap 0.03",
+        "audit --score old",
+        "policy --min-ratio 0.5 --class linear --confidence none",
+    ],
+)
+def test_a_summary_of_many_groups_says_each_thing_once_on_one_screen(loans, run, command):
+    loans.loc[::100, "town"], loans.loc[1::30, "town"] = "Zug", None
+    loans[:900].to_csv("first.csv", index=False)
+    loans[900:].to_csv("later.csv", index=False)
+    flags = "--label repaid --positive yes --attribute sex --attribute town --features income,debt"
+    done = run(f"{command} first.csv {flags} --validation later.csv --json")
+    assert len(done.err.splitlines()) <= 24
+    assert done.err.count("good outcome") == 1
+    warnings = [note for note in done.json["note_details"] if note["level"] == "warning"]
+    assert done.err.count("Warning: ") == len(warnings)
+    kinds = [(note["code"], note["fields"].get("about")) for note in warnings]
+    assert len(set(kinds)) == len(kinds)
+    assert sum("Zug" in n["text"] and "about" not in n["fields"] for n in warnings) == 1
+
+
 def test_tables_of_decisions_have_the_approval_ratio_and_nothing_infinite(loans, run):
     flags = "--score old,true --threshold 0.5 --report a.html --verbose"
     out = run(f"compare loans.csv {PEOPLE} {flags}").out

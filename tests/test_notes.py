@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import fairfront as ff
-from fairfront.cli.status import flag_wording
 from fairfront.errors import Hint, Message, Note, Option
-from fairfront.report.words import committee_wording
+from fairfront.metrics.verdict import flag_wording
+from fairfront.report.words import sentence
 from tests.test_before_after import before_after
 
 X, A, y, BAYES = ff.datasets.make_synthetic(300, 3)
@@ -37,13 +37,8 @@ def test_each_face_words_an_option():
         message.worded(flag_wording)
         == f"{TABLE.capitalize()} is wide. --class logistic takes --max-norm 2."
     )
-    table, limit, kind = (committee_wording(option) for option in (Option("X"), *how.values()))
-    assert (
-        message.worded(committee_wording)
-        == f"{table.capitalize()} is wide. {kind.capitalize()} takes {limit}."
-    )
-    assert "logistic" in kind
-    assert not re.search(r"\bX\b|max_norm|hypothesis", f"{TABLE} {table} {limit} {kind}")
+    typed = "<code>--class logistic</code> takes <code>--max-norm 2</code>"
+    assert sentence(message) == f"{TABLE.capitalize()} is wide. {typed}."
 
 
 @pytest.mark.parametrize("name", ["{X}", "gamma=1", "of X has", "Warning: {0", "or set max_norm"])
@@ -79,7 +74,7 @@ def test_every_note_of_the_judging_jobs_has_a_code_and_plain_fields():
     assert {"group_excluded", "more_uncalibrated", "flat_scores"} <= by_code(notes).keys()
     for note in notes:
         assert json.loads(json.dumps(note.fields)) == note.fields
-        assert not PYTHON.search(note.worded(flag_wording) + " " + note.worded(committee_wording))
+        assert not PYTHON.search(note.worded(flag_wording))
 
 
 def test_a_withheld_rate_is_not_in_the_fields():

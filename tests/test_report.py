@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 
 import fairfront as ff
 from benchmarks.problems import build
+from fairfront.evaluation.cross_validate import Fitter
 from tests.oracles import contrasts, log_loss
 
 NAMES = ["</script><img src=x>", "$x$", "=1+1"]
@@ -222,12 +223,12 @@ def test_a_policy_is_judged_on_validation_rows(write, when):
     assert shows(text(html, "proof"), "meets the target and the terms", f"{policy.upper_bound:.4g}")
     assert shows(text(html, "who"), "white = 0", "less", "white = 1")
     rates = approved(policy.decide(TRAIN[0]), TRAIN[1])
-    assert shows(text(html, "cost"), f"{1 - policy.value / policy.baseline.value:.2%}", "less")
+    assert shows(text(html, "cost"), f"{1 - policy.value / policy.baseline.value:.1%}", "less")
     assert shows(text(html, "cost"), *rates)
     low, high = sorted(pd.Series(policy.decide(LATER[0])).groupby(LATER[1].to_numpy()).mean())
     assert shows(text(html, "sure"), "1,500", "validation", f"{low / high:.3f}")
-    assert ("was missed" in text(html, "sure")) == (low / high < 0.9)
-    assert when == "solved" or policy.verdict.sentences[0] in text(write(policy), "sure")
+    assert ("miss" in text(html, "verdict")) == (low / high < 0.9)
+    assert when == "solved" or policy.verdict.sentences[0] in text(write(policy), "verdict")
     with pytest.raises(ff.InputError, match=r"data.*900.*1,500"):
         write(policy, data=[part[:900] for part in TRAIN])
 
@@ -594,6 +595,22 @@ def test_a_solution_has_one_verdict(write, code, data, asked):
     for when, model in ("before", result.baseline.model), ("after", result.model):
         means = pd.Series(model.predict_score(X))[y == 1].groupby(A).mean()
         assert found[f"gap_{when}"] == pytest.approx(means[1] - means[0], abs=1e-7)
+    assert not result.index or f"{found['gap_before']:.4f}" in result.verdict.sentences[0]
+
+
+@pytest.mark.parametrize("limit", [{"max_gap": 0.03}, {"max_loss_increase": 2e-4}, {"max_gap": 1}])
+def test_the_folds_choose_by_the_same_limit_and_join_the_verdict(
+    write, monkeypatch, one_gamma, limit
+):
+    splits, fold, (X, A, y) = [], Fitter.fold, TRAIN
+    monkeypatch.setattr(Fitter, "fold", lambda f, split: splits.append(split) or fold(f, split))
+    verdict = text(write(ff.solve_gamma_fair(*TRAIN, **limit), data=TRAIN), "verdict")
+    scores = pd.Series(np.nan, y.index)
+    for train, test in splits:
+        model = ff.solve_gamma_fair(X[train], A[train], y[train], **limit).model
+        scores[test] = model.predict_score(X[test])
+    gap = scores[y == 1].groupby(A).mean().diff().iloc[1]
+    assert figures(verdict.split("held-out")[1])[0] == pytest.approx(gap, abs=3e-4)
 
 
 def test_a_class_that_cannot_move_has_no_fairer_model(write):
@@ -676,6 +693,7 @@ def test_a_comparison_has_one_verdict(write, code, gamma, best):
         assert agreeing(result, code, html)["best"] == best
         assert ("new" in text(html, "verdict")) == ('id="cost"' in html) == (best == "new")
         assert f"1. {best}" in text(html, "models")
+        assert "should hold" not in text(html, "finding")  # of the rows that made the choice
 
 
 def test_where_every_model_is_disqualified_none_is_chosen(write):
@@ -686,6 +704,30 @@ def test_where_every_model_is_disqualified_none_is_chosen(write):
     assert agreeing(result, "none_chosen", html)["best"] is None
     assert 'id="cost"' not in html
     assert "none is chosen" in linked_warnings(html)[0]
+
+
+def test_a_page_has_one_approval_ratio_and_one_warning_on_tiny_groups(write, one_gamma):
+    # These 40 people are enough for a ratio of their own, but have too few positives for a gap.
+    X, A, y = TRAIN
+    few = np.concatenate([y[y == k].index[X["a"][y == k].argsort()[:20]] for k in (0, 1)])
+    groups = A.mask(A.index.isin(few), 2)
+    result = ff.solve_gamma_fair(X, groups, y, 1)
+    scores = result.model.predict_score(X)
+    rates = pd.Series(scores >= 0.5).groupby(groups).mean()
+    ratio = round(rates[[0, 1]].min() / rates[[0, 1]].max(), 2)
+    assert abs(rates.min() / rates.max() - ratio) > 0.02
+    evaluated = write(ff.evaluate(scores, groups, y, threshold=0.5))
+    assert figures(text(evaluated, "ratios"))[0] == ratio
+    assert shows(text(evaluated, "who"), f"{ratio:.2f}", 40, f"{rates.min() / rates.max():.2f}")
+    html = write(result, data=(X, groups, y), threshold=0.5)
+    assert figures(text(html, "ratios").split("fitted")[1])[0] == ratio
+    assert sum("2" in re.findall(r"\d+", words) for words in warnings_of(html).values()) == 1
+
+
+def test_a_page_about_decisions_has_no_cut_and_no_average_score(write):
+    html = write(ff.evaluate(1 * (BAYES > 0.5), A))
+    assert not re.search("Approving|Average score", text(html))
+    assert "Average score" in text(write(ff.evaluate(BAYES, A, threshold=0.5)), "groups")
 
 
 def test_a_page_gives_its_date_its_release_and_a_hash_of_its_data(write):

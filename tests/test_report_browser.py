@@ -30,7 +30,7 @@ BROKEN = """() => {
   const range = document.createRange(), broken = [];
   for (let node; (node = texts.nextNode()); ) {
     if (node.parentElement.closest(".long, code")) continue;
-    for (const word of node.data.matchAll(/[\\w.,%]+/g)) {
+    for (const word of node.data.matchAll(/\\[[\\d.]+,\\s[\\d.]+\\]|[\\w.,%]+/g)) {
       range.setStart(node, word.index);
       range.setEnd(node, word.index + word[0].length);
       const lines = new Set([...range.getClientRects()].map((box) => box.top));
@@ -57,6 +57,7 @@ def results():
         "audit": ff.audit(CHANCE, *DATA, 0.01),
         "policy": ff.solve_policy(*DATA, min_ratio=0.9, hypothesis="logistic"),
         "comparison": ff.compare(SCORES, *DATA[1:], 0.01),
+        "evaluation": ff.evaluate(CHANCE, *DATA[1:], threshold=0.5),
     }
 
 
@@ -68,7 +69,7 @@ def address(browser, results, tmp_path_factory):
         patch.setattr("fairfront.evaluation.reanalysis._BELOW_UNFAIRNESS", (0.03, 0.3, 0.7))
         patch.setattr("fairfront.report.policy._MOST_STOPS", 8)
         for kind, result in results.items():
-            data = (SCORES, *DATA[1:]) if kind == "comparison" else DATA
+            data = {"comparison": SCORES, "evaluation": CHANCE}.get(kind, DATA[0]), *DATA[1:]
             ff.write_report(result, folder / f"{kind}.html", data=data, source=LONG, notes=[MARKUP])
     return lambda kind: (folder / f"{kind}.html").as_uri()
 
@@ -87,7 +88,7 @@ def stops(page):
     return [stop.get_attribute("data-title") for stop in page.locator("[data-title]").all()]
 
 
-@pytest.mark.parametrize("kind", ["solution", "audit", "policy", "comparison"])
+@pytest.mark.parametrize("kind", ["solution", "audit", "policy", "comparison", "evaluation"])
 def test_the_answers_fit_the_first_screen_and_names_stay_text(page, address, kind):
     errors, requests = [], []
     page.on("console", lambda message: errors.append(message.text))

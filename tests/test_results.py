@@ -330,8 +330,8 @@ def test_a_verdict_says_if_it_holds_on_validation_rows(frontier, max_gap, gap, n
     assert "validation" not in result.verdict.figures
     assert tested.verdict.figures == result.verdict.figures | added
     assert tested.verdict.code == result.verdict.code
-    assert tested.verdict.sentences[-1] in str(tested)
-    assert tested.verdict.sentences[-1] not in str(result)
+    assert tested.verdict.sentences[-1] in " ".join(str(tested).split())
+    assert tested.verdict.sentences[-1] not in " ".join(str(result).split())
 
 
 def test_a_time_limit_reports_gaps_in_the_outcomes_units(monkeypatch):

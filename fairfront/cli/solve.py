@@ -11,24 +11,23 @@ import pandas as pd
 from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs
 from fairfront.cli.options import given, hypothesis_of, measures
-from fairfront.cli.status import flag_wording
 from fairfront.cli.steps import opened_inputs, publish, save_result, write_plot
 from fairfront.cli.terminal import Terminal, class_record, model_record, pick, rates_table
 from fairfront.data.passes import running
 from fairfront.data.sample import encode_sample
 from fairfront.datasets import load_adult
 from fairfront.errors import InputError, failing, paragraphs
-from fairfront.evaluation.before_after import lazy_evaluations
+from fairfront.evaluation.before_after import lazy_evaluations, new_kinds
 from fairfront.evaluation.cautions import estimated_groups
 from fairfront.evaluation.evaluate import rule_words
 from fairfront.evaluation.held_out import read_validation
 from fairfront.evaluation.reanalysis import on_training_rows
 from fairfront.frontier.points import Setting
-from fairfront.frontier.result import Frontier, Solution, tiny_groups
+from fairfront.frontier.result import Frontier, Solution, with_tiny_groups
 from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import format_gap
-from fairfront.metrics.verdict import MIN_GROUP_SIZE, text_table
+from fairfront.metrics.verdict import MIN_GROUP_SIZE, flag_wording, text_table
 from fairfront.report import write_report
 from fairfront.storage import save
 from fairfront.storage.atomic import check_outputs
@@ -53,12 +52,14 @@ def solve(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     tables, validation, rows = [], None, None
     if decisions:
         tables.append(_change_table(decisions, "these rows", flags))
-        terminal.notes += decisions["notes"]
     if later := inputs.validation:
         rows = *later.data, later.weight
-        result, validation, finding = _validated(result, inputs, later, rule)
-        tables.append(f"{finding}\n{_change_table(validation, 'those rows', flags)}")
-        terminal.notes += validation["notes"]
+        result, validation, table = _validated(result, inputs, later, rule, flags)
+        tables.append(table)
+    if decisions and validation:
+        # As on the page, a warning that both kinds of rows raise is given once.
+        decisions["notes"] = new_kinds(decisions["notes"], validation["notes"], "Fitted rows")
+    terminal.notes += [note for part in (decisions, validation) if part for note in part["notes"]]
     # One table fits the screen: of validation rows, else of decisions, else the result's own.
     shown = tables if flags.verbose else tables[-1:]
     terminal.describe(result, *shown, table=flags.verbose or not tables)
@@ -93,18 +94,19 @@ def _decisions(result: Solution, inputs: Inputs, rule: DecisionRule) -> dict[str
 
 
 def _validated(
-    result: Solution, inputs: Inputs, later: Inputs, rule: DecisionRule
+    result: Solution, inputs: Inputs, later: Inputs, rule: DecisionRule, flags: Flags
 ) -> tuple[Solution, dict[str, Any], str]:
-    """Return the result judged on the validation rows, the JSON key for them, and a paragraph."""
+    """Return the result judged on the validation rows, the JSON key for them, and their table."""
     setting, (X, _, y) = result.setting, inputs.data
     rows = read_validation((*later.data, later.weight), (X, y, inputs.weight), setting.gaps)
     encoded, chosen = rows.encode(result.model.inputs.encoder), {result.gamma: result.model}
     (change,) = rows.compare_models(encoded, result.baseline.model, chosen, setting, rule).values()
-    notes = rows.notes + [note for note in change.notes if note not in result.notes]
+    notes = rows.notes + [n.about("Validation rows") for n in change.notes if n not in result.notes]
     record = {"input": later.record(), **pick(change, "before", "after"), "notes": notes}
-    effect = change.effect_words(f"On {later.n_rows:,} validation rows, the chosen model")
-    finding = paragraphs([f"{effect} {change.cost_words()}"], (), flag_wording)
-    return change.validating(result), record, finding
+    does = f"{change.effect_words('The chosen model')} " if flags.verbose else ""
+    cost = paragraphs([f"On the validation rows: {does}{change.cost_words()}"], (), flag_wording)
+    table = _change_table(record, f"{later.n_rows:,} validation rows", flags)
+    return change.validating(result), record, f"{cost}\n{table}"
 
 
 def _change_table(change: dict[str, Any], rows: str, flags: Flags) -> str:
@@ -151,7 +153,7 @@ def _fit_record(result: Solution | Frontier) -> dict[str, Any]:
     setting = result.setting
     settings = {"hypothesis": class_record(setting.hypothesis), "notion": setting.gaps.notion}
     settings |= {"loss": setting.loss.name, **pick(setting, "gain", "tol")}
-    notes = *result.notes, *tiny_groups(setting)
+    notes = with_tiny_groups(result.notes, setting)
     return {"settings": settings, "eta": result.eta, "notes": notes}
 
 

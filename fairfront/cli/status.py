@@ -1,7 +1,6 @@
 """Exit statuses, and the message that goes with each failure."""
 
 import os
-import shlex
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -9,33 +8,13 @@ from contextlib import suppress
 
 import click
 
-from fairfront.errors import FairfrontError, InputError, Option
+from fairfront.errors import FairfrontError, InputError
+from fairfront.metrics.verdict import flag_wording
 from fairfront.text import printable
 
 # `docs/command-line.md` promises these. The last two are 128 plus a signal's number.
 DONE, DISQUALIFIED, BAD_INPUT, NOT_SOLVED, DEFECT = range(5)
 INTERRUPTED, PIPE_CLOSED = 130, 141
-
-# What the library's options are called here. Any other is the flag of its own name.
-_NAMES = {
-    "X": "the table",
-    "A": "the group column",
-    "y": "the label",
-    "Around": "--around",
-    "Attributes": "--attribute",
-    "by_group": "--json",
-    "coef_bounds": "--min-coef or --max-coef",
-    "hypothesis": "--class",
-    "limits": "--limit",
-    "n_points": "--points",
-    "notes": "--json",
-    "pos_label": "--positive",
-    "sample_weight": "--weight",
-    "scores": "--score",
-    "solve_gamma_fair": "the command solve",
-    "solve_policy": "fairfront policy",
-    "the class's exclude": "--not-for-gap",
-}
 
 
 def guarded(work: Callable[[], int], written: Mapping[str, str]) -> int:
@@ -98,13 +77,3 @@ def _abandon_stdout() -> None:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def flag_wording(option: Option) -> str:
-    """Write one of the library's options as the user would type it here."""
-    if option == Option("outcome", "continuous"):
-        return "--continuous"
-    name = _NAMES.get(option.name, "--" + option.name.replace("_", "-"))
-    if option.value is None or option.value is True:
-        return name
-    return f"{name} {shlex.quote(str(option.value))}"

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,26 +14,20 @@ from rich.console import Console
 from rich.text import Text
 
 from fairfront.cli.flags import Flags
-from fairfront.cli.status import flag_wording
 from fairfront.errors import Message, Note, paragraphs, warnings_first
 from fairfront.evaluation.evaluate import Evaluation, prominent
+from fairfront.evaluation.tables import MEASURED, RATE_COLUMNS, group_table
 from fairfront.frontier.certificate import Certificate
-from fairfront.metrics.decisions import approval_ratios
-from fairfront.metrics.gaps import SMALL_CELL, gap_spec
-from fairfront.metrics.verdict import Verdict, text_table
+from fairfront.metrics.verdict import Verdict, flag_wording
 from fairfront.models.base import ClassRecord
-from fairfront.text import number, printable
+from fairfront.text import printable
 
 # Without these notes, figures that were printed or written could be misread.
-_ALWAYS_SHOWN = ("positive_assumed", "estimated_groups", "weighted_estimate", "reasons")
+_ALWAYS_SAID = ("positive_assumed", "estimated_groups", "weighted_estimate", "reasons")
 _NOTES_SHOWN = 10  # a folder may have notes on each part; --verbose and --json have them all
-_RATES = {
-    "approval_rate": ("approved", ".1%"),
-    "approval_ratio": ("ratio", ".2f"),
-    "true_positive_rate": ("true positive rate", ".1%"),
-    "false_positive_rate": ("false positive rate", ".1%"),
-}
-_MORE_RATES = {"bad_rate": ("bad rate", ".1%"), "auc": ("AUC", ".3f")}
+_GROUPS_SHOWN = 5  # without --verbose
+_RATES = {name: MEASURED[name] for name in ("approval_rate", "approval_ratio")}
+_RATES |= {name: RATE_COLUMNS[name] for name in ("true_positive_rate", "false_positive_rate")}
 
 
 class Terminal:
@@ -89,7 +82,7 @@ class Terminal:
     def release(self) -> None:
         """Print the words that were held, and then the remaining notes."""
         verbose = self.flags.verbose
-        notes = [note for note in self.notes if verbose or _pressing(note)]
+        notes = [n for n in self.notes if verbose or n.level == "warning" or n.code in _ALWAYS_SAID]
         ending = paragraphs((), notes, flag_wording, None if verbose else _NOTES_SHOWN)
         for text in filter(None, [*self._held, ending]):
             print(text, file=self._stream, flush=True)
@@ -112,35 +105,16 @@ class Terminal:
 def rates_table(title: str, *sides: Evaluation, verbose: bool) -> str:
     """Lay out each group's rates or mean amounts, with arrows from one set of scores to the next.
 
-    As in a verdict, a tiny group sets no ratio and has none. It is shown only if `verbose`.
+    As in a verdict, a tiny group sets no ratio. It is shown only if `verbose`.
     """
-    first, shown = sides[0], _RATES | _MORE_RATES if verbose else _RATES
-    groups, compared = first.gaps.counts.groups, prominent(first).parity
-    has_ratio = np.array([group in compared.groups for group in groups])
-    tables = [side.by_group for side in sides]
-    if first.continuous:
-        spec = gap_spec(first.gaps.counts.unit)
-        shown = {"mean_score": ("prediction", spec), "mean_residual": ("less the outcome", spec)}
-    else:
-        for k, side in enumerate(sides):
-            ratios = approval_ratios(side.approvals, compared)[0][0]
-            tables[k] = tables[k].assign(approval_ratio=np.where(has_ratio, ratios, np.nan))
-    columns = {
-        heading: [_arrows(row, spec) for row in np.transpose([table[name] for table in tables])]
-        for name, (heading, spec) in shown.items()
-    }
-    large = has_ratio | (first.by_group["rows"] >= SMALL_CELL)
-    rows = zip(map(first.gaps.name, groups), *columns.values(), strict=True)
-    table = text_table(["group", *columns], compress(rows, large | verbose))
+    gaps, compared = sides[0].gaps, prominent(sides[0]).parity
+    shown = _RATES | (RATE_COLUMNS | {"auc": ("AUC", ".3f")} if verbose else {})
+    if gaps.counts.continuous:
+        shown = {"mean_score": ("prediction", gaps.spec)}
+        shown["mean_residual"] = "less the outcome", gaps.spec
+    tables = [replace(side, parity=compared).by_group for side in sides]
+    table = group_table(tables, compared, shown, verbose, min(compared.n_groups, _GROUPS_SHOWN))
     return f"{paragraphs([title])}\n{table}"
-
-
-def _arrows(figures: Any, spec: str) -> str:
-    return "" if np.isnan(figures).all() else " -> ".join(number(value, spec) for value in figures)
-
-
-def _pressing(note: Note) -> bool:
-    return note.level == "warning" or note.code in _ALWAYS_SHOWN
 
 
 def _note_record(note: Note) -> dict[str, Any]:

@@ -49,7 +49,7 @@ from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import Gaps, opening, small_cell_notes
 from fairfront.metrics.intervals import bracket
 from fairfront.metrics.losses import Loss, read_loss
-from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, summary
+from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, introduced, summary
 from fairfront.models.learners.crossfit import refuse_counts
 from fairfront.text import counted, listing, round_down
 
@@ -164,7 +164,8 @@ class Audit:
     def describe(self, wording: Wording = str, verbose: bool = False) -> str:
         """The verdict, a table and the warnings; if ``verbose``, the method and every note too."""
         given, change, gaps = self.evaluation, self.before_after, self.evaluation.gaps
-        lines = [self.verdict.paragraph(wording), f"{opening(gaps)} {worst_off(given)}"]
+        who = introduced(opening(gaps), worst_off(given), wording, verbose)
+        lines = [self.verdict.paragraph(wording), who]
         method = method_line(given.loss_function, gaps, "absolute")
         details, sides = [INTERVALS, _search_line(self), method], [given.by_group]
         if change is not None:
@@ -187,7 +188,7 @@ def _finding(audit: Audit) -> tuple[str, str, str]:
     """The verdict's code, its finding and its reason."""
     bound, gamma = audit.gamma_lower_bound, audit.gamma
     at = "" if gamma is None else f" at γ = {gamma:.4g}"
-    rows = "held-out" if audit.n_folds else "validation"
+    rows = "held-out" if audit.n_folds else f"{audit.evaluation.gaps.counts.n_rows:,} validation"
     narrows = f"On {rows} rows a group-blind correction narrows the gap"
     if math.isinf(bound):
         finding = f"Verdict: disqualified{at and at + ', and'} at every γ."

@@ -1,6 +1,6 @@
 """Two sets of scores for the same people: the change in words, and what it hides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -61,10 +61,10 @@ class BeforeAfter:
         before, after = self.before.among(self.large), self.after.among(self.large)
         return replace(self, before=before, after=after)
 
-    def validating(self, solution: Solution) -> Solution:
-        """The solution, with a verdict that covers these rows too, as its validation rows."""
+    def validating(self, solution: Solution, rows: str = "the validation rows") -> Solution:
+        """The solution, with a verdict that covers these rows too, and calls them ``rows``."""
         before, after = self.headline.before.imbalance, self.headline.after.figures["imbalance"]
-        return replace(solution, tested=Validation(before, after, self.narrowed))
+        return replace(solution, tested=Validation(before, after, self.narrowed, rows))
 
     @property
     def by_group(self) -> pd.DataFrame:
@@ -146,17 +146,25 @@ def worst_off(result: Evaluation) -> str:
     return evaluate.who(result)
 
 
-def change_notes(before: Evaluation, after: Evaluation, old: Block, new: Block) -> tuple[Note, ...]:
+def change_notes(
+    before: Evaluation, after: Evaluation, old: Block, new: Block, large: Gaps
+) -> tuple[Note, ...]:
     """What the change hides, and then the notes on each side. The blocks hold the scores."""
     return (
         *_squeezed(before, after, old, new),
-        *_levelling_down(before, after),
+        *_levelling_down(before, after, large),
         *worse_ratios(before, after),
         *_proxy(before.gaps, old, new),
         *(note.about("Before") for note in before.notes if note not in after.notes),
         *(note if note in before.notes else note.about("After") for note in after.notes),
         *small_cell_notes(before.gaps),
     )
+
+
+def new_kinds(notes: Iterable[Note], known: Iterable[Note], where: str) -> list[Note]:
+    """The notes whose codes are not among the known ones, headed by where they were found."""
+    codes = {note.code for note in known}
+    return [note.about(where) for note in notes if note.code not in codes]
 
 
 def _squeezed(before: Evaluation, after: Evaluation, old: Block, new: Block) -> list[Note]:
@@ -181,9 +189,9 @@ def _squeezed(before: Evaluation, after: Evaluation, old: Block, new: Block) -> 
     return [Note.warning("squeezed", text, **figures, gaps=[before.imbalance, after.imbalance])]
 
 
-def _levelling_down(before: Evaluation, after: Evaluation) -> list[Note]:
+def _levelling_down(before: Evaluation, after: Evaluation, gaps: Gaps) -> list[Note]:
     """Warn if the widest gap in a compared rate narrowed mainly by the higher rate falling."""
-    gaps, small = before.gaps, small_groups(before.gaps)
+    small = small_groups(gaps)
     for rate, labels in decisions.RATES.items():
         if before.continuous or labels not in gaps.strata:
             continue

@@ -42,7 +42,7 @@ from fairfront.metrics.gaps import (
     small_cell_notes,
 )
 from fairfront.metrics.losses import Loss, Scaling, extreme_notes, read_loss, unscaled_scaling
-from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, summary, text_table
+from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, introduced, summary, text_table
 from fairfront.text import counted, listing, printable
 
 if TYPE_CHECKING:
@@ -257,11 +257,9 @@ class Comparison:
         """The verdict, a table and the warnings; if ``verbose``, the method and every note too."""
         standings, gaps = self.standings, self.gaps
         before, after = (self.evaluations[k] for k in (standings.most_accurate, standings.choice))
-        lines = [
-            self.verdict.paragraph(wording),
-            f"{counted(len(self.names), 'model')} on {opening(gaps)} "
-            f"Under {self.names[standings.most_accurate]!r}: {before_after.worst_off(before)}",
-        ]
+        scope = f"{counted(len(self.names), 'model')} on {opening(gaps)}"
+        who = f"Under {self.names[standings.most_accurate]!r}: {before_after.worst_off(before)}"
+        lines = [self.verdict.paragraph(wording), introduced(scope, who, wording, verbose)]
         if after is not before:
             cost = before_after.extra_error(before, after.loss - before.loss)
             effect = before_after.effect(before, after) + before_after.approvals(before, after)
@@ -290,8 +288,8 @@ def _finding(result: Comparison) -> tuple[str, str, str]:
     at = "every γ" if result.gamma is None else f"γ = {result.gamma:.4g}"
     if standings.best is None:
         text = (
-            "Their gaps run in opposite directions, and directed gain credits passing zero, so "
-            "even the least imbalanced is disqualified. {absolute} chooses {other!r}."
+            "Their gaps run in opposite directions, and a rival gets credit for going past a gap "
+            "of zero. Without that credit, {absolute} chooses {other!r}."
         )
         why = Message(text, absolute=ABSOLUTE, other=result.name(standings.best_absolute))
         return "none_chosen", f"No model is chosen: at {at}, each is disqualified by another.", why

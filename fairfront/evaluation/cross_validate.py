@@ -11,7 +11,7 @@ positions hold.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from numbers import Integral, Number
@@ -37,8 +37,8 @@ from fairfront.evaluation.scores import gather, people_inputs, read_people, refu
 from fairfront.evaluation.tables import INTERVALS, method_line
 from fairfront.frontier import plots
 from fairfront.frontier.points import FrontierPoint, Setting
-from fairfront.frontier.result import USUAL_GAMMAS, Frontier, tiny_groups
-from fairfront.frontier.rule import ABSOLUTE, read_gamma
+from fairfront.frontier.result import USUAL_GAMMAS, Frontier, with_tiny_groups
+from fairfront.frontier.rule import ABSOLUTE, Rule, read_gamma
 from fairfront.frontier.search import Certify
 from fairfront.frontier.solve import Options, UserFunction, explore
 from fairfront.linalg.matrix import Bools, Floats, Ints
@@ -68,6 +68,8 @@ _FIGURES = {
 }
 
 _GROUPS = Option("groups")
+# For each γ, what chooses its model: that γ, or the limit that implied it, by the option's name.
+Asked = Mapping[float, dict[str, float]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -155,8 +157,8 @@ class CrossValidation:
             f"{_POOLED if folds > 1 else ''}",
         ]
         details = [INTERVALS, method_line(setting.loss, setting.gaps, setting.gain)]
-        notes = [*self.notes, *tiny_groups(setting)]
-        if noted := [g for g, change in self.decisions.items() if set(change.notes) - set(notes)]:
+        notes = with_tiny_groups(self.notes, setting)
+        if noted := [g for g, c in self.decisions.items() if set(c.notes) - set(self.notes)]:
             text = "{count} value(s) of γ have their own notes, as in decisions[{gamma!r}].notes."
             notes.insert(0, Note("notes_on_decisions", text, count=len(noted), gamma=noted[0]))
         return summary(lines, self._table(verbose), details, notes, wording, verbose)
@@ -201,18 +203,23 @@ class Choices:
     points: dict[float, FrontierPoint]
 
     @classmethod
-    def among(cls, frontier: Frontier, setting: Setting, gammas: Sequence[float]) -> Self:
+    def among(cls, frontier: Frontier, setting: Setting, asked: Asked) -> Self:
         """Choose among the points that are already solved."""
-        places = {gamma: frontier.curve.scan(setting.rule(gamma)) for gamma in gammas}
-        return cls(frontier, {g: frontier.points[k] for g, k in places.items() if k is not None})
+        points, curve = {}, frontier.curve
+        for gamma, choice in asked.items():
+            question = setting.question(choice)
+            k = curve.scan(question) if isinstance(question, Rule) else question.choose(curve)
+            if k is not None:
+                points[gamma] = frontier.points[k]
+        return cls(frontier, points)
 
     @classmethod
     def search(
-        cls, options: Options, sample: Sample, setting: Setting, gammas: Sequence[float], job: Job
+        cls, options: Options, sample: Sample, setting: Setting, asked: Asked, job: Job
     ) -> Self:
         """Solve for every γ at once: the points solved for one bound the frontier for the next."""
-        goal = Certify(tuple(map(setting.rule, gammas)), choices_only=True)
-        return cls.among(explore(options, sample, setting, goal, job), setting, gammas)
+        goal = Certify(tuple(map(setting.question, asked.values())), choices_only=True)
+        return cls.among(explore(options, sample, setting, goal, job), setting, asked)
 
     @property
     def baseline(self) -> Model:
@@ -233,7 +240,7 @@ class _Fold(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Fitter:
+class Fitter:
     """Solves one question on all rows, or without a fold.
 
     ``X`` and every mask have the input's rows, and ``people`` those of positive weight.
@@ -243,11 +250,21 @@ class _Fitter:
     A: Any
     y: Any
     options: Options
-    gammas: tuple[float, ...]
+    gammas: Asked
     whole: Sample
     setting: Setting  # of the whole sample, whose gaps are not yet signed
     people: Block
     job: Job
+
+    @classmethod
+    def of(cls, data: Any, pos_label: Any, options: Options, asked: Asked, job: Job) -> Self:
+        """Read ``data``, which is ``(X, A, y, sample_weight)``."""
+        X, A, y, weight = data
+        # These two refuse what is not in memory, before any pass over it.
+        features, given = as_features(X), people_inputs(A, y, weight)
+        sample, setting = options.prepare(X, A, y, weight, pos_label)
+        table = _for_folds(features, given, sample.encoder)
+        return cls(table, A, y, options, asked, sample, setting, gather(sample), job)
 
     def solve(self, sample: Sample, setting: Setting) -> Choices:
         choices = Choices.search(self.options, sample, setting, self.gammas, self.job)
@@ -364,16 +381,13 @@ def cross_validate(
         hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit, outcome
     )
     refuse_for_amounts(options.continuous, **asdict(rule))
-    # These two refuse what is not in memory, before any pass over it.
-    features, given = as_features(X), people_inputs(A, y, sample_weight)
+    asked = {gamma: {"gamma": gamma} for gamma in values}
     with running(progress) as job:
-        sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
-        table = _for_folds(features, given, sample.encoder)
-        fitter = _Fitter(table, A, y, options, values, sample, setting, gather(sample), job)
+        fitter = Fitter.of((X, A, y, sample_weight), pos_label, options, asked, job)
         # The rows are read first, so that a fault in them is found before the long work.
         if validation is None:
-            return _on_folds(fitter, *_splits(fitter, cv, groups, seed), rule)
-        rows = held_out.read_validation(validation, (X, y, sample_weight), setting.gaps)
+            return on_folds(fitter, cv, groups, seed, rule)
+        rows = held_out.read_validation(validation, (X, y, sample_weight), fitter.setting.gaps)
         return _on_validation(fitter, rows, rule)
 
 
@@ -387,7 +401,7 @@ def _read_gammas(gammas: object) -> tuple[float, ...]:
     return tuple(sorted(values))
 
 
-def _splits(fitter: _Fitter, cv: Any, groups: Any, seed: int) -> tuple[list[Split], list[Note]]:
+def _splits(fitter: Fitter, cv: Any, groups: Any, seed: int) -> tuple[list[Split], list[Note]]:
     """The splits, with notes on them. No row is tested twice, so intervals count it once."""
     y, gaps = as_column(fitter.y, "y").to_numpy(), fitter.setting.gaps
     people = people_inputs(fitter.A, fitter.y, None)
@@ -434,7 +448,7 @@ def _tiny_cohorts(people: Block, gaps: Gaps) -> list[Ints]:
     return [people.index[people.cells @ cells > 0] for cells in tiny]
 
 
-def _test_rows(fitter: _Fitter, splits: list[Split]) -> HeldOut:
+def _test_rows(fitter: Fitter, splits: list[Split]) -> HeldOut:
     """All the rows that some split holds out."""
     gaps, tests = fitter.setting.gaps, np.array([split.test for split in splits])
     weight, continuous = fitter.weights(np.any(tests, axis=0)), gaps.counts.continuous
@@ -448,10 +462,11 @@ def _test_rows(fitter: _Fitter, splits: list[Split]) -> HeldOut:
     return HeldOut(people, gaps, folds=folds if ranked_by_fold else None)
 
 
-def _on_folds(
-    fitter: _Fitter, splits: list[Split], notes: list[Note], rule: DecisionRule
+def on_folds(
+    fitter: Fitter, cv: Any, groups: Any, seed: int, rule: DecisionRule
 ) -> CrossValidation:
     """Fit without each fold in turn, and compare the pooled scores."""
+    splits, notes = _splits(fitter, cv, groups, seed)
     rows, whole, folds = _test_rows(fitter, splits), fitter.solve(fitter.whole, fitter.setting), []
     for k, split in enumerate(splits):
         with errors_headed(f"With fold {k + 1} of {len(splits)} held out"):
@@ -469,7 +484,7 @@ def _on_folds(
     return _result(fitter, whole, decisions, notes + _fold_notes(folds, setting.gaps), len(folds))
 
 
-def _on_validation(fitter: _Fitter, rows: HeldOut, rule: DecisionRule) -> CrossValidation:
+def _on_validation(fitter: Fitter, rows: HeldOut, rule: DecisionRule) -> CrossValidation:
     """Fit once, on all rows, and judge the models on the validation rows."""
     encoded, whole = rows.encode(fitter.whole.encoder), fitter.solve(fitter.whole, fitter.setting)
     with held_out.on_validation(rows.notes):
@@ -479,14 +494,14 @@ def _on_validation(fitter: _Fitter, rows: HeldOut, rule: DecisionRule) -> CrossV
 
 
 def _result(
-    fitter: _Fitter,
+    fitter: Fitter,
     whole: Choices,
     decisions: dict[float, BeforeAfter],
     notes: list[Note],
     n_folds: int,
 ) -> CrossValidation:
     """Set the held-out figures beside those of the fit to all rows, on those same rows."""
-    setting, gamma = whole.frontier.setting, fitter.gammas[0]
+    setting, gamma = whole.frontier.setting, min(fitter.gammas)
     models = list({whole.baseline, *whole.models.values()})
     scores = dict(zip(models, training_scores(models, fitter.whole), strict=True))
     rows, rule = HeldOut(fitter.people, setting.gaps), decisions[gamma].before.rule

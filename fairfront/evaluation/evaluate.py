@@ -41,7 +41,7 @@ from fairfront.metrics.gaps import (
 )
 from fairfront.metrics.intervals import Estimate, Moments, bracket, imbalance
 from fairfront.metrics.losses import Loss, capped_losses, extreme_notes, read_loss, row_losses
-from fairfront.metrics.verdict import MIN_GROUP_SIZE, summary
+from fairfront.metrics.verdict import MIN_GROUP_SIZE, introduced, summary
 from fairfront.text import number
 
 _PARITY = "demographic_parity"
@@ -199,7 +199,8 @@ class Evaluation:
         table = group_table([self.by_group.drop(columns=repeated)], large, MEASURED, verbose)
         details = [f"Each group is set against its reference, or else the highest. {INTERVALS}"]
         if self.mean_loss is None:
-            lines = [f"{gaps.counts.rows.sum():,.0f} people. {who(self)}"]
+            scope = f"{gaps.counts.rows.sum():,.0f} people."
+            lines = [introduced(scope, who(self), wording, verbose)]
             return summary(lines, table, details, self.notes, wording, verbose)
         loss = bracket(self.mean_loss, ".6g") if math.isfinite(self.loss) else "see the warning"
         if self.continuous:
@@ -209,7 +210,7 @@ class Evaluation:
         if verbose and self.rule.decides:
             table += "\n\n" + group_table([self.by_group], large, RATE_COLUMNS, verbose)
         details.append(method_line(self.loss_function, gaps))
-        lines = [f"{opening(gaps)} {who(self)}", f"Loss: {loss}. {more}."]
+        lines = [introduced(opening(gaps), who(self), wording, verbose), f"Loss: {loss}. {more}."]
         return summary(lines, table, details, self.notes, wording, verbose)
 
 
@@ -347,7 +348,8 @@ def _least_approved(result: Evaluation) -> str:
         )
     overall, named = (number(side.least_ratio.value, ".2f") for side in (result, shown))
     if overall != named:
-        text += f"Counting smaller groups too, the ratio is {overall}. "
+        least = result.parity.rows.min()
+        text += f"Counting groups as small as {least:,.0f} people, the ratio is {overall}. "
     return text
 
 

@@ -196,7 +196,7 @@ class Incumbent:
             paired = PairedComparison(large, means, weighted_mean(old.weight, extra))
         else:
             after = replace(after, gap_estimate=paired.imbalance)
-        notes, cost = change_notes(before, after, old, new), paired.cost.times(loss.scale)
+        notes, cost = change_notes(before, after, old, new, large), paired.cost.times(loss.scale)
         return BeforeAfter(before, after, notes, cost, large, narrowed=paired.least_gain() > 0)
 
 

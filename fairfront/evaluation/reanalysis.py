@@ -6,7 +6,7 @@ validation rows, or else on five folds, or on one split if the rows are very man
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from fairfront.errors import FairfrontError, InputError, Message, Note
 from fairfront.evaluation.audit import Audit
 from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.compare import Comparison
-from fairfront.evaluation.cross_validate import Choices, cross_validate
+from fairfront.evaluation.cross_validate import Asked, Choices, Fitter, on_folds
 from fairfront.evaluation.evaluate import Evaluation
 from fairfront.evaluation.grouping import among_large, on_other_rows
 from fairfront.evaluation.held_out import HeldOut, on_validation
@@ -133,14 +133,16 @@ def _on_own_rows(result: Solution, request: Request) -> Reanalysis:
 
     Without the data, choose among the stored points.
     """
-    known, gammas = result.setting, slider_gammas(result)
+    known, gammas = result.setting, {gamma: {"gamma": gamma} for gamma in slider_gammas(result)}
+    # On other rows the γ that a limit implied can choose quite another model, so the limit stays.
+    gammas[result.gamma] = result.limit or gammas[result.gamma]
     solved = {result.gamma: chosen_point(result)}
     if request.data is None:
         scaling_lost = getattr(known.scaling, "function", True) is None
-        choices = Choices.among(result.frontier, known, [] if scaling_lost else gammas)
+        choices = Choices.among(result.frontier, known, {} if scaling_lost else gammas)
         return Reanalysis(replace(choices, points=choices.points | solved))
-    given = request.solver_options(known)
-    options, positive = Options.read(**given), request.positive(known.gaps.counts)
+    options = Options.read(**request.solver_options(known))
+    positive = request.positive(known.gaps.counts)
     with threads_over_parts():
         sample, setting = options.prepare(*request.data, request.weight, positive)
     in_sample = _reproduce(result, sample, request.rule)
@@ -159,12 +161,9 @@ def _on_own_rows(result: Solution, request: Request) -> Reanalysis:
             setting = replace(setting, gaps=known.gaps)
             tests, n_rows = _on_split(options, sample, setting, gammas, request)
             return replace(analysis, tested_on="split", tests=tests, fitted_rows=n_rows)
-        given |= asdict(request.rule) | {"sample_weight": request.weight, "pos_label": positive}
-        if given["time_limit"] is not None:
-            given["time_limit"] = options.solvers.check_time()
-        folds = cross_validate(
-            *request.data, gammas, cv=N_FOLDS, seed=request.seed, progress=request.progress, **given
-        )
+        with running(request.progress) as job:
+            fitter = Fitter.of((*request.data, request.weight), positive, options, gammas, job)
+            folds = on_folds(fitter, N_FOLDS, None, request.seed, request.rule)
     except TimeLimitError:
         raise
     except FairfrontError as error:
@@ -174,7 +173,7 @@ def _on_own_rows(result: Solution, request: Request) -> Reanalysis:
 
 
 def _on_split(
-    options: Options, sample: Sample, setting: Setting, gammas: list[float], request: Request
+    options: Options, sample: Sample, setting: Setting, gammas: Asked, request: Request
 ) -> tuple[dict[float, BeforeAfter], int]:
     """Fit on one random sample and test on another. Also gives the number of rows fitted to.
 

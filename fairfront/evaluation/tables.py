@@ -52,19 +52,21 @@ def group_table(
     for g in [*sorted(worst_first[:most]), *worst_first[most:]]:
         row = [gaps.name(gaps.counts.groups[g]), f"{first['rows'].iloc[g]:,.0f}"]
         for name, (_, spec) in columns.items():
-            row.append(" -> ".join(_cell(side.iloc[g], name, spec) for side in sides))
+            cells = (_cell(side.iloc[g], name, spec, len(sides) == 1) for side in sides)
+            row.append(" -> ".join(cells))
         rows.append(row)
     header = ["group", "rows", *(heading for heading, _ in columns.values())]
     return text_table(header, rows, verbose, most)
 
 
-def _cell(row: pd.Series, name: str, spec: str) -> str:
-    """Write one of a group's figures, or a dash if it has none."""
+def _cell(row: pd.Series, name: str, spec: str, alone: bool) -> str:
+    """Write one of a group's figures, or a dash. A ratio ``alone`` has room for its interval."""
     if math.isnan(value := row[name]):
         return "-"
     if name == "p_value" and value < 0.001:
         return "<0.001"
-    if name == "approval_ratio" and not math.isnan(row["p_value"]):  # the reference has no test
+    # The reference has no test.
+    if alone and name == "approval_ratio" and not math.isnan(row["p_value"]):
         return f"{value:{spec}} [{row[name + '_low']:{spec}}, {row[name + '_high']:{spec}}]"
     return format(value, spec)
 

@@ -32,10 +32,11 @@ from fairfront.metrics.gaps import (
     gap_spec,
     lower_than,
     opening,
+    small_cell_notes,
     small_groups,
 )
 from fairfront.metrics.intervals import Estimate
-from fairfront.metrics.verdict import Verdict, summary, text_table
+from fairfront.metrics.verdict import Verdict, introduced, summary, text_table
 from fairfront.models.fitted import Model
 from fairfront.text import counted
 
@@ -48,11 +49,12 @@ _BRIEF_ROWS = 5  # so that a summary fits one screen
 
 
 class Validation(NamedTuple):
-    """The gap between the large groups on validation rows, before the choice and after it."""
+    """The gap between the large groups on rows not fitted to, before the choice and after it."""
 
     before: float
     after: Estimate
     narrowed: bool  # whether a paired test shows that it fell
+    name: str = "the validation rows"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -332,7 +334,9 @@ class Solution:
             " ".join(_further_bounds(self)),
         ]
         means = _mean_table(self, verbose) if table else ""
-        lines = [*self.verdict.sentences, _proof(self)]
+        # On one screen, a test on other rows takes the place of the proof.
+        proof = [_proof(self)] if verbose or not self.tested else []
+        lines = [self.verdict.paragraph(wording), *proof]
         return _summary(self, lines, means, details, wording, verbose)
 
 
@@ -350,23 +354,31 @@ def _summary(
 ) -> str:
     """Put a result's own paragraphs among those that both kinds of summary have."""
     setting, first = result.setting, [note for note in result.notes if note.code in _UNCHANGED]
-    lines = [*first, opening(setting.gaps), lower_scored(setting, result.baseline), *findings]
-    notes = [*(note for note in result.notes if note not in first), *tiny_groups(setting)]
+    who = lower_scored(setting, result.baseline)
+    lines = [*first, introduced(opening(setting.gaps), who, wording, verbose), *findings]
+    notes = with_tiny_groups((note for note in result.notes if note not in first), setting)
     tested = "New people may differ from the fitted rows. A report tests on held-out rows."
     details = [*details, eta_line(setting.gaps), tested]
     return summary(lines, table, details, notes, wording, verbose)
 
 
-def tiny_groups(setting: Setting) -> list[Note]:
-    """Warn of the groups that the search counted, and the verdict does not."""
+def with_tiny_groups(notes: Iterable[Note], setting: Setting) -> list[Note]:
+    """Add a warning on the groups that the search counted, and the verdict does not.
+
+    The warning on small cells would say the same of them. So it becomes a plain note, and a new
+    one covers any large groups.
+    """
     gaps = setting.gaps
     tiny = [group for group in gaps.groups if group not in setting.large.groups]
-    names = [group_name(group, gaps.counts.titles, brief=True) for group in tiny]
+    if not tiny:
+        return list(notes)
     text = (
         "The gaps shown leave out {groups}, as too small, but their noise may have set the model. "
         "Merge or drop them, and solve again."
     )
-    return [Note.warning("small_groups", text, groups=names)] if tiny else []
+    warning = Note.warning("small_groups", text, groups=list(map(gaps.name, tiny)))
+    quiet = {n: Note.make(n.code, "information", n.parts, n.fields) for n in small_cell_notes(gaps)}
+    return [*(quiet.get(note, note) for note in notes), *small_cell_notes(setting.large), warning]
 
 
 def _mean_table(solution: Solution, verbose: bool) -> str:
@@ -375,22 +387,19 @@ def _mean_table(solution: Solution, verbose: bool) -> str:
     A brief table has room for a few large cohorts: those at the ends of each model's widest gap,
     and then the largest.
     """
-    setting, gaps = solution.setting, solution.setting.gaps
-    points, shown = (solution.baseline, chosen_point(solution)), gaps.cohorts
-    if not verbose:
-        large = setting.large
-        ends = [k for point in points for k in large.widest(setting.large_means(point))]
-        ranked = list(dict.fromkeys([*ends, *np.argsort(-large.rows, kind="stable")]))
-        shown = [large.cohorts[k] for k in ranked[:_BRIEF_ROWS]]
+    setting, gaps, large = solution.setting, solution.setting.gaps, solution.setting.large
+    points = solution.baseline, chosen_point(solution)
+    ends = [k for point in points for k in large.widest(setting.large_means(point))]
+    ranked = list(dict.fromkeys([*ends, *np.argsort(-large.rows, kind="stable")]))
+    shown = gaps.cohorts if verbose else [large.cohorts[k] for k in ranked[:_BRIEF_ROWS]]
     spec = gap_spec(setting.unit)
     rows = [
         [gaps.describe(k, titled=True), f"{gaps.rows[k]:,.0f}", f"{old:{spec}}", f"{new:{spec}}"]
         for k, (old, new) in enumerate(zip(*map(setting.means, points), strict=True))
-        if gaps.cohorts[k] in shown
     ]
-    table = text_table([f"mean {gaps.averaged} of", "rows", "most accurate", "chosen"], rows)
-    hidden = len(gaps.cohorts) - len(rows)
-    return f"{table}\nand {hidden:,} more" if hidden else table
+    order = sorted(range(len(rows)), key=lambda k: gaps.cohorts[k] not in shown)
+    header = [f"mean {gaps.averaged} of", "rows", "most accurate", "chosen"]
+    return text_table(header, (rows[k] for k in order), verbose, len(shown))
 
 
 def _verdict(frontier: Frontier, point: FrontierPoint, model: str) -> Verdict:
@@ -408,13 +417,13 @@ def _verdict(frontier: Frontier, point: FrontierPoint, model: str) -> Verdict:
             code, why = "no_fairer_model", "no fairer model was found"
         return Verdict(code, figures, (f"No change is proposed: {why}.",))
     if size == "0" != was:
-        code, does = "closed", "closes the gap"
+        code, does = "closed", f"closes the gap of {was}"
     elif new < 0:
-        code, does = "reversed", f"reverses the gap, to {size} the other way"
+        code, does = "reversed", f"reverses the gap of {was}, to {size} the other way"
     elif new < old and size != was:
-        code, does = "narrowed", f"narrows the gap to {size}"
+        code, does = "narrowed", f"narrows the gap to {size} from {was}"
     else:
-        code, does = "not_narrowed", f"does not narrow the gap, which is {size}"
+        code, does = "not_narrowed", f"does not narrow the gap, which goes from {was} to {size}"
     rise = point.loss - baseline.loss
     if baseline.loss <= ZERO * setting.loss_unit:
         more = f"{rise:.2g}"
@@ -422,27 +431,29 @@ def _verdict(frontier: Frontier, point: FrontierPoint, model: str) -> Verdict:
         more = f"{rise / baseline.loss:.2%}" if rise >= 1e-4 * baseline.loss else "under 0.01%"
     sentences = [f"{model} {does}, for {more} more prediction error on the fitted rows."]
     # With a continuous outcome, closing one notion's gap can widen the other's.
-    for name, gap in setting.both_gaps(baseline).items():
-        start, end = (format_gap(g, setting.unit) for g in (gap, setting.both_gaps(point)[name]))
-        sentences.append(f"The gap in mean {name.removesuffix('_gap')} goes from {start} to {end}.")
+    if setting.gaps.counts.continuous:
+        other = setting.gaps.not_averaged
+        ends = (setting.both_gaps(each)[f"{other}_gap"] for each in (baseline, point))
+        start, end = (format_gap(gap, setting.unit) for gap in ends)
+        sentences.append(f"The other gap, in mean {other}, goes from {start} to {end}.")
     return Verdict(code, figures, tuple(sentences))
 
 
 def _validated(fitted: Verdict, rows: Validation, solution: Solution) -> Verdict:
     """Add whether the result holds on validation rows, as far as their intervals can tell."""
     unit, least = solution.setting.unit, max(rows.after.low, -rows.after.high)
-    size = format_gap(abs(rows.after.value), unit)
+    was, size = (format_gap(abs(gap), unit) for gap in (rows.before, rows.after.value))
     if solution.index and not rows.narrowed:
-        code, finding = "not_shown", "no improvement is shown"
+        code, finding = "not_shown", f"no improvement is shown: the gap is {size}, against {was}"
     elif least > abs(fitted.figures["gap_after"]) + ZERO * unit:
         code, finding = "wider", f"the gap is {size}, which is wider than on the fitted rows"
     elif solution.index:
-        code, finding = "holds", f"the gap narrows to {size}, so some fall should hold"
+        code, finding = "holds", f"the gap narrows to {size} from {was}, so a fall should hold"
     else:
-        code, finding = "holds", f"the gap is {size}, which is not clearly wider"
+        code, finding = "holds", f"the gap is {size}, not clearly wider than on the fitted rows"
     figures = fitted.figures | {"validation": code, "validation_gap_before": abs(rows.before)}
     figures["validation_gap_after"] = abs(rows.after.value)
-    return Verdict(fitted.code, figures, (*fitted.sentences, f"On the validation rows {finding}."))
+    return Verdict(fitted.code, figures, (*fitted.sentences, f"On {rows.name} {finding}."))
 
 
 def lower_scored(setting: Setting, baseline: FrontierPoint) -> str:

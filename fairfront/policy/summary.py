@@ -11,7 +11,7 @@ from fairfront.data.cohorts import EVERYONE
 from fairfront.data.groups import group_name
 from fairfront.errors import Note, Wording
 from fairfront.metrics.gaps import ZERO, opening
-from fairfront.metrics.verdict import Verdict, summary, text_table
+from fairfront.metrics.verdict import Verdict, introduced, summary, text_table
 from fairfront.policy.figures import PathFigures, PolicySearch
 from fairfront.policy.terms import Amount, Question
 from fairfront.text import money, number, percent
@@ -31,6 +31,7 @@ _LEVELLED = 0.25
 _COSTLY = 0.5
 # An attribute's ratio or gap that moves by less than this has not really changed.
 _WORSE = 0.01
+_BRIEF_ROWS = 6  # so that a summary fits one screen
 # These notes are no warnings, but nobody should sign a policy without them.
 _ALWAYS_SAID = ("correction_columns", "estimated_groups_in_policy", "missing_labels")
 
@@ -121,19 +122,23 @@ def describe(
     scope = opening(replace(gaps, counts=replace(gaps.counts, rows=rows)))
     if not path.labelled:
         scope = scope.partition(" The good outcome")[0]
-    scope += f" The policy approves {percent(path.figures(k).approval_rate)}."
+    volume = f"The policy approves {percent(path.figures(k).approval_rate)}."
     for name, most in search.question.terms.most.items():
         used = path.used[name][k] * search.total_weight
-        scope += f" It uses {money(used)} of {money(most)} in {name!r}."
+        volume += f" It uses {money(used)} of {money(most)} in {name!r}."
     said = [note for note in notes if note.code in _ALWAYS_SAID and note.level != "warning"]
-    lines = [*verdict(search).sentences, f"{scope} {strongest_words(search)}", *said]
+    volume = introduced(scope, f"{volume} {strongest_words(search)}", wording, verbose)
+    lines = [*verdict(search).sentences, volume, *said]
     table = _groups(search, verbose) + (f"\n\n{_path(search)}" if verbose else "")
     others = [n for n in notes if n.level == "warning" or (verbose and n not in said)]
     return summary(lines, table, more, others, wording, verbose)
 
 
 def _groups(search: PolicySearch, verbose: bool) -> str:
-    """Each group's rates before and after, and the least ratio of those that a limit covers."""
+    """Each group's rates before and after, and the least ratio of those that a limit covers.
+
+    A brief table has only a few groups that a limit covers: those with the least ratios.
+    """
     path, k = search.path, search.chosen
     outcome, gaps = path.outcome(k, search.question), path.gaps
     columns = {"approval_rate_before": "approved before", "approval_rate_after": "after"}
@@ -147,13 +152,15 @@ def _groups(search: PolicySearch, verbose: bool) -> str:
         for mean in means if top > 0 else ():
             group = gaps.cohorts[mean].group
             ratios[group] = min(ratios.get(group, math.inf), rates[mean] / top)
-    rows = []
-    for group, (_, row) in zip(gaps.counts.groups, table.iterrows(), strict=True):
+    rows, groups = [], gaps.counts.groups
+    shown = sorted(ratios, key=ratios.__getitem__)[:_BRIEF_ROWS] or groups
+    for group in sorted(groups, key=lambda group: not verbose and group not in shown):
+        row = table.iloc[groups.index(group)]
         name = group_name(group, gaps.counts.titles, brief=True)
         shares = ["" if math.isnan(share) else percent(share) for share in row[list(columns)]]
         ratio = f"{ratios[group]:.3f}" if group in ratios else ""
         rows.append([name, f"{row['rows']:,.0f}", *shares, ratio])
-    return text_table(["group", "rows", *columns.values(), "ratio"], rows)
+    return text_table(["group", "rows", *columns.values(), "ratio"], rows, verbose, len(shown))
 
 
 def _path(search: PolicySearch) -> str:

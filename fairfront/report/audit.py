@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from fairfront.evaluation.audit import Audit
+from fairfront.evaluation.before_after import new_kinds
 from fairfront.evaluation.reanalysis import distinct_gammas, reanalyse_audit
 from fairfront.evaluation.request import Request
 from fairfront.frontier.points import method_title
 from fairfront.frontier.result import USUAL_GAMMAS
 from fairfront.report import model, people, words
 from fairfront.report.chart import Chart, Mark
-from fairfront.report.words import CostUnit, interval, new_kinds
+from fairfront.report.words import CostUnit, interval
 from fairfront.text import round_down
 
 

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from fairfront.evaluation.before_after import new_kinds
 from fairfront.evaluation.compare import Comparison, reach_words
 from fairfront.evaluation.reanalysis import reanalyse_comparison
 from fairfront.evaluation.request import Request
 from fairfront.frontier.points import method_title
 from fairfront.report import people
 from fairfront.report.chart import Chart, Mark
-from fairfront.report.words import CostUnit, new_kinds
+from fairfront.report.words import CostUnit
 
 _LISTED = 30  # models in the chart and the table
 
@@ -23,7 +24,7 @@ def comparison_page(result: Comparison, request: Request) -> dict[str, Any]:
     notes, change = list(result.notes), None
     if (retest := reanalyse_comparison(result, request)) and (change := retest.change):
         before, after = change.before, change.after
-        where = "Between the two" if request.validation is None else "On the validation rows"
+        where = "On the compared rows" if request.validation is None else "On the validation rows"
         notes += retest.notes
         notes += new_kinds(change.notes if other != accurate else (), notes, where)
     sides = {"Most accurate": before} | ({"Alternative": after} if other != accurate else {})

@@ -37,7 +37,8 @@ def evaluation_page(result: Evaluation, request: Request) -> dict[str, Any]:
         raise mismatch(f"it has {n_rows:,} rows, not {counts.n_rows:,}")
     exposed = min(gaps.rows.min(), result.parity.rows.min()).round(6) < FEW
     sides, table = {"These scores": result}, result.publishable
-    columns = [name for name in _COLUMNS if name in table]
+    given = not result.graded and result.rule.threshold == 1  # decisions, whose mean is their rate
+    columns = [name for name in _COLUMNS if name in table and not (given and name == "mean_score")]
     rows = [
         (group, row["rows"], [_figure(row, name) for name in columns])
         for group, (_, row) in zip(counts.groups, table.iterrows(), strict=True)
@@ -49,6 +50,7 @@ def evaluation_page(result: Evaluation, request: Request) -> dict[str, Any]:
         "notes": [n for n in result.notes if not (exposed and n.code == "weighted_estimate")],
         "finding": None if exposed else who(result),
         "rule": rule_words(result.rule) if decides else None,
+        "given": given,
         "headings": [_COLUMNS[name][0] for name in columns],
         "rows": rows,
         "unknown": not all(map(is_known, counts.groups)),

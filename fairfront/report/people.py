@@ -14,7 +14,7 @@ from markupsafe import Markup
 from fairfront.data.cohorts import is_known
 from fairfront.data.groups import Group, Titles, group_name
 from fairfront.evaluation.before_after import BeforeAfter, worst_off
-from fairfront.evaluation.evaluate import Evaluation, rule_words
+from fairfront.evaluation.evaluate import Evaluation, prominent, rule_words
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.decisions import approval_ratios
 from fairfront.metrics.gaps import FEW, Gaps, gap_spec, small_groups
@@ -26,11 +26,13 @@ _MEAN_AMONG: dict[tuple[int, ...], str] = {(1,): "_positives", (0,): "_negatives
 def findings(sides: dict[str, Evaluation], change: BeforeAfter | None) -> dict[str, Any]:
     """What a page says of one or two sets of scores on the same rows, each under its title."""
     first = next(iter(sides.values()))
+    pair = [change.headline.before, change.headline.after] if change else [first]
+    large = dict(zip(sides, pair, strict=False))  # the same sides, without tiny groups
     return {
-        "worst_off": worst_off(change.headline.before if change else first),
+        "worst_off": worst_off(pair[0]),
         "change": change if len(sides) > 1 else None,
         "means": mean_scores(first.gaps, sides),
-        "decisions": decisions(sides) if first.rule.decides else None,
+        "decisions": decisions(large) if first.rule.decides else None,
         "tested_rows": first.gaps.counts.rows.sum(),
     }
 
@@ -46,7 +48,7 @@ def decisions(sides: dict[str, Evaluation]) -> dict[str, Any]:
         "rates": rates(first.gaps, {title: side.by_group for title, side in sides.items()}),
         "ratios": ratios(*sides.values()),
         "attributes": {each.name: ratios(*sides.values(), among=each.holds) for each in attributes},
-        "left_out": len(first.parity.groups) < sum(map(is_known, counts.groups)),
+        "left_out": len(prominent(first).parity.groups) < sum(map(is_known, counts.groups)),
     }
 
 
@@ -60,8 +62,8 @@ def rates(gaps: Gaps, tables: dict[str, pd.DataFrame]) -> dict[Group, dict[str, 
 
 
 def ratios(*sides: Evaluation, among: Callable[[Group], bool] = is_known) -> list[Figure]:
-    """Each side's approval ratio, as ``evaluate`` gives it. A group of a handful is left out."""
-    gaps = sides[0].parity
+    """Each side's approval ratio, as a summary gives it. A group of a handful is left out."""
+    gaps = prominent(sides[0]).parity
     shown = gaps.only(set(filter(among, compress(gaps.groups, gaps.rows.round(6) >= FEW))))
     if not shown.groups or gaps.counts.continuous:
         return []

@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from fairfront.evaluation.before_after import BeforeAfter
-from fairfront.evaluation.evaluate import prominent
+from fairfront.evaluation.before_after import BeforeAfter, new_kinds
 from fairfront.evaluation.reanalysis import N_FOLDS, Reanalysis, reanalyse_solution
 from fairfront.evaluation.request import Request
 from fairfront.frontier.points import FrontierPoint
-from fairfront.frontier.result import Solution, chosen_point, lower_scored, reach, tiny_groups
+from fairfront.frontier.result import Solution, chosen_point, lower_scored, reach, with_tiny_groups
 from fairfront.metrics.gaps import ZERO, gap_spec
 from fairfront.metrics.losses import UserScaling
 from fairfront.report import people, words
 from fairfront.report.chart import Chart, Mark
 from fairfront.report.model import parameters
-from fairfront.report.words import CostUnit, Figure, new_kinds, ranged
+from fairfront.report.words import CostUnit, Figure, ranged
 
 
 def solution_page(result: Solution, request: Request) -> dict[str, Any]:
@@ -22,20 +21,21 @@ def solution_page(result: Solution, request: Request) -> dict[str, Any]:
     fitted, tested = analysis.in_sample, analysis.tests.get(result.gamma)
     model = parameters([result.baseline.model, result.model], gaps, analysis.sizes)
     notes = [*result.notes, *analysis.choices.frontier.notes, *model["notes"], *analysis.notes]
-    on_fitted = fitted.notes if fitted else ()
+    on_fitted, large = (fitted.notes, fitted.headline) if fitted else ((), None)
     if tested:
         # A warning that both kinds of rows raise is one warning, given with the tested figures.
         notes += [n if n in on_fitted else n.about("On the test rows") for n in tested.notes]
         notes += new_kinds(on_fitted, tested.notes, "On the fitted rows")
     else:
         notes += on_fitted
+    rows = "the validation rows" if request.validation else "held-out rows"
     return {
-        "result": tested.validating(result) if tested and request.validation else result,
+        "result": tested.validating(result, rows) if tested else result,
         "gaps": gaps,
-        "notes": notes + tiny_groups(result.setting),
+        "notes": with_tiny_groups(notes, result.setting),
         "analysis": analysis,
         "n_folds": N_FOLDS,
-        "fitted_ratios": people.ratios(fitted.before, fitted.after) if fitted and tested else [],
+        "fitted_ratios": people.ratios(large.before, large.after) if large and tested else [],
         "model": model,
         "reach": reach(result.frontier.curve),
         "restrictions": _restrictions(result),
@@ -60,11 +60,11 @@ def _findings(result: Solution, change: BeforeAfter | None) -> dict[str, Any]:
 
 def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
     """The chart of the frontier, and the marks at each stop of the slider."""
-    least, size = result.baseline.loss, result.setting.unit
-    unit = CostUnit(least, result.setting.loss_unit)
+    least, setting, size = result.baseline.loss, result.setting, result.setting.unit
+    unit = CostUnit(least, setting.loss_unit)
 
     def mark(point: FrontierPoint) -> Mark:
-        gap, cost = result.setting.large_gap(point, result.baseline), point.loss - least
+        gap, cost = setting.large_gap(point, result.baseline), point.loss - least
         figures = {"gap": Figure(words.gap(gap, size)), "cost": unit.figure(cost)}
         return Mark(gap, unit.of(cost), figures=figures)
 
@@ -77,7 +77,7 @@ def _picture(result: Solution, analysis: Reanalysis) -> dict[str, Any]:
     traced = [point for point in analysis.choices.frontier.points if point.imbalance >= edge]
     curve = list(map(mark, sorted(traced + chosen, key=lambda point: point.imbalance)))
     # The gap of the user's own score is known only over all the groups.
-    own = None if tiny_groups(result.setting) else result.frontier.own_score
+    own = result.frontier.own_score if setting.large.groups == setting.gaps.groups else None
     given = Mark(own.imbalance, unit.of(own.loss - least)) if own else None
     return {
         "chart": Chart([*curve, *held.values(), *([given] if given else [])], unit, x_unit=size),
@@ -120,7 +120,7 @@ def _held_mark(change: BeforeAfter, fitted: CostUnit) -> Mark:
         other = "prediction" if after.gaps.of_residuals else "residual"
         figures[other] = ranged(*after.figures[f"{other}_gap"].triple, spec)
     else:
-        figures["ratio"] = next(iter(people.ratios(prominent(after))), Figure("withheld"))
+        figures["ratio"] = next(iter(people.ratios(after)), Figure("withheld"))
         figures["auc"] = ranged(*after.figures["auc"].triple, ".3f")
     return Mark.of(gap, cost, unit)._replace(figures=figures)
 

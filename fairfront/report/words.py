@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from fairfront import text
 from fairfront.errors import Message, Note, Option, warnings_first
 from fairfront.metrics.gaps import SMALL_CELL, ZERO, gap_spec
+from fairfront.metrics.verdict import flag_wording
 from fairfront.text import counted, percent
 
 # These reorder the text around them, so that one name could disguise the figures beside it.
@@ -23,23 +24,9 @@ _RIGHT_TO_LEFT = (
 )
 _RIGHT_TO_LEFT_WORDS = re.compile(rf"{_RIGHT_TO_LEFT}(?:[ _\u200c\u200d-]*{_RIGHT_TO_LEFT})*")
 _LONGEST_NAME = 44
-# An option is shown as its flag, which a committee can pass on. These have another name or none.
-_OPTIONS = {
-    "X": "the table",
-    "A": "the grouping",
-    "y": "the outcome",
-    "coef_bounds": "--min-coef or --max-coef",
-    "cross_validate": "a test on held-out rows",
-    "hypothesis": "--class",
-    "limits": "--limit",
-    "pos_label": "--positive",
-    "sample_weight": "--weight",
-    "solve_gamma_fair": "fairfront solve",
-    "solve_policy": "fairfront policy",
-    "the class's exclude": "--not-for-gap",
-    "validation": "the validation rows",
-}
-_TYPED = re.compile(r"(?<!\S)(--[a-z][a-z-]+|fairfront (?:solve|policy))")
+_TYPED = r"--[a-z][a-z-]+|fairfront (?:solve|policy)"
+# The spaces around an equals sign, and the one inside an interval.
+_UNBROKEN = re.compile(r" (?== )|(?<= =) |(?<=\d,) (?=-?[\d.,]+\])")
 _LONGEST_WORD = 20  # letters that a phone's table has room for
 
 # What a link at the top calls a warning. Those that matter most come first.
@@ -107,18 +94,16 @@ def short(value: object) -> str:
     return full if len(full) <= most else f"{full[: most // 2]}…{full[1 - most // 2 :]}"
 
 
-def committee_wording(option: Option) -> str:
-    """Name an option as a page does."""
-    words = _OPTIONS.get(option.name, "--" + option.name.lower().replace("_", "-"))
-    return words if option.value is None or option.value is True else f"{words} {option.value}"
-
-
 def sentence(words: str, names: Iterable[object] = ()) -> Markup:
     """One of the library's sentences, with options set as code and these ``names`` shortened."""
-    words = Message(words).worded(committee_wording)
+    message = Message(words)
+    valued = (part for part in message.parts if isinstance(part, Option) and part.value is not None)
+    typed = "|".join([*(re.escape(escape(flag_wording(option))) for option in valued), _TYPED])
+    words = message.worded(flag_wording)
     for each in sorted(map(str, names), key=len, reverse=True):
         words = words.replace(each, short(each))
-    return Markup(_TYPED.sub(r"<code>\1</code>", str(escape(visible(words)))))
+    html = re.sub(rf"(?<!\S)({typed})", r"<code>\1</code>", str(escape(visible(words))))
+    return Markup(_UNBROKEN.sub("&nbsp;", html))
 
 
 @pass_context
@@ -234,6 +219,8 @@ def listed(raised: Iterable[Note]) -> dict[str, Any]:
     warnings or the others too, but are worded in a section of their own.
     """
     rank = {code: k for k, code in enumerate(_SUBJECTS)}
+    # Where the note on small cells is no warning, that on tiny groups has said it all.
+    raised = [note for note in raised if (note.code, note.level) != ("small_cells", "information")]
     raised = [_uncounted(note.without_cells()) for note in raised]
     notes = warnings_first(sorted(raised, key=lambda note: rank.get(note.code, len(rank))))
     warnings = [note for note in notes if note.level == "warning"]
@@ -245,13 +232,8 @@ def listed(raised: Iterable[Note]) -> dict[str, Any]:
     return {
         "warnings": warnings,
         "links": list(links.items())[:_LINKED],
+        "all_linked": len(links) <= _LINKED and all(note.code in _SUBJECTS for note in warnings),
         "others": [note for note in notes if note.level != "warning"],
         "proxies": [note for note in notes if note.code in _PROXIES],
         "dropped": dropped[0].fields.get("dropped") if dropped else None,
     }
-
-
-def new_kinds(notes: Iterable[Note], known: Iterable[Note], where: str) -> list[Note]:
-    """The notes whose codes are not among the known ones, headed by where they were found."""
-    codes = {note.code for note in known}
-    return [note.about(where) for note in notes if note.code not in codes]
