@@ -172,16 +172,19 @@ def demo(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     model, plot, report = (folder / name for name in ("model.json", "frontier.png", "report.html"))
     check_outputs([model, plot, report])
     X, A, y = load_adult(raw=True)
-    y = y.rename("income over $50,000")
+    good = "over $50,000"
+    y = y.map({0: "up to $50,000", 1: good}).rename("income")
     terminal.say(_CREDIT)
-    linear = solve_gamma_fair(X, A, y, 0.09)
+    linear = solve_gamma_fair(X, A, y, 0.09, pos_label=good)
     if flags.verbose:
         terminal.say(f"Features: {', '.join(X)}.", "", "The linear class:")
         terminal.describe(linear)
     else:
-        terminal.say(f"The linear class: {linear.verdict.sentences[0]}")
+        terminal.say("", "The linear class:", linear.verdict.sentences[0])
     terminal.say("", "The logistic class:")
-    logistic = solve_gamma_fair(X, A, y, 0.02, hypothesis="logistic", gain="absolute")
+    logistic = solve_gamma_fair(
+        X, A, y, 0.02, hypothesis="logistic", gain="absolute", pos_label=good
+    )
     terminal.describe(logistic)
     save(logistic, model)
     terminal.written["model"] = str(model)

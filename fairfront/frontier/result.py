@@ -448,7 +448,8 @@ def _validated(fitted: Verdict, rows: Validation, solution: Solution) -> Verdict
     elif least > abs(fitted.figures["gap_after"]) + ZERO * unit:
         code, finding = "wider", f"the gap is {size}, which is wider than on the fitted rows"
     elif solution.index:
-        code, finding = "holds", f"the gap narrows to {size} from {was}, so a fall should hold"
+        code = "holds"
+        finding = f"the gap narrows to {size} from {was}, so an improvement should hold"
     else:
         code, finding = "holds", f"the gap is {size}, not clearly wider than on the fitted rows"
     figures = fitted.figures | {"validation": code, "validation_gap_before": abs(rows.before)}
