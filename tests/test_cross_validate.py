@@ -244,3 +244,17 @@ def test_the_auc_interval_allows_for_folds_that_fit_noise():
     # Mann and Whitney's variance under the null, doubled because each pair of folds meets twice.
     null = (len(y) + 1) / (12 * y.sum() * (len(y) - y.sum()))
     assert auc.se == pytest.approx((2 * null) ** 0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", ff.Linear(coef_bounds={"a": (0, None)})])
+def test_an_attribute_among_the_features_is_left_out_of_every_fold(hypothesis):
+    # The third level has a feature of its own among all the rows, and none in a fold.
+    level = np.where(np.arange(900) < 12, "few", np.where(X[:, 2] > 0, "high", "low"))
+    table = pd.DataFrame({"sex": A, "a": X[:, 0], "level": level, "b": X[:, 1]})
+    groups = ff.Attributes({"sex": table["sex"]})
+    given, without = (
+        ff.cross_validate(features, groups, y, [0.02], cv=2, hypothesis=hypothesis)
+        for features in (table, table.drop(columns="sex"))
+    )
+    pd.testing.assert_frame_equal(given.to_frame(), without.to_frame())
+    assert noted(given, "group_excluded") == [{"columns": ["sex"]}]

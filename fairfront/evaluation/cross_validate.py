@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fairfront.data.columns import is_text
+from fairfront.data.columns import column_names, is_text
 from fairfront.data.containers import as_column, as_features, as_frame, take
 from fairfront.data.encoding import Encoder, checked_features
 from fairfront.data.groups import read_membership, split_groups
@@ -286,7 +286,7 @@ class Fitter:
         if not same and setting.hypothesis.constrained:
             # A level that the fold lacks would shift or remove the coefficients that are limited.
             encoder = replace(self.whole.encoder, use_group=None)
-            encoded = encoder.encode(self.X, None)[0].toarray()
+            encoded = encoder.encode(self.X.iloc[:, _places(self.X, encoder)], None)[0].toarray()
             table = pd.DataFrame(encoded, self.X.index, encoder.plain_features)
             return replace(self, X=table).fold(split)
         choices = self.solve(sample, setting)
@@ -295,9 +295,17 @@ class Fitter:
         if sample.encoder.use_group:
             membership = read_membership(as_frame(values, "A").iloc[rows], layout)
             shares = membership.among(sample.counts.groups)
-        matrix, unseen = sample.encoder.encode(checked_features(take(self.X, rows), 0), shares)
+        X = take(self.X, rows)
+        if sample.encoder.given:
+            X = X.iloc[:, _places(X, sample.encoder)]
+        matrix, unseen = sample.encoder.encode(checked_features(X, 0), shares)
         scores = held_out.score_models([choices.baseline, *choices.models.values()], matrix)
         return _Fold(split.test, choices, scores, list(unseen))
+
+
+def _places(X: pd.DataFrame, encoder: Encoder) -> Ints:
+    """Where the encoder's columns are in its training table, which may hold attributes too."""
+    return pd.Index(column_names(X)).get_indexer(encoder.names)
 
 
 def _for_folds(X: Any, people: dict[str, Any], encoder: Encoder) -> Any:
@@ -307,8 +315,8 @@ def _for_folds(X: Any, people: dict[str, Any], encoder: Encoder) -> Any:
     table = X.copy(deep=False)
     # The rows are known to line up, but a table from another library has just been given an index.
     table.index = next((v.index for v in people.values() if hasattr(v, "iloc")), X.index)
-    for k, (column, (_, values)) in enumerate(zip(encoder.columns, X.items(), strict=True)):
-        if is_text(values, column.name):
+    for k, column in zip(_places(X, encoder), encoder.columns, strict=True):
+        if is_text(values := X.iloc[:, k], column.name):
             read = values.astype("category") if column.levels else column.numbers(values)[0]
             table.isetitem(k, read)
     return table
