@@ -47,7 +47,7 @@ from fairfront.linalg.matrix import Floats, Matrix
 from fairfront.metrics.calibration import CALIBRATE, check_calibrate
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import Gaps, opening, small_cell_notes
-from fairfront.metrics.intervals import bracket
+from fairfront.metrics.intervals import bracket, estimation_notes
 from fairfront.metrics.losses import Loss, read_loss
 from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, introduced, summary
 from fairfront.models.learners.crossfit import refuse_counts
@@ -378,7 +378,7 @@ def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_labe
         raise InputError(text, name=leaks[0], exclude=Option("exclude", leaks[0]), also=also)
     widths = {c.name: len(c.features) for c in sample.encoder.columns}
     crowded = _many_features({names[k]: widths[names[k]] for k in allowed}, sample.counts)
-    notes = [*crowded, *cautions.estimated_groups(A), *sample.notes]
+    notes = [*crowded, *estimation_notes(sample.counts.attributes), *sample.notes]
     if unasked := [names[k] for k in sorted(of_group - asked)]:
         text = "{X} holds the group, as {columns}. Corrections may not read it."
         notes.insert(0, Note("group_excluded", text, columns=unasked))

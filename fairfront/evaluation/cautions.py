@@ -4,13 +4,11 @@ import math
 
 import numpy as np
 
-from fairfront.data.groups import split_groups
 from fairfront.data.numerals import outwards
 from fairfront.errors import Note, Option
 from fairfront.metrics.calibration import CALIBRATE, Calibration
 from fairfront.metrics.decisions import BINS, Cut, ScoreDistribution
 from fairfront.metrics.gaps import Gaps, is_flat
-from fairfront.metrics.intervals import estimation_notes
 
 # These limits are conventions for when to speak up, not tests of significance.
 _MISCALIBRATED = 0.15  # as a share of the labels' standard deviation
@@ -80,10 +78,6 @@ def infinite_loss(loss: float) -> list[Note]:
     )
     note = Note.warning("infinite_loss", text, squared=Option("loss", "squared"))
     return [] if math.isfinite(loss) else [note]
-
-
-def estimated_groups(A: object) -> list[Note]:
-    return estimation_notes(split_groups(A)[1])
 
 
 def ties(cut: Cut, distribution: ScoreDistribution) -> list[Note]:

@@ -15,7 +15,7 @@ from fairfront.data.containers import as_frame, is_dask
 from fairfront.errors import InputError, Message, Note, Option, Wording
 from fairfront.evaluation import before_after, cautions
 from fairfront.evaluation.evaluate import Evaluation, measure, weighted_notes
-from fairfront.evaluation.grouping import among_large, left_out, read_group_size
+from fairfront.evaluation.grouping import among_large, group_notes, read_group_size
 from fairfront.evaluation.scores import People, Scored, scores_of
 from fairfront.evaluation.tables import INTERVALS, method_line
 from fairfront.frontier import plots
@@ -32,15 +32,7 @@ from fairfront.frontier.solve import UserFunction
 from fairfront.linalg.matrix import Bools, Floats
 from fairfront.metrics.calibration import Calibration, refuse_backwards
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import (
-    ZERO,
-    Gaps,
-    direction,
-    format_gap,
-    opening,
-    read_notion,
-    small_cell_notes,
-)
+from fairfront.metrics.gaps import ZERO, Gaps, direction, format_gap, opening, read_notion
 from fairfront.metrics.losses import Loss, Scaling, extreme_notes, read_loss, unscaled_scaling
 from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, introduced, summary, text_table
 from fairfront.text import counted, listing, printable
@@ -72,9 +64,9 @@ class Standings:
     fairer
         The same among challengers of smaller absolute imbalance.
     disqualified
-        At the given γ; None without one.
-    order
-        By effective unfairness, then loss, then size of imbalance.
+        At the given γ; without one, at every γ.
+    order, listed
+        By effective unfairness, then loss, then size of imbalance. The second has the best first.
     best, best_absolute
         The choice, and the one that absolute gain would make.
     most_accurate, choice
@@ -89,15 +81,14 @@ class Standings:
         size = _merge_ties(np.abs(gap))
         self.unfairness, self.witness = _challenge(cost, gap, rate, directed)
         self.order = np.lexsort((size, cost, _merge_ties(self.unfairness)))
-        self.disqualified: Bools | None = None
-        if gamma is None:
-            fair = self.order[np.isfinite(self.unfairness[self.order])]
-        else:
+        self.disqualified: Bools = np.isinf(self.unfairness)
+        preferred = self.order
+        if gamma is not None:
             rule, points = Rule(gamma, rate, directed), zip(cost, gap, strict=True)
             self.disqualified = np.array([rule.margins(*p, cost, gap).max() > 0 for p in points])
-            by_accuracy = np.lexsort((size, cost))
-            fair = by_accuracy[~self.disqualified[by_accuracy]]
-        self.best = int(fair[0]) if len(fair) else None
+            preferred = np.lexsort((size, cost))
+        self.best = next((int(k) for k in preferred if not self.disqualified[k]), None)
+        self.listed = sorted(self.order.tolist(), key=lambda k: k != self.best)
         self.most_accurate = int(np.lexsort((np.abs(gap), cost))[0])
         self.choice = self.most_accurate if self.best is None else self.best
         self.fairer, self.best_absolute = self.witness, self.best
@@ -217,7 +208,7 @@ class Comparison:
             "witness": pd.Series(map(name, standings.witness), dtype=object),
             "fairer_alternative": pd.Series(map(name, standings.fairer), dtype=object),
         }
-        if standings.disqualified is not None:
+        if self.gamma is not None:
             columns["disqualified"] = standings.disqualified
             columns["best"] = [k == standings.best for k in range(len(self.names))]
         index = pd.Index(self.names, name="model", tupleize_cols=False)
@@ -227,9 +218,9 @@ class Comparison:
         """Draw each model's loss against its gap, on new axes unless some are given."""
         ax, standings = plots.axes(ax), self.standings
         gap, loss = standings.imbalance, standings.loss * self.loss_function.scale
-        out, names = np.isinf(standings.unfairness), ("fair at some γ", "disqualified at every γ")
-        if standings.disqualified is not None:
-            out, names = standings.disqualified, (f"fair at γ = {self.gamma:.3g}", "disqualified")
+        out, names = standings.disqualified, ("fair at some γ", "disqualified at every γ")
+        if self.gamma is not None:
+            names = f"fair at γ = {self.gamma:.3g}", "disqualified"
         few = len(gap) <= _LABELLED
         size = 6 if few else 3
         styles = ((out, names[1], "x", plots.GREY), (~out, names[0], "o", plots.BLUE))
@@ -268,9 +259,10 @@ class Comparison:
             f"{INTERVALS} The verdict is no test: it holds among these models, on these rows.",
             f"{direction(gaps)} {method_line(self.loss_function, gaps, standings.gain)}",
         ]
-        order = sorted(standings.order.tolist(), key=lambda k: k != standings.best)
         header = ["model", "loss", "gap", "disqualified at", "by", "fairer alternative"]
-        table = text_table(header, (_model_row(self, k) for k in order), verbose, _LISTED)
+        table = text_table(
+            header, (_model_row(self, k) for k in standings.listed), verbose, _LISTED
+        )
         return summary(lines, table, details, self.notes, wording, verbose)
 
 
@@ -389,11 +381,11 @@ def compare(
     figures = {k: measure(each, gaps, chosen, rule, least) for k, each in shown.items()}
     poor = tuple(any(note.level == "warning" for note in each) for each in notes)
     result = Comparison(gamma, (), names, standings, gaps, chosen, figures, scales, poor)
-    return replace(result, notes=_notes(result, notes, shown[standings.most_accurate], A))
+    return replace(result, notes=_notes(result, notes, shown[standings.most_accurate]))
 
 
 def _notes(
-    result: Comparison, by_model: Sequence[list[Note]], accurate: Scored, A: Any
+    result: Comparison, by_model: Sequence[list[Note]], accurate: Scored
 ) -> tuple[Note, ...]:
     """A comparison's notes. Of the badly calibrated models, all but the first share a warning."""
     standings, gaps, figures = result.standings, result.gaps, result.evaluations
@@ -406,7 +398,7 @@ def _notes(
     notes += before_after.worse_ratios(figures[first], figures[standings.choice])
     if gaps.counts.continuous:
         notes += extreme_notes(accurate.rows, scores_of, standings.loss[first])
-    notes += [*left_out(gaps), *small_cell_notes(gaps), *cautions.estimated_groups(A)]
+    notes += group_notes(gaps)
     for k, evaluation in figures.items():
         notes += [note.about(f"For {result.names[k]!r}") for note in weighted_notes(evaluation)]
     return (_NONE_CHOSEN, *notes) if standings.best is None else tuple(notes)

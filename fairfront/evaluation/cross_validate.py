@@ -13,6 +13,7 @@ positions hold.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from numbers import Integral, Number
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -28,7 +29,7 @@ from fairfront.data.passes import Job, running
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import Split, check_seed, make_folds, read_clusters, read_splits
 from fairfront.errors import InputError, Note, Option, Wording, unusable
-from fairfront.evaluation import cautions, held_out
+from fairfront.evaluation import held_out
 from fairfront.evaluation.before_after import BeforeAfter, extra_error, worst_off
 from fairfront.evaluation.evaluate import Evaluation, other_gap, prominent
 from fairfront.evaluation.grouping import among_large, on_other_rows
@@ -213,14 +214,6 @@ class Choices:
                 points[gamma] = frontier.points[k]
         return cls(frontier, points)
 
-    @classmethod
-    def search(
-        cls, options: Options, sample: Sample, setting: Setting, asked: Asked, job: Job
-    ) -> Self:
-        """Solve for every γ at once: the points solved for one bound the frontier for the next."""
-        goal = Certify(tuple(map(setting.question, asked.values())), choices_only=True)
-        return cls.among(explore(options, sample, setting, goal, job), setting, asked)
-
     @property
     def baseline(self) -> Model:
         return self.frontier.baseline.model
@@ -260,14 +253,23 @@ class Fitter:
     def of(cls, data: Any, pos_label: Any, options: Options, asked: Asked, job: Job) -> Self:
         """Read ``data``, which is ``(X, A, y, sample_weight)``."""
         X, A, y, weight = data
-        # These two refuse what is not in memory, before any pass over it.
-        features, given = as_features(X), people_inputs(A, y, weight)
         sample, setting = options.prepare(X, A, y, weight, pos_label)
-        table = _for_folds(features, given, sample.encoder)
+        table = _for_folds(as_features(X), people_inputs(A, y, weight), sample.encoder)
         return cls(table, A, y, options, asked, sample, setting, gather(sample), job)
 
-    def solve(self, sample: Sample, setting: Setting) -> Choices:
-        choices = Choices.search(self.options, sample, setting, self.gammas, self.job)
+    def search(self, sample: Sample, setting: Setting) -> Choices:
+        """Solve for every γ at once: the points solved for one bound the frontier for the next."""
+        goal = Certify(tuple(map(setting.question, self.gammas.values())), choices_only=True)
+        frontier = explore(self.options, sample, setting, goal, self.job)
+        return Choices.among(frontier, setting, self.gammas)
+
+    @cached_property
+    def choices(self) -> Choices:
+        """The fit to all rows."""
+        return self.search(self.whole, self.setting)
+
+    def complete(self, choices: Choices) -> Choices:
+        """Refuse a fit in which some γ has no choice."""
         if len(choices.points) < len(self.gammas):
             raise InputError("Every solved model is disqualified at some γ. Try {g}.", g=ABSOLUTE)
         return choices
@@ -289,7 +291,7 @@ class Fitter:
             encoded = encoder.encode(self.X.iloc[:, _places(self.X, encoder)], None)[0].toarray()
             table = pd.DataFrame(encoded, self.X.index, encoder.plain_features)
             return replace(self, X=table).fold(split)
-        choices = self.solve(sample, setting)
+        choices = self.complete(self.search(sample, setting))
         rows, (values, layout) = np.flatnonzero(split.test), split_groups(self.A)
         shares = None
         if sample.encoder.use_group:
@@ -391,6 +393,9 @@ def cross_validate(
     refuse_for_amounts(options.continuous, **asdict(rule))
     asked = {gamma: {"gamma": gamma} for gamma in values}
     with running(progress) as job:
+        # These two refuse what is not in memory, before any pass over it.
+        as_features(X)
+        people_inputs(A, y, sample_weight)
         fitter = Fitter.of((X, A, y, sample_weight), pos_label, options, asked, job)
         # The rows are read first, so that a fault in them is found before the long work.
         if validation is None:
@@ -475,7 +480,7 @@ def on_folds(
 ) -> CrossValidation:
     """Fit without each fold in turn, and compare the pooled scores."""
     splits, notes = _splits(fitter, cv, groups, seed)
-    rows, whole, folds = _test_rows(fitter, splits), fitter.solve(fitter.whole, fitter.setting), []
+    rows, whole, folds = _test_rows(fitter, splits), fitter.complete(fitter.choices), []
     for k, split in enumerate(splits):
         with errors_headed(f"With fold {k + 1} of {len(splits)} held out"):
             folds.append(fitter.fold(split))
@@ -489,32 +494,29 @@ def on_folds(
     setting, baselines = whole.frontier.setting, tuple(fold.choices.baseline for fold in folds)
     chosen = {g: tuple(fold.choices.models[g] for fold in folds) for g in fitter.gammas}
     decisions = rows.compare(pooled, baselines, chosen, setting, rule)
-    return _result(fitter, whole, decisions, notes + _fold_notes(folds, setting.gaps), len(folds))
+    return _result(fitter, decisions, notes + _fold_notes(folds, setting.gaps), len(folds))
 
 
 def _on_validation(fitter: Fitter, rows: HeldOut, rule: DecisionRule) -> CrossValidation:
     """Fit once, on all rows, and judge the models on the validation rows."""
-    encoded, whole = rows.encode(fitter.whole.encoder), fitter.solve(fitter.whole, fitter.setting)
+    encoded, whole = rows.encode(fitter.whole.encoder), fitter.complete(fitter.choices)
     with held_out.on_validation(rows.notes):
         setting = whole.frontier.setting
         decisions = rows.compare_models(encoded, whole.baseline, whole.models, setting, rule)
-    return _result(fitter, whole, decisions, rows.notes, 0)
+    return _result(fitter, decisions, rows.notes, 0)
 
 
 def _result(
-    fitter: Fitter,
-    whole: Choices,
-    decisions: dict[float, BeforeAfter],
-    notes: list[Note],
-    n_folds: int,
+    fitter: Fitter, decisions: dict[float, BeforeAfter], notes: list[Note], n_folds: int
 ) -> CrossValidation:
     """Set the held-out figures beside those of the fit to all rows, on those same rows."""
+    whole = fitter.choices
     setting, gamma = whole.frontier.setting, min(fitter.gammas)
     models = list({whole.baseline, *whole.models.values()})
     scores = dict(zip(models, training_scores(models, fitter.whole), strict=True))
     rows, rule = HeldOut(fitter.people, setting.gaps), decisions[gamma].before.rule
     in_sample = rows.compare(scores.__getitem__, whole.baseline, whole.models, setting, rule)
-    notes = [*whole.frontier.notes, *cautions.estimated_groups(fitter.A), *notes]
+    notes = [*whole.frontier.notes, *notes]
     weighted = (note for note in decisions[gamma].notes if note.code == "weighted_estimate")
     notes += [note.about(f"At γ = {gamma:.4g}") for note in weighted]
     return CrossValidation(decisions, tuple(dict.fromkeys(notes)), in_sample, setting, n_folds)

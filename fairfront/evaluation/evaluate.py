@@ -19,7 +19,7 @@ from fairfront.data.passes import add
 from fairfront.data.sample import NO_OUTCOMES, Block
 from fairfront.errors import InputError, Note, Option, Wording
 from fairfront.evaluation import cautions
-from fairfront.evaluation.grouping import left_out, read_group_size, with_intersections
+from fairfront.evaluation.grouping import group_notes, read_group_size, with_intersections
 from fairfront.evaluation.scores import People, Scored, refuse_for_amounts, scores_of
 from fairfront.evaluation.tables import INTERVALS, MEASURED, RATE_COLUMNS, group_table, method_line
 from fairfront.linalg.matrix import Floats
@@ -36,7 +36,6 @@ from fairfront.metrics.gaps import (
     lower_than,
     opening,
     read_notion,
-    small_cell_notes,
     small_groups,
 )
 from fairfront.metrics.intervals import Estimate, Moments, bracket, imbalance
@@ -424,7 +423,7 @@ def evaluate(
     gaps = Gaps.of(notion, scored.counts).preferring_large(least).on(scored.counts)
     _, sums, error = scored.totals(chosen)
     result = measure(scored, gaps.oriented(gaps.means(sums)), chosen, rule, least)
-    notes = [*result.notes, *left_out(gaps), *small_cell_notes(gaps), *cautions.estimated_groups(A)]
+    notes = [*result.notes, *group_notes(gaps)]
     if continuous:
         notes += extreme_notes(scored.rows, scores_of, result.loss / chosen.scale)
     elif y is not None:

@@ -11,7 +11,8 @@ from fairfront.data.cohorts import GroupCounts
 from fairfront.data.containers import factorize, is_dask
 from fairfront.data.groups import UNKNOWN, Attribute, Attributes
 from fairfront.errors import InputError, Note, Option, read_number
-from fairfront.metrics.gaps import Gaps
+from fairfront.metrics.gaps import Gaps, small_cell_notes
+from fairfront.metrics.intervals import estimation_notes
 from fairfront.metrics.verdict import MIN_GROUP_SIZE
 
 
@@ -43,6 +44,11 @@ def left_out(gaps: Gaps) -> list[Note]:
         text += " An estimated group counts by its effective rows."
     notion = gaps.notion.replace("_", " ")
     return [Note.warning("small_groups", text, groups=names, notion=notion)] if names else []
+
+
+def group_notes(gaps: Gaps) -> list[Note]:
+    """The warnings on groups that are left out, small or estimated."""
+    return left_out(gaps) + small_cell_notes(gaps) + estimation_notes(gaps.counts.attributes)
 
 
 def with_intersections(A: Any) -> Attributes:

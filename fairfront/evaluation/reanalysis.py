@@ -13,14 +13,14 @@ import numpy as np
 
 from fairfront.data.column_roles import names_of
 from fairfront.data.containers import as_features, as_frame
-from fairfront.data.passes import running, threads_over_parts
+from fairfront.data.passes import running
 from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import as_sample, make_folds, sample_block
 from fairfront.errors import FairfrontError, InputError, Message, Note
 from fairfront.evaluation.audit import Audit
 from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.compare import Comparison
-from fairfront.evaluation.cross_validate import Asked, Choices, Fitter, on_folds
+from fairfront.evaluation.cross_validate import Choices, Fitter, on_folds
 from fairfront.evaluation.evaluate import Evaluation
 from fairfront.evaluation.grouping import among_large, on_other_rows
 from fairfront.evaluation.held_out import HeldOut, on_validation
@@ -142,28 +142,26 @@ def _on_own_rows(result: Solution, request: Request) -> Reanalysis:
         choices = Choices.among(result.frontier, known, {} if scaling_lost else gammas)
         return Reanalysis(replace(choices, points=choices.points | solved))
     options = Options.read(**request.solver_options(known))
-    positive = request.positive(known.gaps.counts)
-    with threads_over_parts():
-        sample, setting = options.prepare(*request.data, request.weight, positive)
-    in_sample = _reproduce(result, sample, request.rule)
+    data, positive = (*request.data, request.weight), request.positive(known.gaps.counts)
     with running(request.progress) as job:
-        choices = Choices.search(options, sample, setting, gammas, job)
-    _check_class(result, choices.frontier)
-    choices = replace(choices, points=choices.points | solved)
-    analysis = Reanalysis(choices, in_sample, _feature_sizes(result.model, sample))
-    if request.validation is not None:
-        return analysis
+        fitter = Fitter.of(data, positive, options, gammas, job)
+        in_sample = _reproduce(result, fitter.whole, request.rule)
+        _check_class(result, fitter.choices.frontier)
+        choices = replace(fitter.choices, points=fitter.choices.points | solved)
+        analysis = Reanalysis(choices, in_sample, _feature_sizes(result.model, fitter.whole))
+        return analysis if request.validation else _held_out(analysis, fitter, known, request)
+
+
+def _held_out(analysis: Reanalysis, fitter: Fitter, known: Setting, request: Request) -> Reanalysis:
+    """Add a test on folds or on one split, or else the reason why there is none."""
     obstacle = "The sample is too small to cross-validate"
     try:
-        make_folds(sample, among_large(known.gaps).cohorts, N_FOLDS, request.seed)
+        make_folds(fitter.whole, among_large(known.gaps).cohorts, N_FOLDS, request.seed)
         obstacle = "The test on held-out rows failed"
-        if sample.counts.rows.sum() > MANY_ROWS:
-            setting = replace(setting, gaps=known.gaps)
-            tests, n_rows = _on_split(options, sample, setting, gammas, request)
+        if fitter.whole.counts.rows.sum() > MANY_ROWS:
+            tests, n_rows = _on_split(fitter, known, request)
             return replace(analysis, tested_on="split", tests=tests, fitted_rows=n_rows)
-        with running(request.progress) as job:
-            fitter = Fitter.of((*request.data, request.weight), positive, options, gammas, job)
-            folds = on_folds(fitter, N_FOLDS, None, request.seed, request.rule)
+        folds = on_folds(fitter, N_FOLDS, None, request.seed, request.rule)
     except TimeLimitError:
         raise
     except FairfrontError as error:
@@ -173,7 +171,7 @@ def _on_own_rows(result: Solution, request: Request) -> Reanalysis:
 
 
 def _on_split(
-    options: Options, sample: Sample, setting: Setting, gammas: Asked, request: Request
+    fitter: Fitter, known: Setting, request: Request
 ) -> tuple[dict[float, BeforeAfter], int]:
     """Fit on one random sample and test on another. Also gives the number of rows fitted to.
 
@@ -181,7 +179,7 @@ def _on_split(
     make each sample stand for all rows.
     """
     # A search finds the gap's direction for itself, and starts from unsigned gaps.
-    counts, gaps = sample.counts, replace(setting.gaps, sign=1.0)
+    sample, counts, gaps = fitter.whole, fitter.whole.counts, replace(known.gaps, sign=1.0)
     by_cell = np.clip(_WHOLE_CELL / np.maximum(counts.rows, 1), MANY_ROWS / counts.rows.sum(), 1)
     uniform = np.random.default_rng(request.seed).random(counts.n_rows)
 
@@ -196,13 +194,12 @@ def _on_split(
 
     fitting, testing = half(0), half(1)
     rows = HeldOut.renumbered(testing.blocks()[0], on_other_rows(gaps, testing.counts))
-    sampled = replace(setting, gaps=on_other_rows(gaps, fitting.counts))
-    with running(request.progress) as job:
-        choices = Choices.search(options, fitting, sampled, gammas, job)
-    if len(choices.points) < len(gammas):
+    sampled = replace(fitter.setting, gaps=on_other_rows(gaps, fitting.counts))
+    choices = fitter.search(fitting, sampled)
+    if len(choices.points) < len(fitter.gammas):
         raise InputError("Every model fitted to the drawn rows is disqualified at some γ.")
     baseline, models = choices.baseline, choices.models
-    tests = rows.compare_models(rows.people.X, baseline, models, setting, request.rule)
+    tests = rows.compare_models(rows.people.X, baseline, models, known, request.rule)
     return tests, round(fitting.counts.rows.sum())
 
 

@@ -25,7 +25,6 @@ from fairfront.models.base import Hypothesis, Problem
 from fairfront.models.boosted import Boosted
 from fairfront.models.limits import WithLimits
 from fairfront.models.scorecard import Scorecard
-from fairfront.policy import summary
 from fairfront.policy.rule import DecisionModel
 from fairfront.policy.terms import Amounts
 
@@ -35,6 +34,10 @@ _TURN, _DIP = 2.0, 0.05
 _DETERMINED = 0.95  # the R² beyond which a column's own effect cannot be told
 _ROWS, _VALUES = 40_000, 4e6  # the most that trends are judged on
 _MANY = 0.05  # of the approved
+_ALLOWED = (
+    "As {reversible} allows, merit can count against people. If it improved by a standard "
+    "deviation, each of these would lose this share of the approved their approval: {listed}."
+)
 _UNEVEN = (
     "The correction counts some numbers against their trend. If one improved by a standard "
     "deviation, this share of the approved would be declined: {listed}. Their effect on the "
@@ -118,12 +121,13 @@ class Directions:
 
     def warnings(self, policy: Approvals, baseline: Approvals) -> list[Note]:
         """Warn of the reversals that were allowed, and of those in a trend that turns."""
-        notes = summary.reversed_directions(policy.lost(self.merit * self.reversible))
+        allowed, notes = policy.lost(self.merit * self.reversible), []
         uneven = self.beside * (self.alone == self.beside) * self.turns
         after, before = policy.lost(uneven), baseline.lost(uneven)
-        if names := [name for name in after if after[name] > before.get(name, 0) + _MANY]:
-            listed = ", ".join(f"{name!r} ({after[name]:.1%})" for name in names)
-            notes.append(Note.warning("reversal", _UNEVEN, listed=listed, columns=names))
+        worse = {name: lost for name, lost in after.items() if lost > before.get(name, 0) + _MANY}
+        for text, shares in (_ALLOWED, allowed), (_UNEVEN, worse):
+            if listed := ", ".join(f"{name!r} ({share:.1%})" for name, share in shares.items()):
+                notes.append(Note.warning("reversal", text, listed=listed, columns=list(shares)))
         return notes
 
     def imposed_on(self, hypothesis: Any, features: Bools | bool = True) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fairfront.data.cohorts import is_known
-from fairfront.data.column_roles import as_columns, excluded_features, names_of
+from fairfront.data.column_roles import as_columns, excluded_columns, names_of
 from fairfront.data.containers import as_features, check_lengths
 from fairfront.data.groups import group_name
 from fairfront.data.passes import Job, running
@@ -273,7 +273,7 @@ def _read_rows(
         refuse_counts(sample_rows(rows.learnt, seed), "A policy")
     if facts.labelled is not None and rows.has_labels:
         # The stand-ins for missing labels hid any copy of the real ones.
-        ignored = sample.encoder.owners[excluded_features(sample.encoder, unread)]
+        ignored = excluded_columns(sample.encoder, unread)
         if copies := [k for k in copied_columns(rows.learnt)[0] if k not in ignored]:
             text = "{X} holds the label, or nearly, as {columns}. Leave that out."
             raise InputError(text, columns=[sample.encoder.columns[k].name for k in copies])

@@ -220,18 +220,6 @@ def cautions(search: PolicySearch) -> list[Note]:
     return [note for check in checks for note in check(search)]
 
 
-def reversed_directions(shares: dict[str, float]) -> list[Note]:
-    """Warn of the columns in which doing better loses some people their approval."""
-    if not shares:
-        return []
-    text = (
-        "As {reversible} allows, merit can count against people. If it improved by a standard "
-        "deviation, each of these would lose this share of the approved their approval: {listed}."
-    )
-    listed = ", ".join(f"{name!r} ({share:.1%})" for name, share in shares.items())
-    return [Note.warning("reversal", text, listed=listed, columns=list(shares))]
-
-
 def missed(question: Question, held: PathFigures, k: int, clear: bool) -> Note:
     """The warning that the validation rows miss the target, by more than chance if ``clear``."""
     limits = question.limits(held.gaps)

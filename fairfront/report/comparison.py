@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from fairfront.evaluation.before_after import new_kinds
 from fairfront.evaluation.compare import Comparison, reach_words
 from fairfront.evaluation.reanalysis import reanalyse_comparison
@@ -31,8 +29,6 @@ def comparison_page(result: Comparison, request: Request) -> dict[str, Any]:
 
     losses = standings.loss * scale
     unit, costs = CostUnit(losses[accurate], scale * size**2), losses - losses[accurate]
-    order = sorted(standings.order.tolist(), key=lambda k: k != standings.best)
-    out = standings.disqualified
     models: dict[int, dict[str, Any]] = {
         k: {
             "name": result.names[k],
@@ -41,9 +37,9 @@ def comparison_page(result: Comparison, request: Request) -> dict[str, Any]:
             "reach": reach_words(standings.unfairness[k]),
             "witness": result.name(standings.witness[k]),
             "best": k == standings.best,
-            "disqualified": np.isinf(standings.unfairness[k]) if out is None else out[k],
+            "disqualified": standings.disqualified[k],
         }
-        for k in dict.fromkeys([*order[:_LISTED], accurate])
+        for k in dict.fromkeys([*standings.listed[:_LISTED], accurate])
     }
     return {
         "gaps": result.gaps,
