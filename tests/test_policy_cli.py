@@ -139,6 +139,18 @@ def test_validation_rows_need_not_hold_the_incumbents_decisions(policy):
     assert json.loads(out)["validation"]["ratio"] == pytest.approx(rates.min() / rates.max())
 
 
+def test_the_page_has_a_hash_of_the_validation_rows(policy, tmp_path):
+    def hashes(later):
+        terms = "--around score --min-ratio 0.8 --confidence none --report page.html"
+        assert policy(*terms.split(), "--validation", later)[0] == 0
+        page = (tmp_path / "page.html").read_text("utf-8")
+        assert page.count("No target</th>") == 4  # both groups, on both kinds of rows
+        return re.findall(r">([0-9a-f]{64})</code>", page)
+
+    (data, other), (_, same) = hashes("later.csv"), hashes("loans.csv")
+    assert data == same != other
+
+
 def test_a_policy_needs_no_label_around_a_score_and_selects_a_batch(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     loans(0).drop(columns="repaid").to_csv("past.csv", index=False)

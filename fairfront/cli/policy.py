@@ -10,10 +10,9 @@ from fairfront.cli.roles import Roles
 from fairfront.cli.steps import opened_inputs, publish, save_result
 from fairfront.cli.terminal import Terminal, class_record, model_record, pick
 from fairfront.errors import InputError, Option, unusable
+from fairfront.evaluation.request import AlreadyTested
 from fairfront.policy.figures import PolicyOutcome
 from fairfront.policy.solve import solve_policy
-
-_FIGURES = ("ratio", "gap", "approval_rate", "value", "realised_value", "spending")
 
 
 def policy(flags: Flags, terminal: Terminal) -> dict[str, Any]:
@@ -32,7 +31,8 @@ def policy(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     save_result(result, "policy", inputs, terminal)
     question, notion = result.search.question, result.search.path.gaps.notion
     settings = {"hypothesis": class_record(question.hypothesis), "notion": notion}
-    return publish(result, inputs, terminal) | {
+    validation = later and AlreadyTested((*later.data, later.weight))
+    return publish(result, inputs, terminal, validation=validation) | {
         **_outcome_record(result),
         **pick(result, "verdict", "directions", "strongest_declined", "limits"),
         **pick(result, "upper_bound", "shadow_prices", "cutoff"),
@@ -96,5 +96,5 @@ def _amount(typed: str, features: list[str]) -> float | str:
 
 
 def _outcome_record(outcome: PolicyOutcome) -> dict[str, Any]:
-    record = pick(outcome, *_FIGURES, "by_group", "by_attribute", "swaps")
-    return record | {"baseline": pick(outcome.baseline, *_FIGURES)}
+    baseline = vars(outcome.baseline)
+    return pick(outcome, *baseline, "by_group", "by_attribute", "swaps") | {"baseline": baseline}

@@ -305,9 +305,9 @@ class Fitter:
         return _Fold(split.test, choices, scores, list(unseen))
 
 
-def _places(X: pd.DataFrame, encoder: Encoder) -> Ints:
+def _places(X: pd.DataFrame, encoder: Encoder) -> list[int]:
     """Where the encoder's columns are in its training table, which may hold attributes too."""
-    return pd.Index(column_names(X)).get_indexer(encoder.names)
+    return list(map(column_names(X).index, encoder.names))
 
 
 def _for_folds(X: Any, people: dict[str, Any], encoder: Encoder) -> Any:

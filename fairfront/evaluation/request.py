@@ -26,6 +26,10 @@ _CONTROLS = ("solver", "solver_options", "time_limit")  # a result does not reme
 _OPTIONS = ("hypothesis", "loss", "outcome", "notion", "gain", "scaling", "tol", *_CONTROLS)
 
 
+class AlreadyTested(tuple[Any, ...]):
+    """The validation rows that a result holds its own figures for. A page only hashes them."""
+
+
 @dataclass(frozen=True)
 class Request:
     """The arguments of ``write_report`` that say what to check and to test on."""
@@ -70,8 +74,8 @@ class Request:
         return Titles(stored.groups or given.groups, stored.outcome or given.outcome)
 
     def validation_rows(self, like: Gaps, *, scored: bool = False) -> HeldOut | None:
-        """Read any validation rows, as :func:`read_validation` does."""
-        if self.validation is None:
+        """Read any validation rows that are yet to be tested, as :func:`read_validation` does."""
+        if isinstance(self.validation, AlreadyTested | None):
             return None
         training = self.data and (self.data[0], self.data[2], self.weight)
         return read_validation(self.validation, training, like, scored=scored)
