@@ -61,6 +61,18 @@ def test_the_parts_take_the_values_of_the_models_scores():
     assert p.gaps.value == pytest.approx(wanted, abs=1e-9)
 
 
+@pytest.mark.parametrize("outcome", ["binary", "continuous"])
+def test_a_correction_s_mean_score_holds_for_columns_that_are_shifted_and_scaled(outcome):
+    year, usual = 2010 + (3 * Z[:, 1]).round(), np.where(Z[:, 2] < 1.2, 5.0, 0.0)
+    table = pd.DataFrame({"s": expit(Z[:, 0] / 4), "year": year, "usual": usual})
+    labels = y if outcome == "binary" else 40 + 7 * y + Z[:, 1]
+    options = {"outcome": outcome, "notion": "demographic_parity", "sample_weight": WEIGHT}
+    p = ff.formulate(table, A, labels, hypothesis=ff.Around("s"), **options)
+    scores = p.solve(cp.Problem(cp.Minimize(p.loss))).predict_score(table)
+    assert p.mean_score().value == pytest.approx(np.average(scores, weights=WEIGHT))
+    assert p.mean_score(y).value == pytest.approx(np.average(scores, weights=y * WEIGHT))
+
+
 def staffing(loss, gaps, mean_score, integer):
     """Reviewers, ten at most, must cover each band's expected cases."""
     staff = cp.Variable(3, integer=integer)

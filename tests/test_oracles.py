@@ -307,3 +307,14 @@ def test_the_gaps_price_at_the_frontiers_end_is_the_slope_just_inside():
     end = program(ff.Linear()).solve(Target(multiplier=50.0))
     near, far = (row_by_row(X, Y, C, end.imbalance + room) for room in (1e-5, 2e-5))
     assert end.prices["imbalance"] == pytest.approx((near - far) / 1e-5, rel=1e-2)
+
+
+@pytest.mark.parametrize("notion", STRATA)
+def test_a_table_that_only_a_constant_balances_ranks_nobody(notion):
+    rng = np.random.default_rng(0)
+    groups, nothing = rng.integers(3, size=600), np.zeros((600, 1))
+    labels = rng.random(600) < 0.3 + 0.15 * groups
+    result = ff.solve_gamma_fair(nothing, groups, labels, 0, hypothesis="tabular", notion=notion)
+    assert len(set(result.baseline.model.predict_score(nothing, groups))) == 3
+    (score,) = set(result.model.predict_score(nothing, groups))
+    assert score == pytest.approx(labels.mean(), abs=1e-7)

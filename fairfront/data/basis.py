@@ -28,7 +28,7 @@ _EXACT = 1e-14
 # Numbers far from zero came rounded to about this share of their size, unless they are whole.
 _LAST_PLACE = 2.0**-52
 # Slopes that move a standardised score by less than this in all are a solver's error.
-_NOISE = 1e-6
+NOISE = 1e-6
 # Rows whose residuals are held at one time.
 _SLAB = 8192
 
@@ -58,6 +58,8 @@ class Basis:
         Those chiefly in a combination that really varies, but too little to be fitted.
     origin, unit : float
         A model's value in the outcome's units is ``origin + unit · Z @ theta``.
+    corrects : bool
+        Whether that value is the shift of a given score. The rows are then ``ScoredBlock``.
     """
 
     rows: Rows[Block]
@@ -74,6 +76,7 @@ class Basis:
     lost: tuple[int, ...]
     origin: float
     unit: float
+    corrects: bool = False
 
     @property
     def rank(self) -> int:
@@ -90,10 +93,10 @@ class Basis:
         Often only a constant closes several gaps. Slopes that are left over would still rank
         people, and so decide who is approved.
         """
-        if np.abs(packed[1:]) @ self.spread > _NOISE:
+        if np.abs(packed[1:]) @ self.spread > NOISE:
             return packed
         # A constant column's slope ranks nobody, and may be its weight in a mixture.
-        noise = np.where(self.spread > _NOISE, packed[1:], 0)
+        noise = np.where(self.spread > NOISE, packed[1:], 0)
         return np.append(packed[0] + noise @ self.mean, packed[1:] - noise)
 
 

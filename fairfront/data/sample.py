@@ -109,6 +109,14 @@ class Block:
 
 
 @dataclass(frozen=True)
+class ScoredBlock(Block):
+    """Rows whose corrected score is ``score + reach · shift``, for a shift linear in ``X``."""
+
+    score: Floats
+    reach: Floats
+
+
+@dataclass(frozen=True)
 class Sample:
     """The encoded rows of a job, with what is known of them all.
 

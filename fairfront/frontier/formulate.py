@@ -16,7 +16,6 @@ from fairfront.errors import FairfrontError, InputError, Note, SolverError
 from fairfront.frontier.solve import Options
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.losses import Loss
-from fairfront.models.around import AroundOracle, Correction
 from fairfront.models.base import Hypothesis, Problem
 from fairfront.models.fitted import LinearModel
 from fairfront.models.least_squares import LeastSquaresOracle
@@ -210,18 +209,6 @@ class Formulation(Coefficients):
         # A copy, so that what a user appends for one problem is not imposed on the next.
         self.constraints = list(self._required)
         self.notes: tuple[Note, ...] = (*fit.sample.notes, *oracle.notes)
-
-    def mean_score(self, weights: Any = None) -> Any:
-        """The mean score of the training rows, weighted by ``weights`` times ``sample_weight``.
-
-        As in ``numpy.average``, weights may have either sign, and their sum is divided out. So a
-        total, such as a profit, is ``weights.sum() * mean_score(weights)``.
-        """
-        if not isinstance(self._oracle, AroundOracle):
-            return super().mean_score(weights)
-        with LOCK:
-            correction = Correction(Coefficients(self._coordinates), self._oracle.basis.rows)
-            return correction.mean_score(weights)
 
     def solve(
         self,

@@ -21,8 +21,8 @@ import numpy as np
 from fairfront.data.basis import Basis, build_basis
 from fairfront.data.cohorts import GroupCounts
 from fairfront.data.column_roles import as_columns, column_position, excluded_features
-from fairfront.data.passes import Rows, add
-from fairfront.data.sample import CONTINUOUS, Block, Sample
+from fairfront.data.passes import add
+from fairfront.data.sample import CONTINUOUS, Block, Sample, ScoredBlock
 from fairfront.data.sampling import sample_rows
 from fairfront.errors import InputError, Note, Option
 from fairfront.linalg.basis import widen
@@ -41,7 +41,6 @@ from fairfront.models.features import Inputs, Winsoriser
 from fairfront.models.learners.estimates import interior
 from fairfront.models.least_squares import LeastSquaresOracle, Linear, Scan, basis_notes
 from fairfront.models.limits import choose_radius
-from fairfront.solvers.coefficients import Coefficients
 from fairfront.solvers.programs import Quadratic
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.text import listing
@@ -73,14 +72,6 @@ _LITTLE_ROOM = Note(
     "fewer fairer corrections can challenge it. To admit more, give {option} a larger number.",
     option=Option("max_norm"),
 )
-
-
-@dataclass(frozen=True)
-class ScoredBlock(Block):
-    """Rows whose ``X`` is what the shift is linear in, with each one's ``s`` and ``v``."""
-
-    score: Floats
-    reach: Floats
 
 
 class AroundOracle(LeastSquaresOracle):
@@ -200,14 +191,14 @@ class Around(Hypothesis):
             )
         check_calibrate(self.calibrate)
         as_columns(self.exclude)
-        self._shift_class(self.max_norm, self.constraints)
+        self._shift_class(self.max_norm)
 
-    def _shift_class(self, max_norm: Any, constraints: Any) -> Linear:
+    def _shift_class(self, max_norm: Any) -> Linear:
         """The linear class of the shifts, which checks, names and states their limits."""
-        return Linear(max_norm=max_norm, coef_bounds=self.coef_bounds, constraints=constraints)
+        return Linear(max_norm=max_norm, coef_bounds=self.coef_bounds, constraints=self.constraints)
 
     def record(self) -> ClassRecord:
-        shifts = self._shift_class(self.max_norm, self.constraints)
+        shifts = self._shift_class(self.max_norm)
         (score,), record = as_columns(self.score), shifts.record()
         params: dict[str, Any] = {"score": score, "exclude": as_columns(self.exclude)}
         params |= {"max_norm": record.params["max_norm"], "calibrate": bool(self.calibrate)}
@@ -302,9 +293,8 @@ class Around(Hypothesis):
         sample, inputs = problem.sample, Inputs(problem.sample.encoder, features)
         scored = sample.with_rows(sample.rows.derive(partial(_scored, features)))
         # A shift is a difference of outcomes, so it has their unit but not their origin.
-        basis, build = replace(build_basis(scored), origin=0.0), self.constraints
-        shifts = self._shift_class(radius, build and (lambda m: build(Correction(m, scored.rows))))
-        return inputs, basis, shifts.restrictions(problem, inputs, basis, linear=True)
+        basis = replace(build_basis(scored), origin=0.0, corrects=True)
+        return inputs, basis, self._shift_class(radius).restrictions(problem, inputs, basis)
 
 
 def _is_too_good(scores: Floats, rows: Block, auc: Estimate) -> bool:
@@ -323,25 +313,3 @@ def _scored(features: AroundColumns, block: Block) -> Block:
     people = block.cells, block.weight, block.positive, block.index
     s = features.scores(X)
     return ScoredBlock(features.regressors(X), *people, s, features.reach(s))
-
-
-class Correction:
-    """The shift's coefficients as a user's constraints get them, with the corrected mean score."""
-
-    def __init__(self, shift: Coefficients, scored: Rows[Block]) -> None:
-        self._shift, self._scored = shift, scored
-        self.coef, self.coef_of, self.intercept = shift.coef, shift.coef_of, shift.intercept
-        self.feature_names = shift.feature_names
-
-    def mean_score(self, weights: Any = None) -> Any:
-        """The weighted mean of the corrected scores, which is affine in the coefficients."""
-        self._shift.mean_score(weights)  # checks them
-        factors = None if weights is None else np.asarray(weights, dtype=float).ravel()
-        mass, uncorrected, moved = self._scored.fold(partial(_score_sums, factors), add)
-        return (uncorrected + moved[0] * self.intercept + moved[1:] @ self.coef) / mass
-
-
-def _score_sums(factors: Floats | None, block: Any) -> tuple[Any, ...]:
-    """The weight, the score's sum, and what each coefficient adds to that sum."""
-    s, weight = block.score, block.weight * (1 if factors is None else factors[block.index])
-    return weight.sum(), weight @ s, block.X.sums((weight * block.reach)[None])[0]

@@ -205,18 +205,10 @@ class WithLimits(Hypothesis):
 
     def oracle(self, problem: Problem, inputs: Inputs) -> Oracle:
         basis = build_basis(inputs.features.transform_training(problem.sample))
-        limits = self.restrictions(problem, inputs, basis, linear=self._linear)
-        return self.oracle_in(problem, inputs, basis, limits)
+        return self.oracle_in(problem, inputs, basis, self.restrictions(problem, inputs, basis))
 
-    def restrictions(
-        self, problem: Problem, inputs: Inputs, basis: Basis, *, linear: bool
-    ) -> Restrictions | None:
-        """State the limits as cvxpy constraints, choosing the radius first if it is not given.
-
-        The result is None if nothing is limited. ``linear`` says that scores are
-        linear in the coefficients, so that a constraint may use their mean.
-        """
-        bounds = self.bounds_on(inputs)
+    def restrictions(self, problem: Problem, inputs: Inputs, basis: Basis) -> Restrictions | None:
+        """State the limits as cvxpy constraints, choosing the radius first if it is not given."""
         radius, notes, caps = self.max_norm, list[Note](), np.full(len(basis.spread), np.inf)
         if radius == "auto":
             radius, notes = self._default_norm(problem.sample, basis.rank - 1)
@@ -226,11 +218,18 @@ class WithLimits(Hypothesis):
         if radius == "cv":
             radius, note = choose_radius(problem, inputs, partial(self._on_fold, inputs, caps))
             notes.append(note)
+        return self._within(problem, inputs, basis, radius, notes)
+
+    def _within(
+        self, problem: Problem, inputs: Inputs, basis: Basis, radius: Any, notes: list[Note]
+    ) -> Restrictions | None:
+        """The limits at a radius that is a number or None. It gives None if nothing is limited."""
+        bounds = self.bounds_on(inputs)
         if not (radius or bounds or self.constraints):
             return None
         with LOCK:
             n_rows = problem.sample.counts.n_rows
-            restrictions = Restrictions(Coordinates(basis, inputs.names, n_rows, linear))
+            restrictions = Restrictions(Coordinates(basis, inputs.names, n_rows, self._linear))
             restrictions.add_bounds(bounds)
             restrictions.notes = notes
             if radius:
@@ -263,10 +262,8 @@ class WithLimits(Hypothesis):
 
     def _on_fold(self, inputs: Inputs, caps: Floats, fold: Problem, radius: float) -> Oracle:
         """The oracle for one fold's mapped rows, with a fixed radius in the place of "cv"."""
-        basis, bounds = _capped(build_basis(fold.sample), caps), self.bounds_on(inputs)
-        fixed = WithLimits(max_norm=radius, coef_bounds=bounds, constraints=self.constraints)
-        limits = fixed.restrictions(fold, inputs, basis, linear=self._linear)
-        return self.oracle_in(fold, inputs, basis, limits)
+        basis = _capped(build_basis(fold.sample), caps)
+        return self.oracle_in(fold, inputs, basis, self._within(fold, inputs, basis, radius, []))
 
 
 def _ordinary_spread(rows: Block) -> Floats:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse as sp
 
+from fairfront.data.basis import NOISE
 from fairfront.data.cohorts import over_positives
 from fairfront.data.sample import Block, merge_equal
 from fairfront.errors import InputError, Note
@@ -102,6 +103,9 @@ class TabularOracle(Oracle):
     def _point(self, target: Target, program: QuadraticProgram) -> Solved:
         optimum = program.solve(target).checked()
         scores = np.clip(optimum.theta / self._root, 0, 1)
+        # Scores that differ only by the solver's error would still decide who is approved.
+        if np.ptp(scores) <= NOISE:
+            scores = np.full(len(scores), np.clip(self._weight @ scores, 0, 1))
         figures = ScoreSums.squared(scores, self._cells, self._weight, self._positive)
         model = TableModel(self._inputs, scores, float(self._positive.sum()))
         imbalance = self.gaps.imbalance(self._means(scores))

@@ -6,7 +6,7 @@ weights of ``mean_score`` go by position.
 
 import difflib
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -126,7 +126,7 @@ class Coefficients:
                 "mean_score is not convex in a logistic model's coefficients. Use Linear, "
                 "or limit the volume with a threshold afterwards."
             )
-        rows, sums = at.basis.rows, np.concatenate([[1], at.basis.mean])
+        rows, sums, values = at.basis.rows, np.concatenate([[1], at.basis.mean]), None
         if weights is not None:
             values = as_numbers(as_column(weights, name), name)
             if len(values) != at.n_rows:
@@ -138,8 +138,18 @@ class Coefficients:
                     "The weights of mean_score are all zero or sum to zero, so they give no mean. "
                     "For a contrast, subtract two means: m.mean_score(a) - m.mean_score(b)."
                 )
+        start, mass = at.basis.origin, sums[0]
+        if at.basis.corrects:
+            mass, uncorrected, sums = rows.fold(partial(_correction_sums, values), add)
+            start = uncorrected / mass
         with LOCK:
-            return at.basis.origin + (at.basis.unit * sums / sums[0] @ at.to_packed) @ at.standard
+            return start + (at.basis.unit * sums / mass @ at.to_packed) @ at.standard
+
+
+def _correction_sums(factors: Floats | None, block: Any) -> tuple[Any, ...]:
+    """A ``ScoredBlock``'s weight, its score's sum, and what each packed coefficient adds to it."""
+    weight = block.weight * (1 if factors is None else factors[block.index])
+    return weight.sum(), weight @ block.score, block.X.sums((weight * block.reach)[None])[0]
 
 
 def pin_unseen(standard: Any, null: Floats, parts: list[Any]) -> list[Any]:
