@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal, Self, TypeAlias
 
 from fairfront.text import counted, listing, printable, spelt_out
@@ -211,6 +211,12 @@ def read_number(name: str, value: object, remedy: str, most: float = math.inf) -
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= most:
         raise unusable(name, value, remedy)
     return float(value)
+
+
+def check_whole(name: str, value: object, remedy: str, least: int, most: float = math.inf) -> None:
+    """Refuse an option that is not a whole number from ``least`` to ``most``."""
+    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise unusable(name, value, remedy)
 
 
 @contextmanager

@@ -193,13 +193,14 @@ def running(progress: object, total: int | None = None, unit: str = "points") ->
     wanted = terminal if progress is None else progress
     show_from, counts = time.monotonic() + (0 if progress else _QUIET_SECONDS), Counter[str]()
     with ExitStack() as stack, threads_over_parts():
-        bar = cache(lambda: stack.enter_context(_bar(total)))
+        bar, lock = cache(lambda: stack.enter_context(_bar(total))), threading.Lock()
 
         def count(what: str) -> None:
-            counts[what] += 1
-            if wanted and time.monotonic() >= show_from:
-                text = "fairfront: " + ", ".join(f"{n} {name}" for name, n in counts.items())
-                bar().update(*bar().task_ids, completed=counts[unit], description=text)
+            with lock:  # learners report from several threads
+                counts[what] += 1
+                if wanted and time.monotonic() >= show_from:
+                    text = "fairfront: " + ", ".join(f"{n} {name}" for name, n in counts.items())
+                    bar().update(*bar().task_ids, completed=counts[unit], description=text)
 
         yield Job(partial(count, unit), partial(count, "passes over the rows"), stack)
 

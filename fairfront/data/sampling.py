@@ -6,7 +6,6 @@ Every sample is made by :func:`sample_block`, and every set of folds by :func:`s
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from fairfront.data.cohorts import EVERYONE, Cohort, GroupCounts, over_positives
 from fairfront.data.containers import as_column, check_aligned, factorize, refuse
 from fairfront.data.passes import LocalRows, Rows, add
 from fairfront.data.sample import Block, Sample, outcome_moments, range_and_spread
-from fairfront.errors import InputError, Message, unusable
+from fairfront.errors import InputError, Message, check_whole
 from fairfront.linalg.matrix import Bools, Floats, Ints, Sparse
 
 # The most rows, and the most stored entries, that a learner is given in this process.
@@ -124,8 +123,7 @@ class Split(NamedTuple):
 
 
 def check_seed(seed: object) -> None:
-    if isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0:
-        raise unusable("seed", seed, "Pass a whole number, 0 or more.")
+    check_whole("seed", seed, "Pass a whole number, 0 or more.", 0)
 
 
 def make_folds(
@@ -135,33 +133,30 @@ def make_folds(
     seed: int,
     clusters: Ints | None = None,
 ) -> Ints:
-    """Each input row's fold, as :func:`assign_folds` gives it; −1 for a row of weight zero."""
+    """Each input row's fold, as :func:`assign_folds` gives it; −1 for a row of weight zero.
+
+    Each of the ``compared`` cohorts needs a row for every fold, in expectation if it is estimated.
+    """
+    check_fold_sizes(sample.counts, compared, n_folds)
     counts, blocks = sample.counts, sample.blocks()
     folds = np.full(counts.n_rows, -1, dtype=np.intp)
     index = np.concatenate([block.index for block in blocks])
-    folds[index] = assign_folds(counts, blocks, compared, n_folds, seed, clusters)
+    folds[index] = assign_folds(counts, blocks, n_folds, seed, clusters)
     return folds
 
 
 def assign_folds(
-    counts: GroupCounts,
-    blocks: Sequence[Block],
-    compared: Sequence[Cohort],
-    n_folds: int,
-    seed: int,
-    clusters: Ints | None = None,
+    counts: GroupCounts, blocks: list[Block], n_folds: int, seed: int, clusters: Ints | None = None
 ) -> Ints:
     """The fold of each of these blocks' rows, stratified by group and label.
 
-    Each of the ``compared`` cohorts needs a row for every fold. With group probabilities its rows
-    are counted in expectation, and a row is dealt with the group in which it weighs most. The rows
-    of one of the ``clusters`` go where its first row is dealt.
+    With group probabilities, a row is dealt with the group in which it weighs most. The rows of one
+    of the ``clusters`` go where its first row is dealt.
 
     A saved boosted model holds only a seed, from which its rows and folds are made again. So the
     random streams of this function, :func:`sample_rows` and :func:`uniform` are part of the saved
     format, and must not change.
     """
-    _check_cells(counts, compared, n_folds)
     share, cells = counts.share, [block.cells for block in blocks]
     if counts.continuous:
         # By group alone, so that the outcome's sign and unit change no fold.
@@ -214,7 +209,7 @@ def _heaviest(cells: Sparse, per_share: Floats) -> Ints:
     return np.asarray(cells.indices[order[cells.indptr[:-1]]])
 
 
-def _check_cells(counts: GroupCounts, compared: Sequence[Cohort], n_folds: int) -> None:
+def check_fold_sizes(counts: GroupCounts, compared: Sequence[Cohort], n_folds: int) -> None:
     """Refuse folds if a compared cell, or a label, has fewer rows than there are folds."""
     rows = dict(zip(counts.groups, counts.by_label(counts.rows), strict=True))
     cells = [

@@ -237,10 +237,10 @@ def explore(
     scale, unit = setting.loss_unit, setting.unit
     points = []
     for point in explorer.points:
-        prices = {name: scale * price for name, price in point.prices.items() if name != GAP_LABEL}
+        shown = point.prices if options.hypothesis.shows_prices else {}
+        prices = {name: scale * price for name, price in shown.items() if name != GAP_LABEL}
         multiplier = scale / unit * float(point.prices.get(GAP_LABEL, point.multiplier))
         figures = scale * point.loss, unit * point.imbalance, multiplier
-        prices = options.hypothesis.shadow_prices(prices)
         points.append(FrontierPoint(*figures, point.model, prices, point.figures))
     unfairness, _ = explorer.curve.unfairness(0, setting.scaling, setting.directed)
     failures = [(t.in_units(unit, scale), why) for t, why in explorer.failures.items()]

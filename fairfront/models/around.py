@@ -39,7 +39,7 @@ from fairfront.models.around_model import AroundColumns, AroundModel, check_rang
 from fairfront.models.base import ClassRecord, Hypothesis, Problem, ScoreSums
 from fairfront.models.features import Inputs, Winsoriser
 from fairfront.models.learners.estimates import interior
-from fairfront.models.least_squares import LeastSquaresOracle, Linear, Scan, basis_notes
+from fairfront.models.least_squares import LeastSquaresOracle, Linear, Scan
 from fairfront.models.limits import choose_radius
 from fairfront.solvers.programs import Quadratic
 from fairfront.solvers.restrictions import Restrictions
@@ -134,8 +134,8 @@ class AroundOracle(LeastSquaresOracle):
     def notes(self) -> list[Note]:
         loss, gap = self.own_score
         notes = [Note("own_score", _UNCORRECTED, name=self._name, loss=loss, gap=gap)]
-        of_basis = basis_notes(self.basis, self.gaps, self.inputs, self.restrictions)
-        return notes + self.fitting_notes + self.outcome_notes + self.solvers.notes + of_basis
+        notes += self.fitting_notes + self.outcome_notes + self.solvers.notes
+        return notes + self.basis_notes
 
 
 def _moments(counts: GroupCounts, extra: Floats, block: Any) -> tuple[Any, ...]:

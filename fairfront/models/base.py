@@ -235,6 +235,7 @@ class Hypothesis:
     _name: ClassVar[str]
     _losses: ClassVar[tuple[str, ...]] = ("squared",)  # the first is the default
     _continuous: ClassVar[bool] = False  # whether it can predict a continuous outcome
+    shows_prices: ClassVar[bool] = True  # false if its limits are not the user's to relax
 
     def __init_subclass__(cls) -> None:
         if "_name" in vars(cls):
@@ -275,10 +276,6 @@ class Hypothesis:
                 text = json.dumps(getattr(self, name), default=_plain, allow_nan=False)
                 params[name] = json.loads(text)
         return {name: value for name, value in params.items() if name not in left_out}
-
-    def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
-        """The prices to show: those of the constraints that the user can relax."""
-        return prices
 
     def read_loss(self, loss: object, continuous: bool = False) -> Loss:
         """The loss that an option names, if this class can be fitted under it to such outcomes."""

@@ -116,6 +116,7 @@ class Boosted(Hypothesis):
 
     _name = "boosted"
     _continuous = True
+    shows_prices = False
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
@@ -137,10 +138,6 @@ class Boosted(Hypothesis):
         # A group that is not compared still counts in the estimates of those that are.
         everyone = replace(problem, gaps=Gaps.of(problem.gaps.notion, problem.sample.counts))
         return BoostedOracle(problem, self.fit_learners(everyone), monotone)
-
-    def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
-        """None, since the class's limits are not the user's to relax."""
-        return {}
 
 
 def _weight_bounds(

@@ -148,7 +148,7 @@ class LearntColumns(LearntFeatures):
     def transform_training(self, sample: Sample) -> Sample:
         # A saved model holds only the seed, from which the same rows and folds are drawn again.
         rows = sample_rows(sample, self.seed)
-        fold = assign_folds(sample.counts, [rows], (), FOLDS, self.seed)
+        fold = assign_folds(sample.counts, [rows], FOLDS, self.seed)
         return self.out_of_fold(sample, CrossFit(self.learners, rows.index, fold, self.seed))
 
     def out_of_fold(self, sample: Sample, fit: CrossFit) -> Sample:

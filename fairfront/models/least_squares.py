@@ -24,12 +24,12 @@ from fairfront.errors import InputError, Message, Note, Option, SolverError, unu
 from fairfront.linalg.basis import widen
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.calibration import ranking_auc, refuse_backwards
-from fairfront.metrics.gaps import ZERO, Gaps
+from fairfront.metrics.gaps import ZERO
 from fairfront.metrics.losses import extreme_notes
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, ScoreSums, Solved
 from fairfront.models.features import Inputs
-from fairfront.models.fitted import LinearModel, Link
-from fairfront.models.limits import WithLimits
+from fairfront.models.fitted import LinearModel
+from fairfront.models.limits import BasisOracle, WithLimits
 from fairfront.solvers.active_set import Local
 from fairfront.solvers.backend import FEASIBLE
 from fairfront.solvers.programs import Optimum, Quadratic, QuadraticProgram, StepProgram
@@ -40,19 +40,6 @@ _MAX_ROUNDS = 200  # of adding rows and solving again
 _SAME_MODEL = 1e-10  # scores this close, in root mean square, need no second scan
 _LOGISTIC = Option("hypothesis", "logistic")
 _STUCK = Message("Scores still left [0, 1] after many rounds. Try {option}.", option=_LOGISTIC)
-_TOO_WIDE = (
-    "There are as many independent columns as rows ({rows:,}), so the model can reproduce the "
-    "labels and its figures say nothing of new people. Drop columns, or set {max_norm}."
-)
-_WIDE_BUT_LIMITED = (
-    "There are as many independent columns as rows ({rows:,}), so only the class's limits keep the "
-    "model from reproducing the labels, and its figures flatter it. Judge it on held-out rows."
-)
-_UNRESOLVED = (
-    "A combination of {columns} varies by under 1e-10 of their spread, too little to be fitted, so "
-    "nothing is proved of the whole class. If it matters, as the time between two dates may, put "
-    "it in a column of its own in place of one of them. If it is only rounding, drop one of them."
-)
 _COST = (
     "Holding scores in [0, 1] gave up {share:.0%} of the variance that clipped least squares "
     "explains. "
@@ -170,7 +157,7 @@ def _signature(cuts: Floats, limits: Floats) -> Floats:
     return np.asarray(cuts @ np.cos(np.arange(cuts.shape[1])) + limits).round(10)
 
 
-class LeastSquaresOracle(Oracle):
+class LeastSquaresOracle(BasisOracle):
     """The oracle of a class that is linear in a basis, under squared loss.
 
     Bounds pass through three sets: those of all rows, a pool found by scans, and the few that the
@@ -179,8 +166,6 @@ class LeastSquaresOracle(Oracle):
     table that scan is made at once; otherwise points are provisional, and ``confirm`` scans them
     together.
     """
-
-    basis: Basis
 
     def __init__(
         self,
@@ -191,9 +176,8 @@ class LeastSquaresOracle(Oracle):
         *,
         bounded: bool = True,
     ) -> None:
-        self.gaps, self.solvers = problem.gaps, problem.solvers
+        super().__init__(problem, inputs, basis, restrictions)
         self.bounded = bounded and not self.gaps.counts.continuous
-        self.inputs, self.basis, self.restrictions = inputs, basis, restrictions
         most = _POOL_ROWS[basis.rows.in_memory] if self.bounded else 0
         self.bounds = ScoreBounds(basis, partial(self._scan_block, self.gaps.counts, most))
         self.quadratic = q = self._least_squares()
@@ -327,12 +311,7 @@ class LeastSquaresOracle(Oracle):
 
     def model(self, packed: Floats) -> LinearModel:
         """The fitted model with these packed coefficients."""
-        link: Link = "clip" if self.bounded else "identity"
-        packed = self.basis.unit * self.basis.without_noise(packed)
-        packed[0] += self.basis.origin
-        model = LinearModel.unpack(self.inputs, self.basis.packing, packed, link)
-        limits = self.restrictions
-        return replace(model, coef=limits.clip(model.coef)) if limits else model
+        return self.linear_model(packed, "clip" if self.bounded else "identity")
 
     def _packed(self, optimum: Optimum) -> Floats:
         packed = optimum.step.packed
@@ -347,11 +326,11 @@ class LeastSquaresOracle(Oracle):
         """The point of an optimum. Its prices are final once a scan shows the tight bounds."""
         gap = self.gaps.imbalance(self._means(figures))
         model = self.model(self._packed(optimum))
-        multiplier, prices = optimum.checked().multiplier, optimum.step.prices
+        support, prices = optimum.checked().support, optimum.step.prices
         if scan:
             tight = self.bounds.cuts_of(scan)[scan.excess > -FEASIBLE]
             prices = self._steps.prices(self.gaps, self._local, optimum.step, tight)
-        return Solved(target, model, figures, gap, multiplier, optimum.support, prices, optimum)
+        return Solved(target, model, figures, gap, support.multiplier, support, prices, optimum)
 
     @cached_property
     def _bounds_notes(self) -> list[Note]:
@@ -405,8 +384,8 @@ class LeastSquaresOracle(Oracle):
     @property
     def notes(self) -> list[Note]:
         limits = self.restrictions.notes if self.restrictions else []
-        basis = basis_notes(self.basis, self.gaps, self.inputs, self.restrictions)
-        return limits + self._bounds_notes + self.outcome_notes + self.solvers.notes + basis
+        notes = limits + self._bounds_notes + self.outcome_notes + self.solvers.notes
+        return notes + self.basis_notes
 
 
 def _flagged(packed: Floats, cuts: Floats, below: bool, block: Block) -> Floats:
@@ -414,19 +393,6 @@ def _flagged(packed: Floats, cuts: Floats, below: bool, block: Block) -> Floats:
     flagged = (block.X.affine(packed) > cuts) != below
     labels = np.array([block.positive, block.weight - block.positive])
     return np.asarray(labels[:: -1 if below else 1] @ flagged)
-
-
-def basis_notes(
-    basis: Basis, gaps: Gaps, inputs: Inputs, limits: Restrictions | None
-) -> list[Note]:
-    """Warnings of too many columns for the rows, and of columns too collinear to be fitted."""
-    notes = []
-    if basis.rank >= (rows := round(gaps.counts.rows.sum())):
-        text = _WIDE_BUT_LIMITED if limits and limits.radius else _TOO_WIDE
-        notes.append(Note.warning("too_many_columns", text, rows=rows))
-    if lost := [inputs.names[k] for k in basis.lost]:
-        notes.append(Note.warning("unresolved_columns", _UNRESOLVED, columns=lost))
-    return notes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -477,6 +443,7 @@ class Mixture(Hypothesis):
     """Convex combinations of the columns of ``X``, which are models' scores, under squared loss."""
 
     _name = "mixture"
+    shows_prices = False
 
     def oracle(self, problem: Problem, inputs: Inputs) -> Oracle:
         sample = problem.sample
@@ -501,6 +468,3 @@ class Mixture(Hypothesis):
             constraints=lambda m: {"sum": cp.sum(m.coef) == 1, "intercept": m.intercept == 0},
         )
         return simplex.oracle(problem, inputs)
-
-    def shadow_prices(self, prices: dict[str, Any]) -> dict[str, Any]:
-        return {}

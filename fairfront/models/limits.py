@@ -1,4 +1,4 @@
-"""The limits that users put on coefficients, and the choice of ``max_norm`` by cross-validation.
+"""Classes with coefficients: their oracles' base, their limits, and the choice of ``max_norm``.
 
 Cross-validation uses five folds of a draw of at most 200,000 rows, and past 50,000 rows holds fewer
 of them out. With under five rows of the rarer label, "auto" is a radius of 1.
@@ -22,6 +22,7 @@ from fairfront.linalg.matrix import Bools, Floats
 from fairfront.metrics.losses import row_losses
 from fairfront.models.base import ClassRecord, Hypothesis, Oracle, Problem, Solved
 from fairfront.models.features import Inputs, Winsoriser
+from fairfront.models.fitted import LinearModel, Link
 from fairfront.models.learners.crossfit import holds_counts, refuse_counts
 from fairfront.solvers.backend import LOCK, TimeLimitError
 from fairfront.solvers.coefficients import Coefficients, Coordinates
@@ -66,8 +67,53 @@ _UNIT_BALL = Note(
     radius=1.0,
 )
 
+_TOO_WIDE = (
+    "There are as many independent columns as rows ({rows:,}), so the model can reproduce the "
+    "labels and its figures say nothing of new people. Drop columns, or set {max_norm}."
+)
+_WIDE_BUT_LIMITED = (
+    "There are as many independent columns as rows ({rows:,}), so only the class's limits keep the "
+    "model from reproducing the labels, and its figures flatter it. Judge it on held-out rows."
+)
+_UNRESOLVED = (
+    "A combination of {columns} varies by under 1e-10 of their spread, too little to be fitted, so "
+    "nothing is proved of the whole class. If it matters, as the time between two dates may, put "
+    "it in a column of its own in place of one of them. If it is only rounding, drop one of them."
+)
+
 # Makes a class's oracle for a problem whose rows are already mapped, within a radius.
 Start = Callable[[Problem, float], Oracle]
+
+
+class BasisOracle(Oracle):
+    """The oracle of a class with coefficients, which it finds in a basis and within limits."""
+
+    basis: Basis
+
+    def __init__(
+        self, problem: Problem, inputs: Inputs, basis: Basis, restrictions: Restrictions | None
+    ) -> None:
+        self.gaps, self.solvers = problem.gaps, problem.solvers
+        self.inputs, self.basis, self.restrictions = inputs, basis, restrictions
+
+    def linear_model(self, packed: Floats, link: Link) -> LinearModel:
+        """The model with these packed coefficients, in the user's units and inside its bounds."""
+        packed = self.basis.unit * self.basis.without_noise(packed)
+        packed[0] += self.basis.origin
+        model = LinearModel.unpack(self.inputs, self.basis.packing, packed, link)
+        limits = self.restrictions
+        return replace(model, coef=limits.clip(model.coef)) if limits else model
+
+    @property
+    def basis_notes(self) -> list[Note]:
+        """Warnings of too many columns for the rows, and of columns too collinear to be fitted."""
+        notes, limits = [], self.restrictions
+        if self.basis.rank >= (rows := round(self.gaps.counts.rows.sum())):
+            text = _WIDE_BUT_LIMITED if limits and limits.radius else _TOO_WIDE
+            notes.append(Note.warning("too_many_columns", text, rows=rows))
+        if lost := [self.inputs.names[k] for k in self.basis.lost]:
+            notes.append(Note.warning("unresolved_columns", _UNRESOLVED, columns=lost))
+        return notes
 
 
 def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float, Note]:
@@ -78,7 +124,7 @@ def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float
     if (by_label := mapped.counts.label_rows.round()).min() < _FOLDS:
         label = mapped.counts.labels[by_label.argmin()]
         raise InputError(_TOO_FEW, option=_CV, folds=_FOLDS, count=by_label.min(), label=label)
-    fold_of = assign_folds(mapped.counts, [rows], (), _FOLDS, 0)
+    fold_of = assign_folds(mapped.counts, [rows], _FOLDS, 0)
     used = int(np.clip(_MOST_FITTED // len(fold_of), 1, _FOLDS))
     # The folds' retries say nothing of the answer, so they get no note.
     problem = replace(problem, sample=mapped, solvers=problem.solvers.fresh(draft=True))

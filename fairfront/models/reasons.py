@@ -7,14 +7,13 @@ terms of that sum for each row.
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fairfront.data.encoding import Encoder
-from fairfront.errors import InputError, Message, Note, Option, unusable
+from fairfront.errors import InputError, Message, Note, Option, check_whole
 from fairfront.linalg.matrix import Floats, Matrix
 
 GROUP, OLD_SCORE = "(group)", "(old score)"
@@ -77,8 +76,7 @@ def reasons_table(
     others: Mapping[str, Floats] | None = None,
 ) -> pd.DataFrame:
     """The table of ``Model.reasons``. ``others`` are the effects of inputs outside ``X``."""
-    if isinstance(top, bool) or not isinstance(top, Integral) or int(top) < 1:
-        raise unusable("top", top, "Pass the number of reasons for each row, 1 or more.")
+    check_whole("top", top, "Pass the number of reasons for each row, 1 or more.", 1)
     encoded, others = encoder.transform(X, A), others or {}
     if not encoder.named and not any(column.average[0] for column in encoder.columns):
         text = "This model carries no training averages, so reasons are against a row of zeros."

@@ -23,7 +23,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -34,7 +33,7 @@ from fairfront.data.columns import MAX_FEATURES, MISSING, Column
 from fairfront.data.containers import widened
 from fairfront.data.encoding import Encoder
 from fairfront.data.sample import Block
-from fairfront.errors import InputError, Note, Option, unusable
+from fairfront.errors import InputError, Note, Option, check_whole
 from fairfront.linalg.matrix import Floats, Ints, Sparse
 from fairfront.models.base import ClassRecord, Problem
 from fairfront.models.features import Inputs
@@ -217,9 +216,8 @@ class Scorecard(Logistic):
     def __post_init__(self) -> None:
         super().__post_init__()
         read_monotone(self.monotone)
-        if not (isinstance(self.max_bins, Integral) and 2 <= self.max_bins <= _MOST_BINS):
-            remedy = f"Pass a whole number from 2 to {_MOST_BINS}."
-            raise unusable("max_bins", self.max_bins, remedy)
+        remedy = f"Pass a whole number from 2 to {_MOST_BINS}."
+        check_whole("max_bins", self.max_bins, remedy, 2, _MOST_BINS)
 
     def record(self) -> ClassRecord:
         directions = [list(pair) for pair in read_monotone(self.monotone).items()]

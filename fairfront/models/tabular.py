@@ -108,8 +108,8 @@ class TabularOracle(Oracle):
             scores = np.full(len(scores), np.clip(self._weight @ scores, 0, 1))
         figures = ScoreSums.squared(scores, self._cells, self._weight, self._positive)
         model = TableModel(self._inputs, scores, float(self._positive.sum()))
-        imbalance = self.gaps.imbalance(self._means(scores))
-        return Solved(target, model, figures, imbalance, optimum.multiplier, optimum.support)
+        imbalance, support = self.gaps.imbalance(self._means(scores)), optimum.support
+        return Solved(target, model, figures, imbalance, support.multiplier, support)
 
     @property
     def notes(self) -> list[Note]:

@@ -132,17 +132,15 @@ class Optimum:
         The model in the basis.
     step : Step
         The move to it from the centre, with the duals.
-    multiplier : float
-        The dual λ of the imbalance: the frontier's slope there is −λ.
     support : Support
-        The curve under the frontier that the duals prove.
+        The curve under the frontier that the duals prove. Its ``multiplier`` is the dual λ of the
+        imbalance: the frontier's slope there is −λ.
     gap : float
         The duality gap, relative to ``1 + λ + L``.
     """
 
     theta: Floats
     step: Step
-    multiplier: float
     support: Support
     gap: float
 
@@ -153,7 +151,7 @@ class Optimum:
         The demand is strictest where λ is small, since an error δ in the loss then hides a gain in
         fairness of up to ``sqrt(κδ)``.
         """
-        return bool(self.gap <= np.clip(1e-6 * self.multiplier, *_AIM))
+        return bool(self.gap <= np.clip(1e-6 * self.support.multiplier, *_AIM))
 
     def checked(self) -> "Optimum":
         """This optimum, or a ``SolverError`` if it is too inexact to be an answer."""
@@ -282,7 +280,7 @@ class QuadraticProgram:
         multiplier, imbalance = multiplier_of(self.gaps, nu), self.gaps.imbalance(means)
         support = self._support(nu, step.normal, float(step.normal @ move + step.slack), means)
         excess = target.excess(imbalance)
-        gap = q.loss(move) - support.loss - support.multiplier * (support.imbalance - imbalance)
+        gap = q.loss(move) - support.loss - multiplier * (support.imbalance - imbalance)
         # Complementary slackness of the fairness term completes the duality gap.
         if target.bound is None:
             gap += (target.multiplier - multiplier) ** 2 * min(support.kappa, 1e6) / 4
@@ -290,7 +288,7 @@ class QuadraticProgram:
             gap += multiplier * max(target.bound - imbalance, 0)
             gap += (target.multiplier - multiplier) * excess if excess > FEASIBLE else 0.0
         gap /= 1 + multiplier + q.loss(move)
-        return Optimum(q.centre + move, replace(step, multipliers=nu), multiplier, support, gap)
+        return Optimum(q.centre + move, replace(step, multipliers=nu), support, gap)
 
     def _support(self, nu: Floats, normal: Floats, offset: float, means: Floats) -> Support:
         """The curve under the frontier that these duals prove, however inexact they are.

@@ -4,7 +4,6 @@ A model that is then fitted on those estimates meets the errors that new rows wi
 learner's memory of its training rows.
 """
 
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from fairfront.data.encoding import Encoder
 from fairfront.data.groups import group_name
 from fairfront.data.passes import each, threads_over_parts
 from fairfront.data.sample import Block, Sample, merge_equal
-from fairfront.data.sampling import assign_folds, sample_rows
+from fairfront.data.sampling import assign_folds, check_fold_sizes, sample_rows
 from fairfront.errors import InputError, Note, Option
 from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
@@ -125,10 +124,11 @@ def cross_fit(
     import_lightgbm()
     block, notes = rows_to_learn_on(sample, seed, "The learners", "learners_subsample")
     _check_cells(gaps)
-    fold = assign_folds(sample.counts, [block], (), FOLDS, seed)
+    check_fold_sizes(sample.counts, (), FOLDS)
+    fold = assign_folds(sample.counts, [block], FOLDS, seed)
     winsoriser = Winsoriser.of(block.X, block.weight)
     X, standardised = as_sparse(block.X), Standardised(as_sparse(winsoriser.clip(block.X)))
-    task = partial(Task.of, fold, signs, _one_at_a_time(problem.job.on_pass))
+    task = partial(Task.of, fold, signs, problem.job.on_pass)
     proxies = proxy_tasks(gaps, block, partial(task, features=free))
     tasks = [proxy.thinned(seed + 2) for proxy in proxies.values()]
     tasks.append(task(block.positive, block.weight, np.arange(len(signs))))
@@ -153,17 +153,6 @@ def cross_fit(
     scores = [q[proxy.rows, mean] for mean, proxy in proxies.items()]
     disclosure = proxy_note(gaps, sample.encoder, proxies, scores, importances)
     return replace(fit, notes=(disclosure, *notes))
-
-
-def _one_at_a_time(listener: Callable[[], object]) -> Callable[[], None]:
-    """Put a lock around the listener, since the progress bar is not made for several threads."""
-    lock = threading.Lock()
-
-    def on_pass() -> None:
-        with lock:
-            listener()
-
-    return on_pass
 
 
 def _fit(X: Sparse, standardised: Standardised, seed: int, task: Task) -> tuple[Pair, Floats]:

@@ -48,7 +48,6 @@ from fairfront.errors import InputError, Message, Note, Option
 from fairfront.linalg.matrix import Bools, Floats, stack_triangles
 from fairfront.models.base import Problem, Solved
 from fairfront.models.features import Inputs
-from fairfront.models.least_squares import basis_notes
 from fairfront.models.limits import WithLimits
 from fairfront.models.logistic.bounds import tighten
 from fairfront.models.logistic.descent import Iterate, drive
@@ -161,8 +160,7 @@ class LogisticOracle(LocalOracle):
 
     @property
     def notes(self) -> list[Note]:
-        basis = basis_notes(self.basis, self.gaps, self.inputs, self.restrictions)
-        notes = self.solvers.notes + basis
+        notes = self.solvers.notes + self.basis_notes
         notes += self.restrictions.notes if self.restrictions else []
         if why := self.extreme_values:
             notes.append(Note.warning("extreme_values", "nothing global is proved. {why}", why=why))

@@ -18,9 +18,9 @@ from fairfront.data.basis import Basis
 from fairfront.errors import Message, SolverError
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.losses import SquaredLoss, logit_losses
-from fairfront.models.base import Oracle, Problem, Solved
+from fairfront.models.base import Problem, Solved
 from fairfront.models.features import Inputs
-from fairfront.models.fitted import LinearModel
+from fairfront.models.limits import BasisOracle
 from fairfront.models.logistic.derivatives import Evaluator
 from fairfront.models.logistic.descent import Descent, Iterate, Run, Start, drive
 from fairfront.solvers.active_set import Local, multiplier_of
@@ -71,7 +71,7 @@ class _Candidates(NamedTuple):
     n_points: int  # how many points were known when these were sampled
 
 
-class LocalOracle(Oracle):
+class LocalOracle(BasisOracle):
     """Finds local optima of the logistic class on one sample. It is its own ``local_search``.
 
     Attributes
@@ -86,15 +86,14 @@ class LocalOracle(Oracle):
 
     optima_are_global = False
     max_multiplier = 1e3
-    basis: Basis
     subsample: "LocalOracle | None" = None
 
     def __init__(
         self, problem: Problem, inputs: Inputs, basis: Basis, restrictions: Restrictions | None
     ) -> None:
-        self.inputs, self.basis = inputs, basis
-        self.gaps, self.solvers = gaps, solvers = problem.gaps, problem.solvers
-        self.restrictions, self.squared = restrictions, isinstance(problem.loss, SquaredLoss)
+        super().__init__(problem, inputs, basis, restrictions)
+        gaps, solvers = problem.gaps, problem.solvers
+        self.squared = isinstance(problem.loss, SquaredLoss)
         # A looser tolerance would save a step or two, and stop early on columns with outliers.
         self.tol = min(problem.tol, 1e-4)
         self.evaluator = Evaluator(basis, gaps)
@@ -133,10 +132,7 @@ class LocalOracle(Oracle):
 
     def _point(self, target: Target, end: Iterate) -> Solved:
         """A descent's end as a point of the frontier."""
-        packed = self.basis.without_noise(end.packed)
-        model = LinearModel.unpack(self.inputs, self.basis.packing, packed, "logistic")
-        if self.restrictions:
-            model = replace(model, coef=self.restrictions.clip(model.coef))
+        model = self.linear_model(end.packed, "logistic")
         figures, imbalance = end.derivatives.figures, self.gaps.imbalance(end.derivatives.means)
         multiplier = max(0.0, multiplier_of(self.gaps, end.multipliers))
         support = self._support(end, imbalance, multiplier) if self.provable else None
