@@ -18,7 +18,7 @@ from fairfront.data.sample import encode_sample
 from fairfront.datasets import load_adult
 from fairfront.errors import InputError, failing, paragraphs
 from fairfront.evaluation.before_after import lazy_evaluations, new_kinds
-from fairfront.evaluation.evaluate import backwards, rule_words
+from fairfront.evaluation.evaluate import rule_words
 from fairfront.evaluation.held_out import read_validation
 from fairfront.evaluation.reanalysis import on_training_rows
 from fairfront.frontier.points import Setting
@@ -81,8 +81,7 @@ def _decisions(result: Solution, inputs: Inputs, rule: DecisionRule) -> dict[str
     read = partial(encode_sample, X, A, y, continuous=setting.gaps.counts.continuous, **options)
     if inputs.in_memory:
         change = on_training_rows(result, read(), rule)
-        raised = backwards(change.before, "The score before")
-        raised += [*backwards(change.after, "The score after"), *change.notes]
+        raised = (*change.backwards_notes, *change.notes)
         notes = [note for note in raised if note not in result.notes]
         return {"before": change.before, "after": change.after, "notes": notes}
     if not rule.decides:

@@ -73,6 +73,12 @@ class BeforeAfter:
         table = pd.concat([part.assign(scores=name) for name, part in tables.items()])
         return table[["scores", *self.before.by_group.columns]]
 
+    @property
+    def backwards_notes(self) -> list[Note]:
+        """A warning for each side whose scores rank the outcome backwards."""
+        before = evaluate.backwards(self.before, "The score before")
+        return before + evaluate.backwards(self.after, "The score after")
+
     def cost_words(self) -> str:
         """The change in loss as a sentence, which is no surer than its interval."""
         cost = self.loss_change
