@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import dask.dataframe as dd
 import numpy as np
@@ -20,7 +21,7 @@ from scipy.special import expit
 
 import fairfront as ff
 from benchmarks.speed import peak_bytes
-from fairfront.data.passes import ON_PASS
+from fairfront.data.dask_rows import DaskRows
 
 WIDTH = 50
 FILE_ROWS = 200_000
@@ -53,13 +54,14 @@ def solve(files, workers):
         processes = client.run(os.getpid)
         table = dd.read_parquet(files)
         for name in MOST_PASSES:
-            passes = [None]  # counting the partitions' rows is the first
-            ON_PASS.set(lambda passes=passes: passes.append(None))
             start = time.perf_counter()
             X, A, y = table.drop(columns=["A", "y"]), table["A"], table["y"]
-            result = ff.solve_gamma_fair(X, A, y, GAMMA, hypothesis=name, progress=False)
+            tasks = DaskRows._tasks
+            with mock.patch.object(DaskRows, "_tasks", autospec=True, side_effect=tasks) as spy:
+                result = ff.solve_gamma_fair(X, A, y, GAMMA, hypothesis=name, progress=False)
+            passes = 1 + spy.call_count  # counting the partitions' rows is the first
             taken = time.perf_counter() - start
-            found[name] = taken, len(passes), max(client.run(peak_bytes).values()), result
+            found[name] = taken, passes, max(client.run(peak_bytes).values()), result
         if client.run(os.getpid) != processes:
             sys.exit("A worker was restarted, so its peak memory is unknown.")
     return found

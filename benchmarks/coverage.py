@@ -14,7 +14,7 @@ from unittest import mock
 
 import numpy as np
 from scipy.special import softmax
-from scipy.stats import binom
+from scipy.stats import binom, rankdata
 from sklearn.metrics import roc_auc_score
 
 import fairfront as ff
@@ -155,7 +155,7 @@ def with_fold_frontiers(*args, **options):
 
 
 def cover_cross_validate(population, runs, rng):
-    """The truth is that of the folds' models, averaged on the population."""
+    """The truth is that of the folds' models, averaged on the population. Each ranks by itself."""
     hits = defaultdict(list)
     # The population's rows are in random order, so this deals one model to each person.
     dealt = np.arange(POPULATION) % FOLDS, np.arange(POPULATION)
@@ -171,7 +171,7 @@ def cover_cross_validate(population, runs, rng):
                     population, result.baseline, population.gap(scores.mean(axis=0))
                 ),
                 "loss": np.mean([population.loss(own) for own in scores]),
-                "auc": population.auc(scores[dealt]),
+                "auc": population.auc(rankdata(scores, axis=1)[dealt]),
             }
             for name, truth in truths.items():
                 low, high = getattr(row, f"{name}_low"), getattr(row, f"{name}_high")
