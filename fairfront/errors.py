@@ -5,6 +5,7 @@ text. Python then says ``max_gap=0.01`` where the command line says ``--max-gap 
 """
 
 import math
+import shlex
 import string
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,6 +18,24 @@ from fairfront.text import counted, listing, printable, spelt_out
 
 Level: TypeAlias = Literal["information", "warning"]
 _PREFIXES = {"information": "", "warning": "Warning: "}
+# What commands and pages call the library's options. Any other is the flag of its own name.
+_FLAGS = {
+    "X": "the table",
+    "A": "the group column",
+    "y": "the label",
+    "Attributes": "--attribute",
+    "coef_bounds": "--min-coef or --max-coef",
+    "hypothesis": "--class",
+    "limits": "--limit",
+    "n_points": "--points",
+    "notes": "--json",
+    "pos_label": "--positive",
+    "sample_weight": "--weight",
+    "scores": "--score",
+    "solve_gamma_fair": "fairfront solve",
+    "solve_policy": "fairfront policy",
+    "the class's exclude": "--not-for-gap",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +56,16 @@ class Hint(Option):
 # How one interface names an option. ``str`` is Python's own wording.
 Wording: TypeAlias = Callable[[Option], str]
 Parts: TypeAlias = tuple[str | Option, ...]
+
+
+def flag_wording(option: Option) -> str:
+    """Write one of the library's options as the user would type it in a command."""
+    if option == Option("outcome", "continuous"):
+        return "--continuous"
+    name = _FLAGS.get(option.name, "--" + option.name.lower().replace("_", "-"))
+    if option.value is None or option.value is True:
+        return name
+    return f"{name} {shlex.quote(str(option.value))}"
 
 
 def fill(template: str, fields: Mapping[str, Any]) -> Parts:

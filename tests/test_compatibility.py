@@ -18,8 +18,8 @@ import pytest
 import fairfront as ff
 from fairfront.data.sample import read_sample
 from fairfront.models import CLASSES
-from fairfront.models.features import _KINDS
 from fairfront.models.fitted import training_scores
+from fairfront.models.records import _KINDS
 from tests import format_2, release
 
 FOLDER = Path(__file__).parent / "saved" / "release-41b2e08"

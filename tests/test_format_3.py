@@ -8,7 +8,7 @@ import pytest
 
 import fairfront as ff
 from fairfront.models import CLASSES
-from fairfront.models.features import _KINDS
+from fairfront.models.records import _KINDS
 from tests import format_2, format_3
 from tests.test_compatibility import ROUNDING, differences
 

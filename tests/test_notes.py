@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import fairfront as ff
-from fairfront.errors import Hint, Message, Note, Option
-from fairfront.metrics.verdict import flag_wording
+from fairfront.errors import Hint, Message, Note, Option, flag_wording
 from fairfront.report.words import sentence
 from tests.test_before_after import before_after
 

@@ -16,7 +16,7 @@ from fairfront.cli.terminal import Terminal, class_record, model_record, pick, r
 from fairfront.data.passes import running
 from fairfront.data.sample import encode_sample
 from fairfront.datasets import load_adult
-from fairfront.errors import InputError, failing, paragraphs
+from fairfront.errors import InputError, failing, flag_wording, paragraphs
 from fairfront.evaluation.before_after import lazy_evaluations, new_kinds
 from fairfront.evaluation.evaluate import rule_words
 from fairfront.evaluation.held_out import read_validation
@@ -26,7 +26,7 @@ from fairfront.frontier.result import Frontier, Solution, with_tiny_groups
 from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import format_gap
-from fairfront.metrics.verdict import MIN_GROUP_SIZE, flag_wording, text_table
+from fairfront.metrics.verdict import MIN_GROUP_SIZE, text_table
 from fairfront.report import write_report
 from fairfront.storage import save
 from fairfront.storage.atomic import check_outputs

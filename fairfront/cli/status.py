@@ -8,8 +8,7 @@ from contextlib import suppress
 
 import click
 
-from fairfront.errors import FairfrontError, InputError
-from fairfront.metrics.verdict import flag_wording
+from fairfront.errors import FairfrontError, InputError, flag_wording
 from fairfront.text import printable
 
 # `docs/command-line.md` promises these. The last two are 128 plus a signal's number.

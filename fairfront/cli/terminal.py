@@ -14,11 +14,11 @@ from rich.console import Console
 from rich.text import Text
 
 from fairfront.cli.flags import Flags
-from fairfront.errors import Message, Note, paragraphs, warnings_first
+from fairfront.errors import Message, Note, flag_wording, paragraphs, warnings_first
 from fairfront.evaluation.evaluate import Evaluation, prominent
 from fairfront.evaluation.tables import MEASURED, RATE_COLUMNS, group_table
 from fairfront.frontier.certificate import Certificate
-from fairfront.metrics.verdict import Verdict, flag_wording
+from fairfront.metrics.verdict import Verdict
 from fairfront.models.base import ClassRecord
 from fairfront.text import printable
 

@@ -14,9 +14,10 @@ from fairfront.errors import Message
 from fairfront.evaluation.scores import read_scores
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.calibration import IS_CODE, Calibration
-from fairfront.models.features import Inputs, require, restore
+from fairfront.models.features import Inputs
 from fairfront.models.fitted import Fitted, LinearModel, reasons_by_row
 from fairfront.models.reasons import OLD_SCORE, Explanation, reasons_table
+from fairfront.models.records import require, restore
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,6 +1,5 @@
-"""A result's verdict as data, the summary laid out around it, and its options as flags."""
+"""A result's verdict as data, and the summary laid out around it."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,24 +19,6 @@ _ALWAYS_SAID = (
     "notes_on_decisions",
     "weighted_estimate",
 )
-# What commands and pages call the library's options. Any other is the flag of its own name.
-_FLAGS = {
-    "X": "the table",
-    "A": "the group column",
-    "y": "the label",
-    "Attributes": "--attribute",
-    "coef_bounds": "--min-coef or --max-coef",
-    "hypothesis": "--class",
-    "limits": "--limit",
-    "n_points": "--points",
-    "notes": "--json",
-    "pos_label": "--positive",
-    "sample_weight": "--weight",
-    "scores": "--score",
-    "solve_gamma_fair": "fairfront solve",
-    "solve_policy": "fairfront policy",
-    "the class's exclude": "--not-for-gap",
-}
 
 
 @dataclass(frozen=True)
@@ -61,16 +42,6 @@ class Verdict:
     def paragraph(self, wording: Wording) -> str:
         """The sentences together, with options named as one interface names them."""
         return " ".join(Message(sentence).worded(wording) for sentence in self.sentences)
-
-
-def flag_wording(option: Option) -> str:
-    """Write one of the library's options as the user would type it in a command."""
-    if option == Option("outcome", "continuous"):
-        return "--continuous"
-    name = _FLAGS.get(option.name, "--" + option.name.lower().replace("_", "-"))
-    if option.value is None or option.value is True:
-        return name
-    return f"{name} {shlex.quote(str(option.value))}"
 
 
 def introduced(scope: str, finding: str, wording: Wording, verbose: bool) -> str:

@@ -14,10 +14,11 @@ from fairfront.data.encoding import Encoder
 from fairfront.errors import InputError, Note
 from fairfront.linalg.matrix import Bools, Floats, Matrix
 from fairfront.metrics.calibration import CALIBRATE, IS_CODE, Calibration
-from fairfront.models.features import FeatureMap, Winsoriser, column_effects, require
+from fairfront.models.features import FeatureMap, Winsoriser, column_effects
 from fairfront.models.fitted import LinearModel
 from fairfront.models.learners.estimates import interior
 from fairfront.models.reasons import Explanation
+from fairfront.models.records import require
 
 _CALIBRATED = (
     "{name!r} was turned into probabilities by a monotone map fitted to these rows: more means a "

@@ -23,8 +23,9 @@ from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.metrics.gaps import Gaps
 from fairfront.metrics.losses import Loss, SquaredLoss, loss_terms, read_loss
 from fairfront.models import CLASSES
-from fairfront.models.features import Columns, FeatureMap, Inputs, name_taken
+from fairfront.models.features import Columns, FeatureMap, Inputs
 from fairfront.models.fitted import Model
+from fairfront.models.records import name_taken
 from fairfront.solvers.target import Support, Target
 from fairfront.text import listing
 

@@ -35,7 +35,6 @@ from fairfront.data.sample import Block, Sample
 from fairfront.data.sampling import assign_folds, sample_rows
 from fairfront.linalg.matrix import Floats, Matrix
 from fairfront.metrics.gaps import NOTIONS
-from fairfront.models.features import require
 from fairfront.models.fitted import LinearModel
 from fairfront.models.learners.estimates import (
     FOLDS,
@@ -45,6 +44,7 @@ from fairfront.models.learners.estimates import (
     LearntFeatures,
     interior,
 )
+from fairfront.models.records import require
 
 # The estimate s and its variance v = s(1 − s), as polynomials in s.
 S = Polynomial([0.0, 1.0])

@@ -18,8 +18,9 @@ from fairfront.data.groups import GroupProbabilities, split_groups
 from fairfront.data.sample import Sample
 from fairfront.linalg.basis import Packing
 from fairfront.linalg.matrix import Bools, Floats, Matrix
-from fairfront.models.features import Inputs, Recorded, require
+from fairfront.models.features import Inputs
 from fairfront.models.reasons import Explanation, lazy_reasons, no_reasons, reasons_table
+from fairfront.models.records import Recorded, require
 
 Link = Literal["clip", "identity", "logistic"]
 _SLAB = 16_384  # rows scored at a time

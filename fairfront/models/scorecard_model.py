@@ -20,9 +20,10 @@ from fairfront.data.columns import MISSING, RARE, Column
 from fairfront.data.encoding import Encoder
 from fairfront.errors import Message, Note, unusable
 from fairfront.linalg.matrix import Floats, Ints, Matrix, Sparse
-from fairfront.models.features import FeatureMap, Record, require
+from fairfront.models.features import FeatureMap
 from fairfront.models.learners.forest import misplaced
 from fairfront.models.reasons import Reference
+from fairfront.models.records import Record, require
 
 UNSEEN = "<unseen>"
 

@@ -10,8 +10,9 @@ import pandas as pd
 from fairfront.data.column_checks import heard_by
 from fairfront.data.encoding import Encoder
 from fairfront.linalg.matrix import Bools, Floats, Matrix
-from fairfront.models.features import FeatureMap, Inputs, require
+from fairfront.models.features import FeatureMap, Inputs
 from fairfront.models.fitted import Model
+from fairfront.models.records import require
 
 
 def row_keys(values: Floats) -> list[bytes]:

@@ -25,8 +25,6 @@ from fairfront.models.features import (
     Winsoriser,
     average_row,
     column_effects,
-    require,
-    restore,
     summing,
 )
 from fairfront.models.fitted import Fitted, LinearModel, in_slabs
@@ -38,6 +36,7 @@ from fairfront.models.learners.estimates import (
     learnt_groups,
 )
 from fairfront.models.reasons import Explanation, secants
+from fairfront.models.records import require, restore
 from fairfront.policy.terms import BUDGET, Amounts
 
 _AT_CUT = Message("the average of the training rows at the cut")

@@ -12,9 +12,8 @@ from jinja2 import pass_context
 from markupsafe import Markup, escape
 
 from fairfront import text
-from fairfront.errors import Message, Note, Option, warnings_first
+from fairfront.errors import Message, Note, Option, flag_wording, warnings_first
 from fairfront.metrics.gaps import SMALL_CELL, ZERO, gap_spec
-from fairfront.metrics.verdict import flag_wording
 from fairfront.text import counted, percent
 
 # These reorder the text around them, so that one name could disguise the figures beside it.

@@ -17,8 +17,8 @@ from fairfront.errors import InputError, Note, failing
 from fairfront.evaluation import correction_model  # noqa: F401
 from fairfront.frontier.result import Frontier, Solution
 from fairfront.models import boosted_model, scorecard_model, tabular_model  # noqa: F401
-from fairfront.models.features import UnknownKind, require
 from fairfront.models.fitted import Fitted
+from fairfront.models.records import UnknownKind, require
 from fairfront.policy.result import Policy
 from fairfront.storage import format1, records, schema
 from fairfront.storage.atomic import StrPath, checked_path, replacing

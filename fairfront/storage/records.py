@@ -25,8 +25,9 @@ from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import Gaps
 from fairfront.metrics.losses import LOSSES, Loss, Scaling, UserScaling, unscaled_scaling
 from fairfront.models.base import ClassRecord, ScoreSums
-from fairfront.models.features import FeatureMap, Inputs, require, restore
+from fairfront.models.features import FeatureMap, Inputs
 from fairfront.models.fitted import Fitted
+from fairfront.models.records import require, restore
 from fairfront.policy.figures import PathFigures, PolicySearch, RateModel
 from fairfront.policy.result import Policy, make_policy
 from fairfront.policy.rule import DecisionModel

@@ -129,7 +129,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, 
 
 from fairfront.data.containers import python_scalar
 from fairfront.linalg.matrix import Floats
-from fairfront.models.features import STRICT, Record, require
+from fairfront.models.records import STRICT, Record, require
 
 T = TypeVar("T")
 _SPELLED = {"Infinity": math.inf, "-Infinity": -math.inf}

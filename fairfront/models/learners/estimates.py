@@ -14,19 +14,10 @@ from fairfront.data.sampling import uniform
 from fairfront.errors import Message, Note
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.gaps import NOTIONS
-from fairfront.models.features import (
-    FeatureMap,
-    Record,
-    Winsoriser,
-    average_row,
-    column_effects,
-    require,
-    saved_as_base64,
-    saved_as_list,
-    summing,
-)
+from fairfront.models.features import FeatureMap, Winsoriser, average_row, column_effects, summing
 from fairfront.models.learners.forest import Forest, contributions, expected_logit
 from fairfront.models.reasons import Reference, lengthened, secants
+from fairfront.models.records import Record, require, saved_as_base64, saved_as_list
 
 FOLDS = 5
 # No learner is surer than this, which keeps every logit finite.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairfront.linalg.matrix import Floats, Ints, Matrix
-from fairfront.models.features import Record, require, saved_as_base64
+from fairfront.models.records import Record, require, saved_as_base64
 
 LEAVES = 12  # in every tree; saved forests depend on it
 # Rows, and trees whose values are looked up, at a time. The work then stays in the cache.
