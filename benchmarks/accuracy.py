@@ -23,18 +23,23 @@ def run(quick: bool, folder: Path | None) -> page.Section:
     verdicts, refused = [], 0
     for k, name in enumerate(problems.names(quick, folder)):
         counts = () if quick or k % _COARSE_EVERY else POINT_COUNTS
-        problem = problems.build(name, folder)
-        try:
-            verdicts.append(judge(problem, GAMMAS[1:3] if quick else GAMMAS, counts))
-        except InputError as error:
-            # One column that separates the labels cannot be told from a leak.
-            if "/separable/" not in name or "holds the label" not in str(error):
-                raise
+        if not (verdict := unless_refused(problems.build(name, folder), quick, counts)):
             refused += 1
             continue
+        verdicts.append(verdict)
         for row in _finding_rows(verdicts[-1:]):
             print(*row, sep="  ", file=sys.stderr, flush=True)
     return report(verdicts, refused, plot=not quick)
+
+
+def unless_refused(problem: problems.Problem, quick: bool, counts=()) -> Verdict | None:
+    """The verdict, or None where one column separates the labels and so looks like a leak."""
+    try:
+        return judge(problem, GAMMAS[1:3] if quick else GAMMAS, counts)
+    except InputError as error:
+        if "/separable/" not in problem.name or "holds the label" not in str(error):
+            raise
+        return None
 
 
 def report(verdicts: list[Verdict], refused: int = 0, *, plot: bool = False) -> page.Section:

@@ -11,7 +11,8 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks import page, problems
-from benchmarks.judge import GAMMAS, TARGET, judge
+from benchmarks.accuracy import unless_refused
+from benchmarks.judge import TARGET
 from fairfront.data import sampling as subsample
 from fairfront.models import logistic as oracle
 from fairfront.models.logistic import restarts
@@ -50,9 +51,8 @@ def main(quick):
     rows, broken = [], 0
     for path in PATHS:
         with on_path(path):
-            verdicts = [
-                judge(problems.build(name), GAMMAS[1:3] if quick else GAMMAS) for name in names
-            ]
+            judged = [unless_refused(problems.build(name), quick) for name in names]
+        verdicts = [verdict for verdict in judged if verdict]
         missed = sum(bool((verdict.errors > TARGET).any()) for verdict in verdicts)
         findings = [finding for verdict in verdicts for finding in verdict.findings]
         found = sum(bool(verdict.findings) for verdict in verdicts)
