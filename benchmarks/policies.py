@@ -46,6 +46,8 @@ def _held_out_path(given, name: str, k: int, notion: str, reversible: bool) -> p
             rules = ff.solve_policy(*train, validation=tuple(test), **options).to_frame()
         except ff.InfeasibleError:
             return {"fairness": [], "error": [], "chosen": []}
+        # Approving all or none has no gap, so it would stand in wherever no real rule is as fair.
+        rules = rules[rules["chosen"] | rules["approval_rate"].between(0.01, 0.99)]
         fairness = rules["validation_ratio"] if "parity" in notion else -rules["validation_gap"]
         # With payoffs of 1 and −1, the error is the share of positives less the real payoff.
         error = test.y.mean() - rules["validation_realised_value"]
