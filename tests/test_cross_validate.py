@@ -149,9 +149,10 @@ def test_decisions_for_each_gamma(result):
 def test_a_model_that_must_be_constant_ranks_nobody_by_rounding(hypothesis):
     # Three slopes cannot close more than three gaps, except by all being zero.
     people = ff.Attributes({"a": A, "b": np.arange(len(y)) % 4})
-    model = ff.solve_gamma_fair(X, people, y, 0, hypothesis=hypothesis).model
-    assert not model.coef.any()
-    assert model.predict_score(X) == pytest.approx(y.mean())
+    result = ff.solve_gamma_fair(X, people, y, 0, hypothesis=hypothesis)
+    assert not result.model.coef.any()
+    assert result.model.predict_score(X) == pytest.approx(y.mean())
+    assert abs(result.imbalance) < 1e-14
     row = ff.cross_validate(X, people, y, [0], cv=2, hypothesis=hypothesis).to_frame().iloc[0]
     assert [row.auc, row.auc_in_sample, row.approval_ratio] == pytest.approx([0.5, 0.5, 1])
 

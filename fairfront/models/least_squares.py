@@ -324,8 +324,10 @@ class LeastSquaresOracle(BasisOracle):
         self, target: Target, optimum: Optimum, figures: ScoreSums, scan: Scan | None = None
     ) -> Solved:
         """The point of an optimum. Its prices are final once a scan shows the tight bounds."""
-        gap = self.gaps.imbalance(self._means(figures))
-        model = self.model(self._packed(optimum))
+        packed = self.basis.without_noise(self._packed(optimum))
+        if (packed != self._packed(optimum)).any():  # the figures must be those of this model
+            figures = self.bounds.scan([packed])[0].figures
+        model, gap = self.model(packed), self.gaps.imbalance(self._means(figures))
         support, prices = optimum.checked().support, optimum.step.prices
         if scan:
             tight = self.bounds.cuts_of(scan)[scan.excess > -FEASIBLE]

@@ -21,7 +21,7 @@ from fairfront.metrics.losses import SquaredLoss, logit_losses
 from fairfront.models.base import Problem, Solved
 from fairfront.models.features import Inputs
 from fairfront.models.limits import BasisOracle
-from fairfront.models.logistic.derivatives import Evaluator
+from fairfront.models.logistic.derivatives import Evaluator, Query
 from fairfront.models.logistic.descent import Descent, Iterate, Run, Start, drive
 from fairfront.solvers.active_set import Local, multiplier_of
 from fairfront.solvers.programs import StepProgram
@@ -133,18 +133,23 @@ class LocalOracle(BasisOracle):
     def _point(self, target: Target, end: Iterate) -> Solved:
         """A descent's end as a point of the frontier."""
         model = self.linear_model(end.packed, "logistic")
-        figures, imbalance = end.derivatives.figures, self.gaps.imbalance(end.derivatives.means)
+        measured, packed = end.derivatives, self.basis.without_noise(end.packed)
+        if (packed != end.packed).any():  # the figures must be those of the model that is given
+            query = Query(packed, packed, end.multipliers, hessian=False, squared=self.squared)
+            (measured,) = self.evaluator([query])
+        figures, imbalance = measured.figures, self.gaps.imbalance(measured.means)
         multiplier = max(0.0, multiplier_of(self.gaps, end.multipliers))
-        support = self._support(end, imbalance, multiplier) if self.provable else None
+        support = self._support(end, multiplier) if self.provable else None
         return Solved(target, model, figures, imbalance, multiplier, support, end.prices, end)
 
-    def _support(self, end: Iterate, imbalance: float, multiplier: float) -> Support | None:
+    def _support(self, end: Iterate, multiplier: float) -> Support | None:
         """The curve under the frontier that this optimum proves, if it is surely global.
 
         Under log loss the Lagrangian is convex while no mean's multiplier exceeds its cell's share
         of the sample. The decrement is taken off the loss, to allow for inexact convergence.
         """
         loss, means = end.derivatives.figures.loss - end.decrement, end.derivatives.means
+        imbalance = self.gaps.imbalance(means)
         if not end.multipliers.any():
             # By Pinsker's inequality, moving the gap by Δ costs at least Δ²/κ.
             kappa = float(self.gaps.mean_square(*self.gaps.widest(means))) / 2
