@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import fairfront as ff
+from benchmarks import problems
+from benchmarks.judge import judge
 from benchmarks.restarts import PATHS, on_path
 from fairfront.data.sample import read_sample
 from fairfront.metrics.gaps import Gaps
@@ -170,3 +172,11 @@ def test_the_benchmark_of_restarts_takes_each_path(monkeypatch, path, expected):
     with on_path(path):
         ff.solve_gamma_fair(X, A, y, 0.02, hypothesis="logistic", gain="absolute")
     assert tuple(map(bool, calls)) == expected
+
+
+def test_a_descent_does_not_stop_while_one_of_two_binding_gaps_is_slack():
+    # From the subsample's optimum, the first step on all the rows is already very short.
+    problem = problems.build("logistic/attributes/2")
+    with on_path(list(PATHS)[-1]):
+        verdict = judge(problem, gammas=())
+    assert verdict.errors.max() < 2e-7

@@ -32,6 +32,7 @@ _OLDEST = 3  # steps for which a Hessian is updated and not computed
 _NEAR = 1e-4
 _LAST = 1e-6  # steps with a smaller decrement end a descent, and are solved by cvxpy
 _ENOUGH = 1e-8  # the largest decrement at which a descent may end
+_SLACKNESS = 1e-7  # the most loss that may go to narrowing gaps other than the widest
 _LEAP = 10.0  # the longest step, as a multiple of Newton's
 _SLOW = 1 / 20  # the ratio of one decrement to the last that calls for a new Hessian
 # With huge coefficients, rounding hides a fall in loss of this size. The certificate is charged.
@@ -128,7 +129,7 @@ class Descent:
             # Slack in a limit, times its dual, adds to the duality gap however flat the loss is.
             gap = decrement + max(float(step.normal @ step.move) + step.slack, 0.0)
             left = 0 if stalled and gap < _ROUNDING else gap
-            if self._converged(now, left, multiplier):
+            if self._converged(now, left, step.multipliers):
                 if not damping:
                     nu, prices = step.multipliers, self.program.prices(self.gaps, local, step)
                     return replace(now, multipliers=nu, decrement=gap, prices=prices)
@@ -177,14 +178,18 @@ class Descent:
         # With restrictions, steps come from a larger program that is solved less exactly.
         return max(enough, 1e-11 if self.program.restrictions else 1e-15)
 
-    def _converged(self, now: Iterate, decrement: float, multiplier: float) -> bool:
-        """Whether the decrement is small, and any bound that must be met is met."""
-        if decrement > self._enough(multiplier):
+    def _converged(self, now: Iterate, decrement: float, nu: Floats) -> bool:
+        """Whether the model is optimal at its own imbalance, and meets any bound that it must."""
+        means, multiplier = now.derivatives.means, self.gaps.multiplier(nu)
+        imbalance = self.gaps.imbalance(means)
+        # Every gap with a dual must be the widest. The decrement sees that only to second order.
+        slackness = (multiplier * imbalance - nu @ means) / max(multiplier, 1)
+        if decrement > self._enough(multiplier) or slackness > _SLACKNESS:
             return False
         short = multiplier >= self.target.multiplier * (1 - 1e-6)  # of a bound that costs too much
         if self.target.bound is None or self.target.rough or short:
             return True
-        excess = self.target.excess(self.gaps.imbalance(now.derivatives.means))
+        excess = self.target.excess(imbalance)
         return excess <= (ZERO / 100 if self.target.form is Form.BALANCED else self.tol / 20)
 
     def _local(self, now: Iterate, damping: float, mirror: float) -> Local:
