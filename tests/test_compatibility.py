@@ -186,6 +186,17 @@ def test_cross_validation():
         assert differences(now[gamma], figures, within) == []
 
 
+def check_saving_again(path, described, then, tmp_path):
+    """Load a file, check what it gives before and after it is saved again, and return it."""
+    loaded = ff.load(path)
+    assert differences(described(path.stem, loaded), then, ROUNDING) == []
+    ff.save(loaded, tmp_path / "again.json")
+    again = ff.load(tmp_path / "again.json")
+    assert differences(described(path.stem, again), then, ROUNDING) == []
+    assert str(again) == str(loaded)
+    return loaded
+
+
 @pytest.mark.parametrize("name", THEN["files"])
 def test_the_releases_files_load_whole_and_survive_saving_again(name, tmp_path):
     path, then = FOLDER / "files" / name, THEN["files"][name]
@@ -197,12 +208,8 @@ def test_the_releases_files_load_whole_and_survive_saving_again(name, tmp_path):
 
 @pytest.mark.parametrize("name", EXPECTED["files"])
 def test_files_of_format_2_load_whole_and_survive_saving_again(name, tmp_path):
-    loaded, then = ff.load(FORMAT_2 / f"{name}.json"), EXPECTED["files"][name]
-    assert differences(format_2.described(name, loaded), then, ROUNDING) == []
-    ff.save(loaded, tmp_path / "again.json")
-    again = ff.load(tmp_path / "again.json")
-    assert differences(format_2.described(name, again), then, ROUNDING) == []
-    assert str(again) == str(loaded)
+    path, then = FORMAT_2 / f"{name}.json", EXPECTED["files"][name]
+    loaded = check_saving_again(path, format_2.described, then, tmp_path)
     if isinstance(loaded, ff.Solution | ff.Policy):
         ff.write_report(loaded, tmp_path / "report.html")
         assert "sex" in (tmp_path / "report.html").read_text("utf-8")

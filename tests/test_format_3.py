@@ -10,7 +10,7 @@ import fairfront as ff
 from fairfront.models import CLASSES
 from fairfront.models.records import _KINDS
 from tests import format_2, format_3
-from tests.test_compatibility import ROUNDING, differences
+from tests.test_compatibility import ROUNDING, check_saving_again, differences
 
 FOLDER = Path(__file__).parent / "saved" / "format-3"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text("utf-8"))
@@ -18,12 +18,8 @@ EXPECTED = json.loads((FOLDER / "expected.json").read_text("utf-8"))
 
 @pytest.mark.parametrize("name", EXPECTED["files"])
 def test_a_file_loads_whole_and_survives_saving_again(name, tmp_path):
-    loaded, then = ff.load(FOLDER / f"{name}.json"), EXPECTED["files"][name]
-    assert differences(format_3.described(name, loaded), then, ROUNDING) == []
-    ff.save(loaded, tmp_path / "again.json")
-    again = ff.load(tmp_path / "again.json")
-    assert differences(format_3.described(name, again), then, ROUNDING) == []
-    assert str(again) == str(loaded)
+    path, then = FOLDER / f"{name}.json", EXPECTED["files"][name]
+    check_saving_again(path, format_3.described, then, tmp_path)
 
 
 def test_the_commands_file_still_says_how_to_read_new_rows():

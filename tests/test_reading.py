@@ -364,6 +364,33 @@ def test_identifiers_are_told_from_amounts(name, values, expected):
     assert ("identifier_feature" in doubts(values, name)) == expected
 
 
+@pytest.mark.parametrize("name", ["Race", "applicantGender", "ethnicity", "is_female", "race=B"])
+def test_a_feature_named_for_a_protected_trait_is_warned_of(name):
+    assert doubts(DEBT, name)["protected_feature"]["columns"] == [name.partition("=")[0]]
+
+
+@pytest.mark.parametrize("name", ["grace_period", "Essex", "age", "sport=race"])
+def test_other_names_suggest_no_trait(name):
+    assert "protected_feature" not in doubts(DEBT, name)
+
+
+def test_a_trait_is_warned_of_only_if_it_can_reach_a_score():
+    X, A, y, p = ff.datasets.make_synthetic(600, 2)
+    race = np.arange(600) % 2
+    table = pd.DataFrame({"pay": X[:, 0], "race": race, "old": p})
+    both = ff.Attributes({"sex": A, "race": race})
+
+    def warned(result):
+        return "protected_feature" in {note.code for note in result.notes}
+
+    assert warned(ff.audit(p, table, A, y))
+    assert not warned(ff.audit(p, table, A, y, exclude="race"))
+    assert warned(ff.solve_policy(table, A, y, min_ratio=0.5, hypothesis="logistic"))
+    assert not warned(ff.solve_gamma_fair(table, both, y, np.inf))
+    blind = ff.Around("old", exclude=["race"])
+    assert not warned(ff.solve_gamma_fair(table, A, y, np.inf, hypothesis=blind))
+
+
 def test_an_identifier_is_named_in_an_array():
     notes = [note for note in fit(np.c_[DEBT, 1000 + ROW, Z]).notes if "column" in note.fields]
     assert [(note.code, note.fields["column"]) for note in notes] == [("identifier_feature", "x1")]

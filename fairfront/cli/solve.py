@@ -26,7 +26,7 @@ from fairfront.frontier.result import Frontier, Solution, with_tiny_groups
 from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import format_gap
-from fairfront.metrics.verdict import MIN_GROUP_SIZE, text_table
+from fairfront.metrics.verdict import text_table
 from fairfront.report import write_report
 from fairfront.storage import save
 from fairfront.storage.atomic import check_outputs
@@ -110,7 +110,7 @@ def _validated(
 
 def _change_table(change: dict[str, Any], rows: str, flags: Flags) -> str:
     before, after = change["before"], change["after"]
-    before = replace(before, gaps=before.gaps.preferring_large(MIN_GROUP_SIZE))
+    before = replace(before, gaps=before.gaps.preferring_large())
     what = "Means" if before.continuous else rule_words(before.rule)
     title = f"{what}, on {rows} (most accurate -> chosen):"
     return rates_table(title, before, after, verbose=flags.verbose)

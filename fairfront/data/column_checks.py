@@ -13,10 +13,10 @@ A value is unfamiliar if it is:
   range by a factor of two. Within the range, it is seen only if 30 or more different values are all
   under a twentieth of training's mean.
 
-A fit warns of whole numbers that look like an identifier, of a repeated column name, and of an
-Arrow table's pandas index, which is not a feature. Its warnings are in ``result.notes``. Those of
-``predict_score``, ``formulate`` and the classifier are a ``UserWarning``, which Dask's workers pass
-on.
+A fit warns of whole numbers that look like an identifier, of a name that suggests a protected
+trait, of a repeated name, and of an Arrow table's pandas index, which is not a feature. Its
+warnings are in ``result.notes``. Those of ``predict_score``, ``formulate`` and the classifier are a
+``UserWarning``, which Dask's workers pass on.
 """
 
 import re
@@ -40,10 +40,12 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|key|no|nr|num|number|ssn)\W*$|^id[\W_]|^index$|"
     rf"({_HOLDERS})[\W_]?(id|key|index|no|nr|num|number|#)$)|[a-z](ID|Id)$"
 )
+# Age and marital status are not here, since some laws let a score read them.
+_TRAIT = re.compile(r"\b(sex|gender|(fe)?male|race|hispanic|(ethnic|religio|disab|pregnan)\w*)\b")
 # A number with a word for its unit, as against a name with a number in it, such as "branch 12".
 _AMOUNT = r"^([A-Z]{3} )?[-+(]?\p{Sc}?\d"
-# The codes of the notes that say a column may have been misread.
-_OF_COLUMNS = {"identifier_feature", "stored_index"}
+# The codes of the notes that say a column may be misread, or should not be read.
+_OF_COLUMNS = {"identifier_feature", "protected_feature", "stored_index"}
 _FIRST_VALUES = 4096  # of each part, which are enough to tell whether values repeat
 _FEW_ROWS = 20  # too few to show a pattern
 # In widths of the training range. A long tail seldom goes so far; another unit or a 9999 does.
@@ -113,6 +115,17 @@ class Repeats:
                 "identifier, and is used as a feature. Leave it out, unless it is a quantity."
             )
             yield Note.warning("identifier_feature", text, column=name)
+
+
+def protected_notes(features: Iterable[str]) -> list[Note]:
+    """Warn of columns that a model reads, and whose names suggest a protected trait."""
+    columns = dict.fromkeys(name.partition("=")[0] for name in features)
+    traits = [name for name in columns if _TRAIT.search(spelling.words(name))]
+    text = (
+        "The features include {columns}, so scores may depend directly on a protected trait. "
+        "Leave that out, or compare its groups too with {Attributes}, so that no model reads it."
+    )
+    return [Note.warning("protected_feature", text, columns=traits)] if traits else []
 
 
 def refuse_quantities(name: str, levels: Mapping[str, float]) -> None:

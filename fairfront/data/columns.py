@@ -140,7 +140,7 @@ def _floats(values: pd.Series, name: str) -> Floats:
         return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
 
 
-def _level(value: Any) -> str:
+def as_level(value: Any) -> str:
     """Write a category as text."""
     # pandas turns integer codes into floats as soon as one is missing.
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
@@ -150,7 +150,7 @@ def _level(value: Any) -> str:
 def _levels(values: pd.Series) -> tuple[Ints, list[str]]:
     """Return each row's position among the texts, and the texts. Missing is the last one."""
     codes, distinct = pd.factorize(values)
-    levels = [_level(value) for value in distinct]
+    levels = [as_level(value) for value in distinct]
     if (codes < 0).any():
         return np.where(codes < 0, len(levels), codes), [*levels, MISSING]
     return codes, levels
@@ -441,6 +441,11 @@ class Column:
         return self.levels is None and not (self.flags_missing or self.seldom)
 
     @property
+    def shares(self) -> tuple[float, ...]:
+        """Each level's share of the training weight. Of two, only the second has an average."""
+        return (1 - self.average[0], *self.average) if len(self.levels or ()) == 2 else self.average
+
+    @property
     def features(self) -> list[str]:
         """The names of the features that the column becomes."""
         if self.levels is None:
@@ -523,8 +528,7 @@ class Column:
         places = pd.Index(levels, dtype=object).get_indexer(names)[codes]
         blank, rare = (names == MISSING)[codes], (names == RARE)[codes]
         had = {*levels, *self.seldom}
-        shares = (1 - self.average[0], *self.average) if len(levels) == 2 else self.average
-        share = shares[levels.index(RARE)] if RARE in levels else 0.0
+        share = self.shares[levels.index(RARE)] if RARE in levels else 0.0
         # A pool that is far fuller than in training holds common levels under new names.
         most = max(LEAST_ROWS - 1, len(rare) * min(2 * share + 0.15, (1 + share) / 2))
         return places, blank & (MISSING not in had), rare & (RARE not in had or rare.sum() > most)

@@ -13,7 +13,7 @@ from scipy import sparse as sp
 
 from fairfront.data import containers
 from fairfront.data.containers import as_features, as_frame, is_dask, python_scalar, refuse, take
-from fairfront.data.spelling import MISSING_NUMBER, fold, known_levels, merged_levels
+from fairfront.data.spelling import MISSING_NUMBER, fold, known_levels, merged_levels, words
 from fairfront.errors import Hint, InputError, Message, Note, Option, unusable
 from fairfront.linalg.matrix import Floats, Sparse
 from fairfront.text import listing
@@ -423,8 +423,8 @@ def group_name(group: Group, titles: Titles | None = None, *, brief: bool = Fals
         return f"{group.attribute} = {group.group}"
     values = group if isinstance(group, tuple) else (group,)
     bare = " & ".join(map(str, values))
-    words = all(isinstance(value, str) and any(map(str.isalpha, value)) for value in values)
-    if titles is None or (brief and words):
+    worded = all(isinstance(value, str) and any(map(str.isalpha, value)) for value in values)
+    if titles is None or (brief and worded):
         return bare
     if pairs := titles.pairs(group):
         return " & ".join(f"{column} = {value}" for column, value in pairs)
@@ -433,9 +433,8 @@ def group_name(group: Group, titles: Titles | None = None, *, brief: bool = Fals
 
 def assumed_outcome(label: str, positive: object, other: object) -> Note:
     """Note that the good outcome was assumed. If its name suggests a harm, refuse to assume it."""
-    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", label)).lower()
     fields = {"label": label, "positive": positive, "other": Option("pos_label", other)}
-    if re.search(_HARM, re.sub(_NO_HARM, "", words)):
+    if re.search(_HARM, re.sub(_NO_HARM, "", words(label))):
         text = (
             "The label {label!r} sounds like a harm, so its good value is not assumed. Give "
             "{other} if {positive} is the bad outcome, or {same} if it is the good one."

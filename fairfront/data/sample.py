@@ -17,6 +17,7 @@ from scipy import sparse as sp
 
 from fairfront.data import containers
 from fairfront.data.cohorts import EVERYONE, GroupCounts, is_known, spread_over_cells
+from fairfront.data.column_checks import protected_notes
 from fairfront.data.column_roles import excluded_columns
 from fairfront.data.columns import Column, column_names, column_notes, tally_columns
 from fairfront.data.containers import as_numbers, is_dask, refuse
@@ -194,19 +195,25 @@ def read_sample(
         of_group = sorted({*of_group, *attribute_columns(X, A)})
     ignored = excluded_columns(sample.encoder, unread)
     read = {k: name for k, name in enumerate(sample.encoder.names) if k not in ignored}
-    if columns := [read[k] for k in of_label if k in read]:
-        raise InputError(
-            "{X} holds the label, or nearly, as {columns}. A model that reads the outcome is of no "
-            "use on new people. Leave out whatever was recorded after the decision.",
-            columns=columns,
-        )
+    refuse_label_copies([read[k] for k in of_label if k in read])
     if not use_group and (columns := [read[k] for k in of_group if k in read]):
         raise InputError(
             "{X} holds the group, or nearly, as {columns}. Leave that out or, to read the group on "
             "purpose, solve for a linear or logistic model with {use_group}.",
             columns=columns,
         )
+    others = protected_notes(name for k, name in read.items() if k not in of_group)
+    sample = replace(sample, notes=(*sample.notes, *others))
     return _using_group(sample, use_group) if use_group else sample
+
+
+def refuse_label_copies(columns: list[str]) -> None:
+    if columns:
+        raise InputError(
+            "{X} holds the label, or nearly, as {columns}. A model that reads the outcome is of no "
+            "use on new people. Leave out whatever was recorded after the decision.",
+            columns=columns,
+        )
 
 
 def copied_columns(sample: Sample) -> Copies:

@@ -27,6 +27,11 @@ def fold(text: str) -> str:
     return _IDLE_ENDING.sub(r"\1", key)
 
 
+def words(name: str) -> str:
+    """The English words of a name such as "isHighRisk" or "past_due", in lower case."""
+    return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
+
+
 def merged_levels(spellings: Sequence[str], counts: Iterable[int]) -> list[str]:
     """Return, for each spelling, the commonest spelling of the same value.
 

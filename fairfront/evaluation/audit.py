@@ -27,6 +27,7 @@ import pandas as pd
 
 from fairfront.data import column_roles
 from fairfront.data.cohorts import GroupCounts
+from fairfront.data.column_checks import protected_notes
 from fairfront.data.containers import as_features
 from fairfront.data.groups import Titles, attribute_columns
 from fairfront.data.passes import threads_over_parts
@@ -46,10 +47,10 @@ from fairfront.frontier.rule import read_gamma
 from fairfront.linalg.matrix import Floats, Matrix
 from fairfront.metrics.calibration import CALIBRATE, check_calibrate
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import Gaps, opening, small_cell_notes
+from fairfront.metrics.gaps import MIN_GROUP_SIZE, Gaps, opening, small_cell_notes
 from fairfront.metrics.intervals import bracket, estimation_notes
 from fairfront.metrics.losses import Loss, read_loss
-from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, introduced, summary
+from fairfront.metrics.verdict import Verdict, introduced, summary
 from fairfront.models.learners.crossfit import refuse_counts
 from fairfront.text import counted, listing, round_down
 
@@ -379,6 +380,7 @@ def _read_columns(X: Any, A: Any, y: Any, exclude: object, weight: Any, pos_labe
     widths = {c.name: len(c.features) for c in sample.encoder.columns}
     crowded = _many_features({names[k]: widths[names[k]] for k in allowed}, sample.counts)
     notes = [*crowded, *estimation_notes(sample.counts.attributes), *sample.notes]
+    notes += protected_notes(names[k] for k in allowed)
     if unasked := [names[k] for k in sorted(of_group - asked)]:
         text = "{X} holds the group, as {columns}. Corrections may not read it."
         notes.insert(0, Note("group_excluded", text, columns=unasked))

@@ -15,7 +15,7 @@ from fairfront.data.containers import as_frame, is_dask
 from fairfront.errors import InputError, Message, Note, Option, Wording
 from fairfront.evaluation import before_after, cautions
 from fairfront.evaluation.evaluate import Evaluation, measure, weighted_notes
-from fairfront.evaluation.grouping import among_large, group_notes, read_group_size
+from fairfront.evaluation.grouping import group_notes, read_group_size
 from fairfront.evaluation.scores import People, Scored, scores_of
 from fairfront.evaluation.tables import INTERVALS, method_line
 from fairfront.frontier import plots
@@ -32,9 +32,17 @@ from fairfront.frontier.solve import UserFunction
 from fairfront.linalg.matrix import Bools, Floats
 from fairfront.metrics.calibration import Calibration, refuse_backwards
 from fairfront.metrics.decisions import DecisionRule
-from fairfront.metrics.gaps import ZERO, Gaps, direction, format_gap, opening, read_notion
+from fairfront.metrics.gaps import (
+    MIN_GROUP_SIZE,
+    ZERO,
+    Gaps,
+    direction,
+    format_gap,
+    opening,
+    read_notion,
+)
 from fairfront.metrics.losses import Loss, Scaling, extreme_notes, read_loss, unscaled_scaling
-from fairfront.metrics.verdict import MIN_GROUP_SIZE, Verdict, introduced, summary, text_table
+from fairfront.metrics.verdict import Verdict, introduced, summary, text_table
 from fairfront.text import counted, listing, printable
 
 if TYPE_CHECKING:
@@ -368,7 +376,7 @@ def compare(
 
     names = tuple(models)
     first = read(names[0])
-    gaps = among_large(Gaps.of(notion, first.counts), least).on(first.counts)
+    gaps = Gaps.of(notion, first.counts).preferring_large(least).on(first.counts)
     unit = gaps.counts.unit
     gain, rate = read_gain(gain, gaps.single), unscaled_scaling(chosen, gaps.eta, scaling, unit)
     scored = zip(names, chain([first], map(read, names[1:])), strict=True)

@@ -32,7 +32,7 @@ from fairfront.errors import InputError, Note, Option, Wording, unusable
 from fairfront.evaluation import held_out
 from fairfront.evaluation.before_after import BeforeAfter, extra_error, worst_off
 from fairfront.evaluation.evaluate import Evaluation, other_gap, prominent
-from fairfront.evaluation.grouping import among_large, on_other_rows
+from fairfront.evaluation.grouping import on_other_rows
 from fairfront.evaluation.held_out import HeldOut, errors_headed
 from fairfront.evaluation.scores import gather, people_inputs, read_people, refuse_for_amounts
 from fairfront.evaluation.tables import INTERVALS, method_line
@@ -421,7 +421,7 @@ def _splits(fitter: Fitter, cv: Any, groups: Any, seed: int) -> tuple[list[Split
     clusters = None if groups is None else read_clusters(groups, people)
     refuse_counts(Block.stack(*fitter.whole.blocks()), "Cross-validation")
     if isinstance(cv, Integral):
-        folds = make_folds(fitter.whole, among_large(gaps).cohorts, int(cv), seed, clusters)
+        folds = make_folds(fitter.whole, gaps.preferring_large().cohorts, int(cv), seed, clusters)
         given = [Split(folds != k, folds == k) for k in range(int(cv))]
     else:
         given = read_splits(cv, fitter.X, y, groups, clusters)
@@ -456,7 +456,7 @@ def _splits(fitter: Fitter, cv: Any, groups: Any, seed: int) -> tuple[list[Split
 
 def _tiny_cohorts(people: Block, gaps: Gaps) -> list[Ints]:
     """The input's rows in each cohort of a tiny group."""
-    large = among_large(gaps).groups
+    large = gaps.preferring_large().groups
     tiny = gaps.mixed_members[[cohort.group not in large for cohort in gaps.cohorts]]
     return [people.index[people.cells @ cells > 0] for cells in tiny]
 
@@ -467,7 +467,7 @@ def _test_rows(fitter: Fitter, splits: list[Split]) -> HeldOut:
     weight, continuous = fitter.weights(np.any(tests, axis=0)), gaps.counts.continuous
     with errors_headed("Among the held-out rows"):
         judged = read_people(fitter.A, fitter.y, weight, gaps.counts.pos_label, continuous)
-        if set(among_large(gaps).groups) - set(judged.counts.groups):
+        if set(gaps.preferring_large().groups) - set(judged.counts.groups):
             raise InputError("A group is absent. Use splits that hold out some of each.")
         people, gaps = gather(judged), on_other_rows(gaps, judged.counts)
     ranked_by_fold = len(splits) > 1 and not continuous

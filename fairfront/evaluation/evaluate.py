@@ -29,6 +29,7 @@ from fairfront.metrics.decisions import Cut, DecisionRule
 from fairfront.metrics.gaps import (
     AVERAGED,
     FEW,
+    MIN_GROUP_SIZE,
     SMALL_CELL,
     ZERO,
     Gaps,
@@ -40,7 +41,7 @@ from fairfront.metrics.gaps import (
 )
 from fairfront.metrics.intervals import Estimate, Moments, bracket, imbalance
 from fairfront.metrics.losses import Loss, capped_losses, extreme_notes, read_loss, row_losses
-from fairfront.metrics.verdict import MIN_GROUP_SIZE, introduced, summary
+from fairfront.metrics.verdict import introduced, summary
 from fairfront.text import number
 
 _PARITY = "demographic_parity"

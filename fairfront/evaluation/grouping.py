@@ -8,27 +8,22 @@ import numpy as np
 import pandas as pd
 
 from fairfront.data.cohorts import GroupCounts
+from fairfront.data.columns import as_level
 from fairfront.data.containers import factorize, is_dask
 from fairfront.data.groups import UNKNOWN, Attribute, Attributes
 from fairfront.errors import InputError, Note, Option, read_number
 from fairfront.metrics.gaps import Gaps, small_cell_notes
 from fairfront.metrics.intervals import estimation_notes
-from fairfront.metrics.verdict import MIN_GROUP_SIZE
 
 
 def read_group_size(size: object) -> float:
     return read_number("min_group_size", size, "Pass a number of rows, 0 or more.")
 
 
-def among_large(gaps: Gaps, least: float = MIN_GROUP_SIZE) -> Gaps:
-    """The gaps between groups with this many rows in each stratum; all of them, if no two have."""
-    return gaps.preferring_large(least)
-
-
 def on_other_rows(gaps: Gaps, counts: GroupCounts) -> Gaps:
     """The same gaps among other rows, which must hold the large groups but may lack a tiny one."""
-    present = among_large(Gaps.of(gaps.notion, counts), 1)
-    return gaps.only({*among_large(gaps).groups, *present.groups}).on(counts)
+    present = Gaps.of(gaps.notion, counts).preferring_large(1)
+    return gaps.only({*gaps.preferring_large().groups, *present.groups}).on(counts)
 
 
 def left_out(gaps: Gaps) -> list[Note]:
@@ -65,7 +60,7 @@ def with_intersections(A: Any) -> Attributes:
     crossed = copy(A)
     for first, second in combinations(known.values(), 2):
         references = first.reference, second.reference
-        reference = None if None in references else " & ".join(map(_word, references))
+        reference = None if None in references else " & ".join(map(as_level, references))
         crossed.layout += (Attribute(f"{first.name} & {second.name}", reference),)
     if is_dask(A.table):
         crossed.table = A.table.map_partitions(_add_pairs, list(known))
@@ -80,16 +75,11 @@ def _add_pairs(table: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
     words = []
     for k in columns:
         places, values = factorize(table.iloc[:, k], "A")
-        names = ["" if _word(v).strip().casefold() in ("", UNKNOWN) else _word(v) for v in values]
+        texts = map(as_level, values)
+        names = ["" if text.strip().casefold() in ("", UNKNOWN) else text for text in texts]
         words.append(np.array([*names, ""], dtype=object)[places])
     pairs = {
         f"pair {k}": np.where((first == "") | (second == ""), "", first + " & " + second)
         for k, (first, second) in enumerate(combinations(words, 2))
     }
     return table.assign(**pairs)
-
-
-def _word(value: Any) -> str:
-    """A value as text. A column of codes holds 1.0 for 1 wherever it has a blank."""
-    whole = isinstance(value, float | np.floating) and value.is_integer()
-    return str(int(value) if whole else value)

@@ -31,7 +31,7 @@ from fairfront.data.sample import Block
 from fairfront.errors import FairfrontError, InputError, Message, Note, Option
 from fairfront.evaluation.before_after import BeforeAfter, change_notes
 from fairfront.evaluation.evaluate import Evaluation, measure
-from fairfront.evaluation.grouping import among_large, on_other_rows
+from fairfront.evaluation.grouping import on_other_rows
 from fairfront.evaluation.scores import (
     Scored,
     gather,
@@ -45,10 +45,9 @@ from fairfront.frontier.points import Setting
 from fairfront.linalg.matrix import Floats, Ints, Matrix
 from fairfront.metrics.calibration import Calibration
 from fairfront.metrics.decisions import DecisionRule, ScoreDistribution, percentiles
-from fairfront.metrics.gaps import Gaps, is_flat
+from fairfront.metrics.gaps import MIN_GROUP_SIZE, Gaps, is_flat
 from fairfront.metrics.intervals import Estimate, PairedComparison, paired_means, weighted_mean
 from fairfront.metrics.losses import Loss, capped_losses, row_losses
-from fairfront.metrics.verdict import MIN_GROUP_SIZE
 from fairfront.models.fitted import Model, in_slabs
 
 K = TypeVar("K")
@@ -189,7 +188,7 @@ class Incumbent:
         new, after = self._measure(scores)
         first, second, large = scores_of(old), scores_of(new), before.gaps
         if paired is None:
-            large = among_large(before.gaps, self._least)
+            large = before.gaps.preferring_large(self._least)
             means = paired_means(large, old.cells, *(large.values(s, old) for s in (first, second)))
             extra = capped_losses(loss, second, old) - capped_losses(loss, first, old)
             large = large.oriented(means.value)
@@ -271,7 +270,7 @@ def _check_coding(counts: GroupCounts, like: Gaps) -> None:
     new = set(filter(is_known, large)) - set(known.groups)
     text = "are {own}, but those of the training rows are {known}. Code both alike, and include "
     text += "rows of each."
-    if new or set(among_large(like).groups) - set(counts.groups):
+    if new or set(like.preferring_large().groups) - set(counts.groups):
         raise InputError(f"The groups {text}", own=[*counts.groups], known=[*known.groups])
     if counts.labels != known.labels and not known.continuous:
         raise InputError(f"The labels {text}", own=[*counts.labels], known=[*known.labels])

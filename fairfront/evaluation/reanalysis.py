@@ -22,7 +22,7 @@ from fairfront.evaluation.before_after import BeforeAfter
 from fairfront.evaluation.compare import Comparison
 from fairfront.evaluation.cross_validate import Choices, Fitter, on_folds
 from fairfront.evaluation.evaluate import Evaluation
-from fairfront.evaluation.grouping import among_large, on_other_rows
+from fairfront.evaluation.grouping import on_other_rows
 from fairfront.evaluation.held_out import HeldOut, on_validation
 from fairfront.evaluation.request import Request, check_counts, gap_options, known_options, mismatch
 from fairfront.evaluation.scores import People, gather
@@ -156,7 +156,7 @@ def _held_out(analysis: Reanalysis, fitter: Fitter, known: Setting, request: Req
     """Add a test on folds or on one split, or else the reason why there is none."""
     obstacle = "The sample is too small to cross-validate"
     try:
-        make_folds(fitter.whole, among_large(known.gaps).cohorts, N_FOLDS, request.seed)
+        make_folds(fitter.whole, known.gaps.preferring_large().cohorts, N_FOLDS, request.seed)
         obstacle = "The test on held-out rows failed"
         if fitter.whole.counts.rows.sum() > MANY_ROWS:
             tests, n_rows = _on_split(fitter, known, request)

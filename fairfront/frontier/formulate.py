@@ -260,7 +260,7 @@ class Formulation(Coefficients):
                     text = "{why} After {rounds} round(s), no answer had every score in [0, 1]."
                     raise TimeLimitError(text, why=error.message, rounds=done) from error
             if not bounds.add(bounds.scan([packed])[0], theta):
-                return self._oracle.model(packed)
+                return self._oracle.model(self._oracle.basis.without_noise(packed))
         raise SolverError("Scores still left [0, 1] after many rounds. Try another solver.")
 
 

@@ -13,7 +13,6 @@ from fairfront.frontier.rule import DIRECTED, Point, Rule, read_gain
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.gaps import Gaps, is_flat
 from fairfront.metrics.losses import Loss, Scaling, unscaled_scaling
-from fairfront.metrics.verdict import MIN_GROUP_SIZE
 from fairfront.models.base import ClassRecord, ScoreSums
 from fairfront.models.fitted import Model
 from fairfront.text import round_down
@@ -108,7 +107,7 @@ class Setting:
     @cached_property
     def large(self) -> Gaps:
         """The gaps that a verdict speaks of. The search counts tiny groups too."""
-        return self.gaps.preferring_large(MIN_GROUP_SIZE)
+        return self.gaps.preferring_large()
 
     def large_means(self, point: FrontierPoint) -> Floats:
         return self.means(point)[[cohort in self.large.cohorts for cohort in self.gaps.cohorts]]

@@ -43,6 +43,8 @@ _PEOPLE: dict[Labels, str] = {POSITIVES: "positives", NEGATIVES: "negatives", EV
 
 # A mean over fewer rows than this is noisy enough for a warning.
 SMALL_CELL = 100
+# A group with fewer rows than this sets no verdict.
+MIN_GROUP_SIZE = 30
 # A figure about fewer people than this comes close to describing one of them.
 FEW = 10
 # Scores whose standard deviation is below this share of the labels' rank almost nobody.
@@ -133,7 +135,7 @@ class Gaps:
         sizes = self.effective_rows.reshape(-1, self.n_groups).min(axis=0).round(6)
         return self.only(set(compress(self.groups, sizes >= least)) - set(self.inestimable))
 
-    def preferring_large(self, least: float) -> "Gaps":
+    def preferring_large(self, least: float = MIN_GROUP_SIZE) -> "Gaps":
         """As :meth:`large`, but with the small groups too if no two are that large."""
         return next((gaps for gaps in (self.large(least), self.large(0)) if gaps.groups), self)
 

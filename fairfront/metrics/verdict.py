@@ -7,7 +7,6 @@ from typing import Any
 from fairfront.errors import Message, Note, Option, Wording, paragraphs, warnings_first
 from fairfront.text import counted, printable, spelt_out
 
-MIN_GROUP_SIZE = 30  # a group with fewer rows sets no verdict
 SHORT_TABLE = 8  # rows in a summary that is not verbose
 # These notes are no warnings, but without them a verdict could be misread.
 _ALWAYS_SAID = (

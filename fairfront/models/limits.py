@@ -98,7 +98,7 @@ class BasisOracle(Oracle):
 
     def linear_model(self, packed: Floats, link: Link) -> LinearModel:
         """The model with these packed coefficients, in the user's units and inside its bounds."""
-        packed = self.basis.unit * self.basis.without_noise(packed)
+        packed = self.basis.unit * packed
         packed[0] += self.basis.origin
         model = LinearModel.unpack(self.inputs, self.basis.packing, packed, link)
         limits = self.restrictions

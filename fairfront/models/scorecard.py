@@ -101,12 +101,11 @@ class Binner:
 
     def _level_sets(self, column: Column, features: Floats | Sparse) -> LevelSets:
         """Bin a category: pool the rare levels, order the levels by rate or size, and split."""
-        levels, average = np.array(column.levels, dtype=object), np.array(column.average)
+        levels = np.array(column.levels, dtype=object)
         both = np.array([self.weight, self.positive])
         sums = both @ features
         if len(levels) == 2:
             sums = np.column_stack([both.sum(axis=1) - sums[:, 0], sums])
-            average = np.append(1 - average, average)
         missing = levels == MISSING
         rare = (sums[0] < self.least) & ~missing
         bins = np.zeros(len(levels), dtype=np.intp)
@@ -121,7 +120,7 @@ class Binner:
             ends = self._split(pooled[:, order], 0, 0.0 if by_rate else math.inf)
             bins[~missing] = np.searchsorted(ends[1:], np.argsort(order), side="right")[pools]
             bins[missing] = len(ends) - 1
-        shares = np.bincount(bins, average).tolist()
+        shares = np.bincount(bins, column.shares).tolist()
         return LevelSets(bins=bins.tolist(), rare=rare.tolist(), shares=shares)
 
     def _split(self, sums: Floats, sign: int, evidence: float) -> list[int]:

@@ -340,9 +340,13 @@ class _Smoothed:
             ends = halfspaces @ np.append(self._origin, 1) / length
             linear = [optimize.LinearConstraint(normals, -ends)] if len(ends) else []
             x = optimize.minimize(
-                **part(0, sign=-1), x0=x, method="SLSQP", bounds=bounds,
-                constraints=limits + linear, options={"maxiter": 60, "ftol": 1e-6},
-            ).x  # fmt: skip
+                **part(0, sign=-1),
+                x0=x,
+                method="SLSQP",
+                bounds=bounds,
+                constraints=limits + linear,
+                options={"maxiter": 60, "ftol": 1e-6},
+            ).x
             x = x if np.isfinite(x).all() else start
             wanted = self._origin + self._step @ x[:-3]
             back = (coef := p.allowed(wanted)) - wanted

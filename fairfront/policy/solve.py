@@ -12,13 +12,14 @@ from fairfront.data.column_roles import as_columns, excluded_columns, names_of
 from fairfront.data.containers import as_features, check_lengths
 from fairfront.data.groups import group_name
 from fairfront.data.passes import Job, running
-from fairfront.data.sample import Sample, copied_columns, read_sample
+from fairfront.data.sample import Sample, copied_columns, read_sample, refuse_label_copies
 from fairfront.data.sampling import check_seed, sample_rows
-from fairfront.errors import InfeasibleError, InputError, Note, Option, read_number, unusable
+from fairfront.errors import InfeasibleError, InputError, Note, Option, unusable
+from fairfront.evaluation.grouping import read_group_size
 from fairfront.evaluation.held_out import HeldOut, on_validation, read_validation
 from fairfront.frontier.rule import Rule, read_gamma
 from fairfront.frontier.solve import UserFunction
-from fairfront.metrics.gaps import Gaps, check_notion, small_cell_notes
+from fairfront.metrics.gaps import MIN_GROUP_SIZE, Gaps, check_notion, small_cell_notes
 from fairfront.metrics.losses import UserScaling
 from fairfront.models.around import Around
 from fairfront.models.base import Hypothesis, Problem, read_hypothesis
@@ -60,7 +61,7 @@ def solve_policy(
     reversible: Any = (),
     incumbent: Any = None,
     missing_labels: str = "error",
-    min_group_size: float = 30,
+    min_group_size: float = MIN_GROUP_SIZE,
     validation: tuple[Any, ...] | None = None,
     seed: int = 0,
     sample_weight: Any = None,
@@ -127,7 +128,7 @@ def solve_policy(
     """
     chosen, targets = read_hypothesis(hypothesis), _read_targets(min_ratio, max_gap, gamma)
     exchange, confidence = _read_exchange(gamma, scaling, confidence)
-    least = read_number("min_group_size", min_group_size, "Pass a number of rows, such as 30.")
+    least = read_group_size(min_group_size)
     check_notion(notion)
     check_seed(seed)
     if missing_labels not in ("error", "keep"):
@@ -273,10 +274,8 @@ def _read_rows(
         refuse_counts(sample_rows(rows.learnt, seed), "A policy")
     if facts.labelled is not None and rows.has_labels:
         # The stand-ins for missing labels hid any copy of the real ones.
-        ignored = excluded_columns(sample.encoder, unread)
-        if copies := [k for k in copied_columns(rows.learnt)[0] if k not in ignored]:
-            text = "{X} holds the label, or nearly, as {columns}. Leave that out."
-            raise InputError(text, columns=[sample.encoder.columns[k].name for k in copies])
+        ignored, copies = excluded_columns(sample.encoder, unread), copied_columns(rows.learnt)
+        refuse_label_copies([sample.encoder.names[k] for k in copies.of_label if k not in ignored])
     return rows
 
 

@@ -7,20 +7,21 @@ from fairfront.data.cohorts import is_known
 from fairfront.errors import InputError
 from fairfront.evaluation.evaluate import Evaluation, rule_words, who
 from fairfront.evaluation.request import Request, mismatch
+from fairfront.evaluation.tables import MEASURED
 from fairfront.metrics.gaps import FEW
 from fairfront.report import people
 from fairfront.report.words import Figure, cell
 
-# Each column's heading and format. An evaluation has only some of them.
-_COLUMNS = {
-    "approval_rate": ("Approved", ".1%"),
-    "approval_ratio": ("Ratio", ".2f"),
-    "approval_ratio_weighted": ("Ratio, by weighting", ".2f"),
-    "p_value": ("p-value", ".2g"),
-    "mean_score": ("Average score", "z.4g"),
-    "mean_residual": ("Average residual", "z.4g"),
-    "mean_score_weighted": ("Average, by weighting", "z.4g"),
-    "standardised_difference": ("Standardised difference", "+z.2f"),
+# Each column's heading, in fuller words than a terminal has room for. An evaluation has only some.
+_HEADINGS = {
+    "approval_rate": "Approved",
+    "approval_ratio": "Ratio",
+    "approval_ratio_weighted": "Ratio, by weighting",
+    "p_value": "p-value",
+    "mean_score": "Average score",
+    "mean_residual": "Average residual",
+    "mean_score_weighted": "Average, by weighting",
+    "standardised_difference": "Standardised difference",
 }
 
 
@@ -38,7 +39,7 @@ def evaluation_page(result: Evaluation, request: Request) -> dict[str, Any]:
     exposed = min(gaps.rows.min(), result.parity.rows.min()).round(6) < FEW
     sides, table = {"These scores": result}, result.publishable
     given = not result.graded and result.rule.threshold == 1  # decisions, whose mean is their rate
-    columns = [name for name in _COLUMNS if name in table and not (given and name == "mean_score")]
+    columns = [n for n in _HEADINGS if n in table and not (given and n == "mean_score")]
     rows = [
         (group, row["rows"], [_figure(row, name) for name in columns])
         for group, (_, row) in zip(counts.groups, table.iterrows(), strict=True)
@@ -51,7 +52,7 @@ def evaluation_page(result: Evaluation, request: Request) -> dict[str, Any]:
         "finding": None if exposed else who(result),
         "rule": rule_words(result.rule) if decides else None,
         "given": given,
-        "headings": [_COLUMNS[name][0] for name in columns],
+        "headings": [_HEADINGS[name] for name in columns],
         "rows": rows,
         "unknown": not all(map(is_known, counts.groups)),
         "decisions": people.decisions(sides) if result.labelled and decides else None,
@@ -64,4 +65,5 @@ def _figure(row: Any, name: str) -> Figure:
         return Figure("")
     if name == "p_value" and row[name] < 0.001:
         return Figure("under 0.001")
-    return cell(row, name, _COLUMNS[name][1])
+    _, spec = MEASURED[name.removesuffix("_weighted")]
+    return cell(row, name, spec)

@@ -78,10 +78,8 @@ def _ranges(bins: Intervals) -> list[str]:
 
 def _sets(bins: LevelSets, column: Column, gaps: Gaps) -> list[str]:
     """A category's rows of the table of points. A rare level would be about a person or two."""
-    # Of two levels, only the second has a feature and an average.
-    shares = [1 - column.average[0], *column.average] if len(bins.bins) == 2 else column.average
     sets: list[list[str]] = [[] for _ in bins.shares]
-    for level, share, k in zip(column.levels or (), shares, bins.bins, strict=True):
+    for level, share, k in zip(column.levels or (), column.shares, bins.bins, strict=True):
         words = "rare categories" if _is_rare(share, gaps) else Markup("“{}”").format(name(level))
         sets[k].append({MISSING: "missing", RARE: "rare or new categories"}.get(level, words))
     return [*(Markup(", ").join(dict.fromkeys(each)) for each in sets), "anything else"]

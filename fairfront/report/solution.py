@@ -3,6 +3,7 @@
 from typing import Any
 
 from fairfront.evaluation.before_after import BeforeAfter, new_kinds
+from fairfront.evaluation.evaluate import other_gap
 from fairfront.evaluation.reanalysis import N_FOLDS, Reanalysis, reanalyse_solution
 from fairfront.evaluation.request import Request
 from fairfront.frontier.points import FrontierPoint
@@ -117,8 +118,7 @@ def _held_mark(change: BeforeAfter, fitted: CostUnit) -> Mark:
     gap = after.figures["imbalance"].triple
     figures = {"gap": ranged(*gap, spec), "cost": unit.figure(*cost)}
     if after.continuous:
-        other = "prediction" if after.gaps.of_residuals else "residual"
-        figures[other] = ranged(*after.figures[f"{other}_gap"].triple, spec)
+        figures[after.gaps.not_averaged] = ranged(*other_gap(after).triple, spec)
     else:
         figures["ratio"] = next(iter(people.ratios(after)), Figure("withheld"))
         figures["auc"] = ranged(*after.figures["auc"].triple, ".3f")

@@ -35,6 +35,7 @@ _SUBJECTS = {
     "profit_to_loss": "a profit became a loss",
     "dropped_rows": "dropped rows",
     "group_among_features": "the group is an input",
+    "protected_feature": "a protected trait is an input",
     **dict.fromkeys(["group_proxy", "proxy", "correction_columns"], "proxy for the group"),
     "costly_target": "a costly target",
     "missed_on_validation": "target missed",

@@ -148,27 +148,27 @@ class Column:
         """Return numbers or levels, whichever the cells plainly are."""
         present, bare = self._present, self._bare
         numeric = present & matches(bare, numerals.NUMBER)
-        ways_out = f"Give --text {quoted(self.name)} to treat it as categories, or --exclude it."
         scale = numerals.is_scale(self.texts.filter(present))
         if not present.any() or (self._mostly(numeric, present) and not scale):
             padded = numeric & matches(self.texts, numerals.LEADING_ZERO)
             if padded.any():
                 raise self._error(
                     f"has leading zeros, as codes do: {self._first(padded)}. If it is a quantity, "
-                    f"give --number {quoted(self.name)}. {ways_out}"
+                    f"give --number {quoted(self.name)}. {self._ways_out}"
                 )
             return self.as_numbers("--number", "--text")
         self._refuse_dates(present)
         levels, rows = present.sum(), present[self.codes].sum()
         if levels > _MAX_LEVELS or levels > max(_MAX_MOSTLY_UNIQUE_LEVELS, rows / 2):
             raise self._error(
-                f"has {levels:,} different texts in {rows:,} rows, like an identifier. {ways_out}"
+                f"has {levels:,} different texts in {rows:,} rows, like an identifier. Merge its "
+                f"rare values. {self._ways_out}"
             )
         if self._mostly(numbered := present & numerals.amounts(self.texts), present):
             raise self._error(
                 f"has {levels:,} different texts with numbers in them, such as "
                 f"{self._first(numbered)}. If they are amounts or dates, write them as plain "
-                f"numbers, without a unit. {ways_out}"
+                f"numbers, without a unit. {self._ways_out}"
             )
         return self.as_levels(MISSING)
 
@@ -312,10 +312,15 @@ class Column:
     def _refuse_dates(self, present: Mask, *, offer_text: bool = True) -> None:
         dates = present & matches(self.texts, numerals.DATE)
         if self._mostly(dates, present):
-            remedy = "Replace it with a number, such as an age in days"
+            remedy = "Replace it with a number, such as an age in days."
             if offer_text:
-                remedy += f", or give --exclude {quoted(self.name)} or --text {quoted(self.name)}"
-            raise self._error(f"holds dates or times, such as {self._first(dates)}. {remedy}.")
+                remedy += f" {self._ways_out}"
+            raise self._error(f"holds dates or times, such as {self._first(dates)}. {remedy}")
+
+    @property
+    def _ways_out(self) -> str:
+        name = quoted(self.name)
+        return f"Or give --text {name} to treat it as categories, or --exclude {name}."
 
     def _mostly(self, some: Mask, present: Mask) -> bool:
         return numerals.mostly(some, np.bincount(self.codes, minlength=len(some)) * present)

@@ -165,10 +165,11 @@ def _looks_like_names(rows: list[Row]) -> bool:
 
     It is if no cell occurs again in its column, and only words or blanks stand above the numbers.
     """
-    above = [cell for cell, column in _headed(rows) if _numeric(column)]
+    headed = _headed(rows)
+    above = [cell for cell, column in headed if _numeric(column)]
     if not above or any(fold(cell) in MISSING_NUMBER or _NUMBER.fullmatch(cell) for cell in above):
         return False
-    return not any(cell in column for cell, column in _headed(rows))
+    return not any(cell in column for cell, column in headed)
 
 
 def _numeric(cells: Iterable[str]) -> bool:
@@ -271,9 +272,10 @@ def _separator(text: bytes, options: ReadOptions) -> str:
     skipped = max((options.header_row or 0) - 1, 0)
     head = list(islice(filter(str.strip, islice(_lines(text), skipped, None)), _HEAD_ROWS))
     # On a tie the comma comes last, since it may be the decimal mark.
-    best = max("\t;|,", key=lambda separator: _fit(head, separator))
+    fits = {separator: _fit(head, separator) for separator in "\t;|,"}
+    best = max(fits, key=fits.__getitem__)
     # Any prose splits at spaces, so they count only when nearly every line agrees.
-    return " " if _fit(head, " ") > max(0.9 * len(head), 2 * _fit(head, best)) else best
+    return " " if _fit(head, " ") > max(0.9 * len(head), 2 * fits[best]) else best
 
 
 def _fit(head: list[str], separator: str) -> int:
@@ -300,5 +302,7 @@ def _rows(text: bytes, separator: str, source: str, *, strict: bool) -> Iterator
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        remedy = 'Close it, and write a quote inside a cell as "".'
-        raise _QuoteError(f"A quote is left open on line {line} of {source}. {remedy}") from error
+        raise _QuoteError(
+            f'A quote (") on line {line} of {source} is not closed properly. Close it, and '
+            'write a quote inside a cell as "".'
+        ) from error

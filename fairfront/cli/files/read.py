@@ -103,7 +103,8 @@ def _unpacked(data: bytes, source: str) -> bytes:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = archive.namelist()
         if any(_STRICT in archive.read(name) for name in names if name.endswith("workbook.xml")):
-            raise InputError(f"{source} is a Strict Open XML workbook. Save it as ordinary xlsx.")
+            remedy = "Save it as an ordinary Excel Workbook (.xlsx), or as CSV."
+            raise InputError(f"{source} is a Strict Open XML workbook. {remedy}")
         if "[Content_Types].xml" in names:
             return data
         files = [name for name in names if not name.endswith("/") and "__MACOSX" not in name]

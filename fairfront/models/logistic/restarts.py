@@ -132,8 +132,8 @@ class LocalOracle(BasisOracle):
 
     def _point(self, target: Target, end: Iterate) -> Solved:
         """A descent's end as a point of the frontier."""
-        model = self.linear_model(end.packed, "logistic")
         measured, packed = end.derivatives, self.basis.without_noise(end.packed)
+        model = self.linear_model(packed, "logistic")
         if (packed != end.packed).any():  # the figures must be those of the model that is given
             query = Query(packed, packed, end.multipliers, hessian=False, squared=self.squared)
             (measured,) = self.evaluator([query])
