@@ -519,3 +519,13 @@ def test_a_continuous_outcome_is_solved_judged_and_predicted_in_its_own_units(lo
     _, (squares,), *_ = np.linalg.lstsq(table[["income", "debt"]].assign(one=1), wage, rcond=None)
     assert runs[-1].json["points"][0]["loss"] == pytest.approx(squares / len(wage))
     assert not re.findall("(?i)approv|positive|good outcome", "".join(done.err for done in runs))
+
+
+def test_the_command_says_what_its_page_found_on_held_out_rows(loans, run):
+    done = run(f"{SOLVE} --class linear --max-gap 0.01 --report page.html --json")
+    solution = ff.solve_gamma_fair(*data(loans), max_gap=0.01)
+    verdict = ff.write_report(solution, "own.html", data=data(loans))
+    assert done.json["verdict"]["sentences"] == list(verdict.sentences)
+    assert done.json["verdict"]["figures"]["validation"] == verdict.figures["validation"]
+    assert verdict.sentences[-1] in " ".join(done.err.split())
+    assert verdict.sentences[-1] in Path("page.html").read_text("utf-8")

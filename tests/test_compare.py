@@ -235,3 +235,12 @@ def test_a_tiny_group_decides_nothing_and_a_worse_ratio_is_named():
     assert notes["ratio_worsens"]["attribute"] == "age"
     assert notes["ratio_worsens"]["after"] == pytest.approx(rates[0] / rates[1])
     assert notes["small_groups"]["groups"] == ["age = 2"]
+
+
+def test_a_winner_that_only_squeezes_the_scores_is_warned_of():
+    _, A, y, p = ff.datasets.make_synthetic(3000, 2)
+    result = ff.compare({"best": p, "flat": 0.4 + (p - 0.4) / 2}, A, y, 1e-4)
+    assert result.best == "flat"
+    (note,) = (note for note in result.notes if note.code == "squeezed")
+    assert note.fields["correlation"] == pytest.approx(1)
+    assert note.fields["gaps"][1] == pytest.approx(note.fields["gaps"][0] / 2)

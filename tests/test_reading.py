@@ -364,12 +364,14 @@ def test_identifiers_are_told_from_amounts(name, values, expected):
     assert ("identifier_feature" in doubts(values, name)) == expected
 
 
-@pytest.mark.parametrize("name", ["Race", "applicantGender", "ethnicity", "is_female", "race=B"])
+@pytest.mark.parametrize("name", ["Race", "applicantGender", "ethnicity", "is_black", "race=B"])
 def test_a_feature_named_for_a_protected_trait_is_warned_of(name):
     assert doubts(DEBT, name)["protected_feature"]["columns"] == [name.partition("=")[0]]
 
 
-@pytest.mark.parametrize("name", ["grace_period", "Essex", "age", "sport=race"])
+@pytest.mark.parametrize(
+    "name", ["grace_period", "Essex", "age", "autopay_disabled", "black_list", "sport=race"]
+)
 def test_other_names_suggest_no_trait(name):
     assert "protected_feature" not in doubts(DEBT, name)
 

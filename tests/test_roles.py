@@ -87,6 +87,21 @@ def test_strong_predictors_and_proxies_are_no_copies():
     assert len(read_sample(*ff.datasets.load_adult(group=["race", "sex"])).counts.groups) == 10
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_few_rows_of_a_very_rare_level_make_no_copy(seed):
+    # Such rows are encoded as the column's average, and so have a part in every level's feature.
+    table, race, income = ff.datasets.load_adult(group="race", raw=True)
+    rows = table.sample(1000, random_state=seed).index
+    sample = read_sample(table.loc[rows], race[rows], income[rows])
+    assert any(column.seldom for column in sample.encoder.columns)
+
+
+def test_a_very_rare_level_hides_no_copy():
+    title = np.array(["Mrs", "Miss", "Mr", "Sir"])[2 * A + ROW % 2]
+    with pytest.raises(ff.InputError, match=r"group.*'title'"):
+        read_sample(X.assign(title=np.where(ROW < 9, "Dr", title)), A, y)
+
+
 @pytest.mark.parametrize(("n", "rare"), [(8, 4), (16, 8), (40, 2), (500, 1)])
 def test_few_rows_make_no_copy_by_luck(n, rare):
     rng = np.random.default_rng(n)

@@ -35,7 +35,7 @@ def evaluate(flags: Flags, terminal: Terminal) -> dict[str, Any]:
         result = evaluate_scores(scores, A, y, **options, **inputs.people)
     terminal.describe(result)
     record = publish(result, inputs, terminal, data=(scores, A, y) if inputs.in_memory else None)
-    return record | evaluation_record(result)
+    return record | evaluation_record(result) | {"notes": result.notes}
 
 
 def _one_score(inputs: Inputs) -> str:
@@ -64,7 +64,8 @@ def compare(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     if later := inputs.validation:
         page["validation"] = later.frame[names], *later.data[1:], later.weight
     record = publish(result, inputs, terminal, **page) | {"decisions": decisions or None}
-    return record | pick(result, "verdict", "gamma", "eta", "best") | {"models": result.to_frame()}
+    record |= pick(result, "verdict", "notes", "gamma", "eta", "best")
+    return record | {"models": result.to_frame()}
 
 
 def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
@@ -86,7 +87,7 @@ def audit(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     after = result.before_after and result.before_after.after
     return publish(result, inputs, terminal, validation=validation, notes=notes) | {
         **pick(result, "verdict", "gamma", "disqualified", "gamma_lower_bound"),
-        **pick(result, "chosen", "candidates"),
+        **pick(result, "notes", "chosen", "candidates"),
         "validation": later and later.record(),
         "eta": result.evaluation.eta,
         "model": model_record(result.alternative),

@@ -35,7 +35,7 @@ def policy(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     return publish(result, inputs, terminal, validation=validation) | {
         **_outcome_record(result),
         **pick(result, "verdict", "directions", "strongest_declined", "limits"),
-        **pick(result, "upper_bound", "shadow_prices", "cutoff"),
+        **pick(result, "notes", "upper_bound", "shadow_prices", "cutoff"),
         "settings": {**settings, **question.options},
         "figures_from": result.search.source,
         "validation": result.validation and _outcome_record(result.validation),

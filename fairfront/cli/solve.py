@@ -11,7 +11,7 @@ import pandas as pd
 from fairfront.cli.flags import Flags
 from fairfront.cli.inputs import Inputs
 from fairfront.cli.options import given, hypothesis_of, measures
-from fairfront.cli.steps import opened_inputs, publish, save_result, write_plot
+from fairfront.cli.steps import opened_inputs, publish, save_result, write_page, write_plot
 from fairfront.cli.terminal import Terminal, class_record, model_record, pick, rates_table
 from fairfront.data.passes import running
 from fairfront.data.sample import encode_sample
@@ -27,7 +27,6 @@ from fairfront.frontier.solve import solve_gamma_fair, trace_frontier
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import format_gap
 from fairfront.metrics.verdict import text_table
-from fairfront.report import write_report
 from fairfront.storage import save
 from fairfront.storage.atomic import check_outputs
 
@@ -64,7 +63,7 @@ def solve(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     terminal.describe(result, *shown, table=flags.verbose or not tables)
     save_result(result, "model", inputs, terminal)
     page = {"options": options, "seed": flags.seed, "validation": rows, **asdict(rule)}
-    record = publish(result, inputs, terminal, **page) | _solution_record(result)
+    record = _solution_record(result) | publish(result, inputs, terminal, **page)
     return record | {"decisions": decisions, "validation": validation}
 
 
@@ -188,6 +187,6 @@ def demo(flags: Flags, terminal: Terminal) -> dict[str, Any]:
     save(logistic, model)
     terminal.written["model"] = str(model)
     write_plot(logistic, plot, terminal)
-    write_report(logistic, report, data=(X, A, y), source="the Adult census data", notes=[_CREDIT])
-    terminal.written["report"] = str(report)
-    return {"linear": _solution_record(linear), "logistic": _solution_record(logistic)}
+    page = {"data": (X, A, y), "source": "the Adult census data", "notes": [_CREDIT]}
+    tested = write_page(logistic, report, terminal, **page)
+    return {"linear": _solution_record(linear), "logistic": _solution_record(logistic) | tested}

@@ -69,7 +69,7 @@ def publish(result: Any, inputs: Inputs, terminal: Terminal, **page: Any) -> dic
 
     `page` holds options of `write_report`.
     """
-    flags = terminal.flags
+    flags, record = terminal.flags, {"input": inputs.record()}
     if flags.plot is not None:
         write_plot(result, flags.plot, terminal)
     if flags.report is not None:
@@ -80,6 +80,16 @@ def publish(result: Any, inputs: Inputs, terminal: Terminal, **page: Any) -> dic
         notes = [*inputs.notes, *weights, *page.pop("notes", ())]
         if inputs.validation:
             notes += inputs.validation.notes
-        write_report(result, flags.report, source=Path(inputs.source).name, notes=notes, **page)
-        terminal.written["report"] = flags.report
-    return {"input": inputs.record(), "notes": result.notes}
+        page |= {"source": Path(inputs.source).name, "notes": notes}
+        record |= write_page(result, flags.report, terminal, **page)
+    return record
+
+
+def write_page(result: Any, path: StrPath, terminal: Terminal, **options: Any) -> dict[str, Any]:
+    """Write a report. If its tests add to the verdict, say so and return that JSON key."""
+    verdict = write_report(result, path, **options)
+    terminal.written["report"] = str(path)
+    if verdict is None or not (added := verdict.sentences[len(result.verdict.sentences) :]):
+        return {}
+    terminal.say(" ".join([*added, "The report has that test, and any warnings on it."]))
+    return {"verdict": verdict}

@@ -41,7 +41,10 @@ _ID_NAME = re.compile(
     rf"({_HOLDERS})[\W_]?(id|key|index|no|nr|num|number|#)$)|[a-z](ID|Id)$"
 )
 # Age and marital status are not here, since some laws let a score read them.
-_TRAIT = re.compile(r"\b(sex|gender|(fe)?male|race|hispanic|(ethnic|religio|disab|pregnan)\w*)\b")
+_TRAIT = re.compile(
+    r"\b(sex|sexual|gender|(fe)?male|race|racial|hispanic|nationality|national origin)\b"
+    r"|\b(ethnic|religio|disabilit|pregnan)|^(is )?(asian|black|white|disabled)$"
+)
 # A number with a word for its unit, as against a name with a number in it, such as "branch 12".
 _AMOUNT = r"^([A-Z]{3} )?[-+(]?\p{Sc}?\d"
 # The codes of the notes that say a column may be misread, or should not be read.
@@ -123,7 +126,7 @@ def protected_notes(features: Iterable[str]) -> list[Note]:
     traits = [name for name in columns if _TRAIT.search(spelling.words(name))]
     text = (
         "The features include {columns}, so scores may depend directly on a protected trait. "
-        "Leave that out, or compare its groups too with {Attributes}, so that no model reads it."
+        "Leave that out, or use {Attributes} for both it and the group, so that neither is read."
     )
     return [Note.warning("protected_feature", text, columns=traits)] if traits else []
 

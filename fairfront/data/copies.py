@@ -50,7 +50,8 @@ class Copies(NamedTuple):
 class _Counts(NamedTuple):
     """Rows by cell: in all, by feature, and at each value of a code.
 
-    ``by_feature`` counts each feature's rows at zero, and beyond one and two thirds of its range.
+    ``by_feature`` counts each feature's rows at one value, and beyond one and two thirds of its
+    range. That value is zero for a number, and 1 for a category's level.
     """
 
     total: Floats
@@ -68,16 +69,18 @@ def find_copies(
     rows: Rows[_Part], people: GroupCounts, encoder: Encoder, profile: Profile
 ) -> Copies:
     """Search every column of a sample whose features do not use the group."""
-    numeric = np.array([column.levels is None for column in encoder.columns], dtype=bool)
-    suspects = numbers = numeric[encoder.owners] & ~profile.two_valued & (profile.filled > 0.5)
+    numeric = np.array([c.levels is None for c in encoder.columns], dtype=bool)[encoder.owners]
+    suspects = numbers = numeric & ~profile.two_valued & (profile.filled > 0.5)
     thirds = np.array([profile.low * (1 - t) + profile.high * t for t in (1 / 3, 2 / 3)])
     if rows.in_memory:
         # A copy has at most this many of all its rows in the middle third, so none is missed.
         in_middle = np.sum(rows.map(partial(_drawn_in_middle, thirds)), axis=0)
         suspects = numbers & (in_middle <= _MISMATCH * people.rows.sum() / 2)
     # Of only two values the lower counts as zero, so that a standardised flag is still a flag.
-    zeros, thirds = np.where(profile.two_valued, profile.low, 0), np.where(suspects, thirds, np.inf)
-    counts = rows.fold(partial(_count, np.flatnonzero(numbers), zeros, thirds), _Counts.merge)
+    zeros = np.where(profile.two_valued, profile.low, 0)
+    # A level's rows are those at 1, since a row of a very rare level has a part in every feature.
+    marks, thirds = np.where(numeric, zeros, 1), np.where(suspects, thirds, np.inf)
+    counts = rows.fold(partial(_count, np.flatnonzero(numbers), marks, thirds), _Counts.merge)
     groups, known = people.members(EVERYONE), np.array(list(map(is_known, people.groups)))
     attributes = [groups[at[known[at]]].T for at in map(people.of_attribute, people.attributes)]
     labels = np.column_stack([people.members((label,)).any(axis=0) for label in EVERYONE])
@@ -102,11 +105,11 @@ def _drawn_in_middle(thirds: Floats, part: _Part) -> Ints:
     return counts
 
 
-def _count(numbers: Ints, zeros: Floats, thirds: Floats, part: _Part) -> _Counts:
+def _count(numbers: Ints, marks: Floats, thirds: Floats, part: _Part) -> _Counts:
     """Count one part's rows. ``numbers`` are the features that may be codes."""
     X, shares, _ = part
     above = [_count_where(X, np.greater, third, shares) for third in thirds]
-    by_feature = np.array([_count_where(X, np.equal, zeros, shares), *above])
+    by_feature = np.array([_count_where(X, np.equal, marks, shares), *above])
     first, by_value = X.take(slice(_FIRST_ROWS)).toarray(), {}
     for k in numbers.tolist():
         if len(set(first[:, k].tolist())) <= _MOST_CODES:
@@ -137,14 +140,13 @@ def _tables(counts: _Counts, encoder: Encoder) -> Iterator[tuple[Ints, Floats, b
 
     Blanks count once as a value, and once not.
     """
-    owners, total, (zero, upper, top) = encoder.owners, counts.total, counts.by_feature
+    owners, total, (marked, upper, top) = encoder.owners, counts.total, counts.by_feature
     quantity = np.ones(len(owners), dtype=bool)
     for position, column in enumerate(encoder.columns):
         features = np.flatnonzero(owners == position)
         if column.levels is not None:
-            # Of two levels only the second is a feature.
-            nonzero = total - zero[features]
-            table = np.vstack([nonzero, total - nonzero.sum(axis=0)])
+            # The last row is for the very rare levels, and for the first of only two.
+            table = np.vstack([marked[features], total - marked[features].sum(axis=0)])
             blank = np.array([name.endswith(f"={MISSING}") for name in column.features] + [False])
         elif (by_value := counts.by_value.get(features[0])) is not None:
             table = by_value.to_numpy()
@@ -153,7 +155,7 @@ def _tables(counts: _Counts, encoder: Encoder) -> Iterator[tuple[Ints, Floats, b
             continue
         quantity[features] = False
         yield np.array([position] * 2), np.array([table, table * ~blank[:, None]]), False
-    yield owners[quantity], np.stack([zero, total - zero], axis=1)[quantity], False
+    yield owners[quantity], np.stack([marked, total - marked], axis=1)[quantity], False
     thirds = np.stack([total - upper, upper - top, top], axis=1)
     low, middle, high = thirds.sum(axis=2).round(_PLACES).T
     at_ends = quantity & (middle <= _MISMATCH * np.minimum(low, high))

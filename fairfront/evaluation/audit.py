@@ -63,7 +63,7 @@ _ROWS_PER_FEATURE, _FEW_FEATURES = 100, 20
 _MISCALIBRATED = "But the scores are badly calibrated, which affects the bound: see the warning."
 _UNTESTED = (
     "The low approval ratio has not been tested: an audit judges scores. "
-    "To test it, run {solve_policy} with {Around} and {least}."
+    "To test it, run {solve_policy} with {Around}, {least} and {rate}."
 )
 _SHIFTED = (
     "Calibrated on the training rows, the scores miss the real rate of the positive outcome "
@@ -148,7 +148,8 @@ class Audit:
         if self.miscalibrated:
             sentences.append(_MISCALIBRATED)
         if ratio < _LOW_RATIO:
-            sentences.append(Message(_UNTESTED, least=Option("min_ratio", _LOW_RATIO)))
+            rate = Option("approval_rate", float(f"{self.evaluation.approvals.total.sum():.3g}"))
+            sentences.append(Message(_UNTESTED, least=Option("min_ratio", _LOW_RATIO), rate=rate))
         return Verdict(code, figures, tuple(sentences))
 
     @property

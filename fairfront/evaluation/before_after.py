@@ -146,15 +146,19 @@ def worst_off(result: Evaluation) -> str:
     return evaluate.who(result)
 
 
-def change_notes(
-    before: Evaluation, after: Evaluation, old: Block, new: Block, large: Gaps
-) -> tuple[Note, ...]:
-    """What the change hides, and then the notes on each side. The blocks hold the scores."""
+def change_warnings(
+    before: Evaluation, after: Evaluation, large: Gaps, blocks: Sequence[Block]
+) -> list[Note]:
+    """What the change hides. ``blocks`` hold the old and the new scores, if they are in memory."""
+    of_rates = _levelling_down(before, after, large) + _worse_ratios(before, after)
+    if not blocks:
+        return of_rates
+    return _squeezed(before, after, *blocks) + of_rates + _proxy(before.gaps, *blocks)
+
+
+def side_notes(before: Evaluation, after: Evaluation) -> tuple[Note, ...]:
+    """The notes on each set of scores, and on the people."""
     return (
-        *_squeezed(before, after, old, new),
-        *_levelling_down(before, after, large),
-        *worse_ratios(before, after),
-        *_proxy(before.gaps, old, new),
         *(note.about("Before") for note in before.notes if note not in after.notes),
         *(note if note in before.notes else note.about("After") for note in after.notes),
         *small_cell_notes(before.gaps),
@@ -215,7 +219,7 @@ def _levelling_down(before: Evaluation, after: Evaluation, gaps: Gaps) -> list[N
     return []
 
 
-def worse_ratios(before: Evaluation, after: Evaluation) -> list[Note]:
+def _worse_ratios(before: Evaluation, after: Evaluation) -> list[Note]:
     """With several attributes, warn of each whose least approval ratio falls."""
     gaps, notes = before.parity, list[Note]()
     if len(gaps.counts.attributes) == 1 or before.continuous:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from fairfront.data.cohorts import over_positives
 from fairfront.data.containers import as_frame, is_dask
+from fairfront.data.sample import Block
 from fairfront.errors import InputError, Message, Note, Option, Wording
 from fairfront.evaluation import before_after, cautions
 from fairfront.evaluation.evaluate import Evaluation, measure, weighted_notes
@@ -389,11 +390,11 @@ def compare(
     figures = {k: measure(each, gaps, chosen, rule, least) for k, each in shown.items()}
     poor = tuple(any(note.level == "warning" for note in each) for each in notes)
     result = Comparison(gamma, (), names, standings, gaps, chosen, figures, scales, poor)
-    return replace(result, notes=_notes(result, notes, shown[standings.most_accurate]))
+    return replace(result, notes=_notes(result, notes, shown))
 
 
 def _notes(
-    result: Comparison, by_model: Sequence[list[Note]], accurate: Scored
+    result: Comparison, by_model: Sequence[list[Note]], shown: dict[int, Scored]
 ) -> tuple[Note, ...]:
     """A comparison's notes. Of the badly calibrated models, all but the first share a warning."""
     standings, gaps, figures = result.standings, result.gaps, result.evaluations
@@ -403,9 +404,13 @@ def _notes(
         text = "{models:,} more model(s) are badly calibrated: {names}."
         poor[1:] = [Note.warning("more_uncalibrated", text, models=len(names), names=names)]
     notes = poor + [note for note in notes if note.level != "warning"]
-    notes += before_after.worse_ratios(figures[first], figures[standings.choice])
+    if (choice := standings.choice) != first:
+        sides = shown[first].rows, shown[choice].rows
+        in_memory = all(rows.in_memory for rows in sides)
+        blocks = [rows.fold(lambda block: block, Block.stack) for rows in sides if in_memory]
+        notes += before_after.change_warnings(figures[first], figures[choice], gaps, blocks)
     if gaps.counts.continuous:
-        notes += extreme_notes(accurate.rows, scores_of, standings.loss[first])
+        notes += extreme_notes(shown[first].rows, scores_of, standings.loss[first])
     notes += group_notes(gaps)
     for k, evaluation in figures.items():
         notes += [note.about(f"For {result.names[k]!r}") for note in weighted_notes(evaluation)]

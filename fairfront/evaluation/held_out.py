@@ -29,7 +29,7 @@ from fairfront.data.encoding import Encoder
 from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block
 from fairfront.errors import FairfrontError, InputError, Message, Note, Option
-from fairfront.evaluation.before_after import BeforeAfter, change_notes
+from fairfront.evaluation.before_after import BeforeAfter, change_warnings, side_notes
 from fairfront.evaluation.evaluate import Evaluation, measure
 from fairfront.evaluation.grouping import on_other_rows
 from fairfront.evaluation.scores import (
@@ -195,7 +195,8 @@ class Incumbent:
             paired = PairedComparison(large, means, weighted_mean(old.weight, extra))
         else:
             after = replace(after, gap_estimate=paired.imbalance)
-        notes, cost = change_notes(before, after, old, new, large), paired.cost.times(loss.scale)
+        notes = *change_warnings(before, after, large, (old, new)), *side_notes(before, after)
+        cost = paired.cost.times(loss.scale)
         return BeforeAfter(before, after, notes, cost, large, narrowed=paired.least_gain() > 0)
 
 

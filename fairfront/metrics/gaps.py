@@ -382,8 +382,9 @@ class Gaps:
 
 def format_gap(imbalance: float, unit: float = 1.0) -> str:
     """Write a gap, with "0" for one that counts as zero. ``unit`` is that of ``GroupCounts``."""
-    size = abs(imbalance) / unit
-    return "0" if size <= ZERO else format(imbalance, gap_spec(unit) if size >= 1e-3 else ".1e")
+    if (size := abs(imbalance) / unit) <= ZERO:
+        return "0"
+    return format(imbalance, gap_spec(unit) if round(size, 5) >= 1e-3 else ".1e")
 
 
 def gap_spec(unit: float) -> str:

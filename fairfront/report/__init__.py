@@ -23,6 +23,7 @@ from fairfront.evaluation.request import Request
 from fairfront.frontier.result import Solution
 from fairfront.metrics.decisions import DecisionRule
 from fairfront.metrics.gaps import FEW
+from fairfront.metrics.verdict import Verdict
 from fairfront.policy.result import Policy
 from fairfront.report import words
 from fairfront.report.audit import audit_page
@@ -58,7 +59,7 @@ def write_report(
     seed: int = 0,
     notes: Iterable[str] = (),
     progress: bool | None = None,
-) -> None:
+) -> Verdict | None:
     """Write one self-contained HTML page about a result, for a review committee.
 
     Parameters
@@ -91,6 +92,12 @@ def write_report(
     progress : bool, optional
         By default a bar appears only at a terminal, during long work.
 
+    Returns
+    -------
+    Verdict or None
+        The page's verdict. A solution's also covers the rows that it was tested on. An evaluation
+        has none.
+
     Raises
     ------
     InputError
@@ -116,11 +123,12 @@ def write_report(
     template, page_of = _PAGES[type(result)]
     page = _completed(page_of(result, request), request, lines)
     hashes = request.fingerprints(scored=isinstance(result, Audit))
-    given = {"result": result, "source": source, "hashes": hashes}
-    html = _environment().get_template(template).render(given | page)
+    page = {"result": result, "source": source, "hashes": hashes} | page
+    html = _environment().get_template(template).render(page)
     with replacing(path) as temporary:
         # The security policy's hashes are of exact bytes, so line ends must not be translated.
         temporary.write_bytes(html.encode("utf-8", "backslashreplace"))
+    return getattr(page["result"], "verdict", None)
 
 
 def _completed(page: dict[str, Any], request: Request, lines: list[Any]) -> dict[str, Any]:
