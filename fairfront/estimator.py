@@ -392,7 +392,8 @@ def imbalance_scorer(*, notion: str = "equal_opportunity", pos_label: Any = None
     notion : str
         As in :func:`solve_gamma_fair`.
     pos_label : optional
-        Needed unless the labels are 0/1, −1/+1 or booleans.
+        By default the estimator's own, in a pipeline too. If it has none, this is needed unless the
+        labels are 0/1, −1/+1 or booleans, under a name that suggests no harm.
 
     Returns
     -------
@@ -401,6 +402,13 @@ def imbalance_scorer(*, notion: str = "equal_opportunity", pos_label: Any = None
     """
     check_notion(notion)
     return _ImbalanceScorer(notion, pos_label)
+
+
+def _own_pos_label(estimator: Any) -> Any:
+    """The ``pos_label`` of an estimator or of one of its steps, or None."""
+    params = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    labels = (value for name, value in params.items() if name.split("__")[-1] == "pos_label")
+    return next((label for label in labels if label is not None), None)
 
 
 @dataclass(frozen=True)
@@ -422,12 +430,13 @@ class _ImbalanceScorer:
         if sensitive_features is None:
             raise InputError(f"The imbalance scorer got no sensitive_features. First {_ROUTING}")
         labels = [python_scalar(value) for value in estimator.classes_]
-        if self._pos_label is None and labels not in _OBVIOUS_LABELS:
+        pos_label = _own_pos_label(estimator) if self._pos_label is None else self._pos_label
+        if pos_label is None and labels not in _OBVIOUS_LABELS:
             raise InputError(
                 f"Which of {listing(labels)} is positive is not obvious. "
                 "Name it with imbalance_scorer(pos_label=...)."
             )
-        positive = _place(labels, self._pos_label)
+        positive = _place(labels, pos_label)
         wanted = get_routing_for_object(estimator).consumes("predict_proba", [_GROUPS])
         scores = estimator.predict_proba(X, **dict.fromkeys(wanted, sensitive_features))
         evaluation = evaluate(
@@ -437,7 +446,7 @@ class _ImbalanceScorer:
             notion=self._notion,
             min_group_size=0,  # as the solver, which keeps every group
             sample_weight=sample_weight,
-            pos_label=labels[positive],
+            pos_label=None if pos_label is None else labels[positive],
         )
         return -abs(evaluation.imbalance)
 

@@ -125,7 +125,7 @@ def test_labels_keep_their_coding_and_the_first_may_be_positive(hypothesis, link
     wanted = gap(scores[:, 0], notion="predictive_equality")
     assert scorer(ours, X, words, sensitive_features=A) == pytest.approx(-wanted)
     with pytest.raises(ff.InputError, match=r"imbalance_scorer\(pos_label"):
-        ff.imbalance_scorer()(ours, X, words, sensitive_features=A)
+        ff.imbalance_scorer()(LogisticRegression().fit(X, words), X, words, sensitive_features=A)
     with pytest.warns(UserWarning, match=r"'b'.*pos_label"):
         ours.set_params(pos_label=None, gamma=1).fit(X, np.where(y, "a", "b"), sensitive_features=A)
 
@@ -224,6 +224,16 @@ def test_without_routing_the_groups_are_fit_parameters():
     search = GridSearchCV(pipeline, {"gammafairclassifier__gamma": [0]}, cv=2, error_score="raise")
     search.fit(X, y, gammafairclassifier__sensitive_features=A)
     assert gap(search.predict_proba(X)[:, 1]) < 1e-6
+
+
+def test_the_scorer_measures_the_label_that_the_estimator_takes_as_good():
+    ours, scorer = fitted(max_gap=0.01, pos_label=0), ff.imbalance_scorer()
+    for estimator in (ours, make_pipeline(ours)):
+        assert scorer(estimator, X, y, sensitive_features=A) == pytest.approx(-0.01, abs=1e-4)
+    with pytest.raises(ff.InputError, match=r"default.*harm"):
+        scorer(
+            LogisticRegression().fit(X, y), X, pd.Series(y, name="default"), sensitive_features=A
+        )
 
 
 def test_the_scorer_takes_any_classifier():

@@ -846,3 +846,46 @@ def test_a_program_in_the_user_s_own_model_chooses_as_select_does(default):
     problem = cp.Problem(cp.Maximize(part.value), [*part.constraints, cp.sum(part.approve) == 50])
     problem.solve(solver="HIGHS")
     assert np.sum((part.approve.value > 0.5) != default.select(batch, 50)) <= 4
+
+
+def test_an_incumbent_that_knows_more_is_valued_by_the_real_outcomes():
+    X, A, y = people(4000)
+    today, rough = (X["s"] > 0.5).to_numpy(), X[["place1", "amount"]]
+    policy = solve(rough, A, y, min_ratio=0.01, incumbent=today, hypothesis="logistic")
+    payoff = np.where(y, 1, -1)
+    real_cost = (payoff * today).mean() - (payoff * policy.decide(rough)).mean()
+    assert real_cost > 0.1
+    assert policy.baseline.value - policy.value == pytest.approx(real_cost)
+    assert "incumbent_pays_more" in codes(policy)
+
+
+def test_a_poor_incumbent_gets_no_credit_from_a_flattered_rule():
+    X, A, y = people(1000)
+    today = np.arange(1000) % 2 == 0
+    policy = solve(X, A, y, min_ratio=0.01, incumbent=today, hypothesis=AROUND)
+    by_scores = ((2 * X["s"] - 1) * (policy.decide(X) * 1 - today)).mean()
+    real = policy.realised_value - policy.baseline.realised_value
+    assert policy.value - policy.baseline.value == pytest.approx(min(by_scores, real), abs=0.01)
+    assert "incumbent_pays_more" not in codes(policy)
+
+
+@pytest.mark.parametrize(("ratio", "warned"), [(0.95, True), (0.2, False)])
+def test_a_policy_that_is_nearly_a_lottery_says_so(ratio, warned):
+    # Nearly all that the score knows is the group, so equal rates leave it little.
+    rng = np.random.default_rng(0)
+    A = rng.choice(["a", "b"], 3000)
+    X = pd.DataFrame({"income": 2.5 * (A == "b") + rng.normal(size=3000)})
+    X["noise"] = rng.normal(size=3000)
+    y = rng.random(3000) < expit(X["income"])
+    options = {"approval_rate": 0.5, "hypothesis": "logistic", "reversible": True}
+    policy = solve(X, A, y, min_ratio=ratio, **options)
+    groups = [note.fields["group"] for note in policy.notes if note.code == "near_lottery"]
+    assert groups == ([f"a ({(A == 'a').sum():,} rows)"] if warned else [])
+
+
+def test_a_refusal_names_the_small_group_and_asks_for_clearly_more_rows():
+    X, A, y = people(1500)
+    A = np.where(np.arange(1500) < 30, "tiny", A)
+    with pytest.raises(ff.InfeasibleError, match=r"tiny \(30 rows\)") as refusal:
+        ff.solve_policy(X, A, y, min_ratio=0.8, approval_rate=0.3, hypothesis=AROUND)
+    assert refusal.value.message.fields["rows_needed"] >= 1.45 * len(y)

@@ -264,5 +264,10 @@ def path_figures(
     gaps = like.on(replace(like.counts, share=share, rows=n_rows, products=products))
     declined = np.maximum(1 - totals[1] / (whole[1] or 1), 0)
     used = dict(zip(resources, totals[4:], strict=True))
-    facts = declined, round(float(whole[0]), 9), approved.shape[1] > len(rules)
-    return PathFigures(gaps, approved.T, gained.T, totals[2], totals[3], used, *facts)
+    value, realised, incumbent = totals[2], totals[3], approved.shape[1] > len(rules)
+    if incumbent and len(rules):
+        # Our scores miss whatever else today's decisions knew, and the real outcomes flatter a rule
+        # that was fitted to them. Both favour our rule, so the comparison that does so less counts.
+        value[0] = max(value[0], value[1] + realised[0] - realised[1])
+    facts = declined, round(float(whole[0]), 9), incumbent
+    return PathFigures(gaps, approved.T, gained.T, value, realised, used, *facts)

@@ -56,7 +56,8 @@ class PathFigures:
     approved, gained : shape (n_rules, n_cells)
         The weight that each rule approves, and the part of it that the baseline declines.
     value, realised, used
-        For each rule: the expected payoff, the payoff by the labels, and each resource's use.
+        For each rule: the expected payoff, the payoff by the labels, and each resource's use. An
+        incumbent's value is raised if the labels put it further ahead of the next rule.
     strongest_declined : shape (n_rules,)
         The share of the strongest tenth that each rule declines. It is empty in format 2.
     labelled : float

@@ -35,6 +35,7 @@ _EXPLAINED = 300  # rows whose effects say which columns carry the correction
 _TESTED = 2000  # approved rows on which each direction is tested
 _AT_CUT = 25  # rows on each side of the cut, from which reasons are measured
 _REVEALING = 0.9  # AUC
+_NO_LEAD = 0.01  # of the payoffs at stake: a rule that leads a lottery by less has nothing to lose
 _AS_PROXY = (
     " It tells {group} from the rest with an AUC of {auc:.2f}. The group is not an input, but "
     "using a proxy may be treated like using it."
@@ -167,10 +168,11 @@ class PolicyFit:
                 payoffs=Option("payoffs"),
             )
         nearest = Search(search.problem).solve() if question.confidence and not needed else answer
-        k = (rule.slack - rule.error if needed else nearest.rule.slack).argmin()
-        low, high = (self._gaps.describe(at[k], titled=True) for at in (limits.low, limits.high))
+        too_few = needed or nearest.met
+        k = (rule.slack - search.need(rule) if too_few else nearest.rule.slack).argmin()
+        low, high = self._sized(limits.low[k]), self._sized(limits.high[k])
         fields = {"target": question.option, "low": low, "high": high}
-        if needed or nearest.met:
+        if too_few:
             return InfeasibleError(
                 "{n_rows:,} rows are too few to show {target} on new people at {level}, for {low} "
                 "against {high}. {how_many} Ask for less, merge small groups or raise "
@@ -190,6 +192,10 @@ class PolicyFit:
             shown=(math.floor if question.min_ratio else math.ceil)(best * 1e4) / 1e4,
             **fields,
         )
+
+    def _sized(self, mean: int) -> str:
+        """Say whose rate this is, and how many rows it rests on."""
+        return f"{self._gaps.describe(mean, titled=True)} ({self._gaps.rows[mean]:,.0f} rows)"
 
     def _path(self, search: Search, rule: Candidate, gamma: bool) -> tuple[list[Candidate], int]:
         """The rules from the baseline to the fairest, and the place of the one for the target."""
@@ -243,6 +249,7 @@ class PolicyFit:
             rates=RateModel(*rates, reserve),
         )
         said = self._directions.warnings(self.approvals(rule), self.approvals(path[0]))
+        said += self._near_lottery(rule, path[0])
         said += [*on_new, *summary.cautions(found), *self._ties(figures, self._first + k, rule)]
         said += [*self._correction(rule, path[0]), *notes, *self._directions.notes]
         bound = max(self._bound(problem, figures.gaps), float(figures.value[found.chosen]))
@@ -315,6 +322,20 @@ class PolicyFit:
         block, rows = self._rows.block, np.flatnonzero(self._margins(rule) > 0)
         some = block.take(rows[:: 1 + len(rows) // _TESTED])
         return Approvals(self._index.rule(rule.coef, rule.cutoff), some, block.X)
+
+    def _near_lottery(self, rule: Candidate, plain: Candidate) -> list[Note]:
+        """Warn if a rule has lost most of the ``plain`` rule's lead over approving at random."""
+        average = self._problem.weight @ self._problem.payoff
+        lead, best = (each.value - each.approval_rate * average for each in (rule, plain))
+        if best <= _NO_LEAD * self._problem.size[0] or lead >= best / 2:
+            return []
+        text = (
+            "The policy is nearer a lottery than the best rule with no target: it keeps {share:.0%}"
+            " of that rule's lead over approving at random. It does most to raise {group}. Ask for "
+            "less or, if that group is small, merge it or raise {min_group_size}."
+        )
+        group = self._sized(self._problem.limits.low[(rule.slack - plain.slack).argmax()])
+        return [Note.warning("near_lottery", text, share=max(lead / best, 0), group=group)]
 
     def _correction(self, rule: Candidate, plain: Candidate) -> list[Note]:
         """Name the columns whose effects, beside the ``plain`` rule's, bring the rates closer."""

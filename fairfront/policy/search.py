@@ -23,6 +23,7 @@ _CLOSE = 0.002  # a rule with less slack to spare than this is not refitted
 _FAR = 9.0  # in spreads, standard errors or slack: so far that it stands for no limit
 _PATH_STEP = 0.02  # in slack. Between fitted rules further apart, a path has mixes of them
 _SPARE_ROWS = 1.1  # at the bare number of rows, half of all samples would still be refused
+_LEAST_GROWTH = 1.5  # a sample that is barely larger than one just refused would fare alike
 
 
 class Answer(NamedTuple):
@@ -232,14 +233,16 @@ class Search:
             return None
         parity, refitted = self.problem.limits.parity, []
         for rule in rules:
-            # Where equal rates are within reach, more rows would land on them.
-            reached = np.maximum(rule.slack + rule.error / 4, self.baseline.slack) >= parity
+            # Where equal rates are within reach of new people, more rows would land on them.
+            expected = rule.slack - rule.optimism.clip(0)
+            reached = np.maximum(expected + rule.error / 4, self.baseline.slack) >= parity
             slack = np.maximum(rule.slack, np.where(reached, parity, -np.inf))
             refitted.append(replace(rule, slack=slack, optimism=rule.optimism * ~reached))
         for factor in 1.05 ** np.arange(142):  # up to a thousand times the rows
             scores = (self._z_scores(rule, self.confidence, factor) for rule in refitted)
             if any(ndtr(-z).sum() <= 1 - self.confidence for z in scores):
-                return int(float(f"{_SPARE_ROWS * factor * len(self.problem.weight):.2g}"))
+                rows = max(_SPARE_ROWS * factor, _LEAST_GROWTH) * len(self.problem.weight)
+                return int(float(f"{rows:.2g}"))
         return None
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fairfront.data.cohorts import EVERYONE
-from fairfront.data.groups import group_name
+from fairfront.data.groups import Group, group_name
 from fairfront.errors import Note, Wording
-from fairfront.metrics.gaps import ZERO, opening
+from fairfront.linalg.matrix import Floats
+from fairfront.metrics.gaps import ZERO, Gaps, opening
 from fairfront.metrics.verdict import Verdict, introduced, summary, text_table
 from fairfront.policy.figures import PathFigures, PolicySearch
 from fairfront.policy.terms import Amount, Question
@@ -29,6 +30,7 @@ _MUCH_MORE = 0.1
 _LEVELLED = 0.25
 # A policy that keeps less than this share of the payoff has given up most of its point.
 _COSTLY = 0.5
+_BETTER = 0.1  # the share of its payoff by which an incumbent must lead, for a warning
 # An attribute's ratio or gap that moves by less than this has not really changed.
 _WORSE = 0.01
 _BRIEF_ROWS = 6  # so that a summary fits one screen
@@ -96,6 +98,8 @@ def _cost(search: PolicySearch) -> str:
         cost += f", against {money(before)} {baseline_words(path)}"
         if before > 0:
             cost += f" ({percent(abs(after / before - 1))} {'less' if after < before else 'more'})"
+    if 0 < path.labelled < 1:
+        cost += ", if people with no outcome fare as their scores say"
     if held and held.labelled:
         cost += f"; on the validation rows it really was {money(held.realised[k])}, against "
         cost += f"{money(held.realised[0])} {baseline_words(held)}"
@@ -137,7 +141,8 @@ def describe(
 def _groups(search: PolicySearch, verbose: bool) -> str:
     """Each group's rates before and after, and the least ratio of those that a limit covers.
 
-    A brief table has only a few groups that a limit covers: those with the least ratios.
+    A brief table has only a few groups that a limit covers: those with the least ratios, before
+    or after.
     """
     path, k = search.path, search.chosen
     outcome, gaps = path.outcome(k, search.question), path.gaps
@@ -146,14 +151,11 @@ def _groups(search: PolicySearch, verbose: bool) -> str:
         columns |= {"bad_rate_before": "bad rate before", "bad_rate_after": "after"}
     if verbose:
         columns |= {"swapped_in": "swapped in", "swapped_out": "out"}
-    table, rates, ratios = outcome.by_group.join(outcome.swaps), path.rates[k], dict[Any, float]()
-    for _, means, reference in gaps.comparisons:
-        top = rates[means].max() if reference is None else rates[reference]
-        for mean in means if top > 0 else ():
-            group = gaps.cohorts[mean].group
-            ratios[group] = min(ratios.get(group, math.inf), rates[mean] / top)
+    table = outcome.by_group.join(outcome.swaps)
+    before, ratios = _least_ratios(gaps, path.rates[0]), _least_ratios(gaps, path.rates[k])
+    worst_first = sorted(ratios, key=lambda group: min(ratios[group], before.get(group, 1)))
     rows, groups = [], gaps.counts.groups
-    shown = sorted(ratios, key=ratios.__getitem__)[:_BRIEF_ROWS] or groups
+    shown = worst_first[:_BRIEF_ROWS] or groups
     for group in sorted(groups, key=lambda group: not verbose and group not in shown):
         row = table.iloc[groups.index(group)]
         name = group_name(group, gaps.counts.titles, brief=True)
@@ -161,6 +163,17 @@ def _groups(search: PolicySearch, verbose: bool) -> str:
         ratio = f"{ratios[group]:.3f}" if group in ratios else ""
         rows.append([name, f"{row['rows']:,.0f}", *shares, ratio])
     return text_table(["group", "rows", *columns.values(), "ratio"], rows, verbose, len(shown))
+
+
+def _least_ratios(gaps: Gaps, rates: Floats) -> dict[Group, float]:
+    """Each group's least ratio to its reference, or else to the group with the highest rate."""
+    ratios: dict[Group, float] = {}
+    for _, means, reference in gaps.comparisons:
+        top = rates[means].max() if reference is None else rates[reference]
+        for mean in means if top > 0 else ():
+            group = gaps.cohorts[mean].group
+            ratios[group] = min(ratios.get(group, math.inf), rates[mean] / top)
+    return ratios
 
 
 def _path(search: PolicySearch) -> str:
@@ -216,7 +229,7 @@ def rounded_outwards(least_ratio: float, widest_gap: float) -> tuple[float, floa
 
 def cautions(search: PolicySearch) -> list[Note]:
     """The notes that follow from the path's figures alone."""
-    checks = _payoff, _volume, _levelling, _other_attributes, _assumptions
+    checks = _payoff, _better_today, _volume, _levelling, _other_attributes, _assumptions
     return [note for check in checks for note in check(search)]
 
 
@@ -252,6 +265,19 @@ def _payoff(search: PolicySearch) -> list[Note]:
         text = "The target takes {share:.0%} of the payoff that the best rule without it earns."
         return [Note.warning("costly_target", text, share=1 - after / best)]
     return []
+
+
+def _better_today(search: PolicySearch) -> list[Note]:
+    """Warn if today's decisions pay clearly more than any rule found."""
+    today, best = search.path.value[[0, search.unlimited]]
+    if today - best <= _BETTER * abs(today):
+        return []
+    text = (
+        "Today's decisions pay {today} for each applicant, and the best rule with no target only "
+        "{best}. Unless your terms are stricter than today's, those decisions use something that "
+        "{X} lacks. Add it, or give today's score with {Around}."
+    )
+    return [Note.warning("incumbent_pays_more", text, today=money(today), best=money(best))]
 
 
 def _volume(search: PolicySearch) -> list[Note]:
@@ -326,7 +352,7 @@ def _assumptions(search: PolicySearch) -> list[Note]:
         text = (
             "{share:.0%} of these people have no outcome. Approval rates count everyone. Payoffs "
             "and other rates assume that those people fare as their scores say, which fails if "
-            "earlier decisions used facts that are not in {X}."
+            "earlier decisions used facts that are not in {X}, or declined everyone like them."
         )
         notes.append(Note("missing_labels", text, share=1 - path.labelled))
     return notes

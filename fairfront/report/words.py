@@ -37,6 +37,8 @@ _SUBJECTS = {
     "group_among_features": "the group is an input",
     "protected_feature": "a protected trait is an input",
     **dict.fromkeys(["group_proxy", "proxy", "correction_columns"], "proxy for the group"),
+    "near_lottery": "near a lottery",
+    "incumbent_pays_more": "today’s decisions pay more",
     "costly_target": "a costly target",
     "missed_on_validation": "target missed",
     "validation_overlap": "validation rows were seen",
