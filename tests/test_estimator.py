@@ -232,9 +232,7 @@ def test_the_scorer_measures_the_label_that_the_estimator_takes_as_good():
         assert scorer(estimator, X, y, sensitive_features=A) == pytest.approx(-0.01, abs=1e-4)
     theirs = LogisticRegression().fit(X, y)
     with pytest.raises(ff.InputError, match=r"default.*harm"):
-        scorer(
-            LogisticRegression().fit(X, y), X, pd.Series(y, name="default"), sensitive_features=A
-        )
+        scorer(theirs, X, pd.Series(y, name="default"), sensitive_features=A)
 
 
 def test_the_scorer_takes_any_classifier():
