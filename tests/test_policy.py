@@ -889,3 +889,21 @@ def test_a_refusal_names_the_small_group_and_asks_for_clearly_more_rows():
     with pytest.raises(ff.InfeasibleError, match=r"tiny \(30 rows\)") as refusal:
         ff.solve_policy(X, A, y, min_ratio=0.8, approval_rate=0.3, hypothesis=AROUND)
     assert refusal.value.message.fields["rows_needed"] >= 1.45 * len(y)
+
+
+def test_boosted_claims_no_gain_over_the_best_possible_incumbent():
+    # Its learners see patterns in the noise, and these rows' labels bear them out.
+    X, A, y = people(600)
+    noise = pd.DataFrame(np.random.default_rng(1).normal(size=(600, 10))).add_prefix("noise")
+    table, today = X[["income"]].join(noise), (X["s"] > 0.5).to_numpy()
+    policy = solve(table, A, y, min_ratio=0.01, incumbent=today)
+    assert policy.realised_value > policy.baseline.realised_value
+    assert policy.value < policy.baseline.value
+
+
+def test_a_payoff_that_rests_on_missing_outcomes_says_so():
+    X, A, y = people(1000)
+    ask = partial(solve, X, A, y, min_ratio=0.5, hypothesis=AROUND, missing_labels="keep")
+    some = pd.Series(y).where(X["s"] > 0.3)
+    assert "no outcome" in ask(validation=(X, A, some)).verdict.sentences[-1]
+    assert "no outcome" not in ask(validation=(X, A, y)).verdict.sentences[-1]

@@ -370,7 +370,16 @@ def test_a_feature_named_for_a_protected_trait_is_warned_of(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["grace_period", "Essex", "age", "autopay_disabled", "black_list", "sport=race"]
+    "name",
+    [
+        "grace_period",
+        "Essex",
+        "age",
+        "autopay_disabled",
+        "black_list",
+        "sex_offences",
+        "sport=race",
+    ],
 )
 def test_other_names_suggest_no_trait(name):
     assert "protected_feature" not in doubts(DEBT, name)

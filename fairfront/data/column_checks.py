@@ -42,7 +42,8 @@ _ID_NAME = re.compile(
 )
 # Age and marital status are not here, since some laws let a score read them.
 _TRAIT = re.compile(
-    r"\b(sex|sexual|gender|(fe)?male|race|racial|hispanic|nationality|national origin)\b"
+    r"\b((sex|sexual)(?! offen)|gender|(fe)?male|race|racial|hispanic)\b"
+    r"|\b(nationality|national origin|(native|birth) country|country of (birth|origin))\b"
     r"|\b(ethnic|religio|disabilit|pregnan)|^(is )?(asian|black|white|disabled)$"
 )
 # A number with a word for its unit, as against a name with a number in it, such as "branch 12".

@@ -31,6 +31,11 @@ _MINOR = 0.25  # a part this small of a change does not explain it
 _FALL = 0.02  # in a rate
 _WORSE = 0.01  # a smaller fall in a ratio may not show when it is printed
 _PROXY = 0.8  # AUC
+_UNCHECKED = Note(
+    "change_unchecked",
+    "The rows are not in memory, so it was not checked whether the new scores only squeeze the old "
+    "together, or stand in for the group. A sample of them in one table would show that.",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,7 +157,7 @@ def change_warnings(
     """What the change hides. ``blocks`` hold the old and the new scores, if they are in memory."""
     of_rates = _levelling_down(before, after, large) + _worse_ratios(before, after)
     if not blocks:
-        return of_rates
+        return [*of_rates, _UNCHECKED]
     return _squeezed(before, after, *blocks) + of_rates + _proxy(before.gaps, *blocks)
 
 

@@ -11,6 +11,7 @@ SHORT_TABLE = 8  # rows in a summary that is not verbose
 # These notes are no warnings, but without them a verdict could be misread.
 _ALWAYS_SAID = (
     "balance_out_of_reach",
+    "change_unchecked",
     "coarse_frontier",
     "estimated_groups",
     "group_proxy",

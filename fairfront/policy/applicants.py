@@ -93,6 +93,11 @@ class Applicants(Block):
         """The expected payoff of approving each row."""
         return self.stakes.expected_payoff(self.probability)
 
+    @property
+    def realised(self) -> Floats:
+        """The payoff of approving each row, by its label."""
+        return self.stakes.expected_payoff(self.outcomes)
+
     def rates(self, gaps: Gaps) -> Sparse:
         """Rates by rows: its product with the decisions gives the rates that ``gaps`` compares."""
         return sp.csr_array(sp.csr_array(gaps.averaging) @ self.cells.T)
@@ -253,8 +258,7 @@ def path_figures(
         decided = block.X.affine(rules.T) > 0
         if block.incumbent is not None:
             decided = np.column_stack([block.incumbent, decided])
-        realised = block.stakes.expected_payoff(block.positive / block.weight)
-        parts = block.labelled, block.probability >= strong, block.payoff, realised
+        parts = block.labelled, block.probability >= strong, block.payoff, block.realised
         amounts = np.vstack([*parts, block.stakes.uses]) * block.weight
         by_cell = (block.cells.T @ d.astype(float) for d in (decided, decided > decided[:, :1]))
         sizes = block.cell_sizes(bool(like.counts.products.size))
@@ -264,10 +268,5 @@ def path_figures(
     gaps = like.on(replace(like.counts, share=share, rows=n_rows, products=products))
     declined = np.maximum(1 - totals[1] / (whole[1] or 1), 0)
     used = dict(zip(resources, totals[4:], strict=True))
-    value, realised, incumbent = totals[2], totals[3], approved.shape[1] > len(rules)
-    if incumbent and len(rules):
-        # Our scores miss whatever else today's decisions knew, and the real outcomes flatter a rule
-        # that was fitted to them. Both favour our rule, so the comparison that does so less counts.
-        value[0] = max(value[0], value[1] + realised[0] - realised[1])
-    facts = declined, round(float(whole[0]), 9), incumbent
-    return PathFigures(gaps, approved.T, gained.T, value, realised, used, *facts)
+    facts = declined, round(float(whole[0]), 9), approved.shape[1] > len(rules)
+    return PathFigures(gaps, approved.T, gained.T, totals[2], totals[3], used, *facts)

@@ -56,8 +56,7 @@ class PathFigures:
     approved, gained : shape (n_rules, n_cells)
         The weight that each rule approves, and the part of it that the baseline declines.
     value, realised, used
-        For each rule: the expected payoff, the payoff by the labels, and each resource's use. An
-        incumbent's value is raised if the labels put it further ahead of the next rule.
+        For each rule: the expected payoff, the payoff by the labels, and each resource's use.
     strongest_declined : shape (n_rules,)
         The share of the strongest tenth that each rule declines. It is empty in format 2.
     labelled : float
@@ -87,6 +86,18 @@ class PathFigures:
         totals = float(self.approved[k].sum()), float(self.value[k]), realised
         spending = float(self.used[BUDGET][k]) if BUDGET in self.used else 0.0
         return PolicyFigures(*standing, *totals, spending)
+
+    def fair_to_incumbent(self, optimism: float = 0.0) -> "PathFigures":
+        """The same, with any incumbent's value raised as far as the labels put it ahead.
+
+        Our scores favour our own rules, and miss whatever else today's decisions knew. The labels
+        favour the rule with no target too, by its ``optimism``. The lesser favour counts.
+        """
+        if not self.incumbent:
+            return self
+        lead = self.realised[0] - (self.realised[1] - optimism)
+        today = max(self.value[0], self.value[1] + lead)
+        return replace(self, value=np.append(today, self.value[1:]))
 
     def weighted(self) -> "PathFigures":
         """The same, with each row counted in every estimated group by its probability."""

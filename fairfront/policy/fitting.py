@@ -53,7 +53,7 @@ class PolicyFit:
         self._directions, self._index = directions, index
         self._mapped = index.inputs.features.transform(rows.block.X)
         score = partial(rows.facts.score, index.inputs, index.scorer)
-        local = score(rows.block, self._mapped)
+        self._local = local = score(rows.block, self._mapped)
         self._everyone: Rows[Applicants] = LocalRows([local])
         if rows.n_drawn:
             scored = rows.sample.rows.derive(score)
@@ -220,6 +220,7 @@ class PolicyFit:
         search, rule = self.choose()
         path, k = self._path(search, rule, bool(exchange))
         figures = self._figures(self._everyone, self._gaps, path)
+        figures = figures.fair_to_incumbent(self._payoff_optimism(path[0]))
         k = _best_fair(exchange, figures, self._first) if exchange else k
         deployed = self._deployed(rule := path[k])
         slack = limits.slack(figures.rates[self._first + k])
@@ -255,6 +256,16 @@ class PolicyFit:
         bound = max(self._bound(problem, figures.gaps), float(figures.value[found.chosen]))
         prices = self._shadow_prices(search, rule if k else search.baseline)
         return make_policy(found, bound, prices, (*said, *self._index.notes))
+
+    def _payoff_optimism(self, rule: Candidate) -> float:
+        """The real payoff that a rule loses if each row is ranked by learners that never saw it."""
+        if (unseen := self._problem.unseen) is None:
+            return 0.0
+        weight, index = self._local.weight, unseen @ rule.coef
+        level = np.clip(1 - rule.approval_rate, 0, 1)
+        cutoff = np.quantile(index, level, weights=weight, method="inverted_cdf")
+        lost = 1.0 * (self._margins(rule) > 0) - (index > cutoff)
+        return float((weight * self._local.realised) @ lost)
 
     def _deployed(self, rule: Candidate) -> DecisionModel:
         """The rule, with reasons measured from a mix of the rows on either side of its cut."""
@@ -303,7 +314,7 @@ class PolicyFit:
             rows = facts.score(rule.inputs, self._index.scorer, replace(held.people, X=X))
             # Without today's decisions on these rows, the rule with no target stands in.
             rules = [path[0], *path] if self._first and facts.incumbent is None else path
-            figures = self._figures(LocalRows([rows]), held.gaps, rules)
+            figures = self._figures(LocalRows([rows]), held.gaps, rules).fair_to_incumbent()
         approved = rows.X.dense @ path[k].coef > path[k].cutoff
         means = Moments.of(rows.cells, approved.astype(float)).means(figures.gaps.members)
         limits, rates = self._question.limits(figures.gaps), figures.rates[self._first + k]

@@ -91,18 +91,19 @@ def _cost(search: PolicySearch) -> str:
     """What the policy is worth beside the baseline."""
     path, held, k = search.path, search.validation, search.chosen
     before, after = path.value[[0, k]]
-    cost = f"The expected payoff for each applicant is {money(after)}"
+    cost = "On the fitted rows, which may flatter it, the expected payoff for each applicant is "
+    cost += money(after)
     if not k:
         cost += ", and the target costs nothing"
     else:
         cost += f", against {money(before)} {baseline_words(path)}"
-        if before > 0:
+        if before > 0 and abs(after - before) <= 2 * before:  # or a percentage says nothing
             cost += f" ({percent(abs(after / before - 1))} {'less' if after < before else 'more'})"
-    if 0 < path.labelled < 1:
-        cost += ", if people with no outcome fare as their scores say"
     if held and held.labelled:
-        cost += f"; on the validation rows it really was {money(held.realised[k])}, against "
+        cost += f". By the validation rows' outcomes it is {money(held.realised[k])}, against "
         cost += f"{money(held.realised[0])} {baseline_words(held)}"
+    if any(0 < rows.labelled < 1 for rows in (path, held) if rows):
+        cost += ". That takes people with no outcome to fare as their scores say"
     return f"{cost}."
 
 
@@ -273,11 +274,11 @@ def _better_today(search: PolicySearch) -> list[Note]:
     if today - best <= _BETTER * abs(today):
         return []
     text = (
-        "Today's decisions pay {today} for each applicant, and the best rule with no target only "
-        "{best}. Unless your terms are stricter than today's, those decisions use something that "
-        "{X} lacks. Add it, or give today's score with {Around}."
+        "Today's decisions pay about {lead} more for each applicant than the best rule with no "
+        "target. They may break your terms, such as a budget. If not, they rest on more rows, or "
+        "on something that {X} lacks: add those, or correct today's own score."
     )
-    return [Note.warning("incumbent_pays_more", text, today=money(today), best=money(best))]
+    return [Note.warning("incumbent_pays_more", text, lead=money(today - best))]
 
 
 def _volume(search: PolicySearch) -> list[Note]:
