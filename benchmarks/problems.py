@@ -22,7 +22,7 @@ CLASSES = {
     "mixture": {"hypothesis": ff.Mixture()},
     "logistic": {"hypothesis": ff.Logistic(max_norm=None)},
     "logistic-squared": {"hypothesis": ff.Logistic(max_norm=None), "loss": "squared"},
-    "around": {"hypothesis": ff.Around(0)},
+    "around": {"hypothesis": ff.Around(0, max_norm=None)},
     "boosted": {"hypothesis": ff.Boosted()},
 }
 SHAPES = ("plain", "rare", "separable", "opposite", "nonconvex", "several")

@@ -246,14 +246,16 @@ class GammaFairClassifier(ClassifierMixin, _GammaFair):  # type: ignore[misc]
 
         Rows with a value of a kind that training never had are refused.
         """
-        scores = self._scores(X, sensitive_features, deciding=True)
+        return self._labels(self._scores(X, sensitive_features, deciding=True))
+
+    def _labels(self, scores: Floats) -> Any:
         return self.classes_[self._by_class(scores).argmax(axis=1)]
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
     ) -> float:
-        """The accuracy of :meth:`predict`. It says nothing of fairness."""
-        predicted = self.predict(X, sensitive_features=sensitive_features)
+        """The accuracy, which says nothing of fairness. Unfamiliar rows only bring a warning."""
+        predicted = self._labels(self._scores(X, sensitive_features, deciding=False))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     @property
@@ -302,8 +304,8 @@ class GammaFairRegressor(RegressorMixin, _GammaFair):  # type: ignore[misc]
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
     ) -> float:
-        """The R² of :meth:`predict`. It says nothing of fairness."""
-        predicted = self.predict(X, sensitive_features=sensitive_features)
+        """The R², which says nothing of fairness. Unfamiliar rows only bring a warning."""
+        predicted = self._scores(X, sensitive_features, deciding=False)
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
     @property

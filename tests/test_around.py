@@ -279,3 +279,31 @@ def test_calibrated_points_give_one_answer_either_way_up(tmp_path):
         (note,) = [note for note in result.notes if note.code == "calibrated_score"]
         assert note.fields["direction"] == direction
     assert len(model.reasons(forms[1].head(3)))
+
+
+def test_few_rows_for_many_columns_do_not_spoil_a_good_score():
+    features, A, y, p = ff.datasets.make_synthetic(10_300, 40)
+    X, old, new = np.column_stack([p, features]), slice(300), slice(300, None)
+
+    def extra_error(**options):
+        kind = ff.Around(0, **options)
+        solved = ff.solve_gamma_fair(X[old], A[old], y[old], max_gap=0, hypothesis=kind)
+        assert solved.imbalance == pytest.approx(0, abs=1e-6)
+        errors = solved.model.predict_score(X[new]) - y[new], p[new] - y[new]
+        return np.mean(errors[0] ** 2) / np.mean(errors[1] ** 2) - 1, solved.frontier.radius
+
+    (default, radius), (free, none) = extra_error(), extra_error(max_norm=None)
+    assert radius > 0
+    assert none is None
+    assert default < 0.75 * free
+    parts = ff.formulate(X[old], A[old], y[old], hypothesis=ff.Around(0))
+    assert cp.Problem(cp.Minimize(0), parts.constraints).is_lp()
+
+
+def test_a_gap_that_only_the_bounds_on_scores_keep_open_is_called_out_of_reach():
+    X, A, y = people()
+    with pytest.raises(ff.InputError, match="out of reach") as refusal:
+        ff.solve_gamma_fair(X, A, y, max_gap=0.001, hypothesis=ff.Around("pd", max_norm=1e-3))
+    free = ff.solve_gamma_fair(X, A, y, 0, hypothesis=ff.Around("pd", max_norm=1e-3))
+    assert refusal.value.message.fields["least"] == pytest.approx(free.imbalance, abs=1e-5)
+    assert noted(free, "balance_out_of_reach")

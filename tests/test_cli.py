@@ -529,3 +529,13 @@ def test_the_command_says_what_its_page_found_on_held_out_rows(loans, run):
     assert done.json["verdict"]["figures"]["validation"] == verdict.figures["validation"]
     assert verdict.sentences[-1] in " ".join(done.err.split())
     assert verdict.sentences[-1] in Path("page.html").read_text("utf-8")
+
+
+def test_validation_rows_may_hold_a_tiny_group_that_training_lacked(loans, run):
+    line = f"{SOLVE} --class linear --gamma 0.02 --validation later.csv --json"
+    later = loans.assign(income=loans["income"] + 0.001)
+    later.assign(sex=later["sex"].mask(later.index < 5, "other")).to_csv("later.csv", index=False)
+    table = run(line).json["validation"]["after"]["by_group"]
+    assert {row["group"]: row["rows"] for row in table}["other"] == 5
+    later.assign(sex=later["sex"].mask(later.index < 50, "Mael")).to_csv("later.csv", index=False)
+    assert "Mael" in run(line, 2).err

@@ -348,3 +348,14 @@ def test_predict_refuses_a_value_of_a_kind_that_training_lacked():
     table.loc[4, "debt"] = np.nan
     with pytest.raises(ff.InputError, match=r"'debt'.*row 4\b"):
         fitted.predict(table)
+
+
+def test_one_unfamiliar_row_does_not_void_a_folds_score():
+    ours, far = fitted(0.01), X.copy()
+    far[0, 0] = 1e3
+    with pytest.warns(UserWarning, match="outside"):
+        wanted = np.mean((ours.predict_proba(far)[:, 1] > 0.5) == y)
+    with pytest.warns(UserWarning, match="outside"):
+        assert ours.score(far, y) == wanted
+    with pytest.raises(ff.InputError, match="guess"):
+        ours.predict(far)

@@ -154,8 +154,8 @@ def test_too_few_rows_for_the_folds():
         by_cv(ff.Logistic, (X, A, 1 * (np.arange(40) < 4)))
     with pytest.raises(ff.InputError, match=r"max_norm='auto'.*'cv'"):
         ff.Linear(max_norm="auto")
-    with pytest.raises(ff.InputError, match=r"max_norm='auto'.*'cv'"):
-        ff.Around("score", max_norm="auto")
+    with pytest.raises(ff.InputError, match=r"max_norm='best'.*'cv'"):
+        ff.Around("score", max_norm="best")
 
 
 def by_default(data, **limits):

@@ -389,3 +389,9 @@ def test_every_summary_prints_under_windows_1252():
     ):
         assert str(result).encode("cp1252")
     assert "γυνή" in str(ff.evaluate(scores, np.where(A[0] == A, "γυνή", "ἀνήρ"), Y))
+
+
+def test_a_fall_that_does_not_show_is_no_improvement(frontier):
+    tested = Validation(0.05841, Estimate.normal(0.05840, 0.005), narrowed=True)
+    result = replace(frontier.select(max_gap=0.02), tested=tested)
+    assert result.verdict.figures["validation"] == "not_shown"

@@ -107,6 +107,15 @@ def test_overlap_is_counted(kind):
     assert overlap(kind(X[OLD]), kind(X[1997:2997]), (y[OLD], y[1997:2997])) == [3]
 
 
+def test_a_few_chance_matches_with_few_training_rows_are_not_overlap():
+    coarse = pd.DataFrame(X.round(1))
+    old, new = coarse[:120], coarse[120:]
+    assert not old.duplicated().any()
+    assert len(new.assign(y=y[120:]).merge(old.assign(y=y[:120])))
+    found = ff.cross_validate(old, A[:120], y[:120], GAMMAS, validation=(new, A[120:], y[120:]))
+    assert "validation_overlap" not in codes(found.notes)
+
+
 def test_overlap_is_seen_through_types_and_order_but_chance_is_not_overlap():
     table = pd.DataFrame((3 * X).round(), columns=["a", "b", "c"]).assign(d="text")
     assert overlap(table[OLD], table[NEW]) == []

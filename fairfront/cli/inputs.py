@@ -18,6 +18,7 @@ from fairfront.cli.files.table import ReadOptions, Table
 from fairfront.cli.flags import Flags
 from fairfront.cli.roles import Roles, with_unknowns
 from fairfront.data.columns import Reading
+from fairfront.data.spelling import MISSING_VALUE
 from fairfront.errors import InputError, Note
 from fairfront.text import counted, quoted, suggestion
 
@@ -150,11 +151,16 @@ def read_validation_file(first: Inputs, flags: Flags) -> Inputs:
         roles = copy(first.roles)
         roles.decision = [name for name in roles.decision if table.has(name)]
         absent = {*first.roles.decision} - {*roles.decision}
-        known = {
+        known: dict[str, Any] = {
             name: None if values.dtype == float else list(values.cat.categories)
             for name, values in first.frame.items()
             if name not in absent
         }
+        for name in roles.groups:
+            # FILE may lack a tiny group. The library refuses a large one, as a likely misspelling.
+            column = Column.of(table, table.find(name), first.readings[name])
+            groups = column.as_known_levels(known[name], closed=False).categories
+            known[name] = [g for g in groups if g in known[name] or g not in MISSING_VALUE]
         second = _typed(table, roles, known, {name: first.readings[name] for name in known})
     return replace(second, notes=[note.about(Path(table.source).name) for note in second.notes])
 

@@ -69,6 +69,8 @@ class BeforeAfter:
     def validating(self, solution: Solution, rows: str = "the validation rows") -> Solution:
         """The solution, with a verdict that covers these rows too, and calls them ``rows``."""
         before, after = self.headline.before.imbalance, self.headline.after.figures["imbalance"]
+        if self.large.groups != solution.setting.large.groups:
+            rows += ", where a different set of groups is large enough to count,"
         return replace(solution, tested=Validation(before, after, self.narrowed, rows))
 
     @property
@@ -259,8 +261,8 @@ def _proxy(gaps: Gaps, old: Block, new: Block) -> list[Note]:
     # Half of a small cell keeps the chance of reaching the limit by luck negligible.
     aucs = np.where(np.minimum(rows, rows.sum() - rows) >= SMALL_CELL / 2, aucs, 0.5).round(9)
     text = (
-        "The correction is a proxy for the group: the change in score alone tells {group} from "
-        "the rest with AUC {auc:.2f}. Where using the group is barred, this may be too."
+        "The change in score is a proxy for the group: it alone tells {group} from the rest with "
+        "AUC {auc:.2f}. Where using the group is barred, this may be too."
     )
     group, auc = gaps.name(counts.groups[aucs.argmax()]), aucs.max()
     return [Note.warning("proxy", text, group=group, auc=auc)] if auc >= _PROXY else []

@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 _SAME = 1e-12
 
 _NONE_CHOSEN = Note.warning("none_chosen", "Every model is disqualified, so none is chosen.")
-_LISTED = 5  # models in a summary that is not verbose
+_LISTED = 4  # models in a summary that is not verbose
 _LABELLED = 20  # models named in a plot
 
 

@@ -305,9 +305,14 @@ def _overlap(training: tuple[Any, Any], validation: tuple[Any, Any]) -> list[Not
         return [Note("overlap_unchecked", text, validation=_VALIDATION)]
     tables = as_features(training[0]), validation[0]
     shared = sorted(set(names_of(tables[0])) & set(names_of(tables[1])))
-    old, new = _row_hashes(tables[0], training[1], shared), _row_hashes(*validation, shared)
+    values = _plain_values(tables[0], training[1], shared), _plain_values(*validation, shared)
+    old, new = (pd.util.hash_pandas_object(table, index=False) for table in values)
     # A new row matches a training row about as often as those match each other (Good and Turing).
-    rate, count = old.duplicated(keep=False).mean(), int(new.isin(old).sum())
+    # If most columns repeat their values, a few rows may lack a pair by luck, so one is added.
+    repeating = np.mean([not column.is_unique for _, column in values[0].items()])
+    spare = 2 if repeating > 0.5 else 0
+    rate = (old.duplicated(keep=False).sum() + spare) / (len(old) + spare)
+    count = int(new.isin(old).sum())
     expected = len(new) * rate
     spread = math.sqrt(expected * (1 - rate) * (1 + 2 * len(new) / len(old)))
     if count <= expected + 4 * spread:
@@ -320,8 +325,8 @@ def _overlap(training: tuple[Any, Any], validation: tuple[Any, Any]) -> list[Not
     return [Note.warning("validation_overlap", text, rows=count, total=len(new), expected=expected)]
 
 
-def _row_hashes(table: Any, y: Any, names: list[str]) -> pd.Series:
-    """A hash of each row's features and outcome, whatever the columns' order and types."""
+def _plain_values(table: Any, y: Any, names: list[str]) -> pd.DataFrame:
+    """The features and the outcome, in a form that ignores the columns' order and types."""
     if isinstance(table, pd.DataFrame):
         table = table.set_axis(names_of(table), axis=1)[names]
     elif hasattr(table, "tocsr"):
@@ -334,4 +339,4 @@ def _row_hashes(table: Any, y: Any, names: list[str]) -> pd.Series:
         else c.astype(str).to_numpy()
         for k, c in enumerate(columns)
     }
-    return pd.util.hash_pandas_object(pd.DataFrame(plain), index=False)
+    return pd.DataFrame(plain)

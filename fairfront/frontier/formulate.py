@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -16,6 +17,7 @@ from fairfront.errors import FairfrontError, InputError, Note, SolverError
 from fairfront.frontier.solve import Options
 from fairfront.linalg.matrix import Floats
 from fairfront.metrics.losses import Loss
+from fairfront.models.around import Around
 from fairfront.models.base import Hypothesis, Problem
 from fairfront.models.fitted import LinearModel
 from fairfront.models.least_squares import LeastSquaresOracle
@@ -290,6 +292,9 @@ def formulate(
     Formulation
     """
     options = Options.read(hypothesis, loss, notion, time_limit=time_limit, outcome=outcome)
+    if isinstance(family := options.hypothesis, Around):
+        # A ball that nobody asked for would keep the user's problem from linear solvers.
+        options = replace(options, hypothesis=replace(family, max_norm=family.given_norm))
     controls = {"solver": read_solver(solver), "solver_options": solver_options}
     sample, setting = options.prepare(X, A, y, sample_weight, pos_label)
     warn_of_columns(sample.notes)

@@ -373,8 +373,8 @@ def with_tiny_groups(notes: Iterable[Note], setting: Setting) -> list[Note]:
     if not tiny:
         return list(notes)
     text = (
-        "The gaps shown leave out {groups}, as too small, but their noise may have set the model. "
-        "Merge or drop them, and solve again."
+        "The gaps shown leave out {groups}: they, or those they are compared with, are too few. "
+        "But their noise may have set the model. Merge or drop the small groups, and solve again."
     )
     warning = Note.warning("small_groups", text, groups=list(map(gaps.name, tiny)))
     quiet = {n: Note.make(n.code, "information", n.parts, n.fields) for n in small_cell_notes(gaps)}
@@ -443,7 +443,7 @@ def _validated(fitted: Verdict, rows: Validation, solution: Solution) -> Verdict
     """Add whether the result holds on validation rows, as far as their intervals can tell."""
     unit, least = solution.setting.unit, max(rows.after.low, -rows.after.high)
     was, size = (format_gap(abs(gap), unit) for gap in (rows.before, rows.after.value))
-    if solution.index and not rows.narrowed:
+    if solution.index and (size == was or not rows.narrowed):
         code, finding = "not_shown", f"no improvement is shown: the gap is {size}, against {was}"
     elif least > abs(fitted.figures["gap_after"]) + ZERO * unit:
         code, finding = "wider", f"the gap is {size}, which is wider than on the fitted rows"

@@ -41,6 +41,8 @@ from fairfront.models.features import Inputs, Winsoriser
 from fairfront.models.learners.estimates import interior
 from fairfront.models.least_squares import LeastSquaresOracle, Linear, Scan
 from fairfront.models.limits import choose_radius
+from fairfront.solvers.backend import LOCK
+from fairfront.solvers.coefficients import Coordinates
 from fairfront.solvers.programs import Quadratic
 from fairfront.solvers.restrictions import Restrictions
 from fairfront.text import listing
@@ -65,6 +67,11 @@ _TOO_GOOD = (
 _CAPPED = (
     "So that outliers cannot limit the correction, it reads the extreme values of {columns} as "
     "the nearest ordinary ones."
+)
+_ROOM = 2.0  # times the least norm that closes the gaps, so that a cheaper way may be found
+_WITHIN = (
+    "Only the corrections within a radius of {radius:g} were considered. That suits accuracy on "
+    "held-out rows, or is wider so as to leave room to close the gap."
 )
 _LITTLE_ROOM = Note(
     "radius_for_accuracy",
@@ -120,6 +127,16 @@ class AroundOracle(LeastSquaresOracle):
         square = before.mean_square + 2 * float(self._with_score @ theta) + shift.mean_square
         return ScoreSums(shift.loss, before.cell_sums + shift.cell_sums, square)
 
+    def balancing_norm(self) -> float:
+        """The least norm of standardised coefficients that closes every gap, bounds aside."""
+        quadratic, (high, low) = self.quadratic, self.gaps.pairs.T
+        with LOCK:
+            coordinates = Coordinates(self.basis, self.inputs.names, 0, linear=True)
+        slopes = (quadratic.means @ coordinates.to_theta)[:, coordinates.varying]
+        means = quadratic.means_at(-quadratic.centre)
+        coef = np.linalg.lstsq(slopes[high] - slopes[low], means[high] - means[low], 1e-8)[0]
+        return float(np.linalg.norm(coef))
+
     def model(self, packed: Floats) -> AroundModel:
         # A feature that is excluded or constant gets no rounding error for a coefficient.
         packed = packed * np.append(True, ~self.basis.packing.constant)
@@ -167,9 +184,11 @@ class Around(Hypothesis):
         ``{feature: (low, high)}`` for ``w``, in the units of ``X``. None is no limit.
     constraints : callable, optional
         As for :class:`Linear`; ``m.coef`` is ``w`` and ``m.intercept`` is ``b``.
-    max_norm : float or "cv", optional
+    max_norm : float, "cv", "auto" or None
         A limit on the Euclidean norm of ``w`` for standardised features. "cv" picks it once, by
-        cross-validating the most accurate correction.
+        cross-validating the most accurate correction. The default, "auto", does so only with under
+        20 rows of the rarer label for each coefficient, and leaves room to close the gap. It is
+        None beside ``coef_bounds`` or ``constraints``, in a policy, and in :func:`formulate`.
     """
 
     score: str | int | None = None
@@ -178,7 +197,7 @@ class Around(Hypothesis):
     exclude: Iterable[Any] = ()
     coef_bounds: Mapping[Any, tuple[float | None, float | None]] | None = None
     constraints: Callable[[Any], Any] | None = None
-    max_norm: float | Literal["cv"] | None = None
+    max_norm: float | Literal["auto", "cv"] | None = "auto"
 
     _name = "around"
     _continuous = True
@@ -191,17 +210,23 @@ class Around(Hypothesis):
             )
         check_calibrate(self.calibrate)
         as_columns(self.exclude)
-        self._shift_class(self.max_norm)
+        self._shift_class(self.given_norm)
+
+    @property
+    def given_norm(self) -> Any:
+        """``max_norm`` if the user set a limit, and otherwise None."""
+        return None if isinstance(self.max_norm, str) and self.max_norm == "auto" else self.max_norm
 
     def _shift_class(self, max_norm: Any) -> Linear:
         """The linear class of the shifts, which checks, names and states their limits."""
         return Linear(max_norm=max_norm, coef_bounds=self.coef_bounds, constraints=self.constraints)
 
     def record(self) -> ClassRecord:
-        shifts = self._shift_class(self.max_norm)
+        shifts = self._shift_class(self.given_norm)
         (score,), record = as_columns(self.score), shifts.record()
         params: dict[str, Any] = {"score": score, "exclude": as_columns(self.exclude)}
-        params |= {"max_norm": record.params["max_norm"], "calibrate": bool(self.calibrate)}
+        params["max_norm"] = record.params["max_norm"] or self.max_norm
+        params["calibrate"] = bool(self.calibrate)
         traits = ["calibrated"] if self.calibrate else []
         title = shifts.describe(f"around {score!r}", *traits)
         return replace(record, kind=self._name, params=params, title=title)
@@ -215,8 +240,24 @@ class Around(Hypothesis):
         features, column_notes = self.fit_columns(problem.sample)
         radius, radius_notes = self.fit_radius(problem, features)
         oracle = AroundOracle(self, features, problem, radius)
+        if self.max_norm == "auto" and not oracle.restrictions:
+            oracle, radius_notes = self._regularised(problem, features, oracle)
         oracle.fitting_notes = column_notes + radius_notes
         return oracle
+
+    def _regularised(
+        self, problem: Problem, features: AroundColumns, free: AroundOracle
+    ) -> tuple[AroundOracle, list[Note]]:
+        """An oracle within a ball, if the ``free`` one would fit noise and so spoil the score."""
+        radius, notes = Linear().default_norm(problem.sample, free.basis.rank - 1)
+        if radius is None:
+            return free, []
+        if radius == "cv":
+            radius, _ = choose_radius(problem, free.inputs, partial(AroundOracle, self, features))
+        # Around a good score the most accurate ball is too small to hold any fairer correction.
+        radius = float(f"{max(radius, _ROOM * free.balancing_norm()):.3g}")
+        notes = [notes[0], Note("max_norm_cv", _WITHIN, radius=radius)]
+        return AroundOracle(self, features, problem, radius), notes
 
     def fit_columns(self, sample: Sample) -> tuple[AroundColumns, list[Note]]:
         """Fit the feature map. The notes say if it caps or calibrates, or the score is too good."""
@@ -280,8 +321,8 @@ class Around(Hypothesis):
         self, problem: Problem, features: AroundColumns
     ) -> tuple[float | None, list[Note]]:
         """``max_norm`` as a number or None, with notes if cross-validation chose it."""
-        if not isinstance(self.max_norm, str):
-            return self.max_norm, []
+        if not isinstance(self.given_norm, str):
+            return self.given_norm, []
         inputs = Inputs(problem.sample.encoder, features)
         radius, note = choose_radius(problem, inputs, partial(AroundOracle, self, features))
         return radius, [note, _LITTLE_ROOM]

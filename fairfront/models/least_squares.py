@@ -246,8 +246,11 @@ class LeastSquaresOracle(BasisOracle):
         return [checked.get(point, point) for point in points]
 
     def least_imbalance(self) -> float:
-        # The cuts that the last and fairest point needed are a relaxation, nearly always exact.
-        return 0.0 if self._program.can_balance else self._program.least_imbalance()
+        if self._program.can_balance:
+            return 0.0
+        # The pool holds what the fairest point needed, so it is a relaxation, nearly always exact.
+        self._use(np.arange(len(self.bounds.limits)))
+        return self._program.least_imbalance()
 
     def _real_point(self, target: Target) -> Solved:
         """Solve and scan in turn, until the optimum keeps every score in [0, 1]."""

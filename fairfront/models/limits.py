@@ -257,7 +257,7 @@ class WithLimits(Hypothesis):
         """State the limits as cvxpy constraints, choosing the radius first if it is not given."""
         radius, notes, caps = self.max_norm, list[Note](), np.full(len(basis.spread), np.inf)
         if radius == "auto":
-            radius, notes = self._default_norm(problem.sample, basis.rank - 1)
+            radius, notes = self.default_norm(problem.sample, basis.rank - 1)
             if radius:
                 caps = _ordinary_spread(sample_rows(problem.sample, 0))
                 basis = _capped(basis, caps)
@@ -286,7 +286,7 @@ class WithLimits(Hypothesis):
                 problem.solvers.check_cones(restrictions.limits)
         return restrictions if restrictions.limits else None
 
-    def _default_norm(
+    def default_norm(
         self, sample: Sample, n_coefficients: int
     ) -> tuple[float | Literal["cv"] | None, list[Note]]:
         """What "auto" stands for on these rows. It never leads to a refusal."""

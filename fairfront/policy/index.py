@@ -139,7 +139,7 @@ def index_of(
         return _contrast_index(estimates, problem, amounts, signs)
     columns, notes = _score_columns(hypothesis, problem, terms)
     signs[columns.score] = 0
-    if hypothesis.coef_bounds or hypothesis.constraints or hypothesis.max_norm:
+    if hypothesis.coef_bounds or hypothesis.constraints or hypothesis.given_norm:
         limited = directions.imposed_on(hypothesis, signs != 0)
         index = _limited_index(limited, problem, amounts, columns)
     else:
