@@ -307,3 +307,15 @@ def test_a_gap_that_only_the_bounds_on_scores_keep_open_is_called_out_of_reach()
     free = ff.solve_gamma_fair(X, A, y, 0, hypothesis=ff.Around("pd", max_norm=1e-3))
     assert refusal.value.message.fields["least"] == pytest.approx(free.imbalance, abs=1e-5)
     assert noted(free, "balance_out_of_reach")
+
+
+def test_the_cost_of_room_for_noisy_gaps_is_measured_and_warned_of():
+    features, A, y, p = ff.datasets.make_synthetic(10_300, 40, n_groups=8)
+    X, old, new = np.column_stack([p, features]), slice(300), slice(300, None)
+    options = {"hypothesis": ff.Around(0), "notion": "equalized_odds"}
+    solved = ff.solve_gamma_fair(X[old], A[old], y[old], np.inf, **options)
+    errors = solved.model.predict_score(X[new]) - y[new], p[new] - y[new]
+    (note,) = (note for note in solved.notes if note.code == "max_norm_cv")
+    assert note.level == "warning"
+    real = np.mean(errors[0] ** 2) / np.mean(errors[1] ** 2) - 1
+    assert real / 2 < note.fields["cost"] < 2 * real

@@ -535,7 +535,9 @@ def test_validation_rows_may_hold_a_tiny_group_that_training_lacked(loans, run):
     line = f"{SOLVE} --class linear --gamma 0.02 --validation later.csv --json"
     later = loans.assign(income=loans["income"] + 0.001)
     later.assign(sex=later["sex"].mask(later.index < 5, "other")).to_csv("later.csv", index=False)
-    table = run(line).json["validation"]["after"]["by_group"]
+    found = run(line).json
+    assert "new_groups" in {note["code"] for note in found["note_details"]}
+    table = found["validation"]["after"]["by_group"]
     assert {row["group"]: row["rows"] for row in table}["other"] == 5
     later.assign(sex=later["sex"].mask(later.index < 50, "Mael")).to_csv("later.csv", index=False)
     assert "Mael" in run(line, 2).err

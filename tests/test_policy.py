@@ -907,3 +907,13 @@ def test_a_payoff_that_rests_on_missing_outcomes_says_so():
     some = pd.Series(y).where(X["s"] > 0.3)
     assert "no outcome" in ask(validation=(X, A, some)).verdict.sentences[-1]
     assert "no outcome" not in ask(validation=(X, A, y)).verdict.sentences[-1]
+
+
+def test_an_incumbent_that_is_fair_enough_and_pays_more_is_recommended():
+    X, A, y = people(1500)
+    today = (X["s"] > 0.5).to_numpy()
+    rough = X[["place1"]].assign(guess=X["income"] + np.random.default_rng(1).normal(0, 0.3, 1500))
+    target = ratio(today, A) - 0.05
+    policy = solve(rough, A, y, min_ratio=target, incumbent=today, hypothesis="logistic")
+    assert 0.9 * policy.baseline.value < policy.value < policy.baseline.value
+    assert "incumbent_pays_more" in codes(policy)

@@ -26,6 +26,7 @@ from fairfront.data.column_checks import heard_by
 from fairfront.data.column_roles import names_of
 from fairfront.data.containers import as_features, as_frame, check_aligned, is_dask
 from fairfront.data.encoding import Encoder
+from fairfront.data.groups import group_name
 from fairfront.data.passes import LocalRows
 from fairfront.data.sample import Block
 from fairfront.errors import FairfrontError, InputError, Message, Note, Option
@@ -256,6 +257,12 @@ def read_validation(
         sample = read_people(A, y, weight, like.counts.pos_label, like.counts.continuous)
         _check_coding(sample.counts, like)
         gaps = on_other_rows(like, sample.counts)
+    if new := [g for g in filter(is_known, sample.counts.groups) if g not in like.counts.groups]:
+        text = (
+            "The training rows lack {groups}, of which {validation} has a few. No gap or verdict "
+            "rests on them, which does not clear them. Check the spelling."
+        )
+        notes.append(Note.warning("new_groups", text, groups=list(map(gaps.name, new))))
     if training and weight is None and training[2] is not None:
         text = "The training rows have weights, and {validation} has none, so its rows count alike."
         notes.append(Note.warning("unweighted_validation", text, validation=_VALIDATION))
@@ -272,7 +279,10 @@ def _check_coding(counts: GroupCounts, like: Gaps) -> None:
     text = "are {own}, but those of the training rows are {known}. Code both alike, and include "
     text += "rows of each."
     if new or set(like.preferring_large().groups) - set(counts.groups):
-        raise InputError(f"The groups {text}", own=[*counts.groups], known=[*known.groups])
+        # A plain group keeps its type, since 1 and "1" may be the very difference.
+        named = group_name if known.attributes[0].name else lambda group: group
+        own, theirs = (list(map(named, each.groups)) for each in (counts, known))
+        raise InputError(f"The groups {text}", own=own, known=theirs)
     if counts.labels != known.labels and not known.continuous:
         raise InputError(f"The labels {text}", own=[*counts.labels], known=[*known.labels])
 

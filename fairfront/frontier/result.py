@@ -132,7 +132,8 @@ class Frontier:
             rule = implied_rule(curve, k, question.judge)
         point = self.points[k]
         if abs(point.imbalance) > choice.get("max_gap", math.inf) + ZERO * setting.unit:
-            text = "{asked} is out of reach: allow a gap of {least:.6g}, or widen the class."
+            text = "{asked} is out of reach: allow a gap of {least:.6g}, or widen the class"
+            text += ", as a larger {max_norm} may." if self.radius else "."
             raise InputError(text, asked=asked, least=abs(point.imbalance))
         proved = certify(curve, k, rule, setting.tol, setting.loss_unit, setting.unit)
         notes = list(choice_notes(setting, curve, point, k, asked, proved))
@@ -415,7 +416,10 @@ def _verdict(frontier: Frontier, point: FrontierPoint, model: str) -> Verdict:
             code, why = "no_gap", "the most accurate model has no gap"
         elif len(frontier.points) == 1:
             code, why = "no_fairer_model", "no fairer model was found"
-        return Verdict(code, figures, (f"No change is proposed: {why}.",))
+        finding = "No change is proposed"
+        if frontier.own_score:
+            finding = "Your score is corrected only for accuracy"
+        return Verdict(code, figures, (f"{finding}: {why}.",))
     if size == "0" != was:
         code, does = "closed", f"closes the gap of {was}"
     elif new < 0:
@@ -446,7 +450,9 @@ def _validated(fitted: Verdict, rows: Validation, solution: Solution) -> Verdict
     if solution.index and (size == was or not rows.narrowed):
         code, finding = "not_shown", f"no improvement is shown: the gap is {size}, against {was}"
     elif least > abs(fitted.figures["gap_after"]) + ZERO * unit:
-        code, finding = "wider", f"the gap is {size}, which is wider than on the fitted rows"
+        code = "wider"
+        finding = f"the gap is {size}, which is wider than on the fitted rows"
+        finding += f", though down from {was}" if solution.index else ""
     elif solution.index:
         code = "holds"
         finding = f"the gap narrows to {size} from {was}, so an improvement should hold"

@@ -17,6 +17,7 @@ _ALWAYS_SAID = (
     "group_proxy",
     "loose_certificate",
     "notes_on_decisions",
+    "own_score",
     "weighted_estimate",
 )
 

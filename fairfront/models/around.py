@@ -69,10 +69,6 @@ _CAPPED = (
     "the nearest ordinary ones."
 )
 _ROOM = 2.0  # times the least norm that closes the gaps, so that a cheaper way may be found
-_WITHIN = (
-    "Only the corrections within a radius of {radius:g} were considered. That suits accuracy on "
-    "held-out rows, or is wider so as to leave room to close the gap."
-)
 _LITTLE_ROOM = Note(
     "radius_for_accuracy",
     "That radius was chosen for accuracy alone. The better your score, the smaller it is, and the "
@@ -253,10 +249,11 @@ class Around(Hypothesis):
         if radius is None:
             return free, []
         if radius == "cv":
-            radius, _ = choose_radius(problem, free.inputs, partial(AroundOracle, self, features))
-        # Around a good score the most accurate ball is too small to hold any fairer correction.
-        radius = float(f"{max(radius, _ROOM * free.balancing_norm()):.3g}")
-        notes = [notes[0], Note("max_norm_cv", _WITHIN, radius=radius)]
+            # Around a good score the most accurate ball is too small for any fairer correction.
+            least = float(f"{_ROOM * free.balancing_norm():.3g}")
+            start = partial(AroundOracle, self, features)
+            radius, note = choose_radius(problem, free.inputs, start, least)
+            notes.append(note)
         return AroundOracle(self, features, problem, radius), notes
 
     def fit_columns(self, sample: Sample) -> tuple[AroundColumns, list[Note]]:

@@ -36,12 +36,18 @@ _RADII = 2.0 ** np.arange(-7, 11)
 _PATIENCE = 2  # doublings in a row that do not help
 _REFINEMENTS = (2 ** (1 / 2), 2 ** (1 / 4), 2 ** (1 / 8))  # factors about the best radius so far
 _SAME_LOSS = 1e-7  # a smaller gain is within the solvers' tolerance
+_LITTLE_LOSS = 0.02  # a share of the held-out loss that is worth no warning
 _INFLATED = 3  # the factor by which outliers must raise a column's spread to be set aside
 _CV = Option("max_norm", "cv")
 _CHOSEN = (
     "{option} chose a radius of {radius:g}, at which the most accurate model did best in {folds}-"
     "fold cross-validation on {rows:,} rows. It was then held fixed, so only the models within "
     "it were considered."
+)
+_WIDENED = (
+    "To leave room to close the gap, models within a radius of {radius:g} were considered. With "
+    "that room even the most accurate one fits noise, for {cost:.1%} more error in cross-validation"
+    ", which no other figure here counts. Fewer columns or {option} would cost less."
 )
 _FEWER_FOLDS = " With so many rows, only {used} of the folds had to be held out."
 _SAMPLED = " Those rows are a random draw, so the radius may be smaller than all rows would bear."
@@ -116,8 +122,13 @@ class BasisOracle(Oracle):
         return notes
 
 
-def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float, Note]:
-    """The ``max_norm`` at which the most accurate model has the least held-out loss, and a note."""
+def choose_radius(
+    problem: Problem, inputs: Inputs, start: Start, least: float = 0.0
+) -> tuple[float, Note]:
+    """The ``max_norm`` at which the most accurate model has the least held-out loss, and a note.
+
+    If that is under ``least``, it gives ``least``, and the note says what that costs.
+    """
     mapped = inputs.features.transform_training(problem.sample)
     rows = sample_rows(mapped, 0)
     refuse_counts(rows, "Cross-validation")
@@ -128,7 +139,12 @@ def choose_radius(problem: Problem, inputs: Inputs, start: Start) -> tuple[float
     used = int(np.clip(_MOST_FITTED // len(fold_of), 1, _FOLDS))
     # The folds' retries say nothing of the answer, so they get no note.
     problem = replace(problem, sample=mapped, solvers=problem.solvers.fresh(draft=True))
-    radius = _best_radius([_Fold(problem, rows, fold_of == k, start) for k in range(used)])
+    radius = _best_radius(folds := [_Fold(problem, rows, fold_of == k, start) for k in range(used)])
+    if radius < least:
+        best, wider = (sum(fold.held_out_loss(r) for fold in folds) for r in (radius, least))
+        cost = max(wider / (best or math.inf) - 1, 0)
+        note = Note.warning if cost > _LITTLE_LOSS else Note
+        return least, note("max_norm_cv", _WIDENED, radius=least, cost=cost, option=_CV)
     text = _CHOSEN
     if used < _FOLDS:
         text += _FEWER_FOLDS

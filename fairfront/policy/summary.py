@@ -269,8 +269,16 @@ def _payoff(search: PolicySearch) -> list[Note]:
 
 
 def _better_today(search: PolicySearch) -> list[Note]:
-    """Warn if today's decisions pay clearly more than any rule found."""
-    today, best = search.path.value[[0, search.unlimited]]
+    """Warn if today's decisions meet the target and pay more, or far outdo every rule found."""
+    path, question = search.path, search.question
+    today, best, chosen = path.value[[0, search.unlimited, search.chosen]]
+    met = question.target is not None and question.limits(path.gaps).holds(path.rates[0])
+    if path.incumbent and met and today - chosen > ZERO * abs(today):
+        text = (
+            "Today's decisions already meet the target on these rows, and pay more than this "
+            "policy. Unless they break your terms, consider keeping them."
+        )
+        return [Note.warning("incumbent_pays_more", text)]
     if today - best <= _BETTER * abs(today):
         return []
     text = (

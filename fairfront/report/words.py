@@ -51,6 +51,7 @@ _SUBJECTS = {
     "extreme_outcomes": "extreme outcomes",
     "perfect_fit": "a perfect fit",
     "backwards": "scores run backwards",
+    "max_norm_cv": "too few rows",
     "flat_scores": "nearly constant scores",
     "estimated_groups": "estimated groups",
     **dict.fromkeys(["extreme_coefficients", "capped_loss", "separated"], "extreme scores"),
