@@ -2,6 +2,7 @@
 
 ``python -m benchmarks.cluster`` writes 20,000,000 rows (8 GB) to a temporary folder; allow one to
 two hours on two cores. ``--rows`` sets another size; ``--quick`` checks the path on a small table.
+Workers get the advised ``MALLOC_`` settings. Without them (``--untuned``), the speed-up may fall.
 """
 
 import argparse

@@ -178,7 +178,7 @@ def test_every_flag_in_the_manual_exists(run):
     lines = re.findall(r"^fairfront ([a-z]+) (.*--.*)", text, re.MULTILINE)
     assert lines
     assert [line for command, line in lines if set(FLAG.findall(line)) - flags[command]] == []
-    named = set(re.findall(rf"`({FLAG.pattern})", text)) - {"--untuned"}  # a benchmark's
+    named = set(re.findall(rf"`({FLAG.pattern})", text))
     assert named - set().union(*flags.values()) == set()
 
 

@@ -12,7 +12,6 @@ import pandas as pd
 
 from fairfront.data.cohorts import over_positives
 from fairfront.data.containers import as_frame, is_dask
-from fairfront.data.sample import Block
 from fairfront.errors import InputError, Message, Note, Option, Wording
 from fairfront.evaluation import before_after, cautions
 from fairfront.evaluation.evaluate import Evaluation, measure, weighted_notes
@@ -405,9 +404,9 @@ def _notes(
         poor[1:] = [Note.warning("more_uncalibrated", text, models=len(names), names=names)]
     notes = poor + [note for note in notes if note.level != "warning"]
     if (choice := standings.choice) != first:
-        sides = shown[first].rows, shown[choice].rows
-        in_memory = all(rows.in_memory for rows in sides)
-        blocks = [rows.fold(lambda block: block, Block.stack) for rows in sides if in_memory]
+        sides = shown[first], shown[choice]
+        in_memory = all(side.rows.in_memory for side in sides)
+        blocks = [side.as_block() for side in sides] if in_memory else []
         notes += before_after.change_warnings(figures[first], figures[choice], gaps, blocks)
     if gaps.counts.continuous:
         notes += extreme_notes(shown[first].rows, scores_of, standings.loss[first])

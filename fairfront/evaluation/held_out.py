@@ -317,12 +317,14 @@ def _overlap(training: tuple[Any, Any], validation: tuple[Any, Any]) -> list[Not
     shared = sorted(set(names_of(tables[0])) & set(names_of(tables[1])))
     values = _plain_values(tables[0], training[1], shared), _plain_values(*validation, shared)
     old, new = (pd.util.hash_pandas_object(table, index=False) for table in values)
+    count = int(new.isin(old).sum())
+    if not count:  # as is usual, which spares a search of every training column for repeats
+        return []
     # A new row matches a training row about as often as those match each other (Good and Turing).
     # If most columns repeat their values, a few rows may lack a pair by luck, so one is added.
     repeating = np.mean([not column.is_unique for _, column in values[0].items()])
     spare = 2 if repeating > 0.5 else 0
     rate = (old.duplicated(keep=False).sum() + spare) / (len(old) + spare)
-    count = int(new.isin(old).sum())
     expected = len(new) * rate
     spread = math.sqrt(expected * (1 - rate) * (1 + 2 * len(new) / len(old)))
     if count <= expected + 4 * spread:

@@ -318,7 +318,7 @@ def reanalyse_comparison(result: Comparison, request: Request) -> Retest | None:
         scores, A, y = request.data
         people = People(A, y, request.weight, request.positive(counts), counts.continuous)
         scored = [people.scored(column(scores, k), "scores", bool(maps[k])) for k in pair]
-        blocks = [each.rows.fold(lambda block: block, Block.stack) for each in scored]
+        blocks = [each.as_block() for each in scored]
         change = compared(HeldOut.renumbered(blocks[0], gaps), *(b.X.toarray() for b in blocks))
         room = _SAME_FIGURE * counts.unit ** np.array([2, 1])
         for side, k in zip((change.before, change.after), pair, strict=True):

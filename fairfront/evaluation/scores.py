@@ -135,6 +135,10 @@ class Scored:
         bins = ScoreBins(float(sample.profile.low[0]), float(sample.profile.high[0]))
         return cls(sample.rows, sample.counts, bins, labelled=labelled)
 
+    def as_block(self) -> Block:
+        """All the rows, brought into this process."""
+        return self.rows.fold(lambda block: block, Block.stack)
+
     def totals(self, loss: Loss) -> tuple[float, Floats, float]:
         """The unscaled loss, the scores' sums by cell, and the error in their calibration."""
         total, sums, residuals = self.rows.fold(partial(_totals, loss, self.counts), add)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 from fairfront.data.passes import Job, running
 from fairfront.data.sample import Sample, read_sample
-from fairfront.errors import Note, unusable
+from fairfront.errors import Note, check_whole, unusable
 from fairfront.frontier.limit import read_choice
 from fairfront.frontier.points import FrontierPoint, Setting
 from fairfront.frontier.result import Frontier, Solution
@@ -211,8 +211,9 @@ def trace_frontier(
     -------
     Frontier
     """
-    if not (n_points is None or (isinstance(n_points, Integral) and 2 <= n_points <= _MAX_POINTS)):
-        raise unusable("n_points", n_points, f"Pass a whole number from 2 to {_MAX_POINTS:,}.")
+    if n_points is not None:
+        remedy = f"Pass a whole number from 2 to {_MAX_POINTS:,}."
+        check_whole("n_points", n_points, remedy, 2, _MAX_POINTS)
     options = Options.read(
         hypothesis, loss, notion, gain, scaling, tol, solver, solver_options, time_limit, outcome
     )

@@ -327,8 +327,9 @@ class LeastSquaresOracle(BasisOracle):
         self, target: Target, optimum: Optimum, figures: ScoreSums, scan: Scan | None = None
     ) -> Solved:
         """The point of an optimum. Its prices are final once a scan shows the tight bounds."""
-        packed = self.basis.without_noise(self._packed(optimum))
-        if (packed != self._packed(optimum)).any():  # the figures must be those of this model
+        solved = self._packed(optimum)
+        packed = self.basis.without_noise(solved)
+        if (packed != solved).any():  # the figures must be those of this model
             figures = self.bounds.scan([packed])[0].figures
         model, gap = self.model(packed), self.gaps.imbalance(self._means(figures))
         support, prices = optimum.checked().support, optimum.step.prices

@@ -139,7 +139,8 @@ def choose_radius(
     used = int(np.clip(_MOST_FITTED // len(fold_of), 1, _FOLDS))
     # The folds' retries say nothing of the answer, so they get no note.
     problem = replace(problem, sample=mapped, solvers=problem.solvers.fresh(draft=True))
-    radius = _best_radius(folds := [_Fold(problem, rows, fold_of == k, start) for k in range(used)])
+    folds = [_Fold(problem, rows, fold_of == k, start) for k in range(used)]
+    radius = _best_radius(folds)
     if radius < least:
         best, wider = (sum(fold.held_out_loss(r) for fold in folds) for r in (radius, least))
         cost = max(wider / (best or math.inf) - 1, 0)

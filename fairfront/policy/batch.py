@@ -6,7 +6,6 @@ rates are held too, offset by their error on the training rows.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import cvxpy as cp
@@ -15,7 +14,7 @@ from cvxpy.settings import SOLUTION_PRESENT
 from scipy import linalg
 
 from fairfront.data.containers import as_features, is_dask
-from fairfront.errors import InfeasibleError, InputError, Option, unusable
+from fairfront.errors import InfeasibleError, InputError, Option, check_whole
 from fairfront.linalg.matrix import Bools, Floats, Matrix, Sparse
 from fairfront.policy.figures import PolicySearch
 from fairfront.policy.rule import DecisionModel, PricedRule
@@ -82,9 +81,9 @@ class Batch:
         encoded = rule.encode(table := _in_memory(X))
         self._design = regressors(rule, amounts, encoded, rule.inputs.features.transform(encoded))
         self.n_rows = len(encoded)
-        whole = isinstance(count, Integral) and not isinstance(count, bool)
-        if count is not None and not (whole and 0 <= count <= self.n_rows):
-            raise unusable("count", count, f"Pass a whole number from 0 to {self.n_rows:,}.")
+        if count is not None:
+            remedy = f"Pass a whole number from 0 to {self.n_rows:,}."
+            check_whole("count", count, remedy, 0, self.n_rows)
         if isinstance(limits, Mapping):
             known = {k: use for k, use in amounts.uses.items() if not isinstance(use, list)}
             limits = {
